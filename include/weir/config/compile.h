@@ -1,0 +1,46 @@
+/* From a configuration to a snapshot. */
+#pragma once
+
+#include "weir/base/error.h"
+#include "weir/config/model.h"
+#include "weir/policy/account.h"
+#include "weir/policy/snapshot.h"
+
+/* What a snapshot needs that the file does not say. */
+struct host_facts {
+    struct mac device_macs[DEVICES_MAX]; /* for ports that name none */
+    struct port_range host_ports;
+    bool has_host; /* false offline, where no kernel stands behind a port */
+};
+
+/* Made-up MACs, Linux's default ephemeral ports and no host: for replay, benchmarks and tests. */
+struct host_facts host_facts_offline(void);
+
+/* Remembers ids from one snapshot to the next. */
+struct compiler;
+
+struct compiler *compiler_create(const struct host_facts *facts);
+void compiler_free(struct compiler *compiler);
+
+/*
+ * Compiles the successor of `previous`, which is NULL at first. The flows of what has gone since
+ * then get the fate `removed`; a failed backend's end, unless the service is failing open.
+ * The snapshot's arrays of ports, pools, services, backends and rules are in the configuration's
+ * order. Returns NULL if ids have run out. A result may be freed without having been published.
+ */
+struct snapshot *compile(struct compiler *compiler, const struct config *config,
+                         const struct snapshot *previous, enum fate removed, struct error *error);
+void snapshot_free(struct snapshot *snapshot);
+
+/* The NEED_ bits of the snapshot that this configuration gives. */
+unsigned config_needs(const struct config *config);
+
+/*
+ * Frees the ids that `current` does not use and no flow holds, and zeroes their accounts. Call it
+ * only while every worker has `current`. `reclaimed` runs before each id's accounts are zeroed,
+ * with the id of its service if it was a backend, else ID_NONE.
+ */
+void compiler_reclaim(struct compiler *compiler, const struct snapshot *current,
+                      const struct accounts *accounts,
+                      void (*reclaimed)(void *context, uint32_t id, uint32_t parent),
+                      void *context);

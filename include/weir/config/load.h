@@ -1,0 +1,25 @@
+/* From YAML to a checked configuration. Needs no privileges and no EAL. */
+#pragma once
+
+#include "weir/base/error.h"
+#include "weir/config/model.h"
+
+/* Lines of the form `FILE:LINE:COLUMN: cause`, in the file's order. */
+struct diagnostics {
+    LIST(char *) errors;
+    LIST(char *) warnings;
+};
+
+void diagnostics_free(struct diagnostics *diagnostics);
+
+/* These return NULL exactly when they have added an error. */
+struct config *config_load_file(const char *path, struct diagnostics *diagnostics);
+struct config *config_load_text(const char *name, const char *text, size_t size,
+                                struct diagnostics *diagnostics);
+
+/* Loads the file, and prints its errors and warnings on stderr. */
+struct config *config_load_or_report(const char *path);
+
+/* True if a running weir can change from one to the other; else names what needs a restart. */
+bool config_can_reload(const struct config *running, const struct config *next,
+                       struct error *error);

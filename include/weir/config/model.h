@@ -1,0 +1,160 @@
+/*
+ * A configuration, checked and with its defaults filled in. The control core keeps the running one,
+ * changes it on command, and compiles it into snapshots.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "weir/net/prefix_table.h"
+#include "weir/policy/options.h"
+#include "weir/policy/timeouts.h"
+
+#define LIST(type)    \
+    struct {          \
+        type *items;  \
+        size_t count; \
+    }
+
+#define INDEX_NONE UINT32_MAX
+
+/* Where something stands in the file, from 1. Zero for what a command added. */
+struct place {
+    uint32_t line, column;
+};
+
+struct prefix_list {
+    struct prefix *items;
+    size_t count;
+    struct prefix_table *table; /* the same prefixes, built once and shared with snapshots */
+};
+
+enum device_kind {
+    DEVICE_PCI,
+    DEVICE_TAP,
+    DEVICE_AF_PACKET,
+    DEVICE_AF_XDP,
+    DEVICE_VDEV,
+    DEVICE_VLAN,
+};
+
+struct config_device {
+    enum device_kind kind;
+    char *name; /* what follows the colon, or a VLAN's parent port */
+};
+
+struct config_port {
+    char *name;
+    struct place place;
+    struct config_device device;
+    struct port_options options;
+    LIST(struct prefix) addresses;
+    bool has_mac;
+    struct mac mac;
+    char *host_interface; /* NULL for `none` */
+    LIST(struct host_opening) host_allow;
+};
+
+struct address_range {
+    struct addr first;
+    uint32_t count;
+};
+
+struct config_pool {
+    char *name;
+    struct place place;
+    LIST(struct address_range) addresses;
+    struct port_range ports;
+};
+
+enum health_type { HEALTH_NONE, HEALTH_TCP, HEALTH_HTTP, HEALTH_HTTPS, HEALTH_UDP, HEALTH_PING };
+
+/* Text that may hold any byte. */
+struct bytes {
+    char *data;
+    size_t size;
+};
+
+struct config_health {
+    enum health_type type;
+    uint32_t interval_ms, timeout_ms;
+    uint32_t rise, fall;
+    uint32_t port;                  /* 0: the backend's, else the service's first */
+    char *path, *host;              /* HTTP and HTTPS; `host` may be NULL */
+    LIST(struct port_range) status; /* HTTP status codes that pass */
+    struct bytes send;              /* UDP */
+    struct bytes expect;            /* must occur in the body or the reply; may be empty */
+};
+
+struct config_backend {
+    struct place place;
+    struct backend_options options;
+    bool drain;
+    bool failed; /* by its health check; never in a file */
+};
+
+struct config_service {
+    char *name;
+    struct place place;
+    struct service_options options;
+    uint32_t pool; /* index, or INDEX_NONE */
+    struct timeouts timeouts;
+    struct prefix_list allow, deny;
+    struct config_health health;
+    LIST(struct config_backend) backends;
+    bool under_attack; /* what `synproxy: auto` has decided; never in a file */
+};
+
+struct config_nat_rule {
+    char *name;
+    struct place place;
+    struct nat_options options;
+    uint32_t pool; /* index */
+    struct prefix_list from, except;
+    struct timeouts timeouts;
+};
+
+struct config_static_rule {
+    char *name;
+    struct place place;
+    struct static_options options;
+};
+
+struct forwarding_pair {
+    uint32_t from, to;
+};
+
+enum idle_mode { IDLE_SLEEP, IDLE_POLL };
+enum hugepages { HUGEPAGES_AUTO, HUGEPAGES_REQUIRED, HUGEPAGES_OFF };
+
+struct config {
+    LIST(uint32_t) workers; /* the CPU of each; never empty */
+    enum idle_mode idle;
+    struct {
+        uint32_t cpu;
+        char *socket;
+    } control;
+    struct {
+        enum hugepages hugepages;
+        uint32_t flows;
+        uint32_t neighbors; /* for each worker */
+        uint32_t fragments; /* held for reassembly by each worker */
+    } memory;
+    LIST(char *) eal_args;
+    struct global_options options;
+
+    LIST(struct config_port) ports; /* sorted by name, so that a reload keeps their indexes */
+    uint32_t device_count;
+    LIST(struct route) routes; /* each with its port filled in */
+    LIST(struct static_neighbor) neighbors;
+    bool forward_all;
+    LIST(struct forwarding_pair) forwarding;
+
+    LIST(struct config_pool) pools;
+    LIST(struct config_service) services;
+    LIST(struct config_nat_rule) nat_rules; /* `snat` and `nat64` */
+    LIST(struct config_static_rule) static_rules;
+    struct timeouts timeouts;
+};
+
+void config_free(struct config *config);

@@ -1,0 +1,73 @@
+/* Looking into engines: counters from any thread, and listings on the worker's own. */
+#pragma once
+
+#include "weir/engine/crew.h"
+#include "weir/flow/state.h"
+#include "weir/net/tuple.h"
+
+/* Only uint64_t members, so that they can be read and summed as an array. */
+struct counters {
+    uint64_t received, generated, sent, consumed, held, handed_off;
+    uint64_t drops[DROP_COUNT];
+    uint64_t flows_active, flows_closed; /* the second is part of the first */
+    uint64_t flows_capacity, flows_created, flows_expired, flows_evicted;
+    uint64_t memory_bytes;
+    uint64_t stubs, mappings, persistent_clients;
+};
+
+/* From any thread. */
+void engine_counters(const struct engine *engine, struct counters *counters);
+void crew_counters(const struct crew *crew, struct counters *sum);
+uint64_t counters_dropped(const struct counters *counters);
+/* The counters of an id, summed over the workers. */
+struct account crew_account(const struct crew *crew, uint32_t id);
+uint64_t crew_service_events(const struct crew *crew, uint32_t id, enum service_event event);
+/* For a service's id that is being reclaimed: zeroes its events and what was learned about it. */
+void crew_forget_service(struct crew *crew, uint32_t id);
+/* Where the worker's flow records lie, for asking the kernel which node that is. */
+const void *engine_flow_memory(const struct engine *engine);
+
+struct flow_view {
+    struct tuple tuples[SIDES];
+    enum flow_state state;
+    uint32_t id; /* of its backend or rule */
+    unsigned worker;
+    uint32_t age_ms, idle_ms, expires_ms;
+};
+
+/* The rest run on the worker's thread, after engine_begin(). Each call does bounded work. */
+
+enum { FLOW_PAGE = 256 };
+
+struct flow_page {
+    uint32_t cursor; /* start at zero */
+    bool done;
+    /* Optional. Runs on the worker, so it must be quick and touch nothing shared. */
+    bool (*matches)(const void *context, const struct flow_view *flow);
+    const void *context;
+    bool flush; /* also end the flows, with a RST to both sides of open TCP */
+    unsigned count;
+    struct flow_view flows[FLOW_PAGE]; /* may be empty before the end */
+};
+
+void engine_list_flows(struct engine *engine, struct flow_page *page);
+
+enum neighbor_state { NEIGHBOR_RESOLVING, NEIGHBOR_FAILED, NEIGHBOR_REACHABLE, NEIGHBOR_STATIC };
+
+struct neighbor_view {
+    struct addr addr;
+    struct mac mac;
+    uint32_t port;
+    enum neighbor_state state;
+    uint32_t confirmed_ms_ago;
+};
+
+/* Each worker has its own table; an answer reaches all of them. */
+struct neighbor_page {
+    uint32_t cursor; /* start at zero */
+    bool done;
+    unsigned count;
+    struct neighbor_view neighbors[FLOW_PAGE];
+};
+
+void engine_list_neighbors(const struct engine *engine, struct neighbor_page *page);

@@ -1,0 +1,54 @@
+/* The running data path as the control core sees it: EAL, devices, engines and worker threads. */
+#pragma once
+
+#include "weir/config/compile.h"
+#include "weir/engine/crew.h"
+
+struct dataplane;
+
+/* Starts the EAL, opens the devices and creates the engines. Pins the caller to `control.cpu`. */
+struct dataplane *dataplane_open(const struct config *config, struct error *error);
+/* Returns once every worker polls. */
+bool dataplane_start(struct dataplane *dataplane, const struct snapshot *snapshot,
+                     struct error *error);
+/* Stops the workers if they run, and closes everything. */
+void dataplane_close(struct dataplane *dataplane);
+
+const struct host_facts *dataplane_facts(const struct dataplane *dataplane);
+struct crew *dataplane_crew(const struct dataplane *dataplane);
+
+/*
+ * Provides the tables that the snapshot needs, swaps it in, and returns once no worker uses the
+ * previous one. After a failure nothing has changed.
+ */
+bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snapshot,
+                       struct error *error);
+
+/* Runs the function on the worker's thread between two bursts, and waits for it. */
+void dataplane_call(struct dataplane *dataplane, unsigned worker,
+                    void (*function)(struct engine *engine, void *argument), void *argument);
+
+struct device_status {
+    const char *driver;
+    int numa_node; /* -1 if unknown */
+    bool link_up;
+    uint32_t speed_mbps; /* 0 if unknown */
+    unsigned queues;
+    bool rss; /* the device was given weir's key and table */
+    uint64_t rx_packets, rx_bytes, rx_missed, rx_errors, rx_no_buffer;
+    uint64_t tx_packets, tx_bytes, tx_errors;
+};
+
+void dataplane_device_status(struct dataplane *dataplane, unsigned device,
+                             struct device_status *status);
+
+struct worker_status {
+    unsigned cpu;
+    /* The CPU's node, then where the kernel says that the memory lies; -1 if unknown. */
+    int numa_node, flows_node, mbufs_node;
+    uint64_t busy_cycles, total_cycles;
+};
+
+void dataplane_worker_status(const struct dataplane *dataplane, unsigned worker,
+                             struct worker_status *status);
+bool dataplane_uses_hugepages(const struct dataplane *dataplane);

@@ -1,0 +1,9 @@
+/* The object that `weirctl --json stats` prints and replay writes to stats.json. */
+#pragma once
+
+#include <jansson.h>
+
+#include "weir/config/model.h"
+#include "weir/engine/crew.h"
+
+json_t *stats_json(const struct crew *crew, const struct config *config);

@@ -1,0 +1,102 @@
+/* Addresses of both families in one type, and their written forms. */
+#pragma once
+
+#include <arpa/inet.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef uint16_t be16;
+typedef uint32_t be32;
+
+enum family { IPV4, IPV6, FAMILIES };
+
+/* IPv4 is held as ::ffff:a.b.c.d. IPv6 packets that carry such an address are refused. */
+struct addr {
+    union {
+        uint8_t bytes[16];
+        be32 words[4];
+        uint64_t halves[2];
+    };
+};
+
+#define IPV4_MAPPED_BITS 96
+
+/* `length` counts from the start of the 128 bits, so 10.0.0.0/8 has length 104. */
+struct prefix {
+    struct addr addr;
+    uint8_t length;
+};
+
+struct endpoint {
+    struct addr addr;
+    uint16_t port;
+};
+
+struct port_range {
+    uint16_t first, last;
+};
+
+struct mac {
+    uint8_t bytes[6];
+};
+
+static inline struct addr addr_from_ipv4(be32 ipv4)
+{
+    return (struct addr){.words = {0, 0, htonl(0xffff), ipv4}};
+}
+
+static inline enum family addr_family(const struct addr *addr)
+{
+    return addr->halves[0] == 0 && addr->words[2] == htonl(0xffff) ? IPV4 : IPV6;
+}
+
+static inline bool addr_equal(const struct addr *a, const struct addr *b)
+{
+    return ((a->halves[0] ^ b->halves[0]) | (a->halves[1] ^ b->halves[1])) == 0;
+}
+
+/* True for all-zero bits, which is also what "no address" looks like in a structure. */
+static inline bool addr_is_unset(const struct addr *addr)
+{
+    return (addr->halves[0] | addr->halves[1]) == 0;
+}
+
+static inline bool addr_is_link_local(const struct addr *addr)
+{
+    return addr->bytes[0] == 0xfe && (addr->bytes[1] & 0xc0) == 0x80;
+}
+
+static inline struct addr addr_masked(const struct addr *addr, unsigned length)
+{
+    unsigned __int128 mask = length ? ~(unsigned __int128)0 << (128 - length) : 0;
+
+    return (struct addr){.halves = {addr->halves[0] & htobe64((uint64_t)(mask >> 64)),
+                                    addr->halves[1] & htobe64((uint64_t)mask)}};
+}
+
+/* The prefix may have host bits set. An IPv6 prefix contains no IPv4 address, not even ::/0. */
+bool prefix_contains(const struct prefix *prefix, const struct addr *addr);
+bool prefix_overlaps(const struct prefix *a, const struct prefix *b);
+/* The length as people write it. */
+unsigned prefix_written_length(const struct prefix *prefix);
+
+/* False for unspecified, loopback, multicast and limited broadcast addresses. */
+bool addr_is_unicast(const struct addr *addr);
+int addr_compare(const struct addr *a, const struct addr *b);
+struct addr addr_add(const struct addr *addr, uint64_t offset);
+
+/* Parsers take the whole text or return false. A bare address is a prefix of full length. */
+bool addr_parse(const char *text, struct addr *addr);
+bool prefix_parse(const char *text, struct prefix *prefix);       /* keeps host bits */
+bool endpoint_parse(const char *text, struct endpoint *endpoint); /* no port gives port 0 */
+bool mac_parse(const char *text, struct mac *mac);
+
+/* Returned by value so that it can stand in an argument list: `addr_text(&addr).text`. */
+struct text {
+    char text[64];
+};
+
+struct text addr_text(const struct addr *addr);
+struct text prefix_text(const struct prefix *prefix);
+struct text endpoint_text(const struct addr *addr, uint16_t port);
+struct text mac_text(const struct mac *mac);

@@ -1,0 +1,34 @@
+/* What names one direction of a flow. */
+#pragma once
+
+#include <netinet/in.h>
+#include <string.h>
+
+#include "weir/net/address.h"
+
+/*
+ * ICMP of both families has protocol IPPROTO_ICMP. An echo request has its identifier as
+ * `src_port` and a reply as `dst_port`, with the other port zero, so reversing works as for UDP.
+ * There is no padding: tuples are hashed and compared as bytes.
+ */
+struct tuple {
+    struct addr src, dst;
+    be16 src_port, dst_port;
+    uint32_t protocol;
+};
+
+static inline struct tuple tuple_reversed(const struct tuple *tuple)
+{
+    return (struct tuple){tuple->dst, tuple->src, tuple->dst_port, tuple->src_port,
+                          tuple->protocol};
+}
+
+static inline enum family tuple_family(const struct tuple *tuple)
+{
+    return addr_family(&tuple->src);
+}
+
+static inline bool tuple_equal(const struct tuple *a, const struct tuple *b)
+{
+    return memcmp(a, b, sizeof(*a)) == 0;
+}

@@ -1,0 +1,131 @@
+/* Plain settings that pass from the configuration into a snapshot by assignment. */
+#pragma once
+
+#include "weir/net/address.h"
+
+enum { WORKERS_MAX = 64, DEVICES_MAX = 32, PORTS_MAX = 256, PORT_ADDRESSES_MAX = 64 };
+
+enum service_mode { MODE_FULLNAT, MODE_DNAT, MODE_DSR, MODE_IPIP, MODE_GUE };
+
+enum scheduler {
+    SCHEDULER_MAGLEV,
+    SCHEDULER_ROUND_ROBIN,
+    SCHEDULER_LEAST_CONNECTIONS,
+    SCHEDULER_SOURCE_HASH,
+};
+
+enum synproxy_mode { SYNPROXY_OFF, SYNPROXY_AUTO, SYNPROXY_ALWAYS };
+enum reply_via { REPLY_VIA_ROUTE, REPLY_VIA_SENDER };
+
+enum client_address {
+    CLIENT_ADDRESS_NONE,
+    CLIENT_ADDRESS_TOA,
+    CLIENT_ADDRESS_PROXY_V1,
+    CLIENT_ADDRESS_PROXY_V2,
+};
+
+struct listen {
+    struct addr addr;
+    struct port_range ports; /* one port, a range, or 1-65535 for all */
+};
+
+/* `synproxy: auto` turns on above any of these, and off once all have stayed below half. */
+struct synproxy_thresholds {
+    uint32_t syn_rate;   /* SYNs a second, over all workers */
+    uint32_t half_open;  /* the service's unanswered flows */
+    uint32_t table_fill; /* percent of the flow table that open flows take */
+};
+
+struct source_rate {
+    uint32_t rate; /* new flows a second from one source; 0 is no limit */
+    uint32_t burst;
+};
+
+struct persistence {
+    uint32_t timeout_ms;       /* 0 is off */
+    uint32_t prefix[FAMILIES]; /* lengths as written */
+};
+
+struct service_options {
+    struct listen listen;
+    uint32_t protocol; /* IPPROTO_TCP or IPPROTO_UDP */
+    enum service_mode mode;
+    enum scheduler scheduler;
+    enum reply_via reply_via;
+    bool hairpin; /* DNAT: also translate the source of a client on the backend's subnet */
+    bool reset_on_timeout;
+    bool one_packet;
+    bool fail_open;
+    enum synproxy_mode synproxy;
+    struct synproxy_thresholds synproxy_auto;
+    uint32_t max_connections; /* 0 is no limit */
+    struct source_rate source_rate;
+    enum client_address client_address;
+    uint32_t toa_kind;
+    uint32_t gue_port;
+    struct persistence persistence;
+};
+
+struct backend_options {
+    struct endpoint endpoint; /* port 0 keeps the port that the client asked for */
+    uint32_t weight;          /* 0 to 65535 */
+    uint32_t max_connections; /* 0 is no limit */
+    bool backup;
+};
+
+enum mapping_mode { MAPPING_ENDPOINT_INDEPENDENT, MAPPING_PER_DESTINATION };
+
+/* From strictest to loosest. */
+enum filtering {
+    FILTERING_ADDRESS_AND_PORT_DEPENDENT,
+    FILTERING_ADDRESS_DEPENDENT,
+    FILTERING_ENDPOINT_INDEPENDENT,
+};
+
+/* For `snat` and `nat64` alike. */
+struct nat_options {
+    bool nat64;
+    struct prefix prefix; /* NAT64 only: of length 32, 40, 48, 56, 64 or 96 */
+    uint32_t out;         /* index of a port */
+    enum mapping_mode mapping;
+    enum filtering filtering;
+    uint32_t host_flows, host_ports; /* limits for each inside host; 0 is none */
+    bool reset_on_timeout;
+};
+
+struct static_options {
+    struct prefix inside, outside;
+    uint32_t out;          /* index of a port */
+    bool checksum_neutral; /* NPTv6 (RFC 6296): IPv6 prefixes of length 64 or less */
+};
+
+#define CLAMP_MSS_TO_MTU UINT32_MAX
+
+struct port_options {
+    uint32_t device; /* dense index of the device; a VLAN has its parent's */
+    uint32_t vlan;   /* 0 is untagged */
+    uint32_t mtu;
+    uint32_t clamp_mss; /* 0 is off; else CLAMP_MSS_TO_MTU or a size */
+};
+
+struct route {
+    struct prefix to;
+    struct addr via; /* unset: the destination is on the link */
+    uint32_t port;
+};
+
+struct static_neighbor {
+    struct addr addr;
+    struct mac mac;
+};
+
+/* What others may open to the kernel. The protocol is TCP or UDP. */
+struct host_opening {
+    uint32_t protocol;
+    struct port_range ports;
+};
+
+struct global_options {
+    uint32_t icmp_rate;    /* ICMP errors a second from each worker; 0 sends none */
+    uint32_t ipv6_min_mtu; /* IPv4 packets without DF become IPv6 fragments of at most this size */
+};

@@ -1,0 +1,36 @@
+/* Which worker owns a tuple: ordinary RSS, computed the same way in software. */
+#pragma once
+
+#include "weir/net/tuple.h"
+
+enum { RSS_KEY_SIZE = 64, RETA_SIZE = 128, RSS_INPUT_MAX = 36 };
+
+/* A NIC takes as many leading bytes as it has room for; only the first 40 bear on a hash. */
+extern const uint8_t rss_key[RSS_KEY_SIZE];
+
+struct ownership {
+    unsigned workers;
+    uint8_t reta[RETA_SIZE]; /* a larger NIC table repeats this one */
+    /* What each value of each input byte adds to the RETA index. Toeplitz is linear. */
+    uint8_t terms[RSS_INPUT_MAX][256];
+};
+
+void ownership_init(struct ownership *ownership, unsigned workers);
+
+/* The tuple's place in the RETA. Ports count for TCP and UDP only, as in a NIC. */
+unsigned ownership_slot(const struct ownership *ownership, const struct tuple *tuple);
+
+static inline unsigned ownership_of(const struct ownership *ownership, const struct tuple *tuple)
+{
+    return ownership->workers == 1 ? 0 : ownership->reta[ownership_slot(ownership, tuple)];
+}
+
+/* The owner if the destination port, which was zero when `slot` was computed, becomes `port`. */
+static inline unsigned ownership_with_port(const struct ownership *ownership, enum family family,
+                                           unsigned slot, uint16_t port)
+{
+    unsigned at = family == IPV4 ? 10 : 34;
+
+    return ownership
+        ->reta[slot ^ ownership->terms[at][port >> 8] ^ ownership->terms[at + 1][port & 0xff]];
+}

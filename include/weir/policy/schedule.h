@@ -1,0 +1,27 @@
+/* The four weighted schedulers. */
+#pragma once
+
+#include "weir/net/tuple.h"
+#include "weir/policy/account.h"
+#include "weir/policy/snapshot.h"
+
+/*
+ * Prepares a schedule over the service's eligible backends, or shares `previous` (which may be
+ * NULL) if it would come out the same. The hashing schedulers depend on neither the order of the
+ * backends nor a secret, so restarts and other nodes agree.
+ */
+struct schedule *schedule_build(const struct service *service, struct schedule *previous);
+void schedule_release(struct schedule *schedule);
+
+struct schedule_request {
+    const struct tuple *client;
+    const struct accounts *accounts;
+    uint64_t *cursor; /* this worker's, for this service; any value is a valid start */
+    /* Ids of backends to pass over, because they have refused this flow. */
+    const uint32_t *avoid;
+    unsigned avoid_count;
+};
+
+/* An eligible backend that is below its connection limit, or NULL. */
+const struct backend *schedule_pick(const struct service *service,
+                                    const struct schedule_request *request);

@@ -1,0 +1,196 @@
+/*
+ * Everything that workers need to know of the configuration. Immutable once published; it points
+ * into no configuration, and flows point into no snapshot.
+ */
+#pragma once
+
+#include "weir/net/prefix_table.h"
+#include "weir/policy/options.h"
+#include "weir/policy/timeouts.h"
+
+/*
+ * Services, backends, pools and NAT rules each have an id that outlives snapshots, and that is not
+ * used again while a flow holds it. Id 0 is for flows that belong to none of them.
+ */
+enum { ID_NONE = 0, IDS_MAX = 1 << 17 };
+
+/* Services have the ids below this, so that what only they count takes a short array. */
+enum { SERVICE_IDS_MAX = 1 << 14 };
+
+struct port {
+    char *name;
+    struct port_options options;
+    struct mac mac;
+    struct addr link_local; /* from the MAC, by EUI-64 */
+    struct prefix addresses[PORT_ADDRESSES_MAX];
+    uint32_t address_count;
+    bool forwards_to[PORTS_MAX];
+    bool has_host; /* the kernel has an interface on this port */
+    struct host_opening *host_allow;
+    uint32_t host_allow_count;
+};
+
+enum { PORT_NONE = UINT16_MAX, VLAN_IDS = 4096 };
+
+struct device {
+    uint16_t port;   /* the untagged one */
+    uint16_t *vlans; /* port or PORT_NONE for each of VLAN_IDS, or NULL if it has no VLAN */
+};
+
+struct pool {
+    char *name;
+    uint32_t id;
+    struct port_range ports;
+    struct addr *addresses[FAMILIES];
+    uint32_t address_count[FAMILIES];
+    bool has_sites;           /* some address is also a site, so some ports may be reserved */
+    bool has_services;        /* a service draws on it */
+    enum filtering filtering; /* the loosest among the endpoint-independent rules that use it */
+    uint32_t out;             /* the `out` of the first NAT rule that uses it, or PORT_NONE */
+};
+
+struct backend {
+    uint32_t id;
+    struct backend_options options;
+    bool eligible; /* the scheduler may choose it */
+};
+
+struct schedule;
+
+struct service {
+    char *name;
+    uint32_t id;
+    struct service_options options;
+    struct timeouts timeouts;          /* all set */
+    const struct pool *pool;           /* or NULL */
+    struct prefix_table *allow, *deny; /* NULL is off */
+    bool proxying;                     /* SYNs get cookies now */
+    struct backend *backends;
+    uint32_t backend_count;
+    struct schedule *schedule; /* shared between snapshots while its inputs stay the same */
+};
+
+struct nat_rule {
+    char *name;
+    uint32_t id;
+    struct nat_options options;
+    struct timeouts timeouts; /* all set */
+    const struct pool *pool;
+    struct prefix_table *from; /* NAT64 only, where NULL is everyone */
+    struct prefix_table *except;
+};
+
+struct listener {
+    uint32_t protocol;
+    struct port_range ports;
+    const struct service *service;
+};
+
+/* One address that weir knows by itself: a port's, a service's, or a DNAT backend's. */
+struct site {
+    struct addr addr;
+    uint32_t port;              /* whose own address this is, or PORT_NONE */
+    bool dnat_backend;          /* packets from it may belong to a flow */
+    struct listener *listeners; /* sorted by protocol and first port; they do not overlap */
+    uint32_t listener_count;
+};
+
+/* What becomes of the flows that hold an id. */
+enum fate {
+    FATE_LIVE,
+    FATE_FINISH, /* TCP runs to its end; other flows end now, so that they move */
+    FATE_END,    /* all end now, TCP with a RST to each side */
+};
+
+/* What an id stands for. A backend's names its service too; a removed thing's names nothing. */
+struct target {
+    const struct service *service;
+    const struct backend *backend;
+    const struct nat_rule *rule;
+    const struct timeouts *timeouts; /* never NULL */
+    bool reset_on_timeout;
+    enum fate fate;
+};
+
+/* A next hop that is worth resolving before a packet needs it. */
+struct wanted_neighbor {
+    struct addr addr;
+    uint32_t port;
+};
+
+/* Tables that workers have only once some snapshot has needed them. */
+enum need {
+    NEED_IPV6 = 1 << 0,        /* any IPv6 address or prefix in ports, pools, services or rules */
+    NEED_MAPPINGS = 1 << 1,    /* an endpoint-independent rule */
+    NEED_TALLIES = 1 << 2,     /* a host limit, or address-dependent filtering */
+    NEED_PERSISTENCE = 1 << 3, /* a service with persistence */
+    NEED_SOURCE_RATE = 1 << 4, /* a service with a rate for each source */
+};
+
+struct snapshot {
+    uint64_t serial;
+    /* Each is the serial of the last snapshot that changed what it names. */
+    uint64_t routing_serial; /* ports, routes, static neighbors, or which addresses are weir's */
+    uint64_t flows_serial;   /* any target's fate or timeouts, so flows must be looked over */
+
+    unsigned needs;
+    struct global_options options;
+    struct timeouts timeouts;     /* all set, with a gateway's defaults */
+    struct port_range host_ports; /* the kernel's ephemeral ports */
+
+    struct port *ports;
+    uint32_t port_count;
+    struct device devices[DEVICES_MAX];
+    uint32_t device_count;
+
+    struct route *routes; /* those of the file, and one for each subnet of a port */
+    uint32_t route_count;
+    struct static_neighbor *neighbors;
+    uint32_t neighbor_count;
+    struct wanted_neighbor *wanted; /* gateways and backends on a link, each once */
+    uint32_t wanted_count;
+    /* Port, service, pool and outside addresses that lie in a port's subnet, each once. */
+    struct wanted_neighbor *announced;
+    uint32_t announced_count;
+
+    struct pool *pools;
+    uint32_t pool_count;
+    struct service *services;
+    uint32_t service_count;
+    struct nat_rule *nat_rules;
+    uint32_t nat_rule_count;
+    struct static_options *static_rules;
+    uint32_t static_rule_count;
+    struct site *sites;
+    uint32_t site_count;
+    struct target *targets; /* by id, for every id that a flow may hold */
+    uint32_t target_count;
+
+    /* Each gives an index into the array that it is named for. */
+    struct prefix_table *route_table;
+    struct prefix_table *neighbor_table;
+    struct prefix_table *site_table;
+    struct prefix_table *pool_table;
+    struct prefix_table *snat_table;  /* by source */
+    struct prefix_table *nat64_table; /* by destination */
+    struct prefix_table *static_inside_table;
+    struct prefix_table *static_outside_table;
+};
+
+/* Each of these gives NULL when there is none. */
+const struct route *snapshot_route(const struct snapshot *snapshot, const struct addr *dst);
+const struct site *snapshot_site(const struct snapshot *snapshot, const struct addr *addr);
+const struct pool *snapshot_pool(const struct snapshot *snapshot, const struct addr *addr);
+const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struct addr *addr);
+const struct service *site_service(const struct site *site, uint32_t protocol, uint16_t port);
+/* The port's subnet that contains the address. */
+const struct prefix *port_subnet(const struct port *port, const struct addr *addr);
+
+/* True for a port's, service's, pool's or outside address. */
+bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr);
+/* True if a service or the host may use this port of this address, so a pool must not. */
+bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr, uint32_t protocol,
+                       uint16_t port);
+bool port_host_allows(const struct port *port, uint32_t protocol, uint16_t number);
+/* The port's address to speak to `peer` from: in its subnet if possible, else of its family. */
+const struct addr *port_source(const struct port *port, const struct addr *peer);

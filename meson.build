@@ -1,0 +1,29 @@
+project('weir', 'c',
+  version: '0.1.0',
+  meson_version: '>=1.0',
+  default_options: ['c_std=gnu11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized',
+                    'optimization=3'])
+
+cc = meson.get_compiler('c')
+add_project_arguments(
+  '-D_GNU_SOURCE', '-DALLOW_EXPERIMENTAL_API', '-DWEIR_VERSION="@0@"'.format(meson.project_version()),
+  # Packet headers are read through several types.
+  '-fno-strict-aliasing',
+  '-Wshadow', '-Wmissing-prototypes', '-Wformat=2', '-Wno-format-nonliteral',
+  language: 'c')
+
+includes = include_directories('include')
+dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
+
+# Each layer's meson.build defines a dependency of its own name, which brings the layers below it.
+subdir('src/base')
+subdir('src/net')
+subdir('src/policy')
+subdir('src/flow')
+subdir('src/engine')
+subdir('src/config')
+subdir('src/io')
+subdir('src/control')
+subdir('src/main')
+subdir('tools/weirctl')
+subdir('tests')

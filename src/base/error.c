@@ -1,0 +1,14 @@
+#include "weir/base/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+
+bool fail(struct error *error, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(error->text, sizeof(error->text), format, arguments);
+    va_end(arguments);
+    return false;
+}

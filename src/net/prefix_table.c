@@ -1,0 +1,151 @@
+#include "weir/net/prefix_table.h"
+
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/net/keyed_hash.h"
+
+struct slot {
+    struct addr network;
+    uint32_t value;
+    uint8_t length;
+    bool used;
+};
+
+struct level {
+    struct addr mask;
+    uint8_t length;
+};
+
+struct prefix_table {
+    unsigned references;
+    uint32_t slot_mask;
+    uint32_t level_count[FAMILIES];
+    struct level *levels[FAMILIES]; /* longest first */
+    struct slot slots[];
+};
+
+static inline struct addr network_at(const struct level *level, const struct addr *addr)
+{
+    return (struct addr){.halves = {addr->halves[0] & level->mask.halves[0],
+                                    addr->halves[1] & level->mask.halves[1]}};
+}
+
+/* Unkeyed: only the operator chooses what is stored. */
+static inline uint32_t slot_hash(const struct addr *network, unsigned length)
+{
+    uint64_t mixed = hash_fold(network->halves[0] ^ length ^ 0x243f6a8885a308d3,
+                               network->halves[1] ^ 0x13198a2e03707344);
+
+    return (mixed * GOLDEN_RATIO_64) >> 32;
+}
+
+static void list_levels(struct prefix_table *table, enum family family, const bool present[129])
+{
+    const struct addr ones = {.halves = {UINT64_MAX, UINT64_MAX}};
+
+    for (int length = 128; length >= 0; length--) {
+        if (!present[length])
+            continue;
+
+        uint32_t at = table->level_count[family]++;
+
+        table->levels[family] = xreallocarray(table->levels[family], at + 1, sizeof(struct level));
+        table->levels[family][at] = (struct level){addr_masked(&ones, length), length};
+    }
+}
+
+struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size_t count)
+{
+    bool present[FAMILIES][129] = {0};
+    size_t slots = 8;
+
+    if (!count)
+        return NULL;
+    while (slots < 2 * count)
+        slots *= 2;
+
+    struct prefix_table *table = xcalloc(1, sizeof(*table) + slots * sizeof(struct slot));
+
+    table->references = 1;
+    table->slot_mask = slots - 1;
+    for (size_t i = 0; i < count; i++) {
+        const struct prefix *prefix = &entries[i].prefix;
+        struct slot slot = {addr_masked(&prefix->addr, prefix->length), entries[i].value,
+                            prefix->length, true};
+        uint32_t at = slot_hash(&slot.network, slot.length) & table->slot_mask;
+
+        /* Exact repeats are stored once, or a list of one prefix would build in quadratic time. */
+        while (table->slots[at].used &&
+               !(table->slots[at].value == slot.value && table->slots[at].length == slot.length &&
+                 addr_equal(&table->slots[at].network, &slot.network)))
+            at = (at + 1) & table->slot_mask;
+        table->slots[at] = slot;
+        present[addr_family(&prefix->addr)][prefix->length] = true;
+    }
+    for (enum family family = IPV4; family < FAMILIES; family++)
+        list_levels(table, family, present[family]);
+    return table;
+}
+
+struct prefix_table *prefix_table_share(struct prefix_table *table)
+{
+    if (table)
+        table->references++;
+    return table;
+}
+
+void prefix_table_release(struct prefix_table *table)
+{
+    if (!table || --table->references)
+        return;
+    free(table->levels[IPV4]);
+    free(table->levels[IPV6]);
+    free(table);
+}
+
+static inline uint32_t next_match(const struct prefix_table *table, const struct addr *addr,
+                                  struct prefix_cursor *cursor)
+{
+    enum family family = addr_family(addr);
+
+    for (; table && cursor->level < table->level_count[family]; cursor->level++) {
+        const struct level *level = &table->levels[family][cursor->level];
+        struct addr network = network_at(level, addr);
+        uint32_t home = slot_hash(&network, level->length);
+        const struct slot *slot;
+
+        while ((slot = &table->slots[(home + cursor->probes++) & table->slot_mask])->used) {
+            if (slot->length == level->length && addr_equal(&slot->network, &network)) {
+                cursor->length = slot->length;
+                return slot->value;
+            }
+        }
+        cursor->probes = 0;
+    }
+    return PREFIX_NONE;
+}
+
+uint32_t prefix_table_next(const struct prefix_table *table, const struct addr *addr,
+                           struct prefix_cursor *cursor)
+{
+    return next_match(table, addr, cursor);
+}
+
+uint32_t prefix_table_find(const struct prefix_table *table, const struct addr *addr)
+{
+    return next_match(table, addr, &(struct prefix_cursor){0});
+}
+
+void prefix_table_prefetch(const struct prefix_table *table, const struct addr *addr)
+{
+    enum family family = addr_family(addr);
+
+    if (!table || !table->level_count[family])
+        return;
+
+    const struct level *level = table->levels[family];
+    struct addr network = network_at(level, addr);
+
+    __builtin_prefetch(&table->slots[slot_hash(&network, level->length) & table->slot_mask]);
+}
