@@ -1,0 +1,20 @@
+# Each NAME is tests/unit/test_NAME.c. One name a line, sorted.
+unit_tests = [
+  'address',
+  'keyed_hash',
+  'ownership',
+  'prefix_table',
+]
+
+unit_dependencies = [dependency('cmocka')]
+foreach layer : ['control', 'io', 'config', 'engine', 'flow', 'policy', 'net']
+  unit_dependencies += get_variable(layer, [])
+endforeach
+
+foreach name : unit_tests
+  # A layer's private headers are reached as "LAYER/NAME.h".
+  program = executable('test_' + name, 'unit/test_' + name + '.c',
+    include_directories: include_directories('../src'),
+    dependencies: unit_dependencies)
+  test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 120)
+endforeach

@@ -5,6 +5,8 @@
 #include "weir/policy/account.h"
 #include "weir/policy/snapshot.h"
 
+enum { SERVICE_BACKENDS_MAX = UINT16_MAX };
+
 /*
  * Prepares a schedule over the service's eligible backends, or shares `previous` (which may be
  * NULL) if it would come out the same. The hashing schedulers depend on neither the order of the
@@ -20,6 +22,7 @@ struct schedule_request {
     /* Ids of backends to pass over, because they have refused this flow. */
     const uint32_t *avoid;
     unsigned avoid_count;
+    unsigned worker; /* each starts at its own place in a round-robin cycle */
 };
 
 /* An eligible backend that is below its connection limit, or NULL. */

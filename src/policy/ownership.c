@@ -1,0 +1,62 @@
+#include "weir/policy/ownership.h"
+
+/* The 40 bytes of the RSS specification, which most drivers default to, and then their start. */
+const uint8_t rss_key[RSS_KEY_SIZE] = {
+    0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2, 0x41, 0x67, 0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0,
+    0xd0, 0xca, 0x2b, 0xcb, 0xae, 0x7b, 0x30, 0xb4, 0x77, 0xcb, 0x2d, 0xa3, 0x80, 0x30, 0xf2, 0x0c,
+    0x6a, 0x42, 0xb7, 0x3b, 0xbe, 0xac, 0x01, 0xfa, 0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2,
+    0x41, 0x67, 0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0, 0xd0, 0xca, 0x2b, 0xcb, 0xae, 0x7b, 0x30, 0xb4,
+};
+
+/* Each set bit of the input adds the 32 bits of the key that start at its position. */
+static uint32_t toeplitz_of_byte(unsigned position, unsigned value)
+{
+    uint64_t window;
+    uint32_t hash = 0;
+
+    memcpy(&window, &rss_key[position], sizeof(window));
+    for (unsigned bit = 0; bit < 8; bit++)
+        if (value & (0x80 >> bit))
+            hash ^= be64toh(window) >> (32 - bit);
+    return hash;
+}
+
+void ownership_init(struct ownership *ownership, unsigned workers)
+{
+    ownership->workers = workers;
+    for (unsigned slot = 0; slot < RETA_SIZE; slot++)
+        ownership->reta[slot] = slot % workers;
+    for (unsigned position = 0; position < RSS_INPUT_MAX; position++)
+        for (unsigned value = 0; value < 256; value++)
+            ownership->terms[position][value] = toeplitz_of_byte(position, value) % RETA_SIZE;
+}
+
+static inline unsigned sum_terms(const struct ownership *ownership, unsigned position,
+                                 const void *input, unsigned size)
+{
+    const uint8_t *bytes = input;
+    unsigned slot = 0;
+
+    for (unsigned i = 0; i < size; i++)
+        slot ^= ownership->terms[position + i][bytes[i]];
+    return slot;
+}
+
+static inline unsigned slot_of(const struct ownership *ownership, const struct tuple *tuple,
+                               unsigned addr_size)
+{
+    unsigned skipped = sizeof(struct addr) - addr_size;
+    unsigned slot = sum_terms(ownership, 0, tuple->src.bytes + skipped, addr_size) ^
+                    sum_terms(ownership, addr_size, tuple->dst.bytes + skipped, addr_size);
+
+    if (tuple->protocol != IPPROTO_TCP && tuple->protocol != IPPROTO_UDP)
+        return slot;
+    return slot ^ sum_terms(ownership, 2 * addr_size, &tuple->src_port, sizeof(be16)) ^
+           sum_terms(ownership, 2 * addr_size + 2, &tuple->dst_port, sizeof(be16));
+}
+
+unsigned ownership_slot(const struct ownership *ownership, const struct tuple *tuple)
+{
+    return tuple_family(tuple) == IPV4 ? slot_of(ownership, tuple, sizeof(be32))
+                                       : slot_of(ownership, tuple, sizeof(struct addr));
+}

@@ -1,0 +1,118 @@
+#include "weir/policy/snapshot.h"
+
+const struct route *snapshot_route(const struct snapshot *snapshot, const struct addr *dst)
+{
+    uint32_t index = prefix_table_find(snapshot->route_table, dst);
+
+    return index == PREFIX_NONE ? NULL : &snapshot->routes[index];
+}
+
+const struct site *snapshot_site(const struct snapshot *snapshot, const struct addr *addr)
+{
+    uint32_t index = prefix_table_find(snapshot->site_table, addr);
+
+    return index == PREFIX_NONE ? NULL : &snapshot->sites[index];
+}
+
+const struct pool *snapshot_pool(const struct snapshot *snapshot, const struct addr *addr)
+{
+    uint32_t index = prefix_table_find(snapshot->pool_table, addr);
+
+    return index == PREFIX_NONE ? NULL : &snapshot->pools[index];
+}
+
+const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struct addr *addr)
+{
+    uint32_t index = prefix_table_find(snapshot->neighbor_table, addr);
+
+    return index == PREFIX_NONE ? NULL : &snapshot->neighbors[index].mac;
+}
+
+static bool in_range(struct port_range range, uint16_t port)
+{
+    return port >= range.first && port <= range.last;
+}
+
+const struct service *site_service(const struct site *site, uint32_t protocol, uint16_t port)
+{
+    uint32_t low = 0, high = site->listener_count;
+
+    while (low < high) {
+        uint32_t middle = (low + high) / 2;
+        const struct listener *listener = &site->listeners[middle];
+
+        if (listener->protocol == protocol && in_range(listener->ports, port))
+            return listener->service;
+        if (listener->protocol == protocol ? listener->ports.last < port
+                                           : listener->protocol < protocol)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return NULL;
+}
+
+const struct prefix *port_subnet(const struct port *port, const struct addr *addr)
+{
+    const struct prefix *longest = NULL;
+
+    for (uint32_t i = 0; i < port->address_count; i++) {
+        const struct prefix *subnet = &port->addresses[i];
+
+        if ((!longest || subnet->length > longest->length) && prefix_contains(subnet, addr))
+            longest = subnet;
+    }
+    return longest;
+}
+
+bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr)
+{
+    const struct site *site = snapshot_site(snapshot, addr);
+
+    return (site && (site->port != PORT_NONE || site->listener_count)) ||
+           snapshot_pool(snapshot, addr) ||
+           prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
+}
+
+bool port_host_allows(const struct port *port, uint32_t protocol, uint16_t number)
+{
+    for (uint32_t i = 0; i < port->host_allow_count; i++)
+        if (port->host_allow[i].protocol == protocol && in_range(port->host_allow[i].ports, number))
+            return true;
+    return false;
+}
+
+bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr, uint32_t protocol,
+                       uint16_t port)
+{
+    const struct site *site = snapshot_site(snapshot, addr);
+
+    if (!site)
+        return false;
+    if (site_service(site, protocol, port))
+        return true;
+    if (site->port == PORT_NONE)
+        return false;
+
+    const struct port *owner = &snapshot->ports[site->port];
+
+    return port_host_allows(owner, protocol, port) ||
+           (owner->has_host && in_range(snapshot->host_ports, port));
+}
+
+const struct addr *port_source(const struct port *port, const struct addr *peer)
+{
+    const struct prefix *subnet = port_subnet(port, peer);
+
+    if (subnet)
+        return &subnet->addr;
+    if (addr_is_link_local(peer))
+        return &port->link_local;
+    for (uint32_t i = 0; i < port->address_count; i++) {
+        const struct addr *own = &port->addresses[i].addr;
+
+        if (addr_family(own) == addr_family(peer) && !addr_is_link_local(own))
+            return own;
+    }
+    return NULL;
+}
