@@ -1,0 +1,85 @@
+"""A running weir, and weirctl."""
+
+import json
+import subprocess
+from typing import Any
+
+from .namespace import Namespace
+from .support import PATIENCE, Json, balanced, nonzero_drops, program, wait_for
+
+
+def merged(base: Json, changes: Json) -> Json:
+    """Merges mappings at every depth. A value of None removes its key."""
+    result = dict(base)
+    for key, value in changes.items():
+        if value is None:
+            result.pop(key, None)
+        elif isinstance(value, dict) and isinstance(base.get(key), dict):
+            result[key] = merged(base[key], value)
+        else:
+            result[key] = value
+    return result
+
+
+class Weir:
+    def __init__(self, namespace: Namespace, base: Json, config: Json) -> None:
+        """Returns once weir is ready. Its file is `config` laid over `base`."""
+        self.file = namespace.directory / "weir.yaml"
+        self.socket = namespace.directory / "control.sock"
+        self.base = merged(base, {"control": {"socket": str(self.socket)}})
+        self.stopped = False
+        self.write(config)
+        self.process = namespace.spawn(program("weir"), "run", "-c", self.file)
+        self.process.wait_for_output("weir: ready")
+
+    def write(self, config: Json) -> None:
+        self.config = config
+        self.file.write_text(json.dumps(merged(self.base, config), indent=1))
+
+    def reload(self, config: Json) -> None:
+        self.write(config)
+        self.text("reload")
+
+    def log(self) -> str:
+        return self.process.output()
+
+    def attempt(self, *words: object) -> subprocess.CompletedProcess[str]:
+        """Runs a weirctl command that may fail."""
+        return subprocess.run([program("weirctl"), "-s", str(self.socket), *map(str, words)],
+                              capture_output=True, text=True, timeout=PATIENCE)
+
+    def text(self, *words: object) -> str:
+        done = self.attempt(*words)
+        assert done.returncode == 0, f"weirctl {words}: {done.stderr}\n{self.log()}"
+        return done.stdout
+
+    def ctl(self, *words: object) -> Any:
+        """What `weirctl --json` prints."""
+        return json.loads(self.text("--json", *words))
+
+    def stats(self) -> Json:
+        stats: Json = self.ctl("stats")
+        return stats
+
+    def drops(self) -> dict[str, int]:
+        """The reasons that have dropped something."""
+        return nonzero_drops(self.stats())
+
+    def dropped(self, reason: str) -> int:
+        return int(self.stats()["drops"][reason])
+
+    def flows(self, *filters: object) -> list[Json]:
+        return [json.loads(line) for line in self.text("--json", "flows", *filters).splitlines()]
+
+    def stop(self) -> None:
+        """Checks that the counters balance at rest and that weir exits with 0."""
+        if self.stopped:
+            return
+        self.stopped = True
+        try:
+            wait_for(lambda: balanced(self.stats()), "the counters to balance")
+        except TimeoutError as error:
+            raise AssertionError(f"the counters do not balance: {self.stats()}") from error
+        finally:
+            status = self.process.stop()
+        assert status == 0, f"weir exited with {status}:\n{self.log()}"

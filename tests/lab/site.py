@@ -1,0 +1,39 @@
+"""The network that most tests and the demos use.
+
+    client --- wan --- weir --- lan --- server1, server2, ...
+    .2    198.51.100.0/24   10.0.0.0/24    .11, .12, ...
+          2001:db8:1::/64   fd00:2::/64
+"""
+
+from .network import Lab
+from .relay import Wire
+from .support import FAMILIES, Json, endpoint
+
+VIP = {4: "203.0.113.10", 6: "2001:db8::10"}
+
+
+class Site:
+    def __init__(self, lab: Lab, device: str = "af_packet", servers: int = 1, mtu: int = 1500,
+                 client_wire: Wire | None = None, server_wire: Wire | None = None) -> None:
+        self.lab = lab
+        self.wan = lab.network("wan", "198.51.100.0/24", "2001:db8:1::/64", device, mtu)
+        self.lan = lab.network("lan", "10.0.0.0/24", "fd00:2::/64", device, mtu)
+        self.client = lab.host("client", self.wan, 2, client_wire)
+        self.server = lab.host("server1", self.lan, 11, server_wire)
+        self.servers = [self.server] + [lab.host(f"server{number}", self.lan, 10 + number)
+                                        for number in range(2, servers + 1)]
+        self.local = {family: self.lan.address(family, 100) for family in FAMILIES}
+        self.pools = {f"local{family}": {"addresses": [self.local[family]]} for family in FAMILIES}
+
+    def service(self, family: int, port: int, mode: str = "fullnat", to_port: int | None = None,
+                to_family: int | None = None, **settings: object) -> Json:
+        """A service at VIP[family] on every server. `_` in a setting's name stands for `-`."""
+        to_family = to_family or family
+        service: Json = {
+            "listen": endpoint(VIP[family], port),
+            "mode": mode,
+            "backends": [endpoint(host.ip[to_family], to_port or port) for host in self.servers],
+        }
+        if mode == "fullnat":
+            service["pool"] = f"local{to_family}"
+        return service | {key.replace("_", "-"): value for key, value in settings.items()}

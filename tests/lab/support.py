@@ -1,0 +1,69 @@
+"""Small things that the rest of the lab shares."""
+
+import os
+import random
+import signal
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import FrameType
+from typing import Any, TypeVar
+
+Json = dict[str, Any]
+T = TypeVar("T")
+
+ROOT = Path(__file__).resolve().parents[2]
+FAMILIES = (4, 6)
+PATIENCE = 20.0  # seconds; only a failing test waits this long
+
+
+def program(name: str) -> str:
+    return str(Path(os.environ.get("WEIR_BUILD", ROOT / "build")).resolve() / name)
+
+
+def endpoint(address: str, port: int | str) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def payload(size: int, seed: int = 0) -> bytes:
+    """Bytes without a period, so that a shifted or repeated piece shows."""
+    return random.Random(seed).randbytes(size)
+
+
+def worker_cpus(count: int) -> list[int]:
+    """A value for `workers` that suits this machine, however few CPUs it has."""
+    cpus = sorted(os.sched_getaffinity(0), reverse=True)
+    return [cpus[worker % len(cpus)] for worker in range(count)]
+
+
+def wait_for(condition: Callable[[], T | None], what: str, timeout: float = PATIENCE) -> T:
+    """Returns the condition's first true value."""
+    deadline = time.monotonic() + timeout
+    pause = 0.005
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"waited {timeout:g} s for {what}")
+        time.sleep(pause)
+        pause = min(2 * pause, 0.1)
+    return value
+
+
+def balanced(stats: Json) -> bool:
+    """Whether every packet is accounted for, which must hold whenever weir is at rest."""
+    packets = stats["packets"]
+    came = packets["received"] + packets["generated"]
+    went = packets["sent"] + packets["consumed"] + packets["dropped"] + packets["held"]
+    return bool(came == went and packets["dropped"] == sum(stats["drops"].values()))
+
+
+def nonzero_drops(stats: Json) -> dict[str, int]:
+    return {reason: count for reason, count in stats["drops"].items() if count}
+
+
+def exit_on_signals() -> None:
+    """Makes SIGTERM and SIGHUP unwind like Ctrl-C, so that open labs are cleaned up."""
+    def interrupt(_number: int, _frame: FrameType | None) -> None:
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, interrupt)
