@@ -1,0 +1,195 @@
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/policy/schedule.h"
+
+#include "compile_private.h"
+
+struct host_facts host_facts_offline(void)
+{
+    struct host_facts facts = {.host_ports = {32768, 60999}};
+
+    for (unsigned device = 0; device < DEVICES_MAX; device++)
+        facts.device_macs[device] = (struct mac){{0x02, 'w', 'e', 'i', 'r', device}};
+    return facts;
+}
+
+struct timeouts resolve_timeouts(const struct timeouts *own, const struct config *config,
+                                 enum timeout_defaults defaults)
+{
+    static const uint32_t seconds[TIMEOUT_COUNT][2] = {
+#define X(id, key, of_services, of_gateways) {of_services, of_gateways},
+        TIMEOUTS(X)
+#undef X
+    };
+    struct timeouts resolved = *own;
+
+    for (enum timeout timeout = 0; timeout < TIMEOUT_COUNT; timeout++) {
+        if (!resolved.ms[timeout])
+            resolved.ms[timeout] = config->timeouts.ms[timeout];
+        if (!resolved.ms[timeout])
+            resolved.ms[timeout] = seconds[timeout][defaults] * 1000;
+    }
+    return resolved;
+}
+
+static unsigned addr_needs(const struct addr *addr)
+{
+    return addr_family(addr) == IPV6 ? NEED_IPV6 : 0;
+}
+
+static unsigned service_needs(const struct config_service *service)
+{
+    unsigned needs = addr_needs(&service->options.listen.addr);
+
+    for (size_t i = 0; i < service->backends.count; i++)
+        needs |= addr_needs(&service->backends.items[i].options.endpoint.addr);
+    if (service->options.persistence.timeout_ms)
+        needs |= NEED_PERSISTENCE;
+    if (service->options.source_rate.rate)
+        needs |= NEED_SOURCE_RATE;
+    return needs;
+}
+
+static unsigned nat_rule_needs(const struct config_nat_rule *rule)
+{
+    const struct nat_options *options = &rule->options;
+    unsigned needs = options->nat64 ? NEED_IPV6 : 0;
+
+    for (size_t i = 0; i < rule->from.count; i++)
+        needs |= addr_needs(&rule->from.items[i].addr);
+    if (options->mapping == MAPPING_ENDPOINT_INDEPENDENT)
+        needs |= NEED_MAPPINGS;
+    if (options->host_flows || options->host_ports ||
+        options->filtering == FILTERING_ADDRESS_DEPENDENT)
+        needs |= NEED_TALLIES;
+    return needs;
+}
+
+unsigned config_needs(const struct config *config)
+{
+    unsigned needs = 0;
+
+    for (size_t i = 0; i < config->ports.count; i++)
+        for (size_t j = 0; j < config->ports.items[i].addresses.count; j++)
+            needs |= addr_needs(&config->ports.items[i].addresses.items[j].addr);
+    for (size_t i = 0; i < config->pools.count; i++)
+        for (size_t j = 0; j < config->pools.items[i].addresses.count; j++)
+            needs |= addr_needs(&config->pools.items[i].addresses.items[j].first);
+    for (size_t i = 0; i < config->services.count; i++)
+        needs |= service_needs(&config->services.items[i]);
+    for (size_t i = 0; i < config->nat_rules.count; i++)
+        needs |= nat_rule_needs(&config->nat_rules.items[i]);
+    for (size_t i = 0; i < config->static_rules.count; i++)
+        needs |= addr_needs(&config->static_rules.items[i].options.inside.addr);
+    return needs;
+}
+
+static bool run_steps(struct compilation *c)
+{
+    compile_ports(c);
+    compile_routes(c);
+    if (!compile_pools(c) || !compile_nat_rules(c) || !compile_services(c))
+        return false;
+    compile_static_rules(c);
+    compile_targets(c);
+    compile_sites(c);
+    compile_wanted(c);
+    compile_announced(c);
+    compile_routing_serial(c);
+    return true;
+}
+
+struct snapshot *compile(struct compiler *compiler, const struct config *config,
+                         const struct snapshot *previous, enum fate removed, struct error *error)
+{
+    static const struct compiled nothing;
+    struct compiled *compiled = xcalloc(1, sizeof(*compiled));
+    struct compilation c = {
+        .compiler = compiler,
+        .config = config,
+        .previous = previous ? previous : &nothing.snapshot,
+        .compiled = compiled,
+        .snapshot = &compiled->snapshot,
+        .removed = removed,
+        .error = error,
+    };
+
+    c.snapshot->serial = c.previous->serial + 1;
+    c.snapshot->needs = config_needs(config);
+    c.snapshot->options = config->options;
+    c.snapshot->timeouts = resolve_timeouts(&config->timeouts, config, DEFAULTS_OF_GATEWAYS);
+    c.snapshot->host_ports = compiler->facts.host_ports;
+    if (run_steps(&c))
+        return c.snapshot;
+    snapshot_free(c.snapshot);
+    return NULL;
+}
+
+static void free_links(struct snapshot *snapshot)
+{
+    for (uint32_t i = 0; i < snapshot->port_count; i++) {
+        free(snapshot->ports[i].name);
+        free(snapshot->ports[i].host_allow);
+    }
+    for (uint32_t i = 0; i < snapshot->device_count; i++)
+        free(snapshot->devices[i].vlans);
+    free(snapshot->ports);
+    free(snapshot->routes);
+    free(snapshot->neighbors);
+    free(snapshot->wanted);
+    free(snapshot->announced);
+    prefix_table_release(snapshot->route_table);
+    prefix_table_release(snapshot->neighbor_table);
+}
+
+static void free_nat(struct snapshot *snapshot)
+{
+    for (uint32_t i = 0; i < snapshot->pool_count; i++) {
+        free(snapshot->pools[i].name);
+        free(snapshot->pools[i].addresses[IPV4]);
+        free(snapshot->pools[i].addresses[IPV6]);
+    }
+    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
+        free(snapshot->nat_rules[i].name);
+        prefix_table_release(snapshot->nat_rules[i].from);
+        prefix_table_release(snapshot->nat_rules[i].except);
+    }
+    free(snapshot->pools);
+    free(snapshot->nat_rules);
+    prefix_table_release(snapshot->pool_table);
+    prefix_table_release(snapshot->snat_table);
+    prefix_table_release(snapshot->nat64_table);
+}
+
+static void free_services(struct snapshot *snapshot)
+{
+    for (uint32_t i = 0; i < snapshot->service_count; i++) {
+        struct service *service = &snapshot->services[i];
+
+        free(service->name);
+        free(service->backends);
+        prefix_table_release(service->allow);
+        prefix_table_release(service->deny);
+        schedule_release(service->schedule);
+    }
+    free(snapshot->services);
+    free(snapshot->sites);
+    prefix_table_release(snapshot->site_table);
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    struct compiled *compiled = (struct compiled *)snapshot;
+
+    if (!snapshot)
+        return;
+    free_links(snapshot);
+    free_nat(snapshot);
+    free_services(snapshot);
+    free(snapshot->targets);
+    static_rules_release(compiled->statics);
+    free(compiled->listeners);
+    free(compiled->remnants);
+    free(compiled);
+}

@@ -1,0 +1,235 @@
+/* Ids: taking them, saying what each stands for, and taking them back. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/alloc.h"
+
+#include "compile_private.h"
+
+static const struct {
+    uint32_t first, end;
+    const char *what;
+} id_ranges[ID_RANGES] = {
+    [IDS_OF_SERVICES] = {ID_NONE + 1, SERVICE_IDS_MAX, "services"},
+    [IDS_OF_OTHERS] = {SERVICE_IDS_MAX, IDS_MAX, "backends, pools and NAT rules"},
+};
+
+struct compiler *compiler_create(const struct host_facts *facts)
+{
+    struct compiler *compiler = xcalloc(1, sizeof(*compiler));
+
+    compiler->facts = *facts;
+    compiler->id_limit = ID_NONE + 1;
+    for (enum id_range range = 0; range < ID_RANGES; range++)
+        compiler->lowest_free[range] = id_ranges[range].first;
+    return compiler;
+}
+
+void compiler_free(struct compiler *compiler)
+{
+    free(compiler);
+}
+
+bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32_t *id)
+{
+    struct compiler *compiler = c->compiler;
+    uint32_t *lowest = &compiler->lowest_free[range];
+
+    while (*lowest < id_ranges[range].end && compiler->ids[*lowest].taken)
+        ++*lowest;
+    if (*lowest == id_ranges[range].end)
+        return fail(c->error, "more than %u %s, counting removed ones that still have flows",
+                    id_ranges[range].end - id_ranges[range].first, id_ranges[range].what);
+    *id = *lowest;
+    compiler->ids[*id] = (struct id_record){.taken = true, .parent = parent};
+    if (parent != ID_NONE)
+        compiler->ids[parent].children++;
+    if (*id >= compiler->id_limit)
+        compiler->id_limit = *id + 1;
+    return true;
+}
+
+static void target_service(struct target *targets, const struct service *service,
+                           const struct config_service *source)
+{
+    struct target target = {.service = service,
+                            .timeouts = &service->timeouts,
+                            .reset_on_timeout = service->options.reset_on_timeout};
+    bool fails_open = service_fails_open(source);
+
+    targets[service->id] = target;
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        target.backend = &service->backends[i];
+        target.fate = source->backends.items[i].failed && !fails_open ? FATE_END : FATE_LIVE;
+        targets[target.backend->id] = target;
+    }
+}
+
+static void target_present(struct compilation *c)
+{
+    struct snapshot *snapshot = c->snapshot;
+    struct target *targets = snapshot->targets;
+
+    targets[ID_NONE].timeouts = &snapshot->timeouts;
+    for (uint32_t i = 0; i < snapshot->pool_count; i++)
+        targets[snapshot->pools[i].id].timeouts = &snapshot->timeouts;
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        target_service(targets, &snapshot->services[i], &c->config->services.items[i]);
+    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
+        const struct nat_rule *rule = &snapshot->nat_rules[i];
+
+        targets[rule->id] = (struct target){.rule = rule,
+                                            .timeouts = &rule->timeouts,
+                                            .reset_on_timeout = rule->options.reset_on_timeout};
+    }
+}
+
+static int compare_remnant(const void *id, const void *remnant)
+{
+    return (int)*(const uint32_t *)id - (int)((const struct remnant *)remnant)->id;
+}
+
+static const struct remnant *remnant_of(const struct snapshot *snapshot, uint32_t id)
+{
+    const struct compiled *compiled = compiled_of(snapshot);
+
+    if (!compiled->remnant_count)
+        return NULL;
+    return bsearch(&id, compiled->remnants, compiled->remnant_count, sizeof(struct remnant),
+                   compare_remnant);
+}
+
+/* For something that the previous snapshot was the last to have. */
+static enum fate fate_on_leaving(const struct compilation *c, const struct target *before)
+{
+    const struct service *service =
+        before->backend ? c->snapshot->targets[before->service->id].service : NULL;
+
+    if (before->fate == FATE_END)
+        return FATE_END;
+    return service && service_moved(before->service, service) ? FATE_FINISH : c->removed;
+}
+
+static void target_removed(struct compilation *c, uint32_t id, struct remnant *remnant)
+{
+    const struct target never_published = {.timeouts = &c->snapshot->timeouts, .fate = FATE_END};
+    const struct target *before =
+        id < c->previous->target_count ? &c->previous->targets[id] : &never_published;
+    const struct remnant *earlier = remnant_of(c->previous, id);
+    const struct service *service = c->snapshot->targets[c->compiler->ids[id].parent].service;
+
+    *remnant = earlier ? *earlier : (struct remnant){.id = id, .timeouts = *before->timeouts};
+    if (service)
+        remnant->timeouts = service->timeouts;
+    if (before->backend && before->service->options.mode == MODE_DNAT)
+        remnant->dnat_backend = before->backend->options.endpoint.addr;
+    c->snapshot->targets[id] = (struct target){
+        .timeouts = &remnant->timeouts,
+        .reset_on_timeout = before->reset_on_timeout,
+        .fate = earlier ? before->fate : fate_on_leaving(c, before),
+    };
+}
+
+static void target_absent(struct compilation *c)
+{
+    struct snapshot *snapshot = c->snapshot;
+    struct compiled *compiled = c->compiled;
+    size_t removed = 0;
+
+    for (uint32_t id = 0; id < snapshot->target_count; id++)
+        removed += !snapshot->targets[id].timeouts && c->compiler->ids[id].taken;
+    compiled->remnants = xcalloc(removed, sizeof(struct remnant));
+    for (uint32_t id = 0; id < snapshot->target_count; id++) {
+        if (snapshot->targets[id].timeouts)
+            continue;
+        if (c->compiler->ids[id].taken)
+            target_removed(c, id, &compiled->remnants[compiled->remnant_count++]);
+        else
+            snapshot->targets[id] =
+                (struct target){.timeouts = &snapshot->timeouts, .fate = FATE_END};
+    }
+}
+
+/* An id that has been freed or newly taken has no flows, and one that was ending has none left. */
+static bool flows_are_affected(const struct compilation *c)
+{
+    for (uint32_t id = 0; id < c->previous->target_count; id++) {
+        const struct target *before = &c->previous->targets[id], *now = &c->snapshot->targets[id];
+        bool unnamed = id != ID_NONE && !before->service && !before->rule;
+
+        if (unnamed && (before->fate == FATE_END || !remnant_of(c->snapshot, id)))
+            continue;
+        if (before->fate != now->fate ||
+            memcmp(before->timeouts, now->timeouts, sizeof(struct timeouts)) != 0)
+            return true;
+    }
+    return false;
+}
+
+void compile_targets(struct compilation *c)
+{
+    struct snapshot *snapshot = c->snapshot;
+
+    snapshot->target_count = c->compiler->id_limit;
+    snapshot->targets = xcalloc(snapshot->target_count, sizeof(struct target));
+    target_present(c);
+    target_absent(c);
+    snapshot->flows_serial = !c->previous->serial || flows_are_affected(c)
+                                 ? snapshot->serial
+                                 : c->previous->flows_serial;
+}
+
+/* Only what a snapshot has now is live; a failed backend is not, but still has its name. */
+static bool snapshot_uses(const struct snapshot *snapshot, uint32_t id)
+{
+    if (id >= snapshot->target_count)
+        return false;
+    if (snapshot->targets[id].service || snapshot->targets[id].rule)
+        return true;
+    return snapshot->targets[id].fate == FATE_LIVE && !remnant_of(snapshot, id);
+}
+
+/*
+ * No worker can take the id from a snapshot any more, so the sum only falls. It wraps, in case a
+ * flow is counted in on one worker and out on another.
+ */
+static bool flows_hold(const struct accounts *accounts, uint32_t id)
+{
+    uint32_t flows = 0;
+
+    for (unsigned worker = 0; worker < accounts->workers; worker++)
+        flows += __atomic_load_n(&accounts->of_worker[worker][id].flows, __ATOMIC_ACQUIRE);
+    return flows != 0;
+}
+
+static void free_id(struct compiler *compiler, const struct accounts *accounts, uint32_t id)
+{
+    uint32_t *lowest =
+        &compiler->lowest_free[id < SERVICE_IDS_MAX ? IDS_OF_SERVICES : IDS_OF_OTHERS];
+    uint32_t parent = compiler->ids[id].parent;
+
+    for (unsigned worker = 0; worker < accounts->workers; worker++)
+        accounts->of_worker[worker][id] = (struct account){0};
+    if (parent != ID_NONE)
+        compiler->ids[parent].children--;
+    compiler->ids[id] = (struct id_record){0};
+    if (id < *lowest)
+        *lowest = id;
+}
+
+void compiler_reclaim(struct compiler *compiler, const struct snapshot *current,
+                      const struct accounts *accounts,
+                      void (*reclaimed)(void *context, uint32_t id, uint32_t parent), void *context)
+{
+    /* Downwards, so that backends go before their service. */
+    for (uint32_t id = compiler->id_limit - 1; id > ID_NONE; id--) {
+        const struct id_record *record = &compiler->ids[id];
+
+        if (!record->taken || record->children || snapshot_uses(current, id) ||
+            flows_hold(accounts, id))
+            continue;
+        if (reclaimed)
+            reclaimed(context, id, record->parent);
+        free_id(compiler, accounts, id);
+    }
+}

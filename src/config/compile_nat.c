@@ -1,0 +1,202 @@
+/* Pools, stateful rules and static rules. */
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+
+#include "compile_private.h"
+
+static bool keep_or_take_id(struct compilation *c, const struct key_map *ids, struct key key,
+                            uint32_t *id)
+{
+    *id = key_map_find(ids, key);
+    return *id != INDEX_NONE || take_id(c, IDS_OF_OTHERS, ID_NONE, id);
+}
+
+static struct pool pool_of(const struct config_pool *source)
+{
+    struct pool pool = {.name = xstrdup(source->name), .ports = source->ports, .out = PORT_NONE};
+
+    for (size_t i = 0; i < source->addresses.count; i++) {
+        const struct address_range *range = &source->addresses.items[i];
+        enum family family = addr_family(&range->first);
+        uint32_t *count = &pool.address_count[family];
+
+        pool.addresses[family] =
+            xreallocarray(pool.addresses[family], *count + range->count, sizeof(struct addr));
+        for (uint32_t offset = 0; offset < range->count; offset++)
+            pool.addresses[family][(*count)++] = addr_add(&range->first, offset);
+    }
+    return pool;
+}
+
+/* An entry for each address, since one length means one probe. */
+static struct prefix_table *build_pool_table(const struct snapshot *snapshot)
+{
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < snapshot->pool_count; i++)
+        count += snapshot->pools[i].address_count[IPV4] + snapshot->pools[i].address_count[IPV6];
+
+    struct prefix_entry *entries = xcalloc(count, sizeof(*entries)), *next = entries;
+
+    for (uint32_t i = 0; i < snapshot->pool_count; i++)
+        for (enum family family = IPV4; family < FAMILIES; family++)
+            for (uint32_t j = 0; j < snapshot->pools[i].address_count[family]; j++)
+                *next++ = (struct prefix_entry){{snapshot->pools[i].addresses[family][j], 128}, i};
+    return table_from(entries, count);
+}
+
+bool compile_pools(struct compilation *c)
+{
+    const struct snapshot *previous = c->previous;
+    struct snapshot *snapshot = c->snapshot;
+    struct key_map ids = key_map_create(previous->pool_count);
+    bool ok = true;
+
+    for (uint32_t i = 0; i < previous->pool_count; i++)
+        key_map_add(&ids, key_of_name(previous->pools[i].name, 0), previous->pools[i].id);
+    snapshot->pool_count = c->config->pools.count;
+    snapshot->pools = xcalloc(snapshot->pool_count, sizeof(struct pool));
+    for (uint32_t i = 0; ok && i < snapshot->pool_count; i++) {
+        struct pool *pool = &snapshot->pools[i];
+
+        *pool = pool_of(&c->config->pools.items[i]);
+        ok = keep_or_take_id(c, &ids, key_of_name(pool->name, 0), &pool->id);
+    }
+    key_map_free(&ids);
+    snapshot->pool_table = build_pool_table(snapshot);
+    return ok;
+}
+
+static struct nat_rule nat_rule_of(struct compilation *c, const struct config_nat_rule *source)
+{
+    const struct nat_options *options = &source->options;
+    struct pool *pool = &c->snapshot->pools[source->pool];
+
+    if (pool->out == PORT_NONE)
+        pool->out = options->out;
+    if (options->mapping == MAPPING_ENDPOINT_INDEPENDENT && options->filtering > pool->filtering)
+        pool->filtering = options->filtering;
+    return (struct nat_rule){
+        .name = xstrdup(source->name),
+        .options = *options,
+        .timeouts = resolve_timeouts(&source->timeouts, c->config, DEFAULTS_OF_GATEWAYS),
+        .pool = pool,
+        .from = options->nat64 ? prefix_table_share(source->from.table) : NULL,
+        .except = prefix_table_share(source->except.table),
+    };
+}
+
+static struct prefix_table *build_rule_table(const struct config *config, bool nat64)
+{
+    struct prefix_entry *entries = NULL;
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < config->nat_rules.count; i++) {
+        const struct config_nat_rule *rule = &config->nat_rules.items[i];
+        const struct prefix *prefixes = nat64 ? &rule->options.prefix : rule->from.items;
+        size_t added = nat64 ? 1 : rule->from.count;
+
+        if (rule->options.nat64 != nat64)
+            continue;
+        entries = xreallocarray(entries, count + added, sizeof(*entries));
+        for (size_t j = 0; j < added; j++)
+            entries[count++] = (struct prefix_entry){prefixes[j], i};
+    }
+    return table_from(entries, count);
+}
+
+/* `snat` and `nat64` are separate sections, so each may use a name once. */
+static struct key key_of_rule(const struct nat_rule *rule)
+{
+    return key_of_name(rule->name, rule->options.nat64);
+}
+
+bool compile_nat_rules(struct compilation *c)
+{
+    const struct snapshot *previous = c->previous;
+    struct snapshot *snapshot = c->snapshot;
+    struct key_map ids = key_map_create(previous->nat_rule_count);
+    bool ok = true;
+
+    for (uint32_t i = 0; i < previous->nat_rule_count; i++)
+        key_map_add(&ids, key_of_rule(&previous->nat_rules[i]), previous->nat_rules[i].id);
+    snapshot->nat_rule_count = c->config->nat_rules.count;
+    snapshot->nat_rules = xcalloc(snapshot->nat_rule_count, sizeof(struct nat_rule));
+    for (uint32_t i = 0; ok && i < snapshot->nat_rule_count; i++) {
+        struct nat_rule *rule = &snapshot->nat_rules[i];
+
+        *rule = nat_rule_of(c, &c->config->nat_rules.items[i]);
+        ok = keep_or_take_id(c, &ids, key_of_rule(rule), &rule->id);
+    }
+    key_map_free(&ids);
+    snapshot->snat_table = build_rule_table(c->config, false);
+    snapshot->nat64_table = build_rule_table(c->config, true);
+    return ok;
+}
+
+struct static_rules {
+    unsigned references;
+    struct prefix_table *inside_table, *outside_table;
+    struct static_options rules[];
+};
+
+static bool prefix_equal(const struct prefix *a, const struct prefix *b)
+{
+    return a->length == b->length && addr_equal(&a->addr, &b->addr);
+}
+
+static bool same_static_rules(const struct config *config, const struct snapshot *previous)
+{
+    if (config->static_rules.count != previous->static_rule_count)
+        return false;
+    for (size_t i = 0; i < config->static_rules.count; i++) {
+        const struct static_options *a = &config->static_rules.items[i].options;
+        const struct static_options *b = &previous->static_rules[i];
+
+        if (!prefix_equal(&a->inside, &b->inside) || !prefix_equal(&a->outside, &b->outside) ||
+            a->out != b->out || a->checksum_neutral != b->checksum_neutral)
+            return false;
+    }
+    return true;
+}
+
+static struct static_rules *static_rules_build(const struct config *config)
+{
+    size_t count = config->static_rules.count;
+    struct static_rules *statics = xcalloc(1, sizeof(*statics) + count * sizeof(*statics->rules));
+    struct prefix_entry *insides = xcalloc(count, sizeof(*insides));
+    struct prefix_entry *outsides = xcalloc(count, sizeof(*outsides));
+
+    for (size_t i = 0; i < count; i++) {
+        statics->rules[i] = config->static_rules.items[i].options;
+        insides[i] = (struct prefix_entry){statics->rules[i].inside, i};
+        outsides[i] = (struct prefix_entry){statics->rules[i].outside, i};
+    }
+    statics->inside_table = table_from(insides, count);
+    statics->outside_table = table_from(outsides, count);
+    return statics;
+}
+
+void static_rules_release(struct static_rules *statics)
+{
+    if (!statics || --statics->references)
+        return;
+    prefix_table_release(statics->inside_table);
+    prefix_table_release(statics->outside_table);
+    free(statics);
+}
+
+void compile_static_rules(struct compilation *c)
+{
+    struct static_rules *statics = compiled_of(c->previous)->statics;
+
+    if (!statics || !same_static_rules(c->config, c->previous))
+        statics = static_rules_build(c->config);
+    statics->references++;
+    c->compiled->statics = statics;
+    c->snapshot->static_rules = statics->rules;
+    c->snapshot->static_rule_count = c->config->static_rules.count;
+    c->snapshot->static_inside_table = statics->inside_table;
+    c->snapshot->static_outside_table = statics->outside_table;
+}

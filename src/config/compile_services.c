@@ -1,0 +1,136 @@
+/* Services and their backends. */
+#include "weir/base/alloc.h"
+#include "weir/policy/schedule.h"
+
+#include "compile_private.h"
+
+/* New flows go to the backends of the best standing that the service has. */
+enum standing { STANDING_PRIMARY, STANDING_BACKUP, STANDING_LAST_RESORT, STANDING_OUT };
+
+static enum standing standing_of(const struct config_service *service,
+                                 const struct config_backend *backend)
+{
+    if (backend->drain || !backend->options.weight)
+        return STANDING_OUT;
+    if (backend->failed)
+        return service->options.fail_open ? STANDING_LAST_RESORT : STANDING_OUT;
+    return backend->options.backup ? STANDING_BACKUP : STANDING_PRIMARY;
+}
+
+static enum standing best_standing(const struct config_service *service)
+{
+    enum standing best = STANDING_OUT;
+
+    for (size_t i = 0; i < service->backends.count && best != STANDING_PRIMARY; i++) {
+        enum standing standing = standing_of(service, &service->backends.items[i]);
+
+        if (standing < best)
+            best = standing;
+    }
+    return best;
+}
+
+bool service_fails_open(const struct config_service *service)
+{
+    return service->options.fail_open && best_standing(service) >= STANDING_LAST_RESORT;
+}
+
+bool service_moved(const struct service *before, const struct service *now)
+{
+    const struct service_options *a = &before->options, *b = &now->options;
+
+    return !addr_equal(&a->listen.addr, &b->listen.addr) ||
+           a->listen.ports.first != b->listen.ports.first ||
+           a->listen.ports.last != b->listen.ports.last || a->protocol != b->protocol ||
+           a->mode != b->mode;
+}
+
+static struct key key_of_backend(const struct backend *backend)
+{
+    return (struct key){backend->options.endpoint.addr, backend->options.endpoint.port};
+}
+
+static bool identify_backends(struct compilation *c, struct service *service,
+                              const struct service *before)
+{
+    uint32_t known = before && !service_moved(before, service) ? before->backend_count : 0;
+    struct key_map ids = key_map_create(known);
+    bool ok = true;
+
+    for (uint32_t i = 0; i < known; i++)
+        key_map_add(&ids, key_of_backend(&before->backends[i]), before->backends[i].id);
+    for (uint32_t i = 0; ok && i < service->backend_count; i++) {
+        struct backend *backend = &service->backends[i];
+
+        backend->id = key_map_find(&ids, key_of_backend(backend));
+        ok = backend->id != INDEX_NONE || take_id(c, IDS_OF_OTHERS, service->id, &backend->id);
+    }
+    key_map_free(&ids);
+    return ok;
+}
+
+static struct backend *backends_of(const struct config_service *source)
+{
+    struct backend *backends = xcalloc(source->backends.count, sizeof(*backends));
+    enum standing best = best_standing(source);
+
+    for (size_t i = 0; i < source->backends.count; i++) {
+        const struct config_backend *backend = &source->backends.items[i];
+
+        backends[i].options = backend->options;
+        backends[i].eligible = best != STANDING_OUT && standing_of(source, backend) == best;
+    }
+    return backends;
+}
+
+static bool compile_service(struct compilation *c, struct service *service,
+                            const struct config_service *source, const struct service *before)
+{
+    enum synproxy_mode synproxy = source->options.synproxy;
+
+    if (source->backends.count > SERVICE_BACKENDS_MAX)
+        return fail(c->error, "service %s has more than %d backends", source->name,
+                    SERVICE_BACKENDS_MAX);
+    *service = (struct service){
+        .name = xstrdup(source->name),
+        .id = before ? before->id : ID_NONE,
+        .options = source->options,
+        .timeouts = resolve_timeouts(&source->timeouts, c->config, DEFAULTS_OF_SERVICES),
+        .allow = prefix_table_share(source->allow.table),
+        .deny = prefix_table_share(source->deny.table),
+        .proxying =
+            synproxy == SYNPROXY_ALWAYS || (synproxy == SYNPROXY_AUTO && source->under_attack),
+        .backends = backends_of(source),
+        .backend_count = source->backends.count,
+    };
+    if (source->pool != INDEX_NONE) {
+        service->pool = &c->snapshot->pools[source->pool];
+        c->snapshot->pools[source->pool].has_services = true;
+    }
+    if (!before && !take_id(c, IDS_OF_SERVICES, ID_NONE, &service->id))
+        return false;
+    service->schedule = schedule_build(service, before ? before->schedule : NULL);
+    return identify_backends(c, service, before);
+}
+
+bool compile_services(struct compilation *c)
+{
+    const struct snapshot *previous = c->previous;
+    struct snapshot *snapshot = c->snapshot;
+    struct key_map indexes = key_map_create(previous->service_count);
+    bool ok = true;
+
+    for (uint32_t i = 0; i < previous->service_count; i++)
+        key_map_add(&indexes, key_of_name(previous->services[i].name, 0), i);
+    snapshot->service_count = c->config->services.count;
+    snapshot->services = xcalloc(snapshot->service_count, sizeof(struct service));
+    for (uint32_t i = 0; ok && i < snapshot->service_count; i++) {
+        const struct config_service *source = &c->config->services.items[i];
+        uint32_t index = key_map_find(&indexes, key_of_name(source->name, 0));
+
+        ok = compile_service(c, &snapshot->services[i], source,
+                             index == INDEX_NONE ? NULL : &previous->services[index]);
+    }
+    key_map_free(&indexes);
+    return ok;
+}
