@@ -1,0 +1,49 @@
+/* Copying, changing, comparing and writing a checked configuration. */
+#pragma once
+
+#include "weir/base/error.h"
+#include "weir/config/model.h"
+
+/* Shares only the prefix tables with the original, so either may be changed or freed. */
+struct config *config_copy(const struct config *config);
+
+/* YAML that loads back to an equal configuration, without the defaults. The caller frees it. */
+char *config_dump(const struct config *config);
+
+/* Printable lines such as `service web: backend 10.0.0.1:80: added`. None if the two are equal. */
+struct config_changes {
+    char **items;
+    size_t count;
+};
+
+struct config_changes config_diff(const struct config *before, const struct config *after);
+void config_changes_free(struct config_changes *changes);
+
+/* These give NULL, and name the cause, when there is none. */
+struct config_service *config_find_service(const struct config *config, const char *name,
+                                           struct error *error);
+/* An address without a port will do where only one backend has that address. */
+struct config_backend *config_find_backend(const struct config_service *service,
+                                           const char *address, struct error *error);
+
+/*
+ * Each of these runs the checks that a file gets, and changes nothing if it returns false.
+ * `text` is YAML or JSON: what would follow the service's name, or a backend's dash, in a file.
+ * What is added goes last in its list.
+ */
+bool config_add_service(struct config *config, const char *name, const char *text,
+                        struct error *error);
+bool config_remove_service(struct config *config, const char *name, struct error *error);
+bool config_add_backend(struct config *config, const char *service, const char *text,
+                        struct error *error);
+bool config_remove_backend(struct config *config, const char *service, const char *address,
+                           struct error *error);
+/* Sets one key of a backend, such as `weight` or `drain`. */
+bool config_set_backend(struct config *config, const char *service, const char *address,
+                        const char *key, const char *value, struct error *error);
+
+enum timeout_scope { TIMEOUT_SCOPE_GLOBAL, TIMEOUT_SCOPE_SERVICE, TIMEOUT_SCOPE_NAT_RULE };
+
+/* `name` is ignored for the global scope. The duration `default` unsets the timeout. */
+bool config_set_timeout(struct config *config, enum timeout_scope scope, const char *name,
+                        const char *key, const char *duration, struct error *error);
