@@ -4,6 +4,7 @@ unit_tests = [
   'keyed_hash',
   'ownership',
   'prefix_table',
+  'schedule',
 ]
 
 unit_dependencies = [dependency('cmocka')]

@@ -59,10 +59,9 @@ static const struct backend *draw_usable(const struct service *service,
 
 /* Hashing again, rather than taking the next backend, spreads a full one's share over the rest. */
 static const struct backend *pick_by_hash(const struct service *service,
-                                          const struct schedule_request *request, be16 port)
+                                          const struct schedule_request *request, uint64_t hash)
 {
     const struct schedule *schedule = service->schedule;
-    uint64_t hash = hash_endpoint(&request->client->src, port);
 
     for (unsigned probe = 0; probe < PROBES_MAX; probe++, hash = mix(hash)) {
         uint32_t slot = hash_scale(hash >> 32, schedule->size);
@@ -87,13 +86,10 @@ static const struct backend *next_turn(const struct service *service,
 static const struct backend *pick_in_turn(const struct service *service,
                                           const struct schedule_request *request)
 {
-    for (unsigned probe = 0; probe < PROBES_MAX; probe++) {
-        const struct backend *backend = next_turn(service, request);
+    const struct backend *backend = next_turn(service, request);
 
-        if (usable(backend, request))
-            return backend;
-    }
-    return draw_usable(service, request, mix(*request->cursor));
+    return usable(backend, request) ? backend
+                                    : pick_by_hash(service, request, mix(mix(*request->cursor)));
 }
 
 struct load {
@@ -131,13 +127,15 @@ static const struct backend *pick_least_loaded(const struct service *service,
 const struct backend *schedule_pick(const struct service *service,
                                     const struct schedule_request *request)
 {
+    const struct tuple *client = request->client;
+
     if (!service->schedule->size)
         return NULL;
     switch (service->options.scheduler) {
     case SCHEDULER_MAGLEV:
-        return pick_by_hash(service, request, request->client->src_port);
+        return pick_by_hash(service, request, hash_endpoint(&client->src, client->src_port));
     case SCHEDULER_SOURCE_HASH:
-        return pick_by_hash(service, request, 0);
+        return pick_by_hash(service, request, hash_endpoint(&client->src, 0));
     case SCHEDULER_ROUND_ROBIN:
         return pick_in_turn(service, request);
     case SCHEDULER_LEAST_CONNECTIONS:

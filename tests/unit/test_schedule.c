@@ -1,0 +1,291 @@
+#include <math.h>
+#include <stdlib.h>
+
+#include "weir/policy/schedule.h"
+
+#include "unit.h"
+
+enum { BACKENDS = 3000, CLIENTS = 100000, WORKERS = 2, NOBODY = BACKENDS };
+
+/* A service whose backend i has id i, with everything that a pick needs. */
+struct bench {
+    struct service service;
+    struct backend backends[BACKENDS];
+    struct account accounts_of[WORKERS][BACKENDS];
+    struct accounts accounts;
+    struct schedule_request request;
+    uint64_t cursor;
+    unsigned picks[BACKENDS + 1];
+    uint32_t choices[CLIENTS];
+};
+
+static struct bench *bench_create(enum scheduler scheduler, uint32_t count, const uint32_t *weights)
+{
+    struct bench *bench = memset(aligned_alloc(64, sizeof(*bench)), 0, sizeof(*bench));
+
+    for (uint32_t i = 0; i < count; i++) {
+        struct endpoint endpoint = {addr_add(ADDR("10.0.0.1"), i), 80};
+
+        bench->backends[i] =
+            (struct backend){i, {.endpoint = endpoint, .weight = weights ? weights[i] : 1}, true};
+    }
+    bench->service = (struct service){
+        .options.scheduler = scheduler, .backends = bench->backends, .backend_count = count};
+    bench->service.schedule = schedule_build(&bench->service, NULL);
+    bench->accounts = (struct accounts){{bench->accounts_of[0], bench->accounts_of[1]}, WORKERS};
+    bench->request =
+        (struct schedule_request){.accounts = &bench->accounts, .cursor = &bench->cursor};
+    return bench;
+}
+
+static void bench_free(struct bench *bench)
+{
+    schedule_release(bench->service.schedule);
+    free(bench);
+}
+
+/* True if the schedule was shared. */
+static bool rebuild(struct bench *bench)
+{
+    struct schedule *before = bench->service.schedule;
+
+    bench->service.schedule = schedule_build(&bench->service, before);
+
+    bool shared = bench->service.schedule == before;
+
+    schedule_release(before);
+    return shared;
+}
+
+static uint32_t pick(struct bench *bench, uint32_t host, uint16_t port)
+{
+    struct tuple client = {.src = addr_from_ipv4(htonl(0xc6120000 + host)),
+                           .src_port = htons(port)};
+    struct schedule_request request = bench->request;
+
+    request.client = &client;
+
+    const struct backend *backend = schedule_pick(&bench->service, &request);
+
+    return backend ? backend->id : NOBODY;
+}
+
+/* Schedules every client, and returns how many chose otherwise than the last time. */
+static unsigned run_clients(struct bench *bench)
+{
+    unsigned moved = 0;
+
+    memset(bench->picks, 0, sizeof(bench->picks));
+    for (uint32_t i = 0; i < CLIENTS; i++) {
+        uint32_t id = pick(bench, i, 40000);
+
+        moved += id != bench->choices[i];
+        bench->choices[i] = id;
+        bench->picks[id]++;
+    }
+    return moved;
+}
+
+static void assert_shares(struct bench *bench, const uint32_t *shares, double tolerance)
+{
+    double total = 0;
+
+    run_clients(bench);
+    for (uint32_t i = 0; i < bench->service.backend_count; i++)
+        total += shares[i];
+    for (uint32_t i = 0; i < bench->service.backend_count; i++) {
+        double due = CLIENTS * (shares[i] / total);
+
+        if (fabs(bench->picks[i] - due) > due * tolerance)
+            fail_msg("backend %u got %u flows, not %.0f", i, bench->picks[i], due);
+    }
+}
+
+#define WEIGHTS(...) ((const uint32_t[]){__VA_ARGS__})
+#define FOR_EACH_SCHEDULER(scheduler) \
+    for (enum scheduler scheduler = 0; (scheduler) <= SCHEDULER_SOURCE_HASH; (scheduler)++)
+
+TEST(shares_follow_the_current_weights_after_any_update)
+{
+    FOR_EACH_SCHEDULER(scheduler)
+    {
+        struct bench *bench = bench_create(scheduler, 4, WEIGHTS(1, 2, 3, 10));
+
+        assert_shares(bench, WEIGHTS(1, 2, 3, 10), 0.04);
+        bench->backends[3].eligible = false;
+        assert_false(rebuild(bench));
+        assert_shares(bench, WEIGHTS(1, 2, 3, 0), 0.04);
+        bench->backends[3].options.weight = 4;
+        assert_true(rebuild(bench));
+        bench->backends[3].eligible = true;
+        assert_false(rebuild(bench));
+        assert_shares(bench, WEIGHTS(1, 2, 3, 4), 0.04);
+        bench_free(bench);
+    }
+}
+
+TEST(the_lightest_backend_gets_something_beside_the_heaviest)
+{
+    FOR_EACH_SCHEDULER(scheduler)
+    {
+        struct bench *bench = bench_create(scheduler, 3, WEIGHTS(65535, 1, 65534));
+
+        run_clients(bench);
+        assert_in_range(bench->picks[1], 1, 40);
+        assert_in_range(bench->picks[0], 49000, 51000);
+        bench_free(bench);
+    }
+}
+
+TEST(no_eligible_backend_gives_none)
+{
+    FOR_EACH_SCHEDULER(scheduler)
+    {
+        struct bench *bench = bench_create(scheduler, 1, NULL);
+
+        assert_int_equal(pick(bench, 1, 1), 0);
+        bench->backends[0].eligible = false;
+        rebuild(bench);
+        assert_int_equal(pick(bench, 1, 1), NOBODY);
+        bench_free(bench);
+    }
+}
+
+TEST(the_share_of_a_full_backend_is_divided_by_weight)
+{
+    FOR_EACH_SCHEDULER(scheduler)
+    {
+        /* So heavy that many picks run out of probes. */
+        struct bench *bench = bench_create(scheduler, 4, WEIGHTS(1, 200, 2, 3));
+
+        bench->backends[1].options.max_connections = 5;
+        bench->accounts_of[0][1].open = 2;
+        bench->accounts_of[1][1].open = 3;
+        assert_shares(bench, WEIGHTS(1, 0, 2, 3), 0.1);
+        bench_free(bench);
+    }
+}
+
+TEST(a_flow_tries_each_backend_once_and_then_none)
+{
+    FOR_EACH_SCHEDULER(scheduler)
+    {
+        struct bench *bench = bench_create(scheduler, 100, NULL);
+        uint32_t tried[100];
+
+        bench->request.avoid = tried;
+        for (unsigned i = 0; i < ARRAY_SIZE(tried); i++) {
+            tried[i] = pick(bench, 1, 1);
+            assert_int_not_equal(tried[i], NOBODY);
+            assert_int_equal(bench->picks[tried[i]]++, 0);
+            bench->request.avoid_count++;
+        }
+        assert_int_equal(pick(bench, 1, 1), NOBODY);
+        bench_free(bench);
+    }
+}
+
+TEST(maglev_moves_few_other_flows_when_a_backend_goes)
+{
+    static const uint32_t counts[] = {3, 17, 128, 129, 2048, 3000};
+
+    for (size_t i = 0; i < ARRAY_SIZE(counts); i++) {
+        struct bench *bench = bench_create(SCHEDULER_MAGLEV, counts[i], NULL);
+
+        run_clients(bench);
+
+        unsigned its_own = bench->picks[1];
+
+        bench->backends[1].eligible = false;
+        rebuild(bench);
+
+        unsigned others = run_clients(bench) - its_own;
+
+        print_message("%u backends: %.2f%% of others moved\n", counts[i], others * 100.0 / CLIENTS);
+        assert_in_range(others, 0, CLIENTS * 4 / 100);
+        bench_free(bench);
+    }
+}
+
+TEST(maglev_ignores_the_order_of_backends_and_the_scale_of_weights)
+{
+    struct bench *bench = bench_create(SCHEDULER_MAGLEV, 4, WEIGHTS(1, 1, 2, 3));
+    struct backend first = bench->backends[0];
+
+    run_clients(bench);
+    bench->backends[0] = bench->backends[3];
+    bench->backends[3] = first;
+    for (unsigned i = 0; i < 4; i++)
+        bench->backends[i].options.weight *= 100;
+    assert_false(rebuild(bench));
+    assert_int_equal(run_clients(bench), 0);
+    bench_free(bench);
+}
+
+TEST(only_maglev_spreads_the_ports_of_one_client)
+{
+    struct bench *maglev = bench_create(SCHEDULER_MAGLEV, 4, NULL);
+    struct bench *source = bench_create(SCHEDULER_SOURCE_HASH, 4, NULL);
+
+    for (unsigned port = 40000; port < 48000; port++) {
+        maglev->picks[pick(maglev, 1, port)]++;
+        assert_int_equal(pick(source, 1, port), pick(source, 1, 1));
+    }
+    for (unsigned i = 0; i < 4; i++)
+        assert_in_range(maglev->picks[i], 1850, 2150);
+    bench_free(maglev);
+    bench_free(source);
+}
+
+TEST(round_robin_interleaves_the_turns)
+{
+    struct bench *bench = bench_create(SCHEDULER_ROUND_ROBIN, 3, WEIGHTS(40, 10, 10));
+    char turns[13] = "";
+
+    for (unsigned i = 0; i < 12; i++)
+        turns[i] = (char)('a' + pick(bench, 1, 1));
+    assert_string_equal(turns, "abaacaabaaca");
+    bench_free(bench);
+}
+
+TEST(workers_start_round_robin_at_different_backends)
+{
+    struct bench *bench = bench_create(SCHEDULER_ROUND_ROBIN, 4, NULL);
+
+    assert_int_equal(pick(bench, 1, 1), 0);
+    bench->cursor = 0;
+    bench->request.worker = 1;
+    assert_int_equal(pick(bench, 1, 1), 2);
+    bench_free(bench);
+}
+
+TEST(least_connections_levels_the_load_of_all_workers_by_weight)
+{
+    struct bench *bench = bench_create(SCHEDULER_LEAST_CONNECTIONS, 3, WEIGHTS(1, 2, 3));
+
+    bench->accounts_of[1][0].open = 90;
+    for (unsigned i = 0; i < 510; i++)
+        bench->accounts_of[i % WORKERS][pick(bench, 1, 1)].open++;
+    for (uint32_t id = 0; id < 3; id++)
+        assert_int_equal(accounts_open(&bench->accounts, id), 100 * (id + 1));
+    bench_free(bench);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(shares_follow_the_current_weights_after_any_update),
+        cmocka_unit_test(the_lightest_backend_gets_something_beside_the_heaviest),
+        cmocka_unit_test(no_eligible_backend_gives_none),
+        cmocka_unit_test(the_share_of_a_full_backend_is_divided_by_weight),
+        cmocka_unit_test(a_flow_tries_each_backend_once_and_then_none),
+        cmocka_unit_test(maglev_moves_few_other_flows_when_a_backend_goes),
+        cmocka_unit_test(maglev_ignores_the_order_of_backends_and_the_scale_of_weights),
+        cmocka_unit_test(only_maglev_spreads_the_ports_of_one_client),
+        cmocka_unit_test(round_robin_interleaves_the_turns),
+        cmocka_unit_test(workers_start_round_robin_at_different_backends),
+        cmocka_unit_test(least_connections_levels_the_load_of_all_workers_by_weight),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
