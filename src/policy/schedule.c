@@ -92,36 +92,27 @@ static const struct backend *pick_in_turn(const struct service *service,
                                     : pick_by_hash(service, request, mix(mix(*request->cursor)));
 }
 
-struct load {
-    const struct backend *backend;
-    uint64_t open;
-};
-
-static inline void keep_lighter(struct load *least, const struct backend *backend,
-                                const struct schedule_request *request)
-{
-    uint64_t open = accounts_open(request->accounts, backend->id);
-
-    if ((!least->backend ||
-         open * least->backend->options.weight < least->open * backend->options.weight) &&
-        usable(backend, request))
-        *least = (struct load){backend, open};
-}
-
 /* A tie goes to the backend whose turn it is, so that weights count even while all are idle. */
 static const struct backend *pick_least_loaded(const struct service *service,
                                                const struct schedule_request *request)
 {
     const struct schedule *schedule = service->schedule;
     uint32_t at = hash_scale(mix(*request->cursor) >> 32, schedule->member_count);
-    struct load least = {0};
+    const struct backend *least = pick_in_turn(service, request);
+    uint64_t least_open = least ? accounts_open(request->accounts, least->id) : 0;
 
-    keep_lighter(&least, next_turn(service, request), request);
-    for (uint32_t left = schedule->member_count; left && (!least.backend || least.open); left--) {
-        keep_lighter(&least, &service->backends[schedule->members[at].index], request);
+    for (uint32_t left = schedule->member_count; left && least_open; left--) {
+        const struct backend *backend = &service->backends[schedule->members[at].index];
+        uint64_t open = accounts_open(request->accounts, backend->id);
+
+        if (open * least->options.weight < least_open * backend->options.weight &&
+            usable(backend, request)) {
+            least = backend;
+            least_open = open;
+        }
         at = at + 1 < schedule->member_count ? at + 1 : 0;
     }
-    return least.backend;
+    return least;
 }
 
 const struct backend *schedule_pick(const struct service *service,
