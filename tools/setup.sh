@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# Sourced by tools/test and tools/demo: installs what is missing and builds weir.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+WEIR_BUILD=$(realpath -m "${WEIR_BUILD:-$ROOT/build}")
+export WEIR_BUILD PYTHONDONTWRITEBYTECODE=1
+# Debian's own programs come first: its Python modules belong to /usr/bin/python3.
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
+
+# What it takes to build weir and to put hosts around it.
+BASE_PACKAGES=(
+    gcc libc6-dev meson ninja-build pkg-config
+    libdpdk-dev libcmocka-dev libevent-dev libjansson-dev libmnl-dev libnuma-dev libpcap-dev
+    libssl-dev libyaml-dev
+    python3 iproute2 ethtool curl nginx
+)
+
+die() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+need_root() {
+    ((EUID == 0)) || die "$1 needs root: run it with sudo"
+}
+
+is_installed() {
+    [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
+
+# The lab starts its own servers, so none that apt brings may start, now or at the next boot.
+apt_install_without_services() (
+    local policy=/usr/sbin/policy-rc.d scripts_before script
+    if [[ ! -e $policy ]]; then
+        trap 'rm -f /usr/sbin/policy-rc.d' EXIT
+        printf '#!/bin/sh\nexit 101\n' >"$policy"
+        chmod +x "$policy"
+    fi
+    scripts_before=" $(echo /etc/init.d/*) "
+    export DEBIAN_FRONTEND=noninteractive
+    apt-get -qq update
+    apt-get -qq -o DPkg::Lock::Timeout=120 install --no-install-recommends "$@" >/dev/null
+    for script in /etc/init.d/{nginx,haproxy}; do
+        if [[ -e $script && $scripts_before != *" $script "* ]]; then
+            update-rc.d "${script##*/}" disable
+        fi
+    done
+)
+
+# Installs the base packages and those named.
+install_packages() {
+    command -v dpkg-query >/dev/null || die "this script needs Debian 12 or a system like it"
+    local package missing=()
+    for package in "${BASE_PACKAGES[@]}" "$@"; do
+        is_installed "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    need_root "installing ${missing[*]}"
+    echo "Installing ${missing[*]}"
+    apt_install_without_services "${missing[@]}"
+}
+
+# Under sudo, what lands in the build directory should still belong to the checkout's owner.
+as_owner() {
+    if ((EUID == 0)) && [[ ${SUDO_UID:-0} != 0 && $(stat -c %u "$ROOT") == "$SUDO_UID" ]]; then
+        runuser -u "$SUDO_USER" -- env "PATH=$PATH" "$@"
+    else
+        "$@"
+    fi
+}
+
+# meson.build makes warnings errors.
+build() {
+    if [[ ! -e $WEIR_BUILD/build.ninja ]]; then
+        as_owner meson setup "$WEIR_BUILD" "$ROOT" || return
+    fi
+    as_owner ninja -C "$WEIR_BUILD"
+}
