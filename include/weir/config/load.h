@@ -4,12 +4,19 @@
 #include "weir/base/error.h"
 #include "weir/config/model.h"
 
-/* Lines of the form `FILE:LINE:COLUMN: cause`, in the file's order. */
-struct diagnostics {
-    LIST(char *) errors;
-    LIST(char *) warnings;
+struct lines {
+    char **items;
+    size_t count;
 };
 
+void lines_free(struct lines *lines);
+
+/* Lines of the form `FILE:LINE:COLUMN: cause`, in the file's order. Start from zeroes. */
+struct diagnostics {
+    struct lines errors, warnings;
+};
+
+void diagnostics_print(const struct diagnostics *diagnostics); /* on stderr */
 void diagnostics_free(struct diagnostics *diagnostics);
 
 /* These return NULL exactly when they have added an error. */

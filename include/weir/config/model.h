@@ -129,9 +129,11 @@ enum hugepages { HUGEPAGES_AUTO, HUGEPAGES_REQUIRED, HUGEPAGES_OFF };
 
 struct config {
     LIST(uint32_t) workers; /* the CPU of each; never empty */
+    bool has_workers;       /* false if they were chosen from the affinity mask */
     enum idle_mode idle;
     struct {
         uint32_t cpu;
+        bool has_cpu;
         char *socket;
     } control;
     struct {

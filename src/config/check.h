@@ -1,0 +1,71 @@
+/* Checks that look at more than one value. */
+#pragma once
+
+#include "schema.h"
+
+struct check {
+    struct config *config;
+    struct report *report;
+    struct origins origins;
+    /* False after an error in that section, when checks that rest on it would only echo it. */
+    bool ports_sound, routes_sound, pools_sound;
+    struct prefix_table *next_hops; /* from check_map_routes() */
+};
+
+/* Where a value stands: under a thing with a place, or else at the top; then by key and index. */
+struct spot {
+    const struct place *owner;
+    const char *key; /* or NULL; a dot leads into a nested key */
+    size_t index;    /* in a list or map, from 1; 0 is the whole value */
+};
+
+#define AT(thing, name) ((struct spot){&(thing)->place, (name), 0})
+#define AT_ITEM(thing, name, i) ((struct spot){&(thing)->place, (name), (i) + 1})
+#define AT_TOP(name, i) ((struct spot){NULL, (name), (i) + 1})
+
+struct place spot_place(const struct check *check, struct spot spot);
+bool check_report(struct check *check, enum severity severity, struct spot spot, char *cause);
+#define refuse(check, spot, ...) check_report(check, SEVERITY_ERROR, spot, xasprintf(__VA_ARGS__))
+#define warn(check, spot, ...) check_report(check, SEVERITY_WARNING, spot, xasprintf(__VA_ARGS__))
+
+/* A range of numbers that something claims. Only claims with the same key and group can clash. */
+struct claim {
+    struct addr key;
+    uint32_t group;
+    unsigned __int128 first, last;
+    const char *noun, *name;
+    struct spot spot;
+};
+
+struct claims {
+    struct claim *items;
+    size_t count;
+};
+
+struct claim claim_prefix(const struct prefix *prefix);
+void claims_sort(struct claims *claims);
+/* Calls `clash` for each claim that overlaps one sorted before it, then frees the claims. */
+void claims_settle(struct check *check, struct claims *claims,
+                   void (*clash)(struct check *check, const struct claim *earlier,
+                                 const struct claim *later));
+/* The usual `clash`. */
+void refuse_overlap(struct check *check, const struct claim *earlier, const struct claim *later);
+
+/* These two also fill in what follows from other values: devices, VLANs' MTUs, routes' ports. */
+void check_ports(struct check *check);
+void check_routes(struct check *check);
+
+enum next_hop { NEXT_HOP_ON_LINK, NEXT_HOP_GATEWAY };
+
+/* Gives a `next_hop` for each destination that has a route. The caller releases the table. */
+struct prefix_table *check_map_routes(const struct config *config);
+
+void check_service(struct check *check, const struct config_service *service);
+void check_across_services(struct check *check);
+void check_pools(struct check *check);
+void check_pool_sharing(struct check *check);
+void check_nat_rules(struct check *check);
+void check_static_rules(struct check *check);
+
+bool pool_has_family(const struct config_pool *pool, enum family family);
+const char *family_word(enum family family);

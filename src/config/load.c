@@ -1,0 +1,116 @@
+#include "weir/config/load.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "check.h"
+#include "text.h"
+
+static bool section_is_sound(const struct reader *reader, const char *key)
+{
+    struct error unused;
+
+    return !(reader->unsound >> (field_find(&config_type, key, &unused) - config_type.fields) & 1);
+}
+
+static void check_cpus(struct check *check)
+{
+    const struct config *config = check->config;
+
+    for (size_t i = 0; i < config->workers.count; i++) {
+        if (config->workers.items[i] == config->control.cpu) {
+            warn(check, config->control.has_cpu ? AT_TOP("control.cpu", 0) : AT_TOP("workers", i),
+                 "control shares CPU %u with a worker, which will pause while control is busy",
+                 config->control.cpu);
+            return;
+        }
+    }
+}
+
+static void check_config(struct config *config, const struct reader *reader)
+{
+    struct check check = {
+        .config = config,
+        .report = reader->report,
+        .origins = reader->origins,
+        .ports_sound = section_is_sound(reader, "ports"),
+        .routes_sound = section_is_sound(reader, "routes"),
+        .pools_sound = section_is_sound(reader, "pools"),
+        .next_hops = check_map_routes(config),
+    };
+
+    if (section_is_sound(reader, "workers") && section_is_sound(reader, "control"))
+        check_cpus(&check);
+    if (check.ports_sound) {
+        check_ports(&check);
+        check_routes(&check);
+    }
+    check_pools(&check);
+    for (size_t i = 0; i < config->services.count; i++)
+        check_service(&check, &config->services.items[i]);
+    check_across_services(&check);
+    check_nat_rules(&check);
+    check_pool_sharing(&check);
+    check_static_rules(&check);
+    prefix_table_release(check.next_hops);
+}
+
+static struct config *load(const char *text, size_t size, struct report *report)
+{
+    struct config *config = xcalloc(1, sizeof(*config));
+    struct reader reader = {.config = config, .report = report};
+    struct document document = {0};
+
+    if (document_parse(&document, text, size, report)) {
+        reader.origins.root = document.root;
+        value_read(&reader, &config_type, config_type.noun, document.root, config);
+        if (!report_is_full(report, SEVERITY_ERROR))
+            check_config(config, &reader);
+    }
+    free(reader.origins.records.items);
+    document_free(&document);
+    if (!report->findings[SEVERITY_ERROR].count)
+        return config;
+    config_free(config);
+    return NULL;
+}
+
+struct config *config_load_text(const char *name, const char *text, size_t size,
+                                struct diagnostics *diagnostics)
+{
+    struct report report = {0};
+    struct config *config = load(text, size, &report);
+
+    report_deliver(&report, name, diagnostics);
+    return config;
+}
+
+struct config *config_load_file(const char *path, struct diagnostics *diagnostics)
+{
+    struct report report = {0};
+    size_t size;
+    char *text = file_read(path, &size, &report);
+    struct config *config = text ? load(text, size, &report) : NULL;
+
+    free(text);
+    report_deliver(&report, path, diagnostics);
+    return config;
+}
+
+void diagnostics_print(const struct diagnostics *diagnostics)
+{
+    for (size_t i = 0; i < diagnostics->errors.count; i++)
+        fprintf(stderr, "%s\n", diagnostics->errors.items[i]);
+    for (size_t i = 0; i < diagnostics->warnings.count; i++)
+        fprintf(stderr, "%s\n", diagnostics->warnings.items[i]);
+}
+
+struct config *config_load_or_report(const char *path)
+{
+    struct diagnostics diagnostics = {0};
+    struct config *config = config_load_file(path, &diagnostics);
+
+    diagnostics_print(&diagnostics);
+    diagnostics_free(&diagnostics);
+    return config;
+}

@@ -1,0 +1,190 @@
+#include "report.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "weir/base/log.h"
+
+#include "text.h"
+
+enum { QUOTED_MAX = 100, GUESSED_MAX = 64 };
+
+void *room_for_one_more(void *items, size_t count, size_t size)
+{
+    if (!items || powerof2(count))
+        items = xreallocarray(items, count ? 2 * count : 1, size);
+    memset((char *)items + count * size, 0, size);
+    return items;
+}
+
+bool report_is_full(const struct report *report, enum severity severity)
+{
+    return report->findings[severity].count >= FINDINGS_MAX;
+}
+
+bool report_add(struct report *report, enum severity severity, struct place place, char *cause)
+{
+    if (report_is_full(report, severity))
+        free(cause);
+    else
+        *APPEND(report->findings[severity]) = (struct finding){place, cause};
+    return false;
+}
+
+int place_compare(struct place a, struct place b)
+{
+    if (a.line != b.line)
+        return a.line < b.line ? -1 : 1;
+    return (a.column > b.column) - (a.column < b.column);
+}
+
+static int compare_findings(const void *left, const void *right)
+{
+    const struct finding *a = left, *b = right;
+    int order = place_compare(a->place, b->place);
+
+    return order ? order : strcmp(a->cause, b->cause);
+}
+
+static void add_line(struct lines *lines, const char *file, struct place place,
+                     enum severity severity, const char *cause)
+{
+    const char *mark = severity == SEVERITY_WARNING ? "warning: " : "";
+    char *line = place.line
+                     ? xasprintf("%s:%u:%u: %s%s", file, place.line, place.column, mark, cause)
+                     : xasprintf("%s: %s%s", file, mark, cause);
+
+    make_printable(line);
+    *APPEND(*lines) = line;
+}
+
+static void deliver(struct report *report, enum severity severity, const char *file,
+                    struct lines *lines)
+{
+    struct finding *findings = report->findings[severity].items;
+    size_t count = report->findings[severity].count;
+
+    if (!count)
+        return;
+    qsort(findings, count, sizeof(*findings), compare_findings);
+    for (size_t i = 0; i < count; i++) {
+        /* What an alias repeats is found once for each use. */
+        if (i == 0 || compare_findings(&findings[i - 1], &findings[i]) != 0)
+            add_line(lines, file, findings[i].place, severity, findings[i].cause);
+    }
+    if (report_is_full(report, severity))
+        add_line(lines, file, findings[count - 1].place, severity,
+                 "too many to list; the rest are left out");
+}
+
+static void report_clear(struct report *report)
+{
+    for (enum severity severity = 0; severity < SEVERITIES; severity++) {
+        for (size_t i = 0; i < report->findings[severity].count; i++)
+            free(report->findings[severity].items[i].cause);
+        free(report->findings[severity].items);
+    }
+    *report = (struct report){0};
+}
+
+void report_deliver(struct report *report, const char *file, struct diagnostics *diagnostics)
+{
+    deliver(report, SEVERITY_ERROR, file, &diagnostics->errors);
+    deliver(report, SEVERITY_WARNING, file, &diagnostics->warnings);
+    report_clear(report);
+}
+
+bool report_to_error(struct report *report, struct error *error)
+{
+    size_t count = report->findings[SEVERITY_ERROR].count, used = 0;
+
+    for (size_t i = 0; i < count && used < sizeof(error->text); i++)
+        used += snprintf(error->text + used, sizeof(error->text) - used, "%s%s", i ? "; " : "",
+                         report->findings[SEVERITY_ERROR].items[i].cause);
+    if (count) {
+        utf8_drop_partial_end(error->text);
+        make_printable(error->text);
+    }
+    report_clear(report);
+    return count == 0;
+}
+
+void lines_free(struct lines *lines)
+{
+    for (size_t i = 0; i < lines->count; i++)
+        free(lines->items[i]);
+    free(lines->items);
+    *lines = (struct lines){0};
+}
+
+void diagnostics_free(struct diagnostics *diagnostics)
+{
+    lines_free(&diagnostics->errors);
+    lines_free(&diagnostics->warnings);
+}
+
+struct quoted quote(const char *text)
+{
+    struct quoted out = {"\""};
+    char *end = out.text + 1;
+
+    while (*text && end < out.text + QUOTED_MAX) {
+        uint32_t point = utf8_next(&text);
+
+        end += is_visible(point) ? utf8_put(end, point) : (size_t)sprintf(end, "<U+%04X>", point);
+    }
+    sprintf(end, "%s\"", *text ? "..." : "");
+    return out;
+}
+
+/* Edits between two words, where case is free and swapping neighbors is one. */
+static size_t edit_distance(const char *a, size_t a_size, const char *b, size_t b_size)
+{
+    uint8_t cost[GUESSED_MAX + 1][GUESSED_MAX + 1];
+
+    for (size_t i = 0; i <= a_size; i++) {
+        for (size_t j = 0; j <= b_size; j++) {
+            if (!i || !j) {
+                cost[i][j] = i + j;
+                continue;
+            }
+
+            bool differ = tolower((unsigned char)a[i - 1]) != tolower((unsigned char)b[j - 1]);
+            int best = MIN(MIN(cost[i - 1][j], cost[i][j - 1]) + 1, cost[i - 1][j - 1] + differ);
+
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                best = MIN(best, cost[i - 2][j - 2] + 1);
+            cost[i][j] = best;
+        }
+    }
+    return cost[a_size][b_size];
+}
+
+void guess_consider(struct guess *guess, const char *word)
+{
+    size_t typed_size = strlen(guess->typed), word_size = strlen(word);
+
+    if (MAX(typed_size, word_size) > GUESSED_MAX)
+        return;
+
+    size_t distance = edit_distance(guess->typed, typed_size, word, word_size);
+    bool close = distance <= MAX(typed_size, word_size) / 3 ||
+                 (typed_size >= 4 && strcasestr(word, guess->typed));
+
+    if (close && (!guess->best || distance < guess->distance)) {
+        guess->best = word;
+        guess->distance = distance;
+    }
+}
+
+struct quoted guess_text(const struct guess *guess)
+{
+    struct quoted out = {""};
+
+    if (guess->best)
+        snprintf(out.text, sizeof(out.text), "; did you mean %.130s?", quote(guess->best).text);
+    return out;
+}

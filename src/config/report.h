@@ -1,0 +1,58 @@
+/* Collects errors and warnings in any order, and gives them back in the file's. */
+#pragma once
+
+#include "weir/base/alloc.h"
+#include "weir/config/load.h"
+
+/* More than this many of a kind help nobody, and finding their places takes time. */
+enum { FINDINGS_MAX = 1000 };
+
+enum severity { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITIES };
+
+struct finding {
+    struct place place;
+    char *cause;
+};
+
+struct report {
+    LIST(struct finding) findings[SEVERITIES];
+};
+
+/* Grows a LIST by one zeroed item and gives its address. Room doubles at each power of two. */
+#define APPEND(list)                                                                      \
+    ((list).items = room_for_one_more((list).items, (list).count, sizeof(*(list).items)), \
+     &(list).items[(list).count++])
+
+void *room_for_one_more(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
+
+/* Takes over `cause`. Returns false, to report and leave in one line. */
+bool report_add(struct report *report, enum severity severity, struct place place, char *cause);
+#define report_error(report, place, ...) \
+    report_add(report, SEVERITY_ERROR, place, xasprintf(__VA_ARGS__))
+#define report_warning(report, place, ...) \
+    report_add(report, SEVERITY_WARNING, place, xasprintf(__VA_ARGS__))
+
+bool report_is_full(const struct report *report, enum severity severity);
+int place_compare(struct place a, struct place b);
+
+/* Each of these empties the report. The second joins the causes, and is true if there were none. */
+void report_deliver(struct report *report, const char *file, struct diagnostics *diagnostics);
+bool report_to_error(struct report *report, struct error *error);
+
+/* A user's text in quotes, cut short if it is long, with what is invisible spelled out. */
+struct quoted {
+    char text[160];
+};
+
+struct quoted quote(const char *text);
+
+/* Finds which of the words that it is shown is the likeliest to have been meant. */
+struct guess {
+    const char *typed;
+    const char *best;
+    size_t distance;
+};
+
+void guess_consider(struct guess *guess, const char *word);
+/* `; did you mean "word"?`, or nothing. */
+struct quoted guess_text(const struct guess *guess);
