@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/policy/schedule.h"
+
 #include "check.h"
 
 static bool translates(const struct service_options *options)
@@ -140,6 +142,9 @@ void check_service(struct check *check, const struct config_service *service)
     uint16_t own_port = ports->first == ports->last ? ports->first : 0;
     struct claims claims = {0};
 
+    if (service->backends.count > SERVICE_BACKENDS_MAX)
+        refuse(check, AT(service, "backends"), "more than the limit of %d backends in a service",
+               SERVICE_BACKENDS_MAX);
     check_options(check, service);
     check_health(check, service);
     check_pool_families(check, service);

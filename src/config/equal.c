@@ -4,19 +4,20 @@
 
 #include "type.h"
 
-/* Bytes may differ in padding and pointers, so they can only prove equality. */
-static bool scalar_equal(const struct type *type, struct operand a, struct operand b)
+static bool same_text(char *a_text, char *b_text)
 {
-    if (!type->reference && !memcmp(a.value, b.value, type->size))
-        return true;
-
-    char *a_text = type->format(type, a.config, a.value);
-    char *b_text = type->format(type, b.config, b.value);
     bool equal = !strcmp(a_text, b_text);
 
     free(a_text);
     free(b_text);
     return equal;
+}
+
+/* Bytes may differ in padding and pointers, so they can only prove equality. */
+static bool scalar_equal(const struct type *type, struct operand a, struct operand b)
+{
+    return (!type->reference && !memcmp(a.value, b.value, type->size)) ||
+           same_text(type->format(type, a.config, a.value), type->format(type, b.config, b.value));
 }
 
 bool field_equal(const struct field *field, struct operand a, struct operand b)
@@ -53,6 +54,8 @@ static bool list_equal(const struct type *type, struct operand a, struct operand
 
 bool value_equal(const struct type *type, struct operand a, struct operand b)
 {
+    if (type->write)
+        return same_text(value_line(type, a), value_line(type, b));
     if (type->shape == SHAPE_SCALAR)
         return scalar_equal(type, a, b);
     return type->shape == SHAPE_RECORD ? record_equal(type, a, b) : list_equal(type, a, b);

@@ -11,10 +11,13 @@ config_sources = [
   'compile_services.c',
   'compile_sites.c',
   'copy.c',
+  'diff.c',
+  'edit.c',
   'equal.c',
   'load.c',
   'node.c',
   'node_parse.c',
+  'node_print.c',
   'read.c',
   'reload.c',
   'report.c',
@@ -24,6 +27,7 @@ config_sources = [
   'schema_ports.c',
   'schema_services.c',
   'text.c',
+  'write.c',
 ]
 
 config_needs = [policy, dependency('yaml-0.1')]

@@ -27,10 +27,21 @@ struct node *node_scalar(struct document *document, const char *text, size_t siz
     return node;
 }
 
+struct node *node_text(struct document *document, const char *text)
+{
+    return node_scalar(document, text, strlen(text));
+}
+
 void node_append(struct node *parent, struct node *child)
 {
     parent->children = room_for_one_more(parent->children, parent->count, sizeof(struct node *));
     parent->children[parent->count++] = child;
+}
+
+void node_set(struct document *document, struct node *mapping, const char *key, struct node *value)
+{
+    node_append(mapping, node_text(document, key));
+    node_append(mapping, value);
 }
 
 const struct node *node_get(const struct node *node, const char *key)

@@ -174,7 +174,7 @@ char *format_string(const struct type *type, const struct config *config, const 
 {
     const char *text = *(char *const *)value;
 
-    return xstrdup(text ? text : "none");
+    return xstrdup(text ? text : "");
 }
 
 void retain_string(void *value)
@@ -344,7 +344,7 @@ static bool find_name(const struct scalar *scalar, struct names names, uint32_t 
 
 static char *format_name(struct names names, const uint32_t *index)
 {
-    return xstrdup(*index == INDEX_NONE ? "none" : name_at(names, *index));
+    return xstrdup(*index == INDEX_NONE ? "" : name_at(names, *index));
 }
 
 static bool parse_port_reference(const struct scalar *scalar, void *value)

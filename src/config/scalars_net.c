@@ -35,7 +35,7 @@ static bool parse_host(const struct scalar *scalar, void *value)
 
 static char *format_host(const struct type *type, const struct config *config, const void *value)
 {
-    return xstrdup(addr_is_unset(value) ? "none" : addr_text(value).text);
+    return xstrdup(addr_is_unset(value) ? "" : addr_text(value).text);
 }
 
 const struct type host_type = SCALAR(struct addr, host, .expects = "an IP address");

@@ -113,8 +113,14 @@ static bool parse_host_interface(const struct scalar *scalar, void *value)
     return is_interface_name(scalar->text);
 }
 
+static char *format_host_interface(const struct type *type, const struct config *config,
+                                   const void *value)
+{
+    return *(char *const *)value ? format_string(type, config, value) : xstrdup("none");
+}
+
 static const struct type host_interface_type =
-    STRING(parse_host_interface,
+    SCALAR(char *, host_interface, .retain = retain_string, .release = release_string,
            .expects = "none, or an interface name of up to 15 letters, digits, - _ and .");
 
 static char *default_host_interface(const struct config_port *port)
@@ -293,6 +299,27 @@ static bool read_forwarding(struct reader *reader, const struct node *node, void
     return sound;
 }
 
+static struct node *write_forwarding(struct writer *writer, const void *value)
+{
+    const struct config *config = value;
+
+    if (!config->forwarding.count)
+        return config->forward_all ? value_write(writer, &flag_type, &config->forward_all) : NULL;
+
+    struct node *pairs = node_create(&writer->document, NODE_SEQUENCE);
+
+    for (size_t i = 0; i < config->forwarding.count; i++) {
+        struct node *pair = node_create(&writer->document, NODE_SEQUENCE);
+
+        node_append(pair,
+                    value_write(writer, &port_reference_type, &config->forwarding.items[i].from));
+        node_append(pair,
+                    value_write(writer, &port_reference_type, &config->forwarding.items[i].to));
+        node_append(pairs, pair);
+    }
+    return pairs;
+}
+
 static void retain_forwarding(void *value)
 {
     struct config *config = value;
@@ -312,6 +339,7 @@ const struct type forwarding_type = {
     .size = sizeof(struct config),
     .fields = (const struct field[]){{0}},
     .read = read_forwarding,
+    .write = write_forwarding,
     .retain = retain_forwarding,
     .release = release_forwarding,
 };

@@ -2,8 +2,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "weir/policy/schedule.h"
-
 #include "scalars.h"
 #include "schema.h"
 
@@ -159,8 +157,7 @@ static const struct field service_fields[] = {
     SERVICE("health", health, &health_type),
     SERVICE("fail-open", options.fail_open, &flag_type),
     SERVICE("backends", backends,
-            LIST_OF(&backend_type, .noun = "backend", .key = backend_fields,
-                    .max = SERVICE_BACKENDS_MAX)),
+            LIST_OF(&backend_type, .noun = "backend", .key = backend_fields, .max = BACKENDS_MAX)),
     {0},
 };
 

@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/log.h"
+
 enum { REPLACEMENT = 0xfffd, END_OF_FILE_MARK = 0x1a };
 
 enum encoding { UTF_8, UTF_16_LE, UTF_16_BE };
@@ -251,4 +253,25 @@ char *text_decode(const char *bytes, size_t size, struct report *report)
         return cleaner.text;
     free(cleaner.text);
     return NULL;
+}
+
+static void require_memory(bool had_enough)
+{
+    if (!had_enough) {
+        log_error("out of memory");
+        abort();
+    }
+}
+
+void buffer_open(struct buffer *buffer)
+{
+    buffer->out = open_memstream(&buffer->text, &buffer->size);
+    require_memory(buffer->out != NULL);
+}
+
+char *buffer_close(struct buffer *buffer)
+{
+    require_memory(!ferror(buffer->out));
+    require_memory(fclose(buffer->out) == 0);
+    return buffer->text;
 }

@@ -1,6 +1,8 @@
 /* From a file as somebody saved it to clean UTF-8. */
 #pragma once
 
+#include <stdio.h>
+
 #include "report.h"
 
 enum { FILE_SIZE_MAX = 32 << 20 };
@@ -18,3 +20,14 @@ size_t utf8_put(char *out, uint32_t point);
 void utf8_drop_partial_end(char *text);
 /* False for control characters, and for those that look like nothing or like a plain space. */
 bool is_visible(uint32_t point);
+
+/* A string that is written as a stream. It must stay where it is while it is open. */
+struct buffer {
+    FILE *out;
+    char *text;
+    size_t size;
+};
+
+void buffer_open(struct buffer *buffer);
+/* The caller frees the text. */
+char *buffer_close(struct buffer *buffer);

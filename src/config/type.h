@@ -128,4 +128,8 @@ struct operand {
 bool value_equal(const struct type *type, struct operand a, struct operand b);
 /* Compares one field of two records. */
 bool field_equal(const struct field *field, struct operand a, struct operand b);
+/* NULL if there is nothing but defaults to write. */
 struct node *value_write(struct writer *writer, const struct type *type, const void *value);
+/* The same on one line, where nothing reads as `none`. The caller frees it. */
+char *value_line(const struct type *type, struct operand operand);
+bool field_is_default(const struct field *field, const struct config *config, const void *record);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "weir/base/error.h"
-#include "weir/config/model.h"
+#include "weir/config/load.h"
 
 /* Shares only the prefix tables with the original, so either may be changed or freed. */
 struct config *config_copy(const struct config *config);

@@ -1,0 +1,227 @@
+/* Changes that commands make. Each is tried in place, checked, and undone if a check fails. */
+#include "weir/config/edit.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "check.h"
+#include "scalars.h"
+
+#define REMOVE(list, item) \
+    memmove(item, (item) + 1, ((list).items + --(list).count - (item)) * sizeof(*(item)))
+
+struct config_service *config_find_service(const struct config *config, const char *name,
+                                           struct error *error)
+{
+    struct guess guess = {.typed = name};
+
+    for (size_t i = 0; i < config->services.count; i++) {
+        if (!strcmp(config->services.items[i].name, name))
+            return &config->services.items[i];
+    }
+    for (size_t i = 0; i < config->services.count; i++)
+        guess_consider(&guess, config->services.items[i].name);
+    fail(error, "no service is named %s%s", quote(name).text, guess_text(&guess).text);
+    return NULL;
+}
+
+struct config_backend *config_find_backend(const struct config_service *service,
+                                           const char *address, struct error *error)
+{
+    struct config_backend *found = NULL;
+    struct endpoint wanted;
+    size_t matches = 0;
+
+    if (!value_parse(NULL, &endpoint_type, address, &wanted, error))
+        return NULL;
+    for (size_t i = 0; i < service->backends.count; i++) {
+        struct config_backend *backend = &service->backends.items[i];
+
+        if (!addr_equal(&backend->options.endpoint.addr, &wanted.addr))
+            continue;
+        if (backend->options.endpoint.port == wanted.port)
+            return backend;
+        found = backend;
+        matches += !wanted.port;
+    }
+    if (matches == 1)
+        return found;
+    fail(error,
+         matches ? "service %s has several backends at %s; give the port"
+                 : "service %s has no backend %s",
+         quote(service->name).text, address);
+    return NULL;
+}
+
+/* Fills a zeroed value, which the caller must release even after a failure. */
+static bool read_text(const struct config *config, const struct type *type, const char *text,
+                      void *value, struct error *error)
+{
+    struct report report = {0};
+    struct reader reader = {.config = config, .report = &report};
+    struct document document = {0};
+
+    if (document_parse(&document, text, strlen(text), &report))
+        value_read(&reader, type, type->noun, document.root, value);
+    free(reader.origins.records.items);
+    document_free(&document);
+    return report_to_error(&report, error);
+}
+
+/* Runs every check that a change to this service can bear on. */
+static bool passes_checks(struct config *config, const struct config_service *service,
+                          struct error *error)
+{
+    struct report report = {0};
+    /* Routes are left out, since they give only warnings. */
+    struct check check = {.config = config, .report = &report, .pools_sound = true};
+
+    check_service(&check, service);
+    check_across_services(&check);
+    check_pool_sharing(&check);
+    return report_to_error(&report, error);
+}
+
+static void forget_places(struct config_service *service)
+{
+    service->place = (struct place){0};
+    for (size_t i = 0; i < service->backends.count; i++)
+        service->backends.items[i].place = (struct place){0};
+}
+
+bool config_add_service(struct config *config, const char *name, const char *text,
+                        struct error *error)
+{
+    if (config_find_service(config, name, error))
+        return fail(error, "service %s exists already", quote(name).text);
+    if (config->services.count >= SERVICES_MAX)
+        return fail(error, "more than the limit of %d services", SERVICES_MAX);
+
+    struct config_service *service = APPEND(config->services);
+
+    if (value_parse(config, &name_type, name, &service->name, error) &&
+        read_text(config, &service_type, text, service, error)) {
+        forget_places(service);
+        if (passes_checks(config, service, error))
+            return true;
+    }
+    free(service->name);
+    value_release(&service_type, service);
+    config->services.count--;
+    return false;
+}
+
+bool config_remove_service(struct config *config, const char *name, struct error *error)
+{
+    struct config_service *service = config_find_service(config, name, error);
+
+    if (!service)
+        return false;
+    free(service->name);
+    value_release(&service_type, service);
+    REMOVE(config->services, service);
+    return true;
+}
+
+/* `[2001:db8::1]:80` is an address to whoever types it, but a syntax error to YAML. */
+static bool read_backend(const struct config *config, const char *text,
+                         struct config_backend *backend, struct error *error)
+{
+    struct endpoint endpoint;
+    char *yaml = endpoint_parse(text, &endpoint) ? xasprintf("\"%s\"", text) : xstrdup(text);
+    bool read = read_text(config, &backend_type, yaml, backend, error);
+
+    backend->place = (struct place){0};
+    free(yaml);
+    return read;
+}
+
+bool config_add_backend(struct config *config, const char *service_name, const char *text,
+                        struct error *error)
+{
+    struct config_service *service = config_find_service(config, service_name, error);
+    struct config_backend backend = {0};
+
+    if (!service || !read_backend(config, text, &backend, error))
+        return false;
+    *APPEND(service->backends) = backend;
+    if (passes_checks(config, service, error))
+        return true;
+    service->backends.count--;
+    return false;
+}
+
+bool config_remove_backend(struct config *config, const char *service_name, const char *address,
+                           struct error *error)
+{
+    struct config_service *service = config_find_service(config, service_name, error);
+    struct config_backend *backend = service ? config_find_backend(service, address, error) : NULL;
+
+    if (!backend)
+        return false;
+    REMOVE(service->backends, backend);
+    return true;
+}
+
+static bool set_field(const struct field *field, const char *text, void *record,
+                      struct error *error)
+{
+    struct error cause;
+
+    return value_parse(NULL, field->type, text, field_in(field, record), &cause) ||
+           fail(error, "%s: %s", field->key, cause.text);
+}
+
+bool config_set_backend(struct config *config, const char *service_name, const char *address,
+                        const char *key, const char *value, struct error *error)
+{
+    struct config_service *service = config_find_service(config, service_name, error);
+    struct config_backend *backend = service ? config_find_backend(service, address, error) : NULL;
+    const struct field *field = backend ? field_find(&backend_type, key, error) : NULL;
+
+    if (!field)
+        return false;
+
+    struct config_backend original = *backend;
+
+    if (set_field(field, value, backend, error) && passes_checks(config, service, error))
+        return true;
+    *backend = original;
+    return false;
+}
+
+static struct timeouts *find_timeouts(struct config *config, enum timeout_scope scope,
+                                      const char *name, struct error *error)
+{
+    if (scope == TIMEOUT_SCOPE_GLOBAL)
+        return &config->timeouts;
+    if (scope == TIMEOUT_SCOPE_SERVICE) {
+        struct config_service *service = config_find_service(config, name, error);
+
+        return service ? &service->timeouts : NULL;
+    }
+
+    struct guess guess = {.typed = name};
+
+    for (size_t i = 0; i < config->nat_rules.count; i++) {
+        if (!strcmp(config->nat_rules.items[i].name, name))
+            return &config->nat_rules.items[i].timeouts;
+        guess_consider(&guess, config->nat_rules.items[i].name);
+    }
+    fail(error, "no snat or nat64 rule is named %s%s", quote(name).text, guess_text(&guess).text);
+    return NULL;
+}
+
+bool config_set_timeout(struct config *config, enum timeout_scope scope, const char *name,
+                        const char *key, const char *duration, struct error *error)
+{
+    struct timeouts *timeouts = find_timeouts(config, scope, name, error);
+    const struct field *field = timeouts ? field_find(&timeouts_type, key, error) : NULL;
+
+    if (!field)
+        return false;
+    if (strcasecmp(duration, "default") != 0)
+        return set_field(field, duration, timeouts, error);
+    memset(field_in(field, timeouts), 0, field->type->size);
+    return true;
+}
