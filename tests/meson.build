@@ -1,9 +1,11 @@
 # Each NAME is tests/unit/test_NAME.c. One name a line, sorted.
 unit_tests = [
   'address',
+  'compile',
   'keyed_hash',
   'ownership',
   'prefix_table',
+  'recompile',
   'schedule',
 ]
 
