@@ -27,6 +27,7 @@ config_sources = [
   'schema_ports.c',
   'schema_services.c',
   'text.c',
+  'words.c',
   'write.c',
 ]
 

@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/config/words.h"
+
 #include "scalars.h"
 #include "schema.h"
 
@@ -71,12 +73,15 @@ static bool parse_device(const struct scalar *scalar, void *value)
     return false;
 }
 
-static char *format_device(const struct type *type, const struct config *config, const void *value)
+char *config_device_text(const struct config_device *device)
 {
-    const struct config_device *device = value;
-
     return xasprintf("%s%s", device->kind == DEVICE_VLAN ? "" : device_prefixes[device->kind],
                      device->name);
+}
+
+static char *format_device(const struct type *type, const struct config *config, const void *value)
+{
+    return config_device_text(value);
 }
 
 static const struct type plain_device_type = SCALAR(

@@ -17,6 +17,7 @@
     }
 
 #define INDEX_NONE UINT32_MAX
+#define DEFAULT_CONTROL_SOCKET "/run/weir/control.sock"
 
 /* Where something stands in the file, from 1. Zero for what a command added. */
 struct place {
