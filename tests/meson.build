@@ -1,6 +1,8 @@
 # Each NAME is tests/unit/test_NAME.c. One name a line, sorted.
 unit_tests = [
   'address',
+  'attack',
+  'call',
   'compile',
   'keyed_hash',
   'ownership',

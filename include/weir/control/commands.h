@@ -1,0 +1,103 @@
+/*
+ * Every command. The daemon's dispatch and checks, and weirctl's arguments and help, all come from
+ * this table. It needs neither DPDK nor the rest of the daemon.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+enum { RPC_MESSAGE_MAX = 1 << 20 };
+
+enum rpc_code {
+    RPC_PARSE_ERROR = -32700,
+    RPC_INVALID_REQUEST = -32600,
+    RPC_METHOD_NOT_FOUND = -32601,
+    RPC_INVALID_PARAMS = -32602,
+    RPC_REFUSED = -32000,
+};
+
+/* Sets of parameters that several commands take. */
+#define BACKEND_PARAMETERS &parameter_service_name, &parameter_backend_address
+#define FILTER_PARAMETERS                                                       \
+    &parameter_protocol, &parameter_state, &parameter_service, &parameter_rule, \
+        &parameter_backend, &parameter_source, &parameter_destination, &parameter_worker
+
+/*
+ * X(id, method, view, help, parameters). The daemon runs handle_ID(), and weirctl shows the result
+ * with view_VIEW. A method's dots are spaces on the command line.
+ */
+#define COMMANDS(X)                                                                                \
+    X(stats, "stats", stats, "Show packet and flow counters", NULL)                                \
+    X(drops, "drops", drops, "Show why packets were dropped, and what to do", &parameter_all)      \
+    X(ports, "ports", ports, "Show ports, links and NIC counters", NULL)                           \
+    X(workers, "workers", workers, "Show workers, their load and their NUMA nodes", NULL)          \
+    X(services, "services", services, "Show services and their backends", &parameter_only_service, \
+      &parameter_cursor)                                                                           \
+    X(pools, "pools", pools, "Show pools and their ports in use", NULL)                            \
+    X(neighbors, "neighbors", neighbors, "Show next hops and their MACs", NULL)                    \
+    X(flows, "flows", flows, "List flows", FILTER_PARAMETERS, &parameter_limit, &parameter_cursor) \
+    X(flows_flush, "flows.flush", flushed, "End the flows that match, or all", FILTER_PARAMETERS)  \
+    X(reload, "reload", changes, "Apply the configuration file", NULL)                             \
+    X(backend_add, "backend.add", changes, "Add a backend", BACKEND_PARAMETERS,                    \
+      &parameter_first_weight, &parameter_backup, &parameter_max_connections)                      \
+    X(backend_remove, "backend.remove", changes, "Remove a backend and end its flows",             \
+      BACKEND_PARAMETERS)                                                                          \
+    X(backend_drain, "backend.drain", drain, "Give a backend no new flows", BACKEND_PARAMETERS,    \
+      &parameter_wait)                                                                             \
+    X(backend_enable, "backend.enable", changes, "Undo a drain", BACKEND_PARAMETERS)               \
+    X(backend_weight, "backend.weight", changes, "Set a backend's weight", BACKEND_PARAMETERS,     \
+      &parameter_weight)                                                                           \
+    X(service_add, "service.add", changes, "Add a service", &parameter_service_name,               \
+      &parameter_settings)                                                                         \
+    X(service_remove, "service.remove", changes, "Remove a service and end its flows",             \
+      &parameter_service_name)                                                                     \
+    X(timeouts, "timeouts", timeouts, "Show the timeouts in force", NULL)                          \
+    X(timeouts_set, "timeouts.set", changes, "Set a timeout, for open flows too",                  \
+      &parameter_timeout, &parameter_duration, &parameter_service, &parameter_rule)                \
+    X(config_show, "config.show", text, "Print the running configuration", NULL)                   \
+    X(config_diff, "config.diff", differences, "Show how what runs differs from the file", NULL)   \
+    X(config_save, "config.save", saved, "Write the running configuration to the file", NULL)
+
+enum command_id {
+#define X(id, ...) COMMAND_##id,
+    COMMANDS(X)
+#undef X
+        COMMAND_COUNT
+};
+
+enum parameter_type {
+    PARAMETER_TEXT,
+    PARAMETER_DOCUMENT, /* text, which weirctl reads from its input when given `-` */
+    PARAMETER_NUMBER,
+    PARAMETER_FLAG,
+    PARAMETER_FLAG_OR_DURATION,
+};
+
+/* How weirctl takes a parameter. On the socket all have names, and only the first kind is needed.
+ */
+enum parameter_use { USE_ARGUMENT, USE_OPTIONAL_ARGUMENT, USE_OPTION, USE_SOCKET_ONLY };
+
+struct parameter {
+    const char *name; /* as an option, it has dashes for underscores */
+    enum parameter_use use;
+    enum parameter_type type;
+    const char *placeholder;
+    const char *help;
+    int64_t max; /* of a number; the least is 0 */
+};
+
+enum { PARAMETERS_MAX = 12 };
+
+struct command {
+    enum command_id id;
+    const char *method;
+    const char *help;
+    const struct parameter *parameters[PARAMETERS_MAX + 1]; /* NULL ends them */
+};
+
+extern const struct command commands[COMMAND_COUNT];
+
+/* These give NULL when there is none. */
+const struct command *command_find(const char *method);
+const struct parameter *command_parameter(const struct command *command, const char *name);

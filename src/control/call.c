@@ -1,0 +1,266 @@
+#include "call.h"
+
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/alloc.h"
+
+/* The length of the UTF-8 character that the text starts with, or 0. jansson is the judge. */
+static size_t character_length(const char *text)
+{
+    unsigned char lead = *text;
+    size_t length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    json_t *probe = json_stringn(text, strnlen(text, length));
+
+    json_decref(probe);
+    return probe ? length : 0;
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = json_string(text);
+
+    if (string)
+        return string;
+
+    char *copy = xstrdup(text);
+
+    for (char *at = copy; *at;) {
+        size_t length = character_length(at);
+
+        if (!length)
+            *at++ = '?';
+        at += length;
+    }
+    string = json_string(copy);
+    free(copy);
+    return string;
+}
+
+json_t *json_texts(char *const *texts, size_t count)
+{
+    json_t *array = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(array, json_text(texts[i]));
+    return array;
+}
+
+static bool set_error(struct call *call, enum rpc_code code, const char *cause)
+{
+    call->error = json_pack("{si so}", "code", code, "message", json_text(cause));
+    return false;
+}
+
+static void format_error(struct call *call, enum rpc_code code, const char *format,
+                         va_list arguments)
+{
+    struct error error;
+
+    vsnprintf(error.text, sizeof(error.text), format, arguments);
+    set_error(call, code, error.text);
+}
+
+bool call_reject(struct call *call, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    format_error(call, RPC_INVALID_PARAMS, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+bool call_refuse(struct call *call, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    format_error(call, RPC_REFUSED, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+static bool check_value(struct call *call, const struct parameter *parameter, const json_t *value)
+{
+    const char *name = parameter->name;
+    json_int_t number = json_is_integer(value) ? json_integer_value(value) : -1;
+
+    switch (parameter->type) {
+    case PARAMETER_NUMBER:
+        return (number >= 0 && number <= parameter->max) ||
+               call_reject(call, "`%s` must be a whole number from 0 to %lld", name,
+                           (long long)parameter->max);
+    case PARAMETER_FLAG:
+        return json_is_boolean(value) || call_reject(call, "`%s` must be true or false", name);
+    case PARAMETER_FLAG_OR_DURATION:
+        return json_is_boolean(value) || json_is_string(value) ||
+               call_reject(call, "`%s` must be true, false or a duration such as \"30s\"", name);
+    default:
+        return json_is_string(value) || call_reject(call, "`%s` must be a string", name);
+    }
+}
+
+/* Strict, because a mistyped or null filter must not widen a flush to every flow. */
+static bool check_params(struct call *call, json_t *params)
+{
+    const struct command *command = call->command;
+    const char *name;
+    json_t *value;
+
+    if (json_array_size(params))
+        return call_reject(call, "parameters go by name, in an object");
+    json_object_foreach(params, name, value) {
+        const struct parameter *parameter = command_parameter(command, name);
+
+        if (!parameter)
+            return call_reject(call, "%s has no parameter `%s`", command->method, name);
+        if (!check_value(call, parameter, value))
+            return false;
+    }
+    for (const struct parameter *const *at = command->parameters; *at; at++)
+        if ((*at)->use == USE_ARGUMENT && !json_object_get(params, (*at)->name))
+            return call_reject(call, "%s needs the parameter `%s`", command->method, (*at)->name);
+    return true;
+}
+
+static bool is_valid_id(const json_t *id)
+{
+    return json_is_string(id) || json_is_number(id) || json_is_null(id);
+}
+
+/* What makes this no request at all, or NULL. */
+static const char *request_fault(const json_t *request)
+{
+    const char *version = json_string_value(json_object_get(request, "jsonrpc"));
+    const json_t *id = json_object_get(request, "id");
+    const json_t *params = json_object_get(request, "params");
+
+    if (!json_is_object(request))
+        return "a request must be an object";
+    if (!version || strcmp(version, "2.0") != 0)
+        return "`jsonrpc` must be \"2.0\"";
+    if (!json_is_string(json_object_get(request, "method")))
+        return "`method` must be a string";
+    if (id && !is_valid_id(id))
+        return "`id` must be a string, a number or null";
+    if (params && !json_is_object(params) && !json_is_array(params))
+        return "`params` must be an object";
+    return NULL;
+}
+
+/* Keeps only what has passed its checks, so a waiting call holds little more than its line. */
+static void call_init(struct call *call, const json_t *request)
+{
+    const char *fault = request_fault(request);
+    const char *method = json_string_value(json_object_get(request, "method"));
+    json_t *id = json_object_get(request, "id");
+    json_t *params = json_object_get(request, "params");
+    struct error error;
+
+    call->id = is_valid_id(id) ? json_incref(id) : fault ? json_null() : NULL;
+    if (fault) {
+        set_error(call, RPC_INVALID_REQUEST, fault);
+        return;
+    }
+    call->command = command_find(method);
+    if (!call->command) {
+        fail(&error, "there is no method `%s`", method);
+        set_error(call, RPC_METHOD_NOT_FOUND, error.text);
+    } else if (check_params(call, params)) {
+        call->params = json_is_object(params) ? json_incref(params) : json_object();
+    }
+}
+
+struct message message_invalid(enum rpc_code code, const char *cause)
+{
+    struct message message = {.calls = xcalloc(1, sizeof(struct call)), .count = 1};
+
+    message.calls->id = json_null();
+    set_error(message.calls, code, cause);
+    return message;
+}
+
+static struct message message_from(const json_t *document)
+{
+    struct message message = {.batch = json_is_array(document)};
+    struct error error;
+
+    message.count = message.batch ? json_array_size(document) : 1;
+    if (message.count < 1 || message.count > BATCH_MAX) {
+        fail(&error, "a batch must hold from 1 to %d requests", BATCH_MAX);
+        return message_invalid(RPC_INVALID_REQUEST, error.text);
+    }
+    message.calls = xcalloc(message.count, sizeof(struct call));
+    for (size_t i = 0; i < message.count; i++)
+        call_init(&message.calls[i], message.batch ? json_array_get(document, i) : document);
+    return message;
+}
+
+struct message message_parse(const char *line, size_t size)
+{
+    json_error_t problem;
+    json_t *document = json_loadb(line, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
+
+    if (!document)
+        return message_invalid(RPC_PARSE_ERROR, problem.text);
+
+    struct message message = message_from(document);
+
+    json_decref(document);
+    return message;
+}
+
+static void call_clear(struct call *call)
+{
+    json_decref(call->params);
+    json_decref(call->id);
+    json_decref(call->result);
+    json_decref(call->error);
+    json_decref(call->partial);
+    free(call->state);
+    *call = (struct call){0};
+}
+
+void message_free(struct message *message)
+{
+    for (size_t i = 0; i < message->count; i++)
+        call_clear(&message->calls[i]);
+    free(message->calls);
+    *message = (struct message){0};
+}
+
+bool call_is_done(const struct call *call)
+{
+    return call->result || call->error;
+}
+
+json_t *call_finish(struct call *call)
+{
+    json_t *response = NULL;
+
+    if (call->id)
+        response =
+            json_pack("{ss sO sO}", "jsonrpc", "2.0", "id", call->id,
+                      call->error ? "error" : "result", call->error ? call->error : call->result);
+    call_clear(call);
+    return response;
+}
+
+const char *call_text(const struct call *call, const char *name)
+{
+    return json_string_value(json_object_get(call->params, name));
+}
+
+int64_t call_number(const struct call *call, const char *name, int64_t absent)
+{
+    const json_t *value = json_object_get(call->params, name);
+
+    return value ? json_integer_value(value) : absent;
+}
+
+bool call_flag(const struct call *call, const char *name)
+{
+    return json_is_true(json_object_get(call->params, name));
+}

@@ -1,0 +1,57 @@
+#include "weir/control/commands.h"
+
+#include <string.h>
+
+/* X(id, name, use, type, placeholder, max, help) */
+#define PARAMETERS(X)                                                                              \
+    X(all, "all", OPTION, FLAG, NULL, 0, "also reasons that have dropped nothing")                 \
+    X(only_service, "service", OPTIONAL_ARGUMENT, TEXT, "SERVICE", 0, "only this service")         \
+    X(cursor, "cursor", SOCKET_ONLY, NUMBER, "N", INT64_MAX, "from the previous page")             \
+    X(limit, "limit", OPTION, NUMBER, "N", INT64_MAX, "at most this many")                         \
+    X(protocol, "protocol", OPTION, TEXT, "NAME", 0, "tcp, udp or icmp")                           \
+    X(state, "state", OPTION, TEXT, "STATE", 0, "such as established or time-wait")                \
+    X(service, "service", OPTION, TEXT, "NAME", 0, "only of this service")                         \
+    X(rule, "rule", OPTION, TEXT, "NAME", 0, "only of this snat or nat64 rule")                    \
+    X(backend, "backend", OPTION, TEXT, "MATCH", 0, "ADDR, ADDR/LENGTH or ADDR:PORT of a backend") \
+    X(source, "source", OPTION, TEXT, "MATCH", 0, "likewise, of the side that opened the flow")    \
+    X(destination, "destination", OPTION, TEXT, "MATCH", 0, "likewise, of what it asked for")      \
+    X(worker, "worker", OPTION, NUMBER, "N", UINT16_MAX, "only of this worker, from 0")            \
+    X(service_name, "service", ARGUMENT, TEXT, "SERVICE", 0, "the service's name")                 \
+    X(backend_address, "address", ARGUMENT, TEXT, "ADDRESS", 0, "ADDR:PORT, [ADDR]:PORT or ADDR")  \
+    X(weight, "weight", ARGUMENT, NUMBER, "N", UINT16_MAX, "its share of new flows; 0 is none")    \
+    X(first_weight, "weight", OPTION, NUMBER, "N", UINT16_MAX, "its share of new flows (1)")       \
+    X(backup, "backup", OPTION, FLAG, NULL, 0, "use it only while no other is healthy")            \
+    X(max_connections, "max_connections", OPTION, NUMBER, "N", INT32_MAX, "limit its open flows")  \
+    X(wait, "wait", OPTION, FLAG_OR_DURATION, "TIMEOUT", 0, "return once it has no open flow")     \
+    X(settings, "settings", ARGUMENT, DOCUMENT, "SETTINGS", 0,                                     \
+      "YAML or JSON, as under its name in the file; - reads standard input")                       \
+    X(timeout, "timeout", ARGUMENT, TEXT, "TIMEOUT", 0, "such as tcp-established or udp")          \
+    X(duration, "duration", ARGUMENT, TEXT, "DURATION", 0, "such as 90s or 2h4m, or `default`")
+
+#define X(id, name, use, type, placeholder, max, help)                                        \
+    static const struct parameter parameter_##id = {name,        USE_##use, PARAMETER_##type, \
+                                                    placeholder, help,      max};
+PARAMETERS(X)
+#undef X
+
+const struct command commands[COMMAND_COUNT] = {
+#define X(id, method, view, help, ...) {COMMAND_##id, method, help, {__VA_ARGS__}},
+    COMMANDS(X)
+#undef X
+};
+
+const struct command *command_find(const char *method)
+{
+    for (unsigned i = 0; i < COMMAND_COUNT; i++)
+        if (strcmp(commands[i].method, method) == 0)
+            return &commands[i];
+    return NULL;
+}
+
+const struct parameter *command_parameter(const struct command *command, const char *name)
+{
+    for (const struct parameter *const *at = command->parameters; *at; at++)
+        if (strcmp((*at)->name, name) == 0)
+            return *at;
+    return NULL;
+}

@@ -1,0 +1,116 @@
+#include "weir/control/daemon.h"
+
+#include <signal.h>
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+#include "weir/config/load.h"
+
+#include "handlers.h"
+#include "monitor.h"
+#include "reload.h"
+#include "server.h"
+#include "socket_file.h"
+
+static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
+
+struct daemon {
+    struct event_base *events;
+    struct event *signals[ARRAY_SIZE(handled_signals)];
+    struct socket_file socket;
+    struct running running;
+};
+
+static void on_signal(evutil_socket_t number, short what, void *argument)
+{
+    struct daemon *daemon = argument;
+    struct report report = {0};
+
+    (void)what;
+    if (number == SIGHUP)
+        reload(&daemon->running, &report);
+    else
+        event_base_loopbreak(daemon->events);
+    report_free(&report);
+}
+
+/* From here on a signal waits for the event loop, so one during start-up is neither lost nor fatal.
+ */
+static void catch_signals(struct daemon *daemon)
+{
+    signal(SIGPIPE, SIG_IGN);
+    /* The tap driver asks for a real-time signal a packet. When too many wait, SIGIO comes. */
+    signal(SIGIO, SIG_IGN);
+    for (size_t i = 0; i < ARRAY_SIZE(handled_signals); i++) {
+        daemon->signals[i] = evsignal_new(daemon->events, handled_signals[i], on_signal, daemon);
+        event_add(daemon->signals[i], NULL);
+    }
+}
+
+static void dispatch(void *context, struct call *call)
+{
+    static handler *const handlers[] = {
+#define X(id, ...) handle_##id,
+        COMMANDS(X)
+#undef X
+    };
+
+    handlers[call->command->id](context, call);
+}
+
+/* Everything that lives on the event loop starts and stops here. */
+static bool serve(struct daemon *daemon, struct error *error)
+{
+    struct running *running = &daemon->running;
+    struct monitor *monitor = monitor_create(daemon->events, running);
+    struct server *server =
+        server_create(daemon->events, daemon->socket.listener, dispatch, running);
+
+    log_info("ready");
+
+    bool served = event_base_dispatch(daemon->events) == 0 || fail(error, "the event loop failed");
+
+    server_free(server);
+    monitor_free(monitor);
+    return served;
+}
+
+/* The socket comes first, so that a second daemon is refused before it touches a device. */
+static bool run(struct daemon *daemon, const char *path, struct config *config, struct error *error)
+{
+    if (!socket_file_claim(&daemon->socket, config->control.socket, error)) {
+        config_free(config);
+        return false;
+    }
+
+    bool served = running_start(&daemon->running, path, config, error) && serve(daemon, error);
+
+    running_stop(&daemon->running);
+    socket_file_release(&daemon->socket);
+    return served;
+}
+
+int daemon_run(const char *config_path)
+{
+    struct daemon daemon = {.events = event_base_new()};
+    struct error error;
+
+    if (!daemon.events) {
+        log_error("cannot create the event loop");
+        return EXIT_FAILURE;
+    }
+    catch_signals(&daemon);
+
+    struct config *config = config_load_or_report(config_path);
+    bool served = config && run(&daemon, config_path, config, &error);
+
+    if (served)
+        log_info("stopped");
+    else if (config)
+        log_error("%s", error.text);
+    for (size_t i = 0; i < ARRAY_SIZE(handled_signals); i++)
+        event_free(daemon.signals[i]);
+    event_base_free(daemon.events);
+    return served ? EXIT_SUCCESS : EXIT_FAILURE;
+}

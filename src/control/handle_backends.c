@@ -1,0 +1,192 @@
+/* Commands that change services and backends. */
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/config/words.h"
+
+#include "clock.h"
+#include "handlers.h"
+
+enum { DRAIN_POLL_MS = 20 };
+
+struct position {
+    size_t service, backend;
+};
+
+static struct config_backend *backend_at(const struct config *config, struct position at)
+{
+    return &config->services.items[at.service].backends.items[at.backend];
+}
+
+static bool check_address(struct call *call)
+{
+    const char *address = call_text(call, "address");
+    struct endpoint endpoint;
+
+    return endpoint_parse(address, &endpoint) ||
+           call_reject(call, "`%s` is not ADDR:PORT, [ADDR]:PORT or ADDR", address);
+}
+
+static bool find_backend(const struct running *running, struct call *call, struct position *at)
+{
+    if (!check_address(call) ||
+        !find_service(running, call, call_text(call, "service"), &at->service))
+        return false;
+
+    struct error error;
+    const struct config_service *service = &running->config->services.items[at->service];
+    const struct config_backend *backend =
+        config_find_backend(service, call_text(call, "address"), &error);
+
+    at->backend = backend ? backend - service->backends.items : 0;
+    return backend || call_refuse(call, "%s", error.text);
+}
+
+static void commit_if(bool edited, const struct error *cause, struct running *running,
+                      struct call *call, struct config *draft)
+{
+    if (edited) {
+        answer_with_commit(running, call, draft);
+    } else {
+        call_refuse(call, "%s", cause->text);
+        config_free(draft);
+    }
+}
+
+void handle_service_add(struct running *running, struct call *call)
+{
+    struct config *draft = running_draft(running);
+    struct error error;
+    bool added =
+        config_add_service(draft, call_text(call, "service"), call_text(call, "settings"), &error);
+
+    commit_if(added, &error, running, call, draft);
+}
+
+void handle_service_remove(struct running *running, struct call *call)
+{
+    struct config *draft = running_draft(running);
+    struct error error;
+    bool removed = config_remove_service(draft, call_text(call, "service"), &error);
+
+    commit_if(removed, &error, running, call, draft);
+}
+
+/* The backend as a file would give it. The caller frees it. */
+static char *backend_settings(const struct call *call)
+{
+    const json_t *params = call->params;
+    json_t *settings =
+        json_pack("{ss sO* sO* sO*}", "address", call_text(call, "address"), "weight",
+                  json_object_get(params, "weight"), "backup", json_object_get(params, "backup"),
+                  "max-connections", json_object_get(params, "max_connections"));
+    char *text = json_dumps(settings, 0);
+
+    json_decref(settings);
+    return text;
+}
+
+void handle_backend_add(struct running *running, struct call *call)
+{
+    if (!check_address(call))
+        return;
+
+    struct config *draft = running_draft(running);
+    char *settings = backend_settings(call);
+    struct error error;
+    bool added = config_add_backend(draft, call_text(call, "service"), settings, &error);
+
+    free(settings);
+    commit_if(added, &error, running, call, draft);
+}
+
+void handle_backend_remove(struct running *running, struct call *call)
+{
+    if (!check_address(call))
+        return;
+
+    struct config *draft = running_draft(running);
+    struct error error;
+    bool removed = config_remove_backend(draft, call_text(call, "service"),
+                                         call_text(call, "address"), &error);
+
+    commit_if(removed, &error, running, call, draft);
+}
+
+void handle_backend_weight(struct running *running, struct call *call)
+{
+    struct position at;
+
+    if (!find_backend(running, call, &at))
+        return;
+
+    struct config *draft = running_draft(running);
+
+    backend_at(draft, at)->options.weight = call_number(call, "weight", 0);
+    answer_with_commit(running, call, draft);
+}
+
+static void set_drain(struct running *running, struct call *call, struct position at, bool drain)
+{
+    struct config *draft = running_draft(running);
+
+    backend_at(draft, at)->drain = drain;
+    answer_with_commit(running, call, draft);
+}
+
+void handle_backend_enable(struct running *running, struct call *call)
+{
+    struct position at;
+
+    if (find_backend(running, call, &at))
+        set_drain(running, call, at, false);
+}
+
+struct drain_wait {
+    uint64_t deadline_ms;
+};
+
+/* Drains, and keeps the answer aside while the call waits. */
+static bool start_drain(struct running *running, struct call *call, struct position at)
+{
+    const char *timeout = call_text(call, "wait");
+    struct drain_wait wait = {UINT64_MAX};
+    struct error error;
+    uint32_t ms;
+
+    if (timeout && !config_parse_duration(timeout, &ms, &error))
+        return call_reject(call, "`wait`: %s", error.text);
+    if (timeout)
+        wait.deadline_ms = clock_ms() + ms;
+    set_drain(running, call, at, true);
+    call->state = xmemdup(&wait, 1, sizeof(wait));
+    call->partial = call->result;
+    call->result = NULL;
+    return !call->error;
+}
+
+void handle_backend_drain(struct running *running, struct call *call)
+{
+    struct position at;
+
+    if (!find_backend(running, call, &at) || (!call->state && !start_drain(running, call, at)))
+        return;
+
+    const struct drain_wait *wait = call->state;
+    const struct backend *backend = &running->snapshot->services[at.service].backends[at.backend];
+    uint64_t open = accounts_open(crew_accounts(running->crew), backend->id);
+    bool waits = call_flag(call, "wait") || call_text(call, "wait");
+
+    running_check_drain(running, at.service, at.backend);
+    if (!backend_at(running->config, at)->drain) {
+        call_refuse(call, "the backend was enabled again before it had drained");
+    } else if (!open || !waits) {
+        json_object_set_new(call->partial, "open", json_count(open));
+        call->result = json_incref(call->partial);
+    } else if (clock_ms() >= wait->deadline_ms) {
+        call_refuse(call, "the backend still has %" PRIu64 " open flow%s, and goes on draining",
+                    open, open == 1 ? "" : "s");
+    }
+    call->pause_ms = DRAIN_POLL_MS;
+}

@@ -1,0 +1,112 @@
+/* The listing of services and their backends. */
+#include <stdlib.h>
+
+#include "weir/config/words.h"
+#include "weir/engine/inspect.h"
+
+#include "handlers.h"
+
+/* An answer ends with the service that brings it to this many services and backends. */
+enum { ANSWER_ROWS = 512 };
+
+static void add_usage(json_t *object, const struct account *account, const struct traffic *traffic)
+{
+    json_object_update_new(
+        object, json_pack("{so so so so so so so so}", "flows", json_count(account->flows), "open",
+                          json_count(account->open), "half_open", json_count(account->half_open),
+                          "created", json_count(account->created), "packets_in",
+                          json_count(traffic->packets[ORIGINAL]), "bytes_in",
+                          json_count(traffic->bytes[ORIGINAL]), "packets_out",
+                          json_count(traffic->packets[REPLY]), "bytes_out",
+                          json_count(traffic->bytes[REPLY])));
+}
+
+static const char *health_of(const struct config_service *service,
+                             const struct config_backend *backend)
+{
+    if (service->health.type == HEALTH_NONE)
+        return "unchecked";
+    return backend->failed ? "down" : "up";
+}
+
+static json_t *backend_json(const struct running *running, size_t service, size_t index)
+{
+    const struct config_service *owner = &running->config->services.items[service];
+    const struct config_backend *settings = &owner->backends.items[index];
+    const struct backend *backend = &running->snapshot->services[service].backends[index];
+    struct account account = crew_account(running->crew, backend->id);
+    struct traffic traffic = {0};
+    json_t *object = json_pack(
+        "{ss ss so sb sb so sb}", "address", backend_text(&backend->options.endpoint).text,
+        "health", health_of(owner, settings), "weight", json_count(backend->options.weight),
+        "drain", settings->drain, "backup", backend->options.backup, "max_connections",
+        json_count(backend->options.max_connections), "eligible", backend->eligible);
+
+    traffic_add(&traffic, &account);
+    add_usage(object, &account, &traffic);
+    return object;
+}
+
+static json_t *events_json(const struct crew *crew, uint32_t id)
+{
+    json_t *events = json_object();
+
+#define X(event, name)                \
+    json_object_set_new(events, name, \
+                        json_count(crew_service_events(crew, id, SERVICE_EVENT_##event)));
+    SERVICE_EVENTS(X)
+#undef X
+    return events;
+}
+
+static json_t *setting_json(const struct running *running, size_t index, const char *key)
+{
+    char *text = config_service_setting(running->config, index, key);
+    json_t *value = json_text(text);
+
+    free(text);
+    return value;
+}
+
+static json_t *service_json(const struct running *running, size_t index)
+{
+    const struct service *service = &running->snapshot->services[index];
+    struct account account = crew_account(running->crew, service->id);
+    struct traffic traffic = ledger_traffic(running->ledger, running->crew, service);
+    json_t *backends = json_array();
+    json_t *object = json_pack(
+        "{ss so so so so ss? s{so sb so}}", "name", service->name, "listen",
+        setting_json(running, index, "listen"), "protocol",
+        setting_json(running, index, "protocol"), "mode", setting_json(running, index, "mode"),
+        "scheduler", setting_json(running, index, "scheduler"), "pool",
+        service->pool ? service->pool->name : NULL, "synproxy", "mode",
+        setting_json(running, index, "synproxy"), "active", service->proxying, "switches",
+        json_count(running->ledger->services[service->id].proxy_switches));
+
+    add_usage(object, &account, &traffic);
+    json_object_set_new(object, "events", events_json(running->crew, service->id));
+    for (size_t i = 0; i < service->backend_count; i++)
+        json_array_append_new(backends, backend_json(running, index, i));
+    json_object_set_new(object, "backends", backends);
+    return object;
+}
+
+void handle_services(struct running *running, struct call *call)
+{
+    const char *only = call_text(call, "service");
+    size_t next = call_number(call, "cursor", 0), end = running->snapshot->service_count;
+
+    if (only && !find_service(running, call, only, &next))
+        return;
+    if (only)
+        end = next + 1;
+
+    json_t *services = json_array();
+
+    for (size_t rows = 0; next < end && rows < ANSWER_ROWS; next++) {
+        json_array_append_new(services, service_json(running, next));
+        rows += 1 + running->snapshot->services[next].backend_count;
+    }
+    call->result = json_pack("{so so}", "services", services, "cursor",
+                             next < end ? json_count(next) : json_null());
+}

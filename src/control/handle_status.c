@@ -1,0 +1,159 @@
+/* Commands that show counters, ports, workers and pools. */
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/config/words.h"
+#include "weir/engine/inspect.h"
+#include "weir/io/stats.h"
+
+#include "handlers.h"
+
+void handle_stats(struct running *running, struct call *call)
+{
+    call->result = stats_json(running->crew, running->config);
+}
+
+static int most_dropped_first(const void *left, const void *right, void *counts)
+{
+    enum drop a = *(const enum drop *)left, b = *(const enum drop *)right;
+    const uint64_t *drops = counts;
+
+    return drops[a] == drops[b] ? a - b : drops[a] < drops[b] ? 1 : -1;
+}
+
+void handle_drops(struct running *running, struct call *call)
+{
+    json_t *drops = json_array();
+    enum drop order[DROP_COUNT];
+    struct counters counters;
+
+    crew_counters(running->crew, &counters);
+    for (int i = 0; i < DROP_COUNT; i++)
+        order[i] = i;
+    qsort_r(order, DROP_COUNT, sizeof(*order), most_dropped_first, counters.drops);
+    for (int i = 0; i < DROP_COUNT && (counters.drops[order[i]] || call_flag(call, "all")); i++)
+        json_array_append_new(drops, json_pack("{ss so ss}", "reason", drop_name(order[i]), "count",
+                                               json_count(counters.drops[order[i]]), "advice",
+                                               drop_advice(order[i])));
+    call->result = json_pack("{so}", "drops", drops);
+}
+
+static json_t *node_json(int node)
+{
+    return node < 0 ? json_null() : json_integer(node);
+}
+
+static json_t *nic_counters_json(const struct device_status *status)
+{
+    return json_pack("{so so so so so so so so}", "rx_packets", json_count(status->rx_packets),
+                     "rx_bytes", json_count(status->rx_bytes), "rx_missed",
+                     json_count(status->rx_missed), "rx_no_buffer",
+                     json_count(status->rx_no_buffer), "rx_errors", json_count(status->rx_errors),
+                     "tx_packets", json_count(status->tx_packets), "tx_bytes",
+                     json_count(status->tx_bytes), "tx_errors", json_count(status->tx_errors));
+}
+
+/* A VLAN shares its parent's device, whose counters appear once, with the parent. */
+static json_t *device_json(const struct running *running, const struct port *port)
+{
+    struct device_status status;
+
+    dataplane_device_status(running->dataplane, port->options.device, &status);
+    return json_pack("{ss? ss so? so si sb so?}", "driver", status.driver, "link",
+                     status.link_up ? "up" : "down", "speed_mbps",
+                     status.speed_mbps ? json_count(status.speed_mbps) : NULL, "numa_node",
+                     node_json(status.numa_node), "queues", status.queues, "rss", status.rss,
+                     "counters", port->options.vlan ? NULL : nic_counters_json(&status));
+}
+
+static json_t *port_json(const struct running *running, size_t index)
+{
+    const struct config_port *settings = &running->config->ports.items[index];
+    const struct port *port = &running->snapshot->ports[index];
+    char *device = config_device_text(&settings->device);
+    json_t *addresses = json_array();
+
+    for (uint32_t i = 0; i < port->address_count; i++)
+        json_array_append_new(addresses, json_string(prefix_text(&port->addresses[i]).text));
+
+    json_t *object =
+        json_pack("{ss so so? ss si so ss?}", "name", port->name, "device", json_text(device),
+                  "vlan", port->options.vlan ? json_count(port->options.vlan) : NULL, "mac",
+                  mac_text(&port->mac).text, "mtu", port->options.mtu, "addresses", addresses,
+                  "host_interface", port->has_host ? settings->host_interface : NULL);
+
+    free(device);
+    json_object_update_new(object, device_json(running, port));
+    return object;
+}
+
+static json_t *worker_json(const struct running *running, size_t worker)
+{
+    struct worker_status status;
+    struct counters counters;
+
+    dataplane_worker_status(running->dataplane, worker, &status);
+    engine_counters(crew_engine(running->crew, worker), &counters);
+
+    double busy =
+        status.total_cycles ? (double)status.busy_cycles / (double)status.total_cycles : 0;
+
+    return json_pack("{so si so so so sf so so so so so}", "worker", json_count(worker), "cpu",
+                     status.cpu, "numa_node", node_json(status.numa_node), "flows_node",
+                     node_json(status.flows_node), "mbufs_node", node_json(status.mbufs_node),
+                     "busy_percent", 100 * busy, "busy_cycles", json_count(status.busy_cycles),
+                     "total_cycles", json_count(status.total_cycles), "received",
+                     json_count(counters.received), "handed_off", json_count(counters.handed_off),
+                     "flows", json_count(counters.flows_active));
+}
+
+static json_t *range_json(const struct address_range *range)
+{
+    struct addr last = addr_add(&range->first, range->count - 1);
+
+    if (range->count == 1)
+        return json_string(addr_text(&last).text);
+    return json_sprintf("%s-%s", addr_text(&range->first).text, addr_text(&last).text);
+}
+
+static json_t *pool_json(const struct running *running, size_t index)
+{
+    const struct config_pool *settings = &running->config->pools.items[index];
+    const struct pool *pool = &running->snapshot->pools[index];
+    uint64_t address_count = pool->address_count[IPV4] + pool->address_count[IPV6];
+    json_t *addresses = json_array();
+
+    for (size_t i = 0; i < settings->addresses.count; i++)
+        json_array_append_new(addresses, range_json(&settings->addresses.items[i]));
+    return json_pack("{ss so so so so}", "name", pool->name, "addresses", addresses, "ports",
+                     json_sprintf("%u-%u", pool->ports.first, pool->ports.last), "size",
+                     json_count(address_count * (pool->ports.last - pool->ports.first + 1)),
+                     "ports_in_use", json_count(crew_account(running->crew, pool->id).flows));
+}
+
+static json_t *listing(const struct running *running, const char *key, size_t count,
+                       json_t *(*row)(const struct running *running, size_t index))
+{
+    json_t *rows = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(rows, row(running, i));
+    return json_pack("{so}", key, rows);
+}
+
+void handle_ports(struct running *running, struct call *call)
+{
+    call->result = listing(running, "ports", running->snapshot->port_count, port_json);
+}
+
+void handle_workers(struct running *running, struct call *call)
+{
+    call->result = listing(running, "workers", crew_size(running->crew), worker_json);
+    json_object_set_new(call->result, "hugepages",
+                        json_boolean(dataplane_uses_hugepages(running->dataplane)));
+}
+
+void handle_pools(struct running *running, struct call *call)
+{
+    call->result = listing(running, "pools", running->snapshot->pool_count, pool_json);
+}

@@ -1,0 +1,46 @@
+/* What several handlers share. */
+#include "handlers.h"
+
+#include <string.h>
+
+bool find_service(const struct running *running, struct call *call, const char *name, size_t *index)
+{
+    struct error error;
+    const struct config_service *service = config_find_service(running->config, name, &error);
+
+    *index = service ? service - running->config->services.items : 0;
+    return service || call_refuse(call, "%s", error.text);
+}
+
+bool find_rule(const struct running *running, struct call *call, const char *name, size_t *index)
+{
+    for (*index = 0; *index < running->config->nat_rules.count; ++*index)
+        if (strcmp(running->config->nat_rules.items[*index].name, name) == 0)
+            return true;
+    return call_refuse(call, "there is no snat or nat64 rule `%s`", name);
+}
+
+void answer_with_report(struct call *call, bool done, const char *key, struct report *report)
+{
+    const struct diagnostics *found = &report->diagnostics;
+
+    if (done)
+        call->result =
+            json_pack("{so so}", key, json_texts(report->changes.items, report->changes.count),
+                      "warnings", json_texts(found->warnings.items, found->warnings.count));
+    else
+        call_refuse(call, "%s", report->error.text);
+    if (!done && found->errors.count)
+        json_object_set_new(
+            call->error, "data",
+            json_pack("{so}", "errors", json_texts(found->errors.items, found->errors.count)));
+    report_free(report);
+}
+
+void answer_with_commit(struct running *running, struct call *call, struct config *draft)
+{
+    struct report report = {0};
+
+    answer_with_report(call, commit_and_report(running, draft, FATE_END, &report), "changes",
+                       &report);
+}

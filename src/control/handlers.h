@@ -1,0 +1,27 @@
+/* What each command does. */
+#pragma once
+
+#include "call.h"
+#include "reload.h"
+#include "running.h"
+
+typedef void handler(struct running *running, struct call *call);
+
+#define X(id, ...) handler handle_##id;
+COMMANDS(X)
+#undef X
+
+/* These refuse the call when there is no such thing. */
+bool find_service(const struct running *running, struct call *call, const char *name,
+                  size_t *index);
+bool find_rule(const struct running *running, struct call *call, const char *name, size_t *index);
+
+/* Answers with the report's changes under `key`, or with its cause if not `done`. Frees it. */
+void answer_with_report(struct call *call, bool done, const char *key, struct report *report);
+/* Commits the draft, ending the flows of what it has removed, and answers with the changes. */
+void answer_with_commit(struct running *running, struct call *call, struct config *draft);
+
+static inline json_t *json_count(uint64_t count)
+{
+    return json_integer((json_int_t)(count & INT64_MAX));
+}

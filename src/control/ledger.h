@@ -1,0 +1,53 @@
+/*
+ * What the control core remembers of each id. Unlike a snapshot, it still knows a removed backend
+ * while flows hold its id, and what that backend carried once they no longer do.
+ */
+#pragma once
+
+#include "weir/engine/crew.h"
+
+#include "attack.h"
+
+enum entry_kind { ENTRY_UNUSED, ENTRY_SERVICE, ENTRY_BACKEND, ENTRY_RULE };
+
+struct traffic {
+    uint64_t packets[SIDES], bytes[SIDES];
+};
+
+struct entry {
+    enum entry_kind kind;
+    char *name;               /* of a service or rule */
+    uint32_t service;         /* of a backend */
+    struct endpoint endpoint; /* of a backend */
+    bool drained;             /* of a backend: the end of its drain has been logged */
+    /* Starts at a service, and leads through its removed backends to ID_NONE. */
+    uint32_t next_removed;
+};
+
+struct service_entry {
+    struct traffic reclaimed;
+    struct attack_watch watch;
+    uint64_t proxy_switches; /* by `synproxy: auto`, on or off */
+};
+
+struct ledger {
+    struct entry entries[IDS_MAX];
+    struct service_entry services[SERVICE_IDS_MAX];
+    uint32_t id_limit; /* no entry from here on has been used */
+};
+
+struct ledger *ledger_create(void);
+void ledger_free(struct ledger *ledger);
+
+/* After a snapshot has been published, and after ids have been reclaimed. */
+void ledger_follow(struct ledger *ledger, const struct snapshot *snapshot);
+/* Before the id's account is zeroed. */
+void ledger_reclaim(struct ledger *ledger, uint32_t id, const struct account *account);
+
+/* As the file has it: without a port if it keeps the client's. */
+struct text backend_text(const struct endpoint *endpoint);
+
+void traffic_add(struct traffic *sum, const struct account *account);
+/* All that the service has carried, whatever has become of its backends. */
+struct traffic ledger_traffic(const struct ledger *ledger, const struct crew *crew,
+                              const struct service *service);

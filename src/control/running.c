@@ -1,0 +1,112 @@
+#include "running.h"
+
+#include "weir/base/log.h"
+#include "weir/config/edit.h"
+#include "weir/engine/inspect.h"
+
+bool running_start(struct running *running, const char *path, struct config *config,
+                   struct error *error)
+{
+    *running = (struct running){.path = path, .filed = config, .config = config_copy(config)};
+    running->dataplane = dataplane_open(running->config, error);
+    if (!running->dataplane)
+        return false;
+    running->crew = dataplane_crew(running->dataplane);
+    running->compiler = compiler_create(dataplane_facts(running->dataplane));
+    running->snapshot = compile(running->compiler, running->config, NULL, FATE_FINISH, error);
+    if (!running->snapshot)
+        return false;
+    running->ledger = ledger_create();
+    ledger_follow(running->ledger, running->snapshot);
+    return dataplane_start(running->dataplane, running->snapshot, error);
+}
+
+void running_stop(struct running *running)
+{
+    if (running->dataplane)
+        dataplane_close(running->dataplane);
+    if (running->snapshot)
+        snapshot_free(running->snapshot);
+    if (running->compiler)
+        compiler_free(running->compiler);
+    ledger_free(running->ledger);
+    config_free(running->config);
+    config_free(running->filed);
+    *running = (struct running){0};
+}
+
+void running_watch(struct running *running, struct running_watcher *watcher)
+{
+    watcher->next = running->watchers;
+    running->watchers = watcher;
+}
+
+struct config *running_draft(const struct running *running)
+{
+    return config_copy(running->config);
+}
+
+bool running_commit(struct running *running, struct config *draft, enum fate removed,
+                    struct error *error)
+{
+    struct snapshot *snapshot =
+        compile(running->compiler, draft, running->snapshot, removed, error);
+
+    if (!snapshot || !dataplane_publish(running->dataplane, snapshot, error)) {
+        if (snapshot)
+            snapshot_free(snapshot);
+        config_free(draft);
+        return false;
+    }
+    snapshot_free(running->snapshot);
+    config_free(running->config);
+    running->snapshot = snapshot;
+    running->config = draft;
+    ledger_follow(running->ledger, snapshot);
+    for (const struct running_watcher *at = running->watchers; at; at = at->next)
+        at->changed(at->context);
+    return true;
+}
+
+struct reclaiming {
+    struct running *running;
+    bool any;
+};
+
+static void on_reclaimed(void *context, uint32_t id, uint32_t parent)
+{
+    struct reclaiming *reclaiming = context;
+    struct running *running = reclaiming->running;
+    struct account account = crew_account(running->crew, id);
+
+    (void)parent;
+    if (id < SERVICE_IDS_MAX)
+        crew_forget_service(running->crew, id);
+    ledger_reclaim(running->ledger, id, &account);
+    reclaiming->any = true;
+}
+
+void running_reclaim(struct running *running)
+{
+    struct reclaiming reclaiming = {running, false};
+
+    compiler_reclaim(running->compiler, running->snapshot, crew_accounts(running->crew),
+                     on_reclaimed, &reclaiming);
+    if (reclaiming.any)
+        ledger_follow(running->ledger, running->snapshot);
+}
+
+bool running_check_drain(struct running *running, size_t service, size_t backend)
+{
+    const struct config_service *settings = &running->config->services.items[service];
+    uint32_t id = running->snapshot->services[service].backends[backend].id;
+    struct entry *entry = &running->ledger->entries[id];
+    bool drained = settings->backends.items[backend].drain &&
+                   accounts_open(crew_accounts(running->crew), id) == 0;
+
+    if (drained && !entry->drained)
+        log_info("service %s: backend %s has finished draining", settings->name,
+                 backend_text(&entry->endpoint).text);
+    entry->drained = drained;
+    return drained;
+}

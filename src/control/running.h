@@ -1,0 +1,50 @@
+/* The configuration that runs, and the one way to change it. */
+#pragma once
+
+#include "weir/io/dataplane.h"
+
+#include "ledger.h"
+
+/* Runs after each change, when pointers into the previous configuration are no longer valid. */
+struct running_watcher {
+    void (*changed)(void *context);
+    void *context;
+    struct running_watcher *next;
+};
+
+struct running {
+    const char *path;
+    struct config *filed; /* the file as it was last loaded or saved */
+    /* Services, backends, pools, ports and rules have the same indexes in these two. */
+    struct config *config;
+    struct snapshot *snapshot;
+    struct dataplane *dataplane;
+    struct crew *crew;
+    struct compiler *compiler;
+    struct ledger *ledger;
+    struct running_watcher *watchers;
+};
+
+/* Takes the configuration, and starts the data plane. Call running_stop() even after a failure. */
+bool running_start(struct running *running, const char *path, struct config *config,
+                   struct error *error);
+void running_stop(struct running *running);
+
+/* The watcher stays the caller's, and must last until no more changes are made. */
+void running_watch(struct running *running, struct running_watcher *watcher);
+
+/* A copy of the running configuration, to be changed and then committed or freed. */
+struct config *running_draft(const struct running *running);
+
+/*
+ * Takes the draft, and returns once every worker follows it. The flows of what it no longer has get
+ * the fate `removed`. After a failure nothing has changed.
+ */
+bool running_commit(struct running *running, struct config *draft, enum fate removed,
+                    struct error *error);
+
+/* Frees the ids of removed things whose flows have all ended. */
+void running_reclaim(struct running *running);
+
+/* True if the backend is drained and has no open flow. The first time, the log says so. */
+bool running_check_drain(struct running *running, size_t service, size_t backend);

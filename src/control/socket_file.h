@@ -1,0 +1,14 @@
+/* The control socket's place in the file system, which only one daemon can hold. */
+#pragma once
+
+#include "weir/base/error.h"
+
+struct socket_file {
+    char *path, *lock_path;
+    int listener; /* non-blocking */
+    int lock;
+};
+
+/* Call it before any thread starts: it changes the umask for a moment. */
+bool socket_file_claim(struct socket_file *file, const char *path, struct error *error);
+void socket_file_release(struct socket_file *file);
