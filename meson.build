@@ -27,3 +27,6 @@ subdir('src/control')
 subdir('src/main')
 subdir('tools/weirctl')
 subdir('tests')
+
+# Defined here so that it lands at the top of the build directory.
+executable('weirctl', weirctl_sources, dependencies: weirctl_needs, install: true)

@@ -1,0 +1,148 @@
+/* weirctl: controls a running weir. */
+#include <locale.h>
+#include <stdlib.h>
+
+#include "weir/config/model.h"
+
+#include "arguments.h"
+#include "connection.h"
+#include "help.h"
+#include "views.h"
+
+enum status { STATUS_OK, STATUS_REFUSED, STATUS_UNUSABLE };
+
+struct session {
+    const struct invocation *invocation;
+    const struct view *view;
+    FILE *connection;
+    struct table table; /* of a streamed listing */
+    json_t *result;     /* of any other command */
+};
+
+static enum status complain(enum status status, const char *cause)
+{
+    fflush(stdout);
+    print_line(stderr, "weirctl: ", cause);
+    return status;
+}
+
+/* As ASCII, so that no name can steer a terminal. */
+static void print_json(const json_t *value)
+{
+    char *text = json_dumps(value, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
+
+    puts(text ? text : "null");
+    free(text);
+}
+
+static enum status report_error(const json_t *error)
+{
+    bool misused = json_integer_value(value_at(error, "code")) == RPC_INVALID_PARAMS;
+
+    print_lines(stderr, "", value_at(error, "data.errors"));
+    return complain(misused ? STATUS_UNUSABLE : STATUS_REFUSED,
+                    json_string_value(value_at(error, "message")));
+}
+
+static void stream_rows(struct session *session, const json_t *rows, bool last)
+{
+    if (session->invocation->json)
+        for (size_t i = 0; i < json_array_size(rows); i++)
+            print_json(json_array_get(rows, i));
+    else if (json_array_size(rows) || last)
+        table_add(&session->table, rows);
+}
+
+/* Makes the parameters ask for the next page. False if there is none. */
+static bool advance(json_t *params, json_t *page, size_t rows)
+{
+    json_t *limit = json_object_get(params, "limit");
+    bool more = json_is_integer(json_object_get(page, "cursor"));
+
+    if (more)
+        json_object_set(params, "cursor", json_object_get(page, "cursor"));
+    json_object_del(page, "cursor");
+    json_integer_set(limit, json_integer_value(limit) - (json_int_t)rows);
+    return more;
+}
+
+/* True if another page follows. */
+static bool take_page(struct session *session, json_t *page)
+{
+    const struct view *view = session->view;
+    json_t *rows = view->listing ? json_object_get(page, view->listing) : NULL;
+    bool more = rows && advance(session->invocation->params, page, json_array_size(rows));
+
+    if (view->streamed)
+        stream_rows(session, rows, !more);
+    else if (session->result)
+        json_array_extend(json_object_get(session->result, view->listing), rows);
+    else
+        session->result = json_incref(page);
+    return more;
+}
+
+static enum status converse(struct session *session)
+{
+    const struct invocation *invocation = session->invocation;
+    enum status status = STATUS_OK;
+    struct error error;
+
+    for (bool more = true; more && !ferror(stdout);) {
+        json_t *response = connection_call(session->connection, invocation->command->method,
+                                           invocation->params, &error);
+        json_t *result = json_object_get(response, "result");
+
+        if (!response)
+            return complain(STATUS_UNUSABLE, error.text);
+        if (!result)
+            status = report_error(json_object_get(response, "error"));
+        more = result && take_page(session, result);
+        json_decref(response);
+    }
+    if (status == STATUS_OK && session->result)
+        (invocation->json ? print_json : session->view->print)(session->result);
+    return status;
+}
+
+static enum status run_command(const struct invocation *invocation)
+{
+    const char *path = invocation->socket ? invocation->socket : DEFAULT_CONTROL_SOCKET;
+    bool patient = json_object_get(invocation->params, "wait");
+    struct session session = {.invocation = invocation, .view = view_of(invocation->command)};
+    struct error error;
+
+    session.table.columns = session.view->streamed;
+    session.connection = connection_open(path, patient, &error);
+    if (!session.connection)
+        return complain(STATUS_UNUSABLE, error.text);
+
+    enum status status = converse(&session);
+
+    json_decref(session.result);
+    fclose(session.connection);
+    return status;
+}
+
+int main(int argc, char **argv)
+{
+    struct invocation invocation;
+    enum status status = STATUS_OK;
+    struct error error;
+
+    setlocale(LC_CTYPE, "");
+    if (!parse_arguments(argc - 1, argv + 1, &invocation, &error)) {
+        status = complain(STATUS_UNUSABLE, error.text);
+        print_help(stderr, &invocation);
+    } else if (invocation.help) {
+        print_help(stdout, &invocation);
+    } else if (invocation.version) {
+        puts("weirctl " WEIR_VERSION);
+    } else {
+        status = run_command(&invocation);
+    }
+    json_decref(invocation.params);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return complain(STATUS_UNUSABLE, "cannot write to standard output");
+    return status;
+}

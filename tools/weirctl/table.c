@@ -1,0 +1,184 @@
+#include "table.h"
+
+#include <stdlib.h>
+#include <string.h>
+#include <wchar.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+const json_t *value_at(const json_t *object, const char *path)
+{
+    const json_t *value = object;
+
+    for (;;) {
+        size_t length = strcspn(path, ".|");
+
+        value = json_object_getn(value, path, length);
+        path += length;
+        if (*path != '.' && value && !json_is_null(value))
+            return value;
+        if (!*path)
+            return NULL;
+        if (*path++ == '|')
+            value = object;
+    }
+}
+
+static char *format_bytes(json_int_t bytes)
+{
+    static const char *const units[] = {"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+    double size = (double)bytes / 1024;
+    size_t unit = 0;
+
+    if (bytes < 1024)
+        return xasprintf("%lld B", bytes);
+    for (; size >= 1024 && unit + 1 < ARRAY_SIZE(units); unit++)
+        size /= 1024;
+    return xasprintf("%.1f %s", size, units[unit]);
+}
+
+/* As the configuration writes it: 2h4m. */
+static char *format_duration(json_int_t ms)
+{
+    static const struct {
+        json_int_t ms;
+        const char *name;
+    } units[] = {{86400000, "d"}, {3600000, "h"}, {60000, "m"}, {1000, "s"}, {1, "ms"}};
+    char text[64] = "0s";
+    size_t used = 0;
+
+    for (size_t i = 0; i < ARRAY_SIZE(units); i++) {
+        if (ms >= units[i].ms)
+            used += snprintf(text + used, sizeof(text) - used, "%lld%s", ms / units[i].ms,
+                             units[i].name);
+        ms %= units[i].ms;
+    }
+    return xstrdup(text);
+}
+
+static char *format_scalar(const json_t *value, enum format format)
+{
+    json_int_t number = json_integer_value(value);
+
+    if (json_is_string(value)) {
+        char *text = xstrdup(json_string_value(value));
+
+        make_printable(text);
+        return text;
+    }
+    if (json_is_boolean(value))
+        return xstrdup(json_is_true(value) ? "yes" : "no");
+    if (json_is_real(value))
+        return xasprintf("%.1f", json_real_value(value));
+    if (!json_is_integer(value))
+        return xstrdup("-");
+    if (format == AS_BYTES)
+        return format_bytes(number);
+    if (format == AS_SECONDS && number >= 1000)
+        return format_duration(number - number % 1000);
+    return format >= AS_DURATION ? format_duration(number) : xasprintf("%lld", number);
+}
+
+char *format_value(const json_t *value, enum format format)
+{
+    char *text = format_scalar(json_is_array(value) ? json_array_get(value, 0) : value, format);
+
+    for (size_t i = 1; i < json_array_size(value); i++) {
+        char *item = format_scalar(json_array_get(value, i), format);
+        char *joined = xasprintf("%s,%s", text, item);
+
+        free(item);
+        free(text);
+        text = joined;
+    }
+    return text;
+}
+
+/* In terminal cells. Bytes that the locale does not know take one each. */
+static int text_width(const char *text)
+{
+    mbstate_t state = {0};
+    int width = 0;
+
+    for (size_t left = strlen(text); left;) {
+        wchar_t character = (unsigned char)*text;
+        size_t length = character < 0x80 ? 1 : mbrtowc(&character, text, left, &state);
+        bool known = length <= left && wcwidth(character) >= 0;
+
+        length = length <= left ? length : 1;
+        width += known ? wcwidth(character) : 1;
+        text += length;
+        left -= length;
+    }
+    return width;
+}
+
+static char *cell_text(const struct column *column, const json_t *row)
+{
+    return row ? format_value(value_at(row, column->path), column->format) : xstrdup(column->title);
+}
+
+/* In these two, a NULL row stands for the titles. */
+static void measure_row(struct table *table, const json_t *row)
+{
+    for (size_t i = 0; table->columns[i].title; i++) {
+        char *text = cell_text(&table->columns[i], row);
+        int width = text_width(text);
+
+        if (width > table->widths[i])
+            table->widths[i] = width;
+        free(text);
+    }
+}
+
+static void print_row(const struct table *table, const json_t *row)
+{
+    int owed = 0; /* spaces, which the end of a line does without */
+
+    for (size_t i = 0; table->columns[i].title; i++) {
+        char *text = cell_text(&table->columns[i], row);
+        int padding = table->widths[i] - text_width(text);
+        bool left = table->columns[i].format == AS_TEXT;
+
+        printf("%*s%s", owed + (left ? 0 : padding), "", text);
+        owed = 2 + (left ? padding : 0);
+        free(text);
+    }
+    putchar('\n');
+}
+
+void table_add(struct table *table, const json_t *rows)
+{
+    measure_row(table, NULL);
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        measure_row(table, json_array_get(rows, i));
+    if (!table->has_titles)
+        print_row(table, NULL);
+    table->has_titles = true;
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        print_row(table, json_array_get(rows, i));
+}
+
+void print_table(const struct column *columns, const json_t *rows)
+{
+    table_add(&(struct table){.columns = columns}, rows);
+}
+
+void print_line(FILE *out, const char *prefix, const char *text)
+{
+    if (!text)
+        return;
+
+    char *copy = xstrdup(text);
+
+    make_printable(copy);
+    fprintf(out, "%s%s\n", prefix, copy);
+    free(copy);
+}
+
+void print_lines(FILE *out, const char *prefix, const json_t *texts)
+{
+    for (size_t i = 0; i < json_array_size(texts); i++)
+        print_line(out, prefix, json_string_value(json_array_get(texts, i)));
+}

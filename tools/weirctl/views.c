@@ -1,0 +1,357 @@
+#include "views.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/alloc.h"
+
+enum { PAGE_WIDTH = 80 };
+
+static const char *text_at(const json_t *object, const char *path)
+{
+    return json_string_value(value_at(object, path));
+}
+
+/* The rows that have something at the path. The caller releases them. */
+static json_t *rows_with(const json_t *rows, const char *path)
+{
+    json_t *chosen = json_array();
+
+    for (size_t i = 0; i < json_array_size(rows); i++)
+        if (value_at(json_array_get(rows, i), path))
+            json_array_append(chosen, json_array_get(rows, i));
+    return chosen;
+}
+
+/* A further table under the first, unless it is empty. Releases the rows. */
+static void print_further(const struct column *columns, json_t *rows)
+{
+    if (json_array_size(rows)) {
+        putchar('\n');
+        print_table(columns, rows);
+    }
+    json_decref(rows);
+}
+
+/* Adds a row of `owner`, `name` and `value` for each number in the object. */
+static void add_counters(json_t *rows, const char *owner, const json_t *counters, bool zeroes)
+{
+    const char *name;
+    json_t *value;
+
+    json_object_foreach((json_t *)counters, name, value)
+        if (json_is_integer(value) && (zeroes || json_integer_value(value)))
+            json_array_append_new(
+                rows, json_pack("{ss? ss sO}", "owner", owner, "name", name, "value", value));
+}
+
+static void print_stats(const json_t *result)
+{
+    static const struct column counters[] = {{"GROUP", "owner", AS_TEXT},
+                                             {"COUNTER", "name", AS_TEXT},
+                                             {"VALUE", "value", AS_NUMBER},
+                                             {0}};
+    static const struct column workers[] = {{"WORKER'S CPU", "cpu", AS_NUMBER},
+                                            {"RECEIVED", "received", AS_NUMBER},
+                                            {"FLOWS", "flows", AS_NUMBER},
+                                            {0}};
+    json_t *rows = json_array(), *group;
+    const char *name;
+
+    json_object_foreach((json_t *)result, name, group)
+        add_counters(rows, name, group, strcmp(name, "drops") != 0);
+    print_table(counters, rows);
+    json_decref(rows);
+    print_further(workers, json_incref(json_object_get(result, "workers")));
+}
+
+static void print_wrapped(const char *indent, const char *text)
+{
+    size_t room = PAGE_WIDTH - strlen(indent);
+
+    while (text && *text) {
+        size_t length = strlen(text);
+        const char *space = length > room ? memrchr(text, ' ', room + 1) : NULL;
+        char *line = xasprintf("%.*s", (int)(space ? (size_t)(space - text) : length), text);
+
+        print_line(stdout, indent, line);
+        free(line);
+        text = space ? space + 1 : NULL;
+    }
+}
+
+static void print_drops(const json_t *result)
+{
+    const json_t *drops = value_at(result, "drops");
+
+    puts(json_array_size(drops) ? "       COUNT  REASON" : "no packet has been dropped");
+    for (size_t i = 0; i < json_array_size(drops); i++) {
+        const json_t *drop = json_array_get(drops, i);
+
+        printf("%12lld", json_integer_value(value_at(drop, "count")));
+        print_line(stdout, "  ", text_at(drop, "reason"));
+        print_wrapped("                ", text_at(drop, "advice"));
+    }
+}
+
+static void print_ports(const json_t *result)
+{
+    static const struct column ports[] = {
+        {"PORT", "name", AS_TEXT},
+        {"DEVICE", "device", AS_TEXT},
+        {"VLAN", "vlan", AS_NUMBER},
+        {"LINK", "link", AS_TEXT},
+        {"MAC", "mac", AS_TEXT},
+        {"MTU", "mtu", AS_NUMBER},
+        {"HOST", "host_interface", AS_TEXT},
+        {"ADDRESSES", "addresses", AS_TEXT},
+        {0},
+    };
+    static const struct column devices[] = {
+        {"PORT", "name", AS_TEXT},
+        {"DRIVER", "driver", AS_TEXT},
+        {"MBIT/S", "speed_mbps", AS_NUMBER},
+        {"NODE", "numa_node", AS_NUMBER},
+        {"QUEUES", "queues", AS_NUMBER},
+        {"RSS", "rss", AS_TEXT},
+        {0},
+    };
+    static const struct column counters[] = {
+        {"PORT", "name", AS_TEXT},
+        {"RX", "counters.rx_packets", AS_NUMBER},
+        {"BYTES", "counters.rx_bytes", AS_BYTES},
+        {"MISSED", "counters.rx_missed", AS_NUMBER},
+        {"NO-BUFFER", "counters.rx_no_buffer", AS_NUMBER},
+        {"ERRORS", "counters.rx_errors", AS_NUMBER},
+        {"TX", "counters.tx_packets", AS_NUMBER},
+        {"BYTES", "counters.tx_bytes", AS_BYTES},
+        {"ERRORS", "counters.tx_errors", AS_NUMBER},
+        {0},
+    };
+    const json_t *rows = value_at(result, "ports");
+
+    print_table(ports, rows);
+    print_further(devices, rows_with(rows, "counters"));
+    print_further(counters, rows_with(rows, "counters"));
+}
+
+static void print_workers(const json_t *result)
+{
+    static const struct column columns[] = {
+        {"WORKER", "worker", AS_NUMBER},         {"CPU", "cpu", AS_NUMBER},
+        {"NODE", "numa_node", AS_NUMBER},        {"FLOWS-NODE", "flows_node", AS_NUMBER},
+        {"MBUFS-NODE", "mbufs_node", AS_NUMBER}, {"BUSY%", "busy_percent", AS_NUMBER},
+        {"RECEIVED", "received", AS_NUMBER},     {"HANDED-OFF", "handed_off", AS_NUMBER},
+        {"FLOWS", "flows", AS_NUMBER},           {0},
+    };
+
+    print_table(columns, value_at(result, "workers"));
+    printf("\nhugepages: %s\n", json_is_true(value_at(result, "hugepages")) ? "yes" : "no");
+}
+
+/* What a service and a backend both count. */
+#define USAGE_COLUMNS                                                                             \
+    {"OPEN", "open", AS_NUMBER}, {"CREATED", "created", AS_NUMBER}, {"IN", "bytes_in", AS_BYTES}, \
+    {                                                                                             \
+        "OUT", "bytes_out", AS_BYTES                                                              \
+    }
+
+static json_t *backend_rows(const json_t *services)
+{
+    json_t *rows = json_array();
+
+    for (size_t i = 0; i < json_array_size(services); i++) {
+        const json_t *service = json_array_get(services, i);
+        const json_t *backends = value_at(service, "backends");
+
+        for (size_t j = 0; j < json_array_size(backends); j++) {
+            json_t *row = json_copy(json_array_get(backends, j));
+
+            json_object_set(row, "service", json_object_get(service, "name"));
+            if (json_is_true(value_at(row, "drain")))
+                json_object_set_new(row, "drain",
+                                    json_string(json_integer_value(value_at(row, "open"))
+                                                    ? "draining"
+                                                    : "drained"));
+            json_array_append_new(rows, row);
+        }
+    }
+    return rows;
+}
+
+static json_t *event_rows(const json_t *services)
+{
+    json_t *rows = json_array();
+
+    for (size_t i = 0; i < json_array_size(services); i++) {
+        const json_t *service = json_array_get(services, i);
+
+        add_counters(rows, text_at(service, "name"), value_at(service, "events"), false);
+    }
+    return rows;
+}
+
+static void print_services(const json_t *result)
+{
+    static const struct column services[] = {
+        {"SERVICE", "name", AS_TEXT},
+        {"LISTEN", "listen", AS_TEXT},
+        {"PROTO", "protocol", AS_TEXT},
+        {"MODE", "mode", AS_TEXT},
+        {"SCHEDULER", "scheduler", AS_TEXT},
+        {"SYNPROXY", "synproxy.mode", AS_TEXT},
+        {"ACTIVE", "synproxy.active", AS_TEXT},
+        USAGE_COLUMNS,
+        {0},
+    };
+    static const struct column backends[] = {
+        {"SERVICE", "service", AS_TEXT},
+        {"BACKEND", "address", AS_TEXT},
+        {"HEALTH", "health", AS_TEXT},
+        {"WEIGHT", "weight", AS_NUMBER},
+        {"DRAIN", "drain", AS_TEXT},
+        {"BACKUP", "backup", AS_TEXT},
+        USAGE_COLUMNS,
+        {0},
+    };
+    static const struct column events[] = {{"SERVICE", "owner", AS_TEXT},
+                                           {"EVENT", "name", AS_TEXT},
+                                           {"COUNT", "value", AS_NUMBER},
+                                           {0}};
+    const json_t *rows = value_at(result, "services");
+
+    print_table(services, rows);
+    print_further(backends, backend_rows(rows));
+    print_further(events, event_rows(rows));
+}
+
+static void print_pools(const json_t *result)
+{
+    static const struct column columns[] = {
+        {"POOL", "name", AS_TEXT},
+        {"PORTS", "ports", AS_TEXT},
+        {"IN-USE", "ports_in_use", AS_NUMBER},
+        {"SIZE", "size", AS_NUMBER},
+        {"ADDRESSES", "addresses", AS_TEXT},
+        {0},
+    };
+
+    print_table(columns, value_at(result, "pools"));
+}
+
+static void print_neighbors(const json_t *result)
+{
+    static const struct column columns[] = {
+        {"ADDRESS", "address", AS_TEXT}, {"PORT", "port", AS_TEXT},     {"MAC", "mac", AS_TEXT},
+        {"STATE", "state", AS_TEXT},     {"AGE", "age_ms", AS_SECONDS}, {0},
+    };
+
+    print_table(columns, value_at(result, "neighbors"));
+}
+
+static const struct column flow_columns[] = {
+    {"PROTO", "protocol", AS_TEXT},         {"STATE", "state", AS_TEXT},
+    {"SOURCE", "original.src", AS_TEXT},    {"DESTINATION", "original.dst", AS_TEXT},
+    {"REPLY-SOURCE", "reply.src", AS_TEXT}, {"REPLY-DESTINATION", "reply.dst", AS_TEXT},
+    {"OWNER", "service|rule", AS_TEXT},     {"WORKER", "worker", AS_NUMBER},
+    {"EXPIRES", "expires_ms", AS_SECONDS},  {0},
+};
+
+static void print_flushed(const json_t *result)
+{
+    json_int_t count = json_integer_value(value_at(result, "flushed"));
+
+    printf("flushed %lld flow%s\n", count, count == 1 ? "" : "s");
+}
+
+static void print_timeouts(const json_t *result)
+{
+    static const struct column timeouts[] = {
+        {"TIMEOUT", "name", AS_TEXT},
+        {"SERVICES", "services_ms", AS_DURATION},
+        {"NAT-RULES", "rules_ms", AS_DURATION},
+        {"FROM", "from", AS_TEXT},
+        {0},
+    };
+    static const struct column overrides[] = {
+        {"SERVICE", "service", AS_TEXT},
+        {"RULE", "rule", AS_TEXT},
+        {"TIMEOUT", "name", AS_TEXT},
+        {"VALUE", "ms", AS_DURATION},
+        {0},
+    };
+
+    print_table(timeouts, value_at(result, "timeouts"));
+    print_further(overrides, json_incref(json_object_get(result, "overrides")));
+}
+
+static void print_list(const json_t *result, const char *key, const char *if_empty)
+{
+    print_lines(stderr, "", value_at(result, "warnings"));
+    print_lines(stdout, "", value_at(result, key));
+    if (if_empty && !json_array_size(value_at(result, key)))
+        puts(if_empty);
+}
+
+static void print_changes(const json_t *result)
+{
+    print_list(result, "changes", "nothing changed");
+}
+
+/* Silent when there are none, as diff is. */
+static void print_differences(const json_t *result)
+{
+    print_list(result, "differences", NULL);
+}
+
+static void print_drain(const json_t *result)
+{
+    json_int_t open = json_integer_value(value_at(result, "open"));
+
+    print_list(result, "changes", NULL);
+    if (open)
+        printf("draining: %lld flow%s still open\n", open, open == 1 ? " is" : "s are");
+    else
+        puts("drained: no flow is open");
+}
+
+/* The daemon has escaped control characters, as YAML does. */
+static void print_text(const json_t *result)
+{
+    const char *text = text_at(result, "text");
+
+    fputs(text ? text : "", stdout);
+}
+
+static void print_saved(const json_t *result)
+{
+    print_line(stdout, "saved to ", text_at(result, "path"));
+    print_line(stdout, "the previous file, with its comments, is ", text_at(result, "backup"));
+}
+
+static const struct view view_stats = {.print = print_stats};
+static const struct view view_drops = {.print = print_drops};
+static const struct view view_ports = {.print = print_ports};
+static const struct view view_workers = {.print = print_workers};
+static const struct view view_services = {.listing = "services", .print = print_services};
+static const struct view view_pools = {.print = print_pools};
+static const struct view view_neighbors = {.print = print_neighbors};
+static const struct view view_flows = {.listing = "flows", .streamed = flow_columns};
+static const struct view view_flushed = {.print = print_flushed};
+static const struct view view_timeouts = {.print = print_timeouts};
+static const struct view view_changes = {.print = print_changes};
+static const struct view view_differences = {.print = print_differences};
+static const struct view view_drain = {.print = print_drain};
+static const struct view view_text = {.print = print_text};
+static const struct view view_saved = {.print = print_saved};
+
+const struct view *view_of(const struct command *command)
+{
+    static const struct view *const views[] = {
+#define X(id, method, view, ...) &view_##view,
+        COMMANDS(X)
+#undef X
+    };
+
+    return views[command->id];
+}
