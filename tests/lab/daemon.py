@@ -68,6 +68,12 @@ class Weir:
     def dropped(self, reason: str) -> int:
         return int(self.stats()["drops"][reason])
 
+    def wait_for_drop(self, reason: str, count: int = 1) -> None:
+        try:
+            wait_for(lambda: self.dropped(reason) >= count, reason)
+        except TimeoutError as error:
+            raise AssertionError(f"expected {count} {reason}, found {self.drops()}") from error
+
     def flows(self, *filters: object) -> list[Json]:
         return [json.loads(line) for line in self.text("--json", "flows", *filters).splitlines()]
 

@@ -12,10 +12,11 @@ from pathlib import Path
 
 from .daemon import Weir
 from .namespace import Namespace
-from .relay import Relay, Wire
-from .support import FAMILIES, Json, worker_cpus
+from .relay import AccessPort, Relay, Wire
+from .support import FAMILIES, PATIENCE, Json, worker_cpus
 
 End = tuple[Namespace, str]
+LINK_METRIC = {4: 0, 6: 256}  # of the route that Linux makes for an address's subnet
 
 
 def veth(one: End, other: End, mtu: int) -> None:
@@ -67,6 +68,16 @@ class Network:
         return {"device": f"{device}:{self.tap or self.interface}",
                 "addresses": self.addresses(1), "mtu": self.mtu}
 
+    def vlan(self, name: str, tag: int, ipv4: str, ipv6: str) -> "Network":
+        """A network whose frames cross this one tagged, with a port of weir on it."""
+        network = self.lab.network(name, ipv4, ipv6, device=None, mtu=self.mtu)
+        trunk_end = self.lab.switch_port()
+        self.plug((self.lab.switch, trunk_end), AccessPort(tag))
+        self.lab.switch.configure(f"link set {trunk_end} master br-{name}")
+        self.lab.ports[name] = {"device": {"parent": self.name, "vlan": tag},
+                                "addresses": network.addresses(1)}
+        return network
+
     def join_tap(self) -> None:
         """Bridges weir's tap to the link, as a tap that leaves its namespace reads as down."""
         gateway, bridge = self.lab.gateway, f"br-{self.name}"
@@ -87,7 +98,8 @@ class Host(Namespace):
                  wire: Wire | None = None, router: int = 1) -> None:
         super().__init__(name, lab.directory, lab.cleanup)
         self.ip = {family: network.address(family, number) for family in FAMILIES}
-        self.sysctl({"ipv6.conf.default.accept_dad": 0, "ipv4.tcp_no_metrics_save": 1})
+        self.sysctl({"ipv6.conf.default.accept_dad": 0, "ipv4.tcp_no_metrics_save": 1,
+                     "ipv4.icmp_ratemask": 0, "ipv6.icmp.ratelimit": 0})
         self.attach("eth0", network, number, wire)
         self.configure(*(f"route add default via {network.address(family, router)}"
                          for family in FAMILIES))
@@ -98,6 +110,21 @@ class Host(Namespace):
         self.configure(*(f"address add {address} dev {interface}" + " nodad" * (":" in address)
                          for address in network.addresses(number)))
 
+    def route_for(self, network: Network, number: int) -> None:
+        """Becomes a router, with eth1 on that network."""
+        self.attach("eth1", network, number)
+        self.sysctl({"ipv4.ip_forward": 1, "ipv6.conf.all.forwarding": 1})
+
+    def hurry_retransmissions(self, network: Network) -> None:
+        """Lowers TCP's 200 ms floor on its timeout, which would make lossy tests slow."""
+        self.tune_link_routes("eth0", network, "rto_min 20ms")
+        self.configure(*(f"route replace default via {network.address(family, 1)} rto_min 20ms"
+                         for family in FAMILIES))
+
+    def tune_link_routes(self, interface: str, network: Network, settings: str) -> None:
+        self.configure(*(f"route replace {subnet} dev {interface} metric {LINK_METRIC[family]} "
+                         f"{settings}" for family, subnet in network.subnet.items()))
+
     def bound(self, kind: int, address: str, port: int = 0, protocol: int = 0) -> socket.socket:
         family = socket.AF_INET6 if ":" in address else socket.AF_INET
         opened = self.open_socket(family, kind, protocol)
@@ -106,14 +133,27 @@ class Host(Namespace):
         opened.bind((address, port))
         return opened
 
-    def udp(self, family: int, port: int = 0) -> socket.socket:
-        return self.bound(socket.SOCK_DGRAM, self.ip[family], port)
+    def udp(self, family: int, port: int = 0, address: str | None = None) -> socket.socket:
+        return self.bound(socket.SOCK_DGRAM, address or self.ip[family], port)
 
     def connect(self, address: str, port: int, source_port: int = 0,
                 kind: int = socket.SOCK_STREAM) -> socket.socket:
         opened = self.bound(kind, "::" if ":" in address else "0.0.0.0", source_port)
         opened.connect((address, port))
         return opened
+
+    def connect_udp(self, address: str, port: int, source_port: int = 0) -> socket.socket:
+        return self.connect(address, port, source_port, socket.SOCK_DGRAM)
+
+    def inject(self, packet: bytes, destination: str) -> None:
+        """Sends an IP packet as it stands."""
+        family = socket.AF_INET6 if ":" in destination else socket.AF_INET
+        with self.open_socket(family, socket.SOCK_RAW, socket.IPPROTO_RAW) as raw:
+            raw.sendto(packet, (destination, 0))
+
+    def ping(self, address: str, *options: object) -> str:
+        """One echo request, never repeated, which must be answered."""
+        return self.run("ping", "-n", "-c", 1, "-W", PATIENCE, *options, address)
 
 
 class Lab:

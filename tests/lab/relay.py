@@ -7,6 +7,7 @@ import struct
 from collections import Counter
 from collections.abc import Callable
 
+from .checksums import Datagram, parse
 from .namespace import Namespace
 
 ETH_P_ALL = 3
@@ -19,9 +20,21 @@ def tagged(frame: bytes, vlan: int) -> bytes:
     return frame[:12] + struct.pack("!HH", 0x8100, vlan) + frame[12:]
 
 
-def is_tcp(frame: bytes) -> bool:
-    offset = {b"\x08\x00": 23, b"\x86\xdd": 20}.get(frame[12:14])
-    return offset is not None and frame[offset] == socket.IPPROTO_TCP
+def datagram(frame: bytes) -> Datagram | None:
+    return parse(frame[14:]) if frame[12:14] in (b"\x08\x00", b"\x86\xdd") else None
+
+
+def is_tcp(frame: bytes, flags: str | None = None) -> bool:
+    """`flags` is exact, as in "SA", but for those of ECN."""
+    found = datagram(frame)
+    if not found or found.protocol != socket.IPPROTO_TCP:
+        return False
+    return flags is None or found.body[13] & 0x1f == sum(1 << "FSRPA".index(f) for f in flags)
+
+
+def tcp_payload(frame: bytes) -> bytes:
+    segment = parse(frame[14:]).body
+    return segment[(segment[12] >> 4) * 4:]
 
 
 class Wire:
@@ -68,6 +81,24 @@ class Lossy(Wire):
 
     def flush(self, outbound: bool) -> list[bytes]:
         held, self.held[outbound] = self.held[outbound], []
+        return held
+
+
+class Reversing(Wire):
+    """While `on`, passes the fragments that leave the host last first."""
+
+    def __init__(self) -> None:
+        self.on = False
+        self.held: list[bytes] = []
+
+    def carry(self, frame: bytes, outbound: bool) -> list[bytes]:
+        found = datagram(frame) if self.on and outbound else None
+        if not found or not (found.more or found.offset):
+            return [frame]
+        self.held.insert(0, frame)
+        if found.more:
+            return []
+        held, self.held = self.held, []
         return held
 
 

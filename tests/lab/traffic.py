@@ -15,6 +15,8 @@ from .namespace import Namespace, Process
 from .network import Host
 from .support import PATIENCE, endpoint, wait_for
 
+SO_NO_CHECK = 11
+TCP_INFO_OPTIONS = ("timestamps", "sack", "wscale", "ecn")
 NGINX_CONF = """
 daemon off;
 master_process off;
@@ -90,6 +92,12 @@ def ask(connection: socket.socket, data: bytes = b"hello") -> bytes:
     """One short message and its answer, on a connected TCP or UDP socket."""
     connection.send(data)
     return connection.recv(1 << 16)
+
+
+def tcp_options(connection: socket.socket) -> set[str]:
+    """The options on which the handshake agreed."""
+    bits = connection.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 8)[5]
+    return {name for bit, name in enumerate(TCP_INFO_OPTIONS) if bits >> bit & 1}
 
 
 def echo(connection: socket.socket) -> None:
