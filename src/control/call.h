@@ -6,6 +6,8 @@
 #include "weir/base/error.h"
 #include "weir/control/commands.h"
 
+#include "values.h"
+
 struct call {
     const struct command *command;
     json_t *params; /* an object that agrees with the command's parameters */
@@ -47,7 +49,3 @@ bool call_flag(const struct call *call, const char *name);
 /* Both return false. The first is for a malformed value, the second for what weir will not do. */
 bool call_reject(struct call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
 bool call_refuse(struct call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
-
-/* Never NULL: bytes that are not UTF-8, as in a file's name or a cut message, become `?`. */
-json_t *json_text(const char *text);
-json_t *json_texts(char *const *texts, size_t count);

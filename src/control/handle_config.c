@@ -52,8 +52,8 @@ void handle_config_save(struct running *running, struct call *call)
         config_free(running->filed);
         running->filed = running_draft(running);
         log_info("saved the running configuration to %s", saved.path);
-        call->result = json_pack("{so so?}", "path", json_text(saved.path), "backup",
-                                 saved.backup ? json_text(saved.backup) : NULL);
+        call->result =
+            json_pack("{so so}", "path", json_text(saved.path), "backup", json_text(saved.backup));
     } else {
         call_refuse(call, "%s", error.text);
     }
@@ -65,10 +65,14 @@ void handle_config_save(struct running *running, struct call *call)
 static json_t *global_timeout_json(const struct config *config, enum timeout timeout)
 {
     json_int_t ms = config->timeouts.ms[timeout];
+    const struct member members[] = {
+        {"name", json_text(built_in[timeout].name)},
+        {"services_ms", json_count(ms ? ms : built_in[timeout].services_ms)},
+        {"rules_ms", json_count(ms ? ms : built_in[timeout].rules_ms)},
+        {"from", json_text(ms ? "global" : "built-in")},
+    };
 
-    return json_pack("{ss sI sI ss}", "name", built_in[timeout].name, "services_ms",
-                     ms ? ms : built_in[timeout].services_ms, "rules_ms",
-                     ms ? ms : built_in[timeout].rules_ms, "from", ms ? "global" : "built-in");
+    return JSON_OF(members);
 }
 
 static void add_overrides(json_t *overrides, const char *service, const char *rule,

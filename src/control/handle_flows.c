@@ -131,16 +131,21 @@ static json_t *flow_json(const struct ledger *ledger, const struct flow_view *fl
 {
     const struct entry *entry = &ledger->entries[flow->id];
     bool has_backend = entry->kind == ENTRY_BACKEND;
+    const struct member members[] = {
+        {"protocol", json_text(protocol_text(flow->tuples[ORIGINAL].protocol))},
+        {"state", json_text(flow_state_name(flow->state))},
+        {"worker", json_count(flow->worker)},
+        {"original", tuple_json(&flow->tuples[ORIGINAL])},
+        {"reply", tuple_json(&flow->tuples[REPLY])},
+        {"service", json_text(has_backend ? ledger->entries[entry->service].name : NULL)},
+        {"backend", json_text(has_backend ? backend_text(&entry->endpoint).text : NULL)},
+        {"rule", json_text(entry->kind == ENTRY_RULE ? entry->name : NULL)},
+        {"age_ms", json_count(flow->age_ms)},
+        {"idle_ms", json_count(flow->idle_ms)},
+        {"expires_ms", json_count(flow->expires_ms)},
+    };
 
-    return json_pack("{ss ss si so so ss? ss? ss? sI sI sI}", "protocol",
-                     protocol_text(flow->tuples[ORIGINAL].protocol), "state",
-                     flow_state_name(flow->state), "worker", flow->worker, "original",
-                     tuple_json(&flow->tuples[ORIGINAL]), "reply", tuple_json(&flow->tuples[REPLY]),
-                     "service", has_backend ? ledger->entries[entry->service].name : NULL,
-                     "backend", has_backend ? backend_text(&entry->endpoint).text : NULL, "rule",
-                     entry->kind == ENTRY_RULE ? entry->name : NULL, "age_ms",
-                     (json_int_t)flow->age_ms, "idle_ms", (json_int_t)flow->idle_ms, "expires_ms",
-                     (json_int_t)flow->expires_ms);
+    return JSON_OF(members);
 }
 
 void handle_flows(struct running *running, struct call *call)

@@ -11,14 +11,18 @@ enum { ANSWER_ROWS = 512 };
 
 static void add_usage(json_t *object, const struct account *account, const struct traffic *traffic)
 {
-    json_object_update_new(
-        object, json_pack("{so so so so so so so so}", "flows", json_count(account->flows), "open",
-                          json_count(account->open), "half_open", json_count(account->half_open),
-                          "created", json_count(account->created), "packets_in",
-                          json_count(traffic->packets[ORIGINAL]), "bytes_in",
-                          json_count(traffic->bytes[ORIGINAL]), "packets_out",
-                          json_count(traffic->packets[REPLY]), "bytes_out",
-                          json_count(traffic->bytes[REPLY])));
+    const struct member members[] = {
+        {"flows", json_count(account->flows)},
+        {"open", json_count(account->open)},
+        {"half_open", json_count(account->half_open)},
+        {"created", json_count(account->created)},
+        {"packets_in", json_count(traffic->packets[ORIGINAL])},
+        {"bytes_in", json_count(traffic->bytes[ORIGINAL])},
+        {"packets_out", json_count(traffic->packets[REPLY])},
+        {"bytes_out", json_count(traffic->bytes[REPLY])},
+    };
+
+    json_object_update_new(object, JSON_OF(members));
 }
 
 static const char *health_of(const struct config_service *service,
@@ -36,11 +40,16 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     const struct backend *backend = &running->snapshot->services[service].backends[index];
     struct account account = crew_account(running->crew, backend->id);
     struct traffic traffic = {0};
-    json_t *object = json_pack(
-        "{ss ss so sb sb so sb}", "address", backend_text(&backend->options.endpoint).text,
-        "health", health_of(owner, settings), "weight", json_count(backend->options.weight),
-        "drain", settings->drain, "backup", backend->options.backup, "max_connections",
-        json_count(backend->options.max_connections), "eligible", backend->eligible);
+    const struct member members[] = {
+        {"address", json_text(backend_text(&backend->options.endpoint).text)},
+        {"health", json_text(health_of(owner, settings))},
+        {"weight", json_count(backend->options.weight)},
+        {"drain", json_boolean(settings->drain)},
+        {"backup", json_boolean(backend->options.backup)},
+        {"max_connections", json_count(backend->options.max_connections)},
+        {"eligible", json_boolean(backend->eligible)},
+    };
+    json_t *object = JSON_OF(members);
 
     traffic_add(&traffic, &account);
     add_usage(object, &account, &traffic);
@@ -74,14 +83,21 @@ static json_t *service_json(const struct running *running, size_t index)
     struct account account = crew_account(running->crew, service->id);
     struct traffic traffic = ledger_traffic(running->ledger, running->crew, service);
     json_t *backends = json_array();
-    json_t *object = json_pack(
-        "{ss so so so so ss? s{so sb so}}", "name", service->name, "listen",
-        setting_json(running, index, "listen"), "protocol",
-        setting_json(running, index, "protocol"), "mode", setting_json(running, index, "mode"),
-        "scheduler", setting_json(running, index, "scheduler"), "pool",
-        service->pool ? service->pool->name : NULL, "synproxy", "mode",
-        setting_json(running, index, "synproxy"), "active", service->proxying, "switches",
-        json_count(running->ledger->services[service->id].proxy_switches));
+    const struct member synproxy[] = {
+        {"mode", setting_json(running, index, "synproxy")},
+        {"active", json_boolean(service->proxying)},
+        {"switches", json_count(running->ledger->services[service->id].proxy_switches)},
+    };
+    const struct member members[] = {
+        {"name", json_text(service->name)},
+        {"listen", setting_json(running, index, "listen")},
+        {"protocol", setting_json(running, index, "protocol")},
+        {"mode", setting_json(running, index, "mode")},
+        {"scheduler", setting_json(running, index, "scheduler")},
+        {"pool", json_text(service->pool ? service->pool->name : NULL)},
+        {"synproxy", JSON_OF(synproxy)},
+    };
+    json_t *object = JSON_OF(members);
 
     add_usage(object, &account, &traffic);
     json_object_set_new(object, "events", events_json(running->crew, service->id));

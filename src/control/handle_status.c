@@ -21,6 +21,17 @@ static int most_dropped_first(const void *left, const void *right, void *counts)
     return drops[a] == drops[b] ? a - b : drops[a] < drops[b] ? 1 : -1;
 }
 
+static json_t *drop_json(enum drop reason, uint64_t count)
+{
+    const struct member members[] = {
+        {"reason", json_text(drop_name(reason))},
+        {"count", json_count(count)},
+        {"advice", json_text(drop_advice(reason))},
+    };
+
+    return JSON_OF(members);
+}
+
 void handle_drops(struct running *running, struct call *call)
 {
     json_t *drops = json_array();
@@ -32,9 +43,7 @@ void handle_drops(struct running *running, struct call *call)
         order[i] = i;
     qsort_r(order, DROP_COUNT, sizeof(*order), most_dropped_first, counters.drops);
     for (int i = 0; i < DROP_COUNT && (counters.drops[order[i]] || call_flag(call, "all")); i++)
-        json_array_append_new(drops, json_pack("{ss so ss}", "reason", drop_name(order[i]), "count",
-                                               json_count(counters.drops[order[i]]), "advice",
-                                               drop_advice(order[i])));
+        json_array_append_new(drops, drop_json(order[i], counters.drops[order[i]]));
     call->result = json_pack("{so}", "drops", drops);
 }
 
@@ -45,12 +54,18 @@ static json_t *node_json(int node)
 
 static json_t *nic_counters_json(const struct device_status *status)
 {
-    return json_pack("{so so so so so so so so}", "rx_packets", json_count(status->rx_packets),
-                     "rx_bytes", json_count(status->rx_bytes), "rx_missed",
-                     json_count(status->rx_missed), "rx_no_buffer",
-                     json_count(status->rx_no_buffer), "rx_errors", json_count(status->rx_errors),
-                     "tx_packets", json_count(status->tx_packets), "tx_bytes",
-                     json_count(status->tx_bytes), "tx_errors", json_count(status->tx_errors));
+    const struct member members[] = {
+        {"rx_packets", json_count(status->rx_packets)},
+        {"rx_bytes", json_count(status->rx_bytes)},
+        {"rx_missed", json_count(status->rx_missed)},
+        {"rx_no_buffer", json_count(status->rx_no_buffer)},
+        {"rx_errors", json_count(status->rx_errors)},
+        {"tx_packets", json_count(status->tx_packets)},
+        {"tx_bytes", json_count(status->tx_bytes)},
+        {"tx_errors", json_count(status->tx_errors)},
+    };
+
+    return JSON_OF(members);
 }
 
 /* A VLAN shares its parent's device, whose counters appear once, with the parent. */
@@ -59,11 +74,18 @@ static json_t *device_json(const struct running *running, const struct port *por
     struct device_status status;
 
     dataplane_device_status(running->dataplane, port->options.device, &status);
-    return json_pack("{ss? ss so? so si sb so?}", "driver", status.driver, "link",
-                     status.link_up ? "up" : "down", "speed_mbps",
-                     status.speed_mbps ? json_count(status.speed_mbps) : NULL, "numa_node",
-                     node_json(status.numa_node), "queues", status.queues, "rss", status.rss,
-                     "counters", port->options.vlan ? NULL : nic_counters_json(&status));
+
+    const struct member members[] = {
+        {"driver", json_text(status.driver)},
+        {"link", json_text(status.link_up ? "up" : "down")},
+        {"speed_mbps", status.speed_mbps ? json_count(status.speed_mbps) : json_null()},
+        {"numa_node", node_json(status.numa_node)},
+        {"queues", json_count(status.queues)},
+        {"rss", json_boolean(status.rss)},
+        {"counters", port->options.vlan ? json_null() : nic_counters_json(&status)},
+    };
+
+    return JSON_OF(members);
 }
 
 static json_t *port_json(const struct running *running, size_t index)
@@ -76,11 +98,16 @@ static json_t *port_json(const struct running *running, size_t index)
     for (uint32_t i = 0; i < port->address_count; i++)
         json_array_append_new(addresses, json_string(prefix_text(&port->addresses[i]).text));
 
-    json_t *object =
-        json_pack("{ss so so? ss si so ss?}", "name", port->name, "device", json_text(device),
-                  "vlan", port->options.vlan ? json_count(port->options.vlan) : NULL, "mac",
-                  mac_text(&port->mac).text, "mtu", port->options.mtu, "addresses", addresses,
-                  "host_interface", port->has_host ? settings->host_interface : NULL);
+    const struct member members[] = {
+        {"name", json_text(port->name)},
+        {"device", json_text(device)},
+        {"vlan", port->options.vlan ? json_count(port->options.vlan) : json_null()},
+        {"mac", json_text(mac_text(&port->mac).text)},
+        {"mtu", json_count(port->options.mtu)},
+        {"addresses", addresses},
+        {"host_interface", json_text(port->has_host ? settings->host_interface : NULL)},
+    };
+    json_t *object = JSON_OF(members);
 
     free(device);
     json_object_update_new(object, device_json(running, port));
@@ -97,14 +124,21 @@ static json_t *worker_json(const struct running *running, size_t worker)
 
     double busy =
         status.total_cycles ? (double)status.busy_cycles / (double)status.total_cycles : 0;
+    const struct member members[] = {
+        {"worker", json_count(worker)},
+        {"cpu", json_count(status.cpu)},
+        {"numa_node", node_json(status.numa_node)},
+        {"flows_node", node_json(status.flows_node)},
+        {"mbufs_node", node_json(status.mbufs_node)},
+        {"busy_percent", json_real(100 * busy)},
+        {"busy_cycles", json_count(status.busy_cycles)},
+        {"total_cycles", json_count(status.total_cycles)},
+        {"received", json_count(counters.received)},
+        {"handed_off", json_count(counters.handed_off)},
+        {"flows", json_count(counters.flows_active)},
+    };
 
-    return json_pack("{so si so so so sf so so so so so}", "worker", json_count(worker), "cpu",
-                     status.cpu, "numa_node", node_json(status.numa_node), "flows_node",
-                     node_json(status.flows_node), "mbufs_node", node_json(status.mbufs_node),
-                     "busy_percent", 100 * busy, "busy_cycles", json_count(status.busy_cycles),
-                     "total_cycles", json_count(status.total_cycles), "received",
-                     json_count(counters.received), "handed_off", json_count(counters.handed_off),
-                     "flows", json_count(counters.flows_active));
+    return JSON_OF(members);
 }
 
 static json_t *range_json(const struct address_range *range)
@@ -125,10 +159,16 @@ static json_t *pool_json(const struct running *running, size_t index)
 
     for (size_t i = 0; i < settings->addresses.count; i++)
         json_array_append_new(addresses, range_json(&settings->addresses.items[i]));
-    return json_pack("{ss so so so so}", "name", pool->name, "addresses", addresses, "ports",
-                     json_sprintf("%u-%u", pool->ports.first, pool->ports.last), "size",
-                     json_count(address_count * (pool->ports.last - pool->ports.first + 1)),
-                     "ports_in_use", json_count(crew_account(running->crew, pool->id).flows));
+
+    const struct member members[] = {
+        {"name", json_text(pool->name)},
+        {"addresses", addresses},
+        {"ports", json_sprintf("%u-%u", pool->ports.first, pool->ports.last)},
+        {"size", json_count(address_count * (pool->ports.last - pool->ports.first + 1))},
+        {"ports_in_use", json_count(crew_account(running->crew, pool->id).flows)},
+    };
+
+    return JSON_OF(members);
 }
 
 static json_t *listing(const struct running *running, const char *key, size_t count,

@@ -20,8 +20,3 @@ bool find_rule(const struct running *running, struct call *call, const char *nam
 void answer_with_report(struct call *call, bool done, const char *key, struct report *report);
 /* Commits the draft, ending the flows of what it has removed, and answers with the changes. */
 void answer_with_commit(struct running *running, struct call *call, struct config *draft);
-
-static inline json_t *json_count(uint64_t count)
-{
-    return json_integer((json_int_t)(count & INT64_MAX));
-}

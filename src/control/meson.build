@@ -31,4 +31,5 @@ control = declare_dependency(
     'save.c',
     'server.c',
     'socket_file.c',
+    'values.c',
     dependencies: control_needs))

@@ -1,0 +1,54 @@
+#include "values.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* The length of the UTF-8 character that the text starts with, or 0. jansson is the judge. */
+static size_t character_length(const char *text)
+{
+    unsigned char lead = *text;
+    size_t length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
+    json_t *probe = json_stringn(text, strnlen(text, length));
+
+    json_decref(probe);
+    return probe ? length : 0;
+}
+
+json_t *json_text(const char *text)
+{
+    json_t *string = text ? json_string(text) : json_null();
+
+    if (string)
+        return string;
+
+    char *copy = xstrdup(text);
+
+    for (char *at = copy; *at;) {
+        size_t length = character_length(at);
+
+        if (!length)
+            *at++ = '?';
+        at += length;
+    }
+    string = json_string(copy);
+    free(copy);
+    return string;
+}
+
+json_t *json_texts(char *const *texts, size_t count)
+{
+    json_t *array = json_array();
+
+    for (size_t i = 0; i < count; i++)
+        json_array_append_new(array, json_text(texts[i]));
+    return array;
+}
+
+json_t *json_members(const struct member *members, size_t count)
+{
+    json_t *object = json_object();
+
+    for (size_t i = 0; i < count; i++)
+        json_object_set_new_nocheck(object, members[i].key, members[i].value);
+    return object;
+}

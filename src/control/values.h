@@ -1,0 +1,25 @@
+/* Building JSON values. */
+#pragma once
+
+#include <jansson.h>
+#include <stdint.h>
+
+#include "weir/base/alloc.h"
+
+/* NULL gives null. Bytes that are not UTF-8, as in a file's name or a cut message, become `?`. */
+json_t *json_text(const char *text);
+json_t *json_texts(char *const *texts, size_t count);
+
+static inline json_t *json_count(uint64_t count)
+{
+    return json_integer((json_int_t)(count & INT64_MAX));
+}
+
+struct member {
+    const char *key;
+    json_t *value;
+};
+
+/* An object that takes over the values of an array of members. */
+#define JSON_OF(members) json_members(members, ARRAY_SIZE(members))
+json_t *json_members(const struct member *members, size_t count);
