@@ -3,6 +3,7 @@ unit_tests = [
   'address',
   'attack',
   'call',
+  'carry_over',
   'compile',
   'keyed_hash',
   'ownership',

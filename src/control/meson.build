@@ -15,6 +15,7 @@ control = declare_dependency(
   link_with: static_library('control',
     'attack.c',
     'call.c',
+    'carry_over.c',
     'daemon.c',
     'handle_backends.c',
     'handle_config.c',

@@ -23,9 +23,3 @@ bool commit_and_report(struct running *running, struct config *draft, enum fate 
 struct config *read_file(const struct running *running, struct report *report);
 
 bool reload(struct running *running, struct report *report);
-
-/*
- * Gives `next`, which comes from the file, what no file says: health verdicts, SYN proxies that
- * have turned themselves on, and drains that `filed`, the file before, did not ask for.
- */
-void carry_over(struct config *next, const struct config *running, const struct config *filed);
