@@ -5,6 +5,8 @@ unit_tests = [
   'call',
   'carry_over',
   'compile',
+  'health',
+  'health_http',
   'keyed_hash',
   'ownership',
   'prefix_table',
@@ -12,7 +14,7 @@ unit_tests = [
   'schedule',
 ]
 
-unit_dependencies = [dependency('cmocka')]
+unit_dependencies = [dependency('cmocka'), dependency('libevent_openssl')]
 foreach layer : ['control', 'io', 'config', 'engine', 'flow', 'policy', 'net']
   unit_dependencies += get_variable(layer, [])
 endforeach

@@ -63,6 +63,9 @@ static void dispatch(void *context, struct call *call)
 static bool serve(struct daemon *daemon, struct error *error)
 {
     struct running *running = &daemon->running;
+
+    running_check_health(running, daemon->events);
+
     struct monitor *monitor = monitor_create(daemon->events, running);
     struct server *server =
         server_create(daemon->events, daemon->socket.listener, dispatch, running);

@@ -25,12 +25,27 @@ static void add_usage(json_t *object, const struct account *account, const struc
     json_object_update_new(object, JSON_OF(members));
 }
 
-static const char *health_of(const struct config_service *service,
-                             const struct config_backend *backend)
+static const char *verdict_of(const struct config_service *service,
+                              const struct config_backend *backend)
 {
     if (service->health.type == HEALTH_NONE)
         return "unchecked";
     return backend->failed ? "down" : "up";
+}
+
+static json_t *check_json(const struct health_status *status)
+{
+    if (!status)
+        return json_null();
+
+    const struct member members[] = {
+        {"passes", json_count(status->passes)},
+        {"failures", json_count(status->failures)},
+        {"streak", json_count(status->streak)},
+        {"cause", *status->cause ? json_text(status->cause) : json_null()},
+    };
+
+    return JSON_OF(members);
 }
 
 static json_t *backend_json(const struct running *running, size_t service, size_t index)
@@ -42,7 +57,8 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     struct traffic traffic = {0};
     const struct member members[] = {
         {"address", json_text(backend_text(&backend->options.endpoint).text)},
-        {"health", json_text(health_of(owner, settings))},
+        {"health", json_text(verdict_of(owner, settings))},
+        {"check", check_json(health_of(running->health, owner->name, &backend->options.endpoint))},
         {"weight", json_count(backend->options.weight)},
         {"drain", json_boolean(settings->drain)},
         {"backup", json_boolean(backend->options.backup)},

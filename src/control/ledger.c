@@ -76,12 +76,6 @@ void ledger_reclaim(struct ledger *ledger, uint32_t id, const struct account *ac
     *entry = (struct entry){0};
 }
 
-struct text backend_text(const struct endpoint *endpoint)
-{
-    return endpoint->port ? endpoint_text(&endpoint->addr, endpoint->port)
-                          : addr_text(&endpoint->addr);
-}
-
 void traffic_add(struct traffic *sum, const struct account *account)
 {
     for (unsigned side = 0; side < SIDES; side++) {

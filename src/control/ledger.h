@@ -44,9 +44,6 @@ void ledger_follow(struct ledger *ledger, const struct snapshot *snapshot);
 /* Before the id's account is zeroed. */
 void ledger_reclaim(struct ledger *ledger, uint32_t id, const struct account *account);
 
-/* As the file has it: without a port if it keeps the client's. */
-struct text backend_text(const struct endpoint *endpoint);
-
 void traffic_add(struct traffic *sum, const struct account *account);
 /* All that the service has carried, whatever has become of its backends. */
 struct traffic ledger_traffic(const struct ledger *ledger, const struct crew *crew,

@@ -9,6 +9,7 @@ control_needs = [
   get_variable('io', []),
   dependency('jansson'),
   dependency('libevent'),
+  dependency('openssl'),
 ]
 control = declare_dependency(
   dependencies: control_needs,
@@ -24,6 +25,10 @@ control = declare_dependency(
     'handle_services.c',
     'handle_status.c',
     'handlers.c',
+    'health.c',
+    'health_http.c',
+    'health_probe.c',
+    'health_settings.c',
     'ledger.c',
     'match.c',
     'monitor.c',

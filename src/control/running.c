@@ -21,8 +21,26 @@ bool running_start(struct running *running, const char *path, struct config *con
     return dataplane_start(running->dataplane, running->snapshot, error);
 }
 
+static void on_verdicts(void *context)
+{
+    struct running *running = context;
+    struct config *draft = running_draft(running);
+    struct error error;
+
+    health_mark(running->health, draft);
+    if (!running_commit(running, draft, FATE_END, &error))
+        log_error("cannot act on health checks: %s", error.text);
+}
+
+void running_check_health(struct running *running, struct event_base *events)
+{
+    running->health = health_create(events, on_verdicts, running);
+    health_follow(running->health, running->config);
+}
+
 void running_stop(struct running *running)
 {
+    health_free(running->health);
     if (running->dataplane)
         dataplane_close(running->dataplane);
     if (running->snapshot)
@@ -63,6 +81,7 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
     running->snapshot = snapshot;
     running->config = draft;
     ledger_follow(running->ledger, snapshot);
+    health_follow(running->health, draft);
     for (const struct running_watcher *at = running->watchers; at; at = at->next)
         at->changed(at->context);
     return true;

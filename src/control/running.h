@@ -3,6 +3,7 @@
 
 #include "weir/io/dataplane.h"
 
+#include "health.h"
 #include "ledger.h"
 
 /* Runs after each change, when pointers into the previous configuration are no longer valid. */
@@ -22,6 +23,7 @@ struct running {
     struct crew *crew;
     struct compiler *compiler;
     struct ledger *ledger;
+    struct health *health;
     struct running_watcher *watchers;
 };
 
@@ -29,6 +31,9 @@ struct running {
 bool running_start(struct running *running, const char *path, struct config *config,
                    struct error *error);
 void running_stop(struct running *running);
+
+/* Starts the health checks, which follow every change and commit their own verdicts. */
+void running_check_health(struct running *running, struct event_base *events);
 
 /* The watcher stays the caller's, and must last until no more changes are made. */
 void running_watch(struct running *running, struct running_watcher *watcher);

@@ -159,6 +159,12 @@ struct text endpoint_text(const struct addr *addr, uint16_t port)
     return out;
 }
 
+struct text backend_text(const struct endpoint *endpoint)
+{
+    return endpoint->port ? endpoint_text(&endpoint->addr, endpoint->port)
+                          : addr_text(&endpoint->addr);
+}
+
 struct text mac_text(const struct mac *mac)
 {
     const uint8_t *b = mac->bytes;

@@ -10,7 +10,8 @@
 #include <cmocka.h>
 #undef fail
 #undef fail_msg
-#define fail_msg(format, ...) (print_error(format "\n", ##__VA_ARGS__), _fail(__FILE__, __LINE__))
+#define fail_msg(format, ...) \
+    (print_error(format "\n", ##__VA_ARGS__), _fail(__FILE__, __LINE__), __builtin_unreachable())
 
 #include "weir/base/alloc.h"
 #include "weir/net/address.h"

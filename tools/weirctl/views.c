@@ -212,6 +212,7 @@ static void print_services(const json_t *result)
         {"DRAIN", "drain", AS_TEXT},
         {"BACKUP", "backup", AS_TEXT},
         USAGE_COLUMNS,
+        {"LAST-FAILURE", "check.cause", AS_TEXT},
         {0},
     };
     static const struct column events[] = {{"SERVICE", "owner", AS_TEXT},

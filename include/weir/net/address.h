@@ -99,4 +99,5 @@ struct text {
 struct text addr_text(const struct addr *addr);
 struct text prefix_text(const struct prefix *prefix);
 struct text endpoint_text(const struct addr *addr, uint16_t port);
+struct text backend_text(const struct endpoint *endpoint); /* leaves out port 0 */
 struct text mac_text(const struct mac *mac);

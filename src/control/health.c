@@ -1,0 +1,419 @@
+/* Which backends are checked and when, and the verdicts that follow from the results. */
+#include <openssl/ssl.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/queue.h>
+#include <sys/resource.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+#include "weir/net/keyed_hash.h"
+
+#include "clock.h"
+#include "health_probe.h"
+#include "health_settings.h"
+
+enum {
+    IN_FLIGHT_MAX = 8192,
+    STARTS_IN_A_TURN = 32, /* of the event loop, so that commands are answered in between */
+    BATCH_MS = 50,
+    WARNING_GAP_MS = 60000,
+};
+
+/* A check waits for its timer, then in the queue, then for its probe. */
+struct check {
+    struct endpoint backend;
+    struct watch *watch;
+    struct health_status status;
+    uint64_t due_ms;
+    struct event *timer;
+    bool queued;
+    TAILQ_ENTRY(check) queue;
+    struct probe *probe;
+    bool kept; /* by the configuration that is being followed */
+};
+
+/* The checks of one service. */
+struct watch {
+    char *service;
+    struct health *health;
+    struct config_health settings;
+    uint16_t service_port;
+    LIST(void *) checks; /* sorted by backend */
+    bool kept;
+};
+
+struct health {
+    struct event_base *base;
+    SSL_CTX *tls;
+    void (*changed)(void *context);
+    void *context;
+    struct event *batch_timer, *start_timer;
+    LIST(void *) watches; /* sorted by service */
+    TAILQ_HEAD(, check) queue;
+    unsigned in_flight, in_flight_max;
+    uint64_t scheduled; /* first checks so far */
+    uint64_t next_warning_ms;
+};
+
+static void arm(struct event *timer, uint64_t ms)
+{
+    struct timeval delay = timeval_of_ms(ms);
+
+    if (!evtimer_pending(timer, NULL))
+        evtimer_add(timer, &delay);
+}
+
+static void start_soon(struct health *health)
+{
+    if (!TAILQ_EMPTY(&health->queue) && health->in_flight < health->in_flight_max)
+        arm(health->start_timer, 0);
+}
+
+static void change_verdict(struct check *check)
+{
+    struct text backend = backend_text(&check->backend);
+    struct health_status *status = &check->status;
+
+    status->failed = !status->failed;
+    status->streak = 0;
+    if (status->failed)
+        log_warning("service %s: backend %s is down: %s", check->watch->service, backend.text,
+                    status->cause);
+    else
+        log_info("service %s: backend %s is up", check->watch->service, backend.text);
+    arm(check->watch->health->batch_timer, BATCH_MS);
+}
+
+static void count_result(struct check *check, bool failed)
+{
+    const struct config_health *settings = &check->watch->settings;
+    struct health_status *status = &check->status;
+
+    status->failures += failed;
+    status->passes += !failed;
+    if (failed == status->failed)
+        status->streak = 0;
+    else if (++status->streak >= (failed ? settings->fall : settings->rise))
+        change_verdict(check);
+}
+
+static void warn_untried(const struct check *check, uint64_t now)
+{
+    struct health *health = check->watch->health;
+
+    if (now < health->next_warning_ms)
+        return;
+    health->next_warning_ms = now + WARNING_GAP_MS;
+    log_warning("service %s: backend %s is not being checked: %s", check->watch->service,
+                backend_text(&check->backend).text, check->status.cause);
+}
+
+static void on_result(void *context, const struct result *result)
+{
+    struct check *check = context;
+    struct watch *watch = check->watch;
+    uint64_t now = clock_ms(), next = check->due_ms + watch->settings.interval_ms;
+
+    check->probe = NULL;
+    watch->health->in_flight--;
+    if (result->outcome != OUTCOME_PASSED)
+        memcpy(check->status.cause, result->cause, sizeof(result->cause));
+    if (result->outcome == OUTCOME_UNTRIED)
+        warn_untried(check, now);
+    else
+        count_result(check, result->outcome == OUTCOME_FAILED);
+    /* Checks that were missed are skipped whole, so that each keeps its place in the interval. */
+    if (next + watch->settings.timeout_ms < now)
+        next = now + watch->settings.interval_ms - (now - next) % watch->settings.interval_ms;
+    check->due_ms = next;
+    arm(check->timer, next > now ? next - now : 0);
+    start_soon(watch->health);
+}
+
+static void dequeue(struct check *check)
+{
+    if (check->queued)
+        TAILQ_REMOVE(&check->watch->health->queue, check, queue);
+    check->queued = false;
+}
+
+static void start_check(struct check *check)
+{
+    const struct watch *watch = check->watch;
+    uint16_t usual_port = check->backend.port ? check->backend.port : watch->service_port;
+
+    dequeue(check);
+    watch->health->in_flight++;
+    check->probe = probe_start(&(struct probe_order){
+        .base = watch->health->base,
+        .tls = watch->health->tls,
+        .settings = &watch->settings,
+        .target = {check->backend.addr, watch->settings.port ? watch->settings.port : usual_port},
+        .done = on_result,
+        .context = check,
+    });
+}
+
+static void on_start_timer(evutil_socket_t unused, short what, void *argument)
+{
+    struct health *health = argument;
+
+    (void)unused, (void)what;
+    for (unsigned started = 0; started < STARTS_IN_A_TURN && !TAILQ_EMPTY(&health->queue) &&
+                               health->in_flight < health->in_flight_max;
+         started++)
+        start_check(TAILQ_FIRST(&health->queue));
+    start_soon(health);
+}
+
+static void on_due(evutil_socket_t unused, short what, void *argument)
+{
+    struct check *check = argument;
+
+    (void)unused, (void)what;
+    check->queued = true;
+    TAILQ_INSERT_TAIL(&check->watch->health->queue, check, queue);
+    start_soon(check->watch->health);
+}
+
+static void on_batch_timer(evutil_socket_t unused, short what, void *argument)
+{
+    struct health *health = argument;
+
+    (void)unused, (void)what;
+    health->changed(health->context);
+}
+
+static void check_stop(struct check *check)
+{
+    struct health *health = check->watch->health;
+
+    evtimer_del(check->timer);
+    dequeue(check);
+    if (!check->probe)
+        return;
+    probe_cancel(check->probe);
+    check->probe = NULL;
+    health->in_flight--;
+    start_soon(health);
+}
+
+/* Multiples of the golden ratio spread any number of checks evenly over the interval. */
+static void check_schedule_first(struct check *check)
+{
+    uint32_t phase = (check->watch->health->scheduled++ * GOLDEN_RATIO_64) >> 32;
+    uint32_t delay_ms = hash_scale(phase, check->watch->settings.interval_ms);
+
+    check->due_ms = clock_ms() + delay_ms;
+    arm(check->timer, delay_ms);
+}
+
+static struct check *check_create(struct watch *watch, const struct endpoint *backend)
+{
+    struct check *check = xcalloc(1, sizeof(*check));
+
+    check->backend = *backend;
+    check->watch = watch;
+    check->timer = evtimer_new(watch->health->base, on_due, check);
+    check_schedule_first(check);
+    return check;
+}
+
+static void check_free(struct check *check)
+{
+    check_stop(check);
+    event_free(check->timer);
+    free(check);
+}
+
+/* These two compare pointers to what checks and watches have as their first member. */
+static int compare_backends(const void *left, const void *right)
+{
+    const struct endpoint *a = *(void *const *)left, *b = *(void *const *)right;
+    int order = addr_compare(&a->addr, &b->addr);
+
+    return order ? order : a->port - b->port;
+}
+
+static int compare_services(const void *left, const void *right)
+{
+    const char *const *a = *(void *const *)left, *const *b = *(void *const *)right;
+
+    return strcmp(*a, *b);
+}
+
+static void *find(void *const *items, size_t count, const void *key, comparison_fn_t compare)
+{
+    void *const *found = count ? bsearch(&key, items, count, sizeof(*items), compare) : NULL;
+
+    return found ? *found : NULL;
+}
+
+static struct watch *find_watch(const struct health *health, const char *service)
+{
+    return find(health->watches.items, health->watches.count, &service, compare_services);
+}
+
+static struct check *find_check(const struct watch *watch, const struct endpoint *backend)
+{
+    return watch ? find(watch->checks.items, watch->checks.count, backend, compare_backends) : NULL;
+}
+
+static void adopt_settings(struct watch *watch, const struct config_health *settings)
+{
+    health_settings_free(&watch->settings);
+    watch->settings = health_settings_copy(settings);
+    for (size_t i = 0; i < watch->checks.count; i++) {
+        check_stop(watch->checks.items[i]);
+        check_schedule_first(watch->checks.items[i]);
+    }
+}
+
+/* Frees the checks that were not kept, and the list. */
+static void sweep_checks(struct watch *watch)
+{
+    for (size_t i = 0; i < watch->checks.count; i++) {
+        struct check *check = watch->checks.items[i];
+
+        if (check->kept)
+            check->kept = false;
+        else
+            check_free(check);
+    }
+    free(watch->checks.items);
+}
+
+static void follow_service(struct watch *watch, const struct config_service *service)
+{
+    void **checks = xcalloc(service->backends.count, sizeof(*checks));
+
+    watch->service_port = service->options.listen.ports.first;
+    if (!health_settings_equal(&watch->settings, &service->health))
+        adopt_settings(watch, &service->health);
+    for (size_t i = 0; i < service->backends.count; i++) {
+        const struct endpoint *backend = &service->backends.items[i].options.endpoint;
+        struct check *check = find_check(watch, backend);
+
+        if (check)
+            check->kept = true;
+        checks[i] = check ? check : check_create(watch, backend);
+    }
+    sweep_checks(watch);
+    qsort(checks, service->backends.count, sizeof(*checks), compare_backends);
+    watch->checks.items = checks;
+    watch->checks.count = service->backends.count;
+}
+
+static struct watch *keep_or_create_watch(struct health *health, const char *service)
+{
+    struct watch *watch = find_watch(health, service);
+
+    if (!watch)
+        return xmemdup(&(struct watch){.service = xstrdup(service), .health = health}, 1,
+                       sizeof(*watch));
+    watch->kept = true;
+    return watch;
+}
+
+static void sweep_watches(struct health *health)
+{
+    for (size_t i = 0; i < health->watches.count; i++) {
+        struct watch *watch = health->watches.items[i];
+
+        if (watch->kept) {
+            watch->kept = false;
+            continue;
+        }
+        sweep_checks(watch);
+        health_settings_free(&watch->settings);
+        free(watch->service);
+        free(watch);
+    }
+    free(health->watches.items);
+}
+
+void health_follow(struct health *health, const struct config *config)
+{
+    void **watches = xcalloc(config->services.count, sizeof(*watches));
+    size_t count = 0;
+
+    for (size_t i = 0; i < config->services.count; i++) {
+        const struct config_service *service = &config->services.items[i];
+
+        if (service->health.type == HEALTH_NONE)
+            continue;
+        watches[count] = keep_or_create_watch(health, service->name);
+        follow_service(watches[count++], service);
+    }
+    sweep_watches(health);
+    qsort(watches, count, sizeof(*watches), compare_services);
+    health->watches.items = watches;
+    health->watches.count = count;
+}
+
+void health_mark(const struct health *health, struct config *config)
+{
+    for (size_t i = 0; i < config->services.count; i++) {
+        struct config_service *service = &config->services.items[i];
+        const struct watch *watch =
+            service->health.type == HEALTH_NONE ? NULL : find_watch(health, service->name);
+
+        for (size_t j = 0; j < service->backends.count; j++) {
+            struct config_backend *backend = &service->backends.items[j];
+            const struct check *check = find_check(watch, &backend->options.endpoint);
+
+            backend->failed = check && check->status.failed;
+        }
+    }
+}
+
+const struct health_status *health_of(const struct health *health, const char *service,
+                                      const struct endpoint *backend)
+{
+    const struct check *check = find_check(find_watch(health, service), backend);
+
+    return check ? &check->status : NULL;
+}
+
+/* Half of the descriptors are left for everything else. */
+static unsigned claim_descriptors(void)
+{
+    struct rlimit limit = {0};
+
+    getrlimit(RLIMIT_NOFILE, &limit);
+    if (setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0)
+        limit.rlim_cur = limit.rlim_max;
+    return limit.rlim_cur / 2 < IN_FLIGHT_MAX ? limit.rlim_cur / 2 : IN_FLIGHT_MAX;
+}
+
+struct health *health_create(struct event_base *base, void (*changed)(void *context), void *context)
+{
+    struct health *health = xcalloc(1, sizeof(*health));
+
+    /* OpenSSL writes to its sockets with plain write(). */
+    signal(SIGPIPE, SIG_IGN);
+    *health = (struct health){
+        .base = base,
+        .tls = probe_tls_create(),
+        .changed = changed,
+        .context = context,
+        .batch_timer = evtimer_new(base, on_batch_timer, health),
+        .start_timer = evtimer_new(base, on_start_timer, health),
+        .in_flight_max = claim_descriptors(),
+    };
+    TAILQ_INIT(&health->queue);
+    return health;
+}
+
+void health_free(struct health *health)
+{
+    if (!health)
+        return;
+    sweep_watches(health);
+    event_free(health->batch_timer);
+    event_free(health->start_timer);
+    SSL_CTX_free(health->tls);
+    free(health);
+}
