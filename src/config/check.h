@@ -67,5 +67,6 @@ void check_pool_sharing(struct check *check);
 void check_nat_rules(struct check *check);
 void check_static_rules(struct check *check);
 
+bool mode_translates(enum service_mode mode);
 bool pool_has_family(const struct config_pool *pool, enum family family);
 const char *family_word(enum family family);

@@ -71,7 +71,7 @@ static struct pool_users *find_pool_users(const struct config *config)
     for (size_t i = 0; i < config->services.count; i++) {
         const struct config_service *service = &config->services.items[i];
 
-        if (service->pool != INDEX_NONE && service->options.mode <= MODE_DNAT)
+        if (service->pool != INDEX_NONE && mode_translates(service->options.mode))
             note_sharer(&users[service->pool], "service", service->name);
     }
     for (size_t i = 0; i < config->nat_rules.count; i++) {

@@ -6,9 +6,9 @@
 
 #include "check.h"
 
-static bool translates(const struct service_options *options)
+bool mode_translates(enum service_mode mode)
 {
-    return options->mode == MODE_FULLNAT || options->mode == MODE_DNAT;
+    return mode == MODE_FULLNAT || mode == MODE_DNAT;
 }
 
 /* Ignoring one of these would leave a service without something that its owner counts on. */
@@ -22,13 +22,13 @@ static void check_options(struct check *check, const struct config_service *serv
         const char *needs;
     } rules[] = {
         {"synproxy", options->synproxy != SYNPROXY_OFF, is_tcp, "protocol: tcp"},
-        {"synproxy", options->synproxy != SYNPROXY_OFF, translates(options),
+        {"synproxy", options->synproxy != SYNPROXY_OFF, mode_translates(options->mode),
          "mode: fullnat or dnat"},
         {"client-address", options->client_address != CLIENT_ADDRESS_NONE, is_tcp, "protocol: tcp"},
         {"client-address", options->client_address != CLIENT_ADDRESS_NONE,
          options->mode == MODE_FULLNAT, "mode: fullnat; in other modes backends see the client"},
         {"one-packet", options->one_packet, !is_tcp, "protocol: udp"},
-        {"reply-via", options->reply_via != REPLY_VIA_ROUTE, translates(options),
+        {"reply-via", options->reply_via != REPLY_VIA_ROUTE, mode_translates(options->mode),
          "mode: fullnat or dnat; in other modes replies do not pass through weir"},
     };
 
@@ -77,7 +77,7 @@ static bool check_backend(struct check *check, const struct config_service *serv
                       "backend %s is %s, unlike its service; that needs mode: "
                       "fullnat, ipip or gue",
                       addr_text(&endpoint->addr).text, family_word(family));
-    if (!translates(options) && endpoint->port &&
+    if (!mode_translates(options->mode) && endpoint->port &&
         (endpoint->port != ports->first || endpoint->port != ports->last))
         return refuse(check, spot, "backend %s: only fullnat and dnat can change the port",
                       endpoint_text(&endpoint->addr, endpoint->port).text);

@@ -41,7 +41,7 @@ int place_compare(struct place a, struct place b)
     return (a.column > b.column) - (a.column < b.column);
 }
 
-static int compare_findings(const void *left, const void *right)
+int finding_compare(const void *left, const void *right)
 {
     const struct finding *a = left, *b = right;
     int order = place_compare(a->place, b->place);
@@ -69,10 +69,10 @@ static void deliver(struct report *report, enum severity severity, const char *f
 
     if (!count)
         return;
-    qsort(findings, count, sizeof(*findings), compare_findings);
+    qsort(findings, count, sizeof(*findings), finding_compare);
     for (size_t i = 0; i < count; i++) {
         /* What an alias repeats is found once for each use. */
-        if (i == 0 || compare_findings(&findings[i - 1], &findings[i]) != 0)
+        if (i == 0 || finding_compare(&findings[i - 1], &findings[i]) != 0)
             add_line(lines, file, findings[i].place, severity, findings[i].cause);
     }
     if (report_is_full(report, severity))

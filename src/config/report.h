@@ -34,6 +34,7 @@ bool report_add(struct report *report, enum severity severity, struct place plac
 
 bool report_is_full(const struct report *report, enum severity severity);
 int place_compare(struct place a, struct place b);
+int finding_compare(const void *left, const void *right);
 
 /* Each of these empties the report. The second joins the causes, and is true if there were none. */
 void report_deliver(struct report *report, const char *file, struct diagnostics *diagnostics);

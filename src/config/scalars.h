@@ -53,6 +53,7 @@ bool parse_text(const struct scalar *scalar, void *value);
 
 bool number_parse(const char *text, uint32_t min, uint32_t max, uint32_t *number);
 bool flag_parse(const char *text, bool *flag);
+const char *protocol_word(uint32_t protocol);
 bool is_interface_name(const char *text);
 
 extern const struct type flag_type, bytes_type, name_type, port_name_type;

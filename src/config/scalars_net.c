@@ -298,7 +298,7 @@ static bool protocol_parse(const char *text, uint32_t *protocol)
     return *protocol != 0;
 }
 
-static const char *protocol_name(uint32_t protocol)
+const char *protocol_word(uint32_t protocol)
 {
     return protocol == IPPROTO_TCP ? "tcp" : "udp";
 }
@@ -311,7 +311,7 @@ static bool parse_protocol(const struct scalar *scalar, void *value)
 static char *format_protocol(const struct type *type, const struct config *config,
                              const void *value)
 {
-    return xstrdup(protocol_name(*(const uint32_t *)value));
+    return xstrdup(protocol_word(*(const uint32_t *)value));
 }
 
 const struct type protocol_type = SCALAR(uint32_t, protocol, .expects = "tcp or udp");
@@ -331,7 +331,7 @@ static char *format_host_opening(const struct type *type, const struct config *c
 {
     const struct host_opening *opening = value;
 
-    return xasprintf("%s/%s", protocol_name(opening->protocol), range_text(&opening->ports).text);
+    return xasprintf("%s/%s", protocol_word(opening->protocol), range_text(&opening->ports).text);
 }
 
 const struct type host_opening_type =

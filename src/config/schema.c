@@ -29,7 +29,7 @@ static const struct field pool_fields[] = {
     {0},
 };
 
-static const struct type pool_type =
+const struct type pool_type =
     RECORD(config_pool, pool_fields, .noun = "a pool", PLACED(config_pool));
 
 #define RULE(...) FIELD(config_nat_rule, __VA_ARGS__)

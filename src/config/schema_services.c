@@ -119,7 +119,7 @@ static const struct field persistence_fields[] = {
     {0},
 };
 
-static const struct type persistence_type =
+const struct type persistence_type =
     RECORD(persistence, persistence_fields, .shorthand = persistence_fields);
 
 #define SERVICE(...) FIELD(config_service, __VA_ARGS__)

@@ -1,0 +1,91 @@
+/*
+ * Both input formats become one tree of statements in keepalived's vocabulary. Converting marks
+ * the statements that it uses, so whatever is left unmarked is exactly what must be reported.
+ */
+#pragma once
+
+#include "check.h"
+
+struct statement {
+    uint32_t line;      /* counted on through included files */
+    struct lines words; /* never empty, but for the root */
+    char *spelling;     /* how the input put it, if not as `words` */
+    bool used;
+    bool overridden; /* by a later one of its kind */
+    LIST(struct statement *) children;
+};
+
+/* The lines after `base` are this file's, up to the next file's base. */
+struct source {
+    char *path;
+    uint32_t base;
+};
+
+struct import {
+    struct statement root;
+    void *index; /* a tsearch() tree of the statements that others refer to */
+    LIST(struct source) sources;
+    uint32_t line_count;
+    size_t bytes_read, addresses_read, backend_count;
+    LIST(struct finding) notes;
+    struct config *config;
+};
+
+/* Takes over `cause`. Returns false, to report and leave in one line. */
+bool import_add_note(struct import *import, uint32_t line, char *cause);
+#define note(import, line, ...) import_add_note(import, line, xasprintf(__VA_ARGS__))
+/* Says that a statement is left out, with all that it holds, and why. */
+bool import_skip(struct import *import, struct statement *statement, const char *why);
+
+/* Gives a file's text and the number that its lines count from, or NULL and a cause. */
+char *import_read(struct import *import, const char *path, uint32_t *base, struct report *report);
+
+struct statement *statement_add(struct statement *parent, uint32_t line, const char *keyword);
+void statement_add_word(struct statement *statement, const char *text);
+void statement_free(struct statement *statement);
+/* Empty past the last word. */
+const char *word(const struct statement *statement, size_t index);
+/* `keywords` are spellings of one thing, with spaces between them. */
+bool is_one_of(const char *text, const char *keywords);
+/* Marks and gives the last child with such a keyword, or NULL. */
+struct statement *take(const struct statement *parent, const char *keywords);
+struct quoted statement_text(const struct statement *statement);
+
+/* The first statement to be added under a keyword and name stays. */
+void index_add(struct import *import, const char *keyword, const char *name,
+               struct statement *statement);
+struct statement *index_find(const struct import *import, const char *keyword, const char *name);
+void index_free(struct import *import);
+
+/* Takes the next word, brace or quoted string off a line. NULL at its end or at a comment. */
+char *next_token(const char **line);
+
+bool looks_like_ipvsadm(const char *text);
+void parse_ipvsadm(struct import *import, char *text);
+void parse_keepalived(struct import *import, char *text);
+
+/* Sets a key of a record as a file would, or else skips the statement. */
+bool import_set(struct import *import, struct statement *statement, const struct type *type,
+                void *record, const char *key, const char *text);
+/* The same with the statement's first argument. Takes NULL for a statement that is not there. */
+void import_carry(struct import *import, struct statement *statement, const struct type *type,
+                  void *record, const char *key);
+void record_set_defaults(const struct type *type, void *record);
+
+/* Settings that a checker takes from its real server, and that from its virtual server. */
+struct inherited {
+    struct statement *interval, *timeout, *retry, *host;
+};
+
+struct inherited inherit(struct inherited outer, const struct statement *block);
+/* Fills `health` from the real server's first checker that weir has a match for. */
+void convert_health(struct import *import, const struct statement *real, uint16_t port,
+                    struct inherited inherited, struct config_health *health);
+
+/* Takes an address, a prefix, FIRST-LAST, or FIRST-N where N replaces the last part. */
+bool convert_range(struct import *import, struct statement *statement, const char *text,
+                   struct address_range *range);
+/* Gives the service its allow and deny lists and, if its mode takes one, its pool. */
+void convert_address_groups(struct import *import, const struct statement *virtual,
+                            struct config_service *service);
+void convert_virtual_server(struct import *import, struct statement *virtual);

@@ -1,0 +1,240 @@
+/* Rewrites ipvsadm's commands as the statements that keepalived would have for them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "import.h"
+
+enum argument { ARGUMENT_NONE, ARGUMENT_REQUIRED, ARGUMENT_OPTIONAL };
+
+struct flag {
+    const char *spellings;
+    enum argument argument;
+    const char *keyword; /* of the statement that it becomes; without one it is only reported */
+    const char *value;   /* when it has no argument */
+};
+
+static const struct flag common_flags[] = {
+    {"-t --tcp-service", ARGUMENT_REQUIRED, "tcp", NULL},
+    {"-u --udp-service", ARGUMENT_REQUIRED, "udp", NULL},
+    {"-s --scheduler", ARGUMENT_REQUIRED, "lb_algo", NULL},
+    {"-p --persistent", ARGUMENT_OPTIONAL, "persistence_timeout", "300"},
+    {"-M --netmask", ARGUMENT_REQUIRED, "persistence_granularity", NULL},
+    {"-o --ops ops", ARGUMENT_NONE, "ops", NULL},
+    {"--pe pe", ARGUMENT_REQUIRED, "persistence_engine", NULL},
+    {"-j --synproxy", ARGUMENT_OPTIONAL, "syn_proxy", NULL},
+    {"-V --vsestablish-timeout --conn-timeout", ARGUMENT_OPTIONAL, "establish_timeout", "0"},
+    {"--proxy-protocol", ARGUMENT_REQUIRED, "proxy_protocol", NULL},
+    {"-Y --hash-target", ARGUMENT_REQUIRED, "hash_target", NULL},
+    {"-r --real-server", ARGUMENT_REQUIRED, "real_server", NULL},
+    {"-w --weight", ARGUMENT_REQUIRED, "weight", NULL},
+    {"-x --u-threshold", ARGUMENT_REQUIRED, "uthreshold", NULL},
+    {"-y --l-threshold", ARGUMENT_REQUIRED, "lthreshold", NULL},
+    {"-m --masquerading", ARGUMENT_NONE, "lb_kind", "NAT"},
+    {"-g --gatewaying", ARGUMENT_NONE, "lb_kind", "DR"},
+    {"-i --ipip", ARGUMENT_NONE, "lb_kind", "TUN"},
+    {"-J --snat", ARGUMENT_NONE, "lb_kind", "SNAT"},
+    {"--tun-type", ARGUMENT_REQUIRED, "type", NULL},
+    {"--tun-port", ARGUMENT_REQUIRED, "port", NULL},
+    {"--tun-nocsum", ARGUMENT_NONE, "nocsum", NULL},
+    {"-z --laddr", ARGUMENT_REQUIRED, "local_address", NULL},
+    {"-k --blklst", ARGUMENT_REQUIRED, "deny_address", NULL},
+    {"-2 --whtlst", ARGUMENT_REQUIRED, "allow_address", NULL},
+    {0},
+};
+
+/* Upstream gave -b one meaning, on a service's line, and the forks another, on a server's. */
+static const struct flag scheduler_flags = {"-b --sched-flags", ARGUMENT_REQUIRED, "flags", NULL};
+static const struct flag fullnat_flag = {"-b --fullnat", ARGUMENT_NONE, "lb_kind", "FNAT"};
+static const struct flag unknown_flag = {"", ARGUMENT_OPTIONAL, NULL, NULL};
+
+#define ADD_SERVICE "-A --add-service"
+#define ADD_SERVER "-a --add-server"
+#define ADD_ADDRESS "-P --add-laddr -U --add-blklst -O --add-whtlst"
+
+/* As is_one_of(), but case tells flags apart. */
+static bool is_spelled(const char *text, const char *spellings)
+{
+    size_t size = strlen(text);
+
+    for (const char *at = spellings; size && (at = strstr(at, text)); at++) {
+        if ((at == spellings || at[-1] == ' ') && (!at[size] || at[size] == ' '))
+            return true;
+    }
+    return false;
+}
+
+static const struct flag *find_flag(const char *text, const char *command)
+{
+    const struct flag *own = is_spelled(command, ADD_SERVICE) ? &scheduler_flags : &fullnat_flag;
+
+    for (const struct flag *flag = common_flags; flag->spellings; flag++) {
+        if (is_spelled(text, flag->spellings))
+            return flag;
+    }
+    return is_spelled(text, own->spellings) ? own : &unknown_flag;
+}
+
+/* Drops the program's name, which a script has, and splits `--flag=value`. */
+static struct lines split_command(const char *line)
+{
+    struct lines words = {0};
+
+    for (char *token; (token = next_token(&line)); free(token)) {
+        char *value = token;
+
+        if (!words.count && !strcmp(basename(token), "ipvsadm"))
+            continue;
+        if (!strncmp(token, "--", 2) && strchr(token, '='))
+            *APPEND(words) = xstrdup(strsep(&value, "="));
+        *APPEND(words) = xstrdup(value);
+    }
+    return words;
+}
+
+bool looks_like_ipvsadm(const char *text)
+{
+    for (;; text++) {
+        char *line = xasprintf("%.*s", (int)strcspn(text, "\n"), text);
+        struct lines words = split_command(line);
+        bool found = words.count && is_spelled(words.items[0], ADD_SERVICE " " ADD_SERVER);
+
+        lines_free(&words);
+        free(line);
+        text = strchr(text, '\n');
+        if (found || !text)
+            return found;
+    }
+}
+
+static void add_flag(struct statement *command, const struct flag *flag, const char *spelling,
+                     char *argument)
+{
+    if (flag == &scheduler_flags && argument) {
+        while (argument)
+            statement_add(command, command->line, strsep(&argument, ","));
+        return;
+    }
+
+    struct statement *option =
+        statement_add(command, command->line, flag->keyword ? flag->keyword : "unknown-flag");
+
+    option->spelling = xasprintf("%s%s%s", spelling, argument ? " " : "", argument ? argument : "");
+    if (argument || flag->value)
+        statement_add_word(option, argument ? argument : flag->value);
+}
+
+/* Gives each flag of the command a child statement. */
+static void parse_flags(struct statement *command, const struct lines *words)
+{
+    for (size_t i = 1; i < words->count; i++) {
+        const char *spelling = words->items[i];
+        const struct flag *flag = find_flag(spelling, words->items[0]);
+        char *next = i + 1 < words->count ? words->items[i + 1] : NULL;
+        bool takes_next =
+            flag->argument == ARGUMENT_REQUIRED || (flag->argument == ARGUMENT_OPTIONAL && next &&
+                                                    *next != '-' && !is_spelled(next, "ops pe"));
+
+        add_flag(command, flag, spelling, takes_next ? next : NULL);
+        i += takes_next;
+    }
+}
+
+static void move_options(struct statement *from, struct statement *to)
+{
+    for (size_t i = 0; i < from->children.count; i++) {
+        struct statement *option = from->children.items[i];
+        struct statement *moved = statement_add(to, option->line, "");
+
+        lines_free(&moved->words);
+        *moved = *option;
+        *option = (struct statement){0};
+    }
+}
+
+/* keepalived has a tunnel's settings as further words of the method. */
+static void fold_method(struct statement *real)
+{
+    static const char *const settings[] = {"type", "port", "nocsum"};
+    struct statement *method = take(real, "lb_kind");
+
+    if (!method) {
+        method = statement_add(real, real->line, "lb_kind");
+        statement_add_word(method, "DR");
+    }
+    for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
+        const struct statement *setting = take(real, settings[i]);
+
+        for (size_t j = 0; setting && j < setting->words.count; j++)
+            statement_add_word(method, word(setting, j));
+    }
+}
+
+static void add_service(struct import *import, struct statement *command,
+                        const struct statement *service)
+{
+    struct statement *virtual = statement_add(&import->root, command->line, "virtual_server");
+
+    statement_add_word(virtual, word(service, 1));
+    statement_add_word(statement_add(virtual, command->line, "protocol"), word(service, 0));
+    virtual->spelling = xstrdup(command->spelling);
+    index_add(import, word(service, 0), word(service, 1), virtual);
+    move_options(command, virtual);
+}
+
+static void add_server(struct statement *command, const struct statement *address,
+                       struct statement *virtual)
+{
+    struct statement *real = statement_add(virtual, command->line, "real_server");
+
+    statement_add_word(real, word(address, 1));
+    real->spelling = xstrdup(address->spelling);
+    move_options(command, real);
+    fold_method(real);
+}
+
+static const char *apply(struct import *import, struct statement *command)
+{
+    const char *verb = word(command, 0);
+    const struct statement *service = take(command, "tcp udp");
+
+    if (!is_spelled(verb, ADD_SERVICE " " ADD_SERVER " " ADD_ADDRESS))
+        return "only commands that add something are read";
+    if (!service)
+        return "weir has only TCP and UDP services that listen on an address";
+    if (is_spelled(verb, ADD_SERVICE)) {
+        add_service(import, command, service);
+        return NULL;
+    }
+
+    struct statement *virtual = index_find(import, word(service, 0), word(service, 1));
+    const struct statement *address = take(command, "real_server");
+
+    if (!virtual)
+        return "no -A line before it adds its service";
+    if (is_spelled(verb, ADD_ADDRESS))
+        move_options(command, virtual);
+    else if (address)
+        add_server(command, address, virtual);
+    else
+        return "it has no -r";
+    return NULL;
+}
+
+void parse_ipvsadm(struct import *import, char *text)
+{
+    for (uint32_t line = 1; text; line++) {
+        const char *typed = strsep(&text, "\n");
+        struct statement command = {.line = line, .words = split_command(typed)};
+
+        if (command.words.count && !is_spelled(word(&command, 0), "-C --clear")) {
+            command.spelling = xstrdup(typed);
+            parse_flags(&command, &command.words);
+
+            const char *refusal = apply(import, &command);
+
+            if (refusal)
+                import_skip(import, &command, refusal);
+        }
+        statement_free(&command);
+    }
+}

@@ -1,0 +1,421 @@
+/* From a virtual_server to one service for each of its addresses. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "import.h"
+#include "scalars.h"
+
+enum { PERSISTENCE_MS = 360000 }; /* keepalived's default */
+
+static const struct {
+    const char *names;
+    enum scheduler scheduler;
+    bool weighted, exact;
+} schedulers[] = {
+    {"rr", SCHEDULER_ROUND_ROBIN, false, true},
+    {"wrr", SCHEDULER_ROUND_ROBIN, true, true},
+    {"lc", SCHEDULER_LEAST_CONNECTIONS, false, true},
+    {"wlc", SCHEDULER_LEAST_CONNECTIONS, true, true},
+    {"sh mh conhash", SCHEDULER_SOURCE_HASH, true, true},
+    {"sed nq twos lblc lblcr", SCHEDULER_LEAST_CONNECTIONS, true, false},
+};
+
+struct method {
+    bool known;
+    enum service_mode mode;
+    uint32_t gue_port;
+};
+
+struct conversion {
+    struct import *import;
+    struct statement *virtual;
+    struct config_service service; /* all but its name and address */
+    struct inherited inherited;
+    struct method method; /* of servers that name none */
+    uint32_t health_line; /* of the first server with a checker, or 0 */
+};
+
+static void convert_tunnel(struct import *import, struct statement *statement,
+                           struct method *method)
+{
+    for (size_t i = 2; i < statement->words.count && method->known; i++) {
+        const char *setting = word(statement, i);
+
+        if (is_one_of(setting, "gue"))
+            method->mode = MODE_GUE;
+        else if (is_one_of(setting, "port"))
+            method->known = number_parse(word(statement, ++i), 1, UINT16_MAX, &method->gue_port);
+        else if (is_one_of(setting, "csum remcsum"))
+            note(import, statement->line, "the tunnel's %s is not carried over", setting);
+        else
+            method->known = is_one_of(setting, "type ipip nocsum");
+    }
+}
+
+static struct method convert_method(struct import *import, struct statement *statement,
+                                    struct method fallback)
+{
+    static const char *const names[] = {[MODE_FULLNAT] = "FNAT FULLNAT",
+                                        [MODE_DNAT] = "NAT",
+                                        [MODE_DSR] = "DR",
+                                        [MODE_IPIP] = "TUN"};
+    struct method method = {0};
+
+    if (!statement)
+        return fallback;
+    for (size_t mode = 0; mode < ARRAY_SIZE(names); mode++) {
+        if (is_one_of(word(statement, 1), names[mode]))
+            method = (struct method){.known = true, .mode = mode};
+    }
+    if (method.mode == MODE_IPIP)
+        convert_tunnel(import, statement, &method);
+    return method;
+}
+
+/* The first server decides the service's mode. */
+static bool adopt_method(struct conversion *conversion, struct statement *real,
+                         struct method method)
+{
+    struct service_options *options = &conversion->service.options;
+    uint32_t gue_port = method.gue_port ? method.gue_port : options->gue_port;
+
+    if (!method.known)
+        return import_skip(conversion->import, real,
+                           "weir forwards by NAT, FULLNAT, DR, IPIP and GUE, and by nothing else");
+    if (conversion->service.backends.count)
+        return (method.mode == options->mode && gue_port == options->gue_port) ||
+               import_skip(conversion->import, real,
+                           "a service has one mode, and its first server has another");
+    options->mode = method.mode;
+    options->gue_port = gue_port;
+    return true;
+}
+
+/* ipvsadm joins an address and its port, and keepalived does not. */
+static bool convert_endpoint(struct import *import, struct statement *statement,
+                             struct endpoint *endpoint)
+{
+    uint32_t port = 0;
+
+    if (!endpoint_parse(word(statement, 1), endpoint) || !addr_is_unicast(&endpoint->addr) ||
+        (*word(statement, 2) && !number_parse(word(statement, 2), 0, UINT16_MAX, &port)))
+        return import_skip(import, statement,
+                           statement->spelling
+                               ? "it needs a unicast address and a port; save with ipvsadm-save -n"
+                               : "it needs a unicast address and a port, both in numbers");
+    if (port)
+        endpoint->port = port;
+    return true;
+}
+
+static void adopt_health(struct conversion *conversion, const struct statement *real, uint16_t port)
+{
+    struct config_health health = {0}, *adopted = &conversion->service.health;
+
+    convert_health(conversion->import, real, port, inherit(conversion->inherited, real), &health);
+    if (!conversion->health_line && health.type != HEALTH_NONE) {
+        struct config_health none = *adopted;
+
+        *adopted = health;
+        health = none;
+        conversion->health_line = real->line;
+        if (conversion->service.backends.count)
+            note(conversion->import, real->line,
+                 "a service has one health check, so the servers above get this one's too");
+    } else if (!value_equal(&health_type, (struct operand){.value = &health},
+                            (struct operand){.value = adopted})) {
+        note(conversion->import, real->line,
+             "a service has one health check, so this server gets that of the first one");
+    }
+    value_release(&health_type, &health);
+}
+
+static void convert_server(struct conversion *conversion, struct statement *real,
+                           struct method method, bool backup)
+{
+    struct import *import = conversion->import;
+    struct config_backend backend = {.place = {real->line, 1}};
+
+    real->used = true;
+    record_set_defaults(&backend_type, &backend);
+    if (!convert_endpoint(import, real, &backend.options.endpoint) ||
+        !adopt_method(conversion, real, method))
+        return;
+    backend.options.backup = backup;
+    import_carry(import, take(real, "weight"), &backend_type, &backend, "weight");
+    import_carry(import, take(real, "uthreshold"), &backend_type, &backend, "max-connections");
+    if (!backup)
+        adopt_health(conversion, real, backend.options.endpoint.port);
+    *APPEND(conversion->service.backends) = backend;
+}
+
+static void convert_servers(struct conversion *conversion)
+{
+    struct import *import = conversion->import;
+    const struct statement *virtual = conversion->virtual;
+    struct statement *sorry = take(virtual, "sorry_server");
+
+    conversion->service.options.mode = conversion->method.mode;
+    for (size_t i = 0; i < virtual->children.count; i++) {
+        struct statement *real = virtual->children.items[i];
+
+        if (is_one_of(word(real, 0), "real_server"))
+            convert_server(
+                conversion, real,
+                convert_method(import, take(real, "lb_kind lvs_method"), conversion->method),
+                false);
+    }
+    if (sorry)
+        convert_server(
+            conversion, sorry,
+            convert_method(import, take(virtual, "sorry_server_lvs_method"), conversion->method),
+            true);
+}
+
+/* Every scheduler of weir's is weighted. */
+static void level_weights(struct conversion *conversion, const struct statement *scheduler)
+{
+    uint32_t first = 0;
+    bool differ = false;
+
+    for (size_t i = 0; i < conversion->service.backends.count; i++) {
+        struct backend_options *options = &conversion->service.backends.items[i].options;
+
+        if (!options->weight || options->backup)
+            continue;
+        first = first ? first : options->weight;
+        differ |= options->weight != first;
+        options->weight = first;
+    }
+    if (differ)
+        note(conversion->import, scheduler->line,
+             "%s ignores weights, so they are made equal to keep the same shares",
+             statement_text(scheduler).text);
+}
+
+static void convert_hash_flags(struct conversion *conversion)
+{
+    struct statement *target = take(conversion->virtual, "hash_target");
+
+    /* weir always falls back to another backend. */
+    take(conversion->virtual, "sh-fallback mh-fallback flag-1");
+    if (take(conversion->virtual, "sh-port mh-port flag-2"))
+        conversion->service.options.scheduler = SCHEDULER_MAGLEV;
+    if (target && !is_one_of(word(target, 1), "sip"))
+        import_skip(conversion->import, target, "weir hashes the client's address");
+}
+
+static void convert_scheduler(struct conversion *conversion)
+{
+    struct statement *statement = take(conversion->virtual, "lb_algo lvs_sched");
+    const char *name = statement ? word(statement, 1) : "wlc";
+
+    for (size_t i = 0; i < ARRAY_SIZE(schedulers); i++) {
+        if (!is_one_of(name, schedulers[i].names))
+            continue;
+        conversion->service.options.scheduler = schedulers[i].scheduler;
+        if (!schedulers[i].exact)
+            import_skip(conversion->import, statement, "least-connections takes its place");
+        if (!schedulers[i].weighted)
+            level_weights(conversion, statement);
+        if (schedulers[i].scheduler == SCHEDULER_SOURCE_HASH)
+            convert_hash_flags(conversion);
+        return;
+    }
+    import_skip(conversion->import, statement, "maglev takes its place");
+}
+
+/* IPv4 has a netmask, and IPv6 a length. */
+static bool granularity_parse(const char *text, struct persistence *persistence)
+{
+    struct addr mask;
+
+    if (!addr_parse(text, &mask) || addr_family(&mask) != IPV4)
+        return number_parse(text, 0, 128, &persistence->prefix[IPV6]);
+
+    uint32_t host_bits = ~ntohl(mask.words[3]);
+
+    if (host_bits & (host_bits + 1))
+        return false;
+    persistence->prefix[IPV4] = 32 - __builtin_popcount(host_bits);
+    return true;
+}
+
+static void convert_persistence(struct conversion *conversion)
+{
+    struct persistence *persistence = &conversion->service.options.persistence;
+    struct statement *timeout = take(conversion->virtual, "persistence_timeout");
+    struct statement *granularity = take(conversion->virtual, "persistence_granularity");
+
+    if ((timeout && !*word(timeout, 1)) || (!timeout && granularity))
+        persistence->timeout_ms = PERSISTENCE_MS;
+    else
+        import_carry(conversion->import, timeout, &persistence_type, persistence, "timeout");
+    if (granularity && !granularity_parse(word(granularity, 1), persistence))
+        import_skip(conversion->import, granularity, "it is neither a netmask nor a length");
+}
+
+/* Gives the statement if it turns something on that fits the service. */
+static struct statement *take_switch(struct conversion *conversion, const char *keywords, bool fits,
+                                     const char *why_not)
+{
+    struct statement *statement = take(conversion->virtual, keywords);
+
+    if (!statement || is_one_of(word(statement, 1), "disable off false no 0"))
+        return NULL;
+    return fits || import_skip(conversion->import, statement, why_not) ? statement : NULL;
+}
+
+static void convert_client_address(struct conversion *conversion)
+{
+    struct service_options *options = &conversion->service.options;
+    bool fits = options->protocol == IPPROTO_TCP && options->mode == MODE_FULLNAT;
+    struct statement *proxy =
+        take_switch(conversion, "proxy_protocol", fits, "it needs TCP and FULLNAT");
+
+    /* The forks send TOA unless told otherwise, so their backends count on it. */
+    if (fits)
+        options->client_address = CLIENT_ADDRESS_TOA;
+    if (!proxy)
+        return;
+    if (is_one_of(word(proxy, 1), "v1 v1-insecure"))
+        options->client_address = CLIENT_ADDRESS_PROXY_V1;
+    else if (is_one_of(word(proxy, 1), "v2 v2-insecure"))
+        options->client_address = CLIENT_ADDRESS_PROXY_V2;
+    if (!is_one_of(word(proxy, 1), "v1 v2"))
+        note(conversion->import, proxy->line,
+             "%s is not carried over in full: weir sends v1 or v2, and never a client's own header",
+             statement_text(proxy).text);
+}
+
+static void convert_switches(struct conversion *conversion)
+{
+    struct config_service *service = &conversion->service;
+    struct service_options *options = &service->options;
+    bool is_tcp = options->protocol == IPPROTO_TCP;
+
+    options->one_packet = take_switch(conversion, "ops", !is_tcp, "it needs UDP") != NULL;
+    if (take_switch(conversion, "syn_proxy", is_tcp && mode_translates(options->mode),
+                    "it needs TCP, and NAT or FULLNAT"))
+        options->synproxy = SYNPROXY_ALWAYS;
+    import_carry(conversion->import,
+                 take_switch(conversion, "establish_timeout est_timeout", true, ""), &timeouts_type,
+                 &service->timeouts, is_tcp ? "tcp-established" : "udp");
+    convert_client_address(conversion);
+}
+
+/* IPVS ignores a server's port where it cannot translate, but keepalived checks that port. */
+static void settle_ports(struct import *import, struct config_service *service, uint16_t port)
+{
+    for (size_t i = 0; !mode_translates(service->options.mode) && i < service->backends.count;
+         i++) {
+        struct config_backend *backend = &service->backends.items[i];
+        uint16_t own = backend->options.endpoint.port;
+
+        if (!own || own == port)
+            continue;
+        if (service->health.type != HEALTH_NONE && !service->health.port)
+            service->health.port = own;
+        backend->options.endpoint.port = 0;
+        note(import, backend->place.line,
+             "port %u is not carried over: DR and tunnels keep the port that the client chose",
+             own);
+    }
+}
+
+static bool add_service(struct conversion *conversion, struct statement *origin,
+                        struct endpoint endpoint)
+{
+    struct import *import = conversion->import;
+
+    import->backend_count += conversion->service.backends.count;
+    if (import->config->services.count >= SERVICES_MAX || import->backend_count > BACKENDS_MAX)
+        return import_skip(import, origin, "it passes the limit on services or backends");
+
+    struct config_service *service = APPEND(import->config->services);
+    char *name = xasprintf("%s-%s", protocol_word(conversion->service.options.protocol),
+                           addr_text(&endpoint.addr).text);
+
+    *service = conversion->service;
+    value_retain(&service_type, service);
+    service->name = endpoint.port ? xasprintf("%s-%u", name, endpoint.port) : xstrdup(name);
+    service->place = (struct place){origin->line, 1};
+    service->options.listen = (struct listen){endpoint.addr, {1, UINT16_MAX}};
+    if (endpoint.port)
+        service->options.listen.ports = (struct port_range){endpoint.port, endpoint.port};
+    settle_ports(import, service, endpoint.port);
+    free(name);
+    return true;
+}
+
+static void add_group_member(struct conversion *conversion, struct statement *member)
+{
+    struct address_range range;
+    uint32_t port = 0;
+
+    if (is_one_of(word(member, 0), "fwmark"))
+        import_skip(conversion->import, member, "weir has no firewall marks");
+    else if (*word(member, 1) && !number_parse(word(member, 1), 0, UINT16_MAX, &port))
+        import_skip(conversion->import, member, "its port is not a number up to 65535");
+    else if (convert_range(conversion->import, member, word(member, 0), &range))
+        for (uint32_t i = 0; i < range.count; i++) {
+            if (!add_service(conversion, member,
+                             (struct endpoint){addr_add(&range.first, i), port}))
+                break;
+        }
+}
+
+/* Gives either the group or the endpoint that the virtual server listens on. */
+static bool find_addresses(struct import *import, struct statement *virtual,
+                           struct statement **group, struct endpoint *endpoint)
+{
+    if (is_one_of(word(virtual, 1), "fwmark match"))
+        return import_skip(import, virtual, "weir's services listen on an address");
+    if (!is_one_of(word(virtual, 1), "group"))
+        return convert_endpoint(import, virtual, endpoint);
+    *group = index_find(import, "virtual_server_group", word(virtual, 2));
+    if (!*group)
+        return import_skip(import, virtual, "no such group is defined");
+    (*group)->used = true;
+    return true;
+}
+
+static bool convert_settings(struct conversion *conversion)
+{
+    struct import *import = conversion->import;
+    struct statement *virtual = conversion->virtual;
+    const struct statement *protocol = take(virtual, "protocol");
+
+    conversion->inherited = inherit(conversion->inherited, virtual);
+    conversion->method = convert_method(import, take(virtual, "lb_kind lvs_method"),
+                                        (struct method){.known = true, .mode = MODE_DNAT});
+    if (!conversion->method.known)
+        return import_skip(import, virtual, "weir has no such forwarding method for services");
+    if (protocol && !is_one_of(word(protocol, 1), "tcp udp"))
+        return import_skip(import, virtual, "weir's services are TCP or UDP");
+    if (is_one_of(word(protocol, 1), "udp"))
+        conversion->service.options.protocol = IPPROTO_UDP;
+    convert_servers(conversion);
+    convert_scheduler(conversion);
+    convert_persistence(conversion);
+    convert_switches(conversion);
+    convert_address_groups(import, virtual, &conversion->service);
+    return true;
+}
+
+void convert_virtual_server(struct import *import, struct statement *virtual)
+{
+    struct conversion conversion = {.import = import, .virtual = virtual};
+    struct statement *group = NULL;
+    struct endpoint endpoint = {0};
+
+    virtual->used = true;
+    record_set_defaults(&service_type, &conversion.service);
+    if (find_addresses(import, virtual, &group, &endpoint) && convert_settings(&conversion)) {
+        if (!group)
+            add_service(&conversion, virtual, endpoint);
+        for (size_t i = 0; group && i < group->children.count; i++)
+            add_group_member(&conversion, group->children.items[i]);
+    }
+    value_release(&service_type, &conversion.service);
+}

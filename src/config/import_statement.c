@@ -1,0 +1,211 @@
+/* The tree of statements, and the notes on what became of them. */
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "import.h"
+#include "text.h"
+
+#define BLANKS " \t"
+
+bool import_add_note(struct import *import, uint32_t line, char *cause)
+{
+    *APPEND(import->notes) = (struct finding){{line, 0}, cause};
+    return false;
+}
+
+static void mark_used(struct statement *statement)
+{
+    statement->used = true;
+    for (size_t i = 0; i < statement->children.count; i++)
+        mark_used(statement->children.items[i]);
+}
+
+bool import_skip(struct import *import, struct statement *statement, const char *why)
+{
+    mark_used(statement);
+    return note(import, statement->line, "%s is not carried over: %s",
+                statement_text(statement).text, why);
+}
+
+char *import_read(struct import *import, const char *path, uint32_t *base, struct report *report)
+{
+    size_t size = 0;
+    char *bytes = file_read(path, &size, report);
+    char *text = bytes ? text_decode(bytes, size, report) : NULL;
+
+    free(bytes);
+    import->bytes_read += size;
+    if (!text)
+        return NULL;
+    *base = import->line_count;
+    *APPEND(import->sources) = (struct source){xstrdup(path), *base};
+    for (const char *at = text; *at; at++)
+        import->line_count += *at == '\n';
+    import->line_count++;
+    return text;
+}
+
+struct statement *statement_add(struct statement *parent, uint32_t line, const char *keyword)
+{
+    struct statement *statement = xcalloc(1, sizeof(*statement));
+
+    statement->line = line;
+    statement_add_word(statement, keyword);
+    parent->children.items = room_for_one_more(parent->children.items, parent->children.count,
+                                               sizeof(struct statement *));
+    parent->children.items[parent->children.count++] = statement;
+    return statement;
+}
+
+void statement_add_word(struct statement *statement, const char *text)
+{
+    *APPEND(statement->words) = xstrdup(text);
+}
+
+void statement_free(struct statement *statement)
+{
+    for (size_t i = 0; i < statement->children.count; i++) {
+        statement_free(statement->children.items[i]);
+        free(statement->children.items[i]);
+    }
+    free(statement->children.items);
+    free(statement->spelling);
+    lines_free(&statement->words);
+}
+
+const char *word(const struct statement *statement, size_t index)
+{
+    return statement && index < statement->words.count ? statement->words.items[index] : "";
+}
+
+bool is_one_of(const char *text, const char *keywords)
+{
+    while (*keywords) {
+        size_t size = strcspn(keywords, " ");
+
+        if (!strncasecmp(text, keywords, size) && !text[size])
+            return true;
+        keywords += size + (keywords[size] == ' ');
+    }
+    return false;
+}
+
+struct statement *take(const struct statement *parent, const char *keywords)
+{
+    struct statement *last = NULL;
+
+    for (size_t i = 0; i < parent->children.count; i++) {
+        if (!is_one_of(word(parent->children.items[i], 0), keywords))
+            continue;
+        if (last)
+            last->overridden = true;
+        last = parent->children.items[i];
+    }
+    if (last)
+        last->used = true;
+    return last;
+}
+
+struct quoted statement_text(const struct statement *statement)
+{
+    if (statement->spelling)
+        return quote(statement->spelling);
+
+    char *text = xasprintf("%s%s%s%s%s", word(statement, 0), *word(statement, 1) ? " " : "",
+                           word(statement, 1), *word(statement, 2) ? " " : "", word(statement, 2));
+    struct quoted quoted = quote(text);
+
+    free(text);
+    return quoted;
+}
+
+struct index_entry {
+    const char *keyword, *name;
+    struct statement *statement;
+    char texts[];
+};
+
+static int compare_entries(const void *left, const void *right)
+{
+    const struct index_entry *a = left, *b = right;
+    int order = strcasecmp(a->keyword, b->keyword);
+
+    return order ? order : strcmp(a->name, b->name);
+}
+
+struct statement *index_find(const struct import *import, const char *keyword, const char *name)
+{
+    struct index_entry **found = tfind(&(struct index_entry){.keyword = keyword, .name = name},
+                                       &import->index, compare_entries);
+
+    return found ? (*found)->statement : NULL;
+}
+
+void index_add(struct import *import, const char *keyword, const char *name,
+               struct statement *statement)
+{
+    if (index_find(import, keyword, name))
+        return;
+
+    size_t keyword_size = strlen(keyword) + 1, name_size = strlen(name) + 1;
+    struct index_entry *entry = xcalloc(1, sizeof(*entry) + keyword_size + name_size);
+
+    entry->keyword = memcpy(entry->texts, keyword, keyword_size);
+    entry->name = memcpy(entry->texts + keyword_size, name, name_size);
+    entry->statement = statement;
+    tsearch(entry, &import->index, compare_entries);
+}
+
+void index_free(struct import *import)
+{
+    tdestroy(import->index, free);
+}
+
+char *next_token(const char **line)
+{
+    const char *start = *line + strspn(*line, BLANKS);
+    bool quoted = *start == '"';
+    size_t size;
+
+    if (!*start || *start == '#' || *start == '!')
+        return NULL;
+    if (quoted)
+        size = strcspn(++start, "\"");
+    else if (*start == '{' || *start == '}')
+        size = 1;
+    else
+        size = strcspn(start, *start == '$' ? BLANKS : BLANKS "{}#");
+    *line = start + size + (quoted && start[size]);
+    return xasprintf("%.*s", (int)size, start);
+}
+
+void record_set_defaults(const struct type *type, void *record)
+{
+    field_set_default(&(struct field){.type = type}, record);
+}
+
+bool import_set(struct import *import, struct statement *statement, const struct type *type,
+                void *record, const char *key, const char *text)
+{
+    struct error error;
+    const struct field *field = field_find(type, key, &error);
+    void *value = xcalloc(1, field->type->size);
+    bool parsed = value_parse(import->config, field->type, text, value, &error);
+
+    value_release(field->type, parsed ? field_in(field, record) : value);
+    if (parsed)
+        memcpy(field_in(field, record), value, field->type->size);
+    free(value);
+    return parsed || import_skip(import, statement, error.text);
+}
+
+void import_carry(struct import *import, struct statement *statement, const struct type *type,
+                  void *record, const char *key)
+{
+    if (statement && import_set(import, statement, type, record, key, word(statement, 1)) &&
+        *word(statement, 2))
+        note(import, statement->line,
+             "the line from %s on is not carried over: each setting takes a line of its own",
+             quote(word(statement, 2)).text);
+}
