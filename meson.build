@@ -15,6 +15,25 @@ add_project_arguments(
 includes = include_directories('include')
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 
+cpu = get_option('cpu')
+if cpu == 'portable'
+  cpu = host_machine.cpu_family() == 'x86_64' ? 'x86-64-v3' : ''
+endif
+if cpu != ''
+  # DPDK's flags name an old CPU and would come last, so they are taken without it.
+  dpdk_flags = []
+  foreach flag : run_command('pkg-config', '--cflags', 'libdpdk', check: true).stdout().split()
+    if flag.startswith('-I')
+      dpdk_flags += '-isystem' + flag.substring(2)
+    elif not flag.startswith('-march=')
+      dpdk_flags += flag
+    endif
+  endforeach
+  dpdk = declare_dependency(compile_args: dpdk_flags,
+    dependencies: dpdk.partial_dependency(link_args: true, links: true))
+  add_project_arguments('-march=' + cpu, language: 'c')
+endif
+
 # Each layer's meson.build defines a dependency of its own name, which brings the layers below it.
 subdir('src/base')
 subdir('src/net')

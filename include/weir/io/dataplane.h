@@ -28,6 +28,13 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 void dataplane_call(struct dataplane *dataplane, unsigned worker,
                     void (*function)(struct engine *engine, void *argument), void *argument);
 
+/*
+ * The control core's loop calls dataplane_serve() whenever this descriptor is readable. That
+ * carries the host interfaces' frames and watches the links. It does bounded work.
+ */
+int dataplane_descriptor(const struct dataplane *dataplane);
+void dataplane_serve(struct dataplane *dataplane);
+
 struct device_status {
     const char *driver;
     int numa_node; /* -1 if unknown */

@@ -1,0 +1,39 @@
+/* What engines stand on: the EAL, memory on the workers' nodes, and packet buffers. */
+#pragma once
+
+#include "weir/config/model.h"
+#include "weir/engine/crew.h"
+
+/* The control core is lcore 0. */
+#define WORKER_LCORE(worker) ((worker) + 1)
+
+struct platform_plan {
+    const struct config *config;
+    enum hugepages hugepages;
+    /*
+     * True gives each worker a thread, and follows the file's CPUs, PCI devices and `eal-args`.
+     * Otherwise the caller runs the engines itself.
+     */
+    bool live;
+    bool prefault;       /* touch all memory now, as hugepages are, so that no packet pays for it */
+    bool shared_mbufs;   /* a device reaches into mbufs, so they must lie in the EAL's own memory */
+    unsigned held_mbufs; /* for each worker: the most that devices and rings hold */
+};
+
+struct platform {
+    struct crew_setup setup; /* all but `secret` and `offline` */
+    bool hugepages;
+    unsigned pools;
+    int node[WORKERS_MAX];
+};
+
+/* Once in a process. What it takes is given back when the process ends. */
+bool platform_start(struct platform *platform, const struct platform_plan *plan,
+                    struct error *error);
+
+/* The bytes after its headroom that an mbuf needs for this MTU. A multiple of 1024. */
+unsigned frame_room(unsigned mtu);
+/* The largest MTU among the ports of a device. */
+unsigned device_mtu(const struct config *config, unsigned device);
+/* The NUMA node that the kernel has put this memory on, or -1. */
+int memory_node(const void *address);

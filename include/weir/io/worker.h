@@ -1,0 +1,72 @@
+/* The loop that carries frames between devices and one engine. */
+#pragma once
+
+#include <semaphore.h>
+
+#include <rte_rcu_qsbr.h>
+#include <rte_ring.h>
+
+#include "weir/engine/engine.h"
+#include "weir/io/queue.h"
+
+/* A device has at most this many queues. */
+enum { QUEUES_MAX = WORKERS_MAX };
+
+/* What all workers read, and only the control core writes. */
+struct bulletin {
+    const struct snapshot *snapshot;
+    struct rte_rcu_qsbr *readers;
+    bool may_sleep;
+    bool stop;
+};
+
+struct inlet {
+    struct queue *queue;
+    unsigned device;
+};
+
+/* Has a queue or a ring to a thread that has one. Every ring has one writer and one reader. */
+struct outlet {
+    struct queue *queue;
+    struct rte_ring *ring;
+};
+
+struct worker_call {
+    void (*function)(struct engine *engine, void *argument);
+    void *argument;
+};
+
+struct worker {
+    unsigned index;
+    struct engine *engine;
+    const struct bulletin *bulletin;
+    struct rte_ring *from_host; /* or NULL */
+    unsigned inlet_count, relay_count;
+    const struct worker_call *call; /* set while the control core waits */
+
+    uint64_t now_ms, clock_due;
+    uint64_t busy_cycles, total_cycles;
+
+    struct outlet outlets[HOST_DEVICE + 1];
+    struct inlet inlets[DEVICES_MAX * QUEUES_MAX];
+    /* Rings from workers that lack a queue, each with the queue that it leads to. */
+    struct outlet relays[DEVICES_MAX * WORKERS_MAX];
+
+    alignas(RTE_CACHE_LINE_SIZE) sem_t alarm;
+    sem_t answered;
+};
+
+/* Has no inlets or outlets yet. NULL if the socket is out of memory. Free it with rte_free(). */
+struct worker *worker_create(unsigned index, struct engine *engine, const struct bulletin *bulletin,
+                             int socket);
+/* Likewise. */
+struct rte_rcu_qsbr *worker_readers_create(unsigned workers);
+
+/* Polls everything once. `cycles` is the TSC now. True if there was work. */
+bool worker_turn(struct worker *worker, uint64_t cycles);
+/* Takes turns until the bulletin says stop. For rte_eal_remote_launch(). */
+int worker_run(void *worker);
+
+/* These two are for the control core. */
+void worker_wake(struct worker *worker);
+void worker_call(struct worker *worker, const struct worker_call *call);

@@ -1,0 +1,244 @@
+#include "weir/io/dataplane.h"
+
+#include <errno.h>
+#include <sys/random.h>
+#include <unistd.h>
+
+#include <rte_launch.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+#include "weir/engine/inspect.h"
+
+#include "dataplane_private.h"
+#include "eal.h"
+#include "sysfs.h"
+
+enum { GRACE_POLL_US = 20 };
+
+static bool has_host_interface(const struct config *config)
+{
+    for (size_t i = 0; i < config->ports.count; i++)
+        if (config->ports.items[i].host_interface)
+            return true;
+    return false;
+}
+
+static struct platform_plan make_plan(const struct config *config)
+{
+    struct platform_plan plan = {
+        .config = config,
+        .hugepages = config->memory.hugepages,
+        .live = true,
+        .held_mbufs = has_host_interface(config) ? 2 * RING_FRAMES : 0,
+    };
+
+    for (size_t i = 0; i < config->ports.count; i++) {
+        const struct config_port *port = &config->ports.items[i];
+        const struct nic_kind *kind = nic_kind_of(port);
+
+        if (!kind)
+            continue;
+        plan.shared_mbufs |= kind->shares_mbufs;
+        /* A worker has either a queue of the device or a ring to another worker. */
+        plan.held_mbufs += RTE_MAX(kind->held_mbufs(port->device.name, config->workers.count),
+                                   (unsigned)RING_FRAMES);
+    }
+    return plan;
+}
+
+static bool open_nics(struct dataplane *dataplane, const struct config *config, struct error *error)
+{
+    dataplane->nic_count = config->device_count;
+    for (size_t i = 0; i < config->ports.count; i++) {
+        const struct config_port *port = &config->ports.items[i];
+        struct nic *nic = &dataplane->nics[port->options.device];
+
+        if (!nic_kind_of(port))
+            continue;
+        if (!nic_open(nic, config, port, &dataplane->platform, error))
+            return false;
+        dataplane->facts.device_macs[nic->index] = nic->mac;
+        if (!nic->link_up)
+            log_info("port %s: link is down", port->name);
+    }
+    return true;
+}
+
+static bool open_host(struct dataplane *dataplane, const struct config *config, struct error *error)
+{
+    long range[2];
+
+    dataplane->facts.has_host = true;
+    if (sysfs_read("/proc/sys/net/ipv4/ip_local_port_range", range, 2))
+        dataplane->facts.host_ports = (struct port_range){range[0], range[1]};
+    if (!has_host_interface(config))
+        return true;
+    dataplane->host =
+        host_open(config, dataplane->platform.setup.worker[0].mbufs, dataplane->epoll, error);
+    return dataplane->host != NULL;
+}
+
+static bool create_crew(struct dataplane *dataplane, struct error *error)
+{
+    struct crew_setup *setup = &dataplane->platform.setup;
+
+    if (getrandom(&setup->secret, sizeof(setup->secret), 0) != sizeof(setup->secret))
+        return fail(error, "the kernel gives no random numbers: %s", strerror(errno));
+    dataplane->crew = crew_create(setup, error);
+    return dataplane->crew != NULL;
+}
+
+struct dataplane *dataplane_open(const struct config *config, struct error *error)
+{
+    struct dataplane *dataplane = xcalloc(1, sizeof(*dataplane));
+    struct platform_plan plan = make_plan(config);
+
+    dataplane->facts = host_facts_offline();
+    dataplane->bulletin.may_sleep = config->idle == IDLE_SLEEP;
+    for (size_t i = 0; i < config->workers.count; i++)
+        dataplane->cpus[i] = config->workers.items[i];
+    if (errands_open(dataplane, error) && platform_start(&dataplane->platform, &plan, error) &&
+        open_nics(dataplane, config, error) && open_host(dataplane, config, error) &&
+        create_crew(dataplane, error) && wiring_create(dataplane, error))
+        return dataplane;
+    dataplane_close(dataplane);
+    return NULL;
+}
+
+static void wake_workers(struct dataplane *dataplane)
+{
+    for (unsigned i = 0; i < dataplane->platform.setup.workers; i++)
+        worker_wake(dataplane->workers[i]);
+}
+
+/* Sleeps rather than spins, because a worker may share this CPU. */
+static void await_turns(struct dataplane *dataplane)
+{
+    uint64_t token = rte_rcu_qsbr_start(dataplane->bulletin.readers);
+
+    wake_workers(dataplane);
+    while (!rte_rcu_qsbr_check(dataplane->bulletin.readers, token, false))
+        usleep(GRACE_POLL_US);
+}
+
+static bool fits_devices(const struct dataplane *dataplane, const struct snapshot *snapshot,
+                         struct error *error)
+{
+    for (uint32_t i = 0; i < snapshot->port_count; i++) {
+        const struct port *port = &snapshot->ports[i];
+        unsigned mtu = dataplane->nics[port->options.device].mtu;
+
+        if (port->options.mtu > mtu)
+            return fail(error, "port %s: raising the MTU above %u needs a restart", port->name, mtu);
+    }
+    return true;
+}
+
+static void follow_routing(struct dataplane *dataplane, const struct snapshot *snapshot)
+{
+    for (unsigned i = 0; i < dataplane->nic_count; i++)
+        nic_follow(&dataplane->nics[i], snapshot);
+    if (dataplane->host)
+        host_follow(dataplane->host, snapshot);
+}
+
+bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snapshot,
+                       struct error *error)
+{
+    const struct snapshot *previous = dataplane->bulletin.snapshot;
+
+    if (!fits_devices(dataplane, snapshot, error) ||
+        !crew_provide(dataplane->crew, snapshot->needs, error))
+        return false;
+    __atomic_store_n(&dataplane->bulletin.snapshot, snapshot, __ATOMIC_RELEASE);
+    if (!previous || previous->routing_serial != snapshot->routing_serial)
+        follow_routing(dataplane, snapshot);
+    if (dataplane->running) {
+        /* An engine keeps its snapshot past the end of a turn, until the next has begun. */
+        await_turns(dataplane);
+        await_turns(dataplane);
+    }
+    return true;
+}
+
+bool dataplane_start(struct dataplane *dataplane, const struct snapshot *snapshot,
+                     struct error *error)
+{
+    if (!dataplane_publish(dataplane, snapshot, error))
+        return false;
+    dataplane->running = true;
+    for (unsigned i = 0; i < dataplane->platform.setup.workers; i++)
+        if (!rte_lcore_is_enabled(WORKER_LCORE(i)) ||
+            rte_eal_remote_launch(worker_run, dataplane->workers[i], WORKER_LCORE(i)) != 0)
+            return fail(error, "worker %u has no thread; `eal-args` must not choose cores", i);
+    await_turns(dataplane);
+    eal_log_openly(true);
+    return true;
+}
+
+void dataplane_close(struct dataplane *dataplane)
+{
+    if (!dataplane)
+        return;
+    if (dataplane->running) {
+        __atomic_store_n(&dataplane->bulletin.stop, true, __ATOMIC_RELAXED);
+        wake_workers(dataplane);
+        rte_eal_mp_wait_lcore();
+    }
+    eal_log_openly(false);
+    host_close(dataplane->host);
+    for (unsigned i = 0; i < dataplane->nic_count; i++)
+        nic_close(&dataplane->nics[i]);
+    wiring_free(dataplane);
+    if (dataplane->crew)
+        crew_free(dataplane->crew);
+    errands_close(dataplane);
+    free(dataplane);
+}
+
+const struct host_facts *dataplane_facts(const struct dataplane *dataplane)
+{
+    return &dataplane->facts;
+}
+
+struct crew *dataplane_crew(const struct dataplane *dataplane)
+{
+    return dataplane->crew;
+}
+
+bool dataplane_uses_hugepages(const struct dataplane *dataplane)
+{
+    return dataplane->platform.hugepages;
+}
+
+void dataplane_call(struct dataplane *dataplane, unsigned worker,
+                    void (*function)(struct engine *engine, void *argument), void *argument)
+{
+    if (dataplane->running)
+        worker_call(dataplane->workers[worker], &(struct worker_call){function, argument});
+    else
+        function(dataplane->workers[worker]->engine, argument);
+}
+
+void dataplane_device_status(struct dataplane *dataplane, unsigned device,
+                             struct device_status *status)
+{
+    nic_status(&dataplane->nics[device], status);
+}
+
+void dataplane_worker_status(const struct dataplane *dataplane, unsigned index,
+                             struct worker_status *status)
+{
+    const struct worker *worker = dataplane->workers[index];
+    const struct rte_mempool *mbufs = dataplane->platform.setup.worker[index].mbufs;
+
+    *status = (struct worker_status){
+        .cpu = dataplane->cpus[index],
+        .numa_node = dataplane->platform.node[index],
+        .flows_node = memory_node(engine_flow_memory(worker->engine)),
+        .mbufs_node = memory_node(STAILQ_FIRST(&mbufs->mem_list)->addr),
+        .busy_cycles = __atomic_load_n(&worker->busy_cycles, __ATOMIC_RELAXED),
+        .total_cycles = __atomic_load_n(&worker->total_cycles, __ATOMIC_RELAXED),
+    };
+}

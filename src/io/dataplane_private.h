@@ -1,0 +1,35 @@
+/* What the files that make up the dataplane share. */
+#pragma once
+
+#include "host.h"
+#include "nic.h"
+
+/* Of a ring between two workers, or between one and the control core. */
+enum { RING_FRAMES = 1024 };
+
+struct dataplane {
+    struct bulletin bulletin; /* first and apart, because every turn of a worker reads it */
+    char apart[RTE_CACHE_LINE_SIZE];
+
+    struct platform platform;
+    struct host_facts facts;
+    struct crew *crew;
+    struct nic nics[DEVICES_MAX];
+    unsigned nic_count;
+    struct worker *workers[WORKERS_MAX];
+    unsigned cpus[WORKERS_MAX];
+    bool running;
+
+    struct host *host; /* NULL if no port has a host interface */
+    int epoll, timer;
+    uint64_t pause_us;     /* until the control core next looks at its rings */
+    uint64_t links_due_at; /* by the TSC */
+};
+
+/* Creates the workers, and connects them to the devices, the host and each other. */
+bool wiring_create(struct dataplane *dataplane, struct error *error);
+void wiring_free(struct dataplane *dataplane);
+
+/* The descriptors behind dataplane_descriptor(). */
+bool errands_open(struct dataplane *dataplane, struct error *error);
+void errands_close(struct dataplane *dataplane);

@@ -1,0 +1,232 @@
+#include "eal.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include <rte_eal.h>
+#include <rte_errno.h>
+#include <rte_hypervisor.h>
+#include <rte_log.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+/* DPDK has one log for the process. */
+static struct {
+    bool open;
+    bool verbose; /* the operator gave --log-level */
+    char errors[320];
+    char quoted[340];
+} dpdk_log;
+
+struct arguments {
+    char **items;
+    size_t count;
+};
+
+static void keep_error(const char *line)
+{
+    size_t used = strlen(dpdk_log.errors);
+
+    if (!strstr(dpdk_log.errors, line))
+        snprintf(dpdk_log.errors + used, sizeof(dpdk_log.errors) - used, "%s%s", used ? "; " : "",
+                 line);
+}
+
+static ssize_t write_log(void *cookie __rte_unused, const char *text, size_t size)
+{
+    bool is_error = rte_log_cur_msg_loglevel() <= (int)RTE_LOG_ERR;
+    char line[256];
+
+    snprintf(line, sizeof(line), "%.*s", (int)size, text);
+    line[strcspn(line, "\n")] = '\0';
+    if (dpdk_log.verbose || (dpdk_log.open && is_error))
+        log_info("dpdk: %s", line);
+    else if (is_error)
+        keep_error(line);
+    return (ssize_t)size;
+}
+
+void eal_forget_errors(void)
+{
+    dpdk_log.errors[0] = '\0';
+}
+
+const char *eal_errors(void)
+{
+    if (!dpdk_log.errors[0])
+        return "";
+    snprintf(dpdk_log.quoted, sizeof(dpdk_log.quoted), " (DPDK: %s)", dpdk_log.errors);
+    return dpdk_log.quoted;
+}
+
+void eal_log_openly(bool openly)
+{
+    dpdk_log.open = openly;
+}
+
+/* Takes the text over. */
+static void add(struct arguments *arguments, char *text)
+{
+    arguments->items = xreallocarray(arguments->items, arguments->count + 2, sizeof(char *));
+    arguments->items[arguments->count++] = text;
+    arguments->items[arguments->count] = NULL;
+}
+
+static bool operator_gave(const struct config *config, const char *option)
+{
+    for (size_t i = 0; i < config->eal_args.count; i++)
+        if (strncmp(config->eal_args.items[i], option, strlen(option)) == 0)
+            return true;
+    return false;
+}
+
+static char *lcore_map(const struct config *config)
+{
+    char *map = xasprintf("--lcores=0@%u", config->control.cpu);
+
+    for (unsigned worker = 0; worker < config->workers.count; worker++) {
+        char *longer =
+            xasprintf("%s,%u@%u", map, WORKER_LCORE(worker), config->workers.items[worker]);
+
+        free(map);
+        map = longer;
+    }
+    return map;
+}
+
+/* Without an allow-list DPDK would take every PCI device that it can. */
+static void add_pci_devices(struct arguments *arguments, const struct config *config)
+{
+    bool listed = operator_gave(config, "-a") || operator_gave(config, "--allow");
+
+    for (size_t i = 0; i < config->ports.count; i++) {
+        const struct config_device *device = &config->ports.items[i].device;
+
+        if (device->kind == DEVICE_PCI) {
+            add(arguments, xasprintf("--allow=%s", device->name));
+            listed = true;
+        }
+    }
+    if (!listed)
+        add(arguments, xstrdup("--no-pci"));
+}
+
+static struct arguments derive_arguments(const struct platform_plan *plan, bool hugepages,
+                                         size_t megabytes)
+{
+    struct arguments arguments = {0};
+
+    add(&arguments, xstrdup("weir"));
+    add(&arguments, xstrdup("--no-telemetry"));
+    add(&arguments, xstrdup(hugepages ? "--in-memory" : "--no-shconf"));
+    if (!hugepages) {
+        add(&arguments, xstrdup("--no-huge"));
+        add(&arguments, xasprintf("-m%zu", megabytes));
+    }
+    /* On Hyper-V this driver would take the machine's interfaces unasked. */
+    if (rte_hypervisor_get() == RTE_HYPERVISOR_HYPERV)
+        add(&arguments, xstrdup("--vdev=net_vdev_netvsc,ignore=1"));
+    if (!plan->live) {
+        add(&arguments, xasprintf("--lcores=0@%d", sched_getcpu()));
+        add(&arguments, xstrdup("--no-pci"));
+        return arguments;
+    }
+    add(&arguments, lcore_map(plan->config));
+    add_pci_devices(&arguments, plan->config);
+    for (size_t i = 0; i < plan->config->eal_args.count; i++)
+        add(&arguments, xstrdup(plan->config->eal_args.items[i]));
+    return arguments;
+}
+
+/* Asks the kernel, because an isolated CPU is usable though not in the inherited mask. */
+static bool check_cpu(unsigned cpu, const char *setting, struct error *error)
+{
+    cpu_set_t before, wanted;
+
+    CPU_ZERO(&wanted);
+    CPU_SET(cpu, &wanted);
+    sched_getaffinity(0, sizeof(before), &before);
+    if (sched_setaffinity(0, sizeof(wanted), &wanted) != 0)
+        return fail(error, "`%s` names CPU %u, which this machine lacks or does not let weir use",
+                    setting, cpu);
+    sched_setaffinity(0, sizeof(before), &before);
+    return true;
+}
+
+static bool check_cpus(const struct config *config, struct error *error)
+{
+    for (size_t i = 0; i < config->workers.count; i++)
+        if (!check_cpu(config->workers.items[i], "workers", error))
+            return false;
+    return check_cpu(config->control.cpu, "control.cpu", error);
+}
+
+/* Returns a descriptor for unmute(). */
+static int mute(FILE *stream)
+{
+    int saved = dup(fileno(stream));
+    int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
+
+    fflush(stream);
+    if (nowhere >= 0) {
+        dup2(nowhere, fileno(stream));
+        close(nowhere);
+    }
+    return saved;
+}
+
+static void unmute(FILE *stream, int saved)
+{
+    fflush(stream);
+    if (saved >= 0) {
+        dup2(saved, fileno(stream));
+        close(saved);
+    }
+}
+
+/* The EAL prints its usage and its alerts past its own log. */
+static bool init_quietly(const struct arguments *arguments)
+{
+    char **shuffled = xmemdup(arguments->items, arguments->count + 1, sizeof(char *));
+    int out = mute(stdout);
+    int err = dpdk_log.verbose ? -1 : mute(stderr);
+    bool started = rte_eal_init((int)arguments->count, shuffled) >= 0;
+
+    unmute(stdout, out);
+    unmute(stderr, err);
+    free(shuffled);
+    return started;
+}
+
+static bool explain_failure(const struct platform_plan *plan, bool hugepages, struct error *error)
+{
+    const char *cause = rte_strerror(rte_errno);
+
+    if (plan->live && plan->config->eal_args.count > 0)
+        cause = "check `eal-args`";
+    else if (hugepages && (rte_errno == ENOMEM || rte_errno == EACCES))
+        cause = "it cannot use the hugepages; `memory.hugepages: off` does without";
+    return fail(error, "DPDK did not start: %s%s", cause, eal_errors());
+}
+
+bool eal_start(const struct platform_plan *plan, bool hugepages, size_t megabytes,
+               struct error *error)
+{
+    if (plan->live && !check_cpus(plan->config, error))
+        return false;
+
+    struct arguments arguments = derive_arguments(plan, hugepages, megabytes);
+
+    dpdk_log.verbose = plan->live && operator_gave(plan->config, "--log-level");
+    rte_openlog_stream(fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_log}));
+    bool started = init_quietly(&arguments) || explain_failure(plan, hugepages, error);
+
+    for (size_t i = 0; i < arguments.count; i++)
+        free(arguments.items[i]);
+    free(arguments.items);
+    return started;
+}

@@ -1,0 +1,27 @@
+/* What a network card or tcpdump would make of a frame. It judges nothing: that is the engine's. */
+#pragma once
+
+#include "weir/net/tuple.h"
+
+enum { VLAN_TAG_SIZE = 4, VLAN_ID_MASK = 0xfff };
+
+struct glance {
+    uint16_t ether_type; /* within any tags */
+    uint16_t vlan;       /* of the outer tag, or 0 */
+    bool has_addresses;  /* IP, or ARP */
+    bool has_ports;      /* whole TCP or UDP, not a fragment */
+    bool fragment;
+    uint8_t tcp_flags;
+    struct tuple tuple;
+    size_t size; /* after the Ethernet header */
+};
+
+/* `payload` follows an Ethernet header of this type. */
+struct glance glance_at(uint16_t ether_type, const uint8_t *payload, size_t size);
+struct glance glance_at_frame(const uint8_t *frame, size_t size);
+
+struct glance_text {
+    char text[224];
+};
+
+struct glance_text glance_text(const struct glance *glance);

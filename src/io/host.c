@@ -1,0 +1,176 @@
+#include "host.h"
+
+#include <errno.h>
+#include <net/if.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+#include "host_routing.h"
+#include "netif.h"
+#include "sysfs.h"
+
+/* Bursts from one ring or tap in one go, so that a flood leaves the control core time. */
+enum { BURSTS_MAX = 4 };
+
+struct host_port {
+    char *name; /* NULL if the port has no interface */
+    int tap;
+    struct host_routing routing;
+};
+
+struct host {
+    struct rte_mempool *mbufs;
+    int epoll;
+    unsigned port_count;
+    struct host_port ports[PORTS_MAX];
+};
+
+/* The engine routes and resolves for the kernel, which is to send nothing of its own accord. */
+static void silence(const char *name)
+{
+    enum { NO_LINK_LOCAL_ADDRESS = 1 };
+
+    netif_change_flags(name, IFF_NOARP, IFF_MULTICAST);
+    sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/addr_gen_mode", name).text,
+                NO_LINK_LOCAL_ADDRESS);
+    sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/accept_ra", name).text, 0);
+}
+
+static bool open_port(struct host *host, unsigned index, const struct config_port *config,
+                      struct error *error)
+{
+    int tap = tap_open(config->host_interface, TAP_ALONE);
+    struct epoll_event event = {.events = EPOLLIN, .data.u32 = index};
+
+    if (tap < 0)
+        return fail(error,
+                    "port %s: cannot create the host interface %s: %s. To do without it, set "
+                    "`host-interface: none` on the port",
+                    config->name, config->host_interface, tap_trouble(errno));
+    host->ports[index] = (struct host_port){.name = xstrdup(config->host_interface), .tap = tap};
+    silence(config->host_interface);
+    if (epoll_ctl(host->epoll, EPOLL_CTL_ADD, tap, &event) != 0)
+        return fail(error, "cannot watch %s: %s", config->host_interface, strerror(errno));
+    return true;
+}
+
+static bool open_ports(struct host *host, const struct config *config, int epoll,
+                       struct error *error)
+{
+    if (host->epoll < 0 ||
+        epoll_ctl(epoll, EPOLL_CTL_ADD, host->epoll, &(struct epoll_event){.events = EPOLLIN}) != 0)
+        return fail(error, "cannot watch the host interfaces: %s", strerror(errno));
+    for (unsigned i = 0; i < host->port_count; i++)
+        if (config->ports.items[i].host_interface &&
+            !open_port(host, i, &config->ports.items[i], error))
+            return false;
+    return true;
+}
+
+struct host *host_open(const struct config *config, struct rte_mempool *mbufs, int epoll,
+                       struct error *error)
+{
+    struct host *host = xcalloc(1, sizeof(*host));
+
+    host->mbufs = mbufs;
+    host->port_count = config->ports.count;
+    host->epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (open_ports(host, config, epoll, error))
+        return host;
+    host_close(host);
+    return NULL;
+}
+
+static void close_port(struct host_port *port)
+{
+    if (!port->name)
+        return;
+    host_routing_clear(&port->routing, port->name);
+    close(port->tap);
+    free(port->name);
+    port->name = NULL;
+}
+
+void host_close(struct host *host)
+{
+    if (!host)
+        return;
+    for (unsigned i = 0; i < host->port_count; i++)
+        close_port(&host->ports[i]);
+    if (host->epoll >= 0)
+        close(host->epoll);
+    free(host);
+}
+
+void host_follow(struct host *host, const struct snapshot *snapshot)
+{
+    for (unsigned i = 0; i < host->port_count; i++) {
+        const struct port *port = &snapshot->ports[i];
+        const char *name = host->ports[i].name;
+
+        if (!name)
+            continue;
+        if (!netif_set_mac(name, &port->mac) || !netif_set_mtu(name, port->options.mtu) ||
+            !netif_change_flags(name, IFF_UP, 0))
+            log_warning("cannot set up the host interface %s: %s", name, strerror(errno));
+        host_routing_follow(&host->ports[i].routing, name, snapshot, i);
+    }
+}
+
+static struct queue port_queue(const struct host *host, unsigned index)
+{
+    return (struct queue){.tap = host->ports[index].tap, .port = index, .mbufs = host->mbufs};
+}
+
+/* The kernel counts what it refuses, as when the operator has taken the interface down. */
+static void deliver(struct host *host, struct rte_mbuf *frame)
+{
+    struct queue queue = port_queue(host, frame->port);
+
+    if (!host->ports[frame->port].name || queue_send(&queue, &frame, 1) == 0)
+        rte_pktmbuf_free(frame);
+}
+
+bool host_deliver(struct host *host, struct rte_ring *to_host)
+{
+    struct rte_mbuf *frames[BURSTS_MAX * BURST_MAX];
+    unsigned count = rte_ring_sc_dequeue_burst(to_host, (void **)frames, ARRAY_SIZE(frames), NULL);
+
+    for (unsigned i = 0; i < count; i++)
+        deliver(host, frames[i]);
+    return count > 0;
+}
+
+/* Reads no more than fits, so that the kernel's queue pushes back on its senders. */
+static void collect(const struct host *host, unsigned index, struct rte_ring *from_host)
+{
+    struct rte_mbuf *frames[BURSTS_MAX * BURST_MAX];
+    struct queue queue = port_queue(host, index);
+    unsigned room = RTE_MIN(rte_ring_free_count(from_host), (unsigned)ARRAY_SIZE(frames));
+
+    rte_ring_sp_enqueue_burst(from_host, (void **)frames,
+                                     queue_receive(&queue, frames, room), NULL);
+}
+
+bool host_collect(struct host *host, struct rte_ring *from_host)
+{
+    struct epoll_event ready[PORTS_MAX];
+    int count = epoll_wait(host->epoll, ready, PORTS_MAX, 0);
+
+    for (int i = 0; i < count; i++) {
+        struct host_port *port = &host->ports[ready[i].data.u32];
+
+        /* A deleted tap stays ready for ever. */
+        if ((ready[i].events & EPOLLERR) && netif_flags(port->name) < 0) {
+            log_warning("the host interface %s was removed; restart weir to get it back",
+                        port->name);
+            close_port(port);
+        } else {
+            collect(host, ready[i].data.u32, from_host);
+        }
+    }
+    return count > 0;
+}

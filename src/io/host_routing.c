@@ -1,0 +1,188 @@
+#include "host_routing.h"
+
+#include <errno.h>
+#include <libmnl/libmnl.h>
+#include <linux/rtnetlink.h>
+#include <net/if.h>
+#include <stdalign.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+/* Above what DHCP clients and network managers use, so the machine's own routes win a tie. */
+enum { ROUTE_METRIC = 100000, MESSAGE_SIZE = 1024 };
+
+struct session {
+    struct mnl_socket *socket;
+    const char *name;
+    unsigned interface;
+};
+
+static uint8_t address_family(const struct addr *addr)
+{
+    return addr_family(addr) == IPV4 ? AF_INET : AF_INET6;
+}
+
+static struct prefix entry_prefix(const struct host_entry *entry)
+{
+    return (struct prefix){entry->addr, entry->length};
+}
+
+static void put_addr(struct nlmsghdr *message, uint16_t type, const struct addr *addr)
+{
+    size_t size = addr_family(addr) == IPV4 ? sizeof(be32) : sizeof(*addr);
+
+    mnl_attr_put(message, type, size, addr->bytes + sizeof(*addr) - size);
+}
+
+/* The subnet's route comes with the others, so that it has their metric. */
+static void describe_address(struct nlmsghdr *message, const struct host_entry *entry,
+                             unsigned interface)
+{
+    struct ifaddrmsg *header = mnl_nlmsg_put_extra_header(message, sizeof(*header));
+    struct prefix prefix = entry_prefix(entry);
+
+    header->ifa_family = address_family(&entry->addr);
+    header->ifa_prefixlen = prefix_written_length(&prefix);
+    header->ifa_index = interface;
+    put_addr(message, IFA_LOCAL, &entry->addr);
+    put_addr(message, IFA_ADDRESS, &entry->addr);
+    mnl_attr_put_u32(message, IFA_FLAGS, IFA_F_NODAD | IFA_F_NOPREFIXROUTE);
+}
+
+/* It names no gateway, because the engine chooses the next hop. */
+static void describe_route(struct nlmsghdr *message, const struct host_entry *entry,
+                           unsigned interface)
+{
+    struct rtmsg *header = mnl_nlmsg_put_extra_header(message, sizeof(*header));
+    struct prefix prefix = entry_prefix(entry);
+
+    *header = (struct rtmsg){
+        .rtm_family = address_family(&entry->addr),
+        .rtm_dst_len = prefix_written_length(&prefix),
+        .rtm_table = RT_TABLE_MAIN,
+        .rtm_protocol = RTPROT_STATIC,
+        .rtm_scope = RT_SCOPE_LINK,
+        .rtm_type = RTN_UNICAST,
+    };
+    put_addr(message, RTA_DST, &entry->addr);
+    mnl_attr_put_u32(message, RTA_OIF, interface);
+    /* Each interface has its own, so that two may have a route to one prefix. */
+    mnl_attr_put_u32(message, RTA_PRIORITY, ROUTE_METRIC + interface);
+    if (!addr_is_unset(&entry->source))
+        put_addr(message, RTA_PREFSRC, &entry->source);
+}
+
+static bool request(const struct session *session, const struct host_entry *entry, bool add)
+{
+    static const uint16_t types[2][2] = {{RTM_DELADDR, RTM_NEWADDR}, {RTM_DELROUTE, RTM_NEWROUTE}};
+    alignas(struct nlmsghdr) char buffer[MESSAGE_SIZE] = {0};
+    struct nlmsghdr *message = mnl_nlmsg_put_header(buffer);
+
+    message->nlmsg_type = types[entry->is_route][add];
+    message->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | (add ? NLM_F_CREATE | NLM_F_REPLACE : 0);
+    (entry->is_route ? describe_route : describe_address)(message, entry, session->interface);
+    if (mnl_socket_sendto(session->socket, message, message->nlmsg_len) < 0)
+        return false;
+
+    ssize_t size = mnl_socket_recvfrom(session->socket, buffer, sizeof(buffer));
+
+    return size >= 0 && mnl_cb_run(buffer, size, 0, 0, NULL, NULL) >= 0;
+}
+
+/* Addresses come first, because routes name them. */
+static int compare_entries(const void *a, const void *b)
+{
+    const struct host_entry *first = a, *second = b;
+
+    return first->is_route != second->is_route ? (int)first->is_route - (int)second->is_route
+                                               : memcmp(a, b, sizeof(*first));
+}
+
+static void add_route(struct host_routing *routing, const struct port *port,
+                      const struct route *route)
+{
+    const struct addr *peer =
+        addr_is_unset(&route->via) || addr_is_link_local(&route->via) ? &route->to.addr : &route->via;
+    const struct addr *source = port_source(port, peer);
+
+    /* Replies could not come back to the kernel through a port without such an address. */
+    if (source && !addr_is_link_local(source) &&
+        addr_family(source) == addr_family(&route->to.addr))
+        routing->entries[routing->count++] = (struct host_entry){
+            addr_masked(&route->to.addr, route->to.length), *source, route->to.length, true};
+}
+
+static struct host_routing wanted_routing(const struct snapshot *snapshot, uint32_t index)
+{
+    const struct port *port = &snapshot->ports[index];
+    struct host_routing routing = {
+        .entries = xcalloc(port->address_count + snapshot->route_count, sizeof(struct host_entry)),
+    };
+
+    for (uint32_t i = 0; i < port->address_count; i++)
+        routing.entries[routing.count++] = (struct host_entry){
+            .addr = port->addresses[i].addr, .length = port->addresses[i].length};
+    for (uint32_t i = 0; i < snapshot->route_count; i++)
+        if (snapshot->routes[i].port == index)
+            add_route(&routing, port, &snapshot->routes[i]);
+    qsort(routing.entries, routing.count, sizeof(struct host_entry), compare_entries);
+    return routing;
+}
+
+static void remove_stale(const struct session *session, const struct host_routing *present,
+                         const struct host_routing *wanted)
+{
+    for (size_t i = present->count; i-- > 0;)
+        if (wanted->count == 0 || !bsearch(&present->entries[i], wanted->entries, wanted->count,
+                                           sizeof(struct host_entry), compare_entries))
+            request(session, &present->entries[i], false);
+}
+
+/* Also those that were there, since the kernel drops some along with an address. */
+static void add_all(const struct session *session, const struct host_routing *wanted)
+{
+    bool warned = false;
+
+    for (size_t i = 0; i < wanted->count; i++) {
+        struct prefix prefix = entry_prefix(&wanted->entries[i]);
+
+        if (request(session, &wanted->entries[i], true) || warned)
+            continue;
+        log_warning("cannot give the host interface %s the %s %s: %s", session->name,
+                    wanted->entries[i].is_route ? "route to" : "address", prefix_text(&prefix).text,
+                    errno == EACCES ? "IPv6 is disabled" : strerror(errno));
+        warned = true;
+    }
+}
+
+/* Takes `wanted` over. */
+static void change(struct host_routing *routing, const char *name, struct host_routing wanted)
+{
+    struct session session = {mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), name,
+                              if_nametoindex(name)};
+
+    if (session.socket && session.interface) {
+        remove_stale(&session, routing, &wanted);
+        add_all(&session, &wanted);
+    } else if (wanted.count > 0) {
+        log_warning("cannot give the host interface %s its addresses: %s", name, strerror(errno));
+    }
+    if (session.socket)
+        mnl_socket_close(session.socket);
+    free(routing->entries);
+    *routing = wanted;
+}
+
+void host_routing_follow(struct host_routing *routing, const char *interface,
+                         const struct snapshot *snapshot, uint32_t port)
+{
+    change(routing, interface, wanted_routing(snapshot, port));
+}
+
+void host_routing_clear(struct host_routing *routing, const char *interface)
+{
+    change(routing, interface, (struct host_routing){0});
+}

@@ -1,0 +1,22 @@
+/* The addresses and routes that weir gives a host interface. Those of others are left alone. */
+#pragma once
+
+#include "weir/config/model.h"
+#include "weir/policy/snapshot.h"
+
+/* An address, or a route with the source address that the kernel is to prefer on it. */
+struct host_entry {
+    struct addr addr, source;
+    uint32_t length;
+    uint32_t is_route;
+};
+
+/* Sorted. All zero is the empty set. */
+struct host_routing {
+    struct host_entry *entries;
+    size_t count;
+};
+
+void host_routing_follow(struct host_routing *routing, const char *interface,
+                         const struct snapshot *snapshot, uint32_t port);
+void host_routing_clear(struct host_routing *routing, const char *interface);

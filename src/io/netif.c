@@ -1,0 +1,190 @@
+#include "netif.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <linux/ethtool.h>
+#include <linux/if_link.h>
+#include <linux/if_tun.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <net/if_arp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+static void close_keeping_errno(int descriptor)
+{
+    int number = errno;
+
+    close(descriptor);
+    errno = number;
+}
+
+static bool ask(const char *name, unsigned long command, struct ifreq *request)
+{
+    int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    if (control < 0)
+        return false;
+    snprintf(request->ifr_name, IFNAMSIZ, "%s", name);
+
+    bool done = ioctl(control, command, request) == 0;
+
+    close_keeping_errno(control);
+    return done;
+}
+
+int netif_flags(const char *name)
+{
+    struct ifreq request = {0};
+
+    return ask(name, SIOCGIFFLAGS, &request) ? (uint16_t)request.ifr_flags : -1;
+}
+
+/* Setters leave alone what is right already, which needs no privilege. */
+bool netif_change_flags(const char *name, int set, int clear)
+{
+    int flags = netif_flags(name);
+    int wanted = (flags | set) & ~clear;
+
+    return flags >= 0 && (flags == wanted ||
+                          ask(name, SIOCSIFFLAGS, &(struct ifreq){.ifr_flags = (short)wanted}));
+}
+
+int netif_mtu(const char *name)
+{
+    struct ifreq request = {0};
+
+    return ask(name, SIOCGIFMTU, &request) ? request.ifr_mtu : -1;
+}
+
+bool netif_set_mtu(const char *name, unsigned mtu)
+{
+    return netif_mtu(name) == (int)mtu ||
+           ask(name, SIOCSIFMTU, &(struct ifreq){.ifr_mtu = (int)mtu});
+}
+
+bool netif_set_mac(const char *name, const struct mac *mac)
+{
+    struct ifreq request = {0};
+
+    if (ask(name, SIOCGIFHWADDR, &request) &&
+        memcmp(request.ifr_hwaddr.sa_data, mac, sizeof(*mac)) == 0)
+        return true;
+    request.ifr_hwaddr.sa_family = ARPHRD_ETHER;
+    memcpy(request.ifr_hwaddr.sa_data, mac, sizeof(*mac));
+    return ask(name, SIOCSIFHWADDR, &request);
+}
+
+bool netif_set_queue_length(const char *name, unsigned frames)
+{
+    return ask(name, SIOCSIFTXQLEN, &(struct ifreq){.ifr_qlen = (int)frames});
+}
+
+static bool ethtool(const char *name, void *command)
+{
+    return ask(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
+}
+
+unsigned netif_receive_queues(const char *name)
+{
+    struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};
+
+    return ethtool(name, &channels) && channels.combined_count ? channels.combined_count : 1;
+}
+
+bool netif_merges_frames(const char *name)
+{
+    struct ethtool_value gro = {.cmd = ETHTOOL_GGRO};
+
+    return ethtool(name, &gro) && gro.data;
+}
+
+static bool is_assigned(const struct sockaddr *address)
+{
+    if (address && address->sa_family == AF_INET6)
+        return !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr);
+    return address && address->sa_family == AF_INET;
+}
+
+bool netif_has_address(const char *name)
+{
+    struct ifaddrs *all;
+    bool found = false;
+
+    if (getifaddrs(&all) != 0)
+        return false;
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next)
+        found |= strcmp(each->ifa_name, name) == 0 && is_assigned(each->ifa_addr);
+    freeifaddrs(all);
+    return found;
+}
+
+uint64_t netif_unsent_frames(const char *name)
+{
+    struct ifaddrs *all;
+    uint64_t frames = 0;
+
+    if (getifaddrs(&all) != 0)
+        return 0;
+    /* Only the entry of the link itself has data. */
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next)
+        if (each->ifa_data && strcmp(each->ifa_name, name) == 0)
+            frames = ((const struct rtnl_link_stats *)each->ifa_data)->tx_dropped;
+    freeifaddrs(all);
+    return frames;
+}
+
+static bool attach(int tap, const char *name, int flags)
+{
+    struct ifreq request = {.ifr_flags = (short)(IFF_TAP | IFF_NO_PI | flags)};
+
+    snprintf(request.ifr_name, IFNAMSIZ, "%s", name);
+    return ioctl(tap, TUNSETIFF, &request) == 0;
+}
+
+/* A tap that is not persistent exists only because another process has it open. */
+static bool attach_to_persistent(int tap, const char *name, int flags)
+{
+    struct ifreq request = {0};
+    bool attached = attach(tap, name, flags) ||
+                    (errno == EINVAL && attach(tap, name, flags ^ IFF_MULTI_QUEUE));
+
+    if (attached && ioctl(tap, TUNGETIFF, &request) == 0 && (request.ifr_flags & IFF_PERSIST))
+        return true;
+    if (attached || errno == EINVAL)
+        errno = EBUSY;
+    return false;
+}
+
+int tap_open(const char *name, enum tap_use use)
+{
+    int tap = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    int flags = use == TAP_ALONE ? 0 : IFF_MULTI_QUEUE;
+
+    if (tap < 0)
+        return -1;
+    if (attach(tap, name, use == TAP_NEXT_QUEUE ? flags : flags | IFF_TUN_EXCL) ||
+        (errno == EBUSY && attach_to_persistent(tap, name, flags)))
+        return tap;
+    close_keeping_errno(tap);
+    return -1;
+}
+
+const char *tap_trouble(int number)
+{
+    switch (number) {
+    case EBUSY:
+        return "another interface or another running weir has that name";
+    case EPERM:
+    case EACCES:
+        return "that takes root, or CAP_NET_ADMIN and access to /dev/net/tun";
+    case ENOENT:
+    case ENODEV:
+        return "/dev/net/tun is missing; load the tun module, or pass the device to the container";
+    default:
+        return strerror(number);
+    }
+}

@@ -1,0 +1,32 @@
+/* The kernel's network interfaces, by name. Setters return false with errno set. */
+#pragma once
+
+#include "weir/base/error.h"
+#include "weir/net/address.h"
+
+/* IFF_ bits, or -1 if there is no such interface. */
+int netif_flags(const char *name);
+bool netif_change_flags(const char *name, int set, int clear);
+/* -1 if there is no such interface. */
+int netif_mtu(const char *name);
+bool netif_set_mtu(const char *name, unsigned mtu);
+bool netif_set_mac(const char *name, const struct mac *mac);
+bool netif_set_queue_length(const char *name, unsigned frames);
+
+unsigned netif_receive_queues(const char *name);
+bool netif_merges_frames(const char *name);
+/* True if the kernel has an address there, other than an IPv6 link-local one. */
+bool netif_has_address(const char *name);
+/* Frames that the kernel dropped on their way out of it. */
+uint64_t netif_unsent_frames(const char *name);
+
+enum tap_use {
+    TAP_ALONE,       /* a new tap of one queue, or a persistent one */
+    TAP_FIRST_QUEUE, /* likewise, with room for more queues */
+    TAP_NEXT_QUEUE,
+};
+
+/* A descriptor that does not block, or -1 with errno set. EBUSY means that the name is taken. */
+int tap_open(const char *name, enum tap_use use);
+/* Why tap_open() failed with this errno, in plain words. */
+const char *tap_trouble(int number);

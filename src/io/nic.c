@@ -1,0 +1,119 @@
+#include "nic.h"
+
+#include <errno.h>
+#include <net/if.h>
+
+#include <rte_malloc.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+#include "netif.h"
+
+const struct nic_kind *nic_kind_of(const struct config_port *port)
+{
+    static const struct nic_kind *const kinds[] = {
+        [DEVICE_PCI] = &pci_nic,       [DEVICE_TAP] = &tap_nic,
+        [DEVICE_AF_XDP] = &af_xdp_nic, [DEVICE_AF_PACKET] = &af_packet_nic,
+        [DEVICE_VDEV] = &vdev_nic,     [DEVICE_VLAN] = NULL,
+    };
+
+    return kinds[port->device.kind];
+}
+
+unsigned nic_holds_nothing(const char *name __rte_unused, unsigned workers __rte_unused)
+{
+    return 0;
+}
+
+bool nic_raise_interface(const struct nic *nic, struct error *error)
+{
+    int mtu = netif_mtu(nic->name);
+
+    if (mtu < 0)
+        return fail(error, "there is no such interface; `ip link` lists them");
+    if (mtu < (int)nic->mtu && !netif_set_mtu(nic->name, nic->mtu))
+        return fail(error, "cannot raise its MTU from %d to %u: %s", mtu, nic->mtu,
+                    strerror(errno));
+    if (!netif_change_flags(nic->name, IFF_UP, 0))
+        return fail(error, "cannot bring it up: %s", strerror(errno));
+    return true;
+}
+
+bool nic_interface_is_up(const struct nic *nic)
+{
+    int flags = netif_flags(nic->name);
+
+    return flags >= 0 && (flags & IFF_RUNNING);
+}
+
+bool nic_open(struct nic *nic, const struct config *config, const struct config_port *port,
+              const struct platform *platform, struct error *error)
+{
+    struct error cause;
+
+    *nic = (struct nic){
+        .port_name = xstrdup(port->name),
+        .name = xstrdup(port->device.name),
+        .index = port->options.device,
+        .mtu = device_mtu(config, port->options.device),
+        .platform = platform,
+        .queues = rte_calloc("queues", QUEUES_MAX, sizeof(struct queue), 0),
+    };
+    if (!nic->queues)
+        return fail(error, "no memory for the queues of port %s", port->name);
+    for (unsigned i = 0; i < QUEUES_MAX; i++)
+        nic->queues[i] = (struct queue){
+            .tap = -1,
+            .index = i,
+            .mbufs = platform->setup.worker[i % platform->setup.workers].mbufs,
+        };
+    nic->kind = nic_kind_of(port);
+    if (!nic->kind->open(nic, &cause))
+        return fail(error, "port %s, %s:%s: %s", port->name, nic->kind->label, nic->name,
+                    cause.text);
+    nic->link_up = nic->kind->link_is_up(nic);
+    return true;
+}
+
+void nic_close(struct nic *nic)
+{
+    if (nic->kind)
+        nic->kind->close(nic);
+    rte_free(nic->queues);
+    free(nic->port_name);
+    free(nic->name);
+}
+
+/* A card behind a kernel interface also filters out the VLANs that the kernel does not know. */
+static bool passes_filter(const struct nic *nic, const struct port *port)
+{
+    return port->options.vlan == 0 && memcmp(&port->mac, &nic->mac, sizeof(nic->mac)) == 0;
+}
+
+void nic_follow(struct nic *nic, const struct snapshot *snapshot)
+{
+    for (uint32_t i = 0; i < snapshot->port_count && !nic->promiscuous; i++) {
+        const struct port *port = &snapshot->ports[i];
+
+        if (port->options.device != nic->index || passes_filter(nic, port))
+            continue;
+        nic->promiscuous = nic->kind->accept_all(nic);
+        if (!nic->promiscuous)
+            log_warning("port %s: the device has no promiscuous mode, so frames for %s may not "
+                        "arrive",
+                        port->name, mac_text(&port->mac).text);
+    }
+}
+
+void nic_status(struct nic *nic, struct device_status *status)
+{
+    *status = (struct device_status){
+        .driver = nic->kind->label,
+        .numa_node = -1,
+        .link_up = nic->kind->link_is_up(nic),
+        .queues = nic->rx_queues,
+        .rss = nic->rss,
+    };
+    nic->kind->status(nic, status);
+}

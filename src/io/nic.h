@@ -1,0 +1,69 @@
+/* An open device of any kind. */
+#pragma once
+
+#include "weir/io/dataplane.h"
+#include "weir/io/platform.h"
+#include "weir/io/worker.h"
+
+struct packet_sockets;
+
+struct nic {
+    const struct nic_kind *kind;
+    char *port_name; /* of its untagged port, for messages */
+    char *name;      /* as the file has it, after the colon */
+    unsigned index, mtu;
+    const struct platform *platform;
+
+    struct mac mac;
+    unsigned rx_queues, tx_queues;
+    struct queue *queues; /* QUEUES_MAX of them; queue N is worker N's, modulo the workers */
+    bool rss, promiscuous, link_up;
+
+    bool has_port; /* DPDK has probed it as `port` */
+    uint16_t port;
+    struct packet_sockets *sockets; /* af_packet only */
+};
+
+struct nic_kind {
+    const char *label;
+    bool shares_mbufs; /* its driver needs mbufs in the EAL's own memory */
+    /* The most mbufs that it holds for one worker. */
+    unsigned (*held_mbufs)(const char *name, unsigned workers);
+    bool (*open)(struct nic *nic, struct error *error);
+    /* Lets in frames for other MACs than the device's own. False if it cannot. */
+    bool (*accept_all)(struct nic *nic);
+    bool (*link_is_up)(const struct nic *nic);
+    void (*status)(struct nic *nic, struct device_status *status);
+    /* Also after `open` has failed. */
+    void (*close)(struct nic *nic);
+};
+
+extern const struct nic_kind pci_nic, vdev_nic, af_xdp_nic, af_packet_nic, tap_nic;
+
+/* What the kinds that DPDK drives have in common. */
+enum { ETHDEV_DESCRIPTORS = 2048 };
+/* For the names of the vdevs that weir makes, well clear of those that a file gives. */
+#define OWN_VDEV_NUMBER(nic) (9000 + (nic)->index)
+
+/* Sets `port` to that of a device which DPDK has probed. */
+bool ethdev_find(struct nic *nic, const char *devargs);
+bool ethdev_probe(struct nic *nic, const char *devargs, struct error *error);
+bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error);
+bool ethdev_link_is_up(const struct nic *nic);
+void ethdev_status(struct nic *nic, struct device_status *status);
+void ethdev_close(struct nic *nic);
+
+/* Checks that a kernel interface exists, and brings it up with at least the device's MTU. */
+bool nic_raise_interface(const struct nic *nic, struct error *error);
+bool nic_interface_is_up(const struct nic *nic);
+unsigned nic_holds_nothing(const char *name, unsigned workers);
+
+/* For the dataplane. */
+const struct nic_kind *nic_kind_of(const struct config_port *port); /* NULL for a VLAN */
+/* Needs nic_close() even after a failure. */
+bool nic_open(struct nic *nic, const struct config *config, const struct config_port *port,
+              const struct platform *platform, struct error *error);
+void nic_close(struct nic *nic);
+/* Makes sure that the frames of the device's ports arrive. */
+void nic_follow(struct nic *nic, const struct snapshot *snapshot);
+void nic_status(struct nic *nic, struct device_status *status);

@@ -1,0 +1,81 @@
+/*
+ * A tap, read and written directly. DPDK's tap driver does the same, but sends nothing over 1,522
+ * bytes, raises a signal for each frame, and gives both ends one MAC, which a bridge cannot serve.
+ */
+#include <errno.h>
+#include <net/if.h>
+#include <unistd.h>
+
+#include <rte_ether.h>
+
+#include "netif.h"
+#include "nic.h"
+
+/* Enough for some thousands of clients that connect at once. */
+enum { TAP_QUEUE_FRAMES = 16384 };
+
+static bool open_tap(struct nic *nic, struct error *error)
+{
+    /* A persistent tap may have been made with one queue. */
+    while (nic->rx_queues < nic->platform->setup.workers) {
+        int tap = tap_open(nic->name, nic->rx_queues ? TAP_NEXT_QUEUE : TAP_FIRST_QUEUE);
+
+        if (tap < 0)
+            break;
+        nic->queues[nic->rx_queues++].tap = tap;
+    }
+    if (nic->rx_queues == 0)
+        return fail(error, "cannot create the tap: %s", tap_trouble(errno));
+    nic->tx_queues = nic->rx_queues;
+    rte_eth_random_addr(nic->mac.bytes);
+    netif_set_queue_length(nic->name, TAP_QUEUE_FRAMES);
+    netif_set_mtu(nic->name, nic->mtu);
+    return nic_raise_interface(nic, error);
+}
+
+static bool has_no_filter(struct nic *nic __rte_unused)
+{
+    return true;
+}
+
+/* A tap that has moved to another namespace still works, but cannot be asked. */
+static bool tap_link_is_up(const struct nic *nic)
+{
+    int flags = netif_flags(nic->name);
+
+    return flags < 0 || (flags & IFF_UP);
+}
+
+static uint64_t load(const uint64_t *counter)
+{
+    return __atomic_load_n(counter, __ATOMIC_RELAXED);
+}
+
+static void tap_status(struct nic *nic, struct device_status *status)
+{
+    for (const struct queue *queue = nic->queues; queue < nic->queues + nic->rx_queues; queue++) {
+        status->rx_packets += load(&queue->counts.rx_packets);
+        status->rx_bytes += load(&queue->counts.rx_bytes);
+        status->rx_no_buffer += load(&queue->counts.rx_no_buffer);
+        status->tx_packets += load(&queue->counts.tx_packets);
+        status->tx_bytes += load(&queue->counts.tx_bytes);
+        status->tx_errors += load(&queue->counts.tx_errors);
+    }
+    status->rx_missed = netif_unsent_frames(nic->name);
+}
+
+static void close_tap(struct nic *nic)
+{
+    for (unsigned i = 0; i < nic->rx_queues; i++)
+        close(nic->queues[i].tap);
+}
+
+const struct nic_kind tap_nic = {
+    .label = "tap",
+    .held_mbufs = nic_holds_nothing,
+    .open = open_tap,
+    .accept_all = has_no_filter,
+    .link_is_up = tap_link_is_up,
+    .status = tap_status,
+    .close = close_tap,
+};

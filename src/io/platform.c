@@ -1,0 +1,252 @@
+#include "weir/io/platform.h"
+
+#include <numa.h>
+#include <numaif.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <rte_errno.h>
+#include <rte_malloc.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+#include "weir/config/compile.h"
+
+#include "eal.h"
+#include "sysfs.h"
+
+#define MIB ((size_t)1 << 20)
+#define HUGE_PAGE (2 * MIB)
+#define ALL_NEEDS (~0u)
+/* For drivers, rings and workers, and what allocations lose to rounding. */
+#define SPARE_BYTES (48 * MIB)
+#define SPARE_BYTES_A_WORKER (2 * MIB)
+
+enum { MBUF_CACHE = 256, NODES_MAX = RTE_MAX_NUMA_NODES };
+
+/* What the workers of one NUMA node need. */
+struct share {
+    unsigned workers, mbufs;
+    size_t mbuf_bytes;
+    size_t table_bytes;     /* for this configuration */
+    size_t table_bytes_max; /* for whatever a reload may add */
+};
+
+unsigned frame_room(unsigned mtu)
+{
+    return RTE_MAX(2048U, RTE_ALIGN_CEIL(mtu + ENGINE_FRAME_OVERHEAD, 1024U));
+}
+
+unsigned device_mtu(const struct config *config, unsigned device)
+{
+    unsigned mtu = 0;
+
+    for (size_t i = 0; i < config->ports.count; i++)
+        if (config->ports.items[i].options.device == device)
+            mtu = RTE_MAX(mtu, config->ports.items[i].options.mtu);
+    return mtu;
+}
+
+int memory_node(const void *address)
+{
+    int node;
+
+    if (!address || get_mempolicy(&node, NULL, 0, (void *)address, MPOL_F_NODE | MPOL_F_ADDR) != 0)
+        return -1;
+    return node;
+}
+
+static unsigned mbuf_buffer_size(const struct config *config)
+{
+    unsigned mtu = 0;
+
+    for (unsigned device = 0; device < config->device_count; device++)
+        mtu = RTE_MAX(mtu, device_mtu(config, device));
+    return RTE_PKTMBUF_HEADROOM + frame_room(mtu);
+}
+
+static int node_of_cpu(int cpu)
+{
+    int node = numa_available() < 0 || cpu >= numa_num_configured_cpus() ? 0 : numa_node_of_cpu(cpu);
+
+    return node >= 0 && node < NODES_MAX ? node : 0;
+}
+
+static void divide(struct platform *platform, const struct platform_plan *plan,
+                   struct share *shares)
+{
+    const struct config *config = plan->config;
+    /* A cache fills to one and a half times its size. The control core has one too. */
+    unsigned mbufs = crew_worker_mbufs(&platform->setup) + plan->held_mbufs + 4 * MBUF_CACHE;
+    /* The pool adds a header and padding that spreads mbufs over the memory channels. */
+    size_t mbuf_size = sizeof(struct rte_mbuf) + mbuf_buffer_size(config) + 384;
+
+    for (unsigned worker = 0; worker < config->workers.count; worker++) {
+        int node = node_of_cpu(plan->live ? (int)config->workers.items[worker] : sched_getcpu());
+        struct share *share = &shares[node];
+
+        platform->node[worker] = node;
+        share->workers++;
+        share->mbufs += mbufs;
+        share->mbuf_bytes += mbufs * mbuf_size;
+        share->table_bytes += crew_worker_bytes(&platform->setup, config_needs(config));
+        share->table_bytes_max += crew_worker_bytes(&platform->setup, ALL_NEEDS);
+    }
+}
+
+static size_t share_bytes(const struct share *share, size_t table_bytes)
+{
+    return RTE_ALIGN_CEIL(table_bytes + share->mbuf_bytes + SPARE_BYTES +
+                              share->workers * SPARE_BYTES_A_WORKER,
+                          HUGE_PAGE);
+}
+
+static struct sysfs_path hugepage_file(int node, size_t page, const char *name)
+{
+    if (numa_available() < 0)
+        return sysfs_path("/sys/kernel/mm/hugepages/hugepages-%zukB/%s", page / 1024, name);
+    return sysfs_path("/sys/devices/system/node/node%d/hugepages/hugepages-%zukB/%s", node,
+                      page / 1024, name);
+}
+
+static size_t hugepage_bytes(int node, size_t page, const char *name)
+{
+    long count;
+
+    return sysfs_read(hugepage_file(node, page, name).text, &count, 1) ? (size_t)count * page : 0;
+}
+
+static bool hugepages_suffice(const struct share *shares, struct error *error)
+{
+    for (int node = 0; node < NODES_MAX; node++) {
+        if (!shares[node].workers)
+            continue;
+
+        size_t need = share_bytes(&shares[node], shares[node].table_bytes);
+        size_t small = hugepage_bytes(node, HUGE_PAGE, "free_hugepages");
+        size_t large = hugepage_bytes(node, 1024 * MIB, "free_hugepages");
+        size_t reserved = hugepage_bytes(node, HUGE_PAGE, "nr_hugepages");
+
+        if (RTE_MAX(small, large) < need)
+            return fail(error,
+                        "NUMA node %d has %zu MiB of free hugepages, and weir needs %zu MiB there; "
+                        "reserve them with `echo %zu > %s`",
+                        node, RTE_MAX(small, large) / MIB, need / MIB,
+                        (reserved - small + need) / HUGE_PAGE,
+                        hugepage_file(node, HUGE_PAGE, "nr_hugepages").text);
+    }
+    return true;
+}
+
+static bool choose_pages(struct platform *platform, const struct platform_plan *plan,
+                         const struct share *shares, struct error *error)
+{
+    struct error lack;
+
+    if (plan->hugepages == HUGEPAGES_OFF)
+        return true;
+    platform->hugepages = hugepages_suffice(shares, &lack);
+    if (!platform->hugepages && plan->hugepages == HUGEPAGES_REQUIRED)
+        return fail(error, "`memory.hugepages` is required, but %s", lack.text);
+    if (!platform->hugepages && plan->live)
+        log_info("running without hugepages: %s", lack.text);
+    return true;
+}
+
+static void *map_pages(size_t size, int node, bool prefault)
+{
+    char *memory = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    unsigned long nodes = 1UL << node;
+
+    if (memory == MAP_FAILED)
+        return NULL;
+    memory += -(uintptr_t)memory % HUGE_PAGE;
+    /* Both are wishes: weir runs without either. */
+    madvise(memory, size, MADV_HUGEPAGE);
+    mbind(memory, size, MPOL_PREFERRED, &nodes, NODES_MAX + 1, 0);
+    for (size_t at = 0; prefault && at < size; at += RTE_PGSIZE_4K)
+        memory[at] = 0;
+    return memory;
+}
+
+/* Unlike the EAL's own memory, this gets transparent huge pages. Returns its socket, or -1. */
+static int add_heap(int node, size_t size, bool prefault)
+{
+    char *memory = map_pages(size, node, prefault);
+    size_t pages = size / HUGE_PAGE;
+    char name[RTE_HEAP_NAME_MAX_LEN];
+
+    if (!memory)
+        return -1;
+
+    rte_iova_t *addresses = xcalloc(pages, sizeof(*addresses));
+
+    for (size_t page = 0; page < pages; page++)
+        addresses[page] = (uintptr_t)memory + page * HUGE_PAGE;
+    snprintf(name, sizeof(name), "node%d", node);
+    bool added = rte_malloc_heap_create(name) == 0 &&
+                 rte_malloc_heap_memory_add(name, memory, size, addresses, pages, HUGE_PAGE) == 0;
+
+    free(addresses);
+    return added ? rte_malloc_heap_get_socket(name) : -1;
+}
+
+static bool furnish_node(struct platform *platform, const struct platform_plan *plan, int node,
+                         const struct share *share, struct error *error)
+{
+    size_t size = share_bytes(share, plan->live ? share->table_bytes_max : share->table_bytes);
+    int socket = platform->hugepages ? node : add_heap(node, size, plan->prefault);
+    char name[RTE_MEMPOOL_NAMESIZE];
+
+    if (socket < 0)
+        return fail(error, "cannot map %zu MiB of memory; lower `memory.flows`%s", size / MIB,
+                    eal_errors());
+    snprintf(name, sizeof(name), "mbufs%d", node);
+
+    struct rte_mempool *mbufs =
+        rte_pktmbuf_pool_create(name, share->mbufs, MBUF_CACHE, ENGINE_MBUF_PRIVATE_SIZE,
+                                mbuf_buffer_size(plan->config), plan->shared_mbufs ? node : socket);
+
+    if (!mbufs)
+        return fail(error, "no memory for %u packet buffers on NUMA node %d: %s%s", share->mbufs,
+                    node, rte_strerror(rte_errno), eal_errors());
+    platform->pools++;
+    for (unsigned worker = 0; worker < platform->setup.workers; worker++) {
+        if (platform->node[worker] == node) {
+            platform->setup.worker[worker].socket = socket;
+            platform->setup.worker[worker].mbufs = mbufs;
+        }
+    }
+    return true;
+}
+
+static size_t eal_megabytes(const struct platform_plan *plan, const struct share *shares)
+{
+    size_t bytes = SPARE_BYTES;
+
+    /* No mbuf crosses a page there, which wastes up to half of each. */
+    for (int node = 0; plan->shared_mbufs && node < NODES_MAX; node++)
+        bytes += 2 * shares[node].mbuf_bytes;
+    return bytes / MIB;
+}
+
+bool platform_start(struct platform *platform, const struct platform_plan *plan,
+                    struct error *error)
+{
+    const struct config *config = plan->config;
+    struct share shares[NODES_MAX] = {0};
+
+    *platform = (struct platform){.setup = {.workers = config->workers.count,
+                                            .flows = config->memory.flows,
+                                            .neighbors = config->memory.neighbors,
+                                            .fragments = config->memory.fragments}};
+    divide(platform, plan, shares);
+    if (!choose_pages(platform, plan, shares, error) ||
+        !eal_start(plan, platform->hugepages, eal_megabytes(plan, shares), error))
+        return false;
+    for (int node = 0; node < NODES_MAX; node++)
+        if (shares[node].workers && !furnish_node(platform, plan, node, &shares[node], error))
+            return false;
+    return true;
+}

@@ -1,0 +1,68 @@
+#include "weir/io/queue.h"
+
+#include <unistd.h>
+
+#include <rte_ethdev.h>
+
+/* Each counter has one writer, and the control core reads it. */
+static void add(uint64_t *counter, uint64_t more)
+{
+    __atomic_store_n(counter, *counter + more, __ATOMIC_RELAXED);
+}
+
+static struct rte_mbuf *read_frame(struct queue *queue)
+{
+    struct rte_mbuf *frame = rte_pktmbuf_alloc(queue->mbufs);
+
+    if (!frame) {
+        add(&queue->counts.rx_no_buffer, 1);
+        return NULL;
+    }
+
+    /* A longer frame is cut to the mbuf's room, where it is still over every MTU. */
+    ssize_t size = read(queue->tap, rte_pktmbuf_mtod(frame, void *), rte_pktmbuf_tailroom(frame));
+
+    if (size <= 0) {
+        rte_pktmbuf_free(frame);
+        return NULL;
+    }
+    frame->pkt_len = frame->data_len = size;
+    frame->port = queue->port;
+    add(&queue->counts.rx_packets, 1);
+    add(&queue->counts.rx_bytes, size);
+    return frame;
+}
+
+static bool write_frame(struct queue *queue, struct rte_mbuf *frame)
+{
+    if (write(queue->tap, rte_pktmbuf_mtod(frame, void *), frame->data_len) < 0) {
+        add(&queue->counts.tx_errors, 1);
+        return false;
+    }
+    add(&queue->counts.tx_packets, 1);
+    add(&queue->counts.tx_bytes, frame->data_len);
+    rte_pktmbuf_free(frame);
+    return true;
+}
+
+unsigned queue_receive(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    if (queue->tap < 0)
+        return rte_eth_rx_burst(queue->port, queue->index, frames, count);
+    for (unsigned i = 0; i < count; i++) {
+        frames[i] = read_frame(queue);
+        if (!frames[i])
+            return i;
+    }
+    return count;
+}
+
+unsigned queue_send(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    if (queue->tap < 0)
+        return rte_eth_tx_burst(queue->port, queue->index, frames, count);
+    for (unsigned i = 0; i < count; i++)
+        if (!write_frame(queue, frames[i]))
+            return i;
+    return count;
+}

@@ -1,0 +1,29 @@
+#include "weir/io/standalone.h"
+
+bool standalone_start(struct standalone *standalone, const struct platform_plan *plan, bool offline,
+                      uint64_t seed, struct error *error)
+{
+    struct host_facts facts = host_facts_offline();
+    struct crew_setup *setup = &standalone->platform.setup;
+    struct random random = {.key = {{seed, GOLDEN_RATIO_64}}};
+
+    standalone->compiler = compiler_create(&facts);
+    standalone->snapshot = compile(standalone->compiler, plan->config, NULL, FATE_FINISH, error);
+    if (!standalone->snapshot || !platform_start(&standalone->platform, plan, error))
+        return false;
+    setup->secret.words[0] = random_next(&random);
+    setup->secret.words[1] = random_next(&random);
+    setup->offline = offline;
+    standalone->crew = crew_create(setup, error);
+    return standalone->crew && crew_provide(standalone->crew, standalone->snapshot->needs, error);
+}
+
+void standalone_stop(struct standalone *standalone)
+{
+    if (standalone->crew)
+        crew_free(standalone->crew);
+    if (standalone->snapshot)
+        snapshot_free(standalone->snapshot);
+    if (standalone->compiler)
+        compiler_free(standalone->compiler);
+}

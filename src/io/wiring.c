@@ -1,0 +1,101 @@
+/* Which worker reads and writes which queue. */
+#include <rte_malloc.h>
+
+#include "dataplane_private.h"
+
+/* In the memory of the worker that it is named for. */
+static struct rte_ring *create_ring(const struct dataplane *dataplane, unsigned worker)
+{
+    struct rte_ring *ring = rte_zmalloc_socket("ring", rte_ring_get_memsize(RING_FRAMES), 0,
+                                               dataplane->platform.setup.worker[worker].socket);
+
+    if (ring)
+        rte_ring_init(ring, "frames", RING_FRAMES, RING_F_SP_ENQ | RING_F_SC_DEQ);
+    return ring;
+}
+
+static bool wire_outlet(struct dataplane *dataplane, unsigned index, const struct nic *nic)
+{
+    struct outlet *outlet = &dataplane->workers[index]->outlets[nic->index];
+
+    if (index < nic->tx_queues) {
+        outlet->queue = &nic->queues[index];
+        return true;
+    }
+    if (nic->tx_queues == 0)
+        return true;
+
+    struct worker *carrier = dataplane->workers[index % nic->tx_queues];
+
+    outlet->ring = create_ring(dataplane, index);
+    carrier->relays[carrier->relay_count++] =
+        (struct outlet){&nic->queues[carrier->index], outlet->ring};
+    return outlet->ring != NULL;
+}
+
+static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
+{
+    unsigned workers = dataplane->platform.setup.workers;
+
+    for (unsigned queue = 0; queue < nic->rx_queues; queue++) {
+        struct worker *worker = dataplane->workers[queue % workers];
+
+        worker->inlets[worker->inlet_count++] = (struct inlet){&nic->queues[queue], nic->index};
+    }
+    for (unsigned worker = 0; worker < workers; worker++)
+        if (!wire_outlet(dataplane, worker, nic))
+            return false;
+    return true;
+}
+
+/* The first worker takes all that the kernel sends, and its engine hands off. */
+static bool wire_host(struct dataplane *dataplane)
+{
+    for (unsigned i = 0; i < dataplane->platform.setup.workers; i++) {
+        struct outlet *outlet = &dataplane->workers[i]->outlets[HOST_DEVICE];
+
+        outlet->ring = create_ring(dataplane, i);
+        if (!outlet->ring)
+            return false;
+    }
+    dataplane->workers[0]->from_host = create_ring(dataplane, 0);
+    return dataplane->workers[0]->from_host != NULL;
+}
+
+static bool wire(struct dataplane *dataplane)
+{
+    const struct crew_setup *setup = &dataplane->platform.setup;
+
+    dataplane->bulletin.readers = worker_readers_create(setup->workers);
+    if (!dataplane->bulletin.readers)
+        return false;
+    for (unsigned i = 0; i < setup->workers; i++) {
+        dataplane->workers[i] = worker_create(i, crew_engine(dataplane->crew, i),
+                                              &dataplane->bulletin, setup->worker[i].socket);
+        if (!dataplane->workers[i])
+            return false;
+    }
+    for (unsigned i = 0; i < dataplane->nic_count; i++)
+        if (!wire_nic(dataplane, &dataplane->nics[i]))
+            return false;
+    return !dataplane->host || wire_host(dataplane);
+}
+
+bool wiring_create(struct dataplane *dataplane, struct error *error)
+{
+    return wire(dataplane) || fail(error, "no memory for the workers and their rings");
+}
+
+/* The mbufs that are still in rings go with their pools. */
+void wiring_free(struct dataplane *dataplane)
+{
+    for (unsigned i = 0; i < WORKERS_MAX && dataplane->workers[i]; i++) {
+        struct worker *worker = dataplane->workers[i];
+
+        for (unsigned device = 0; device <= HOST_DEVICE; device++)
+            rte_free(worker->outlets[device].ring);
+        rte_free(worker->from_host);
+        rte_free(worker);
+    }
+    rte_free(dataplane->bulletin.readers);
+}

@@ -1,0 +1,247 @@
+#include "weir/io/worker.h"
+
+#include <sys/prctl.h>
+#include <time.h>
+
+#include <rte_cycles.h>
+#include <rte_ether.h>
+#include <rte_malloc.h>
+
+enum {
+    FRAME_MIN = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN,
+    /* Calls in a row in which a device may take nothing before the rest is dropped. */
+    SEND_REFUSALS_MAX = 16,
+    CLOCK_READS_A_SECOND = 4000,
+};
+
+/* An idle worker polls on for a moment, then naps for a growing share of the time it has idled. */
+enum { SPIN_US = 20, NAP_MIN_US = 30, NAP_MAX_US = 1000, NAP_SHARE = 16, TIMER_SLACK_NS = 5000 };
+
+struct worker *worker_create(unsigned index, struct engine *engine, const struct bulletin *bulletin,
+                             int socket)
+{
+    struct worker *worker = rte_zmalloc_socket("worker", sizeof(*worker), 0, socket);
+
+    if (!worker)
+        return NULL;
+    worker->index = index;
+    worker->engine = engine;
+    worker->bulletin = bulletin;
+    sem_init(&worker->alarm, 0, 0);
+    sem_init(&worker->answered, 0, 0);
+    return worker;
+}
+
+struct rte_rcu_qsbr *worker_readers_create(unsigned workers)
+{
+    struct rte_rcu_qsbr *readers = rte_zmalloc("readers", rte_rcu_qsbr_get_memsize(workers), 0);
+
+    if (!readers)
+        return NULL;
+    rte_rcu_qsbr_init(readers, workers);
+    for (unsigned worker = 0; worker < workers; worker++) {
+        rte_rcu_qsbr_thread_register(readers, worker);
+        rte_rcu_qsbr_thread_online(readers, worker);
+    }
+    return readers;
+}
+
+/* The kernel's clock, so that all workers agree and none drifts. The TSC says when to read it. */
+static void update_clock(struct worker *worker, uint64_t cycles)
+{
+    struct timespec now;
+
+    if (cycles < worker->clock_due)
+        return;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    worker->now_ms = (uint64_t)now.tv_sec * MS_PER_S + now.tv_nsec / (NS_PER_S / MS_PER_S);
+    worker->clock_due = cycles + rte_get_tsc_hz() / CLOCK_READS_A_SECOND;
+}
+
+/* Virtual devices send a short frame as it is, and DPDK does not say which devices do. */
+static void pad(struct rte_mbuf **frames, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        unsigned size = frames[i]->data_len;
+
+        if (unlikely(size < FRAME_MIN) && rte_pktmbuf_append(frames[i], FRAME_MIN - size))
+            memset(rte_pktmbuf_mtod_offset(frames[i], char *, size), 0, FRAME_MIN - size);
+    }
+}
+
+static unsigned transmit(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    unsigned sent = 0;
+
+    pad(frames, count);
+    for (unsigned refusals = 0; sent < count && refusals < SEND_REFUSALS_MAX;) {
+        unsigned taken = queue_send(queue, frames + sent, count - sent);
+
+        sent += taken;
+        refusals = taken ? 0 : refusals + 1;
+        if (!taken)
+            rte_pause();
+    }
+    return sent;
+}
+
+static unsigned let_out(const struct outlet *outlet, struct rte_mbuf **frames, unsigned count)
+{
+    if (likely(outlet->queue != NULL))
+        return transmit(outlet->queue, frames, count);
+    return outlet->ring ? rte_ring_sp_enqueue_burst(outlet->ring, (void **)frames, count, NULL) : 0;
+}
+
+static void flush(struct worker *worker)
+{
+    for (uint64_t busy = engine_busy_devices(worker->engine); busy; busy &= busy - 1) {
+        unsigned device = rte_bsf64(busy);
+        struct rte_mbuf **frames;
+        unsigned count = engine_output(worker->engine, device, &frames);
+
+        engine_sent(worker->engine, device, let_out(&worker->outlets[device], frames, count));
+    }
+}
+
+static bool poll_inlet(struct worker *worker, const struct inlet *inlet)
+{
+    struct rte_mbuf *frames[BURST_MAX];
+    unsigned count = queue_receive(inlet->queue, frames, BURST_MAX);
+
+    if (count == 0)
+        return false;
+    engine_receive(worker->engine, inlet->device, frames, count);
+    flush(worker);
+    return true;
+}
+
+static bool poll_host(struct worker *worker)
+{
+    struct rte_mbuf *frames[BURST_MAX];
+
+    if (!worker->from_host)
+        return false;
+
+    unsigned count = rte_ring_sc_dequeue_burst(worker->from_host, (void **)frames, BURST_MAX, NULL);
+
+    if (count == 0)
+        return false;
+    engine_receive_from_host(worker->engine, frames, count);
+    flush(worker);
+    return true;
+}
+
+/* What the device refuses stays in the ring, so that the sender's engine counts the drops. */
+static bool poll_relay(const struct outlet *relay)
+{
+    struct rte_mbuf *frames[BURST_MAX];
+    unsigned count = rte_ring_dequeue_burst_start(relay->ring, (void **)frames, BURST_MAX, NULL);
+
+    if (count == 0)
+        return false;
+
+    unsigned sent = transmit(relay->queue, frames, count);
+
+    rte_ring_dequeue_finish(relay->ring, sent);
+    return sent > 0;
+}
+
+static bool answer_call(struct worker *worker)
+{
+    const struct worker_call *call = __atomic_load_n(&worker->call, __ATOMIC_ACQUIRE);
+
+    if (likely(!call))
+        return false;
+    call->function(worker->engine, call->argument);
+    flush(worker);
+    __atomic_store_n(&worker->call, NULL, __ATOMIC_RELAXED);
+    sem_post(&worker->answered);
+    return true;
+}
+
+bool worker_turn(struct worker *worker, uint64_t cycles)
+{
+    const struct bulletin *bulletin = worker->bulletin;
+    bool busy = false;
+
+    update_clock(worker, cycles);
+    engine_begin(worker->engine, __atomic_load_n(&bulletin->snapshot, __ATOMIC_ACQUIRE),
+                 worker->now_ms);
+    for (unsigned i = 0; i < worker->inlet_count; i++)
+        busy |= poll_inlet(worker, &worker->inlets[i]);
+    busy |= poll_host(worker);
+    busy |= engine_work(worker->engine);
+    flush(worker);
+    for (unsigned i = 0; i < worker->relay_count; i++)
+        busy |= poll_relay(&worker->relays[i]);
+    busy |= answer_call(worker);
+    rte_rcu_qsbr_quiescent(bulletin->readers, worker->index);
+    return busy;
+}
+
+static void rest(struct worker *worker, uint64_t idle_cycles)
+{
+    uint64_t idle_us = idle_cycles / (rte_get_tsc_hz() / US_PER_S);
+    struct timespec until;
+
+    if (idle_us < SPIN_US)
+        return;
+
+    uint64_t nap_us = RTE_MIN(NAP_MIN_US + idle_us / NAP_SHARE, (uint64_t)NAP_MAX_US);
+
+    clock_gettime(CLOCK_MONOTONIC, &until);
+    until.tv_nsec += (long)nap_us * (NS_PER_S / US_PER_S);
+    until.tv_sec += until.tv_nsec / NS_PER_S;
+    until.tv_nsec %= NS_PER_S;
+    sem_clockwait(&worker->alarm, CLOCK_MONOTONIC, &until);
+}
+
+static void name_thread(unsigned index)
+{
+    char name[16];
+
+    snprintf(name, sizeof(name), "weir-worker-%u", index % 100);
+    prctl(PR_SET_NAME, name);
+}
+
+int worker_run(void *argument)
+{
+    struct worker *worker = argument;
+    uint64_t started = rte_rdtsc(), before = started, last_busy = started;
+
+    name_thread(worker->index);
+    prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
+    while (!__atomic_load_n(&worker->bulletin->stop, __ATOMIC_RELAXED)) {
+        bool busy = worker_turn(worker, before);
+
+        if (!busy && worker->bulletin->may_sleep)
+            rest(worker, before - last_busy);
+
+        uint64_t after = rte_rdtsc();
+
+        if (busy) {
+            __atomic_store_n(&worker->busy_cycles, worker->busy_cycles + (after - before),
+                             __ATOMIC_RELAXED);
+            last_busy = after;
+        }
+        __atomic_store_n(&worker->total_cycles, after - started, __ATOMIC_RELAXED);
+        before = after;
+    }
+    return 0;
+}
+
+void worker_wake(struct worker *worker)
+{
+    int pending;
+
+    if (sem_getvalue(&worker->alarm, &pending) == 0 && pending == 0)
+        sem_post(&worker->alarm);
+}
+
+void worker_call(struct worker *worker, const struct worker_call *call)
+{
+    __atomic_store_n(&worker->call, call, __ATOMIC_RELEASE);
+    worker_wake(worker);
+    while (sem_wait(&worker->answered) != 0)
+        continue; /* a signal came */
+}

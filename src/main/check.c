@@ -1,0 +1,33 @@
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+#include "weir/config/load.h"
+
+#include "command.h"
+
+enum { CONFIG };
+
+static int run(const struct invocation *invocation)
+{
+    struct config *config = config_load_or_report(option_text(invocation, CONFIG));
+
+    if (!config)
+        return EXIT_FAILURE;
+
+    char *path = xstrdup(option_text(invocation, CONFIG));
+
+    make_printable(path);
+    printf("%s: ok\n", path);
+    free(path);
+    config_free(config);
+    return EXIT_SUCCESS;
+}
+
+const struct command check_command = {
+    .name = "check",
+    .summary = "Validate a configuration, without privileges or devices",
+    .options = {[CONFIG] = CONFIG_OPTION},
+    .run = run,
+};

@@ -1,0 +1,58 @@
+/* The subcommands of `weir`, and reading their options. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "weir/base/error.h"
+
+enum { EXIT_USAGE = 2, COMMAND_OPTIONS_MAX = 16 };
+
+struct command_option {
+    const char *name;
+    char letter;       /* or 0 */
+    const char *value; /* its name in the help, or NULL if it takes none */
+    const char *help;
+    bool required;
+};
+
+/* In the order given. */
+struct given {
+    int option; /* its index, or OPERAND */
+    char *value;
+};
+
+enum { OPERAND = -1 };
+
+struct invocation {
+    const struct command *command;
+    struct given *items;
+    unsigned count;
+};
+
+struct command {
+    const char *name;
+    const char *summary;
+    const char *operands; /* their name in the help, or NULL if it takes none */
+    struct command_option options[COMMAND_OPTIONS_MAX];
+    /* Returns the exit status. */
+    int (*run)(const struct invocation *invocation);
+};
+
+#define CONFIG_OPTION {"config", 'c', "FILE", "the configuration", true}
+
+extern const struct command run_command, check_command, replay_command, bench_command;
+
+/* Reads the options and runs the command, or explains. `argv[0]` is the command's name. */
+int command_main(const struct command *command, int argc, char **argv);
+
+bool option_given(const struct invocation *invocation, int option);
+/* The last value given, or NULL. */
+const char *option_text(const struct invocation *invocation, int option);
+/* Leaves `number` alone if the option was not given. */
+bool option_number(const struct invocation *invocation, int option, uint64_t least, uint64_t most,
+                   uint64_t *number, struct error *error);
+
+/* Each prints the error and returns an exit status. */
+int exit_for_usage(const struct command *command, const struct error *error);
+int exit_for_failure(const struct error *error);
