@@ -114,7 +114,8 @@ static bool open_file(struct capture *capture, struct error *error)
     if (capture->pcap)
         return true;
     fclose(file);
-    return fail(error, "%s is not an uncompressed pcap or pcapng capture: %s", capture->path, cause);
+    return fail(error, "%s is not an uncompressed pcap or pcapng capture: %s", capture->path,
+                cause);
 }
 
 static bool find_link(struct capture *capture, struct error *error)

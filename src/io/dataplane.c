@@ -130,7 +130,8 @@ static bool fits_devices(const struct dataplane *dataplane, const struct snapsho
         unsigned mtu = dataplane->nics[port->options.device].mtu;
 
         if (port->options.mtu > mtu)
-            return fail(error, "port %s: raising the MTU above %u needs a restart", port->name, mtu);
+            return fail(error, "port %s: raising the MTU above %u needs a restart", port->name,
+                        mtu);
     }
     return true;
 }

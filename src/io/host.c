@@ -151,8 +151,8 @@ static void collect(const struct host *host, unsigned index, struct rte_ring *fr
     struct queue queue = port_queue(host, index);
     unsigned room = RTE_MIN(rte_ring_free_count(from_host), (unsigned)ARRAY_SIZE(frames));
 
-    rte_ring_sp_enqueue_burst(from_host, (void **)frames,
-                                     queue_receive(&queue, frames, room), NULL);
+    rte_ring_sp_enqueue_burst(from_host, (void **)frames, queue_receive(&queue, frames, room),
+                              NULL);
 }
 
 bool host_collect(struct host *host, struct rte_ring *from_host)

@@ -104,8 +104,9 @@ static int compare_entries(const void *a, const void *b)
 static void add_route(struct host_routing *routing, const struct port *port,
                       const struct route *route)
 {
-    const struct addr *peer =
-        addr_is_unset(&route->via) || addr_is_link_local(&route->via) ? &route->to.addr : &route->via;
+    const struct addr *peer = addr_is_unset(&route->via) || addr_is_link_local(&route->via)
+                                  ? &route->to.addr
+                                  : &route->via;
     const struct addr *source = port_source(port, peer);
 
     /* Replies could not come back to the kernel through a port without such an address. */
@@ -123,8 +124,8 @@ static struct host_routing wanted_routing(const struct snapshot *snapshot, uint3
     };
 
     for (uint32_t i = 0; i < port->address_count; i++)
-        routing.entries[routing.count++] = (struct host_entry){
-            .addr = port->addresses[i].addr, .length = port->addresses[i].length};
+        routing.entries[routing.count++] = (struct host_entry){.addr = port->addresses[i].addr,
+                                                               .length = port->addresses[i].length};
     for (uint32_t i = 0; i < snapshot->route_count; i++)
         if (snapshot->routes[i].port == index)
             add_route(&routing, port, &snapshot->routes[i]);

@@ -149,8 +149,8 @@ static bool attach(int tap, const char *name, int flags)
 static bool attach_to_persistent(int tap, const char *name, int flags)
 {
     struct ifreq request = {0};
-    bool attached = attach(tap, name, flags) ||
-                    (errno == EINVAL && attach(tap, name, flags ^ IFF_MULTI_QUEUE));
+    bool attached =
+        attach(tap, name, flags) || (errno == EINVAL && attach(tap, name, flags ^ IFF_MULTI_QUEUE));
 
     if (attached && ioctl(tap, TUNGETIFF, &request) == 0 && (request.ifr_flags & IFF_PERSIST))
         return true;

@@ -116,8 +116,8 @@ static bool open_af_xdp(struct nic *nic, struct error *error)
         return fail(error, "it has %u queues; lower that with `ethtool -L %s combined %u`", queues,
                     nic->name, nic->platform->setup.workers);
 
-    char *devargs = xasprintf("net_af_xdp%u,iface=%s,queue_count=%u", OWN_VDEV_NUMBER(nic),
-                              nic->name, queues);
+    char *devargs =
+        xasprintf("net_af_xdp%u,iface=%s,queue_count=%u", OWN_VDEV_NUMBER(nic), nic->name, queues);
     bool opened = ethdev_probe(nic, devargs, error) && start(nic, error);
 
     free(devargs);

@@ -67,7 +67,8 @@ static unsigned mbuf_buffer_size(const struct config *config)
 
 static int node_of_cpu(int cpu)
 {
-    int node = numa_available() < 0 || cpu >= numa_num_configured_cpus() ? 0 : numa_node_of_cpu(cpu);
+    int node =
+        numa_available() < 0 || cpu >= numa_num_configured_cpus() ? 0 : numa_node_of_cpu(cpu);
 
     return node >= 0 && node < NODES_MAX ? node : 0;
 }
@@ -175,7 +176,7 @@ static int add_heap(int node, size_t size, bool prefault)
 {
     char *memory = map_pages(size, node, prefault);
     size_t pages = size / HUGE_PAGE;
-    char name[RTE_HEAP_NAME_MAX_LEN];
+    char name[RTE_MEMZONE_NAMESIZE];
 
     if (!memory)
         return -1;

@@ -241,7 +241,8 @@ static void take(struct replay *replay, const struct source *source, const struc
 static void feed(struct replay *replay, const struct source *source)
 {
     const struct captured *packet = &source->packet;
-    struct glance glance = glance_at(ntohs(packet->header.ether_type), packet->payload, packet->size);
+    struct glance glance =
+        glance_at(ntohs(packet->header.ether_type), packet->payload, packet->size);
     uint32_t port = choose_port(replay, source, &glance);
     enum drop reason = obstacle(replay, packet, port);
 

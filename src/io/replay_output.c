@@ -51,9 +51,9 @@ static bool spares_inputs(const struct replay *replay, const char *path, struct 
 
 static bool open_sink(struct sink *sink, bool precise, struct error *error)
 {
-    pcap_t *format = pcap_open_dead_with_tstamp_precision(
-        DLT_EN10MB, SNAP_LENGTH,
-        precise ? PCAP_TSTAMP_PRECISION_NANO : PCAP_TSTAMP_PRECISION_MICRO);
+    pcap_t *format = pcap_open_dead_with_tstamp_precision(DLT_EN10MB, SNAP_LENGTH,
+                                                          precise ? PCAP_TSTAMP_PRECISION_NANO
+                                                                  : PCAP_TSTAMP_PRECISION_MICRO);
 
     sink->file = pcap_dump_open(format, sink->path);
     if (!sink->file)

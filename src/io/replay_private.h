@@ -69,7 +69,8 @@ uint32_t port_on_device(const struct snapshot *snapshot, unsigned device, uint16
 
 /* replay_trace.c: the last two do nothing without --trace. */
 bool trace_start(struct replay *replay, struct error *error);
-void trace_arrival(const struct replay *replay, const struct source *source, struct rte_mbuf *frame);
+void trace_arrival(const struct replay *replay, const struct source *source,
+                   struct rte_mbuf *frame);
 /* For a packet that never reaches an engine. */
 void trace_loss(const struct replay *replay, const struct source *source,
                 const struct glance *glance, enum drop reason);

@@ -51,9 +51,12 @@ static void print_event(const struct replay *replay, const struct observation *s
                         const struct glance *glance)
 {
     static const char *const verbs[] = {
-        [PACKET_RECEIVED] = "received on ",   [PACKET_GENERATED] = "generated",
-        [PACKET_HELD] = "held",               [PACKET_HANDED_OFF] = "handed off",
-        [PACKET_FORWARDED] = "forwarded to ", [PACKET_CONSUMED] = "consumed",
+        [PACKET_RECEIVED] = "received on ",
+        [PACKET_GENERATED] = "generated",
+        [PACKET_HELD] = "held",
+        [PACKET_HANDED_OFF] = "handed off",
+        [PACKET_FORWARDED] = "forwarded to ",
+        [PACKET_CONSUMED] = "consumed",
         [PACKET_DROPPED] = "dropped as ",
     };
 

@@ -39,7 +39,10 @@ struct command {
     int (*run)(const struct invocation *invocation);
 };
 
-#define CONFIG_OPTION {"config", 'c', "FILE", "the configuration", true}
+#define CONFIG_OPTION                                    \
+    {                                                    \
+        "config", 'c', "FILE", "the configuration", true \
+    }
 
 extern const struct command run_command, check_command, replay_command, bench_command;
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <semaphore.h>
+#include <stdalign.h>
 
 #include <rte_rcu_qsbr.h>
 #include <rte_ring.h>

@@ -1,0 +1,244 @@
+#include "packet.h"
+
+#include <netinet/tcp.h>
+
+#include <rte_ether.h>
+#include <rte_ip.h>
+#include <rte_tcp.h>
+#include <rte_udp.h>
+
+#define IPV6_PREFIX 0x20010db8
+
+enum { WINDOW = 65535, MSS = 1400 };
+
+struct addr bench_addr(enum family family, uint32_t address)
+{
+    if (family == IPV4)
+        return addr_from_ipv4(htonl(address));
+    return (struct addr){.words = {htonl(IPV6_PREFIX), 0, 0, htonl(address)}};
+}
+
+static size_t ip_size(enum family family)
+{
+    return family == IPV4 ? sizeof(struct rte_ipv4_hdr) : sizeof(struct rte_ipv6_hdr);
+}
+
+static size_t transport_size(uint8_t protocol, uint8_t flags)
+{
+    if (protocol == IPPROTO_UDP)
+        return sizeof(struct rte_udp_hdr);
+    return sizeof(struct rte_tcp_hdr) + (flags & TH_SYN ? TCPOLEN_MAXSEG : 0);
+}
+
+uint16_t small_payload_size(enum family family, uint8_t protocol)
+{
+    int room = SMALL_FRAME - RTE_ETHER_HDR_LEN - (int)(ip_size(family) + transport_size(protocol, 0));
+
+    return RTE_MAX(room, 2);
+}
+
+/* Zero over a segment whose checksum is right. */
+static uint16_t transport_sum(enum family family, const void *ip, const void *segment, size_t size)
+{
+    uint32_t sum = rte_raw_cksum(segment, size);
+
+    sum += family == IPV4 ? rte_ipv4_phdr_cksum(ip, 0) : rte_ipv6_phdr_cksum(ip, 0);
+    return ~(sum + (sum >> 16));
+}
+
+static void write_ipv4(const struct packet *packet, struct rte_ipv4_hdr *ip, size_t size)
+{
+    *ip = (struct rte_ipv4_hdr){
+        .version_ihl = RTE_IPV4_VHL_DEF,
+        .total_length = htons(sizeof(*ip) + size),
+        .packet_id = htons(packet->tag),
+        .fragment_offset = htons(RTE_IPV4_HDR_DF_FLAG),
+        .time_to_live = packet->ttl,
+        .next_proto_id = packet->protocol,
+        .src_addr = htonl(packet->src.address),
+        .dst_addr = htonl(packet->dst.address),
+    };
+    ip->hdr_checksum = rte_ipv4_cksum(ip);
+}
+
+static void write_ipv6(const struct packet *packet, struct rte_ipv6_hdr *ip, size_t size)
+{
+    struct addr src = bench_addr(IPV6, packet->src.address);
+    struct addr dst = bench_addr(IPV6, packet->dst.address);
+
+    ip->vtc_flow = htonl(6U << 28 | packet->tag);
+    ip->payload_len = htons(size);
+    ip->proto = packet->protocol;
+    ip->hop_limits = packet->ttl;
+    memcpy(&ip->src_addr, &src, sizeof(src));
+    memcpy(&ip->dst_addr, &dst, sizeof(dst));
+}
+
+static void write_tcp(const struct packet *packet, const void *ip, struct rte_tcp_hdr *tcp,
+                      size_t size)
+{
+    static const uint8_t mss[] = {TCPOPT_MAXSEG, TCPOLEN_MAXSEG, MSS >> 8, MSS & 0xff};
+
+    *tcp = (struct rte_tcp_hdr){
+        .src_port = htons(packet->src.port),
+        .dst_port = htons(packet->dst.port),
+        .sent_seq = htonl(packet->seq),
+        .recv_ack = htonl(packet->ack),
+        .data_off = transport_size(IPPROTO_TCP, packet->flags) << 2,
+        .tcp_flags = packet->flags,
+        .rx_win = htons(WINDOW),
+    };
+    if (packet->flags & TH_SYN)
+        memcpy(tcp + 1, mss, sizeof(mss));
+    tcp->cksum = transport_sum(packet->family, ip, tcp, size);
+}
+
+static void write_udp(const struct packet *packet, const void *ip, struct rte_udp_hdr *udp,
+                      size_t size)
+{
+    *udp = (struct rte_udp_hdr){htons(packet->src.port), htons(packet->dst.port), htons(size), 0};
+    udp->dgram_cksum = transport_sum(packet->family, ip, udp, size);
+    if (udp->dgram_cksum == 0)
+        udp->dgram_cksum = UINT16_MAX;
+}
+
+void packet_write(const struct packet *packet, struct rte_mbuf *frame)
+{
+    struct rte_ether_hdr *ether = rte_pktmbuf_mtod(frame, struct rte_ether_hdr *);
+    void *ip = ether + 1;
+    uint8_t *segment = (uint8_t *)ip + ip_size(packet->family);
+    size_t header_size = transport_size(packet->protocol, packet->flags);
+    size_t size = header_size + packet->payload_size;
+
+    memset(ether, 0, SMALL_FRAME);
+    memcpy(&ether->src_addr, &packet->src_mac, sizeof(struct mac));
+    memcpy(&ether->dst_addr, &packet->dst_mac, sizeof(struct mac));
+    ether->ether_type = htons(packet->family == IPV4 ? RTE_ETHER_TYPE_IPV4 : RTE_ETHER_TYPE_IPV6);
+    if (packet->family == IPV4)
+        write_ipv4(packet, ip, size);
+    else
+        write_ipv6(packet, ip, size);
+    memset(segment + header_size, (uint8_t)packet->tag, packet->payload_size);
+    if (packet->protocol == IPPROTO_TCP)
+        write_tcp(packet, ip, (void *)segment, size);
+    else
+        write_udp(packet, ip, (void *)segment, size);
+    frame->data_len = RTE_MAX((size_t)SMALL_FRAME, segment + size - (uint8_t *)ether);
+    frame->pkt_len = frame->data_len;
+}
+
+static const char *read_ipv4(const struct rte_ipv4_hdr *ip, struct packet *packet, size_t *size)
+{
+    packet->protocol = ip->next_proto_id;
+    packet->ttl = ip->time_to_live;
+    packet->tag = ntohs(ip->packet_id);
+    packet->src.address = ntohl(ip->src_addr);
+    packet->dst.address = ntohl(ip->dst_addr);
+    *size = (uint16_t)(ntohs(ip->total_length) - sizeof(*ip));
+    if (ip->version_ihl != RTE_IPV4_VHL_DEF)
+        return "IP version or header length";
+    return rte_raw_cksum(ip, sizeof(*ip)) == UINT16_MAX ? NULL : "IP checksum";
+}
+
+static bool read_ipv6_address(const void *bytes, uint32_t *address)
+{
+    struct addr addr;
+
+    memcpy(&addr, bytes, sizeof(addr));
+    *address = ntohl(addr.words[3]);
+
+    struct addr ours = bench_addr(IPV6, *address);
+
+    return addr_equal(&addr, &ours);
+}
+
+static const char *read_ipv6(const struct rte_ipv6_hdr *ip, struct packet *packet, size_t *size)
+{
+    packet->protocol = ip->proto;
+    packet->ttl = ip->hop_limits;
+    packet->tag = (uint16_t)ntohl(ip->vtc_flow);
+    *size = ntohs(ip->payload_len);
+    if (!read_ipv6_address(&ip->src_addr, &packet->src.address) ||
+        !read_ipv6_address(&ip->dst_addr, &packet->dst.address))
+        return "address prefix";
+    return NULL;
+}
+
+static const char *read_segment(const uint8_t *segment, size_t size, struct packet *packet)
+{
+    const struct rte_tcp_hdr *tcp = (const void *)segment;
+    size_t header_size = sizeof(struct rte_udp_hdr);
+
+    packet->src.port = ntohs(tcp->src_port);
+    packet->dst.port = ntohs(tcp->dst_port);
+    if (packet->protocol == IPPROTO_TCP) {
+        packet->seq = ntohl(tcp->sent_seq);
+        packet->ack = ntohl(tcp->recv_ack);
+        packet->flags = tcp->tcp_flags;
+        header_size = (size_t)(tcp->data_off >> 4) * 4;
+    }
+    if (header_size > size)
+        return "header length";
+    packet->payload_size = size - header_size;
+    for (size_t at = header_size; at < size; at++)
+        if (segment[at] != (uint8_t)packet->tag)
+            return "payload";
+    return NULL;
+}
+
+const char *packet_read(const struct rte_mbuf *frame, struct packet *packet)
+{
+    const struct rte_ether_hdr *ether = rte_pktmbuf_mtod(frame, const struct rte_ether_hdr *);
+    const void *ip = ether + 1;
+    size_t size;
+
+    *packet = (struct packet){.family = ether->ether_type == htons(RTE_ETHER_TYPE_IPV4) ? IPV4 : IPV6};
+    if (packet->family == IPV6 && ether->ether_type != htons(RTE_ETHER_TYPE_IPV6))
+        return "EtherType";
+    memcpy(&packet->src_mac, &ether->src_addr, sizeof(struct mac));
+    memcpy(&packet->dst_mac, &ether->dst_addr, sizeof(struct mac));
+
+    const char *wrong =
+        packet->family == IPV4 ? read_ipv4(ip, packet, &size) : read_ipv6(ip, packet, &size);
+    const uint8_t *segment = (const uint8_t *)ip + ip_size(packet->family);
+
+    if (wrong)
+        return wrong;
+    if (frame->pkt_len != RTE_MAX((size_t)SMALL_FRAME, segment + size - (const uint8_t *)ether))
+        return "length";
+    if (transport_sum(packet->family, ip, segment, size) != 0)
+        return "transport checksum";
+    return read_segment(segment, size, packet);
+}
+
+static bool same_end(struct end a, struct end b)
+{
+    return a.address == b.address && a.port == b.port;
+}
+
+const char *packet_difference(const struct packet *a, const struct packet *b)
+{
+    if (memcmp(&a->src_mac, &b->src_mac, sizeof(struct mac)) != 0 ||
+        memcmp(&a->dst_mac, &b->dst_mac, sizeof(struct mac)) != 0)
+        return "MAC";
+    if (a->family != b->family || a->protocol != b->protocol)
+        return "protocol";
+    if (!same_end(a->src, b->src))
+        return "source";
+    if (!same_end(a->dst, b->dst))
+        return "destination";
+    if (a->seq != b->seq || a->ack != b->ack)
+        return "sequence or acknowledgment number";
+    if (a->flags != b->flags)
+        return "set of flags";
+    if (a->ttl != b->ttl)
+        return "TTL";
+    return a->payload_size == b->payload_size ? NULL : "payload size";
+}
+
+bool frame_is_announcement(const struct rte_mbuf *frame)
+{
+    const struct rte_ether_hdr *ether = rte_pktmbuf_mtod(frame, const struct rte_ether_hdr *);
+
+    return !rte_is_unicast_ether_addr(&ether->dst_addr);
+}

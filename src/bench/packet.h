@@ -1,0 +1,38 @@
+/* Writing and reading the benchmark's frames, with no code in common with the engine. */
+#pragma once
+
+#include <rte_mbuf.h>
+
+#include "weir/net/address.h"
+
+/* With Ethernet's checksum, a frame of 64 bytes. */
+enum { SMALL_FRAME = 60 };
+
+/* IPv6 addresses are 2001:db8::/96 and then the same 32 bits. */
+struct end {
+    uint32_t address;
+    uint16_t port;
+};
+
+struct packet {
+    struct mac src_mac, dst_mac;
+    enum family family;
+    uint8_t protocol, ttl, flags;
+    uint16_t tag; /* in the IPv4 identification or the flow label */
+    struct end src, dst;
+    uint32_t seq, ack;
+    uint16_t payload_size;
+};
+
+struct addr bench_addr(enum family family, uint32_t address);
+/* What fills a small frame, but at least two bytes. */
+uint16_t small_payload_size(enum family family, uint8_t protocol);
+
+/* A SYN carries an MSS option, and the payload is the tag over and over. */
+void packet_write(const struct packet *packet, struct rte_mbuf *frame);
+/* Returns what is wrong with its headers, checksums or payload, or NULL. */
+const char *packet_read(const struct rte_mbuf *frame, struct packet *packet);
+/* The first field in which they differ, or NULL. */
+const char *packet_difference(const struct packet *a, const struct packet *b);
+/* True for ARP and neighbor discovery, with which weir announces itself. */
+bool frame_is_announcement(const struct rte_mbuf *frame);

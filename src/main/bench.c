@@ -1,0 +1,62 @@
+#include "weir/bench/bench.h"
+
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+
+#include "command.h"
+
+enum { JSON, LIST, QUICK, PACKETS, FLOWS };
+
+static bool read_options(const struct invocation *invocation, struct bench_options *options,
+                         const char **names, struct error *error)
+{
+    for (unsigned i = 0; i < invocation->count; i++) {
+        const struct given *given = &invocation->items[i];
+
+        if (given->option != OPERAND)
+            continue;
+        if (!bench_has_scenario(given->value))
+            return fail(error, "there is no scenario \"%s\"; `weir bench --list` names them",
+                        given->value);
+        names[options->name_count++] = given->value;
+    }
+    return option_number(invocation, PACKETS, 1, INT64_MAX / 100, &options->packets, error) &&
+           option_number(invocation, FLOWS, 1, BENCH_FLOWS_MAX, &options->flows, error);
+}
+
+static int run(const struct invocation *invocation)
+{
+    const char **names = xcalloc(invocation->count, sizeof(*names));
+    struct bench_options options = {
+        .names = names,
+        .quick = option_given(invocation, QUICK),
+        .json = option_given(invocation, JSON),
+    };
+    int status = EXIT_SUCCESS;
+    struct error error;
+
+    if (!read_options(invocation, &options, names, &error))
+        status = exit_for_usage(invocation->command, &error);
+    else if (option_given(invocation, LIST))
+        bench_list_scenarios(stdout);
+    else if (!bench_run(&options, &error))
+        status = exit_for_failure(&error);
+    free(names);
+    return status;
+}
+
+const struct command bench_command = {
+    .name = "bench",
+    .summary = "Measure the data path on this CPU",
+    .operands = "[SCENARIO...]",
+    .options =
+        {
+            [JSON] = {"json", 0, NULL, "print the results as JSON"},
+            [LIST] = {"list", 0, NULL, "name the scenarios"},
+            [QUICK] = {"quick", 0, NULL, "few flows and packets: enough to check, not to measure"},
+            [PACKETS] = {"packets", 0, "N", "time this many packets in each (default 10000000)"},
+            [FLOWS] = {"flows", 0, "N", "use this many flows in each"},
+        },
+    .run = run,
+};
