@@ -42,10 +42,14 @@ subdir('src/flow')
 subdir('src/engine')
 subdir('src/config')
 subdir('src/io')
+subdir('src/bench')
 subdir('src/control')
 subdir('src/main')
 subdir('tools/weirctl')
 subdir('tests')
 
-# Defined here so that it lands at the top of the build directory.
+# Defined here so that they land at the top of the build directory.
+if is_variable('engine')
+  executable('weir', main_sources, dependencies: [control, bench], install: true)
+endif
 executable('weirctl', weirctl_sources, dependencies: weirctl_needs, install: true)

@@ -69,7 +69,8 @@ static json_t *result_json(const struct scenario *scenario, const struct result 
 static struct result run_scenario(const struct bench_options *options,
                                   const struct scenario *scenario, size_t position, size_t count)
 {
-    uint32_t flows = options->quick ? RTE_MIN(scenario->flows, (uint32_t)QUICK_FLOWS) : scenario->flows;
+    uint32_t flows =
+        options->quick ? RTE_MIN(scenario->flows, (uint32_t)QUICK_FLOWS) : scenario->flows;
     uint64_t packets = options->quick ? QUICK_PACKETS : PACKETS;
     bool terminal = isatty(STDERR_FILENO);
     char label[64];

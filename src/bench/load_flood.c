@@ -82,7 +82,8 @@ static bool put_step(struct traffic *traffic)
     if (traffic->handshake_step == 0)
         traffic_add(traffic);
 
-    struct conversation seen = with_syns(newcomer(traffic), step->flags & TH_ACK, step->flags == TH_ACK);
+    struct conversation seen =
+        with_syns(newcomer(traffic), step->flags & TH_ACK, step->flags == TH_ACK);
     struct packet packet = conversation_sends(traffic, &seen, step->sender, step->flags);
 
     return rig_put(&traffic->rig, step->sender, &packet);

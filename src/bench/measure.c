@@ -26,7 +26,8 @@ struct job {
 static void show(const struct job *job, const char *stage, uint64_t done, uint64_t total)
 {
     if (job->progress)
-        fprintf(stderr, "\r\033[K%s: %s %u%%", job->progress, stage, (unsigned)(100 * done / total));
+        fprintf(stderr, "\r\033[K%s: %s %u%%", job->progress, stage,
+                (unsigned)(100 * done / total));
 }
 
 static bool run_until(struct traffic *traffic, uint64_t packets)

@@ -32,7 +32,8 @@ static size_t transport_size(uint8_t protocol, uint8_t flags)
 
 uint16_t small_payload_size(enum family family, uint8_t protocol)
 {
-    int room = SMALL_FRAME - RTE_ETHER_HDR_LEN - (int)(ip_size(family) + transport_size(protocol, 0));
+    int room =
+        SMALL_FRAME - RTE_ETHER_HDR_LEN - (int)(ip_size(family) + transport_size(protocol, 0));
 
     return RTE_MAX(room, 2);
 }
@@ -192,7 +193,8 @@ const char *packet_read(const struct rte_mbuf *frame, struct packet *packet)
     const void *ip = ether + 1;
     size_t size;
 
-    *packet = (struct packet){.family = ether->ether_type == htons(RTE_ETHER_TYPE_IPV4) ? IPV4 : IPV6};
+    *packet =
+        (struct packet){.family = ether->ether_type == htons(RTE_ETHER_TYPE_IPV4) ? IPV4 : IPV6};
     if (packet->family == IPV6 && ether->ether_type != htons(RTE_ETHER_TYPE_IPV6))
         return "EtherType";
     memcpy(&packet->src_mac, &ether->src_addr, sizeof(struct mac));

@@ -27,7 +27,8 @@ static bool load(struct rig *rig, const char *yaml)
 
 static bool open_port(struct rig *rig, enum side side)
 {
-    static const char *const names[SIDES][2] = {{"clients", "to-clients"}, {"servers", "to-servers"}};
+    static const char *const names[SIDES][2] = {{"clients", "to-clients"},
+                                                {"servers", "to-servers"}};
     struct rig_port *port = &rig->ports[side];
     struct rte_mempool *mbufs = rig->engines.platform.setup.worker[0].mbufs;
     unsigned flags = RING_F_SP_ENQ | RING_F_SC_DEQ;
@@ -121,7 +122,8 @@ static uint64_t take_turns(struct rig *rig)
 bool rig_exchange(struct rig *rig)
 {
     for (struct rig_port *port = rig->ports; port < rig->ports + SIDES; port++) {
-        rig->packets += rte_ring_sp_enqueue_bulk(port->in, (void **)port->frames, port->waiting, NULL);
+        rig->packets +=
+            rte_ring_sp_enqueue_bulk(port->in, (void **)port->frames, port->waiting, NULL);
         port->waiting = 0;
     }
     rig->cycles += take_turns(rig);

@@ -11,7 +11,7 @@
 enum { BATCH = 256, BATCH_OUTPUT_MAX = 2 * BATCH };
 
 /* Clients are on side ORIGINAL, and servers on side REPLY. */
-#define OTHER_SIDE(side) ((enum side) !(side))
+#define OTHER_SIDE(one) ((one) == ORIGINAL ? REPLY : ORIGINAL)
 
 struct rig_port {
     struct queue queue;
@@ -28,7 +28,7 @@ struct rig {
     struct worker *worker;
     struct rig_port ports[SIDES];
     uint64_t cycles, packets; /* spent in turns, and given to them */
-    struct error *error;      /* where every function here and in the scenarios says why it failed */
+    struct error *error; /* where every function here and in the scenarios says why it failed */
 };
 
 /* Of weir's port on each side, and of the router beyond it. */

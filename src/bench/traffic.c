@@ -22,7 +22,8 @@ static void shuffle(struct traffic *traffic, uint32_t count)
 {
     for (uint32_t left = count; left > 1; left--) {
         struct conversation *last = &traffic->conversations[left - 1];
-        struct conversation *other = &traffic->conversations[hash_scale(traffic_random(traffic), left)];
+        struct conversation *other =
+            &traffic->conversations[hash_scale(traffic_random(traffic), left)];
         struct conversation swapped = *last;
 
         *last = *other;
@@ -162,7 +163,8 @@ bool traffic_receive(struct traffic *traffic, enum side side, const struct packe
         !conversation_learn(traffic, conversation, flight->side, packet))
         return false;
 
-    struct packet wanted = conversation_delivers(traffic, conversation, flight->side, flight->flags);
+    struct packet wanted =
+        conversation_delivers(traffic, conversation, flight->side, flight->flags);
 
     conversation->sent[flight->side] += flight->payload_size + !!(flight->flags & TH_SYN);
     flight->conversation = NULL;

@@ -6,8 +6,8 @@
 /* One connection, as its two ends see it. */
 struct conversation {
     uint32_t index;
-    uint32_t sent[SIDES];  /* sequence numbers used */
-    uint32_t shift[SIDES]; /* what weir adds to them */
+    uint32_t sent[SIDES];         /* sequence numbers used */
+    uint32_t shift[SIDES];        /* what weir adds to them */
     uint32_t source, destination; /* on the servers' side, once the first packet is through */
     uint16_t source_port, destination_port;
 };
@@ -57,4 +57,5 @@ bool traffic_send(struct traffic *traffic, struct conversation *conversation, en
 bool traffic_receive(struct traffic *traffic, enum side side, const struct packet *packet);
 /* Fails unless every packet of the batch has been received, and starts the next batch. */
 bool traffic_settle(struct traffic *traffic);
-bool traffic_compare(struct traffic *traffic, const struct packet *got, const struct packet *wanted);
+bool traffic_compare(struct traffic *traffic, const struct packet *got,
+                     const struct packet *wanted);

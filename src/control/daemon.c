@@ -40,7 +40,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
 static void catch_signals(struct daemon *daemon)
 {
     signal(SIGPIPE, SIG_IGN);
-    /* The tap driver asks for a real-time signal a packet. When too many wait, SIGIO comes. */
+    /* DPDK's net_tap asks for a real-time signal a packet. When too many wait, SIGIO comes. */
     signal(SIGIO, SIG_IGN);
     for (size_t i = 0; i < ARRAY_SIZE(handled_signals); i++) {
         daemon->signals[i] = evsignal_new(daemon->events, handled_signals[i], on_signal, daemon);
@@ -59,6 +59,13 @@ static void dispatch(void *context, struct call *call)
     handlers[call->command->id](context, call);
 }
 
+static void on_dataplane(evutil_socket_t descriptor, short what, void *dataplane)
+{
+    (void)descriptor;
+    (void)what;
+    dataplane_serve(dataplane);
+}
+
 /* Everything that lives on the event loop starts and stops here. */
 static bool serve(struct daemon *daemon, struct error *error)
 {
@@ -69,11 +76,15 @@ static bool serve(struct daemon *daemon, struct error *error)
     struct monitor *monitor = monitor_create(daemon->events, running);
     struct server *server =
         server_create(daemon->events, daemon->socket.listener, dispatch, running);
+    struct event *errands = event_new(daemon->events, dataplane_descriptor(running->dataplane),
+                                      EV_READ | EV_PERSIST, on_dataplane, running->dataplane);
 
+    event_add(errands, NULL);
     log_info("ready");
 
     bool served = event_base_dispatch(daemon->events) == 0 || fail(error, "the event loop failed");
 
+    event_free(errands);
     server_free(server);
     monitor_free(monitor);
     return served;

@@ -20,6 +20,7 @@ io = declare_dependency(
     'netif.c',
     'nic.c',
     'nic_af_packet.c',
+    'nic_af_packet_fanout.c',
     'nic_dpdk.c',
     'nic_ethdev.c',
     'nic_tap.c',

@@ -5,7 +5,6 @@
 #include <linux/if_packet.h>
 #include <net/if.h>
 #include <sys/socket.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <rte_ether.h>
@@ -35,21 +34,6 @@ struct packet_sockets {
     uint64_t missed;
     bool deafened[ARRAY_SIZE(deafening)];
 };
-
-/*
- * The driver always asks the kernel to reassemble IPv4 fragments, and then cuts the datagram to the
- * size of a frame. It has no option against that, so this stands in for the C library's function.
- */
-int setsockopt(int socket, int level, int name, const void *value, socklen_t size)
-{
-    uint32_t fanout;
-
-    if (level == SOL_PACKET && name == PACKET_FANOUT && size == sizeof(fanout)) {
-        fanout = *(const uint32_t *)value & ~((uint32_t)PACKET_FANOUT_FLAG_DEFRAG << 16);
-        value = &fanout;
-    }
-    return (int)syscall(SYS_setsockopt, socket, level, name, value, size);
-}
 
 static bool may_open_sockets(struct error *error)
 {
