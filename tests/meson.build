@@ -5,6 +5,8 @@ unit_tests = [
   'call',
   'carry_over',
   'compile',
+  'config_edit',
+  'config_load',
   'health',
   'health_http',
   'keyed_hash',

@@ -1,0 +1,287 @@
+/* Copying, writing, comparing and changing a configuration. */
+#include "config/schema.h"
+#include "config/text.h"
+#include "loading.h"
+
+/* As config_dump() writes it, with every key away from its default. */
+static const char everything[] =
+    "workers: [5, 5]\n"
+    "idle: poll\n"
+    "control: {cpu: 0, socket: \"/run/a b\"}\n"
+    "memory: {hugepages: off, flows: 9, neighbors: 8, fragments: 7}\n"
+    "eal-args: [\"--log-level\", \"lib.*:debug\"]\n"
+    "icmp-rate: 0\n"
+    "ipv6-min-mtu: 1500\n"
+    "ports:\n"
+    "  dmz:\n"
+    "    device: {parent: wan, vlan: 7}\n"
+    "    mtu: 1500\n"
+    "    clamp-mss: true\n"
+    "    host-interface: none\n"
+    "  wan:\n"
+    "    device: \"vdev:net_null0,size=64\"\n"
+    "    addresses: [10.0.0.1/8, \"fd00::1/64\"]\n"
+    "    mac: \"02:00:00:00:00:01\"\n"
+    "    mtu: 9000\n"
+    "    clamp-mss: 1400\n"
+    "    host-interface: up0\n"
+    "    host-allow: [tcp/22, udp/1-9]\n"
+    "routes:\n"
+    "  - {to: 0.0.0.0/0, via: 10.0.0.2}\n"
+    "  - {to: \"::/0\", via: \"fe80::1\", port: dmz}\n"
+    "neighbors: {\"fd00::2\": \"02:00:00:00:00:02\"}\n"
+    "forwarding:\n"
+    "  - [dmz, wan]\n"
+    "pools:\n"
+    "  none:\n"
+    "    addresses: [10.1.0.1-10.1.0.2, \"fd00:1::/112\"]\n"
+    "    ports: 2000-3000\n"
+    "  public:\n"
+    "    addresses: [192.0.2.0/30]\n"
+    "services:\n"
+    "  \"null\":\n"
+    "    listen: \"[fd00:9::1]:*\"\n"
+    "    pool: none\n"
+    "    scheduler: source-hash\n"
+    "    persistence: {timeout: 1d2h3m4s5ms, ipv4-prefix: 24, ipv6-prefix: 0}\n"
+    "    reply-via: sender\n"
+    "    client-address: toa\n"
+    "    toa-kind: 200\n"
+    "    synproxy: auto\n"
+    "    synproxy-auto: {syn-rate: 1, half-open: 2, table-fill: 3}\n"
+    "    allow: [0.0.0.0/0]\n"
+    "    deny: [10.2.0.1]\n"
+    "    max-connections: 4\n"
+    "    source-rate: {rate: 5, burst: 6}\n"
+    "    reset-on-timeout: false\n"
+    "    health:\n"
+    "      type: https\n"
+    "      port: 1\n"
+    "      path: \"/?a=#b\"\n"
+    "      host: none\n"
+    "      status: [204, 300-302]\n"
+    "      expect: \"\\\"up\\\"\\r\\n\"\n"
+    "      interval: 1s\n"
+    "      timeout: 2s\n"
+    "      fall: 1\n"
+    "      rise: 1\n"
+    "    fail-open: true\n"
+    "    backends:\n"
+    "      - {address: \"[fd00::5]:80\", weight: 0, backup: true, max-connections: 1, drain: "
+    "true}\n"
+    "      - 10.0.0.5\n"
+    "  \"ü: {\\\\} # '\":\n"
+    "    listen: 203.0.113.1:53\n"
+    "    protocol: udp\n"
+    "    mode: gue\n"
+    "    one-packet: true\n"
+    "    hairpin: false\n"
+    "    gue-port: 1\n"
+    "    timeouts: {udp: 1s}\n"
+    "    health: {type: udp, send: hex:00ff}\n"
+    "snat:\n"
+    "  office:\n"
+    "    from: [10.0.0.0/24]\n"
+    "    except: [172.16.0.0/12]\n"
+    "    out: wan\n"
+    "    pool: public\n"
+    "    filtering: address-dependent\n"
+    "    host-flows: 1\n"
+    "    host-ports: 2\n"
+    "static-nat:\n"
+    "  six: {inside: \"fd01::/48\", outside: \"2001:db8::/48\", out: wan, checksum-neutral: true}\n"
+    "nat64:\n"
+    "  v6: {prefix: \"fd64::/64\", out: wan, pool: none, mapping: per-destination}\n"
+    "timeouts: {tcp-syn-sent: 1s, tcp-syn-received: 2s, tcp-established: 3s, tcp-fin-wait: 4s}\n";
+
+#define WEB NETWORK "services:\n  web: {listen: 192.0.2.1:80, pool: local, backends: 10.0.0.5:80}\n"
+
+static void assert_diff(const struct config *before, const struct config *after, const char *lines)
+{
+    struct config_changes changes = config_diff(before, after);
+    struct buffer joined;
+
+    buffer_open(&joined);
+    for (size_t i = 0; i < changes.count; i++)
+        fprintf(joined.out, "%s\n", changes.items[i]);
+
+    char *text = buffer_close(&joined);
+
+    assert_string_equal(text, lines);
+    free(text);
+    config_changes_free(&changes);
+}
+
+TEST(a_copy_outlives_its_original_and_dumps_as_it_was_written)
+{
+    struct config *original = load(everything), *copy = config_copy(original);
+
+    assert_ptr_equal(copy->services.items[0].deny.table, original->services.items[0].deny.table);
+    assert_diff(original, copy, "");
+    config_free(original);
+
+    char *text = config_dump(copy);
+
+    assert_string_equal(text, everything);
+    assert_memory_equal(copy->services.items[1].health.send.data, "\0\xff", 2);
+    assert_int_equal(prefix_table_find(copy->services.items[0].deny.table, ADDR("10.2.0.1")), 0);
+    free(text);
+    config_free(copy);
+}
+
+TEST(a_dump_leaves_out_defaults)
+{
+    struct config *config = load("idle: sleep\nforwarding: no\nmemory: {flows: 1000000}\n"
+                                 "ports: {a: {device: tap:a, mtu: 1500, host-interface: weir-a}}");
+    char *text = config_dump(config);
+
+    assert_string_equal(text, "ports:\n  a: {device: tap:a}\n");
+    free(text);
+    config_free(config);
+}
+
+static void assert_documented(const struct type *type, const char *manual)
+{
+    if (type->item)
+        assert_documented(type->item, manual);
+    for (const struct field *field = type->fields; field && field->key; field++) {
+        const char *at = manual;
+
+        while ((at = strstr(at + 1, field->key)) &&
+               !(strchr("`.{ \n", at[-1]) && strchr("`.:,}", at[strlen(field->key)])))
+            continue;
+        if (!at)
+            fail_msg("docs/configuration.md lacks the key %s", field->key);
+        assert_documented(field->type, manual);
+    }
+}
+
+TEST(the_manual_has_every_key)
+{
+    struct report report = {0};
+    size_t size;
+    char *manual = file_read("docs/configuration.md", &size, &report);
+
+    assert_non_null(manual);
+    assert_documented(&config_type, manual);
+    free(manual);
+}
+
+TEST(a_diff_has_a_line_for_each_change)
+{
+    struct config *before = load(WEB "  old: {listen: 192.0.2.2:80, mode: dnat}\n"
+                                     "neighbors: {10.0.0.9: 02:00:00:00:00:01}");
+    struct config *after =
+        load(NETWORK "services:\n  new: {listen: 192.0.2.2:80, mode: dnat}\n"
+                     "  web: {listen: 192.0.2.1:80, pool: public, health: tcp, deny: 10.1.0.0/16,\n"
+                     "        backends: [10.0.0.6, {address: 10.0.0.5:80, weight: 3}]}\n"
+                     "routes: {to: 0.0.0.0/0, via: 10.0.0.9}\nforwarding: true\n"
+                     "neighbors: {10.0.0.9: 02:00:00:00:00:02}\ntimeouts: {udp: 90}\n"
+                     "nat64: {n: {out: wan, pool: local}}");
+
+    assert_diff(before, after,
+                "route {to: 0.0.0.0/0, via: 10.0.0.9}: added\n"
+                "neighbor 10.0.0.9: mac: 02:00:00:00:00:01 -> 02:00:00:00:00:02\n"
+                "forwarding: none -> true\n"
+                "service new: added\n"
+                "service old: removed\n"
+                "service web: pool: local -> public\n"
+                "service web: deny: none -> [10.1.0.0/16]\n"
+                "service web: health.type: none -> tcp\n"
+                "service web: backend 10.0.0.5:80: weight: 1 -> 3\n"
+                "service web: backend 10.0.0.6: added\n"
+                "nat64 n: added\n"
+                "timeouts.udp: default -> 1m30s\n");
+    config_free(before);
+    config_free(after);
+}
+
+TEST(a_diff_follows_names_rather_than_indexes)
+{
+#define USING_A "ports: {p: {device: tap:p}}\nservices: {s: {listen: 192.0.2.1:80, pool: a}}\n"
+    struct config *before =
+        load(USING_A "pools: {a: {addresses: 1.0.0.1}, b: {addresses: 1.0.0.2}}");
+    struct config *after =
+        load(USING_A "pools: {b: {addresses: 1.0.0.2}, a: {addresses: 1.0.0.1}}");
+
+    assert_diff(before, after, "");
+    config_free(before);
+    config_free(after);
+}
+
+TEST(edits_change_only_the_copy)
+{
+    struct config *original = load(WEB), *config = config_copy(original);
+    struct error error;
+
+    assert_true(config_add_service(config, "six",
+                                   "{\"listen\": \"[fd00:9::1]:80\", \"mode\": \"dnat\"}", &error));
+    assert_true(config_add_backend(config, "six", "[fd00::5]:80", &error));
+    assert_true(config_add_backend(config, "web", "{address: 10.0.0.6:80, weight: 4}", &error));
+    assert_true(config_add_backend(config, "web", "10.0.0.7", &error));
+    assert_true(config_remove_backend(config, "web", "10.0.0.5", &error));
+    assert_true(config_set_backend(config, "web", "10.0.0.6:80", "drain", "true", &error));
+    assert_true(config_set_timeout(config, TIMEOUT_SCOPE_SERVICE, "web", "udp", "2s", &error));
+    assert_true(config_set_timeout(config, TIMEOUT_SCOPE_GLOBAL, NULL, "icmp", "2s", &error));
+    assert_true(config_set_timeout(config, TIMEOUT_SCOPE_GLOBAL, NULL, "icmp", "default", &error));
+    assert_diff(original, config,
+                "service six: added\n"
+                "service web: timeouts.udp: default -> 2s\n"
+                "service web: backend 10.0.0.5:80: removed\n"
+                "service web: backend 10.0.0.6:80: added\n"
+                "service web: backend 10.0.0.7: added\n");
+    assert_true(config->services.items[0].backends.items[0].drain);
+    assert_true(config_remove_service(config, "web", &error));
+    assert_int_equal(config->services.count, 1);
+    assert_int_equal(config->services.items[0].backends.items[0].options.endpoint.port, 80);
+    config_free(config);
+    config_free(original);
+}
+
+#define assert_refused(call, cause) (assert_false(call), assert_contains(error.text, cause))
+
+TEST(a_refused_edit_changes_nothing)
+{
+    struct config *original = load(WEB "snat: {r: {from: 10.0.0.0/24, out: wan, pool: public}}");
+    struct config *config = config_copy(original);
+    struct error error;
+
+    assert_refused(config_add_service(config, "web", "{}", &error), "exists already");
+    assert_refused(config_add_service(config, "a\n", "{}", &error), "cannot be shown");
+    assert_refused(config_add_service(config, "a", "{", &error), "bad YAML");
+    assert_refused(config_add_service(config, "a", "", &error), "needs \"listen\"");
+    assert_refused(config_add_service(config, "a", "{listen: 192.0.2.1:80, mode: dnat}", &error),
+                   "listen: overlaps service \"web\"");
+    assert_refused(config_add_service(config, "a", "{listen: 192.0.2.2:80, pool: public}", &error),
+                   "must own the ports");
+    assert_refused(config_remove_service(config, "wbe", &error), "did you mean \"web\"?");
+    assert_refused(config_add_backend(config, "web", "10.0.0.5", &error), "duplicate backend");
+    assert_refused(config_add_backend(config, "web", "fd00::5", &error), "has no IPv6 address");
+    assert_refused(config_remove_backend(config, "web", "10.0.0.5:81", &error), "has no backend");
+    assert_refused(config_set_backend(config, "web", "10.0.0.5", "weight", "65536", &error),
+                   "from 0 to 65535");
+    assert_refused(config_set_backend(config, "web", "10.0.0.5", "address", "fd00::5", &error),
+                   "has no IPv6 address");
+    assert_refused(config_set_timeout(config, TIMEOUT_SCOPE_NAT_RULE, "r", "upd", "1s", &error),
+                   "did you mean \"udp\"?");
+    assert_refused(config_set_timeout(config, TIMEOUT_SCOPE_NAT_RULE, "web", "udp", "1s", &error),
+                   "no snat or nat64 rule");
+    assert_diff(original, config, "");
+    config_free(config);
+    config_free(original);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_copy_outlives_its_original_and_dumps_as_it_was_written),
+        cmocka_unit_test(a_dump_leaves_out_defaults),
+        cmocka_unit_test(the_manual_has_every_key),
+        cmocka_unit_test(a_diff_has_a_line_for_each_change),
+        cmocka_unit_test(a_diff_follows_names_rather_than_indexes),
+        cmocka_unit_test(edits_change_only_the_copy),
+        cmocka_unit_test(a_refused_edit_changes_nothing),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
