@@ -81,18 +81,41 @@ static bool passes(struct import *import, const struct config_service *service, 
            note(import, line, "this is not carried over: %s", error.text);
 }
 
+static int compare_backends(const void *left, const void *right)
+{
+    const struct endpoint *a = &((const struct config_backend *)left)->options.endpoint;
+    const struct endpoint *b = &((const struct config_backend *)right)->options.endpoint;
+    int order = addr_compare(&a->addr, &b->addr);
+
+    return order ? order : a->port - b->port;
+}
+
+static void keep(void *item)
+{
+}
+
 static void drop_refused_backends(struct import *import, struct config_service *service)
 {
     struct config_service alone = *service;
+    void *seen = NULL;
     size_t kept = 0;
 
     for (size_t i = 0; i < service->backends.count; i++) {
-        alone.backends.items = &service->backends.items[i];
+        struct config_backend *backend = &service->backends.items[kept];
+
+        *backend = service->backends.items[i];
+        alone.backends.items = backend;
         alone.backends.count = 1;
-        if (passes(import, &alone, alone.backends.items->place.line))
-            service->backends.items[kept++] = service->backends.items[i];
+        if (tfind(backend, &seen, compare_backends)) {
+            note(import, backend->place.line,
+                 "this server is not carried over: it repeats another");
+        } else if (passes(import, &alone, backend->place.line)) {
+            tsearch(backend, &seen, compare_backends);
+            kept++;
+        }
     }
     service->backends.count = kept;
+    tdestroy(seen, keep);
 }
 
 static int compare_listeners(const void *left, const void *right)
@@ -106,10 +129,6 @@ static int compare_listeners(const void *left, const void *right)
     if (!order && x->ports.last >= y->ports.first && y->ports.last >= x->ports.first)
         return 0;
     return order ? order : x->ports.first - y->ports.first;
-}
-
-static void keep(void *service)
-{
 }
 
 /* IPVS lets a service for one port win over one for all ports, so that is the one to keep. */

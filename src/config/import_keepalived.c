@@ -2,6 +2,7 @@
 #include <glob.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "import.h"
 #include "text.h"
@@ -10,12 +11,13 @@ enum { BLOCKS_MAX = 16, INCLUDE_DEPTH_MAX = 8, FILES_MAX = 20000 };
 
 struct blocks {
     struct import *import;
-    struct statement *open[BLOCKS_MAX]; /* the root first */
-    size_t depth;                       /* may pass BLOCKS_MAX; the excess is flattened */
+    struct statement *open[BLOCKS_MAX];         /* the root first */
+    size_t depth;                               /* may pass BLOCKS_MAX; the excess is flattened */
+    const char *reading[INCLUDE_DEPTH_MAX + 1]; /* each file is included by the one before it */
     unsigned include_depth;
 };
 
-static void parse_text_of(struct blocks *blocks, const char *path, char *text, uint32_t base);
+static void parse_text_of(struct blocks *blocks, char *text, uint32_t base);
 
 static struct statement *innermost(const struct blocks *blocks)
 {
@@ -53,23 +55,35 @@ static void include_file(struct blocks *blocks, struct statement *statement, con
         note(import, statement->line, "%s is not carried over: %s", quote(path).text, error.text);
         return;
     }
-    blocks->include_depth++;
-    parse_text_of(blocks, path, text, base);
+    blocks->reading[++blocks->include_depth] = path;
+    parse_text_of(blocks, text, base);
     blocks->include_depth--;
     free(text);
+}
+
+static bool same_file(const char *a, const char *b)
+{
+    struct stat x, y;
+
+    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
 static bool may_include(const struct blocks *blocks, const char *path)
 {
     const struct import *import = blocks->import;
 
+    for (size_t i = 0; i <= blocks->include_depth; i++) {
+        if (same_file(path, blocks->reading[i]))
+            return false;
+    }
     return blocks->include_depth < INCLUDE_DEPTH_MAX && import->sources.count < FILES_MAX &&
-           import->bytes_read <= FILE_SIZE_MAX && strcmp(path, import->sources.items[0].path) != 0;
+           import->bytes_read <= FILE_SIZE_MAX;
 }
 
 /* A relative pattern starts from the directory of the file that holds it. */
-static void include(struct blocks *blocks, struct statement *statement, const char *from)
+static void include(struct blocks *blocks, struct statement *statement)
 {
+    const char *from = blocks->reading[blocks->include_depth];
     const char *name = word(statement, 1), *slash = strrchr(from, '/');
     int directory = slash && *name != '/' ? (int)(slash + 1 - from) : 0;
     char *pattern = xasprintf("%.*s%s", directory, from, name);
@@ -88,7 +102,7 @@ static void include(struct blocks *blocks, struct statement *statement, const ch
     free(pattern);
 }
 
-static void parse_line(struct blocks *blocks, const char *path, const char *text, uint32_t line)
+static void parse_line(struct blocks *blocks, const char *text, uint32_t line)
 {
     struct statement *statement = NULL;
 
@@ -106,20 +120,21 @@ static void parse_line(struct blocks *blocks, const char *path, const char *text
         }
     }
     if (is_one_of(word(statement, 0), "include includer includem includew includeb includea"))
-        include(blocks, statement, path);
+        include(blocks, statement);
 }
 
-static void parse_text_of(struct blocks *blocks, const char *path, char *text, uint32_t base)
+static void parse_text_of(struct blocks *blocks, char *text, uint32_t base)
 {
     for (uint32_t line = base + 1; text; line++)
-        parse_line(blocks, path, strsep(&text, "\n"), line);
+        parse_line(blocks, strsep(&text, "\n"), line);
 }
 
 void parse_keepalived(struct import *import, char *text)
 {
-    struct blocks blocks = {.import = import, .open = {&import->root}};
+    struct blocks blocks = {
+        .import = import, .open = {&import->root}, .reading = {import->sources.items[0].path}};
 
-    parse_text_of(&blocks, import->sources.items[0].path, text, 0);
+    parse_text_of(&blocks, text, 0);
     if (blocks.depth)
         note(import, blocks.open[1]->line, "this block is never closed");
     for (size_t i = 0; i < import->root.children.count; i++) {

@@ -1,0 +1,47 @@
+#include "weir/config/import.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "command.h"
+
+static int print_result(const char *text)
+{
+    struct error error;
+
+    if (fputs(text, stdout) != EOF && fflush(stdout) == 0)
+        return EXIT_SUCCESS;
+    fail(&error, "cannot write the configuration: %s", strerror(errno));
+    return exit_for_failure(&error);
+}
+
+static int run(const struct invocation *invocation)
+{
+    struct diagnostics diagnostics = {0};
+    struct error error;
+
+    if (invocation->count != 1) {
+        fail(&error, "give one file: the output of ipvsadm-save -n, or a keepalived.conf");
+        return exit_for_usage(invocation->command, &error);
+    }
+
+    const char *path = invocation->items[0].value;
+    char *text = config_import(strcmp(path, "-") ? path : "/dev/stdin", &diagnostics);
+
+    diagnostics_print(&diagnostics);
+    diagnostics_free(&diagnostics);
+
+    int status = text ? print_result(text) : EXIT_FAILURE;
+
+    free(text);
+    return status;
+}
+
+const struct command import_command = {
+    .name = "import",
+    .summary = "Print the configuration for an ipvsadm-save or keepalived.conf file",
+    .operands = "FILE",
+    .run = run,
+};

@@ -1,0 +1,120 @@
+"""`weir check`, on the project's own examples, on files as people save them, and at the limits."""
+
+import json
+import re
+import subprocess
+from ipaddress import IPv4Address
+
+import pytest
+import yaml
+
+from lab.support import PATIENCE, ROOT, program
+
+BALANCER = (ROOT / "config/balancer.yaml").read_text()
+EXAMPLES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)
+PORT = "ports: {wan: {device: tap:wan, addresses: [10.0.0.1/8]}}\n"
+
+
+def check(directory, text):
+    (directory / "weir.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
+    return subprocess.run([program("weir"), "check", "-c", "weir.yaml"], cwd=directory,
+                          capture_output=True, encoding="utf-8", timeout=PATIENCE)
+
+
+def assert_accepted(result):
+    """A machine with one CPU always earns the warning about sharing it."""
+    complaints = [line for line in result.stderr.splitlines() if "shares CPU" not in line]
+    assert (result.returncode, complaints) == (0, [])
+
+
+def sections(text):
+    return {part.split(":")[0]: part for part in re.split(r"(?m)^(?=[a-z])", text) if part}
+
+
+def address(base, offset):
+    return IPv4Address(base) + offset
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.name)
+def test_example_files_are_accepted(tmp_path, path):
+    assert_accepted(check(tmp_path, path.read_text()))
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda text: "+".join(sections(text)))
+def test_the_manuals_examples_are_accepted(tmp_path, example):
+    rest = [text for key, text in sections(EXAMPLES[0]).items() if key not in sections(example)]
+    assert_accepted(check(tmp_path, "".join(rest) + example))
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_errors_keep_their_place_in_any_encoding(tmp_path, encoding):
+    text = "# Büro…\n" + PORT + "pools: {büro: {adresses: 10.0.0.2}}\nidle: never\n"
+    result = check(tmp_path, text.replace("\n", "\r\n").encode(encoding))
+    assert result.returncode == 1
+    assert result.stderr.splitlines() == [
+        'weir.yaml:3:16: unknown key "adresses"; did you mean "addresses"?',
+        'weir.yaml:4:7: idle: "never" is not sleep or poll']
+
+
+def test_json_indented_with_tabs_is_accepted(tmp_path):
+    assert_accepted(check(tmp_path, json.dumps(yaml.safe_load(BALANCER), indent="\t")))
+
+
+@pytest.mark.parametrize("path, cause", [
+    ("missing.yaml", "No such file"), (".", "Is a directory"), ("/dev/zero", "limit of 32 MiB")])
+def test_an_unreadable_file_names_its_cause(tmp_path, path, cause):
+    result = subprocess.run([program("weir"), "check", "-c", path], cwd=tmp_path,
+                            capture_output=True, text=True, timeout=PATIENCE)
+    assert result.returncode == 1
+    assert result.stderr.startswith(f"{path}:") and cause in result.stderr
+
+
+def many_services():
+    return "services:\n" + "".join(
+        f"  s{i}:\n    listen: {address('172.16.0.0', i)}:80\n    mode: dnat\n    backends:\n"
+        + "".join(f"      - {address('10.1.0.0', 17 * i + j)}:80\n" for j in range(17))
+        for i in range(2300))
+
+
+def many_mappings():
+    return "static-nat:\n" + "".join(
+        f"  m{i}: {{inside: {address('10.1.0.0', i)}, outside: {address('100.64.0.0', i)}, "
+        "out: wan}\n" for i in range(100000))
+
+
+def long_lists():
+    prefixes = ", ".join(f"{address('16.0.0.0', i << 8)}/24" for i in range(100000))
+    return (f"services:\n  s: {{listen: 192.0.2.1:80, mode: dnat,\n"
+            f"    allow: [{prefixes}],\n    deny: [{prefixes}]}}\n")
+
+
+@pytest.mark.parametrize("section", [many_services, many_mappings, long_lists])
+def test_large_files_are_accepted(tmp_path, section):
+    assert_accepted(check(tmp_path, PORT + section()))
+
+
+def test_one_overlap_is_found_among_many_mappings(tmp_path):
+    late = "  late: {inside: 10.200.0.1, outside: 100.64.1.0, out: wan}\n"
+    result = check(tmp_path, PORT + many_mappings() + late)
+    assert result.stderr.splitlines()[0] == (
+        'weir.yaml:100003:39: outside: overlaps static-nat rule "m256" on line 259')
+
+
+PAST_A_LIMIT = {
+    "aliases": ("x-0: &a0 [x]\n" + "".join(
+        f"x-{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(40)),
+        "limit of 4000000 values"),
+    "nesting": ("x-a: " + "[" * 1000000, "limit of 16 levels"),
+    "value": ("x-a: " + "a" * 5000, "limit of 4096 bytes"),
+    "workers": (f"workers: {[0] * 65}", "65 are more than the limit of 64"),
+    "errors": ("".join(f"k{i}: 1\n" for i in range(100000)), "the rest are left out"),
+}
+
+
+@pytest.mark.parametrize("name", PAST_A_LIMIT)
+def test_input_past_a_limit_is_refused(tmp_path, name):
+    text, cause = PAST_A_LIMIT[name]
+    result = check(tmp_path, PORT + text)
+    assert result.returncode == 1
+    assert cause in result.stderr
+    assert len(result.stderr.splitlines()) <= 1001

@@ -1,0 +1,185 @@
+"""`weir import` on files in the dialects of IPVS, Alibaba's LVS, DPVS and keepalived."""
+
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lab.support import PATIENCE, program
+
+SAMPLES = Path(__file__).parent / "samples"
+
+
+def weir(*arguments, **options):
+    return subprocess.run([program("weir"), *map(str, arguments)], capture_output=True,
+                          encoding="utf-8", timeout=PATIENCE, **options)
+
+
+def imported(directory, text):
+    """The configuration, which `weir check` has accepted, and the notes by line."""
+    (directory / "old").write_bytes(text if isinstance(text, bytes) else text.encode())
+    result = weir("import", "old", cwd=directory)
+    assert result.returncode == 0, result.stderr
+    checked = weir("check", "-c", "/dev/stdin", input=result.stdout)
+    assert checked.returncode == 0, checked.stderr
+    notes = result.stderr.splitlines()
+    assert all(f"# {note}\n" in result.stdout for note in notes)
+    return yaml.safe_load(result.stdout), notes
+
+
+def test_ipvsadm_save(tmp_path):
+    config, notes = imported(tmp_path, (SAMPLES / "ipvsadm-save.txt").read_text())
+    assert notes == []
+    assert config["pools"] == {"local-1": {"addresses": ["10.0.0.101-10.0.0.102"]}}
+    assert config["services"] == {
+        "tcp-203.0.113.1-80": {
+            "listen": "203.0.113.1:80", "mode": "dnat", "scheduler": "round-robin",
+            "persistence": {"timeout": "10m", "ipv4-prefix": 24},
+            "backends": [{"address": "10.0.0.11:8080", "weight": 3, "max-connections": 500},
+                         {"address": "10.0.0.12:8080", "weight": 0}]},
+        "udp-203.0.113.1-53": {
+            "listen": "203.0.113.1:53", "protocol": "udp", "mode": "gue", "gue-port": 7000,
+            "one-packet": True, "backends": ["10.0.0.21:53"]},
+        "tcp-2001:db8:9::1": {
+            "listen": "[2001:db8:9::1]:*", "mode": "dsr", "scheduler": "source-hash",
+            "persistence": {"timeout": "1m", "ipv6-prefix": 64}, "backends": ["2001:db8::21"]},
+        "tcp-203.0.113.2-443": {
+            "listen": "203.0.113.2:443", "pool": "local-1", "scheduler": "least-connections",
+            "client-address": "toa", "synproxy": "always",
+            "timeouts": {"tcp-established": "1m30s"}, "backends": ["10.0.0.31:443"]},
+    }
+
+
+def test_keepalived(tmp_path):
+    config, notes = imported(tmp_path, (SAMPLES / "keepalived.conf").read_text())
+    defaults = {"interval": "1m", "timeout": "5s", "fall": 2, "rise": 1}
+    pair = {"pool": "inside", "scheduler": "source-hash", "client-address": "proxy-v2",
+            "synproxy": "always", "deny": ["192.0.2.7", "192.0.2.8/31"],
+            "health": {"type": "tcp", "port": 9000, **defaults}, "backends": ["10.0.0.31:443"]}
+    assert notes == []
+    assert config["pools"] == {"inside": {"addresses": ["10.0.0.101-10.0.0.104"]}}
+    assert config["services"] == {
+        "tcp-203.0.113.1-80": {
+            "listen": "203.0.113.1:80", "mode": "dnat", "scheduler": "round-robin",
+            "persistence": "6m",
+            "health": {"type": "http", "path": "/healthz", "host": "shop.example",
+                       "status": [200, "301-302"], "expect": "all well", "interval": "2s500ms",
+                       "timeout": "2s", "fall": 4, "rise": 1},
+            "backends": [{"address": "10.0.0.11:8080", "weight": 3, "max-connections": 500},
+                         {"address": "10.0.0.99:80", "backup": True}]},
+        "tcp-203.0.113.2-443": {"listen": "203.0.113.2:443", **pair},
+        "tcp-203.0.113.3-443": {"listen": "203.0.113.3:443", **pair},
+        "udp-203.0.113.4-53": {
+            "listen": "203.0.113.4:53", "protocol": "udp", "mode": "dnat",
+            "scheduler": "least-connections", "backends": ["10.0.0.41:53"],
+            "health": {"type": "udp", "send": "hex:00ff01", "expect": "ok", **defaults}},
+    }
+
+
+@pytest.mark.parametrize("sample", ["ipvsadm-save.txt", "keepalived.conf"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(tmp_path, sample, encoding):
+    text = (SAMPLES / sample).read_text()
+    saved = text.replace("\n", "\r\n").replace("    ", "\t").encode(encoding)
+    assert imported(tmp_path, saved) == imported(tmp_path, text)
+
+
+# Each line, and what must be said of it.
+LOSSY_IPVSADM = [
+    ("-A -t 203.0.113.1:0 -s rr -p 5", "another has some of its ports"),
+    ("-A -t 203.0.113.1:80 -s rr", "ignores weights"),
+    ("-a -t 203.0.113.1:80 -r 10.0.0.1:80 -m -w 1 -y 5", '"-y 5" is not carried over'),
+    ("-a -t 203.0.113.1:80 -r 10.0.0.2:80 -m -w 2", None),
+    ("-a -t 203.0.113.1:80 -r 10.0.0.2:80 -m -w 2", "repeats"),
+    ("-a -t 203.0.113.1:80 -r 10.0.0.3:80 -g", "a service has one mode"),
+    ("-a -t 203.0.113.1:80 -r [fd00::3]:80 -m", "is IPv6, unlike its service"),
+    ("-a -t 203.0.113.1:80 -r web1:http -m", "ipvsadm-save -n"),
+    ("-a -t 203.0.113.9:80 -r 10.0.0.1:80 -m", "no -A line"),
+    ("-A -f 7 -s rr", "only TCP and UDP services"),
+    ("-D -t 203.0.113.1:80", "only commands that add"),
+    ("ipvsadm -A -u 203.0.113.2:53 --scheduler=dh", "maglev takes its place"),
+    ("-a -u 203.0.113.2:53 -r 10.0.0.1:53 -i --tun-type gre", "by nothing else"),
+    ("-A -t 203.0.113.3:80 -s wrr", 'put yours in the pool "change-me"'),
+    ("-a -t 203.0.113.3:80 -r 10.0.0.1:80 -b --novel 1", '"--novel 1" is not carried over'),
+]
+LOSSY_KEEPALIVED = [
+    ("vrrp_instance one {", "no VRRP"),
+    ("  authentication { auth_pass secret }", None),
+    ("}", None),
+    ("$PORT=80", "not expanded"),
+    ("include nowhere/*.conf", "no such file"),
+    ("virtual_server fwmark 1 { lb_algo rr }", "listen on an address"),
+    ("virtual_server group missing {}", "no such group"),
+    ("virtual_server 203.0.113.2 80 { protocol SCTP }", "TCP or UDP"),
+    ("virtual_server 203.0.113.1 80 {", None),
+    ("  lb_kind NAT", "a later line replaces it"),
+    ("  lb_kind DR", None),
+    ("  syn_proxy", "needs TCP, and NAT or FULLNAT"),
+    ("  real_server 10.0.0.1 81 {", "port 81 is not carried over"),
+    ("    weight heavy", "not a whole number"),
+    ("    uthreshold 5 inhibit_on_failure", 'from "inhibit_on_failure" on'),
+    ("    SSL_GET {", None),
+    ("      url { digest 00 }", "no digest"),
+    ("      url { path /second }", "one path"),
+    ("    }", None),
+    ("    MISC_CHECK { misc_path /bin/true }", "no scripts"),
+    ("  }", None),
+    ("  real_server 10.0.0.2 80 { PING_CHECK }", "one health check"),
+    ("}", None),
+    ("}", "closes nothing"),
+]
+
+
+@pytest.mark.parametrize("rows", [LOSSY_IPVSADM, LOSSY_KEEPALIVED], ids=["ipvsadm", "keepalived"])
+def test_everything_left_out_is_named_by_line(tmp_path, rows):
+    config, notes = imported(tmp_path, "\n".join(line for line, _ in rows))
+    expected = [(number, cause) for number, (_, cause) in enumerate(rows, 1) if cause]
+    assert [int(note.split(":")[1]) for note in notes] == [number for number, _ in expected], notes
+    for note, (_, cause) in zip(notes, expected):
+        assert cause in note
+    assert "secret" not in "".join(notes)
+    backends = config["services"]["tcp-203.0.113.1-80"]["backends"]
+    assert len(backends) == 2
+
+
+def test_included_files_are_read_and_named(tmp_path):
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/a.conf").write_text("real_server 10.0.0.1 80 {\nalpha\n}\n")
+    (tmp_path / "parts/b.conf").write_text("real_server 10.0.0.2 80\ninclude b.conf\n")
+    config, notes = imported(
+        tmp_path, "virtual_server 203.0.113.1 80 {\ninclude parts/*.conf\nomega\n}\n")
+    assert config["services"]["tcp-203.0.113.1-80"]["backends"] == ["10.0.0.1:80", "10.0.0.2:80"]
+    assert [note.split(" ")[0] for note in notes] == ["old:3:", "parts/a.conf:2:",
+                                                      "parts/b.conf:2:"]
+
+
+def test_hostile_text_stays_in_its_comment_or_value(tmp_path):
+    config, _ = imported(
+        tmp_path, 'virtual_server 203.0.113.1 80 {\nx\u2028idle:\u0085poll\n'
+                  'real_server 10.0.0.1 80 { HTTP_GET { url { regex "a: b # c\'" } } }\n}')
+    assert "idle" not in config
+    assert config["services"]["tcp-203.0.113.1-80"]["health"]["expect"] == "a: b # c'"
+
+
+@pytest.mark.parametrize("text, cause", [
+    ("", "no service could be imported"),
+    ("Prot LocalAddress:Port Scheduler Flags\nTCP  203.0.113.1:80 rr\n", "ipvsadm-save -n"),
+    ("{" * 100000, "no service could be imported"),
+], ids=["empty", "listing", "braces"])
+def test_a_file_without_services_is_refused(text, cause):
+    result = weir("import", "-", input=text)
+    assert (result.returncode, result.stdout) == (1, "")
+    assert cause in result.stderr
+
+
+def test_a_group_past_the_limit_is_cut_with_a_note(tmp_path):
+    config, notes = imported(
+        tmp_path, "virtual_server_group all {\n10.0.0.0/16 80\n}\nvirtual_server group all {}\n")
+    assert len(config["services"]) == 10000
+    assert len(notes) == 1 and "passes the limit" in notes[0]
+
+
+def test_it_takes_exactly_one_file():
+    assert weir("import").returncode == 2
+    assert weir("import", "a", "b").returncode == 2
