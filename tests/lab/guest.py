@@ -126,7 +126,8 @@ class Guest:
             mode = "" if path == self.directory else ",readonly=on"
             words += ["-fsdev", f"local,id=f{number},path={path},security_model=none,"
                                 f"multidevs=remap{mode}",
-                      "-device", f"virtio-9p-pci,fsdev=f{number},mount_tag=share{number},bus=pcie.0"]
+                      "-device",
+                      f"virtio-9p-pci,fsdev=f{number},mount_tag=share{number},bus=pcie.0"]
         for number, nic in enumerate(self.nics):
             words += self.plug(number, nic)
         return words

@@ -1,0 +1,139 @@
+"""weir on PCI cards behind vfio-pci, with hugepages on two NUMA nodes and real RSS."""
+
+import json
+
+import pytest
+
+from lab import FAMILIES, VIP, ab, curl, nginx, payload, program, wait_for
+from lab.guest import CPUS, Guest, Nic
+from lab.kernel import Unavailable
+from lab.site import LAN, WAN
+from lab.support import balanced, endpoint
+
+WORKERS = [CPUS[0][1], *CPUS[1]]
+NODES = [0, 1, 1]
+HUGEPAGES = 160  # on each node
+SOCKET = "/run/weir.sock"
+FILE = payload(300_000)
+
+
+class Machine:
+    """wan is on node 0 and lan on node 1. A third card has fewer queues than there are workers."""
+
+    def __init__(self, lab):
+        self.networks = {
+            "wan": lab.network("wan", *WAN, None),
+            "lan": lab.network("lan", *LAN, None),
+            "dmz": lab.network("dmz", "10.0.1.0/24", "fd00:3::/64", None),
+        }
+        wan, lan, dmz = self.networks.values()
+        self.client = lab.host("client", wan, 2)
+        self.servers = {"lan": lab.host("server", lan, 11), "dmz": lab.host("far", dmz, 11)}
+        for server in self.servers.values():
+            nginx(server, {"file": FILE})
+        self.guest = Guest(lab, [Nic(wan, 0, 4), Nic(lan, 1, 4), Nic(dmz, 1, 1)])
+        for number in range(3):
+            self.guest.bind_to_vfio(number)
+        for node in CPUS:
+            self.guest.reserve_hugepages(node, HUGEPAGES)
+
+    def port(self, name):
+        return {"device": f"pci:{self.guest.pci_address(list(self.networks).index(name))}",
+                "addresses": self.networks[name].addresses(1), "host-interface": "none"}
+
+    def spawn(self, inside, **changes):
+        network, server = self.networks[inside], self.servers[inside]
+        config = {
+            "workers": WORKERS,
+            "control": {"cpu": 0, "socket": SOCKET},
+            "memory": {"hugepages": "required", "flows": 30000},
+            "ports": {name: self.port(name) for name in ("wan", inside)},
+            "pools": {"local": {"addresses": [network.address(each, 100) for each in FAMILIES]}},
+            "services": {f"web{each}": {"listen": endpoint(VIP[each], 80), "pool": "local",
+                                        "backends": [endpoint(server.ip[each], 80)]}
+                         for each in FAMILIES},
+        }
+        file = self.guest.directory / "weir.yaml"
+        file.write_text(json.dumps(config | changes))
+        return self.guest.spawn(program("weir"), "run", "-c", file)
+
+    def ctl(self, command):
+        return json.loads(self.guest.run(program("weirctl"), "-s", SOCKET, "--json", command))
+
+    def serve(self, inside):
+        weir = self.spawn(inside)
+        weir.wait_for_output("weir: ready")
+        yield self
+        try:
+            wait_for(lambda: balanced(self.ctl("stats")), "the counters to balance")
+        finally:
+            assert weir.stop() == 0, weir.output()
+
+
+@pytest.fixture(scope="module")
+def machine(module_lab):
+    try:
+        return Machine(module_lab)
+    except Unavailable as reason:
+        pytest.skip(f"no QEMU guest: {reason}")
+
+
+class TestWithRss:
+    @pytest.fixture(scope="class")
+    def running(self, machine):
+        yield from machine.serve("lan")
+
+    def test_memory_lies_in_hugepages_on_each_workers_node(self, running):
+        status = running.ctl("workers")
+        assert status["hugepages"]
+        for field in ("numa_node", "flows_node", "mbufs_node"):
+            assert [worker[field] for worker in status["workers"]] == NODES, field
+        for node in CPUS:
+            assert running.guest.free_hugepages(node) < HUGEPAGES
+
+    def test_each_card_has_a_queue_a_worker_and_weirs_key(self, running):
+        ports = {port["name"]: (port["driver"], port["numa_node"], port["queues"], port["rss"])
+                 for port in running.ctl("ports")["ports"]}
+        assert ports == {"wan": ("net_virtio", 0, 3, True), "lan": ("net_virtio", 1, 3, True)}
+
+    @pytest.mark.parametrize("family", FAMILIES)
+    def test_fullnat_uses_every_queue_and_hands_off_nothing(self, running, family):
+        before = running.ctl("stats")
+        assert curl(running.client, VIP[family], "/file") == FILE
+        report = ab(running.client, VIP[family], 200, 8)
+        assert (report["Complete requests"], report["Failed requests"]) == ("200", "0")
+        after = running.ctl("stats")
+        for old, new in zip(before["workers"], after["workers"]):
+            assert new["flows"] > old["flows"] and new["received"] > old["received"] + 100
+        assert after["packets"]["handed_off"] == 0
+
+
+class TestWithOneQueue:
+    @pytest.fixture(scope="class")
+    def running(self, machine):
+        yield from machine.serve("dmz")
+
+    def test_workers_without_a_queue_still_send(self, running):
+        assert curl(running.client, VIP[4], "/file") == FILE
+        assert ab(running.client, VIP[4], 100, 8)["Failed requests"] == "0"
+        stats = running.ctl("stats")
+        assert all(worker["flows"] > 0 for worker in stats["workers"])
+        assert stats["packets"]["handed_off"] > 0
+
+
+def test_too_few_hugepages_are_named_with_their_node(machine):
+    weir = machine.spawn("lan", memory={"hugepages": "required", "flows": 20_000_000})
+    assert weir.wait() == 1
+    assert "NUMA node 0 has 320 MiB of free hugepages" in weir.output()
+    assert "node0/hugepages/hugepages-2048kB/nr_hugepages" in weir.output()
+
+
+@pytest.mark.parametrize("address, cause", [
+    ("0000:00:01.0", "bound to virtio-pci; hand it over with `dpdk-devbind.py --bind=vfio-pci"),
+    ("0000:7f:00.0", "no such PCI device"),
+])
+def test_a_card_that_cannot_be_had_is_explained(machine, address, cause):
+    ports = {"wan": machine.port("wan") | {"device": f"pci:{address}"}, "lan": machine.port("lan")}
+    weir = machine.spawn("lan", ports=ports)
+    assert weir.wait() == 1
+    assert cause in weir.output()

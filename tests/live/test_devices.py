@@ -1,0 +1,178 @@
+"""Opening devices: each kind, too few queues, links that change, and why a start fails."""
+
+import json
+import os
+import resource
+
+import pytest
+
+from lab import VIP, Capture, Site, ab, curl, nginx, payload, program, wait_for
+from lab.daemon import Weir, merged
+from lab.support import worker_cpus
+
+BASE = {"workers": worker_cpus(1), "memory": {"hugepages": "off", "flows": 4096}}
+FILE = payload(500_000)
+
+
+def ports(weir):
+    return {port["name"]: port for port in weir.ctl("ports")["ports"]}
+
+
+def one_port(device, **settings):
+    return {"ports": {"wan": {"device": device, "addresses": ["198.51.100.1/24"]} | settings}}
+
+
+def write(namespace, config):
+    file = namespace.directory / "other.yaml"
+    control = {"control": {"socket": str(namespace.directory / "other.sock")}}
+    file.write_text(json.dumps(merged(BASE | control, config)))
+    return file
+
+
+def refusal(namespace, config, *wrapper):
+    done = namespace.attempt(*wrapper, program("weir"), "run", "-c", write(namespace, config))
+    lines = done.stderr.decode().splitlines()
+    assert (done.returncode, done.stdout) == (1, b""), lines
+    assert not [line for line in lines if not line.startswith("weir: ") and "warning" not in line]
+    return lines[-1]
+
+
+@pytest.mark.parametrize("device", ["tap", "af_xdp"])
+def test_three_workers_share_a_device_with_one_queue(lab, device):
+    site = Site(lab, device)
+    nginx(site.server, {"file": FILE})
+    if device == "tap":
+        lab.gateway.configure(*(f"tuntap add {each.tap} mode tap" for each in lab.networks))
+    weir = site.weir(3, web=site.service(4, 80))
+    assert curl(site.client, VIP[4], "/file") == FILE
+    # Enough to pass every packet buffer through the device.
+    assert ab(site.client, VIP[4], 5000, 20)["Failed requests"] == "0"
+    assert all(worker["flows"] > 0 for worker in weir.stats()["workers"])
+    for port in ports(weir).values():
+        assert (port["queues"], port["counters"]["tx_errors"]) == (1, 0)
+        assert port["counters"]["tx_packets"] > 10000
+
+
+def test_any_vdev_carries_traffic(lab):
+    site = Site(lab)
+    nginx(site.server)
+    for name, port in lab.ports.items():
+        port["device"] = f"vdev:net_af_packet_{name},iface={name}0,qpairs=3"
+    weir = site.weir(2, web=site.service(4, 80))
+    assert ab(site.client, VIP[4], 200, 10)["Failed requests"] == "0"
+    assert ports(weir)["wan"]["queues"] == 3
+
+
+@pytest.mark.parametrize("device", ["tap", "af_packet"])
+def test_short_frames_are_padded_with_zeros(lab, device):
+    site = Site(lab, device)
+    site.weir()
+    capture = Capture(site.client, "icmp and src 198.51.100.1")
+    site.client.run("ping", "-c1", "-s1", "198.51.100.1")
+    assert bytes(capture.wait()[0])[43:] == bytes(17)
+
+
+def test_a_link_that_returns_is_logged_and_announced(lab):
+    site = Site(lab)
+    weir = site.weir()
+    lab.gateway.configure("link set wan0 down")
+    weir.process.wait_for_output("port wan: link is down")
+    assert ports(weir)["wan"]["link"] == "down"
+    capture = Capture(site.client, "arp src 198.51.100.1 and arp dst 198.51.100.1")
+    lab.gateway.configure("link set wan0 up")
+    weir.process.wait_for_output("port wan: link is up")
+    assert capture.wait()
+    site.client.run("ping", "-c1", "-w10", "198.51.100.1")
+
+
+def test_af_packet_ignores_what_the_kernel_sends(lab):
+    site = Site(lab)
+    lab.gateway.configure("address add 192.0.2.1/24 dev wan0", "link set wan0 arp off")
+    weir = site.weir()
+    assert "the kernel has an address on wan0" in weir.log()
+    capture = Capture(site.client, "icmp")
+    lab.gateway.attempt("ping", "-b", "-c50", "-i0.002", "-W0.01", "192.0.2.255")
+    capture.wait(50)
+    site.client.run("ping", "-c1", "198.51.100.1")
+    assert weir.stats()["packets"]["received"] < 50
+
+
+def test_af_packet_leaves_the_interface_as_it_found_it(lab):
+    def state():
+        [link] = json.loads(lab.gateway.run("ip", "-d", "-j", "link", "show", "wan0"))
+        return link["promiscuity"], lab.gateway.run(
+            "cat", "/proc/sys/net/ipv4/conf/wan0/rp_filter",
+            "/proc/sys/net/ipv6/conf/wan0/disable_ipv6").split()
+
+    site = Site(lab)
+    lab.gateway.sysctl({"ipv4.conf.wan0.rp_filter": 0})
+    lab.ports["wan"]["mac"] = "02:00:00:00:00:77"
+    weir = site.weir()
+    assert state() == (1, ["1", "1"])
+    weir.stop()
+    assert state() == (0, ["0", "0"])
+
+
+@pytest.mark.parametrize("device", ["tap:wan1", "af_packet:wan0"])
+def test_it_runs_without_root_in_a_user_namespace(lab, device):
+    file = write(lab.gateway, one_port(device))
+    limit = min(8 << 20, resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] % 2**63)
+    weir = lab.gateway.spawn("prlimit", f"--memlock={limit}", "unshare", "-Urn", "sh", "-c",
+                             'ip link add wan0 type veth && exec "$0" run -c "$1"',
+                             program("weir"), file)
+    weir.wait_for_output("weir: ready")
+    assert weir.stop() == 0
+
+
+def test_two_instances_run_side_by_side_and_keep_dpdk_quiet(lab):
+    pair = [Weir(namespace, BASE, one_port("tap:wan1")) for namespace in (lab.gateway, lab.switch)]
+    for weir in pair:
+        weir.stop()
+        assert "EAL" not in weir.log() and "dpdk" not in weir.log().lower()
+
+
+def test_dpdk_speaks_when_asked(lab):
+    weir = lab.weir(one_port("tap:wan1") | {"eal-args": ["--log-level=lib.eal:info"]})
+    assert "weir: dpdk: EAL: Selected IOVA mode" in weir.log()
+
+
+@pytest.mark.parametrize("idle, sleeps", [("sleep", True), ("poll", False)])
+def test_an_idle_worker_sleeps_unless_told_to_poll(lab, idle, sleeps):
+    def naps():
+        tasks = f"/proc/{weir.process.popen.pid}/task"
+        texts = [open(f"{tasks}/{task}/status").read() for task in os.listdir(tasks)]
+        [status] = [text for text in texts if "weir-worker-0" in text]
+        return int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+
+    def cycles():
+        return weir.ctl("workers")["workers"][0]["total_cycles"]
+
+    weir = lab.weir(one_port("tap:wan1") | {"idle": idle})
+    before, start = naps(), cycles()
+    wait_for(lambda: cycles() > start + 500_000_000, "the worker to idle")
+    assert (naps() - before > 10) == sleeps
+
+
+@pytest.mark.parametrize("config, cause", [
+    (one_port("af_packet:nosuch0"), "port wan, af_packet:nosuch0: there is no such interface"),
+    (one_port("af_xdp:nosuch0"), "port wan, af_xdp:nosuch0: there is no such interface"),
+    (one_port("vdev:net_nosuch0"), "port wan, vdev:net_nosuch0: DPDK cannot open it"),
+    (one_port("tap:lo"), "another interface or another running weir has that name"),
+    (one_port("tap:wan1", **{"host-interface": "lo"}), "set `host-interface: none`"),
+    (one_port("tap:wan1") | {"workers": [1000]}, "`workers` names CPU 1000, which this machine"),
+    (one_port("tap:wan1") | {"eal-args": ["--nonsense"]}, "DPDK did not start: check `eal-args`"),
+])
+def test_a_failed_start_names_its_cause(lab, config, cause):
+    assert cause in refusal(lab.gateway, config)
+
+
+def test_a_tap_is_not_shared_with_another_weir(lab):
+    lab.weir(one_port("tap:wan1"))
+    assert "another running weir" in refusal(lab.gateway, one_port("tap:wan1"))
+
+
+@pytest.mark.parametrize("device, cause", [("tap:wan1", "CAP_NET_ADMIN"),
+                                           ("af_packet:lo", "CAP_NET_RAW")])
+def test_a_missing_privilege_is_named(lab, device, cause):
+    wrapper = ["setpriv", "--bounding-set=-net_admin,-net_raw", "--inh-caps=-all"]
+    assert cause in refusal(lab.gateway, one_port(device), *wrapper)
