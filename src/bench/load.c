@@ -31,7 +31,7 @@ static bool begin_some(struct traffic *traffic)
     uint32_t first = traffic->count;
 
     while (traffic->count < traffic->layout.flows && traffic->count - first < BATCH)
-        traffic_add(traffic);
+        conversation_create(traffic);
     return send_all(traffic, first, ORIGINAL, TH_SYN);
 }
 

@@ -80,7 +80,7 @@ static bool put_step(struct traffic *traffic)
     const struct step *step = &handshake[traffic->handshake_step];
 
     if (traffic->handshake_step == 0)
-        traffic_add(traffic);
+        conversation_create(traffic);
 
     struct conversation seen =
         with_syns(newcomer(traffic), step->flags & TH_ACK, step->flags == TH_ACK);

@@ -10,7 +10,7 @@ uint32_t traffic_random(struct traffic *traffic)
     return (uint32_t)hash_fold(traffic->random, traffic->random ^ 0xe7037ed1a0b428dbULL);
 }
 
-struct conversation *traffic_add(struct traffic *traffic)
+struct conversation *conversation_create(struct traffic *traffic)
 {
     struct conversation *conversation = &traffic->conversations[traffic->count];
 

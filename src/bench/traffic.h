@@ -32,7 +32,7 @@ struct traffic {
 };
 
 uint32_t traffic_random(struct traffic *traffic);
-struct conversation *traffic_add(struct traffic *traffic);
+struct conversation *conversation_create(struct traffic *traffic);
 /*
  * Up to `most` different conversations among the first `count`, side by side. Each comes once in a
  * pass, and every pass has a new random order. Only the engine's memory is visited at random.

@@ -9,13 +9,13 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-int setsockopt(int socket, int level, int name, const void *value, socklen_t size)
+int setsockopt(int fd, int level, int optname, const void *optval, socklen_t optlen)
 {
     uint32_t fanout;
 
-    if (level == SOL_PACKET && name == PACKET_FANOUT && size == sizeof(fanout)) {
-        fanout = *(const uint32_t *)value & ~((uint32_t)PACKET_FANOUT_FLAG_DEFRAG << 16);
-        value = &fanout;
+    if (level == SOL_PACKET && optname == PACKET_FANOUT && optlen == sizeof(fanout)) {
+        fanout = *(const uint32_t *)optval & ~((uint32_t)PACKET_FANOUT_FLAG_DEFRAG << 16);
+        optval = &fanout;
     }
-    return (int)syscall(SYS_setsockopt, socket, level, name, value, size);
+    return (int)syscall(SYS_setsockopt, fd, level, optname, optval, optlen);
 }

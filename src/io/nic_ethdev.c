@@ -139,7 +139,8 @@ static bool steer(const struct nic *nic)
 {
     struct rte_eth_dev_info info;
 
-    return rte_eth_dev_info_get(nic->port, &info) == 0 && load_reta(nic, info.reta_size);
+    return nic->rx_queues > 0 && rte_eth_dev_info_get(nic->port, &info) == 0 &&
+           load_reta(nic, info.reta_size);
 }
 
 bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error)

@@ -37,14 +37,14 @@ static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
 {
     unsigned workers = dataplane->platform.setup.workers;
 
-    for (unsigned queue = 0; queue < nic->rx_queues; queue++) {
-        struct worker *worker = dataplane->workers[queue % workers];
+    for (unsigned i = 0; i < workers; i++) {
+        struct worker *worker = dataplane->workers[i];
 
-        worker->inlets[worker->inlet_count++] = (struct inlet){&nic->queues[queue], nic->index};
-    }
-    for (unsigned worker = 0; worker < workers; worker++)
-        if (!wire_outlet(dataplane, worker, nic))
+        for (unsigned queue = i; queue < nic->rx_queues; queue += workers)
+            worker->inlets[worker->inlet_count++] = (struct inlet){&nic->queues[queue], nic->index};
+        if (!wire_outlet(dataplane, i, nic))
             return false;
+    }
     return true;
 }
 

@@ -56,6 +56,6 @@ struct worker_status {
     uint64_t busy_cycles, total_cycles;
 };
 
-void dataplane_worker_status(const struct dataplane *dataplane, unsigned worker,
+void dataplane_worker_status(const struct dataplane *dataplane, unsigned index,
                              struct worker_status *status);
 bool dataplane_uses_hugepages(const struct dataplane *dataplane);

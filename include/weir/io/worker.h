@@ -65,8 +65,8 @@ struct rte_rcu_qsbr *worker_readers_create(unsigned workers);
 
 /* Polls everything once. `cycles` is the TSC now. True if there was work. */
 bool worker_turn(struct worker *worker, uint64_t cycles);
-/* Takes turns until the bulletin says stop. For rte_eal_remote_launch(). */
-int worker_run(void *worker);
+/* Takes a worker's turns until the bulletin says stop. For rte_eal_remote_launch(). */
+int worker_run(void *argument);
 
 /* These two are for the control core. */
 void worker_wake(struct worker *worker);
