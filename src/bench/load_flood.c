@@ -22,9 +22,10 @@ struct tally {
     bool answered;
 };
 
-static struct packet forged_syn(const struct traffic *traffic, struct end forger)
+static struct bench_packet forged_syn(const struct traffic *traffic, struct end forger)
 {
-    struct packet syn = conversation_sends(traffic, &(struct conversation){0}, ORIGINAL, TH_SYN);
+    struct bench_packet syn =
+        conversation_sends(traffic, &(struct conversation){0}, ORIGINAL, TH_SYN);
 
     syn.src = forger;
     syn.seq = forger.address * 31 + forger.port;
@@ -36,7 +37,7 @@ static bool forge(struct traffic *traffic, unsigned count)
     for (unsigned i = 0; i < count; i++) {
         struct end forger = {FORGERS + (traffic_random(traffic) >> (32 - FORGER_BITS)),
                              (uint16_t)traffic_random(traffic) | 1024};
-        struct packet syn = forged_syn(traffic, forger);
+        struct bench_packet syn = forged_syn(traffic, forger);
 
         if (!rig_put(&traffic->rig, ORIGINAL, &syn))
             return false;
@@ -44,9 +45,9 @@ static bool forge(struct traffic *traffic, unsigned count)
     return true;
 }
 
-static bool check_cookie(struct traffic *traffic, const struct packet *cookie)
+static bool check_cookie(struct traffic *traffic, const struct bench_packet *cookie)
 {
-    struct packet syn = forged_syn(traffic, cookie->dst), wanted = syn;
+    struct bench_packet syn = forged_syn(traffic, cookie->dst), wanted = syn;
 
     wanted.src_mac = syn.dst_mac;
     wanted.dst_mac = syn.src_mac;
@@ -84,12 +85,12 @@ static bool put_step(struct traffic *traffic)
 
     struct conversation seen =
         with_syns(newcomer(traffic), step->flags & TH_ACK, step->flags == TH_ACK);
-    struct packet packet = conversation_sends(traffic, &seen, step->sender, step->flags);
+    struct bench_packet packet = conversation_sends(traffic, &seen, step->sender, step->flags);
 
     return rig_put(&traffic->rig, step->sender, &packet);
 }
 
-static bool check_step(struct traffic *traffic, const struct packet *answer)
+static bool check_step(struct traffic *traffic, const struct bench_packet *answer)
 {
     const struct step *step = &handshake[traffic->handshake_step];
     struct conversation *conversation = newcomer(traffic);
@@ -99,13 +100,14 @@ static bool check_step(struct traffic *traffic, const struct packet *answer)
     if ((step->answer & TH_SYN) && !conversation_learn(traffic, conversation, speaker, answer))
         return false;
 
-    struct packet wanted = conversation_delivers(traffic, conversation, speaker, step->answer);
+    struct bench_packet wanted =
+        conversation_delivers(traffic, conversation, speaker, step->answer);
 
     wanted.ttl = answer->ttl;
     return traffic_compare(traffic, answer, &wanted);
 }
 
-static bool sort_output(struct traffic *traffic, enum side side, const struct packet *packet,
+static bool sort_output(struct traffic *traffic, enum side side, const struct bench_packet *packet,
                         struct tally *tally)
 {
     const struct step *step = &handshake[traffic->handshake_step];

@@ -47,7 +47,7 @@ static uint16_t transport_sum(enum family family, const void *ip, const void *se
     return ~(sum + (sum >> 16));
 }
 
-static void write_ipv4(const struct packet *packet, struct rte_ipv4_hdr *ip, size_t size)
+static void write_ipv4(const struct bench_packet *packet, struct rte_ipv4_hdr *ip, size_t size)
 {
     *ip = (struct rte_ipv4_hdr){
         .version_ihl = RTE_IPV4_VHL_DEF,
@@ -62,7 +62,7 @@ static void write_ipv4(const struct packet *packet, struct rte_ipv4_hdr *ip, siz
     ip->hdr_checksum = rte_ipv4_cksum(ip);
 }
 
-static void write_ipv6(const struct packet *packet, struct rte_ipv6_hdr *ip, size_t size)
+static void write_ipv6(const struct bench_packet *packet, struct rte_ipv6_hdr *ip, size_t size)
 {
     struct addr src = bench_addr(IPV6, packet->src.address);
     struct addr dst = bench_addr(IPV6, packet->dst.address);
@@ -75,7 +75,7 @@ static void write_ipv6(const struct packet *packet, struct rte_ipv6_hdr *ip, siz
     memcpy(&ip->dst_addr, &dst, sizeof(dst));
 }
 
-static void write_tcp(const struct packet *packet, const void *ip, struct rte_tcp_hdr *tcp,
+static void write_tcp(const struct bench_packet *packet, const void *ip, struct rte_tcp_hdr *tcp,
                       size_t size)
 {
     static const uint8_t mss[] = {TCPOPT_MAXSEG, TCPOLEN_MAXSEG, MSS >> 8, MSS & 0xff};
@@ -94,7 +94,7 @@ static void write_tcp(const struct packet *packet, const void *ip, struct rte_tc
     tcp->cksum = transport_sum(packet->family, ip, tcp, size);
 }
 
-static void write_udp(const struct packet *packet, const void *ip, struct rte_udp_hdr *udp,
+static void write_udp(const struct bench_packet *packet, const void *ip, struct rte_udp_hdr *udp,
                       size_t size)
 {
     *udp = (struct rte_udp_hdr){htons(packet->src.port), htons(packet->dst.port), htons(size), 0};
@@ -103,7 +103,7 @@ static void write_udp(const struct packet *packet, const void *ip, struct rte_ud
         udp->dgram_cksum = UINT16_MAX;
 }
 
-void packet_write(const struct packet *packet, struct rte_mbuf *frame)
+void bench_packet_write(const struct bench_packet *packet, struct rte_mbuf *frame)
 {
     struct rte_ether_hdr *ether = rte_pktmbuf_mtod(frame, struct rte_ether_hdr *);
     void *ip = ether + 1;
@@ -128,7 +128,8 @@ void packet_write(const struct packet *packet, struct rte_mbuf *frame)
     frame->pkt_len = frame->data_len;
 }
 
-static const char *read_ipv4(const struct rte_ipv4_hdr *ip, struct packet *packet, size_t *size)
+static const char *read_ipv4(const struct rte_ipv4_hdr *ip, struct bench_packet *packet,
+                             size_t *size)
 {
     packet->protocol = ip->next_proto_id;
     packet->ttl = ip->time_to_live;
@@ -153,7 +154,8 @@ static bool read_ipv6_address(const void *bytes, uint32_t *address)
     return addr_equal(&addr, &ours);
 }
 
-static const char *read_ipv6(const struct rte_ipv6_hdr *ip, struct packet *packet, size_t *size)
+static const char *read_ipv6(const struct rte_ipv6_hdr *ip, struct bench_packet *packet,
+                             size_t *size)
 {
     packet->protocol = ip->proto;
     packet->ttl = ip->hop_limits;
@@ -165,7 +167,7 @@ static const char *read_ipv6(const struct rte_ipv6_hdr *ip, struct packet *packe
     return NULL;
 }
 
-static const char *read_segment(const uint8_t *segment, size_t size, struct packet *packet)
+static const char *read_segment(const uint8_t *segment, size_t size, struct bench_packet *packet)
 {
     const struct rte_tcp_hdr *tcp = (const void *)segment;
     size_t header_size = sizeof(struct rte_udp_hdr);
@@ -187,14 +189,14 @@ static const char *read_segment(const uint8_t *segment, size_t size, struct pack
     return NULL;
 }
 
-const char *packet_read(const struct rte_mbuf *frame, struct packet *packet)
+const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet *packet)
 {
     const struct rte_ether_hdr *ether = rte_pktmbuf_mtod(frame, const struct rte_ether_hdr *);
     const void *ip = ether + 1;
     size_t size;
 
-    *packet =
-        (struct packet){.family = ether->ether_type == htons(RTE_ETHER_TYPE_IPV4) ? IPV4 : IPV6};
+    *packet = (struct bench_packet){
+        .family = ether->ether_type == htons(RTE_ETHER_TYPE_IPV4) ? IPV4 : IPV6};
     if (packet->family == IPV6 && ether->ether_type != htons(RTE_ETHER_TYPE_IPV6))
         return "EtherType";
     memcpy(&packet->src_mac, &ether->src_addr, sizeof(struct mac));
@@ -218,7 +220,7 @@ static bool same_end(struct end a, struct end b)
     return a.address == b.address && a.port == b.port;
 }
 
-const char *packet_difference(const struct packet *a, const struct packet *b)
+const char *bench_packet_difference(const struct bench_packet *a, const struct bench_packet *b)
 {
     if (memcmp(&a->src_mac, &b->src_mac, sizeof(struct mac)) != 0 ||
         memcmp(&a->dst_mac, &b->dst_mac, sizeof(struct mac)) != 0)

@@ -14,7 +14,7 @@ struct end {
     uint16_t port;
 };
 
-struct packet {
+struct bench_packet {
     struct mac src_mac, dst_mac;
     enum family family;
     uint8_t protocol, ttl, flags;
@@ -29,10 +29,10 @@ struct addr bench_addr(enum family family, uint32_t address);
 uint16_t small_payload_size(enum family family, uint8_t protocol);
 
 /* A SYN carries an MSS option, and the payload is the tag over and over. */
-void packet_write(const struct packet *packet, struct rte_mbuf *frame);
+void bench_packet_write(const struct bench_packet *packet, struct rte_mbuf *frame);
 /* Returns what is wrong with its headers, checksums or payload, or NULL. */
-const char *packet_read(const struct rte_mbuf *frame, struct packet *packet);
+const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet *packet);
 /* The first field in which they differ, or NULL. */
-const char *packet_difference(const struct packet *a, const struct packet *b);
+const char *bench_packet_difference(const struct bench_packet *a, const struct bench_packet *b);
 /* True for ARP and neighbor discovery, with which weir announces itself. */
 bool frame_is_announcement(const struct rte_mbuf *frame);

@@ -81,14 +81,14 @@ bool rig_start(struct rig *rig, const char *yaml, struct error *error)
     return true;
 }
 
-bool rig_put(struct rig *rig, enum side side, const struct packet *packet)
+bool rig_put(struct rig *rig, enum side side, const struct bench_packet *packet)
 {
     struct rig_port *port = &rig->ports[side];
     struct rte_mbuf *frame = rte_pktmbuf_alloc(port->queue.mbufs);
 
     if (!frame)
         return fail(rig->error, "the packet buffers ran out");
-    packet_write(packet, frame);
+    bench_packet_write(packet, frame);
     port->frames[port->waiting++] = frame;
     return true;
 }
@@ -102,7 +102,7 @@ static bool read_output(struct rig *rig, struct rig_port *port)
     port->count = 0;
     for (unsigned i = 0; i < count && !wrong; i++)
         if (!frame_is_announcement(frames[i]))
-            wrong = packet_read(frames[i], &port->output[port->count++]);
+            wrong = bench_packet_read(frames[i], &port->output[port->count++]);
     rte_pktmbuf_free_bulk(frames, count);
     return !wrong || fail(rig->error, "a packet came out with a wrong %s", wrong);
 }

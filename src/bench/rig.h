@@ -18,7 +18,7 @@ struct rig_port {
     struct rte_ring *in, *out;
     unsigned waiting, count;
     struct rte_mbuf *frames[BATCH];
-    struct packet output[BATCH_OUTPUT_MAX]; /* `count` of them, from the last exchange */
+    struct bench_packet output[BATCH_OUTPUT_MAX]; /* `count` of them, from the last exchange */
 };
 
 struct rig {
@@ -37,7 +37,7 @@ extern const struct mac port_macs[SIDES], router_macs[SIDES];
 /* The configuration's two ports sort in the order of the sides. */
 bool rig_start(struct rig *rig, const char *yaml, struct error *error);
 
-bool rig_put(struct rig *rig, enum side side, const struct packet *packet);
+bool rig_put(struct rig *rig, enum side side, const struct bench_packet *packet);
 /* Runs the worker until it has taken all that was put, and reads and checks what came out. */
 bool rig_exchange(struct rig *rig);
 /* Fails unless that many packets came out on the side, and names the drops. */

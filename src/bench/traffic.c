@@ -50,9 +50,9 @@ static uint32_t next_seq(const struct conversation *conversation, enum side side
 }
 
 /* A packet from `sender`, with the addresses and numbers that it has on the side `seen`. */
-static struct packet packet_on(const struct traffic *traffic,
-                               const struct conversation *conversation, enum side sender,
-                               enum side seen, uint8_t flags)
+static struct bench_packet packet_on(const struct traffic *traffic,
+                                     const struct conversation *conversation, enum side sender,
+                                     enum side seen, uint8_t flags)
 {
     const struct layout *layout = &traffic->layout;
     enum side receiver = OTHER_SIDE(sender);
@@ -64,7 +64,7 @@ static struct packet packet_on(const struct traffic *traffic,
          {conversation->destination, conversation->destination_port}},
     };
     bool through = seen != sender;
-    struct packet packet = {
+    struct bench_packet packet = {
         .src_mac = through ? port_macs[seen] : router_macs[seen],
         .dst_mac = through ? router_macs[seen] : port_macs[seen],
         .family = layout->scenario->family,
@@ -86,16 +86,16 @@ static struct packet packet_on(const struct traffic *traffic,
     return packet;
 }
 
-struct packet conversation_sends(const struct traffic *traffic,
-                                 const struct conversation *conversation, enum side side,
-                                 uint8_t flags)
+struct bench_packet conversation_sends(const struct traffic *traffic,
+                                       const struct conversation *conversation, enum side side,
+                                       uint8_t flags)
 {
     return packet_on(traffic, conversation, side, side, flags);
 }
 
-struct packet conversation_delivers(const struct traffic *traffic,
-                                    const struct conversation *conversation, enum side side,
-                                    uint8_t flags)
+struct bench_packet conversation_delivers(const struct traffic *traffic,
+                                          const struct conversation *conversation, enum side side,
+                                          uint8_t flags)
 {
     return packet_on(traffic, conversation, side, OTHER_SIDE(side), flags);
 }
@@ -105,8 +105,8 @@ static bool among(struct addresses addresses, uint32_t address)
     return address - addresses.first < addresses.count;
 }
 
-static bool is_allowed(const struct layout *layout, const struct packet *sent,
-                       const struct packet *first)
+static bool is_allowed(const struct layout *layout, const struct bench_packet *sent,
+                       const struct bench_packet *first)
 {
     if (layout->stateless && (first->src.address - POOL != sent->src.address - CLIENTS ||
                               first->src.port != sent->src.port))
@@ -119,9 +119,9 @@ static bool is_allowed(const struct layout *layout, const struct packet *sent,
 }
 
 bool conversation_learn(struct traffic *traffic, struct conversation *conversation, enum side side,
-                        const struct packet *first)
+                        const struct bench_packet *first)
 {
-    struct packet sent = conversation_sends(traffic, conversation, side, first->flags);
+    struct bench_packet sent = conversation_sends(traffic, conversation, side, first->flags);
 
     conversation->shift[side] = first->seq - sent.seq;
     if (side == REPLY)
@@ -137,7 +137,7 @@ bool conversation_learn(struct traffic *traffic, struct conversation *conversati
 bool traffic_send(struct traffic *traffic, struct conversation *conversation, enum side side,
                   uint8_t flags)
 {
-    struct packet packet = conversation_sends(traffic, conversation, side, flags);
+    struct bench_packet packet = conversation_sends(traffic, conversation, side, flags);
 
     packet.tag = traffic->flight_count++;
     traffic->flights[packet.tag] = (struct flight){conversation, side, flags, packet.payload_size};
@@ -145,14 +145,15 @@ bool traffic_send(struct traffic *traffic, struct conversation *conversation, en
     return rig_put(&traffic->rig, side, &packet);
 }
 
-bool traffic_compare(struct traffic *traffic, const struct packet *got, const struct packet *wanted)
+bool traffic_compare(struct traffic *traffic, const struct bench_packet *got,
+                     const struct bench_packet *wanted)
 {
-    const char *wrong = packet_difference(got, wanted);
+    const char *wrong = bench_packet_difference(got, wanted);
 
     return !wrong || fail(traffic->rig.error, "a packet came out with a wrong %s", wrong);
 }
 
-bool traffic_receive(struct traffic *traffic, enum side side, const struct packet *packet)
+bool traffic_receive(struct traffic *traffic, enum side side, const struct bench_packet *packet)
 {
     struct flight *flight = &traffic->flights[packet->tag % BATCH];
     struct conversation *conversation = flight->conversation;
@@ -163,7 +164,7 @@ bool traffic_receive(struct traffic *traffic, enum side side, const struct packe
         !conversation_learn(traffic, conversation, flight->side, packet))
         return false;
 
-    struct packet wanted =
+    struct bench_packet wanted =
         conversation_delivers(traffic, conversation, flight->side, flight->flags);
 
     conversation->sent[flight->side] += flight->payload_size + !!(flight->flags & TH_SYN);

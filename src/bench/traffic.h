@@ -40,22 +40,22 @@ struct conversation *conversation_create(struct traffic *traffic);
 struct conversation *traffic_next(struct traffic *traffic, uint32_t count, unsigned *most);
 
 /* The packet that this side would send next, and how it should reach the other side. */
-struct packet conversation_sends(const struct traffic *traffic,
-                                 const struct conversation *conversation, enum side side,
-                                 uint8_t flags);
-struct packet conversation_delivers(const struct traffic *traffic,
-                                    const struct conversation *conversation, enum side side,
-                                    uint8_t flags);
+struct bench_packet conversation_sends(const struct traffic *traffic,
+                                       const struct conversation *conversation, enum side side,
+                                       uint8_t flags);
+struct bench_packet conversation_delivers(const struct traffic *traffic,
+                                          const struct conversation *conversation, enum side side,
+                                          uint8_t flags);
 /* Takes note of the choices that weir made for a side's first packet, if they are allowed. */
 bool conversation_learn(struct traffic *traffic, struct conversation *conversation, enum side side,
-                        const struct packet *first);
+                        const struct bench_packet *first);
 
 /* Puts a packet that weir must forward. A conversation may have one in a batch. */
 bool traffic_send(struct traffic *traffic, struct conversation *conversation, enum side side,
                   uint8_t flags);
 /* Checks one forwarded packet that came out on `side`. */
-bool traffic_receive(struct traffic *traffic, enum side side, const struct packet *packet);
+bool traffic_receive(struct traffic *traffic, enum side side, const struct bench_packet *packet);
 /* Fails unless every packet of the batch has been received, and starts the next batch. */
 bool traffic_settle(struct traffic *traffic);
-bool traffic_compare(struct traffic *traffic, const struct packet *got,
-                     const struct packet *wanted);
+bool traffic_compare(struct traffic *traffic, const struct bench_packet *got,
+                     const struct bench_packet *wanted);

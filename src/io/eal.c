@@ -165,9 +165,11 @@ static bool check_cpus(const struct config *config, struct error *error)
     return check_cpu(config->control.cpu, "control.cpu", error);
 }
 
-/* Returns a descriptor for unmute(). */
-static int mute(FILE *stream)
+int eal_mute(FILE *stream)
 {
+    if (dpdk_log.verbose && stream == stderr)
+        return -1;
+
     int saved = dup(fileno(stream));
     int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
 
@@ -179,7 +181,7 @@ static int mute(FILE *stream)
     return saved;
 }
 
-static void unmute(FILE *stream, int saved)
+void eal_unmute(FILE *stream, int saved)
 {
     fflush(stream);
     if (saved >= 0) {
@@ -192,12 +194,12 @@ static void unmute(FILE *stream, int saved)
 static bool init_quietly(const struct arguments *arguments)
 {
     char **shuffled = xmemdup(arguments->items, arguments->count + 1, sizeof(char *));
-    int out = mute(stdout);
-    int err = dpdk_log.verbose ? -1 : mute(stderr);
+    int out = eal_mute(stdout);
+    int err = eal_mute(stderr);
     bool started = rte_eal_init((int)arguments->count, shuffled) >= 0;
 
-    unmute(stdout, out);
-    unmute(stderr, err);
+    eal_unmute(stdout, out);
+    eal_unmute(stderr, err);
     free(shuffled);
     return started;
 }

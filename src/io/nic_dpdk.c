@@ -118,10 +118,26 @@ static bool open_af_xdp(struct nic *nic, struct error *error)
 
     char *devargs =
         xasprintf("net_af_xdp%u,iface=%s,queue_count=%u", OWN_VDEV_NUMBER(nic), nic->name, queues);
+    int saved = eal_mute(stderr); /* libxdp and libbpf chatter */
     bool opened = ethdev_probe(nic, devargs, error) && start(nic, error);
 
+    eal_unmute(stderr, saved);
     free(devargs);
     return opened;
+}
+
+static void af_xdp_status(struct nic *nic, struct device_status *status)
+{
+    ethdev_status(nic, status);
+    status->speed_mbps = 0; /* the driver makes one up */
+}
+
+static void close_af_xdp(struct nic *nic)
+{
+    int saved = eal_mute(stderr);
+
+    stop(nic);
+    eal_unmute(stderr, saved);
 }
 
 const struct nic_kind pci_nic = {
@@ -152,6 +168,6 @@ const struct nic_kind af_xdp_nic = {
     .open = open_af_xdp,
     .accept_all = accept_all,
     .link_is_up = nic_interface_is_up,
-    .status = ethdev_status,
-    .close = stop,
+    .status = af_xdp_status,
+    .close = close_af_xdp,
 };

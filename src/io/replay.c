@@ -64,13 +64,13 @@ static bool start_engines(struct replay *replay, struct error *error)
 
 static bool run(struct replay *replay, struct error *error)
 {
-    if (!open_sources(replay, error) || !output_open(replay, error) ||
+    if (!open_sources(replay, error) || !record_open(replay, error) ||
         !start_engines(replay, error))
         return false;
     replay_feed(replay);
-    if (!output_finish(replay, error))
+    if (!record_finish(replay, error))
         return false;
-    output_summary(replay);
+    print_summary(replay);
     return !replay->damaged || fail(error, "%s", replay->damage.text);
 }
 
@@ -84,7 +84,7 @@ bool replay(const struct config *config, const struct replay_options *options, s
 
     bool done = run(replay, error);
 
-    output_close(replay);
+    record_close(replay);
     for (size_t i = 0; i < options->inputs.count; i++) {
         capture_close(replay->sources[i].capture);
         free(replay->sources[i].label);

@@ -28,7 +28,7 @@ static void drain(struct replay *replay, struct engine *engine)
         unsigned count = engine_output(engine, device, &frames);
 
         for (unsigned i = 0; i < count; i++)
-            output_frame(replay, device, frames[i]);
+            record_frame(replay, device, frames[i]);
         engine_sent(engine, device, count);
         rte_pktmbuf_free_bulk(frames, count);
     }

@@ -62,7 +62,7 @@ static bool open_sink(struct sink *sink, bool precise, struct error *error)
     return sink->file != NULL;
 }
 
-bool output_open(struct replay *replay, struct error *error)
+bool record_open(struct replay *replay, struct error *error)
 {
     const struct config *config = replay->config;
     const char *directory = replay->options->directory;
@@ -80,7 +80,7 @@ bool output_open(struct replay *replay, struct error *error)
     return true;
 }
 
-void output_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame)
+void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame)
 {
     const struct snapshot *snapshot = replay->engines.snapshot;
     const uint8_t *bytes = rte_pktmbuf_mtod(frame, const uint8_t *);
@@ -114,7 +114,7 @@ static bool write_stats(const struct replay *replay, struct error *error)
     return written;
 }
 
-bool output_finish(struct replay *replay, struct error *error)
+bool record_finish(struct replay *replay, struct error *error)
 {
     for (size_t i = 0; i < replay->config->ports.count; i++) {
         const struct sink *sink = &replay->sinks[i];
@@ -125,7 +125,7 @@ bool output_finish(struct replay *replay, struct error *error)
     return write_stats(replay, error);
 }
 
-void output_close(struct replay *replay)
+void record_close(struct replay *replay)
 {
     for (size_t i = 0; i < replay->config->ports.count; i++) {
         if (replay->sinks[i].file)
@@ -167,7 +167,7 @@ static void print_drops(struct counters left)
     }
 }
 
-void output_summary(const struct replay *replay)
+void print_summary(const struct replay *replay)
 {
     struct counters sum;
 

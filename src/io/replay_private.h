@@ -59,11 +59,11 @@ struct replay {
 void replay_feed(struct replay *replay);
 
 /* replay_output.c */
-bool output_open(struct replay *replay, struct error *error);
-void output_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame);
-bool output_finish(struct replay *replay, struct error *error);
-void output_close(struct replay *replay);
-void output_summary(const struct replay *replay);
+bool record_open(struct replay *replay, struct error *error);
+void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame);
+bool record_finish(struct replay *replay, struct error *error);
+void record_close(struct replay *replay);
+void print_summary(const struct replay *replay);
 /* The port that a frame with this tag, or 0, belongs to. PORT_NONE if there is none. */
 uint32_t port_on_device(const struct snapshot *snapshot, unsigned device, uint16_t vlan);
 
