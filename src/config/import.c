@@ -210,6 +210,17 @@ static char *write_result(const struct import *import, const struct lines *notes
     return buffer_close(&buffer);
 }
 
+/* Limits that span the whole file, such as that on pools, are only seen by loading it. */
+static void warn_unless_loadable(const char *result, struct lines *warnings)
+{
+    struct diagnostics found = {0};
+
+    config_free(config_load_text("the new file", result, strlen(result), &found));
+    for (size_t i = 0; i < found.errors.count; i++)
+        *APPEND(*warnings) = xstrdup(found.errors.items[i]);
+    diagnostics_free(&found);
+}
+
 static void convert(struct import *import, char *text)
 {
     if (looks_like_ipvsadm(text))
@@ -257,6 +268,8 @@ char *config_import(const char *path, struct diagnostics *diagnostics)
             report_error(&report, (struct place){0},
                          "no service could be imported from -A lines or virtual_server blocks");
     }
+    if (result)
+        warn_unless_loadable(result, &diagnostics->warnings);
     report_deliver(&report, path, diagnostics);
     import_free(&import);
     free(text);

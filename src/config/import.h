@@ -10,7 +10,7 @@ struct statement {
     uint32_t line;      /* counted on through included files */
     struct lines words; /* never empty, but for the root */
     char *spelling;     /* how the input put it, if not as `words` */
-    bool used;
+    bool used, skipped;
     bool overridden; /* by a later one of its kind */
     LIST(struct statement *) children;
 };
@@ -82,6 +82,8 @@ struct inherited inherit(struct inherited outer, const struct statement *block);
 void convert_health(struct import *import, const struct statement *real, uint16_t port,
                     struct inherited inherited, struct config_health *health);
 
+/* Counts addresses that come from a group. False, with a note, once there are too many. */
+bool import_spend(struct import *import, const struct statement *statement, size_t addresses);
 /* Takes an address, a prefix, FIRST-LAST, or FIRST-N where N replaces the last part. */
 bool convert_range(struct import *import, struct statement *statement, const char *text,
                    struct address_range *range);

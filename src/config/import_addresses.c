@@ -28,6 +28,15 @@ struct ranges {
     size_t count;
 };
 
+bool import_spend(struct import *import, const struct statement *statement, size_t addresses)
+{
+    import->addresses_read += addresses;
+    return !addresses || import->addresses_read <= ADDRESSES_MAX ||
+           note(import, statement->line,
+                "%s is not carried over in full: groups give more than the limit of %d addresses",
+                statement_text(statement).text, ADDRESSES_MAX);
+}
+
 static char *spell_out_range(const char *text)
 {
     const char *dash = strchr(text, '-'), *last_part = dash;
@@ -49,11 +58,8 @@ bool convert_range(struct import *import, struct statement *statement, const cha
 
     free(spelled);
     statement->used = true;
-    if (!parsed)
-        return import_skip(import, statement, error.text);
-    import->addresses_read += range->count;
-    return import->addresses_read <= ADDRESSES_MAX ||
-           import_skip(import, statement, "the groups give more than 1000000 addresses in all");
+    return parsed ? import_spend(import, statement, range->count - 1)
+                  : import_skip(import, statement, error.text);
 }
 
 static void add_range(struct import *import, struct statement *statement, const char *text,
@@ -83,10 +89,8 @@ static const char *collect(struct import *import, const struct statement *virtua
     if (!reference || !group)
         return NULL;
     group->used = true;
-    for (size_t i = 0; i < group->children.count && import->addresses_read <= ADDRESSES_MAX; i++)
+    for (size_t i = 0; i < group->children.count && import_spend(import, reference, 1); i++)
         add_range(import, group->children.items[i], word(group->children.items[i], 0), ranges);
-    if (import->addresses_read > ADDRESSES_MAX)
-        import_skip(import, reference, "the groups give more than 1000000 addresses in all");
     return word(group, 1);
 }
 

@@ -119,7 +119,8 @@ static void parse_line(struct blocks *blocks, const char *text, uint32_t line)
             statement = statement_add(innermost(blocks), line, token);
         }
     }
-    if (is_one_of(word(statement, 0), "include includer includem includew includeb includea"))
+    if (statement &&
+        is_one_of(word(statement, 0), "include includer includem includew includeb includea"))
         include(blocks, statement);
 }
 

@@ -216,7 +216,7 @@ static void convert_scheduler(struct conversion *conversion)
         conversion->service.options.scheduler = schedulers[i].scheduler;
         if (!schedulers[i].exact)
             import_skip(conversion->import, statement, "least-connections takes its place");
-        if (!schedulers[i].weighted)
+        if (statement && !schedulers[i].weighted)
             level_weights(conversion, statement);
         if (schedulers[i].scheduler == SCHEDULER_SOURCE_HASH)
             convert_hash_flags(conversion);
@@ -332,6 +332,10 @@ static bool add_service(struct conversion *conversion, struct statement *origin,
     if (import->config->services.count >= SERVICES_MAX || import->backend_count > BACKENDS_MAX)
         return import_skip(import, origin, "it passes the limit on services or backends");
 
+    if (!import_spend(import, origin,
+                      conversion->service.allow.count + conversion->service.deny.count))
+        return false;
+
     struct config_service *service = APPEND(import->config->services);
     char *name = xasprintf("%s-%s", protocol_word(conversion->service.options.protocol),
                            addr_text(&endpoint.addr).text);
@@ -414,7 +418,8 @@ void convert_virtual_server(struct import *import, struct statement *virtual)
     if (find_addresses(import, virtual, &group, &endpoint) && convert_settings(&conversion)) {
         if (!group)
             add_service(&conversion, virtual, endpoint);
-        for (size_t i = 0; group && i < group->children.count; i++)
+        for (size_t i = 0; group && i < group->children.count && import_spend(import, virtual, 1);
+             i++)
             add_group_member(&conversion, group->children.items[i]);
     }
     value_release(&service_type, &conversion.service);

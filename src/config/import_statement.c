@@ -23,6 +23,10 @@ static void mark_used(struct statement *statement)
 
 bool import_skip(struct import *import, struct statement *statement, const char *why)
 {
+    /* A group's lines come by once for each service that names it. */
+    if (statement->skipped)
+        return false;
+    statement->skipped = true;
     mark_used(statement);
     return note(import, statement->line, "%s is not carried over: %s",
                 statement_text(statement).text, why);

@@ -38,6 +38,8 @@ static char *copy_line(const char *text, size_t line)
 
 static const char *syntax_advice(const char *line)
 {
+    if (!strncmp(line, "```", 3))
+        return "; remove this Markdown fence";
     if (strstr(line, "]:") || strstr(line, " ::") || strstr(line, "[::"))
         return "; put an IPv6 address in quotes, as in \"[2001:db8::1]:80\" or \"::/0\"";
     if (strstr(line, "“") || strstr(line, "”") || strstr(line, "‘") || strstr(line, "’"))

@@ -144,7 +144,7 @@ static bool check_keys(struct reader *reader, const struct type *type, const str
             sound = report_error(reader->report, key->place, "%s", error.text);
         } else if (value->kind == NODE_NULL && !field->required &&
                    field->type->shape == SHAPE_SCALAR) {
-            sound = report_error(reader->report, key->place, "%s has no value", field->key);
+            sound = report_error(reader->report, key->place, "\"%s\" has no value", field->key);
         }
     }
     return sound;

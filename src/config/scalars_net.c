@@ -249,10 +249,9 @@ static bool parse_bounds(const struct scalar *scalar, struct addr *first, unsign
     if (!parse_network(scalar, &prefix))
         return false;
 
-    int host_bits = 128 - prefix.length;
+    int host_bits =
+        MIN(128 - prefix.length, addr_family(&prefix.addr) == IPV4 ? 32 : POOL_IPV6_HOST_BITS);
 
-    if (addr_family(&prefix.addr) == IPV6)
-        host_bits = MIN(host_bits, POOL_IPV6_HOST_BITS);
     *first = prefix.addr;
     *more = (UINT64_C(1) << host_bits) - 1;
     return true;

@@ -180,6 +180,15 @@ def test_a_group_past_the_limit_is_cut_with_a_note(tmp_path):
     assert len(notes) == 1 and "passes the limit" in notes[0]
 
 
+def test_groups_do_not_multiply_without_bound():
+    text = ("deny_address_group d {\n" + "nonsense\n" * 20000 + "}\n"
+            + "".join(f"virtual_server 203.0.113.1 {port} {{ daddr_group_name d }}\n"
+                      for port in range(1, 5000)))
+    result = weir("import", "-", input=text)
+    assert result.returncode == 0
+    assert "more than the limit of 1000000 addresses" in result.stderr
+
+
 def test_it_takes_exactly_one_file():
     assert weir("import").returncode == 2
     assert weir("import", "a", "b").returncode == 2
