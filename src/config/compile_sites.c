@@ -85,10 +85,12 @@ static void index_sites(struct snapshot *snapshot)
     struct prefix_entry *entries = xcalloc(snapshot->site_count, sizeof(*entries));
 
     for (uint32_t i = 0; i < snapshot->site_count; i++) {
-        uint32_t pool = prefix_table_find(snapshot->pool_table, &snapshot->sites[i].addr);
+        const struct addr *addr = &snapshot->sites[i].addr;
+        struct prefix_cursor cursor = {0};
+        uint32_t pool;
 
-        entries[i] = (struct prefix_entry){{snapshot->sites[i].addr, 128}, i};
-        if (pool != PREFIX_NONE)
+        entries[i] = (struct prefix_entry){{*addr, 128}, i};
+        while ((pool = prefix_table_next(snapshot->pool_table, addr, &cursor)) != PREFIX_NONE)
             snapshot->pools[pool].has_sites = true;
     }
     snapshot->site_table = table_from(entries, snapshot->site_count);

@@ -106,6 +106,17 @@ TEST(a_pool_leaves_ports_to_services_and_the_host)
     }
 }
 
+TEST(every_pool_on_a_shared_address_knows_of_its_site)
+{
+    struct rig rig = {0};
+    const struct snapshot *snapshot =
+        rig_load(&rig, PORTS "pools: {low: {addresses: 198.51.100.1, ports: 1024-9999},\n"
+                             "        high: {addresses: 198.51.100.1, ports: 10000-65535}}\n");
+
+    assert_true(snapshot->pools[0].has_sites && snapshot->pools[1].has_sites);
+    rig_free(&rig);
+}
+
 TEST(pools_and_needs_reflect_their_users)
 {
     struct rig rig = {0};
@@ -224,6 +235,7 @@ int main(void)
         cmocka_unit_test(listeners_are_found_by_protocol_and_port),
         cmocka_unit_test(a_dnat_backend_is_a_site_but_not_weirs_own),
         cmocka_unit_test(a_pool_leaves_ports_to_services_and_the_host),
+        cmocka_unit_test(every_pool_on_a_shared_address_knows_of_its_site),
         cmocka_unit_test(pools_and_needs_reflect_their_users),
         cmocka_unit_test(timeouts_come_from_the_nearest_setting),
         cmocka_unit_test(only_addresses_on_a_link_are_resolved_or_announced),
