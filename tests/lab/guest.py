@@ -25,6 +25,8 @@ PATIENCE = 240.0  # the CPU is emulated
 CPUS = {0: [0, 1], 1: [2, 3]}  # by NUMA node
 
 INIT = """
+# DPDK loads no driver from under a directory that all may write.
+/busybox chmod 755 /
 /busybox mkdir -p /proc /sys /dev /run /tmp /var
 /busybox mount -t proc proc /proc
 /busybox mount -t sysfs sys /sys
