@@ -243,7 +243,7 @@ static void import_free(struct import *import)
         free(import->sources.items[i].path);
     free(import->notes.items);
     free(import->sources.items);
-    index_free(import);
+    named_free(import);
     statement_free(&import->root);
     config_free(import->config);
 }

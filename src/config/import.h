@@ -52,10 +52,10 @@ struct statement *take(const struct statement *parent, const char *keywords);
 struct quoted statement_text(const struct statement *statement);
 
 /* The first statement to be added under a keyword and name stays. */
-void index_add(struct import *import, const char *keyword, const char *name,
+void named_add(struct import *import, const char *keyword, const char *name,
                struct statement *statement);
-struct statement *index_find(const struct import *import, const char *keyword, const char *name);
-void index_free(struct import *import);
+struct statement *named_find(const struct import *import, const char *keyword, const char *name);
+void named_free(struct import *import);
 
 /* Takes the next word, brace or quoted string off a line. NULL at its end or at a comment. */
 char *next_token(const char **line);

@@ -76,7 +76,7 @@ static const char *collect(struct import *import, const struct statement *virtua
                            const struct group_kind *kind, struct ranges *ranges)
 {
     struct statement *reference = take(virtual, kind->reference);
-    struct statement *group = index_find(import, kind->definition, word(reference, 1));
+    struct statement *group = named_find(import, kind->definition, word(reference, 1));
 
     for (size_t i = 0; i < virtual->children.count; i++) {
         struct statement *child = virtual->children.items[i];

@@ -177,7 +177,7 @@ static void add_service(struct import *import, struct statement *command,
     statement_add_word(virtual, word(service, 1));
     statement_add_word(statement_add(virtual, command->line, "protocol"), word(service, 0));
     virtual->spelling = xstrdup(command->spelling);
-    index_add(import, word(service, 0), word(service, 1), virtual);
+    named_add(import, word(service, 0), word(service, 1), virtual);
     move_options(command, virtual);
 }
 
@@ -206,7 +206,7 @@ static const char *apply(struct import *import, struct statement *command)
         return NULL;
     }
 
-    struct statement *virtual = index_find(import, word(service, 0), word(service, 1));
+    struct statement *virtual = named_find(import, word(service, 0), word(service, 1));
     const struct statement *address = take(command, "real_server");
 
     if (!virtual)

@@ -141,6 +141,6 @@ void parse_keepalived(struct import *import, char *text)
     for (size_t i = 0; i < import->root.children.count; i++) {
         struct statement *statement = import->root.children.items[i];
 
-        index_add(import, word(statement, 0), word(statement, 1), statement);
+        named_add(import, word(statement, 0), word(statement, 1), statement);
     }
 }

@@ -377,7 +377,7 @@ static bool find_addresses(struct import *import, struct statement *virtual,
         return import_skip(import, virtual, "weir's services listen on an address");
     if (!is_one_of(word(virtual, 1), "group"))
         return convert_endpoint(import, virtual, endpoint);
-    *group = index_find(import, "virtual_server_group", word(virtual, 2));
+    *group = named_find(import, "virtual_server_group", word(virtual, 2));
     if (!*group)
         return import_skip(import, virtual, "no such group is defined");
     (*group)->used = true;

@@ -138,7 +138,7 @@ static int compare_entries(const void *left, const void *right)
     return order ? order : strcmp(a->name, b->name);
 }
 
-struct statement *index_find(const struct import *import, const char *keyword, const char *name)
+struct statement *named_find(const struct import *import, const char *keyword, const char *name)
 {
     struct index_entry **found = tfind(&(struct index_entry){.keyword = keyword, .name = name},
                                        &import->index, compare_entries);
@@ -146,10 +146,10 @@ struct statement *index_find(const struct import *import, const char *keyword, c
     return found ? (*found)->statement : NULL;
 }
 
-void index_add(struct import *import, const char *keyword, const char *name,
+void named_add(struct import *import, const char *keyword, const char *name,
                struct statement *statement)
 {
-    if (index_find(import, keyword, name))
+    if (named_find(import, keyword, name))
         return;
 
     size_t keyword_size = strlen(keyword) + 1, name_size = strlen(name) + 1;
@@ -161,7 +161,7 @@ void index_add(struct import *import, const char *keyword, const char *name,
     tsearch(entry, &import->index, compare_entries);
 }
 
-void index_free(struct import *import)
+void named_free(struct import *import)
 {
     tdestroy(import->index, free);
 }
