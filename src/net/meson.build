@@ -1,4 +1,7 @@
 net = declare_dependency(
   dependencies: [base, dpdk],
-  link_with: static_library('net', 'address.c', 'keyed_hash.c', 'prefix_table.c',
+  link_with: static_library('net',
+    'address.c', 'build.c', 'client_address.c', 'cookie.c', 'discovery.c', 'fragment.c',
+    'keyed_hash.c', 'packet.c', 'prefix_table.c', 'rewrite.c', 'rewrite_error.c', 'segment.c',
+    'tcp_options.c',
     dependencies: [base, dpdk]))

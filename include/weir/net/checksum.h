@@ -1,0 +1,64 @@
+/*
+ * The Internet checksum (RFC 1071, 1624). A sum is kept unfolded in 64 bits, over words as they
+ * lie in memory, so nothing is ever byte-swapped.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "weir/net/wire.h"
+
+static inline uint64_t sum_bytes(const void *data, size_t size)
+{
+    const uint8_t *at = data;
+    uint64_t sum = 0;
+
+    for (; size >= 4; size -= 4, at += 4)
+        sum += *(const any_u32 *)at;
+    if (size & 2)
+        sum += *(const any_u16 *)at;
+    if (size & 1)
+        sum += htons(at[size - 1] << 8);
+    return sum;
+}
+
+static inline uint16_t sum_fold(uint64_t sum)
+{
+    uint32_t half = (sum + (sum << 32 | sum >> 32)) >> 32;
+
+    return (half + (half << 16 | half >> 16)) >> 16;
+}
+
+/* What to add to a sum when words that summed to `before` come to sum to `after`. */
+static inline uint64_t sum_change(uint64_t before, uint64_t after)
+{
+    /* A multiple of 0xffff is zero here, and this one exceeds the sum of any packet. */
+    return (0xffffULL << 32) - before + after;
+}
+
+static inline be16 checksum_of(uint64_t sum)
+{
+    return ~sum_fold(sum);
+}
+
+static inline be16 checksum_changed(be16 checksum, uint64_t change)
+{
+    return checksum_of((uint16_t)~checksum + change);
+}
+
+/* UDP's zero means "none": it stays, and a computed zero is sent as its other form. */
+static inline be16 udp_checksum_changed(be16 checksum, uint64_t change)
+{
+    be16 changed = checksum_changed(checksum, change);
+
+    return !checksum ? 0 : changed ? changed : 0xffff;
+}
+
+/* Copies whole words into a header, and returns the change to its sum. */
+static inline uint64_t sum_replace(void *field, const void *value, size_t size)
+{
+    uint64_t change = sum_change(sum_bytes(field, size), sum_bytes(value, size));
+
+    __builtin_memcpy(field, value, size);
+    return change;
+}

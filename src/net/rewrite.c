@@ -1,0 +1,205 @@
+#include "weir/net/rewrite.h"
+
+#include "weir/net/build.h"
+
+static bool is_all_zero(const struct packet *packet)
+{
+    return packet->mbuf && packet_transport_sum(packet) == 0;
+}
+
+void packet_change_checksum(struct packet *packet, uint64_t change)
+{
+    any_u16 *checksum = packet_checksum(packet);
+
+    if (!checksum)
+        return;
+    if (packet->protocol == IPPROTO_UDP || packet->protocol == IPPROTO_UDPLITE) {
+        *checksum = udp_checksum_changed(*checksum, change);
+        return;
+    }
+    *checksum = checksum_changed(*checksum, change);
+    /* An echo reply of nothing but zeros is the one message whose checksum is the other zero. */
+    if (!*checksum && packet->kind == KIND_ECHO_REPLY && is_all_zero(packet))
+        *checksum = 0xffff;
+}
+
+/* Returns the change to the pseudo-header. */
+static inline uint64_t set_addresses(struct packet *packet, const struct addr *src,
+                                     const struct addr *dst)
+{
+    uint8_t *at = ip_addresses(packet->ip, packet->family);
+
+    if (packet->family == IPV6)
+        return sum_replace(at, src, sizeof(*src)) +
+               sum_replace(at + sizeof(*src), dst, sizeof(*dst));
+
+    struct ipv4 *ip = packet_ipv4(packet);
+    uint64_t change = sum_replace(at, &src->words[3], sizeof(be32)) +
+                      sum_replace(at + sizeof(be32), &dst->words[3], sizeof(be32));
+
+    ip->checksum = checksum_changed(ip->checksum, change);
+    return packet->protocol == IPPROTO_ICMP ? 0 : change;
+}
+
+void packet_readdress(struct packet *packet, const struct addr *src, const struct addr *dst)
+{
+    uint64_t change = set_addresses(packet, src, dst);
+
+    if (change)
+        packet_change_checksum(packet, change);
+}
+
+static inline uint64_t set_ports(struct packet *packet, const struct tuple *to)
+{
+    switch (packet->kind) {
+    case KIND_TCP:
+    case KIND_UDP:
+        return sum_replace(packet->payload, &to->src_port, 2 * sizeof(be16));
+    case KIND_ECHO_REQUEST:
+        return sum_replace(&packet_icmp(packet)->id, &to->src_port, sizeof(be16));
+    case KIND_ECHO_REPLY:
+        return sum_replace(&packet_icmp(packet)->id, &to->dst_port, sizeof(be16));
+    default:
+        return 0;
+    }
+}
+
+static uint64_t set_echo_type(struct packet *packet)
+{
+    static const uint8_t types[FAMILIES][2] = {{ICMP4_ECHO_REQUEST, ICMP4_ECHO_REPLY},
+                                               {ICMP6_ECHO_REQUEST, ICMP6_ECHO_REPLY}};
+    uint8_t start[] = {types[packet->family][packet->kind == KIND_ECHO_REPLY],
+                       packet_icmp(packet)->code};
+
+    return sum_replace(packet->payload, start, sizeof(start));
+}
+
+/* Options and extension headers are left behind (RFC 7915). Returns the change to the checksum. */
+static uint64_t change_family(struct packet *packet, const struct tuple *to)
+{
+    bool echo = packet_is_icmp(packet), to_ipv6 = packet->family == IPV4;
+    uint64_t before = packet_pseudo_sum(packet);
+    uint32_t size = packet_payload_size(packet);
+
+    packet_write_header(
+        packet, packet->payload,
+        &(struct ip_fields){.src = &to->src,
+                            .dst = &to->dst,
+                            .payload_size = size,
+                            .protocol = echo && to_ipv6 ? IPPROTO_ICMPV6 : to->protocol,
+                            .ttl = *ip_ttl(packet->ip, packet->family),
+                            .tos = packet_tos(packet),
+                            .dont_fragment = translated_dont_fragment(size + sizeof(struct ipv4))});
+    if (packet->mbuf)
+        packet_reframe(packet);
+    return sum_change(before, packet_pseudo_sum(packet)) + (echo ? set_echo_type(packet) : 0);
+}
+
+void packet_rewrite(struct packet *packet, const struct tuple *to)
+{
+    bool crosses = tuple_family(to) != packet->family;
+    uint64_t change =
+        crosses ? change_family(packet, to) : set_addresses(packet, &to->src, &to->dst);
+
+    change += set_ports(packet, to);
+    packet->tuple = *to;
+    if (change)
+        packet_change_checksum(packet, change);
+    /* IPv6 does not let UDP go without a checksum. */
+    if (crosses && packet->family == IPV6 && packet->kind == KIND_UDP && packet->mbuf &&
+        !((struct udp *)packet->payload)->checksum)
+        packet_seal(packet);
+}
+
+/* Replaces one 16-bit word of an IPv4 header. */
+static void set_ipv4_word(struct ipv4 *ip, void *word, be16 value)
+{
+    ip->checksum = checksum_changed(ip->checksum, sum_replace(word, &value, sizeof(value)));
+}
+
+void packet_decrement_ttl(struct packet *packet)
+{
+    struct ipv4 *ip = packet_ipv4(packet);
+
+    if (packet->family == IPV4)
+        set_ipv4_word(ip, &ip->ttl, htons((ip->ttl - 1) << 8 | ip->protocol));
+    else
+        packet_ipv6(packet)->hop_limit--;
+}
+
+void packet_clear_ecn(struct packet *packet)
+{
+    struct ipv4 *ip = packet_ipv4(packet);
+
+    if (packet->family == IPV4)
+        set_ipv4_word(ip, ip, htons(ip->version_length << 8 | (ip->tos & ~IP_ECN_MASK)));
+    else
+        packet_ipv6(packet)->version_flow &= ~htonl(IP_ECN_MASK << 20);
+}
+
+void packet_set_ipv4_id(struct packet *packet, uint16_t id)
+{
+    set_ipv4_word(packet_ipv4(packet), packet->ip + offsetof(struct ipv4, id), htons(id));
+}
+
+void packet_allow_fragments(struct packet *packet)
+{
+    struct ipv4 *ip = packet_ipv4(packet);
+
+    set_ipv4_word(ip, packet->ip + offsetof(struct ipv4, fragment),
+                  ip->fragment & ~htons(IPV4_DONT_FRAGMENT));
+}
+
+/* Where each byte of the IPv4 address lies. Byte 8 is reserved. */
+static unsigned embedded_at(const struct prefix *prefix, unsigned index)
+{
+    unsigned at = prefix->length / 8 + index;
+
+    return prefix->length < IPV4_MAPPED_BITS && at >= 8 ? at + 1 : at;
+}
+
+struct addr addr_embed(const struct prefix *prefix, const struct addr *ipv4)
+{
+    struct addr ipv6 = addr_masked(&prefix->addr, prefix->length);
+
+    for (unsigned i = 0; i < sizeof(be32); i++)
+        ipv6.bytes[embedded_at(prefix, i)] = addr_wire(ipv4, IPV4)[i];
+    return ipv6;
+}
+
+struct addr addr_extract(const struct prefix *prefix, const struct addr *ipv6)
+{
+    struct addr ipv4 = addr_from_ipv4(0);
+
+    for (unsigned i = 0; i < sizeof(be32); i++)
+        ipv4.bytes[IPV4_MAPPED_BITS / 8 + i] = ipv6->bytes[embedded_at(prefix, i)];
+    return ipv4;
+}
+
+/* The subnet word behind a /48 or shorter; else the first word of the identifier that may change.
+ */
+static bool neutralise(struct addr *addr, unsigned length, uint64_t sum_before)
+{
+    any_u16 *words = (any_u16 *)addr->bytes;
+    unsigned at = length <= 48 ? 3 : 4, last = length <= 48 ? 3 : 7;
+
+    while (at <= last && words[at] == 0xffff)
+        at++;
+    if (at > last)
+        return false;
+
+    uint16_t word = sum_fold(words[at] + sum_change(sum_bytes(addr, sizeof(*addr)), sum_before));
+
+    words[at] = word == 0xffff ? 0 : word;
+    return true;
+}
+
+bool addr_move(struct addr *addr, const struct prefix *to, bool neutral)
+{
+    const struct addr ones = {.halves = {UINT64_MAX, UINT64_MAX}};
+    struct addr mask = addr_masked(&ones, to->length), before = *addr;
+
+    for (unsigned i = 0; i < RTE_DIM(addr->halves); i++)
+        addr->halves[i] ^= (addr->halves[i] ^ to->addr.halves[i]) & mask.halves[i];
+    return !neutral || neutralise(addr, to->length, sum_bytes(&before, sizeof(before)));
+}
