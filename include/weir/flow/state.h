@@ -1,6 +1,8 @@
 /* The states of a flow. */
 #pragma once
 
+#include "weir/policy/timeouts.h"
+
 /* When the table is full, classes are given up in this order; the last never is. */
 enum flow_class { CLASS_CLOSED, CLASS_UNANSWERED, CLASS_ESTABLISHED, FLOW_CLASSES };
 
@@ -28,3 +30,19 @@ enum flow_state {
 };
 
 const char *flow_state_name(enum flow_state state);
+
+static inline enum flow_class flow_state_class(enum flow_state state)
+{
+#define X(id, name, timeout, class) CLASS_##class,
+    static const uint8_t classes[] = {FLOW_STATES(X)};
+#undef X
+    return classes[state];
+}
+
+static inline enum timeout flow_state_timeout(enum flow_state state)
+{
+#define X(id, name, timeout, class) TIMEOUT_##timeout,
+    static const uint8_t timeouts[] = {FLOW_STATES(X)};
+#undef X
+    return timeouts[state];
+}

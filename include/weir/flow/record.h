@@ -1,0 +1,126 @@
+/*
+ * A flow: two tuples, each as one side sends it. A packet that matches one leaves as the reverse
+ * of the other. Forwarding reads and writes only the first cache line.
+ */
+#pragma once
+
+#include <assert.h>
+
+#include "weir/flow/state.h"
+#include "weir/net/tuple.h"
+#include "weir/policy/account.h"
+
+enum flow_flag {
+    FLOW_IPV6 = 1 << 0,    /* shifted by the side */
+    FLOW_GUARDED = 1 << 2, /* shifted by the side: believed only on a port that routes back */
+    FLOW_LIVE = 1 << 4,
+    FLOW_PENDING = 1 << 5,  /* another worker must answer before it opens */
+    FLOW_DETACHED = 1 << 6, /* its original tuple has passed to a successor */
+    FLOW_CROSSES = 1 << 7,  /* its sides differ in family */
+    FLOW_ONE_WAY = 1 << 8,  /* replies bypass weir, and the reply's source is the backend */
+    FLOW_SHIFTED = 1 << 9,  /* sequence numbers or timestamps are offset */
+    FLOW_PROXIED = 1 << 10, /* weir shook hands with each side by itself */
+    FLOW_TOA = 1 << 11,
+    FLOW_HEADER_DUE = 1 << 12, /* the backend has not acknowledged the PROXY header */
+    FLOW_TOA_DUE = 1 << 13,    /* the backend may not have finished its handshake */
+    FLOW_LATE_SYN = 1 << 14,
+    FLOW_UNSCALED_BACKEND = 1 << 15,
+};
+
+/* What has been seen of one side's TCP. */
+enum tcp_mark {
+    MARK_SYN = 1 << 0,
+    MARK_SYN_ACKED = 1 << 1,
+    MARK_FIN = 1 << 2,
+    MARK_FIN_ACKED = 1 << 3,
+    MARK_RESET = 1 << 4,
+    MARK_TIMESTAMPS = 1 << 5,
+    MARK_SACK = 1 << 6,
+    MARK_ECN = 1 << 7,
+};
+
+/* A share in state that spans flows, which one worker keeps. */
+enum lease_kind { LEASE_NONE, LEASE_MAPPING, LEASE_HOST, LEASE_PERSISTENCE };
+
+struct lease {
+    uint32_t slot : 26, worker : 6;
+};
+
+enum delivery { DELIVERY_DIRECT, DELIVERY_IPIP, DELIVERY_GUE };
+
+struct short_tuple {
+    be32 src, dst; /* unused for IPv6, whose addresses lie beside the record */
+    be16 src_port, dst_port;
+};
+
+struct flow {
+    alignas(64) struct short_tuple tuples[SIDES];
+    uint32_t seen_ms;
+    /* In each side's own numbering: what it will send next, and how much of that is acknowledged.
+     */
+    uint32_t next[SIDES], acked[SIDES];
+    uint16_t window[SIDES]; /* the largest that each has offered, before scaling */
+    uint32_t hops[SIDES];   /* where each side's packets go */
+    uint32_t id : 24;
+    uint32_t guarded_port : 8;
+    uint8_t state;
+    uint8_t scales; /* four bits a side */
+    uint16_t flags;
+
+    /* Added to what a side sends, and taken from what the other echoes. */
+    uint32_t seq_shift[SIDES], ts_shift[SIDES];
+    uint32_t ts_last[SIDES]; /* kept only while opening, closing or shifted */
+    uint32_t isn;            /* the client's */
+    union {
+        uint32_t late_syn;      /* what would acknowledge a SYN that came out of turn */
+        uint32_t first_backend; /* while connecting */
+    };
+    uint32_t created_ms;
+    struct lease lease;
+    uint32_t pool : 17; /* the id of the pool that counts its port, or ID_NONE */
+    uint32_t lease_kind : 2, delivery : 2, proxy_version : 2;
+    uint32_t reply_indexed : 1, has_stub : 1;
+    uint32_t inbound : 1;    /* opened from outside, through a mapping */
+    uint32_t from_host : 1;  /* the kernel is the client, on `sender_port` */
+    uint32_t via_sender : 1; /* replies go to `sender` on `sender_port` */
+    uint32_t rebase : 1;     /* the original's shifts hold what its SYN must exceed */
+    uint32_t rebase_timestamps : 1;
+    uint32_t one_packet : 1, hairpin : 1;
+    struct mac sender;
+    uint8_t sender_port;
+    uint8_t protocol;
+    uint16_t held; /* a queue of packets that wait for it to open */
+    uint16_t mss[SIDES];
+    uint8_t marks[SIDES];
+    uint8_t tries;  /* claims while pending; then SYNs or PROXY headers sent */
+    uint8_t passed; /* backends passed over */
+    uint8_t toa_kind;
+    uint8_t late_scale : 4, offered_scale : 4;
+};
+
+static_assert(sizeof(struct flow) == 128, "a record is two cache lines");
+
+static inline enum side side_other(enum side side)
+{
+    return side ^ 1;
+}
+
+static inline enum family flow_family(const struct flow *flow, enum side side)
+{
+    return flow->flags & FLOW_IPV6 << side ? IPV6 : IPV4;
+}
+
+static inline unsigned flow_scale(const struct flow *flow, enum side side)
+{
+    return flow->scales >> 4 * side & 0xf;
+}
+
+static inline void flow_set_scale(struct flow *flow, enum side side, unsigned scale)
+{
+    flow->scales = (flow->scales & ~(0xf << 4 * side)) | scale << 4 * side;
+}
+
+static inline bool flow_both_marked(const struct flow *flow, enum tcp_mark mark)
+{
+    return flow->marks[ORIGINAL] & flow->marks[REPLY] & mark;
+}
