@@ -67,10 +67,7 @@ const struct prefix *port_subnet(const struct port *port, const struct addr *add
 
 bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr)
 {
-    const struct site *site = snapshot_site(snapshot, addr);
-
-    return (site && (site->port != PORT_NONE || site->listener_count)) ||
-           snapshot_pool(snapshot, addr) ||
+    return site_is_ours(snapshot_site(snapshot, addr)) || snapshot_pool(snapshot, addr) ||
            prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
 }
 

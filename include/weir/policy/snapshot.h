@@ -186,6 +186,12 @@ const struct service *site_service(const struct site *site, uint32_t protocol, u
 /* The port's subnet that contains the address. */
 const struct prefix *port_subnet(const struct port *port, const struct addr *addr);
 
+/* True for a port's or a service's address. The site may be NULL. */
+static inline bool site_is_ours(const struct site *site)
+{
+    return site && (site->port != PORT_NONE || site->listener_count);
+}
+
 /* True for a port's, service's, pool's or outside address. */
 bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr);
 /* True if a service or the host may use this port of this address, so a pool must not. */

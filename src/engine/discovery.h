@@ -1,0 +1,21 @@
+/* ARP and neighbor discovery: answering, asking, refreshing and announcing. */
+#pragma once
+
+#include "weir/net/discovery.h"
+
+#include "mail.h"
+
+/* Consumes the frame that the message came in. */
+void discovery_receive(struct engine *engine, struct rte_mbuf *frame,
+                       const struct discovery *message);
+void discovery_learn(struct engine *engine, const struct message *notice);
+
+/* Holds a frame, which lacks only its MACs, until the hop has answered. */
+void discovery_await(struct engine *engine, struct hop *hop, struct rte_mbuf *frame);
+/* Drops what waits for the hop. */
+void discovery_give_up(struct engine *engine, struct hop *hop);
+
+/* Announces weir's addresses, and resolves the neighbors that it will need. */
+void discovery_restart(struct engine *engine);
+/* A bounded share of all that is timed. */
+void discovery_work(struct engine *engine);

@@ -1,0 +1,128 @@
+/* A worker's turn, apart from its bursts. */
+#include "client.h"
+#include "discovery.h"
+#include "dispatch.h"
+#include "hop.h"
+#include "ledger.h"
+#include "lifetime.h"
+#include "reassembly.h"
+
+static bool any_proxying(const struct snapshot *snapshot)
+{
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        if (snapshot->services[i].proxying)
+            return true;
+    return false;
+}
+
+static void adopt(struct engine *engine, const struct snapshot *snapshot)
+{
+    bool first = !engine->snapshot;
+
+    engine->snapshot = snapshot;
+    engine->serial = snapshot->serial;
+    engine->proxying = any_proxying(snapshot);
+    if (first || snapshot->routing_serial != engine->hops.routing_serial) {
+        engine->hops.routing_serial = snapshot->routing_serial;
+        hops_reroute(engine);
+        if (engine->worker == 0)
+            discovery_restart(engine);
+    }
+    if (snapshot->flows_serial != engine->flows_serial) {
+        engine->flows_serial = snapshot->flows_serial;
+        flows_review(engine);
+    }
+}
+
+void engine_begin(struct engine *engine, const struct snapshot *snapshot, uint64_t now_ms)
+{
+    if (now_ms != engine->now_ms) {
+        engine->now_ms = now_ms;
+        cookie_keys_advance(&engine->cookie_keys, now_ms);
+    }
+    /* A new snapshot may lie where a freed one did. */
+    if (unlikely(snapshot != engine->snapshot || snapshot->serial != engine->serial))
+        adopt(engine, snapshot);
+}
+
+void engine_receive_from_host(struct engine *engine, struct rte_mbuf **frames, unsigned count)
+{
+    engine->counters.received += count;
+    for (unsigned i = 0; i < count; i++) {
+        struct rte_mbuf *frame = frames[i];
+
+        *parcel_of(frame) = (struct parcel){.port = frame->port, .flags = PARCEL_FROM_HOST};
+        if (engine->observer)
+            ledger_tell(engine, (struct observation){.event = PACKET_RECEIVED,
+                                                     .frame = frame,
+                                                     .port = frame->port,
+                                                     .note = "from the host"});
+        if (frame->data_len < sizeof(struct ethernet))
+            ledger_drop(engine, frame, DROP_TRUNCATED);
+        else
+            dispatch_frame(engine, frame, DISPATCH_ANY_SIZE);
+        dispatch_again(engine);
+    }
+}
+
+bool engine_work(struct engine *engine)
+{
+    bool worked = engine->workers > 1 && mail_read(engine);
+
+    if (engine->now_ms != engine->chores_ms) {
+        engine->chores_ms = engine->now_ms;
+        discovery_work(engine);
+        persistence_expire(engine);
+    }
+    worked |= reassembly_expire(engine);
+    worked |= flows_work(engine);
+    dispatch_again(engine);
+    return worked;
+}
+
+uint64_t engine_next_timer(const struct engine *engine)
+{
+    return RTE_MIN(flows_next_ms(engine), reassembly_next_ms(engine));
+}
+
+uint64_t engine_busy_devices(const struct engine *engine)
+{
+    uint64_t busy = (uint64_t)(engine->output_counts[HOST_DEVICE] > 0) << HOST_DEVICE;
+
+    for (unsigned device = 0; device < engine->snapshot->device_count; device++)
+        busy |= (uint64_t)(engine->output_counts[device] > 0) << device;
+    return busy;
+}
+
+unsigned engine_output(struct engine *engine, unsigned device, struct rte_mbuf ***frames)
+{
+    *frames = engine->outputs[device];
+    return engine->output_counts[device];
+}
+
+void engine_sent(struct engine *engine, unsigned device, unsigned count)
+{
+    bool host = device == HOST_DEVICE;
+
+    *(host ? &engine->counters.consumed : &engine->counters.sent) += count;
+    for (unsigned i = count; i < engine->output_counts[device]; i++)
+        ledger_drop(engine, engine->outputs[device][i], host ? DROP_HOST_FULL : DROP_TX_FULL);
+    engine->output_counts[device] = 0;
+}
+
+void engine_count_lost(struct engine *engine, enum drop reason)
+{
+    engine->counters.received++;
+    engine->counters.drops[reason]++;
+}
+
+void engine_announce(struct engine *engine, unsigned device __rte_unused)
+{
+    discovery_restart(engine);
+}
+
+void engine_observe(struct engine *engine, engine_observer *observer, void *context)
+{
+    engine->observer = observer;
+    engine->observer_context = context;
+}

@@ -1,0 +1,284 @@
+#include "forward.h"
+
+#include "weir/net/rewrite.h"
+#include "weir/net/segment.h"
+
+#include "destination.h"
+#include "introduction.h"
+#include "ledger.h"
+#include "lifetime.h"
+#include "opening.h"
+#include "output.h"
+#include "synproxy.h"
+#include "tcp.h"
+
+bool flow_yields(struct engine *engine, struct flow *flow, enum side side,
+                 const struct packet *packet)
+{
+    /* With an identifier of zero, a request's tuple looks like a reply's. */
+    if (packet->kind == KIND_ECHO_REQUEST || packet->kind == KIND_ECHO_REPLY)
+        return (packet->kind == KIND_ECHO_REPLY) != (side == REPLY);
+    if (packet->kind != KIND_TCP || flow->flags & FLOW_PENDING)
+        return false;
+
+    bool reopens = packet_is_syn(packet) && flow_state_class(flow->state) == CLASS_CLOSED;
+
+    if (reopens && side == ORIGINAL && !(flow->flags & FLOW_ONE_WAY))
+        flow_detach(engine, flow);
+    else if (reopens || (side == ORIGINAL && synproxy_supersedes(engine, flow, packet)))
+        flow_end(engine, flow);
+    else
+        return false;
+    return true;
+}
+
+void flow_guard(const struct engine *engine, struct flow *flow, enum side side,
+                const struct addr *source)
+{
+    const struct route *route = snapshot_route(engine->snapshot, source);
+
+    flow->flags |= FLOW_GUARDED << side;
+    flow->guarded_port = route ? route->port : 0;
+}
+
+static bool passes_guard(const struct engine *engine, struct flow *flow, enum side side,
+                         const struct packet *packet)
+{
+    unsigned port = parcel_of(packet->mbuf)->port;
+
+    if (!(flow->flags & FLOW_GUARDED << side) || flow->guarded_port == port)
+        return true;
+    if (!routes_back(engine, packet, &packet->tuple.src))
+        return false;
+    if (output_counts_as_hop(packet))
+        flow->guarded_port = port;
+    return true;
+}
+
+struct addr error_sender(const struct packet *error, const struct tuple *to)
+{
+    struct addr router = packet_src(error);
+    bool source_stays = addr_equal(&error->tuple.src, &to->src);
+
+    return source_stays && addr_is_unicast(&router) && !addr_is_link_local(&router) ? router
+                                                                                    : to->src;
+}
+
+static bool translate_error(const struct engine *engine, const struct flow *flow, enum side side,
+                            struct packet *error, const struct tuple *to)
+{
+    const struct nat_rule *rule = engine_target(engine, flow->id)->rule;
+    struct addr router = packet_src(error), sender = error_sender(error, to);
+
+    /* NAT64 can name IPv4 routers, which lets traceroute show them. */
+    if (rule && rule->options.nat64 && error->family == IPV4 && tuple_family(to) == IPV6)
+        sender = addr_embed(&rule->options.prefix, &router);
+    return packet_rewrite_error(error, to, &sender, tcp_seq_shift(flow, side_other(side)));
+}
+
+static bool translate(struct engine *engine, const struct flow *flow, enum side side,
+                      struct packet *packet)
+{
+    struct tuple other = engine_tuple(engine, flow, side_other(side)), to = tuple_reversed(&other);
+    struct parcel *parcel = parcel_of(packet->mbuf);
+    /* Senders that come to share an address must not share an identification (RFC 7857). */
+    bool renumber =
+        packet->family == IPV6 && tuple_family(&to) == IPV4
+            ? packet->mbuf->next ||
+                  !translated_dont_fragment(packet_payload_size(packet) + sizeof(struct ipv4))
+            : packet->mbuf->next && tuple_family(&to) == packet->family &&
+                  !addr_equal(&to.src, &packet->tuple.src);
+
+    if (packet->kind == KIND_ICMP_ERROR)
+        return translate_error(engine, flow, side, packet, &to);
+    packet_rewrite(packet, &to);
+    if (!renumber)
+        return true;
+    parcel->fragment_id = output_fresh_id(engine, &to.dst);
+    if (packet->family == IPV4)
+        packet_set_ipv4_id(packet, parcel->fragment_id);
+    if (packet->family == IPV4 && flow->flags & FLOW_CROSSES)
+        packet_allow_fragments(packet);
+    return true;
+}
+
+static bool is_tunnelled(const struct flow *flow, enum side side)
+{
+    return side == ORIGINAL && flow->flags & FLOW_ONE_WAY && flow->delivery != DELIVERY_DIRECT;
+}
+
+static bool encapsulate(struct engine *engine, const struct flow *flow, const struct hop *hop,
+                        struct packet *packet)
+{
+    struct tuple backend = engine_tuple(engine, flow, REPLY);
+    const struct addr *own = port_source(engine_port(engine, hop_port(hop)), &backend.src);
+    struct parcel *parcel = parcel_of(packet->mbuf);
+    bool gue = flow->delivery == DELIVERY_GUE;
+
+    if (!own || hop->state == HOP_LOOP)
+        return false;
+
+    /* A source port for each flow lets routers and the backend's NIC spread them. */
+    struct tuple tunnel = {*own, backend.src,
+                           htons(0xc000) | (flow->tuples[ORIGINAL].src_port ^
+                                            (be16)(flow->tuples[ORIGINAL].src >> 16)),
+                           gue ? backend.src_port : 0, IPPROTO_UDP};
+    bool whole = packet_dont_fragment(packet) && !packet->mbuf->next &&
+                 packet->size + tunnel_overhead(tuple_family(&tunnel), gue) <= hop_mtu(engine, hop);
+
+    parcel->fragment_limit = 0;
+    parcel->fragment_id = whole ? 0 : output_fresh_id(engine, &tunnel.dst);
+    packet_encapsulate(packet, &tunnel, whole, parcel->fragment_id);
+    return true;
+}
+
+void flow_deliver(struct engine *engine, struct flow *flow, enum side side, struct hop *hop,
+                  struct packet *packet, const char *note)
+{
+    output_pass(engine, packet, hop);
+    if (is_tunnelled(flow, side) && !encapsulate(engine, flow, hop, packet))
+        ledger_drop(engine, packet->mbuf, DROP_NO_ROUTE);
+    else
+        output_packet(engine, hop, packet, flow->id, note);
+}
+
+static void emit(struct engine *engine, struct flow *flow, enum side side, struct hop *hop,
+                 struct packet *packet)
+{
+    if (packet->kind == KIND_TCP && tcp_needs_edit(flow))
+        tcp_edit(engine, flow, side, packet);
+    if (flow->flags & FLOW_ONE_WAY || translate(engine, flow, side, packet))
+        flow_deliver(engine, flow, side, hop, packet, side == ORIGINAL ? "flow" : "flow, reply");
+    else
+        ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+}
+
+/* A segment that would outgrow the other side's MSS or the link goes as several. */
+static void emit_in_pieces(struct engine *engine, struct flow *flow, enum side side,
+                           struct hop *hop, struct packet *packet)
+{
+    uint32_t room = tcp_room(engine, flow, side, hop, packet);
+
+    while (packet_tcp_data_size(packet) > room) {
+        struct rte_mbuf *mbuf = ledger_allocate(engine);
+        struct packet rest;
+
+        if (!mbuf) {
+            segment_truncate(packet, room);
+            break;
+        }
+        segment_split(packet, room, &rest, mbuf);
+        ledger_generate(engine, mbuf, parcel_of(packet->mbuf)->port, "rest of a segment");
+        *parcel_of(mbuf) = *parcel_of(packet->mbuf);
+        emit(engine, flow, side, hop, packet);
+        *packet = rest;
+    }
+    emit(engine, flow, side, hop, packet);
+}
+
+void flow_send_segment(struct engine *engine, struct flow *flow, enum side side,
+                       const struct segment *segment, const char *note)
+{
+    struct way way = hop_of_flow(engine, flow, side);
+    struct rte_mbuf *mbuf = ledger_allocate(engine);
+    struct tuple tuple = engine_tuple(engine, flow, side);
+    struct packet packet;
+
+    if (!mbuf)
+        return;
+    packet_build_tcp(&packet, mbuf, &tuple, segment);
+    ledger_generate(engine, mbuf, way.hop ? hop_port(way.hop) : 0, note);
+    if (way.hop)
+        emit(engine, flow, side, way.hop, &packet);
+    else
+        ledger_drop(engine, mbuf, way.refusal);
+}
+
+static bool fits(struct engine *engine, const struct flow *flow, enum side side,
+                 const struct hop *hop, struct packet *packet)
+{
+    enum family family = flow_family(flow, side_other(side));
+    int growth = 0;
+
+    if (is_tunnelled(flow, side))
+        growth = (int)tunnel_overhead(family, flow->delivery == DELIVERY_GUE);
+    else if (flow->flags & FLOW_ONE_WAY)
+        family = packet->family;
+    else if (family != packet->family)
+        growth = (int)ip_header_size(family) - (int)packet_header_size(packet);
+    if (packet->kind == KIND_TCP && flow->flags & FLOW_PROXIED && tcp_may_split(flow, packet))
+        return true;
+    return output_check_size(engine, packet, hop, family, growth);
+}
+
+static void track_datagram(struct engine *engine, struct flow *flow, enum side side)
+{
+    flow->seen_ms = engine->now_ms;
+    if (side == ORIGINAL && flow->one_packet)
+        flow_detach(engine, flow);
+    else if (side == REPLY && flow->state == STATE_UDP_UNANSWERED)
+        flow_set_state(engine, flow, STATE_UDP_ANSWERED);
+    else if (side == REPLY && flow->state == STATE_ICMP_UNANSWERED)
+        flow_set_state(engine, flow, STATE_ICMP_ANSWERED);
+}
+
+static enum drop check(const struct engine *engine, struct flow *flow, enum side side,
+                       const struct packet *packet)
+{
+    if (!passes_guard(engine, flow, side, packet))
+        return DROP_REVERSE_PATH;
+    if (packet->kind == KIND_ICMP_ERROR)
+        return flow->state == STATE_TCP_CONNECTING ? DROP_TCP_HANDSHAKE : DROP_NONE;
+    if (packet->kind != KIND_TCP)
+        return DROP_NONE;
+    if (flow->flags & FLOW_DETACHED)
+        return DROP_NO_FLOW;
+    return tcp_flags_are_sane(packet_tcp(packet)->flags) ? DROP_NONE : DROP_TCP_FLAGS;
+}
+
+/* Returns the reason to drop the packet, if that is left to do. */
+static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
+                      struct packet *packet)
+{
+    bool tcp = packet->kind == KIND_TCP;
+
+    if (tcp && flow->flags & FLOW_PROXIED && synproxy_intercept(engine, flow, side, packet))
+        return DROP_NONE;
+
+    struct way way = hop_of_flow(engine, flow, side);
+
+    if (!way.hop)
+        return way.refusal;
+    if ((way.hop->state != HOP_HOST && !output_check_ttl(engine, packet)) ||
+        !fits(engine, flow, side, way.hop, packet))
+        return DROP_NONE;
+
+    enum drop verdict = tcp ? tcp_track(engine, flow, side, packet) : DROP_NONE;
+
+    if (verdict != DROP_NONE)
+        return verdict;
+    /* An ICMP error neither refreshes a flow nor ends it (RFC 5508). */
+    if (!tcp && packet->kind != KIND_ICMP_ERROR)
+        track_datagram(engine, flow, side);
+    engine->accounts[flow->id].traffic[side].packets++;
+    engine->accounts[flow->id].traffic[side].bytes += packet->size;
+    if (tcp && side == ORIGINAL && flow->flags & FLOW_HEADER_DUE)
+        introduction_precede(engine, flow, packet);
+    if (tcp && tcp_may_split(flow, packet))
+        emit_in_pieces(engine, flow, side, way.hop, packet);
+    else
+        emit(engine, flow, side, way.hop, packet);
+    return DROP_NONE;
+}
+
+void flow_forward(struct engine *engine, struct flow *flow, enum side side, struct packet *packet)
+{
+    enum drop verdict = check(engine, flow, side, packet);
+
+    if (verdict == DROP_NONE && flow->flags & FLOW_PENDING)
+        opening_hold(engine, flow, packet);
+    else if (verdict == DROP_NONE)
+        verdict = pass(engine, flow, side, packet);
+    if (verdict != DROP_NONE)
+        ledger_drop(engine, packet->mbuf, verdict);
+}

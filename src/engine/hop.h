@@ -1,0 +1,50 @@
+/* Next hops: where a packet leaves, and with which MACs. Each worker has its own table. */
+#pragma once
+
+#include "state.h"
+
+enum { HOP_SLOT_MASK = 0xffff };
+
+static inline struct hop *hop_at(const struct engine *engine, uint32_t ref)
+{
+    return (struct hop *)engine->hops.store.entries + (ref & HOP_SLOT_MASK);
+}
+
+static inline unsigned hop_port(const struct hop *hop)
+{
+    return hop->key.number;
+}
+
+static inline bool hop_is_unresolved(const struct hop *hop)
+{
+    return hop->state == HOP_RESOLVING || hop->state == HOP_FAILED;
+}
+
+static inline uint32_t hop_mtu(const struct engine *engine, const struct hop *hop)
+{
+    return hop->state == HOP_LOOP ? UINT32_MAX : engine_port(engine, hop_port(hop))->options.mtu;
+}
+
+/* A hop, or the reason that there is none. */
+struct way {
+    struct hop *hop;
+    enum drop refusal;
+};
+
+struct hop *hop_find(const struct engine *engine, unsigned port, const struct addr *addr);
+/* Finds or adds a neighbor on the port's link. */
+struct way hop_neighbor(struct engine *engine, unsigned port, const struct addr *addr);
+struct way hop_by_route(struct engine *engine, const struct route *route, const struct addr *dst);
+/* By route, or back into the engine for an address of weir's own. */
+struct way hop_towards(struct engine *engine, const struct addr *dst);
+/* Where the packets of one side of a flow go. The flow remembers it. */
+struct way hop_of_flow(struct engine *engine, struct flow *flow, enum side side);
+/* These two are good until they are next called. */
+struct hop *hop_to_host(struct engine *engine, unsigned port);
+struct hop *hop_to_sender(struct engine *engine, unsigned port, const struct mac *mac);
+
+void hop_set_state(struct engine *engine, struct hop *hop, enum hop_state state);
+void hop_remove(struct engine *engine, struct hop *hop);
+void hops_init(struct engine *engine);
+/* Brings the hops in line with a new snapshot, and makes flows look theirs up again. */
+void hops_reroute(struct engine *engine);

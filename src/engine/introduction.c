@@ -1,0 +1,114 @@
+#include "introduction.h"
+
+#include "weir/net/client_address.h"
+#include "weir/net/segment.h"
+
+#include "forward.h"
+#include "lifetime.h"
+#include "tcp.h"
+
+enum { OPTION_EXPERIMENTAL = 254 };
+
+static unsigned write_header(const struct engine *engine, const struct flow *flow,
+                             uint8_t header[PROXY_HEADER_MAX])
+{
+    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+
+    return flow->proxy_version == 1 ? proxy_v1_write(&client, header)
+                                    : proxy_v2_write(&client, header);
+}
+
+static unsigned header_size(const struct engine *engine, const struct flow *flow)
+{
+    uint8_t header[PROXY_HEADER_MAX];
+
+    return flow->proxy_version ? write_header(engine, flow, header) : 0;
+}
+
+void introduction_send(struct engine *engine, struct flow *flow)
+{
+    uint8_t header[PROXY_HEADER_MAX];
+    unsigned size = write_header(engine, flow, header);
+
+    flow->tries += flow->tries < HEADER_TRIES_MAX;
+    flow_reschedule(engine, flow);
+    tcp_acknowledge_backend(engine, flow, header, size);
+}
+
+void introduction_precede(struct engine *engine, struct flow *flow, const struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+    bool timer_runs = introduction_awaits_retry(flow);
+
+    /* Only once the client has proved its address. From then on the timer repeats it, for a while.
+     */
+    if (flow->marks[REPLY] & MARK_SYN_ACKED && !(tcp->flags & TCP_SYN) && !timer_runs)
+        introduction_send(engine, flow);
+}
+
+void introduction_note_reply(struct flow *flow, uint32_t ack, bool has_data)
+{
+    ack -= tcp_seq_shift(flow, ORIGINAL);
+    if (serial_after(ack, flow->isn))
+        flow->flags &= ~FLOW_HEADER_DUE;
+    /* A bare ACK of the SYN proves nothing: a half-open socket sends those too. */
+    if (has_data || serial_after(ack, flow->isn + 1))
+        flow->flags &= ~FLOW_TOA_DUE;
+}
+
+uint32_t introduction_make_room(const struct engine *engine, const struct flow *flow, uint8_t flags,
+                                uint32_t seq)
+{
+    bool aborts_handshake =
+        flags & TCP_RST && seq == flow->isn + 1 && !(flow->marks[REPLY] & MARK_SYN_ACKED);
+
+    return flags & TCP_SYN || aborts_handshake ? seq - header_size(engine, flow) : seq;
+}
+
+uint32_t introduction_hide(const struct engine *engine, const struct flow *flow, uint8_t flags,
+                           uint32_t ack)
+{
+    if (!(flow->flags & FLOW_HEADER_DUE) && !(flags & (TCP_SYN | TCP_RST)))
+        return ack;
+
+    uint32_t size = header_size(engine, flow), first_byte = flow->isn + 1;
+
+    if (flow->flags & FLOW_LATE_SYN && ack + size == flow->late_syn)
+        return flow->late_syn;
+    return first_byte - ack <= size ? first_byte : ack;
+}
+
+bool introduction_forbids(const struct flow *flow, const struct tcp *tcp, uint8_t kind)
+{
+    if (flow->flags & FLOW_TOA && kind == flow->toa_kind)
+        return true;
+    /* Fast Open would put data first; MPTCP would count the header, and leaves no room for TOA. */
+    return (flow->flags & FLOW_TOA || flow->proxy_version) && tcp->flags & TCP_SYN &&
+           (kind == OPTION_FAST_OPEN || kind == OPTION_EXPERIMENTAL || kind == OPTION_MPTCP);
+}
+
+unsigned introduction_toa_size(const struct flow *flow)
+{
+    return flow->flags & FLOW_TOA_DUE ? 4 + addr_size(flow_family(flow, ORIGINAL)) : 0;
+}
+
+void introduction_edit(struct engine *engine, const struct flow *flow, struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+    uint8_t option[TOA_MAX];
+
+    if (tcp->flags & TCP_SYN) {
+        if (packet_tcp_data_size(packet) && !packet->mbuf->next)
+            segment_truncate(packet, 0);
+        return;
+    }
+    if (!(flow->flags & FLOW_TOA_DUE) || tcp->flags & TCP_RST)
+        return;
+
+    unsigned size = toa_write(&packet->tuple, flow->toa_kind, option);
+    const struct service *service = engine_target(engine, flow->id)->service;
+
+    if (service && tcp_header_size(tcp) - sizeof(*tcp) + size > TCP_OPTIONS_MAX)
+        service_count(engine, service->id, SERVICE_EVENT_TOA_NO_ROOM);
+    segment_insert_option(packet, option, size);
+}

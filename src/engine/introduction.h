@@ -1,0 +1,41 @@
+/*
+ * Telling a backend its client's address. For the PROXY protocol the backend's SYN is numbered a
+ * header's length early, so the header has a place of its own and no later byte needs an offset.
+ */
+#pragma once
+
+#include "state.h"
+
+enum { HEADER_TRIES_MAX = 12 };
+
+static inline bool introduction_awaits_retry(const struct flow *flow)
+{
+    return flow->flags & FLOW_HEADER_DUE && flow->tries && flow->tries < HEADER_TRIES_MAX &&
+           flow_state_class(flow->state) == CLASS_ESTABLISHED;
+}
+
+/* A client must not write where its PROXY header belongs. */
+static inline bool introduction_is_intruded(const struct flow *flow, uint32_t seq)
+{
+    return flow->flags & FLOW_HEADER_DUE && !serial_after(seq, flow->isn);
+}
+
+/* Sends the PROXY header, and sets the timer for its next try. */
+void introduction_send(struct engine *engine, struct flow *flow);
+/* Sends it ahead of a client's segment, if that is called for. */
+void introduction_precede(struct engine *engine, struct flow *flow, const struct packet *packet);
+/* Learns from a backend's segment, with `ack` as it was sent, whether it knows its client. */
+void introduction_note_reply(struct flow *flow, uint32_t ack, bool has_data);
+
+/* A client's sequence number as the backend must see it. */
+uint32_t introduction_make_room(const struct engine *engine, const struct flow *flow, uint8_t flags,
+                                uint32_t seq);
+/* A backend's acknowledgement as the client must see it. */
+uint32_t introduction_hide(const struct engine *engine, const struct flow *flow, uint8_t flags,
+                           uint32_t ack);
+
+/* Whether a client's option must not reach the backend. */
+bool introduction_forbids(const struct flow *flow, const struct tcp *tcp, uint8_t kind);
+unsigned introduction_toa_size(const struct flow *flow);
+/* The changes to a client's segment that alter its size. */
+void introduction_edit(struct engine *engine, const struct flow *flow, struct packet *packet);

@@ -1,0 +1,37 @@
+/*
+ * Every packet's coming and going is counted here, so that the counters balance. A reassembled
+ * datagram counts as the fragments that it is made of.
+ */
+#pragma once
+
+#include "state.h"
+
+void ledger_tell(struct engine *engine, struct observation observation);
+
+static inline void ledger_observe(struct engine *engine, enum packet_event event,
+                                  const struct rte_mbuf *mbuf, const char *note)
+{
+    if (unlikely(engine->observer))
+        ledger_tell(engine, (struct observation){.event = event, .frame = mbuf, .note = note});
+}
+
+void ledger_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason);
+void ledger_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note);
+/* Consumed, but the mbuf is kept for an answer. */
+void ledger_recycle(struct engine *engine, struct rte_mbuf *mbuf, const char *note);
+
+/* An empty mbuf. If there is none, a packet counts as generated and dropped. */
+struct rte_mbuf *ledger_allocate(struct engine *engine);
+/* Counts a packet that has just been built, and gives it a parcel. */
+void ledger_generate(struct engine *engine, struct rte_mbuf *mbuf, unsigned port, const char *note);
+
+/* Drops the packet if the queue is at `limit` or all nodes are taken. */
+bool hold_add(struct engine *engine, uint16_t *queue, unsigned limit, struct rte_mbuf *mbuf,
+              const char *note);
+/* The oldest packet, or NULL. */
+struct rte_mbuf *hold_take(struct engine *engine, uint16_t *queue);
+/* Has the packets dispatched again, after the one in hand. */
+void hold_release(struct engine *engine, uint16_t *queue);
+void hold_drop(struct engine *engine, uint16_t *queue, enum drop reason);
+void holds_init(struct holds *holds);
+void holds_free(struct holds *holds);

@@ -1,0 +1,329 @@
+#include "lifetime.h"
+
+#include "introduction.h"
+#include "ledger.h"
+#include "mail.h"
+#include "synproxy.h"
+#include "tcp.h"
+
+enum { EXPIRIES_A_TURN = 48, REVIEWS_A_TURN = 128, SETTLES_A_TURN = 1024 };
+
+/* Health checks and one-packet services open flows far faster than their usual timeouts end them.
+ */
+enum { BRIEF_TIMEOUT_MS = 15000 };
+
+static void count_in(struct account *account, enum flow_class class, int step)
+{
+    account->flows += step;
+    account->open += class != CLASS_CLOSED ? step : 0;
+    account->half_open += class == CLASS_UNANSWERED ? step : 0;
+}
+
+static void count_flow(struct engine *engine, const struct flow *flow, int step)
+{
+    struct account *account = &engine->accounts[flow->id];
+    enum flow_class class = flow_state_class(flow->state);
+
+    count_in(account, class, step);
+    if (account->parent)
+        count_in(&engine->accounts[account->parent], class, step);
+    engine->counters.flows_active += step;
+    engine->counters.flows_closed += class == CLASS_CLOSED ? step : 0;
+}
+
+static struct wheel *wheel_of(struct engine *engine, const struct flow *flow)
+{
+    return &engine->flows.wheels[flow_state_class(flow->state)];
+}
+
+static bool evict(struct engine *engine)
+{
+    for (enum flow_class class = CLASS_CLOSED; class != CLASS_ESTABLISHED; class += 1) {
+        uint32_t number = wheel_first(&engine->flows.wheels[class]);
+
+        if (number != WHEEL_NONE) {
+            flow_end(engine, &engine->flows.records[number]);
+            engine->counters.flows_evicted++;
+            return true;
+        }
+    }
+    return false;
+}
+
+static bool make_room(struct engine *engine, bool for_host)
+{
+    const struct counters *counters = &engine->counters;
+
+    return counters->flows_active < counters->flows_capacity || evict(engine) ||
+           (for_host && counters->flows_active < counters->flows_capacity + engine->host_reserve);
+}
+
+struct flow *flow_create(struct engine *engine, const struct tuple *original, uint32_t id,
+                         enum flow_state state, bool for_host)
+{
+    struct flow *flow = make_room(engine, for_host) ? flow_table_take(&engine->flows) : NULL;
+
+    if (!flow)
+        return NULL;
+    if (!flow_index(&engine->flows, flow, ORIGINAL, original)) {
+        flow_table_give_back(&engine->flows, flow);
+        return NULL;
+    }
+    flow->flags |= FLOW_LIVE | FLOW_PENDING;
+    flow->id = id;
+    flow->state = state;
+    flow->seen_ms = flow->created_ms = engine->now_ms;
+    count_flow(engine, flow, 1);
+    engine->flows_opened++;
+    return flow;
+}
+
+void flow_assign(struct engine *engine, struct flow *flow, uint32_t id, uint32_t parent)
+{
+    enum flow_class class = flow_state_class(flow->state);
+
+    if (parent == ID_NONE)
+        count_in(&engine->accounts[flow->id], class, -1);
+    flow->id = id;
+    engine->accounts[id].parent = parent;
+    count_in(&engine->accounts[id], class, 1);
+}
+
+uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow)
+{
+    uint32_t limit = engine_target(engine, flow->id)->timeouts->ms[flow_state_timeout(flow->state)];
+    uint32_t idle = (uint32_t)engine->now_ms - flow->seen_ms;
+    bool open_tcp = flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) != CLASS_CLOSED;
+
+    if (flow->one_packet || (flow->from_host && flow->id == ID_NONE && !open_tcp))
+        limit = RTE_MIN(limit, (uint32_t)BRIEF_TIMEOUT_MS);
+    return idle < limit ? limit - idle : 0;
+}
+
+static bool awaits_retry(const struct flow *flow)
+{
+    return flow->state == STATE_TCP_CONNECTING || introduction_awaits_retry(flow);
+}
+
+static void schedule(struct engine *engine, struct flow *flow)
+{
+    uint32_t wait = awaits_retry(flow) ? tcp_retry_ms(flow) : flow_remaining_ms(engine, flow);
+
+    wheel_insert(wheel_of(engine, flow), flow_number(&engine->flows, flow), engine->now_ms,
+                 engine->now_ms + wait);
+}
+
+static void unschedule(struct engine *engine, const struct flow *flow)
+{
+    wheel_remove(wheel_of(engine, flow), flow_number(&engine->flows, flow));
+}
+
+void flow_start(struct engine *engine, struct flow *flow)
+{
+    struct account *account = &engine->accounts[flow->id];
+
+    flow->flags &= ~FLOW_PENDING;
+    flow->tries = 0;
+    schedule(engine, flow);
+    account->created++;
+    /* To its service and the table, a flow that moves on to another backend is the same flow. */
+    if (flow->passed)
+        return;
+    engine->accounts[account->parent].created += account->parent != ID_NONE;
+    engine->counters.flows_created++;
+}
+
+void flow_reschedule(struct engine *engine, struct flow *flow)
+{
+    unschedule(engine, flow);
+    schedule(engine, flow);
+}
+
+void flow_set_state(struct engine *engine, struct flow *flow, enum flow_state state)
+{
+    const uint32_t *timeouts = engine_target(engine, flow->id)->timeouts->ms;
+
+    /* A timer that comes up early only costs a look, so most changes need not touch the wheel. */
+    if (flow_state_class(state) == flow_state_class(flow->state) &&
+        timeouts[flow_state_timeout(state)] >= timeouts[flow_state_timeout(flow->state)]) {
+        flow->state = state;
+        return;
+    }
+    unschedule(engine, flow);
+    count_flow(engine, flow, -1);
+    flow->state = state;
+    count_flow(engine, flow, 1);
+    schedule(engine, flow);
+}
+
+void flow_detach(struct engine *engine, struct flow *flow)
+{
+    if (!(flow->flags & FLOW_DETACHED))
+        flow_unindex(&engine->flows, flow, ORIGINAL);
+    flow->flags |= FLOW_DETACHED;
+}
+
+static bool tell(struct engine *engine, unsigned worker, struct message *notice)
+{
+    if (worker != engine->worker)
+        return mail_notify(engine, worker, notice);
+    mail_serve(engine, worker, notice);
+    return true;
+}
+
+/* Gives back what the flow holds at other workers. False if a full ring leaves some of it to do. */
+static bool surrender(struct engine *engine, struct flow *flow)
+{
+    if (!flow->has_stub && !flow->lease_kind)
+        return true;
+
+    struct message notice = {.kind = MESSAGE_UNCLAIM,
+                             .flow = flow_number(&engine->flows, flow),
+                             .tuple = engine_tuple(engine, flow, REPLY)};
+
+    if (flow->has_stub && !tell(engine, ownership_of(engine->ownership, &notice.tuple), &notice))
+        return false;
+    flow->has_stub = false;
+    notice =
+        (struct message){.kind = MESSAGE_RELEASE,
+                         .lease_kind = flow->lease_kind,
+                         .lease = flow->lease,
+                         .tuple = engine_tuple(engine, flow, flow->inbound ? ORIGINAL : REPLY)};
+    if (flow->lease_kind && !tell(engine, flow->lease.worker, &notice))
+        return false;
+    flow->lease_kind = LEASE_NONE;
+    return true;
+}
+
+static void retire(struct engine *engine, uint32_t number)
+{
+    engine->flows.links[number].next = engine->first_retired;
+    engine->first_retired = number;
+}
+
+void flow_end(struct engine *engine, struct flow *flow)
+{
+    if (!(flow->flags & FLOW_PENDING))
+        unschedule(engine, flow);
+    flow_detach(engine, flow);
+    if (flow->reply_indexed)
+        flow_unindex(&engine->flows, flow, REPLY);
+    hold_drop(engine, &flow->held, DROP_FLOW_ENDED);
+    count_flow(engine, flow, -1);
+    engine->accounts[flow->pool].flows -= flow->pool != ID_NONE;
+    flow->flags &= ~FLOW_LIVE;
+    surrender(engine, flow);
+    retire(engine, flow_number(&engine->flows, flow));
+}
+
+void flow_abort(struct engine *engine, struct flow *flow)
+{
+    if (flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) != CLASS_CLOSED) {
+        tcp_reset(engine, flow, ORIGINAL);
+        tcp_reset(engine, flow, REPLY);
+    }
+    flow_end(engine, flow);
+}
+
+void flows_settle(struct engine *engine)
+{
+    uint32_t *link = &engine->first_retired;
+
+    for (unsigned count = 0; *link != WHEEL_NONE && count < SETTLES_A_TURN; count++) {
+        struct flow *flow = &engine->flows.records[*link];
+        uint32_t *next = &engine->flows.links[*link].next;
+
+        if (surrender(engine, flow)) {
+            *link = *next;
+            flow_table_give_back(&engine->flows, flow);
+        } else {
+            link = next;
+        }
+    }
+}
+
+static void on_timer(struct engine *engine, struct flow *flow)
+{
+    if (flow->state == STATE_TCP_CONNECTING) {
+        synproxy_retry(engine, flow);
+    } else if (introduction_awaits_retry(flow)) {
+        introduction_send(engine, flow);
+    } else if (flow_remaining_ms(engine, flow)) {
+        flow_reschedule(engine, flow);
+    } else {
+        engine->counters.flows_expired++;
+        if (engine_target(engine, flow->id)->reset_on_timeout)
+            flow_abort(engine, flow);
+        else
+            flow_end(engine, flow);
+    }
+}
+
+static bool expire_some(struct engine *engine, struct wheel *wheel)
+{
+    unsigned count = 0;
+
+    for (; count < EXPIRIES_A_TURN; count++) {
+        uint32_t number = wheel_due(wheel, engine->now_ms);
+
+        if (number == WHEEL_NONE)
+            break;
+        on_timer(engine, &engine->flows.records[number]);
+    }
+    return count > 0;
+}
+
+static void review(struct engine *engine, struct flow *flow)
+{
+    enum fate fate = engine_target(engine, flow->id)->fate;
+
+    if (fate == FATE_END && flow->state == STATE_TCP_CONNECTING)
+        synproxy_pass_over(engine, flow);
+    else if (fate == FATE_END || (fate == FATE_FINISH && flow->protocol != IPPROTO_TCP))
+        flow_abort(engine, flow);
+    else if (!awaits_retry(flow))
+        flow_reschedule(engine, flow);
+}
+
+void flows_review(struct engine *engine)
+{
+    engine->sweep_left = engine->flows.extent;
+    engine->sweep_extent = engine->flows.extent;
+}
+
+static bool review_some(struct engine *engine)
+{
+    unsigned count = RTE_MIN(engine->sweep_left, (uint32_t)REVIEWS_A_TURN);
+
+    /* A new review goes on from where the last one was, so that frequent changes starve no flow. */
+    for (unsigned i = 0; i < count; i++) {
+        if (engine->sweep_at >= engine->sweep_extent)
+            engine->sweep_at = 0;
+
+        struct flow *flow = &engine->flows.records[engine->sweep_at++];
+
+        if (flow_is_running(flow))
+            review(engine, flow);
+    }
+    engine->sweep_left -= count;
+    return count > 0;
+}
+
+bool flows_work(struct engine *engine)
+{
+    bool worked = review_some(engine);
+
+    for (unsigned i = 0; i < FLOW_CLASSES; i++)
+        worked |= expire_some(engine, &engine->flows.wheels[i]);
+    flows_settle(engine);
+    return worked;
+}
+
+uint64_t flows_next_ms(const struct engine *engine)
+{
+    uint64_t next = engine->sweep_left ? engine->now_ms : UINT64_MAX;
+
+    for (unsigned i = 0; i < FLOW_CLASSES; i++)
+        next = RTE_MIN(next, wheel_next_ms(&engine->flows.wheels[i]));
+    return next;
+}

@@ -1,0 +1,43 @@
+/* A flow from its record's first use to its last: accounts, timers, eviction and removal. */
+#pragma once
+
+#include "state.h"
+
+/* A pending flow with its original tuple indexed, or NULL if the table is full. */
+struct flow *flow_create(struct engine *engine, const struct tuple *original, uint32_t id,
+                         enum flow_state state, bool for_host);
+/* Moves a pending flow to the account of a rule, or of a backend of its service. */
+void flow_assign(struct engine *engine, struct flow *flow, uint32_t id, uint32_t parent);
+/* It is pending no more, and its timer runs. */
+void flow_start(struct engine *engine, struct flow *flow);
+
+void flow_set_state(struct engine *engine, struct flow *flow, enum flow_state state);
+void flow_reschedule(struct engine *engine, struct flow *flow);
+uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow);
+
+/* Frees the original tuple for a successor. The reply tuple stays, to be inherited or to expire. */
+void flow_detach(struct engine *engine, struct flow *flow);
+/* The record stays readable until flows_settle(). */
+void flow_end(struct engine *engine, struct flow *flow);
+/* Also resets both sides of an open TCP connection. */
+void flow_abort(struct engine *engine, struct flow *flow);
+
+static inline bool flow_is_running(const struct flow *flow)
+{
+    return (flow->flags & (FLOW_LIVE | FLOW_PENDING)) == FLOW_LIVE;
+}
+
+/* Nothing more will pass, so another flow may have its tuples. */
+static inline bool flow_is_over(const struct flow *flow)
+{
+    return flow->state == STATE_TCP_TIME_WAIT || flow->state == STATE_TCP_CLOSE ||
+           (flow->state == STATE_TCP_LAST_ACK && flow->flags & FLOW_DETACHED);
+}
+
+/* Makes ended records free. Not while a burst's lookups may still point at them. */
+void flows_settle(struct engine *engine);
+/* Has every flow looked over for a changed fate or timeout. */
+void flows_review(struct engine *engine);
+/* A bounded share of expiry and review. True if there was any. */
+bool flows_work(struct engine *engine);
+uint64_t flows_next_ms(const struct engine *engine);

@@ -1,0 +1,190 @@
+#include "opening.h"
+
+#include "answer.h"
+#include "forward.h"
+#include "gateway.h"
+#include "ledger.h"
+#include "lifetime.h"
+#include "output.h"
+#include "service.h"
+#include "source.h"
+#include "stub.h"
+#include "synproxy.h"
+#include "tcp.h"
+
+enum { HELD_FOR_FLOW_MAX = 128, CLAIMS_MAX = 200 };
+
+static enum flow_state first_state(const struct packet *packet)
+{
+    if (packet->kind == KIND_TCP)
+        return packet_is_syn(packet) ? STATE_TCP_SYN_SENT : STATE_TCP_CONNECTING;
+    return packet->kind == KIND_UDP ? STATE_UDP_UNANSWERED : STATE_ICMP_UNANSWERED;
+}
+
+struct flow *opening_begin(struct engine *engine, struct packet *packet, uint32_t id)
+{
+    const struct parcel *parcel = parcel_of(packet->mbuf);
+    bool from_host = parcel->flags & PARCEL_FROM_HOST;
+
+    if (!output_check_ttl(engine, packet))
+        return NULL;
+    if (!from_host && !parcel->loops && snapshot_owns(engine->snapshot, &packet->tuple.src)) {
+        ledger_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
+        return NULL;
+    }
+
+    struct flow *flow = flow_create(engine, &packet->tuple, id, first_state(packet), from_host);
+
+    if (!flow) {
+        ledger_drop(engine, packet->mbuf, DROP_FLOW_TABLE_FULL);
+        return NULL;
+    }
+    flow->from_host = from_host;
+    flow->sender_port = parcel->port;
+    return flow;
+}
+
+static enum drop after_claim(struct engine *engine, struct flow *flow, const struct message *answer)
+{
+    flow->has_stub = answer->verdict == DROP_NONE;
+    if (answer->verdict != DROP_TUPLE_IN_USE)
+        return answer->verdict;
+    flow_unindex(&engine->flows, flow, REPLY);
+    flow->reply_indexed = flow->rebase = false;
+    flow->seq_shift[ORIGINAL] = flow->ts_shift[ORIGINAL] = 0;
+    return ++flow->tries < CLAIMS_MAX ? source_choose(engine, flow, answer->tuple)
+                                      : DROP_PORTS_EXHAUSTED;
+}
+
+static enum drop next_step(struct engine *engine, struct flow *flow, const struct message *answer)
+{
+    if (answer->kind == MESSAGE_CLAIM)
+        return after_claim(engine, flow, answer);
+    if (answer->verdict != DROP_NONE)
+        return answer->verdict;
+    if (answer->lease_kind) {
+        flow->lease_kind = answer->lease_kind;
+        flow->lease = answer->lease;
+    }
+    if (answer->kind == MESSAGE_MAP_OUT || answer->kind == MESSAGE_MAP_IN)
+        return gateway_mapped(engine, flow, answer);
+    return service_answered(engine, flow, answer);
+}
+
+enum drop opening_ask(struct engine *engine, struct flow *flow, unsigned worker,
+                      struct message *request)
+{
+    request->flow = flow_number(&engine->flows, flow);
+    if (worker != engine->worker)
+        return mail_request(engine, worker, request) ? OPENING_WAITS : DROP_HANDOFF_FULL;
+    mail_serve(engine, worker, request);
+    return next_step(engine, flow, request);
+}
+
+static bool same_client(const struct engine *engine, const struct flow *a, const struct flow *b)
+{
+    struct tuple first = engine_tuple(engine, a, ORIGINAL),
+                 second = engine_tuple(engine, b, ORIGINAL);
+
+    return tuple_equal(&first, &second);
+}
+
+bool opening_may_replace(const struct engine *engine, const struct flow *flow,
+                         const struct flow *holder)
+{
+    return flow_is_over(holder) ||
+           (holder->flags & FLOW_DETACHED && same_client(engine, flow, holder));
+}
+
+static void replace(struct engine *engine, struct flow *flow, struct match holder)
+{
+    /* A client that reuses its own port unshifted is no worse off than without weir. */
+    if (holder.side == REPLY && flow_both_marked(holder.flow, MARK_FIN) &&
+        (holder.flow->flags & FLOW_SHIFTED || !same_client(engine, flow, holder.flow)))
+        tcp_inherit(flow, holder.flow);
+    flow_end(engine, holder.flow);
+}
+
+enum drop opening_take_reply(struct engine *engine, struct flow *flow, const struct tuple *reply)
+{
+    struct match holder = flow_table_find(&engine->flows, reply);
+
+    if (holder.flow ? !opening_may_replace(engine, flow, holder.flow)
+                    : stub_worker(engine, reply) != WORKER_NONE)
+        return DROP_TUPLE_IN_USE;
+    if (holder.flow)
+        replace(engine, flow, holder);
+    return opening_take_free_reply(engine, flow, reply);
+}
+
+enum drop opening_take_free_reply(struct engine *engine, struct flow *flow,
+                                  const struct tuple *reply)
+{
+    unsigned owner = ownership_of(engine->ownership, reply);
+
+    if (!flow_index(&engine->flows, flow, REPLY, reply))
+        return DROP_FLOW_TABLE_FULL;
+    flow->reply_indexed = true;
+    if (owner == engine->worker)
+        return DROP_NONE;
+    return opening_ask(engine, flow, owner,
+                       &(struct message){.kind = MESSAGE_CLAIM, .tuple = *reply});
+}
+
+void opening_hold(struct engine *engine, struct flow *flow, struct packet *packet)
+{
+    hold_add(engine, &flow->held, HELD_FOR_FLOW_MAX, packet->mbuf, "for its flow to open");
+}
+
+static void refuse(struct engine *engine, struct flow *flow, struct packet *packet,
+                   enum drop reason)
+{
+    struct packet first;
+
+    if (!packet && flow->held) {
+        packet_parse(&first, hold_take(engine, &flow->held), UINT32_MAX);
+        packet = &first;
+    }
+    service_count_refusal(engine, flow->id, reason);
+    /* A proxied client believes that it is connected. */
+    if (flow->flags & FLOW_PROXIED)
+        tcp_reset(engine, flow, ORIGINAL);
+    else if (packet && reason == DROP_NO_BACKEND)
+        answer_refuse(engine, packet, flow->via_sender);
+    if (packet)
+        ledger_drop(engine, packet->mbuf, reason);
+    hold_drop(engine, &flow->held, reason);
+    flow_end(engine, flow);
+}
+
+void opening_finish(struct engine *engine, struct flow *flow, struct packet *packet,
+                    enum drop verdict)
+{
+    if (verdict == OPENING_WAITS) {
+        if (packet)
+            opening_hold(engine, flow, packet);
+        return;
+    }
+    if (verdict != DROP_NONE) {
+        refuse(engine, flow, packet, verdict);
+        return;
+    }
+    flow_start(engine, flow);
+    if (flow->flags & FLOW_PROXIED)
+        synproxy_connect(engine, flow);
+    hold_release(engine, &flow->held);
+    if (packet)
+        flow_forward(engine, flow, ORIGINAL, packet);
+}
+
+void opening_resume(struct engine *engine, const struct message *answer)
+{
+    struct flow *flow = &engine->flows.records[answer->flow];
+    enum drop verdict = next_step(engine, flow, answer);
+
+    /* Reviews pass over pending flows, so a change made while this one waited is seen here. */
+    if (verdict == DROP_NONE && engine_target(engine, flow->id)->fate != FATE_LIVE &&
+        (engine_target(engine, flow->id)->fate == FATE_END || flow->protocol != IPPROTO_TCP))
+        verdict = DROP_FLOW_ENDED;
+    opening_finish(engine, flow, NULL, verdict);
+}

@@ -1,0 +1,50 @@
+/* The way out: TTL and MTU, fragmenting, link headers and the devices' queues. */
+#pragma once
+
+#include "hop.h"
+
+/* Whether weir is the packet's router, rather than its source or its host's way out. */
+static inline bool output_counts_as_hop(const struct packet *packet)
+{
+    const struct parcel *parcel = parcel_of(packet->mbuf);
+
+    return !parcel->loops && !(parcel->flags & (PARCEL_FROM_HOST | PARCEL_GENERATED));
+}
+
+/*
+ * These two run before a packet is changed, so that an ICMP error quotes it as it was sent. They
+ * return false once they have dropped it.
+ */
+bool output_check_ttl(struct engine *engine, struct packet *packet);
+/* It will leave in `family`, longer by `growth` bytes. */
+bool output_check_size(struct engine *engine, struct packet *packet, const struct hop *hop,
+                       enum family family, int growth);
+
+/* Does what a router does to a packet that it passes on: TTL and MSS clamp. */
+void output_pass(struct engine *engine, struct packet *packet, const struct hop *hop);
+
+/* An identification that no other datagram of weir's to this address has had lately. */
+uint32_t output_fresh_id(struct engine *engine, const struct addr *dst);
+
+/* Sends a packet, in fragments if it must be. */
+void output_packet(struct engine *engine, struct hop *hop, struct packet *packet, uint32_t id,
+                   const char *note);
+/* Sends a frame that fits the hop. */
+void output_frame(struct engine *engine, struct hop *hop, struct rte_mbuf *frame, uint32_t id,
+                  const char *note);
+
+/* For a hop whose MAC is known and whose queue has room. */
+static inline void output_queue(struct engine *engine, struct hop *hop, struct rte_mbuf *frame,
+                                uint8_t *data)
+{
+    if (unlikely(hop->vlan)) {
+        data -= VLAN_TAG_SIZE;
+        frame->data_off -= VLAN_TAG_SIZE;
+        frame->data_len += VLAN_TAG_SIZE;
+        frame->pkt_len += VLAN_TAG_SIZE;
+        *(any_u32 *)(data + 2 * sizeof(struct mac)) = htonl((uint32_t)ETHER_VLAN << 16 | hop->vlan);
+    }
+    memcpy(data, &hop->dst, 2 * sizeof(struct mac));
+    hop->used = true;
+    engine->outputs[hop->device][engine->output_counts[hop->device]++] = frame;
+}

@@ -1,0 +1,73 @@
+#include "port_search.h"
+
+enum {
+    RUN_LOOKUPS = 4,
+    RUN_STEPS = 16 * WORKERS_MAX,
+    RANDOM_RUNS = 4,
+    /* Sweeps of a crowded pool take a few percent of a core at most. */
+    SWEEP_STEPS_A_SECOND = 4000000,
+    SWEEP_STEPS_BURST = 4000000,
+    SWEEP_STEPS_MAX = 1 << 16,
+};
+
+void port_search_randomise(struct engine *engine, struct port_search *search)
+{
+    uint64_t random = random_next(&engine->random);
+
+    search->address = hash_scale(random >> 32, search->address_count);
+    search->port =
+        search->ports.first + hash_scale(random, search->ports.last - search->ports.first + 1);
+}
+
+void port_search_step(struct port_search *search)
+{
+    if (++search->address < search->address_count)
+        return;
+    search->address = 0;
+    search->port = search->port < search->ports.last ? search->port + 1 : search->ports.first;
+}
+
+/* Takes a closed place only if none of the next few is free. Counts `*steps` down. */
+static enum vacancy walk(struct port_search *search, uint64_t *steps, uint64_t lookups)
+{
+    struct port_search closed = {0};
+
+    for (; *steps && lookups; --*steps, port_search_step(search)) {
+        enum vacancy vacancy = search->probe(search);
+
+        if (vacancy == VACANCY_FREE)
+            return vacancy;
+        if (vacancy == VACANCY_CLOSED && !closed.probe) {
+            closed = *search;
+            lookups = RTE_MIN(lookups, (uint64_t)RUN_LOOKUPS);
+        }
+        lookups -= vacancy != VACANCY_NOT_OURS;
+    }
+    if (!closed.probe)
+        return VACANCY_TAKEN;
+    *search = closed;
+    return VACANCY_CLOSED;
+}
+
+enum vacancy port_search_run(struct engine *engine, struct port_search *search)
+{
+    uint64_t places =
+        (uint64_t)search->address_count * (search->ports.last - search->ports.first + 1);
+
+    for (unsigned run = 0; run <= RANDOM_RUNS; run++) {
+        uint64_t steps = RTE_MIN(places, (uint64_t)RUN_STEPS);
+        enum vacancy vacancy = walk(search, &steps, RUN_LOOKUPS);
+
+        if (vacancy != VACANCY_TAKEN)
+            return vacancy;
+        port_search_randomise(engine, search);
+    }
+
+    uint64_t budget = bucket_fill(&engine->search_bucket, engine->now_ms, SWEEP_STEPS_A_SECOND,
+                                  SWEEP_STEPS_BURST);
+    uint64_t allowed = RTE_MIN(RTE_MIN(places, (uint64_t)SWEEP_STEPS_MAX), budget), steps = allowed;
+    enum vacancy vacancy = walk(search, &steps, UINT64_MAX);
+
+    bucket_spend(&engine->search_bucket, allowed - steps);
+    return vacancy;
+}

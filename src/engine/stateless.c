@@ -1,0 +1,216 @@
+#include "stateless.h"
+
+#include "weir/net/rewrite.h"
+
+#include "forward.h"
+#include "ledger.h"
+#include "opening.h"
+#include "output.h"
+#include "service.h"
+
+/* An inside prefix may have a rule for each way out. With PORT_NONE, any will do. */
+static const struct static_options *rule_in(const struct engine *engine,
+                                            const struct prefix_table *table,
+                                            const struct addr *addr, unsigned out)
+{
+    const struct static_options *rules = engine->snapshot->static_rules;
+    struct prefix_cursor cursor = {0};
+    uint32_t index;
+
+    while ((index = prefix_table_next(table, addr, &cursor)) != PREFIX_NONE)
+        if (out == PORT_NONE || rules[index].out == out)
+            return &rules[index];
+    return NULL;
+}
+
+/* Such an error's quote cannot be translated without reassembly. */
+static bool is_cut_error(const struct packet *packet)
+{
+    return packet->is_fragment && !packet->fragment_offset && packet_is_icmp(packet) &&
+           packet->payload < packet->end &&
+           icmp_type_is_error(packet->family, packet_icmp(packet)->type);
+}
+
+static bool readdress(struct packet *packet, const struct tuple *to)
+{
+    if (packet->kind == KIND_ICMP_ERROR) {
+        struct addr sender = error_sender(packet, to);
+
+        return packet_rewrite_error(packet, to, &sender, 0);
+    }
+    packet_readdress(packet, &to->src, &to->dst);
+    return !is_cut_error(packet);
+}
+
+void stateless_send(struct engine *engine, struct packet *packet, struct way way,
+                    const struct tuple *to, const char *note)
+{
+    if (!way.hop) {
+        ledger_drop(engine, packet->mbuf, way.refusal);
+        return;
+    }
+    if ((way.hop->state != HOP_HOST && !output_check_ttl(engine, packet)) ||
+        !output_check_size(engine, packet, way.hop, packet->family, 0))
+        return;
+    if (to && !readdress(packet, to)) {
+        ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+        return;
+    }
+    output_pass(engine, packet, way.hop);
+    output_packet(engine, way.hop, packet, ID_NONE, note);
+}
+
+/* The target's replies would not pass `out`, so only a flow can translate them back. */
+static enum drop admit_insider(struct engine *engine, struct packet *packet, const struct tuple *to)
+{
+    if (!opening_is_possible(packet))
+        return packet->trackable ? DROP_NO_FLOW : DROP_UNTRANSLATABLE;
+
+    struct flow *flow = opening_begin(engine, packet, ID_NONE);
+
+    if (flow)
+        opening_finish(engine, flow, packet, redirect(engine, flow, tuple_reversed(to), true));
+    return DROP_NONE;
+}
+
+struct plan {
+    const struct static_options *by_source, *by_destination;
+    bool from_insider;
+    bool beyond_flows;
+    struct tuple to;
+    const struct route *route; /* NULL also for a hairpin to a pool */
+    enum drop refusal;
+};
+
+static void prefer_way_out(const struct engine *engine, const struct packet *packet,
+                           struct plan *plan, unsigned out)
+{
+    if (!plan->by_source || plan->by_source->out == out)
+        return;
+
+    const struct static_options *other =
+        rule_in(engine, engine->snapshot->static_inside_table, &packet->tuple.src, out);
+
+    plan->by_source = other ? other : plan->by_source;
+}
+
+static void plan_inbound(const struct engine *engine, const struct packet *packet,
+                         struct plan *plan)
+{
+    const struct static_options *rule = plan->by_destination;
+    const struct parcel *parcel = parcel_of(packet->mbuf);
+
+    prefer_way_out(engine, packet, plan, rule->out);
+    if (!addr_move(&plan->to.dst, &rule->inside, rule->checksum_neutral))
+        plan->refusal = DROP_UNTRANSLATABLE;
+    else if (site_is_ours(snapshot_site(engine->snapshot, &plan->to.dst)))
+        plan->refusal = DROP_NO_RULE;
+    plan->route = snapshot_route(engine->snapshot, &plan->to.dst);
+    if (!plan->route)
+        plan->refusal = DROP_NO_ROUTE;
+    plan->from_insider = !plan->by_source && !parcel->loops &&
+                         (parcel->port != rule->out || parcel->flags & PARCEL_FROM_HOST ||
+                          (plan->route && plan->route->port == rule->out &&
+                           shares_subnet(engine, &packet->tuple.src, &plan->to.dst)));
+    plan->beyond_flows = !plan->by_source && !plan->from_insider &&
+                         !snapshot_site(engine->snapshot, &packet->tuple.dst);
+}
+
+static bool plan_outbound(const struct engine *engine, const struct packet *packet,
+                          struct plan *plan)
+{
+    const struct tuple *tuple = &packet->tuple;
+    struct destination destination =
+        destination_of(engine, tuple, snapshot_site(engine->snapshot, &tuple->dst));
+
+    plan->route = destination.route;
+    plan->beyond_flows = !destination.is_ours && !snapshot_site(engine->snapshot, &tuple->src);
+    if (destination.egress == PORT_NONE)
+        return false;
+    prefer_way_out(engine, packet, plan, destination.egress);
+    /* A NAT64 prefix only seems to lie behind the default route. */
+    return plan->by_source->out == destination.egress &&
+           prefix_table_find(engine->snapshot->nat64_table, &tuple->dst) == PREFIX_NONE;
+}
+
+static enum drop carry_out(struct engine *engine, struct packet *packet, struct plan *plan)
+{
+    const struct static_options *rule = plan->by_source;
+
+    if (plan->refusal != DROP_NONE)
+        return plan->refusal;
+    if (plan->from_insider)
+        return admit_insider(engine, packet, &plan->to);
+    if (rule && !routes_back(engine, packet, &packet->tuple.src))
+        return DROP_REVERSE_PATH;
+    if (rule && !addr_move(&plan->to.src, &rule->outside, rule->checksum_neutral))
+        return DROP_UNTRANSLATABLE;
+    stateless_send(engine, packet,
+                   plan->route ? hop_by_route(engine, plan->route, &plan->to.dst)
+                               : hop_towards(engine, &plan->to.dst),
+                   &plan->to, "static NAT");
+    return DROP_NONE;
+}
+
+bool stateless_translate(struct engine *engine, struct packet *packet, bool flows_ruled_out)
+{
+    const struct snapshot *snapshot = engine->snapshot;
+
+    if (!snapshot->static_rule_count)
+        return false;
+
+    struct plan plan = {
+        .by_source =
+            parcel_of(packet->mbuf)->flags & PARCEL_FROM_HOST
+                ? NULL
+                : rule_in(engine, snapshot->static_inside_table, &packet->tuple.src, PORT_NONE),
+        .by_destination =
+            rule_in(engine, snapshot->static_outside_table, &packet->tuple.dst, PORT_NONE),
+        .to = packet->tuple,
+        .refusal = DROP_NONE,
+    };
+
+    if (plan.by_destination)
+        plan_inbound(engine, packet, &plan);
+    else if (!plan.by_source || !plan_outbound(engine, packet, &plan))
+        return false;
+    if (!plan.beyond_flows && !flows_ruled_out)
+        return false;
+
+    enum drop verdict = carry_out(engine, packet, &plan);
+
+    if (verdict != DROP_NONE)
+        ledger_drop(engine, packet->mbuf, verdict);
+    return true;
+}
+
+static bool forwards_anywhere(const struct engine *engine, const struct port *port)
+{
+    return memchr(port->forwards_to, true, engine->snapshot->port_count);
+}
+
+/* With no way back for a direct connection, a backend's segments can only be left from a flow. */
+static bool is_stray_reply(const struct engine *engine, const struct packet *packet,
+                           unsigned egress)
+{
+    const struct site *site = snapshot_site(engine->snapshot, &packet->tuple.src);
+
+    return site && site->dnat_backend && packet->kind == KIND_TCP && !packet_is_syn(packet) &&
+           !engine_port(engine, egress)->forwards_to[parcel_of(packet->mbuf)->port];
+}
+
+void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route)
+{
+    const struct port *port = engine_port(engine, parcel_of(packet->mbuf)->port);
+
+    if (!route)
+        ledger_drop(engine, packet->mbuf,
+                    forwards_anywhere(engine, port) ? DROP_NO_ROUTE : DROP_NO_RULE);
+    else if (is_stray_reply(engine, packet, route->port))
+        ledger_drop(engine, packet->mbuf, DROP_NO_FLOW);
+    else if (!port->forwards_to[route->port])
+        ledger_drop(engine, packet->mbuf, DROP_NO_RULE);
+    else
+        stateless_send(engine, packet, hop_by_route(engine, route, &packet->tuple.dst), NULL,
+                       "forwarding");
+}

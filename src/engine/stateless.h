@@ -1,0 +1,17 @@
+/* `static-nat` and plain `forwarding`: what passes with no flow. */
+#pragma once
+
+#include "destination.h"
+#include "hop.h"
+
+/*
+ * Takes the packet, and returns true, if static NAT claims it. Until `flows_ruled_out`, it claims
+ * only what no flow or service could, which spares those packets hand-off and reassembly.
+ */
+bool stateless_translate(struct engine *engine, struct packet *packet, bool flows_ruled_out);
+
+/* Routes the packet as it is if `forwarding` allows that, and else drops it. */
+void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route);
+/* Sends a packet on with the addresses of `to`, or with NULL, as it is. */
+void stateless_send(struct engine *engine, struct packet *packet, struct way way,
+                    const struct tuple *to, const char *note);

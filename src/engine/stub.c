@@ -1,0 +1,42 @@
+#include "stub.h"
+
+#include "lifetime.h"
+
+static uint64_t stub_value(unsigned worker, uint32_t flow)
+{
+    return (uint64_t)worker << 32 | flow;
+}
+
+unsigned stub_worker(const struct engine *engine, const struct tuple *tuple)
+{
+    uint64_t value = engine->counters.stubs ? index_find(&engine->stubs, tuple) : HASH_ABSENT;
+
+    return value == HASH_ABSENT ? WORKER_NONE : value >> 32;
+}
+
+enum drop stub_claim(struct engine *engine, unsigned from, const struct message *request)
+{
+    struct match match = flow_table_find(&engine->flows, &request->tuple);
+    unsigned holder = stub_worker(engine, &request->tuple);
+
+    /* A connection that has closed in the other direction leaves nothing to rebase on. */
+    if (match.flow && match.side == ORIGINAL && flow_is_over(match.flow))
+        flow_end(engine, match.flow);
+    else if (match.flow)
+        return DROP_TUPLE_IN_USE;
+    /* The asker's own stub is stale: its removal is waiting for room in the ring. */
+    if (holder != WORKER_NONE && holder != from)
+        return DROP_TUPLE_IN_USE;
+    if (!index_add(&engine->stubs, &request->tuple, stub_value(from, request->flow)))
+        return DROP_FLOW_TABLE_FULL;
+    engine->counters.stubs += holder == WORKER_NONE;
+    return DROP_NONE;
+}
+
+void stub_unclaim(struct engine *engine, unsigned from, const struct message *notice)
+{
+    if (index_find(&engine->stubs, &notice->tuple) != stub_value(from, notice->flow))
+        return;
+    index_remove(&engine->stubs, &notice->tuple);
+    engine->counters.stubs--;
+}

@@ -1,0 +1,10 @@
+/* A stub reserves a tuple at its owner for a flow that another worker keeps, and names that one. */
+#pragma once
+
+#include "mail.h"
+
+enum { WORKER_NONE = WORKERS_MAX };
+
+unsigned stub_worker(const struct engine *engine, const struct tuple *tuple);
+enum drop stub_claim(struct engine *engine, unsigned from, const struct message *request);
+void stub_unclaim(struct engine *engine, unsigned from, const struct message *notice);

@@ -1,0 +1,45 @@
+/* The SYN proxy: a handshake with the client that leaves no state, then one with a backend. */
+#pragma once
+
+#include "state.h"
+
+/* What the client and weir have agreed on. */
+struct handshake {
+    struct tcp_options client;
+    uint8_t offered_scale;
+    bool ecn;
+};
+
+/* synproxy_client.c */
+
+/* The cookie's input for a SYN, so that a burst's can be signed together. */
+struct cookie_input synproxy_read_syn(struct engine *engine, const struct service *service,
+                                      const struct packet *syn, struct handshake *handshake);
+/* Turns the SYN into its SYN-ACK and sends that. */
+void synproxy_answer(struct engine *engine, const struct service *service, struct packet *syn,
+                     const struct handshake *handshake, uint32_t cookie);
+void synproxy_answer_one(struct engine *engine, const struct service *service, struct packet *syn);
+
+bool synproxy_expects_cookies(const struct engine *engine, const struct service *service);
+bool synproxy_verify(const struct engine *engine, const struct service *service,
+                     const struct packet *ack, struct handshake *handshake);
+/* Whether the client has answered a cookie, and not the SYN-ACK of this half-open flow. */
+bool synproxy_supersedes(const struct engine *engine, const struct flow *flow,
+                         const struct packet *packet);
+
+/* synproxy_backend.c */
+
+/* Records the client's half of the handshake in a new flow. */
+void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,
+                    const struct handshake *handshake);
+void synproxy_connect(struct engine *engine, struct flow *flow);
+/* Repeats the SYN, or gives up on the backend. */
+void synproxy_retry(struct engine *engine, struct flow *flow);
+void synproxy_pass_over(struct engine *engine, struct flow *flow);
+/* Takes the segment, and returns true, if it is part of a handshake that the other side never sees.
+ */
+bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
+                        struct packet *packet);
+
+/* What was learned lately. Forgetting it lets backends that have improved show that. */
+struct learned *synproxy_learned(struct engine *engine, uint32_t service);

@@ -1,0 +1,314 @@
+#include "answer.h"
+#include "forward.h"
+#include "introduction.h"
+#include "ledger.h"
+#include "lifetime.h"
+#include "opening.h"
+#include "service.h"
+#include "synproxy.h"
+#include "tcp.h"
+
+/* With tcp_retry_ms(): a silent backend has 1.75 s, and the last one left 7.75 s. */
+enum { SYNS_BEFORE_PASSING_OVER = 3, SYNS_MAX = 9, MSS_MIN = 88, ECN_CONGESTED = 3 };
+
+void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,
+                    const struct handshake *handshake)
+{
+    const struct tcp *tcp = packet_tcp(ack);
+    const struct tcp_options *client = &handshake->client;
+
+    flow->flags |= FLOW_PROXIED;
+    flow->isn = ntohl(tcp->seq) - 1;
+    flow->next[ORIGINAL] = flow->acked[ORIGINAL] = ntohl(tcp->seq);
+    /* Until the backend answers, its side stands in the cookie's numbering. */
+    flow->next[REPLY] = flow->acked[REPLY] = ntohl(tcp->ack);
+    flow->ts_last[ORIGINAL] = client->tsval;
+    flow->ts_last[REPLY] = client->tsecr;
+    flow->window[ORIGINAL] = ntohs(tcp->window);
+    flow->mss[ORIGINAL] = client->mss;
+    flow->marks[ORIGINAL] = MARK_SYN | tcp_option_marks(client) | (handshake->ecn ? MARK_ECN : 0);
+    flow->offered_scale = client->scale == SCALE_NONE ? 0 : handshake->offered_scale;
+    flow_set_scale(flow, ORIGINAL, client->scale);
+    flow->seen_ms = engine->now_ms;
+}
+
+static uint16_t backend_link_mss(struct engine *engine, struct flow *flow)
+{
+    const struct hop *hop = hop_of_flow(engine, flow, ORIGINAL).hop;
+
+    return RTE_MIN(
+        tcp_mss_for_mtu(flow_family(flow, REPLY), hop ? hop_mtu(engine, hop) : UINT16_MAX),
+        (uint32_t)UINT16_MAX);
+}
+
+static void send_syn(struct engine *engine, struct flow *flow)
+{
+    uint8_t marks = flow->marks[ORIGINAL];
+    unsigned scale = flow_scale(flow, ORIGINAL);
+    uint32_t window = (uint32_t)flow->window[ORIGINAL] << (scale == SCALE_NONE ? 0 : scale);
+    /* The timestamp never advances: the client's held data must not look older than the SYN. */
+    struct tcp_options options = {.tsval = flow->ts_last[ORIGINAL],
+                                  .mss =
+                                      RTE_MIN(flow->mss[ORIGINAL], backend_link_mss(engine, flow)),
+                                  .scale = scale,
+                                  .sack_permitted = marks & MARK_SACK,
+                                  .has_timestamp = marks & MARK_TIMESTAMPS};
+
+    flow->tries++;
+    flow_send_segment(
+        engine, flow, ORIGINAL,
+        &(struct segment){.seq = flow->isn,
+                          .window = RTE_MIN(window, (uint32_t)UINT16_MAX),
+                          .flags = TCP_SYN | (marks & MARK_ECN ? TCP_ECE | TCP_CWR : 0),
+                          .options = &options},
+        "SYN to the backend");
+}
+
+void synproxy_connect(struct engine *engine, struct flow *flow)
+{
+    if (!flow->passed)
+        flow->first_backend = flow->id;
+    tcp_rebase(engine, flow);
+    flow->flags |= FLOW_SHIFTED;
+    send_syn(engine, flow);
+}
+
+static const struct service *service_of(const struct engine *engine, const struct flow *flow)
+{
+    return engine_target(engine, engine->accounts[flow->id].parent)->service;
+}
+
+/* The scheduler's second choice; after that, the others in turn, so that each is tried once. */
+static const struct backend *next_backend(struct engine *engine, const struct flow *flow,
+                                          const struct service *service)
+{
+    const struct backend *current = engine_target(engine, flow->id)->backend, *next = NULL;
+    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+    uint32_t candidates = 0;
+
+    if (!flow->passed || !current)
+        return flow->passed < UINT8_MAX ? service_pick(engine, service, &client, flow->id) : NULL;
+    for (uint32_t step = 1; step < service->backend_count && candidates < flow->passed; step++) {
+        const struct backend *backend =
+            &service->backends[(current - service->backends + step) % service->backend_count];
+
+        if (!backend->eligible || backend->id == flow->first_backend ||
+            service_backend_is_full(engine, backend))
+            continue;
+        next = next ? next : backend;
+        candidates++;
+    }
+    return candidates == flow->passed && flow->passed < UINT8_MAX ? next : NULL;
+}
+
+static void take_over_handshake(struct flow *successor, struct flow *flow)
+{
+    successor->flags |= FLOW_PROXIED;
+    memcpy(successor->next, flow->next, sizeof(flow->next));
+    memcpy(successor->acked, flow->acked, sizeof(flow->acked));
+    memcpy(successor->ts_last, flow->ts_last, sizeof(flow->ts_last));
+    successor->window[ORIGINAL] = flow->window[ORIGINAL];
+    successor->mss[ORIGINAL] = flow->mss[ORIGINAL];
+    successor->marks[ORIGINAL] = flow->marks[ORIGINAL];
+    successor->scales = flow->scales;
+    successor->offered_scale = flow->offered_scale;
+    successor->isn = flow->isn;
+    successor->first_backend = flow->first_backend;
+    successor->passed = flow->passed + 1;
+    successor->from_host = flow->from_host;
+    successor->via_sender = flow->via_sender;
+    successor->sender = flow->sender;
+    successor->sender_port = flow->sender_port;
+    successor->lease = flow->lease;
+    successor->lease_kind = flow->lease_kind;
+    successor->held = flow->held;
+    flow->lease_kind = LEASE_NONE;
+    flow->held = 0;
+}
+
+/* A new record, so that the old reply tuple and its stub are given up as any other flow's are. */
+static void move_on(struct engine *engine, struct flow *flow, const struct service *service,
+                    const struct backend *backend)
+{
+    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+
+    flow_detach(engine, flow);
+
+    struct flow *successor =
+        backend ? flow_create(engine, &client, service->id, STATE_TCP_CONNECTING, true) : NULL;
+
+    if (!successor) {
+        service_count_refusal(engine, engine->accounts[flow->id].parent, DROP_NO_BACKEND);
+        hold_drop(engine, &flow->held, DROP_NO_BACKEND);
+        tcp_reset(engine, flow, ORIGINAL);
+        flow_end(engine, flow);
+        return;
+    }
+    service_count(engine, service->id, SERVICE_EVENT_BACKEND_RETRY);
+    take_over_handshake(successor, flow);
+    flow_end(engine, flow);
+    opening_finish(engine, successor, NULL,
+                   service_use_backend(engine, successor, service, backend));
+}
+
+void synproxy_pass_over(struct engine *engine, struct flow *flow)
+{
+    const struct service *service = service_of(engine, flow);
+
+    move_on(engine, flow, service, service ? next_backend(engine, flow, service) : NULL);
+}
+
+void synproxy_retry(struct engine *engine, struct flow *flow)
+{
+    const struct service *service = service_of(engine, flow);
+    const struct backend *other = service && flow->tries >= SYNS_BEFORE_PASSING_OVER
+                                      ? next_backend(engine, flow, service)
+                                      : NULL;
+
+    if (other || flow->tries >= SYNS_MAX || !flow_remaining_ms(engine, flow)) {
+        move_on(engine, flow, service, other);
+        return;
+    }
+    send_syn(engine, flow);
+    flow_reschedule(engine, flow);
+}
+
+static void learn(struct engine *engine, const struct flow *flow, const struct tcp_options *backend)
+{
+    const struct service *service = service_of(engine, flow);
+
+    if (!service)
+        return;
+
+    struct learned *learned = synproxy_learned(engine, service->id);
+
+    learned->lacks |=
+        flow->marks[ORIGINAL] & ~flow->marks[REPLY] & (MARK_SACK | MARK_TIMESTAMPS | MARK_ECN);
+    /* Some stacks answer with no more than the client's MSS, which says nothing of their own. */
+    if (flow->mss[REPLY] < flow->mss[ORIGINAL])
+        learned->mss = RTE_MIN(flow->mss[REPLY], learned->mss ? learned->mss : UINT16_MAX);
+    if (flow_scale(flow, ORIGINAL) != SCALE_NONE) {
+        learned->scale = backend->scale == SCALE_NONE ? 0 : backend->scale;
+        learned->has_scale = true;
+    }
+}
+
+static void confirm(struct engine *engine, struct flow *flow)
+{
+    if (flow->flags & FLOW_HEADER_DUE)
+        introduction_send(engine, flow);
+    else
+        tcp_acknowledge_backend(engine, flow, NULL, 0);
+}
+
+static void establish(struct engine *engine, struct flow *flow, const struct packet *syn_ack)
+{
+    const struct tcp *tcp = packet_tcp(syn_ack);
+    struct tcp_options backend = tcp_options_read(tcp);
+    uint32_t first_byte = ntohl(tcp->seq) + 1;
+    uint16_t mss =
+        backend.mss ? RTE_MAX(backend.mss, (uint16_t)MSS_MIN) : tcp_default_mss(syn_ack->family);
+    uint8_t marks =
+        tcp_option_marks(&backend) | ((tcp->flags & (TCP_ECE | TCP_CWR)) == TCP_ECE ? MARK_ECN : 0);
+
+    flow->marks[REPLY] = MARK_SYN | MARK_SYN_ACKED | (marks & flow->marks[ORIGINAL]);
+    flow->marks[ORIGINAL] |= MARK_SYN_ACKED;
+    flow->mss[REPLY] = RTE_MIN(mss, backend_link_mss(engine, flow));
+    flow->seq_shift[REPLY] = flow->next[REPLY] - first_byte;
+    flow->next[REPLY] = flow->acked[REPLY] = first_byte;
+    /* The backend's clock, or weir's in its place, goes on from the timestamp of the cookie. */
+    backend.tsval = backend.has_timestamp ? backend.tsval : (uint32_t)engine->now_ms;
+    flow->ts_shift[REPLY] = flow->ts_last[REPLY] - backend.tsval;
+    flow->ts_last[REPLY] = backend.tsval;
+    learn(engine, flow, &backend);
+    if (flow_scale(flow, ORIGINAL) == SCALE_NONE)
+        flow->scales = 0;
+    else if (backend.scale == SCALE_NONE)
+        flow->flags |= FLOW_UNSCALED_BACKEND;
+    else
+        flow_set_scale(flow, REPLY, backend.scale);
+    flow->tries = 0;
+    tcp_settle_state(engine, flow);
+    confirm(engine, flow);
+    hold_release(engine, &flow->held);
+}
+
+static bool answers_syn(const struct engine *engine, const struct flow *flow, const struct tcp *tcp)
+{
+    return tcp->flags & TCP_ACK && tcp_peer_ack(engine, flow, REPLY, tcp) == flow->isn + 1;
+}
+
+static void hear_backend(struct engine *engine, struct flow *flow, struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+
+    if (!answers_syn(engine, flow, tcp) || !(tcp->flags & (TCP_SYN | TCP_RST))) {
+        /* It has an old connection on this tuple. The RST clears the way for the next SYN. */
+        answer_stray(engine, packet, false);
+        ledger_drop(engine, packet->mbuf, DROP_TCP_HANDSHAKE);
+        return;
+    }
+    if (tcp->flags & TCP_RST)
+        synproxy_pass_over(engine, flow);
+    else
+        establish(engine, flow, packet);
+    ledger_consume(engine, packet->mbuf, "the backend's answer to weir's SYN");
+}
+
+static void hear_client(struct engine *engine, struct flow *flow, struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+    uint32_t seq = ntohl(tcp->seq), size = packet_tcp_data_size(packet) + !!(tcp->flags & TCP_FIN);
+
+    if (tcp->flags & TCP_RST && serial_between(seq, flow->acked[ORIGINAL], flow->next[ORIGINAL])) {
+        ledger_consume(engine, packet->mbuf, "the client gave up");
+        flow->next[ORIGINAL] = flow->acked[ORIGINAL];
+        tcp_reset(engine, flow, REPLY);
+        flow_end(engine, flow);
+    } else if (tcp->flags & (TCP_RST | TCP_SYN) || ntohl(tcp->ack) != flow->next[REPLY] ||
+               seq - flow->acked[ORIGINAL] > WINDOW_SLACK) {
+        ledger_drop(engine, packet->mbuf,
+                    tcp->flags & TCP_RST ? DROP_TCP_BAD_RESET : DROP_TCP_HANDSHAKE);
+    } else if (size) {
+        tcp_advance(flow, ORIGINAL, seq + size, flow->next[REPLY], ntohs(tcp->window));
+        opening_hold(engine, flow, packet);
+    } else {
+        tcp_advance(flow, ORIGINAL, seq, flow->next[REPLY], ntohs(tcp->window));
+        ledger_consume(engine, packet->mbuf, "the client's answer to a cookie");
+    }
+}
+
+static bool intercept_repeat(struct engine *engine, struct flow *flow, enum side side,
+                             struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+
+    if (side == ORIGINAL ? ntohl(tcp->seq) != flow->isn : !answers_syn(engine, flow, tcp))
+        return false;
+    if (side == REPLY && ntohl(tcp->seq) + 1 == flow->acked[REPLY])
+        confirm(engine, flow);
+    ledger_consume(engine, packet->mbuf, "a repeat from the handshake");
+    return true;
+}
+
+bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
+                        struct packet *packet)
+{
+    if (flow->state == STATE_TCP_CONNECTING) {
+        if (side == ORIGINAL)
+            hear_client(engine, flow, packet);
+        else
+            hear_backend(engine, flow, packet);
+        return true;
+    }
+    if (packet_tcp(packet)->flags & TCP_SYN)
+        return intercept_repeat(engine, flow, side, packet);
+    /* A backend without ECN would never echo the mark, so the client gets the loss that it stands
+     * for. */
+    if (side == ORIGINAL && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN &&
+        (packet_tos(packet) & IP_ECN_MASK) == ECN_CONGESTED) {
+        ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+        return true;
+    }
+    return false;
+}

@@ -1,0 +1,161 @@
+#include "answer.h"
+#include "ledger.h"
+#include "output.h"
+#include "synproxy.h"
+
+enum {
+    OFFERED_WINDOW = 29200, /* enough for an initial flight, which waits in the hold */
+    DEFAULT_SCALE = 7,
+    MSS_MIN = 88,
+    FORGET_LEARNED_MS = 600000,
+};
+
+/*
+ * The client echoes the SYN-ACK's timestamp, which so carries what the cookie has no room for. It
+ * is not signed, but a client that alters it harms only its own connection.
+ */
+enum { STAMP_MSS_MASK = 0x3fff, STAMP_SCALE_SHIFT = 14, STAMP_ECN_SHIFT = 18, STAMP_BITS = 19 };
+
+static uint32_t stamp_tag(uint32_t cookie)
+{
+    return cookie >> STAMP_BITS | 1;
+}
+
+static uint32_t stamp_of(const struct handshake *handshake, uint32_t cookie)
+{
+    return stamp_tag(cookie) << STAMP_BITS | (uint32_t)handshake->ecn << STAMP_ECN_SHIFT |
+           (uint32_t)handshake->offered_scale << STAMP_SCALE_SHIFT |
+           RTE_MIN(handshake->client.mss, (uint16_t)STAMP_MSS_MASK);
+}
+
+static void read_stamp(struct handshake *handshake, uint32_t stamp, uint32_t cookie)
+{
+    if (stamp >> STAMP_BITS != stamp_tag(cookie))
+        return;
+    handshake->client.mss = RTE_MAX(stamp & STAMP_MSS_MASK, (uint32_t)MSS_MIN);
+    handshake->offered_scale = RTE_MIN(stamp >> STAMP_SCALE_SHIFT & 0xf, (uint32_t)SCALE_MAX);
+    handshake->ecn = stamp >> STAMP_ECN_SHIFT & 1;
+}
+
+struct learned *synproxy_learned(struct engine *engine, uint32_t service)
+{
+    struct learned *learned = &engine->services[service].learned;
+
+    if (engine->now_ms - learned->since_ms >= FORGET_LEARNED_MS)
+        *learned = (struct learned){.since_ms = engine->now_ms};
+    return learned;
+}
+
+static uint16_t link_mss(const struct engine *engine, const struct packet *packet)
+{
+    const struct port_options *port = &engine_port(engine, parcel_of(packet->mbuf)->port)->options;
+
+    return RTE_MIN(tcp_mss_for_mtu(packet->family, port->mtu),
+                   port->clamp_mss ? port->clamp_mss : UINT16_MAX);
+}
+
+struct cookie_input synproxy_read_syn(struct engine *engine, const struct service *service,
+                                      const struct packet *syn, struct handshake *handshake)
+{
+    const struct learned *learned = synproxy_learned(engine, service->id);
+    const struct tcp *tcp = packet_tcp(syn);
+    struct tcp_options *client = &handshake->client;
+
+    *client = tcp_options_read(tcp);
+    client->mss =
+        RTE_MIN(client->mss ? client->mss : tcp_default_mss(syn->family), link_mss(engine, syn));
+    client->sack_permitted &= !(learned->lacks & MARK_SACK);
+    client->has_timestamp &= !(learned->lacks & MARK_TIMESTAMPS);
+    handshake->offered_scale =
+        client->has_timestamp && learned->has_scale ? learned->scale : DEFAULT_SCALE;
+    handshake->ecn = (tcp->flags & (TCP_ECE | TCP_CWR)) == (TCP_ECE | TCP_CWR) &&
+                     client->has_timestamp && !(learned->lacks & MARK_ECN);
+    return cookie_input(&engine->cookie_keys, &syn->tuple, ntohl(tcp->seq), client);
+}
+
+void synproxy_answer(struct engine *engine, const struct service *service, struct packet *syn,
+                     const struct handshake *handshake, uint32_t cookie)
+{
+    struct service_state *state = &engine->services[service->id];
+    struct hop *hop = answer_hop(engine, syn, service->options.reply_via == REPLY_VIA_SENDER);
+    struct rte_mbuf *mbuf = syn->mbuf;
+    unsigned port = parcel_of(mbuf)->port;
+
+    state->events[SERVICE_EVENT_SYN]++;
+    if (!hop || mbuf->next) {
+        ledger_drop(engine, mbuf, hop ? DROP_TCP_HANDSHAKE : DROP_NEIGHBOR_TABLE_FULL);
+        return;
+    }
+
+    struct tuple back = tuple_reversed(&syn->tuple);
+    struct tcp_options offer = {
+        .tsval = stamp_of(handshake, cookie),
+        .tsecr = handshake->client.tsval,
+        .mss = RTE_MIN(link_mss(engine, syn), state->learned.mss ? state->learned.mss : UINT16_MAX),
+        .scale = handshake->client.scale == SCALE_NONE ? SCALE_NONE : handshake->offered_scale,
+        .sack_permitted = handshake->client.sack_permitted,
+        .has_timestamp = handshake->client.has_timestamp,
+    };
+    /* Data in the SYN is not acknowledged, so a Fast Open client sends it again. */
+    struct segment answer = {.seq = cookie,
+                             .ack = ntohl(packet_tcp(syn)->seq) + 1,
+                             .window = OFFERED_WINDOW,
+                             .flags = TCP_SYN | TCP_ACK | (handshake->ecn ? TCP_ECE : 0),
+                             .options = &offer};
+
+    state->events[SERVICE_EVENT_COOKIE_SENT]++;
+    state->cookies_until_ms = engine->now_ms + 2 * (uint64_t)COOKIE_EPOCH_MS;
+    ledger_recycle(engine, mbuf, "answered with a cookie");
+    packet_build_tcp(syn, mbuf, &back, &answer);
+    ledger_generate(engine, mbuf, port, "SYN cookie");
+    output_packet(engine, hop, syn, ID_NONE, NULL);
+}
+
+void synproxy_answer_one(struct engine *engine, const struct service *service, struct packet *syn)
+{
+    struct handshake handshake;
+    struct cookie_input input = synproxy_read_syn(engine, service, syn, &handshake);
+    uint32_t cookie;
+
+    cookies_make(&engine->cookie_keys, &input, 1, &cookie);
+    synproxy_answer(engine, service, syn, &handshake, cookie);
+}
+
+bool synproxy_expects_cookies(const struct engine *engine, const struct service *service)
+{
+    return service->proxying || engine->now_ms < engine->services[service->id].cookies_until_ms;
+}
+
+bool synproxy_verify(const struct engine *engine, const struct service *service,
+                     const struct packet *ack, struct handshake *handshake)
+{
+    const struct tcp *tcp = packet_tcp(ack);
+    uint32_t cookie = ntohl(tcp->ack) - 1;
+
+    if ((tcp->flags & (TCP_SYN | TCP_RST | TCP_ACK)) != TCP_ACK ||
+        service->options.mode > MODE_DNAT)
+        return false;
+    *handshake =
+        (struct handshake){.client = tcp_options_read(tcp), .offered_scale = DEFAULT_SCALE};
+    if (!cookie_check(&engine->cookie_keys, &ack->tuple, ntohl(tcp->seq) - 1, cookie,
+                      &handshake->client))
+        return false;
+    if (handshake->client.has_timestamp)
+        read_stamp(handshake, handshake->client.tsecr, cookie);
+    handshake->client.mss = RTE_MIN(handshake->client.mss, link_mss(engine, ack));
+    return true;
+}
+
+bool synproxy_supersedes(const struct engine *engine, const struct flow *flow,
+                         const struct packet *packet)
+{
+    if (flow_state_class(flow->state) != CLASS_UNANSWERED)
+        return false;
+
+    const struct service *service = engine_target(engine, flow->id)->service;
+    struct handshake handshake;
+
+    return service && engine->now_ms < engine->services[service->id].cookies_until_ms &&
+           ntohl(packet_tcp(packet)->ack) != flow->next[REPLY] &&
+           synproxy_verify(engine, service, packet, &handshake);
+}

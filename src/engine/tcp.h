@@ -1,0 +1,109 @@
+/*
+ * TCP on a flow. Tracking keeps blind segments from changing its state: one that does not fit is
+ * still translated, so that the ends can sort it out, but a RST that does not fit is dropped.
+ */
+#pragma once
+
+#include "hop.h"
+
+/* Covers a SYN's unscaled window, which is not recorded, and probes beyond a closed one. */
+enum { WINDOW_SLACK = 66000 };
+
+static inline bool tcp_flags_are_sane(uint8_t flags)
+{
+    if (flags & TCP_SYN)
+        return !(flags & (TCP_FIN | TCP_RST));
+    return flags & TCP_RST ? !(flags & TCP_FIN) : flags & TCP_ACK;
+}
+
+/* How far beyond what it has acknowledged a side has ever let the other send. */
+static inline uint32_t tcp_reach(const struct flow *flow, enum side side)
+{
+    return ((uint32_t)flow->window[side] << flow_scale(flow, side)) + WINDOW_SLACK;
+}
+
+static inline bool tcp_seq_fits(const struct flow *flow, enum side side, uint32_t seq)
+{
+    uint32_t reach = tcp_reach(flow, side_other(side));
+
+    return seq - flow->acked[side] + reach <= 2 * reach;
+}
+
+/* `ack` is in the other side's own numbering. */
+static inline bool tcp_fits(const struct flow *flow, enum side side, uint32_t seq, uint32_t ack)
+{
+    return tcp_seq_fits(flow, side, seq) &
+           (flow->next[side_other(side)] - ack <= tcp_reach(flow, side));
+}
+
+static inline void tcp_advance(struct flow *flow, enum side side, uint32_t end, uint32_t ack,
+                               uint16_t window)
+{
+    uint32_t next = flow->next[side], acked = flow->acked[side_other(side)];
+
+    flow->next[side] = serial_after(end, next) ? end : next;
+    flow->acked[side_other(side)] = serial_after(ack, acked) ? ack : acked;
+    flow->window[side] = RTE_MAX(flow->window[side], window);
+}
+
+static inline uint32_t tcp_seq_shift(const struct flow *flow, enum side side)
+{
+    return flow->flags & FLOW_SHIFTED ? flow->seq_shift[side] : 0;
+}
+
+/* The wait before weir repeats a SYN or a PROXY header of its own. */
+static inline uint32_t tcp_retry_ms(const struct flow *flow)
+{
+    return flow->tries <= 1 ? 250 : flow->tries == 2 ? 500 : 1000;
+}
+
+/* tcp_track.c */
+
+enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
+                    const struct packet *packet);
+/* Sets the state from the marks. */
+void tcp_settle_state(struct engine *engine, struct flow *flow);
+uint8_t tcp_option_marks(const struct tcp_options *options);
+
+/* tcp_send.c */
+
+/* Completes the backend's handshake in the client's name, with data that ends at its first byte. */
+void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const void *header,
+                             uint32_t size);
+/* Resets one end's connection. */
+void tcp_reset(struct engine *engine, struct flow *flow, enum side end);
+
+/* tcp_edit.c */
+
+static inline bool tcp_needs_edit(const struct flow *flow)
+{
+    return flow->flags & (FLOW_SHIFTED | FLOW_TOA) || flow->proxy_version;
+}
+
+static inline bool tcp_may_split(const struct flow *flow, const struct packet *packet)
+{
+    return flow->flags & (FLOW_PROXIED | FLOW_TOA_DUE) && !packet->mbuf->next &&
+           !(packet_tcp(packet)->flags & (TCP_SYN | TCP_RST));
+}
+
+/* The client has timestamps and the backend has not, so weir makes them up for it. */
+static inline bool tcp_supplies_timestamps(const struct flow *flow)
+{
+    return flow->flags & FLOW_PROXIED &&
+           flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_TIMESTAMPS;
+}
+
+/* What a segment acknowledges, in the numbering of the side that it is for. */
+uint32_t tcp_peer_ack(const struct engine *engine, const struct flow *flow, enum side side,
+                      const struct tcp *tcp);
+/* Turns a segment as one side sent it into what the other side must see. */
+void tcp_edit(struct engine *engine, const struct flow *flow, enum side side,
+              struct packet *packet);
+/* The most data that the segment can carry once it is edited. */
+uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum side side,
+                  const struct hop *hop, const struct packet *packet);
+
+/* The server may hold the predecessor in TIME_WAIT, and then wants later numbers from a new SYN. */
+void tcp_inherit(struct flow *flow, const struct flow *predecessor);
+/* Once the client's first numbers are in the record: shifts them if they are not later. */
+void tcp_rebase(const struct engine *engine, struct flow *flow);

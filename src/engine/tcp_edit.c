@@ -1,0 +1,163 @@
+#include "weir/net/rewrite.h"
+#include "weir/net/segment.h"
+
+#include "introduction.h"
+#include "tcp.h"
+
+enum {
+    ROOM_MIN = 48,
+    REBASE_SEQ_MARGIN = 0x10001,
+    REBASE_SEQ_SPREAD = 0xfffff,
+    REBASE_TS_MARGIN = 16
+};
+
+uint32_t tcp_peer_ack(const struct engine *engine, const struct flow *flow, enum side side,
+                      const struct tcp *tcp)
+{
+    uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
+
+    return side == REPLY && flow->proxy_version ? introduction_hide(engine, flow, tcp->flags, ack)
+                                                : ack;
+}
+
+static void add_to_word(uint8_t *at, uint32_t amount)
+{
+    *(any_u32 *)at = htonl(ntohl(*(any_u32 *)at) + amount);
+}
+
+/* A proxied side gets only the options that it agreed to. */
+static bool is_unwanted(const struct flow *flow, enum side side, const struct tcp *tcp,
+                        uint8_t kind)
+{
+    uint8_t mark = kind == OPTION_TIMESTAMP ? MARK_TIMESTAMPS : kind == OPTION_SACK ? MARK_SACK : 0;
+
+    if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN) &&
+        mark & ~flow->marks[side_other(side)])
+        return true;
+    return side == ORIGINAL && !mark && introduction_forbids(flow, tcp, kind);
+}
+
+static void edit_options(const struct flow *flow, enum side side, struct tcp *tcp)
+{
+    enum side peer = side_other(side);
+
+    FOR_EACH_TCP_OPTION(option, tcp) {
+        if (is_unwanted(flow, side, tcp, option[0])) {
+            tcp_option_blank(option);
+        } else if (!(flow->flags & FLOW_SHIFTED)) {
+            continue;
+        } else if (option[0] == OPTION_TIMESTAMP && option[1] == TIMESTAMP_LENGTH) {
+            add_to_word(option + 2, flow->ts_shift[side]);
+            add_to_word(option + 6, tcp->flags & TCP_ACK ? -flow->ts_shift[peer] : 0);
+        } else if (option[0] == OPTION_SACK) {
+            for (unsigned at = 2; at + sizeof(be32) <= option[1]; at += sizeof(be32))
+                add_to_word(option + at, -flow->seq_shift[peer]);
+        }
+    }
+}
+
+/* Rounds down, so that no side is ever promised more room than there is. */
+static uint16_t rescaled_window(const struct flow *flow, enum side side, uint16_t window)
+{
+    unsigned read_with = side == REPLY                         ? flow->offered_scale
+                         : flow->flags & FLOW_UNSCALED_BACKEND ? 0
+                                                               : flow_scale(flow, ORIGINAL);
+
+    return RTE_MIN((uint32_t)window << flow_scale(flow, side) >> read_with, (uint32_t)UINT16_MAX);
+}
+
+static void edit_proxied(const struct flow *flow, enum side side, struct packet *packet)
+{
+    struct tcp *tcp = packet_tcp(packet);
+
+    tcp->window = htons(rescaled_window(flow, side, ntohs(tcp->window)));
+    if (side == ORIGINAL && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN) {
+        tcp->flags &= ~(TCP_ECE | TCP_CWR);
+        packet_clear_ecn(packet);
+    }
+}
+
+static void supply_timestamp(const struct engine *engine, const struct flow *flow,
+                             struct packet *packet)
+{
+    uint8_t option[TIMESTAMP_PADDED];
+
+    tcp_options_write(
+        &(struct tcp_options){.tsval = (uint32_t)engine->now_ms + flow->ts_shift[REPLY],
+                              .tsecr = flow->ts_last[ORIGINAL],
+                              .scale = SCALE_NONE,
+                              .has_timestamp = true},
+        option);
+    segment_insert_option(packet, option, sizeof(option));
+}
+
+void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, struct packet *packet)
+{
+    struct tcp *tcp = packet_tcp(packet);
+    uint64_t before = sum_bytes(tcp, tcp_header_size(tcp));
+    uint32_t seq = ntohl(tcp->seq);
+
+    if (side == ORIGINAL && flow->proxy_version)
+        seq = introduction_make_room(engine, flow, tcp->flags, seq);
+    tcp->seq = htonl(seq + tcp_seq_shift(flow, side));
+    if (tcp->flags & TCP_ACK)
+        tcp->ack = htonl(tcp_peer_ack(engine, flow, side, tcp));
+    edit_options(flow, side, tcp);
+    if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN))
+        edit_proxied(flow, side, packet);
+    tcp->checksum =
+        checksum_changed(tcp->checksum, sum_change(before, sum_bytes(tcp, tcp_header_size(tcp))));
+    if (side == ORIGINAL && (flow->flags & FLOW_TOA || flow->proxy_version))
+        introduction_edit(engine, flow, packet);
+    else if (side == REPLY && tcp_supplies_timestamps(flow) && !(tcp->flags & (TCP_SYN | TCP_RST)))
+        supply_timestamp(engine, flow, packet);
+}
+
+uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum side side,
+                  const struct hop *hop, const struct packet *packet)
+{
+    enum side peer = side_other(side);
+    enum family family = flow_family(flow, peer);
+    uint32_t added = side == ORIGINAL                ? introduction_toa_size(flow)
+                     : tcp_supplies_timestamps(flow) ? TIMESTAMP_PADDED
+                                                     : 0;
+    uint32_t options = tcp_header_size(packet_tcp(packet)) - sizeof(struct tcp) + added;
+    uint32_t ip_options =
+        family == packet->family ? packet_header_size(packet) - ip_header_size(family) : 0;
+    int64_t mss = (int64_t)tcp_mss_for_mtu(family, hop_mtu(engine, hop)) - ip_options;
+
+    if (flow->flags & FLOW_PROXIED)
+        mss = RTE_MIN(mss, (int64_t)flow->mss[peer]);
+    return RTE_MAX(mss - options, (int64_t)ROOM_MIN);
+}
+
+void tcp_inherit(struct flow *flow, const struct flow *predecessor)
+{
+    bool shifted = predecessor->flags & FLOW_SHIFTED;
+
+    flow->rebase = true;
+    flow->rebase_timestamps = flow_both_marked(predecessor, MARK_TIMESTAMPS);
+    flow->seq_shift[ORIGINAL] = predecessor->next[ORIGINAL] + tcp_seq_shift(predecessor, ORIGINAL);
+    flow->ts_shift[ORIGINAL] =
+        predecessor->ts_last[ORIGINAL] + (shifted ? predecessor->ts_shift[ORIGINAL] : 0);
+}
+
+void tcp_rebase(const struct engine *engine, struct flow *flow)
+{
+    if (!flow->rebase)
+        return;
+
+    uint32_t old_seq = flow->seq_shift[ORIGINAL], old_ts = flow->ts_shift[ORIGINAL];
+    uint32_t seq = introduction_make_room(engine, flow, TCP_SYN, flow->isn),
+             ts = flow->ts_last[ORIGINAL];
+    bool ts_counts = flow->rebase_timestamps && flow->marks[ORIGINAL] & MARK_TIMESTAMPS;
+
+    flow->rebase = false;
+    flow->seq_shift[ORIGINAL] = serial_after(seq, old_seq)
+                                    ? 0
+                                    : old_seq + REBASE_SEQ_MARGIN + (seq & REBASE_SEQ_SPREAD) - seq;
+    flow->ts_shift[ORIGINAL] =
+        !ts_counts || serial_after(ts, old_ts) ? 0 : old_ts + REBASE_TS_MARGIN - ts;
+    if (flow->seq_shift[ORIGINAL] || flow->ts_shift[ORIGINAL])
+        flow->flags |= FLOW_SHIFTED;
+}

@@ -1,0 +1,271 @@
+#include "weir/net/tcp_options.h"
+
+#include "introduction.h"
+#include "lifetime.h"
+#include "tcp.h"
+
+enum {
+    SYN_DATA_MAX = 16384,
+    /* With only the client's packets to see, a generous guess stands in for the backend's window.
+     */
+    ONE_WAY_REACH = 1 << 25,
+};
+
+struct seen {
+    const struct tcp *tcp;
+    uint32_t seq, end, ack;
+    enum side side, peer;
+};
+
+static enum flow_state state_from_marks(const struct flow *flow)
+{
+    uint8_t either = flow->marks[ORIGINAL] | flow->marks[REPLY];
+
+    if (either & MARK_RESET)
+        return STATE_TCP_CLOSE;
+    if (!flow_both_marked(flow, MARK_SYN))
+        return STATE_TCP_SYN_SENT;
+    if (!flow_both_marked(flow, MARK_SYN_ACKED))
+        return STATE_TCP_SYN_RECEIVED;
+    if (flow_both_marked(flow, MARK_FIN))
+        return flow_both_marked(flow, MARK_FIN_ACKED) ? STATE_TCP_TIME_WAIT : STATE_TCP_LAST_ACK;
+    if (either & MARK_FIN)
+        return either & MARK_FIN_ACKED ? STATE_TCP_CLOSE_WAIT : STATE_TCP_FIN_WAIT;
+    return STATE_TCP_ESTABLISHED;
+}
+
+void tcp_settle_state(struct engine *engine, struct flow *flow)
+{
+    enum flow_state state = state_from_marks(flow);
+
+    flow->seen_ms = engine->now_ms;
+    if (state != flow->state)
+        flow_set_state(engine, flow, state);
+}
+
+uint8_t tcp_option_marks(const struct tcp_options *options)
+{
+    return (options->has_timestamp ? MARK_TIMESTAMPS : 0) |
+           (options->sack_permitted ? MARK_SACK : 0);
+}
+
+static void learn_syn(struct flow *flow, const struct seen *seen)
+{
+    struct tcp_options options = tcp_options_read(seen->tcp);
+    enum side side = seen->side;
+
+    if (side == ORIGINAL)
+        flow->isn = seen->seq;
+    flow->acked[side] = seen->seq;
+    flow->next[side] = seen->end;
+    flow->window[side] = 0;
+    flow->ts_last[side] = options.tsval;
+    flow->marks[side] = MARK_SYN | tcp_option_marks(&options);
+    flow_set_scale(flow, side, options.scale);
+    /* Scaling is on only if both sides ask for it. */
+    if (flow_both_marked(flow, MARK_SYN) &&
+        (flow_scale(flow, ORIGINAL) == SCALE_NONE || flow_scale(flow, REPLY) == SCALE_NONE))
+        flow->scales = 0;
+}
+
+/* Both ends have agreed on a new connection, so the SYN that came out of turn was real. */
+static bool answers_late_syn(const struct flow *flow, const struct seen *seen)
+{
+    return flow->flags & FLOW_LATE_SYN && seen->side == REPLY && seen->tcp->flags & TCP_ACK &&
+           seen->ack - flow->late_syn < SYN_DATA_MAX;
+}
+
+static void restart_from_late_syn(struct flow *flow, const struct seen *seen)
+{
+    flow->flags &= ~(FLOW_LATE_SYN | FLOW_PROXIED | FLOW_UNSCALED_BACKEND);
+    flow->flags |=
+        (flow->proxy_version ? FLOW_HEADER_DUE : 0) | (flow->flags & FLOW_TOA ? FLOW_TOA_DUE : 0);
+    flow->isn = flow->acked[ORIGINAL] = flow->late_syn - 1;
+    flow->next[ORIGINAL] = seen->ack;
+    flow->marks[ORIGINAL] =
+        MARK_SYN | (tcp_options_read(seen->tcp).has_timestamp ? MARK_TIMESTAMPS : 0);
+    flow->marks[REPLY] = 0;
+    flow->tries = 0;
+    flow_set_scale(flow, ORIGINAL, flow->late_scale);
+}
+
+/* Whether the segment acknowledges its peer's SYN, and nothing that was never sent. */
+static bool acknowledges_peer(const struct flow *flow, const struct seen *seen)
+{
+    uint8_t marks = flow->marks[seen->peer];
+    uint32_t first = flow->acked[seen->peer] + !(marks & MARK_SYN_ACKED);
+
+    return seen->tcp->flags & TCP_ACK && marks & MARK_SYN &&
+           serial_between(seen->ack, first, flow->next[seen->peer]);
+}
+
+static void track_syn(struct engine *engine, struct flow *flow, const struct seen *seen)
+{
+    if (!(flow->marks[seen->side] & MARK_SYN)) {
+        learn_syn(flow, seen);
+        if (seen->side == ORIGINAL)
+            tcp_rebase(engine, flow);
+    } else if (seen->side == ORIGINAL && seen->seq != flow->isn) {
+        flow->flags |= FLOW_LATE_SYN;
+        flow->late_syn = seen->seq + 1;
+        flow->late_scale = tcp_options_read(seen->tcp).scale;
+        return;
+    } else if (flow_state_class(flow->state) != CLASS_UNANSWERED) {
+        return;
+    }
+    tcp_settle_state(engine, flow);
+}
+
+static void track_syn_ack(struct engine *engine, struct flow *flow, const struct seen *seen)
+{
+    bool fits = !flow_both_marked(flow, MARK_SYN_ACKED) && acknowledges_peer(flow, seen);
+
+    if (!fits && answers_late_syn(flow, seen))
+        restart_from_late_syn(flow, seen);
+    else if (!fits)
+        return;
+    /* A server that uses cookies may answer a repeated SYN with another sequence number. */
+    if (!(flow->marks[seen->side] & MARK_SYN_ACKED))
+        learn_syn(flow, seen);
+    flow->acked[seen->peer] = seen->ack;
+    flow->marks[seen->peer] |= MARK_SYN_ACKED;
+    tcp_settle_state(engine, flow);
+}
+
+/*
+ * RFC 5961: only a RST at a number that the receiver may expect next ends the flow. One elsewhere
+ * in the window passes, and draws the challenge that a real sender answers exactly.
+ */
+static enum drop track_reset(struct engine *engine, struct flow *flow, const struct seen *seen)
+{
+    enum side side = seen->side;
+    bool opening = !flow_both_marked(flow, MARK_SYN_ACKED);
+    uint32_t first = flow->acked[side] - !!(flow->marks[side] & MARK_FIN_ACKED);
+    bool exact = flow->marks[side] & MARK_SYN && serial_between(seen->seq, first, flow->next[side]);
+
+    if (exact || (opening && acknowledges_peer(flow, seen)) || answers_late_syn(flow, seen)) {
+        flow->marks[side] |= MARK_RESET;
+        tcp_settle_state(engine, flow);
+        return DROP_NONE;
+    }
+    /* A client that opens a connection must be able to clear what the server has left of an old
+     * one. */
+    if (opening)
+        return side == ORIGINAL ? DROP_NONE : DROP_TCP_BAD_RESET;
+    return tcp_seq_fits(flow, side, seen->seq) ? DROP_NONE : DROP_TCP_BAD_RESET;
+}
+
+static bool completes_handshake(struct flow *flow, const struct seen *seen)
+{
+    if (!flow_both_marked(flow, MARK_SYN))
+        return false;
+    if (!acknowledges_peer(flow, seen))
+        return false;
+    /* The client answered an earlier SYN-ACK than the one that was recorded last. */
+    if (seen->side == REPLY && !tcp_seq_fits(flow, REPLY, seen->seq)) {
+        flow->acked[REPLY] = flow->next[REPLY] = seen->seq;
+        flow->marks[REPLY] |= MARK_SYN_ACKED;
+    }
+    if (!tcp_seq_fits(flow, seen->side, seen->seq))
+        return false;
+    flow->marks[seen->peer] |= MARK_SYN_ACKED;
+    return true;
+}
+
+static void note_timestamp(struct flow *flow, const struct seen *seen)
+{
+    bool wanted = flow->state != STATE_TCP_ESTABLISHED || flow->flags & FLOW_HEADER_DUE ||
+                  tcp_supplies_timestamps(flow);
+
+    if (!wanted || !(flow->marks[seen->side] & MARK_TIMESTAMPS))
+        return;
+
+    struct tcp_options options = tcp_options_read(seen->tcp);
+
+    if (options.has_timestamp)
+        flow->ts_last[seen->side] = options.tsval;
+}
+
+static enum drop track_segment(struct engine *engine, struct flow *flow, const struct seen *seen)
+{
+    uint8_t *marks = &flow->marks[seen->side], *peer_marks = &flow->marks[seen->peer];
+
+    if (seen->side == ORIGINAL &&
+        (!flow_both_marked(flow, MARK_SYN) || introduction_is_intruded(flow, seen->seq)))
+        return DROP_TCP_HANDSHAKE;
+    if (flow_both_marked(flow, MARK_SYN_ACKED) ? !tcp_fits(flow, seen->side, seen->seq, seen->ack)
+                                               : !completes_handshake(flow, seen))
+        return DROP_NONE;
+    tcp_advance(flow, seen->side, seen->end, seen->ack, ntohs(seen->tcp->window));
+    /* A side that goes on beyond its RST did not send it. */
+    if (*marks & MARK_RESET && seen->end == flow->next[seen->side] && seen->end != seen->seq)
+        *marks &= ~MARK_RESET;
+    if (seen->tcp->flags & TCP_FIN && seen->end == flow->next[seen->side])
+        *marks |= MARK_FIN;
+    if (*peer_marks & MARK_FIN && seen->ack == flow->next[seen->peer])
+        *peer_marks |= MARK_FIN_ACKED;
+    if (seen->side == REPLY && flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE))
+        introduction_note_reply(flow, ntohl(seen->tcp->ack), seen->end != seen->seq);
+    tcp_settle_state(engine, flow);
+    note_timestamp(flow, seen);
+    return DROP_NONE;
+}
+
+static bool is_near(uint32_t a, uint32_t b)
+{
+    return a - b + ONE_WAY_REACH <= 2u * ONE_WAY_REACH;
+}
+
+/* What the backend did is inferred from what the client acknowledges. */
+static void track_one_way(struct engine *engine, struct flow *flow, const struct seen *seen)
+{
+    uint8_t flags = seen->tcp->flags, marks = 0;
+    bool established = flow_both_marked(flow, MARK_SYN_ACKED);
+
+    if (flags & TCP_SYN) {
+        if (!established)
+            learn_syn(flow, seen);
+    } else if (flags & TCP_RST) {
+        marks = serial_between(seen->seq, flow->next[ORIGINAL] - 1, flow->next[ORIGINAL])
+                    ? MARK_RESET
+                    : 0;
+    } else if (is_near(seen->seq, flow->next[ORIGINAL]) &&
+               (!established || is_near(seen->ack, flow->next[REPLY]))) {
+        if (!established)
+            flow->acked[REPLY] = seen->ack;
+        tcp_advance(flow, ORIGINAL, seen->end, seen->ack, 0);
+        flow->acked[ORIGINAL] = flow->next[ORIGINAL];
+        flow->next[REPLY] = flow->acked[REPLY];
+        marks = MARK_SYN | MARK_SYN_ACKED | (flags & TCP_FIN ? MARK_FIN | MARK_FIN_ACKED : 0);
+    }
+    flow->marks[ORIGINAL] |= marks;
+    flow->marks[REPLY] |= marks;
+    tcp_settle_state(engine, flow);
+}
+
+enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
+                    const struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+    struct seen seen = {.tcp = tcp,
+                        .seq = ntohl(tcp->seq),
+                        .ack = tcp_peer_ack(engine, flow, side, tcp),
+                        .side = side,
+                        .peer = side_other(side)};
+
+    seen.end = seen.seq + packet_tcp_data_size(packet) + !!(tcp->flags & (TCP_SYN | TCP_FIN));
+    /* Its data would take the PROXY header's place, and cannot be cut from a chain. */
+    if (tcp->flags & TCP_SYN && packet->mbuf->next && flow->proxy_version)
+        return DROP_TCP_HANDSHAKE;
+    if (flow->flags & FLOW_ONE_WAY)
+        track_one_way(engine, flow, &seen);
+    else if (tcp->flags & TCP_RST)
+        return track_reset(engine, flow, &seen);
+    else if (!(tcp->flags & TCP_SYN))
+        return track_segment(engine, flow, &seen);
+    else if (tcp->flags & TCP_ACK)
+        track_syn_ack(engine, flow, &seen);
+    else
+        track_syn(engine, flow, &seen);
+    return DROP_NONE;
+}
