@@ -53,12 +53,6 @@ void running_stop(struct running *running)
     *running = (struct running){0};
 }
 
-void running_watch(struct running *running, struct running_watcher *watcher)
-{
-    watcher->next = running->watchers;
-    running->watchers = watcher;
-}
-
 struct config *running_draft(const struct running *running)
 {
     return config_copy(running->config);
@@ -82,8 +76,6 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
     running->config = draft;
     ledger_follow(running->ledger, snapshot);
     health_follow(running->health, draft);
-    for (const struct running_watcher *at = running->watchers; at; at = at->next)
-        at->changed(at->context);
     return true;
 }
 

@@ -6,13 +6,6 @@
 #include "health.h"
 #include "ledger.h"
 
-/* Runs after each change, when pointers into the previous configuration are no longer valid. */
-struct running_watcher {
-    void (*changed)(void *context);
-    void *context;
-    struct running_watcher *next;
-};
-
 struct running {
     const char *path;
     struct config *filed; /* the file as it was last loaded or saved */
@@ -24,7 +17,6 @@ struct running {
     struct compiler *compiler;
     struct ledger *ledger;
     struct health *health;
-    struct running_watcher *watchers;
 };
 
 /* Takes the configuration, and starts the data plane. Call running_stop() even after a failure. */
@@ -34,9 +26,6 @@ void running_stop(struct running *running);
 
 /* Starts the health checks, which follow every change and commit their own verdicts. */
 void running_check_health(struct running *running, struct event_base *events);
-
-/* The watcher stays the caller's, and must last until no more changes are made. */
-void running_watch(struct running *running, struct running_watcher *watcher);
 
 /* A copy of the running configuration, to be changed and then committed or freed. */
 struct config *running_draft(const struct running *running);
