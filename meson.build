@@ -49,7 +49,5 @@ subdir('tools/weirctl')
 subdir('tests')
 
 # Defined here so that they land at the top of the build directory.
-if is_variable('engine')
-  executable('weir', main_sources, dependencies: [control, bench], install: true)
-endif
+executable('weir', main_sources, dependencies: [control, bench], install: true)
 executable('weirctl', weirctl_sources, dependencies: weirctl_needs, install: true)

@@ -1,6 +1,6 @@
 io_needs = [
   config,
-  get_variable('engine', []),
+  engine,
   dependency('jansson'),
   dependency('libmnl'),
   dependency('libpcap'),
