@@ -35,7 +35,8 @@ PARAMETERS(X)
 #undef X
 
 const struct command commands[COMMAND_COUNT] = {
-#define X(id, method, view, help, ...) {COMMAND_##id, method, help, {__VA_ARGS__}},
+#define X(id, method, view, kind, help, ...) \
+    {COMMAND_##id, COMMAND_##kind, method, help, {__VA_ARGS__}},
     COMMANDS(X)
 #undef X
 };

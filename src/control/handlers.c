@@ -17,7 +17,7 @@ bool find_rule(const struct running *running, struct call *call, const char *nam
     for (*index = 0; *index < running->config->nat_rules.count; ++*index)
         if (strcmp(running->config->nat_rules.items[*index].name, name) == 0)
             return true;
-    return call_refuse(call, "there is no snat or nat64 rule `%s`", name);
+    return call_refuse(call, "no snat or nat64 rule is named \"%s\"", name);
 }
 
 void answer_with_report(struct call *call, bool done, const char *key, struct report *report)

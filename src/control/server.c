@@ -174,6 +174,14 @@ static bool has_left(const struct client *client)
     return poll(&probe, 1, 0) > 0 && (probe.revents & POLLHUP);
 }
 
+/* What acts runs whether or not it can be answered. Looking and waiting are only for the answer. */
+static bool is_pointless(const struct client *client, const struct call *call)
+{
+    if (call->command->kind == COMMAND_ACTS && !call->pause_ms)
+        return false;
+    return !call->id || client->deaf || has_left(client);
+}
+
 /* Returns the pause before the next step. */
 static unsigned step_call(struct client *client)
 {
@@ -182,10 +190,10 @@ static unsigned step_call(struct client *client)
 
     TAILQ_REMOVE(&server->clients, client, link);
     TAILQ_INSERT_TAIL(&server->clients, client, link);
+    if (!call_is_done(call) && is_pointless(client, call))
+        call_refuse(call, "nobody waits for the answer");
     if (!call_is_done(call))
         server->handler(server->context, call);
-    if (!call_is_done(call) && call->pause_ms && has_left(client))
-        call_refuse(call, "the client has left");
     if (!call_is_done(call))
         return call->pause_ms;
     finish_call(client, call);

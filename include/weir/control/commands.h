@@ -24,40 +24,44 @@ enum rpc_code {
         &parameter_backend, &parameter_source, &parameter_destination, &parameter_worker
 
 /*
- * X(id, method, view, help, parameters). The daemon runs handle_ID(), and weirctl shows the result
- * with view_VIEW. A method's dots are spaces on the command line.
+ * X(id, method, view, kind, help, parameters). The daemon runs handle_ID(), and weirctl shows the
+ * result with view_VIEW. A method's dots are spaces on the command line.
  */
-#define COMMANDS(X)                                                                                \
-    X(stats, "stats", stats, "Show packet and flow counters", NULL)                                \
-    X(drops, "drops", drops, "Show why packets were dropped, and what to do", &parameter_all)      \
-    X(ports, "ports", ports, "Show ports, links and NIC counters", NULL)                           \
-    X(workers, "workers", workers, "Show workers, their load and their NUMA nodes", NULL)          \
-    X(services, "services", services, "Show services and their backends", &parameter_only_service, \
-      &parameter_cursor)                                                                           \
-    X(pools, "pools", pools, "Show pools and their ports in use", NULL)                            \
-    X(neighbors, "neighbors", neighbors, "Show next hops and their MACs", NULL)                    \
-    X(flows, "flows", flows, "List flows", FILTER_PARAMETERS, &parameter_limit, &parameter_cursor) \
-    X(flows_flush, "flows.flush", flushed, "End the flows that match, or all", FILTER_PARAMETERS)  \
-    X(reload, "reload", changes, "Apply the configuration file", NULL)                             \
-    X(backend_add, "backend.add", changes, "Add a backend", BACKEND_PARAMETERS,                    \
-      &parameter_first_weight, &parameter_backup, &parameter_max_connections)                      \
-    X(backend_remove, "backend.remove", changes, "Remove a backend and end its flows",             \
-      BACKEND_PARAMETERS)                                                                          \
-    X(backend_drain, "backend.drain", drain, "Give a backend no new flows", BACKEND_PARAMETERS,    \
-      &parameter_wait)                                                                             \
-    X(backend_enable, "backend.enable", changes, "Undo a drain", BACKEND_PARAMETERS)               \
-    X(backend_weight, "backend.weight", changes, "Set a backend's weight", BACKEND_PARAMETERS,     \
-      &parameter_weight)                                                                           \
-    X(service_add, "service.add", changes, "Add a service", &parameter_service_name,               \
-      &parameter_settings)                                                                         \
-    X(service_remove, "service.remove", changes, "Remove a service and end its flows",             \
-      &parameter_service_name)                                                                     \
-    X(timeouts, "timeouts", timeouts, "Show the timeouts in force", NULL)                          \
-    X(timeouts_set, "timeouts.set", changes, "Set a timeout, for open flows too",                  \
-      &parameter_timeout, &parameter_duration, &parameter_service, &parameter_rule)                \
-    X(config_show, "config.show", text, "Print the running configuration", NULL)                   \
-    X(config_diff, "config.diff", differences, "Show how what runs differs from the file", NULL)   \
-    X(config_save, "config.save", saved, "Write the running configuration to the file", NULL)
+#define COMMANDS(X)                                                                               \
+    X(stats, "stats", stats, LOOKS, "Show packet and flow counters", NULL)                        \
+    X(drops, "drops", drops, LOOKS, "Show why packets were dropped, and what to do",              \
+      &parameter_all)                                                                             \
+    X(ports, "ports", ports, LOOKS, "Show ports, links and NIC counters", NULL)                   \
+    X(workers, "workers", workers, LOOKS, "Show workers, their load and their NUMA nodes", NULL)  \
+    X(services, "services", services, LOOKS, "Show services and their backends",                  \
+      &parameter_only_service, &parameter_cursor)                                                 \
+    X(pools, "pools", pools, LOOKS, "Show pools and their ports in use", NULL)                    \
+    X(neighbors, "neighbors", neighbors, LOOKS, "Show next hops and their MACs", NULL)            \
+    X(flows, "flows", flows, LOOKS, "List flows", FILTER_PARAMETERS, &parameter_limit,            \
+      &parameter_cursor)                                                                          \
+    X(flows_flush, "flows.flush", flushed, ACTS, "End the flows that match, or all",              \
+      FILTER_PARAMETERS)                                                                          \
+    X(reload, "reload", changes, ACTS, "Apply the configuration file", NULL)                      \
+    X(backend_add, "backend.add", changes, ACTS, "Add a backend", BACKEND_PARAMETERS,             \
+      &parameter_first_weight, &parameter_backup, &parameter_max_connections)                     \
+    X(backend_remove, "backend.remove", changes, ACTS, "Remove a backend and end its flows",      \
+      BACKEND_PARAMETERS)                                                                         \
+    X(backend_drain, "backend.drain", drain, ACTS, "Give a backend no new flows",                 \
+      BACKEND_PARAMETERS, &parameter_wait)                                                        \
+    X(backend_enable, "backend.enable", changes, ACTS, "Undo a drain", BACKEND_PARAMETERS)        \
+    X(backend_weight, "backend.weight", changes, ACTS, "Set a backend's weight",                  \
+      BACKEND_PARAMETERS, &parameter_weight)                                                      \
+    X(service_add, "service.add", changes, ACTS, "Add a service", &parameter_service_name,        \
+      &parameter_settings)                                                                        \
+    X(service_remove, "service.remove", changes, ACTS, "Remove a service and end its flows",      \
+      &parameter_service_name)                                                                    \
+    X(timeouts, "timeouts", timeouts, LOOKS, "Show the timeouts in force", NULL)                  \
+    X(timeouts_set, "timeouts.set", changes, ACTS, "Set a timeout, for open flows too",           \
+      &parameter_timeout, &parameter_duration, &parameter_service, &parameter_rule)               \
+    X(config_show, "config.show", text, LOOKS, "Print the running configuration", NULL)           \
+    X(config_diff, "config.diff", differences, LOOKS, "Show how what runs differs from the file", \
+      NULL)                                                                                       \
+    X(config_save, "config.save", saved, ACTS, "Write the running configuration to the file", NULL)
 
 enum command_id {
 #define X(id, ...) COMMAND_##id,
@@ -89,8 +93,11 @@ struct parameter {
 
 enum { PARAMETERS_MAX = 12 };
 
+enum command_kind { COMMAND_LOOKS, COMMAND_ACTS };
+
 struct command {
     enum command_id id;
+    enum command_kind kind;
     const char *method;
     const char *help;
     const struct parameter *parameters[PARAMETERS_MAX + 1]; /* NULL ends them */
