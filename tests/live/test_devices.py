@@ -67,9 +67,10 @@ def test_any_vdev_carries_traffic(lab):
 def test_short_frames_are_padded_with_zeros(lab, device):
     site = Site(lab, device)
     site.weir()
-    capture = Capture(site.client, "icmp and src 198.51.100.1")
-    site.client.run("ping", "-c1", "-s1", "198.51.100.1")
-    assert bytes(capture.wait()[0])[43:] == bytes(17)
+    capture = Capture(site.client, "arp src 198.51.100.1")
+    site.client.configure("neighbor flush all")
+    site.client.run("ping", "-c1", "198.51.100.1")
+    assert bytes(capture.wait()[0])[42:] == bytes(18)
 
 
 def test_a_link_that_returns_is_logged_and_announced(lab):
@@ -87,7 +88,7 @@ def test_a_link_that_returns_is_logged_and_announced(lab):
 
 def test_af_packet_ignores_what_the_kernel_sends(lab):
     site = Site(lab)
-    lab.gateway.configure("address add 192.0.2.1/24 dev wan0", "link set wan0 arp off")
+    lab.gateway.configure("address add 192.0.2.1/24 dev wan0")
     weir = site.weir()
     assert "the kernel has an address on wan0" in weir.log()
     capture = Capture(site.client, "icmp")
