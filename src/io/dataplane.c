@@ -192,8 +192,6 @@ void dataplane_close(struct dataplane *dataplane)
     for (unsigned i = 0; i < dataplane->nic_count; i++)
         nic_close(&dataplane->nics[i]);
     wiring_free(dataplane);
-    if (dataplane->crew)
-        crew_free(dataplane->crew);
     errands_close(dataplane);
     free(dataplane);
 }

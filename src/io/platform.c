@@ -73,12 +73,22 @@ static int node_of_cpu(int cpu)
     return node >= 0 && node < NODES_MAX ? node : 0;
 }
 
+static unsigned mbufs_a_worker(const struct platform *platform, const struct platform_plan *plan)
+{
+    struct crew_setup setup = platform->setup;
+
+    /* Engines that take turns on one thread leave nothing in the rings between them. */
+    if (!plan->live)
+        setup.workers = 1;
+    /* A cache fills to one and a half times its size. The control core has one too. */
+    return crew_worker_mbufs(&setup) + plan->held_mbufs + 4 * MBUF_CACHE;
+}
+
 static void divide(struct platform *platform, const struct platform_plan *plan,
                    struct share *shares)
 {
     const struct config *config = plan->config;
-    /* A cache fills to one and a half times its size. The control core has one too. */
-    unsigned mbufs = crew_worker_mbufs(&platform->setup) + plan->held_mbufs + 4 * MBUF_CACHE;
+    unsigned mbufs = mbufs_a_worker(platform, plan);
     /* The pool adds a header and padding that spreads mbufs over the memory channels. */
     size_t mbuf_size = sizeof(struct rte_mbuf) + mbuf_buffer_size(config) + 384;
 

@@ -13,7 +13,8 @@ enum { SNAP_LENGTH = 65535, TEXT_WIDTH = 80, TEXT_INDENT = 6 };
 
 static const char foreign_advice[] =
     "They answer the NAT or server that stood where the capture was taken, which chose other "
-    "addresses and ports than weir does, so no flow can match them. That is no fault of the "
+    "addresses and ports than weir does, so no flow can match them. Without them a TCP handshake "
+    "does not finish, and the other side's later segments are dropped too. That is no fault of the "
     "configuration. Leave them out with --filter.";
 
 uint32_t port_on_device(const struct snapshot *snapshot, unsigned device, uint16_t vlan)

@@ -11,7 +11,7 @@ struct dataplane *dataplane_open(const struct config *config, struct error *erro
 /* Returns once every worker polls. */
 bool dataplane_start(struct dataplane *dataplane, const struct snapshot *snapshot,
                      struct error *error);
-/* Stops the workers if they run, and closes everything. */
+/* Stops the workers if they run, and closes the devices. The engines last as the platform does. */
 void dataplane_close(struct dataplane *dataplane);
 
 const struct host_facts *dataplane_facts(const struct dataplane *dataplane);

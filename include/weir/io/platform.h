@@ -27,7 +27,10 @@ struct platform {
     int node[WORKERS_MAX];
 };
 
-/* Once in a process. What it takes is given back when the process ends. */
+/*
+ * Once in a process. Its memory, with the engines in it, is given back only when the process ends:
+ * rte_free() would first write to every page that was never used.
+ */
 bool platform_start(struct platform *platform, const struct platform_plan *plan,
                     struct error *error);
 

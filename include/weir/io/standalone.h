@@ -14,5 +14,5 @@ struct standalone {
 /* `offline` is as in crew_setup. The same seed makes the same choices. */
 bool standalone_start(struct standalone *standalone, const struct platform_plan *plan, bool offline,
                       uint64_t seed, struct error *error);
-/* Also after a failure, or on a zeroed one. */
+/* Also after a failure, or on a zeroed one. The engines stay, as the platform does. */
 void standalone_stop(struct standalone *standalone);
