@@ -72,6 +72,12 @@ static uint32_t clamp_of(const struct engine *engine, unsigned port, enum family
     return options->clamp_mss ? options->clamp_mss : UINT16_MAX;
 }
 
+uint16_t output_port_mss(const struct engine *engine, unsigned port, enum family family)
+{
+    return RTE_MIN(tcp_mss_for_mtu(family, engine_port(engine, port)->options.mtu),
+                   clamp_of(engine, port, family));
+}
+
 void output_pass(struct engine *engine, struct packet *packet, const struct hop *hop)
 {
     if (output_counts_as_hop(packet) && hop->state != HOP_HOST)

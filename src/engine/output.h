@@ -48,3 +48,6 @@ static inline void output_queue(struct engine *engine, struct hop *hop, struct r
     hop->used = true;
     engine->outputs[hop->device][engine->output_counts[hop->device]++] = frame;
 }
+
+/* The largest segment that a port's MTU and its `clamp-mss` allow. */
+uint16_t output_port_mss(const struct engine *engine, unsigned port, enum family family);

@@ -4,6 +4,7 @@
 #include "ledger.h"
 #include "lifetime.h"
 #include "opening.h"
+#include "output.h"
 #include "service.h"
 #include "synproxy.h"
 #include "tcp.h"
@@ -36,9 +37,9 @@ static uint16_t backend_link_mss(struct engine *engine, struct flow *flow)
 {
     const struct hop *hop = hop_of_flow(engine, flow, ORIGINAL).hop;
 
-    return RTE_MIN(
-        tcp_mss_for_mtu(flow_family(flow, REPLY), hop ? hop_mtu(engine, hop) : UINT16_MAX),
-        (uint32_t)UINT16_MAX);
+    if (!hop || hop->state == HOP_LOOP)
+        return tcp_mss_for_mtu(flow_family(flow, REPLY), UINT16_MAX);
+    return output_port_mss(engine, hop_port(hop), flow_family(flow, REPLY));
 }
 
 static void send_syn(struct engine *engine, struct flow *flow)

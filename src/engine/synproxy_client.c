@@ -48,10 +48,7 @@ struct learned *synproxy_learned(struct engine *engine, uint32_t service)
 
 static uint16_t link_mss(const struct engine *engine, const struct packet *packet)
 {
-    const struct port_options *port = &engine_port(engine, parcel_of(packet->mbuf)->port)->options;
-
-    return RTE_MIN(tcp_mss_for_mtu(packet->family, port->mtu),
-                   port->clamp_mss ? port->clamp_mss : UINT16_MAX);
+    return output_port_mss(engine, parcel_of(packet->mbuf)->port, packet->family);
 }
 
 struct cookie_input synproxy_read_syn(struct engine *engine, const struct service *service,
