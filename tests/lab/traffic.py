@@ -27,7 +27,8 @@ http {{
     access_log off;
     {temporary}
     server {{
-        listen [::]:{port} ipv6only=off backlog=16384 {listen};
+        listen {port} backlog=16384 {listen};
+        listen [::]:{port} backlog=16384 {listen};
         root {root};
         location = / {{ return 200 "{name}\\n"; }}
         location = /peer {{ return 200 "$remote_addr"; }}
