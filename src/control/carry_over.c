@@ -2,22 +2,19 @@
 
 #include <string.h>
 
-/* These two search on from the last find, so lists in the same order take linear time. */
-static struct config_service *same_service(const struct config *config,
-                                           const struct config_service *service, size_t *at)
+struct config_service *service_named(const struct config *config, const char *name, size_t *at)
 {
     size_t count = config->services.count;
 
     for (size_t tried = 0; tried < count; tried++, *at = (*at + 1) % count)
-        if (strcmp(config->services.items[*at].name, service->name) == 0)
+        if (strcmp(config->services.items[*at].name, name) == 0)
             return &config->services.items[*at];
     return NULL;
 }
 
-static struct config_backend *same_backend(const struct config_service *service,
-                                           const struct config_backend *backend, size_t *at)
+struct config_backend *backend_at(const struct config_service *service,
+                                  const struct endpoint *wanted, size_t *at)
 {
-    const struct endpoint *wanted = &backend->options.endpoint;
     size_t count = service ? service->backends.count : 0;
 
     for (size_t tried = 0; tried < count; tried++, *at = (*at + 1) % count) {
@@ -29,6 +26,15 @@ static struct config_backend *same_backend(const struct config_service *service,
     return NULL;
 }
 
+bool drained_by_command(const struct config_backend *backend, const struct config_service *filed,
+                        size_t *at)
+{
+    const struct config_backend *written =
+        backend->drain ? backend_at(filed, &backend->options.endpoint, at) : NULL;
+
+    return backend->drain && !(written && written->drain);
+}
+
 static void carry_over_service(struct config_service *next, const struct config_service *running,
                                const struct config_service *filed)
 {
@@ -38,16 +44,12 @@ static void carry_over_service(struct config_service *next, const struct config_
     for (size_t i = 0; i < running->backends.count; i++) {
         const struct config_backend *was = &running->backends.items[i];
         struct config_backend *now =
-            was->drain || was->failed ? same_backend(next, was, &in_next) : NULL;
+            was->drain || was->failed ? backend_at(next, &was->options.endpoint, &in_next) : NULL;
 
         if (!now)
             continue;
-
-        const struct config_backend *written =
-            was->drain ? same_backend(filed, was, &in_filed) : NULL;
-
         now->failed = was->failed && next->health.type != HEALTH_NONE;
-        now->drain |= was->drain && !(written && written->drain);
+        now->drain |= drained_by_command(was, filed, &in_filed);
     }
 }
 
@@ -57,9 +59,9 @@ void carry_over(struct config *next, const struct config *running, const struct 
 
     for (size_t i = 0; i < running->services.count; i++) {
         const struct config_service *was = &running->services.items[i];
-        struct config_service *now = same_service(next, was, &in_next);
+        struct config_service *now = service_named(next, was->name, &in_next);
 
         if (now)
-            carry_over_service(now, was, same_service(filed, was, &in_filed));
+            carry_over_service(now, was, service_named(filed, was->name, &in_filed));
     }
 }

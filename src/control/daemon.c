@@ -98,7 +98,8 @@ static bool run(struct daemon *daemon, const char *path, struct config *config, 
         return false;
     }
 
-    bool served = running_start(&daemon->running, path, config, error) && serve(daemon, error);
+    bool served = running_start(&daemon->running, path, config, error) && serve(daemon, error) &&
+                  running_finish(&daemon->running, error);
 
     running_stop(&daemon->running);
     socket_file_release(&daemon->socket);

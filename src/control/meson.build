@@ -37,5 +37,7 @@ control = declare_dependency(
     'save.c',
     'server.c',
     'socket_file.c',
+    'state_restore.c',
+    'state_save.c',
     'values.c',
     dependencies: control_needs))

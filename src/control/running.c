@@ -4,6 +4,8 @@
 #include "weir/config/edit.h"
 #include "weir/engine/inspect.h"
 
+#include "state_file.h"
+
 bool running_start(struct running *running, const char *path, struct config *config,
                    struct error *error)
 {
@@ -18,7 +20,17 @@ bool running_start(struct running *running, const char *path, struct config *con
         return false;
     running->ledger = ledger_create();
     ledger_follow(running->ledger, running->snapshot);
-    return dataplane_start(running->dataplane, running->snapshot, error);
+    if (!dataplane_publish(running->dataplane, running->snapshot, error))
+        return false;
+    if (running->config->control.state_file)
+        state_file_restore(running);
+    return dataplane_start(running->dataplane, error);
+}
+
+bool running_finish(struct running *running, struct error *error)
+{
+    dataplane_stop(running->dataplane);
+    return !running->config->control.state_file || state_file_save(running, error);
 }
 
 static void on_verdicts(void *context)
@@ -75,7 +87,8 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
     running->snapshot = snapshot;
     running->config = draft;
     ledger_follow(running->ledger, snapshot);
-    health_follow(running->health, draft);
+    if (running->health)
+        health_follow(running->health, draft);
     return true;
 }
 

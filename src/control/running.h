@@ -22,6 +22,8 @@ struct running {
 /* Takes the configuration, and starts the data plane. Call running_stop() even after a failure. */
 bool running_start(struct running *running, const char *path, struct config *config,
                    struct error *error);
+/* Stops the workers, and saves the state file if there is one. */
+bool running_finish(struct running *running, struct error *error);
 void running_stop(struct running *running);
 
 /* Starts the health checks, which follow every change and commit their own verdicts. */

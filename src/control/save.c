@@ -24,17 +24,17 @@ static bool holds_text(const char *path, const char *text)
     return byte == EOF && !*text;
 }
 
-static bool write_all(int descriptor, const char *text)
+bool write_all(int descriptor, const void *data, size_t size)
 {
-    for (size_t left = strlen(text); left;) {
-        ssize_t written = write(descriptor, text, left);
+    for (const char *at = data; size;) {
+        ssize_t written = write(descriptor, at, size);
 
         if (written < 0 && errno == EINTR)
             continue;
         if (written < 0)
             return false;
-        text += written;
-        left -= written;
+        at += written;
+        size -= written;
     }
     return true;
 }
@@ -58,8 +58,7 @@ static bool keep_backup(struct saved *saved, struct error *error)
     }
 }
 
-/* Makes the rename last. It has happened either way, so a failure here is not the save's. */
-static void sync_directory(const char *path)
+void sync_directory(const char *path)
 {
     char *copy = xstrdup(path);
     int directory = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -77,7 +76,7 @@ static bool fill(int descriptor, const char *text, const struct stat *old, const
     if (old && (fchown(descriptor, old->st_uid, old->st_gid) != 0 ||
                 fchmod(descriptor, old->st_mode & ALLPERMS) != 0))
         return fail(error, "cannot keep the owner and mode of %s: %m", path);
-    return (write_all(descriptor, text) && fsync(descriptor) == 0) ||
+    return (write_all(descriptor, text, strlen(text)) && fsync(descriptor) == 0) ||
            fail(error, "cannot write %s: %m", path);
 }
 

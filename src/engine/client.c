@@ -2,6 +2,8 @@
 
 #include <rte_malloc.h>
 
+#include "weir/engine/transfer.h"
+
 #include "service.h"
 
 enum { RATE_SETS = 1 << 16, RATE_WAYS = 4, EXPIRY_LOOKS = 64, NS_PER_MS = 1000000 };
@@ -119,35 +121,83 @@ static bool still_serves(const struct engine *engine, const struct service *serv
            target->backend->eligible;
 }
 
+static struct persistent *remember(struct engine *engine, const struct store_key *key,
+                                   struct persistent *client, const struct service *service,
+                                   uint32_t backend)
+{
+    if (!client && (client = store_add(&engine->persistence, key)))
+        client->flows = 0;
+    if (client) {
+        client->backend = backend;
+        client->timeout_ms = service->options.persistence.timeout_ms;
+    }
+    engine->counters.persistent_clients = engine->persistence.count;
+    return client;
+}
+
 enum drop persistence_serve(struct engine *engine, struct message *request)
 {
-    const struct service *service = engine_target(engine, request->id)->service;
+    const struct target *target = engine_target(engine, request->id);
+    const struct service *service = target->service;
 
     if (!service)
         return DROP_FLOW_ENDED;
 
     struct store_key key = key_of(service, MESSAGE_PERSIST, &request->tuple.src);
     struct persistent *client = store_find(&engine->persistence, &key);
-    const struct backend *backend = client && still_serves(engine, service, client)
-                                        ? engine_target(engine, client->backend)->backend
-                                        : service_pick(engine, service, &request->tuple, ID_NONE);
+    const struct backend *backend = target->backend;
 
+    if (client && still_serves(engine, service, client))
+        backend = engine_target(engine, client->backend)->backend;
+    else if (!backend)
+        backend = service_pick(engine, service, &request->tuple, ID_NONE);
     /* A client's backend that is at its limit refuses it: moving it would break its session. */
-    if (!backend || service_backend_is_full(engine, backend))
+    if (!backend || (!target->backend && service_backend_is_full(engine, backend)))
         return DROP_NO_BACKEND;
     request->id = backend->id;
-    if (!client && (client = store_add(&engine->persistence, &key)))
-        client->flows = 0;
-    engine->counters.persistent_clients = engine->persistence.count;
+    client = remember(engine, &key, client, service, backend->id);
     /* With the table full, the client is served but not remembered. */
     if (!client)
         return DROP_NONE;
-    client->backend = backend->id;
-    client->timeout_ms = service->options.persistence.timeout_ms;
     client->flows++;
     request->lease_kind = LEASE_PERSISTENCE;
     request->lease = (struct lease){store_slot(&engine->persistence, client), engine->worker};
     return DROP_NONE;
+}
+
+unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,
+                               struct portable_client *clients, unsigned room)
+{
+    unsigned count = 0;
+
+    for (; *cursor < engine->persistence.extent && count < room; ++*cursor) {
+        const struct persistent *client = store_used_at(&engine->persistence, *cursor);
+        const struct service *service =
+            client ? engine_target(engine, client->key.scope)->service : NULL;
+
+        if (service && still_serves(engine, service, client))
+            clients[count++] = (struct portable_client){
+                client->key.addr, client->backend,
+                client->flows ? client->timeout_ms : client->expires_ms - engine->now_ms};
+    }
+    return count;
+}
+
+void engine_import_client(struct engine *engine, const struct portable_client *in)
+{
+    const struct target *target = engine_target(engine, in->backend);
+    const struct service *service = target->service;
+
+    if (!target->backend || !service->options.persistence.timeout_ms ||
+        client_owner(engine, service, MESSAGE_PERSIST, &in->addr) != engine->worker)
+        return;
+
+    struct store_key key = key_of(service, MESSAGE_PERSIST, &in->addr);
+    struct persistent *client =
+        remember(engine, &key, store_find(&engine->persistence, &key), service, in->backend);
+
+    if (client)
+        client->expires_ms = engine->now_ms + RTE_MIN(in->remaining_ms, client->timeout_ms);
 }
 
 void persistence_release(struct engine *engine, const struct message *notice)

@@ -14,7 +14,7 @@ unsigned client_owner(const struct engine *engine, const struct service *service
 
 enum drop client_rate_serve(struct engine *engine, const struct message *request);
 
-/* Answers with a backend's id in place of the service's. */
+/* Answers with a backend's id in place of the service's. An imported flow names its own. */
 enum drop persistence_serve(struct engine *engine, struct message *request);
 void persistence_release(struct engine *engine, const struct message *notice);
 /* Forgets a bounded number of clients whose time is up. */

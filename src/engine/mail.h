@@ -39,7 +39,8 @@ struct message {
             bool overrides, invited;
         } neighbor;
     };
-    uint64_t unused;
+    int32_t kept_port; /* for an imported flow's mapping: its public port, plus one */
+    uint32_t unused;
 };
 
 static_assert(sizeof(struct message) == 64, "a message is one cache line");

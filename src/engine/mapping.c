@@ -69,6 +69,15 @@ bool mapping_reply_for(const struct nat_rule *rule, const struct tuple *original
     return count > 0;
 }
 
+bool mapping_pairs(const struct nat_rule *rule, const struct tuple *inside,
+                   const struct tuple *outside)
+{
+    struct tuple reply;
+
+    return mapping_reply_for(rule, inside, &reply) && addr_equal(&reply.src, &outside->src) &&
+           addr_equal(&reply.dst, &outside->dst);
+}
+
 static struct tally *tally_at(struct engine *engine, const struct store_key *key)
 {
     struct tally *tally = store_find(&engine->tallies, key);
@@ -123,9 +132,11 @@ static enum vacancy probe(const struct port_search *place)
 }
 
 /* The inside port if it is free; else a random one, likely of the same parity (RFC 4787). */
-static int choose_port(struct engine *engine, const struct pool *pool, const struct tuple *reply)
+static int choose_port(struct engine *engine, const struct pool *pool,
+                       const struct message *request)
 {
-    uint16_t wish = ntohs(reply->dst_port);
+    const struct tuple *reply = &request->tuple;
+    uint16_t wish = request->kept_port ? request->kept_port - 1 : ntohs(reply->dst_port);
     struct public_search search = {
         {.address_count = 1, .ports = pool->ports, .port = wish, .probe = probe},
         engine,
@@ -134,6 +145,8 @@ static int choose_port(struct engine *engine, const struct pool *pool, const str
 
     if (port_range_has(pool->ports, wish) && probe(&search.place) == VACANCY_FREE)
         return wish;
+    if (request->kept_port)
+        return -1;
     port_search_randomise(engine, &search.place);
     if ((search.place.port ^ wish) & 1)
         port_search_step(&search.place);
@@ -141,15 +154,15 @@ static int choose_port(struct engine *engine, const struct pool *pool, const str
 }
 
 static enum drop create(struct engine *engine, const struct nat_rule *rule,
-                        const struct store_key *key, const struct tuple *reply, struct tally *host,
-                        struct mapping **created)
+                        const struct store_key *key, const struct message *request,
+                        struct tally *host, struct mapping **created)
 {
-    int port = choose_port(engine, rule->pool, reply);
+    int port = choose_port(engine, rule->pool, request);
 
     if (port < 0)
         return DROP_PORTS_EXHAUSTED;
 
-    struct store_key outside = public_key(reply, port);
+    struct store_key outside = public_key(&request->tuple, port);
     struct mapping *mapping = store_add(&engine->mappings, key);
     struct public_port *public = mapping ? store_add(&engine->public_ports, &outside) : NULL;
 
@@ -223,7 +236,7 @@ static enum drop take_port(struct engine *engine, const struct nat_rule *rule,
     if (over_limit(rule, host, true)) {
         verdict = DROP_HOST_LIMIT;
     } else if (key) {
-        verdict = create(engine, rule, key, &request->tuple, host, mapping);
+        verdict = create(engine, rule, key, request, host, mapping);
     } else if (host) {
         host->flows++;
         host->ports++;
@@ -254,6 +267,8 @@ enum drop mapping_serve_out(struct engine *engine, struct message *request)
 
     if (verdict != DROP_NONE)
         return verdict;
+    if (request->kept_port && request->kept_port != (int32_t)mapping->public->key.number + 1)
+        return DROP_TUPLE_IN_USE;
     mapping->rule = rule->id;
     reply->dst_port = htons(mapping->public->key.number);
     return join(engine, mapping, &reply->src, request);

@@ -22,6 +22,10 @@ static inline unsigned mapping_owner(const struct engine *engine, const struct a
 bool mapping_reply_for(const struct nat_rule *rule, const struct tuple *original,
                        struct tuple *reply);
 
+/* Whether the rule would still give the flow between these tuples the same addresses. */
+bool mapping_pairs(const struct nat_rule *rule, const struct tuple *inside,
+                   const struct tuple *outside);
+
 /* Each turns the request's original tuple into the reply tuple, and grants a lease. */
 enum drop mapping_serve_out(struct engine *engine, struct message *request);
 enum drop mapping_serve_in(struct engine *engine, struct message *request);

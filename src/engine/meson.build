@@ -35,4 +35,5 @@ engine = declare_dependency(
     'tcp_edit.c',
     'tcp_send.c',
     'tcp_track.c',
+    'transfer.c',
     dependencies: engine_needs))

@@ -47,7 +47,7 @@ struct flow *opening_begin(struct engine *engine, struct packet *packet, uint32_
 static enum drop after_claim(struct engine *engine, struct flow *flow, const struct message *answer)
 {
     flow->has_stub = answer->verdict == DROP_NONE;
-    if (answer->verdict != DROP_TUPLE_IN_USE)
+    if (answer->verdict != DROP_TUPLE_IN_USE || flow->imported)
         return answer->verdict;
     flow_unindex(&engine->flows, flow, REPLY);
     flow->reply_indexed = flow->rebase = false;
@@ -60,12 +60,14 @@ static enum drop next_step(struct engine *engine, struct flow *flow, const struc
 {
     if (answer->kind == MESSAGE_CLAIM)
         return after_claim(engine, flow, answer);
-    if (answer->verdict != DROP_NONE)
+    if (answer->verdict != DROP_NONE && !flow->imported)
         return answer->verdict;
     if (answer->lease_kind) {
         flow->lease_kind = answer->lease_kind;
         flow->lease = answer->lease;
     }
+    if (flow->imported)
+        return opening_keep_reply(engine, flow);
     if (answer->kind == MESSAGE_MAP_OUT || answer->kind == MESSAGE_MAP_IN)
         return gateway_mapped(engine, flow, answer);
     return service_answered(engine, flow, answer);
@@ -99,7 +101,7 @@ bool opening_may_replace(const struct engine *engine, const struct flow *flow,
 static void replace(struct engine *engine, struct flow *flow, struct match holder)
 {
     /* A client that reuses its own port unshifted is no worse off than without weir. */
-    if (holder.side == REPLY && flow_both_marked(holder.flow, MARK_FIN) &&
+    if (holder.side == REPLY && !flow->imported && flow_both_marked(holder.flow, MARK_FIN) &&
         (holder.flow->flags & FLOW_SHIFTED || !same_client(engine, flow, holder.flow)))
         tcp_inherit(flow, holder.flow);
     flow_end(engine, holder.flow);
@@ -131,6 +133,13 @@ enum drop opening_take_free_reply(struct engine *engine, struct flow *flow,
                        &(struct message){.kind = MESSAGE_CLAIM, .tuple = *reply});
 }
 
+enum drop opening_keep_reply(struct engine *engine, struct flow *flow)
+{
+    struct tuple reply = engine_tuple(engine, flow, REPLY);
+
+    return flow->flags & FLOW_ONE_WAY ? DROP_NONE : opening_take_reply(engine, flow, &reply);
+}
+
 void opening_hold(struct engine *engine, struct flow *flow, struct packet *packet)
 {
     hold_add(engine, &flow->held, HELD_FOR_FLOW_MAX, packet->mbuf, "for its flow to open");
@@ -147,7 +156,7 @@ static void refuse(struct engine *engine, struct flow *flow, struct packet *pack
     }
     service_count_refusal(engine, flow->id, reason);
     /* A proxied client believes that it is connected. */
-    if (flow->flags & FLOW_PROXIED)
+    if (flow->flags & FLOW_PROXIED && !flow->imported)
         tcp_reset(engine, flow, ORIGINAL);
     else if (packet && reason == DROP_NO_BACKEND)
         answer_refuse(engine, packet, flow->via_sender);
@@ -170,7 +179,7 @@ void opening_finish(struct engine *engine, struct flow *flow, struct packet *pac
         return;
     }
     flow_start(engine, flow);
-    if (flow->flags & FLOW_PROXIED)
+    if (flow->state == STATE_TCP_CONNECTING)
         synproxy_connect(engine, flow);
     hold_release(engine, &flow->held);
     if (packet)

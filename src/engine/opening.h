@@ -26,6 +26,8 @@ enum drop opening_take_reply(struct engine *engine, struct flow *flow, const str
 /* Likewise, for a tuple that this worker has just found free. */
 enum drop opening_take_free_reply(struct engine *engine, struct flow *flow,
                                   const struct tuple *reply);
+/* The last step for an imported flow, whose reply tuple is in its record already. */
+enum drop opening_keep_reply(struct engine *engine, struct flow *flow);
 /* Whether a flow that holds the tuple would make way for this one. */
 bool opening_may_replace(const struct engine *engine, const struct flow *flow,
                          const struct flow *holder);

@@ -102,6 +102,16 @@ static const struct pool *pool_of(const struct target *target)
                                                                             : NULL;
 }
 
+void source_count_port(struct engine *engine, struct flow *flow)
+{
+    const struct pool *pool = pool_of(engine_target(engine, flow->id));
+
+    if (pool && flow->pool == ID_NONE) {
+        flow->pool = pool->id;
+        engine->accounts[pool->id].flows++;
+    }
+}
+
 enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply)
 {
     const struct target *target = engine_target(engine, flow->id);
@@ -138,10 +148,7 @@ enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple r
 
     if (vacancy == VACANCY_TAKEN)
         return DROP_PORTS_EXHAUSTED;
-    if (pool && flow->pool == ID_NONE) {
-        flow->pool = pool->id;
-        engine->accounts[pool->id].flows++;
-    }
+    source_count_port(engine, flow);
     move_reply(&search);
     return vacancy == VACANCY_FREE ? opening_take_free_reply(engine, flow, &reply)
                                    : opening_take_reply(engine, flow, &reply);

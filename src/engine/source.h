@@ -8,3 +8,6 @@
  * would like; after a refused claim, the one that it could not have.
  */
 enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply);
+
+/* Counts the flow's port as in use, if its service or rule has a pool. */
+void source_count_port(struct engine *engine, struct flow *flow);

@@ -17,18 +17,18 @@ struct seen {
     enum side side, peer;
 };
 
-static enum flow_state state_from_marks(const struct flow *flow)
+enum flow_state tcp_state_from_marks(uint8_t original, uint8_t reply)
 {
-    uint8_t either = flow->marks[ORIGINAL] | flow->marks[REPLY];
+    uint8_t either = original | reply, both = original & reply;
 
     if (either & MARK_RESET)
         return STATE_TCP_CLOSE;
-    if (!flow_both_marked(flow, MARK_SYN))
+    if (!(both & MARK_SYN))
         return STATE_TCP_SYN_SENT;
-    if (!flow_both_marked(flow, MARK_SYN_ACKED))
+    if (!(both & MARK_SYN_ACKED))
         return STATE_TCP_SYN_RECEIVED;
-    if (flow_both_marked(flow, MARK_FIN))
-        return flow_both_marked(flow, MARK_FIN_ACKED) ? STATE_TCP_TIME_WAIT : STATE_TCP_LAST_ACK;
+    if (both & MARK_FIN)
+        return both & MARK_FIN_ACKED ? STATE_TCP_TIME_WAIT : STATE_TCP_LAST_ACK;
     if (either & MARK_FIN)
         return either & MARK_FIN_ACKED ? STATE_TCP_CLOSE_WAIT : STATE_TCP_FIN_WAIT;
     return STATE_TCP_ESTABLISHED;
@@ -36,7 +36,7 @@ static enum flow_state state_from_marks(const struct flow *flow)
 
 void tcp_settle_state(struct engine *engine, struct flow *flow)
 {
-    enum flow_state state = state_from_marks(flow);
+    enum flow_state state = tcp_state_from_marks(flow->marks[ORIGINAL], flow->marks[REPLY]);
 
     flow->seen_ms = engine->now_ms;
     if (state != flow->state)

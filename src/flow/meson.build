@@ -1,4 +1,4 @@
 flow = declare_dependency(
   dependencies: [policy],
-  link_with: static_library('flow', 'hash.c', 'index.c', 'state.c', 'store.c', 'table.c', 'wheel.c',
+  link_with: static_library('flow', 'hash.c', 'index.c', 'portable.c', 'state.c', 'store.c', 'table.c', 'wheel.c',
     dependencies: [policy]))

@@ -95,6 +95,7 @@ struct dataplane *dataplane_open(const struct config *config, struct error *erro
     struct platform_plan plan = make_plan(config);
 
     dataplane->facts = host_facts_offline();
+    bulletin_set_clock(&dataplane->bulletin);
     dataplane->bulletin.may_sleep = config->idle == IDLE_SLEEP;
     for (size_t i = 0; i < config->workers.count; i++)
         dataplane->cpus[i] = config->workers.items[i];
@@ -163,11 +164,13 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
     return true;
 }
 
-bool dataplane_start(struct dataplane *dataplane, const struct snapshot *snapshot,
-                     struct error *error)
+uint64_t dataplane_now_ms(const struct dataplane *dataplane)
 {
-    if (!dataplane_publish(dataplane, snapshot, error))
-        return false;
+    return bulletin_now_ms(&dataplane->bulletin);
+}
+
+bool dataplane_start(struct dataplane *dataplane, struct error *error)
+{
     dataplane->running = true;
     for (unsigned i = 0; i < dataplane->platform.setup.workers; i++)
         if (!rte_lcore_is_enabled(WORKER_LCORE(i)) ||
@@ -178,15 +181,21 @@ bool dataplane_start(struct dataplane *dataplane, const struct snapshot *snapsho
     return true;
 }
 
+void dataplane_stop(struct dataplane *dataplane)
+{
+    if (!dataplane->running)
+        return;
+    __atomic_store_n(&dataplane->bulletin.stop, true, __ATOMIC_RELAXED);
+    wake_workers(dataplane);
+    rte_eal_mp_wait_lcore();
+    dataplane->running = false;
+}
+
 void dataplane_close(struct dataplane *dataplane)
 {
     if (!dataplane)
         return;
-    if (dataplane->running) {
-        __atomic_store_n(&dataplane->bulletin.stop, true, __ATOMIC_RELAXED);
-        wake_workers(dataplane);
-        rte_eal_mp_wait_lcore();
-    }
+    dataplane_stop(dataplane);
     eal_log_openly(false);
     host_close(dataplane->host);
     for (unsigned i = 0; i < dataplane->nic_count; i++)

@@ -46,15 +46,30 @@ struct rte_rcu_qsbr *worker_readers_create(unsigned workers)
     return readers;
 }
 
-/* The kernel's clock, so that all workers agree and none drifts. The TSC says when to read it. */
-static void update_clock(struct worker *worker, uint64_t cycles)
+static uint64_t read_ms(clockid_t clock)
 {
     struct timespec now;
 
+    clock_gettime(clock, &now);
+    return (uint64_t)now.tv_sec * MS_PER_S + now.tv_nsec / (NS_PER_S / MS_PER_S);
+}
+
+void bulletin_set_clock(struct bulletin *bulletin)
+{
+    bulletin->clock_offset_ms = read_ms(CLOCK_REALTIME) - read_ms(CLOCK_MONOTONIC);
+}
+
+uint64_t bulletin_now_ms(const struct bulletin *bulletin)
+{
+    return read_ms(CLOCK_MONOTONIC) + bulletin->clock_offset_ms;
+}
+
+/* The kernel's clock, so that all workers agree and none drifts. The TSC says when to read it. */
+static void update_clock(struct worker *worker, uint64_t cycles)
+{
     if (cycles < worker->clock_due)
         return;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    worker->now_ms = (uint64_t)now.tv_sec * MS_PER_S + now.tv_nsec / (NS_PER_S / MS_PER_S);
+    worker->now_ms = bulletin_now_ms(worker->bulletin);
     worker->clock_due = cycles + rte_get_tsc_hz() / CLOCK_READS_A_SECOND;
 }
 

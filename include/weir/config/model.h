@@ -136,6 +136,7 @@ struct config {
         uint32_t cpu;
         bool has_cpu;
         char *socket;
+        char *state_file; /* or NULL */
     } control;
     struct {
         enum hugepages hugepages;

@@ -27,7 +27,7 @@ enum flow_flag {
     FLOW_UNSCALED_BACKEND = 1 << 15,
 };
 
-/* What has been seen of one side's TCP. */
+/* What has been seen of one side's TCP. The state file stores these values. */
 enum tcp_mark {
     MARK_SYN = 1 << 0,
     MARK_SYN_ACKED = 1 << 1,
@@ -61,7 +61,8 @@ struct flow {
     uint32_t next[SIDES], acked[SIDES];
     uint16_t window[SIDES]; /* the largest that each has offered, before scaling */
     uint32_t hops[SIDES];   /* where each side's packets go */
-    uint32_t id : 24;
+    uint32_t id : 23;
+    uint32_t imported : 1; /* it was opened before a restart, or elsewhere */
     uint32_t guarded_port : 8;
     uint8_t state;
     uint8_t scales; /* four bits a side */
@@ -85,7 +86,7 @@ struct flow {
     uint32_t via_sender : 1; /* replies go to `sender` on `sender_port` */
     uint32_t rebase : 1;     /* the original's shifts hold what its SYN must exceed */
     uint32_t rebase_timestamps : 1;
-    uint32_t one_packet : 1, hairpin : 1;
+    uint32_t one_packet : 1;
     struct mac sender;
     uint8_t sender_port;
     uint8_t protocol;

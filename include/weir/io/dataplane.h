@@ -8,9 +8,12 @@ struct dataplane;
 
 /* Starts the EAL, opens the devices and creates the engines. Pins the caller to `control.cpu`. */
 struct dataplane *dataplane_open(const struct config *config, struct error *error);
-/* Returns once every worker polls. */
-bool dataplane_start(struct dataplane *dataplane, const struct snapshot *snapshot,
-                     struct error *error);
+/* Needs a published snapshot. Returns once every worker polls. */
+bool dataplane_start(struct dataplane *dataplane, struct error *error);
+/* Before the start and after this, the engines are the caller's to use. */
+void dataplane_stop(struct dataplane *dataplane);
+/* The engines' clock: milliseconds since 1970, as of the start. */
+uint64_t dataplane_now_ms(const struct dataplane *dataplane);
 /* Stops the workers if they run, and closes the devices. The engines last as the platform does. */
 void dataplane_close(struct dataplane *dataplane);
 

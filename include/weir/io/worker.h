@@ -19,7 +19,12 @@ struct bulletin {
     struct rte_rcu_qsbr *readers;
     bool may_sleep;
     bool stop;
+    uint64_t clock_offset_ms;
 };
+
+/* The workers' clock starts at the wall's, so that cookies outlast a restart, but never jumps. */
+void bulletin_set_clock(struct bulletin *bulletin);
+uint64_t bulletin_now_ms(const struct bulletin *bulletin);
 
 struct inlet {
     struct queue *queue;

@@ -1,0 +1,234 @@
+"""Connections, mappings, persistence, drains and cookies over a stop and a start."""
+
+import signal
+import socket
+import struct
+import time
+
+import pytest
+
+from lab import FAMILIES, Site, TcpServer, endpoint, payload, wait_for
+from lab.site import VIP, Office
+from lab.traffic import UdpServer, ask
+
+
+def keeping(lab, config):
+    return config | {"control": {"state-file": str(lab.gateway.directory / "state" / "flows")}}
+
+
+def restart(lab, weir, workers, config=None):
+    weir.stop()
+    return lab.weir(config or weir.config, workers)
+
+
+def tuples(weir):
+    return sorted((flow["protocol"], str(flow["original"]), str(flow["reply"]), flow["state"])
+                  for flow in weir.flows())
+
+
+def dial(host, kind, address, port):
+    connection = host.bound(kind, host.ip[6 if ":" in address else 4])
+    connection.connect((address, port))
+    return connection
+
+
+def echoes(connection, size=100_000):
+    data = payload(size if connection.type == socket.SOCK_STREAM else 100, connection.fileno())
+    connection.sendall(data)
+    received = b""
+    while len(received) < len(data):
+        received += connection.recv(65536) or pytest.fail("the connection was closed")
+    return received == data
+
+
+def test_connections_of_every_mode_outlive_restarts_with_other_worker_counts(lab):
+    site = Site(lab, servers=2)
+    services = {}
+    for family in FAMILIES:
+        services |= {
+            f"fullnat{family}": site.service(family, 1, to_port=7),
+            f"dnat{family}": site.service(family, 2, "dnat", to_port=7),
+            f"proxied{family}": site.service(family, 3, to_port=7, synproxy="always"),
+            f"crossing{family}": site.service(family, 4, to_port=7, to_family=10 - family),
+            f"udp{family}": site.service(family, 5, to_port=7, protocol="udp"),
+        }
+    for server in site.servers:
+        TcpServer(server, 7)
+        UdpServer(server, 7)
+    weir = lab.weir(keeping(lab, {"pools": site.pools, "services": services}), 1)
+    connections = [dial(site.client, socket.SOCK_DGRAM if port == 5 else socket.SOCK_STREAM,
+                        VIP[family], port)
+                   for family in FAMILIES for port in range(1, 6) for _ in range(3)]
+    assert all(echoes(connection, 100) for connection in connections)
+    before = tuples(weir)
+    in_use = [pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]]
+    for workers in (3, 2):
+        weir = restart(lab, weir, workers)
+        assert f"restored {len(connections)} of {len(connections)} flows" in weir.log()
+        assert tuples(weir) == before
+        assert [pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]] == in_use
+        assert all(echoes(connection) for connection in connections)
+    weir.text("flows", "flush")
+    wait_for(lambda: not any(pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]), "ports")
+
+
+def test_a_mapping_keeps_its_port_and_its_filter(lab):
+    office = Office(lab)
+    first, second = UdpServer(office.remote, 7), UdpServer(office.remote, 8)
+    weir = lab.weir(keeping(lab, office.snat({"ports": "2000-2999"},
+                                             filtering="address-dependent")), 3)
+    inside = office.pc1.bound(socket.SOCK_DGRAM, office.pc1.ip[4])
+    inside.sendto(b"?", (office.remote.ip[4], 7))
+    inside.recv(100)
+    [(_, port)] = first.peers
+    weir = restart(lab, weir, 2)
+    inside.sendto(b"?", (office.remote.ip[4], 8))
+    inside.recv(100)
+    assert second.peers == first.peers
+    for host in (office.stranger, office.remote):
+        dial(host, socket.SOCK_DGRAM, office.public[4], port).send(host.ip[4].encode())
+    assert inside.recv(100).decode() == office.remote.ip[4]
+    weir.wait_for_drop("filtered")
+
+
+def test_persistence_and_drains_are_kept(lab):
+    site = Site(lab, servers=3)
+    for server in site.servers:
+        UdpServer(server, 7, lambda _data, name=server.ip[4]: name.encode())
+    service = site.service(4, 7, protocol="udp", scheduler="round-robin", persistence="10m")
+    weir = lab.weir(keeping(lab, {"pools": site.pools, "services": {"app": service}}), 2)
+    chosen = ask(dial(site.client, socket.SOCK_DGRAM, VIP[4], 7)).decode()
+    drained = next(server.ip[4] for server in site.servers if server.ip[4] != chosen)
+    weir.text("backend", "drain", "app", endpoint(drained, 7))
+    weir.text("flows", "flush")
+    weir = restart(lab, weir, 3)
+    assert weir.stats()["flows"]["persistent_clients"] == 1
+    assert {ask(dial(site.client, socket.SOCK_DGRAM, VIP[4], 7)).decode()
+            for _ in range(9)} == {chosen}
+    [app] = weir.ctl("services")["services"]
+    assert [backend["address"] for backend in app["backends"] if backend["drain"]] == [
+        endpoint(drained, 7)]
+
+
+def test_a_cookie_from_before_the_restart_is_accepted(lab):
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    config = keeping(lab, {"pools": site.pools,
+                           "services": {"app": site.service(4, 7, synproxy="always")}})
+    weir = lab.weir(config, 1)
+    site.client.nft("table ip lose { chain out { type filter hook output priority 0; "
+                    "tcp flags & syn == 0 drop; }; }")
+    connection = dial(site.client, socket.SOCK_STREAM, VIP[4], 7)
+    weir = restart(lab, weir, 2)
+    site.client.nft("delete table ip lose")
+    assert ask(connection) == b"hello"
+
+
+def test_tcp_to_a_backend_that_has_left_the_file_runs_to_its_end(lab):
+    site = Site(lab, servers=2)
+    TcpServer(site.server, 7)
+    first, second = ([endpoint(server.ip[4], 7)] for server in site.servers)
+    configs = [keeping(lab, {"pools": site.pools,
+                             "services": {"app": site.service(4, 7, backends=backends)}})
+               for backends in (first, second)]
+    weir = lab.weir(configs[0], 1)
+    connection = dial(site.client, socket.SOCK_STREAM, VIP[4], 7)
+    assert echoes(connection)
+    restart(lab, weir, 1, configs[1])
+    assert echoes(connection)
+
+
+def crc32c(data):
+    crc = 0xffffffff
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = crc >> 1 ^ (0x82f63b78 if crc & 1 else 0)
+    return crc ^ 0xffffffff
+
+
+def format_1(version=1, age=0.0, protocol=17):
+    """Written from docs/restart.md, so that a change of the format cannot pass unnoticed."""
+    def tuple_of(src, dst, src_port, dst_port):
+        return struct.pack("!4s4sHH", *map(socket.inet_aton, (src, dst)), src_port, dst_port)
+
+    tcp_side = struct.pack("!IIIHBB", 1000, 1000, 0, 512, 7, 3)
+    body = b"".join([
+        b"weirflow", struct.pack("!IQ", version, int((time.time() - age) * 1000)), bytes(16),
+        struct.pack("!BIH", 2, 1, 3), b"app",
+        struct.pack("!BI", 3, 77), socket.inet_pton(socket.AF_INET6, "::ffff:10.0.0.11"),
+        struct.pack("!HB", 7, 0),
+        struct.pack("!BIIIIB", 7, 1 << 4 | 1 << 20, 77, 5000, 1000, protocol),
+        tuple_of("198.51.100.2", VIP[4], 4000, 7), tuple_of("10.0.0.11", "10.0.0.100", 7, 5000),
+        struct.pack("!BIIIIB", 7, 1 << 20, 77, 5000, 1000, 6),
+        tuple_of("198.51.100.2", VIP[4], 4001, 7), tuple_of("10.0.0.11", "10.0.0.100", 7, 5001),
+        tcp_side, tcp_side, struct.pack("!I", 999),
+        b"\0"])
+    return body + struct.pack("!I", crc32c(body))
+
+
+@pytest.fixture
+def stored(lab):
+    """Starts weir on a state file with the given bytes."""
+    site = Site(lab)
+    config = keeping(lab, {"pools": site.pools,
+                           "services": {"app": site.service(4, 7, protocol="udp")}})
+    file = lab.gateway.directory / "state" / "flows"
+    file.parent.mkdir()
+
+    def start(content, mode=0o600):
+        file.write_bytes(content)
+        file.chmod(mode)
+        return lab.weir(config, 2)
+
+    start.file = file
+    return start
+
+
+def test_format_1_is_read(stored):
+    weir = stored(format_1())
+    assert sorted((flow["protocol"], flow["state"], flow["original"]["src"], flow["reply"]["dst"])
+                  for flow in weir.flows()) == [
+        ("tcp", "established", "198.51.100.2:4001", "10.0.0.100:5001"),
+        ("udp", "established", "198.51.100.2:4000", "10.0.0.100:5000")]
+    assert not stored.file.exists()
+    weir.stop()
+    assert stored.file.stat().st_mode & 0o777 == 0o600
+
+
+def test_time_spent_stopped_counts_as_idle(stored):
+    assert [flow["protocol"] for flow in stored(format_1(age=600)).flows()] == ["tcp"]
+
+
+def test_a_file_that_cannot_be_used_is_set_aside(stored):
+    good = format_1()
+    rows = [(good[:50] + b"?" + good[51:], 0o600, "the checksum is wrong"),
+            (good[:-9], 0o600, "the checksum is wrong"),
+            (good[:10], 0o600, "the checksum is wrong"),
+            (b"", 0o600, "it is empty"),
+            (b"ports: {}\n" * 9, 0o600, "not a state file"),
+            (format_1(version=2), 0o600, "format 2 is newer"),
+            (format_1(age=7200), 0o600, "it is stale"),
+            (format_1(protocol=47), 0o600, "a record makes no sense"),
+            (good, 0o666, "others can write to it")]
+    for number, (content, mode, cause) in enumerate(rows, 1):
+        weir = stored(content, mode)
+        assert cause in weir.log()
+        assert stored.file.with_name(f"flows.rejected.{number}").read_bytes() == content
+        assert weir.flows() == []
+        weir.stop()
+
+
+def test_a_full_disk_is_reported_and_leaves_no_partial_file(lab, stored):
+    directory = stored.file.parent
+    weir = stored(format_1())
+    inside = ["nsenter", "--mount", "--target", str(weir.process.popen.pid)]
+    lab.gateway.run(*inside, "mount", "-t", "tmpfs", "-o", "size=4k", "none", directory)
+    lab.gateway.run(*inside, "fallocate", "-l", "4096", directory / "filler")
+    holder = lab.gateway.spawn(*inside, "sh", "-c", "echo entered; exec sleep 60")
+    holder.wait_for_output("entered")
+    weir.stopped = True
+    assert weir.process.stop(signal.SIGTERM) == 1
+    assert "No space left on device" in weir.log()
+    assert lab.gateway.run("nsenter", "--mount", "--target", holder.popen.pid, "ls",
+                           directory).split() == ["filler"]
