@@ -189,6 +189,20 @@ def test_running_out_of_ports_refuses_only_the_new_flow(lab, office, mapping):
 
 
 @every_mapping
+def test_a_flush_returns_every_port(lab, office, mapping):
+    weir = lab.weir(office.snat(mapping=mapping), workers=3)
+
+    def ports_in_use():
+        return [pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]]
+
+    for family in FAMILIES * 10:
+        seen_as(office.pc1.udp(family), office.remote.udp(family))
+    assert ports_in_use() == [10, 10]
+    weir.text("flows", "flush")
+    wait_for(lambda: ports_in_use() == [0, 0], "the ports to be returned")
+
+
+@every_mapping
 @pytest.mark.parametrize("device", ["tap", "af_packet"])
 def test_the_pool_may_be_the_address_of_the_port(lab, device, mapping):
     office = Office(lab, device)

@@ -1,0 +1,136 @@
+"""The scenes of tools/demo, which checks the arguments, installs and builds before it runs this."""
+
+import os
+import signal
+import sys
+import textwrap
+import time
+from collections import Counter
+from dataclasses import dataclass
+
+from lab import (FAMILIES, VIP, Host, Lab, Office, Site, UdpServer, Weir, curl, exit_on_signals,
+                 nginx, program)
+from lab.flood import Flood, forged_route
+from lab.traffic import ask, url
+
+FLOOD_SYNS, FLOOD_RATE = 100_000, 20_000
+
+
+@dataclass
+class Stage:
+    """What a scene leaves for the user to try."""
+    weir: Weir
+    client: Host
+    address: str
+
+
+def say(text: str) -> None:
+    print(f"\n{text}", flush=True)
+
+
+def show(command: str, output: str) -> None:
+    print(f"  {command}\n{textwrap.indent(output.rstrip(), '    ')}", flush=True)
+
+
+def fetch(host: Host, address: str, path: str = "/") -> None:
+    show(f"{host.name}$ curl {url(address, path)}", curl(host, address, path).decode())
+
+
+def control(weir: Weir, *commands: str) -> None:
+    for command in commands:
+        print()
+        show(f"$ weirctl {command}", weir.text(command))
+
+
+def balance(lab: Lab) -> Stage:
+    say("client --- wan --- weir (2 workers) --- lan --- server1, server2 (nginx)")
+    site = Site(lab, servers=2)
+    for server in site.servers:
+        nginx(server)
+    weir = site.weir(workers=2, **{f"web{family}": site.service(family, 80, scheduler="round-robin")
+                                   for family in FAMILIES})
+    say("Requests to one address reach both servers:")
+    for family in (4, 4, 4, 4, 6, 6):
+        fetch(site.client, VIP[family])
+    say("In FULLNAT the servers see an address from weir's pool, so they need no route back:")
+    fetch(site.client, VIP[4], "/peer")
+    control(weir, "services", "flows", "stats")
+    return Stage(weir, site.client, VIP[4])
+
+
+def gateway(lab: Lab) -> Stage:
+    say("pc1, pc2 --- lan --- weir (2 workers) --- wan --- remote (nginx), stranger")
+    office = Office(lab)
+    nginx(office.remote)
+    weir = lab.weir(office.snat(), workers=2)
+    remote = office.remote.ip[4]
+    say(f"{office.pc1.ip[4]} and {office.pc2.ip[4]} ask the server which address it sees:")
+    for host in (office.pc1, office.pc2):
+        fetch(host, remote, "/peer")
+    say("Ping is translated too:")
+    show(f"pc1$ ping {remote}", office.pc1.ping(remote).splitlines()[1])
+    say("Both hosts send UDP from port 5000. The first keeps its port; the second gets another:")
+    echo = UdpServer(office.remote, 7)
+    for host in (office.pc1, office.pc2):
+        ask(host.connect_udp(remote, 7, source_port=5000))
+        show(f"{host.name}: {host.ip[4]}:5000", "seen as {}:{}".format(*echo.peers[-1]))
+    say("A stranger sends to that port, and is filtered:")
+    office.stranger.udp(4).sendto(b"hello", echo.peers[-1])
+    weir.wait_for_drop("filtered")
+    control(weir, "drops", "flows", "pools")
+    return Stage(weir, office.pc1, remote)
+
+
+def flood(lab: Lab) -> Stage:
+    say("client, flooder --- wan --- weir (synproxy: always) --- lan --- server1, server2 (nginx)")
+    site = Site(lab, servers=2)
+    flooder = lab.host("flooder", site.wan, 66)
+    for server in site.servers:
+        nginx(server)
+    weir = lab.weir({"pools": site.pools, "routes": [forged_route(flooder)],
+                     "services": {"web": site.service(4, 80, synproxy="always")}})
+    say(f"The flooder sends {FLOOD_SYNS:,} SYNs from forged addresses while the client works:\n")
+    print(f"  {'forged SYNs':>12} {'requests served':>16} {'flows created':>14}")
+    syns = Flood(flooder, VIP[4], 80, FLOOD_SYNS, FLOOD_RATE)
+    answers: Counter[str] = Counter()
+    while not syns.done:
+        for _ in range(10):
+            answers[curl(site.client, VIP[4]).decode().strip()] += 1
+            time.sleep(0.05)
+        created = weir.stats()["flows"]["created"]
+        print(f"  {syns.sent:>12,} {answers.total():>16} {created:>14}", flush=True)
+    opened = sum(server.counter("TcpPassiveOpens") for server in site.servers)
+    say(f"All {answers.total()} requests succeeded, and the servers saw {opened} connections.")
+    control(weir, "stats")
+    return Stage(weir, site.client, VIP[4])
+
+
+def stay(stage: Stage) -> None:
+    say("Everything stays up until Ctrl-C. In another terminal, try:")
+    print(f"  sudo ip netns exec {stage.client.netns} curl {url(stage.address)}\n"
+          f"  sudo {program('weirctl')} -s {stage.weir.socket} flows\n"
+          f"  sudoedit {stage.weir.file}    # then weirctl's `reload`", flush=True)
+    try:
+        signal.pause()
+    except KeyboardInterrupt:
+        pass
+
+
+def main(scene: str, *options: str) -> int:
+    exit_on_signals()
+    status = 0
+    try:
+        with Lab() as lab:
+            stage = {"balance": balance, "gateway": gateway, "flood": flood}[scene](lab)
+            if "--stay" in options:
+                stay(stage)
+    except BrokenPipeError:
+        os._exit(128 + signal.SIGPIPE)  # a normal exit would flush stdout and fail again
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    say("The namespaces and their processes are gone.")
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
