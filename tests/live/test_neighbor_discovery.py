@@ -93,16 +93,20 @@ def test_a_static_neighbor_needs_no_answer(lab, family):
     assert receiver.recv(10) == b"hello"
 
 
-def test_live_flows_follow_a_neighbor_that_announces_a_new_mac(lab, family):
+@pytest.mark.parametrize("announced", [1, 0])
+def test_live_flows_follow_a_neighbor_to_its_new_mac(lab, family, announced):
     site = Site(lab)
     UdpServer(site.server, 7)
     site.weir(workers=3, echo=site.service(family, 7, protocol="udp"))
     flows = [site.client.connect_udp(VIP[family], 7) for _ in range(12)]
     assert all(ask(flow) == b"hello" for flow in flows)
-    site.server.sysctl({"ipv4.conf.eth0.arp_notify": 1, "ipv6.conf.eth0.ndisc_notify": 1})
+    site.server.sysctl({"ipv4.conf.eth0.arp_notify": announced,
+                        "ipv6.conf.eth0.ndisc_notify": announced})
     site.server.configure(f"link set eth0 address {MAC}")
+    # Unannounced, the change is found by the refresh after 15 s.
     for flow in flows:
-        wait_for(lambda: flow.send(b"again") and readable(flow), "an answer", timeout=5)
+        wait_for(lambda: flow.send(b"again") and readable(flow), "an answer",
+                 timeout=10 if announced else 60)
 
 
 @pytest.mark.parametrize("mode", ["fullnat", "dnat"])
