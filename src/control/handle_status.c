@@ -10,7 +10,7 @@
 
 void handle_stats(struct running *running, struct call *call)
 {
-    call->result = stats_json(running->crew, running->config);
+    call->result = stats_json(running->crew, running->config, running->snapshot);
 }
 
 static int most_dropped_first(const void *left, const void *right, void *counts)

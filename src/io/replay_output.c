@@ -102,7 +102,7 @@ void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf 
 static bool write_stats(const struct replay *replay, struct error *error)
 {
     char *path = xasprintf("%s/stats.json", replay->options->directory);
-    json_t *stats = stats_json(replay->engines.crew, replay->config);
+    json_t *stats = stats_json(replay->engines.crew, replay->config, replay->engines.snapshot);
     FILE *file = fopen(path, "we");
     bool written = file && json_dumpf(stats, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
 

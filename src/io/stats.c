@@ -21,7 +21,16 @@ static json_t *packets_json(const struct counters *counters)
     return packets;
 }
 
-static json_t *flows_json(const struct counters *counters)
+static uint64_t ports_in_use(const struct crew *crew, const struct snapshot *snapshot)
+{
+    uint64_t sum = 0;
+
+    for (uint32_t i = 0; i < snapshot->pool_count; i++)
+        sum += crew_account(crew, snapshot->pools[i].id).flows;
+    return sum;
+}
+
+static json_t *flows_json(const struct counters *counters, uint64_t ports)
 {
     json_t *flows = json_object();
 
@@ -34,6 +43,7 @@ static json_t *flows_json(const struct counters *counters)
     put(flows, "memory_bytes", counters->memory_bytes);
     put(flows, "stubs", counters->stubs);
     put(flows, "mappings", counters->mappings);
+    put(flows, "ports_in_use", ports);
     put(flows, "persistent_clients", counters->persistent_clients);
     return flows;
 }
@@ -62,7 +72,8 @@ static json_t *worker_json(const struct engine *engine, unsigned cpu)
     return worker;
 }
 
-json_t *stats_json(const struct crew *crew, const struct config *config)
+json_t *stats_json(const struct crew *crew, const struct config *config,
+                   const struct snapshot *snapshot)
 {
     json_t *workers = json_array();
     struct counters sum;
@@ -70,6 +81,7 @@ json_t *stats_json(const struct crew *crew, const struct config *config)
     crew_counters(crew, &sum);
     for (unsigned i = 0; i < crew_size(crew); i++)
         json_array_append_new(workers, worker_json(crew_engine(crew, i), config->workers.items[i]));
-    return json_pack("{so so so so}", "packets", packets_json(&sum), "flows", flows_json(&sum),
-                     "drops", drops_json(&sum), "workers", workers);
+    return json_pack("{so so so so}", "packets", packets_json(&sum), "flows",
+                     flows_json(&sum, ports_in_use(crew, snapshot)), "drops", drops_json(&sum),
+                     "workers", workers);
 }

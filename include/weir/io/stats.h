@@ -6,4 +6,5 @@
 #include "weir/config/model.h"
 #include "weir/engine/crew.h"
 
-json_t *stats_json(const struct crew *crew, const struct config *config);
+json_t *stats_json(const struct crew *crew, const struct config *config,
+                   const struct snapshot *snapshot);
