@@ -8,6 +8,7 @@
 #include "ledger.h"
 #include "mapping.h"
 #include "opening.h"
+#include "source.h"
 #include "stub.h"
 
 enum { READ_MAX = 2 * BURST_MAX };
@@ -52,6 +53,15 @@ void mail_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf
         ledger_drop(engine, mbuf, DROP_HANDOFF_FULL);
 }
 
+static enum drop serve_claim(struct engine *engine, unsigned from, struct message *request)
+{
+    enum drop verdict = stub_claim(engine, from, request);
+
+    if (verdict == DROP_TUPLE_IN_USE)
+        source_suggest(engine, request);
+    return verdict;
+}
+
 static enum drop act_on(struct engine *engine, unsigned from, struct message *message)
 {
     switch ((enum message_kind)message->kind) {
@@ -64,7 +74,7 @@ static enum drop act_on(struct engine *engine, unsigned from, struct message *me
     case MESSAGE_MAP_IN:
         return mapping_serve_in(engine, message);
     case MESSAGE_CLAIM:
-        return stub_claim(engine, from, message);
+        return serve_claim(engine, from, message);
     case MESSAGE_UNCLAIM:
         stub_unclaim(engine, from, message);
         break;

@@ -129,8 +129,11 @@ enum drop opening_take_free_reply(struct engine *engine, struct flow *flow,
     flow->reply_indexed = true;
     if (owner == engine->worker)
         return DROP_NONE;
-    return opening_ask(engine, flow, owner,
-                       &(struct message){.kind = MESSAGE_CLAIM, .tuple = *reply});
+    return opening_ask(
+        engine, flow, owner,
+        &(struct message){.kind = MESSAGE_CLAIM,
+                          .id = flow->lease_kind == LEASE_MAPPING ? ID_NONE : flow->id,
+                          .tuple = *reply});
 }
 
 enum drop opening_keep_reply(struct engine *engine, struct flow *flow)

@@ -7,11 +7,11 @@
 struct source_search {
     struct port_search place; /* first, so that a probe can get at the rest */
     struct engine *engine;
-    const struct flow *flow;
+    const struct flow *flow; /* NULL in a search for another worker */
     const struct addr *addresses;
     struct tuple *reply;
     bool has_reserved;
-    bool own_only; /* only places whose replies come to this worker, and so need no stub */
+    unsigned owner; /* only places whose replies come to this worker, unless WORKER_NONE */
 };
 
 static void move_reply(const struct source_search *search)
@@ -27,7 +27,7 @@ static enum vacancy probe(const struct port_search *place)
     const struct tuple *reply = search->reply;
 
     move_reply(search);
-    if (search->own_only && ownership_of(engine->ownership, reply) != engine->worker)
+    if (search->owner != WORKER_NONE && ownership_of(engine->ownership, reply) != search->owner)
         return VACANCY_NOT_OURS;
     if (search->has_reserved &&
         snapshot_reserves(engine->snapshot, &reply->dst, reply->protocol, place->port))
@@ -36,18 +36,22 @@ static enum vacancy probe(const struct port_search *place)
     struct match holder = flow_table_find(&engine->flows, reply);
 
     if (holder.flow)
-        return opening_may_replace(engine, search->flow, holder.flow) ? VACANCY_CLOSED
-                                                                      : VACANCY_TAKEN;
+        return search->flow && opening_may_replace(engine, search->flow, holder.flow)
+                   ? VACANCY_CLOSED
+                   : VACANCY_TAKEN;
     return stub_worker(engine, reply) == WORKER_NONE ? VACANCY_FREE : VACANCY_TAKEN;
 }
 
-/* A pool too small to divide among the workers is still used to its last port. */
+/* This worker's own places need no stub. When they are gone, the others' are tried in turn. */
 static enum vacancy run(struct source_search *search)
 {
+    const struct engine *engine = search->engine;
     enum vacancy vacancy = port_search_run(search->engine, &search->place);
 
-    if (vacancy == VACANCY_TAKEN && search->own_only) {
-        search->own_only = false;
+    while (vacancy == VACANCY_TAKEN && search->owner != WORKER_NONE) {
+        search->owner = (search->owner + 1) % engine->workers;
+        if (search->owner == engine->worker)
+            break;
         vacancy = port_search_run(search->engine, &search->place);
     }
     return vacancy;
@@ -71,27 +75,46 @@ static enum vacancy run_from_cursor(struct source_search *search, uint64_t *curs
     return vacancy;
 }
 
-/* The client's own port if it can be had; else a random one, or the next after a refusal. */
+/* The client's own port if it can be had; else a random one. */
 static enum vacancy run_from_wish(struct source_search *search, bool keeps_any_port)
 {
     struct port_search *place = &search->place;
-    bool own_only = search->own_only;
+    unsigned owner = search->owner;
 
     place->port = ntohs(search->reply->dst_port);
     if (!search->flow->tries && (keeps_any_port || port_range_has(place->ports, place->port))) {
-        search->own_only &= !keeps_any_port;
+        if (keeps_any_port)
+            search->owner = WORKER_NONE;
 
         enum vacancy vacancy = probe(place);
 
         if (vacancy >= VACANCY_CLOSED)
             return vacancy;
-        search->own_only = own_only;
+        search->owner = owner;
     }
-    if (search->flow->tries && port_range_has(place->ports, place->port))
-        port_search_step(place);
-    else
-        port_search_randomise(search->engine, place);
+    port_search_randomise(search->engine, place);
     return run(search);
+}
+
+/* The worker that refused a claim has named a vacant place of its own, unless it has none. */
+static enum vacancy run_from_answer(struct source_search *search)
+{
+    struct engine *engine = search->engine;
+    struct port_search *place = &search->place;
+    struct tuple refused = engine_tuple(engine, search->flow, REPLY);
+
+    place->port = ntohs(search->reply->dst_port);
+    while (place->address + 1 < place->address_count &&
+           !addr_equal(&search->addresses[place->address], &search->reply->dst))
+        place->address++;
+    if (!port_range_has(place->ports, place->port))
+        port_search_randomise(engine, place);
+    if (search->owner == WORKER_NONE)
+        return tuple_equal(&refused, search->reply) ? VACANCY_TAKEN : run(search);
+    search->owner = ownership_of(engine->ownership, &refused);
+    if (tuple_equal(&refused, search->reply))
+        search->owner = (search->owner + 1) % engine->workers;
+    return search->owner == engine->worker ? VACANCY_TAKEN : run(search);
 }
 
 static const struct pool *pool_of(const struct target *target)
@@ -112,37 +135,58 @@ void source_count_port(struct engine *engine, struct flow *flow)
     }
 }
 
+/* A service may use any address of its pool. Others keep `*wished`. */
+static struct source_search search_for(struct engine *engine, const struct target *target,
+                                       const struct addr *wished, struct tuple *reply)
+{
+    const struct pool *pool = pool_of(target);
+    bool any_address = pool && target->service;
+    enum family family = tuple_family(reply);
+
+    return (struct source_search){
+        .place = {.address_count = any_address ? pool->address_count[family] : 1,
+                  .ports = pool ? pool->ports : (struct port_range){1024, UINT16_MAX},
+                  .probe = probe},
+        .engine = engine,
+        .addresses = any_address ? pool->addresses[family] : wished,
+        .reply = reply,
+        .has_reserved = pool && pool->has_sites,
+        /* No port changes the owner of a ping. */
+        .owner =
+            engine->workers > 1 && reply->protocol != IPPROTO_ICMP ? engine->worker : WORKER_NONE,
+    };
+}
+
+void source_suggest(struct engine *engine, struct message *refused)
+{
+    const struct target *target = engine_target(engine, refused->id);
+    struct tuple reply = refused->tuple;
+    struct source_search search = search_for(engine, target, &refused->tuple.dst, &reply);
+
+    if (!pool_of(target) || !search.place.address_count)
+        return;
+    port_search_randomise(engine, &search.place);
+    if (port_search_run(engine, &search.place) == VACANCY_FREE)
+        refused->tuple = reply;
+}
+
 enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply)
 {
     const struct target *target = engine_target(engine, flow->id);
     const struct pool *pool = pool_of(target);
     struct addr wished = reply.dst;
-    struct source_search search = {
-        .place = {.address_count = 1,
-                  .ports = pool ? pool->ports : (struct port_range){1024, UINT16_MAX},
-                  .probe = probe},
-        .engine = engine,
-        .flow = flow,
-        .addresses = &wished,
-        .reply = &reply,
-        .has_reserved = pool && pool->has_sites,
-        /* No port changes the owner of a ping. After a refusal, this worker's own are known full.
-         */
-        .own_only = engine->workers > 1 && reply.protocol != IPPROTO_ICMP && !(pool && flow->tries),
-    };
+    struct source_search search = search_for(engine, target, &wished, &reply);
 
     if (flow->id != ID_NONE && !target->rule && !target->service)
         return DROP_FLOW_ENDED;
     if (flow->lease_kind == LEASE_MAPPING || (flow->from_host && flow->id == ID_NONE))
         return flow->tries ? DROP_TUPLE_IN_USE : opening_take_reply(engine, flow, &reply);
-    if (pool && target->service) {
-        search.addresses = pool->addresses[tuple_family(&reply)];
-        search.place.address_count = pool->address_count[tuple_family(&reply)];
-    }
     if (!search.place.address_count)
         return DROP_PORTS_EXHAUSTED;
+    search.flow = flow;
 
-    enum vacancy vacancy = pool && target->service
+    enum vacancy vacancy = pool && flow->tries ? run_from_answer(&search)
+                           : pool && target->service
                                ? run_from_cursor(&search, &engine->accounts[flow->id].cursor)
                                : run_from_wish(&search, !pool);
 

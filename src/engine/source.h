@@ -1,11 +1,14 @@
 /* Choosing the address and port that a flow leaves from. */
 #pragma once
 
-#include "state.h"
+#include "mail.h"
+
+/* Replaces a refused claim's tuple with a vacant one that this worker owns, if the pool has one. */
+void source_suggest(struct engine *engine, struct message *refused);
 
 /*
  * A step of opening. The reply's source is settled, and its destination is the source that the flow
- * would like; after a refused claim, the one that it could not have.
+ * would like; after a refused claim, the one that came back in the answer.
  */
 enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply);
 
