@@ -34,8 +34,7 @@ static bool may_complain_of(const struct packet *packet)
 {
     /* Weir's own packets, errors, and fragments that may be part of an error (RFC 1812). */
     return !(parcel_of(packet->mbuf)->flags & PARCEL_GENERATED) && !packet->fragment_offset &&
-           !(packet_is_icmp(packet) && packet->payload < packet->end &&
-             icmp_type_is_error(packet->family, packet_icmp(packet)->type));
+           !packet_quotes_another(packet);
 }
 
 static void send_answer(struct engine *engine, const struct packet *cause, struct hop *hop,

@@ -160,7 +160,7 @@ static bool needs_reassembly(const struct engine *engine, const struct packet *f
     const struct tuple *tuple = &fragment->tuple;
 
     return snapshot_owns(engine->snapshot, &tuple->dst) || gateway_covers(engine, tuple) ||
-           snapshot_site(engine->snapshot, &tuple->src);
+           snapshot_site(engine->snapshot, &tuple->src) || stateless_covers(engine, &tuple->src);
 }
 
 static unsigned datagram_owner(const struct engine *engine, const struct packet *fragment)

@@ -76,23 +76,31 @@ static bool translate_error(const struct engine *engine, const struct flow *flow
     return packet_rewrite_error(error, to, &sender, tcp_seq_shift(flow, side_other(side)));
 }
 
+/* Whether a translated packet needs an identification that weir has chosen. */
+static bool needs_fresh_id(const struct engine *engine, const struct flow *flow,
+                           const struct hop *hop, const struct packet *packet)
+{
+    if (flow->flags & FLOW_CROSSES && packet->family == IPV4 && !packet_dont_fragment(packet))
+        return true;
+    /* NAT64 gives each IPv4 sender an address of its own (RFC 7915). */
+    if (flow->flags & FLOW_CROSSES && packet->family == IPV6 &&
+        engine_target(engine, flow->id)->rule)
+        return false;
+    /* Senders that come to share an address must not share an identification (RFC 7857). */
+    return packet->mbuf->next || packet->size > output_piece_size(engine, hop, packet);
+}
+
 static bool translate(struct engine *engine, const struct flow *flow, enum side side,
-                      struct packet *packet)
+                      const struct hop *hop, struct packet *packet)
 {
     struct tuple other = engine_tuple(engine, flow, side_other(side)), to = tuple_reversed(&other);
     struct parcel *parcel = parcel_of(packet->mbuf);
-    /* Senders that come to share an address must not share an identification (RFC 7857). */
-    bool renumber =
-        packet->family == IPV6 && tuple_family(&to) == IPV4
-            ? packet->mbuf->next ||
-                  !translated_dont_fragment(packet_payload_size(packet) + sizeof(struct ipv4))
-            : packet->mbuf->next && tuple_family(&to) == packet->family &&
-                  !addr_equal(&to.src, &packet->tuple.src);
+    bool source_stays = addr_equal(&to.src, &packet->tuple.src);
 
     if (packet->kind == KIND_ICMP_ERROR)
         return translate_error(engine, flow, side, packet, &to);
     packet_rewrite(packet, &to);
-    if (!renumber)
+    if (source_stays || !needs_fresh_id(engine, flow, hop, packet))
         return true;
     parcel->fragment_id = output_fresh_id(engine, &to.dst);
     if (packet->family == IPV4)
@@ -147,7 +155,7 @@ static void emit(struct engine *engine, struct flow *flow, enum side side, struc
 {
     if (packet->kind == KIND_TCP && tcp_needs_edit(flow))
         tcp_edit(engine, flow, side, packet);
-    if (flow->flags & FLOW_ONE_WAY || translate(engine, flow, side, packet))
+    if (flow->flags & FLOW_ONE_WAY || translate(engine, flow, side, hop, packet))
         flow_deliver(engine, flow, side, hop, packet, side == ORIGINAL ? "flow" : "flow, reply");
     else
         ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);

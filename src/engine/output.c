@@ -158,16 +158,12 @@ static void loop_back(struct engine *engine, struct rte_mbuf *mbuf)
 void output_packet(struct engine *engine, struct hop *hop, struct packet *packet, uint32_t id,
                    const char *note)
 {
-    uint32_t limit = parcel_of(packet->mbuf)->fragment_limit, mtu = hop_mtu(engine, hop);
-    /* Tiny fragments on the way in must not make thousands on the way out. */
-    uint32_t floor = packet->family == IPV4 ? IPV4_USUAL_MIN_MTU : IPV6_MIN_MTU;
+    uint32_t mtu = output_piece_size(engine, hop, packet);
 
     if (unlikely(hop->state == HOP_LOOP)) {
         loop_back(engine, packet->mbuf);
         return;
     }
-    if (limit)
-        mtu = RTE_MIN(mtu, RTE_MAX(limit, floor));
     if (likely(packet->size <= mtu && !packet->mbuf->next))
         output_frame(engine, hop, packet->mbuf, id, note);
     else

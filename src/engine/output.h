@@ -26,6 +26,17 @@ void output_pass(struct engine *engine, struct packet *packet, const struct hop 
 /* An identification that no other datagram of weir's to this address has had lately. */
 uint32_t output_fresh_id(struct engine *engine, const struct addr *dst);
 
+/* The size above which the packet leaves in fragments. */
+static inline uint32_t output_piece_size(const struct engine *engine, const struct hop *hop,
+                                         const struct packet *packet)
+{
+    uint32_t limit = parcel_of(packet->mbuf)->fragment_limit, mtu = hop_mtu(engine, hop);
+    /* Tiny fragments on the way in must not make thousands on the way out. */
+    uint32_t floor = packet->family == IPV4 ? IPV4_USUAL_MIN_MTU : IPV6_MIN_MTU;
+
+    return limit ? RTE_MIN(mtu, RTE_MAX(limit, floor)) : mtu;
+}
+
 /* Sends a packet, in fragments if it must be. */
 void output_packet(struct engine *engine, struct hop *hop, struct packet *packet, uint32_t id,
                    const char *note);

@@ -1,6 +1,7 @@
 #include "reassembly.h"
 
 #include "weir/net/fragment.h"
+#include "weir/net/rewrite.h"
 
 #include "ledger.h"
 
@@ -23,6 +24,7 @@ struct datagram {
     uint32_t size; /* known once the last fragment has come */
     uint32_t have, first_size;
     uint16_t count, largest;
+    bool congested;      /* a router's mark on any fragment must survive (RFC 3168) */
     enum drop condemned; /* what becomes of fragments that are still to come (RFC 5722) */
 };
 
@@ -174,6 +176,7 @@ static enum drop insert(struct engine *engine, struct datagram *datagram, struct
     if (!fragment->more_fragments)
         datagram->size = end;
     datagram->largest = RTE_MAX(datagram->largest, (uint16_t)fragment->size);
+    datagram->congested |= (packet_tos(fragment) & IP_ECN_MASK) == IP_ECN_CONGESTED;
     datagram->have += size;
     datagram->count++;
     engine->counters.held++;
@@ -203,6 +206,7 @@ static struct rte_mbuf *complete(struct engine *engine, struct datagram *datagra
 {
     struct rte_mbuf *head = take_pieces(engine, datagram);
     uint32_t size = datagram->size;
+    bool congested = datagram->congested;
     struct packet first;
 
     parcel_of(head)->fragment_limit = datagram->largest;
@@ -217,6 +221,8 @@ static struct rte_mbuf *complete(struct engine *engine, struct datagram *datagra
         ledger_drop(engine, head, DROP_MALFORMED);
         return NULL;
     }
+    if (congested && packet_tos(&first) & IP_ECN_MASK)
+        packet_set_ecn(&first, IP_ECN_CONGESTED);
     fragment_make_whole(&first, size);
     pull_up(head);
     return head;

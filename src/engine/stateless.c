@@ -23,23 +23,34 @@ static const struct static_options *rule_in(const struct engine *engine,
     return NULL;
 }
 
-/* Such an error's quote cannot be translated without reassembly. */
-static bool is_cut_error(const struct packet *packet)
+/* An inside router that has an outside address of its own keeps its identity (RFC 5508). */
+static struct addr sender_of(const struct engine *engine, const struct packet *error,
+                             const struct tuple *to)
 {
-    return packet->is_fragment && !packet->fragment_offset && packet_is_icmp(packet) &&
-           packet->payload < packet->end &&
-           icmp_type_is_error(packet->family, packet_icmp(packet)->type);
+    const struct snapshot *snapshot = engine->snapshot;
+    const struct static_options *target =
+        rule_in(engine, snapshot->static_outside_table, &to->src, PORT_NONE);
+    struct addr router = packet_src(error);
+    const struct static_options *rule =
+        target ? rule_in(engine, snapshot->static_inside_table, &router, target->out) : NULL;
+
+    return rule && addr_move(&router, &rule->outside, rule->checksum_neutral)
+               ? router
+               : error_sender(error, to);
 }
 
-static bool readdress(struct packet *packet, const struct tuple *to)
+static bool readdress(const struct engine *engine, struct packet *packet, const struct tuple *to)
 {
     if (packet->kind == KIND_ICMP_ERROR) {
-        struct addr sender = error_sender(packet, to);
+        struct addr sender = sender_of(engine, packet, to);
 
         return packet_rewrite_error(packet, to, &sender, 0);
     }
+    /* A redirect, or a piece of an error: its quote would leave untranslated. */
+    if (packet_quotes_another(packet))
+        return false;
     packet_readdress(packet, &to->src, &to->dst);
-    return !is_cut_error(packet);
+    return true;
 }
 
 void stateless_send(struct engine *engine, struct packet *packet, struct way way,
@@ -52,7 +63,7 @@ void stateless_send(struct engine *engine, struct packet *packet, struct way way
     if ((way.hop->state != HOP_HOST && !output_check_ttl(engine, packet)) ||
         !output_check_size(engine, packet, way.hop, packet->family, 0))
         return;
-    if (to && !readdress(packet, to)) {
+    if (to && !readdress(engine, packet, to)) {
         ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
         return;
     }
@@ -133,16 +144,32 @@ static bool plan_outbound(const struct engine *engine, const struct packet *pack
            prefix_table_find(engine->snapshot->nat64_table, &tuple->dst) == PREFIX_NONE;
 }
 
+/* A rule for every source says nothing of what is inside. */
+static bool is_snat_source(const struct engine *engine, const struct addr *addr)
+{
+    struct prefix_cursor cursor = {0};
+
+    return engine->snapshot->nat_rule_count &&
+           prefix_table_next(engine->snapshot->snat_table, addr, &cursor) != PREFIX_NONE &&
+           prefix_written_length(&(struct prefix){*addr, cursor.length});
+}
+
+bool stateless_covers(const struct engine *engine, const struct addr *source)
+{
+    return rule_in(engine, engine->snapshot->static_inside_table, source, PORT_NONE);
+}
+
 static enum drop carry_out(struct engine *engine, struct packet *packet, struct plan *plan)
 {
     const struct static_options *rule = plan->by_source;
 
     if (plan->refusal != DROP_NONE)
         return plan->refusal;
+    if ((rule || is_snat_source(engine, &packet->tuple.src)) &&
+        !routes_back(engine, packet, &packet->tuple.src))
+        return DROP_REVERSE_PATH;
     if (plan->from_insider)
         return admit_insider(engine, packet, &plan->to);
-    if (rule && !routes_back(engine, packet, &packet->tuple.src))
-        return DROP_REVERSE_PATH;
     if (rule && !addr_move(&plan->to.src, &rule->outside, rule->checksum_neutral))
         return DROP_UNTRANSLATABLE;
     stateless_send(engine, packet,
@@ -199,6 +226,14 @@ static bool is_stray_reply(const struct engine *engine, const struct packet *pac
            !engine_port(engine, egress)->forwards_to[parcel_of(packet->mbuf)->port];
 }
 
+static bool has_forged_source(const struct engine *engine, const struct packet *packet)
+{
+    struct addr source = packet_src(packet);
+
+    return (is_snat_source(engine, &source) || stateless_covers(engine, &source)) &&
+           !routes_back(engine, packet, &source);
+}
+
 void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route)
 {
     const struct port *port = engine_port(engine, parcel_of(packet->mbuf)->port);
@@ -210,6 +245,8 @@ void stateless_forward(struct engine *engine, struct packet *packet, const struc
         ledger_drop(engine, packet->mbuf, DROP_NO_FLOW);
     else if (!port->forwards_to[route->port])
         ledger_drop(engine, packet->mbuf, DROP_NO_RULE);
+    else if (has_forged_source(engine, packet))
+        ledger_drop(engine, packet->mbuf, DROP_REVERSE_PATH);
     else
         stateless_send(engine, packet, hop_by_route(engine, route, &packet->tuple.dst), NULL,
                        "forwarding");

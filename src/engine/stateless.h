@@ -9,6 +9,8 @@
  * only what no flow or service could, which spares those packets hand-off and reassembly.
  */
 bool stateless_translate(struct engine *engine, struct packet *packet, bool flows_ruled_out);
+/* Whether the address is inside some static rule. */
+bool stateless_covers(const struct engine *engine, const struct addr *source);
 
 /* Routes the packet as it is if `forwarding` allows that, and else drops it. */
 void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route);

@@ -73,7 +73,7 @@ static void edit_proxied(const struct flow *flow, enum side side, struct packet 
     tcp->window = htons(rescaled_window(flow, side, ntohs(tcp->window)));
     if (side == ORIGINAL && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN) {
         tcp->flags &= ~(TCP_ECE | TCP_CWR);
-        packet_clear_ecn(packet);
+        packet_set_ecn(packet, 0);
     }
 }
 

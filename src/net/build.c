@@ -168,8 +168,7 @@ void packet_build_error(struct packet *packet, struct rte_mbuf *mbuf, const stru
     };
     enum family family = offender->family;
     struct tuple tuple = {*src, packet_src(offender), .protocol = IPPROTO_ICMP};
-    size_t room = (family == IPV4 ? IPV4_USUAL_MIN_MTU : IPV6_MIN_MTU) - ip_header_size(family) -
-                  sizeof(struct icmp_header);
+    size_t room = icmp_error_room(family) - sizeof(struct icmp_header);
     size_t quoted = RTE_MIN(room, (size_t)(offender->end - offender->ip));
 
     packet_build(packet, mbuf, &tuple, sizeof(struct icmp_header) + quoted, DEFAULT_TTL);

@@ -81,12 +81,24 @@ static enum defect parse_ipv6(struct packet *packet)
     return DEFECT_NONE;
 }
 
-bool icmp_type_is_error(enum family family, uint8_t type)
+static bool icmp_type_is_error(enum family family, uint8_t type)
 {
     if (family == IPV6)
         return type >= ICMP6_UNREACHABLE && type <= ICMP6_PARAMETER_PROBLEM;
     return type == ICMP4_UNREACHABLE || type == ICMP4_TIME_EXCEEDED ||
            type == ICMP4_PARAMETER_PROBLEM;
+}
+
+bool packet_quotes_another(const struct packet *packet)
+{
+    if (!packet_is_icmp(packet) || packet->fragment_offset || packet->payload == packet->end)
+        return false;
+
+    uint8_t type = packet_icmp(packet)->type;
+
+    return icmp_type_is_error(packet->family, type) ||
+           (packet->family == IPV4 ? type == ICMP4_SOURCE_QUENCH || type == ICMP4_REDIRECT
+                                   : type == ICMP6_REDIRECT);
 }
 
 static void classify_icmp(struct packet *packet)
@@ -229,11 +241,15 @@ uint64_t packet_pseudo_sum(const struct packet *packet)
 
 uint64_t packet_transport_sum(const struct packet *packet)
 {
-    uint64_t sum =
-        packet_pseudo_sum(packet) + sum_bytes(packet->payload, packet->end - packet->payload);
+    size_t left = packet_payload_size(packet);
+    size_t size = RTE_MIN(left, (size_t)(packet->end - packet->payload));
+    uint64_t sum = packet_pseudo_sum(packet) + sum_bytes(packet->payload, size);
 
     /* Every segment of a reassembled datagram but the last has an even size. */
-    for (const struct rte_mbuf *piece = packet->mbuf->next; piece; piece = piece->next)
-        sum += sum_bytes(rte_pktmbuf_mtod(piece, const void *), piece->data_len);
+    for (const struct rte_mbuf *piece = packet->mbuf->next; piece; piece = piece->next) {
+        left -= size;
+        size = RTE_MIN(left, (size_t)piece->data_len);
+        sum += sum_bytes(rte_pktmbuf_mtod(piece, const void *), size);
+    }
     return sum;
 }

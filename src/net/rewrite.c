@@ -95,6 +95,15 @@ static uint64_t change_family(struct packet *packet, const struct tuple *to)
     return sum_change(before, packet_pseudo_sum(packet)) + (echo ? set_echo_type(packet) : 0);
 }
 
+/* The checksum ends where the UDP length does, which may be before the datagram. */
+static void seal_udp(const struct packet *packet)
+{
+    struct packet covered = *packet;
+
+    covered.size = packet_header_size(packet) + ntohs(((struct udp *)packet->payload)->length);
+    packet_seal(&covered);
+}
+
 void packet_rewrite(struct packet *packet, const struct tuple *to)
 {
     bool crosses = tuple_family(to) != packet->family;
@@ -108,7 +117,7 @@ void packet_rewrite(struct packet *packet, const struct tuple *to)
     /* IPv6 does not let UDP go without a checksum. */
     if (crosses && packet->family == IPV6 && packet->kind == KIND_UDP && packet->mbuf &&
         !((struct udp *)packet->payload)->checksum)
-        packet_seal(packet);
+        seal_udp(packet);
 }
 
 /* Replaces one 16-bit word of an IPv4 header. */
@@ -127,14 +136,15 @@ void packet_decrement_ttl(struct packet *packet)
         packet_ipv6(packet)->hop_limit--;
 }
 
-void packet_clear_ecn(struct packet *packet)
+void packet_set_ecn(struct packet *packet, uint8_t ecn)
 {
     struct ipv4 *ip = packet_ipv4(packet);
+    uint8_t change = (packet_tos(packet) & IP_ECN_MASK) ^ ecn;
 
     if (packet->family == IPV4)
-        set_ipv4_word(ip, ip, htons(ip->version_length << 8 | (ip->tos & ~IP_ECN_MASK)));
+        set_ipv4_word(ip, ip, htons(ip->version_length << 8 | (ip->tos ^ change)));
     else
-        packet_ipv6(packet)->version_flow &= ~htonl(IP_ECN_MASK << 20);
+        packet_ipv6(packet)->version_flow ^= htonl((uint32_t)change << 20);
 }
 
 void packet_set_ipv4_id(struct packet *packet, uint16_t id)

@@ -8,7 +8,7 @@ enum { ICMP4_PROTOCOL = 2, ICMP4_PORT = 3, ICMP4_NEEDS_FRAGMENTING = 4, ICMP6_NE
 /* Indexed by the family that the error comes from. */
 static const uint8_t unreachable_codes[FAMILIES][16] = {
     [IPV4] = {0, 0, NONE, 4, NONE, 0, 0, 0, 0, 1, 1, 0, 0, 1, NONE, 1},
-    [IPV6] = {1, 10, 1, 1, ICMP4_PORT, 10, 10, NONE, NONE, NONE, NONE, NONE, NONE, NONE, NONE,
+    [IPV6] = {1, 10, 1, 1, ICMP4_PORT, NONE, NONE, NONE, NONE, NONE, NONE, NONE, NONE, NONE, NONE,
               NONE},
 };
 
@@ -117,7 +117,7 @@ static bool change_family(struct packet *packet, struct packet *quote, const str
     rewrite_quote(quote, to, seq_shift);
 
     uint8_t *start = quote->ip - sizeof(icmp);
-    ptrdiff_t room = IPV6_MIN_MTU - sizeof(struct ipv6);
+    ptrdiff_t room = icmp_error_room(tuple_family(to));
 
     packet->end = start + RTE_MIN(quote->end - start, room);
     fields.payload_size = packet->end - start;
@@ -133,7 +133,7 @@ bool packet_rewrite_error(struct packet *packet, const struct tuple *to, const s
     uint64_t sum = packet_transport_sum(packet);
     struct packet quote;
 
-    if (packet->mbuf->next || packet_quote(packet, &quote))
+    if (packet->end - packet->ip < packet->size || packet_quote(packet, &quote))
         return false;
     if (tuple_family(to) == packet->family) {
         rewrite_quote(&quote, to, seq_shift);

@@ -41,7 +41,13 @@ void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf, const struct
 
 enum icmp_complaint { COMPLAINT_TTL, COMPLAINT_TOO_BIG, COMPLAINT_PORT };
 
-/* An ICMP error from `src` that quotes as much of `offender` as RFC 1812 and 4443 allow. */
+/* The most that an ICMP error may have after its IP header (RFC 1812, 4443). */
+static inline unsigned icmp_error_room(enum family family)
+{
+    return (family == IPV4 ? IPV4_USUAL_MIN_MTU : IPV6_MIN_MTU) - ip_header_size(family);
+}
+
+/* An ICMP error from `src` that quotes as much of `offender` as there is room for. */
 void packet_build_error(struct packet *packet, struct rte_mbuf *mbuf, const struct addr *src,
                         const struct packet *offender, enum icmp_complaint complaint, uint32_t mtu);
 

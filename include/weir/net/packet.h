@@ -135,7 +135,8 @@ static inline uint8_t packet_tos(const struct packet *packet)
                                   : ntohl(packet_ipv6(packet)->version_flow) >> 20;
 }
 
-bool icmp_type_is_error(enum family family, uint8_t type);
+/* True for an ICMP error, a redirect or a source quench, and for the first fragment of one. */
+bool packet_quotes_another(const struct packet *packet);
 
 /* The pseudo-header's sum. ICMP over IPv4 has none. */
 uint64_t packet_pseudo_sum(const struct packet *packet);

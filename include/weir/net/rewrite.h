@@ -18,7 +18,7 @@ void packet_readdress(struct packet *packet, const struct addr *src, const struc
 /* Adds a change to the transport checksum, if the packet has one. */
 void packet_change_checksum(struct packet *packet, uint64_t change);
 void packet_decrement_ttl(struct packet *packet);
-void packet_clear_ecn(struct packet *packet);
+void packet_set_ecn(struct packet *packet, uint8_t ecn);
 void packet_set_ipv4_id(struct packet *packet, uint16_t id);
 /* Clears an IPv4 packet's DF. */
 void packet_allow_fragments(struct packet *packet);

@@ -19,7 +19,7 @@ struct ethernet {
 
 enum { IPV4_DONT_FRAGMENT = 0x4000, IPV4_MORE_FRAGMENTS = 0x2000, IPV4_OFFSET_MASK = 0x1fff };
 enum { IPV4_PLAIN_HEADER = 0x45, IPV4_USUAL_MIN_MTU = 576, IPV6_MIN_MTU = 1280 };
-enum { IP_LENGTH_MAX = 65535, IP_ECN_MASK = 3, DEFAULT_TTL = 64 };
+enum { IP_LENGTH_MAX = 65535, IP_ECN_MASK = 3, IP_ECN_CONGESTED = 3, DEFAULT_TTL = 64 };
 
 struct ipv4 {
     uint8_t version_length, tos;
@@ -69,6 +69,8 @@ struct udp {
 enum {
     ICMP4_ECHO_REPLY = 0,
     ICMP4_UNREACHABLE = 3,
+    ICMP4_SOURCE_QUENCH = 4,
+    ICMP4_REDIRECT = 5,
     ICMP4_ECHO_REQUEST = 8,
     ICMP4_TIME_EXCEEDED = 11,
     ICMP4_PARAMETER_PROBLEM = 12,
@@ -80,6 +82,7 @@ enum {
     ICMP6_ECHO_REPLY = 129,
     ICMP6_SOLICITATION = 135,
     ICMP6_ADVERTISEMENT = 136,
+    ICMP6_REDIRECT = 137,
 };
 
 struct icmp_header {
