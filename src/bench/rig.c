@@ -68,7 +68,6 @@ bool rig_start(struct rig *rig, const char *yaml, struct error *error)
     struct platform_plan plan = {
         .config = rig->config,
         .hugepages = HUGEPAGES_AUTO,
-        .prefault = true,
         .held_mbufs = SIDES * BATCH_OUTPUT_MAX,
     };
 

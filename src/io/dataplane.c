@@ -151,6 +151,7 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
     const struct snapshot *previous = dataplane->bulletin.snapshot;
 
     if (!fits_devices(dataplane, snapshot, error) ||
+        !platform_provide(&dataplane->platform, snapshot->needs, error) ||
         !crew_provide(dataplane->crew, snapshot->needs, error))
         return false;
     __atomic_store_n(&dataplane->bulletin.snapshot, snapshot, __ATOMIC_RELEASE);

@@ -17,19 +17,16 @@
 
 #define MIB ((size_t)1 << 20)
 #define HUGE_PAGE (2 * MIB)
-#define ALL_NEEDS (~0u)
-/* For drivers, rings and workers, and what allocations lose to rounding. */
-#define SPARE_BYTES (48 * MIB)
-#define SPARE_BYTES_A_WORKER (2 * MIB)
+#define DRIVER_BYTES (48 * MIB)
+/* For the worker itself and its rings, and what allocations lose to rounding. */
+#define SPARE_BYTES_A_WORKER (4 * MIB)
 
 enum { MBUF_CACHE = 256, NODES_MAX = RTE_MAX_NUMA_NODES };
 
 /* What the workers of one NUMA node need. */
 struct share {
     unsigned workers, mbufs;
-    size_t mbuf_bytes;
-    size_t table_bytes;     /* for this configuration */
-    size_t table_bytes_max; /* for whatever a reload may add */
+    size_t mbuf_bytes, table_bytes;
 };
 
 unsigned frame_room(unsigned mtu)
@@ -100,16 +97,9 @@ static void divide(struct platform *platform, const struct platform_plan *plan,
         share->workers++;
         share->mbufs += mbufs;
         share->mbuf_bytes += mbufs * mbuf_size;
-        share->table_bytes += crew_worker_bytes(&platform->setup, config_needs(config));
-        share->table_bytes_max += crew_worker_bytes(&platform->setup, ALL_NEEDS);
+        share->table_bytes +=
+            crew_worker_bytes(&platform->setup, platform->needs) + SPARE_BYTES_A_WORKER;
     }
-}
-
-static size_t share_bytes(const struct share *share, size_t table_bytes)
-{
-    return RTE_ALIGN_CEIL(table_bytes + share->mbuf_bytes + SPARE_BYTES +
-                              share->workers * SPARE_BYTES_A_WORKER,
-                          HUGE_PAGE);
 }
 
 static struct sysfs_path hugepage_file(int node, size_t page, const char *name)
@@ -133,7 +123,8 @@ static bool hugepages_suffice(const struct share *shares, struct error *error)
         if (!shares[node].workers)
             continue;
 
-        size_t need = share_bytes(&shares[node], shares[node].table_bytes);
+        size_t need = RTE_ALIGN_CEIL(
+            shares[node].table_bytes + shares[node].mbuf_bytes + DRIVER_BYTES, HUGE_PAGE);
         size_t small = hugepage_bytes(node, HUGE_PAGE, "free_hugepages");
         size_t large = hugepage_bytes(node, 1024 * MIB, "free_hugepages");
         size_t reserved = hugepage_bytes(node, HUGE_PAGE, "nr_hugepages");
@@ -164,10 +155,10 @@ static bool choose_pages(struct platform *platform, const struct platform_plan *
     return true;
 }
 
-static void *map_pages(size_t size, int node, bool prefault)
+static void *map_pages(size_t size, int node)
 {
-    char *memory = mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE,
-                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    char *memory =
+        mmap(NULL, size + HUGE_PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     unsigned long nodes = 1UL << node;
 
     if (memory == MAP_FAILED)
@@ -176,43 +167,43 @@ static void *map_pages(size_t size, int node, bool prefault)
     /* Both are wishes: weir runs without either. */
     madvise(memory, size, MADV_HUGEPAGE);
     mbind(memory, size, MPOL_PREFERRED, &nodes, NODES_MAX + 1, 0);
-    for (size_t at = 0; prefault && at < size; at += RTE_PGSIZE_4K)
-        memory[at] = 0;
     return memory;
 }
 
-/* Unlike the EAL's own memory, this gets transparent huge pages. Returns its socket, or -1. */
-static int add_heap(int node, size_t size, bool prefault)
+/*
+ * Unlike the EAL's own memory, a heap of ours gets transparent huge pages. DPDK writes to all that
+ * it is given, so the heap holds only what is needed so far. Returns its socket, or -1.
+ */
+static int grow_heap(int node, size_t bytes, struct error *error)
 {
-    char *memory = map_pages(size, node, prefault);
-    size_t pages = size / HUGE_PAGE;
-    char name[RTE_MEMZONE_NAMESIZE];
-
-    if (!memory)
-        return -1;
-
+    size_t pages = RTE_ALIGN_CEIL(bytes, HUGE_PAGE) / HUGE_PAGE, size = pages * HUGE_PAGE;
+    char *memory = map_pages(size, node);
     rte_iova_t *addresses = xcalloc(pages, sizeof(*addresses));
+    char name[RTE_MEMZONE_NAMESIZE];
 
     for (size_t page = 0; page < pages; page++)
         addresses[page] = (uintptr_t)memory + page * HUGE_PAGE;
     snprintf(name, sizeof(name), "node%d", node);
-    bool added = rte_malloc_heap_create(name) == 0 &&
+
+    bool added = memory &&
+                 (rte_malloc_heap_get_socket(name) >= 0 || rte_malloc_heap_create(name) == 0) &&
                  rte_malloc_heap_memory_add(name, memory, size, addresses, pages, HUGE_PAGE) == 0;
 
     free(addresses);
+    if (!added)
+        fail(error, "cannot get %zu MiB of memory; lower `memory.flows`", size / MIB);
     return added ? rte_malloc_heap_get_socket(name) : -1;
 }
 
 static bool furnish_node(struct platform *platform, const struct platform_plan *plan, int node,
                          const struct share *share, struct error *error)
 {
-    size_t size = share_bytes(share, plan->live ? share->table_bytes_max : share->table_bytes);
-    int socket = platform->hugepages ? node : add_heap(node, size, plan->prefault);
+    size_t bytes = share->table_bytes + (plan->shared_mbufs ? 0 : share->mbuf_bytes);
+    int socket = platform->hugepages ? node : grow_heap(node, bytes, error);
     char name[RTE_MEMPOOL_NAMESIZE];
 
     if (socket < 0)
-        return fail(error, "cannot map %zu MiB of memory; lower `memory.flows`%s", size / MIB,
-                    eal_errors());
+        return false;
     snprintf(name, sizeof(name), "mbufs%d", node);
 
     struct rte_mempool *mbufs =
@@ -234,7 +225,7 @@ static bool furnish_node(struct platform *platform, const struct platform_plan *
 
 static size_t eal_megabytes(const struct platform_plan *plan, const struct share *shares)
 {
-    size_t bytes = SPARE_BYTES;
+    size_t bytes = DRIVER_BYTES;
 
     /* No mbuf crosses a page there, which wastes up to half of each. */
     for (int node = 0; plan->shared_mbufs && node < NODES_MAX; node++)
@@ -252,6 +243,7 @@ bool platform_start(struct platform *platform, const struct platform_plan *plan,
                                             .flows = config->memory.flows,
                                             .neighbors = config->memory.neighbors,
                                             .fragments = config->memory.fragments}};
+    platform->needs = config_needs(config);
     divide(platform, plan, shares);
     if (!choose_pages(platform, plan, shares, error) ||
         !eal_start(plan, platform->hugepages, eal_megabytes(plan, shares), error))
@@ -259,5 +251,25 @@ bool platform_start(struct platform *platform, const struct platform_plan *plan,
     for (int node = 0; node < NODES_MAX; node++)
         if (shares[node].workers && !furnish_node(platform, plan, node, &shares[node], error))
             return false;
+    return true;
+}
+
+bool platform_provide(struct platform *platform, unsigned needs, struct error *error)
+{
+    const struct crew_setup *setup = &platform->setup;
+    size_t more = crew_worker_bytes(setup, platform->needs | needs) -
+                  crew_worker_bytes(setup, platform->needs);
+    unsigned workers[NODES_MAX] = {0};
+
+    /* The EAL takes further hugepages by itself. */
+    if (platform->hugepages || more == 0)
+        return true;
+    for (unsigned worker = 0; worker < setup->workers; worker++)
+        workers[platform->node[worker]]++;
+    for (int node = 0; node < NODES_MAX; node++)
+        if (workers[node] &&
+            grow_heap(node, workers[node] * (more + SPARE_BYTES_A_WORKER), error) < 0)
+            return false;
+    platform->needs |= needs;
     return true;
 }

@@ -177,3 +177,23 @@ def test_a_tap_is_not_shared_with_another_weir(lab):
 def test_a_missing_privilege_is_named(lab, device, cause):
     wrapper = ["setpriv", "--bounding-set=-net_admin,-net_raw", "--inh-caps=-all"]
     assert cause in refusal(lab.gateway, one_port(device), *wrapper)
+
+
+def test_a_reload_finds_memory_for_every_further_table(lab):
+    small = one_port("tap:wan1") | {"memory": {"flows": 300_000}}
+    weir = lab.weir(small, workers=2)
+    before = weir.stats()["flows"]["memory_bytes"]
+    weir.reload(merged(small, {
+        "ports": {"wan": {"addresses": ["198.51.100.1/24", "2001:db8:1::1/64"]}},
+        "pools": {"public": {"addresses": ["198.51.100.16"]}},
+        "snat": {"office": {"from": ["10.0.0.0/24"], "out": "wan", "pool": "public",
+                            "host-flows": 100}},
+        "services": {"web": {"listen": "203.0.113.10:80", "mode": "dnat", "persistence": "1m",
+                             "source-rate": {"rate": 10}, "backends": ["198.51.100.2:80"]}},
+    }))
+    assert weir.stats()["flows"]["memory_bytes"] > 1.5 * before
+
+
+def test_a_table_larger_than_the_machine_is_refused(lab):
+    config = one_port("tap:wan1") | {"memory": {"flows": 20_000_000}}
+    assert "lower `memory.flows`" in refusal(lab.gateway, config, "prlimit", f"--data={1 << 30}")

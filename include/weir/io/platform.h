@@ -15,7 +15,6 @@ struct platform_plan {
      * Otherwise the caller runs the engines itself.
      */
     bool live;
-    bool prefault;       /* touch all memory now, as hugepages are, so that no packet pays for it */
     bool shared_mbufs;   /* a device reaches into mbufs, so they must lie in the EAL's own memory */
     unsigned held_mbufs; /* for each worker: the most that devices and rings hold */
 };
@@ -24,15 +23,18 @@ struct platform {
     struct crew_setup setup; /* all but `secret` and `offline` */
     bool hugepages;
     unsigned pools;
+    unsigned needs; /* the NEED_ bits that there is memory for */
     int node[WORKERS_MAX];
 };
 
 /*
  * Once in a process. Its memory, with the engines in it, is given back only when the process ends:
- * rte_free() would first write to every page that was never used.
+ * rte_free() would first write to every page of it.
  */
 bool platform_start(struct platform *platform, const struct platform_plan *plan,
                     struct error *error);
+/* Finds memory for the tables that crew_provide() is about to add. Workers may be running. */
+bool platform_provide(struct platform *platform, unsigned needs, struct error *error);
 
 /* The bytes after its headroom that an mbuf needs for this MTU. A multiple of 1024. */
 unsigned frame_room(unsigned mtu);
