@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <pcap/pcap.h>
 #include <pcap/sll.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -25,7 +26,7 @@ struct capture {
     const char *path;
     pcap_t *pcap;
     const struct link *link;
-    bool precise, filtered;
+    bool precise, filtered, piped;
     struct bpf_program filter;
     uint64_t count;
 };
@@ -107,7 +108,9 @@ static bool open_file(struct capture *capture, struct error *error)
         return fail(error, "cannot read %s: %s", capture->path, strerror(errno));
 
     uint32_t magic = peek_magic(file);
+    struct stat status;
 
+    capture->piped = fstat(fileno(file), &status) == 0 && S_ISFIFO(status.st_mode);
     capture->precise = magic != MICROSECOND_MAGIC && magic != __builtin_bswap32(MICROSECOND_MAGIC);
     capture->pcap =
         pcap_fopen_offline_with_tstamp_precision(file, PCAP_TSTAMP_PRECISION_NANO, cause);
@@ -213,6 +216,12 @@ enum capture_result capture_next(struct capture *capture, struct captured *packe
         }
     }
     return status == PCAP_ERROR_BREAK ? CAPTURE_END : stop_early(capture, error);
+}
+
+bool capture_may_block(const struct capture *capture)
+{
+    return capture->piped &&
+           poll(&(struct pollfd){fileno(pcap_file(capture->pcap)), POLLIN, 0}, 1, 0) == 0;
 }
 
 bool capture_is_precise(const struct capture *capture)

@@ -31,6 +31,8 @@ void capture_close(struct capture *capture);
 enum capture_result capture_next(struct capture *capture, struct captured *packet,
                                  struct error *error);
 
+/* True if it is a pipe whose writer has nothing more for now. */
+bool capture_may_block(const struct capture *capture);
 /* True if its format can hold times finer than microseconds. */
 bool capture_is_precise(const struct capture *capture);
 bool capture_is_file(const struct capture *capture, const char *path);

@@ -282,6 +282,8 @@ void replay_feed(struct replay *replay)
         read_ahead(replay, &replay->sources[i]);
     for (struct source *source; (source = earliest(replay));) {
         feed(replay, source);
+        if (capture_may_block(source->capture))
+            record_flush(replay);
         read_ahead(replay, source);
     }
     give_burst(replay);

@@ -99,6 +99,13 @@ void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf 
     sink->sent++;
 }
 
+/* A failure stays with its file, for record_finish() to report. */
+void record_flush(struct replay *replay)
+{
+    for (size_t i = 0; i < replay->config->ports.count; i++)
+        pcap_dump_flush(replay->sinks[i].file);
+}
+
 static bool write_stats(const struct replay *replay, struct error *error)
 {
     char *path = xasprintf("%s/stats.json", replay->options->directory);

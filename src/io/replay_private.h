@@ -61,6 +61,7 @@ void replay_feed(struct replay *replay);
 /* replay_output.c */
 bool record_open(struct replay *replay, struct error *error);
 void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame);
+void record_flush(struct replay *replay);
 bool record_finish(struct replay *replay, struct error *error);
 void record_close(struct replay *replay);
 void print_summary(const struct replay *replay);
