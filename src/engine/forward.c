@@ -222,9 +222,7 @@ static bool fits(struct engine *engine, const struct flow *flow, enum side side,
 static void track_datagram(struct engine *engine, struct flow *flow, enum side side)
 {
     flow->seen_ms = engine->now_ms;
-    if (side == ORIGINAL && flow->one_packet)
-        flow_detach(engine, flow);
-    else if (side == REPLY && flow->state == STATE_UDP_UNANSWERED)
+    if (side == REPLY && flow->state == STATE_UDP_UNANSWERED)
         flow_set_state(engine, flow, STATE_UDP_ANSWERED);
     else if (side == REPLY && flow->state == STATE_ICMP_UNANSWERED)
         flow_set_state(engine, flow, STATE_ICMP_ANSWERED);
@@ -252,6 +250,11 @@ static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
 
     if (tcp && flow->flags & FLOW_PROXIED && synproxy_intercept(engine, flow, side, packet))
         return DROP_NONE;
+    if (packet->kind == KIND_ICMP_ERROR && side == ORIGINAL && tcp_supplies_timestamps(flow))
+        synproxy_heed_path_mtu(flow, packet);
+    /* Whatever becomes of this packet, the next is scheduled anew. */
+    if (packet->kind == KIND_UDP && side == ORIGINAL && flow->one_packet)
+        flow_detach(engine, flow);
 
     struct way way = hop_of_flow(engine, flow, side);
 

@@ -46,6 +46,17 @@ void introduction_precede(struct engine *engine, struct flow *flow, const struct
         introduction_send(engine, flow);
 }
 
+bool introduction_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn)
+{
+    /* Its data would take the header's place, and cannot be cut from a chain. */
+    if (syn->mbuf->next || !packet_is_syn(syn))
+        return false;
+    if (!(flow->marks[ORIGINAL] & MARK_SYN) || ntohl(packet_tcp(syn)->seq) == flow->isn)
+        return true;
+    tcp_challenge_client(engine, flow);
+    return false;
+}
+
 void introduction_note_reply(struct flow *flow, uint32_t ack, bool has_data)
 {
     ack -= tcp_seq_shift(flow, ORIGINAL);
@@ -73,8 +84,8 @@ uint32_t introduction_hide(const struct engine *engine, const struct flow *flow,
 
     uint32_t size = header_size(engine, flow), first_byte = flow->isn + 1;
 
-    if (flow->flags & FLOW_LATE_SYN && ack + size == flow->late_syn)
-        return flow->late_syn;
+    if (flags & TCP_SYN)
+        return ack + size;
     return first_byte - ack <= size ? first_byte : ack;
 }
 

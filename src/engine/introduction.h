@@ -24,6 +24,11 @@ static inline bool introduction_is_intruded(const struct flow *flow, uint32_t se
 void introduction_send(struct engine *engine, struct flow *flow);
 /* Sends it ahead of a client's segment, if that is called for. */
 void introduction_precede(struct engine *engine, struct flow *flow, const struct packet *packet);
+/*
+ * Only the flow's own SYN may pass. One with another number would let the client choose where the
+ * backend's stream begins, and so put a header of its own first.
+ */
+bool introduction_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn);
 /* Learns from a backend's segment, with `ack` as it was sent, whether it knows its client. */
 void introduction_note_reply(struct flow *flow, uint32_t ack, bool has_data);
 

@@ -109,6 +109,9 @@ static void schedule(struct engine *engine, struct flow *flow)
 {
     uint32_t wait = awaits_retry(flow) ? tcp_retry_ms(flow) : flow_remaining_ms(engine, flow);
 
+    /* Eviction goes by the wheel. Were it by timeout, any new SYN would go before old datagrams. */
+    if (flow_state_class(flow->state) == CLASS_UNANSWERED)
+        wait = RTE_MIN(wait, (uint32_t)BRIEF_TIMEOUT_MS);
     wheel_insert(wheel_of(engine, flow), flow_number(&engine->flows, flow), engine->now_ms,
                  engine->now_ms + wait);
 }

@@ -40,6 +40,8 @@ void synproxy_pass_over(struct engine *engine, struct flow *flow);
  */
 bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
                         struct packet *packet);
+/* The backend sizes its segments without the timestamps that weir supplies, so weir must cut. */
+void synproxy_heed_path_mtu(struct flow *flow, const struct packet *error);
 
 /* What was learned lately. Forgetting it lets backends that have improved show that. */
 struct learned *synproxy_learned(struct engine *engine, uint32_t service);

@@ -71,6 +71,8 @@ uint8_t tcp_option_marks(const struct tcp_options *options);
 /* Completes the backend's handshake in the client's name, with data that ends at its first byte. */
 void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const void *header,
                              uint32_t size);
+/* RFC 5961's answer to a SYN: a client that has restarted resets its old connection. */
+void tcp_challenge_client(struct engine *engine, struct flow *flow);
 /* Resets one end's connection. */
 void tcp_reset(struct engine *engine, struct flow *flow, enum side end);
 

@@ -1,5 +1,6 @@
 /* Segments that weir itself sends on a flow. */
 #include "forward.h"
+#include "introduction.h"
 #include "ledger.h"
 #include "tcp.h"
 
@@ -23,6 +24,16 @@ void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const voi
                       size ? "PROXY header" : "ACK to the backend");
 }
 
+void tcp_challenge_client(struct engine *engine, struct flow *flow)
+{
+    /* Numbered as a keep-alive, so that a live connection takes nothing from it. */
+    flow_send_segment(engine, flow, REPLY,
+                      &(struct segment){.seq = flow->acked[REPLY] - 1,
+                                        .ack = flow->next[ORIGINAL] + tcp_seq_shift(flow, ORIGINAL),
+                                        .flags = TCP_ACK},
+                      "challenge to a SYN");
+}
+
 static void send_reset(struct engine *engine, struct flow *flow, enum side end, uint32_t seq)
 {
     enum side from = side_other(end);
@@ -36,6 +47,8 @@ static void send_reset(struct engine *engine, struct flow *flow, enum side end, 
         return;
     if (!as_client)
         tuple = tuple_reversed(&tuple);
+    if (end == REPLY)
+        seq = introduction_make_room(engine, flow, TCP_RST, seq);
     /* With ACK, because an end that is still in SYN_SENT believes no other. */
     packet_build_tcp(
         &packet, mbuf, &tuple,

@@ -34,10 +34,19 @@ enum flow_state tcp_state_from_marks(uint8_t original, uint8_t reply)
     return STATE_TCP_ESTABLISHED;
 }
 
+static bool has_data_in_flight(const struct flow *flow, enum side side)
+{
+    return flow->next[side] - flow->acked[side] > 1;
+}
+
 void tcp_settle_state(struct engine *engine, struct flow *flow)
 {
     enum flow_state state = tcp_state_from_marks(flow->marks[ORIGINAL], flow->marks[REPLY]);
 
+    /* A closed flow may be evicted or reopened, which must not cost data that is to be resent. */
+    if (state == STATE_TCP_LAST_ACK &&
+        (has_data_in_flight(flow, ORIGINAL) || has_data_in_flight(flow, REPLY)))
+        state = STATE_TCP_CLOSE_WAIT;
     flow->seen_ms = engine->now_ms;
     if (state != flow->state)
         flow_set_state(engine, flow, state);
@@ -78,14 +87,12 @@ static bool answers_late_syn(const struct flow *flow, const struct seen *seen)
 static void restart_from_late_syn(struct flow *flow, const struct seen *seen)
 {
     flow->flags &= ~(FLOW_LATE_SYN | FLOW_PROXIED | FLOW_UNSCALED_BACKEND);
-    flow->flags |=
-        (flow->proxy_version ? FLOW_HEADER_DUE : 0) | (flow->flags & FLOW_TOA ? FLOW_TOA_DUE : 0);
+    flow->flags |= flow->flags & FLOW_TOA ? FLOW_TOA_DUE : 0;
     flow->isn = flow->acked[ORIGINAL] = flow->late_syn - 1;
     flow->next[ORIGINAL] = seen->ack;
     flow->marks[ORIGINAL] =
         MARK_SYN | (tcp_options_read(seen->tcp).has_timestamp ? MARK_TIMESTAMPS : 0);
     flow->marks[REPLY] = 0;
-    flow->tries = 0;
     flow_set_scale(flow, ORIGINAL, flow->late_scale);
 }
 
@@ -195,7 +202,9 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
         return DROP_TCP_HANDSHAKE;
     if (flow_both_marked(flow, MARK_SYN_ACKED) ? !tcp_fits(flow, seen->side, seen->seq, seen->ack)
                                                : !completes_handshake(flow, seen))
-        return DROP_NONE;
+        /* It could complete a handshake of the backend's that has no room for the PROXY header. */
+        return seen->side == ORIGINAL && flow->flags & FLOW_HEADER_DUE ? DROP_TCP_HANDSHAKE
+                                                                       : DROP_NONE;
     tcp_advance(flow, seen->side, seen->end, seen->ack, ntohs(seen->tcp->window));
     /* A side that goes on beyond its RST did not send it. */
     if (*marks & MARK_RESET && seen->end == flow->next[seen->side] && seen->end != seen->seq)
@@ -254,9 +263,11 @@ enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
                         .peer = side_other(side)};
 
     seen.end = seen.seq + packet_tcp_data_size(packet) + !!(tcp->flags & (TCP_SYN | TCP_FIN));
-    /* Its data would take the PROXY header's place, and cannot be cut from a chain. */
-    if (tcp->flags & TCP_SYN && packet->mbuf->next && flow->proxy_version)
-        return DROP_TCP_HANDSHAKE;
+    if (tcp->flags & TCP_SYN && side == ORIGINAL && flow->proxy_version) {
+        if (!introduction_admits_syn(engine, flow, packet))
+            return DROP_TCP_HANDSHAKE;
+        seen.end = seen.seq + 1;
+    }
     if (flow->flags & FLOW_ONE_WAY)
         track_one_way(engine, flow, &seen);
     else if (tcp->flags & TCP_RST)

@@ -73,6 +73,17 @@ static struct icmp_header to_icmp4(const struct icmp_header *icmp, const struct 
                      (uint32_t)pointer << 24);
 }
 
+uint32_t packet_error_mtu(const struct packet *error)
+{
+    const struct icmp_header *icmp = packet_icmp(error);
+
+    if (error->family == IPV6)
+        return icmp->type == ICMP6_TOO_BIG ? ntohl(icmp->word) : 0;
+    return icmp->type == ICMP4_UNREACHABLE && icmp->code == ICMP4_NEEDS_FRAGMENTING
+               ? ntohl(icmp->word) & 0xffff
+               : 0;
+}
+
 static void rewrite_quote(struct packet *quote, const struct tuple *to, uint32_t seq_shift)
 {
     struct tuple quoted = tuple_reversed(to);

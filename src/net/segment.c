@@ -9,6 +9,29 @@ static uint64_t header_sum(const struct packet *packet)
            sum_bytes(packet->payload, tcp_header_size(packet_tcp(packet)));
 }
 
+/* Writes the timestamp and as many of the first SACK blocks as fit, and returns their size. */
+static unsigned keep_essentials(const struct tcp *tcp, uint8_t *at, unsigned room)
+{
+    enum { SACK_HEAD = 4, SACK_BLOCK = 8 };
+    struct tcp_options all = tcp_options_read(tcp);
+    struct tcp_options stamp = {all.tsval, all.tsecr, .scale = SCALE_NONE,
+                                .has_timestamp = all.has_timestamp};
+    unsigned size = tcp_options_size(&stamp);
+
+    tcp_options_write(&stamp, at);
+    FOR_EACH_TCP_OPTION(option, tcp) {
+        unsigned blocks =
+            RTE_MIN(option[1] - 2u, room - size - SACK_HEAD) / SACK_BLOCK * SACK_BLOCK;
+
+        if (option[0] != OPTION_SACK || !blocks)
+            continue;
+        memcpy(at + size, (uint8_t[]){OPTION_NOP, OPTION_NOP, OPTION_SACK, 2 + blocks}, SACK_HEAD);
+        memcpy(at + size + SACK_HEAD, option + 2, blocks);
+        return size + SACK_HEAD + blocks;
+    }
+    return size;
+}
+
 void segment_insert_option(struct packet *packet, const uint8_t *option, unsigned size)
 {
     const struct tcp *tcp = packet_tcp(packet);
@@ -17,16 +40,10 @@ void segment_insert_option(struct packet *packet, const uint8_t *option, unsigne
     uint64_t before = header_sum(packet);
 
     memcpy(options, option, size);
-    if (size + old_size <= sizeof(options)) {
+    if (size + old_size <= sizeof(options))
         memcpy(options + size, tcp->options, old_size);
-    } else {
-        struct tcp_options all = tcp_options_read(tcp);
-        struct tcp_options kept = {all.tsval, all.tsecr, .scale = SCALE_NONE,
-                                   .has_timestamp = all.has_timestamp};
-
-        kept_size = tcp_options_size(&kept);
-        tcp_options_write(&kept, options + size);
-    }
+    else
+        kept_size = keep_essentials(tcp, options + size, sizeof(options) - size);
 
     int growth = (int)(size + kept_size) - (int)old_size;
 

@@ -38,3 +38,6 @@ struct addr addr_extract(const struct prefix *prefix, const struct addr *ipv6);
  * that its sum stays the same (RFC 6296), and fails for the few addresses where none can change.
  */
 bool addr_move(struct addr *addr, const struct prefix *to, bool neutral);
+
+/* The MTU that an ICMP error reports, or zero if it is about something else. */
+uint32_t packet_error_mtu(const struct packet *error);

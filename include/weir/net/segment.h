@@ -4,7 +4,9 @@
 #include "weir/net/packet.h"
 #include "weir/net/tcp_options.h"
 
-/* Puts an option, whose size is a multiple of 4, first. For room it may drop all but a timestamp.
+/*
+ * Puts an option first, whose size is a multiple of 4 and at most 24. For room it may drop all but
+ * the timestamp and the first SACK blocks.
  */
 void segment_insert_option(struct packet *packet, const uint8_t *option, unsigned size);
 
