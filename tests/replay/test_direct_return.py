@@ -1,0 +1,88 @@
+"""Direct server return: by MAC, and in IPIP and GUE tunnels of either family."""
+
+import pytest
+from scapy.all import ICMP, IP, TCP, UDP, ICMPv6PacketTooBig, IPv6
+
+from lab import FAMILIES, VIP
+from lab.checksums import parse
+from lab.stage import BACKENDS, CLIENT, Call, datagram, flags_of, ip, service, target_of
+
+OWN = {4: "10.0.0.1", 6: "fd00:2::1"}
+MAC = "02:00:00:00:00:11"
+
+
+def one_hop_on(packet):
+    expected = packet.copy()
+    setattr(expected, "ttl" if IP in packet else "hlim", 63)
+    return bytes(expected)
+
+
+def test_by_mac_only_the_frame_and_the_ttl_change(start):
+    stage = start({"neighbors": {BACKENDS[family][0]: MAC for family in FAMILIES}},
+                  **{f"{protocol}{family}": service(family, "dsr", protocol=protocol)
+                     for protocol in ("tcp", "udp") for family in FAMILIES})
+    for family in FAMILIES:
+        client = Call(stage, family).client
+        packets = [client.segment("S"), client.segment("A"), client.segment("PA", b"data"),
+                   datagram(client.here, client.there), client.segment("FA")]
+        assert [(each.dst, bytes(each.payload)) for each in stage.send(*packets)] == [
+            (MAC, one_hop_on(each)) for each in packets]
+
+
+@pytest.mark.parametrize("mode", ["ipip", "gue"])
+def test_a_tunnel_carries_the_packet_whole_and_tells_the_client_its_mtu(start, mode):
+    rows = [(inner, outer) for inner in FAMILIES for outer in FAMILIES]
+    stage = start(**{f"web{inner}{outer}": service(inner, mode, BACKENDS[outer][:1], outer,
+                                                   **({"gue_port": 7000} if mode == "gue" else {}))
+                     for inner, outer in rows})
+    for inner, outer in rows:
+        client, protocol = Call(stage, inner, outer).client, {4: 4, 6: 41}[inner]
+        [sent] = stage.send(syn := client.segment("S"))
+        tunnel = parse(bytes(sent.payload))
+        assert (sent.payload.src, sent.payload.dst) == (OWN[outer], BACKENDS[outer][0])
+        if mode == "gue":
+            assert sent[UDP].dport == 7000
+            assert tunnel.body[8:] == bytes([0, protocol, 0, 0]) + one_hop_on(syn)
+        else:
+            assert (tunnel.protocol, tunnel.body) == (protocol, one_hop_on(syn))
+        mtu = 1500 - (len(sent.payload) - len(syn))
+        room = mtu - len(client.segment("A"))
+        fitting, = stage.send(client.segment("A", bytes(room)))
+        [error] = stage.send(client.segment("A", bytes(room + 1)))
+        assert len(fitting.payload) == 1500
+        assert mtu == (error[ICMP].nexthopmtu if inner == 4 else error[ICMPv6PacketTooBig].mtu)
+
+
+def test_gue_gives_clients_their_own_source_ports(start_alone):
+    stage = start_alone(web4=service(4, "gue"), web6=service(6, "gue"))
+    for family, pattern in ((4, "192.0.{}.7"), (6, "2001:db8:c::{}")):
+        sent = stage.send(*(Call(stage, family, source=pattern.format(number)).client.segment("S")
+                            for number in range(2, 22)))
+        ports = {each[UDP].sport for each in sent}
+        assert len(ports) > 15 and min(ports) >= 49152
+
+
+def test_an_icmp_error_about_a_reply_goes_to_the_backend_that_sent_it(start):
+    stage = start(web=service(6, "dsr", 4))
+    client = Call(stage, 6).client
+    [syn] = stage.send(client.segment("S"))
+    error = (ip("2001:db8:9::1", VIP[6]) / ICMPv6PacketTooBig(mtu=1300)
+             / IPv6(src=VIP[6], dst=CLIENT[6]) / TCP(sport=80, dport=40000, flags="A"))
+    assert [(each.dst, bytes(each.payload)) for each in stage.send(error)] == [
+        (syn.dst, one_hop_on(error))]
+
+
+def test_the_clients_packets_alone_tell_the_state(start):
+    stage = start(web=service(4, "dsr", timeouts={"tcp-established": 500}))
+    idle, closed, reset = (Call(stage, source_port=port).client for port in (1, 2, 3))
+    for client in (idle, closed, reset):
+        client.ack = 7777
+        stage.send(client.segment("S"), client.segment("PA", b"data"))
+    stage.send(closed.segment("FA"), reset.segment("R"), idle.segment("R", seq=5),
+               idle.segment("S", seq=5), idle.segment("FA", seq=2**31))
+    assert stage.wait(499) == []
+    resets = stage.wait(2)
+    assert flags_of(resets) == ["RA", "RA"]
+    assert [(target_of(each), each.seq) for each in resets] == [(idle.here, 7777),
+                                                                (idle.there, idle.seq)]
+    assert stage.finish().stats["flows"]["active"] == 0
