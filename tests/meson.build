@@ -7,6 +7,7 @@ unit_tests = [
   'compile',
   'config_edit',
   'config_load',
+  'cookie',
   'health',
   'health_http',
   'keyed_hash',
