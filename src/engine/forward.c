@@ -64,6 +64,17 @@ struct addr error_sender(const struct packet *error, const struct tuple *to)
                                                                                     : to->src;
 }
 
+/* Until the backend has answered, an error from its side can only be about the SYN. */
+static uint32_t quoted_seq_shift(const struct engine *engine, const struct flow *flow,
+                                 enum side side)
+{
+    uint32_t shift = tcp_seq_shift(flow, side_other(side));
+
+    return side == REPLY && !(flow->marks[REPLY] & MARK_SYN)
+               ? introduction_make_room(engine, flow, TCP_SYN, shift)
+               : shift;
+}
+
 static bool translate_error(const struct engine *engine, const struct flow *flow, enum side side,
                             struct packet *error, const struct tuple *to)
 {
@@ -73,7 +84,7 @@ static bool translate_error(const struct engine *engine, const struct flow *flow
     /* NAT64 can name IPv4 routers, which lets traceroute show them. */
     if (rule && rule->options.nat64 && error->family == IPV4 && tuple_family(to) == IPV6)
         sender = addr_embed(&rule->options.prefix, &router);
-    return packet_rewrite_error(error, to, &sender, tcp_seq_shift(flow, side_other(side)));
+    return packet_rewrite_error(error, to, &sender, quoted_seq_shift(engine, flow, side));
 }
 
 /* Whether a translated packet needs an identification that weir has chosen. */

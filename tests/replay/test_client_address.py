@@ -4,10 +4,10 @@ import socket
 import struct
 
 import pytest
-from scapy.all import TCP
+from scapy.all import ICMP, TCP
 
 from lab import FAMILIES, VIP
-from lab.stage import (BACKENDS, CLIENT, Call, data_of, flags_of, options_of, serial, service,
+from lab.stage import (BACKENDS, CLIENT, Call, data_of, flags_of, ip, options_of, serial, service,
                        target_of)
 
 SYNPROXY = pytest.mark.parametrize("synproxy", ["off", "always"])
@@ -116,6 +116,13 @@ def test_resets_during_the_handshake_allow_for_the_header(start_alone):
     aborted.down("SA"), forgotten.down("SA")
     assert [each.seq for each in aborted.up("R")] == [aborted.server.ack]
     assert [each.seq for each in stage.wait(31)] == [forgotten.client.ack, forgotten.server.ack]
+
+
+def test_an_icmp_error_quotes_the_syn_as_the_client_sent_it(start_alone):
+    call = Call(start_alone(web=service(client_address="proxy-v1")))
+    syn = call.reach().payload
+    [error] = call.stage.send(ip(syn.dst, syn.src) / ICMP(type=3, code=13) / bytes(syn)[:28])
+    assert bytes(error)[-8:] == struct.pack("!HHI", 40000, 80, call.client.isn)
 
 
 def test_data_in_a_syn_does_not_get_ahead_of_the_header(start_alone):

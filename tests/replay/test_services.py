@@ -198,7 +198,8 @@ def test_a_full_backend_is_passed_over_and_a_full_service_refuses_at_once(start)
 
 def test_a_service_without_a_backend_refuses_at_once(start_alone):
     drained = [{"address": BACKENDS[4][0], "drain": True}]
-    stage = start_alone(web=service(backends=drained), dns=service(backends=drained, protocol="udp"))
+    stage = start_alone(web=service(backends=drained),
+                        dns=service(backends=drained, protocol="udp"))
     assert flags_of(stage.send(syn(1))) == ["RA"]
     [error] = stage.send(ip(CLIENT[4], VIP[4]) / UDP(sport=1, dport=80))
     assert (error.payload.src, error[ICMP].type, error[ICMP].code) == (VIP[4], 3, 3)
