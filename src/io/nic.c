@@ -66,6 +66,7 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
         nic->queues[i] = (struct queue){
             .tap = -1,
             .index = i,
+            .node = platform->node[i % platform->setup.workers],
             .mbufs = platform->setup.worker[i % platform->setup.workers].mbufs,
         };
     nic->kind = nic_kind_of(port);

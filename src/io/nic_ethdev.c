@@ -97,12 +97,11 @@ static enum spreading best_spreading(const struct nic *nic, const struct rte_eth
 
 static int set_up_queues(struct nic *nic)
 {
-    const struct platform *platform = nic->platform;
     uint16_t rx_size = ETHDEV_DESCRIPTORS, tx_size = ETHDEV_DESCRIPTORS;
     int code = rte_eth_dev_adjust_nb_rx_tx_desc(nic->port, &rx_size, &tx_size);
 
     for (unsigned i = 0; code == 0 && i < RTE_MAX(nic->rx_queues, nic->tx_queues); i++) {
-        int node = platform->node[i % platform->setup.workers];
+        int node = nic->queues[i].node;
 
         nic->queues[i].port = nic->port;
         if (i < nic->rx_queues)
@@ -139,8 +138,7 @@ static bool steer(const struct nic *nic)
 {
     struct rte_eth_dev_info info;
 
-    return nic->rx_queues > 0 && rte_eth_dev_info_get(nic->port, &info) == 0 &&
-           load_reta(nic, info.reta_size);
+    return rte_eth_dev_info_get(nic->port, &info) == 0 && load_reta(nic, info.reta_size);
 }
 
 bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error)

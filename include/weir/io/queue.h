@@ -6,6 +6,7 @@
 struct queue {
     int tap; /* a tap's descriptor, or -1 for a DPDK port */
     uint16_t port, index;
+    int node; /* of the thread that uses it */
     struct rte_mempool *mbufs;
     /* A DPDK port counts these itself. */
     struct {
