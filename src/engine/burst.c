@@ -328,18 +328,17 @@ static __rte_noinline void finish_otherwise(struct engine *engine, struct burst 
                                             const struct arrival *arrival)
 {
     struct cookie_batch *batch = &burst->batch;
-    unsigned slot = arrival->slot;
 
     if (arrival->lane == LANE_GENERAL)
         ingress_dispatch(engine, arrival->port, arrival->frame);
     else if (arrival->lane == LANE_DROPPED)
         return;
     else if (engine->flows_opened != burst->flows_opened &&
-             flow_table_find(&engine->flows, &batch->syns[slot].tuple).flow)
+             flow_table_find(&engine->flows, &batch->syns[arrival->slot].tuple).flow)
         dispatch_frame(engine, arrival->frame, DISPATCH_ANY_SIZE);
     else
-        synproxy_answer(engine, batch->services[slot], &batch->syns[slot], &batch->handshakes[slot],
-                        batch->cookies[slot]);
+        synproxy_answer(engine, batch->services[arrival->slot], &batch->syns[arrival->slot],
+                        &batch->handshakes[arrival->slot], batch->cookies[arrival->slot]);
     dispatch_again(engine);
 }
 

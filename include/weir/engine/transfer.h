@@ -19,7 +19,7 @@ unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,
  */
 void engine_import_flows(struct engine *engine, const struct portable_flow *flows, unsigned count);
 /* Does nothing unless this worker owns the client. */
-void engine_import_client(struct engine *engine, const struct portable_client *client);
+void engine_import_client(struct engine *engine, const struct portable_client *in);
 /* True if there was any. */
 bool engine_read_mail(struct engine *engine);
 

@@ -42,10 +42,12 @@ static inline uint8_t *tcp_option_next(const struct tcp *tcp, const uint8_t *pre
     return (uint8_t *)at;
 }
 
-/* The body may blank the option. */
+/* The body may blank the option. `option` is declared, so it takes no parentheses. */
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define FOR_EACH_TCP_OPTION(option, tcp)                         \
     for (uint8_t *option = tcp_option_next(tcp, NULL); (option); \
          (option) = tcp_option_next(tcp, option))
+// NOLINTEND(bugprone-macro-parentheses)
 
 static inline void tcp_option_blank(uint8_t *option)
 {
