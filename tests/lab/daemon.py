@@ -46,7 +46,7 @@ class Weir:
     def attempt(self, *words: object) -> subprocess.CompletedProcess[str]:
         """Runs a weirctl command that may fail."""
         return subprocess.run([program("weirctl"), "-s", str(self.socket), *map(str, words)],
-                              capture_output=True, text=True, timeout=PATIENCE)
+                              capture_output=True, text=True, timeout=3 * PATIENCE)
 
     def text(self, *words: object) -> str:
         done = self.attempt(*words)

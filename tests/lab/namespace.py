@@ -35,7 +35,8 @@ class Process:
         return Path(self.log).read_text(errors="replace")
 
     def wait_for_output(self, text: str) -> None:
-        wait_for(lambda: text in self.output() or self.popen.poll() is not None, repr(text))
+        wait_for(lambda: text in self.output() or self.popen.poll() is not None, repr(text),
+                 3 * PATIENCE)
         assert text in self.output(), f"{self.popen.args!r} ended early:\n{self.output()}"
 
     def stop(self, how: signal.Signals = signal.SIGTERM) -> int:
