@@ -27,7 +27,9 @@ class Process:
     def __init__(self, command: list[str], directory: Path) -> None:
         descriptor, self.log = tempfile.mkstemp(".log", dir=directory)
         # In its own session, Ctrl-C does not reach it before the lab has finished with it.
-        self.popen = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=descriptor,
+        # It still ends with the thread that started it, should that be killed.
+        self.popen = subprocess.Popen(["setpriv", "--pdeathsig", "TERM", *command],
+                                      stdin=subprocess.DEVNULL, stdout=descriptor,
                                       stderr=descriptor, start_new_session=True)
         os.close(descriptor)
 
