@@ -16,7 +16,7 @@ import struct
 import subprocess
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -105,8 +105,10 @@ class Stage:
                                               3 * PATIENCE)
         assert readable or writable, "weir replay hangs"
         assert self.output not in readable, f"weir replay ended: {self.finish().output}"
-        for pipe in readable:
-            self.unread[pipe] += os.read(pipe, 1 << 16)
+        # Last port first: whatever was written before the mark is then there to be read.
+        for pipe in reversed(self.unread):
+            with suppress(BlockingIOError):
+                self.unread[pipe] += os.read(pipe, 1 << 20)
         if writable:
             del self.unwritten[:os.write(self.input, self.unwritten)]
 
