@@ -51,7 +51,8 @@ bool introduction_admits_syn(struct engine *engine, struct flow *flow, const str
     /* Its data would take the header's place, and cannot be cut from a chain. */
     if (syn->mbuf->next || !packet_is_syn(syn))
         return false;
-    if (!(flow->marks[ORIGINAL] & MARK_SYN) || ntohl(packet_tcp(syn)->seq) == flow->isn)
+    if (!(flow->marks[ORIGINAL] & MARK_SYN) ||
+        (ntohl(packet_tcp(syn)->seq) == flow->isn && !(flow->marks[REPLY] & MARK_SYN_ACKED)))
         return true;
     tcp_challenge_client(engine, flow);
     return false;
@@ -94,7 +95,7 @@ bool introduction_forbids(const struct flow *flow, const struct tcp *tcp, uint8_
     if (flow->flags & FLOW_TOA && kind == flow->toa_kind)
         return true;
     /* Fast Open would put data first; MPTCP would count the header, and leaves no room for TOA. */
-    return (flow->flags & FLOW_TOA || flow->proxy_version) && tcp->flags & TCP_SYN &&
+    return introduction_applies(flow) && tcp->flags & TCP_SYN &&
            (kind == OPTION_FAST_OPEN || kind == OPTION_EXPERIMENTAL || kind == OPTION_MPTCP);
 }
 

@@ -8,6 +8,11 @@
 
 enum { HEADER_TRIES_MAX = 12 };
 
+static inline bool introduction_applies(const struct flow *flow)
+{
+    return flow->flags & FLOW_TOA || flow->proxy_version;
+}
+
 static inline bool introduction_awaits_retry(const struct flow *flow)
 {
     return flow->flags & FLOW_HEADER_DUE && flow->tries && flow->tries < HEADER_TRIES_MAX &&
@@ -25,8 +30,9 @@ void introduction_send(struct engine *engine, struct flow *flow);
 /* Sends it ahead of a client's segment, if that is called for. */
 void introduction_precede(struct engine *engine, struct flow *flow, const struct packet *packet);
 /*
- * Only the flow's own SYN may pass. One with another number would let the client choose where the
- * backend's stream begins, and so put a header of its own first.
+ * Only the flow's own SYN may pass, and only during its handshake. Any other could open a
+ * connection at the backend that weir does not introduce, and in which the client writes its own
+ * header.
  */
 bool introduction_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn);
 /* Learns from a backend's segment, with `ack` as it was sent, whether it knows its client. */

@@ -107,7 +107,7 @@ void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, st
         edit_proxied(flow, side, packet);
     tcp->checksum =
         checksum_changed(tcp->checksum, sum_change(before, sum_bytes(tcp, tcp_header_size(tcp))));
-    if (side == ORIGINAL && (flow->flags & FLOW_TOA || flow->proxy_version))
+    if (side == ORIGINAL && introduction_applies(flow))
         introduction_edit(engine, flow, packet);
     else if (side == REPLY && tcp_supplies_timestamps(flow) && !(tcp->flags & (TCP_SYN | TCP_RST)))
         supply_timestamp(engine, flow, packet);

@@ -87,7 +87,6 @@ static bool answers_late_syn(const struct flow *flow, const struct seen *seen)
 static void restart_from_late_syn(struct flow *flow, const struct seen *seen)
 {
     flow->flags &= ~(FLOW_LATE_SYN | FLOW_PROXIED | FLOW_UNSCALED_BACKEND);
-    flow->flags |= flow->flags & FLOW_TOA ? FLOW_TOA_DUE : 0;
     flow->isn = flow->acked[ORIGINAL] = flow->late_syn - 1;
     flow->next[ORIGINAL] = seen->ack;
     flow->marks[ORIGINAL] =
@@ -263,7 +262,7 @@ enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
                         .peer = side_other(side)};
 
     seen.end = seen.seq + packet_tcp_data_size(packet) + !!(tcp->flags & (TCP_SYN | TCP_FIN));
-    if (tcp->flags & TCP_SYN && side == ORIGINAL && flow->proxy_version) {
+    if (tcp->flags & TCP_SYN && side == ORIGINAL && introduction_applies(flow)) {
         if (!introduction_admits_syn(engine, flow, packet))
             return DROP_TCP_HANDSHAKE;
         seen.end = seen.seq + 1;

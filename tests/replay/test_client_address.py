@@ -159,6 +159,15 @@ def test_a_client_cannot_move_the_start_of_the_stream_past_the_header(start_alon
     assert call.up("PA", FORGED, seq=call.client.seq + 500, ack=call.client.ack + 500) == []
 
 
+@pytest.mark.parametrize("method", ["proxy-v1", "toa"])
+def test_no_syn_reaches_the_backend_once_the_handshake_is_over(start_alone, method):
+    call = Call(start_alone(web=service(client_address=method))).open()
+    call.talk()
+    sent = call.stage.send(*(call.client.segment("S", seq=seq) for seq in (call.client.isn, 5)))
+    assert [target_of(each) for each in sent] == [call.client.here] * 2
+    call.talk()
+
+
 @SYNPROXY
 def test_a_client_that_restarted_is_challenged_and_then_introduced_anew(start, synproxy):
     stage = start(web=service(synproxy=synproxy, client_address="proxy-v1"))
