@@ -46,8 +46,12 @@ subdir('src/bench')
 subdir('src/control')
 subdir('src/main')
 subdir('tools/weirctl')
-subdir('tests')
+if get_option('tests')
+  subdir('tests')
+endif
 
 # Defined here so that they land at the top of the build directory.
-executable('weir', main_sources, dependencies: [control, bench], install: true)
-executable('weirctl', weirctl_sources, dependencies: weirctl_needs, install: true)
+weir = executable('weir', main_sources, dependencies: [control, bench], install: true)
+weirctl = executable('weirctl', weirctl_sources, dependencies: weirctl_needs, install: true)
+
+subdir('packaging')

@@ -9,6 +9,7 @@
 
 #include "handlers.h"
 #include "monitor.h"
+#include "notify.h"
 #include "reload.h"
 #include "server.h"
 #include "socket_file.h"
@@ -81,9 +82,11 @@ static bool serve(struct daemon *daemon, struct error *error)
 
     event_add(errands, NULL);
     log_info("ready");
+    notify_ready("Running");
 
     bool served = event_base_dispatch(daemon->events) == 0 || fail(error, "the event loop failed");
 
+    notify_stopping();
     event_free(errands);
     server_free(server);
     monitor_free(monitor);

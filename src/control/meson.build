@@ -9,6 +9,7 @@ control_needs = [
   get_variable('io', []),
   dependency('jansson'),
   dependency('libevent'),
+  dependency('libsystemd'),
   dependency('openssl'),
 ]
 control = declare_dependency(
@@ -32,6 +33,7 @@ control = declare_dependency(
     'ledger.c',
     'match.c',
     'monitor.c',
+    'notify.c',
     'reload.c',
     'running.c',
     'save.c',

@@ -3,6 +3,7 @@
 #include "weir/base/log.h"
 
 #include "carry_over.h"
+#include "notify.h"
 
 enum { LOGGED_LINES_MAX = 20 };
 
@@ -50,7 +51,7 @@ static bool apply_file(struct running *running, const struct config *file, struc
     return commit_and_report(running, next, FATE_FINISH, report);
 }
 
-bool reload(struct running *running, struct report *report)
+static bool read_and_apply(struct running *running, struct report *report)
 {
     struct config *file = read_file(running, report);
     const struct diagnostics *diagnostics = &report->diagnostics;
@@ -67,4 +68,14 @@ bool reload(struct running *running, struct report *report)
     log_info("reloaded %s: %zu change%s", running->path, report->changes.count,
              report->changes.count == 1 ? "" : "s");
     return true;
+}
+
+bool reload(struct running *running, struct report *report)
+{
+    notify_reloading();
+
+    bool done = read_and_apply(running, report);
+
+    notify_ready(done ? "Running" : "Running; the last reload was refused");
+    return done;
 }

@@ -1,0 +1,55 @@
+#!/usr/bin/python3
+"""Writes a man page from a program's help and a page of docs/, so that neither is repeated."""
+
+import argparse
+import re
+import subprocess
+from pathlib import Path
+
+PAGES = {"weir": "8", "weirctl": "8", "weir.yaml": "5"}
+
+
+def output(*command: str, stdin: str = "") -> str:
+    return subprocess.run(command, input=stdin, stdout=subprocess.PIPE, check=True,
+                          encoding="utf-8").stdout
+
+
+def commands(program: str) -> str:
+    overview = output(program, "--help")
+    text = f"# SYNOPSIS\n\n```\n{overview}```\n\n# COMMANDS\n\n"
+    for name in re.findall(r"^  ([a-z][a-z-]*(?: [a-z][a-z-]*)?) ", overview, re.MULTILINE):
+        text += f"## {name}\n\n```\n{output(program, *name.split(), '--help')}```\n\n"
+    return text
+
+
+def description(page: Path) -> str:
+    """The page's title gives way to DESCRIPTION, and its links to their words."""
+    text = "# DESCRIPTION\n" + page.read_text(encoding="utf-8").partition("\n")[2]
+    text = re.sub(r"^## (.*)", lambda match: "# " + match[1].upper(), text, flags=re.MULTILINE)
+    text = re.sub(r"^###", "##", text, flags=re.MULTILINE)
+    return re.sub(r"\[([^]\n]+)\]\([^)\s]+\)", r"\1", text)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--lowdown", required=True)
+    parser.add_argument("--version", required=True)
+    parser.add_argument("--summary", required=True)
+    parser.add_argument("page", type=Path, help="NAME.SECTION, to be written")
+    parser.add_argument("document", type=Path)
+    parser.add_argument("program", type=Path, nargs="?")
+    options = parser.parse_args()
+    name = options.page.stem
+    others = ", ".join(f"**{other}**({PAGES[other]})" for other in PAGES if other != name)
+    text = (f"# NAME\n\n{name} - {options.summary}\n\n"
+            + (commands(str(options.program.resolve())) if options.program else "")
+            + f"{description(options.document)}\n# SEE ALSO\n\n{others}\n")
+    page = output(options.lowdown, "-s", "-Tman", "--out-no-smarty", "--parse-no-autolink",
+                  "--parse-no-super", "--parse-no-metadata", f"-Mtitle={name.upper()}",
+                  f"-Msection={PAGES[name]}", f"-Msource=weir {options.version}", stdin=text)
+    # The first line tells man that the page has tables.
+    options.page.write_text("'\\\" t\n" + page, encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()
