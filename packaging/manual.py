@@ -47,7 +47,8 @@ def main() -> None:
     page = output(options.lowdown, "-s", "-Tman", "--out-no-smarty", "--parse-no-autolink",
                   "--parse-no-super", "--parse-no-metadata", f"-Mtitle={name.upper()}",
                   f"-Msection={PAGES[name]}", f"-Msource=weir {options.version}", stdin=text)
-    # The first line tells man that the page has tables.
+    # Narrow cells cannot be justified. The first line tells man that the page has tables.
+    page = page.replace("\n.SH ", "\n.ad l\n.nh\n.SH ", 1)
     options.page.write_text("'\\\" t\n" + page, encoding="utf-8")
 
 

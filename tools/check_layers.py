@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 # From the bottom up. Layers of one rank may not include each other.
-RANKS = [["base"], ["net"], ["policy"], ["flow"], ["engine"], ["config"], ["io"],
+RANKS = [["base"], ["net"], ["policy"], ["flow"], ["engine"], ["config"], ["doctor"], ["io"],
          ["control", "bench"], ["main", "weirctl"]]
 RANK = {layer: rank for rank, layers in enumerate(RANKS) for layer in layers}
 TREES = ("include/weir", "src", "tools")

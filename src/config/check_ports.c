@@ -58,14 +58,22 @@ static bool is_kernel_interface(const struct config_device *device)
            device->kind == DEVICE_AF_XDP;
 }
 
+static bool same_part(const struct config_device *a, const struct config_device *b)
+{
+    size_t size = strcspn(a->name, ",");
+
+    return (a->kind == b->kind || (is_kernel_interface(a) && is_kernel_interface(b))) &&
+           size == strcspn(b->name, ",") && !strncmp(a->name, b->name, size);
+}
+
+/* Of a port and itself, whether it has one part twice. */
 static bool same_device(const struct config_port *a, const struct config_port *b)
 {
-    size_t size = strcspn(a->device.name, ",");
-
-    return (a->device.kind == b->device.kind ||
-            (is_kernel_interface(&a->device) && is_kernel_interface(&b->device))) &&
-           a->options.vlan == b->options.vlan && size == strcspn(b->device.name, ",") &&
-           !strncmp(a->device.name, b->device.name, size);
+    for (size_t i = 0; a->options.vlan == b->options.vlan && i < config_part_count(&a->device); i++)
+        for (size_t j = 0; j < (a == b ? i : config_part_count(&b->device)); j++)
+            if (same_part(config_part(&a->device, i), config_part(&b->device, j)))
+                return true;
+    return false;
 }
 
 static void check_port_pair(struct check *check, const struct config_port *port,
@@ -88,6 +96,8 @@ static void check_port(struct check *check, const struct config_port *port)
 {
     for (size_t i = 0; i < check->config->ports.count; i++)
         check_port_pair(check, port, &check->config->ports.items[i]);
+    if (same_device(port, port))
+        refuse(check, AT(port, "device.bond"), "bond: a member is named twice");
     if (port->host_allow.count && !port->host_interface)
         warn(check, AT(port, "host-allow"), "host-allow has no effect with host-interface: none");
     for (size_t i = 0; port->options.mtu && i < port->addresses.count; i++) {

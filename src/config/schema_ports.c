@@ -75,8 +75,11 @@ static bool parse_device(const struct scalar *scalar, void *value)
 
 char *config_device_text(const struct config_device *device)
 {
-    return xasprintf("%s%s", device->kind == DEVICE_VLAN ? "" : device_prefixes[device->kind],
-                     device->name);
+    const char *prefix = device->kind == DEVICE_VLAN   ? ""
+                         : device->kind == DEVICE_BOND ? "bond:"
+                                                       : device_prefixes[device->kind];
+
+    return xasprintf("%s%s", prefix, device->name);
 }
 
 static char *format_device(const struct type *type, const struct config *config, const void *value)
@@ -96,15 +99,86 @@ static const struct field vlan_fields[] = {
     {0},
 };
 
-static void finish_device(const struct node *node, void *port)
+static const struct type vlan_type =
+    RECORD(config_port, vlan_fields, .noun = "a VLAN",
+           .shorthand = &(const struct field)PORT("device", device, &plain_device_type));
+
+static bool parse_member(const struct scalar *scalar, void *value)
 {
-    if (node && node->kind == NODE_MAPPING)
-        ((struct config_port *)port)->device.kind = DEVICE_VLAN;
+    const struct config_device *member = value;
+
+    return parse_device(scalar, value) &&
+           (member->kind == DEVICE_PCI || member->kind == DEVICE_VDEV);
 }
 
-static const struct type device_type =
-    RECORD(config_port, vlan_fields, .noun = "a VLAN", .finish = finish_device,
-           .shorthand = &(const struct field)PORT("device", device, &plain_device_type));
+static void retain_member(void *member)
+{
+    retain_string(&((struct config_device *)member)->name);
+}
+
+static void release_member(void *member)
+{
+    release_string(&((struct config_device *)member)->name);
+}
+
+static const struct type member_type = {
+    .size = sizeof(struct config_device),
+    .parse = parse_member,
+    .format = format_device,
+    .retain = retain_member,
+    .release = release_member,
+    .max = DEVARGS_MAX_BYTES,
+    .expects = "pci:ADDRESS or vdev:DEVARGS",
+};
+
+static const struct type members_type = {.shape = SHAPE_LIST,
+                                         .size = sizeof(struct list),
+                                         .item = &member_type,
+                                         .min = 1,
+                                         .max = BOND_MEMBERS_MAX};
+
+static const char *const bond_modes[] = {
+    [BOND_LACP] = "lacp", [BOND_ACTIVE_BACKUP] = "active-backup", NULL};
+
+static const struct field bond_fields[] = {
+    PORT("bond", device.members, &members_type, .required = true),
+    PORT("mode", device.mode, &(const struct type)SCALAR(uint32_t, choice, .words = bond_modes),
+         .required = true),
+    {0},
+};
+
+static const struct type bond_type = RECORD(config_port, bond_fields, .noun = "a bond");
+
+static bool read_device(struct reader *reader, const struct node *node, void *port)
+{
+    struct config_device *device = &((struct config_port *)port)->device;
+    bool is_bond = node_get(node, "bond") || node_get(node, "mode");
+    bool sound = value_read(reader, is_bond ? &bond_type : &vlan_type, "device", node, port);
+
+    if (node->kind == NODE_MAPPING)
+        device->kind = is_bond ? DEVICE_BOND : DEVICE_VLAN;
+    if (is_bond)
+        device->name = xstrdup(bond_modes[device->mode]);
+    return sound;
+}
+
+static struct node *write_device(struct writer *writer, const void *port)
+{
+    bool is_bond = ((const struct config_port *)port)->device.kind == DEVICE_BOND;
+
+    return value_write(writer, is_bond ? &bond_type : &vlan_type, port);
+}
+
+/* Has one of two sets of keys. Its own fields say only what memory it owns. */
+static const struct type device_type = {
+    .shape = SHAPE_RECORD,
+    .size = sizeof(struct config_port),
+    .fields = (const struct field[]){PORT("parent", device.name, &port_name_type),
+                                     PORT("bond", device.members, &members_type),
+                                     {0}},
+    .read = read_device,
+    .write = write_device,
+};
 
 static bool parse_host_interface(const struct scalar *scalar, void *value)
 {

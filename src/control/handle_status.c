@@ -68,6 +68,31 @@ static json_t *nic_counters_json(const struct device_status *status)
     return JSON_OF(members);
 }
 
+/* Null but for a bond. */
+static json_t *bond_json(const struct running *running, const struct port *port)
+{
+    json_t *list = NULL;
+    struct member_status status;
+
+    for (unsigned i = 0;
+         !port->options.vlan &&
+         dataplane_member_status(running->dataplane, port->options.device, i, &status);
+         i++) {
+        const struct member members[] = {
+            {"device", json_text(status.device)},
+            {"state", json_text(member_state_name(status.state))},
+            {"driver", json_text(status.nic.driver)},
+            {"speed_mbps", status.nic.speed_mbps ? json_count(status.nic.speed_mbps) : json_null()},
+            {"numa_node", node_json(status.nic.numa_node)},
+            {"counters", nic_counters_json(&status.nic)},
+        };
+
+        list = list ? list : json_array();
+        json_array_append_new(list, JSON_OF(members));
+    }
+    return list ? list : json_null();
+}
+
 /* A VLAN shares its parent's device, whose counters appear once, with the parent. */
 static json_t *device_json(const struct running *running, const struct port *port)
 {
@@ -83,6 +108,7 @@ static json_t *device_json(const struct running *running, const struct port *por
         {"queues", json_count(status.queues)},
         {"rss", json_boolean(status.rss)},
         {"counters", port->options.vlan ? json_null() : nic_counters_json(&status)},
+        {"members", bond_json(running, port)},
     };
 
     return JSON_OF(members);

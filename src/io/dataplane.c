@@ -24,10 +24,11 @@ static bool has_host_interface(const struct config *config)
     return false;
 }
 
-static struct platform_plan make_plan(const struct config *config)
+static struct platform_plan make_plan(const struct config *config, const char *root)
 {
     struct platform_plan plan = {
         .config = config,
+        .root = root,
         .hugepages = config->memory.hugepages,
         .live = true,
         .held_mbufs = has_host_interface(config) ? 2 * RING_FRAMES : 0,
@@ -41,10 +42,17 @@ static struct platform_plan make_plan(const struct config *config)
             continue;
         plan.shared_mbufs |= kind->shares_mbufs;
         /* A worker has either a queue of the device or a ring to another worker. */
-        plan.held_mbufs += RTE_MAX(kind->held_mbufs(port->device.name, config->workers.count),
-                                   (unsigned)RING_FRAMES);
+        plan.held_mbufs += RTE_MAX(kind->held_mbufs(&port->device, &plan), (unsigned)RING_FRAMES);
     }
     return plan;
+}
+
+struct findings dataplane_examine(const struct config *config, const char *root)
+{
+    struct platform_plan plan = make_plan(config, root);
+    struct patient patient = platform_patient(&plan);
+
+    return doctor_examine(&patient);
 }
 
 static bool open_nics(struct dataplane *dataplane, const struct config *config, struct error *error)
@@ -89,10 +97,10 @@ static bool create_crew(struct dataplane *dataplane, struct error *error)
     return dataplane->crew != NULL;
 }
 
-struct dataplane *dataplane_open(const struct config *config, struct error *error)
+static struct dataplane *open_dataplane(const struct config *config, struct error *error)
 {
     struct dataplane *dataplane = xcalloc(1, sizeof(*dataplane));
-    struct platform_plan plan = make_plan(config);
+    struct platform_plan plan = make_plan(config, "");
 
     dataplane->facts = host_facts_offline();
     bulletin_set_clock(&dataplane->bulletin);
@@ -105,6 +113,18 @@ struct dataplane *dataplane_open(const struct config *config, struct error *erro
         return dataplane;
     dataplane_close(dataplane);
     return NULL;
+}
+
+/* The examination comes first, because a start that fails half-way has taken hugepages. */
+struct dataplane *dataplane_open(const struct config *config, struct error *error)
+{
+    struct findings findings = dataplane_examine(config, "");
+    struct dataplane *dataplane = open_dataplane(config, error);
+
+    if (!dataplane)
+        findings_blame(&findings, error);
+    findings_free(&findings);
+    return dataplane;
 }
 
 static void wake_workers(struct dataplane *dataplane)
@@ -234,6 +254,12 @@ void dataplane_device_status(struct dataplane *dataplane, unsigned device,
                              struct device_status *status)
 {
     nic_status(&dataplane->nics[device], status);
+}
+
+bool dataplane_member_status(struct dataplane *dataplane, unsigned device, unsigned index,
+                             struct member_status *status)
+{
+    return bond_member_status(&dataplane->nics[device], index, status);
 }
 
 void dataplane_worker_status(const struct dataplane *dataplane, unsigned index,

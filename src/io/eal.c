@@ -17,7 +17,8 @@
 /* DPDK has one log for the process. */
 static struct {
     bool open;
-    bool verbose; /* the operator gave --log-level */
+    bool verbose;    /* the operator gave --log-level */
+    int real_stderr; /* while that is muted; else 0 */
     char errors[320];
     char quoted[340];
 } dpdk_log;
@@ -39,11 +40,14 @@ static void keep_error(const char *line)
 static ssize_t write_log(void *cookie __rte_unused, const char *text, size_t size)
 {
     bool is_error = rte_log_cur_msg_loglevel() <= (int)RTE_LOG_ERR;
+    bool is_fatal = rte_log_cur_msg_loglevel() <= (int)RTE_LOG_CRIT; /* abort() comes next */
     char line[256];
 
     snprintf(line, sizeof(line), "%.*s", (int)size, text);
     line[strcspn(line, "\n")] = '\0';
-    if (dpdk_log.verbose || (dpdk_log.open && is_error))
+    if (is_fatal && dpdk_log.real_stderr > 0)
+        eal_unmute(stderr, dpdk_log.real_stderr);
+    if (dpdk_log.verbose || is_fatal || (dpdk_log.open && is_error))
         log_info("dpdk: %s", line);
     else if (is_error)
         keep_error(line);
@@ -106,9 +110,11 @@ static void add_pci_devices(struct arguments *arguments, const struct config *co
     for (size_t i = 0; i < config->ports.count; i++) {
         const struct config_device *device = &config->ports.items[i].device;
 
-        if (device->kind == DEVICE_PCI) {
-            add(arguments, xasprintf("--allow=%s", device->name));
-            listed = true;
+        for (size_t part = 0; part < config_part_count(device); part++) {
+            if (config_part(device, part)->kind == DEVICE_PCI) {
+                add(arguments, xasprintf("--allow=%s", config_part(device, part)->name));
+                listed = true;
+            }
         }
     }
     if (!listed)
@@ -178,12 +184,16 @@ int eal_mute(FILE *stream)
         dup2(nowhere, fileno(stream));
         close(nowhere);
     }
+    if (stream == stderr)
+        dpdk_log.real_stderr = saved;
     return saved;
 }
 
 void eal_unmute(FILE *stream, int saved)
 {
     fflush(stream);
+    if (stream == stderr)
+        dpdk_log.real_stderr = 0;
     if (saved >= 0) {
         dup2(saved, fileno(stream));
         close(saved);

@@ -48,15 +48,14 @@ static void announce(struct engine *engine, void *nic)
 
 static void watch_link(struct dataplane *dataplane, struct nic *nic)
 {
-    bool up = nic->kind->link_is_up(nic);
+    bool moved = bond_watch(nic), up = nic->kind->link_is_up(nic);
 
-    if (up == nic->link_up)
-        return;
-    nic->link_up = up;
-    log_line(up ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "port %s: link is %s", nic->port_name,
-             up ? "up" : "down");
-    if (up)
+    if (up != nic->link_up)
+        log_line(up ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "port %s: link is %s", nic->port_name,
+                 up ? "up" : "down");
+    if (up && (moved || !nic->link_up))
         dataplane_call(dataplane, 0, announce, nic);
+    nic->link_up = up;
 }
 
 static void watch_links(struct dataplane *dataplane)

@@ -1,6 +1,9 @@
 io_needs = [
-  config,
+  doctor,
   engine,
+  # The one driver that has functions of its own. The others are loaded at run time.
+  cc.find_library('rte_net_bond',
+    dirs: dependency('libdpdk').get_variable(pkgconfig: 'libdir')),
   dependency('jansson'),
   dependency('libmnl'),
   dependency('libpcap'),
@@ -21,6 +24,7 @@ io = declare_dependency(
     'nic.c',
     'nic_af_packet.c',
     'nic_af_packet_fanout.c',
+    'nic_bond.c',
     'nic_dpdk.c',
     'nic_ethdev.c',
     'nic_tap.c',

@@ -16,12 +16,14 @@ const struct nic_kind *nic_kind_of(const struct config_port *port)
         [DEVICE_PCI] = &pci_nic,       [DEVICE_TAP] = &tap_nic,
         [DEVICE_AF_XDP] = &af_xdp_nic, [DEVICE_AF_PACKET] = &af_packet_nic,
         [DEVICE_VDEV] = &vdev_nic,     [DEVICE_VLAN] = NULL,
+        [DEVICE_BOND] = &bond_nic,
     };
 
     return kinds[port->device.kind];
 }
 
-unsigned nic_holds_nothing(const char *name __rte_unused, unsigned workers __rte_unused)
+unsigned nic_holds_nothing(const struct config_device *device __rte_unused,
+                           const struct platform_plan *plan __rte_unused)
 {
     return 0;
 }
@@ -70,7 +72,7 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
             .mbufs = platform->setup.worker[i % platform->setup.workers].mbufs,
         };
     nic->kind = nic_kind_of(port);
-    if (!nic->kind->open(nic, &cause))
+    if (!nic->kind->open(nic, &port->device, &cause))
         return fail(error, "port %s, %s:%s: %s", port->name, nic->kind->label, nic->name,
                     cause.text);
     nic->link_up = nic->kind->link_is_up(nic);

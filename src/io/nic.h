@@ -5,6 +5,7 @@
 #include "weir/io/platform.h"
 #include "weir/io/worker.h"
 
+struct bond;
 struct packet_sockets;
 
 struct nic {
@@ -18,18 +19,20 @@ struct nic {
     unsigned rx_queues, tx_queues;
     struct queue *queues; /* QUEUES_MAX of them; queue N is worker N's, modulo the workers */
     bool rss, promiscuous, link_up;
+    bool needs_pulse; /* its driver sends frames of its own, but only within a transmit burst */
 
     bool has_port; /* DPDK has probed it as `port` */
     uint16_t port;
     struct packet_sockets *sockets; /* af_packet only */
+    struct bond *bond;              /* a bond only */
 };
 
 struct nic_kind {
     const char *label;
     bool shares_mbufs; /* its driver needs mbufs in the EAL's own memory */
     /* The most mbufs that it holds for one worker. */
-    unsigned (*held_mbufs)(const char *name, unsigned workers);
-    bool (*open)(struct nic *nic, struct error *error);
+    unsigned (*held_mbufs)(const struct config_device *device, const struct platform_plan *plan);
+    bool (*open)(struct nic *nic, const struct config_device *device, struct error *error);
     /* Lets in frames for other MACs than the device's own. False if it cannot. */
     bool (*accept_all)(struct nic *nic);
     bool (*link_is_up)(const struct nic *nic);
@@ -38,7 +41,7 @@ struct nic_kind {
     void (*close)(struct nic *nic);
 };
 
-extern const struct nic_kind pci_nic, vdev_nic, af_xdp_nic, af_packet_nic, tap_nic;
+extern const struct nic_kind pci_nic, vdev_nic, af_xdp_nic, af_packet_nic, tap_nic, bond_nic;
 
 /* What the kinds that DPDK drives have in common. */
 enum { ETHDEV_DESCRIPTORS = 2048 };
@@ -53,10 +56,21 @@ bool ethdev_link_is_up(const struct nic *nic);
 void ethdev_status(struct nic *nic, struct device_status *status);
 void ethdev_close(struct nic *nic);
 
+/* Sets `port` to that of a pci or vdev device. */
+bool ethdev_claim(struct nic *nic, const struct config_device *device, struct error *error);
+/* ethdev_start() with all multicast let in, and its counterpart. */
+bool ethdev_start_for_all(struct nic *nic, struct error *error);
+void ethdev_stop(struct nic *nic);
+bool ethdev_accept_all(struct nic *nic);
+
+/* Logs changes of a bond's members. True if its MAC has moved to another. False for no bond. */
+bool bond_watch(struct nic *nic);
+bool bond_member_status(struct nic *nic, unsigned index, struct member_status *status);
+
 /* Checks that a kernel interface exists, and brings it up with at least the device's MTU. */
 bool nic_raise_interface(const struct nic *nic, struct error *error);
 bool nic_interface_is_up(const struct nic *nic);
-unsigned nic_holds_nothing(const char *name, unsigned workers);
+unsigned nic_holds_nothing(const struct config_device *device, const struct platform_plan *plan);
 
 /* For the dataplane. */
 const struct nic_kind *nic_kind_of(const struct config_port *port); /* NULL for a VLAN */

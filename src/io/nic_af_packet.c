@@ -132,7 +132,8 @@ static void deafen_kernel(struct nic *nic)
     }
 }
 
-static bool open_af_packet(struct nic *nic, struct error *error)
+static bool open_af_packet(struct nic *nic, const struct config_device *device __rte_unused,
+                           struct error *error)
 {
     nic->sockets = xcalloc(1, sizeof(*nic->sockets));
     /* The driver refuses a larger MTU, but carries whatever fits its slots. */

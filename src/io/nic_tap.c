@@ -14,7 +14,8 @@
 /* Enough for some thousands of clients that connect at once. */
 enum { TAP_QUEUE_FRAMES = 16384 };
 
-static bool open_tap(struct nic *nic, struct error *error)
+static bool open_tap(struct nic *nic, const struct config_device *device __rte_unused,
+                     struct error *error)
 {
     /* A persistent tap may have been made with one queue. */
     while (nic->rx_queues < nic->platform->setup.workers) {

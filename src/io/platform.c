@@ -1,6 +1,5 @@
 #include "weir/io/platform.h"
 
-#include <numa.h>
 #include <numaif.h>
 #include <sched.h>
 #include <sys/mman.h>
@@ -11,17 +10,22 @@
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
 #include "weir/config/compile.h"
+#include "weir/doctor/machine.h"
 
 #include "eal.h"
-#include "sysfs.h"
 
 #define MIB ((size_t)1 << 20)
 #define HUGE_PAGE (2 * MIB)
 #define DRIVER_BYTES (48 * MIB)
 /* For the worker itself and its rings, and what allocations lose to rounding. */
 #define SPARE_BYTES_A_WORKER (4 * MIB)
+/* For a card's queues and, in a bond, its LACP frames. They lie on the card's node. */
+#define CARD_BYTES (4 * MIB)
+#define CARD_BYTES_A_WORKER (2 * MIB)
+/* DPDK keeps its table of ports on the control core's node, and aborts if it cannot. */
+#define CONTROL_BYTES (8 * MIB)
 
-enum { MBUF_CACHE = 256, NODES_MAX = RTE_MAX_NUMA_NODES };
+enum { MBUF_CACHE = 256 };
 
 /* What the workers of one NUMA node need. */
 struct share {
@@ -62,12 +66,11 @@ static unsigned mbuf_buffer_size(const struct config *config)
     return RTE_PKTMBUF_HEADROOM + frame_room(mtu);
 }
 
-static int node_of_cpu(int cpu)
+static int worker_node(const struct platform_plan *plan, unsigned worker)
 {
-    int node =
-        numa_available() < 0 || cpu >= numa_num_configured_cpus() ? 0 : numa_node_of_cpu(cpu);
-
-    return node >= 0 && node < NODES_MAX ? node : 0;
+    if (!plan->live)
+        return machine_cpu_node("", sched_getcpu());
+    return machine_cpu_node(plan->root, plan->config->workers.items[worker]);
 }
 
 static unsigned mbufs_a_worker(const struct platform *platform, const struct platform_plan *plan)
@@ -90,7 +93,7 @@ static void divide(struct platform *platform, const struct platform_plan *plan,
     size_t mbuf_size = sizeof(struct rte_mbuf) + mbuf_buffer_size(config) + 384;
 
     for (unsigned worker = 0; worker < config->workers.count; worker++) {
-        int node = node_of_cpu(plan->live ? (int)config->workers.items[worker] : sched_getcpu());
+        int node = worker_node(plan, worker);
         struct share *share = &shares[node];
 
         platform->node[worker] = node;
@@ -102,52 +105,42 @@ static void divide(struct platform *platform, const struct platform_plan *plan,
     }
 }
 
-static struct sysfs_path hugepage_file(int node, size_t page, const char *name)
+static void add_cards(struct patient *patient, const struct config_device *device)
 {
-    if (numa_available() < 0)
-        return sysfs_path("/sys/kernel/mm/hugepages/hugepages-%zukB/%s", page / 1024, name);
-    return sysfs_path("/sys/devices/system/node/node%d/hugepages/hugepages-%zukB/%s", node,
-                      page / 1024, name);
-}
+    for (size_t i = 0; i < config_part_count(device); i++) {
+        int node = machine_card_node(patient->root, config_part(device, i));
 
-static size_t hugepage_bytes(int node, size_t page, const char *name)
-{
-    long count;
-
-    return sysfs_read(hugepage_file(node, page, name).text, &count, 1) ? (size_t)count * page : 0;
-}
-
-static bool hugepages_suffice(const struct share *shares, struct error *error)
-{
-    for (int node = 0; node < NODES_MAX; node++) {
-        if (!shares[node].workers)
-            continue;
-
-        size_t need = RTE_ALIGN_CEIL(
-            shares[node].table_bytes + shares[node].mbuf_bytes + DRIVER_BYTES, HUGE_PAGE);
-        size_t small = hugepage_bytes(node, HUGE_PAGE, "free_hugepages");
-        size_t large = hugepage_bytes(node, 1024 * MIB, "free_hugepages");
-        size_t reserved = hugepage_bytes(node, HUGE_PAGE, "nr_hugepages");
-
-        if (RTE_MAX(small, large) < need)
-            return fail(error,
-                        "NUMA node %d has %zu MiB of free hugepages, and weir needs %zu MiB there; "
-                        "reserve them with `echo %zu > %s`",
-                        node, RTE_MAX(small, large) / MIB, need / MIB,
-                        (reserved - small + need) / HUGE_PAGE,
-                        hugepage_file(node, HUGE_PAGE, "nr_hugepages").text);
+        if (node >= 0)
+            patient->bytes[node] +=
+                CARD_BYTES + patient->config->workers.count * CARD_BYTES_A_WORKER;
     }
-    return true;
+}
+
+static struct patient patient_of(const struct platform_plan *plan, const struct share *shares)
+{
+    struct patient patient = {.config = plan->config, .root = plan->live ? plan->root : ""};
+
+    for (int node = 0; node < NODES_MAX; node++)
+        if (shares[node].workers)
+            patient.bytes[node] = RTE_ALIGN_CEIL(
+                shares[node].table_bytes + shares[node].mbuf_bytes + DRIVER_BYTES, HUGE_PAGE);
+    if (!plan->live)
+        return patient;
+    patient.bytes[machine_cpu_node(plan->root, plan->config->control.cpu)] += CONTROL_BYTES;
+    for (size_t i = 0; i < plan->config->ports.count; i++)
+        add_cards(&patient, &plan->config->ports.items[i].device);
+    return patient;
 }
 
 static bool choose_pages(struct platform *platform, const struct platform_plan *plan,
                          const struct share *shares, struct error *error)
 {
+    struct patient patient = patient_of(plan, shares);
     struct error lack;
 
     if (plan->hugepages == HUGEPAGES_OFF)
         return true;
-    platform->hugepages = hugepages_suffice(shares, &lack);
+    platform->hugepages = doctor_finds_hugepages(&patient, &lack);
     if (!platform->hugepages && plan->hugepages == HUGEPAGES_REQUIRED)
         return fail(error, "`memory.hugepages` is required, but %s", lack.text);
     if (!platform->hugepages && plan->live)
@@ -233,17 +226,30 @@ static size_t eal_megabytes(const struct platform_plan *plan, const struct share
     return bytes / MIB;
 }
 
+static struct crew_setup setup_of(const struct config *config)
+{
+    return (struct crew_setup){.workers = config->workers.count,
+                               .flows = config->memory.flows,
+                               .neighbors = config->memory.neighbors,
+                               .fragments = config->memory.fragments};
+}
+
+struct patient platform_patient(const struct platform_plan *plan)
+{
+    struct platform platform = {.setup = setup_of(plan->config)};
+    struct share shares[NODES_MAX] = {0};
+
+    divide(&platform, plan, shares);
+    return patient_of(plan, shares);
+}
+
 bool platform_start(struct platform *platform, const struct platform_plan *plan,
                     struct error *error)
 {
-    const struct config *config = plan->config;
     struct share shares[NODES_MAX] = {0};
 
-    *platform = (struct platform){.setup = {.workers = config->workers.count,
-                                            .flows = config->memory.flows,
-                                            .neighbors = config->memory.neighbors,
-                                            .fragments = config->memory.fragments}};
-    platform->needs = config_needs(config);
+    *platform = (struct platform){.setup = setup_of(plan->config)};
+    platform->needs = config_needs(plan->config);
     divide(platform, plan, shares);
     if (!choose_pages(platform, plan, shares, error) ||
         !eal_start(plan, platform->hugepages, eal_megabytes(plan, shares), error))

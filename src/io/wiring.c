@@ -45,6 +45,8 @@ static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
         if (!wire_outlet(dataplane, i, nic))
             return false;
     }
+    if (nic->needs_pulse && nic->tx_queues > 0)
+        dataplane->workers[0]->pulsed |= RTE_BIT64(nic->index);
     return true;
 }
 

@@ -67,8 +67,6 @@ uint64_t bulletin_now_ms(const struct bulletin *bulletin)
 /* The kernel's clock, so that all workers agree and none drifts. The TSC says when to read it. */
 static void update_clock(struct worker *worker, uint64_t cycles)
 {
-    if (cycles < worker->clock_due)
-        return;
     worker->now_ms = bulletin_now_ms(worker->bulletin);
     worker->clock_due = cycles + rte_get_tsc_hz() / CLOCK_READS_A_SECOND;
 }
@@ -174,12 +172,23 @@ static bool answer_call(struct worker *worker)
     return true;
 }
 
+/* LACP's frames leave only within a burst. Even a worker that naps takes a turn every millisecond.
+ */
+static void pulse(struct worker *worker)
+{
+    for (uint64_t devices = worker->pulsed; devices; devices &= devices - 1)
+        queue_send(worker->outlets[rte_bsf64(devices)].queue, (struct rte_mbuf *[1]){NULL}, 0);
+}
+
 bool worker_turn(struct worker *worker, uint64_t cycles)
 {
     const struct bulletin *bulletin = worker->bulletin;
     bool busy = false;
 
-    update_clock(worker, cycles);
+    if (cycles >= worker->clock_due) {
+        update_clock(worker, cycles);
+        pulse(worker);
+    }
     engine_begin(worker->engine, __atomic_load_n(&bulletin->snapshot, __ATOMIC_ACQUIRE),
                  worker->now_ms);
     for (unsigned i = 0; i < worker->inlet_count; i++)

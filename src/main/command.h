@@ -44,8 +44,8 @@ struct command {
         "config", 'c', "FILE", "the configuration", true \
     }
 
-extern const struct command run_command, check_command, replay_command, bench_command,
-    import_command;
+extern const struct command run_command, check_command, doctor_command, replay_command,
+    bench_command, import_command;
 
 /* Reads the options and runs the command, or explains. `argv[0]` is the command's name. */
 int command_main(const struct command *command, int argc, char **argv);

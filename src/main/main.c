@@ -10,7 +10,7 @@
 #include "command.h"
 
 static const struct command *const commands[] = {
-    &run_command, &check_command, &replay_command, &bench_command, &import_command,
+    &run_command, &check_command, &doctor_command, &replay_command, &bench_command, &import_command,
 };
 
 static void print_help(FILE *out)

@@ -129,7 +129,7 @@ def test_too_few_hugepages_are_named_with_their_node(machine):
 
 
 @pytest.mark.parametrize("address, cause", [
-    ("0000:00:01.0", "bound to virtio-pci; hand it over with `dpdk-devbind.py --bind=vfio-pci"),
+    ("0000:00:01.0", "it is not a network card"),
     ("0000:7f:00.0", "no such PCI device"),
 ])
 def test_a_card_that_cannot_be_had_is_explained(machine, address, cause):

@@ -9,8 +9,10 @@ path on both sides, and both can write there.
 """
 
 import itertools
+import json
 import shlex
 import shutil
+import socket
 import subprocess
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,6 +25,7 @@ from .support import program, wait_for
 QEMU = "qemu-system-x86_64"
 PATIENCE = 240.0  # the CPU is emulated
 CPUS = {0: [0, 1], 1: [2, 3]}  # by NUMA node
+LACP_GROUP_MASK = 1 << 2  # a bridge otherwise keeps frames for 01:80:c2:00:00:02 to itself
 
 INIT = """
 # DPDK loads no driver from under a directory that all may write.
@@ -117,6 +120,7 @@ class Guest:
             QEMU, "-machine", "q35,kernel-irqchip=split", "-accel", "tcg,thread=multi",
             "-cpu", "max", "-smp", "4,sockets=2,cores=2", "-m", "2G", "-nodefaults", "-no-reboot",
             "-nic", "none", "-display", "none", "-serial", "stdio",
+            "-qmp", f"unix:{self.directory}/monitor,server=on,wait=off",
             "-device", "intel-iommu,intremap=on,caching-mode=on",
             "-kernel", self.kernel.image, "-initrd", self.directory / "initramfs",
             "-append", "console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on iommu=pt",
@@ -139,14 +143,16 @@ class Guest:
         tap, several = self.lab.switch_port(), nic.queues > 1
         self.lab.switch.configure(
             f"tuntap add {tap} mode tap vnet_hdr" + " multi_queue" * several,
-            f"link set {tap} mtu {nic.network.mtu} master br-{nic.network.name} up")
+            f"link set {tap} mtu {nic.network.mtu} master br-{nic.network.name} up",
+            f"link set {tap} type bridge_slave group_fwd_mask {LACP_GROUP_MASK}")
         return [
             "-device", f"pxb-pcie,id=pxb{number},bus_nr={self.bus(number) - 1},"
                        f"numa_node={nic.node},bus=pcie.0",
             "-device", f"pcie-root-port,id=rp{number},chassis={number + 1},bus=pxb{number}",
             "-netdev", f"tap,id=n{number},ifname={tap},script=no,downscript=no,vhost=off,"
                        f"queues={nic.queues}",
-            "-device", f"virtio-net-pci,netdev=n{number},bus=rp{number},disable-legacy=on,"
+            "-device", f"virtio-net-pci,id=card{number},netdev=n{number},bus=rp{number},"
+                       f"disable-legacy=on,speed=10000,duplex=full,"
                        f"iommu_platform=on,romfile=,vectors={2 * nic.queues + 2}"
                        + ",mq=on,rss=on,hash=on" * several,
         ]
@@ -157,6 +163,19 @@ class Guest:
 
     def pci_address(self, number: int) -> str:
         return f"0000:{self.bus(number):02x}:00.0"
+
+    def set_link(self, number: int, up: bool) -> None:
+        """Pulls a card's cable, or puts it back."""
+        with socket.socket(socket.AF_UNIX) as monitor, monitor.makefile("r") as answers:
+            monitor.settimeout(PATIENCE)
+            monitor.connect(str(self.directory / "monitor"))
+            for request in ({"execute": "qmp_capabilities"},
+                            {"execute": "set_link",
+                             "arguments": {"name": f"card{number}", "up": up}}):
+                monitor.sendall(json.dumps(request).encode())
+                answer = next(each for each in map(json.loads, answers)
+                              if "return" in each or "error" in each)
+                assert "return" in answer, answer
 
     def check_alive(self) -> bool:
         assert self.qemu.poll() is None, f"QEMU ended:\n{self.console.read_text(errors='replace')}"

@@ -102,6 +102,14 @@ TEST(ports_and_routes_are_checked_together)
         {"ports: {a: {device: pci:3B:00.0}, b: {device: pci:0000:3b:00.0}}", "has it already"},
         {PORT("") "  b: {device: {parent: c, vlan: 1}}", "f:3:24: parent: no port is named \"c\""},
         {PORT("") "  b: {device: {parent: b, vlan: 1}}", "VLANs do not nest"},
+        {PORT("") "  b: {device: {bond: [vdev:x]}}", "a bond needs \"mode\""},
+        {PORT("") "  b: {device: {mode: lacp}}", "a bond needs \"bond\""},
+        {PORT("") "  b: {device: {bond: [], mode: lacp}}", "bond: give at least one"},
+        {PORT("") "  b: {device: {bond: [tap:x], mode: lacp}}", "is not pci:ADDRESS or vdev"},
+        {PORT("") "  b: {device: {bond: vdev:x, mode: lacp, vlan: 1}}", "unknown key \"vlan\""},
+        {PORT("") "  b: {device: {bond: [pci:3b:00.0, pci:0000:3B:00.0], mode: lacp}}", "twice"},
+        {PORT("") "  b: {device: {bond: vdev:x, mode: lacp}}\n  c: {device: vdev:x}",
+         "port \"b\" has it already"},
         {PORT("") "  b: {device: {parent: a, vlan: 1}, mtu: 1501}", "f:3:42: mtu: 1501 is more"},
         {"ports: {uplink-east1: {device: tap:a}, uplink-east2: {device: tap:b}}",
          "uses the name \"weir-uplink-eas\" already"},
@@ -373,6 +381,7 @@ TEST(a_reload_names_what_needs_a_restart)
         {PORT("") VLAN("vlan: 1}, host-interface: none"), "the host-interface of port \"v\""},
         {"ports:\n  a: {device: af_packet:a}\n" VLAN("vlan: 1}"), "the device of port \"a\""},
         {PORT(""), "removing port \"v\""},
+        {"ports:\n  a: {device: {bond: vdev:a, mode: lacp}}\n" VLAN("vlan: 1}"), "the device of"},
         {PORT("") VLAN("vlan: 1}") "  b: {device: tap:b}", "adding port \"b\""},
     };
     struct config *running = load(PORT("") VLAN("vlan: 1}"));

@@ -94,6 +94,23 @@ static void print_drops(const json_t *result)
     }
 }
 
+static json_t *member_rows(const json_t *ports)
+{
+    json_t *rows = json_array();
+
+    for (size_t i = 0; i < json_array_size(ports); i++) {
+        const json_t *port = json_array_get(ports, i), *members = value_at(port, "members");
+
+        for (size_t j = 0; j < json_array_size(members); j++) {
+            json_t *row = json_copy(json_array_get(members, j));
+
+            json_object_set(row, "port", json_object_get(port, "name"));
+            json_array_append_new(rows, row);
+        }
+    }
+    return rows;
+}
+
 static void print_ports(const json_t *result)
 {
     static const struct column ports[] = {
@@ -128,11 +145,22 @@ static void print_ports(const json_t *result)
         {"ERRORS", "counters.tx_errors", AS_NUMBER},
         {0},
     };
+    static const struct column members[] = {
+        {"PORT", "port", AS_TEXT},
+        {"MEMBER", "device", AS_TEXT},
+        {"STATE", "state", AS_TEXT},
+        {"MBIT/S", "speed_mbps", AS_NUMBER},
+        {"NODE", "numa_node", AS_NUMBER},
+        {"RX", "counters.rx_packets", AS_NUMBER},
+        {"TX", "counters.tx_packets", AS_NUMBER},
+        {0},
+    };
     const json_t *rows = value_at(result, "ports");
 
     print_table(ports, rows);
     print_further(devices, rows_with(rows, "counters"));
     print_further(counters, rows_with(rows, "counters"));
+    print_further(members, member_rows(rows));
 }
 
 static void print_workers(const json_t *result)

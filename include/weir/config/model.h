@@ -37,12 +37,30 @@ enum device_kind {
     DEVICE_AF_XDP,
     DEVICE_VDEV,
     DEVICE_VLAN,
+    DEVICE_BOND,
 };
+
+enum bond_mode { BOND_LACP, BOND_ACTIVE_BACKUP };
+enum { BOND_MEMBERS_MAX = 8 };
 
 struct config_device {
     enum device_kind kind;
-    char *name; /* what follows the colon, or a VLAN's parent port */
+    char *name; /* what follows the colon, a VLAN's parent port, or a bond's mode */
+    LIST(struct config_device) members; /* of a bond */
+    enum bond_mode mode;
 };
+
+/* A device's parts are a bond's members, and otherwise the device itself. */
+static inline size_t config_part_count(const struct config_device *device)
+{
+    return device->kind == DEVICE_BOND ? device->members.count : 1;
+}
+
+static inline const struct config_device *config_part(const struct config_device *device,
+                                                      size_t index)
+{
+    return device->kind == DEVICE_BOND ? &device->members.items[index] : device;
+}
 
 struct config_port {
     char *name;

@@ -2,9 +2,13 @@
 #pragma once
 
 #include "weir/config/compile.h"
+#include "weir/doctor/doctor.h"
 #include "weir/engine/crew.h"
 
 struct dataplane;
+
+/* What the machine whose /sys and /proc lie under `root` lacks. Opens nothing. */
+struct findings dataplane_examine(const struct config *config, const char *root);
 
 /* Starts the EAL, opens the devices and creates the engines. Pins the caller to `control.cpu`. */
 struct dataplane *dataplane_open(const struct config *config, struct error *error);
@@ -51,6 +55,20 @@ struct device_status {
 
 void dataplane_device_status(struct dataplane *dataplane, unsigned device,
                              struct device_status *status);
+
+/* From worst to best. */
+enum member_state { MEMBER_DOWN, MEMBER_NEGOTIATING, MEMBER_STANDBY, MEMBER_ACTIVE };
+
+struct member_status {
+    const char *device;
+    enum member_state state;
+    struct device_status nic;
+};
+
+const char *member_state_name(enum member_state state);
+/* False past the last member of a bond, and for any other device. */
+bool dataplane_member_status(struct dataplane *dataplane, unsigned device, unsigned index,
+                             struct member_status *status);
 
 struct worker_status {
     unsigned cpu;

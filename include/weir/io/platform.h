@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weir/config/model.h"
+#include "weir/doctor/doctor.h"
 #include "weir/engine/crew.h"
 
 /* The control core is lcore 0. */
@@ -9,6 +10,7 @@
 
 struct platform_plan {
     const struct config *config;
+    const char *root; /* of /sys, for a live plan: empty, but for `weir doctor --root` */
     enum hugepages hugepages;
     /*
      * True gives each worker a thread, and follows the file's CPUs, PCI devices and `eal-args`.
@@ -35,6 +37,9 @@ bool platform_start(struct platform *platform, const struct platform_plan *plan,
                     struct error *error);
 /* Finds memory for the tables that crew_provide() is about to add. Workers may be running. */
 bool platform_provide(struct platform *platform, unsigned needs, struct error *error);
+
+/* What a live plan asks of the machine. Starts nothing. */
+struct patient platform_patient(const struct platform_plan *plan);
 
 /* The bytes after its headroom that an mbuf needs for this MTU. A multiple of 1024. */
 unsigned frame_room(unsigned mtu);

@@ -48,6 +48,7 @@ struct worker {
     const struct bulletin *bulletin;
     struct rte_ring *from_host; /* or NULL */
     unsigned inlet_count, relay_count;
+    uint64_t pulsed; /* a bit for each device whose driver needs bursts even with nothing to send */
     const struct worker_call *call; /* set while the control core waits */
 
     uint64_t now_ms, clock_due;

@@ -1,0 +1,40 @@
+/* What a machine lacks for a configuration. It only reads /sys and /proc. */
+#pragma once
+
+#include <stdio.h>
+
+#include "weir/base/error.h"
+#include "weir/config/model.h"
+
+enum { NODES_MAX = 32 };
+
+struct patient {
+    const struct config *config;
+    const char *root;        /* what /sys and /proc lie under; empty for this machine */
+    size_t bytes[NODES_MAX]; /* the memory that weir needs on each NUMA node */
+};
+
+/* With a warning weir runs, but slower or less safely. */
+enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_ERROR };
+
+struct finding {
+    const char *check;
+    enum verdict verdict;
+    char *text;
+    char *command; /* mends it, in a root shell; NULL if no command can */
+};
+
+struct findings {
+    struct finding *items;
+    size_t count;
+};
+
+struct findings doctor_examine(const struct patient *patient);
+void findings_free(struct findings *findings);
+void findings_print(const struct findings *findings, FILE *out);
+size_t findings_count(const struct findings *findings, enum verdict verdict);
+/* After a failed start: logs the errors found, if any, but puts the last in place of `error`. */
+void findings_blame(const struct findings *findings, struct error *error);
+
+/* Whether every node has enough free, whatever `memory.hugepages` says. */
+bool doctor_finds_hugepages(const struct patient *patient, struct error *lack);

@@ -1,0 +1,267 @@
+/* Whether the workers' CPUs exist, suit the build, and are left to them. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "exam.h"
+
+#define IRQ_DIRECTORY "/proc/irq"
+
+static cpu_set_t both(cpu_set_t a, const cpu_set_t *b)
+{
+    CPU_AND(&a, &a, b);
+    return a;
+}
+
+static cpu_set_t without(cpu_set_t a, const cpu_set_t *b)
+{
+    cpu_set_t common = both(a, b);
+
+    CPU_XOR(&a, &a, &common);
+    return a;
+}
+
+static bool is_empty(cpu_set_t cpus)
+{
+    return CPU_COUNT(&cpus) == 0;
+}
+
+/* The CPU and its sibling threads. */
+static cpu_set_t core_of(const struct exam *exam, unsigned cpu)
+{
+    cpu_set_t core =
+        file_cpus(exam->root, CPU_DIRECTORY "/cpu%u/topology/thread_siblings_list", cpu);
+
+    CPU_SET(cpu, &core);
+    return core;
+}
+
+/* What should be kept free of other work: the workers' whole cores, but for the control CPU. */
+static cpu_set_t reserved_cpus(const struct exam *exam)
+{
+    cpu_set_t reserved;
+
+    CPU_ZERO(&reserved);
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (CPU_ISSET(cpu, &exam->workers)) {
+            cpu_set_t core = core_of(exam, cpu);
+
+            CPU_OR(&reserved, &reserved, &core);
+        }
+    }
+    CPU_CLR(exam->config->control.cpu, &reserved);
+    CPU_OR(&reserved, &reserved, &exam->workers);
+    return reserved;
+}
+
+static bool find_missing(struct exam *exam, const char *setting, unsigned cpu)
+{
+    if (CPU_ISSET(cpu, &exam->online))
+        return false;
+    if (file_number(exam->root, CPU_DIRECTORY "/cpu%u/online", cpu) == 0)
+        find(exam, VERDICT_ERROR, "`%s` names CPU %u, which is offline", setting, cpu);
+    else
+        find(exam, VERDICT_ERROR, "`%s` names CPU %u, which this machine lacks; it has %s", setting,
+             cpu, cpus_text(&exam->online).text);
+    return true;
+}
+
+void check_cpus(struct exam *exam)
+{
+    const struct config *config = exam->config;
+
+    if (is_empty(exam->online)) {
+        find(exam, VERDICT_WARNING, "cannot read " CPU_DIRECTORY "/online; is /sys mounted?");
+        return;
+    }
+
+    bool missing = find_missing(exam, "control.cpu", config->control.cpu);
+
+    for (size_t i = 0; i < config->workers.count; i++)
+        missing |= find_missing(exam, "workers", config->workers.items[i]);
+    if (missing)
+        return;
+    if ((size_t)CPU_COUNT(&exam->workers) < config->workers.count ||
+        CPU_ISSET(config->control.cpu, &exam->workers))
+        find(exam, VERDICT_WARNING,
+             "threads share a CPU; give each of `workers`, and `control.cpu`, its own");
+    else
+        find(exam, VERDICT_OK, "workers are on CPU %s, and control on CPU %u",
+             cpus_text(&exam->workers).text, config->control.cpu);
+}
+
+static bool has_word(const char *text, const char *word)
+{
+    size_t size = strlen(word);
+
+    for (const char *at = text; (at = strstr(at, word)); at++)
+        if ((at == text || at[-1] == ' ') && (at[size] == ' ' || !at[size]))
+            return true;
+    return false;
+}
+
+void check_features(struct exam *exam)
+{
+    static const struct {
+        const char *flag;
+        enum verdict verdict;
+        const char *effect;
+    } features[] = {
+        {"sse4_2", VERDICT_ERROR, "DPDK needs it"},
+#ifdef __AVX2__
+        {"avx2", VERDICT_ERROR, "this build needs it; the Debian package does not"},
+#endif
+        {"aes", VERDICT_WARNING, "SYN cookies take longer to make"},
+        {"constant_tsc", VERDICT_WARNING, "busy shares and pauses follow the CPU's speed"},
+    };
+    /* Only x86 calls them flags. */
+    struct line flags = file_value(exam->root, "/proc/cpuinfo", "flags");
+    size_t before = exam->findings.count;
+
+    if (!flags.text[0])
+        return;
+    for (size_t i = 0; i < ARRAY_SIZE(features); i++)
+        if (!has_word(flags.text, features[i].flag))
+            find(exam, features[i].verdict, "the CPU lacks %s: %s", features[i].flag,
+                 features[i].effect);
+    if (exam->findings.count == before)
+        find(exam, VERDICT_OK, "the CPU has all that weir uses");
+}
+
+void check_siblings(struct exam *exam)
+{
+    cpu_set_t used = exam->workers, seen;
+    size_t before = exam->findings.count;
+
+    CPU_SET(exam->config->control.cpu, &used);
+    CPU_ZERO(&seen);
+    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++) {
+        if (!CPU_ISSET(cpu, &exam->workers) || CPU_ISSET(cpu, &seen))
+            continue;
+
+        cpu_set_t sharing = both(core_of(exam, cpu), &used);
+
+        CPU_OR(&seen, &seen, &sharing);
+        if (CPU_COUNT(&sharing) > 1)
+            find(exam, VERDICT_WARNING,
+                 "CPUs %s are threads of one core, and slow each other; use only one in `workers` "
+                 "and `control.cpu` (`lscpu -e` lists the cores)",
+                 cpus_text(&sharing).text);
+    }
+    if (exam->findings.count == before && !is_empty(exam->workers))
+        find(exam, VERDICT_OK, "no two of weir's CPUs share a core");
+}
+
+static cpu_set_t tickless_cpus(const struct exam *exam)
+{
+    return file_cpus(exam->root, CPU_DIRECTORY "/nohz_full");
+}
+
+void check_isolation(struct exam *exam)
+{
+    cpu_set_t isolated = file_cpus(exam->root, CPU_DIRECTORY "/isolated");
+    cpu_set_t tickless = tickless_cpus(exam), wanted = reserved_cpus(exam);
+    cpu_set_t scheduled = without(wanted, &isolated), ticking = without(exam->workers, &tickless);
+
+    if (is_empty(exam->workers))
+        return;
+    if (is_empty(scheduled) && is_empty(ticking)) {
+        find(exam, VERDICT_OK, "CPU %s is isolated and has no tick", cpus_text(&wanted).text);
+        return;
+    }
+    /* The new parameters replace the old, so they keep what is isolated for others. */
+    CPU_OR(&wanted, &wanted, &isolated);
+    CPU_OR(&wanted, &wanted, &tickless);
+    if (is_empty(without(exam->online, &wanted))) {
+        find(exam, VERDICT_WARNING,
+             "the workers cannot be isolated, as no CPU would be left for the system");
+        return;
+    }
+    if (is_empty(scheduled))
+        find(exam, VERDICT_WARNING, "the timer tick interrupts CPU %s; mending it takes a reboot",
+             cpus_text(&ticking).text);
+    else
+        find(exam, VERDICT_WARNING, "other tasks may run on CPU %s; mending it takes a reboot",
+             cpus_text(&scheduled).text);
+
+    struct line list = cpus_text(&wanted);
+    char *parameters = xasprintf("isolcpus=managed_irq,domain,%s nohz_full=%s rcu_nocbs=%s",
+                                 list.text, list.text, list.text);
+
+    mend_at_boot(exam, parameters);
+    free(parameters);
+}
+
+/* One that no driver has asked for has no directory for a handler. */
+static bool hits_worker(const struct exam *exam, const char *irq)
+{
+    glob_t handlers = file_names(exam->root, IRQ_DIRECTORY "/%s/*/.", irq);
+    bool handled = handlers.gl_pathc > 0;
+    cpu_set_t targets = file_cpus(exam->root, IRQ_DIRECTORY "/%s/effective_affinity_list", irq);
+
+    globfree(&handlers);
+    if (is_empty(targets))
+        targets = file_cpus(exam->root, IRQ_DIRECTORY "/%s/smp_affinity_list", irq);
+    return handled && !is_empty(both(targets, &exam->workers));
+}
+
+/* IRQ 0 is the timer of the boot, which is silent later and cannot be moved. */
+static char *interrupts_on_workers(const struct exam *exam)
+{
+    glob_t irqs = file_names(exam->root, IRQ_DIRECTORY "/[1-9]*");
+    char *list = xstrdup("");
+
+    for (size_t i = 0; i < irqs.gl_pathc; i++) {
+        const char *irq = irqs.gl_pathv[i];
+
+        if (irq[strspn(irq, "0123456789")] || !hits_worker(exam, irq))
+            continue;
+
+        char *longer = xasprintf("%s %s", list, irq);
+
+        free(list);
+        list = longer;
+    }
+    globfree(&irqs);
+    return list;
+}
+
+void check_interrupts(struct exam *exam)
+{
+    cpu_set_t reserved = reserved_cpus(exam), others = without(exam->online, &reserved);
+    cpu_set_t isolated = file_cpus(exam->root, CPU_DIRECTORY "/isolated");
+
+    if (is_empty(exam->workers) || !file_exists(exam->root, IRQ_DIRECTORY))
+        return;
+    if (!is_empty(without(others, &isolated)))
+        others = without(others, &isolated);
+
+    char *irqs = interrupts_on_workers(exam);
+
+    if (!*irqs)
+        find(exam, VERDICT_OK, "no device interrupts a worker");
+    else
+        find(exam, VERDICT_WARNING, "devices interrupt the workers, with IRQ%s", irqs);
+    if (*irqs && !is_empty(others))
+        mend(exam, "for irq in%s; do echo %s > " IRQ_DIRECTORY "/$irq/smp_affinity_list; done",
+             irqs, cpus_text(&others).text);
+    free(irqs);
+}
+
+/* Migration moves timers to busy CPUs, such as a worker's, but away from those without a tick. */
+void check_timers(struct exam *exam)
+{
+    long migrates = file_number(exam->root, "/proc/sys/kernel/timer_migration");
+    cpu_set_t tickless = tickless_cpus(exam);
+    bool should = is_empty(without(exam->workers, &tickless));
+
+    if (migrates < 0 || is_empty(exam->workers))
+        return;
+    if (migrates == should) {
+        find(exam, VERDICT_OK, "the kernel moves no timers to the workers");
+        return;
+    }
+    find(exam, VERDICT_WARNING, "%s",
+         should ? "timers stay on the workers' CPUs, and bring their tick back"
+                : "the kernel moves timers from idle CPUs to busy ones, such as the workers'");
+    mend(exam, "sysctl -w kernel.timer_migration=%d", should);
+}
