@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "weir/base/log.h"
 
@@ -19,6 +20,19 @@ static void *checked(void *memory)
 void *xcalloc(size_t count, size_t size)
 {
     return checked(calloc(count ? count : 1, size));
+}
+
+void *xalloc_for_workers(size_t size)
+{
+    const size_t huge_page = 2 << 20, whole = (size + huge_page - 1) & ~(huge_page - 1);
+
+    if (size < huge_page / 2)
+        return xcalloc(1, size);
+
+    void *memory = checked(aligned_alloc(huge_page, whole));
+
+    madvise(memory, whole, MADV_HUGEPAGE);
+    return memset(memory, 0, size);
 }
 
 void *xreallocarray(void *memory, size_t count, size_t size)

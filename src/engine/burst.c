@@ -237,9 +237,9 @@ static __rte_always_inline bool forward(struct engine *engine, const struct arri
     return true;
 }
 
-static bool was_hit(const struct burst *burst, const struct arrival *arrival)
+static bool was_missed(const struct burst *burst, const struct arrival *arrival)
 {
-    return burst->lookups[arrival->lane].hits >> arrival->slot & 1;
+    return arrival->lane <= LANE_IPV6 && !(burst->lookups[arrival->lane].hits >> arrival->slot & 1);
 }
 
 static void give_parcel(const struct arrival *arrival)
@@ -296,13 +296,32 @@ static void batch_syn(struct engine *engine, struct cookie_batch *batch, struct 
     arrival->slot = batch->count++;
 }
 
-static void prefetch_static_rules(const struct snapshot *snapshot, const struct arrival *arrival)
+/* The slots on a first pass, and on a second the rule that they lead to. */
+static void prefetch_static_rule(const struct snapshot *snapshot, const struct prefix_table *table,
+                                 const struct addr *addr, bool slots_are_in)
 {
-    struct packet view = {.ip = arrival->ip, .family = (enum family)arrival->lane};
-    struct addr src = packet_src(&view), dst = packet_dst(&view);
+    uint32_t index = slots_are_in ? prefix_table_find(table, addr) : PREFIX_NONE;
 
-    prefix_table_prefetch(snapshot->static_inside_table, &src);
-    prefix_table_prefetch(snapshot->static_outside_table, &dst);
+    if (!slots_are_in)
+        prefix_table_prefetch(table, addr);
+    if (index != PREFIX_NONE) {
+        __builtin_prefetch(&snapshot->static_rules[index]);
+        __builtin_prefetch((const char *)&snapshot->static_rules[index + 1] - 1);
+    }
+}
+
+static void prefetch_static_rules(const struct snapshot *snapshot, const struct burst *burst, bool slots_are_in)
+{
+    for (const struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count; arrival++) {
+        if (!was_missed(burst, arrival))
+            continue;
+
+        struct packet view = {.ip = arrival->ip, .family = (enum family)arrival->lane};
+        struct addr src = packet_src(&view), dst = packet_dst(&view);
+
+        prefetch_static_rule(snapshot, snapshot->static_inside_table, &src, slots_are_in);
+        prefetch_static_rule(snapshot, snapshot->static_outside_table, &dst, slots_are_in);
+    }
 }
 
 /* Does for the packets that have no flow whatever needs no state, and is quicker done together. */
@@ -311,16 +330,16 @@ static __rte_noinline void prepare_misses(struct engine *engine, struct burst *b
     enum { RULES_IN_CACHE = 4096 };
     struct cookie_batch *batch = &burst->batch;
 
-    batch->count = 0;
-    for (struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count;
-         arrival++) {
-        if (arrival->lane > LANE_IPV6 || was_hit(burst, arrival))
-            continue;
-        if (engine->snapshot->static_rule_count > RULES_IN_CACHE)
-            prefetch_static_rules(engine->snapshot, arrival);
-        if (engine->proxying)
-            batch_syn(engine, batch, arrival);
+    if (engine->snapshot->static_rule_count > RULES_IN_CACHE) {
+        prefetch_static_rules(engine->snapshot, burst, false);
+        prefetch_static_rules(engine->snapshot, burst, true);
     }
+    if (!engine->proxying)
+        return;
+    batch->count = 0;
+    for (struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count; arrival++)
+        if (was_missed(burst, arrival))
+            batch_syn(engine, batch, arrival);
     cookies_make(&engine->cookie_keys, batch->inputs, batch->count, batch->cookies);
 }
 

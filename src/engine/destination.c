@@ -23,7 +23,7 @@ struct destination destination_of(const struct engine *engine, const struct tupl
 
     destination.is_ours = destination.site;
     /* Pools may share an address if their ports are apart. */
-    while (!destination.pool &&
+    while (!destination.pool && snapshot_pool(snapshot, &tuple->dst) &&
            (index = prefix_table_next(snapshot->pool_table, &tuple->dst, &cursor)) != PREFIX_NONE) {
         destination.is_ours = true;
         if (hands_out(engine, &snapshot->pools[index], tuple)) {

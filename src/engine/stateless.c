@@ -9,16 +9,18 @@
 #include "service.h"
 
 /* An inside prefix may have a rule for each way out. With PORT_NONE, any will do. */
-static const struct static_options *rule_in(const struct engine *engine,
+static inline const struct static_options *rule_in(const struct engine *engine,
                                             const struct prefix_table *table,
                                             const struct addr *addr, unsigned out)
 {
     const struct static_options *rules = engine->snapshot->static_rules;
     struct prefix_cursor cursor = {0};
-    uint32_t index;
+    uint32_t index = prefix_table_find(table, addr);
 
+    if (out == PORT_NONE || index == PREFIX_NONE)
+        return index == PREFIX_NONE ? NULL : &rules[index];
     while ((index = prefix_table_next(table, addr, &cursor)) != PREFIX_NONE)
-        if (out == PORT_NONE || rules[index].out == out)
+        if (rules[index].out == out)
             return &rules[index];
     return NULL;
 }

@@ -23,16 +23,6 @@ unsigned prefix_written_length(const struct prefix *prefix)
     return prefix->length - (addr_family(&prefix->addr) == IPV4 ? IPV4_MAPPED_BITS : 0);
 }
 
-bool addr_is_unicast(const struct addr *addr)
-{
-    if (addr_family(addr) == IPV4) {
-        uint8_t first = addr->bytes[12];
-
-        return first != 0 && first != 127 && (first & 0xf0) != 224 && addr->words[3] != UINT32_MAX;
-    }
-    return addr->bytes[0] != 0xff && (addr->halves[0] != 0 || be64toh(addr->halves[1]) > 1);
-}
-
 int addr_compare(const struct addr *a, const struct addr *b)
 {
     return memcmp(a, b, sizeof(*a));

@@ -1,6 +1,7 @@
 #include "weir/net/prefix_table.h"
 
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "weir/base/alloc.h"
 #include "weir/net/keyed_hash.h"
@@ -18,6 +19,7 @@ struct level {
 };
 
 struct prefix_table {
+    struct prefix_summary summaries[FAMILIES];
     unsigned references;
     uint32_t slot_mask;
     uint32_t level_count[FAMILIES];
@@ -42,8 +44,6 @@ static inline uint32_t slot_hash(const struct addr *network, unsigned length)
 
 static void list_levels(struct prefix_table *table, enum family family, const bool present[129])
 {
-    const struct addr ones = {.halves = {UINT64_MAX, UINT64_MAX}};
-
     for (int length = 128; length >= 0; length--) {
         if (!present[length])
             continue;
@@ -51,8 +51,54 @@ static void list_levels(struct prefix_table *table, enum family family, const bo
         uint32_t at = table->level_count[family]++;
 
         table->levels[family] = xreallocarray(table->levels[family], at + 1, sizeof(struct level));
-        table->levels[family][at] = (struct level){addr_masked(&ones, length), length};
+        table->levels[family][at] = (struct level){addr_mask(length), length};
     }
+}
+
+static struct listed_prefix listing(const struct addr *addr, unsigned length, uint32_t value)
+{
+    struct addr network = addr_masked(addr, length), mask = addr_mask(length);
+
+    return (struct listed_prefix){{network.halves[0], network.halves[1]}, {mask.halves[0], mask.halves[1]}, value};
+}
+
+static unsigned common_length(const struct addr *a, const struct addr *b)
+{
+    uint64_t high = be64toh(a->halves[0] ^ b->halves[0]), low = be64toh(a->halves[1] ^ b->halves[1]);
+
+    return high ? __builtin_clzll(high) : low ? 64 + __builtin_clzll(low) : 128;
+}
+
+/* Among equals the earlier entry comes first, as it does in the slots. */
+static void summarise(struct prefix_summary *summary, enum family family,
+                      const struct prefix_entry *entries, size_t count)
+{
+    uint8_t lengths[PREFIX_LIST_MAX];
+    struct prefix cover = {0};
+    size_t seen = 0;
+
+    for (const struct prefix_entry *entry = entries; entry < entries + count; entry++) {
+        const struct prefix *prefix = &entry->prefix;
+        size_t at = seen;
+
+        if (addr_family(&prefix->addr) != family)
+            continue;
+        if (!seen++)
+            cover = *prefix;
+        cover.length = MIN(MIN(cover.length, prefix->length), common_length(&cover.addr, &prefix->addr));
+        if (seen > PREFIX_LIST_MAX)
+            continue;
+        for (; at && lengths[at - 1] < prefix->length; at--) {
+            lengths[at] = lengths[at - 1];
+            summary->list[at] = summary->list[at - 1];
+        }
+        lengths[at] = prefix->length;
+        summary->list[at] = listing(&prefix->addr, prefix->length, entry->value);
+    }
+    summary->complete = seen <= PREFIX_LIST_MAX;
+    summary->count = summary->complete ? seen : 1;
+    if (!summary->complete)
+        summary->list[0] = listing(&cover.addr, cover.length, PREFIX_NONE);
 }
 
 struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size_t count)
@@ -65,7 +111,7 @@ struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size
     while (slots < 2 * count)
         slots *= 2;
 
-    struct prefix_table *table = xcalloc(1, sizeof(*table) + slots * sizeof(struct slot));
+    struct prefix_table *table = xalloc_for_workers(sizeof(*table) + slots * sizeof(struct slot));
 
     table->references = 1;
     table->slot_mask = slots - 1;
@@ -83,8 +129,10 @@ struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size
         table->slots[at] = slot;
         present[addr_family(&prefix->addr)][prefix->length] = true;
     }
-    for (enum family family = IPV4; family < FAMILIES; family++)
+    for (enum family family = IPV4; family < FAMILIES; family++) {
         list_levels(table, family, present[family]);
+        summarise(&table->summaries[family], family, entries, count);
+    }
     return table;
 }
 
@@ -132,7 +180,7 @@ uint32_t prefix_table_next(const struct prefix_table *table, const struct addr *
     return next_match(table, addr, cursor);
 }
 
-uint32_t prefix_table_find(const struct prefix_table *table, const struct addr *addr)
+uint32_t prefix_table_probe(const struct prefix_table *table, const struct addr *addr)
 {
     return next_match(table, addr, &(struct prefix_cursor){0});
 }
@@ -141,11 +189,13 @@ void prefix_table_prefetch(const struct prefix_table *table, const struct addr *
 {
     enum family family = addr_family(addr);
 
-    if (!table || !table->level_count[family])
+    if (!table || table->summaries[family].complete || !listed_prefix_contains(table->summaries[family].list, addr))
         return;
 
     const struct level *level = table->levels[family];
     struct addr network = network_at(level, addr);
+    const struct slot *home = &table->slots[slot_hash(&network, level->length) & table->slot_mask];
 
-    __builtin_prefetch(&table->slots[slot_hash(&network, level->length) & table->slot_mask]);
+    __builtin_prefetch(home);
+    __builtin_prefetch((const char *)home + 2 * sizeof(*home));
 }

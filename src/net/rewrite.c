@@ -206,8 +206,7 @@ static bool neutralise(struct addr *addr, unsigned length, uint64_t sum_before)
 
 bool addr_move(struct addr *addr, const struct prefix *to, bool neutral)
 {
-    const struct addr ones = {.halves = {UINT64_MAX, UINT64_MAX}};
-    struct addr mask = addr_masked(&ones, to->length), before = *addr;
+    struct addr mask = addr_mask(to->length), before = *addr;
 
     for (unsigned i = 0; i < RTE_DIM(addr->halves); i++)
         addr->halves[i] ^= (addr->halves[i] ^ to->addr.halves[i]) & mask.halves[i];

@@ -1,26 +1,5 @@
 #include "weir/policy/snapshot.h"
 
-const struct route *snapshot_route(const struct snapshot *snapshot, const struct addr *dst)
-{
-    uint32_t index = prefix_table_find(snapshot->route_table, dst);
-
-    return index == PREFIX_NONE ? NULL : &snapshot->routes[index];
-}
-
-const struct site *snapshot_site(const struct snapshot *snapshot, const struct addr *addr)
-{
-    uint32_t index = prefix_table_find(snapshot->site_table, addr);
-
-    return index == PREFIX_NONE ? NULL : &snapshot->sites[index];
-}
-
-const struct pool *snapshot_pool(const struct snapshot *snapshot, const struct addr *addr)
-{
-    uint32_t index = prefix_table_find(snapshot->pool_table, addr);
-
-    return index == PREFIX_NONE ? NULL : &snapshot->pools[index];
-}
-
 const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struct addr *addr)
 {
     uint32_t index = prefix_table_find(snapshot->neighbor_table, addr);

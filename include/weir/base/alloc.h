@@ -6,6 +6,8 @@
 #define ARRAY_SIZE(array) (sizeof(array) / sizeof((array)[0]))
 
 void *xcalloc(size_t count, size_t size) __attribute__((returns_nonnull));
+/* Zeroed, and for free(). A large block gets huge pages, which spare random reads the page walk. */
+void *xalloc_for_workers(size_t size) __attribute__((returns_nonnull));
 void *xreallocarray(void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 void *xmemdup(const void *memory, size_t count, size_t size) __attribute__((returns_nonnull));
 char *xstrdup(const char *text) __attribute__((returns_nonnull));

@@ -42,7 +42,12 @@ struct mac {
 
 static inline struct addr addr_from_ipv4(be32 ipv4)
 {
-    return (struct addr){.words = {0, 0, htonl(0xffff), ipv4}};
+    /* One store, because a wide load of several narrow ones stalls until they have all retired. */
+    be32 __attribute__((vector_size(16))) words = {0, 0, htonl(0xffff), ipv4};
+    struct addr addr;
+
+    __builtin_memcpy(&addr, &words, sizeof(addr));
+    return addr;
 }
 
 static inline enum family addr_family(const struct addr *addr)
@@ -66,12 +71,18 @@ static inline bool addr_is_link_local(const struct addr *addr)
     return addr->bytes[0] == 0xfe && (addr->bytes[1] & 0xc0) == 0x80;
 }
 
-static inline struct addr addr_masked(const struct addr *addr, unsigned length)
+static inline struct addr addr_mask(unsigned length)
 {
     unsigned __int128 mask = length ? ~(unsigned __int128)0 << (128 - length) : 0;
 
-    return (struct addr){.halves = {addr->halves[0] & htobe64((uint64_t)(mask >> 64)),
-                                    addr->halves[1] & htobe64((uint64_t)mask)}};
+    return (struct addr){.halves = {htobe64((uint64_t)(mask >> 64)), htobe64((uint64_t)mask)}};
+}
+
+static inline struct addr addr_masked(const struct addr *addr, unsigned length)
+{
+    struct addr mask = addr_mask(length);
+
+    return (struct addr){.halves = {addr->halves[0] & mask.halves[0], addr->halves[1] & mask.halves[1]}};
 }
 
 /* The prefix may have host bits set. An IPv6 prefix contains no IPv4 address, not even ::/0. */
@@ -81,7 +92,16 @@ bool prefix_overlaps(const struct prefix *a, const struct prefix *b);
 unsigned prefix_written_length(const struct prefix *prefix);
 
 /* False for unspecified, loopback, multicast and limited broadcast addresses. */
-bool addr_is_unicast(const struct addr *addr);
+static inline bool addr_is_unicast(const struct addr *addr)
+{
+    if (addr_family(addr) == IPV4) {
+        uint8_t first = addr->bytes[12];
+
+        return first != 0 && first != 127 && (first & 0xf0) != 224 && addr->words[3] != UINT32_MAX;
+    }
+    return addr->bytes[0] != 0xff && (addr->halves[0] != 0 || be64toh(addr->halves[1]) > 1);
+}
+
 int addr_compare(const struct addr *a, const struct addr *b);
 struct addr addr_add(const struct addr *addr, uint64_t offset);
 
