@@ -164,7 +164,8 @@ static bool same_static_rules(const struct config *config, const struct snapshot
 static struct static_rules *static_rules_build(const struct config *config)
 {
     size_t count = config->static_rules.count;
-    struct static_rules *statics = xalloc_for_workers(sizeof(*statics) + count * sizeof(*statics->rules));
+    struct static_rules *statics =
+        xalloc_for_workers(sizeof(*statics) + count * sizeof(*statics->rules));
     struct prefix_entry *insides = xcalloc(count, sizeof(*insides));
     struct prefix_entry *outsides = xcalloc(count, sizeof(*outsides));
 

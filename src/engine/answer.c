@@ -5,23 +5,6 @@
 
 enum { STRAY_RESETS_A_SECOND = 10000, STRAY_RESET_BURST = 1000, ICMP_BURST_MAX = 100 };
 
-struct hop *answer_hop(struct engine *engine, const struct packet *packet, bool to_sender)
-{
-    const struct parcel *parcel = parcel_of(packet->mbuf);
-    struct addr src = packet_src(packet);
-
-    if (parcel->flags & PARCEL_FROM_HOST)
-        return hop_to_host(engine, parcel->port);
-    if (parcel->loops)
-        return hop_towards(engine, &src).hop;
-
-    const struct route *route =
-        to_sender || addr_is_link_local(&src) ? NULL : snapshot_route(engine->snapshot, &src);
-
-    return route ? hop_by_route(engine, route, &src).hop
-                 : hop_to_sender(engine, parcel->port, &packet_ethernet(packet)->src);
-}
-
 static bool spend_one(struct engine *engine, struct bucket *bucket, uint64_t rate, uint64_t burst)
 {
     if (!bucket_fill(bucket, engine->now_ms, rate, burst))

@@ -6,7 +6,23 @@
 #include "hop.h"
 
 /* By route, else to the MAC that sent it. `to_sender` skips the route. */
-struct hop *answer_hop(struct engine *engine, const struct packet *packet, bool to_sender);
+static inline struct hop *answer_hop(struct engine *engine, const struct packet *packet,
+                                     bool to_sender)
+{
+    const struct parcel *parcel = parcel_of(packet->mbuf);
+    struct addr src = packet_src(packet);
+
+    if (parcel->flags & PARCEL_FROM_HOST)
+        return hop_to_host(engine, parcel->port);
+    if (parcel->loops)
+        return hop_towards(engine, &src).hop;
+
+    const struct route *route =
+        to_sender || addr_is_link_local(&src) ? NULL : snapshot_route(engine->snapshot, &src);
+
+    return route ? hop_by_route(engine, route, &src).hop
+                 : hop_to_sender(engine, parcel->port, &packet_ethernet(packet)->src);
+}
 
 /* These leave the packet to the caller. An ICMP error, at a limited rate. */
 void answer_complain(struct engine *engine, const struct packet *packet,

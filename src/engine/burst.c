@@ -7,11 +7,9 @@
 #include "ingress.h"
 #include "lifetime.h"
 #include "output.h"
-#include "service.h"
+#include "stateless.h"
 #include "synproxy.h"
 #include "tcp.h"
-
-enum lane { LANE_IPV4 = IPV4, LANE_IPV6 = IPV6, LANE_GENERAL, LANE_DROPPED, LANE_COOKIE };
 
 struct lookup {
     struct index_key keys[BURST_MAX];
@@ -22,23 +20,6 @@ struct lookup {
     unsigned count;
 };
 
-struct cookie_batch {
-    struct packet syns[BURST_MAX];
-    const struct service *services[BURST_MAX];
-    struct handshake handshakes[BURST_MAX];
-    struct cookie_input inputs[BURST_MAX];
-    uint32_t cookies[BURST_MAX];
-    unsigned count;
-};
-
-struct arrival {
-    struct rte_mbuf *frame;
-    uint8_t *ip;
-    uint16_t size; /* of the datagram */
-    uint8_t port, lane;
-    uint8_t slot; /* in its lane's lookup or batch */
-};
-
 struct burst {
     struct arrival arrivals[BURST_MAX];
     unsigned count;
@@ -46,12 +27,6 @@ struct burst {
     struct lookup lookups[FAMILIES];
     struct cookie_batch batch;
 };
-
-static __rte_always_inline uint8_t protocol_of(const uint8_t *ip, enum family family)
-{
-    return family == IPV4 ? ((const struct ipv4 *)ip)->protocol
-                          : ((const struct ipv6 *)ip)->next_header;
-}
 
 /* The datagram's size if its header is plain and sound, else zero. */
 static __rte_always_inline uint32_t plain_size(const struct rte_mbuf *frame, const uint8_t *ip,
@@ -78,7 +53,7 @@ static __rte_always_inline bool enter_lane(const struct engine *engine, struct l
     const struct hash *hash = &engine->flows.index.by_family[family];
     uint8_t *ip = arrival->ip, *addresses = ip_addresses(ip, family);
     uint32_t size = plain_size(arrival->frame, ip, family);
-    uint8_t protocol = protocol_of(ip, family);
+    uint8_t protocol = *ip_protocol(ip, family);
     uint32_t least = ip_header_size(family) +
                      (protocol == IPPROTO_TCP ? sizeof(struct tcp) : sizeof(struct udp));
 
@@ -97,6 +72,7 @@ static __rte_always_inline bool enter_lane(const struct engine *engine, struct l
     lookup->key_at[slot] = key;
     lookup->hashes[slot] = hash_of(hash, key, index_key_size(family));
     arrival->size = size;
+    arrival->family = family;
     arrival->slot = slot;
     return true;
 }
@@ -166,32 +142,52 @@ static __rte_always_inline bool track_udp(const struct flow *flow, enum side sid
     return ((flow->state == STATE_UDP_ANSWERED) | (side == ORIGINAL)) && ntohs(udp->length) == size;
 }
 
-/* Writes the reverse of the other side's tuple, and lowers the TTL. Returns the payload's change.
- */
-static __rte_always_inline uint64_t rewrite(const struct engine *engine, const struct flow *flow,
-                                            enum side side, uint8_t *ip, enum family family)
+/* Sets the addresses, which are as a header has them, lowers the TTL, and sends the packet. */
+static __rte_always_inline void send_on(struct engine *engine, const struct arrival *arrival,
+                                        struct hop *hop, const void *new_src, const void *new_dst,
+                                        uint64_t ports_change, enum family family)
 {
-    const struct short_tuple *other = &flow->tuples[side_other(side)];
-    uint8_t *src = ip_addresses(ip, family), *dst = src + addr_size(family);
-    uint32_t ports = *(const any_u32 *)&other->src_port;
-    uint64_t change;
+    uint8_t *ip = arrival->ip, *src = ip_addresses(ip, family);
+    struct tcp *tcp = (struct tcp *)(ip + ip_header_size(family));
+    struct udp *udp = (struct udp *)tcp;
+    struct ipv4 *ipv4 = (struct ipv4 *)ip;
+    struct rte_mbuf *frame = arrival->frame;
+    uint32_t length = arrival->size + sizeof(struct ethernet);
+    uint64_t change = sum_replace(src, new_src, addr_size(family)) +
+                      sum_replace(src + addr_size(family), new_dst, addr_size(family));
+
+    if (family == IPV4)
+        ipv4->checksum = checksum_changed(ipv4->checksum, change - htons(0x100));
+    --*ip_ttl(ip, family);
+    if (*ip_protocol(ip, family) == IPPROTO_TCP)
+        tcp->checksum = checksum_changed(tcp->checksum, change + ports_change);
+    else
+        udp->checksum = udp_checksum_changed(udp->checksum, change + ports_change);
+    frame->pkt_len = frame->data_len = length;
+    output_queue(engine, hop, frame, ip - sizeof(struct ethernet));
+}
+
+/* Gives the packet the reverse of the other side's tuple. */
+static __rte_always_inline void translate(struct engine *engine, const struct arrival *arrival,
+                                          struct hop *hop, const struct flow *flow, enum side other,
+                                          enum family family)
+{
+    const struct short_tuple *tuple = &flow->tuples[other];
+    uint32_t ports = *(const any_u32 *)&tuple->src_port;
 
     ports = ports << 16 | ports >> 16;
+
+    uint64_t change = sum_replace(arrival->ip + ip_header_size(family), &ports, sizeof(ports));
+
     if (family == IPV4) {
-        struct ipv4 *header = (struct ipv4 *)ip;
-
-        change = sum_replace(src, &other->dst, sizeof(be32)) +
-                 sum_replace(dst, &other->src, sizeof(be32));
-        header->checksum = checksum_changed(header->checksum, change - htons(0x100));
-    } else {
-        const struct wide_addresses *wide =
-            &engine->flows.wide[flow_number(&engine->flows, flow)][side_other(side)];
-
-        change = sum_replace(src, &wide->dst, sizeof(wide->dst)) +
-                 sum_replace(dst, &wide->src, sizeof(wide->src));
+        send_on(engine, arrival, hop, &tuple->dst, &tuple->src, change, family);
+        return;
     }
-    --*ip_ttl(ip, family);
-    return change + sum_replace(ip + ip_header_size(family), &ports, sizeof(ports));
+
+    const struct wide_addresses *wide =
+        &engine->flows.wide[flow_number(&engine->flows, flow)][other];
+
+    send_on(engine, arrival, hop, &wide->dst, &wide->src, change, family);
 }
 
 static __rte_always_inline bool is_plain(const struct flow *flow, enum side side, unsigned port)
@@ -211,40 +207,39 @@ static __rte_always_inline bool forward(struct engine *engine, const struct arri
     struct hop *hop = hop_at(engine, flow->hops[side]);
     uint8_t *ip = arrival->ip, *payload = ip + ip_header_size(family);
     uint32_t size = arrival->size, payload_size = size - ip_header_size(family);
-    bool is_tcp = protocol_of(ip, family) == IPPROTO_TCP;
+    bool is_tcp = *ip_protocol(ip, family) == IPPROTO_TCP;
     struct tcp *tcp = (struct tcp *)payload;
     struct udp *udp = (struct udp *)payload;
 
     if (unlikely(!is_plain(flow, side, arrival->port) || hop->ref != flow->hops[side] ||
-                 size > hop->fast_mtu || *ip_ttl(ip, family) <= 1 ||
-                 engine->output_counts[hop->device] == OUTPUT_MAX))
+                 !output_is_clear(engine, hop, size) || *ip_ttl(ip, family) <= 1))
         return false;
     if (unlikely(is_tcp ? !track_tcp(flow, side, tcp, payload_size)
                         : !track_udp(flow, side, udp, payload_size)))
         return false;
     flow->seen_ms = engine->now_ms;
-
-    uint64_t change = rewrite(engine, flow, side, ip, family);
-
-    if (is_tcp)
-        tcp->checksum = checksum_changed(tcp->checksum, change);
-    else
-        udp->checksum = udp_checksum_changed(udp->checksum, change);
     engine->accounts[flow->id].traffic[side].packets++;
     engine->accounts[flow->id].traffic[side].bytes += size;
-    arrival->frame->pkt_len = arrival->frame->data_len = size + sizeof(struct ethernet);
-    output_queue(engine, hop, arrival->frame, ip - sizeof(struct ethernet));
+    translate(engine, arrival, hop, flow, side_other(side), family);
+    return true;
+}
+
+static __rte_always_inline bool
+forward_statically(struct engine *engine, const struct arrival *arrival, enum family family)
+{
+    struct tuple to;
+    struct hop *hop = stateless_lane(engine, arrival, &to);
+
+    if (!hop || !output_is_clear(engine, hop, arrival->size) || *ip_ttl(arrival->ip, family) <= 1)
+        return false;
+    send_on(engine, arrival, hop, addr_wire(&to.src, family), addr_wire(&to.dst, family), 0,
+            family);
     return true;
 }
 
 static bool was_missed(const struct burst *burst, const struct arrival *arrival)
 {
     return arrival->lane <= LANE_IPV6 && !(burst->lookups[arrival->lane].hits >> arrival->slot & 1);
-}
-
-static void give_parcel(const struct arrival *arrival)
-{
-    *parcel_of(arrival->frame) = (struct parcel){.port = arrival->port};
 }
 
 /* An earlier packet of the burst may have ended the flow, or opened the one that was missed. */
@@ -270,30 +265,11 @@ static __rte_always_inline void finish_in_lane(struct engine *engine, const stru
         match = flow_table_match(&engine->flows, (uintptr_t)lookup->values[arrival->slot]);
         if (likely(forward(engine, arrival, match, family)))
             return;
+    } else if (engine->snapshot->static_rule_count && engine->flows_opened == burst->flows_opened &&
+               forward_statically(engine, arrival, family)) {
+        return;
     }
     leave_lane(engine, burst, arrival, match);
-}
-
-static void batch_syn(struct engine *engine, struct cookie_batch *batch, struct arrival *arrival)
-{
-    const struct tcp *tcp =
-        (const struct tcp *)(arrival->ip + ip_header_size((enum family)arrival->lane));
-    struct packet *syn = &batch->syns[batch->count];
-
-    if (protocol_of(arrival->ip, (enum family)arrival->lane) != IPPROTO_TCP ||
-        (tcp->flags & TCP_CONTROL) != TCP_SYN || packet_parse(syn, arrival->frame, UINT32_MAX))
-        return;
-
-    const struct service *service = dispatch_service(engine, syn);
-
-    if (!service || !service->proxying || service_screen(service, &syn->tuple.src) != DROP_NONE)
-        return;
-    give_parcel(arrival);
-    batch->services[batch->count] = service;
-    batch->inputs[batch->count] =
-        synproxy_read_syn(engine, service, syn, &batch->handshakes[batch->count]);
-    arrival->lane = LANE_COOKIE;
-    arrival->slot = batch->count++;
 }
 
 /* The slots on a first pass, and on a second the rule that they lead to. */
@@ -310,9 +286,11 @@ static void prefetch_static_rule(const struct snapshot *snapshot, const struct p
     }
 }
 
-static void prefetch_static_rules(const struct snapshot *snapshot, const struct burst *burst, bool slots_are_in)
+static void prefetch_static_rules(const struct snapshot *snapshot, const struct burst *burst,
+                                  bool slots_are_in)
 {
-    for (const struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count; arrival++) {
+    for (const struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count;
+         arrival++) {
         if (!was_missed(burst, arrival))
             continue;
 
@@ -337,27 +315,21 @@ static __rte_noinline void prepare_misses(struct engine *engine, struct burst *b
     if (!engine->proxying)
         return;
     batch->count = 0;
-    for (struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count; arrival++)
+    for (struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count;
+         arrival++)
         if (was_missed(burst, arrival))
-            batch_syn(engine, batch, arrival);
+            synproxy_batch_add(engine, batch, arrival);
     cookies_make(&engine->cookie_keys, batch->inputs, batch->count, batch->cookies);
 }
 
-static __rte_noinline void finish_otherwise(struct engine *engine, struct burst *burst,
-                                            const struct arrival *arrival)
+static inline void finish_otherwise(struct engine *engine, struct burst *burst,
+                                    const struct arrival *arrival)
 {
-    struct cookie_batch *batch = &burst->batch;
-
     if (arrival->lane == LANE_GENERAL)
         ingress_dispatch(engine, arrival->port, arrival->frame);
-    else if (arrival->lane == LANE_DROPPED)
-        return;
-    else if (engine->flows_opened != burst->flows_opened &&
-             flow_table_find(&engine->flows, &batch->syns[arrival->slot].tuple).flow)
-        dispatch_frame(engine, arrival->frame, DISPATCH_ANY_SIZE);
-    else
-        synproxy_answer(engine, batch->services[arrival->slot], &batch->syns[arrival->slot],
-                        &batch->handshakes[arrival->slot], batch->cookies[arrival->slot]);
+    else if (arrival->lane == LANE_COOKIE)
+        synproxy_batch_answer(engine, &burst->batch, arrival,
+                              engine->flows_opened != burst->flows_opened);
     dispatch_again(engine);
 }
 

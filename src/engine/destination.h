@@ -1,7 +1,7 @@
 /* What a packet's destination is to weir. */
 #pragma once
 
-#include "state.h"
+#include "port_search.h"
 
 struct destination {
     const struct site *site;   /* set only for a port's or a service's address */
@@ -12,9 +12,52 @@ struct destination {
     unsigned egress;
 };
 
-struct destination destination_of(const struct engine *engine, const struct tuple *tuple,
-                                  const struct site *site);
+static inline bool pool_hands_out(const struct engine *engine, const struct pool *pool,
+                                  const struct tuple *tuple)
+{
+    uint16_t port = ntohs(tuple->dst_port);
+
+    return port_range_has(pool->ports, port) &&
+           !(pool->has_sites &&
+             snapshot_reserves(engine->snapshot, &tuple->dst, tuple->protocol, port));
+}
+
+static inline struct destination destination_of(const struct engine *engine,
+                                                const struct tuple *tuple, const struct site *site)
+{
+    const struct snapshot *snapshot = engine->snapshot;
+    struct destination destination = {.site = site_is_ours(site) ? site : NULL,
+                                      .egress = PORT_NONE};
+    struct prefix_cursor cursor = {0};
+    uint32_t index;
+
+    destination.is_ours = destination.site;
+    /* Pools may share an address if their ports are apart. */
+    while (!destination.pool && snapshot_pool(snapshot, &tuple->dst) &&
+           (index = prefix_table_next(snapshot->pool_table, &tuple->dst, &cursor)) != PREFIX_NONE) {
+        destination.is_ours = true;
+        if (pool_hands_out(engine, &snapshot->pools[index], tuple)) {
+            destination.pool = &snapshot->pools[index];
+            destination.egress = destination.pool->out;
+        }
+    }
+    if (!destination.is_ours)
+        destination.route = snapshot_route(engine->snapshot, &tuple->dst);
+    if (destination.route)
+        destination.egress = destination.route->port;
+    return destination;
+}
 
 /* An inside source is believed only on a port that routes back to it. */
-bool routes_back(const struct engine *engine, const struct packet *packet,
-                 const struct addr *source);
+static inline bool routes_back(const struct engine *engine, const struct packet *packet,
+                               const struct addr *source)
+{
+    const struct parcel *parcel = parcel_of(packet->mbuf);
+
+    if (parcel->loops || parcel->flags & PARCEL_FROM_HOST)
+        return true;
+
+    const struct route *route = snapshot_route(engine->snapshot, source);
+
+    return route && route->port == parcel->port;
+}

@@ -24,13 +24,6 @@ static const enum drop defect_reasons[] = {
     [DEFECT_SOURCE_ROUTE] = DROP_SOURCE_ROUTE,
 };
 
-static inline bool is_routable(const struct addr *addr)
-{
-    bool link_local = addr_family(addr) == IPV6 && addr_is_link_local(addr);
-
-    return !link_local && addr_is_unicast(addr);
-}
-
 static bool is_group(const struct addr *addr)
 {
     return addr_family(addr) == IPV4 ? addr->bytes[12] >= 224 : addr->bytes[0] == 0xff;
@@ -54,37 +47,6 @@ static void refuse_addresses(struct engine *engine, struct packet *packet)
         local_receive(engine, packet, NULL);
     else
         ledger_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
-}
-
-static inline bool addresses_pass(const struct packet *packet)
-{
-    return is_routable(&packet->tuple.src) && is_routable(&packet->tuple.dst);
-}
-
-/* The worker that must see a packet which has no flow here. */
-static inline unsigned worker_for(const struct engine *engine, const struct packet *packet)
-{
-    if (engine->workers == 1 || !packet->trackable)
-        return engine->worker;
-
-    unsigned owner = ownership_of(engine->ownership, &packet->tuple);
-    unsigned holder = owner == engine->worker ? stub_worker(engine, &packet->tuple) : WORKER_NONE;
-
-    return holder == WORKER_NONE ? owner : holder;
-}
-
-static inline const struct service *service_at(const struct site *site, const struct packet *packet)
-{
-    if (!site || !packet->trackable || packet->tuple.protocol == IPPROTO_ICMP)
-        return NULL;
-    return site_service(site, packet->tuple.protocol, ntohs(packet->tuple.dst_port));
-}
-
-const struct service *dispatch_service(const struct engine *engine, const struct packet *packet)
-{
-    if (!addresses_pass(packet) || worker_for(engine, packet) != engine->worker)
-        return NULL;
-    return service_at(snapshot_site(engine->snapshot, &packet->tuple.dst), packet);
 }
 
 static void claim_by_rule(struct engine *engine, struct packet *packet, const struct site *site)

@@ -1,7 +1,7 @@
 /* The general path: any frame, to whatever claims it first. */
 #pragma once
 
-#include "state.h"
+#include "stub.h"
 
 #define DISPATCH_ANY_SIZE UINT32_MAX
 
@@ -19,5 +19,42 @@ static inline void dispatch_again(struct engine *engine)
         dispatch_released(engine);
 }
 
+static inline bool is_routable(const struct addr *addr)
+{
+    bool link_local = addr_family(addr) == IPV6 && addr_is_link_local(addr);
+
+    return !link_local && addr_is_unicast(addr);
+}
+
+static inline bool addresses_pass(const struct packet *packet)
+{
+    return is_routable(&packet->tuple.src) && is_routable(&packet->tuple.dst);
+}
+
+/* The worker that must see a packet which has no flow here. */
+static inline unsigned worker_for(const struct engine *engine, const struct packet *packet)
+{
+    if (engine->workers == 1 || !packet->trackable)
+        return engine->worker;
+
+    unsigned owner = ownership_of(engine->ownership, &packet->tuple);
+    unsigned holder = owner == engine->worker ? stub_worker(engine, &packet->tuple) : WORKER_NONE;
+
+    return holder == WORKER_NONE ? owner : holder;
+}
+
+static inline const struct service *service_at(const struct site *site, const struct packet *packet)
+{
+    if (!site || !packet->trackable || packet->tuple.protocol == IPPROTO_ICMP)
+        return NULL;
+    return site_service(site, packet->tuple.protocol, ntohs(packet->tuple.dst_port));
+}
+
 /* The service that a packet with no flow is for, if this worker is the one to admit it. */
-const struct service *dispatch_service(const struct engine *engine, const struct packet *packet);
+static inline const struct service *dispatch_service(const struct engine *engine,
+                                                     const struct packet *packet)
+{
+    if (!addresses_pass(packet) || worker_for(engine, packet) != engine->worker)
+        return NULL;
+    return service_at(snapshot_site(engine->snapshot, &packet->tuple.dst), packet);
+}

@@ -110,15 +110,15 @@ static bool is_subnet_broadcast(const struct route *route, const struct addr *ds
     return (uint32_t)((uint64_t)~ntohl(dst->words[3]) << (32 - host_bits)) == 0;
 }
 
-struct way hop_by_route(struct engine *engine, const struct route *route, const struct addr *dst)
+struct way hop_resolve_route(struct engine *engine, const struct route *route, struct addr dst)
 {
     if (!route)
         return (struct way){.refusal = DROP_NO_ROUTE};
     if (!addr_is_unset(&route->via))
         return hop_neighbor(engine, route->port, &route->via);
-    if (is_subnet_broadcast(route, dst))
+    if (is_subnet_broadcast(route, &dst))
         return (struct way){.refusal = DROP_NOT_UNICAST};
-    return hop_neighbor(engine, route->port, dst);
+    return hop_neighbor(engine, route->port, &dst);
 }
 
 struct way hop_towards(struct engine *engine, const struct addr *dst)

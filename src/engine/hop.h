@@ -34,7 +34,20 @@ struct way {
 struct hop *hop_find(const struct engine *engine, unsigned port, const struct addr *addr);
 /* Finds or adds a neighbor on the port's link. */
 struct way hop_neighbor(struct engine *engine, unsigned port, const struct addr *addr);
-struct way hop_by_route(struct engine *engine, const struct route *route, const struct addr *dst);
+struct way hop_resolve_route(struct engine *engine, const struct route *route, struct addr dst);
+
+/* The route may be NULL. Stateless packets mostly follow the last one to its gateway. */
+static inline struct way hop_by_route(struct engine *engine, const struct route *route,
+                                      const struct addr *dst)
+{
+    struct hop *recent = engine->hops.recent;
+
+    if (likely(route && recent && addr_equal(&recent->key.addr, &route->via) &&
+               hop_port(recent) == route->port))
+        return (struct way){recent, DROP_NONE};
+    return hop_resolve_route(engine, route, *dst);
+}
+
 /* By route, or back into the engine for an address of weir's own. */
 struct way hop_towards(struct engine *engine, const struct addr *dst);
 /* Where the packets of one side of a flow go. The flow remembers it. */

@@ -18,12 +18,6 @@ void ledger_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason)
     rte_pktmbuf_free(mbuf);
 }
 
-void ledger_recycle(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
-{
-    engine->counters.consumed += mbuf->nb_segs;
-    ledger_observe(engine, PACKET_CONSUMED, mbuf, note);
-}
-
 void ledger_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
 {
     ledger_recycle(engine, mbuf, note);
@@ -39,16 +33,6 @@ struct rte_mbuf *ledger_allocate(struct engine *engine)
         engine->counters.drops[DROP_NO_BUFFER]++;
     }
     return mbuf;
-}
-
-void ledger_generate(struct engine *engine, struct rte_mbuf *mbuf, unsigned port, const char *note)
-{
-    *parcel_of(mbuf) = (struct parcel){.port = port, .flags = PARCEL_GENERATED};
-    engine->counters.generated += mbuf->nb_segs;
-    if (unlikely(engine->observer))
-        ledger_tell(engine,
-                    (struct observation){
-                        .event = PACKET_GENERATED, .frame = mbuf, .port = port, .note = note});
 }
 
 void holds_init(struct holds *holds)

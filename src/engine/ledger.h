@@ -18,12 +18,25 @@ static inline void ledger_observe(struct engine *engine, enum packet_event event
 void ledger_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason);
 void ledger_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note);
 /* Consumed, but the mbuf is kept for an answer. */
-void ledger_recycle(struct engine *engine, struct rte_mbuf *mbuf, const char *note);
+static inline void ledger_recycle(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
+{
+    engine->counters.consumed += mbuf->nb_segs;
+    ledger_observe(engine, PACKET_CONSUMED, mbuf, note);
+}
 
 /* An empty mbuf. If there is none, a packet counts as generated and dropped. */
 struct rte_mbuf *ledger_allocate(struct engine *engine);
 /* Counts a packet that has just been built, and gives it a parcel. */
-void ledger_generate(struct engine *engine, struct rte_mbuf *mbuf, unsigned port, const char *note);
+static inline void ledger_generate(struct engine *engine, struct rte_mbuf *mbuf, unsigned port,
+                                   const char *note)
+{
+    *parcel_of(mbuf) = (struct parcel){.port = port, .flags = PARCEL_GENERATED};
+    engine->counters.generated += mbuf->nb_segs;
+    if (unlikely(engine->observer))
+        ledger_tell(engine,
+                    (struct observation){
+                        .event = PACKET_GENERATED, .frame = mbuf, .port = port, .note = note});
+}
 
 /* Drops the packet if the queue is at `limit` or all nodes are taken. */
 bool hold_add(struct engine *engine, uint16_t *queue, unsigned limit, struct rte_mbuf *mbuf,

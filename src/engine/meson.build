@@ -6,7 +6,6 @@ engine = declare_dependency(
     'burst.c',
     'client.c',
     'crew.c',
-    'destination.c',
     'discovery.c',
     'dispatch.c',
     'drop.c',

@@ -63,21 +63,6 @@ bool output_check_size(struct engine *engine, struct packet *packet, const struc
     return false;
 }
 
-static uint32_t clamp_of(const struct engine *engine, unsigned port, enum family family)
-{
-    const struct port_options *options = &engine_port(engine, port)->options;
-
-    if (options->clamp_mss == CLAMP_MSS_TO_MTU)
-        return tcp_mss_for_mtu(family, options->mtu);
-    return options->clamp_mss ? options->clamp_mss : UINT16_MAX;
-}
-
-uint16_t output_port_mss(const struct engine *engine, unsigned port, enum family family)
-{
-    return RTE_MIN(tcp_mss_for_mtu(family, engine_port(engine, port)->options.mtu),
-                   clamp_of(engine, port, family));
-}
-
 void output_pass(struct engine *engine, struct packet *packet, const struct hop *hop)
 {
     if (output_counts_as_hop(packet) && hop->state != HOP_HOST)
@@ -86,8 +71,8 @@ void output_pass(struct engine *engine, struct packet *packet, const struct hop 
         return;
 
     unsigned in = parcel_of(packet->mbuf)->port, out = hop->state == HOP_LOOP ? in : hop_port(hop);
-    uint32_t mss =
-        RTE_MIN(clamp_of(engine, in, packet->family), clamp_of(engine, out, packet->family));
+    uint32_t mss = RTE_MIN(output_clamp(engine, in, packet->family),
+                           output_clamp(engine, out, packet->family));
 
     if (mss < UINT16_MAX)
         segment_clamp_mss(packet, mss);

@@ -1,6 +1,8 @@
 /* The way out: TTL and MTU, fragmenting, link headers and the devices' queues. */
 #pragma once
 
+#include "weir/net/tcp_options.h"
+
 #include "hop.h"
 
 /* Whether weir is the packet's router, rather than its source or its host's way out. */
@@ -60,5 +62,27 @@ static inline void output_queue(struct engine *engine, struct hop *hop, struct r
     engine->outputs[hop->device][engine->output_counts[hop->device]++] = frame;
 }
 
+static inline uint32_t output_clamp(const struct engine *engine, unsigned port, enum family family)
+{
+    const struct port_options *options = &engine_port(engine, port)->options;
+
+    if (options->clamp_mss == CLAMP_MSS_TO_MTU)
+        return tcp_mss_for_mtu(family, options->mtu);
+    return options->clamp_mss ? options->clamp_mss : UINT16_MAX;
+}
+
 /* The largest segment that a port's MTU and its `clamp-mss` allow. */
-uint16_t output_port_mss(const struct engine *engine, unsigned port, enum family family);
+static inline uint16_t output_port_mss(const struct engine *engine, unsigned port,
+                                       enum family family)
+{
+    return RTE_MIN(tcp_mss_for_mtu(family, engine_port(engine, port)->options.mtu),
+                   output_clamp(engine, port, family));
+}
+
+/* For an unobserved packet in one piece: true if output_queue() would do all that output_packet()
+ * does. */
+static inline bool output_is_clear(const struct engine *engine, const struct hop *hop,
+                                   uint32_t size)
+{
+    return size <= hop->fast_mtu && engine->output_counts[hop->device] < OUTPUT_MAX;
+}

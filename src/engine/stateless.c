@@ -2,6 +2,7 @@
 
 #include "weir/net/rewrite.h"
 
+#include "dispatch.h"
 #include "forward.h"
 #include "ledger.h"
 #include "opening.h"
@@ -10,8 +11,8 @@
 
 /* An inside prefix may have a rule for each way out. With PORT_NONE, any will do. */
 static inline const struct static_options *rule_in(const struct engine *engine,
-                                            const struct prefix_table *table,
-                                            const struct addr *addr, unsigned out)
+                                                   const struct prefix_table *table,
+                                                   const struct addr *addr, unsigned out)
 {
     const struct static_options *rules = engine->snapshot->static_rules;
     struct prefix_cursor cursor = {0};
@@ -161,34 +162,25 @@ bool stateless_covers(const struct engine *engine, const struct addr *source)
     return rule_in(engine, engine->snapshot->static_inside_table, source, PORT_NONE);
 }
 
-static enum drop carry_out(struct engine *engine, struct packet *packet, struct plan *plan)
+static enum drop plan_source(const struct engine *engine, const struct packet *packet,
+                             struct plan *plan)
 {
     const struct static_options *rule = plan->by_source;
 
-    if (plan->refusal != DROP_NONE)
-        return plan->refusal;
     if ((rule || is_snat_source(engine, &packet->tuple.src)) &&
         !routes_back(engine, packet, &packet->tuple.src))
         return DROP_REVERSE_PATH;
-    if (plan->from_insider)
-        return admit_insider(engine, packet, &plan->to);
     if (rule && !addr_move(&plan->to.src, &rule->outside, rule->checksum_neutral))
         return DROP_UNTRANSLATABLE;
-    stateless_send(engine, packet,
-                   plan->route ? hop_by_route(engine, plan->route, &plan->to.dst)
-                               : hop_towards(engine, &plan->to.dst),
-                   &plan->to, "static NAT");
     return DROP_NONE;
 }
 
-bool stateless_translate(struct engine *engine, struct packet *packet, bool flows_ruled_out)
+/* False if no rule claims the packet. */
+static bool make_plan(const struct engine *engine, const struct packet *packet, struct plan *plan)
 {
     const struct snapshot *snapshot = engine->snapshot;
 
-    if (!snapshot->static_rule_count)
-        return false;
-
-    struct plan plan = {
+    *plan = (struct plan){
         .by_source =
             parcel_of(packet->mbuf)->flags & PARCEL_FROM_HOST
                 ? NULL
@@ -198,19 +190,57 @@ bool stateless_translate(struct engine *engine, struct packet *packet, bool flow
         .to = packet->tuple,
         .refusal = DROP_NONE,
     };
-
-    if (plan.by_destination)
-        plan_inbound(engine, packet, &plan);
-    else if (!plan.by_source || !plan_outbound(engine, packet, &plan))
+    if (plan->by_destination)
+        plan_inbound(engine, packet, plan);
+    else if (!plan->by_source || !plan_outbound(engine, packet, plan))
         return false;
-    if (!plan.beyond_flows && !flows_ruled_out)
-        return false;
-
-    enum drop verdict = carry_out(engine, packet, &plan);
-
-    if (verdict != DROP_NONE)
-        ledger_drop(engine, packet->mbuf, verdict);
+    if (plan->refusal == DROP_NONE)
+        plan->refusal = plan_source(engine, packet, plan);
     return true;
+}
+
+bool stateless_translate(struct engine *engine, struct packet *packet, bool flows_ruled_out)
+{
+    struct plan plan;
+
+    if (!engine->snapshot->static_rule_count || !make_plan(engine, packet, &plan) ||
+        !(plan.beyond_flows || flows_ruled_out))
+        return false;
+    if (plan.refusal == DROP_NONE && plan.from_insider)
+        plan.refusal = admit_insider(engine, packet, &plan.to);
+    else if (plan.refusal == DROP_NONE)
+        stateless_send(engine, packet,
+                       plan.route ? hop_by_route(engine, plan.route, &plan.to.dst)
+                                  : hop_towards(engine, &plan.to.dst),
+                       &plan.to, "static NAT");
+    if (plan.refusal != DROP_NONE)
+        ledger_drop(engine, packet->mbuf, plan.refusal);
+    return true;
+}
+
+static __rte_always_inline struct hop *lane_of_family(struct engine *engine,
+                                                      const struct arrival *arrival,
+                                                      struct tuple *to, enum family family)
+{
+    struct packet packet;
+    struct plan plan;
+
+    give_parcel(arrival);
+    /* A SYN may need its MSS clamped. */
+    if (!arrival_parse(arrival, family, &packet) || !addresses_pass(&packet) ||
+        (packet.kind == KIND_TCP && packet_tcp(&packet)->flags & TCP_SYN) ||
+        !make_plan(engine, &packet, &plan) || !plan.beyond_flows || plan.refusal != DROP_NONE)
+        return NULL;
+    to->src = plan.to.src;
+    to->dst = plan.to.dst;
+    return hop_by_route(engine, plan.route, &plan.to.dst).hop;
+}
+
+__attribute__((flatten)) struct hop *stateless_lane(struct engine *engine,
+                                                    const struct arrival *arrival, struct tuple *to)
+{
+    return arrival->family == IPV4 ? lane_of_family(engine, arrival, to, IPV4)
+                                   : lane_of_family(engine, arrival, to, IPV6);
 }
 
 static bool forwards_anywhere(const struct engine *engine, const struct port *port)

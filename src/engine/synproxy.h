@@ -1,7 +1,7 @@
 /* The SYN proxy: a handshake with the client that leaves no state, then one with a backend. */
 #pragma once
 
-#include "state.h"
+#include "lane.h"
 
 /* What the client and weir have agreed on. */
 struct handshake {
@@ -12,12 +12,20 @@ struct handshake {
 
 /* synproxy_client.c */
 
-/* The cookie's input for a SYN, so that a burst's can be signed together. */
-struct cookie_input synproxy_read_syn(struct engine *engine, const struct service *service,
-                                      const struct packet *syn, struct handshake *handshake);
-/* Turns the SYN into its SYN-ACK and sends that. */
-void synproxy_answer(struct engine *engine, const struct service *service, struct packet *syn,
-                     const struct handshake *handshake, uint32_t cookie);
+/* A burst's SYNs, whose cookies are signed together. */
+struct cookie_batch {
+    const struct service *services[BURST_MAX];
+    struct handshake handshakes[BURST_MAX];
+    struct cookie_input inputs[BURST_MAX];
+    uint32_t cookies[BURST_MAX];
+    unsigned count;
+};
+
+/* Moves a frame that has no flow to LANE_COOKIE, if it is a SYN that gets a cookie. */
+void synproxy_batch_add(struct engine *engine, struct cookie_batch *batch, struct arrival *arrival);
+/* Turns the SYN into its SYN-ACK and sends that, unless it has come to have a flow. */
+void synproxy_batch_answer(struct engine *engine, const struct cookie_batch *batch,
+                           const struct arrival *arrival, bool flows_changed);
 void synproxy_answer_one(struct engine *engine, const struct service *service, struct packet *syn);
 
 bool synproxy_expects_cookies(const struct engine *engine, const struct service *service);

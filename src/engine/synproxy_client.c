@@ -1,6 +1,8 @@
 #include "answer.h"
+#include "dispatch.h"
 #include "ledger.h"
 #include "output.h"
+#include "service.h"
 #include "synproxy.h"
 
 enum {
@@ -51,8 +53,8 @@ static uint16_t link_mss(const struct engine *engine, const struct packet *packe
     return output_port_mss(engine, parcel_of(packet->mbuf)->port, packet->family);
 }
 
-struct cookie_input synproxy_read_syn(struct engine *engine, const struct service *service,
-                                      const struct packet *syn, struct handshake *handshake)
+static struct cookie_input read_syn(struct engine *engine, const struct service *service,
+                                    const struct packet *syn, struct handshake *handshake)
 {
     const struct learned *learned = synproxy_learned(engine, service->id);
     const struct tcp *tcp = packet_tcp(syn);
@@ -70,8 +72,8 @@ struct cookie_input synproxy_read_syn(struct engine *engine, const struct servic
     return cookie_input(&engine->cookie_keys, &syn->tuple, ntohl(tcp->seq), client);
 }
 
-void synproxy_answer(struct engine *engine, const struct service *service, struct packet *syn,
-                     const struct handshake *handshake, uint32_t cookie)
+static void answer_syn(struct engine *engine, const struct service *service, struct packet *syn,
+                       const struct handshake *handshake, uint32_t cookie)
 {
     struct service_state *state = &engine->services[service->id];
     struct hop *hop = answer_hop(engine, syn, service->options.reply_via == REPLY_VIA_SENDER);
@@ -105,17 +107,77 @@ void synproxy_answer(struct engine *engine, const struct service *service, struc
     ledger_recycle(engine, mbuf, "answered with a cookie");
     packet_build_tcp(syn, mbuf, &back, &answer);
     ledger_generate(engine, mbuf, port, "SYN cookie");
-    output_packet(engine, hop, syn, ID_NONE, NULL);
+    if (likely(output_is_clear(engine, hop, syn->size) && !engine->observer))
+        output_queue(engine, hop, mbuf, (uint8_t *)packet_ethernet(syn));
+    else
+        output_packet(engine, hop, (struct packet[]){*syn}, ID_NONE, NULL);
 }
 
 void synproxy_answer_one(struct engine *engine, const struct service *service, struct packet *syn)
 {
     struct handshake handshake;
-    struct cookie_input input = synproxy_read_syn(engine, service, syn, &handshake);
+    struct cookie_input input = read_syn(engine, service, syn, &handshake);
     uint32_t cookie;
 
     cookies_make(&engine->cookie_keys, &input, 1, &cookie);
-    synproxy_answer(engine, service, syn, &handshake, cookie);
+    answer_syn(engine, service, syn, &handshake, cookie);
+}
+
+static __rte_always_inline void add_of_family(struct engine *engine, struct cookie_batch *batch,
+                                              struct arrival *arrival, enum family family)
+{
+    struct packet syn;
+
+    if (!arrival_parse(arrival, family, &syn) || !packet_is_syn(&syn))
+        return;
+
+    const struct service *service = dispatch_service(engine, &syn);
+    unsigned slot = batch->count;
+
+    if (!service || !service->proxying || service_screen(service, &syn.tuple.src) != DROP_NONE)
+        return;
+    give_parcel(arrival);
+    batch->services[slot] = service;
+    batch->inputs[slot] = read_syn(engine, service, &syn, &batch->handshakes[slot]);
+    batch->count++;
+    arrival->lane = LANE_COOKIE;
+    arrival->slot = slot;
+}
+
+__attribute__((flatten)) void synproxy_batch_add(struct engine *engine, struct cookie_batch *batch,
+                                                 struct arrival *arrival)
+{
+    if (arrival->family == IPV4)
+        add_of_family(engine, batch, arrival, IPV4);
+    else
+        add_of_family(engine, batch, arrival, IPV6);
+}
+
+static __rte_always_inline void answer_of_family(struct engine *engine,
+                                                 const struct cookie_batch *batch,
+                                                 const struct arrival *arrival, bool flows_changed,
+                                                 enum family family)
+{
+    unsigned slot = arrival->slot;
+    struct packet syn;
+
+    packet_parse_plain(&syn, arrival->frame, arrival->ip, arrival->size, family);
+    if (flows_changed && flow_table_find(&engine->flows, (struct tuple[]){syn.tuple}).flow)
+        dispatch_frame(engine, arrival->frame, DISPATCH_ANY_SIZE);
+    else
+        answer_syn(engine, batch->services[slot], &syn, &batch->handshakes[slot],
+                   batch->cookies[slot]);
+}
+
+__attribute__((flatten)) void synproxy_batch_answer(struct engine *engine,
+                                                    const struct cookie_batch *batch,
+                                                    const struct arrival *arrival,
+                                                    bool flows_changed)
+{
+    if (arrival->family == IPV4)
+        answer_of_family(engine, batch, arrival, flows_changed, IPV4);
+    else
+        answer_of_family(engine, batch, arrival, flows_changed, IPV6);
 }
 
 bool synproxy_expects_cookies(const struct engine *engine, const struct service *service)

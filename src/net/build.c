@@ -4,54 +4,6 @@
 
 enum { GUE_HEADER_SIZE = 4 };
 
-void packet_write_header(struct packet *packet, uint8_t *payload, const struct ip_fields *fields)
-{
-    enum family family = addr_family(fields->src);
-
-    packet->family = family;
-    packet->protocol = fields->protocol;
-    packet->payload = payload;
-    packet->ip = payload - ip_header_size(family);
-    packet->size = ip_header_size(family) + fields->payload_size;
-    packet->fragment_header_at = 0;
-    if (family == IPV6) {
-        struct ipv6 *ip = packet_ipv6(packet);
-
-        ip->version_flow = htonl(6u << 28 | (uint32_t)fields->tos << 20);
-        ip->payload_length = htons(fields->payload_size);
-        ip->next_header = fields->protocol;
-        ip->hop_limit = fields->ttl;
-        memcpy(ip->src, fields->src, sizeof(ip->src));
-        memcpy(ip->dst, fields->dst, sizeof(ip->dst));
-        return;
-    }
-
-    /* Whole words, summed before they are stored: reading back small stores would stall. */
-    be32 words[] = {
-        htonl((uint32_t)IPV4_PLAIN_HEADER << 24 | (uint32_t)fields->tos << 16 | packet->size),
-        htonl((uint32_t)fields->id << 16 | (fields->dont_fragment ? IPV4_DONT_FRAGMENT : 0)),
-        htonl((uint32_t)fields->ttl << 24 | (uint32_t)fields->protocol << 16),
-        fields->src->words[3],
-        fields->dst->words[3],
-    };
-
-    for (size_t i = 0; i < RTE_DIM(words); i++)
-        ((any_u32 *)packet->ip)[i] = words[i];
-    packet_ipv4(packet)->checksum =
-        checksum_of((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]);
-}
-
-void packet_reframe(struct packet *packet)
-{
-    struct ethernet *ethernet = packet_ethernet(packet);
-    struct rte_mbuf *mbuf = packet->mbuf;
-
-    ethernet->type = ether_type(packet->family);
-    mbuf->data_off = (uint8_t *)ethernet - (uint8_t *)mbuf->buf_addr;
-    mbuf->data_len = packet->end - (uint8_t *)ethernet;
-    mbuf->pkt_len = sizeof(*ethernet) + packet->size;
-}
-
 void packet_set_size(struct packet *packet, uint32_t size)
 {
     struct ipv4 *ip = packet_ipv4(packet);
@@ -63,30 +15,6 @@ void packet_set_size(struct packet *packet, uint32_t size)
     }
     ip->checksum = checksum_changed(ip->checksum, sum_change(ip->length, htons(size)));
     ip->length = htons(size);
-}
-
-static uint8_t wire_protocol(const struct tuple *tuple)
-{
-    bool icmpv6 = tuple->protocol == IPPROTO_ICMP && tuple_family(tuple) == IPV6;
-
-    return icmpv6 ? IPPROTO_ICMPV6 : tuple->protocol;
-}
-
-void packet_build(struct packet *packet, struct rte_mbuf *mbuf, const struct tuple *tuple,
-                  uint32_t size, uint8_t ttl)
-{
-    uint8_t *payload = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM + sizeof(struct ethernet) +
-                       ip_header_size(tuple_family(tuple));
-
-    *packet = (struct packet){.tuple = *tuple, .mbuf = mbuf, .end = payload + size};
-    packet_write_header(packet, payload,
-                        &(struct ip_fields){.src = &tuple->src,
-                                            .dst = &tuple->dst,
-                                            .payload_size = size,
-                                            .protocol = wire_protocol(tuple),
-                                            .ttl = ttl,
-                                            .dont_fragment = true});
-    packet_reframe(packet);
 }
 
 static int checksum_offset(const struct packet *packet)
@@ -120,39 +48,6 @@ void packet_seal(struct packet *packet)
     *checksum = checksum_of(packet_transport_sum(packet));
     if (!*checksum && packet->protocol == IPPROTO_UDP)
         *checksum = 0xffff;
-}
-
-void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf, const struct tuple *tuple,
-                      const struct segment *segment)
-{
-    unsigned header_size =
-        sizeof(struct tcp) + (segment->options ? tcp_options_size(segment->options) : 0);
-
-    packet_build(packet, mbuf, tuple, header_size + segment->data_size, DEFAULT_TTL);
-    packet->kind = KIND_TCP;
-    packet->trackable = true;
-
-    struct tcp *tcp = packet_tcp(packet);
-    be32 words[] = {
-        htonl((uint32_t)ntohs(tuple->src_port) << 16 | ntohs(tuple->dst_port)),
-        htonl(segment->seq),
-        htonl(segment->ack),
-        htonl(header_size << 26 | (uint32_t)segment->flags << 16 | segment->window),
-        0,
-    };
-    uint64_t sum = packet_pseudo_sum(packet);
-
-    for (size_t i = 0; i < RTE_DIM(words); i++) {
-        ((any_u32 *)tcp)[i] = words[i];
-        sum += words[i];
-    }
-    if (segment->options)
-        sum += tcp_options_write(segment->options, tcp->options);
-    if (segment->data_size) {
-        memcpy(packet->payload + header_size, segment->data, segment->data_size);
-        sum += sum_bytes(segment->data, segment->data_size);
-    }
-    tcp->checksum = checksum_of(sum);
 }
 
 void packet_build_error(struct packet *packet, struct rte_mbuf *mbuf, const struct addr *src,

@@ -4,11 +4,6 @@
 #include <immintrin.h>
 #endif
 
-enum { SCALE_SHIFT = 3, SACK_SHIFT = 7, EPOCH_SHIFT = 8, CLEAR_BITS = 9, MSS_MASK = 7 };
-
-/* Rounded down to one of these: IPv4's and IPv6's defaults, tunnels, Ethernet and jumbo frames. */
-static const uint16_t mss_steps[] = {216, 536, 1220, 1340, 1400, 1440, 1460, 8940};
-
 #ifdef __x86_64__
 #define WITH_AES __attribute__((target("aes")))
 
@@ -90,24 +85,6 @@ void cookie_keys_advance(struct cookie_keys *keys, uint64_t now_ms)
         enter_epoch(keys, now_ms / COOKIE_EPOCH_MS);
 }
 
-static struct cookie_input input_of(const struct tuple *client, uint32_t isn, uint64_t epoch,
-                                    uint32_t options)
-{
-    return (struct cookie_input){client->src, client->dst, client->src_port, client->dst_port,
-                                 isn,         epoch,       options};
-}
-
-struct cookie_input cookie_input(const struct cookie_keys *keys, const struct tuple *client,
-                                 uint32_t isn, const struct tcp_options *options)
-{
-    unsigned step = MSS_MASK;
-
-    while (step && mss_steps[step] > options->mss)
-        step--;
-    return input_of(client, isn, keys->epoch,
-                    step | options->scale << SCALE_SHIFT | options->sack_permitted << SACK_SHIFT);
-}
-
 static void sign(const struct cookie_keys *keys, uint64_t epoch, const struct cookie_input *inputs,
                  unsigned count, uint32_t *cookies)
 {
@@ -118,7 +95,8 @@ static void sign(const struct cookie_keys *keys, uint64_t epoch, const struct co
     for (unsigned i = 0; i < count; i++) {
         uint32_t mac = keys->use_aes ? cookies[i] : siphash(&key->key, &inputs[i], sizeof(*inputs));
 
-        cookies[i] = mac << CLEAR_BITS | (uint32_t)(epoch & 1) << EPOCH_SHIFT | inputs[i].options;
+        cookies[i] = mac << COOKIE_CLEAR_BITS | (uint32_t)(epoch & 1) << COOKIE_EPOCH_SHIFT |
+                     inputs[i].options;
     }
 }
 
@@ -131,13 +109,14 @@ void cookies_make(const struct cookie_keys *keys, const struct cookie_input *inp
 bool cookie_check(const struct cookie_keys *keys, const struct tuple *client, uint32_t isn,
                   uint32_t cookie, struct tcp_options *options)
 {
-    uint64_t epoch = keys->epoch - ((keys->epoch ^ cookie >> EPOCH_SHIFT) & 1);
-    struct cookie_input input = input_of(client, isn, epoch, cookie & ((1 << EPOCH_SHIFT) - 1));
+    uint64_t epoch = keys->epoch - ((keys->epoch ^ cookie >> COOKIE_EPOCH_SHIFT) & 1);
+    struct cookie_input input =
+        cookie_input_of(client, isn, epoch, cookie & ((1 << COOKIE_EPOCH_SHIFT) - 1));
     uint32_t expected;
 
     sign(keys, epoch, &input, 1, &expected);
-    options->mss = mss_steps[cookie & MSS_MASK];
-    options->scale = cookie >> SCALE_SHIFT & SCALE_NONE;
-    options->sack_permitted = cookie >> SACK_SHIFT & 1;
+    options->mss = cookie_mss_steps[cookie & COOKIE_MSS_MASK];
+    options->scale = cookie >> COOKIE_SCALE_SHIFT & SCALE_NONE;
+    options->sack_permitted = cookie >> COOKIE_SACK_SHIFT & 1;
     return cookie == expected;
 }

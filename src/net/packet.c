@@ -229,16 +229,6 @@ enum defect packet_parse(struct packet *packet, struct rte_mbuf *mbuf, uint32_t 
     return !defect && packet->kind == KIND_ICMP_ERROR ? adopt_quoted_tuple(packet) : defect;
 }
 
-uint64_t packet_pseudo_sum(const struct packet *packet)
-{
-    const uint8_t *addresses = ip_addresses(packet->ip, packet->family);
-    uint64_t rest = (uint64_t)htonl(packet_payload_size(packet)) + htons(packet->protocol);
-
-    if (packet->family == IPV6)
-        return sum_bytes(addresses, 2 * sizeof(struct addr)) + rest;
-    return packet->protocol == IPPROTO_ICMP ? 0 : sum_bytes(addresses, 2 * sizeof(be32)) + rest;
-}
-
 uint64_t packet_transport_sum(const struct packet *packet)
 {
     size_t left = packet_payload_size(packet);

@@ -59,12 +59,14 @@ static struct listed_prefix listing(const struct addr *addr, unsigned length, ui
 {
     struct addr network = addr_masked(addr, length), mask = addr_mask(length);
 
-    return (struct listed_prefix){{network.halves[0], network.halves[1]}, {mask.halves[0], mask.halves[1]}, value};
+    return (struct listed_prefix){
+        {network.halves[0], network.halves[1]}, {mask.halves[0], mask.halves[1]}, value};
 }
 
 static unsigned common_length(const struct addr *a, const struct addr *b)
 {
-    uint64_t high = be64toh(a->halves[0] ^ b->halves[0]), low = be64toh(a->halves[1] ^ b->halves[1]);
+    uint64_t high = be64toh(a->halves[0] ^ b->halves[0]),
+             low = be64toh(a->halves[1] ^ b->halves[1]);
 
     return high ? __builtin_clzll(high) : low ? 64 + __builtin_clzll(low) : 128;
 }
@@ -85,7 +87,8 @@ static void summarise(struct prefix_summary *summary, enum family family,
             continue;
         if (!seen++)
             cover = *prefix;
-        cover.length = MIN(MIN(cover.length, prefix->length), common_length(&cover.addr, &prefix->addr));
+        cover.length =
+            MIN(MIN(cover.length, prefix->length), common_length(&cover.addr, &prefix->addr));
         if (seen > PREFIX_LIST_MAX)
             continue;
         for (; at && lengths[at - 1] < prefix->length; at--) {
@@ -189,7 +192,8 @@ void prefix_table_prefetch(const struct prefix_table *table, const struct addr *
 {
     enum family family = addr_family(addr);
 
-    if (!table || table->summaries[family].complete || !listed_prefix_contains(table->summaries[family].list, addr))
+    if (!table || table->summaries[family].complete ||
+        !listed_prefix_contains(table->summaries[family].list, addr))
         return;
 
     const struct level *level = table->levels[family];

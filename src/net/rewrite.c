@@ -188,7 +188,7 @@ struct addr addr_extract(const struct prefix *prefix, const struct addr *ipv6)
 
 /* The subnet word behind a /48 or shorter; else the first word of the identifier that may change.
  */
-static bool neutralise(struct addr *addr, unsigned length, uint64_t sum_before)
+bool addr_neutralise(struct addr *addr, unsigned length, uint64_t sum_before)
 {
     any_u16 *words = (any_u16 *)addr->bytes;
     unsigned at = length <= 48 ? 3 : 4, last = length <= 48 ? 3 : 7;
@@ -202,13 +202,4 @@ static bool neutralise(struct addr *addr, unsigned length, uint64_t sum_before)
 
     words[at] = word == 0xffff ? 0 : word;
     return true;
-}
-
-bool addr_move(struct addr *addr, const struct prefix *to, bool neutral)
-{
-    struct addr mask = addr_mask(to->length), before = *addr;
-
-    for (unsigned i = 0; i < RTE_DIM(addr->halves); i++)
-        addr->halves[i] ^= (addr->halves[i] ^ to->addr.halves[i]) & mask.halves[i];
-    return !neutral || neutralise(addr, to->length, sum_bytes(&before, sizeof(before)));
 }

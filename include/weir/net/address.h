@@ -82,7 +82,8 @@ static inline struct addr addr_masked(const struct addr *addr, unsigned length)
 {
     struct addr mask = addr_mask(length);
 
-    return (struct addr){.halves = {addr->halves[0] & mask.halves[0], addr->halves[1] & mask.halves[1]}};
+    return (struct addr){
+        .halves = {addr->halves[0] & mask.halves[0], addr->halves[1] & mask.halves[1]}};
 }
 
 /* The prefix may have host bits set. An IPv6 prefix contains no IPv4 address, not even ::/0. */

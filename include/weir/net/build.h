@@ -13,15 +13,84 @@ struct ip_fields {
 };
 
 /* Writes a plain header that ends at `payload`, and points the packet (not its mbuf) at it. */
-void packet_write_header(struct packet *packet, uint8_t *payload, const struct ip_fields *fields);
+static inline void packet_write_header(struct packet *packet, uint8_t *payload,
+                                       const struct ip_fields *fields)
+{
+    enum family family = addr_family(fields->src);
+
+    packet->family = family;
+    packet->protocol = fields->protocol;
+    packet->payload = payload;
+    packet->ip = payload - ip_header_size(family);
+    packet->size = ip_header_size(family) + fields->payload_size;
+    packet->fragment_header_at = 0;
+    if (family == IPV6) {
+        struct ipv6 *ip = packet_ipv6(packet);
+
+        ip->version_flow = htonl(6u << 28 | (uint32_t)fields->tos << 20);
+        ip->payload_length = htons(fields->payload_size);
+        ip->next_header = fields->protocol;
+        ip->hop_limit = fields->ttl;
+        memcpy(ip->src, fields->src, sizeof(ip->src));
+        memcpy(ip->dst, fields->dst, sizeof(ip->dst));
+        return;
+    }
+
+    /* Whole words, summed before they are stored: reading back small stores would stall. */
+    be32 words[] = {
+        htonl((uint32_t)IPV4_PLAIN_HEADER << 24 | (uint32_t)fields->tos << 16 | packet->size),
+        htonl((uint32_t)fields->id << 16 | (fields->dont_fragment ? IPV4_DONT_FRAGMENT : 0)),
+        htonl((uint32_t)fields->ttl << 24 | (uint32_t)fields->protocol << 16),
+        fields->src->words[3],
+        fields->dst->words[3],
+    };
+
+    for (size_t i = 0; i < RTE_DIM(words); i++)
+        ((any_u32 *)packet->ip)[i] = words[i];
+    packet_ipv4(packet)->checksum =
+        checksum_of((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]);
+}
+
 /* Makes the mbuf's first segment match `ip` and `end` again after either has moved. */
-void packet_reframe(struct packet *packet);
+static inline void packet_reframe(struct packet *packet)
+{
+    struct ethernet *ethernet = packet_ethernet(packet);
+    struct rte_mbuf *mbuf = packet->mbuf;
+
+    ethernet->type = ether_type(packet->family);
+    mbuf->data_off = (uint8_t *)ethernet - (uint8_t *)mbuf->buf_addr;
+    mbuf->data_len = packet->end - (uint8_t *)ethernet;
+    mbuf->pkt_len = sizeof(*ethernet) + packet->size;
+}
+
 /* Sets the datagram's size in its header. */
 void packet_set_size(struct packet *packet, uint32_t size);
 
+static inline uint8_t wire_protocol(const struct tuple *tuple)
+{
+    bool icmpv6 = tuple->protocol == IPPROTO_ICMP && tuple_family(tuple) == IPV6;
+
+    return icmpv6 ? IPPROTO_ICMPV6 : tuple->protocol;
+}
+
 /* A packet with a payload of `size` bytes, to be filled in and then sealed. */
-void packet_build(struct packet *packet, struct rte_mbuf *mbuf, const struct tuple *tuple,
-                  uint32_t size, uint8_t ttl);
+static inline void packet_build(struct packet *packet, struct rte_mbuf *mbuf,
+                                const struct tuple *tuple, uint32_t size, uint8_t ttl)
+{
+    uint8_t *payload = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM + sizeof(struct ethernet) +
+                       ip_header_size(tuple_family(tuple));
+
+    *packet = (struct packet){.tuple = *tuple, .mbuf = mbuf, .end = payload + size};
+    packet_write_header(packet, payload,
+                        &(struct ip_fields){.src = &tuple->src,
+                                            .dst = &tuple->dst,
+                                            .payload_size = size,
+                                            .protocol = wire_protocol(tuple),
+                                            .ttl = ttl,
+                                            .dont_fragment = true});
+    packet_reframe(packet);
+}
+
 /* Computes the transport checksum. */
 void packet_seal(struct packet *packet);
 /* The transport checksum, if the protocol has one that addresses bear on and this piece has it. */
@@ -36,8 +105,38 @@ struct segment {
     uint32_t data_size;
 };
 
-void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf, const struct tuple *tuple,
-                      const struct segment *segment);
+static inline void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf,
+                                    const struct tuple *tuple, const struct segment *segment)
+{
+    unsigned header_size =
+        sizeof(struct tcp) + (segment->options ? tcp_options_size(segment->options) : 0);
+
+    packet_build(packet, mbuf, tuple, header_size + segment->data_size, DEFAULT_TTL);
+    packet->kind = KIND_TCP;
+    packet->trackable = true;
+
+    struct tcp *tcp = packet_tcp(packet);
+    be32 words[] = {
+        htonl((uint32_t)ntohs(tuple->src_port) << 16 | ntohs(tuple->dst_port)),
+        htonl(segment->seq),
+        htonl(segment->ack),
+        htonl(header_size << 26 | (uint32_t)segment->flags << 16 | segment->window),
+        0,
+    };
+    uint64_t sum = packet_pseudo_sum(packet);
+
+    for (size_t i = 0; i < RTE_DIM(words); i++) {
+        ((any_u32 *)tcp)[i] = words[i];
+        sum += words[i];
+    }
+    if (segment->options)
+        sum += tcp_options_write(segment->options, tcp->options);
+    if (segment->data_size) {
+        memcpy(packet->payload + header_size, segment->data, segment->data_size);
+        sum += sum_bytes(segment->data, segment->data_size);
+    }
+    tcp->checksum = checksum_of(sum);
+}
 
 enum icmp_complaint { COMPLAINT_TTL, COMPLAINT_TOO_BIG, COMPLAINT_PORT };
 

@@ -38,8 +38,37 @@ void cookie_keys_init(struct cookie_keys *keys, const struct hash_key *secret);
 /* Derives new keys when the epoch has changed. */
 void cookie_keys_advance(struct cookie_keys *keys, uint64_t now_ms);
 
-struct cookie_input cookie_input(const struct cookie_keys *keys, const struct tuple *client,
-                                 uint32_t isn, const struct tcp_options *options);
+enum {
+    COOKIE_SCALE_SHIFT = 3,
+    COOKIE_SACK_SHIFT = 7,
+    COOKIE_EPOCH_SHIFT = 8,
+    COOKIE_CLEAR_BITS = 9,
+    COOKIE_MSS_MASK = 7
+};
+
+/* Rounded down to one of these: IPv4's and IPv6's defaults, tunnels, Ethernet and jumbo frames. */
+static const uint16_t cookie_mss_steps[] = {216, 536, 1220, 1340, 1400, 1440, 1460, 8940};
+
+static inline struct cookie_input cookie_input_of(const struct tuple *client, uint32_t isn,
+                                                  uint64_t epoch, uint32_t options)
+{
+    return (struct cookie_input){client->src, client->dst, client->src_port, client->dst_port,
+                                 isn,         epoch,       options};
+}
+
+static inline struct cookie_input cookie_input(const struct cookie_keys *keys,
+                                               const struct tuple *client, uint32_t isn,
+                                               const struct tcp_options *options)
+{
+    unsigned step = COOKIE_MSS_MASK;
+
+    while (step && cookie_mss_steps[step] > options->mss)
+        step--;
+    return cookie_input_of(client, isn, keys->epoch,
+                           step | options->scale << COOKIE_SCALE_SHIFT |
+                               options->sack_permitted << COOKIE_SACK_SHIFT);
+}
+
 /* Signs up to COOKIE_BATCH_MAX inputs at once, so that their AES rounds overlap. */
 void cookies_make(const struct cookie_keys *keys, const struct cookie_input *inputs, unsigned count,
                   uint32_t *cookies);

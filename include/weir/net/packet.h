@@ -74,6 +74,29 @@ static inline struct addr packet_dst(const struct packet *packet)
     return packet_address(packet, 1);
 }
 
+/* What packet_parse() would give for whole TCP or UDP of `size` bytes under a plain, sound header.
+ */
+static __rte_always_inline void packet_parse_plain(struct packet *packet, struct rte_mbuf *mbuf,
+                                                   uint8_t *ip, uint32_t size, enum family family)
+{
+    uint8_t protocol = *ip_protocol(ip, family);
+
+    *packet = (struct packet){.mbuf = mbuf,
+                              .ip = ip,
+                              .payload = ip + ip_header_size(family),
+                              .end = ip + size,
+                              .size = size,
+                              .family = family,
+                              .kind = protocol == IPPROTO_TCP ? KIND_TCP : KIND_UDP,
+                              .protocol = protocol,
+                              .trackable = true};
+    packet->tuple.src = packet_src(packet);
+    packet->tuple.dst = packet_dst(packet);
+    packet->tuple.src_port = ((const struct udp *)packet->payload)->src_port;
+    packet->tuple.dst_port = ((const struct udp *)packet->payload)->dst_port;
+    packet->tuple.protocol = protocol;
+}
+
 static inline uint32_t packet_header_size(const struct packet *packet)
 {
     return packet->payload - packet->ip;
@@ -139,6 +162,15 @@ static inline uint8_t packet_tos(const struct packet *packet)
 bool packet_quotes_another(const struct packet *packet);
 
 /* The pseudo-header's sum. ICMP over IPv4 has none. */
-uint64_t packet_pseudo_sum(const struct packet *packet);
+static inline uint64_t packet_pseudo_sum(const struct packet *packet)
+{
+    const uint8_t *addresses = ip_addresses(packet->ip, packet->family);
+    uint64_t rest = (uint64_t)htonl(packet_payload_size(packet)) + htons(packet->protocol);
+
+    if (packet->family == IPV6)
+        return sum_bytes(addresses, 2 * sizeof(struct addr)) + rest;
+    return packet->protocol == IPPROTO_ICMP ? 0 : sum_bytes(addresses, 2 * sizeof(be32)) + rest;
+}
+
 /* The sum of the pseudo-header and the payload, which folds to 0xffff if the checksum is right. */
 uint64_t packet_transport_sum(const struct packet *packet);

@@ -36,7 +36,8 @@ struct prefix_summary {
     bool complete;
 };
 
-static inline bool listed_prefix_contains(const struct listed_prefix *listed, const struct addr *addr)
+static inline bool listed_prefix_contains(const struct listed_prefix *listed,
+                                          const struct addr *addr)
 {
     return (addr->halves[1] & listed->mask[1]) == listed->network[1] &&
            (addr->halves[0] & listed->mask[0]) == listed->network[0];
@@ -52,7 +53,8 @@ static inline uint32_t prefix_table_find(const struct prefix_table *table, const
 
     const struct prefix_summary *summary = (const struct prefix_summary *)table + addr_family(addr);
 
-    for (const struct listed_prefix *listed = summary->list; listed < summary->list + summary->count; listed++)
+    for (const struct listed_prefix *listed = summary->list;
+         listed < summary->list + summary->count; listed++)
         if (listed_prefix_contains(listed, addr))
             return summary->complete ? listed->value : prefix_table_probe(table, addr);
     return PREFIX_NONE;

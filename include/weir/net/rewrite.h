@@ -33,11 +33,18 @@ static inline bool translated_dont_fragment(uint32_t ipv4_size)
 struct addr addr_embed(const struct prefix *prefix, const struct addr *ipv4);
 struct addr addr_extract(const struct prefix *prefix, const struct addr *ipv6);
 
-/*
- * Moves an address from one prefix to another of its length. `neutral` also changes one word so
- * that its sum stays the same (RFC 6296), and fails for the few addresses where none can change.
- */
-bool addr_move(struct addr *addr, const struct prefix *to, bool neutral);
+/* Changes one word so that the address has its old sum (RFC 6296). Fails if none may change. */
+bool addr_neutralise(struct addr *addr, unsigned length, uint64_t sum_before);
+
+/* Moves an address from one prefix to another of its length. */
+static inline bool addr_move(struct addr *addr, const struct prefix *to, bool neutral)
+{
+    struct addr mask = addr_mask(to->length), before = *addr;
+
+    for (unsigned i = 0; i < RTE_DIM(addr->halves); i++)
+        addr->halves[i] ^= (addr->halves[i] ^ to->addr.halves[i]) & mask.halves[i];
+    return !neutral || addr_neutralise(addr, to->length, sum_bytes(&before, sizeof(before)));
+}
 
 /* The MTU that an ICMP error reports, or zero if it is about something else. */
 uint32_t packet_error_mtu(const struct packet *error);

@@ -121,6 +121,11 @@ static inline uint8_t *ip_ttl(uint8_t *ip, enum family family)
     return family == IPV4 ? &((struct ipv4 *)ip)->ttl : &((struct ipv6 *)ip)->hop_limit;
 }
 
+static inline uint8_t *ip_protocol(uint8_t *ip, enum family family)
+{
+    return family == IPV4 ? &((struct ipv4 *)ip)->protocol : &((struct ipv6 *)ip)->next_header;
+}
+
 static inline be16 ether_type(enum family family)
 {
     return htons(family == IPV4 ? ETHER_IPV4 : ETHER_IPV6);

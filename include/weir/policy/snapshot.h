@@ -178,21 +178,24 @@ struct snapshot {
 };
 
 /* Each of these gives NULL when there is none. */
-static inline const struct route *snapshot_route(const struct snapshot *snapshot, const struct addr *dst)
+static inline const struct route *snapshot_route(const struct snapshot *snapshot,
+                                                 const struct addr *dst)
 {
     uint32_t index = prefix_table_find(snapshot->route_table, dst);
 
     return index == PREFIX_NONE ? NULL : &snapshot->routes[index];
 }
 
-static inline const struct site *snapshot_site(const struct snapshot *snapshot, const struct addr *addr)
+static inline const struct site *snapshot_site(const struct snapshot *snapshot,
+                                               const struct addr *addr)
 {
     uint32_t index = prefix_table_find(snapshot->site_table, addr);
 
     return index == PREFIX_NONE ? NULL : &snapshot->sites[index];
 }
 
-static inline const struct pool *snapshot_pool(const struct snapshot *snapshot, const struct addr *addr)
+static inline const struct pool *snapshot_pool(const struct snapshot *snapshot,
+                                               const struct addr *addr)
 {
     uint32_t index = prefix_table_find(snapshot->pool_table, addr);
 
