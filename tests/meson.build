@@ -8,6 +8,7 @@ unit_tests = [
   'config_edit',
   'config_load',
   'cookie',
+  'engine',
   'health',
   'health_http',
   'keyed_hash',
