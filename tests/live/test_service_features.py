@@ -55,14 +55,17 @@ def name_at(site, port):
         return connection.recv(100).decode()
 
 
+def states_at(site, port):
+    return [flow["state"] for flow in site.daemon.flows()
+            if flow["original"]["dst"].endswith(f":{port}")]
+
+
 def test_a_backend_sees_the_client_and_answers_it_directly(site):
     server, data = TcpServer(site.direct, DIRECT), payload(300_000)
     for family in FAMILIES:
         assert exchange(site.client.connect(VIP[family], DIRECT), data) == data
     assert [address for address, _ in server.peers] == list(site.client.ip.values())
-    wait_for(lambda: [flow["state"] for flow in site.daemon.flows()
-                      if flow["original"]["dst"].endswith(f":{DIRECT}")] == ["time-wait"] * 2,
-             "weir to see both connections close")
+    wait_for(lambda: states_at(site, DIRECT) == ["time-wait"] * 2, "weir to see both close")
 
     listener, client = site.direct.udp(4, DIRECT, VIP[4]), site.client.connect_udp(VIP[4], DIRECT)
     client.send(b"question")
@@ -104,4 +107,5 @@ def test_backends_take_no_more_than_their_limit(site):
     with pytest.raises(ConnectionRefusedError):
         name_at(site, 3)
     assert exchange(connections[0], b"bye") == b"bye"
+    wait_for(lambda: "time-wait" in states_at(site, 3), "weir to see the connection close")
     assert name_at(site, 3) == names[0]
