@@ -222,7 +222,7 @@ class End:
         if self.stamps:
             options.append(("Timestamp", (serial(self.clock), self.echo)))
         fields = {"ack": self.ack if "A" in flags else 0, "window": 1000,
-                  "options": options + list(extra)} | fields
+                  "options": options + list(extra), **fields}
         if "seq" not in fields:
             fields["seq"] = self.seq
             self.seq = serial(self.seq + len(data) + ("S" in flags) + ("F" in flags))
