@@ -14,6 +14,8 @@ add_project_arguments(
 
 includes = include_directories('include')
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
+# Drivers are loaded at run time. The few whose own functions weir calls are also linked, from here.
+dpdk_drivers = dpdk.get_variable(pkgconfig: 'libdir')
 
 cpu = get_option('cpu')
 if cpu == 'portable'

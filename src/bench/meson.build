@@ -1,4 +1,4 @@
-bench_needs = [io, cc.find_library('rte_net_ring')]
+bench_needs = [io, cc.find_library('rte_net_ring', dirs: dpdk_drivers)]
 bench = declare_dependency(
   dependencies: bench_needs,
   link_with: static_library('bench',

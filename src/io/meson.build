@@ -1,9 +1,7 @@
 io_needs = [
   doctor,
   engine,
-  # The one driver that has functions of its own. The others are loaded at run time.
-  cc.find_library('rte_net_bond',
-    dirs: dependency('libdpdk').get_variable(pkgconfig: 'libdir')),
+  cc.find_library('rte_net_bond', dirs: dpdk_drivers),
   dependency('jansson'),
   dependency('libmnl'),
   dependency('libpcap'),

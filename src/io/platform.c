@@ -226,17 +226,18 @@ static size_t eal_megabytes(const struct platform_plan *plan, const struct share
     return bytes / MIB;
 }
 
-static struct crew_setup setup_of(const struct config *config)
+static struct platform platform_for(const struct config *config)
 {
-    return (struct crew_setup){.workers = config->workers.count,
-                               .flows = config->memory.flows,
-                               .neighbors = config->memory.neighbors,
-                               .fragments = config->memory.fragments};
+    return (struct platform){.setup = {.workers = config->workers.count,
+                                       .flows = config->memory.flows,
+                                       .neighbors = config->memory.neighbors,
+                                       .fragments = config->memory.fragments},
+                             .needs = config_needs(config)};
 }
 
 struct patient platform_patient(const struct platform_plan *plan)
 {
-    struct platform platform = {.setup = setup_of(plan->config)};
+    struct platform platform = platform_for(plan->config);
     struct share shares[NODES_MAX] = {0};
 
     divide(&platform, plan, shares);
@@ -248,8 +249,7 @@ bool platform_start(struct platform *platform, const struct platform_plan *plan,
 {
     struct share shares[NODES_MAX] = {0};
 
-    *platform = (struct platform){.setup = setup_of(plan->config)};
-    platform->needs = config_needs(plan->config);
+    *platform = platform_for(plan->config);
     divide(platform, plan, shares);
     if (!choose_pages(platform, plan, shares, error) ||
         !eal_start(plan, platform->hugepages, eal_megabytes(plan, shares), error))

@@ -46,10 +46,16 @@ class Machine:
         self.first_visit = self.doctor()
         self.first_start = guest.spawn(program("weir"), "run", "-c", self.file)
         self.first_start.wait()
+        self.follow_advice()
+
+    def follow_advice(self):
+        """The guest has no boot loader, and dpdk-devbind.py is very slow on its emulated CPU."""
         commands = re.findall(r"^ +\$ (.*)", self.first_visit[1], re.MULTILINE)
-        # Interrupts that the kernel manages refuse to move, and the guest has no boot loader.
-        guest.shell("\n".join(f"{command} || true" if "/proc/irq" in command else command
-                              for command in commands if "grub" not in command))
+        self.guest.shell("\n".join(command for command in commands
+                                   if "grub" not in command and "devbind" not in command))
+        for number in WEIRS:
+            assert f"dpdk-devbind.py --bind=vfio-pci {self.guest.pci_address(number)}" in commands
+            self.guest.bind_to_vfio(number)
 
     def ip(self, *lines):
         self.guest.shell("ip -batch - <<END\n" + "\n".join(lines) + "\nEND")
@@ -140,7 +146,8 @@ def test_the_doctor_finds_what_a_fresh_host_lacks_and_run_says_the_same(machine)
 def test_the_doctors_commands_mend_it(machine):
     status, report = machine.doctor()
     assert status == 0, report
-    assert {("ok", "hugepages"), ("ok", "device"), ("ok", "timers")} <= verdicts(report)
+    assert {("ok", "hugepages"), ("ok", "device"), ("ok", "interrupts"),
+            ("ok", "timers")} <= verdicts(report), report
 
 
 class TestLacp:
