@@ -36,6 +36,13 @@ if cpu != ''
   add_project_arguments('-march=' + cpu, language: 'c')
 endif
 
+# Vector loads of fields that were just stored one by one stall, and generic tuning clears small
+# structures with `rep stos`. Each costs a packet tens of cycles.
+packet_path_args = ['-fno-tree-vectorize']
+if host_machine.cpu_family() == 'x86_64'
+  packet_path_args += '-mtune=icelake-server'
+endif
+
 # Each layer's meson.build defines a dependency of its own name, which brings the layers below it.
 subdir('src/base')
 subdir('src/net')

@@ -61,7 +61,7 @@ static void read_rule(struct reader *reader, const struct state_name *record, bo
 
 static void read_name(struct reader *reader, enum record_kind kind)
 {
-    struct state_name record;
+    struct state_name record = {0};
 
     state_name_code(&reader->codec, &record);
     if (kind == RECORD_PORT) {
@@ -77,7 +77,7 @@ static void read_name(struct reader *reader, enum record_kind kind)
 static void read_backend(struct reader *reader)
 {
     const struct snapshot *snapshot = reader->running->snapshot;
-    struct state_backend record;
+    struct state_backend record = {0};
 
     state_backend_code(&reader->codec, &record);
 
@@ -98,7 +98,7 @@ static uint32_t id_today(const struct reader *reader, uint32_t id)
 static void read_client(struct reader *reader)
 {
     const struct crew *crew = reader->running->crew;
-    struct portable_client client;
+    struct portable_client client = {0};
 
     portable_client_code(&reader->codec, &client);
     if (reader->codec.failed || client.remaining_ms <= reader->downtime_ms)
@@ -207,7 +207,7 @@ static bool read_header(struct reader *reader, struct state_header *header, stru
 static bool read_state(struct reader *reader, struct error *error)
 {
     struct running *running = reader->running;
-    struct state_header header;
+    struct state_header header = {0};
 
     if (!read_header(reader, &header, error))
         return false;

@@ -272,33 +272,37 @@ static __rte_always_inline void finish_in_lane(struct engine *engine, const stru
     leave_lane(engine, burst, arrival, match);
 }
 
-/* The slots on a first pass, and on a second the rule that they lead to. */
-static void prefetch_static_rule(const struct snapshot *snapshot, const struct prefix_table *table,
-                                 const struct addr *addr, bool slots_are_in)
+static __rte_always_inline void seek_static_rules(const struct snapshot *snapshot,
+                                                  struct arrival *arrival, bool only_prefetch,
+                                                  enum family family)
 {
-    uint32_t index = slots_are_in ? prefix_table_find(table, addr) : PREFIX_NONE;
+    const struct prefix_table *tables[] = {snapshot->static_inside_table,
+                                           snapshot->static_outside_table};
 
-    if (!slots_are_in)
-        prefix_table_prefetch(table, addr);
-    if (index != PREFIX_NONE) {
-        __builtin_prefetch(&snapshot->static_rules[index]);
-        __builtin_prefetch((const char *)&snapshot->static_rules[index + 1] - 1);
+    for (unsigned i = 0; i < RTE_DIM(tables); i++) {
+        struct addr addr = packet_address(&(struct packet){.ip = arrival->ip, .family = family}, i);
+
+        if (only_prefetch) {
+            prefix_table_prefetch(tables[i], &addr);
+        } else if ((arrival->static_rules[i] = prefix_table_find(tables[i], &addr)) !=
+                   PREFIX_NONE) {
+            const struct static_options *rule = &snapshot->static_rules[arrival->static_rules[i]];
+
+            __builtin_prefetch(rule);
+            __builtin_prefetch((const char *)(rule + 1) - 1);
+        }
     }
 }
 
-static void prefetch_static_rules(const struct snapshot *snapshot, const struct burst *burst,
-                                  bool slots_are_in)
+static __rte_always_inline void seek_all_static_rules(const struct snapshot *snapshot,
+                                                      struct burst *burst, bool only_prefetch)
 {
-    for (const struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count;
+    for (struct arrival *arrival = burst->arrivals; arrival < burst->arrivals + burst->count;
          arrival++) {
-        if (!was_missed(burst, arrival))
-            continue;
-
-        struct packet view = {.ip = arrival->ip, .family = (enum family)arrival->lane};
-        struct addr src = packet_src(&view), dst = packet_dst(&view);
-
-        prefetch_static_rule(snapshot, snapshot->static_inside_table, &src, slots_are_in);
-        prefetch_static_rule(snapshot, snapshot->static_outside_table, &dst, slots_are_in);
+        if (was_missed(burst, arrival) && arrival->family == IPV4)
+            seek_static_rules(snapshot, arrival, only_prefetch, IPV4);
+        else if (was_missed(burst, arrival))
+            seek_static_rules(snapshot, arrival, only_prefetch, IPV6);
     }
 }
 
@@ -308,10 +312,10 @@ static __rte_noinline void prepare_misses(struct engine *engine, struct burst *b
     enum { RULES_IN_CACHE = 4096 };
     struct cookie_batch *batch = &burst->batch;
 
-    if (engine->snapshot->static_rule_count > RULES_IN_CACHE) {
-        prefetch_static_rules(engine->snapshot, burst, false);
-        prefetch_static_rules(engine->snapshot, burst, true);
-    }
+    if (engine->snapshot->static_rule_count > RULES_IN_CACHE)
+        seek_all_static_rules(engine->snapshot, burst, true);
+    if (engine->snapshot->static_rule_count)
+        seek_all_static_rules(engine->snapshot, burst, false);
     if (!engine->proxying)
         return;
     batch->count = 0;

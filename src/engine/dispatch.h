@@ -37,8 +37,9 @@ static inline unsigned worker_for(const struct engine *engine, const struct pack
     if (engine->workers == 1 || !packet->trackable)
         return engine->worker;
 
-    unsigned owner = ownership_of(engine->ownership, &packet->tuple);
-    unsigned holder = owner == engine->worker ? stub_worker(engine, &packet->tuple) : WORKER_NONE;
+    struct tuple tuple = packet->tuple;
+    unsigned owner = ownership_of(engine->ownership, &tuple);
+    unsigned holder = owner == engine->worker ? stub_worker(engine, &tuple) : WORKER_NONE;
 
     return holder == WORKER_NONE ? owner : holder;
 }

@@ -8,7 +8,8 @@ enum lane { LANE_IPV4 = IPV4, LANE_IPV6 = IPV6, LANE_GENERAL, LANE_DROPPED, LANE
 struct arrival {
     struct rte_mbuf *frame;
     uint8_t *ip;
-    uint16_t size; /* of the datagram */
+    uint32_t static_rules[2]; /* for a frame that has no flow: by source and by destination */
+    uint16_t size;            /* of the datagram */
     uint8_t port, lane, family;
     uint8_t slot; /* in its lane's lookup or batch */
 };

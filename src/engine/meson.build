@@ -35,4 +35,5 @@ engine = declare_dependency(
     'tcp_send.c',
     'tcp_track.c',
     'transfer.c',
+    c_args: packet_path_args,
     dependencies: engine_needs))

@@ -175,18 +175,19 @@ static enum drop plan_source(const struct engine *engine, const struct packet *p
     return DROP_NONE;
 }
 
-/* False if no rule claims the packet. */
-static bool make_plan(const struct engine *engine, const struct packet *packet, struct plan *plan)
+static const struct static_options *rule_at(const struct engine *engine, uint32_t index)
 {
-    const struct snapshot *snapshot = engine->snapshot;
+    return index == PREFIX_NONE ? NULL : &engine->snapshot->static_rules[index];
+}
 
+/* Takes what the inside and outside tables give. False if no rule claims the packet. */
+static bool make_plan(const struct engine *engine, const struct packet *packet,
+                      const uint32_t rules[2], struct plan *plan)
+{
     *plan = (struct plan){
         .by_source =
-            parcel_of(packet->mbuf)->flags & PARCEL_FROM_HOST
-                ? NULL
-                : rule_in(engine, snapshot->static_inside_table, &packet->tuple.src, PORT_NONE),
-        .by_destination =
-            rule_in(engine, snapshot->static_outside_table, &packet->tuple.dst, PORT_NONE),
+            parcel_of(packet->mbuf)->flags & PARCEL_FROM_HOST ? NULL : rule_at(engine, rules[0]),
+        .by_destination = rule_at(engine, rules[1]),
         .to = packet->tuple,
         .refusal = DROP_NONE,
     };
@@ -201,9 +202,13 @@ static bool make_plan(const struct engine *engine, const struct packet *packet, 
 
 bool stateless_translate(struct engine *engine, struct packet *packet, bool flows_ruled_out)
 {
+    const struct snapshot *snapshot = engine->snapshot;
+    const uint32_t rules[] = {
+        prefix_table_find(snapshot->static_inside_table, &packet->tuple.src),
+        prefix_table_find(snapshot->static_outside_table, &packet->tuple.dst)};
     struct plan plan;
 
-    if (!engine->snapshot->static_rule_count || !make_plan(engine, packet, &plan) ||
+    if (!snapshot->static_rule_count || !make_plan(engine, packet, rules, &plan) ||
         !(plan.beyond_flows || flows_ruled_out))
         return false;
     if (plan.refusal == DROP_NONE && plan.from_insider)
@@ -229,7 +234,8 @@ static __rte_always_inline struct hop *lane_of_family(struct engine *engine,
     /* A SYN may need its MSS clamped. */
     if (!arrival_parse(arrival, family, &packet) || !addresses_pass(&packet) ||
         (packet.kind == KIND_TCP && packet_tcp(&packet)->flags & TCP_SYN) ||
-        !make_plan(engine, &packet, &plan) || !plan.beyond_flows || plan.refusal != DROP_NONE)
+        !make_plan(engine, &packet, arrival->static_rules, &plan) || !plan.beyond_flows ||
+        plan.refusal != DROP_NONE)
         return NULL;
     to->src = plan.to.src;
     to->dst = plan.to.dst;

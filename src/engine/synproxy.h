@@ -6,6 +6,7 @@
 /* What the client and weir have agreed on. */
 struct handshake {
     struct tcp_options client;
+    uint16_t offered_mss;
     uint8_t offered_scale;
     bool ecn;
 };
@@ -52,4 +53,12 @@ bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side
 void synproxy_heed_path_mtu(struct flow *flow, const struct packet *error);
 
 /* What was learned lately. Forgetting it lets backends that have improved show that. */
-struct learned *synproxy_learned(struct engine *engine, uint32_t service);
+static inline struct learned *synproxy_learned(struct engine *engine, uint32_t service)
+{
+    enum { FORGET_MS = 600000 };
+    struct learned *learned = &engine->services[service].learned;
+
+    if (engine->now_ms - learned->since_ms >= FORGET_MS)
+        *learned = (struct learned){.since_ms = engine->now_ms};
+    return learned;
+}

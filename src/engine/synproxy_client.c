@@ -9,7 +9,6 @@ enum {
     OFFERED_WINDOW = 29200, /* enough for an initial flight, which waits in the hold */
     DEFAULT_SCALE = 7,
     MSS_MIN = 88,
-    FORGET_LEARNED_MS = 600000,
 };
 
 /*
@@ -39,15 +38,6 @@ static void read_stamp(struct handshake *handshake, uint32_t stamp, uint32_t coo
     handshake->ecn = stamp >> STAMP_ECN_SHIFT & 1;
 }
 
-struct learned *synproxy_learned(struct engine *engine, uint32_t service)
-{
-    struct learned *learned = &engine->services[service].learned;
-
-    if (engine->now_ms - learned->since_ms >= FORGET_LEARNED_MS)
-        *learned = (struct learned){.since_ms = engine->now_ms};
-    return learned;
-}
-
 static uint16_t link_mss(const struct engine *engine, const struct packet *packet)
 {
     return output_port_mss(engine, parcel_of(packet->mbuf)->port, packet->family);
@@ -59,12 +49,15 @@ static struct cookie_input read_syn(struct engine *engine, const struct service 
     const struct learned *learned = synproxy_learned(engine, service->id);
     const struct tcp *tcp = packet_tcp(syn);
     struct tcp_options *client = &handshake->client;
+    uint16_t link = link_mss(engine, syn);
 
     *client = tcp_options_read(tcp);
-    client->mss =
-        RTE_MIN(client->mss ? client->mss : tcp_default_mss(syn->family), link_mss(engine, syn));
-    client->sack_permitted &= !(learned->lacks & MARK_SACK);
-    client->has_timestamp &= !(learned->lacks & MARK_TIMESTAMPS);
+    client->mss = RTE_MIN(client->mss ? client->mss : tcp_default_mss(syn->family), link);
+    handshake->offered_mss = learned->mss ? RTE_MIN(learned->mss, link) : link;
+    if (learned->lacks & MARK_SACK)
+        client->sack_permitted = false;
+    if (learned->lacks & MARK_TIMESTAMPS)
+        client->has_timestamp = false;
     handshake->offered_scale =
         client->has_timestamp && learned->has_scale ? learned->scale : DEFAULT_SCALE;
     handshake->ecn = (tcp->flags & (TCP_ECE | TCP_CWR)) == (TCP_ECE | TCP_CWR) &&
@@ -90,7 +83,7 @@ static void answer_syn(struct engine *engine, const struct service *service, str
     struct tcp_options offer = {
         .tsval = stamp_of(handshake, cookie),
         .tsecr = handshake->client.tsval,
-        .mss = RTE_MIN(link_mss(engine, syn), state->learned.mss ? state->learned.mss : UINT16_MAX),
+        .mss = handshake->offered_mss,
         .scale = handshake->client.scale == SCALE_NONE ? SCALE_NONE : handshake->offered_scale,
         .sack_permitted = handshake->client.sack_permitted,
         .has_timestamp = handshake->client.has_timestamp,
@@ -131,10 +124,16 @@ static __rte_always_inline void add_of_family(struct engine *engine, struct cook
     if (!arrival_parse(arrival, family, &syn) || !packet_is_syn(&syn))
         return;
 
-    const struct service *service = dispatch_service(engine, &syn);
     unsigned slot = batch->count;
+    const struct cookie_input *last = &batch->inputs[slot - !!slot];
+    /* A flood aims at one service. */
+    const struct service *service =
+        slot && addr_equal(&last->dst, &syn.tuple.dst) && last->dst_port == syn.tuple.dst_port
+            ? batch->services[slot - 1]
+            : service_at(snapshot_site(engine->snapshot, &syn.tuple.dst), &syn);
 
-    if (!service || !service->proxying || service_screen(service, &syn.tuple.src) != DROP_NONE)
+    if (!service || !addresses_pass(&syn) || worker_for(engine, &syn) != engine->worker ||
+        !service->proxying || service_screen(service, &syn.tuple.src) != DROP_NONE)
         return;
     give_parcel(arrival);
     batch->services[slot] = service;

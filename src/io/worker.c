@@ -75,10 +75,13 @@ static void update_clock(struct worker *worker, uint64_t cycles)
 static void pad(struct rte_mbuf **frames, unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
-        unsigned size = frames[i]->data_len;
+        struct rte_mbuf *frame = frames[i];
 
-        if (unlikely(size < FRAME_MIN) && rte_pktmbuf_append(frames[i], FRAME_MIN - size))
-            memset(rte_pktmbuf_mtod_offset(frames[i], char *, size), 0, FRAME_MIN - size);
+        /* A constant size spares a call. Every mbuf has that much room after so little data. */
+        if (unlikely(frame->data_len < FRAME_MIN)) {
+            memset(rte_pktmbuf_mtod_offset(frame, char *, frame->data_len), 0, RTE_ETHER_MIN_LEN);
+            frame->pkt_len = frame->data_len = FRAME_MIN;
+        }
     }
 }
 

@@ -3,4 +3,5 @@ net = declare_dependency(
   link_with: static_library('net',
     'address.c', 'build.c', 'client_address.c', 'cookie.c', 'discovery.c', 'fragment.c',
     'keyed_hash.c', 'packet.c', 'prefix_table.c', 'rewrite.c', 'rewrite_error.c', 'segment.c',
+    c_args: packet_path_args,
     dependencies: [base, dpdk]))

@@ -21,7 +21,7 @@ struct level {
 struct prefix_table {
     struct prefix_summary summaries[FAMILIES];
     unsigned references;
-    uint32_t slot_mask;
+    uint32_t slot_mask, slot_shift;
     uint32_t level_count[FAMILIES];
     struct level *levels[FAMILIES]; /* longest first */
     struct slot slots[];
@@ -33,13 +33,17 @@ static inline struct addr network_at(const struct level *level, const struct add
                                     addr->halves[1] & level->mask.halves[1]}};
 }
 
-/* Unkeyed: only the operator chooses what is stored. */
-static inline uint32_t slot_hash(const struct addr *network, unsigned length)
+/* Unkeyed: only the operator chooses what is stored. A run of addresses spreads without collisions.
+ */
+static inline uint32_t home_of(const struct prefix_table *table, const struct addr *network,
+                               unsigned length)
 {
-    uint64_t mixed = hash_fold(network->halves[0] ^ length ^ 0x243f6a8885a308d3,
-                               network->halves[1] ^ 0x13198a2e03707344);
+    uint64_t high = be64toh(network->halves[0]), low = be64toh(network->halves[1]);
+    uint64_t number = length > 64 ? (low >> (128 - length)) + high * GOLDEN_RATIO_64
+                      : length    ? high >> (64 - length)
+                                  : 0;
 
-    return (mixed * GOLDEN_RATIO_64) >> 32;
+    return (number + ((uint64_t)length << 40)) * GOLDEN_RATIO_64 >> table->slot_shift;
 }
 
 static void list_levels(struct prefix_table *table, enum family family, const bool present[129])
@@ -118,11 +122,12 @@ struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size
 
     table->references = 1;
     table->slot_mask = slots - 1;
+    table->slot_shift = 64 - __builtin_ctzll(slots);
     for (size_t i = 0; i < count; i++) {
         const struct prefix *prefix = &entries[i].prefix;
         struct slot slot = {addr_masked(&prefix->addr, prefix->length), entries[i].value,
                             prefix->length, true};
-        uint32_t at = slot_hash(&slot.network, slot.length) & table->slot_mask;
+        uint32_t at = home_of(table, &slot.network, slot.length);
 
         /* Exact repeats are stored once, or a list of one prefix would build in quadratic time. */
         while (table->slots[at].used &&
@@ -163,7 +168,7 @@ static inline uint32_t next_match(const struct prefix_table *table, const struct
     for (; table && cursor->level < table->level_count[family]; cursor->level++) {
         const struct level *level = &table->levels[family][cursor->level];
         struct addr network = network_at(level, addr);
-        uint32_t home = slot_hash(&network, level->length);
+        uint32_t home = home_of(table, &network, level->length);
         const struct slot *slot;
 
         while ((slot = &table->slots[(home + cursor->probes++) & table->slot_mask])->used) {
@@ -183,9 +188,9 @@ uint32_t prefix_table_next(const struct prefix_table *table, const struct addr *
     return next_match(table, addr, cursor);
 }
 
-uint32_t prefix_table_probe(const struct prefix_table *table, const struct addr *addr)
+uint32_t prefix_table_probe(const struct prefix_table *table, uint64_t high, uint64_t low)
 {
-    return next_match(table, addr, &(struct prefix_cursor){0});
+    return next_match(table, &(struct addr){.halves = {high, low}}, &(struct prefix_cursor){0});
 }
 
 void prefix_table_prefetch(const struct prefix_table *table, const struct addr *addr)
@@ -198,8 +203,8 @@ void prefix_table_prefetch(const struct prefix_table *table, const struct addr *
 
     const struct level *level = table->levels[family];
     struct addr network = network_at(level, addr);
-    const struct slot *home = &table->slots[slot_hash(&network, level->length) & table->slot_mask];
+    const struct slot *home = &table->slots[home_of(table, &network, level->length)];
 
     __builtin_prefetch(home);
-    __builtin_prefetch((const char *)home + 2 * sizeof(*home));
+    __builtin_prefetch((const char *)(home + 1) - 1);
 }

@@ -36,19 +36,16 @@ static inline void packet_write_header(struct packet *packet, uint8_t *payload,
         return;
     }
 
-    /* Whole words, summed before they are stored: reading back small stores would stall. */
-    be32 words[] = {
-        htonl((uint32_t)IPV4_PLAIN_HEADER << 24 | (uint32_t)fields->tos << 16 | packet->size),
-        htonl((uint32_t)fields->id << 16 | (fields->dont_fragment ? IPV4_DONT_FRAGMENT : 0)),
-        htonl((uint32_t)fields->ttl << 24 | (uint32_t)fields->protocol << 16),
-        fields->src->words[3],
-        fields->dst->words[3],
-    };
+    uint8_t *at = packet->ip;
+    uint64_t sum = put_word(&at, (uint32_t)IPV4_PLAIN_HEADER << 24 | (uint32_t)fields->tos << 16 |
+                                     packet->size);
 
-    for (size_t i = 0; i < RTE_DIM(words); i++)
-        ((any_u32 *)packet->ip)[i] = words[i];
-    packet_ipv4(packet)->checksum =
-        checksum_of((uint64_t)words[0] + words[1] + words[2] + words[3] + words[4]);
+    sum += put_word(&at,
+                    (uint32_t)fields->id << 16 | (fields->dont_fragment ? IPV4_DONT_FRAGMENT : 0));
+    sum += put_word(&at, (uint32_t)fields->ttl << 24 | (uint32_t)fields->protocol << 16);
+    sum += put_word(&at, ntohl(fields->src->words[3]));
+    sum += put_word(&at, ntohl(fields->dst->words[3]));
+    packet_ipv4(packet)->checksum = checksum_of(sum);
 }
 
 /* Makes the mbuf's first segment match `ip` and `end` again after either has moved. */
@@ -116,19 +113,14 @@ static inline void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf
     packet->trackable = true;
 
     struct tcp *tcp = packet_tcp(packet);
-    be32 words[] = {
-        htonl((uint32_t)ntohs(tuple->src_port) << 16 | ntohs(tuple->dst_port)),
-        htonl(segment->seq),
-        htonl(segment->ack),
-        htonl(header_size << 26 | (uint32_t)segment->flags << 16 | segment->window),
-        0,
-    };
+    uint8_t *at = packet->payload;
     uint64_t sum = packet_pseudo_sum(packet);
 
-    for (size_t i = 0; i < RTE_DIM(words); i++) {
-        ((any_u32 *)tcp)[i] = words[i];
-        sum += words[i];
-    }
+    sum += put_word(&at, (uint32_t)ntohs(tuple->src_port) << 16 | ntohs(tuple->dst_port));
+    sum += put_word(&at, segment->seq);
+    sum += put_word(&at, segment->ack);
+    sum += put_word(&at, header_size << 26 | (uint32_t)segment->flags << 16 | segment->window);
+    put_word(&at, 0);
     if (segment->options)
         sum += tcp_options_write(segment->options, tcp->options);
     if (segment->data_size) {

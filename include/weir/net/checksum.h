@@ -62,3 +62,11 @@ static inline uint64_t sum_replace(void *field, const void *value, size_t size)
     __builtin_memcpy(field, value, size);
     return change;
 }
+
+/* Writes a word, moves on, and returns its sum, which is quicker than reading it back. */
+static inline uint64_t put_word(uint8_t **at, uint32_t word)
+{
+    *(any_u32 *)*at = htonl(word);
+    *at += sizeof(word);
+    return htonl(word);
+}

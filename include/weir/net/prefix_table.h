@@ -43,7 +43,8 @@ static inline bool listed_prefix_contains(const struct listed_prefix *listed,
            (addr->halves[0] & listed->mask[0]) == listed->network[0];
 }
 
-uint32_t prefix_table_probe(const struct prefix_table *table, const struct addr *addr);
+/* By value, so that callers can keep their addresses in registers. */
+uint32_t prefix_table_probe(const struct prefix_table *table, uint64_t high, uint64_t low);
 
 /* The value of the longest prefix that contains the address, or PREFIX_NONE. */
 static inline uint32_t prefix_table_find(const struct prefix_table *table, const struct addr *addr)
@@ -56,7 +57,8 @@ static inline uint32_t prefix_table_find(const struct prefix_table *table, const
     for (const struct listed_prefix *listed = summary->list;
          listed < summary->list + summary->count; listed++)
         if (listed_prefix_contains(listed, addr))
-            return summary->complete ? listed->value : prefix_table_probe(table, addr);
+            return summary->complete ? listed->value
+                                     : prefix_table_probe(table, addr->halves[0], addr->halves[1]);
     return PREFIX_NONE;
 }
 

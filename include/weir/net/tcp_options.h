@@ -1,9 +1,7 @@
 /* Reading and writing TCP options. */
 #pragma once
 
-#include <stddef.h>
-
-#include "weir/net/wire.h"
+#include "weir/net/checksum.h"
 
 enum {
     OPTION_END = 0,
@@ -81,13 +79,6 @@ static inline unsigned tcp_options_size(const struct tcp_options *options)
     unsigned middle = options->has_timestamp ? TIMESTAMP_PADDED : options->sack_permitted ? 4 : 0;
 
     return (options->mss ? 4 : 0) + middle + (options->scale != SCALE_NONE ? 4 : 0);
-}
-
-static inline uint64_t put_word(uint8_t **at, uint32_t word)
-{
-    *(any_u32 *)*at = htonl(word);
-    *at += sizeof(word);
-    return htonl(word);
 }
 
 /* In Linux's order, which middleboxes are used to. Returns the sum of what it wrote. */
