@@ -149,7 +149,7 @@ TEST(the_options_come_back_with_the_mss_rounded_down)
     struct tuple client = client_at(40000);
 
     for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-        for (uint8_t scale = 0; scale <= SCALE_NONE; scale++) {
+        for (unsigned scale = 0; scale <= SCALE_NONE; scale++) {
             struct tcp_options sent = {.mss = rows[i][0], .scale = scale, .sack_permitted = i & 1};
             struct cookie_input input = cookie_input(&keys, &client, ISN, &sent);
             struct tcp_options found = {0};
