@@ -48,7 +48,7 @@ static bool open_all(struct traffic *traffic)
     return true;
 }
 
-static bool talk(struct traffic *traffic)
+bool conversations_talk(struct traffic *traffic)
 {
     unsigned count = BATCH;
     struct conversation *conversations = traffic_next(traffic, traffic->count, &count);
@@ -74,7 +74,7 @@ bool table_holds_conversations(struct traffic *traffic)
 const struct load steady_load = {
     .unit = "packet",
     .prepare = open_all,
-    .batch = talk,
+    .batch = conversations_talk,
     .conclude = table_holds_conversations,
 };
 

@@ -210,3 +210,10 @@ const struct load flood_load = {
     .batch = flood,
     .conclude = conclude,
 };
+
+const struct load proxied_load = {
+    .unit = "packet",
+    .prepare = open_all,
+    .batch = conversations_talk,
+    .conclude = conclude,
+};

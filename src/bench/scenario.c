@@ -139,6 +139,8 @@ const struct scenario scenarios[] = {
      UDP, 100000, 100000},
     {"new-flows-1m", "FULLNAT SYNs that fill the table", &filling_load, write_service, NULL, IPV4,
      TCP, 1000000, 0},
+    {"syn-proxied-1k", "FULLNAT, TCP that was opened through the SYN proxy", &proxied_load,
+     write_service, "synproxy: always", IPV4, TCP, 1000, 0},
     {"syn-cookies", "forged SYNs, each answered with a cookie", &cookie_load, write_service,
      "synproxy: always", IPV4, TCP, 0, 0},
     {"syn-flood", "nine forged SYNs to each packet of old and new connections", &flood_load,

@@ -123,17 +123,12 @@ static __rte_always_inline void look_up(const struct engine *engine, struct look
     }
 }
 
-static __rte_always_inline bool track_tcp(struct flow *flow, enum side side, const struct tcp *tcp,
+static __rte_always_inline bool track_tcp(struct flow *flow, enum side side, struct tcp *tcp,
                                           uint32_t size)
 {
-    uint32_t seq = ntohl(tcp->seq), ack = ntohl(tcp->ack), header_size = tcp_header_size(tcp);
-
-    if (unlikely(flow->state != STATE_TCP_ESTABLISHED || (tcp->flags & TCP_CONTROL) != TCP_ACK ||
-                 header_size < sizeof(*tcp) || header_size > size ||
-                 !tcp_fits(flow, side, seq, ack)))
-        return false;
-    tcp_advance(flow, side, seq + size - header_size, ack, ntohs(tcp->window));
-    return true;
+    if (unlikely(flow->flags & (FLOW_SHIFTED | FLOW_TOA)))
+        return tcp_edit_plain(flow, side, tcp, size);
+    return tcp_track_plain(flow, side, tcp, size, ntohl(tcp->ack));
 }
 
 static __rte_always_inline bool track_udp(const struct flow *flow, enum side side,
@@ -192,8 +187,8 @@ static __rte_always_inline void translate(struct engine *engine, const struct ar
 
 static __rte_always_inline bool is_plain(const struct flow *flow, enum side side, unsigned port)
 {
-    unsigned special = FLOW_PENDING | FLOW_DETACHED | FLOW_CROSSES | FLOW_ONE_WAY | FLOW_SHIFTED |
-                       FLOW_HEADER_DUE | FLOW_TOA_DUE | (FLOW_TOA & (side - 1u));
+    unsigned special =
+        FLOW_PENDING | FLOW_DETACHED | FLOW_CROSSES | FLOW_ONE_WAY | FLOW_HEADER_DUE | FLOW_TOA_DUE;
 
     special |= (FLOW_GUARDED << side) & -(unsigned)(flow->guarded_port != port);
     return !(flow->flags & special);

@@ -46,6 +46,20 @@ static inline void tcp_advance(struct flow *flow, enum side side, uint32_t end, 
     flow->window[side] = RTE_MAX(flow->window[side], window);
 }
 
+/* Tracks a segment of `size` bytes, and returns true, only if it is the ordinary kind and fits. */
+static __rte_always_inline bool tcp_track_plain(struct flow *flow, enum side side,
+                                                const struct tcp *tcp, uint32_t size, uint32_t ack)
+{
+    uint32_t seq = ntohl(tcp->seq), header_size = tcp_header_size(tcp);
+
+    if (unlikely(flow->state != STATE_TCP_ESTABLISHED || (tcp->flags & TCP_CONTROL) != TCP_ACK ||
+                 header_size < sizeof(*tcp) || header_size > size ||
+                 !tcp_fits(flow, side, seq, ack)))
+        return false;
+    tcp_advance(flow, side, seq + size - header_size, ack, ntohs(tcp->window));
+    return true;
+}
+
 static inline uint32_t tcp_seq_shift(const struct flow *flow, enum side side)
 {
     return flow->flags & FLOW_SHIFTED ? flow->seq_shift[side] : 0;
@@ -102,6 +116,11 @@ uint32_t tcp_peer_ack(const struct engine *engine, const struct flow *flow, enum
 /* Turns a segment as one side sent it into what the other side must see. */
 void tcp_edit(struct engine *engine, const struct flow *flow, enum side side,
               struct packet *packet);
+/*
+ * For the fast path: tracks and edits a plain segment if that keeps its size and its IP header.
+ * Otherwise it changes nothing and returns false.
+ */
+bool tcp_edit_plain(struct flow *flow, enum side side, struct tcp *tcp, uint32_t size);
 /* The most data that the segment can carry once it is edited. */
 uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum side side,
                   const struct hop *hop, const struct packet *packet);

@@ -66,15 +66,43 @@ static uint16_t rescaled_window(const struct flow *flow, enum side side, uint16_
     return RTE_MIN((uint32_t)window << flow_scale(flow, side) >> read_with, (uint32_t)UINT16_MAX);
 }
 
-static void edit_proxied(const struct flow *flow, enum side side, struct packet *packet)
+/* The client has ECN and the backend has not. */
+static bool bleaches_ecn(const struct flow *flow)
 {
-    struct tcp *tcp = packet_tcp(packet);
+    return flow->flags & FLOW_PROXIED && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN;
+}
 
-    tcp->window = htons(rescaled_window(flow, side, ntohs(tcp->window)));
-    if (side == ORIGINAL && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN) {
-        tcp->flags &= ~(TCP_ECE | TCP_CWR);
-        packet_set_ecn(packet, 0);
+/* `seq` is still to be shifted, and `ack` is in the other side's numbering already. */
+static void edit_header(const struct flow *flow, enum side side, struct tcp *tcp, uint32_t seq,
+                        uint32_t ack)
+{
+    uint64_t before = sum_bytes(tcp, tcp_header_size(tcp));
+
+    tcp->seq = htonl(seq + tcp_seq_shift(flow, side));
+    if (tcp->flags & TCP_ACK)
+        tcp->ack = htonl(ack);
+    edit_options(flow, side, tcp);
+    if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN)) {
+        tcp->window = htons(rescaled_window(flow, side, ntohs(tcp->window)));
+        if (side == ORIGINAL && bleaches_ecn(flow))
+            tcp->flags &= ~(TCP_ECE | TCP_CWR);
     }
+    tcp->checksum =
+        checksum_changed(tcp->checksum, sum_change(before, sum_bytes(tcp, tcp_header_size(tcp))));
+}
+
+__attribute__((flatten)) bool tcp_edit_plain(struct flow *flow, enum side side, struct tcp *tcp,
+                                             uint32_t size)
+{
+    uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
+
+    if (flow->flags & FLOW_PROXIED && (size - sizeof(*tcp) > flow->mss[side_other(side)] ||
+                                       tcp_supplies_timestamps(flow) || bleaches_ecn(flow)))
+        return false;
+    if (!tcp_track_plain(flow, side, tcp, size, ack))
+        return false;
+    edit_header(flow, side, tcp, ntohl(tcp->seq), ack);
+    return true;
 }
 
 static void supply_timestamp(const struct engine *engine, const struct flow *flow,
@@ -94,19 +122,13 @@ static void supply_timestamp(const struct engine *engine, const struct flow *flo
 void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, struct packet *packet)
 {
     struct tcp *tcp = packet_tcp(packet);
-    uint64_t before = sum_bytes(tcp, tcp_header_size(tcp));
     uint32_t seq = ntohl(tcp->seq);
 
     if (side == ORIGINAL && flow->proxy_version)
         seq = introduction_make_room(engine, flow, tcp->flags, seq);
-    tcp->seq = htonl(seq + tcp_seq_shift(flow, side));
-    if (tcp->flags & TCP_ACK)
-        tcp->ack = htonl(tcp_peer_ack(engine, flow, side, tcp));
-    edit_options(flow, side, tcp);
-    if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN))
-        edit_proxied(flow, side, packet);
-    tcp->checksum =
-        checksum_changed(tcp->checksum, sum_change(before, sum_bytes(tcp, tcp_header_size(tcp))));
+    edit_header(flow, side, tcp, seq, tcp_peer_ack(engine, flow, side, tcp));
+    if (side == ORIGINAL && bleaches_ecn(flow) && !(tcp->flags & TCP_SYN))
+        packet_set_ecn(packet, 0);
     if (side == ORIGINAL && introduction_applies(flow))
         introduction_edit(engine, flow, packet);
     else if (side == REPLY && tcp_supplies_timestamps(flow) && !(tcp->flags & (TCP_SYN | TCP_RST)))
