@@ -16,6 +16,7 @@ unit_tests = [
   'prefix_table',
   'recompile',
   'schedule',
+  'storm',
 ]
 
 unit_dependencies = [dependency('cmocka'), dependency('libevent_openssl')]
