@@ -18,7 +18,9 @@ void local_receive(struct engine *engine, struct packet *packet, const struct si
     const struct port *port = engine_port(engine, parcel->port);
     const struct tuple *tuple = &packet->tuple;
 
-    if (packet->kind == KIND_ECHO_REQUEST)
+    if (has_forged_source(engine, packet))
+        ledger_drop(engine, packet->mbuf, DROP_REVERSE_PATH);
+    else if (packet->kind == KIND_ECHO_REQUEST)
         answer_ping(engine, packet, replies_to_sender(site));
     else if (site && site->port != PORT_NONE && port->has_host && packet->trackable &&
              !(parcel->flags & PARCEL_FROM_HOST) && !parcel->loops &&

@@ -9,6 +9,7 @@
 #include "lifetime.h"
 #include "opening.h"
 #include "source.h"
+#include "stateless.h"
 #include "synproxy.h"
 
 void service_count_refusal(struct engine *engine, uint32_t id, enum drop reason)
@@ -196,6 +197,9 @@ static enum drop admit(struct engine *engine, const struct service *service, str
 
     if (verdict != DROP_NONE)
         return verdict;
+    /* A cookie goes to the true holder of the address, so only its answer need be checked. */
+    if (!(service->proxying && packet_is_syn(packet)) && has_forged_source(engine, packet))
+        return DROP_REVERSE_PATH;
     if (!opening_is_possible(packet))
         return admit_segment(engine, service, packet);
     if (service->proxying && packet->kind == KIND_TCP) {

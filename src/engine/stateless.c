@@ -264,7 +264,7 @@ static bool is_stray_reply(const struct engine *engine, const struct packet *pac
            !engine_port(engine, egress)->forwards_to[parcel_of(packet->mbuf)->port];
 }
 
-static bool has_forged_source(const struct engine *engine, const struct packet *packet)
+bool has_forged_source(const struct engine *engine, const struct packet *packet)
 {
     struct addr source = packet_src(packet);
 

@@ -24,3 +24,6 @@ void stateless_send(struct engine *engine, struct packet *packet, struct way way
  * doubt and needs to change nothing else. Otherwise NULL, and the general path decides.
  */
 struct hop *stateless_lane(struct engine *engine, const struct arrival *arrival, struct tuple *to);
+
+/* Whether the source lies inside a NAT rule, and the port does not route back to it. */
+bool has_forged_source(const struct engine *engine, const struct packet *packet);

@@ -230,6 +230,10 @@ def test_an_inside_source_is_believed_only_on_a_port_that_routes_back():
     for family in (4, 6):
         rows += [dropped(Leg("wan", src[family], 1, dst[family], 2), udp, "reverse-path")
                  for src, dst in ((INSIDE, TARGET), (INSIDE, OUTSIDE), (TARGET, INSIDE))]
+        rows += [dropped(PATHS[f"fullnat{family}{family}"].near.but(src=INSIDE[family]), udp,
+                         "reverse-path"),
+                 dropped(Leg("wan", INSIDE[family], 1, OWN["wan"][family], 1), ping,
+                         "reverse-path")]
     check(EVERY_MODE | {"forwarding": True}, rows)
 
 
