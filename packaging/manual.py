@@ -22,10 +22,24 @@ def commands(program: str) -> str:
     return text
 
 
+def as_list(table: re.Match[str]) -> str:
+    """A terminal is too narrow for tables of sentences, so each row becomes an entry."""
+    titles, _, *rows = ([cell.strip().replace("\\|", "|")
+                         for cell in re.split(r"(?<!\\)\|", line)[1:-1]]
+                        for line in table[0].splitlines())
+    text = ""
+    for term, *cells in rows:
+        parts = [f"{title}: {cell}" if len(cells) > 1 else cell
+                 for title, cell in zip(titles[1:], cells) if cell]
+        text += f"{term}\n: " + "  \n".join(parts) + "\n\n"
+    return text
+
+
 def description(page: Path) -> str:
     """The page's title gives way to DESCRIPTION, and its links to their words."""
     text = "# DESCRIPTION\n" + page.read_text(encoding="utf-8").partition("\n")[2]
     text = re.sub(r"^## (.*)", lambda match: "# " + match[1].upper(), text, flags=re.MULTILINE)
+    text = re.sub(r"(^\|.*\|\n){3,}", as_list, text, flags=re.MULTILINE)
     text = re.sub(r"^###", "##", text, flags=re.MULTILINE)
     return re.sub(r"\[([^]\n]+)\]\([^)\s]+\)", r"\1", text)
 
@@ -47,9 +61,7 @@ def main() -> None:
     page = output(options.lowdown, "-s", "-Tman", "--out-no-smarty", "--parse-no-autolink",
                   "--parse-no-super", "--parse-no-metadata", f"-Mtitle={name.upper()}",
                   f"-Msection={PAGES[name]}", f"-Msource=weir {options.version}", stdin=text)
-    # Narrow cells cannot be justified. The first line tells man that the page has tables.
-    page = page.replace("\n.SH ", "\n.ad l\n.nh\n.SH ", 1)
-    options.page.write_text("'\\\" t\n" + page, encoding="utf-8")
+    options.page.write_text(page, encoding="utf-8")
 
 
 if __name__ == "__main__":

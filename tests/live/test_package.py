@@ -106,7 +106,8 @@ def test_the_examples_are_valid(root):
     ("man5/weir.yaml.5", ["memory.hugepages", "tcp-established", "Flows over all workers"]),
 ])
 def test_a_man_page_has_the_commands_and_the_docs(root, page, phrases):
-    done = run("man", "--warnings", "--local-file", root / f"usr/share/man/{page}.gz",
+    done = run("man", "--warnings", "--nj", "--nh", "--local-file",
+               root / f"usr/share/man/{page}.gz",
                env=os.environ | {"MANWIDTH": "120", "LC_ALL": "C.UTF-8"})
     assert done.stderr == ""
     text = " ".join(done.stdout.split())
