@@ -11,7 +11,7 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 BASE_PACKAGES=(
     gcc libc6-dev meson ninja-build pkg-config
     libdpdk-dev libcmocka-dev libevent-dev libjansson-dev libmnl-dev libnuma-dev libpcap-dev
-    libssl-dev libsystemd-dev libyaml-dev
+    libncurses-dev libssl-dev libsystemd-dev libyaml-dev
     python3 iproute2 ethtool curl nginx
 )
 
@@ -40,7 +40,7 @@ apt_install_without_services() (
     export DEBIAN_FRONTEND=noninteractive
     apt-get -qq update
     apt-get -qq -o DPkg::Lock::Timeout=120 install --no-install-recommends "$@" >/dev/null
-    for script in /etc/init.d/{nginx,haproxy,iwpmd}; do
+    for script in /etc/init.d/{nginx,haproxy,iwpmd,prometheus}; do
         if [[ -e $script && $scripts_before != *" $script "* ]]; then
             update-rc.d "${script##*/}" disable
         fi

@@ -151,6 +151,21 @@ const struct type endpoint_type = SCALAR(
     struct endpoint, endpoint,
     .expects = "an IP address with an optional port, as 10.0.0.1:80 or \"[2001:db8::1]:80\"");
 
+/* One of the kernel's, so loopback and the wildcard will do. */
+static bool parse_server(const struct scalar *scalar, void *value)
+{
+    struct endpoint *endpoint = value;
+
+    return endpoint_parse(scalar->text, endpoint) && endpoint->port;
+}
+
+const struct type server_type = {
+    .size = sizeof(struct endpoint),
+    .parse = parse_server,
+    .format = format_endpoint,
+    .expects = "an IP address and a port, as 127.0.0.1:9480 or \"[::1]:9480\"",
+};
+
 static bool range_parse(const char *text, uint32_t min, uint32_t max, struct port_range *range)
 {
     const char *dash = strchr(text, '-');

@@ -153,6 +153,7 @@ static const struct type eal_arg_type = STRING(parse_text, .max = EAL_ARG_MAX_BY
 static const struct field control_fields[] = {
     TOP("cpu", control.cpu, CPU, .implied = control_cpu_was_chosen),
     TOP("socket", control.socket, &socket_type, .fallback = DEFAULT_CONTROL_SOCKET),
+    TOP("metrics", control.metrics, &server_type),
     TOP("state-file", control.state_file, &path_type),
     {0},
 };

@@ -56,6 +56,8 @@ static bool check_value(struct call *call, const struct parameter *parameter, co
     case PARAMETER_FLAG_OR_DURATION:
         return json_is_boolean(value) || json_is_string(value) ||
                call_reject(call, "`%s` must be true, false or a duration such as \"30s\"", name);
+    case PARAMETER_FILE:
+        return call_reject(call, "`%s` is weirctl's own: weir writes no file", name);
     default:
         return json_is_string(value) || call_reject(call, "`%s` must be a string", name);
     }
@@ -110,7 +112,7 @@ static const char *request_fault(const json_t *request)
 }
 
 /* Keeps only what has passed its checks, so a waiting call holds little more than its line. */
-static void call_init(struct call *call, const json_t *request)
+static void call_init(struct call *call, const json_t *request, bool batched)
 {
     const char *fault = request_fault(request);
     const char *method = json_string_value(json_object_get(request, "method"));
@@ -118,6 +120,7 @@ static void call_init(struct call *call, const json_t *request)
     json_t *params = json_object_get(request, "params");
     struct error error;
 
+    call->batched = batched;
     call->id = is_valid_id(id) ? json_incref(id) : fault ? json_null() : NULL;
     if (fault) {
         set_error(call, RPC_INVALID_REQUEST, fault);
@@ -153,7 +156,8 @@ static struct message message_from(const json_t *document)
     }
     message.calls = xcalloc(message.count, sizeof(struct call));
     for (size_t i = 0; i < message.count; i++)
-        call_init(&message.calls[i], message.batch ? json_array_get(document, i) : document);
+        call_init(&message.calls[i], message.batch ? json_array_get(document, i) : document,
+                  message.batch);
     return message;
 }
 
@@ -178,6 +182,9 @@ static void call_clear(struct call *call)
     json_decref(call->result);
     json_decref(call->error);
     json_decref(call->partial);
+    json_decref(call->notice);
+    if (call->release)
+        call->release(call->state);
     free(call->state);
     *call = (struct call){0};
 }
@@ -222,4 +229,18 @@ int64_t call_number(const struct call *call, const char *name, int64_t absent)
 bool call_flag(const struct call *call, const char *name)
 {
     return json_is_true(json_object_get(call->params, name));
+}
+
+bool call_may_stream(struct call *call)
+{
+    return !call->batched || call_reject(call, "a request that streams cannot be in a batch");
+}
+
+void call_notify(struct call *call, json_t *events)
+{
+    if (json_array_size(events) || !call->streaming)
+        call->notice = json_pack("{ss ss s{sO}}", "jsonrpc", "2.0", "method", call->command->method,
+                                 "params", "events", events);
+    call->streaming = true;
+    json_decref(events);
 }

@@ -21,6 +21,13 @@ struct call {
     /* For the handler to keep things in between its runs. They are freed with the call. */
     void *state;
     json_t *partial;
+    void (*release)(void *state); /* if set, for what `state` holds */
+
+    /* A call that streams sends notifications until it is done. */
+    json_t *notice;
+    bool streaming;
+    bool congested; /* its client is far behind, so nothing should be sent */
+    bool batched;
 };
 
 enum { BATCH_MAX = 256 };
@@ -49,3 +56,8 @@ bool call_flag(const struct call *call, const char *name);
 /* Both return false. The first is for a malformed value, the second for what weir will not do. */
 bool call_reject(struct call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
 bool call_refuse(struct call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Rejects the call if notifications would land in the middle of a batch's answer. */
+bool call_may_stream(struct call *call);
+/* Takes an array of events, at most once a run. Only the first is sent even if it is empty. */
+void call_notify(struct call *call, json_t *events);

@@ -5,26 +5,32 @@
 #include <sys/time.h>
 #include <time.h>
 
-static inline uint64_t read_clock_ms(clockid_t clock)
+static inline uint64_t clock_ns(clockid_t clock)
 {
     struct timespec now;
 
     clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return (uint64_t)now.tv_sec * 1000000000 + now.tv_nsec;
 }
 
 static inline uint64_t clock_ms(void)
 {
-    return read_clock_ms(CLOCK_MONOTONIC);
+    return clock_ns(CLOCK_MONOTONIC) / 1000000;
 }
 
 /* Since 1970. */
 static inline uint64_t wall_clock_ms(void)
 {
-    return read_clock_ms(CLOCK_REALTIME);
+    return clock_ns(CLOCK_REALTIME) / 1000000;
 }
 
 static inline struct timeval timeval_of_ms(uint64_t ms)
 {
     return (struct timeval){.tv_sec = (time_t)(ms / 1000), .tv_usec = (long)(ms % 1000) * 1000};
+}
+
+/* A count that has gone back, as that of an id in new hands, has no rate. */
+static inline double per_second(uint64_t then, uint64_t now, uint64_t elapsed_ms)
+{
+    return now > then && elapsed_ms ? (double)(now - then) * 1000 / (double)elapsed_ms : 0;
 }

@@ -8,6 +8,19 @@
     X(only_service, "service", OPTIONAL_ARGUMENT, TEXT, "SERVICE", 0, "only this service")         \
     X(cursor, "cursor", SOCKET_ONLY, NUMBER, "N", INT64_MAX, "from the previous page")             \
     X(limit, "limit", OPTION, NUMBER, "N", INT64_MAX, "at most this many")                         \
+    X(count_by, "count_by", OPTION, TEXT, "WHAT", 0, "state, source, service, backend or worker")  \
+    X(follow, "follow", OPTION, FLAG, NULL, 0, "show flows as they open and close")                \
+    X(packet_protocol, "protocol", ARGUMENT, TEXT, "PROTO", 0, "tcp, udp or icmp")                 \
+    X(packet_source, "source", ARGUMENT, TEXT, "SRC", 0, "ADDR:PORT, [ADDR]:PORT or ADDR")         \
+    X(packet_destination, "destination", ARGUMENT, TEXT, "DST", 0, "likewise")                     \
+    X(port, "port", OPTION, TEXT, "NAME", 0,                                                       \
+      "that it arrives on (the one that routes back to SRC)")                                      \
+    X(filter, "filter", OPTIONAL_ARGUMENT, WORDS, "FILTER", 0, "as for tcpdump")                   \
+    X(count, "count", OPTION, NUMBER, "N", 1000000000, "stop after this many packets")             \
+    X(write, "write", OPTION, FILE, "FILE", 0, "or -w: the pcapng file; - is standard output")     \
+    X(snap_length, "snap_length", OPTION, NUMBER, "N", UINT16_MAX, "bytes kept of a frame (all)")  \
+    X(interval, "interval", OPTION, NUMBER, "SECONDS", 3600, "between updates (1)")                \
+    X(frames, "count", OPTION, NUMBER, "N", INT32_MAX, "stop after this many updates")             \
     X(protocol, "protocol", OPTION, TEXT, "NAME", 0, "tcp, udp or icmp")                           \
     X(state, "state", OPTION, TEXT, "STATE", 0, "such as established or time-wait")                \
     X(service, "service", OPTION, TEXT, "NAME", 0, "only of this service")                         \

@@ -8,6 +8,8 @@
 #include "weir/config/load.h"
 
 #include "handlers.h"
+#include "lookout.h"
+#include "metrics.h"
 #include "monitor.h"
 #include "notify.h"
 #include "reload.h"
@@ -71,7 +73,11 @@ static void on_dataplane(evutil_socket_t descriptor, short what, void *dataplane
 static bool serve(struct daemon *daemon, struct error *error)
 {
     struct running *running = &daemon->running;
+    struct metrics *metrics = metrics_create(daemon->events, running, error);
 
+    if (!metrics)
+        return false;
+    running->lookout = lookout_create(daemon->events, running->crew);
     running_check_health(running, daemon->events);
 
     struct monitor *monitor = monitor_create(daemon->events, running);
@@ -90,6 +96,8 @@ static bool serve(struct daemon *daemon, struct error *error)
     event_free(errands);
     server_free(server);
     monitor_free(monitor);
+    lookout_free(running->lookout);
+    metrics_free(metrics);
     return served;
 }
 

@@ -4,16 +4,19 @@
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
 
-#include "handlers.h"
-#include "match.h"
+#include "census.h"
+#include "flows.h"
 
 /* An answer ends at this many flows or pages, so that a rare match is not long in coming. */
 enum { ANSWER_FLOWS = FLOW_PAGE, ANSWER_PAGES = 1024 };
+
+enum { GROUPS_USUAL = 100, GROUPS_MAX = 10000 };
 
 struct flow_walk {
     unsigned worker, last_worker;
     unsigned pages;
     uint64_t total;
+    struct census *census;
     struct flow_page page;
     struct flow_view found[ANSWER_FLOWS + FLOW_PAGE];
 };
@@ -45,9 +48,7 @@ static bool read_owner(const struct running *running, struct call *call, struct 
     return true;
 }
 
-/* Read again for each page, because ids may change hands in between. */
-static bool read_filter(const struct running *running, struct call *call,
-                        struct flow_filter *filter)
+bool flows_read_filter(const struct running *running, struct call *call, struct flow_filter *filter)
 {
     const char *protocol = call_text(call, "protocol"), *state = call_text(call, "state");
 
@@ -100,7 +101,7 @@ static struct flow_walk *walk_flows(struct running *running, struct call *call, 
 {
     struct flow_filter filter;
 
-    if (!read_filter(running, call, &filter) || (!call->state && !start_walk(running, call)))
+    if (!flows_read_filter(running, call, &filter) || (!call->state && !start_walk(running, call)))
         return NULL;
 
     struct flow_walk *walk = call->state;
@@ -121,34 +122,44 @@ static struct flow_walk *walk_flows(struct running *running, struct call *call, 
     return walk;
 }
 
-static json_t *tuple_json(const struct tuple *tuple)
+json_t *tuple_json(const struct tuple *tuple)
 {
     return json_pack("{ss ss}", "src", endpoint_text(&tuple->src, ntohs(tuple->src_port)).text,
                      "dst", endpoint_text(&tuple->dst, ntohs(tuple->dst_port)).text);
 }
 
-static json_t *flow_json(const struct ledger *ledger, const struct flow_view *flow)
+void add_owner(json_t *object, const struct ledger *ledger, uint32_t id)
 {
-    const struct entry *entry = &ledger->entries[flow->id];
-    bool has_backend = entry->kind == ENTRY_BACKEND;
+    const struct entry *entry = &ledger->entries[id];
+    bool is_backend = entry->kind == ENTRY_BACKEND;
+    const struct entry *service = is_backend ? &ledger->entries[entry->service] : entry;
+
+    json_object_set_new(object, "service",
+                        json_text(service->kind == ENTRY_SERVICE ? service->name : NULL));
+    json_object_set_new(object, "backend",
+                        json_text(is_backend ? backend_text(&entry->endpoint).text : NULL));
+    json_object_set_new(object, "rule", json_text(entry->kind == ENTRY_RULE ? entry->name : NULL));
+}
+
+json_t *flow_json(const struct ledger *ledger, const struct flow_view *flow)
+{
     const struct member members[] = {
         {"protocol", json_text(protocol_text(flow->tuples[ORIGINAL].protocol))},
         {"state", json_text(flow_state_name(flow->state))},
         {"worker", json_count(flow->worker)},
         {"original", tuple_json(&flow->tuples[ORIGINAL])},
         {"reply", tuple_json(&flow->tuples[REPLY])},
-        {"service", json_text(has_backend ? ledger->entries[entry->service].name : NULL)},
-        {"backend", json_text(has_backend ? backend_text(&entry->endpoint).text : NULL)},
-        {"rule", json_text(entry->kind == ENTRY_RULE ? entry->name : NULL)},
-        {"age_ms", json_count(flow->age_ms)},
-        {"idle_ms", json_count(flow->idle_ms)},
-        {"expires_ms", json_count(flow->expires_ms)},
     };
+    json_t *object = JSON_OF(members);
 
-    return JSON_OF(members);
+    add_owner(object, ledger, flow->id);
+    json_object_set_new(object, "age_ms", json_count(flow->age_ms));
+    json_object_set_new(object, "idle_ms", json_count(flow->idle_ms));
+    json_object_set_new(object, "expires_ms", json_count(flow->expires_ms));
+    return object;
 }
 
-void handle_flows(struct running *running, struct call *call)
+static void page_flows(struct running *running, struct call *call)
 {
     struct flow_walk *walk = walk_flows(running, call, false);
     uint64_t limit = call_number(call, "limit", INT64_MAX);
@@ -170,6 +181,47 @@ void handle_flows(struct running *running, struct call *call)
     call->result = json_pack(
         "{so so}", "flows", flows, "cursor",
         last ? json_null() : json_integer((json_int_t)walk->worker << 32 | walk->page.cursor));
+}
+
+static void release_census(void *walk)
+{
+    census_free(((struct flow_walk *)walk)->census);
+}
+
+static void count_flows(struct running *running, struct call *call, const char *property)
+{
+    struct flow_walk *walk = walk_flows(running, call, false);
+    uint64_t limit = call_number(call, "limit", GROUPS_USUAL);
+
+    if (!walk)
+        return;
+    call->release = release_census;
+    walk->census = walk->census ? walk->census : census_create(property);
+    if (!walk->census) {
+        call_reject(call,
+                    "flows are counted by state, source, service, backend or worker, not `%s`",
+                    property);
+        return;
+    }
+    for (unsigned i = 0; i < walk->page.count; i++)
+        census_add(walk->census, running->ledger, &walk->page.flows[i]);
+    if (is_over(walk))
+        call->result =
+            census_result(walk->census, running->ledger, limit < GROUPS_MAX ? limit : GROUPS_MAX);
+}
+
+void handle_flows(struct running *running, struct call *call)
+{
+    const char *property = call_text(call, "count_by");
+
+    if (property && call_flag(call, "follow"))
+        call_reject(call, "flows can be counted or followed, but not both at once");
+    else if (property)
+        count_flows(running, call, property);
+    else if (call_flag(call, "follow"))
+        flows_follow(running, call);
+    else
+        page_flows(running, call);
 }
 
 void handle_flows_flush(struct running *running, struct call *call)

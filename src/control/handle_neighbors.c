@@ -46,7 +46,7 @@ static void drop_repeats(struct neighbor_walk *walk)
     walk->count = kept;
 }
 
-static json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_view *neighbor)
+json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_view *neighbor)
 {
     static const char *const states[] = {[NEIGHBOR_RESOLVING] = "resolving",
                                          [NEIGHBOR_FAILED] = "failed",

@@ -13,40 +13,6 @@ void handle_stats(struct running *running, struct call *call)
     call->result = stats_json(running->crew, running->config, running->snapshot);
 }
 
-static int most_dropped_first(const void *left, const void *right, void *counts)
-{
-    enum drop a = *(const enum drop *)left, b = *(const enum drop *)right;
-    const uint64_t *drops = counts;
-
-    return drops[a] == drops[b] ? a - b : drops[a] < drops[b] ? 1 : -1;
-}
-
-static json_t *drop_json(enum drop reason, uint64_t count)
-{
-    const struct member members[] = {
-        {"reason", json_text(drop_name(reason))},
-        {"count", json_count(count)},
-        {"advice", json_text(drop_advice(reason))},
-    };
-
-    return JSON_OF(members);
-}
-
-void handle_drops(struct running *running, struct call *call)
-{
-    json_t *drops = json_array();
-    enum drop order[DROP_COUNT];
-    struct counters counters;
-
-    crew_counters(running->crew, &counters);
-    for (int i = 0; i < DROP_COUNT; i++)
-        order[i] = i;
-    qsort_r(order, DROP_COUNT, sizeof(*order), most_dropped_first, counters.drops);
-    for (int i = 0; i < DROP_COUNT && (counters.drops[order[i]] || call_flag(call, "all")); i++)
-        json_array_append_new(drops, drop_json(order[i], counters.drops[order[i]]));
-    call->result = json_pack("{so}", "drops", drops);
-}
-
 static json_t *node_json(int node)
 {
     return node < 0 ? json_null() : json_integer(node);
@@ -180,7 +146,6 @@ static json_t *pool_json(const struct running *running, size_t index)
 {
     const struct config_pool *settings = &running->config->pools.items[index];
     const struct pool *pool = &running->snapshot->pools[index];
-    uint64_t address_count = pool->address_count[IPV4] + pool->address_count[IPV6];
     json_t *addresses = json_array();
 
     for (size_t i = 0; i < settings->addresses.count; i++)
@@ -190,7 +155,7 @@ static json_t *pool_json(const struct running *running, size_t index)
         {"name", json_text(pool->name)},
         {"addresses", addresses},
         {"ports", json_sprintf("%u-%u", pool->ports.first, pool->ports.last)},
-        {"size", json_count(address_count * (pool->ports.last - pool->ports.first + 1))},
+        {"size", json_count(pool_size(pool))},
         {"ports_in_use", json_count(crew_account(running->crew, pool->id).flows)},
     };
 

@@ -1,6 +1,8 @@
 /* What each command does. */
 #pragma once
 
+#include "weir/engine/inspect.h"
+
 #include "call.h"
 #include "reload.h"
 #include "running.h"
@@ -20,3 +22,11 @@ bool find_rule(const struct running *running, struct call *call, const char *nam
 void answer_with_report(struct call *call, bool done, const char *key, struct report *report);
 /* Commits the draft, ending the flows of what it has removed, and answers with the changes. */
 void answer_with_commit(struct running *running, struct call *call, struct config *draft);
+
+json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_view *neighbor);
+
+static inline uint64_t pool_size(const struct pool *pool)
+{
+    return ((uint64_t)pool->address_count[IPV4] + pool->address_count[IPV6]) *
+           (pool->ports.last - pool->ports.first + 1);
+}

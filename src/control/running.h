@@ -17,6 +17,7 @@ struct running {
     struct compiler *compiler;
     struct ledger *ledger;
     struct health *health;
+    struct lookout *lookout; /* while the event loop runs */
 };
 
 /* Takes the configuration, and starts the data plane. Call running_stop() even after a failure. */

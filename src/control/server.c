@@ -21,6 +21,7 @@
 enum {
     UNSENT_PAUSE = 64 << 10,     /* a client with more than this unsent gets no further answer */
     UNSENT_TOTAL_MAX = 64 << 20, /* over all clients, beside the newest answer */
+    UNSENT_STREAM_MAX = 4 << 20, /* beyond it, a stream's events are lost */
     ACCEPT_PAUSE_MS = 100,
 };
 
@@ -99,6 +100,15 @@ static void send_response(struct client *client, const json_t *response)
     free(text);
     client->answered = true;
     limit_unsent(client->server, client);
+}
+
+static void send_notice(struct client *client, struct call *call)
+{
+    send_response(client, call->notice);
+    send_text(client, "\n");
+    client->answered = false;
+    json_decref(call->notice);
+    call->notice = NULL;
 }
 
 static void finish_call(struct client *client, struct call *call)
@@ -192,12 +202,20 @@ static unsigned step_call(struct client *client)
     TAILQ_INSERT_TAIL(&server->clients, client, link);
     if (!call_is_done(call) && is_pointless(client, call))
         call_refuse(call, "nobody waits for the answer");
+    call->congested = unsent(client) > UNSENT_STREAM_MAX;
     if (!call_is_done(call))
         server->handler(server->context, call);
+    if (call->notice)
+        send_notice(client, call);
     if (!call_is_done(call))
         return call->pause_ms;
     finish_call(client, call);
     return 0;
+}
+
+static bool is_streaming(const struct client *client)
+{
+    return client->message.count && client->message.calls[client->next_call].streaming;
 }
 
 static void on_turn(evutil_socket_t unused, short what, void *argument)
@@ -205,7 +223,7 @@ static void on_turn(evutil_socket_t unused, short what, void *argument)
     struct client *client = argument;
 
     (void)unused, (void)what;
-    if (unsent(client) > UNSENT_PAUSE)
+    if (unsent(client) > UNSENT_PAUSE && !is_streaming(client))
         return;
     if (client->message.count || take_line(client)) {
         struct timeval pause = timeval_of_ms(client->message.count ? step_call(client) : 0);

@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 /* The length of the UTF-8 character that the text starts with, or 0. jansson is the judge. */
 static size_t character_length(const char *text)
@@ -51,4 +52,30 @@ json_t *json_members(const struct member *members, size_t count)
     for (size_t i = 0; i < count; i++)
         json_object_set_new_nocheck(object, members[i].key, members[i].value);
     return object;
+}
+
+json_t *json_hex(const uint8_t *bytes, size_t size)
+{
+    static const char digits[] = "0123456789abcdef";
+    char *text = xcalloc(2 * size + 1, 1);
+
+    for (size_t i = 0; i < size; i++) {
+        text[2 * i] = digits[bytes[i] >> 4];
+        text[2 * i + 1] = digits[bytes[i] & 0xf];
+    }
+
+    json_t *string = json_stringn_nocheck(text, 2 * size);
+
+    free(text);
+    return string;
+}
+
+json_t *json_time(uint64_t unix_ns)
+{
+    time_t seconds = (time_t)(unix_ns / 1000000000);
+    struct tm parts;
+    char text[32];
+
+    strftime(text, sizeof(text), "%FT%T", gmtime_r(&seconds, &parts));
+    return json_sprintf("%s.%06uZ", text, (unsigned)(unix_ns % 1000000000 / 1000));
 }

@@ -70,9 +70,8 @@ unsigned client_owner(const struct engine *engine, const struct service *service
     return engine->workers == 1 ? 0 : hash_scale(tag_of(engine, &key) >> 32, engine->workers);
 }
 
-static uint64_t *debt_of(struct engine *engine, uint64_t tag)
+static uint64_t *debt_of(struct rate_set *set, uint64_t tag)
 {
-    struct rate_set *set = &engine->rates[tag % RATE_SETS];
     unsigned least = 0;
 
     for (unsigned way = 0; way < RATE_WAYS; way++) {
@@ -95,7 +94,9 @@ enum drop client_rate_serve(struct engine *engine, const struct message *request
 
     const struct source_rate *limit = &service->options.source_rate;
     struct store_key key = key_of(service, MESSAGE_RATE, &request->tuple.src);
-    uint64_t *paid_until = debt_of(engine, tag_of(engine, &key));
+    uint64_t tag = tag_of(engine, &key);
+    struct rate_set *set = &engine->rates[tag % RATE_SETS], copy = *set;
+    uint64_t *paid_until = debt_of(request->rehearsed ? &copy : set, tag);
     uint64_t now = engine->now_ms * NS_PER_MS, cost = 1000ULL * NS_PER_MS / limit->rate;
     /* The clock moves by the millisecond, so a millisecond's worth must fit. */
     uint64_t credit = RTE_MAX(RTE_MAX(limit->burst, 1u) * cost, (uint64_t)NS_PER_MS);
@@ -155,6 +156,8 @@ enum drop persistence_serve(struct engine *engine, struct message *request)
     if (!backend || (!target->backend && service_backend_is_full(engine, backend)))
         return DROP_NO_BACKEND;
     request->id = backend->id;
+    if (request->rehearsed)
+        return DROP_NONE;
     client = remember(engine, &key, client, service, backend->id);
     /* With the table full, the client is served but not remembered. */
     if (!client)

@@ -140,6 +140,7 @@ static bool create_engine(struct crew *crew, unsigned worker)
     crew->engines[worker] = engine;
     if (!engine)
         return false;
+    engine->actual = engine;
     engine->worker = worker;
     engine->workers = setup->workers;
     engine->offline = setup->offline;
@@ -276,4 +277,9 @@ struct engine *crew_engine(const struct crew *crew, unsigned worker)
 const struct accounts *crew_accounts(const struct crew *crew)
 {
     return &crew->accounts;
+}
+
+int crew_socket(const struct crew *crew, unsigned worker)
+{
+    return crew->setup.worker[worker].socket;
 }

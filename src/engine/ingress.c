@@ -49,6 +49,7 @@ unsigned ingress_unusual(struct engine *engine, unsigned device, struct rte_mbuf
         verdict = strip_tag(&engine->snapshot->devices[device], frame, &port);
     if (verdict == DROP_NONE)
         return port;
+    *parcel_of(frame) = (struct parcel){.port = engine->snapshot->devices[device].port};
     ledger_drop(engine, frame, verdict);
     return PORT_NONE;
 }

@@ -3,6 +3,7 @@
 #include "dispatch.h"
 #include "hop.h"
 #include "lifetime.h"
+#include "view.h"
 
 enum { LOOKS_A_PAGE = 2048, FLUSHES_A_PAGE = 64 };
 
@@ -76,7 +77,7 @@ const void *engine_flow_memory(const struct engine *engine)
     return engine->flows.records;
 }
 
-static struct flow_view view_of(const struct engine *engine, const struct flow *flow)
+struct flow_view flow_view_of(const struct engine *engine, const struct flow *flow)
 {
     struct flow_view view = {
         .tuples = {engine_tuple(engine, flow, ORIGINAL), engine_tuple(engine, flow, REPLY)},
@@ -106,7 +107,7 @@ void engine_list_flows(struct engine *engine, struct flow_page *page)
 
         if (!flow_is_running(flow))
             continue;
-        page->flows[page->count] = view_of(engine, flow);
+        page->flows[page->count] = flow_view_of(engine, flow);
         if (page->matches && !page->matches(page->context, &page->flows[page->count]))
             continue;
         page->count++;
@@ -117,7 +118,7 @@ void engine_list_flows(struct engine *engine, struct flow_page *page)
     dispatch_again(engine);
 }
 
-void engine_list_neighbors(const struct engine *engine, struct neighbor_page *page)
+struct neighbor_view hop_view_of(const struct engine *engine, const struct hop *hop)
 {
     static const enum neighbor_state states[] = {
         [HOP_RESOLVING] = NEIGHBOR_RESOLVING,
@@ -125,20 +126,46 @@ void engine_list_neighbors(const struct engine *engine, struct neighbor_page *pa
         [HOP_REACHABLE] = NEIGHBOR_REACHABLE,
         [HOP_STATIC] = NEIGHBOR_STATIC,
     };
+
+    return (struct neighbor_view){
+        .addr = hop->key.addr,
+        .mac = hop_is_unresolved(hop) ? (struct mac){{0}} : hop->dst,
+        .port = hop_port(hop),
+        .state = states[hop->state],
+        .confirmed_ms_ago = (uint32_t)engine->now_ms - hop->confirmed_ms,
+    };
+}
+
+void engine_list_neighbors(const struct engine *engine, struct neighbor_page *page)
+{
     const struct store *store = &engine->hops.store;
     uint32_t end = RTE_MIN(store->extent, page->cursor + FLOW_PAGE);
 
     for (page->count = 0; page->cursor < end; page->cursor++) {
         const struct hop *hop = store_used_at(store, page->cursor);
 
-        if (hop && hop->state < RTE_DIM(states))
-            page->neighbors[page->count++] = (struct neighbor_view){
-                .addr = hop->key.addr,
-                .mac = hop_is_unresolved(hop) ? (struct mac){{0}} : hop->dst,
-                .port = hop_port(hop),
-                .state = states[hop->state],
-                .confirmed_ms_ago = (uint32_t)engine->now_ms - hop->confirmed_ms,
-            };
+        if (hop && hop->state <= HOP_STATIC)
+            page->neighbors[page->count++] = hop_view_of(engine, hop);
     }
     page->done = page->cursor >= store->extent;
+}
+
+void engine_newer_examples(const struct engine *engine, struct drop_example examples[DROP_COUNT])
+{
+    for (unsigned reason = 0; reason < DROP_COUNT; reason++)
+        if (engine->examples[reason].at_ms > examples[reason].at_ms)
+            examples[reason] = engine->examples[reason];
+}
+
+void engine_observe_flows(struct engine *engine, flow_observer *observer, void *context)
+{
+    engine->flow_observer = observer;
+    engine->flow_observer_context = context;
+}
+
+void flow_tell(const struct engine *engine, const struct flow *flow, bool opened)
+{
+    struct flow_view view = flow_view_of(engine, flow);
+
+    engine->flow_observer(engine->flow_observer_context, &view, opened);
 }

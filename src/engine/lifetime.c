@@ -5,6 +5,7 @@
 #include "mail.h"
 #include "synproxy.h"
 #include "tcp.h"
+#include "view.h"
 
 enum { EXPIRIES_A_TURN = 48, REVIEWS_A_TURN = 128, SETTLES_A_TURN = 1024 };
 
@@ -36,18 +37,31 @@ static struct wheel *wheel_of(struct engine *engine, const struct flow *flow)
     return &engine->flows.wheels[flow_state_class(flow->state)];
 }
 
+static uint32_t first_to_evict(struct engine *engine)
+{
+    uint32_t number = WHEEL_NONE;
+
+    for (enum flow_class class = CLASS_CLOSED; class != CLASS_ESTABLISHED && number == WHEEL_NONE;
+         class += 1)
+        number = wheel_first(&engine->flows.wheels[class]);
+    return number;
+}
+
 static bool evict(struct engine *engine)
 {
-    for (enum flow_class class = CLASS_CLOSED; class != CLASS_ESTABLISHED; class += 1) {
-        uint32_t number = wheel_first(&engine->flows.wheels[class]);
+    uint32_t number = first_to_evict(engine);
 
-        if (number != WHEEL_NONE) {
-            flow_end(engine, &engine->flows.records[number]);
-            engine->counters.flows_evicted++;
-            return true;
-        }
-    }
-    return false;
+    if (number == WHEEL_NONE)
+        return false;
+    flow_end(engine, &engine->flows.records[number]);
+    engine->counters.flows_evicted++;
+    return true;
+}
+
+bool flows_have_room(struct engine *engine)
+{
+    return engine->counters.flows_active < engine->counters.flows_capacity ||
+           first_to_evict(engine) != WHEEL_NONE;
 }
 
 static bool make_room(struct engine *engine, bool for_host)
@@ -128,6 +142,8 @@ void flow_start(struct engine *engine, struct flow *flow)
     flow->flags &= ~FLOW_PENDING;
     flow->tries = 0;
     schedule(engine, flow);
+    if (unlikely(engine->flow_observer))
+        flow_tell(engine, flow, true);
     account->created++;
     /* To its service and the table, a flow that moves on to another backend is the same flow. */
     if (flow->passed)
@@ -168,7 +184,7 @@ void flow_detach(struct engine *engine, struct flow *flow)
 
 static bool tell(struct engine *engine, unsigned worker, struct message *notice)
 {
-    if (worker != engine->worker)
+    if (!mail_is_own(engine, worker))
         return mail_notify(engine, worker, notice);
     mail_serve(engine, worker, notice);
     return true;
@@ -206,6 +222,8 @@ static void retire(struct engine *engine, uint32_t number)
 
 void flow_end(struct engine *engine, struct flow *flow)
 {
+    if (unlikely(engine->flow_observer) && !(flow->flags & FLOW_PENDING))
+        flow_tell(engine, flow, false);
     if (!(flow->flags & FLOW_PENDING))
         unschedule(engine, flow);
     flow_detach(engine, flow);

@@ -6,6 +6,8 @@
 /* A pending flow with its original tuple indexed, or NULL if the table is full. */
 struct flow *flow_create(struct engine *engine, const struct tuple *original, uint32_t id,
                          enum flow_state state, bool for_host);
+/* Whether flow_create() would find or make room for a flow that is not the host's. */
+bool flows_have_room(struct engine *engine);
 /* Moves a pending flow to the account of a rule, or of a backend of its service. */
 void flow_assign(struct engine *engine, struct flow *flow, uint32_t id, uint32_t parent);
 /* It is pending no more, and its timer runs. */

@@ -8,6 +8,7 @@
 #include "ledger.h"
 #include "mapping.h"
 #include "opening.h"
+#include "rehearsal.h"
 #include "source.h"
 #include "stub.h"
 
@@ -26,6 +27,8 @@ static void post(struct engine *engine, unsigned worker, const struct message *m
 
 bool mail_notify(struct engine *engine, unsigned worker, const struct message *notice)
 {
+    if (unlikely(engine->rehearsal))
+        return rehearsal_post(engine->rehearsal, worker, notice);
     if (rte_ring_free_count(engine->peers[worker].to) <= engine->requests_max)
         return false;
     post(engine, worker, notice);

@@ -40,12 +40,19 @@ struct message {
         } neighbor;
     };
     int32_t kept_port; /* for an imported flow's mapping: its public port, plus one */
-    uint32_t unused;
+    bool rehearsed;    /* the asker is an understudy, so nothing may come of it */
+    uint8_t unused[3];
 };
 
 static_assert(sizeof(struct message) == 64, "a message is one cache line");
 
 unsigned mail_ring_size(unsigned workers);
+
+/* Whether the engine serves this worker's requests itself. An understudy serves none. */
+static inline bool mail_is_own(const struct engine *engine, unsigned worker)
+{
+    return worker == engine->worker && !engine->rehearsal;
+}
 
 /* These are for other workers, and return false if there is no room. */
 bool mail_notify(struct engine *engine, unsigned worker, const struct message *notice);

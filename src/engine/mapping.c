@@ -269,7 +269,8 @@ enum drop mapping_serve_out(struct engine *engine, struct message *request)
         return verdict;
     if (request->kept_port && request->kept_port != (int32_t)mapping->public->key.number + 1)
         return DROP_TUPLE_IN_USE;
-    mapping->rule = rule->id;
+    if (!request->rehearsed)
+        mapping->rule = rule->id;
     reply->dst_port = htons(mapping->public->key.number);
     return join(engine, mapping, &reply->src, request);
 }

@@ -25,6 +25,7 @@ engine = declare_dependency(
     'output.c',
     'port_search.c',
     'reassembly.c',
+    'rehearsal.c',
     'service.c',
     'source.c',
     'stateless.c',
@@ -35,5 +36,6 @@ engine = declare_dependency(
     'tcp_send.c',
     'tcp_track.c',
     'transfer.c',
+    'understudy.c',
     c_args: packet_path_args,
     dependencies: engine_needs))

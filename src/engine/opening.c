@@ -77,16 +77,17 @@ enum drop opening_ask(struct engine *engine, struct flow *flow, unsigned worker,
                       struct message *request)
 {
     request->flow = flow_number(&engine->flows, flow);
-    if (worker != engine->worker)
+    if (!mail_is_own(engine, worker))
         return mail_request(engine, worker, request) ? OPENING_WAITS : DROP_HANDOFF_FULL;
     mail_serve(engine, worker, request);
     return next_step(engine, flow, request);
 }
 
-static bool same_client(const struct engine *engine, const struct flow *a, const struct flow *b)
+static bool same_client(const struct engine *engine, const struct flow *flow,
+                        const struct flow *holder)
 {
-    struct tuple first = engine_tuple(engine, a, ORIGINAL),
-                 second = engine_tuple(engine, b, ORIGINAL);
+    struct tuple first = engine_tuple(engine, flow, ORIGINAL),
+                 second = engine_tuple(engine->actual, holder, ORIGINAL);
 
     return tuple_equal(&first, &second);
 }
@@ -109,12 +110,12 @@ static void replace(struct engine *engine, struct flow *flow, struct match holde
 
 enum drop opening_take_reply(struct engine *engine, struct flow *flow, const struct tuple *reply)
 {
-    struct match holder = flow_table_find(&engine->flows, reply);
+    struct match holder = flow_table_find(&engine->actual->flows, reply);
 
     if (holder.flow ? !opening_may_replace(engine, flow, holder.flow)
-                    : stub_worker(engine, reply) != WORKER_NONE)
+                    : stub_worker(engine->actual, reply) != WORKER_NONE)
         return DROP_TUPLE_IN_USE;
-    if (holder.flow)
+    if (holder.flow && !engine->rehearsal)
         replace(engine, flow, holder);
     return opening_take_free_reply(engine, flow, reply);
 }

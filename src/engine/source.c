@@ -23,7 +23,7 @@ static void move_reply(const struct source_search *search)
 static enum vacancy probe(const struct port_search *place)
 {
     const struct source_search *search = (const struct source_search *)place;
-    const struct engine *engine = search->engine;
+    const struct engine *engine = search->engine->actual;
     const struct tuple *reply = search->reply;
 
     move_reply(search);
@@ -36,7 +36,7 @@ static enum vacancy probe(const struct port_search *place)
     struct match holder = flow_table_find(&engine->flows, reply);
 
     if (holder.flow)
-        return search->flow && opening_may_replace(engine, search->flow, holder.flow)
+        return search->flow && opening_may_replace(search->engine, search->flow, holder.flow)
                    ? VACANCY_CLOSED
                    : VACANCY_TAKEN;
     return stub_worker(engine, reply) == WORKER_NONE ? VACANCY_FREE : VACANCY_TAKEN;

@@ -115,6 +115,7 @@ struct service_state {
 };
 
 struct datagram;
+struct rehearsal;
 struct rate_set;
 
 struct reassembly {
@@ -132,6 +133,11 @@ struct engine {
     bool proxying; /* some service answers with cookies */
     engine_observer *observer;
     void *observer_context;
+    flow_observer *flow_observer;
+    void *flow_observer_context;
+    /* Set in an understudy, which rehearses a packet for `actual`. Else that is this engine. */
+    struct rehearsal *rehearsal;
+    const struct engine *actual;
     struct rte_mempool *mbufs;
     const struct ownership *ownership;
     const struct accounts *all_accounts;
@@ -165,6 +171,7 @@ struct engine {
     uint32_t requests_max; /* unanswered, to one peer */
     uint64_t chores_ms;
 
+    struct drop_example examples[DROP_COUNT];
     struct holds holds;
     struct rte_mbuf *outputs[HOST_DEVICE + 1][OUTPUT_MAX];
 };

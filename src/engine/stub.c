@@ -20,13 +20,15 @@ enum drop stub_claim(struct engine *engine, unsigned from, const struct message 
     unsigned holder = stub_worker(engine, &request->tuple);
 
     /* A connection that has closed in the other direction leaves nothing to rebase on. */
-    if (match.flow && match.side == ORIGINAL && flow_is_over(match.flow))
-        flow_end(engine, match.flow);
-    else if (match.flow)
+    if (match.flow && !(match.side == ORIGINAL && flow_is_over(match.flow)))
         return DROP_TUPLE_IN_USE;
     /* The asker's own stub is stale: its removal is waiting for room in the ring. */
     if (holder != WORKER_NONE && holder != from)
         return DROP_TUPLE_IN_USE;
+    if (request->rehearsed)
+        return DROP_NONE;
+    if (match.flow)
+        flow_end(engine, match.flow);
     if (!index_add(&engine->stubs, &request->tuple, stub_value(from, request->flow)))
         return DROP_FLOW_TABLE_FULL;
     engine->counters.stubs += holder == WORKER_NONE;

@@ -1,4 +1,4 @@
-#include "glance.h"
+#include "weir/io/glance.h"
 
 #include <net/ethernet.h>
 #include <netinet/ip.h>
@@ -116,6 +116,14 @@ struct glance glance_at_frame(const uint8_t *frame, size_t size)
                      size - ETH_HLEN);
 }
 
+struct glance glance_at_part(const uint8_t *frame, size_t kept, size_t size)
+{
+    struct glance glance = glance_at_frame(frame, kept);
+
+    glance.size += size - kept;
+    return glance;
+}
+
 static void print_protocol(FILE *out, const struct glance *glance)
 {
     static const char *const names[UINT8_MAX + 1] = {
@@ -131,7 +139,7 @@ static void print_protocol(FILE *out, const struct glance *glance)
         fprintf(out, "protocol %u", glance->tuple.protocol);
 }
 
-static struct text end_text(const struct glance *glance, const struct addr *addr, be16 port)
+struct text glance_end(const struct glance *glance, const struct addr *addr, be16 port)
 {
     return glance->has_ports ? endpoint_text(addr, ntohs(port)) : addr_text(addr);
 }
@@ -142,8 +150,8 @@ static void print_packet(FILE *out, const struct glance *glance)
     const struct tuple *tuple = &glance->tuple;
 
     print_protocol(out, glance);
-    fprintf(out, " %s > %s", end_text(glance, &tuple->src, tuple->src_port).text,
-            end_text(glance, &tuple->dst, tuple->dst_port).text);
+    fprintf(out, " %s > %s", glance_end(glance, &tuple->src, tuple->src_port).text,
+            glance_end(glance, &tuple->dst, tuple->dst_port).text);
     for (size_t bit = 0; bit < ARRAY_SIZE(flags); bit++)
         if (glance->tcp_flags & 1U << bit)
             fprintf(out, " %s", flags[bit]);

@@ -18,6 +18,7 @@ io = declare_dependency(
     'glance.c',
     'host.c',
     'host_routing.c',
+    'narrate.c',
     'netif.c',
     'nic.c',
     'nic_af_packet.c',

@@ -3,12 +3,12 @@
 
 #include <pcap/pcap.h>
 
+#include "weir/io/glance.h"
 #include "weir/io/replay.h"
 #include "weir/io/standalone.h"
 #include "weir/policy/ownership.h"
 
 #include "capture.h"
-#include "glance.h"
 
 struct source {
     struct capture *capture;

@@ -3,6 +3,8 @@
 
 #include <rte_mbuf_dyn.h>
 
+#include "weir/io/narrate.h"
+
 #include "replay_private.h"
 
 enum { MADE_BY_WEIR = UINT16_MAX };
@@ -32,55 +34,6 @@ static void print_origin(const struct replay *replay, struct origin origin)
            (uint64_t)origin.number);
 }
 
-static const char *port_name(const struct replay *replay, uint32_t port)
-{
-    return port < replay->config->ports.count ? replay->config->ports.items[port].name : "no port";
-}
-
-static uint32_t arrival_port(const struct replay *replay, uint32_t untagged, uint16_t vlan)
-{
-    const struct snapshot *snapshot = replay->engines.snapshot;
-    uint32_t port = untagged < snapshot->port_count
-                        ? port_on_device(snapshot, snapshot->ports[untagged].options.device, vlan)
-                        : PORT_NONE;
-
-    return port == PORT_NONE ? untagged : port;
-}
-
-static void print_event(const struct replay *replay, const struct observation *seen,
-                        const struct glance *glance)
-{
-    static const char *const verbs[] = {
-        [PACKET_RECEIVED] = "received on ",
-        [PACKET_GENERATED] = "generated",
-        [PACKET_HELD] = "held",
-        [PACKET_HANDED_OFF] = "handed off",
-        [PACKET_FORWARDED] = "forwarded to ",
-        [PACKET_CONSUMED] = "consumed",
-        [PACKET_DROPPED] = "dropped as ",
-    };
-
-    fputs(verbs[seen->event], stdout);
-    if (seen->event == PACKET_RECEIVED)
-        fputs(port_name(replay, arrival_port(replay, seen->port, glance->vlan)), stdout);
-    else if (seen->event == PACKET_FORWARDED)
-        fputs(port_name(replay, seen->port), stdout);
-    else if (seen->event == PACKET_DROPPED)
-        fputs(drop_name(seen->reason), stdout);
-    if (replay->config->workers.count > 1)
-        printf(" by worker %u", seen->worker);
-}
-
-static void print_owner(const struct snapshot *snapshot, uint32_t id)
-{
-    const struct target *target = id < snapshot->target_count ? &snapshot->targets[id] : NULL;
-
-    if (target && target->service)
-        printf("; service %s", target->service->name);
-    else if (target && target->rule)
-        printf("; rule %s", target->rule->name);
-}
-
 static void observe(void *context, const struct observation *seen)
 {
     struct replay *replay = context;
@@ -91,14 +44,7 @@ static void observe(void *context, const struct observation *seen)
     if (seen->event == PACKET_GENERATED)
         *origin = (struct origin){MADE_BY_WEIR, ++replay->generated};
     print_origin(replay, *origin);
-    print_event(replay, seen, &glance);
-    /* What weir makes is written only after this event. */
-    if (seen->event != PACKET_GENERATED)
-        printf(": %s", glance_text(&glance).text);
-    if (seen->event == PACKET_FORWARDED)
-        print_owner(replay->engines.snapshot, seen->id);
-    if (seen->note)
-        printf("; %s", seen->note);
+    narrate(stdout, replay->engines.snapshot, crew_size(replay->engines.crew), seen, &glance);
     putchar('\n');
 }
 

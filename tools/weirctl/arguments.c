@@ -167,7 +167,7 @@ static bool read_option(struct parser *parser, const char *word)
         invocation->socket = value ? value : take(parser);
         return invocation->socket || fail(parser->error, "%s needs the socket's path", word);
     } else {
-        return read_command_option(parser, word);
+        return read_command_option(parser, strcmp(word, "-w") == 0 ? "--write" : word);
     }
     return true;
 }
@@ -195,6 +195,23 @@ static const struct parameter *next_argument(const struct invocation *invocation
     return NULL;
 }
 
+/* Further words go on an only argument that takes them. */
+static bool extend_argument(struct parser *parser, const char *word)
+{
+    const struct parameter *parameter = parser->invocation->command->parameters[0];
+    json_t *params = parser->invocation->params;
+
+    if (!parameter || parameter->type != PARAMETER_WORDS)
+        return fail(parser->error, "`%s` is one argument too many", word);
+
+    char *text =
+        xasprintf("%s %s", json_string_value(json_object_get(params, parameter->name)), word);
+    json_t *value = read_text(parameter, text, strlen(text), parser->error);
+
+    free(text);
+    return json_object_set_new(params, parameter->name, value) == 0;
+}
+
 static bool read_word(struct parser *parser, const char *word)
 {
     struct invocation *invocation = parser->invocation;
@@ -215,8 +232,7 @@ static bool read_word(struct parser *parser, const char *word)
 
     const struct parameter *parameter = next_argument(invocation);
 
-    return parameter ? set_parameter(parser, parameter, word)
-                     : fail(parser->error, "`%s` is one argument too many", word);
+    return parameter ? set_parameter(parser, parameter, word) : extend_argument(parser, word);
 }
 
 static bool check_complete(const struct invocation *invocation, struct error *error)

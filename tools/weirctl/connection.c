@@ -63,7 +63,7 @@ static bool send_all(int descriptor, const char *text, struct error *error)
     return true;
 }
 
-static json_t *receive(FILE *connection, struct error *error)
+json_t *connection_receive(FILE *connection, struct error *error)
 {
     char *line = NULL;
     size_t room = 0;
@@ -74,6 +74,7 @@ static json_t *receive(FILE *connection, struct error *error)
 
     free(line);
     if (json_is_object(json_object_get(response, "result")) ||
+        json_is_object(json_object_get(response, "params")) ||
         json_is_object(json_object_get(response, "error")))
         return response;
     json_decref(response);
@@ -95,5 +96,5 @@ json_t *connection_call(FILE *connection, const char *method, json_t *params, st
     free(line);
     free(text);
     json_decref(request);
-    return sent ? receive(connection, error) : NULL;
+    return sent ? connection_receive(connection, error) : NULL;
 }

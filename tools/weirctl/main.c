@@ -7,6 +7,7 @@
 #include "arguments.h"
 #include "connection.h"
 #include "help.h"
+#include "stream.h"
 #include "views.h"
 
 enum status { STATUS_OK, STATUS_REFUSED, STATUS_UNUSABLE };
@@ -24,15 +25,6 @@ static enum status complain(enum status status, const char *cause)
     fflush(stdout);
     print_line(stderr, "weirctl: ", cause);
     return status;
-}
-
-/* As ASCII, so that no name can steer a terminal. */
-static void print_json(const json_t *value)
-{
-    char *text = json_dumps(value, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
-
-    puts(text ? text : "null");
-    free(text);
 }
 
 static enum status report_error(const json_t *error)
@@ -105,11 +97,24 @@ static enum status converse(struct session *session)
     return status;
 }
 
+static enum status listen_to(const struct invocation *invocation, FILE *connection)
+{
+    struct error error;
+    json_t *refusal = NULL;
+    enum status status = STATUS_OK;
+
+    if (!stream_run(invocation, connection, &refusal, &error))
+        status = refusal ? report_error(refusal) : complain(STATUS_UNUSABLE, error.text);
+    json_decref(refusal);
+    return status;
+}
+
 static enum status run_command(const struct invocation *invocation)
 {
     const char *path = invocation->socket ? invocation->socket : DEFAULT_CONTROL_SOCKET;
-    bool patient = json_object_get(invocation->params, "wait");
-    struct session session = {.invocation = invocation, .view = view_of(invocation->command)};
+    bool streams = stream_is_asked_for(invocation);
+    bool patient = streams || json_object_get(invocation->params, "wait");
+    struct session session = {.invocation = invocation, .view = view_of(invocation)};
     struct error error;
 
     session.table.columns = session.view->streamed;
@@ -117,7 +122,7 @@ static enum status run_command(const struct invocation *invocation)
     if (!session.connection)
         return complain(STATUS_UNUSABLE, error.text);
 
-    enum status status = converse(&session);
+    enum status status = streams ? listen_to(invocation, session.connection) : converse(&session);
 
     json_decref(session.result);
     fclose(session.connection);

@@ -1,2 +1,3 @@
-weirctl_sources = files('arguments.c', 'connection.c', 'help.c', 'main.c', 'table.c', 'views.c')
-weirctl_needs = [commands, dependency('jansson', version: '>=2.14')]
+weirctl_sources = files('arguments.c', 'connection.c', 'findings.c', 'help.c', 'main.c',
+  'pcapng.c', 'stream.c', 'table.c', 'top.c', 'views.c')
+weirctl_needs = [commands, dependency('jansson', version: '>=2.14'), dependency('ncursesw')]

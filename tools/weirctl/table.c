@@ -38,6 +38,17 @@ static char *format_bytes(json_int_t bytes)
     return xasprintf("%.1f %s", size, units[unit]);
 }
 
+static char *format_brief(double number)
+{
+    const char *unit = " kMGTPE";
+
+    for (; number >= 999.5 && unit[1]; unit++)
+        number /= 1000;
+    if (*unit == ' ')
+        return xasprintf("%.*f", number > 0 && number < 0.95, number);
+    return xasprintf("%.*f%c", (number < 9.995) + (number < 99.95), number, *unit);
+}
+
 /* As the configuration writes it: 2h4m. */
 static char *format_duration(json_int_t ms)
 {
@@ -69,6 +80,8 @@ static char *format_scalar(const json_t *value, enum format format)
     }
     if (json_is_boolean(value))
         return xstrdup(json_is_true(value) ? "yes" : "no");
+    if (json_is_number(value) && format == AS_BRIEF)
+        return format_brief(json_number_value(value));
     if (json_is_real(value))
         return xasprintf("%.1f", json_real_value(value));
     if (!json_is_integer(value))
@@ -181,4 +194,17 @@ void print_lines(FILE *out, const char *prefix, const json_t *texts)
 {
     for (size_t i = 0; i < json_array_size(texts); i++)
         print_line(out, prefix, json_string_value(json_array_get(texts, i)));
+}
+
+void print_json(const json_t *value)
+{
+    char *text = json_dumps(value, JSON_ENSURE_ASCII | JSON_REAL_PRECISION(6));
+
+    puts(text ? text : "null");
+    free(text);
+}
+
+const char *text_at(const json_t *object, const char *path)
+{
+    return json_string_value(value_at(object, path));
 }

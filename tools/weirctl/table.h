@@ -6,7 +6,7 @@
 #include <stdio.h>
 
 /* Text goes to the left, the others to the right. The last two take ms; one rounds them. */
-enum format { AS_TEXT, AS_NUMBER, AS_BYTES, AS_DURATION, AS_SECONDS };
+enum format { AS_TEXT, AS_NUMBER, AS_BRIEF /* 1.23M */, AS_BYTES, AS_DURATION, AS_SECONDS };
 
 struct column {
     const char *title; /* NULL ends a list of columns */
@@ -28,6 +28,7 @@ void print_table(const struct column *columns, const json_t *rows);
 
 /* The value at a column's path, or NULL. */
 const json_t *value_at(const json_t *object, const char *path);
+const char *text_at(const json_t *object, const char *path);
 /* The caller frees it. Null is `-`, and an array is its items with commas between. */
 char *format_value(const json_t *value, enum format format);
 
@@ -35,3 +36,5 @@ char *format_value(const json_t *value, enum format format);
 void print_line(FILE *out, const char *prefix, const char *text);
 /* An array of strings, one a line. */
 void print_lines(FILE *out, const char *prefix, const json_t *texts);
+/* One line, as ASCII, so that no name can steer a terminal. */
+void print_json(const json_t *value);

@@ -5,12 +5,7 @@
 
 #include "weir/base/alloc.h"
 
-enum { PAGE_WIDTH = 80 };
-
-static const char *text_at(const json_t *object, const char *path)
-{
-    return json_string_value(value_at(object, path));
-}
+#include "findings.h"
 
 /* The rows that have something at the path. The caller releases them. */
 static json_t *rows_with(const json_t *rows, const char *path)
@@ -63,35 +58,6 @@ static void print_stats(const json_t *result)
     print_table(counters, rows);
     json_decref(rows);
     print_further(workers, json_incref(json_object_get(result, "workers")));
-}
-
-static void print_wrapped(const char *indent, const char *text)
-{
-    size_t room = PAGE_WIDTH - strlen(indent);
-
-    while (text && *text) {
-        size_t length = strlen(text);
-        const char *space = length > room ? memrchr(text, ' ', room + 1) : NULL;
-        char *line = xasprintf("%.*s", (int)(space ? (size_t)(space - text) : length), text);
-
-        print_line(stdout, indent, line);
-        free(line);
-        text = space ? space + 1 : NULL;
-    }
-}
-
-static void print_drops(const json_t *result)
-{
-    const json_t *drops = value_at(result, "drops");
-
-    puts(json_array_size(drops) ? "       COUNT  REASON" : "no packet has been dropped");
-    for (size_t i = 0; i < json_array_size(drops); i++) {
-        const json_t *drop = json_array_get(drops, i);
-
-        printf("%12lld", json_integer_value(value_at(drop, "count")));
-        print_line(stdout, "  ", text_at(drop, "reason"));
-        print_wrapped("                ", text_at(drop, "advice"));
-    }
 }
 
 static json_t *member_rows(const json_t *ports)
@@ -366,6 +332,9 @@ static const struct view view_services = {.listing = "services", .print = print_
 static const struct view view_pools = {.print = print_pools};
 static const struct view view_neighbors = {.print = print_neighbors};
 static const struct view view_flows = {.listing = "flows", .streamed = flow_columns};
+static const struct view view_counts = {.print = print_counts};
+static const struct view view_explain = {.print = print_explanation};
+static const struct view view_stream = {0}; /* see stream.h */
 static const struct view view_flushed = {.print = print_flushed};
 static const struct view view_timeouts = {.print = print_timeouts};
 static const struct view view_changes = {.print = print_changes};
@@ -374,7 +343,7 @@ static const struct view view_drain = {.print = print_drain};
 static const struct view view_text = {.print = print_text};
 static const struct view view_saved = {.print = print_saved};
 
-const struct view *view_of(const struct command *command)
+const struct view *view_of(const struct invocation *invocation)
 {
     static const struct view *const views[] = {
 #define X(id, method, view, ...) &view_##view,
@@ -382,5 +351,6 @@ const struct view *view_of(const struct command *command)
 #undef X
     };
 
-    return views[command->id];
+    return json_object_get(invocation->params, "count_by") ? &view_counts
+                                                           : views[invocation->command->id];
 }

@@ -1,8 +1,7 @@
 /* How each command's result is shown to people. */
 #pragma once
 
-#include "weir/control/commands.h"
-
+#include "arguments.h"
 #include "table.h"
 
 struct view {
@@ -14,4 +13,4 @@ struct view {
     void (*print)(const json_t *result);
 };
 
-const struct view *view_of(const struct command *command);
+const struct view *view_of(const struct invocation *invocation);

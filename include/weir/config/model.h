@@ -154,7 +154,8 @@ struct config {
         uint32_t cpu;
         bool has_cpu;
         char *socket;
-        char *state_file; /* or NULL */
+        struct endpoint metrics; /* port 0 is off */
+        char *state_file;        /* or NULL */
     } control;
     struct {
         enum hugepages hugepages;

@@ -38,7 +38,16 @@ enum rpc_code {
     X(pools, "pools", pools, LOOKS, "Show pools and their ports in use", NULL)                    \
     X(neighbors, "neighbors", neighbors, LOOKS, "Show next hops and their MACs", NULL)            \
     X(flows, "flows", flows, LOOKS, "List flows", FILTER_PARAMETERS, &parameter_limit,            \
-      &parameter_cursor)                                                                          \
+      &parameter_count_by, &parameter_follow, &parameter_cursor)                                  \
+    X(explain, "explain", explain, LOOKS, "Show what would become of a packet",                   \
+      &parameter_packet_protocol, &parameter_packet_source, &parameter_packet_destination,        \
+      &parameter_port)                                                                            \
+    X(trace, "trace", stream, LOOKS, "Show what becomes of live packets", &parameter_filter,      \
+      &parameter_count)                                                                           \
+    X(capture, "capture", stream, LOOKS, "Save live packets as they come and leave",              \
+      &parameter_filter, &parameter_write, &parameter_count, &parameter_snap_length)              \
+    X(top, "top", stream, LOOKS, "Show rates and fill, live", &parameter_interval,                \
+      &parameter_frames)                                                                          \
     X(flows_flush, "flows.flush", flushed, ACTS, "End the flows that match, or all",              \
       FILTER_PARAMETERS)                                                                          \
     X(reload, "reload", changes, ACTS, "Apply the configuration file", NULL)                      \
@@ -73,6 +82,8 @@ enum command_id {
 enum parameter_type {
     PARAMETER_TEXT,
     PARAMETER_DOCUMENT, /* text, which weirctl reads from its input when given `-` */
+    PARAMETER_WORDS,    /* text, which weirctl joins from all of a command's arguments */
+    PARAMETER_FILE,     /* a path, which weirctl keeps to itself */
     PARAMETER_NUMBER,
     PARAMETER_FLAG,
     PARAMETER_FLAG_OR_DURATION,

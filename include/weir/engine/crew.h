@@ -36,4 +36,5 @@ bool crew_provide(struct crew *crew, unsigned needs, struct error *error);
 
 unsigned crew_size(const struct crew *crew);
 struct engine *crew_engine(const struct crew *crew, unsigned worker);
+int crew_socket(const struct crew *crew, unsigned worker);
 const struct accounts *crew_accounts(const struct crew *crew);

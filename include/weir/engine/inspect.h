@@ -71,3 +71,22 @@ struct neighbor_page {
 };
 
 void engine_list_neighbors(const struct engine *engine, struct neighbor_page *page);
+
+enum { DROP_EXAMPLE_BYTES = 160 };
+
+/* The start of a packet that was dropped lately. Each reason keeps at most one a second. */
+struct drop_example {
+    uint64_t at_ms; /* zero if there is none */
+    uint32_t size;  /* of the whole frame */
+    uint32_t kept;
+    uint32_t port; /* that it came in on, or PORT_NONE */
+    uint8_t bytes[DROP_EXAMPLE_BYTES];
+};
+
+/* Replaces each example that is older than this worker's. */
+void engine_newer_examples(const struct engine *engine, struct drop_example examples[DROP_COUNT]);
+
+typedef void flow_observer(void *context, const struct flow_view *flow, bool opened);
+
+/* Tells of each flow as it opens, and as its record ends. NULL removes the observer. */
+void engine_observe_flows(struct engine *engine, flow_observer *observer, void *context);

@@ -19,6 +19,11 @@ struct glance {
 /* `payload` follows an Ethernet header of this type. */
 struct glance glance_at(uint16_t ether_type, const uint8_t *payload, size_t size);
 struct glance glance_at_frame(const uint8_t *frame, size_t size);
+/* Likewise, for a frame of which only the start was kept. */
+struct glance glance_at_part(const uint8_t *frame, size_t kept, size_t size);
+
+/* One of its addresses, with the port if it has ports. */
+struct text glance_end(const struct glance *glance, const struct addr *addr, be16 port);
 
 struct glance_text {
     char text[224];

@@ -1,0 +1,89 @@
+#include "audience.h"
+
+#include "clock.h"
+#include "running.h"
+
+enum { RECORDS_A_STEP = 256, SKIPS_A_STEP = 65536, REST_MS = 10 };
+
+static void inform_workers(struct running *running, struct audience *audience)
+{
+    struct audience *present = NULL;
+
+    for (unsigned seat = 0; seat < SEATS; seat++)
+        if (audience->seats[seat])
+            present = audience;
+    for (unsigned worker = 0; worker < crew_size(running->crew); worker++)
+        dataplane_call(running->dataplane, worker, audience->observe, present);
+}
+
+bool watcher_join(struct watcher *watcher, struct audience *audience, struct running *running,
+                  struct call *call)
+{
+    unsigned seat = 0;
+
+    while (seat < SEATS && audience->seats[seat])
+        seat++;
+    if (seat == SEATS)
+        return call_refuse(call, "%d clients are watching already, which is the most", SEATS);
+    *watcher =
+        (struct watcher){running, audience, seat, feed_create(crew_size(running->crew)), 0, 0};
+    __atomic_store_n(&audience->seats[seat], watcher, __ATOMIC_RELEASE);
+    inform_workers(running, audience);
+    return true;
+}
+
+void watcher_leave(struct watcher *watcher)
+{
+    if (!watcher->feed)
+        return;
+    __atomic_store_n(&watcher->audience->seats[watcher->seat], NULL, __ATOMIC_RELEASE);
+    inform_workers(watcher->running, watcher->audience);
+    feed_free(watcher->feed);
+}
+
+static void report_loss(struct watcher *watcher, json_t *events)
+{
+    uint64_t lost = feed_lost(watcher->feed) + watcher->skipped;
+
+    if (lost > watcher->reported)
+        json_array_append_new(events, json_pack("{ss so so}", "event", "lost", "time",
+                                                json_time(clock_ns(CLOCK_REALTIME)), "count",
+                                                json_count(lost - watcher->reported)));
+    watcher->reported = lost;
+}
+
+/* Rather than left to wait, because the ids in a record may change hands. */
+static void skip_records(struct watcher *watcher, uint64_t now_ns)
+{
+    uint64_t at_ns;
+
+    for (unsigned i = 0; i < SKIPS_A_STEP && feed_take(watcher->feed, now_ns, &at_ns); i++)
+        watcher->skipped++;
+}
+
+bool watcher_relay(struct watcher *watcher, struct call *call, event_maker *make)
+{
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC), to_wall = clock_ns(CLOCK_REALTIME) - now_ns, at_ns;
+    unsigned count = 0;
+
+    call->pause_ms = REST_MS;
+    if (call->congested) {
+        skip_records(watcher, now_ns);
+        return false;
+    }
+
+    json_t *events = json_array();
+
+    report_loss(watcher, events);
+    for (const void *record;
+         count < RECORDS_A_STEP && (record = feed_take(watcher->feed, now_ns, &at_ns)); count++) {
+        json_t *event = make(watcher, record, at_ns + to_wall);
+
+        if (event)
+            json_array_append_new(events, event);
+    }
+    if (count == RECORDS_A_STEP)
+        call->pause_ms = 0;
+    call_notify(call, events);
+    return count < RECORDS_A_STEP;
+}

@@ -1,0 +1,15 @@
+/* Every metric, in Prometheus's text format. It is written in steps, with other work in between. */
+#pragma once
+
+#include <event2/buffer.h>
+
+#include "running.h"
+
+struct exposition;
+
+struct exposition *exposition_create(void);
+void exposition_free(struct exposition *exposition);
+
+/* Does bounded work. Once it returns true, `out` has all of the text. */
+bool exposition_step(struct exposition *exposition, const struct running *running,
+                     struct evbuffer *out);

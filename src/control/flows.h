@@ -1,0 +1,17 @@
+/* What the commands that show flows share. */
+#pragma once
+
+#include "handlers.h"
+#include "match.h"
+
+/* False once the call has its error. Read it for each step, because ids may change hands. */
+bool flows_read_filter(const struct running *running, struct call *call,
+                       struct flow_filter *filter);
+
+json_t *tuple_json(const struct tuple *tuple);
+json_t *flow_json(const struct ledger *ledger, const struct flow_view *flow);
+/* Gives the object the `service`, `backend` and `rule` that an id stands for. */
+void add_owner(json_t *object, const struct ledger *ledger, uint32_t id);
+
+/* One step of `flows` with `follow`. */
+void flows_follow(struct running *running, struct call *call);

@@ -1,0 +1,33 @@
+/* What the commands that look on share: their audiences, and how fast packets are being dropped. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "weir/engine/inspect.h"
+
+#include "audience.h"
+
+enum { DROP_SAMPLES = 5 }; /* one a second */
+
+struct drop_sample {
+    uint64_t at_ms;
+    uint64_t drops[DROP_COUNT];
+};
+
+struct lookout {
+    struct audience flow_audience, packet_audience;
+    /* The last number that each seat of the second has given to a packet. It never starts over. */
+    uint32_t packet_numbers[SEATS];
+    int mark_offset; /* of what a traced packet carries in its mbuf; zero until one is traced */
+
+    const struct crew *crew;
+    struct event *timer;
+    unsigned oldest;
+    struct drop_sample samples[DROP_SAMPLES];
+};
+
+struct lookout *lookout_create(struct event_base *events, const struct crew *crew);
+void lookout_free(struct lookout *lookout);
+
+/* Packets a second over the last few seconds, given the reason's count now. */
+double lookout_drop_rate(const struct lookout *lookout, enum drop reason, uint64_t count);

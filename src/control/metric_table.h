@@ -1,0 +1,59 @@
+/* Every metric. X(id, name after `weir_`, type, help) */
+#pragma once
+
+/* What services, backends and NAT rules all count, in this order. */
+#define USAGE_METRICS(X, ID, name)                                                             \
+    X(ID##_OPEN, name "_open_flows", gauge, "Flows that are not yet closed.")                  \
+    X(ID##_CREATED, name "_flows_created_total", counter, "Flows opened.")                     \
+    X(ID##_PACKETS, name "_packets_total", counter, "Packets from (in) and to (out) clients.") \
+    X(ID##_BYTES, name "_bytes_total", counter, "IP bytes from (in) and to (out) clients.")
+
+#define METRICS(X)                                                                               \
+    X(BUILD, "build_info", gauge, "Always 1, labelled with the version.")                        \
+    X(RECEIVED, "packets_received_total", counter, "Packets from ports and from the host.")      \
+    X(GENERATED, "packets_generated_total", counter, "Packets that weir made.")                  \
+    X(SENT, "packets_sent_total", counter, "Packets that a device took.")                        \
+    X(CONSUMED, "packets_consumed_total", counter, "Packets that ended in weir or its host.")    \
+    X(HELD, "packets_held", gauge, "Packets that wait for a next hop, a flow or fragments.")     \
+    X(DROPS, "drops_total", counter, "Packets dropped, by reason.")                              \
+    X(FLOWS, "flows", gauge, "Flow records in use.")                                             \
+    X(FLOWS_CLOSED, "flows_closed", gauge, "Records of closed flows, which make way if needed.") \
+    X(FLOWS_CAPACITY, "flows_capacity", gauge, "Flow records that fit.")                         \
+    X(FLOWS_CREATED, "flows_created_total", counter, "Flows opened.")                            \
+    X(FLOWS_EXPIRED, "flows_expired_total", counter, "Flows that timed out.")                    \
+    X(FLOWS_EVICTED, "flows_evicted_total", counter, "Flows that made way in a full table.")     \
+    X(FLOWS_MEMORY, "flows_memory_bytes", gauge, "Memory that the flow tables take.")            \
+    X(MAPPINGS, "mappings", gauge, "Endpoint-independent NAT mappings.")                         \
+    X(PERSISTENT, "persistent_clients", gauge, "Clients that are remembered with a backend.")    \
+    X(WORKER_BUSY, "worker_busy_seconds_total", counter, "Time in turns that found work.")       \
+    X(WORKER_RECEIVED, "worker_packets_received_total", counter, "Packets that it took in.")     \
+    X(WORKER_HANDED_OFF, "worker_packets_handed_off_total", counter,                             \
+      "Packets that it passed to another worker.")                                               \
+    X(WORKER_FLOWS, "worker_flows", gauge, "Its flow records in use.")                           \
+    X(PORT_UP, "port_up", gauge, "1 if the link is up.")                                         \
+    X(RX_PACKETS, "port_receive_packets_total", counter, "Frames that the NIC received.")        \
+    X(RX_BYTES, "port_receive_bytes_total", counter, "Bytes that the NIC received.")             \
+    X(RX_MISSED, "port_receive_missed_total", counter, "Frames lost to a full receive queue.")   \
+    X(RX_NO_BUFFER, "port_receive_no_buffer_total", counter, "Failures to get a packet buffer.") \
+    X(RX_ERRORS, "port_receive_errors_total", counter, "Bad frames that the NIC received.")      \
+    X(TX_PACKETS, "port_transmit_packets_total", counter, "Frames that the NIC sent.")           \
+    X(TX_BYTES, "port_transmit_bytes_total", counter, "Bytes that the NIC sent.")                \
+    X(TX_ERRORS, "port_transmit_errors_total", counter, "Frames that the NIC failed to send.")   \
+    X(POOL_USED, "pool_ports_in_use", gauge, "Ports that flows and mappings hold.")              \
+    X(POOL_SIZE, "pool_ports", gauge, "Addresses times ports.")                                  \
+    USAGE_METRICS(X, RULE, "rule")                                                               \
+    USAGE_METRICS(X, SERVICE, "service")                                                         \
+    X(SERVICE_HALF_OPEN, "service_half_open_flows", gauge, "Flows that are not yet answered.")   \
+    X(SERVICE_ELIGIBLE, "service_eligible_backends", gauge, "Backends that may take new flows.") \
+    X(SERVICE_PROXYING, "service_synproxy_active", gauge, "1 while SYNs get cookies.")           \
+    X(SERVICE_EVENTS, "service_events_total", counter, "SYNs, cookies, retries and refusals.")   \
+    USAGE_METRICS(X, BACKEND, "backend")                                                         \
+    X(BACKEND_UP, "backend_up", gauge, "0 if its health check has failed, else 1.")              \
+    X(BACKEND_ELIGIBLE, "backend_eligible", gauge, "1 if it may take new flows.")
+
+enum metric {
+#define X(id, ...) METRIC_##id,
+    METRICS(X)
+#undef X
+        METRIC_COUNT
+};
