@@ -16,7 +16,6 @@
 #include "lifetime.h"
 #include "opening.h"
 #include "stub.h"
-#include "synproxy.h"
 #include "understudy.h"
 #include "view.h"
 
@@ -33,6 +32,7 @@ struct rehearsal {
     struct rte_mbuf *frame; /* the packet, until it meets its fate */
     bool fresh;             /* it has not been dispatched yet */
     bool redirected;        /* a stub has sent it on since it was last translated */
+    struct segment answer;  /* what a client would say to the last segment that weir made */
     struct message request;
     struct forecast forecast;
 };
@@ -97,11 +97,23 @@ static void note_departure(struct forecast *forecast, const struct engine *under
     find_neighbor(forecast, understudy);
 }
 
+static void prepare_answer(struct rehearsal *rehearsal, const struct rte_mbuf *frame)
+{
+    struct packet packet;
+
+    if (!packet_parse(&packet, (struct rte_mbuf *)frame, UINT32_MAX) && packet.kind == KIND_TCP)
+        rehearsal->answer = (struct segment){.seq = ntohl(packet_tcp(&packet)->ack),
+                                             .ack = ntohl(packet_tcp(&packet)->seq) + 1,
+                                             .flags = TCP_ACK};
+}
+
 static void observe_packet(void *context, const struct observation *seen)
 {
     struct rehearsal *rehearsal = context;
     struct forecast *forecast = &rehearsal->forecast;
 
+    if (seen->event == PACKET_GENERATED)
+        prepare_answer(rehearsal, seen->frame);
     /* After a cookie, what goes on is the SYN that weir makes for the backend. */
     if (seen->event == PACKET_GENERATED && forecast->cookie && forecast->has_flow &&
         forecast->fate != PACKET_DROPPED)
@@ -234,19 +246,14 @@ static void call_on(struct rehearsal *rehearsal, const struct service *service, 
     const uint64_t *cookies = &understudy->services[service->id].events[SERVICE_EVENT_COOKIE_SENT];
     struct parcel parcel = *parcel_of(syn->mbuf);
     struct tuple tuple = syn->tuple;
-    struct handshake handshake;
-    struct cookie_input input = synproxy_read_syn(understudy, service, syn, &handshake);
     uint64_t cookies_before = *cookies;
-    uint32_t cookie, seq = ntohl(packet_tcp(syn)->seq);
 
     dispatch_frame(understudy, syn->mbuf, DISPATCH_ANY_SIZE);
     if (*cookies == cookies_before || !new_frame(rehearsal, parcel))
         return;
     rehearsal->forecast.cookie = true;
     rehearsal->forecast.has_flow = false;
-    cookies_make(&understudy->cookie_keys, &input, 1, &cookie);
-    build_tcp(syn, rehearsal->frame, tuple,
-              (struct segment){.seq = seq + 1, .ack = cookie + 1, .flags = TCP_ACK});
+    build_tcp(syn, rehearsal->frame, tuple, rehearsal->answer);
     dispatch_frame(understudy, rehearsal->frame, DISPATCH_ANY_SIZE);
 }
 

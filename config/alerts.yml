@@ -1,0 +1,45 @@
+# Example alert rules for Prometheus. List this file under `rule_files`, and scrape
+# `control.metrics` in a job named weir.
+groups:
+  - name: weir
+    rules:
+      - alert: WeirDown
+        expr: up{job="weir"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "weir on {{ $labels.instance }} does not answer."}
+      - alert: WeirShortOfSomething
+        expr: >
+          rate(weir_drops_total{reason=~"flow-table-full|ports-exhausted|neighbor-table-full|hold-full|handoff-full|no-buffer|tx-full"}[5m]) > 0
+        labels: {severity: critical}
+        annotations: {summary: "Packets are dropped as {{ $labels.reason }}. Run `weirctl drops`."}
+      - alert: WeirFlowTableFilling
+        expr: (weir_flows - weir_flows_closed) / weir_flows_capacity > 0.8
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Open flows fill {{ $value | humanizePercentage }} of the table."}
+      - alert: WeirServiceWithoutBackends
+        expr: weir_service_eligible_backends == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "Service {{ $labels.service }} has no backend for new flows."}
+      - alert: WeirBackendDown
+        expr: weir_backend_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.backend }} of {{ $labels.service }} fails its check."}
+      - alert: WeirLinkDown
+        expr: weir_port_up == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations: {summary: "Port {{ $labels.port }} has no link."}
+      - alert: WeirNicMissesFrames
+        expr: rate(weir_port_receive_missed_total[5m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "Workers do not keep up with port {{ $labels.port }}."}
+      - alert: WeirWorkerBusy
+        expr: rate(weir_worker_busy_seconds_total[5m]) > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Worker {{ $labels.worker }} is hardly ever idle."}

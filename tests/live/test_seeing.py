@@ -1,0 +1,214 @@
+"""drops, flows --count-by and --follow, trace, capture, top and metrics."""
+
+import json
+import re
+import signal
+import subprocess
+from datetime import datetime, timezone
+
+import pytest
+
+from lab import VIP, Site, TcpServer, UdpServer, curl, program, wait_for
+from lab.rpc import Rpc, request
+from lab.support import ROOT
+from lab.traffic import ask
+from lab.watch import Watch
+
+CLIENT = "198.51.100.2"
+ODD = 'a"b\\n} %s é$(x)'
+
+
+@pytest.fixture(scope="module")
+def world(module_lab):
+    site = Site(module_lab)
+    UdpServer(site.server, 53)
+    services = {ODD: site.service(4, 53, protocol="udp"),
+                "shut": site.service(4, 54, protocol="udp", deny=[CLIENT])}
+    return site, module_lab.weir({"pools": site.pools, "services": services,
+                                  "control": {"metrics": "127.0.0.1:9480"}}, workers=2)
+
+
+def watch(world, *words):
+    return Watch(world[0].lab.gateway, world[1], *words)
+
+
+def talk(world, port):
+    assert ask(world[0].client.connect_udp(VIP[4], 53, port)) == b"hello"
+
+
+def knock(world, port):
+    world[0].client.connect_udp(VIP[4], 54, port).send(b"x")
+
+
+def test_drops_have_a_rate_and_an_example(world):
+    weir = world[1]
+    knock(world, 4000)
+    weir.wait_for_drop("denied")
+    drop, = (drop for drop in weir.ctl("drops")["drops"] if drop["reason"] == "denied")
+    assert drop["example"]["packet"].startswith(f"udp {CLIENT}:4000 > {VIP[4]}:54")
+    assert drop["example"]["port"] == "wan" and drop["example"]["packet"] in weir.text("drops")
+    knocker = world[0].client.connect_udp(VIP[4], 54)
+    wait_for(lambda: knocker.send(b"x") and any(
+        drop["rate"] for drop in weir.ctl("drops")["drops"] if drop["reason"] == "denied"), "a rate")
+
+
+def test_flows_are_counted_and_followed(world):
+    weir = world[1]
+    weir.text("flows", "flush")
+    log = watch(world, "--json", "flows", "--follow", "--service", ODD)
+    words = watch(world, "flows", "--follow", "--source", ":4101", "--limit", 2)
+    start = datetime.now(timezone.utc)
+    for port in range(4100, 4105):
+        talk(world, port)
+    flows = weir.flows()
+    for by, group in {"state": {"state": "established"}, "source": {"source": CLIENT},
+                      "service": {"service": ODD, "rule": None},
+                      "backend": {"service": ODD, "backend": "10.0.0.11:53", "rule": None}}.items():
+        assert weir.ctl("flows", "--count-by", by)["counts"] == [group | {"flows": 5}]
+    for row in weir.ctl("flows", "--count-by", "worker")["counts"]:
+        assert row["flows"] == sum(flow["worker"] == row["worker"] for flow in flows)
+    assert ODD in weir.text("flows", "--count-by", "service")
+    weir.text("flows", "flush")
+    events = log.wait(10)
+    log.stop()
+    assert [event["event"] for event in events] == ["opened"] * 5 + ["closed"] * 5
+    for half in events[:5], events[5:]:
+        assert sorted(e["reply"]["dst"] for e in half) == sorted(f["reply"]["dst"] for f in flows)
+    assert start <= datetime.fromisoformat(events[0]["time"]) <= datetime.now(timezone.utc)
+    assert f" opened udp {CLIENT}:4101 > {VIP[4]}:53 as 10.0.0.100:" in words.finish().lines()[0]
+
+
+def test_trace_follows_packets_through_translation(world):
+    trace = watch(world, "--json", "trace", "dst", "host", VIP[4], "--count", 9)
+    for port in range(4200, 4208):
+        talk(world, port)
+    knock(world, 4208)
+    stories = {}
+    for event in trace.finish().events():
+        stories.setdefault(event["packet"], []).append(event)
+    assert sorted(stories) == list(range(1, 10))
+    for number in range(1, 9):
+        first, last = stories[number][0], stories[number][-1]
+        assert (first["event"], first["port"]) == ("received", "wan")
+        assert (last["event"], last["port"]) == ("forwarded", "lan")
+        assert "> 10.0.0.11:53" in last["text"]
+    assert stories[9][-1]["reason"] == "denied"
+
+
+def test_tshark_reads_a_capture(world, tmp_path):
+    file = tmp_path / "out.pcapng"
+    capture = watch(world, "capture", f"udp and dst host {VIP[4]}", "-w", file, "--count", 2)
+    talk(world, 4300)
+    knock(world, 4301)
+    assert capture.finish().lines() == ["weirctl: 4 frames captured, 0 lost"]
+    shown = subprocess.run(["tshark", "-n", "-r", file, "-Tfields", "-eframe.interface_name",
+                            "-eip.dst", "-eframe.comment"], capture_output=True, text=True)
+    rows = [line.split("\t") for line in shown.stdout.splitlines()]
+    assert [row[:2] for row in rows] == [["wan", VIP[4]], ["lan", "10.0.0.11"], ["wan", VIP[4]],
+                                         ["(dropped)", VIP[4]]], shown.stderr
+    assert "dropped as denied" in rows[3][2]
+
+
+def test_a_client_that_falls_behind_is_told_what_it_lost(world):
+    site, weir = world
+    capture = watch(world, "--json", "capture", "udp dst port 54")
+    capture.process.popen.send_signal(signal.SIGSTOP)
+    sender, before = site.client.connect_udp(VIP[4], 54), weir.dropped("denied")
+    try:
+        wait_for(lambda: all(sender.send(bytes(1400)) for _ in range(200))
+                 and weir.dropped("denied") - before > 3000, "more than fits", 60)
+    finally:
+        capture.process.popen.send_signal(signal.SIGCONT)
+    wait_for(lambda: '"lost"' in capture.process.output(), "word of the loss")
+    wait_for(lambda: sum(event.get("count", 1) for event in capture.events())
+             == 2 * (weir.dropped("denied") - before), "every event to be shown or counted")
+    capture.stop()
+
+
+def test_seats_are_few_and_come_free(world):
+    weir = world[1]
+    traces = [watch(world, "trace", "port 9") for _ in range(4)]
+    assert "watching already" in weir.attempt("trace", "--count", 0).stderr
+    for trace in traces:
+        trace.process.stop(signal.SIGKILL)
+    wait_for(lambda: weir.attempt("trace", "--count", 0).returncode == 0, "a free seat")
+    with Rpc(weir) as rpc:
+        rpc.send([request("trace")])
+        assert "batch" in rpc.receive()[0]["error"]["message"]
+
+
+@pytest.mark.parametrize("words, cause", [
+    (["trace", "port", "and"], "bad filter"), (["trace", "ip6 protochain 6"], "protochain"),
+    (["capture"], "-w FILE"), (["capture", "-w", "/nonexistent/x"], "cannot write"),
+    (["flows", "--count-by", "colour"], "not `colour`"), (["top"], "needs a terminal"),
+])
+def test_bad_usage(world, words, cause):
+    done = world[1].attempt(*words)
+    assert done.returncode == 2 and cause in done.stderr
+
+
+def test_top_in_tmux(world, tmp_path):
+    def tmux(*words):
+        return subprocess.run(["tmux", "-u", "-f", "/dev/null", "-S", tmp_path / "tmux", *words],
+                              capture_output=True, text=True)
+
+    def screen():
+        return tmux("capture-pane", "-p").stdout
+
+    talk(world, 4400)
+    knock(world, 4401)
+    tmux("new-session", "-d", "-x", "80", "-y", "24", "env", "LC_ALL=C.UTF-8", program("weirctl"),
+         "-s", world[1].socket, "top")
+    try:
+        wait_for(lambda: "denied" in screen(), "the drops")
+        print(screen())
+        for text in ("PORTS", "BUSY%", ODD, "10.0.0.11:53", "local4", "q quit"):
+            assert text in screen()
+        tmux("send-keys", "6")
+        wait_for(lambda: "PORTS" not in screen() and "DROPS" in screen(), "one section")
+        tmux("send-keys", "q")
+        wait_for(lambda: tmux("has-session").returncode, "top to end")
+    finally:
+        tmux("kill-server")
+
+
+def test_top_ranks_by_rate(world):
+    with Rpc(world[1]) as rpc:
+        rpc.send(request("top"))
+        connection = world[0].client.connect_udp(VIP[4], 53)
+        frame = wait_for(lambda: ask(connection) and next(
+            (frame for frame in rpc.receive()["params"]["events"]
+             if frame["services"]["rows"][0]["packets"]), None), "traffic to show")
+    assert frame["services"]["rows"][0]["service"] == ODD
+    assert all(0 <= row["busy_percent"] < 100 for row in frame["workers"]["rows"])
+
+
+def test_promtool_accepts_metrics_and_alerts(world):
+    site, weir = world
+    talk(world, 4500)
+    text = curl(site.lab.gateway, "127.0.0.1", "/metrics", 9480).decode()
+    subprocess.run(["promtool", "check", "metrics"], input=text.encode(), check=True)
+    subprocess.run(["promtool", "check", "rules", ROOT / "config/alerts.yml"], check=True)
+    samples = dict(line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")
+    label = "service=" + json.dumps(ODD, ensure_ascii=False)
+    service, = weir.ctl("services", ODD)["services"]
+    assert int(samples[f'weir_service_bytes_total{{{label},direction="in"}}']) == service["bytes_in"]
+    assert int(samples['weir_drops_total{reason="denied"}']) == weir.dropped("denied")
+    assert int(samples['weir_port_receive_packets_total{port="wan"}']) > 0
+    names = set(re.findall(r"# TYPE (\w+)", text))
+    assert set(re.findall(r"weir_\w+", (ROOT / "config/alerts.yml").read_text())) <= names
+    for _ in range(6):  # more than may run at once
+        assert curl(site.lab.gateway, "127.0.0.1", "/metrics", 9480)
+
+
+def test_one_command_finds_a_table_that_is_too_small(lab):
+    site = Site(lab)
+    TcpServer(site.server, 80)
+    weir = lab.weir({"pools": site.pools, "services": {"web": site.service(4, 80)},
+                     "memory": {"flows": 4}})
+    assert all(ask(site.client.connect(VIP[4], 80)) for _ in range(4))
+    assert weir.ctl("explain", "tcp", f"{CLIENT}:99", f"{VIP[4]}:80")["reason"] == "flow-table-full"
+    assert not weir.dropped("flow-table-full")
+    site.client.attempt("curl", "-q", "--noproxy", "*", "--max-time", 0.3, f"http://{VIP[4]}/")
+    weir.wait_for_drop("flow-table-full")
+    assert f"> {VIP[4]}:80 SYN" in weir.text("drops") and "memory.flows" in weir.text("drops")
