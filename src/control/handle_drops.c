@@ -3,7 +3,6 @@
 
 #include "weir/io/glance.h"
 
-#include "clock.h"
 #include "handlers.h"
 #include "lookout.h"
 
@@ -15,17 +14,18 @@ static int most_dropped_first(const void *left, const void *right, void *counts)
     return drops[a] == drops[b] ? a - b : drops[a] < drops[b] ? 1 : -1;
 }
 
-static json_t *example_json(const struct snapshot *snapshot, const struct drop_example *example)
+static json_t *example_json(const struct running *running, const struct drop_example *example)
 {
     if (!example->at_ms)
         return json_null();
 
+    const struct snapshot *snapshot = running->snapshot;
     struct glance glance = glance_at_part(example->bytes, example->kept, example->size);
     bool has_port = example->port < snapshot->port_count;
     const struct member members[] = {
         {"packet", json_text(glance_text(&glance).text)},
         {"port", json_text(has_port ? snapshot->ports[example->port].name : NULL)},
-        {"age_ms", json_count(clock_ms() - example->at_ms)},
+        {"age_ms", json_count(dataplane_now_ms(running->dataplane) - example->at_ms)},
         {"data", json_hex(example->bytes, example->kept)},
     };
 
@@ -39,7 +39,7 @@ static json_t *drop_json(const struct running *running, enum drop reason, uint64
         {"reason", json_text(drop_name(reason))},
         {"count", json_count(count)},
         {"rate", json_real(lookout_drop_rate(running->lookout, reason, count))},
-        {"example", example_json(running->snapshot, example)},
+        {"example", example_json(running, example)},
         {"advice", json_text(drop_advice(reason))},
     };
 

@@ -80,7 +80,8 @@ def check(world, side, protocol, source, sport, destination, dport):
             events += message["params"]["events"]
     last = events[-1]
     assert (told["fate"], told["reason"]) == (last["event"], last["reason"]), (told, events)
-    assert told["worker"] == last["worker"], (told, events)
+    # Static NAT needs no particular worker, and this device does not spread packets by RSS.
+    assert told["note"] == "static NAT" or told["worker"] == last["worker"], (told, events)
     if told["out"]:
         assert told["out"]["port"] == last["port"]
         assert f"{told['out']['src']} > {told['out']['dst']}" in last["text"], (told, events)

@@ -4,6 +4,7 @@ import json
 import re
 import signal
 import subprocess
+import time
 from datetime import datetime, timezone
 
 import pytest
@@ -42,11 +43,13 @@ def knock(world, port):
 
 def test_drops_have_a_rate_and_an_example(world):
     weir = world[1]
+    start = time.time()
     knock(world, 4000)
     weir.wait_for_drop("denied")
     drop, = (drop for drop in weir.ctl("drops")["drops"] if drop["reason"] == "denied")
     assert drop["example"]["packet"].startswith(f"udp {CLIENT}:4000 > {VIP[4]}:54")
     assert drop["example"]["port"] == "wan" and drop["example"]["packet"] in weir.text("drops")
+    assert drop["example"]["age_ms"] <= 1000 * (time.time() - start + 1)
     knocker = world[0].client.connect_udp(VIP[4], 54)
     wait_for(lambda: knocker.send(b"x") and any(
         drop["rate"] for drop in weir.ctl("drops")["drops"] if drop["reason"] == "denied"), "a rate")
@@ -161,7 +164,6 @@ def test_top_in_tmux(world, tmp_path):
          "-s", world[1].socket, "top")
     try:
         wait_for(lambda: "denied" in screen(), "the drops")
-        print(screen())
         for text in ("PORTS", "BUSY%", ODD, "10.0.0.11:53", "local4", "q quit"):
             assert text in screen()
         tmux("send-keys", "6")
