@@ -52,7 +52,8 @@ def test_drops_have_a_rate_and_an_example(world):
     assert drop["example"]["age_ms"] <= 1000 * (time.time() - start + 1)
     knocker = world[0].client.connect_udp(VIP[4], 54)
     wait_for(lambda: knocker.send(b"x") and any(
-        drop["rate"] for drop in weir.ctl("drops")["drops"] if drop["reason"] == "denied"), "a rate")
+        drop["rate"] for drop in weir.ctl("drops")["drops"] if drop["reason"] == "denied"
+    ), "a rate")
 
 
 def test_flows_are_counted_and_followed(world):
@@ -194,7 +195,8 @@ def test_promtool_accepts_metrics_and_alerts(world):
     samples = dict(line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")
     label = "service=" + json.dumps(ODD, ensure_ascii=False)
     service, = weir.ctl("services", ODD)["services"]
-    assert int(samples[f'weir_service_bytes_total{{{label},direction="in"}}']) == service["bytes_in"]
+    carried = samples[f'weir_service_bytes_total{{{label},direction="in"}}']
+    assert int(carried) == service["bytes_in"]
     assert int(samples['weir_drops_total{reason="denied"}']) == weir.dropped("denied")
     assert int(samples['weir_port_receive_packets_total{port="wan"}']) > 0
     names = set(re.findall(r"# TYPE (\w+)", text))
