@@ -56,7 +56,7 @@ def test_drops_come_with_advice(scene):
     drops = {drop["reason"]: drop for drop in scene.weir.ctl("drops")["drops"]}
     assert drops["no-rule"]["count"] == 1 and "flow-table-full" not in drops
     assert "memory.flows" in scene.weir.text("drops", "--all")
-    assert has_row(scene.weir.text("drops"), 1, "no-rule")
+    assert "no-rule: 1 dropped" in scene.weir.text("drops")
     assert len(scene.weir.ctl("drops", "--all")["drops"]) == len(scene.weir.stats()["drops"])
 
 
