@@ -39,7 +39,7 @@ void index_remove(struct tuple_index *index, const struct tuple *tuple)
 void index_warm(const struct tuple_index *index, const struct tuple *tuples, size_t stride,
                 unsigned count)
 {
-    struct index_key keys[RTE_HASH_LOOKUP_BULK_MAX];
+    struct index_key keys[RTE_HASH_LOOKUP_BULK_MAX] = {0};
     const void *key_at[FAMILIES][RTE_HASH_LOOKUP_BULK_MAX];
     hash_sig_t hashes[FAMILIES][RTE_HASH_LOOKUP_BULK_MAX];
     int32_t positions[RTE_HASH_LOOKUP_BULK_MAX];
