@@ -87,8 +87,10 @@ static void show_to(struct tracer *tracer, const struct observation *seen)
 
     struct packet_record record = {*seen, number, size, RTE_MIN(size, tracer->snap_length)};
 
-    feed_put(tracer->watcher.feed, seen->worker, &record, offsetof(struct packet_record, bytes),
-             bytes, record.kept);
+    /* A capture has no use for the rest, and must not count them as lost. */
+    if (!tracer->with_data || is_worth_a_look(seen->event))
+        feed_put(tracer->watcher.feed, seen->worker, &record, offsetof(struct packet_record, bytes),
+                 bytes, record.kept);
     /* A device may still refuse a packet that was forwarded. */
     if (seen->event >= PACKET_FORWARDED && !mark->ended) {
         mark->ended = true;
@@ -131,10 +133,6 @@ static json_t *event_json(struct watcher *watcher, const void *bytes, uint64_t t
     const struct packet_record *record = bytes;
     const struct observation *seen = &record->seen;
     struct glance glance = glance_at_part(record->bytes, record->kept, record->size);
-
-    if (tracer->with_data && !is_worth_a_look(seen->event))
-        return NULL;
-
     const struct member members[] = {
         {"event", json_text(packet_event_name(seen->event))},
         {"time", json_time(time_ns)},

@@ -117,9 +117,11 @@ def test_a_client_that_falls_behind_is_told_what_it_lost(world):
     site, weir = world
     capture = watch(world, "--json", "capture", "udp dst port 54")
     capture.process.popen.send_signal(signal.SIGSTOP)
-    sender, before = site.client.connect_udp(VIP[4], 54), weir.dropped("denied")
+    # From many ports, so that some packets change workers.
+    senders = [site.client.connect_udp(VIP[4], 54) for _ in range(20)]
+    before = weir.dropped("denied")
     try:
-        wait_for(lambda: all(sender.send(bytes(1400)) for _ in range(200))
+        wait_for(lambda: all(sender.send(bytes(1400)) for sender in senders * 10)
                  and weir.dropped("denied") - before > 3000, "more than fits", 60)
     finally:
         capture.process.popen.send_signal(signal.SIGCONT)
