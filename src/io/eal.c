@@ -40,7 +40,7 @@ static void keep_error(const char *line)
 static ssize_t write_log(void *cookie __rte_unused, const char *text, size_t size)
 {
     bool is_error = rte_log_cur_msg_loglevel() <= (int)RTE_LOG_ERR;
-    bool is_fatal = rte_log_cur_msg_loglevel() <= (int)RTE_LOG_CRIT; /* abort() comes next */
+    bool is_fatal = rte_log_cur_msg_loglevel() == (int)RTE_LOG_CRIT; /* abort() comes next */
     char line[256];
 
     snprintf(line, sizeof(line), "%.*s", (int)size, text);
