@@ -1,5 +1,6 @@
 #include "stream.h"
 
+#include <assert.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -156,6 +157,7 @@ bool stream_run(const struct invocation *invocation, FILE *connection, json_t **
 {
     struct stream stream = stream_of(invocation);
 
+    assert(stream.sink);
     if (!is_usable(&stream, error))
         return false;
     /* A message that sat in the buffer would not end a wait. */
