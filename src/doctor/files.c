@@ -86,7 +86,7 @@ static void keep_last_part(char *path)
     const char *slash = strrchr(path, '/');
 
     if (slash)
-        memmove(path, slash + 1, strlen(slash));
+        memmove(path, slash + 1, strlen(slash + 1) + 1);
 }
 
 struct line file_link(const char *root, const char *format, ...)
