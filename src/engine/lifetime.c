@@ -34,7 +34,9 @@ static void count_flow(struct engine *engine, const struct flow *flow, int step)
 
 static struct wheel *wheel_of(struct engine *engine, const struct flow *flow)
 {
-    return &engine->flows.wheels[flow_state_class(flow->state)];
+    unsigned class = flow_state_class(flow->state);
+
+    return &engine->flows.wheels[flow->from_host && class == CLASS_UNANSWERED ? HOST_WHEEL : class];
 }
 
 static uint32_t first_to_evict(struct engine *engine)
@@ -47,10 +49,8 @@ static uint32_t first_to_evict(struct engine *engine)
     return number;
 }
 
-static bool evict(struct engine *engine)
+static bool evict(struct engine *engine, uint32_t number)
 {
-    uint32_t number = first_to_evict(engine);
-
     if (number == WHEEL_NONE)
         return false;
     flow_end(engine, &engine->flows.records[number]);
@@ -64,12 +64,21 @@ bool flows_have_room(struct engine *engine)
            first_to_evict(engine) != WHEEL_NONE;
 }
 
-static bool make_room(struct engine *engine, bool for_host)
+static bool make_room_in_reserve(struct engine *engine)
 {
     const struct counters *counters = &engine->counters;
 
-    return counters->flows_active < counters->flows_capacity || evict(engine) ||
-           (for_host && counters->flows_active < counters->flows_capacity + engine->host_reserve);
+    return counters->flows_active < counters->flows_capacity + engine->host_reserve ||
+           evict(engine, wheel_first(&engine->flows.wheels[HOST_WHEEL]));
+}
+
+/* Evicts until it is below capacity, or a service would take over places in the host's reserve. */
+static bool make_room(struct engine *engine, bool for_host)
+{
+    while (engine->counters.flows_active >= engine->counters.flows_capacity)
+        if (!evict(engine, first_to_evict(engine)))
+            return for_host && make_room_in_reserve(engine);
+    return true;
 }
 
 struct flow *flow_create(struct engine *engine, const struct tuple *original, uint32_t id,
@@ -334,7 +343,7 @@ bool flows_work(struct engine *engine)
 {
     bool worked = review_some(engine);
 
-    for (unsigned i = 0; i < FLOW_CLASSES; i++)
+    for (unsigned i = 0; i < FLOW_WHEELS; i++)
         worked |= expire_some(engine, &engine->flows.wheels[i]);
     flows_settle(engine);
     return worked;
@@ -344,7 +353,7 @@ uint64_t flows_next_ms(const struct engine *engine)
 {
     uint64_t next = engine->sweep_left ? engine->now_ms : UINT64_MAX;
 
-    for (unsigned i = 0; i < FLOW_CLASSES; i++)
+    for (unsigned i = 0; i < FLOW_WHEELS; i++)
         next = RTE_MIN(next, wheel_next_ms(&engine->flows.wheels[i]));
     return next;
 }

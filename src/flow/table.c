@@ -2,7 +2,7 @@
 
 #include <rte_malloc.h>
 
-enum { HEADS = FLOW_CLASSES * WHEEL_SLOTS, FRESH_PREFETCH_DISTANCE = 8 };
+enum { HEADS = FLOW_WHEELS * WHEEL_SLOTS, FRESH_PREFETCH_DISTANCE = 8 };
 
 size_t flow_table_bytes(uint32_t size, bool ipv6)
 {
@@ -33,7 +33,7 @@ bool flow_table_create(struct flow_table *table, uint32_t size, int socket, stru
     };
     if (!table->records || !table->links)
         return false;
-    for (unsigned i = 0; i < FLOW_CLASSES; i++)
+    for (unsigned i = 0; i < FLOW_WHEELS; i++)
         wheel_init(&table->wheels[i], table->links, size + i * WHEEL_SLOTS);
     return create_index(table, IPV4, socket, random);
 }

@@ -8,6 +8,7 @@ from lab.flood import Flood, forged_route
 from lab.traffic import ask
 
 FLOWS = 1024
+FEW_FLOWS = 128
 
 
 @pytest.fixture
@@ -32,6 +33,33 @@ def knock(host, port=7):
     attempt.setblocking(False)
     attempt.connect_ex((VIP[4], port))
     return attempt
+
+
+def start_small(site, **settings):
+    return site.lab.weir({
+        "memory": {"flows": FEW_FLOWS}, "pools": site.pools, "routes": [forged_route(site.flooder)],
+        "services": {"web": site.service(4, 80, **settings), "held": site.service(4, 9)}})
+
+
+def pressure(weir):
+    """How many flows have found the table full."""
+    stats = weir.stats()
+    return stats["drops"]["flow-table-full"] + stats["flows"]["evicted"]
+
+
+def fill_table(site, weir):
+    """Established flows take every record that a service may have."""
+    listener = site.server.open_socket(socket.AF_INET, socket.SOCK_STREAM)
+    listener.bind(("", 9))
+    listener.listen(2 * FEW_FLOWS)
+
+    def is_full():
+        missing = FEW_FLOWS - sum(flow["state"] == "established" for flow in weir.flows())
+        for _ in range(min(missing, 32)):
+            knock(site.client, 9)
+        return missing <= 0
+
+    wait_for(is_full, "the table to fill", timeout=60)
 
 
 @pytest.mark.parametrize("mode", ["fullnat", "dnat"])
@@ -79,6 +107,62 @@ def test_without_the_proxy_a_flood_evicts_only_unanswered_flows(site):
     assert weir.stats()["flows"]["created"] > 3 * FLOWS
     assert all(ask(connection) == b"hello" for connection in connections)
     assert curl(site.client, VIP[4]) == b"server1\n"
+
+
+@pytest.mark.parametrize("full", [False, True], ids=["room", "full"])
+def test_a_flood_does_not_starve_the_host(site, full):
+    site.lab.ports["wan"]["host-allow"] = ["tcp/22"]
+    weir = start_small(site, health={"type": "http", "interval": "100ms", "timeout": "20s"})
+    sshd = site.lab.gateway.open_socket(socket.AF_INET, socket.SOCK_STREAM)
+    sshd.bind(("", 22))
+    sshd.listen()
+
+    def check():
+        [web] = [each for each in weir.ctl("services")["services"] if each["name"] == "web"]
+        return web["backends"][0]["check"]
+
+    def host_is_served(passes):
+        with site.client.connect(site.wan.address(4, 1), 22) as client, sshd.accept()[0] as server:
+            server.sendall(b"hello")
+            assert client.recv(5) == b"hello"
+        return check()["passes"] >= passes
+
+    if full:
+        fill_table(site, weir)
+    flood = Flood(site.flooder, VIP[4], 80, count=1_000_000, rate=10_000)
+    wait_for(lambda: pressure(weir) > 10 * FEW_FLOWS, "the flood to press on the table")
+    passes = check()["passes"] + 10
+    wait_for(lambda: host_is_served(passes), "ten more health checks", timeout=60)
+    flood.stop()
+    assert check()["failures"] == 0
+
+
+def test_the_hosts_unanswered_flows_give_way_only_to_its_own(site):
+    weir = start_small(site)
+    fill_table(site, weir)
+    site.server.open_socket(socket.AF_INET, socket.SOCK_DGRAM).bind(("", 53))
+    sender = site.lab.gateway.open_socket(socket.AF_INET, socket.SOCK_DGRAM)
+
+    def hosts_flows():
+        return [flow for flow in weir.flows() if flow["protocol"] == "udp"]
+
+    sender.sendto(b"?", (site.server.ip[4], 53))
+    wait_for(hosts_flows, "the host's flow")
+    before = pressure(weir)
+    Flood(site.flooder, VIP[4], 80, count=100, rate=10_000)
+    wait_for(lambda: pressure(weir) >= before + 100, "the flood to end")
+    assert len(hosts_flows()) == 1
+
+    for _ in range(FEW_FLOWS):  # more than the reserve holds
+        with site.lab.gateway.open_socket(socket.AF_INET, socket.SOCK_DGRAM) as other:
+            other.sendto(b"?", (site.server.ip[4], 53))
+    assert curl(site.lab.gateway, site.server.ip[4]) == b"server1\n"
+
+    # The host's closed flow may be given up, but its place in the reserve is not for a service.
+    before = pressure(weir)
+    Flood(site.flooder, VIP[4], 80, count=100, rate=10_000)
+    wait_for(lambda: pressure(weir) >= before + 100, "the flood to end")
+    assert len(weir.flows()) - len(hosts_flows()) <= FEW_FLOWS
 
 
 @pytest.mark.parametrize("synproxy", ["off", "always"])

@@ -9,6 +9,9 @@ struct wide_addresses {
     struct addr src, dst;
 };
 
+/* A wheel for each class, and one for the host's unanswered flows. */
+enum { HOST_WHEEL = FLOW_CLASSES, FLOW_WHEELS };
+
 struct flow_table {
     struct flow *records;
     struct wide_addresses (*wide)[SIDES]; /* by record, where IPv6 is configured */
@@ -17,7 +20,7 @@ struct flow_table {
     uint32_t size;
     uint32_t extent;     /* no record from here on has ever been used */
     uint32_t first_free; /* through `links`, or WHEEL_NONE */
-    struct wheel wheels[FLOW_CLASSES];
+    struct wheel wheels[FLOW_WHEELS];
 };
 
 size_t flow_table_bytes(uint32_t size, bool ipv6);
