@@ -16,6 +16,7 @@ unit_tests = [
   'prefix_table',
   'recompile',
   'schedule',
+  'steering',
   'storm',
 ]
 

@@ -73,6 +73,7 @@ static json_t *device_json(const struct running *running, const struct port *por
         {"numa_node", node_json(status.numa_node)},
         {"queues", json_count(status.queues)},
         {"rss", json_boolean(status.rss)},
+        {"host_queue", json_boolean(status.host_queue)},
         {"counters", port->options.vlan ? json_null() : nic_counters_json(&status)},
         {"members", bond_json(running, port)},
     };
@@ -98,6 +99,7 @@ static json_t *port_json(const struct running *running, size_t index)
         {"mtu", json_count(port->options.mtu)},
         {"addresses", addresses},
         {"host_interface", json_text(port->has_host ? settings->host_interface : NULL)},
+        {"host_kind", json_text(dataplane_host_kind(running->dataplane, index))},
     };
     json_t *object = JSON_OF(members);
 

@@ -12,6 +12,7 @@
 
 #include "dataplane_private.h"
 #include "eal.h"
+#include "host_virtio.h"
 #include "sysfs.h"
 
 enum { GRACE_POLL_US = 20 };
@@ -38,8 +39,12 @@ static struct platform_plan make_plan(const struct config *config, const char *r
         const struct config_port *port = &config->ports.items[i];
         const struct nic_kind *kind = nic_kind_of(port);
 
+        if (port->host_interface && plan.hugepages != HUGEPAGES_OFF)
+            plan.host_mbufs += 2 * VIRTIO_DESCRIPTORS;
         if (!kind)
             continue;
+        if (kind->shares_mbufs && nic_serves_host(config, port->options.device))
+            plan.host_mbufs += config_part_count(&port->device) * ETHDEV_DESCRIPTORS;
         plan.shared_mbufs |= kind->shares_mbufs;
         /* A worker has either a queue of the device or a ring to another worker. */
         plan.held_mbufs += RTE_MAX(kind->held_mbufs(&port->device, &plan), (unsigned)RING_FRAMES);
@@ -82,8 +87,7 @@ static bool open_host(struct dataplane *dataplane, const struct config *config, 
         dataplane->facts.host_ports = (struct port_range){range[0], range[1]};
     if (!has_host_interface(config))
         return true;
-    dataplane->host =
-        host_open(config, dataplane->platform.setup.worker[0].mbufs, dataplane->epoll, error);
+    dataplane->host = host_open(config, &dataplane->platform, dataplane->epoll, error);
     return dataplane->host != NULL;
 }
 
@@ -254,6 +258,11 @@ void dataplane_device_status(struct dataplane *dataplane, unsigned device,
                              struct device_status *status)
 {
     nic_status(&dataplane->nics[device], status);
+}
+
+const char *dataplane_host_kind(const struct dataplane *dataplane, unsigned port)
+{
+    return host_kind(dataplane->host, port);
 }
 
 bool dataplane_member_status(struct dataplane *dataplane, unsigned device, unsigned index,

@@ -49,7 +49,7 @@ static ssize_t write_log(void *cookie __rte_unused, const char *text, size_t siz
         eal_unmute(stderr, dpdk_log.real_stderr);
     if (dpdk_log.verbose || is_fatal || (dpdk_log.open && is_error))
         log_info("dpdk: %s", line);
-    else if (is_error)
+    if (is_error && !dpdk_log.open)
         keep_error(line);
     return (ssize_t)size;
 }

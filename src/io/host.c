@@ -9,6 +9,7 @@
 #include "weir/base/log.h"
 
 #include "host_routing.h"
+#include "host_virtio.h"
 #include "netif.h"
 #include "sysfs.h"
 
@@ -17,12 +18,13 @@ enum { BURSTS_MAX = 4 };
 
 struct host_port {
     char *name; /* NULL if the port has no interface */
-    int tap;
+    int tap;    /* or -1 for virtio-user */
+    uint16_t virtio;
     struct host_routing routing;
 };
 
 struct host {
-    struct rte_mempool *mbufs;
+    const struct platform *platform;
     int epoll;
     unsigned port_count;
     struct host_port ports[PORTS_MAX];
@@ -39,20 +41,36 @@ static void silence(const char *name)
     sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/accept_ra", name).text, 0);
 }
 
+static bool open_virtio(struct host *host, unsigned index, const struct config_port *config)
+{
+    struct error cause;
+
+    if (!virtio_is_offered())
+        return false;
+    if (virtio_open(config->host_interface, index, host->platform, &host->ports[index].virtio,
+                    &cause))
+        return true;
+    log_info("port %s: using a tap for %s, not virtio-user: %s", config->name,
+             config->host_interface, cause.text);
+    return false;
+}
+
 static bool open_port(struct host *host, unsigned index, const struct config_port *config,
                       struct error *error)
 {
-    int tap = tap_open(config->host_interface, TAP_ALONE);
+    bool is_tap = !open_virtio(host, index, config);
+    int tap = is_tap ? tap_open(config->host_interface, TAP_ALONE) : -1;
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = index};
 
-    if (tap < 0)
+    if (is_tap && tap < 0)
         return fail(error,
                     "port %s: cannot create the host interface %s: %s. To do without it, set "
                     "`host-interface: none` on the port",
                     config->name, config->host_interface, tap_trouble(errno));
-    host->ports[index] = (struct host_port){.name = xstrdup(config->host_interface), .tap = tap};
+    host->ports[index].name = xstrdup(config->host_interface);
+    host->ports[index].tap = tap;
     silence(config->host_interface);
-    if (epoll_ctl(host->epoll, EPOLL_CTL_ADD, tap, &event) != 0)
+    if (is_tap && epoll_ctl(host->epoll, EPOLL_CTL_ADD, tap, &event) != 0)
         return fail(error, "cannot watch %s: %s", config->host_interface, strerror(errno));
     return true;
 }
@@ -70,12 +88,12 @@ static bool open_ports(struct host *host, const struct config *config, int epoll
     return true;
 }
 
-struct host *host_open(const struct config *config, struct rte_mempool *mbufs, int epoll,
+struct host *host_open(const struct config *config, const struct platform *platform, int epoll,
                        struct error *error)
 {
     struct host *host = xcalloc(1, sizeof(*host));
 
-    host->mbufs = mbufs;
+    host->platform = platform;
     host->port_count = config->ports.count;
     host->epoll = epoll_create1(EPOLL_CLOEXEC);
     if (open_ports(host, config, epoll, error))
@@ -84,12 +102,27 @@ struct host *host_open(const struct config *config, struct rte_mempool *mbufs, i
     return NULL;
 }
 
+static bool is_virtio(const struct host_port *port)
+{
+    return port->name && port->tap < 0;
+}
+
+const char *host_kind(const struct host *host, unsigned port)
+{
+    if (!host || !host->ports[port].name)
+        return NULL;
+    return is_virtio(&host->ports[port]) ? "virtio-user" : "tap";
+}
+
 static void close_port(struct host_port *port)
 {
     if (!port->name)
         return;
     host_routing_clear(&port->routing, port->name);
-    close(port->tap);
+    if (is_virtio(port))
+        virtio_close(port->virtio);
+    else
+        close(port->tap);
     free(port->name);
     port->name = NULL;
 }
@@ -122,7 +155,9 @@ void host_follow(struct host *host, const struct snapshot *snapshot)
 
 static struct queue port_queue(const struct host *host, unsigned index)
 {
-    return (struct queue){.tap = host->ports[index].tap, .port = index, .mbufs = host->mbufs};
+    return (struct queue){.tap = host->ports[index].tap,
+                          .port = host->ports[index].virtio,
+                          .mbufs = host->platform->setup.worker[0].mbufs};
 }
 
 /* The kernel counts what it refuses, as when the operator has taken the interface down. */
@@ -145,21 +180,28 @@ bool host_deliver(struct host *host, struct rte_ring *to_host)
 }
 
 /* Reads no more than fits, so that the kernel's queue pushes back on its senders. */
-static void collect(const struct host *host, unsigned index, struct rte_ring *from_host)
+static bool collect(const struct host *host, unsigned index, struct rte_ring *from_host)
 {
     struct rte_mbuf *frames[BURSTS_MAX * BURST_MAX];
     struct queue queue = port_queue(host, index);
     unsigned room = RTE_MIN(rte_ring_free_count(from_host), (unsigned)ARRAY_SIZE(frames));
+    unsigned count = queue_receive(&queue, frames, room);
 
-    rte_ring_sp_enqueue_burst(from_host, (void **)frames, queue_receive(&queue, frames, room),
-                              NULL);
+    for (unsigned i = 0; i < count; i++)
+        frames[i]->port = index;
+    rte_ring_sp_enqueue_burst(from_host, (void **)frames, count, NULL);
+    return count > 0;
 }
 
 bool host_collect(struct host *host, struct rte_ring *from_host)
 {
     struct epoll_event ready[PORTS_MAX];
     int count = epoll_wait(host->epoll, ready, PORTS_MAX, 0);
+    bool busy = count > 0;
 
+    for (unsigned i = 0; i < host->port_count; i++)
+        if (is_virtio(&host->ports[i]))
+            busy |= collect(host, i, from_host);
     for (int i = 0; i < count; i++) {
         struct host_port *port = &host->ports[ready[i].data.u32];
 
@@ -172,5 +214,5 @@ bool host_collect(struct host *host, struct rte_ring *from_host)
             collect(host, ready[i].data.u32, from_host);
         }
     }
-    return count > 0;
+    return busy;
 }

@@ -78,6 +78,14 @@ bool netif_set_mac(const char *name, const struct mac *mac)
     return ask(name, SIOCSIFHWADDR, &request);
 }
 
+bool netif_rename(const char *name, const char *new_name)
+{
+    struct ifreq request = {0};
+
+    snprintf(request.ifr_newname, IFNAMSIZ, "%s", new_name);
+    return ask(name, SIOCSIFNAME, &request);
+}
+
 bool netif_set_queue_length(const char *name, unsigned frames)
 {
     return ask(name, SIOCSIFTXQLEN, &(struct ifreq){.ifr_qlen = (int)frames});

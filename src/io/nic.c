@@ -49,6 +49,15 @@ bool nic_interface_is_up(const struct nic *nic)
     return flags >= 0 && (flags & IFF_RUNNING);
 }
 
+bool nic_serves_host(const struct config *config, unsigned device)
+{
+    for (size_t i = 0; i < config->ports.count; i++)
+        if (config->ports.items[i].options.device == device &&
+            config->ports.items[i].host_interface)
+            return true;
+    return false;
+}
+
 bool nic_open(struct nic *nic, const struct config *config, const struct config_port *port,
               const struct platform *platform, struct error *error)
 {
@@ -60,6 +69,7 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
         .index = port->options.device,
         .mtu = device_mtu(config, port->options.device),
         .platform = platform,
+        .serves_host = nic_serves_host(config, port->options.device),
         .queues = rte_calloc("queues", QUEUES_MAX, sizeof(struct queue), 0),
     };
     if (!nic->queues)
@@ -81,6 +91,7 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
 
 void nic_close(struct nic *nic)
 {
+    steering_clear(&nic->steering, nic->port);
     if (nic->kind)
         nic->kind->close(nic);
     rte_free(nic->queues);
@@ -96,6 +107,12 @@ static bool passes_filter(const struct nic *nic, const struct port *port)
 
 void nic_follow(struct nic *nic, const struct snapshot *snapshot)
 {
+    struct error cause;
+
+    if (nic->has_host_queue &&
+        !steering_follow(&nic->steering, nic->port, nic->rx_queues, snapshot, nic->index, &cause))
+        log_info("port %s: the host's traffic shares the workers' queues: %s", nic->port_name,
+                 cause.text);
     for (uint32_t i = 0; i < snapshot->port_count && !nic->promiscuous; i++) {
         const struct port *port = &snapshot->ports[i];
 
@@ -117,6 +134,7 @@ void nic_status(struct nic *nic, struct device_status *status)
         .link_up = nic->kind->link_is_up(nic),
         .queues = nic->rx_queues,
         .rss = nic->rss,
+        .host_queue = nic->steering.count > 0,
     };
     nic->kind->status(nic, status);
 }

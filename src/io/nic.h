@@ -5,6 +5,8 @@
 #include "weir/io/platform.h"
 #include "weir/io/worker.h"
 
+#include "steering.h"
+
 struct bond;
 struct packet_sockets;
 
@@ -21,11 +23,20 @@ struct nic {
     bool rss, promiscuous, link_up;
     bool needs_pulse; /* its driver sends frames of its own, but only within a transmit burst */
 
+    bool serves_host;    /* a port of it has a host interface */
+    bool has_host_queue; /* one more receive queue, after `rx_queues` and outside the RSS table */
+    struct steering steering;
+
     bool has_port; /* DPDK has probed it as `port` */
     uint16_t port;
     struct packet_sockets *sockets; /* af_packet only */
     struct bond *bond;              /* a bond only */
 };
+
+static inline unsigned nic_inlets(const struct nic *nic)
+{
+    return nic->rx_queues + nic->has_host_queue;
+}
 
 struct nic_kind {
     const char *label;
@@ -74,6 +85,7 @@ unsigned nic_holds_nothing(const struct config_device *device, const struct plat
 
 /* For the dataplane. */
 const struct nic_kind *nic_kind_of(const struct config_port *port); /* NULL for a VLAN */
+bool nic_serves_host(const struct config *config, unsigned device);
 /* Needs nic_close() even after a failure. */
 bool nic_open(struct nic *nic, const struct config *config, const struct config_port *port,
               const struct platform *platform, struct error *error);

@@ -83,12 +83,12 @@ static int configure(const struct nic *nic, const struct rte_eth_dev_info *info,
         rss->rss_key = (uint8_t *)rss_key;
         rss->rss_key_len = info->hash_key_size;
     }
-    return rte_eth_dev_configure(nic->port, nic->rx_queues, nic->tx_queues, &conf);
+    return rte_eth_dev_configure(nic->port, nic_inlets(nic), nic->tx_queues, &conf);
 }
 
 static enum spreading best_spreading(const struct nic *nic, const struct rte_eth_dev_info *info)
 {
-    if (nic->rx_queues < 2 || !(info->flow_type_rss_offloads & RSS_TYPES))
+    if (nic_inlets(nic) < 2 || !(info->flow_type_rss_offloads & RSS_TYPES))
         return SPREAD_NOT;
     return info->reta_size > 0 && info->hash_key_size > 0 && info->hash_key_size <= RSS_KEY_SIZE
                ? SPREAD_WITH_OUR_KEY
@@ -100,11 +100,11 @@ static int set_up_queues(struct nic *nic)
     uint16_t rx_size = ETHDEV_DESCRIPTORS, tx_size = ETHDEV_DESCRIPTORS;
     int code = rte_eth_dev_adjust_nb_rx_tx_desc(nic->port, &rx_size, &tx_size);
 
-    for (unsigned i = 0; code == 0 && i < RTE_MAX(nic->rx_queues, nic->tx_queues); i++) {
+    for (unsigned i = 0; code == 0 && i < RTE_MAX(nic_inlets(nic), nic->tx_queues); i++) {
         int node = nic->queues[i].node;
 
         nic->queues[i].port = nic->port;
-        if (i < nic->rx_queues)
+        if (i < nic_inlets(nic))
             code = rte_eth_rx_queue_setup(nic->port, i, rx_size, node, NULL, nic->queues[i].mbufs);
         if (code == 0 && i < nic->tx_queues)
             code = rte_eth_tx_queue_setup(nic->port, i, tx_size, node, NULL);
@@ -141,19 +141,33 @@ static bool steer(const struct nic *nic)
     return rte_eth_dev_info_get(nic->port, &info) == 0 && load_reta(nic, info.reta_size);
 }
 
-bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error)
+/* Only a table of ours keeps other traffic out of the host's queue. Leaves it stopped if false. */
+static bool start_with_host_queue(struct nic *nic, const struct rte_eth_dev_info *info,
+                                  unsigned mtu)
 {
-    struct rte_eth_dev_info info;
-    int code = rte_eth_dev_info_get(nic->port, &info);
+    if (!nic->serves_host || nic->rx_queues >= info->max_rx_queues || nic->rx_queues >= QUEUES_MAX)
+        return false;
+    nic->has_host_queue = true;
+    if (best_spreading(nic, info) == SPREAD_WITH_OUR_KEY &&
+        configure(nic, info, mtu, SPREAD_WITH_OUR_KEY) == 0 && steering_is_offered(nic->port) &&
+        set_up_queues(nic) == 0 && rte_eth_dev_start(nic->port) == 0) {
+        nic->rss = steer(nic);
+        if (nic->rss)
+            return true;
+        rte_eth_dev_stop(nic->port);
+    }
+    nic->has_host_queue = false;
+    return false;
+}
 
-    if (code != 0)
-        return refuse("read what the device offers", code, error);
-    count_queues(nic, &info);
-
-    enum spreading spreading = best_spreading(nic, &info);
+static bool start_plainly(struct nic *nic, const struct rte_eth_dev_info *info, unsigned mtu,
+                          struct error *error)
+{
+    enum spreading spreading = best_spreading(nic, info);
+    int code;
 
     eal_forget_errors();
-    while ((code = configure(nic, &info, mtu, spreading)) != 0 && spreading != SPREAD_NOT)
+    while ((code = configure(nic, info, mtu, spreading)) != 0 && spreading != SPREAD_NOT)
         spreading++;
     if (code != 0)
         return fail(error, "the device refuses %u queues with an MTU of %u%s", nic->rx_queues, mtu,
@@ -165,6 +179,19 @@ bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error)
     if (code != 0)
         return refuse("start it", code, error);
     nic->rss = spreading == SPREAD_WITH_OUR_KEY && steer(nic);
+    return true;
+}
+
+bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error)
+{
+    struct rte_eth_dev_info info;
+    int code = rte_eth_dev_info_get(nic->port, &info);
+
+    if (code != 0)
+        return refuse("read what the device offers", code, error);
+    count_queues(nic, &info);
+    if (!start_with_host_queue(nic, &info, mtu) && !start_plainly(nic, &info, mtu, error))
+        return false;
     rte_eth_macaddr_get(nic->port, (struct rte_ether_addr *)&nic->mac);
     return true;
 }

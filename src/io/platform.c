@@ -88,13 +88,13 @@ static void divide(struct platform *platform, const struct platform_plan *plan,
                    struct share *shares)
 {
     const struct config *config = plan->config;
-    unsigned mbufs = mbufs_a_worker(platform, plan);
     /* The pool adds a header and padding that spreads mbufs over the memory channels. */
     size_t mbuf_size = sizeof(struct rte_mbuf) + mbuf_buffer_size(config) + 384;
 
     for (unsigned worker = 0; worker < config->workers.count; worker++) {
         int node = worker_node(plan, worker);
         struct share *share = &shares[node];
+        unsigned mbufs = mbufs_a_worker(platform, plan) + (share->workers ? 0 : plan->host_mbufs);
 
         platform->node[worker] = node;
         share->workers++;

@@ -40,7 +40,7 @@ static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
     for (unsigned i = 0; i < workers; i++) {
         struct worker *worker = dataplane->workers[i];
 
-        for (unsigned queue = i; queue < nic->rx_queues; queue += workers)
+        for (unsigned queue = i; queue < nic_inlets(nic); queue += workers)
             worker->inlets[worker->inlet_count++] = (struct inlet){&nic->queues[queue], nic->index};
         if (!wire_outlet(dataplane, i, nic))
             return false;

@@ -4,15 +4,16 @@ import json
 
 import pytest
 
-from lab import FAMILIES, VIP, ab, curl, nginx, payload, program, wait_for
-from lab.guest import CPUS, Guest, Nic
+from lab import FAMILIES, VIP, TcpServer, ab, curl, nginx, payload, program, wait_for
+from lab.guest import CPUS, PATIENCE, Guest, Nic
 from lab.kernel import Unavailable
 from lab.site import LAN, WAN
 from lab.support import balanced, endpoint
+from lab.traffic import exchange
 
 WORKERS = [CPUS[0][1], *CPUS[1]]
 NODES = [0, 1, 1]
-HUGEPAGES = 160  # on each node
+HUGEPAGES = 220  # on each node
 SOCKET = "/run/weir.sock"
 FILE = payload(300_000)
 
@@ -41,7 +42,7 @@ class Machine:
         return {"device": f"pci:{self.guest.pci_address(list(self.networks).index(name))}",
                 "addresses": self.networks[name].addresses(1), "host-interface": "none"}
 
-    def spawn(self, inside, **changes):
+    def configure(self, inside, **changes):
         network, server = self.networks[inside], self.servers[inside]
         config = {
             "workers": WORKERS,
@@ -55,13 +56,16 @@ class Machine:
         }
         file = self.guest.directory / "weir.yaml"
         file.write_text(json.dumps(config | changes))
-        return self.guest.spawn(program("weir"), "run", "-c", file)
+        return file
+
+    def spawn(self, inside, **changes):
+        return self.guest.spawn(program("weir"), "run", "-c", self.configure(inside, **changes))
 
     def ctl(self, command):
         return json.loads(self.guest.run(program("weirctl"), "-s", SOCKET, "--json", command))
 
-    def serve(self, inside):
-        weir = self.spawn(inside)
+    def serve(self, inside, **changes):
+        self.weir = weir = self.spawn(inside, **changes)
         weir.wait_for_output("weir: ready")
         yield self
         try:
@@ -121,10 +125,77 @@ class TestWithOneQueue:
         assert stats["packets"]["handed_off"] > 0
 
 
+class TestHostInterface:
+    """lan's is virtio-user. The name of wan's is taken by a persistent tap, which it must use."""
+
+    def ports(self, machine):
+        return {"wan": machine.port("wan") | {"host-interface": "kept", "host-allow": ["tcp/22"]},
+                "lan": machine.port("lan") | {"host-interface": "weir-lan", "mtu": 1400}}
+
+    @pytest.fixture(scope="class")
+    def running(self, machine):
+        machine.guest.modprobe("tun", "vhost_net")
+        machine.guest.run("ip", "tuntap", "add", "kept", "mode", "tap")
+        TcpServer(machine.servers["lan"], 7)
+        yield from machine.serve("lan", ports=self.ports(machine))
+        assert "weir" not in machine.guest.run("ip", "-br", "link")
+
+    @staticmethod
+    def echo(machine, family):
+        """What comes back when the guest's kernel sends FILE to the server."""
+        guest, server = machine.guest, machine.servers["lan"].ip[family]
+        (guest.directory / "sent").write_bytes(FILE)
+        # Small reads and writes are slow on the shared directory.
+        guest.shell(f"cp sent /tmp\nbusybox nc {server} 7 </tmp/sent >/tmp/back\ncp /tmp/back .")
+        return (guest.directory / "back").read_bytes()
+
+    def test_ports_and_the_log_say_what_is_in_use(self, running):
+        ports = {port["name"]: (port["host_kind"], port["host_queue"], port["queues"], port["rss"])
+                 for port in running.ctl("ports")["ports"]}
+        assert ports == {"wan": ("tap", False, 3, True), "lan": ("virtio-user", False, 3, True)}
+        assert "using a tap for kept, not virtio-user: it cannot have" in running.weir.output()
+
+    def test_it_mirrors_the_port_and_offloads_nothing(self, running):
+        [port] = [each for each in running.ctl("ports")["ports"] if each["name"] == "lan"]
+        [link] = json.loads(running.guest.run("ip", "-j", "address", "show", "weir-lan"))
+        assert (link["address"], link["mtu"]) == (port["mac"], 1400)
+        assert {"NOARP", "UP"} <= set(link["flags"])
+        assert {f"{each['local']}/{each['prefixlen']}"
+                for each in link["addr_info"]} == set(port["addresses"])
+        features = running.guest.run("ethtool", "-k", "weir-lan")
+        assert "tx-checksumming: off" in features and "tcp-segmentation-offload: off" in features
+
+    @pytest.mark.parametrize("family", FAMILIES)
+    def test_a_stream_passes_both_ways(self, running, family):
+        assert self.echo(running, family) == FILE
+
+    def test_the_tap_beside_it_works(self, running):
+        running.guest.spawn("busybox", "nc", "-l", "-p", 22, "-e", "cat")
+        wait_for(lambda: ":22 " in running.guest.run("ss", "-ltn"), "the listener", PATIENCE)
+        connection = running.client.connect(running.networks["wan"].address(4, 1), 22)
+        assert exchange(connection, b"hello") == b"hello"
+
+    def test_it_outlasts_a_reload_that_takes_more_hugepages(self, running):
+        """The driver then pauses the kernel's thread, and shares the memory anew."""
+        before = running.guest.free_hugepages(1)
+        running.configure(
+            "lan", ports=self.ports(running),
+            snat={"office": {"from": [LAN[0]], "out": "wan", "pool": "public",
+                             "mapping": "endpoint-independent", "host-flows": 100}},
+            pools={"public": {"addresses": [running.networks["wan"].address(4, 16)]}}, services={})
+        running.ctl("reload")
+        assert running.guest.free_hugepages(1) < before
+        assert self.echo(running, 4) == FILE
+
+    def test_weir_outlives_its_removal(self, running):
+        running.guest.run("ip", "link", "delete", "weir-lan")
+        running.client.run("ping", "-c1", running.networks["wan"].address(4, 1))
+
+
 def test_too_few_hugepages_are_named_with_their_node(machine):
     weir = machine.spawn("lan", memory={"hugepages": "required", "flows": 20_000_000})
     assert weir.wait() == 1
-    assert "NUMA node 0 has 320 MiB of free hugepages" in weir.output()
+    assert f"NUMA node 0 has {2 * HUGEPAGES} MiB of free hugepages" in weir.output()
     assert "node0/hugepages/hugepages-2048kB/nr_hugepages" in weir.output()
 
 

@@ -87,6 +87,7 @@ static void print_ports(const json_t *result)
         {"MAC", "mac", AS_TEXT},
         {"MTU", "mtu", AS_NUMBER},
         {"HOST", "host_interface", AS_TEXT},
+        {"HOST-KIND", "host_kind", AS_TEXT},
         {"ADDRESSES", "addresses", AS_TEXT},
         {0},
     };
@@ -97,6 +98,7 @@ static void print_ports(const json_t *result)
         {"NODE", "numa_node", AS_NUMBER},
         {"QUEUES", "queues", AS_NUMBER},
         {"RSS", "rss", AS_TEXT},
+        {"HOST-QUEUE", "host_queue", AS_TEXT},
         {0},
     };
     static const struct column counters[] = {

@@ -48,13 +48,17 @@ struct device_status {
     bool link_up;
     uint32_t speed_mbps; /* 0 if unknown */
     unsigned queues;
-    bool rss; /* the device was given weir's key and table */
+    bool rss;        /* the device was given weir's key and table */
+    bool host_queue; /* it steers the host's traffic to a queue of its own */
     uint64_t rx_packets, rx_bytes, rx_missed, rx_errors, rx_no_buffer;
     uint64_t tx_packets, tx_bytes, tx_errors;
 };
 
 void dataplane_device_status(struct dataplane *dataplane, unsigned device,
                              struct device_status *status);
+
+/* "tap" or "virtio-user". NULL if the port has no host interface. */
+const char *dataplane_host_kind(const struct dataplane *dataplane, unsigned port);
 
 /* From worst to best. */
 enum member_state { MEMBER_DOWN, MEMBER_NEGOTIATING, MEMBER_STANDBY, MEMBER_ACTIVE };

@@ -19,6 +19,7 @@ struct platform_plan {
     bool live;
     bool shared_mbufs;   /* a device reaches into mbufs, so they must lie in the EAL's own memory */
     unsigned held_mbufs; /* for each worker: the most that devices and rings hold */
+    unsigned host_mbufs; /* for each pool: the most that queues for the host hold */
 };
 
 struct platform {

@@ -1,0 +1,20 @@
+/* Rules in a card that give the host's traffic a receive queue which no service shares. */
+#pragma once
+
+#include "weir/base/error.h"
+#include "weir/policy/snapshot.h"
+
+struct steering_rule;
+
+/* All zero has no rules. */
+struct steering {
+    struct steering_rule *rules;
+    size_t count;
+};
+
+/* False if the driver of a configured DPDK port has no rules of any kind. */
+bool steering_is_offered(uint16_t port);
+/* Leaves the rules alone that stay the same. If the card refuses one, it is left with none. */
+bool steering_follow(struct steering *steering, uint16_t port, uint16_t queue,
+                     const struct snapshot *snapshot, unsigned device, struct error *error);
+void steering_clear(struct steering *steering, uint16_t port);
