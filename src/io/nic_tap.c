@@ -10,6 +10,7 @@
 
 #include "netif.h"
 #include "nic.h"
+#include "sysfs.h"
 
 /* Enough for some thousands of clients that connect at once. */
 enum { TAP_QUEUE_FRAMES = 16384 };
@@ -39,10 +40,14 @@ static bool has_no_filter(struct nic *nic __rte_unused)
     return true;
 }
 
-/* A tap that has moved to another namespace still works, but cannot be asked. */
+/*
+ * A tap that has moved to another namespace still works, but cannot be asked. At each try the
+ * kernel would run modprobe for its name, while the control core waits.
+ */
 static bool tap_link_is_up(const struct nic *nic)
 {
-    int flags = netif_flags(nic->name);
+    bool is_here = access(sysfs_path("/proc/sys/net/ipv4/conf/%s", nic->name).text, F_OK) == 0;
+    int flags = is_here ? netif_flags(nic->name) : -1;
 
     return flags < 0 || (flags & IFF_UP);
 }

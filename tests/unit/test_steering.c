@@ -101,11 +101,11 @@ struct rte_flow *rte_flow_create(uint16_t port, const struct rte_flow_attr *attr
     return NULL;
 }
 
-int rte_flow_destroy(uint16_t port __rte_unused, struct rte_flow *rule,
+int rte_flow_destroy(uint16_t port __rte_unused, struct rte_flow *flow,
                      struct rte_flow_error *error __rte_unused)
 {
-    assert_true(rule->text[0]);
-    rule->text[0] = '\0';
+    assert_true(flow->text[0]);
+    flow->text[0] = '\0';
     return 0;
 }
 
