@@ -18,6 +18,7 @@ unit_tests = [
   'schedule',
   'steering',
   'storm',
+  'watchdog',
 ]
 
 unit_dependencies = [dependency('cmocka'), dependency('libevent_openssl')]

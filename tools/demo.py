@@ -10,7 +10,10 @@ from dataclasses import dataclass
 
 from lab import (FAMILIES, VIP, Host, Lab, Office, Site, UdpServer, Weir, curl, exit_on_signals,
                  nginx, program)
+from lab.cluster import SHARES, Cluster
+from lab.crowd import Crowd
 from lab.flood import Flood, forged_route
+from lab.ordeal import ordeal
 from lab.traffic import ask, url
 
 FLOOD_SYNS, FLOOD_RATE = 100_000, 20_000
@@ -105,6 +108,30 @@ def flood(lab: Lab) -> Stage:
     return Stage(weir, site.client, VIP[4])
 
 
+def cluster(lab: Lab) -> Stage:
+    say("client --- router (ECMP, BIRD) --- server1, server2\n"
+        "             |\n"
+        "          a, b, c (weir with 1, 2 and 3 workers, and BIRD)")
+    nodes = Cluster(lab)
+    for server in nodes.servers:
+        nginx(server)
+    nodes.add_service("web", 4, 80, 80)
+    crowd = Crowd(nodes.client)
+    say("After each event: where the router sends the service and each node's pool addresses, and\n"
+        "how many connections have since had a new message echoed correctly.\n")
+    row = "  {:<8} {:<7} {:<7} {:<7} {:>11}  {}".format
+    print(row("service", *(f"{node}'s" for node in SHARES), "connections", "event"))
+    for event, serving in ordeal(nodes, crowd):
+        nodes.settle(serving)
+        routes = nodes.routes()
+        print(row(routes[VIP[4]], *(routes[share[0]] for share in SHARES.values()), crowd.check(),
+                  event), flush=True)
+    crowd.stop()
+    say(f"{len(crowd.broken)} of {len(crowd.talkers):,} connections broke. On node a:")
+    control(nodes.weirs["a"], "announcements", "cluster")
+    return Stage(nodes.weirs["a"], nodes.client, VIP[4])
+
+
 def stay(stage: Stage) -> None:
     say("Everything stays up until Ctrl-C. In another terminal, try:")
     print(f"  sudo ip netns exec {stage.client.netns} curl {url(stage.address)}\n"
@@ -121,7 +148,8 @@ def main(scene: str, *options: str) -> int:
     status = 0
     try:
         with Lab() as lab:
-            stage = {"balance": balance, "gateway": gateway, "flood": flood}[scene](lab)
+            scenes = {"balance": balance, "gateway": gateway, "flood": flood, "cluster": cluster}
+            stage = scenes[scene](lab)
             if "--stay" in options:
                 stay(stage)
     except BrokenPipeError:

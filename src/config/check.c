@@ -65,6 +65,14 @@ struct claim claim_prefix(const struct prefix *prefix)
         .group = addr_family(&prefix->addr), .first = first & ~rest, .last = first | rest};
 }
 
+struct claim claim_range(const struct address_range *range)
+{
+    unsigned __int128 first = addr_number(&range->first);
+
+    return (struct claim){
+        .group = addr_family(&range->first), .first = first, .last = first + range->count - 1};
+}
+
 static int compare_scopes(const struct claim *a, const struct claim *b)
 {
     if (a->group != b->group)

@@ -43,6 +43,7 @@ struct claims {
 };
 
 struct claim claim_prefix(const struct prefix *prefix);
+struct claim claim_range(const struct address_range *range);
 void claims_sort(struct claims *claims);
 /* Calls `clash` for each claim that overlaps one sorted before it, then frees the claims. */
 void claims_settle(struct check *check, struct claims *claims,
@@ -60,6 +61,10 @@ enum next_hop { NEXT_HOP_ON_LINK, NEXT_HOP_GATEWAY };
 /* Gives a `next_hop` for each destination that has a route. The caller releases the table. */
 struct prefix_table *check_map_routes(const struct config *config);
 
+/* Also fills in the index of each node's backup. */
+void check_nodes(struct check *check);
+void check_placement(struct check *check);
+
 void check_service(struct check *check, const struct config_service *service);
 void check_across_services(struct check *check);
 void check_pools(struct check *check);
@@ -68,5 +73,7 @@ void check_nat_rules(struct check *check);
 void check_static_rules(struct check *check);
 
 bool mode_translates(enum service_mode mode);
+struct spot pool_spot(const struct config_pool *pool, size_t share, size_t range);
+/* True if every node has an address of the family. */
 bool pool_has_family(const struct config_pool *pool, enum family family);
 const char *family_word(enum family family);

@@ -12,27 +12,53 @@ struct pool_users {
     const char *sharer_noun, *sharer_name;
 };
 
-bool pool_has_family(const struct config_pool *pool, enum family family)
+static bool has_family(struct address_ranges ranges, enum family family)
 {
-    for (size_t i = 0; i < pool->addresses.count; i++) {
-        if (addr_family(&pool->addresses.items[i].first) == family)
+    for (size_t i = 0; i < ranges.count; i++) {
+        if (addr_family(&ranges.items[i].first) == family)
             return true;
     }
     return false;
 }
 
+bool pool_has_family(const struct config_pool *pool, enum family family)
+{
+    for (size_t i = 0; i < pool_share_count(pool); i++) {
+        if (!has_family(pool_share(pool, i, NO_NODE).addresses, family))
+            return false;
+    }
+    return true;
+}
+
+struct spot pool_spot(const struct config_pool *pool, size_t share, size_t range)
+{
+    return pool->shares.count ? AT_ITEM(pool, "nodes", share) : AT_ITEM(pool, "addresses", range);
+}
+
 static void claim_pool(const struct config_pool *pool, struct claims *claims)
 {
-    for (size_t i = 0; i < pool->addresses.count; i++) {
-        const struct address_range *range = &pool->addresses.items[i];
+    for (size_t i = 0; i < pool_share_count(pool); i++) {
+        struct address_ranges ranges = pool_share(pool, i, NO_NODE).addresses;
 
-        *APPEND(*claims) = (struct claim){.group = addr_family(&range->first),
-                                          .first = addr_number(&range->first),
-                                          .last = addr_number(&range->first) + range->count - 1,
-                                          .noun = "an address of pool",
-                                          .name = pool->name,
-                                          .spot = AT_ITEM(pool, "addresses", i)};
+        for (size_t j = 0; j < ranges.count; j++) {
+            struct claim claim = claim_range(&ranges.items[j]);
+
+            claim.noun = "an address of pool";
+            claim.name = pool->name;
+            claim.spot = pool_spot(pool, i, j);
+            *APPEND(*claims) = claim;
+        }
     }
+}
+
+static bool check_pool_form(struct check *check, const struct config_pool *pool)
+{
+    if (pool->addresses.count && pool->shares.count)
+        return refuse(check, AT(pool, "nodes"),
+                      "a pool takes \"addresses\" or \"nodes\", not both");
+    return pool->addresses.count || pool->shares.count ||
+           refuse(check, AT(pool, NULL), "a pool needs \"addresses\"%s",
+                  config_has_cluster(check->config) ? " or \"nodes\"" : "");
 }
 
 void check_pools(struct check *check)
@@ -43,15 +69,16 @@ void check_pools(struct check *check)
         const struct config_pool *pool = &check->config->pools.items[i];
         struct claims claims = {0};
 
-        entries += pool->addresses.count;
-        for (size_t j = 0; j < pool->addresses.count; j++)
-            addresses += pool->addresses.items[j].count;
+        check->pools_sound = check_pool_form(check, pool);
+        claim_pool(pool, &claims);
+        entries += claims.count;
+        for (size_t j = 0; j < claims.count; j++)
+            addresses += claims.items[j].last - claims.items[j].first + 1;
         if (entries > POOL_ENTRIES_MAX || addresses > POOL_ADDRESSES_MAX)
             check->pools_sound =
                 refuse(check, AT(pool, "addresses"),
                        "more than the limit of %d addresses or %d entries over all pools",
                        POOL_ADDRESSES_MAX, POOL_ENTRIES_MAX);
-        claim_pool(pool, &claims);
         claims_settle(check, &claims, refuse_overlap);
     }
 }

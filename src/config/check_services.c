@@ -27,6 +27,8 @@ static void check_options(struct check *check, const struct config_service *serv
         {"client-address", options->client_address != CLIENT_ADDRESS_NONE, is_tcp, "protocol: tcp"},
         {"client-address", options->client_address != CLIENT_ADDRESS_NONE,
          options->mode == MODE_FULLNAT, "mode: fullnat; in other modes backends see the client"},
+        {"active", service->active != INDEX_NONE, options->mode == MODE_DNAT,
+         "mode: dnat; in other modes every node is active"},
         {"one-packet", options->one_packet, !is_tcp, "protocol: udp"},
         {"reply-via", options->reply_via != REPLY_VIA_ROUTE, mode_translates(options->mode),
          "mode: fullnat or dnat; in other modes replies do not pass through weir"},

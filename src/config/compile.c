@@ -38,6 +38,19 @@ static unsigned addr_needs(const struct addr *addr)
     return addr_family(addr) == IPV6 ? NEED_IPV6 : 0;
 }
 
+static unsigned pool_needs(const struct config_pool *pool)
+{
+    unsigned needs = 0;
+
+    for (size_t i = 0; i < pool_share_count(pool); i++) {
+        struct address_ranges ranges = pool_share(pool, i, NO_NODE).addresses;
+
+        for (size_t j = 0; j < ranges.count; j++)
+            needs |= addr_needs(&ranges.items[j].first);
+    }
+    return needs;
+}
+
 static unsigned service_needs(const struct config_service *service)
 {
     unsigned needs = addr_needs(&service->options.listen.addr);
@@ -68,14 +81,13 @@ static unsigned nat_rule_needs(const struct config_nat_rule *rule)
 
 unsigned config_needs(const struct config *config)
 {
-    unsigned needs = 0;
+    unsigned needs = config_has_cluster(config) ? NEED_CLUSTER : 0;
 
     for (size_t i = 0; i < config->ports.count; i++)
         for (size_t j = 0; j < config->ports.items[i].addresses.count; j++)
             needs |= addr_needs(&config->ports.items[i].addresses.items[j].addr);
     for (size_t i = 0; i < config->pools.count; i++)
-        for (size_t j = 0; j < config->pools.items[i].addresses.count; j++)
-            needs |= addr_needs(&config->pools.items[i].addresses.items[j].first);
+        needs |= pool_needs(&config->pools.items[i]);
     for (size_t i = 0; i < config->services.count; i++)
         needs |= service_needs(&config->services.items[i]);
     for (size_t i = 0; i < config->nat_rules.count; i++)
@@ -85,8 +97,17 @@ unsigned config_needs(const struct config *config)
     return needs;
 }
 
+static void compile_nodes(struct compilation *c)
+{
+    c->snapshot->node = c->config->cluster.node;
+    c->snapshot->node_count = c->config->cluster.nodes.count;
+    for (uint32_t i = 0; i < c->snapshot->node_count; i++)
+        c->snapshot->backups[i] = c->config->cluster.nodes.items[i].backup;
+}
+
 static bool run_steps(struct compilation *c)
 {
+    compile_nodes(c);
     compile_ports(c);
     compile_routes(c);
     if (!compile_pools(c) || !compile_nat_rules(c) || !compile_services(c))
@@ -158,6 +179,7 @@ static void free_nat(struct snapshot *snapshot)
     free(snapshot->pools);
     free(snapshot->nat_rules);
     prefix_table_release(snapshot->pool_table);
+    prefix_table_release(snapshot->node_table);
     prefix_table_release(snapshot->snat_table);
     prefix_table_release(snapshot->nat64_table);
 }

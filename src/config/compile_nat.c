@@ -4,6 +4,7 @@
 #include "weir/base/alloc.h"
 
 #include "compile_private.h"
+#include "report.h"
 
 static bool keep_or_take_id(struct compilation *c, const struct key_map *ids, struct key key,
                             uint32_t *id)
@@ -12,38 +13,65 @@ static bool keep_or_take_id(struct compilation *c, const struct key_map *ids, st
     return *id != INDEX_NONE || take_id(c, IDS_OF_OTHERS, ID_NONE, id);
 }
 
-static struct pool pool_of(const struct config_pool *source)
+static void add_range(struct pool *pool, const struct address_range *range)
+{
+    enum family family = addr_family(&range->first);
+    uint32_t *count = &pool->address_count[family];
+
+    pool->addresses[family] =
+        xreallocarray(pool->addresses[family], *count + range->count, sizeof(struct addr));
+    for (uint32_t offset = 0; offset < range->count; offset++)
+        pool->addresses[family][(*count)++] = addr_add(&range->first, offset);
+}
+
+/* A backup takes over the whole of what is active on one node, but never another's share. */
+static struct pool pool_of(const struct compilation *c, const struct config_pool *source)
 {
     struct pool pool = {.name = xstrdup(source->name), .ports = source->ports, .out = PORT_NONE};
+    uint32_t owner = config_pool_node(c->config, source), self = c->snapshot->node;
+    bool stands_by = owner != NO_NODE && c->snapshot->backups[owner] == self;
 
-    for (size_t i = 0; i < source->addresses.count; i++) {
-        const struct address_range *range = &source->addresses.items[i];
-        enum family family = addr_family(&range->first);
-        uint32_t *count = &pool.address_count[family];
+    for (size_t i = 0; i < pool_share_count(source); i++) {
+        struct config_share share = pool_share(source, i, owner);
 
-        pool.addresses[family] =
-            xreallocarray(pool.addresses[family], *count + range->count, sizeof(struct addr));
-        for (uint32_t offset = 0; offset < range->count; offset++)
-            pool.addresses[family][(*count)++] = addr_add(&range->first, offset);
+        for (size_t j = 0; (share.node == self || stands_by) && j < share.addresses.count; j++)
+            add_range(&pool, &share.addresses.items[j]);
     }
     return pool;
 }
 
+struct entries {
+    struct prefix_entry *items;
+    size_t count;
+};
+
 /* An entry for each address, since one length means one probe. */
-static struct prefix_table *build_pool_table(const struct snapshot *snapshot)
+static void add_entries(struct entries *entries, struct address_ranges ranges, uint32_t value)
 {
-    size_t count = 0;
+    for (size_t i = 0; i < ranges.count; i++)
+        for (uint32_t offset = 0; offset < ranges.items[i].count; offset++)
+            *APPEND(*entries) =
+                (struct prefix_entry){{addr_add(&ranges.items[i].first, offset), 128}, value};
+}
 
-    for (uint32_t i = 0; i < snapshot->pool_count; i++)
-        count += snapshot->pools[i].address_count[IPV4] + snapshot->pools[i].address_count[IPV6];
+static void build_pool_tables(const struct config *config, struct snapshot *snapshot)
+{
+    struct entries pools = {0}, nodes = {0};
 
-    struct prefix_entry *entries = xcalloc(count, sizeof(*entries)), *next = entries;
+    for (uint32_t i = 0; i < config->pools.count; i++) {
+        const struct config_pool *pool = &config->pools.items[i];
+        uint32_t owner = config_pool_node(config, pool);
 
-    for (uint32_t i = 0; i < snapshot->pool_count; i++)
-        for (enum family family = IPV4; family < FAMILIES; family++)
-            for (uint32_t j = 0; j < snapshot->pools[i].address_count[family]; j++)
-                *next++ = (struct prefix_entry){{snapshot->pools[i].addresses[family][j], 128}, i};
-    return table_from(entries, count);
+        for (size_t j = 0; j < pool_share_count(pool); j++) {
+            struct config_share share = pool_share(pool, j, owner);
+
+            add_entries(&pools, share.addresses, i);
+            if (share.node != NO_NODE)
+                add_entries(&nodes, share.addresses, share.node);
+        }
+    }
+    snapshot->pool_table = table_from(pools.items, pools.count);
+    snapshot->node_table = table_from(nodes.items, nodes.count);
 }
 
 bool compile_pools(struct compilation *c)
@@ -60,11 +88,11 @@ bool compile_pools(struct compilation *c)
     for (uint32_t i = 0; ok && i < snapshot->pool_count; i++) {
         struct pool *pool = &snapshot->pools[i];
 
-        *pool = pool_of(&c->config->pools.items[i]);
+        *pool = pool_of(c, &c->config->pools.items[i]);
         ok = keep_or_take_id(c, &ids, key_of_name(pool->name, 0), &pool->id);
     }
     key_map_free(&ids);
-    snapshot->pool_table = build_pool_table(snapshot);
+    build_pool_tables(c->config, snapshot);
     return ok;
 }
 
@@ -82,6 +110,7 @@ static struct nat_rule nat_rule_of(struct compilation *c, const struct config_na
         .options = *options,
         .timeouts = resolve_timeouts(&source->timeouts, c->config, DEFAULTS_OF_GATEWAYS),
         .pool = pool,
+        .active = config_rule_node(c->config, source),
         .from = options->nat64 ? prefix_table_share(source->from.table) : NULL,
         .except = prefix_table_share(source->except.table),
     };

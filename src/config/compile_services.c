@@ -96,6 +96,7 @@ static bool compile_service(struct compilation *c, struct service *service,
         .id = before ? before->id : ID_NONE,
         .options = source->options,
         .timeouts = resolve_timeouts(&source->timeouts, c->config, DEFAULTS_OF_SERVICES),
+        .active = config_service_node(c->config, source),
         .allow = prefix_table_share(source->allow.table),
         .deny = prefix_table_share(source->deny.table),
         .proxying =

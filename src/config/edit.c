@@ -79,6 +79,7 @@ static bool passes_checks(struct config *config, const struct config_service *se
     check_service(&check, service);
     check_across_services(&check);
     check_pool_sharing(&check);
+    check_placement(&check);
     return report_to_error(&report, error);
 }
 

@@ -51,6 +51,10 @@ static void check_config(struct config *config, const struct reader *reader)
     check_across_services(&check);
     check_nat_rules(&check);
     check_pool_sharing(&check);
+    if (section_is_sound(reader, "cluster")) {
+        check_nodes(&check);
+        check_placement(&check);
+    }
     check_static_rules(&check);
     prefix_table_release(check.next_hops);
 }

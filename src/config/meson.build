@@ -1,5 +1,6 @@
 config_sources = [
   'check.c',
+  'check_cluster.c',
   'check_nat.c',
   'check_ports.c',
   'check_services.c',
@@ -31,6 +32,7 @@ config_sources = [
   'scalars.c',
   'scalars_net.c',
   'schema.c',
+  'schema_cluster.c',
   'schema_ports.c',
   'schema_services.c',
   'text.c',

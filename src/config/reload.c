@@ -1,7 +1,8 @@
 /* What is fixed once the EAL and the devices are set up. */
 #include "schema.h"
 
-static const char *const fixed_keys[] = {"workers", "idle", "control", "memory", "eal-args", NULL};
+static const char *const fixed_keys[] = {"workers", "idle",     "control",  "memory",
+                                         "cluster", "announce", "eal-args", NULL};
 static const char *const fixed_device_keys[] = {"device", "mtu", "mac", "host-interface", NULL};
 static const char *const fixed_vlan_keys[] = {"host-interface", NULL};
 

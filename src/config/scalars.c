@@ -305,7 +305,7 @@ const struct type bytes_type =
     SCALAR(struct bytes, bytes, .binary = true, .retain = retain_bytes, .release = release_bytes,
            .expects = "\"hex:\" and pairs of hexadecimal digits");
 
-/* Ports and pools both start with their name. */
+/* Ports, pools and nodes all start with their name. */
 struct names {
     const void *items;
     size_t count, size;
@@ -357,6 +357,19 @@ static bool parse_pool_reference(const struct scalar *scalar, void *value)
     return find_name(scalar, NAMES(scalar->config->pools), value);
 }
 
+static bool parse_node_reference(const struct scalar *scalar, void *value)
+{
+    if (!config_has_cluster(scalar->config))
+        return fail(scalar->error, "naming a node needs \"cluster\" with its \"nodes\"");
+    return find_name(scalar, NAMES(scalar->config->cluster.nodes), value);
+}
+
+static char *format_node_reference(const struct type *type, const struct config *config,
+                                   const void *value)
+{
+    return format_name(NAMES(config->cluster.nodes), value);
+}
+
 static char *format_port_reference(const struct type *type, const struct config *config,
                                    const void *value)
 {
@@ -377,5 +390,7 @@ static void finish_reference(const struct node *node, void *value)
 
 const struct type port_reference_type =
     SCALAR(uint32_t, port_reference, .noun = "port", .reference = true, .finish = finish_reference);
+const struct type node_reference_type =
+    SCALAR(uint32_t, node_reference, .noun = "node", .reference = true, .finish = finish_reference);
 const struct type pool_reference_type =
     SCALAR(uint32_t, pool_reference, .noun = "pool", .reference = true, .finish = finish_reference);

@@ -57,7 +57,8 @@ const char *protocol_word(uint32_t protocol);
 bool is_interface_name(const char *text);
 
 extern const struct type flag_type, bytes_type, name_type, port_name_type;
-extern const struct type port_reference_type, pool_reference_type;
+extern const struct type port_reference_type, pool_reference_type, node_reference_type,
+    kernel_endpoint_type;
 extern const struct type host_type, port_address_type, network_type, networks_type, mac_type;
 extern const struct type endpoint_type, server_type, listen_type, address_range_type,
     port_range_type;

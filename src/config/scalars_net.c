@@ -151,6 +151,22 @@ const struct type endpoint_type = SCALAR(
     struct endpoint, endpoint,
     .expects = "an IP address with an optional port, as 10.0.0.1:80 or \"[2001:db8::1]:80\"");
 
+/* The kernel serves it, so loopback will do. */
+static bool parse_kernel_endpoint(const struct scalar *scalar, void *value)
+{
+    struct endpoint *endpoint = value;
+
+    return endpoint_parse(scalar->text, endpoint) && endpoint->port &&
+           (addr_is_loopback(&endpoint->addr) || require_unicast(scalar, &endpoint->addr));
+}
+
+const struct type kernel_endpoint_type = {
+    .size = sizeof(struct endpoint),
+    .parse = parse_kernel_endpoint,
+    .format = format_endpoint,
+    .expects = "an IP address with a port, as 10.9.0.1:7400 or \"[2001:db8::1]:7400\"",
+};
+
 /* One of the kernel's, so loopback and the wildcard will do. */
 static bool parse_server(const struct scalar *scalar, void *value)
 {

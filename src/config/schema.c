@@ -22,9 +22,21 @@ static const struct field timeout_fields[] = {
 
 const struct type timeouts_type = RECORD(timeouts, timeout_fields);
 
+#define RANGES LIST_OF(&address_range_type, .min = 1, .max = POOL_ENTRIES_MAX)
+
+static const struct field share_fields[] = {
+    FIELD(config_share, "node", node, &node_reference_type),
+    FIELD(config_share, "addresses", addresses, RANGES),
+    {0},
+};
+
+static const struct type share_type = RECORD(config_share, share_fields);
+
 static const struct field pool_fields[] = {
-    FIELD(config_pool, "addresses", addresses,
-          LIST_OF(&address_range_type, .min = 1, .max = POOL_ENTRIES_MAX), .required = true),
+    FIELD(config_pool, "addresses", addresses, RANGES),
+    FIELD(config_pool, "nodes", shares,
+          MAP_OF(&share_type, .noun = "node", .key = &share_fields[0], .value = &share_fields[1],
+                 .min = 1, .max = CLUSTER_NODES_MAX)),
     FIELD(config_pool, "ports", ports, &port_range_type, .fallback = "1024-65535"),
     {0},
 };
@@ -36,6 +48,7 @@ const struct type pool_type =
 #define NAT_FIELDS                                                                         \
     RULE("out", options.out, &port_reference_type, .required = true),                      \
         RULE("pool", pool, &pool_reference_type, .required = true),                        \
+        RULE("active", active, &node_reference_type),                                      \
         RULE("mapping", options.mapping,                                                   \
              CHOICE([MAPPING_ENDPOINT_INDEPENDENT] = "endpoint-independent",               \
                     [MAPPING_PER_DESTINATION] = "per-destination")),                       \
@@ -147,7 +160,7 @@ static bool control_cpu_was_chosen(const struct config *config, const void *reco
 
 static const struct type socket_type =
     STRING(parse_text, .max = sizeof((struct sockaddr_un){0}.sun_path) - 1);
-static const struct type path_type = STRING(parse_text, .max = 1024);
+const struct type path_type = STRING(parse_text, .max = 1024);
 static const struct type eal_arg_type = STRING(parse_text, .max = EAL_ARG_MAX_BYTES);
 
 static const struct field control_fields[] = {
@@ -168,13 +181,15 @@ static const struct field memory_fields[] = {
     {0},
 };
 
-/* Ports and pools come before whatever names them. */
+/* Nodes, ports and pools come before whatever names them. */
 static const struct field config_fields[] = {
     TOP("workers", workers, LIST_OF(CPU, .min = 1, .max = WORKERS_MAX),
         .implied = workers_were_chosen),
     TOP("idle", idle, CHOICE([IDLE_SLEEP] = "sleep", [IDLE_POLL] = "poll")),
     {.key = "control", .type = SECTION(control_fields)},
     {.key = "memory", .type = SECTION(memory_fields)},
+    {.key = "cluster", .type = &cluster_type},
+    {.key = "announce", .type = &announce_type},
     TOP("eal-args", eal_args, LIST_OF(&eal_arg_type, .max = EAL_ARGS_MAX)),
     TOP("icmp-rate", options.icmp_rate, NUMBER(0, 1000000), .fallback = "1000"),
     TOP("ipv6-min-mtu", options.ipv6_min_mtu, NUMBER(1280, UINT16_MAX), .fallback = "1280"),

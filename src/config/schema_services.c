@@ -130,6 +130,7 @@ static const struct field service_fields[] = {
             CHOICE([MODE_FULLNAT] = "fullnat", [MODE_DNAT] = "dnat", [MODE_DSR] = "dsr",
                    [MODE_IPIP] = "ipip", [MODE_GUE] = "gue")),
     SERVICE("pool", pool, &pool_reference_type),
+    SERVICE("active", active, &node_reference_type),
     SERVICE("scheduler", options.scheduler,
             CHOICE([SCHEDULER_MAGLEV] = "maglev", [SCHEDULER_ROUND_ROBIN] = "round-robin",
                    [SCHEDULER_LEAST_CONNECTIONS] = "least-connections",

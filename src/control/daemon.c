@@ -7,6 +7,8 @@
 #include "weir/base/log.h"
 #include "weir/config/load.h"
 
+#include "announcer.h"
+#include "clock.h"
 #include "handlers.h"
 #include "lookout.h"
 #include "metrics.h"
@@ -25,6 +27,18 @@ struct daemon {
     struct running running;
 };
 
+/* Forwards on while routers learn of the withdrawal. A second signal cuts that short. */
+static void leave(struct daemon *daemon)
+{
+    struct announcer *announcer = daemon->running.announcer;
+    struct timeval linger = timeval_of_ms(daemon->running.config->announce.linger_ms);
+
+    if (announcer && announcer_hold(announcer, HOLD_STOPPING, true))
+        event_base_loopexit(daemon->events, &linger);
+    else
+        event_base_loopbreak(daemon->events);
+}
+
 static void on_signal(evutil_socket_t number, short what, void *argument)
 {
     struct daemon *daemon = argument;
@@ -34,7 +48,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
     if (number == SIGHUP)
         reload(&daemon->running, &report);
     else
-        event_base_loopbreak(daemon->events);
+        leave(daemon);
     report_free(&report);
 }
 
@@ -79,6 +93,11 @@ static bool serve(struct daemon *daemon, struct error *error)
         return false;
     running->lookout = lookout_create(daemon->events, running->crew);
     running_check_health(running, daemon->events);
+    if (running->config->announce.enabled) {
+        running->announcer = announcer_create(daemon->events, running, error);
+        if (!running->announcer)
+            return false;
+    }
 
     struct monitor *monitor = monitor_create(daemon->events, running);
     struct server *server =
@@ -96,6 +115,8 @@ static bool serve(struct daemon *daemon, struct error *error)
     event_free(errands);
     server_free(server);
     monitor_free(monitor);
+    announcer_free(running->announcer);
+    running->announcer = NULL;
     lookout_free(running->lookout);
     metrics_free(metrics);
     return served;
@@ -109,8 +130,8 @@ static bool run(struct daemon *daemon, const char *path, struct config *config, 
         return false;
     }
 
-    bool served = running_start(&daemon->running, path, config, error) && serve(daemon, error) &&
-                  running_finish(&daemon->running, error);
+    bool served = running_start(&daemon->running, path, config, daemon->events, error) &&
+                  serve(daemon, error) && running_finish(&daemon->running, error);
 
     running_stop(&daemon->running);
     socket_file_release(&daemon->socket);

@@ -5,6 +5,8 @@
 
 #include <rte_cycles.h>
 
+#include "weir/engine/replication.h"
+
 #include "handlers.h"
 #include "metric_table.h"
 
@@ -192,6 +194,39 @@ static void put_rule(struct exposition *page, const struct crew *crew, const str
     put_usage(page, METRIC_RULE_OPEN, &labels, &account, NULL);
 }
 
+static void put_peer(struct exposition *page, const struct peer_status *peer)
+{
+    struct labels labels = with(NULL, "peer", peer->name);
+
+    put(page, METRIC_PEER_UP, &labels, peer->state == PEER_UP);
+    if (peer->state != PEER_DOWN)
+        evbuffer_add_printf(page->lines[METRIC_PEER_LAG], "%s{%s} %.3f\n",
+                            metrics[METRIC_PEER_LAG].name, labels.text, peer->lag_ms / 1e3);
+    put(page, METRIC_PEER_QUEUED, &labels, peer->queued_bytes);
+    put(page, METRIC_PEER_SENT, &labels, peer->sent);
+    put(page, METRIC_PEER_RECEIVED, &labels, peer->received);
+    put(page, METRIC_PEER_OVERFLOWS, &labels, peer->overflows);
+}
+
+static void put_cluster(struct exposition *page, const struct running *running)
+{
+    const struct cluster *cluster = running->cluster;
+    struct replication_counters counters = crew_replication_counters(running->crew);
+
+    put(page, METRIC_CLUSTER_IN_SYNC, NULL, cluster_is_in_sync(cluster));
+    put_with(page, METRIC_CLUSTER_EVENTS, NULL, "event", "connections_refused",
+             cluster_refusals(cluster));
+#define X(member, help) \
+    put_with(page, METRIC_CLUSTER_EVENTS, NULL, "event", #member, counters.member);
+    REPLICATION_COUNTERS(X)
+#undef X
+    for (size_t i = 0; i < cluster_peer_count(cluster); i++) {
+        struct peer_status peer = cluster_peer(cluster, i);
+
+        put_peer(page, &peer);
+    }
+}
+
 static void put_fixtures(struct exposition *page, const struct running *running)
 {
     put_totals(page, running->crew);
@@ -201,6 +236,8 @@ static void put_fixtures(struct exposition *page, const struct running *running)
         put_device(page, running, device);
     for (uint32_t i = 0; i < running->snapshot->pool_count; i++)
         put_pool(page, running->crew, &running->snapshot->pools[i]);
+    if (running->cluster)
+        put_cluster(page, running);
 }
 
 static void put_id(struct exposition *page, const struct running *running, uint32_t id)

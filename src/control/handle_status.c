@@ -148,10 +148,15 @@ static json_t *pool_json(const struct running *running, size_t index)
 {
     const struct config_pool *settings = &running->config->pools.items[index];
     const struct pool *pool = &running->snapshot->pools[index];
+    uint32_t node = running->snapshot->node;
     json_t *addresses = json_array();
 
-    for (size_t i = 0; i < settings->addresses.count; i++)
-        json_array_append_new(addresses, range_json(&settings->addresses.items[i]));
+    for (size_t i = 0; i < pool_share_count(settings); i++) {
+        struct config_share share = pool_share(settings, i, node);
+
+        for (size_t j = 0; share.node == node && j < share.addresses.count; j++)
+            json_array_append_new(addresses, range_json(&share.addresses.items[j]));
+    }
 
     const struct member members[] = {
         {"name", json_text(pool->name)},

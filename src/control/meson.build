@@ -4,6 +4,7 @@ commands = declare_dependency(
   link_with: static_library('commands', 'commands.c', dependencies: base))
 
 control_needs = [
+  cluster,
   commands,
   config,
   get_variable('io', []),
@@ -15,6 +16,8 @@ control_needs = [
 control = declare_dependency(
   dependencies: control_needs,
   link_with: static_library('control',
+    'announce_plan.c',
+    'announcer.c',
     'attack.c',
     'audience.c',
     'call.c',
@@ -26,11 +29,13 @@ control = declare_dependency(
     'filter.c',
     'flows_follow.c',
     'handle_backends.c',
+    'handle_cluster.c',
     'handle_config.c',
     'handle_drops.c',
     'handle_explain.c',
     'handle_flows.c',
     'handle_neighbors.c',
+    'handle_node.c',
     'handle_services.c',
     'handle_status.c',
     'handle_top.c',
@@ -54,4 +59,5 @@ control = declare_dependency(
     'state_restore.c',
     'state_save.c',
     'values.c',
+    'watchdog.c',
     dependencies: control_needs))

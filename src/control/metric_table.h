@@ -41,6 +41,14 @@
     X(TX_ERRORS, "port_transmit_errors_total", counter, "Frames that the NIC failed to send.")   \
     X(POOL_USED, "pool_ports_in_use", gauge, "Ports that flows and mappings hold.")              \
     X(POOL_SIZE, "pool_ports", gauge, "Addresses times ports.")                                  \
+    X(CLUSTER_IN_SYNC, "cluster_in_sync", gauge, "1 once the node has its flows.")               \
+    X(CLUSTER_EVENTS, "cluster_events_total", counter, "Copies, questions and refusals.")        \
+    X(PEER_UP, "cluster_peer_up", gauge, "1 if it is connected and caught up.")                  \
+    X(PEER_LAG, "cluster_peer_lag_seconds", gauge, "Its lag, while it is connected.")            \
+    X(PEER_QUEUED, "cluster_peer_queued_bytes", gauge, "What waits to be sent to it.")           \
+    X(PEER_SENT, "cluster_peer_records_sent_total", counter, "Flow records sent to it.")         \
+    X(PEER_RECEIVED, "cluster_peer_records_received_total", counter, "Flow records from it.")    \
+    X(PEER_OVERFLOWS, "cluster_peer_overflows_total", counter, "Times that it missed changes.")  \
     USAGE_METRICS(X, RULE, "rule")                                                               \
     USAGE_METRICS(X, SERVICE, "service")                                                         \
     X(SERVICE_HALF_OPEN, "service_half_open_flows", gauge, "Flows that are not yet answered.")   \

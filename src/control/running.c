@@ -4,10 +4,11 @@
 #include "weir/config/edit.h"
 #include "weir/engine/inspect.h"
 
+#include "announcer.h"
 #include "state_file.h"
 
 bool running_start(struct running *running, const char *path, struct config *config,
-                   struct error *error)
+                   struct event_base *events, struct error *error)
 {
     *running = (struct running){.path = path, .filed = config, .config = config_copy(config)};
     running->dataplane = dataplane_open(running->config, error);
@@ -24,6 +25,12 @@ bool running_start(struct running *running, const char *path, struct config *con
         return false;
     if (running->config->control.state_file)
         state_file_restore(running);
+    if (config_has_cluster(running->config)) {
+        running->cluster =
+            cluster_create(events, running->dataplane, running->config, running->snapshot, error);
+        if (!running->cluster)
+            return false;
+    }
     return dataplane_start(running->dataplane, error);
 }
 
@@ -53,6 +60,7 @@ void running_check_health(struct running *running, struct event_base *events)
 void running_stop(struct running *running)
 {
     health_free(running->health);
+    cluster_free(running->cluster);
     if (running->dataplane)
         dataplane_close(running->dataplane);
     if (running->snapshot)
@@ -87,8 +95,11 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
     running->snapshot = snapshot;
     running->config = draft;
     ledger_follow(running->ledger, snapshot);
+    if (running->cluster)
+        cluster_follow(running->cluster, snapshot);
     if (running->health)
         health_follow(running->health, draft);
+    announcer_follow(running->announcer);
     return true;
 }
 

@@ -1,7 +1,7 @@
 /* The configuration that runs, and the one way to change it. */
 #pragma once
 
-#include "weir/io/dataplane.h"
+#include "weir/cluster/cluster.h"
 
 #include "health.h"
 #include "ledger.h"
@@ -17,12 +17,14 @@ struct running {
     struct compiler *compiler;
     struct ledger *ledger;
     struct health *health;
-    struct lookout *lookout; /* while the event loop runs */
+    struct announcer *announcer; /* NULL unless routes are announced */
+    struct cluster *cluster;     /* or NULL */
+    struct lookout *lookout;     /* while the event loop runs */
 };
 
 /* Takes the configuration, and starts the data plane. Call running_stop() even after a failure. */
 bool running_start(struct running *running, const char *path, struct config *config,
-                   struct error *error);
+                   struct event_base *events, struct error *error);
 /* Stops the workers, and saves the state file if there is one. */
 bool running_finish(struct running *running, struct error *error);
 void running_stop(struct running *running);

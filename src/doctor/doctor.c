@@ -21,6 +21,7 @@ static const struct check {
     {"isolation", .of_machine = check_isolation},
     {"interrupts", .of_machine = check_interrupts},
     {"timers", .of_machine = check_timers},
+    {"sockets", .of_machine = check_sockets},
 };
 
 void exam_find(struct exam *exam, enum verdict verdict, char *text)

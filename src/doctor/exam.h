@@ -34,6 +34,7 @@ void check_interrupts(struct exam *exam);
 void check_timers(struct exam *exam);
 void check_memory(struct exam *exam);
 void check_hugepages(struct exam *exam);
+void check_sockets(struct exam *exam);
 
 /* A check of each device. `label` names its port and itself. */
 void check_device(struct exam *exam, const char *label, const struct config_device *device);

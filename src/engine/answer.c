@@ -79,6 +79,7 @@ static void reset(struct engine *engine, const struct packet *packet, bool to_se
 void answer_stray(struct engine *engine, const struct packet *packet, bool to_sender)
 {
     if (packet->kind == KIND_TCP && (packet_tcp(packet)->flags & (TCP_ACK | TCP_RST)) == TCP_ACK &&
+        !(parcel_of(packet->mbuf)->flags & PARCEL_UNSURE) &&
         spend_one(engine, &engine->reset_bucket, STRAY_RESETS_A_SECOND, STRAY_RESET_BURST))
         reset(engine, packet, to_sender);
 }

@@ -196,9 +196,11 @@ void engine_import_client(struct engine *engine, const struct portable_client *i
         return;
 
     struct store_key key = key_of(service, MESSAGE_PERSIST, &in->addr);
-    struct persistent *client =
-        remember(engine, &key, store_find(&engine->persistence, &key), service, in->backend);
+    struct persistent *client = store_find(&engine->persistence, &key);
 
+    if (client && still_serves(engine, service, client))
+        return;
+    client = remember(engine, &key, client, service, in->backend);
     if (client)
         client->expires_ms = engine->now_ms + RTE_MIN(in->remaining_ms, client->timeout_ms);
 }

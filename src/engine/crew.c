@@ -13,6 +13,7 @@
 #include "ledger.h"
 #include "mapping.h"
 #include "reassembly.h"
+#include "sharing.h"
 
 enum {
     /* TCP, UDP and ping on one public address, all of which one worker keeps. */
@@ -71,7 +72,8 @@ static size_t table_bytes(const struct crew_setup *setup, unsigned worker, unsig
                    (needs & NEED_IPV6 ? hash_bytes(records, index_key_size(IPV6)) : 0);
 
     return flow_table_bytes(records, needs & NEED_IPV6) + (setup->workers > 1 ? stubs : 0) +
-           mappings_bytes(shared, needs) + clients_bytes(shared, needs);
+           mappings_bytes(shared, needs) + clients_bytes(shared, needs) +
+           sharing_bytes(records, needs);
 }
 
 size_t crew_worker_bytes(const struct crew_setup *setup, unsigned needs)
@@ -215,7 +217,8 @@ static bool provide(struct crew *crew, struct engine *engine, unsigned needs)
         return false;
     return provide_stubs(crew, engine, IPV4, socket) &&
            mappings_provide(engine, shared, needs, socket, &crew->random) &&
-           clients_provide(engine, shared, needs, socket, &crew->random);
+           clients_provide(engine, shared, needs, socket, &crew->random) &&
+           sharing_provide(engine, needs, socket, &crew->random);
 }
 
 bool crew_provide(struct crew *crew, unsigned needs, struct error *error)
@@ -249,6 +252,7 @@ static void free_engine(struct engine *engine)
     store_free(&engine->public_ports);
     store_free(&engine->tallies);
     store_free(&engine->persistence);
+    sharing_free(engine->sharing);
     rte_free(engine->rates);
     rte_free(engine->services);
     rte_free(engine->accounts);

@@ -9,6 +9,7 @@
 #include "local.h"
 #include "reassembly.h"
 #include "service.h"
+#include "sharing.h"
 #include "stateless.h"
 #include "stub.h"
 #include "tcp.h"
@@ -73,6 +74,8 @@ static void claim(struct engine *engine, struct packet *packet)
     const struct site *site = snapshot_site(engine->snapshot, &packet->tuple.dst);
     const struct service *service = service_at(site, packet);
 
+    if (engine->sharing && inquiry_takes(engine, packet, service))
+        return;
     if (service && packet->kind == KIND_ICMP_ERROR)
         ledger_drop(engine, packet->mbuf, DROP_NO_FLOW);
     else if (service && packet->kind == KIND_TCP && !tcp_flags_are_sane(packet_tcp(packet)->flags))

@@ -6,6 +6,7 @@
 #include "ledger.h"
 #include "lifetime.h"
 #include "reassembly.h"
+#include "sharing.h"
 
 static bool any_proxying(const struct snapshot *snapshot)
 {
@@ -73,6 +74,10 @@ bool engine_work(struct engine *engine)
         engine->chores_ms = engine->now_ms;
         discovery_work(engine);
         persistence_expire(engine);
+    }
+    if (engine->sharing) {
+        worked |= replicas_work(engine);
+        inquiries_expire(engine);
     }
     worked |= reassembly_expire(engine);
     worked |= flows_work(engine);

@@ -9,6 +9,7 @@
 #include "lifetime.h"
 #include "opening.h"
 #include "output.h"
+#include "sharing.h"
 #include "synproxy.h"
 #include "tcp.h"
 
@@ -293,6 +294,18 @@ static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
     return DROP_NONE;
 }
 
+static enum drop pass_in_cluster(struct engine *engine, struct flow *flow, enum side side,
+                                 struct packet *packet)
+{
+    if (!sharing_relearn(engine, flow, side, packet))
+        return DROP_NONE;
+
+    enum drop verdict = pass(engine, flow, side, packet);
+
+    sharing_notice(engine, flow);
+    return verdict;
+}
+
 void flow_forward(struct engine *engine, struct flow *flow, enum side side, struct packet *packet)
 {
     enum drop verdict = check(engine, flow, side, packet);
@@ -300,7 +313,7 @@ void flow_forward(struct engine *engine, struct flow *flow, enum side side, stru
     if (verdict == DROP_NONE && flow->flags & FLOW_PENDING)
         opening_hold(engine, flow, packet);
     else if (verdict == DROP_NONE)
-        verdict = pass(engine, flow, side, packet);
+        verdict = (engine->sharing ? pass_in_cluster : pass)(engine, flow, side, packet);
     if (verdict != DROP_NONE)
         ledger_drop(engine, packet->mbuf, verdict);
 }

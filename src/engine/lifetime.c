@@ -3,6 +3,7 @@
 #include "introduction.h"
 #include "ledger.h"
 #include "mail.h"
+#include "sharing.h"
 #include "synproxy.h"
 #include "tcp.h"
 #include "view.h"
@@ -92,6 +93,8 @@ struct flow *flow_create(struct engine *engine, const struct tuple *original, ui
         flow_table_give_back(&engine->flows, flow);
         return NULL;
     }
+    if (engine->sharing)
+        *share_of(engine, flow) = (struct share){0};
     flow->flags |= FLOW_LIVE | FLOW_PENDING;
     flow->id = id;
     flow->state = state;
@@ -112,14 +115,20 @@ void flow_assign(struct engine *engine, struct flow *flow, uint32_t id, uint32_t
     count_in(&engine->accounts[id], class, 1);
 }
 
-uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow)
+uint32_t flow_timeout_ms(const struct engine *engine, const struct flow *flow)
 {
     uint32_t limit = engine_target(engine, flow->id)->timeouts->ms[flow_state_timeout(flow->state)];
-    uint32_t idle = (uint32_t)engine->now_ms - flow->seen_ms;
     bool open_tcp = flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) != CLASS_CLOSED;
 
     if (flow->one_packet || (flow->from_host && flow->id == ID_NONE && !open_tcp))
         limit = RTE_MIN(limit, (uint32_t)BRIEF_TIMEOUT_MS);
+    return limit;
+}
+
+uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow)
+{
+    uint32_t limit = flow_timeout_ms(engine, flow), idle = (uint32_t)engine->now_ms - flow->seen_ms;
+
     return idle < limit ? limit - idle : 0;
 }
 
@@ -130,7 +139,9 @@ static bool awaits_retry(const struct flow *flow)
 
 static void schedule(struct engine *engine, struct flow *flow)
 {
-    uint32_t wait = awaits_retry(flow) ? tcp_retry_ms(flow) : flow_remaining_ms(engine, flow);
+    uint32_t wait = awaits_retry(flow)             ? tcp_retry_ms(flow)
+                    : flow_is_shared(engine, flow) ? sharing_wait_ms(engine, flow)
+                                                   : flow_remaining_ms(engine, flow);
 
     /* Eviction goes by the wheel. Were it by timeout, any new SYN would go before old datagrams. */
     if (flow_state_class(flow->state) == CLASS_UNANSWERED)
@@ -177,11 +188,14 @@ void flow_set_state(struct engine *engine, struct flow *flow, enum flow_state st
         flow->state = state;
         return;
     }
-    unschedule(engine, flow);
+    /* A copy may hear of a change while it is still pending. */
+    if (flow_is_running(flow))
+        unschedule(engine, flow);
     count_flow(engine, flow, -1);
     flow->state = state;
     count_flow(engine, flow, 1);
-    schedule(engine, flow);
+    if (flow_is_running(flow))
+        schedule(engine, flow);
 }
 
 void flow_detach(struct engine *engine, struct flow *flow)
@@ -252,6 +266,8 @@ void flow_abort(struct engine *engine, struct flow *flow)
         tcp_reset(engine, flow, ORIGINAL);
         tcp_reset(engine, flow, REPLY);
     }
+    if (flow_is_shared(engine, flow))
+        sharing_tell(engine, flow, NOTE_END);
     flow_end(engine, flow);
 }
 
@@ -278,11 +294,13 @@ static void on_timer(struct engine *engine, struct flow *flow)
         synproxy_retry(engine, flow);
     } else if (introduction_awaits_retry(flow)) {
         introduction_send(engine, flow);
-    } else if (flow_remaining_ms(engine, flow)) {
+    } else if (flow_is_shared(engine, flow) ? sharing_renew(engine, flow)
+                                            : flow_remaining_ms(engine, flow) > 0) {
         flow_reschedule(engine, flow);
     } else {
         engine->counters.flows_expired++;
-        if (engine_target(engine, flow->id)->reset_on_timeout)
+        if (engine_target(engine, flow->id)->reset_on_timeout &&
+            sharing_judges_idleness(engine, flow))
             flow_abort(engine, flow);
         else
             flow_end(engine, flow);
@@ -306,11 +324,14 @@ static bool expire_some(struct engine *engine, struct wheel *wheel)
 static void review(struct engine *engine, struct flow *flow)
 {
     enum fate fate = engine_target(engine, flow->id)->fate;
+    bool ends = fate == FATE_END || (fate == FATE_FINISH && flow->protocol != IPPROTO_TCP);
 
     if (fate == FATE_END && flow->state == STATE_TCP_CONNECTING)
         synproxy_pass_over(engine, flow);
-    else if (fate == FATE_END || (fate == FATE_FINISH && flow->protocol != IPPROTO_TCP))
+    else if (ends && sharing_judges_fate(engine, flow))
         flow_abort(engine, flow);
+    else if (ends && flow->protocol != IPPROTO_TCP)
+        flow_end(engine, flow);
     else if (!awaits_retry(flow))
         flow_reschedule(engine, flow);
 }

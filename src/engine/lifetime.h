@@ -15,6 +15,7 @@ void flow_start(struct engine *engine, struct flow *flow);
 
 void flow_set_state(struct engine *engine, struct flow *flow, enum flow_state state);
 void flow_reschedule(struct engine *engine, struct flow *flow);
+uint32_t flow_timeout_ms(const struct engine *engine, const struct flow *flow);
 uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow);
 
 /* Frees the original tuple for a successor. The reply tuple stays, to be inherited or to expire. */

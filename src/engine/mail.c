@@ -45,6 +45,18 @@ bool mail_request(struct engine *engine, unsigned worker, const struct message *
     return true;
 }
 
+bool mail_can_ask_all(const struct engine *engine)
+{
+    for (unsigned worker = 0; worker < engine->workers; worker++) {
+        const struct peer *peer = &engine->peers[worker];
+
+        if (peer->to && (peer->unanswered >= engine->requests_max / 4 ||
+                         rte_ring_free_count(peer->to) <= 2 * engine->requests_max))
+            return false;
+    }
+    return true;
+}
+
 void mail_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf)
 {
     unsigned packets = mbuf->nb_segs;

@@ -58,6 +58,9 @@ static inline bool mail_is_own(const struct engine *engine, unsigned worker)
 bool mail_notify(struct engine *engine, unsigned worker, const struct message *notice);
 bool mail_request(struct engine *engine, unsigned worker, const struct message *request);
 
+/* Whether every other worker could take a request, and still leave room for first packets. */
+bool mail_can_ask_all(const struct engine *engine);
+
 void mail_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf);
 
 /* Acts on a request or a notice, which may be this worker's own, and fills in any answer. */

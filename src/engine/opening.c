@@ -7,6 +7,7 @@
 #include "lifetime.h"
 #include "output.h"
 #include "service.h"
+#include "sharing.h"
 #include "source.h"
 #include "stub.h"
 #include "synproxy.h"
@@ -30,6 +31,10 @@ struct flow *opening_begin(struct engine *engine, struct packet *packet, uint32_
         return NULL;
     if (!from_host && !parcel->loops && snapshot_owns(engine->snapshot, &packet->tuple.src)) {
         ledger_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
+        return NULL;
+    }
+    if (!from_host && engine->sharing && !MEMBERSHIP(engine, admitting)) {
+        ledger_drop(engine, packet->mbuf, DROP_NOT_IN_SYNC);
         return NULL;
     }
 
@@ -159,6 +164,8 @@ static void refuse(struct engine *engine, struct flow *flow, struct packet *pack
         packet = &first;
     }
     service_count_refusal(engine, flow->id, reason);
+    if (flow_is_shared(engine, flow))
+        replica_refused(engine, flow, reason);
     /* A proxied client believes that it is connected. */
     if (flow->flags & FLOW_PROXIED && !flow->imported)
         tcp_reset(engine, flow, ORIGINAL);
@@ -196,7 +203,8 @@ void opening_resume(struct engine *engine, const struct message *answer)
     enum drop verdict = next_step(engine, flow, answer);
 
     /* Reviews pass over pending flows, so a change made while this one waited is seen here. */
-    if (verdict == DROP_NONE && engine_target(engine, flow->id)->fate != FATE_LIVE &&
+    if (verdict == DROP_NONE && !flow_is_shared(engine, flow) &&
+        engine_target(engine, flow->id)->fate != FATE_LIVE &&
         (engine_target(engine, flow->id)->fate == FATE_END || flow->protocol != IPPROTO_TCP))
         verdict = DROP_FLOW_ENDED;
     opening_finish(engine, flow, NULL, verdict);

@@ -179,12 +179,16 @@ static enum drop admit_segment(struct engine *engine, const struct service *serv
                                struct packet *packet)
 {
     struct handshake handshake;
+    bool expected = synproxy_expects_cookies(engine, service);
+    /* Another node may be under an attack that this one does not see. */
+    bool possible = expected || (engine->sharing && service->options.synproxy != SYNPROXY_OFF);
+    bool valid = possible && synproxy_verify(engine, service, packet, &handshake);
 
-    if (!synproxy_expects_cookies(engine, service)) {
+    if (!valid && !expected) {
         answer_stray(engine, packet, service->options.reply_via == REPLY_VIA_SENDER);
         return DROP_NO_FLOW;
     }
-    if (!synproxy_verify(engine, service, packet, &handshake))
+    if (!valid)
         return packet_tcp(packet)->flags & TCP_RST ? DROP_NO_FLOW : DROP_BAD_COOKIE;
     service_count(engine, service->id, SERVICE_EVENT_COOKIE_ACCEPTED);
     open_flow(engine, service, packet, &handshake);

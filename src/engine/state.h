@@ -22,6 +22,8 @@ enum parcel_flag {
     PARCEL_GENERATED = 1 << 1,
     PARCEL_AT_FLOW = 1 << 2,  /* a stub has sent it to this worker */
     PARCEL_TO_GROUP = 1 << 3, /* it came to a broadcast or multicast MAC */
+    PARCEL_ASKED = 1 << 6,    /* the other nodes have had their chance to supply its flow */
+    PARCEL_UNSURE = 1 << 7,   /* and one of them may have it still, so it must draw no RST */
 };
 
 /* What travels with a packet off the fast path, in its mbuf's private area. */
@@ -117,6 +119,7 @@ struct service_state {
 struct datagram;
 struct rehearsal;
 struct rate_set;
+struct sharing;
 
 struct reassembly {
     struct store store;
@@ -146,6 +149,7 @@ struct engine {
     uint16_t output_counts[HOST_DEVICE + 1];
 
     struct flow_table flows;
+    struct sharing *sharing; /* NULL without a cluster */
     uint32_t host_reserve;
     uint64_t flows_opened;  /* changes whenever a miss may have become a hit */
     uint32_t first_retired; /* through the table's links, or WHEEL_NONE */
@@ -212,4 +216,9 @@ static inline uint64_t bucket_fill(struct bucket *bucket, uint64_t now_ms, uint6
 static inline void bucket_spend(struct bucket *bucket, uint64_t tokens)
 {
     bucket->spent += tokens * 1000;
+}
+
+static inline void bucket_refund(struct bucket *bucket, uint64_t tokens)
+{
+    bucket->spent -= RTE_MIN(bucket->spent, tokens * 1000);
 }

@@ -1,6 +1,7 @@
 #include "stub.h"
 
 #include "lifetime.h"
+#include "sharing.h"
 
 static uint64_t stub_value(unsigned worker, uint32_t flow)
 {
@@ -32,6 +33,8 @@ enum drop stub_claim(struct engine *engine, unsigned from, const struct message 
     if (!index_add(&engine->stubs, &request->tuple, stub_value(from, request->flow)))
         return DROP_FLOW_TABLE_FULL;
     engine->counters.stubs += holder == WORKER_NONE;
+    if (engine->sharing)
+        inquiry_satisfy(engine, &request->tuple);
     return DROP_NONE;
 }
 

@@ -76,6 +76,7 @@ static inline uint32_t tcp_retry_ms(const struct flow *flow)
 enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
                     const struct packet *packet);
 enum flow_state tcp_state_from_marks(uint8_t original, uint8_t reply);
+enum flow_state tcp_state_of(const struct flow *flow);
 /* Sets the state from the marks. */
 void tcp_settle_state(struct engine *engine, struct flow *flow);
 uint8_t tcp_option_marks(const struct tcp_options *options);

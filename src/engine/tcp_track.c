@@ -2,6 +2,7 @@
 
 #include "introduction.h"
 #include "lifetime.h"
+#include "sharing.h"
 #include "tcp.h"
 
 enum {
@@ -39,14 +40,21 @@ static bool has_data_in_flight(const struct flow *flow, enum side side)
     return flow->next[side] - flow->acked[side] > 1;
 }
 
-void tcp_settle_state(struct engine *engine, struct flow *flow)
+enum flow_state tcp_state_of(const struct flow *flow)
 {
     enum flow_state state = tcp_state_from_marks(flow->marks[ORIGINAL], flow->marks[REPLY]);
 
     /* A closed flow may be evicted or reopened, which must not cost data that is to be resent. */
     if (state == STATE_TCP_LAST_ACK &&
         (has_data_in_flight(flow, ORIGINAL) || has_data_in_flight(flow, REPLY)))
-        state = STATE_TCP_CLOSE_WAIT;
+        return STATE_TCP_CLOSE_WAIT;
+    return state;
+}
+
+void tcp_settle_state(struct engine *engine, struct flow *flow)
+{
+    enum flow_state state = tcp_state_of(flow);
+
     flow->seen_ms = engine->now_ms;
     if (state != flow->state)
         flow_set_state(engine, flow, state);
@@ -158,6 +166,9 @@ static enum drop track_reset(struct engine *engine, struct flow *flow, const str
      * one. */
     if (opening)
         return side == ORIGINAL ? DROP_NONE : DROP_TCP_BAD_RESET;
+    /* Another node may have carried the side so far, and then only its peer can judge. */
+    if (flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side)
+        return DROP_NONE;
     return tcp_seq_fits(flow, side, seen->seq) ? DROP_NONE : DROP_TCP_BAD_RESET;
 }
 

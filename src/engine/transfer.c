@@ -1,10 +1,12 @@
 #include "weir/engine/transfer.h"
 
+#include "carry.h"
 #include "client.h"
 #include "forward.h"
 #include "lifetime.h"
 #include "mapping.h"
 #include "opening.h"
+#include "sharing.h"
 #include "source.h"
 #include "tcp.h"
 
@@ -51,8 +53,7 @@ static uint32_t traits_of(const struct flow *flow)
            trait_if(flow->lease_kind == LEASE_PERSISTENCE, TRAIT_PERSISTENT);
 }
 
-static void export_flow(const struct engine *engine, const struct flow *flow,
-                        struct portable_flow *out)
+void flow_export(const struct engine *engine, const struct flow *flow, struct portable_flow *out)
 {
     *out = (struct portable_flow){
         .id = flow->id,
@@ -82,13 +83,14 @@ unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor,
     for (; *cursor < engine->flows.extent && count < room; ++*cursor) {
         const struct flow *flow = &engine->flows.records[*cursor];
 
-        if (flow_is_running(flow) && !(flow->flags & FLOW_DETACHED))
-            export_flow(engine, flow, &flows[count++]);
+        /* A peer's flows are the peer's to send again. */
+        if (flow_is_running(flow) && !(flow->flags & FLOW_DETACHED) && !flow_is_copy(engine, flow))
+            flow_export(engine, flow, &flows[count++]);
     }
     return count;
 }
 
-static enum flow_state state_of(const struct portable_flow *in)
+enum flow_state portable_state(const struct portable_flow *in)
 {
     bool answered = in->traits & TRAIT_ANSWERED;
 
@@ -179,27 +181,44 @@ static enum drop rejoin(struct engine *engine, struct flow *flow, const struct p
     return opening_keep_reply(engine, flow);
 }
 
-static void import_flow(struct engine *engine, const struct portable_flow *in)
+bool portable_has_expired(const struct engine *engine, const struct portable_flow *in)
+{
+    return in->idle_ms >=
+           engine_target(engine, in->id)->timeouts->ms[flow_state_timeout(portable_state(in))];
+}
+
+struct flow *flow_import(struct engine *engine, const struct portable_flow *in)
 {
     const struct target *target = engine_target(engine, in->id);
-    enum flow_state state = state_of(in);
     uint32_t parent = target->backend ? target->service->id : ID_NONE;
+    struct flow *flow = flow_create(engine, &in->tuples[ORIGINAL], parent, portable_state(in),
+                                    in->traits & TRAIT_FROM_HOST);
 
-    if (in->idle_ms >= target->timeouts->ms[flow_state_timeout(state)] ||
-        flow_table_find(&engine->flows, &in->tuples[ORIGINAL]).flow)
-        return;
+    if (flow) {
+        flow_assign(engine, flow, in->id, parent);
+        fill(engine, flow, in);
+    }
+    return flow;
+}
 
-    struct flow *flow =
-        flow_create(engine, &in->tuples[ORIGINAL], parent, state, in->traits & TRAIT_FROM_HOST);
-
-    if (!flow)
-        return;
-    flow_assign(engine, flow, in->id, parent);
-    fill(engine, flow, in);
+void flow_import_finish(struct engine *engine, struct flow *flow, const struct portable_flow *in)
+{
     opening_finish(engine, flow, NULL,
                    flow_set_tuple(&engine->flows, flow, REPLY, &in->tuples[REPLY])
                        ? rejoin(engine, flow, in)
                        : DROP_NO_ROUTE);
+}
+
+static void restore(struct engine *engine, const struct portable_flow *in)
+{
+    if (portable_has_expired(engine, in) ||
+        flow_table_find(&engine->flows, &in->tuples[ORIGINAL]).flow)
+        return;
+
+    struct flow *flow = flow_import(engine, in);
+
+    if (flow)
+        flow_import_finish(engine, flow, in);
 }
 
 void engine_import_flows(struct engine *engine, const struct portable_flow *flows, unsigned count)
@@ -207,7 +226,7 @@ void engine_import_flows(struct engine *engine, const struct portable_flow *flow
     for (enum side side = ORIGINAL; side < SIDES; side++)
         index_warm(&engine->flows.index, &flows->tuples[side], sizeof(*flows), count);
     for (unsigned i = 0; i < count; i++)
-        import_flow(engine, &flows[i]);
+        restore(engine, &flows[i]);
     flows_settle(engine);
 }
 

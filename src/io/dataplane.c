@@ -286,3 +286,11 @@ void dataplane_worker_status(const struct dataplane *dataplane, unsigned index,
         .total_cycles = __atomic_load_n(&worker->total_cycles, __ATOMIC_RELAXED),
     };
 }
+
+struct worker_progress dataplane_worker_progress(const struct dataplane *dataplane, unsigned index)
+{
+    const struct worker *worker = dataplane->workers[index];
+
+    return (struct worker_progress){__atomic_load_n(&worker->total_cycles, __ATOMIC_RELAXED),
+                                    worker->thread};
+}

@@ -11,7 +11,6 @@
 #include "host_routing.h"
 #include "host_virtio.h"
 #include "netif.h"
-#include "sysfs.h"
 
 /* Bursts from one ring or tap in one go, so that a flood leaves the control core time. */
 enum { BURSTS_MAX = 4 };
@@ -29,17 +28,6 @@ struct host {
     unsigned port_count;
     struct host_port ports[PORTS_MAX];
 };
-
-/* The engine routes and resolves for the kernel, which is to send nothing of its own accord. */
-static void silence(const char *name)
-{
-    enum { NO_LINK_LOCAL_ADDRESS = 1 };
-
-    netif_change_flags(name, IFF_NOARP, IFF_MULTICAST);
-    sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/addr_gen_mode", name).text,
-                NO_LINK_LOCAL_ADDRESS);
-    sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/accept_ra", name).text, 0);
-}
 
 static bool open_virtio(struct host *host, unsigned index, const struct config_port *config)
 {
@@ -69,7 +57,8 @@ static bool open_port(struct host *host, unsigned index, const struct config_por
                     config->name, config->host_interface, tap_trouble(errno));
     host->ports[index].name = xstrdup(config->host_interface);
     host->ports[index].tap = tap;
-    silence(config->host_interface);
+    /* The engine routes and resolves for the kernel. */
+    netif_silence(config->host_interface);
     if (is_tap && epoll_ctl(host->epoll, EPOLL_CTL_ADD, tap, &event) != 0)
         return fail(error, "cannot watch %s: %s", config->host_interface, strerror(errno));
     return true;

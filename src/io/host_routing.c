@@ -1,18 +1,17 @@
 #include "host_routing.h"
 
 #include <errno.h>
-#include <libmnl/libmnl.h>
-#include <linux/rtnetlink.h>
 #include <net/if.h>
-#include <stdalign.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
 
+#include "netlink.h"
+
 /* Above what DHCP clients and network managers use, so the machine's own routes win a tie. */
-enum { ROUTE_METRIC = 100000, MESSAGE_SIZE = 1024 };
+enum { ROUTE_METRIC = 100000 };
 
 struct session {
     struct mnl_socket *socket;
@@ -20,21 +19,9 @@ struct session {
     unsigned interface;
 };
 
-static uint8_t address_family(const struct addr *addr)
-{
-    return addr_family(addr) == IPV4 ? AF_INET : AF_INET6;
-}
-
 static struct prefix entry_prefix(const struct host_entry *entry)
 {
     return (struct prefix){entry->addr, entry->length};
-}
-
-static void put_addr(struct nlmsghdr *message, uint16_t type, const struct addr *addr)
-{
-    size_t size = addr_family(addr) == IPV4 ? sizeof(be32) : sizeof(*addr);
-
-    mnl_attr_put(message, type, size, addr->bytes + sizeof(*addr) - size);
 }
 
 /* The subnet's route comes with the others, so that it has their metric. */
@@ -44,11 +31,11 @@ static void describe_address(struct nlmsghdr *message, const struct host_entry *
     struct ifaddrmsg *header = mnl_nlmsg_put_extra_header(message, sizeof(*header));
     struct prefix prefix = entry_prefix(entry);
 
-    header->ifa_family = address_family(&entry->addr);
+    header->ifa_family = netlink_family(&entry->addr);
     header->ifa_prefixlen = prefix_written_length(&prefix);
     header->ifa_index = interface;
-    put_addr(message, IFA_LOCAL, &entry->addr);
-    put_addr(message, IFA_ADDRESS, &entry->addr);
+    netlink_put_addr(message, IFA_LOCAL, &entry->addr);
+    netlink_put_addr(message, IFA_ADDRESS, &entry->addr);
     mnl_attr_put_u32(message, IFA_FLAGS, IFA_F_NODAD | IFA_F_NOPREFIXROUTE);
 }
 
@@ -56,40 +43,23 @@ static void describe_address(struct nlmsghdr *message, const struct host_entry *
 static void describe_route(struct nlmsghdr *message, const struct host_entry *entry,
                            unsigned interface)
 {
-    struct rtmsg *header = mnl_nlmsg_put_extra_header(message, sizeof(*header));
     struct prefix prefix = entry_prefix(entry);
 
-    *header = (struct rtmsg){
-        .rtm_family = address_family(&entry->addr),
-        .rtm_dst_len = prefix_written_length(&prefix),
-        .rtm_table = RT_TABLE_MAIN,
-        .rtm_protocol = RTPROT_STATIC,
-        .rtm_scope = RT_SCOPE_LINK,
-        .rtm_type = RTN_UNICAST,
-    };
-    put_addr(message, RTA_DST, &entry->addr);
-    mnl_attr_put_u32(message, RTA_OIF, interface);
-    /* Each interface has its own, so that two may have a route to one prefix. */
-    mnl_attr_put_u32(message, RTA_PRIORITY, ROUTE_METRIC + interface);
+    /* Each interface has its own metric, so that two may have a route to one prefix. */
+    netlink_put_route(message, &prefix, interface, RT_TABLE_MAIN, ROUTE_METRIC + interface);
     if (!addr_is_unset(&entry->source))
-        put_addr(message, RTA_PREFSRC, &entry->source);
+        netlink_put_addr(message, RTA_PREFSRC, &entry->source);
 }
 
 static bool request(const struct session *session, const struct host_entry *entry, bool add)
 {
     static const uint16_t types[2][2] = {{RTM_DELADDR, RTM_NEWADDR}, {RTM_DELROUTE, RTM_NEWROUTE}};
-    alignas(struct nlmsghdr) char buffer[MESSAGE_SIZE] = {0};
-    struct nlmsghdr *message = mnl_nlmsg_put_header(buffer);
+    struct netlink_buffer buffer = {0};
+    struct nlmsghdr *message =
+        netlink_begin(&buffer, types[entry->is_route][add], add ? NLM_F_CREATE | NLM_F_REPLACE : 0);
 
-    message->nlmsg_type = types[entry->is_route][add];
-    message->nlmsg_flags = NLM_F_REQUEST | NLM_F_ACK | (add ? NLM_F_CREATE | NLM_F_REPLACE : 0);
     (entry->is_route ? describe_route : describe_address)(message, entry, session->interface);
-    if (mnl_socket_sendto(session->socket, message, message->nlmsg_len) < 0)
-        return false;
-
-    ssize_t size = mnl_socket_recvfrom(session->socket, buffer, sizeof(buffer));
-
-    return size >= 0 && mnl_cb_run(buffer, size, 0, 0, NULL, NULL) >= 0;
+    return netlink_request(session->socket, &buffer);
 }
 
 /* Addresses come first, because routes name them. */

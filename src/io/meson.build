@@ -11,6 +11,7 @@ io_needs = [
 io = declare_dependency(
   dependencies: io_needs,
   link_with: static_library('io',
+    'beacon.c',
     'capture.c',
     'dataplane.c',
     'eal.c',
@@ -21,6 +22,7 @@ io = declare_dependency(
     'host_virtio.c',
     'narrate.c',
     'netif.c',
+    'netlink.c',
     'nic.c',
     'nic_af_packet.c',
     'nic_af_packet_fanout.c',

@@ -14,6 +14,8 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "sysfs.h"
+
 static void close_keeping_errno(int descriptor)
 {
     int number = errno;
@@ -89,6 +91,16 @@ bool netif_rename(const char *name, const char *new_name)
 bool netif_set_queue_length(const char *name, unsigned frames)
 {
     return ask(name, SIOCSIFTXQLEN, &(struct ifreq){.ifr_qlen = (int)frames});
+}
+
+void netif_silence(const char *name)
+{
+    enum { NO_LINK_LOCAL_ADDRESS = 1 };
+
+    netif_change_flags(name, IFF_NOARP, IFF_MULTICAST);
+    sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/addr_gen_mode", name).text,
+                NO_LINK_LOCAL_ADDRESS);
+    sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/accept_ra", name).text, 0);
 }
 
 static bool ethtool(const char *name, void *command)
@@ -179,6 +191,15 @@ int tap_open(const char *name, enum tap_use use)
         return tap;
     close_keeping_errno(tap);
     return -1;
+}
+
+bool tap_name(int tap, char name[IFNAMSIZ])
+{
+    struct ifreq request = {0};
+    bool known = ioctl(tap, TUNGETIFF, &request) == 0;
+
+    memcpy(name, request.ifr_name, IFNAMSIZ);
+    return known;
 }
 
 const char *tap_trouble(int number)

@@ -1,6 +1,8 @@
 /* The kernel's network interfaces, by name. Setters return false with errno set. */
 #pragma once
 
+#include <net/if.h>
+
 #include "weir/base/error.h"
 #include "weir/net/address.h"
 
@@ -13,6 +15,8 @@ bool netif_set_mtu(const char *name, unsigned mtu);
 bool netif_set_mac(const char *name, const struct mac *mac);
 bool netif_rename(const char *name, const char *new_name);
 bool netif_set_queue_length(const char *name, unsigned frames);
+/* Has the kernel send nothing there of its own accord. */
+void netif_silence(const char *name);
 
 unsigned netif_receive_queues(const char *name);
 bool netif_merges_frames(const char *name);
@@ -29,5 +33,6 @@ enum tap_use {
 
 /* A descriptor that does not block, or -1 with errno set. EBUSY means that the name is taken. */
 int tap_open(const char *name, enum tap_use use);
+bool tap_name(int tap, char name[IFNAMSIZ]);
 /* Why tap_open() failed with this errno, in plain words. */
 const char *tap_trouble(int number);

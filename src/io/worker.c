@@ -2,6 +2,7 @@
 
 #include <sys/prctl.h>
 #include <time.h>
+#include <unistd.h>
 
 #include <rte_cycles.h>
 #include <rte_ether.h>
@@ -236,6 +237,7 @@ int worker_run(void *argument)
     struct worker *worker = argument;
     uint64_t started = rte_rdtsc(), before = started, last_busy = started;
 
+    worker->thread = gettid();
     name_thread(worker->index);
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
     while (!__atomic_load_n(&worker->bulletin->stop, __ATOMIC_RELAXED)) {

@@ -1,5 +1,12 @@
 #include "weir/policy/snapshot.h"
 
+uint32_t snapshot_pool_node(const struct snapshot *snapshot, const struct addr *addr)
+{
+    uint32_t node = prefix_table_find(snapshot->node_table, addr);
+
+    return node == PREFIX_NONE ? NO_NODE : node;
+}
+
 const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struct addr *addr)
 {
     uint32_t index = prefix_table_find(snapshot->neighbor_table, addr);

@@ -65,6 +65,11 @@ HEALTHY = {
 NO_IOMMU = {f"{PCI}/{CARD}/iommu_group/devices/{CARD}": None}
 NOT_ISOLATED = {f"{CPU}/isolated": "", f"{CPU}/nohz_full": "(null)",
                 "proc/sys/kernel/timer_migration": 0}
+CLUSTER = {"cluster": {"node": "a", "key-file": "/etc/weir/cluster.key", "nodes": {
+    "a": {"address": "10.9.0.1:7400", "backup": "b"},
+    "b": {"address": "10.9.0.2:7400", "backup": "a"}}}}
+BUFFERS = {"proc/sys/net/ipv4/tcp_rmem": "4096\t131072\t6291456",
+           "proc/sys/net/ipv4/tcp_wmem": "4096\t16384\t4194304"}
 
 
 def device(value):
@@ -116,6 +121,7 @@ def test_a_healthy_machine_passes_every_check(tmp_path):
     (irq(25, "0-7") | {"proc/irq/25/effective_affinity_list": 1}, {}),
     (irq(0, "0-7") | {"proc/irq/5/smp_affinity_list": "0-7"}, {}),
     ({}, device("af_packet:eth10")),
+    (BUFFERS, CLUSTER),
 ])
 def test_what_is_no_fault(tmp_path, changes, settings):
     done = doctor(tmp_path, changes, settings)
@@ -169,6 +175,8 @@ def test_what_is_no_fault(tmp_path, changes, settings):
      "sysctl -w kernel.timer_migration=1"),
     (NOT_ISOLATED | {"proc/sys/kernel/timer_migration": 1}, {}, "warning timers", "to busy ones",
      "sysctl -w kernel.timer_migration=0"),
+    (BUFFERS | {"proc/sys/net/ipv4/tcp_wmem": "4096\t16384\t65536"}, CLUSTER, "warning sockets",
+     "stops at 64 KiB", "sysctl -w net.ipv4.tcp_wmem='4096 16384 4194304'"),
 ])
 def test_a_fault_is_named_with_its_mend(tmp_path, changes, settings, verdict, text, command):
     done = doctor(tmp_path, changes, settings)

@@ -236,6 +236,19 @@ static void print_pools(const json_t *result)
     print_table(columns, value_at(result, "pools"));
 }
 
+static void print_announcements(const json_t *result)
+{
+    static const struct column columns[] = {
+        {"PREFIX", "prefix", AS_TEXT},
+        {"ROLE", "role", AS_TEXT},
+        {"METRIC", "metric", AS_NUMBER},
+        {0},
+    };
+
+    print_line(stdout, "state: ", json_string_value(value_at(result, "state")));
+    print_table(columns, value_at(result, "announcements"));
+}
+
 static void print_neighbors(const json_t *result)
 {
     static const struct column columns[] = {
@@ -326,13 +339,46 @@ static void print_saved(const json_t *result)
     print_line(stdout, "the previous file, with its comments, is ", text_at(result, "backup"));
 }
 
+static void print_cluster(const json_t *result)
+{
+    static const struct column peers[] = {
+        {"PEER", "name", AS_TEXT},
+        {"ADDRESS", "address", AS_TEXT},
+        {"STATE", "state", AS_TEXT},
+        {"BACKUP", "is_backup", AS_TEXT},
+        {"LAG-MS", "lag_ms", AS_NUMBER},
+        {"QUEUED", "queued_bytes", AS_BYTES},
+        {"SENT", "sent", AS_NUMBER},
+        {"RECEIVED", "received", AS_NUMBER},
+        {"OVERFLOWS", "overflows", AS_NUMBER},
+        {0},
+    };
+    static const struct column problems[] = {
+        {"PEER", "name", AS_TEXT}, {"WHY IT IS DOWN", "problem", AS_TEXT}, {0}};
+    static const struct column counters[] = {
+        {"COUNTER", "name", AS_TEXT}, {"VALUE", "value", AS_NUMBER}, {0}};
+    json_t *rows = json_array();
+
+    print_line(stdout,
+               json_is_true(value_at(result, "in_sync")) ? "in sync: node "
+                                                         : "not yet in sync: node ",
+               text_at(result, "node"));
+    print_further(peers, rows_with(value_at(result, "peers"), "name"));
+    print_further(problems, rows_with(value_at(result, "peers"), "problem"));
+    add_counters(rows, NULL, value_at(result, "counters"), false);
+    print_further(counters, rows);
+}
+
 static const struct view view_stats = {.print = print_stats};
 static const struct view view_drops = {.print = print_drops};
 static const struct view view_ports = {.print = print_ports};
 static const struct view view_workers = {.print = print_workers};
 static const struct view view_services = {.listing = "services", .print = print_services};
 static const struct view view_pools = {.print = print_pools};
+static const struct view view_announcements = {.listing = "announcements",
+                                               .print = print_announcements};
 static const struct view view_neighbors = {.print = print_neighbors};
+static const struct view view_cluster = {.print = print_cluster};
 static const struct view view_flows = {.listing = "flows", .streamed = flow_columns};
 static const struct view view_counts = {.print = print_counts};
 static const struct view view_explain = {.print = print_explanation};

@@ -79,11 +79,45 @@ struct address_range {
     uint32_t count;
 };
 
+struct address_ranges {
+    struct address_range *items;
+    size_t count;
+};
+
+/* One node's part of a pool. */
+struct config_share {
+    uint32_t node;
+    struct address_ranges addresses;
+};
+
+/* Has either addresses or shares. */
 struct config_pool {
     char *name;
     struct place place;
-    LIST(struct address_range) addresses;
+    struct address_ranges addresses;
+    LIST(struct config_share) shares;
     struct port_range ports;
+};
+
+/* These two show a pool's plain addresses as one share, which is `owner`'s. */
+static inline size_t pool_share_count(const struct config_pool *pool)
+{
+    return pool->shares.count ? pool->shares.count : 1;
+}
+
+static inline struct config_share pool_share(const struct config_pool *pool, size_t index,
+                                             uint32_t owner)
+{
+    return pool->shares.count ? pool->shares.items[index]
+                              : (struct config_share){owner, pool->addresses};
+}
+
+struct config_node {
+    char *name;
+    struct place place;
+    struct endpoint address;
+    char *backup_name;
+    uint32_t backup; /* index */
 };
 
 enum health_type { HEALTH_NONE, HEALTH_TCP, HEALTH_HTTP, HEALTH_HTTPS, HEALTH_UDP, HEALTH_PING };
@@ -116,7 +150,8 @@ struct config_service {
     char *name;
     struct place place;
     struct service_options options;
-    uint32_t pool; /* index, or INDEX_NONE */
+    uint32_t pool;   /* index, or INDEX_NONE */
+    uint32_t active; /* as written: see config_service_node() */
     struct timeouts timeouts;
     struct prefix_list allow, deny;
     struct config_health health;
@@ -128,7 +163,8 @@ struct config_nat_rule {
     char *name;
     struct place place;
     struct nat_options options;
-    uint32_t pool; /* index */
+    uint32_t pool;   /* index */
+    uint32_t active; /* as written: see config_rule_node() */
     struct prefix_list from, except;
     struct timeouts timeouts;
 };
@@ -163,6 +199,16 @@ struct config {
         uint32_t neighbors; /* for each worker */
         uint32_t fragments; /* held for reassembly by each worker */
     } memory;
+    struct {
+        LIST(struct config_node) nodes; /* sorted by name; empty without a cluster */
+        uint32_t node;                  /* this one's index, or NO_NODE */
+        char *key_file;
+    } cluster;
+    struct {
+        bool enabled;
+        uint32_t table;
+        uint32_t stall_ms, linger_ms;
+    } announce;
     LIST(char *) eal_args;
     struct global_options options;
 
@@ -181,3 +227,13 @@ struct config {
 };
 
 void config_free(struct config *config);
+
+static inline bool config_has_cluster(const struct config *config)
+{
+    return config->cluster.nodes.count > 0;
+}
+
+/* The node on which it is active. NO_NODE for what is active on all, and without a cluster. */
+uint32_t config_service_node(const struct config *config, const struct config_service *service);
+uint32_t config_rule_node(const struct config *config, const struct config_nat_rule *rule);
+uint32_t config_pool_node(const struct config *config, const struct config_pool *pool);

@@ -87,6 +87,8 @@
       "Too many packets wait for a next hop or for their flow to open. Look for a silent "         \
       "neighbor or backend.")                                                                      \
     X(FLOW_ENDED, "flow-ended", "The packet's flow ended while it waited for the flow to open.")   \
+    X(NOT_IN_SYNC, "not-in-sync",                                                                  \
+      "The node opens no flow until it has its old ones back. See `weirctl cluster`.")             \
     X(HANDOFF_FULL, "handoff-full",                                                                \
       "Another worker is not keeping up with what is passed to it. Give each worker a CPU of its " \
       "own.")                                                                                      \

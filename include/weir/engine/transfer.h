@@ -18,7 +18,7 @@ unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,
  * brings. One that has expired, or whose tuples are taken, is left out.
  */
 void engine_import_flows(struct engine *engine, const struct portable_flow *flows, unsigned count);
-/* Does nothing unless this worker owns the client. */
+/* Does nothing unless this worker owns the client, and has no backend for it yet. */
 void engine_import_client(struct engine *engine, const struct portable_client *in);
 /* True if there was any. */
 bool engine_read_mail(struct engine *engine);

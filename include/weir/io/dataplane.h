@@ -83,4 +83,12 @@ struct worker_status {
 
 void dataplane_worker_status(const struct dataplane *dataplane, unsigned index,
                              struct worker_status *status);
+
+struct worker_progress {
+    uint64_t cycles; /* grows with every turn */
+    int thread;      /* the kernel's id */
+};
+
+/* For any thread, while the workers run. */
+struct worker_progress dataplane_worker_progress(const struct dataplane *dataplane, unsigned index);
 bool dataplane_uses_hugepages(const struct dataplane *dataplane);

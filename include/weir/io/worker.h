@@ -53,6 +53,7 @@ struct worker {
 
     uint64_t now_ms, clock_due;
     uint64_t busy_cycles, total_cycles;
+    pid_t thread;
 
     struct outlet outlets[HOST_DEVICE + 1];
     struct inlet inlets[DEVICES_MAX * QUEUES_MAX];

@@ -71,6 +71,12 @@ static inline bool addr_is_link_local(const struct addr *addr)
     return addr->bytes[0] == 0xfe && (addr->bytes[1] & 0xc0) == 0x80;
 }
 
+static inline bool addr_is_loopback(const struct addr *addr)
+{
+    return addr_family(addr) == IPV4 ? addr->bytes[12] == IN_LOOPBACKNET
+                                     : addr->halves[0] == 0 && addr->halves[1] == htobe64(1);
+}
+
 static inline struct addr addr_mask(unsigned length)
 {
     unsigned __int128 mask = length ? ~(unsigned __int128)0 << (128 - length) : 0;

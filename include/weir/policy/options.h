@@ -5,6 +5,10 @@
 
 enum { WORKERS_MAX = 64, DEVICES_MAX = 32, PORTS_MAX = 256, PORT_ADDRESSES_MAX = 64 };
 
+/* A cluster's nodes are numbered in the order of their names, so alike on all of them. */
+enum { CLUSTER_NODES_MAX = 64 };
+#define NO_NODE UINT32_MAX
+
 enum service_mode { MODE_FULLNAT, MODE_DNAT, MODE_DSR, MODE_IPIP, MODE_GUE };
 
 enum scheduler {

@@ -41,7 +41,7 @@ struct pool {
     char *name;
     uint32_t id;
     struct port_range ports;
-    struct addr *addresses[FAMILIES];
+    struct addr *addresses[FAMILIES]; /* those that this node may make flows from */
     uint32_t address_count[FAMILIES];
     bool has_sites;           /* some address is also a site, so some ports may be reserved */
     bool has_services;        /* a service draws on it */
@@ -63,6 +63,7 @@ struct service {
     struct service_options options;
     struct timeouts timeouts;          /* all set */
     const struct pool *pool;           /* or NULL */
+    uint32_t active;                   /* the node of a DNAT service in a cluster, else NO_NODE */
     struct prefix_table *allow, *deny; /* NULL is off */
     bool proxying;                     /* SYNs get cookies now */
     struct backend *backends;
@@ -76,6 +77,7 @@ struct nat_rule {
     struct nat_options options;
     struct timeouts timeouts; /* all set */
     const struct pool *pool;
+    uint32_t active;           /* its node in a cluster, else NO_NODE */
     struct prefix_table *from; /* NAT64 only, where NULL is everyone */
     struct prefix_table *except;
 };
@@ -125,6 +127,7 @@ enum need {
     NEED_TALLIES = 1 << 2,     /* a host limit, or address-dependent filtering */
     NEED_PERSISTENCE = 1 << 3, /* a service with persistence */
     NEED_SOURCE_RATE = 1 << 4, /* a service with a rate for each source */
+    NEED_CLUSTER = 1 << 5,
 };
 
 struct snapshot {
@@ -137,6 +140,10 @@ struct snapshot {
     struct global_options options;
     struct timeouts timeouts;     /* all set, with a gateway's defaults */
     struct port_range host_ports; /* the kernel's ephemeral ports */
+
+    uint32_t node;       /* this one, or NO_NODE without a cluster */
+    uint32_t node_count; /* 0 without a cluster */
+    uint8_t backups[CLUSTER_NODES_MAX];
 
     struct port *ports;
     uint32_t port_count;
@@ -170,7 +177,8 @@ struct snapshot {
     struct prefix_table *route_table;
     struct prefix_table *neighbor_table;
     struct prefix_table *site_table;
-    struct prefix_table *pool_table;
+    struct prefix_table *pool_table;  /* has every node's addresses */
+    struct prefix_table *node_table;  /* by pool address */
     struct prefix_table *snat_table;  /* by source */
     struct prefix_table *nat64_table; /* by destination */
     struct prefix_table *static_inside_table;
@@ -212,6 +220,9 @@ static inline bool site_is_ours(const struct site *site)
 {
     return site && (site->port != PORT_NONE || site->listener_count);
 }
+
+/* The node whose pool address this is, or where what uses the pool is active. Else NO_NODE. */
+uint32_t snapshot_pool_node(const struct snapshot *snapshot, const struct addr *addr);
 
 /* True for a port's, service's, pool's or outside address. */
 bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr);

@@ -1,0 +1,67 @@
+/* Replication: this node's links to its peers. It lives on the control core's event loop. */
+#pragma once
+
+#include "weir/io/dataplane.h"
+
+struct cluster;
+struct event_base;
+
+/* Called from the event loop when cluster_is_in_sync() or a peer's state has changed. */
+typedef void cluster_listener(void *context);
+
+/*
+ * Reads the key and listens. Call it after the first snapshot is published and before the workers
+ * start. The configuration must have a `cluster`.
+ */
+struct cluster *cluster_create(struct event_base *events, struct dataplane *dataplane,
+                               const struct config *config, const struct snapshot *snapshot,
+                               struct error *error);
+void cluster_listen(struct cluster *cluster, cluster_listener *listener, void *context);
+/* After every publication. The snapshot stays valid until the next call. */
+void cluster_follow(struct cluster *cluster, const struct snapshot *snapshot);
+/* Tells every node that this one announces other routes now, so that UDP flows may have moved. */
+void cluster_note_move(struct cluster *cluster);
+/* Takes NULL too. */
+void cluster_free(struct cluster *cluster);
+
+/*
+ * Whether this node has its own flows and those that it backs up, or has given up waiting for the
+ * peers that could have sent them. Once true, it stays true. True for NULL, which is no cluster.
+ */
+bool cluster_is_in_sync(const struct cluster *cluster);
+
+/* X(id, name) */
+#define PEER_STATES(X)                                           \
+    X(DOWN, "down")                                              \
+    X(SYNCING, "syncing") /* flows are being sent, either way */ \
+    X(UP, "up")
+
+enum peer_state {
+#define X(id, name) PEER_##id,
+    PEER_STATES(X)
+#undef X
+};
+
+const char *peer_state_name(enum peer_state state);
+
+struct peer_status {
+    const char *name;
+    struct endpoint address;
+    enum peer_state state;
+    const char *problem; /* why it is down, or NULL */
+    bool is_backup;      /* of this node */
+    bool is_backed_up;   /* by this node */
+    bool in_sync;        /* as it says of itself */
+    uint32_t lag_ms;     /* from a change here until the peer had acted on it */
+    uint64_t queued_bytes;
+    uint64_t sent, received; /* records */
+    uint64_t overflows;      /* times that it fell too far behind, and was sent everything again */
+    uint64_t connections;
+};
+
+/* Connections that were turned away, as for a wrong key. */
+uint64_t cluster_refusals(const struct cluster *cluster);
+
+/* Every node but this one. */
+size_t cluster_peer_count(const struct cluster *cluster);
+struct peer_status cluster_peer(const struct cluster *cluster, size_t index);

@@ -1,0 +1,91 @@
+/*
+ * An engine's part in a cluster. Notes go to and from each worker over a pair of rings, so neither
+ * the worker nor the control core ever waits for the other. Needs NEED_CLUSTER.
+ */
+#pragma once
+
+#include "weir/engine/crew.h"
+#include "weir/flow/portable.h"
+
+/* Each node numbers the others for itself, from 1. A set of them is a mask. */
+enum { NODE_SELF = 0 };
+
+static inline uint64_t node_bit(unsigned node)
+{
+    return 1ULL << node;
+}
+
+enum note_kind {
+    NOTE_FLOW,   /* its owner and the owner's backup keep it; others only bring a copy up to date */
+    NOTE_ANSWER, /* a flow that was asked for */
+    NOTE_END,    /* a flow that was cut short */
+    NOTE_CLIENT,
+    NOTE_QUESTION, /* who has a flow with this tuple? */
+    NOTE_NO,
+    NOTE_NOT_YET, /* it is still opening */
+    /* These stay within a node. */
+    NOTE_PAGE,    /* asks a worker for its next flows, and comes back behind them */
+    NOTE_CONTEST, /* a flow whose reply tuple another has */
+};
+
+struct page {
+    uint64_t owners;  /* every flow of these nodes */
+    uint64_t carried; /* and of these, the ones that packets have used here */
+    uint32_t flow_at, client_at;
+    uint32_t serial; /* the caller's */
+    bool with_clients, done;
+};
+
+struct note {
+    uint8_t kind;
+    uint8_t from;   /* a node */
+    uint8_t owner;  /* the node that opened the flow */
+    bool unaware;   /* it did so while it may have lacked some of its flows */
+    uint8_t rounds; /* of contest */
+    uint8_t worker; /* for a note to NODE_SELF */
+    uint32_t at_ms;
+    uint64_t to; /* nodes */
+    union {
+        struct portable_flow flow;
+        struct portable_client client;
+        struct tuple tuple;
+        struct page page;
+    };
+};
+
+struct membership {
+    uint64_t connected;  /* peers that can be asked */
+    uint64_t changed_ms; /* when traffic last had reason to move between nodes */
+    bool complete;       /* every peer is connected, and has sent its flows */
+    bool admitting;      /* new flows may be opened */
+};
+
+/* Before the workers start. `backups` has each node's, or the node itself if it has none. */
+void crew_join(struct crew *crew, const uint8_t backups[CLUSTER_NODES_MAX]);
+
+/* The rest are for the control core, while the workers run. */
+
+void crew_set_membership(struct crew *crew, const struct membership *membership);
+/* The fewest notes that any worker has room for. */
+unsigned crew_note_room(const struct crew *crew);
+bool crew_has_read_notes(const struct crew *crew);
+bool engine_put_note(struct engine *engine, const struct note *note);
+unsigned engine_take_notes(struct engine *engine, struct note *notes, unsigned room);
+
+/* X(member, help) */
+#define REPLICATION_COUNTERS(X)                                                         \
+    X(copies_made, "Flows that were taken from a peer")                                 \
+    X(copies_refused, "Flows of a peer that found no room")                             \
+    X(conflicts, "Open flows that lost a tuple to another")                             \
+    X(changes_lost, "Changes that found the ring full, and were made good by a resend") \
+    X(questions, "Times that the peers were asked for a flow")                          \
+    X(questions_answered, "Questions that brought a flow")                              \
+    X(questions_withheld, "Packets that were not asked about, because of the rate limit")
+
+struct replication_counters {
+#define X(member, help) uint64_t member;
+    REPLICATION_COUNTERS(X)
+#undef X
+};
+
+struct replication_counters crew_replication_counters(const struct crew *crew);

@@ -1,0 +1,40 @@
+/* One TLS connection that carries frames: a kind, a size and that many bytes. */
+#pragma once
+
+#include <event2/event.h>
+#include <openssl/ssl.h>
+
+#include "weir/base/error.h"
+#include "weir/net/address.h"
+#include "weir/net/codec.h"
+
+enum { FRAME_BODY_MAX = 2048 };
+
+struct channel;
+
+/* A socket that listens, or -1. */
+int channel_listen(const struct endpoint *at, struct error *error);
+
+/* `wake` is made active when something has come in or gone wrong. NULL if nobody is calling. */
+struct channel *channel_accept(struct event *wake, SSL_CTX *tls, int listener, struct addr *caller);
+struct channel *channel_dial(struct event *wake, SSL_CTX *tls, const struct addr *from,
+                             const struct endpoint *to);
+/* Takes NULL too. */
+void channel_free(struct channel *channel);
+
+/* Whether the other end has proved that it has the key. */
+bool channel_is_secure(const struct channel *channel);
+/* Why it is of no more use, or NULL. */
+const char *channel_failure(const struct channel *channel);
+void channel_fail(struct channel *channel, const char *format, ...)
+    __attribute__((format(printf, 2, 3)));
+
+/* A frame's body is written between these two. */
+struct codec *channel_begin(struct channel *channel, uint8_t kind);
+void channel_end(struct channel *channel);
+void channel_flush(struct channel *channel);
+/* Bytes that the kernel has yet to take. */
+size_t channel_backlog(const struct channel *channel);
+
+/* False if no whole frame has come. The body is good until the next call. */
+bool channel_next(struct channel *channel, uint8_t *kind, struct codec *body);

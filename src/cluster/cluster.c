@@ -1,0 +1,263 @@
+#include <stdlib.h>
+#include <sys/timerfd.h>
+#include <unistd.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+#include "weir/engine/transfer.h"
+
+#include "state.h"
+
+enum {
+    TICK_NS = 2000000, /* workers wake nobody, so their rings are polled */
+    PATIENCE_MS = 5000,
+    PING_SLACK_MS = 200,
+};
+
+const char *peer_state_name(enum peer_state state)
+{
+    static const char *const names[] = {
+#define X(id, name) name,
+        PEER_STATES(X)
+#undef X
+    };
+
+    return names[state];
+}
+
+static enum peer_state state_of(const struct member *peer)
+{
+    const struct session *session = peer->session;
+
+    if (!session)
+        return PEER_DOWN;
+    return session->caught_up && !session->resend.due && !session->resend.running ? PEER_UP
+                                                                                  : PEER_SYNCING;
+}
+
+static bool is_partner(const struct cluster *cluster, const struct member *peer)
+{
+    return peer->backup == NODE_SELF || cluster->members[NODE_SELF].backup == peer->node;
+}
+
+/* Any peer may have flows for this node, but only its backup and those it backs up must. */
+static bool is_awaited(const struct cluster *cluster, const struct member *peer)
+{
+    if (peer->ever_caught_up)
+        return false;
+    return peer->session ||
+           (is_partner(cluster, peer) && cluster->now_ms < cluster->started_ms + PATIENCE_MS);
+}
+
+static bool has_come_into_sync(struct cluster *cluster)
+{
+    bool awaits = cluster->in_sync || !crew_has_read_notes(cluster->crew);
+
+    FOR_EACH_PEER(peer, cluster)
+        awaits |= is_awaited(cluster, peer);
+    if (awaits)
+        return false;
+    FOR_EACH_PEER(peer, cluster)
+        if (is_partner(cluster, peer) && !peer->ever_caught_up)
+            log_warning("going on without the flows that peer %s may have", peer->name);
+    log_info("in sync with the cluster");
+    cluster->in_sync = true;
+    cluster_note_move(cluster);
+    return true;
+}
+
+static void tell_workers(const struct cluster *cluster)
+{
+    struct membership membership = {
+        .changed_ms = cluster->moved_ms, .complete = true, .admitting = cluster->in_sync};
+
+    FOR_EACH_PEER(peer, cluster) {
+        membership.connected |= peer->session ? node_bit(peer->node) : 0;
+        membership.complete &= peer->session && peer->session->caught_up;
+    }
+    crew_set_membership(cluster->crew, &membership);
+}
+
+static void on_tick(evutil_socket_t timer, short what, void *argument)
+{
+    struct cluster *cluster = argument;
+    uint64_t expiries;
+
+    if (what & EV_READ && read(timer, &expiries, sizeof(expiries)) < 0)
+        return;
+    cluster->now_ms = dataplane_now_ms(cluster->dataplane);
+    meeting_attend(cluster);
+
+    bool changed = has_come_into_sync(cluster);
+
+    send_all(cluster);
+    tell_workers(cluster);
+    FOR_EACH_PEER(peer, cluster) {
+        changed |= peer->told != state_of(peer);
+        peer->told = state_of(peer);
+    }
+    if (changed && cluster->on_change)
+        cluster->on_change(cluster->context);
+}
+
+static void on_caller(evutil_socket_t listener, short what, void *cluster)
+{
+    (void)listener;
+    (void)what;
+    meeting_accept(cluster);
+}
+
+/* This node comes first, and the others keep their order. */
+static unsigned number_of(const struct config *config, uint32_t index)
+{
+    return index == config->cluster.node ? NODE_SELF : index + (index < config->cluster.node);
+}
+
+static void enrol(struct cluster *cluster, const struct config *config)
+{
+    uint8_t backups[CLUSTER_NODES_MAX] = {0};
+
+    cluster->member_count = config->cluster.nodes.count;
+    for (uint32_t i = 0; i < cluster->member_count; i++) {
+        const struct config_node *settings = &config->cluster.nodes.items[i];
+        unsigned node = number_of(config, i);
+
+        backups[node] = number_of(config, settings->backup);
+        cluster->members[node] = (struct member){.name = xstrdup(settings->name),
+                                                 .node = node,
+                                                 .backup = backups[node],
+                                                 .address = settings->address};
+    }
+    crew_join(cluster->crew, backups);
+    tell_workers(cluster);
+}
+
+static bool start_events(struct cluster *cluster, struct event_base *events, struct error *error)
+{
+    cluster->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
+    if (timerfd_settime(cluster->timer, 0, &(struct itimerspec){{0, TICK_NS}, {0, TICK_NS}}, NULL))
+        return fail(error, "cannot create a timer: %m");
+    cluster->listener = channel_listen(&cluster->members[NODE_SELF].address, error);
+    if (cluster->listener < 0)
+        return false;
+    cluster->tick = event_new(events, cluster->timer, EV_READ | EV_PERSIST, on_tick, cluster);
+    cluster->listening =
+        event_new(events, cluster->listener, EV_READ | EV_PERSIST, on_caller, cluster);
+    event_add(cluster->tick, NULL);
+    event_add(cluster->listening, NULL);
+    return true;
+}
+
+struct cluster *cluster_create(struct event_base *events, struct dataplane *dataplane,
+                               const struct config *config, const struct snapshot *snapshot,
+                               struct error *error)
+{
+    struct cluster *cluster = xcalloc(1, sizeof(*cluster));
+
+    cluster->dataplane = dataplane;
+    cluster->crew = dataplane_crew(dataplane);
+    cluster->snapshot = snapshot;
+    cluster->listener = cluster->timer = -1;
+    cluster->now_ms = cluster->started_ms = cluster->moved_ms = dataplane_now_ms(dataplane);
+    enrol(cluster, config);
+    if (!keys_load(&cluster->keys, config->cluster.key_file, error) ||
+        !start_events(cluster, events, error)) {
+        cluster_free(cluster);
+        return NULL;
+    }
+    for (unsigned worker = 0; worker < crew_size(cluster->crew); worker++) {
+        struct engine *engine = crew_engine(cluster->crew, worker);
+
+        engine_begin(engine, snapshot, cluster->now_ms);
+        engine_set_cookie_secret(engine, &cluster->keys.cookie_secret);
+    }
+    return cluster;
+}
+
+void cluster_listen(struct cluster *cluster, cluster_listener *listener, void *context)
+{
+    cluster->on_change = listener;
+    cluster->context = context;
+}
+
+void cluster_follow(struct cluster *cluster, const struct snapshot *snapshot)
+{
+    cluster->snapshot = snapshot;
+    /* An id may stand for something else now. */
+    FOR_EACH_PEER(peer, cluster)
+        if (peer->session)
+            memset(peer->session->named, 0, sizeof(peer->session->named));
+}
+
+void cluster_note_move(struct cluster *cluster)
+{
+    cluster->moved_ms = cluster->now_ms;
+    FOR_EACH_PEER(peer, cluster)
+        if (peer->session)
+            send_signal(peer, FRAME_MOVED);
+}
+
+void cluster_free(struct cluster *cluster)
+{
+    if (!cluster)
+        return;
+    meeting_end_all(cluster);
+    if (cluster->tick) {
+        event_free(cluster->tick);
+        event_free(cluster->listening);
+    }
+    if (cluster->listener >= 0)
+        close(cluster->listener);
+    if (cluster->timer >= 0)
+        close(cluster->timer);
+    keys_free(&cluster->keys);
+    for (unsigned node = 0; node < cluster->member_count; node++)
+        free(cluster->members[node].name);
+    free(cluster);
+}
+
+bool cluster_is_in_sync(const struct cluster *cluster)
+{
+    return !cluster || cluster->in_sync;
+}
+
+uint64_t cluster_refusals(const struct cluster *cluster)
+{
+    return cluster->refused;
+}
+
+size_t cluster_peer_count(const struct cluster *cluster)
+{
+    return cluster->member_count - 1;
+}
+
+/* The last round trip, or the wait for the next one if that is overdue. */
+static uint32_t lag_of(const struct cluster *cluster, const struct session *session)
+{
+    uint32_t waited = (uint32_t)cluster->now_ms - session->confirmed_ms;
+
+    return waited > session->lag_ms + PING_SLACK_MS ? waited : session->lag_ms;
+}
+
+struct peer_status cluster_peer(const struct cluster *cluster, size_t index)
+{
+    const struct member *peer = &cluster->members[1 + index];
+    const struct session *session = peer->session;
+    const char *problem = peer->problem.text[0] ? peer->problem.text : "it has not connected yet";
+
+    return (struct peer_status){
+        .name = peer->name,
+        .address = peer->address,
+        .state = state_of(peer),
+        .problem = session ? NULL : problem,
+        .is_backup = cluster->members[NODE_SELF].backup == peer->node,
+        .is_backed_up = peer->backup == NODE_SELF,
+        .in_sync = session && session->in_sync,
+        .lag_ms = session ? lag_of(cluster, session) : 0,
+        .queued_bytes = session ? channel_backlog(peer->channel) : 0,
+        .sent = peer->sent,
+        .received = peer->received,
+        .overflows = peer->overflows,
+        .connections = peer->connections,
+    };
+}

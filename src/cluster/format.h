@@ -1,0 +1,125 @@
+/*
+ * What nodes say to each other. These values are permanent. A reader skips frames of kinds that it
+ * does not know, and bytes after the fields that it knows, so either can be added in one version.
+ */
+#pragma once
+
+#include "weir/engine/replication.h"
+
+enum { PROTOCOL_VERSION = 1, PROTOCOL_OLDEST = 1, WIRE_NAME_MAX = 1024 };
+
+enum frame_kind {
+    FRAME_HELLO = 1,
+    FRAME_PING = 2,
+    FRAME_PONG = 3,
+    FRAME_NAME = 4,      /* what one of the sender's numbers stands for, before its first use */
+    FRAME_RESENDING = 5, /* every flow that the reader should have follows */
+    FRAME_RESENT = 6,
+    FRAME_MOVED = 7, /* the sender announces other routes now */
+    FRAME_FLOW = 8,
+    FRAME_ANSWER = 9,
+    FRAME_END = 10,
+    FRAME_CLIENT = 11,
+    FRAME_QUESTION = 12,
+    FRAME_NO = 13,
+    FRAME_NOT_YET = 14,
+};
+
+/* Notes up to NOTE_NOT_YET travel, as the frames from FRAME_FLOW on. */
+static_assert(FRAME_FLOW + NOTE_NOT_YET == FRAME_NOT_YET, "notes and frames are in one order");
+
+struct hello {
+    uint16_t version, oldest; /* the range that the sender speaks */
+    uint8_t has_own;          /* it has had its flows back from the reader since it started */
+    char node[WIRE_NAME_MAX + 1];
+};
+
+struct ping {
+    uint32_t stamp_ms; /* the sender's, which the pong repeats */
+    uint8_t in_sync;
+};
+
+enum name_kind { NAME_NOTHING = 0, NAME_NODE, NAME_PORT, NAME_BACKEND, NAME_SNAT, NAME_NAT64 };
+
+/* Ids, ports and nodes share one range of numbers. */
+enum {
+    FIRST_NODE = 0,
+    FIRST_PORT = 256,
+    FIRST_TARGET = 1024,
+    NUMBERS_MAX = FIRST_TARGET + IDS_MAX,
+};
+
+struct name {
+    uint32_t number;
+    uint8_t kind;
+    struct endpoint endpoint; /* a backend's, whose text is its service's name */
+    char text[WIRE_NAME_MAX + 1];
+};
+
+static inline void text_code(struct codec *codec, char text[WIRE_NAME_MAX + 1])
+{
+    uint16_t size = codec->writing ? strlen(text) : 0;
+
+    codec_u16(codec, &size);
+    codec->failed |= size > WIRE_NAME_MAX;
+    size = codec->failed ? 0 : size;
+    codec_bytes(codec, text, size);
+    text[size] = '\0';
+}
+
+static inline void hello_code(struct codec *codec, struct hello *hello)
+{
+    codec_u16(codec, &hello->version);
+    codec_u16(codec, &hello->oldest);
+    text_code(codec, hello->node);
+    codec_u8(codec, &hello->has_own);
+}
+
+static inline void ping_code(struct codec *codec, struct ping *ping)
+{
+    codec_u32(codec, &ping->stamp_ms);
+    codec_u8(codec, &ping->in_sync);
+}
+
+static inline void name_code(struct codec *codec, struct name *name)
+{
+    codec_u32(codec, &name->number);
+    codec_u8(codec, &name->kind);
+    codec_addr(codec, &name->endpoint.addr, IPV6);
+    codec_u16(codec, &name->endpoint.port);
+    text_code(codec, name->text);
+    codec->failed |= name->number >= NUMBERS_MAX;
+}
+
+static inline void question_code(struct codec *codec, struct tuple *tuple)
+{
+    uint8_t ipv6 = tuple_family(tuple) == IPV6, protocol = tuple->protocol;
+
+    codec_u8(codec, &ipv6);
+    codec_u8(codec, &protocol);
+    codec_addr(codec, &tuple->src, ipv6 ? IPV6 : IPV4);
+    codec_addr(codec, &tuple->dst, ipv6 ? IPV6 : IPV4);
+    codec_bytes(codec, &tuple->src_port, 2 * sizeof(be16));
+    tuple->protocol = protocol;
+}
+
+static inline bool note_has_flow(const struct note *note)
+{
+    return note->kind <= NOTE_END;
+}
+
+static inline void note_code(struct codec *codec, struct note *note)
+{
+    uint8_t unaware = note->unaware;
+
+    if (note_has_flow(note)) {
+        codec_u8(codec, &note->owner);
+        codec_u8(codec, &unaware);
+        note->unaware = unaware & 1;
+        portable_flow_code(codec, &note->flow);
+    } else if (note->kind == NOTE_CLIENT) {
+        portable_client_code(codec, &note->client);
+    } else {
+        question_code(codec, &note->tuple);
+    }
+}

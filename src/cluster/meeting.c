@@ -1,0 +1,199 @@
+/* Two nodes have one connection. The one whose name sorts first dials, and says hello first. */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+#include "state.h"
+
+enum { SILENCE_MS = 3000, REDIAL_MS = 200, COMPLAINT_INTERVAL_MS = 60000 };
+
+uint32_t node_named(const struct cluster *cluster, const char *name)
+{
+    for (unsigned node = 0; node < cluster->member_count; node++)
+        if (strcmp(cluster->members[node].name, name) == 0)
+            return node;
+    return NUMBER_UNKNOWN;
+}
+
+static void hang_up(struct member *peer)
+{
+    if (peer->session)
+        names_forget(peer->session);
+    free(peer->session);
+    channel_free(peer->channel);
+    peer->session = NULL;
+    peer->channel = NULL;
+    peer->greeted = false;
+}
+
+static void note_problem(struct member *peer, const char *problem)
+{
+    if (strcmp(peer->problem.text, problem) != 0)
+        log_warning("peer %s is down: %s", peer->name, problem);
+    fail(&peer->problem, "%s", problem);
+}
+
+static void greet(const struct cluster *cluster, struct member *peer)
+{
+    struct hello hello = {PROTOCOL_VERSION, PROTOCOL_OLDEST, .has_own = peer->ever_caught_up};
+
+    snprintf(hello.node, sizeof(hello.node), "%s", cluster->members[NODE_SELF].name);
+    hello_code(channel_begin(peer->channel, FRAME_HELLO), &hello);
+    channel_end(peer->channel);
+    channel_flush(peer->channel);
+    peer->greeted = true;
+}
+
+/* The peer that has said hello. NULL if none has yet, or if the channel has failed. */
+static struct member *hear_hello(struct cluster *cluster, struct channel *channel,
+                                 struct hello *hello)
+{
+    struct codec body;
+    uint8_t kind;
+
+    if (!channel_next(channel, &kind, &body))
+        return NULL;
+    hello_code(&body, hello);
+
+    uint32_t node = node_named(cluster, hello->node);
+
+    make_printable(hello->node);
+    if (kind != FRAME_HELLO || body.failed)
+        channel_fail(channel, "it did not say hello");
+    else if (hello->oldest > PROTOCOL_VERSION || hello->version < PROTOCOL_OLDEST)
+        channel_fail(channel, "it speaks versions %u to %u, and this node %u to %u", hello->oldest,
+                     hello->version, PROTOCOL_OLDEST, PROTOCOL_VERSION);
+    else if (node == NUMBER_UNKNOWN || node == NODE_SELF)
+        channel_fail(channel, "it calls itself \"%.64s\", which is no peer in cluster.nodes",
+                     hello->node);
+    else
+        return &cluster->members[node];
+    return NULL;
+}
+
+static void begin_session(struct cluster *cluster, struct member *peer, const struct hello *hello)
+{
+    peer->session = xcalloc(1, sizeof(*peer->session));
+    peer->session->has_own = hello->has_own;
+    peer->session->resend.due = true;
+    peer->session->confirmed_ms = cluster->now_ms;
+    peer->heard_ms = cluster->moved_ms = cluster->now_ms;
+    peer->problem.text[0] = '\0';
+    peer->connections++;
+    log_info("peer %s is connected", peer->name);
+}
+
+static void turn_away(struct cluster *cluster, struct caller *caller, const char *cause)
+{
+    struct member *suspect = NULL;
+
+    FOR_EACH_PEER(peer, cluster)
+        if (!peer->channel && addr_equal(&peer->address.addr, &caller->addr))
+            suspect = peer;
+    cluster->refused++;
+    if (suspect) {
+        note_problem(suspect, cause);
+    } else if (cluster->now_ms >= cluster->complained_ms + COMPLAINT_INTERVAL_MS) {
+        cluster->complained_ms = cluster->now_ms;
+        log_warning("refused a cluster connection from %s: %s", addr_text(&caller->addr).text,
+                    cause);
+    }
+    channel_free(caller->channel);
+    caller->channel = NULL;
+}
+
+/* The oldest caller makes way, so that connections which say nothing cannot keep a peer out. */
+void meeting_accept(struct cluster *cluster)
+{
+    struct caller caller = {.since_ms = dataplane_now_ms(cluster->dataplane)};
+
+    caller.channel =
+        channel_accept(cluster->tick, cluster->keys.tls, cluster->listener, &caller.addr);
+    if (!caller.channel)
+        return;
+
+    struct caller *place = &cluster->callers[cluster->next_caller++ % CALLERS_MAX];
+
+    if (place->channel)
+        turn_away(cluster, place, "too many connections have not said who they are");
+    *place = caller;
+}
+
+static void attend_caller(struct cluster *cluster, struct caller *caller)
+{
+    struct hello hello = {0};
+    struct member *peer = hear_hello(cluster, caller->channel, &hello);
+
+    if (peer) {
+        hang_up(peer);
+        peer->channel = caller->channel;
+        caller->channel = NULL;
+        greet(cluster, peer);
+        begin_session(cluster, peer, &hello);
+    } else if (channel_failure(caller->channel)) {
+        turn_away(cluster, caller, channel_failure(caller->channel));
+    } else if (cluster->now_ms >= caller->since_ms + SILENCE_MS) {
+        turn_away(cluster, caller, "it did not say hello");
+    }
+}
+
+static void attend_dialled(struct cluster *cluster, struct member *peer)
+{
+    struct hello hello = {0};
+
+    if (!peer->greeted && channel_is_secure(peer->channel))
+        greet(cluster, peer);
+
+    const struct member *answering = hear_hello(cluster, peer->channel, &hello);
+
+    if (answering == peer)
+        begin_session(cluster, peer, &hello);
+    else if (answering)
+        channel_fail(peer->channel, "node %s answers at its address", answering->name);
+}
+
+static void attend_peer(struct cluster *cluster, struct member *peer)
+{
+    if (!peer->session)
+        attend_dialled(cluster, peer);
+    if (peer->session)
+        receive_all(cluster, peer);
+    if (cluster->now_ms >= peer->heard_ms + SILENCE_MS)
+        channel_fail(peer->channel, "it has been silent for %d ms", SILENCE_MS);
+    if (!channel_failure(peer->channel))
+        return;
+    if (peer->session)
+        cluster->moved_ms = cluster->now_ms;
+    note_problem(peer, channel_failure(peer->channel));
+    hang_up(peer);
+    peer->dial_ms = cluster->now_ms + REDIAL_MS;
+}
+
+void meeting_attend(struct cluster *cluster)
+{
+    const struct member *self = &cluster->members[NODE_SELF];
+
+    for (struct caller *caller = cluster->callers; caller < cluster->callers + CALLERS_MAX;
+         caller++)
+        if (caller->channel)
+            attend_caller(cluster, caller);
+    FOR_EACH_PEER(peer, cluster) {
+        if (peer->channel) {
+            attend_peer(cluster, peer);
+        } else if (cluster->now_ms >= peer->dial_ms && strcmp(self->name, peer->name) < 0) {
+            peer->channel =
+                channel_dial(cluster->tick, cluster->keys.tls, &self->address.addr, &peer->address);
+            peer->heard_ms = cluster->now_ms;
+        }
+    }
+}
+
+void meeting_end_all(struct cluster *cluster)
+{
+    for (unsigned i = 0; i < CALLERS_MAX; i++)
+        channel_free(cluster->callers[i].channel);
+    FOR_EACH_PEER(peer, cluster)
+        hang_up(peer);
+}

@@ -1,0 +1,17 @@
+cluster_needs = [
+  io,
+  dependency('libevent'),
+  dependency('libevent_openssl'),
+  dependency('openssl'),
+]
+cluster = declare_dependency(
+  dependencies: cluster_needs,
+  link_with: static_library('cluster',
+    'channel.c',
+    'cluster.c',
+    'keys.c',
+    'meeting.c',
+    'names.c',
+    'receive.c',
+    'send.c',
+    dependencies: cluster_needs))

@@ -1,0 +1,88 @@
+/* From a peer to the workers. What they have no room for stays unread, which slows the peer. */
+#include "weir/engine/transfer.h"
+
+#include "state.h"
+
+/* Left for the notes that workers pass to each other. */
+enum { ROOM_KEPT = 2048 };
+
+static void deliver(const struct cluster *cluster, const struct note *note)
+{
+    const struct crew *crew = cluster->crew;
+    const struct tuple *tuple = note_has_flow(note) ? &note->flow.tuples[ORIGINAL] : &note->tuple;
+
+    if (note->kind != NOTE_CLIENT) {
+        engine_put_note(crew_engine(crew, crew_owner(crew, tuple)), note);
+        return;
+    }
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        engine_put_note(crew_engine(crew, worker), note);
+}
+
+static void read_note(struct cluster *cluster, struct member *peer, uint8_t kind,
+                      struct codec *body)
+{
+    struct note note = {.kind = kind - FRAME_FLOW, .from = peer->node};
+
+    note_code(body, &note);
+    peer->received += note_has_flow(&note);
+    if (!body->failed && names_translate(cluster, peer->session, &note))
+        deliver(cluster, &note);
+}
+
+static void read_name(struct member *peer, struct codec *body)
+{
+    struct name name = {0};
+
+    name_code(body, &name);
+    if (!body->failed)
+        names_learn(peer->session, &name);
+}
+
+static void read_ping(const struct cluster *cluster, struct member *peer, uint8_t kind,
+                      struct codec *body)
+{
+    struct session *session = peer->session;
+    struct ping ping = {0};
+
+    ping_code(body, &ping);
+    session->in_sync = ping.in_sync;
+    if (kind == FRAME_PING) {
+        send_ping(peer, FRAME_PONG, (struct ping){ping.stamp_ms, cluster->in_sync});
+        return;
+    }
+    session->confirmed_ms = ping.stamp_ms;
+    session->lag_ms = (uint32_t)dataplane_now_ms(cluster->dataplane) - ping.stamp_ms;
+}
+
+static void read_frame(struct cluster *cluster, struct member *peer, uint8_t kind,
+                       struct codec *body)
+{
+    if (kind >= FRAME_FLOW && kind <= FRAME_NOT_YET)
+        read_note(cluster, peer, kind, body);
+    else if (kind == FRAME_NAME)
+        read_name(peer, body);
+    else if (kind == FRAME_PING || kind == FRAME_PONG)
+        read_ping(cluster, peer, kind, body);
+    else if (kind == FRAME_RESENDING || kind == FRAME_RESENT)
+        peer->session->caught_up = kind == FRAME_RESENT;
+    else if (kind == FRAME_MOVED)
+        cluster->moved_ms = cluster->now_ms;
+    peer->ever_caught_up |= peer->session->caught_up;
+    if (body->failed)
+        channel_fail(peer->channel, "it sent a frame of kind %u that makes no sense", kind);
+}
+
+void receive_all(struct cluster *cluster, struct member *peer)
+{
+    struct codec body;
+    uint8_t kind;
+
+    for (unsigned room = crew_note_room(cluster->crew);
+         room > ROOM_KEPT && channel_next(peer->channel, &kind, &body); room--) {
+        peer->heard_ms = cluster->now_ms;
+        read_frame(cluster, peer, kind, &body);
+        if (body.failed)
+            return;
+    }
+}

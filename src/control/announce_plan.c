@@ -1,0 +1,113 @@
+#include "announce_plan.h"
+
+#include "weir/base/alloc.h"
+
+struct planner {
+    const struct config *config;
+    const struct snapshot *snapshot;
+    const struct health *proof;
+    struct plan plan;
+    size_t room;
+};
+
+/* `node` is where the prefix is active, or NO_NODE for everywhere. */
+static void add(struct planner *planner, struct prefix prefix, uint32_t node)
+{
+    const struct snapshot *snapshot = planner->snapshot;
+    struct announcements *all = &planner->plan.announcements;
+    bool active = node == NO_NODE || node == snapshot->node;
+
+    if (!active && snapshot->backups[node] != snapshot->node)
+        return;
+    if (all->count == planner->room) {
+        planner->room = 2 * planner->room + 1;
+        all->items = xreallocarray(all->items, planner->room, sizeof(*all->items));
+    }
+    all->items[all->count++] =
+        (struct announcement){prefix, active ? METRIC_ACTIVE : METRIC_STANDBY};
+}
+
+/* As the fewest prefixes that cover it exactly. */
+static void add_range(struct planner *planner, struct address_range range, uint32_t node)
+{
+    while (range.count) {
+        uint32_t largest = UINT32_C(1) << (31 - __builtin_clz(range.count));
+        unsigned bits = __builtin_ctz(ntohl(range.first.words[3]) | largest);
+
+        add(planner, (struct prefix){range.first, 128 - bits}, node);
+        range.first = addr_add(&range.first, UINT32_C(1) << bits);
+        range.count -= UINT32_C(1) << bits;
+    }
+}
+
+static void add_pool(struct planner *planner, const struct config_pool *pool)
+{
+    uint32_t owner = config_pool_node(planner->config, pool);
+
+    for (size_t i = 0; i < pool_share_count(pool); i++) {
+        struct config_share share = pool_share(pool, i, owner);
+
+        for (size_t j = 0; j < share.addresses.count; j++)
+            add_range(planner, share.addresses.items[j], share.node);
+    }
+}
+
+/* From worst to best. */
+enum fitness { UNFIT, UNPROVEN, FIT };
+
+/* A drained backend counts, since its flows still need the address. */
+static enum fitness service_fitness(const struct planner *planner,
+                                    const struct config_service *service)
+{
+    enum fitness fitness = UNFIT;
+
+    for (size_t i = 0; i < service->backends.count; i++) {
+        const struct config_backend *backend = &service->backends.items[i];
+        const struct health_status *status =
+            planner->proof ? health_of(planner->proof, service->name, &backend->options.endpoint)
+                           : NULL;
+
+        if (service->options.fail_open || (!backend->failed && (!status || status->passes)))
+            return FIT;
+        if (!backend->failed)
+            fitness = UNPROVEN;
+    }
+    return fitness;
+}
+
+/* Services that share an address share its route, which goes where one of them is active. */
+static void add_site(struct planner *planner, const struct site *site)
+{
+    enum fitness best = UNFIT;
+    uint32_t node = NO_NODE;
+
+    for (uint32_t i = 0; i < site->listener_count; i++) {
+        const struct service *service = site->listeners[i].service;
+        enum fitness fitness = service_fitness(
+            planner, &planner->config->services.items[service - planner->snapshot->services]);
+
+        best = fitness > best ? fitness : best;
+        node = service->active == NO_NODE ? node : service->active;
+    }
+    if (best == FIT)
+        add(planner, (struct prefix){site->addr, 128}, node);
+    planner->plan.awaits_checks |= best == UNPROVEN;
+}
+
+struct plan plan_announcements(const struct config *config, const struct snapshot *snapshot,
+                               const struct health *proof)
+{
+    struct planner planner = {.config = config, .snapshot = snapshot, .proof = proof};
+
+    for (uint32_t i = 0; i < snapshot->site_count; i++)
+        add_site(&planner, &snapshot->sites[i]);
+    for (size_t i = 0; i < config->pools.count; i++)
+        add_pool(&planner, &config->pools.items[i]);
+    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)
+        if (snapshot->nat_rules[i].options.nat64)
+            add(&planner, snapshot->nat_rules[i].options.prefix, snapshot->nat_rules[i].active);
+    for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
+        add(&planner, snapshot->static_rules[i].outside, NO_NODE);
+    announcements_settle(&planner.plan.announcements);
+    return planner.plan;
+}

@@ -1,0 +1,183 @@
+#include "announcer.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+#include "announce_plan.h"
+#include "clock.h"
+#include "watchdog.h"
+
+enum { FIRST_CHECKS_LOOK_MS = 100 };
+
+struct announcer {
+    const struct running *running;
+    struct watchdog *watchdog;
+    /*
+     * Backends start as healthy on trust, which is no reason to draw traffic from other nodes.
+     * Later, doubting a new backend would withdraw an address from all nodes at once.
+     */
+    bool awaits_checks;
+    struct event *timer;
+
+    pthread_mutex_t lock; /* over the rest, which the watchdog's thread uses too */
+    struct beacon *beacon;
+    struct announcements planned;
+    unsigned holds;
+};
+
+static const char *state_of(unsigned holds)
+{
+    static const char *const names[] = {
+#define X(id, name) name,
+        HOLDS(X)
+#undef X
+    };
+
+    return holds ? names[__builtin_ctz(holds)] : "announcing";
+}
+
+static void show(struct announcer *announcer)
+{
+    beacon_show(announcer->beacon,
+                announcer->holds ? (struct announcements){0} : announcer->planned);
+}
+
+/* For either thread. */
+static bool set_hold(struct announcer *announcer, enum hold hold, bool held)
+{
+    pthread_mutex_lock(&announcer->lock);
+
+    unsigned before = announcer->holds, now = held ? before | 1u << hold : before & ~(1u << hold);
+
+    announcer->holds = now;
+    if (!before != !now) {
+        show(announcer);
+        log_info("routes %s%s", now ? "withdrawn: " : "announced", now ? state_of(now) : "");
+    }
+    pthread_mutex_unlock(&announcer->lock);
+    return now != before;
+}
+
+static void tell_peers(const struct announcer *announcer)
+{
+    if (announcer->running->cluster)
+        cluster_note_move(announcer->running->cluster);
+}
+
+bool announcer_hold(struct announcer *announcer, enum hold hold, bool held)
+{
+    bool changed = set_hold(announcer, hold, held);
+
+    if (changed)
+        tell_peers(announcer);
+    return changed;
+}
+
+void announcer_follow(struct announcer *announcer)
+{
+    if (!announcer)
+        return;
+
+    const struct running *running = announcer->running;
+    struct timeval pause = timeval_of_ms(FIRST_CHECKS_LOOK_MS);
+    struct plan plan = plan_announcements(running->config, running->snapshot,
+                                          announcer->awaits_checks ? running->health : NULL);
+
+    if (plan.announcements.count != announcer->planned.count)
+        tell_peers(announcer);
+    announcer->awaits_checks = plan.awaits_checks;
+    if (plan.awaits_checks)
+        evtimer_add(announcer->timer, &pause);
+    pthread_mutex_lock(&announcer->lock);
+    free(announcer->planned.items);
+    announcer->planned = plan.announcements;
+    show(announcer);
+    pthread_mutex_unlock(&announcer->lock);
+}
+
+const char *announcer_state(struct announcer *announcer)
+{
+    pthread_mutex_lock(&announcer->lock);
+
+    const char *state = state_of(announcer->holds);
+
+    pthread_mutex_unlock(&announcer->lock);
+    return state;
+}
+
+size_t announcer_list(struct announcer *announcer, size_t first, struct announcement *page,
+                      size_t room)
+{
+    pthread_mutex_lock(&announcer->lock);
+
+    struct announcements shown = beacon_shown(announcer->beacon);
+
+    for (size_t i = 0; i < room && first + i < shown.count; i++)
+        page[i] = shown.items[first + i];
+    pthread_mutex_unlock(&announcer->lock);
+    return shown.count;
+}
+
+static void on_timer(evutil_socket_t unused, short what, void *announcer)
+{
+    (void)unused, (void)what;
+    announcer_follow(announcer);
+}
+
+static void on_stall(void *announcer, bool stalled)
+{
+    set_hold(announcer, HOLD_STALLED, stalled);
+}
+
+static void on_cluster(void *argument)
+{
+    struct announcer *announcer = argument;
+
+    set_hold(announcer, HOLD_SYNCING, !cluster_is_in_sync(announcer->running->cluster));
+}
+
+struct announcer *announcer_create(struct event_base *events, const struct running *running,
+                                   struct error *error)
+{
+    struct beacon *beacon = beacon_open(running->config->announce.table, error);
+
+    if (!beacon)
+        return NULL;
+
+    struct announcer *announcer = xcalloc(1, sizeof(*announcer));
+
+    *announcer = (struct announcer){
+        .running = running,
+        .awaits_checks = true,
+        .timer = evtimer_new(events, on_timer, announcer),
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .beacon = beacon,
+        .holds = 1u << HOLD_SYNCING,
+    };
+    announcer_follow(announcer);
+    on_cluster(announcer);
+    if (running->cluster)
+        cluster_listen(running->cluster, on_cluster, announcer);
+    announcer->watchdog = watchdog_start(running->dataplane, running->config->announce.stall_ms,
+                                         on_stall, announcer, error);
+    if (announcer->watchdog)
+        return announcer;
+    announcer_free(announcer);
+    return NULL;
+}
+
+void announcer_free(struct announcer *announcer)
+{
+    if (!announcer)
+        return;
+    if (announcer->running->cluster)
+        cluster_listen(announcer->running->cluster, NULL, NULL);
+    watchdog_stop(announcer->watchdog);
+    beacon_close(announcer->beacon);
+    event_free(announcer->timer);
+    free(announcer->planned.items);
+    free(announcer);
+}

@@ -1,0 +1,140 @@
+#include "watchdog.h"
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+/* A worker that only waits for a CPU is given this many times as long. */
+enum { LOOK_MS = 50, CROWDED_PATIENCE = 10 };
+
+struct watched {
+    struct pulse pulse;
+    uint32_t blame_ms;
+};
+
+struct watchdog {
+    struct dataplane *dataplane;
+    uint32_t stall_ms;
+    void (*changed)(void *context, bool stalled);
+    void *context;
+    pthread_t thread;
+    bool stop;
+    struct watched workers[WORKERS_MAX];
+};
+
+uint32_t pulse_blame_ms(const struct pulse *before, const struct pulse *now, uint32_t between_ms)
+{
+    uint64_t ran_ms = now->cpu_ms > before->cpu_ms ? now->cpu_ms - before->cpu_ms : 0;
+
+    return now->runnable ? MAX(MIN(ran_ms, between_ms), between_ms / CROWDED_PATIENCE) : between_ms;
+}
+
+/* proc(5): after the name in parentheses comes the state, and ten fields on the two CPU times. */
+static void parse_stat(char *line, struct pulse *pulse)
+{
+    enum { SKIPPED = 10 };
+    char *at = strrchr(line, ')');
+    uint64_t ticks = 0;
+
+    if (!at || strlen(at) < sizeof(") R"))
+        return;
+    pulse->runnable = at[2] == 'R';
+    at += sizeof(") R");
+    for (unsigned field = 0; field < SKIPPED + 2; field++) {
+        uint64_t value = strtoull(at, &at, 10);
+
+        ticks += field < SKIPPED ? 0 : value;
+    }
+    pulse->cpu_ms = ticks * 1000 / sysconf(_SC_CLK_TCK);
+}
+
+/* Without /proc a worker counts as waiting for a CPU, which errs on the side of patience. */
+static struct pulse take_pulse(struct worker_progress progress)
+{
+    struct pulse pulse = {.progress = progress.cycles, .runnable = true};
+    char text[512];
+
+    snprintf(text, sizeof(text), "/proc/self/task/%d/stat", progress.thread);
+
+    FILE *file = fopen(text, "re");
+
+    if (file && fgets(text, sizeof(text), file))
+        parse_stat(text, &pulse);
+    if (file)
+        fclose(file);
+    return pulse;
+}
+
+/* Counts looks, not the clock, so a pause of the whole machine is held against nobody. */
+static bool has_stalled(struct watchdog *watchdog, unsigned index)
+{
+    struct watched *watched = &watchdog->workers[index];
+    struct pulse pulse = take_pulse(dataplane_worker_progress(watchdog->dataplane, index));
+    bool before = watched->blame_ms >= watchdog->stall_ms;
+
+    if (pulse.progress != watched->pulse.progress)
+        watched->blame_ms = 0;
+    else if (!before)
+        watched->blame_ms += pulse_blame_ms(&watched->pulse, &pulse, LOOK_MS);
+    watched->pulse = pulse;
+
+    bool now = watched->blame_ms >= watchdog->stall_ms;
+
+    if (now != before)
+        log_line(now ? LOG_LEVEL_ERROR : LOG_LEVEL_INFO, "worker %u %s", index,
+                 now ? "has stalled" : "runs again");
+    return now;
+}
+
+static void *watch(void *argument)
+{
+    struct watchdog *watchdog = argument;
+    unsigned workers = crew_size(dataplane_crew(watchdog->dataplane));
+    bool reported = false;
+
+    pthread_setname_np(pthread_self(), "weir-watchdog");
+    while (!__atomic_load_n(&watchdog->stop, __ATOMIC_RELAXED)) {
+        bool stalled = false;
+
+        for (unsigned i = 0; i < workers; i++)
+            stalled |= has_stalled(watchdog, i);
+        if (stalled != reported)
+            watchdog->changed(watchdog->context, stalled);
+        reported = stalled;
+        usleep(LOOK_MS * 1000);
+    }
+    return NULL;
+}
+
+struct watchdog *watchdog_start(struct dataplane *dataplane, uint32_t stall_ms,
+                                void (*changed)(void *context, bool stalled), void *context,
+                                struct error *error)
+{
+    struct watchdog *watchdog = xcalloc(1, sizeof(*watchdog));
+
+    *watchdog = (struct watchdog){
+        .dataplane = dataplane, .stall_ms = stall_ms, .changed = changed, .context = context};
+
+    int number = pthread_create(&watchdog->thread, NULL, watch, watchdog);
+
+    if (number == 0)
+        return watchdog;
+    fail(error, "cannot start the watchdog: %s", strerror(number));
+    free(watchdog);
+    return NULL;
+}
+
+void watchdog_stop(struct watchdog *watchdog)
+{
+    if (!watchdog)
+        return;
+    __atomic_store_n(&watchdog->stop, true, __ATOMIC_RELAXED);
+    pthread_join(watchdog->thread, NULL);
+    free(watchdog);
+}

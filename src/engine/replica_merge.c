@@ -1,0 +1,91 @@
+/* What another node has seen of a flow, added to what this one has. The order does not matter. */
+#include "carry.h"
+#include "lifetime.h"
+#include "sharing.h"
+#include "tcp.h"
+
+bool replica_is_same(const struct engine *engine, const struct flow *flow,
+                     const struct portable_flow *in)
+{
+    for (enum side side = ORIGINAL; side < SIDES; side++) {
+        struct tuple tuple = engine_tuple(engine, flow, side);
+
+        if (!tuple_equal(&tuple, &in->tuples[side]))
+            return false;
+    }
+    return flow->protocol != IPPROTO_TCP ||
+           (flow->isn == in->isn && flow->state != STATE_TCP_CONNECTING);
+}
+
+/* The side's SYN passed through the other node, after this one had taken the flow. */
+static void take_syn(struct flow *flow, const struct portable_flow *in, enum side side)
+{
+    flow->next[side] = in->sides[side].next;
+    flow->acked[side] = in->sides[side].acked;
+    flow->ts_last[side] = in->sides[side].ts_last;
+    for (enum side each = ORIGINAL; each < SIDES; each++)
+        flow_set_scale(flow, each, in->sides[each].scale);
+}
+
+static void merge_side(struct share *share, struct flow *flow, const struct portable_flow *in,
+                       enum side side)
+{
+    const struct portable_side *from = &in->sides[side];
+
+    if (!(from->marks & MARK_SYN))
+        return;
+    if (!(flow->marks[side] & MARK_SYN))
+        take_syn(flow, in, side);
+    if (serial_after(from->next, flow->next[side])) {
+        flow->next[side] = from->next;
+        flow->ts_last[side] = from->ts_last;
+        /* A side that goes on beyond its RST did not send it. */
+        flow->marks[side] &= ~MARK_RESET;
+        /* The flow has run elsewhere, so this may not be the last word on either side. */
+        share->stale = 1 << ORIGINAL | 1 << REPLY;
+        /* Without a hop, each side's next packet takes the general path, and is learned from. */
+        flow->hops[ORIGINAL] = flow->hops[REPLY] = 0;
+    }
+    if (serial_after(from->acked, flow->acked[side]))
+        flow->acked[side] = from->acked;
+    flow->window[side] = RTE_MAX(flow->window[side], from->window);
+    flow->marks[side] |= from->marks;
+    /* The FIN and its acknowledgement may have passed through different nodes. */
+    if (flow->marks[side] & MARK_FIN && flow->acked[side] == flow->next[side])
+        flow->marks[side] |= MARK_FIN_ACKED;
+}
+
+static enum flow_state merge_tcp(struct share *share, struct flow *flow,
+                                 const struct portable_flow *in)
+{
+    for (enum side side = ORIGINAL; side < SIDES; side++)
+        merge_side(share, flow, in, side);
+    if (!(in->traits & TRAIT_HEADER_DUE))
+        flow->flags &= ~FLOW_HEADER_DUE;
+    if (!(in->traits & TRAIT_TOA_DUE))
+        flow->flags &= ~FLOW_TOA_DUE;
+    return tcp_state_of(flow);
+}
+
+bool replica_merge(struct engine *engine, struct flow *flow, const struct portable_flow *in)
+{
+    struct share *share = share_of(engine, flow);
+    uint32_t now = engine->now_ms, next[SIDES] = {flow->next[ORIGINAL], flow->next[REPLY]};
+    enum flow_state state = flow->protocol == IPPROTO_TCP ? merge_tcp(share, flow, in)
+                            : in->traits & TRAIT_ANSWERED ? portable_state(in)
+                                                          : flow->state;
+
+    if (in->idle_ms < now - flow->seen_ms)
+        flow->seen_ms = now - in->idle_ms;
+    if (!share->shared || in->idle_ms < now - share->known_ms)
+        share->known_ms = now - in->idle_ms;
+    share->shared = true;
+    if (state != flow->state) {
+        flow_set_state(engine, flow, state);
+        /* Two halves of a close make a state that no other holder may know yet. */
+        if (share->carried && state != portable_state(in))
+            sharing_tell(engine, flow, NOTE_FLOW);
+    }
+    share->phase = flow_phase(flow);
+    return memcmp(next, flow->next, sizeof(next)) != 0;
+}

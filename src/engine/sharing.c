@@ -1,0 +1,165 @@
+#include "sharing.h"
+
+#include "carry.h"
+#include "lifetime.h"
+#include "tcp.h"
+
+/* How long a flow outlives its timeout, so that news of a last-moment packet can arrive. */
+enum { GRACE_MS = 2000 };
+
+bool flow_is_frozen(const struct flow *flow)
+{
+    if (!flow_is_running(flow) || flow->flags & FLOW_DETACHED || flow->from_host)
+        return false;
+    return flow->protocol != IPPROTO_TCP ||
+           (flow_both_marked(flow, MARK_SYN_ACKED) && !(flow->flags & FLOW_HEADER_DUE));
+}
+
+uint8_t flow_phase(const struct flow *flow)
+{
+    return flow->state << 3 | flow_both_marked(flow, MARK_FIN) << 2 |
+           !!(flow->flags & FLOW_HEADER_DUE) << 1 | !!(flow->flags & FLOW_TOA_DUE);
+}
+
+struct note sharing_describe(const struct engine *engine, const struct flow *flow,
+                             enum note_kind kind)
+{
+    const struct share *share = share_of(engine, flow);
+    struct note note = {.kind = kind, .owner = share->owner, .unaware = share->unaware};
+
+    flow_export(engine, flow, &note.flow);
+    return note;
+}
+
+void sharing_tell(struct engine *engine, struct flow *flow, enum note_kind kind)
+{
+    struct share *share = share_of(engine, flow);
+    uint64_t holders = sharing_keepers(engine, share->owner) | node_bit(share->guest);
+
+    share->known_ms = flow->seen_ms;
+    share->phase = flow_phase(flow);
+    /* The control core knows which of them are connected; here it could be a moment behind. */
+    holders &= ~node_bit(NODE_SELF);
+    if (!holders || flow->flags & FLOW_DETACHED)
+        return;
+
+    struct note note = sharing_describe(engine, flow, kind);
+
+    note.to = holders;
+    engine->sharing->counters.changes_lost += !sharing_post(engine, &note);
+}
+
+void sharing_begin(struct engine *engine, struct flow *flow)
+{
+    struct share *share = share_of(engine, flow);
+
+    share->shared = true;
+    share->unaware = !flow->imported && !MEMBERSHIP(engine, complete);
+    share->known_ms = flow->seen_ms;
+    share->phase = flow_phase(flow);
+    flow_reschedule(engine, flow);
+}
+
+void sharing_notice(struct engine *engine, struct flow *flow)
+{
+    const struct share *share = share_of(engine, flow);
+
+    if (!share->shared && flow_is_frozen(flow))
+        sharing_begin(engine, flow);
+    else if (!share->shared || !flow_is_running(flow) || share->phase == flow_phase(flow))
+        return;
+    sharing_tell(engine, flow, NOTE_FLOW);
+}
+
+static bool is_within(uint32_t a, uint32_t b, uint32_t reach)
+{
+    return a - b + reach <= 2 * reach;
+}
+
+/*
+ * The other direction may pass through another node. So a segment that goes on from this side's
+ * last one is believed in what it acknowledges, and in that its sender has room to send it.
+ */
+static bool follow_segment(struct engine *engine, struct flow *flow, enum side side,
+                           struct packet *packet, bool trusted)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+    enum side peer = side_other(side);
+    uint32_t seq = ntohl(tcp->seq), ack = tcp_peer_ack(engine, flow, side, tcp);
+
+    if (tcp_fits(flow, side, seq, ack))
+        return true;
+    if (!trusted && !is_within(seq, flow->next[side], tcp_reach(flow, peer))) {
+        flow->seen_ms = engine->now_ms;
+        return !inquiry_takes_misfit(engine, packet, flow);
+    }
+    if (!tcp_seq_fits(flow, side, seq) && (trusted || serial_after(seq, flow->acked[side])))
+        flow->acked[side] = flow->next[side] = seq;
+    if (!tcp_fits(flow, side, seq, ack) && (trusted || serial_after(ack, flow->next[peer])))
+        flow->acked[peer] = flow->next[peer] = ack;
+    return true;
+}
+
+bool sharing_relearn(struct engine *engine, struct flow *flow, enum side side,
+                     struct packet *packet)
+{
+    struct share *share = share_of(engine, flow);
+    const struct parcel *parcel = parcel_of(packet->mbuf);
+    bool trusted = share->stale & 1 << side;
+
+    if (!share->shared || packet->kind == KIND_ICMP_ERROR ||
+        (packet->kind == KIND_TCP && packet_tcp(packet)->flags & (TCP_SYN | TCP_RST)))
+        return true;
+    share->carried = true;
+    share->stale &= ~(1 << side);
+    /* This node may reach the client through another router than the owner does. */
+    if (trusted && side == ORIGINAL && flow->via_sender && !parcel->loops) {
+        flow->sender = packet_ethernet(packet)->src;
+        flow->sender_port = parcel->port;
+        flow->hops[REPLY] = 0;
+    }
+    return packet->kind != KIND_TCP || !flow_both_marked(flow, MARK_SYN_ACKED) ||
+           (flow->flags & FLOW_ONE_WAY && !trusted) ||
+           follow_segment(engine, flow, side, packet, trusted);
+}
+
+static uint32_t untold_ms(const struct engine *engine, const struct flow *flow)
+{
+    return (uint32_t)engine->now_ms - share_of(engine, flow)->known_ms;
+}
+
+bool sharing_renew(struct engine *engine, struct flow *flow)
+{
+    uint32_t timeout = flow_timeout_ms(engine, flow);
+
+    if (flow->seen_ms != share_of(engine, flow)->known_ms && untold_ms(engine, flow) >= timeout / 2)
+        sharing_tell(engine, flow, NOTE_FLOW);
+    return untold_ms(engine, flow) < (uint64_t)timeout + GRACE_MS;
+}
+
+/* Halfway, so that a node's death costs no flow more than half its timeout; then at the last. */
+uint32_t sharing_wait_ms(const struct engine *engine, const struct flow *flow)
+{
+    uint64_t timeout = flow_timeout_ms(engine, flow), untold = untold_ms(engine, flow);
+    uint64_t due = untold < timeout / 2 ? timeout / 2
+                   : untold < timeout   ? timeout
+                                        : timeout + GRACE_MS;
+
+    return due - RTE_MIN(due, untold);
+}
+
+bool sharing_judges_idleness(const struct engine *engine, const struct flow *flow)
+{
+    return !flow_is_shared(engine, flow) ||
+           (!flow_is_copy(engine, flow) && MEMBERSHIP(engine, complete));
+}
+
+bool sharing_judges_fate(const struct engine *engine, const struct flow *flow)
+{
+    if (!flow_is_copy(engine, flow))
+        return true;
+
+    const struct share *share = share_of(engine, flow);
+
+    return share->carried && !(MEMBERSHIP(engine, connected) & node_bit(share->owner));
+}

@@ -1,0 +1,22 @@
+/* Requests to the kernel's routing, one at a time. */
+#pragma once
+
+#include <libmnl/libmnl.h>
+#include <linux/rtnetlink.h>
+#include <stdalign.h>
+
+#include "weir/net/address.h"
+
+/* Start from zeroes. It holds the request, and then the answer. */
+struct netlink_buffer {
+    alignas(struct nlmsghdr) char bytes[1024];
+};
+
+struct nlmsghdr *netlink_begin(struct netlink_buffer *buffer, uint16_t type, uint16_t flags);
+uint8_t netlink_family(const struct addr *addr);
+void netlink_put_addr(struct nlmsghdr *message, uint16_t type, const struct addr *addr);
+/* A route that names an interface and no gateway. */
+void netlink_put_route(struct nlmsghdr *message, const struct prefix *to, unsigned interface,
+                       uint32_t table, uint32_t metric);
+/* False with errno set if the kernel refuses. */
+bool netlink_request(struct mnl_socket *socket, struct netlink_buffer *buffer);

@@ -1,0 +1,107 @@
+"""Three nodes behind an ECMP router, with real BIRD."""
+
+import signal
+
+from lab import VIP, wait_for
+from lab.cluster import CONVERGENCE, SHARES, Cluster
+from lab.crowd import Crowd, EchoServer
+from lab.ordeal import ordeal
+
+
+def test_no_connection_breaks_as_nodes_come_and_go(lab):
+    cluster = Cluster(lab)
+    crowd = Crowd(cluster.client)
+    for event, serving in ordeal(cluster, crowd):
+        print(event)
+        cluster.settle(serving)
+        before = {node: cluster.weirs[node].stats()["packets"]["sent"] for node in serving}
+        alive = crowd.check()
+        for node in serving:
+            sent = cluster.weirs[node].stats()["packets"]["sent"] - before[node]
+            assert sent >= alive // 5, f"{node} carries no share after: {event}"
+    assert alive == 1180
+    crowd.stop()
+
+
+def test_dnat_and_source_nat_move_to_the_backup_of_their_active_node(lab):
+    cluster = Cluster(lab)
+    backend, inside = cluster.servers
+    public, nat64 = "203.0.113.64/30", "64:ff9b::/96"
+    rule = {"out": "fabric", "pool": "public", "active": "c"}
+    cluster.add_service("direct", 4, 7, 7, mode="dnat", active="b", backends=[backend.ip[4]])
+    cluster.config |= {"pools": {"public": {"addresses": [public]}}, "nat64": {"v6only": rule},
+                       "snat": {"office": rule | {"from": [inside.ip[4]]}}}
+    cluster.steer(backend.ip[4], VIP[4], 100)
+    cluster.steer(inside.ip[4], "203.0.113.64", 101)
+
+    def wait_for_routes(service, gateway):
+        def routed():
+            routes = cluster.routes()
+            return [routes.get(VIP[4]), cluster.steered(100),
+                    routes.get(public), routes.get(nat64), cluster.steered(101)]
+
+        wait_for(lambda: routed() == [service] * 2 + [gateway] * 3, "the routes", CONVERGENCE)
+
+    a, b, _ = (cluster.start(node) for node in "abc")
+    wait_for_routes("b", "c")
+    listed = wait_for(lambda: a.ctl("announcements")["announcements"], "a to announce")
+    assert {row["prefix"]: row["role"] for row in listed} == (
+        dict.fromkeys(SHARES["a"], "active")
+        | dict.fromkeys([*SHARES["c"], public, nat64], "standby"))
+    assert a.ctl("pools")["pools"][0]["addresses"] == ["10.1.0.0-10.1.0.3", "fd00:1::-fd00:1::3"]
+    a.text("config", "save")
+    assert a.ctl("reload")["changes"] == []
+    a.write(cluster.config | {"cluster": {"nodes": {"b": {"backup": "a"}}}})
+    assert 'changing "cluster" needs a restart' in a.attempt("reload").stderr
+    EchoServer(backend, 7)
+    EchoServer(cluster.client, 7)
+    visitors, office = Crowd(cluster.client), Crowd(inside)
+    visitors.open(20, VIP[4], 7)
+    office.open(20, cluster.client.ip[4], 7)
+    assert visitors.check() == office.check() == 20
+    assert ":7" in cluster.client.run("ss", "-Htn", "dst", public)
+
+    b.text("node", "drain")
+    wait_for_routes("c", "c")
+    assert visitors.check() == 20
+    b.text("node", "enable")
+    wait_for_routes("b", "c")
+    cluster.stop("c", signal.SIGKILL)
+    wait_for_routes("b", "a")
+    office.open(20, cluster.client.ip[4], 7)
+    assert (visitors.check(), office.check()) == (20, 40)
+    wait_for(lambda: cluster.peers("b")["c"] == "down", "b to miss c")
+    assert "backup is not up" in b.attempt("node", "drain").stderr
+    visitors.stop()
+    office.stop()
+
+
+def test_a_node_that_the_files_did_not_list_is_added_by_a_rolling_restart(lab):
+    cluster = Cluster(lab)
+    for server in cluster.servers:
+        EchoServer(server, 7)
+    cluster.add_service("echo", 4, 7, 7)
+    nodes = {"b": {"backup": "a"}}
+    cluster.config |= {"cluster": {"nodes": nodes | {"c": None}},
+                       "pools": {"local": {"nodes": {"c": None}}}}
+
+    def wait_for_service(serving):
+        wait_for(lambda: cluster.routes().get(VIP[4]) == serving, serving, CONVERGENCE)
+
+    for node in "ab":
+        cluster.start(node)
+    wait_for_service("ab")
+    crowd = Crowd(cluster.client)
+    crowd.open(100, VIP[4], 7)
+    cluster.config |= {"cluster": {"nodes": nodes}, "pools": {}}
+    for node, other in ("ab", "ba"):
+        assert crowd.check() == 100
+        wait_for(lambda: cluster.peers(node)[other] == "up", "the copies")
+        cluster.stop(node)
+        wait_for_service(other)
+        cluster.start(node)
+        wait_for_service("ab")
+    cluster.start("c")
+    wait_for_service("abc")
+    assert crowd.check() == 100
+    crowd.stop()

@@ -1,0 +1,413 @@
+"""Flows on several nodes. The tests steer each direction themselves, so no router is involved."""
+
+import hashlib
+import hmac
+import socket
+import struct
+import time
+from contextlib import suppress
+
+import pytest
+
+from lab import FAMILIES, TcpServer, payload, wait_for
+from lab.site import VIP
+from lab.steered import KEY, PUBLIC, Steered
+from lab.traffic import UdpServer, accept, ask, curl, echo, exchange, listen, readable
+
+PAIR = {"a": "b", "b": "a"}
+
+
+def echoes(connection, size=200_000):
+    """More than a window's slack, so that a node which did not carry it is left behind."""
+    data = payload(size if connection.type == socket.SOCK_STREAM else 100, connection.fileno())
+    for start in range(0, len(data), 50_000):
+        piece, received = data[start:start + 50_000], b""
+        connection.sendall(piece)
+        while len(received) < len(piece):
+            received += connection.recv(65536) or pytest.fail("the connection was closed")
+        assert received == piece
+    return True
+
+
+def echo_after_header(connection):
+    line = b""
+    while not line.endswith(b"\n"):
+        line += connection.recv(1)
+    if line.startswith(b"PROXY TCP"):
+        echo(connection)
+
+
+def tuples(weir, *filters):
+    return sorted((flow["protocol"], str(flow["original"]), str(flow["reply"]), flow["state"])
+                  for flow in weir.flows(*filters))
+
+
+def wait_for_same_flows(*weirs, count):
+    def agree():
+        first, *others = map(tuples, weirs)
+        return len(first) == count and all(other == first for other in others)
+
+    try:
+        wait_for(agree, "the same flows")
+    except TimeoutError:
+        pytest.fail("\n".join(f"{tuples(weir)}\n{weir.text('cluster')}" for weir in weirs))
+
+
+def echo_cluster(lab, backups=PAIR, **settings):
+    cluster = Steered(lab, backups)
+    for server in cluster.servers:
+        TcpServer(server, 7)
+        TcpServer(server, 8, echo_after_header)
+        UdpServer(server, 7)
+    cluster.config = {"services": {"tcp": cluster.service(4, 7, **settings),
+                                   "udp": cluster.service(4, 7, protocol="udp")}}
+    return cluster
+
+
+def test_every_kind_of_fullnat_flow_moves_between_nodes_with_different_workers(lab):
+    cluster = echo_cluster(lab, {"a": "b", "b": "c", "c": "a"})
+    kinds = {1: {}, 2: {"synproxy": "always"}, 3: {"client_address": "proxy-v1", "to_port": 8},
+             4: {"synproxy": "always", "client_address": "proxy-v1", "to_port": 8},
+             5: {"client_address": "toa"}, 6: {"protocol": "udp"}}
+    services = {f"s{family}-{port}": cluster.service(family, port, **settings)
+                for family in FAMILIES for port, settings in kinds.items()}
+    cluster.config = {"services": services}
+    a = cluster.start("a", 2)
+    # One more service in front, so that the ids differ.
+    cluster.config = {"services": {"first": cluster.service(4, 99)} | services}
+    b, c = cluster.start("b", 3), cluster.start("c", 1)
+    cluster.settle()
+    connections = [cluster.client.connect(VIP[family], port, kind=socket.SOCK_DGRAM if port == 6
+                                          else socket.SOCK_STREAM)
+                   for family in FAMILIES for port in kinds for _ in range(2)]
+    assert all(echoes(connection, 100) for connection in connections)
+    wait_for_same_flows(a, b, count=len(connections))
+    assert tuples(b, "--service", "s6-3") == tuples(a, "--service", "s6-3") != []
+    assert c.flows() == []
+
+    cluster.requests_via("c")
+    assert all(map(echoes, connections))
+    assert cluster.counter("c", "questions_answered") == len(connections)
+
+    cluster.kill("a")
+    cluster.replies_via("b", "a")
+    assert all(map(echoes, connections))
+
+    a = cluster.start("a", 3)
+    cluster.settle()
+    assert tuples(a) == tuples(b)
+    cluster.replies_via("a", "a")
+    cluster.requests_via("a")
+    assert all(map(echoes, connections))
+
+    # Each FIN passes through a node that does not see the other.
+    cluster.requests_via("c")
+    for connection in connections:
+        if connection.type == socket.SOCK_STREAM:
+            assert exchange(connection, b"last") == b"last"
+
+    def still_open():
+        return [(node, flow["service"], flow["state"]) for node, weir in cluster.weirs.items()
+                for flow in weir.flows("--protocol", "tcp")
+                if flow["state"] not in ("time-wait", "last-ack")]
+
+    with suppress(TimeoutError):
+        wait_for(lambda: not still_open(), "the flows to close")
+    assert still_open() == []
+    b.text("flows", "flush")
+    wait_for_same_flows(a, b, c, count=0)
+
+
+def test_a_node_that_sees_one_direction_or_none_keeps_a_live_flow(lab):
+    cluster = echo_cluster(lab, {"a": "b", "b": "c", "c": "a"}, timeouts={"tcp-established": "2s"})
+    a, b, c = cluster.start_all(b=2)
+    connection = cluster.client.connect(VIP[4], 7)
+    assert echoes(connection, 100)
+    cluster.requests_via("c")
+    cluster.replies_via("b", "a")
+    until = time.monotonic() + 6  # beyond the timeout and the grace
+    while time.monotonic() < until:
+        assert echoes(connection, 20_000)
+        time.sleep(0.1)
+    assert [weir.stats()["flows"]["expired"] for weir in (a, b, c)] == [0, 0, 0]
+    # Left idle it does time out, and its owner says so, at a number that the client accepts.
+    with pytest.raises(ConnectionResetError):
+        connection.recv(1)
+    wait_for_same_flows(a, b, c, count=0)
+
+
+def test_an_owner_that_is_cut_off_resets_nothing_and_is_caught_up(lab):
+    cluster = echo_cluster(lab, timeouts={"tcp-established": "3s"})
+    a, b = cluster.start_all()
+    moved = cluster.client.connect(VIP[4], 7)
+    assert echoes(moved, 100)
+    wait_for_same_flows(a, b, count=1)
+    cluster.requests_via("b")
+    cluster.replies_via("b", "a")
+    cluster.cut("a")
+    wait_for(lambda: echoes(moved, 100) and a.stats()["flows"]["expired"], "a to give the flow up")
+    fresh = cluster.client.connect(VIP[4], 7)
+    assert "silent" in a.log() and cluster.peer("a", "b")["state"] == "down"
+    cluster.machines["a"].nft("delete table inet cut")
+    wait_for(lambda: echoes(moved, 100) and echoes(fresh, 100) and len(a.flows()) == 2, "a's flows")
+    cluster.requests_via("a")
+    cluster.replies_via("a", "a")
+    assert echoes(moved) and echoes(fresh)
+
+
+def test_a_state_file_keeps_a_nodes_own_flows_and_a_backup_ends_none_of_anothers(lab):
+    cluster = echo_cluster(lab)
+    cluster.config["control"] = {"state-file": str(lab.directory / "flows")}
+    a, b = cluster.start("a", 2), cluster.start("b", changes={"control": None})
+    cluster.settle()
+    connections = []
+    for node in "ab":
+        cluster.requests_via(node)
+        connections.append(cluster.client.connect(VIP[4], 7))
+        assert echoes(connections[-1], 100)
+    wait_for_same_flows(a, b, count=2)
+    a.stop()
+    cluster.replies_via("b", "a")
+    assert all(map(echoes, connections))
+    a = cluster.start("a", 3)
+    cluster.settle()
+    assert "restored 1 of 1 flows" in a.log()
+    wait_for_same_flows(a, b, count=2)
+    cluster.requests_via("a")
+    cluster.replies_via("a", "a")
+    assert all(map(echoes, connections))
+
+    b.text("service", "remove", "tcp")
+    with pytest.raises(ConnectionResetError):
+        connections[1].recv(1)
+    wait_for_same_flows(a, b, count=1)
+    assert echoes(connections[0])
+
+
+def test_nat64_stands_by(lab):
+    cluster = Steered(lab, PAIR)
+    inside, remote = cluster.servers[0], cluster.client
+    TcpServer(remote, 7)
+    UdpServer(remote, 7)
+    cluster.pools = {"public": {"addresses": [PUBLIC]}}
+    cluster.config = {"nat64": {"six": {"prefix": "2001:db8:64::/96", "out": "wan",
+                                        "pool": "public", "active": "a"}}}
+    cluster.gateway_is("a")
+    a, b = cluster.start_all(b=2)
+    connections = [inside.connect(f"2001:db8:64::{remote.ip[4]}", 7, kind=kind)
+                   for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)]
+    assert all(echoes(connection, 100) for connection in connections)
+    wait_for_same_flows(a, b, count=2)
+    cluster.kill("a")
+    cluster.gateway_is("b")
+    assert all(map(echoes, connections))
+    assert b.stats()["flows"]["created"] == 2
+
+
+def test_a_handshake_starts_on_one_node_and_ends_on_another(lab):
+    cluster = echo_cluster(lab, synproxy="always")
+    a, b = cluster.start_all()
+    cluster.client.nft("table ip hold { chain o { type filter hook output priority 0; "
+                       "tcp flags & syn == 0 drop; }; }")
+    connection = cluster.client.connect(VIP[4], 7)
+    cluster.requests_via("b")
+    cluster.client.nft("delete table ip hold")
+    assert ask(connection) == b"hello"
+    events = b.ctl("services", "tcp")["services"][0]["events"]
+    assert (events["cookies_sent"], events["cookies_accepted"]) == (0, 1)
+
+
+def test_dnat_and_source_nat_stand_by_with_their_mappings_and_persistence(lab):
+    cluster = Steered(lab, PAIR)
+    inside, remote = cluster.servers[0], cluster.client
+    for server in cluster.servers:
+        TcpServer(server, 7, lambda connection, name=server.name: (
+            connection.sendall(name.encode()), echo(connection)))
+    first, second = UdpServer(remote, 7), UdpServer(remote, 8)
+    TcpServer(remote, 7)
+    cluster.pools = {"public": {"addresses": [PUBLIC], "ports": "2000-2999"}}
+    cluster.config = {
+        "services": {"web": cluster.service(4, 7, mode="dnat", active="a", persistence="10m",
+                                            scheduler="round-robin")},
+        "snat": {"office": {"from": [cluster.lan.subnet[4]], "out": "wan", "pool": "public",
+                            "active": "a"}}}
+    cluster.gateway_is("a")
+    a, b = cluster.start_all(a=3, b=2)
+    # Another client takes the first turn, so that a fresh schedule would choose differently.
+    remote.configure("address add 198.51.100.3/24 dev eth0")
+    other = remote.bound(socket.SOCK_STREAM, "198.51.100.3")
+    other.connect((VIP[4], 7))
+    served = remote.connect(VIP[4], 7)
+    backend = served.recv(100)
+    outgoing, datagrams = inside.connect(remote.ip[4], 7), inside.udp(4)
+    datagrams.sendto(b"?", (remote.ip[4], 7))
+    datagrams.recv(100)
+    wait_for_same_flows(a, b, count=4)
+
+    cluster.kill("a")
+    cluster.gateway_is("b")
+    assert echoes(served) and echoes(outgoing)
+    datagrams.sendto(b"?", (remote.ip[4], 8))
+    datagrams.recv(100)
+    assert second.peers == first.peers
+    assert [remote.connect(VIP[4], 7).recv(100) for _ in range(4)] == [backend] * 4
+
+    # A client that has no flow left is still remembered, and comes back to the active node.
+    b.text("flows", "flush", "--service", "web")
+    cluster.start("a", 2)
+    cluster.settle()
+    cluster.gateway_is("a")
+    assert cluster.weirs["a"].stats()["flows"]["persistent_clients"] == 2
+    assert echoes(outgoing) and remote.connect(VIP[4], 7).recv(100) == backend
+
+
+def test_of_two_flows_that_were_given_one_tuple_the_older_wins(lab):
+    cluster = Steered(lab, PAIR)
+    server = cluster.servers.pop(0)
+    cluster.servers = [server]
+    listener = listen(server, 7)
+    cluster.pools = {"local4": {"nodes": {"a": ["10.1.21.1"], "b": ["10.1.22.1"]},
+                                "ports": "5000-5000"}}
+    cluster.config = {"services": {"tcp": cluster.service(4, 7),
+                                   "udp": cluster.service(4, 7, protocol="udp")}}
+    UdpServer(server, 7)
+    a, b = cluster.start_all(a=2, b=3)
+    older = cluster.client.connect(VIP[4], 7)
+    older_datagrams = cluster.client.connect_udp(VIP[4], 7)
+    served = accept(listener)
+    assert ask(older_datagrams) == b"hello"
+    wait_for_same_flows(a, b, count=2)
+    before = tuples(a)
+
+    cluster.cut("a")
+    cluster.kill("a")
+    a = cluster.start("a", 3)
+    younger = cluster.client.connect_udp(VIP[4], 7)
+    wait_for(lambda: younger.send(b"?") and readable(younger), "a to stop waiting for b")
+    assert a.dropped("not-in-sync") and "going on without the flows that peer b" in a.log()
+    cluster.heal("a")
+    wait_for(lambda: tuples(a) == tuples(b) == before, "the older flows to be back")
+    assert cluster.counter("a", "conflicts") == 1
+    older.send(b"still here")
+    assert served.recv(100) == b"still here" and ask(older_datagrams) == b"hello"
+
+
+def test_a_port_that_is_used_again_is_copied_again(lab):
+    cluster = echo_cluster(lab, scheduler="round-robin")
+    cluster.pools["local4"] = {"nodes": {"a": ["10.1.21.1"], "b": ["10.1.22.1"]},
+                               "ports": "5000-5003"}
+    a, b = cluster.start_all(b=3)
+    for _ in range(40):
+        assert exchange(cluster.client.connect(VIP[4], 7), b"once") == b"once"
+    connections = [cluster.client.connect(VIP[4], 7) for _ in range(6)]
+    assert all(echoes(connection, 100) for connection in connections)
+    wait_for(lambda: tuples(b, "--state", "established") == tuples(a, "--state", "established"),
+             "the copies")
+    assert len(tuples(b, "--state", "established")) == len(connections)
+
+
+@pytest.mark.parametrize("key, complaint", [(b"short", "must hold 32 to 4096 bytes, and has 5"),
+                                            (bytes(5000), "and has 5000")], ids=["short", "long"])
+def test_a_key_of_the_wrong_size_is_refused(lab, key, complaint):
+    with pytest.raises(AssertionError, match=complaint):
+        Steered(lab, PAIR).start("a", key=key)
+
+
+def test_a_peer_with_the_wrong_key_learns_and_changes_nothing(lab):
+    cluster = echo_cluster(lab, {"a": "b", "b": "c", "c": "a"})
+    # The node in the middle of the names both dials and is dialled.
+    a = cluster.start("a", changes={"control": {"metrics": "127.0.0.1:9480"}})
+    b = cluster.start("b", key=payload(32, 1))
+    c = cluster.start("c", key=KEY + b"\r\n")
+    for weir in (a, b, c):
+        wait_for(lambda: weir.ctl("cluster")["in_sync"], "the wait for peers to end")
+    for node in "ab":
+        cluster.requests_via(node)
+        assert echoes(cluster.client.connect(VIP[4], 7), 100)
+    assert [len(weir.flows()) for weir in (a, b, c)] == [1, 1, 0]
+    assert cluster.peer("a", "c")["state"] == "up"
+    for node, other in ("ab", "ba", "bc", "cb"):
+        peer = cluster.peer(node, other)
+        assert (peer["connections"], peer["sent"], peer["received"]) == (0, 0, 0)
+        assert "is the key the same?" in peer["problem"]
+    assert "is the key the same?" in a.text("cluster")
+    page = curl(cluster.machines["a"], "127.0.0.1", "/metrics", 9480).decode().splitlines()
+    assert {'weir_cluster_peer_up{peer="b"} 0', 'weir_cluster_peer_up{peer="c"} 1',
+            'weir_cluster_events_total{event="copies_made"} 0',
+            "weir_cluster_in_sync 1"} <= set(page)
+
+
+def frame(kind, body):
+    return struct.pack("!BH", kind, len(body)) + body
+
+
+def hello(name, version=1, oldest=1):
+    return frame(1, struct.pack("!HHH", version, oldest, len(name)) + name + b"\0")
+
+
+def test_what_a_peer_with_the_right_key_may_not_say(lab):
+    cluster = echo_cluster(lab)
+    b = cluster.start("b")
+    key = hmac.digest(KEY, b"weir link", hashlib.sha256).hex()
+    for said, complaint in [
+        (hello(b"a", 3, 2), "it speaks versions 2 to 3, and this node 1 to 1"),
+        (hello(b"z\x1b"), "which is no peer in cluster.nodes"),
+        (frame(8, b""), "it did not say hello"),
+        (hello(b"a") + frame(200, b"from the future") + frame(8, b"\0" * 9),
+         "it sent a frame of kind 8 that makes no sense"),
+        (hello(b"a") + frame(4, b"\xff" * 25), "it sent a frame of kind 4 that makes no sense"),
+        (hello(b"a") + frame(8, b"\0" * 3000), "it sent a frame of 3000 bytes"),
+    ]:
+        cluster.machines["a"].attempt("openssl", "s_client", "-quiet", "-psk_identity", "weir",
+                                      "-psk", key, "-connect", cluster.nodes["b"]["address"],
+                                      stdin=said)
+        wait_for(lambda: complaint in b.log(), complaint)
+    assert b.flows() == [] and "\x1b" not in b.log()
+
+
+def test_an_ack_flood_is_not_amplified(lab):
+    cluster = echo_cluster(lab)
+    a, b = cluster.start_all()
+    stray = cluster.client.connect(VIP[4], 7)
+    cluster.client.nft("table ip deaf { chain i { type filter hook input priority 0; "
+                       "tcp flags & rst != 0 drop; }; }")
+    a.text("flows", "flush")
+    wait_for_same_flows(a, b, count=0)
+    cluster.client.nft("delete table ip deaf")
+    with pytest.raises(ConnectionResetError):  # once every peer has said no
+        ask(stray)
+
+    started, sent = time.monotonic(), 0
+    while cluster.counter("a", "questions_withheld") < 10_000:
+        assert sent < 500_000
+        cluster.forge(range(sent, sent + 10_000), socket.IPPROTO_TCP, 7)
+        sent += 10_000
+    questions = cluster.counter("a", "questions")
+    assert questions <= 4096 + 1000 * (time.monotonic() - started + 1)
+    wait_for(lambda: a.stats()["packets"]["held"] == 0, "the held packets to go")
+    # ARP accounts for a few.
+    assert a.stats()["packets"]["generated"] <= cluster.counter("a", "questions") + 50
+    assert a.flows() == b.flows() == []
+
+
+def test_a_slow_peer_costs_bounded_memory_and_is_caught_up(lab):
+    cluster = echo_cluster(lab)
+    cluster.config["services"]["sink"] = cluster.service(4, 9, 9, protocol="udp")
+    for server in cluster.servers:
+        server.udp(4, 9)
+    a, b = cluster.start_all()
+    cluster.machines["a"].run("tc", "qdisc", "add", "dev", "sync0", "root", "tbf", "rate", "1mbit",
+                              "burst", "10k", "latency", "200ms")
+    sent = 0
+    while not (peer := cluster.peer("a", "b"))["overflows"]:
+        assert sent < 3_000_000 and peer["connections"] == 1
+        cluster.forge(range(sent, sent + 20_000), socket.IPPROTO_UDP, 9)
+        sent += 20_000
+    connection = cluster.client.connect(VIP[4], 7)
+    assert echoes(connection)
+    peer = cluster.peer("a", "b")
+    assert peer["state"] == "syncing" and peer["lag_ms"] > 0
+    assert peer["queued_bytes"] < 8.1 * 2**20
+    cluster.machines["a"].run("tc", "qdisc", "del", "dev", "sync0", "root")
+    cluster.settle()
+    wait_for(lambda: tuples(b, "--protocol", "tcp") == tuples(a, "--protocol", "tcp"), "the copy")
