@@ -1,6 +1,6 @@
-#include "weir/net/cookie.h"
-
 #include <openssl/evp.h>
+
+#include "weir/net/cookie.h"
 
 #include "unit.h"
 
