@@ -55,12 +55,13 @@ def test_both_ends_recover_by_sack(site):
     hosts = site.client, site.server
     for host in hosts:
         allow(host, SYSCTLS)
-    names = "TcpExtTCPSackRecovery", "TcpExtTCPSACKDiscard", "TcpInCsumErrors"
+    names = ("TcpExtTCPSackRecovery", "TcpExtTCPSACKDiscard", "TcpInCsumErrors",
+             "TcpExtTCPSackShifted", "TcpExtTCPSackMerged", "TcpExtTCPSackShiftFallback")
     before = [[host.counter(name) for name in names] for host in hosts]
     data = payload(3_000_000)
     assert exchange(site.client.connect(VIP[4], 7), data) == data
     for host, counts in zip(hosts, before):
-        recoveries, discarded, bad_checksums = (host.counter(name) - count
-                                                for name, count in zip(names, counts))
+        recoveries, discarded, bad_checksums, *used = (host.counter(name) - count
+                                                       for name, count in zip(names, counts))
         # Reordering alone makes the odd block stale; untranslated edges would spoil them all.
-        assert discarded < recoveries and bad_checksums == 0
+        assert recoveries > 0 and discarded < sum(used) and bad_checksums == 0
