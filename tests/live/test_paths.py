@@ -120,17 +120,24 @@ def test_path_mtu_discovery_works_in_both_directions(path):
 @pytest.mark.parametrize("probe", ["udp", "tcp", "icmp"])
 def test_traceroute_shows_every_hop(path, probe):
     options = {"udp": ["-U", "-p", CLOSED], "tcp": ["-T", "-p", ECHO], "icmp": ["-I"]}[probe]
-    output = path.client.run("traceroute", "-n", "-q", 1, "-N", 1, "-m", 5, *options, path.target)
-    hops = [line.split()[1] for line in output.splitlines()[1:]]
     family = path.mode.family
     target = socket.getaddrinfo(path.target, None, flags=socket.AI_NUMERICHOST)[0][4][0]
-    assert hops[0] == path.home.address(family, 1) and hops[-1] == target and "*" not in hops
     answered_by_weir = path.target == VIP[family] and (
         probe == "icmp" or (probe, path.mode.kind) == ("tcp", "synproxy"))
-    if answered_by_weir:
-        assert len(hops) <= 3
-    else:
-        assert len(hops) == 4 and hops[1] == path.left.address(family, 1)
+    distance = 2 if answered_by_weir else 4
+
+    def hops(first, last):
+        output = path.client.run("traceroute", "-n", "-q", 1, "-N", 1, "-f", first, "-m", last,
+                                 *options, path.target)
+        return [line.split()[1] for line in output.splitlines()[1:]]
+
+    # Two runs, because one that has just read an ICMP error now and then overlooks the target's
+    # answer, although its kernel has received it.
+    routers = hops(1, distance - 1)
+    assert len(routers) == distance - 1 and "*" not in routers
+    assert routers[:2] == [path.home.address(family, 1),
+                           path.left.address(family, 1)][:distance - 1]
+    assert hops(distance, distance + 1) == [target]
 
 
 def test_a_closed_udp_port_refuses(path):
