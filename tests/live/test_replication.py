@@ -297,12 +297,21 @@ def test_a_port_that_is_used_again_is_copied_again(lab):
     cluster.pools["local4"] = {"nodes": {"a": ["10.1.21.1"], "b": ["10.1.22.1"]},
                                "ports": "5000-5003"}
     a, b = cluster.start_all(b=3)
-    for _ in range(40):
+
+    def wait_for_copies(state, count=None):
+        wait_for(lambda: tuples(b, "--state", state) == tuples(a, "--state", state)
+                 and count in (None, len(a.flows("--state", state))), "the copies")
+
+    # Reuse within the lag is a documented loss, so each connection is copied before the next.
+    for _ in range(20):
         assert exchange(cluster.client.connect(VIP[4], 7), b"once") == b"once"
-    connections = [cluster.client.connect(VIP[4], 7) for _ in range(6)]
-    assert all(echoes(connection, 100) for connection in connections)
-    wait_for(lambda: tuples(b, "--state", "established") == tuples(a, "--state", "established"),
-             "the copies")
+        wait_for(lambda: {flow["state"] for flow in a.flows()} == {"time-wait"}, "the close")
+        wait_for_copies("time-wait")
+    connections = []
+    for count in range(1, 7):
+        connections.append(cluster.client.connect(VIP[4], 7))
+        assert echoes(connections[-1], 100)
+        wait_for_copies("established", count)
     assert len(tuples(b, "--state", "established")) == len(connections)
 
 
