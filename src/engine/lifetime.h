@@ -33,6 +33,9 @@ static inline bool flow_is_running(const struct flow *flow)
 /* Nothing more will pass, so another flow may have its tuples. */
 static inline bool flow_is_over(const struct flow *flow)
 {
+    /* An imported flow can be closed and pending, and must not end before its answer is in. */
+    if (flow->flags & FLOW_PENDING)
+        return false;
     return flow->state == STATE_TCP_TIME_WAIT || flow->state == STATE_TCP_CLOSE ||
            (flow->state == STATE_TCP_LAST_ACK && flow->flags & FLOW_DETACHED);
 }

@@ -315,6 +315,24 @@ def test_a_port_that_is_used_again_is_copied_again(lab):
     assert len(tuples(b, "--state", "established")) == len(connections)
 
 
+def test_ports_that_are_reused_faster_than_they_are_copied_leave_the_table_sound(lab):
+    cluster = echo_cluster(lab, scheduler="round-robin")
+    cluster.pools["local4"] = {"nodes": {"a": ["10.1.21.1"], "b": ["10.1.22.1"]},
+                               "ports": "5000-5003"}
+    a, b = cluster.start_all(b=3)
+    for _ in range(600):
+        assert exchange(cluster.client.connect(VIP[4], 7), b"once") == b"once"
+
+    def flushed():
+        for weir in (a, b):
+            weir.text("flows", "flush")
+        flows = b.stats()["flows"]
+        return flows["active"] == flows["stubs"] == flows["ports_in_use"] == 0
+
+    assert cluster.counter("b", "copies_made") > 0
+    wait_for(flushed, "an empty table")
+
+
 @pytest.mark.parametrize("key, complaint", [(b"short", "must hold 32 to 4096 bytes, and has 5"),
                                             (bytes(5000), "and has 5000")], ids=["short", "long"])
 def test_a_key_of_the_wrong_size_is_refused(lab, key, complaint):
