@@ -18,11 +18,6 @@ struct port_search {
     enum vacancy (*probe)(const struct port_search *search);
 };
 
-static inline bool port_range_has(struct port_range ports, uint32_t port)
-{
-    return port >= ports.first && port <= ports.last;
-}
-
 void port_search_randomise(struct engine *engine, struct port_search *search);
 /* Addresses turn faster than ports, so that all of a pool is in use from the start. */
 void port_search_step(struct port_search *search);

@@ -11,7 +11,6 @@ enum {
     EXPIRIES_A_TURN = 16,
     /* Brought into the first mbuf: all headers, and the whole of any ICMP error. */
     HEAD_SIZE = 1504,
-    FRAGMENT_UNIT = 8,
 };
 
 struct datagram {

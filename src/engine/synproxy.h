@@ -3,6 +3,9 @@
 
 #include "lane.h"
 
+/* Linux's least. A peer that names a smaller MSS gets this. */
+enum { MSS_MIN = 88 };
+
 /* What the client and weir have agreed on. */
 struct handshake {
     struct tcp_options client;

@@ -12,7 +12,7 @@
 #include "tcp.h"
 
 /* With tcp_retry_ms(): a silent backend has 1.75 s, and the last one left 7.75 s. */
-enum { SYNS_BEFORE_PASSING_OVER = 3, SYNS_MAX = 9, MSS_MIN = 88, ECN_CONGESTED = 3 };
+enum { SYNS_BEFORE_PASSING_OVER = 3, SYNS_MAX = 9, ECN_CONGESTED = 3 };
 
 void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,
                     const struct handshake *handshake)

@@ -8,7 +8,6 @@
 enum {
     OFFERED_WINDOW = 29200, /* enough for an initial flight, which waits in the hold */
     DEFAULT_SCALE = 7,
-    MSS_MIN = 88,
 };
 
 /*

@@ -2,7 +2,7 @@
 
 #include "weir/net/build.h"
 
-enum { OPTION_COPIED = 0x80, FRAGMENT_UNIT = 8 };
+enum { OPTION_COPIED = 0x80 };
 
 uint32_t fragment_data_at(const struct packet *fragment)
 {

@@ -14,11 +14,6 @@ const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struc
     return index == PREFIX_NONE ? NULL : &snapshot->neighbors[index].mac;
 }
 
-static bool in_range(struct port_range range, uint16_t port)
-{
-    return port >= range.first && port <= range.last;
-}
-
 const struct service *site_service(const struct site *site, uint32_t protocol, uint16_t port)
 {
     uint32_t low = 0, high = site->listener_count;
@@ -27,7 +22,7 @@ const struct service *site_service(const struct site *site, uint32_t protocol, u
         uint32_t middle = (low + high) / 2;
         const struct listener *listener = &site->listeners[middle];
 
-        if (listener->protocol == protocol && in_range(listener->ports, port))
+        if (listener->protocol == protocol && port_range_has(listener->ports, port))
             return listener->service;
         if (listener->protocol == protocol ? listener->ports.last < port
                                            : listener->protocol < protocol)
@@ -60,7 +55,8 @@ bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr)
 bool port_host_allows(const struct port *port, uint32_t protocol, uint16_t number)
 {
     for (uint32_t i = 0; i < port->host_allow_count; i++)
-        if (port->host_allow[i].protocol == protocol && in_range(port->host_allow[i].ports, number))
+        if (port->host_allow[i].protocol == protocol &&
+            port_range_has(port->host_allow[i].ports, number))
             return true;
     return false;
 }
@@ -80,7 +76,7 @@ bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr,
     const struct port *owner = &snapshot->ports[site->port];
 
     return port_host_allows(owner, protocol, port) ||
-           (owner->has_host && in_range(snapshot->host_ports, port));
+           (owner->has_host && port_range_has(snapshot->host_ports, port));
 }
 
 const struct addr *port_source(const struct port *port, const struct addr *peer)

@@ -40,6 +40,11 @@ struct mac {
     uint8_t bytes[6];
 };
 
+static inline bool port_range_has(struct port_range ports, uint32_t port)
+{
+    return port >= ports.first && port <= ports.last;
+}
+
 static inline struct addr addr_from_ipv4(be32 ipv4)
 {
     /* One store, because a wide load of several narrow ones stalls until they have all retired. */

@@ -3,6 +3,8 @@
 
 #include "weir/net/packet.h"
 
+enum { FRAGMENT_UNIT = 8 };
+
 /* Where in a fragment its share of the datagram begins. */
 uint32_t fragment_data_at(const struct packet *fragment);
 uint32_t fragment_id(const struct packet *fragment);
