@@ -21,7 +21,9 @@ unit_tests = [
   'watchdog',
 ]
 
-unit_dependencies = [dependency('cmocka'), dependency('libevent_openssl')]
+subdir('rig')
+
+unit_dependencies = [rig, dependency('libevent_openssl')]
 foreach layer : ['control', 'io', 'config', 'engine', 'flow', 'policy', 'net']
   unit_dependencies += get_variable(layer, [])
 endforeach

@@ -1,0 +1,353 @@
+#include "storm.h"
+
+#include <limits.h>
+
+#include "weir/engine/transfer.h"
+
+#include "neighbor.h"
+
+enum { LAN_MTU = 1500, WAN_MTU = 1400 };
+
+#define COMMON                                                                                     \
+    "ports:\n"                                                                                     \
+    "  lan: {device: 'tap:lan', addresses: [10.0.0.1/16, 'fd00::1/48'], host-allow: [tcp/1000]}\n" \
+    "  wan: {device: 'tap:wan', addresses: [198.51.100.1/24, '2001:db8:1::1/64'], mtu: 1400,\n"    \
+    "        clamp-mss: true}\n"                                                                   \
+    "  dmz: {device: {parent: lan, vlan: 7}, addresses: [10.7.0.1/16]}\n"                          \
+    "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}, {to: '::/0', via: '2001:db8:1::fe'}]\n"        \
+    "forwarding: [[lan, dmz], [dmz, lan]]\n"                                                       \
+    "x-backends: &backends [10.0.5.1, 10.0.5.2, 10.7.5.3]\n"                                       \
+    "x-direct: &direct [10.0.6.1, 10.0.6.2]\n"
+
+static const char *const memories[] = {
+    "memory: {flows: 1000, fragments: 64, neighbors: 64}\n"
+    "pools:\n"
+    "  local: {addresses: [10.0.9.1-10.0.9.2, 'fd00::9:1'], ports: 2000-2255}\n"
+    "  mapped: {addresses: [198.51.100.16], ports: 1000-1100}\n"
+    "  reused: {addresses: [198.51.100.17, '2001:db8:1::17'], ports: 1000-1100}\n",
+
+    "memory: {flows: 96, fragments: 32, neighbors: 16}\n"
+    "pools:\n"
+    "  local: {addresses: [10.0.9.1, 'fd00::9:1'], ports: 2000-2005}\n"
+    "  mapped: {addresses: [198.51.100.16], ports: 1000-1005}\n"
+    "  reused: {addresses: [198.51.100.17, '2001:db8:1::17'], ports: 1000-1003}\n",
+};
+
+/* Reloads go from one of these to another. Only one-way services have backends at ...6.x. */
+static const char *const rules[] = {
+    COMMON
+    "services:\n"
+    "  plain: {listen: '192.0.2.1:1000', pool: local, backends: *backends, synproxy: auto}\n"
+    "  header: {listen: '192.0.2.1:1001', pool: local, backends: *backends, synproxy: auto,\n"
+    "           client-address: proxy-v1, persistence: 5s}\n"
+    "  up: {listen: '192.0.2.1:1002', pool: local, backends: ['fd00::5:1'],\n"
+    "       client-address: proxy-v2, deny: [203.0.113.2]}\n"
+    "  dnat: {listen: '192.0.2.1:1003', mode: dnat, backends: *backends, synproxy: auto}\n"
+    "  proxied: {listen: '192.0.2.1:1004', pool: local, backends: *backends, synproxy: always,\n"
+    "            scheduler: round-robin}\n"
+    "  dsr: {listen: '192.0.2.1:1005', mode: dsr, backends: *direct}\n"
+    "  toa: {listen: '[2001:db8::1]:1000', pool: local, backends: *backends, client-address: toa,\n"
+    "        synproxy: auto, source-rate: {rate: 50, burst: 5}}\n"
+    "  ipip: {listen: '[2001:db8::1]:1001', mode: ipip, backends: *direct}\n"
+    "  plain6: {listen: '[2001:db8::1]:1002-1003', pool: local, synproxy: auto,\n"
+    "           backends: ['[fd00::5:1]:80', '[fd00::5:2]:80'], scheduler: least-connections}\n"
+    "  dnat6: {listen: '[2001:db8::1]:1004', mode: dnat, backends: ['fd00::5:1'],\n"
+    "          reply-via: sender, synproxy: auto, max-connections: 4}\n"
+    "  once: {listen: '192.0.2.1:1000', protocol: udp, mode: dnat, backends: *backends,\n"
+    "         one-packet: true, reply-via: sender}\n"
+    "  udp-up: {listen: '192.0.2.1:1001', protocol: udp, pool: local, backends: ['fd00::5:1']}\n"
+    "  gue: {listen: '192.0.2.1:1002', protocol: udp, mode: gue, backends: ['fd00::6:1']}\n"
+    "  udp: {listen: '192.0.2.1:1003-1005', protocol: udp, pool: local, backends: *backends}\n"
+    "  udp6: {listen: '[2001:db8::1]:*', protocol: udp, pool: local, backends: ['fd00::5:1']}\n"
+    "snat:\n"
+    "  open: {from: [10.0.1.0/24], out: wan, pool: mapped, filtering: address-dependent,\n"
+    "         host-ports: 8}\n"
+    "  tight: {from: [10.0.2.0/24], out: wan, pool: reused, mapping: per-destination,\n"
+    "          host-flows: 9}\n"
+    "  bare: {from: [10.7.2.0/24, 'fd00::2:0/112'], out: wan, pool: reused,\n"
+    "         mapping: per-destination}\n"
+    "nat64: {six: {prefix: '64:ff9b::/96', out: wan, pool: mapped,\n"
+    "              filtering: endpoint-independent}}\n"
+    "static-nat:\n"
+    "  one: {inside: 10.0.3.1, outside: 192.0.2.9, out: wan}\n"
+    "  npt: {inside: 'fd00:0:0:3::/64', outside: '2001:db8:3::/64', out: wan,\n"
+    "        checksum-neutral: true}\n",
+
+    /* No cookies and no static NAT, which the fast path may have shortcuts for. */
+    COMMON
+    "neighbors: {10.0.5.2: '02:00:00:00:05:02'}\n"
+    "timeouts: {tcp-established: 3m, udp: 20s}\n"
+    "services:\n"
+    "  plain: {listen: '192.0.2.1:1000-1002', pool: local, backends: [10.0.5.1, 10.0.5.4]}\n"
+    "  dnat: {listen: '192.0.2.1:1003', mode: dnat, backends: *backends}\n"
+    "  toa: {listen: '192.0.2.1:1004', pool: local, backends: *backends, client-address: toa}\n"
+    "  gue: {listen: '192.0.2.1:1005', mode: gue, backends: *direct}\n"
+    "  plain6: {listen: '[2001:db8::1]:*', pool: local, backends: ['[fd00::5:1]:80']}\n"
+    "  udp: {listen: '192.0.2.1:*', protocol: udp, pool: local, backends: *backends,\n"
+    "        scheduler: source-hash}\n"
+    "snat:\n"
+    "  open: {from: [10.0.1.0/24], out: wan, pool: mapped}\n"
+    "  tight: {from: [10.0.2.0/24, 'fd00::2:0/112'], out: wan, pool: reused,\n"
+    "          mapping: per-destination, reset-on-timeout: true}\n",
+};
+
+bool storm_is_inside(const struct addr *addr)
+{
+    return addr_family(addr) == IPV4 ? addr->bytes[12] == 10 : addr->bytes[0] == 0xfd;
+}
+
+static void check_packet(const struct frame *frame)
+{
+    struct sketch sketch, quote;
+    struct addr sought, asker;
+
+    if (frame_type(frame) == ETHER_ARP)
+        return;
+
+    const char *fault = NULL;
+
+    if (!frame_read(frame, &sketch) || sketch.size != frame->size - frame_link_size(frame))
+        fault = "is malformed";
+    else if (!sketch_is_sound(&sketch))
+        fault = "has a wrong checksum";
+    else if (frame->device == WAN && !neighbor_is_sought(frame, &sought, &asker) &&
+             (storm_is_inside(&sketch.tuple.src) ||
+              (sketch_inner(&sketch, &quote) && storm_is_inside(&quote.tuple.dst))))
+        fault = "shows an inside address outside";
+    if (fault) {
+        frame_print("sent", frame);
+        fail_msg("this frame %s", fault);
+    }
+}
+
+static void hear(struct storm *storm, const struct frame *frame)
+{
+    struct frames *heard = &storm->heard;
+
+    assert_in_range(frame->size - frame_link_size(frame), 0,
+                    frame->device == WAN ? WAN_MTU : LAN_MTU);
+    if (!storm->weather.damages)
+        check_packet(frame);
+    if (!frame_join(&storm->joined, frame))
+        return;
+    if (!storm->weather.damages && storm->joined.size != frame->size)
+        check_packet(&storm->joined);
+    if (heard->count < HEARD_MAX)
+        frames_add(heard, &storm->joined);
+    else
+        frame_copy(&heard->items[roll(&storm->dice, HEARD_MAX)], &storm->joined);
+}
+
+static void listen_to_twins(struct storm *storm)
+{
+    const struct frames *sent = &storm->twins[FAST]->sent;
+
+    twins_compare_frames(storm->twins);
+    for (unsigned i = 0; i < sent->count; i++)
+        hear(storm, &sent->items[i]);
+    storm->twins[FAST]->sent.count = storm->twins[GENERAL]->sent.count = 0;
+}
+
+/* Mostly the owner of the burst's first packet, as under RSS. */
+static unsigned receiver_of(struct storm *storm, const struct frames *burst)
+{
+    struct sketch first;
+
+    if (burst->count && !one_in(&storm->dice, 3) && frame_read(burst->items, &first))
+        return crew_owner(storm->twins[FAST]->crew, &first.tuple);
+    return roll(&storm->dice, storm->weather.workers);
+}
+
+static void turn(struct storm *storm, struct frames *burst)
+{
+    unsigned worker = receiver_of(storm, burst);
+    unsigned mishap = roll(&storm->dice, 64);
+
+    for (unsigned twin = FAST; twin < TWINS; twin++) {
+        struct box *box = storm->twins[twin];
+
+        box->link_down = mishap == 63;
+        box->buffers.allowance = mishap == 62 ? 0 : mishap == 61 ? 1 : UINT_MAX;
+        if (burst->count)
+            box_give(box, worker, burst->items, burst->count);
+        box_work(box, worker);
+        box->link_down = false;
+        box->buffers.allowance = UINT_MAX;
+    }
+    burst->count = 0;
+    listen_to_twins(storm);
+    twins_compare_counters(storm->twins, worker);
+}
+
+void storm_arrive(struct storm *storm, struct frame *frame)
+{
+    struct frames *burst = &storm->bursts[RTE_MIN(frame->device, 2u)];
+
+    frames_add(burst, frame);
+    if (burst->count == BURST_MAX || one_in(&storm->dice, storm->pace))
+        turn(storm, burst);
+}
+
+static bool is_one_way(const struct flow_view *flow)
+{
+    const struct addr *backend = &flow->tuples[REPLY].src;
+
+    return backend->bytes[addr_family(backend) == IPV4 ? 14 : 13] == 6;
+}
+
+static int by_bytes(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct tuple));
+}
+
+static void assert_replies_are_unique(struct storm *storm)
+{
+    unsigned count, replies = 0;
+    const struct flow_view *flows = box_flows(storm->twins[FAST], &count);
+    struct tuple *tuples = xcalloc(count + 1, sizeof(*tuples));
+
+    for (const struct flow_view *flow = flows; flow < flows + count; flow++) {
+        storm->states_seen |= 1u << flow->state;
+        if (!is_one_way(flow))
+            tuples[replies++] = flow->tuples[REPLY];
+    }
+    qsort(tuples, replies, sizeof(*tuples), by_bytes);
+    for (unsigned i = 1; i < replies; i++)
+        if (tuple_equal(&tuples[i - 1], &tuples[i]))
+            fail_msg("two flows take replies from %s to %s",
+                     endpoint_text(&tuples[i].src, ntohs(tuples[i].src_port)).text,
+                     endpoint_text(&tuples[i].dst, ntohs(tuples[i].dst_port)).text);
+    free(tuples);
+}
+
+static void take_stock(struct storm *storm)
+{
+    for (unsigned twin = FAST; twin < TWINS; twin++) {
+        struct box *box = storm->twins[twin];
+
+        box_settle(box, 0);
+        box_assert_balanced(box);
+    }
+    listen_to_twins(storm);
+    for (unsigned worker = 0; worker < storm->weather.workers; worker++)
+        twins_compare_state(storm->twins, worker);
+    assert_replies_are_unique(storm);
+}
+
+static char *settings_of(const struct weather *weather, unsigned version)
+{
+    return xasprintf("%s%s", memories[weather->cramped], rules[version]);
+}
+
+/* What health checks and `synproxy: auto` do, or now and then another file. */
+static void change_settings(struct storm *storm)
+{
+    struct dice *dice = &storm->dice;
+    char *settings = one_in(dice, 8) ? settings_of(&storm->weather, one_in(dice, 3)) : NULL;
+    unsigned choice = roll(dice, 256), attacked = roll(dice, 65536), lagging = roll(dice, 8);
+
+    for (unsigned twin = FAST; twin < TWINS; twin++) {
+        struct box *box = storm->twins[twin];
+        struct config_service *services = box->config->services.items;
+        struct config_service *chosen = &services[choice % box->config->services.count];
+
+        chosen->backends.items[choice / 16 % chosen->backends.count].failed = choice % 5 == 4;
+        for (size_t i = 0; i < box->config->services.count; i++)
+            services[i].under_attack = attacked >> i & 1;
+        box_reload(box, settings, choice & 128 ? FATE_END : FATE_FINISH);
+        box->lagging = lagging;
+    }
+    free(settings);
+}
+
+static void pass_time(struct storm *storm, unsigned ms)
+{
+    storm->twins[FAST]->now_ms += ms;
+    storm->twins[GENERAL]->now_ms += ms;
+}
+
+static void flush(struct storm *storm, unsigned worker)
+{
+    box_flush(storm->twins[FAST], worker);
+    box_flush(storm->twins[GENERAL], worker);
+}
+
+static void meddle(struct storm *storm)
+{
+    static const unsigned paces[] = {1, 2, 4, 16, 128};
+    static const unsigned jumps_ms[] = {300, 1100, 16000, 70000, 200000};
+    struct dice *dice = &storm->dice;
+    unsigned what = roll(dice, 16);
+
+    if (what < 8)
+        take_stock(storm);
+    else if (what < 11)
+        storm->pace = PICK(dice, paces);
+    else if (what < 13)
+        change_settings(storm);
+    else if (what < 15)
+        pass_time(storm, PICK(dice, jumps_ms));
+    else if (one_in(dice, 4))
+        flush(storm, roll(dice, storm->weather.workers));
+}
+
+void storm_step(struct storm *storm)
+{
+    struct dice *dice = &storm->dice;
+    struct frames *heard = &storm->heard;
+    unsigned what = roll(dice, 64);
+    struct frame frame;
+
+    pass_time(storm, what % 4);
+    if (what >= 62) {
+        meddle(storm);
+    } else if (what >= 56) {
+        turn(storm, &storm->bursts[what % RTE_DIM(storm->bursts)]);
+    } else if (what >= 50 || !heard->count) {
+        hosts_begin_something(storm);
+    } else {
+        struct frame *slot = &heard->items[heard->count - 1 - roll(dice, heard->count)];
+
+        frame_copy(&frame, slot);
+        if (slot != &heard->items[--heard->count])
+            frame_copy(slot, &heard->items[heard->count]);
+        hosts_answer(storm, &frame);
+    }
+}
+
+struct storm *storm_start(const struct weather *weather, struct dice dice)
+{
+    struct storm *storm = xcalloc(1, sizeof(*storm));
+    char *settings = settings_of(weather, 0);
+
+    storm->weather = *weather;
+    storm->dice = dice;
+    storm->pace = 1;
+    for (unsigned twin = FAST; twin < TWINS; twin++)
+        storm->twins[twin] = box_start(&(struct box_plan){.settings = settings,
+                                                          .workers = weather->workers,
+                                                          .online = weather->online,
+                                                          .traced = twin == GENERAL,
+                                                          .start_ms = weather->start_ms,
+                                                          .litter = twin == FAST ? 0x45 : 0xba});
+    free(settings);
+    return storm;
+}
+
+void storm_stop(struct storm *storm)
+{
+    for (size_t i = 0; i < RTE_DIM(storm->bursts); i++) {
+        turn(storm, &storm->bursts[i]);
+        free(storm->bursts[i].items);
+    }
+    take_stock(storm);
+    for (unsigned twin = FAST; twin < TWINS; twin++) {
+        struct box *box = storm->twins[twin];
+
+        box_assert_drains(box);
+        box_stop(box);
+    }
+    free(storm->heard.items);
+    free(storm->pieces.items);
+    free(storm);
+}
