@@ -78,8 +78,13 @@ static struct result run_scenario(const struct bench_options *options,
     snprintf(label, sizeof(label), "%s (%zu of %zu)", scenario->name, position + 1, count);
     if (!terminal)
         log_info("measuring %s", label);
-    return measure(scenario, options->flows ? options->flows : flows,
-                   options->packets ? options->packets : packets, terminal ? label : NULL);
+    return measure(&(struct job){
+        .scenario = scenario,
+        .flows = options->flows ? options->flows : flows,
+        .packets = options->packets ? options->packets : packets,
+        .hugepages = options->no_hugepages ? HUGEPAGES_OFF : HUGEPAGES_AUTO,
+        .progress = terminal ? label : NULL,
+    });
 }
 
 static void print_json(json_t *results)

@@ -16,13 +16,6 @@
 /* A round is short enough that most escape the scheduler's interruptions. */
 enum { ROUNDS_MAX = 1024, ROUND_PACKETS_MIN = 16384, PROGRESS_STEP = 32 };
 
-struct job {
-    const struct scenario *scenario;
-    uint32_t flows;
-    uint64_t packets;
-    const char *progress;
-};
-
 static void show(const struct job *job, const char *stage, uint64_t done, uint64_t total)
 {
     if (job->progress)
@@ -43,7 +36,9 @@ static int compare_costs(const void *a, const void *b)
     return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-static bool time_rounds(const struct job *job, struct traffic *traffic, struct result *result)
+/* tools/budget knows this function by its name. */
+static __rte_noinline bool time_rounds(const struct job *job, struct traffic *traffic,
+                                       struct result *result)
 {
     struct rig *rig = &traffic->rig;
     uint64_t total = job->scenario->load->once ? job->flows : job->packets;
@@ -52,7 +47,7 @@ static bool time_rounds(const struct job *job, struct traffic *traffic, struct r
     double costs[ROUNDS_MAX];
     unsigned rounds = 0;
 
-    rig->cycles = rig->packets = 0;
+    rig_reset_stopwatch(rig);
     do {
         uint64_t cycles = rig->cycles, packets = rig->packets;
 
@@ -98,7 +93,8 @@ static _Noreturn void measure_and_exit(const struct job *job, struct result *res
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     show(job, "preparing", 0, 1);
     traffic.conversations = xcalloc(traffic.layout.capacity, sizeof(struct conversation));
-    result->passed = rig_start(&traffic.rig, yaml, &result->error) && run(job, &traffic, result);
+    result->passed =
+        rig_start(&traffic.rig, yaml, job->hugepages, &result->error) && run(job, &traffic, result);
     _exit(EXIT_SUCCESS);
 }
 
@@ -119,8 +115,7 @@ static void measure_in_child(const struct job *job, struct result *result)
         result->passed = fail(&result->error, "its process died: %s", strsignal(WTERMSIG(status)));
 }
 
-struct result measure(const struct scenario *scenario, uint32_t flows, uint64_t packets,
-                      const char *progress)
+struct result measure(const struct job *job)
 {
     struct result *shared =
         mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -131,10 +126,10 @@ struct result measure(const struct scenario *scenario, uint32_t flows, uint64_t 
         return result;
     }
     *shared = result;
-    measure_in_child(&(struct job){scenario, flows, packets, progress}, shared);
+    measure_in_child(job, shared);
     result = *shared;
     munmap(shared, sizeof(*shared));
-    if (progress)
+    if (job->progress)
         fputs("\r\033[K", stderr);
     return result;
 }

@@ -16,6 +16,12 @@ struct result {
     double bytes_a_flow;
 };
 
-/* `progress` names the scenario on a terminal's status line, or is NULL. */
-struct result measure(const struct scenario *scenario, uint32_t flows, uint64_t packets,
-                      const char *progress);
+struct job {
+    const struct scenario *scenario;
+    uint32_t flows;
+    uint64_t packets;
+    enum hugepages hugepages;
+    const char *progress; /* names the scenario on a terminal's status line, or is NULL */
+};
+
+struct result measure(const struct job *job);

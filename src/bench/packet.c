@@ -9,7 +9,7 @@
 
 #define IPV6_PREFIX 0x20010db8
 
-enum { WINDOW = 65535, MSS = 1400 };
+enum { WINDOW = 65535, MSS = 1460 };
 
 struct addr bench_addr(enum family family, uint32_t address)
 {

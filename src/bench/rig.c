@@ -8,8 +8,9 @@
 
 #include "weir/config/load.h"
 
-/* A seed of its own, so that every run does the same work. */
-enum { SEED = 1, RING_SIZE = 4096, WARM_UP_TURNS = 1000 };
+/* A seed and a clock of its own, so that every run does the same work. */
+enum { SEED = 1, START_MS = 1000000, PACKETS_A_MS = 10000 };
+enum { RING_SIZE = 4096, WARM_UP_TURNS = 100 };
 
 const struct mac port_macs[SIDES] = {{{2, 0, 0, 0, 0, 1}}, {{2, 0, 0, 0, 0, 2}}};
 const struct mac router_macs[SIDES] = {{{2, 0, 0, 0, 1, 1}}, {{2, 0, 0, 0, 1, 2}}};
@@ -59,7 +60,7 @@ static bool create_worker(struct rig *rig)
     return (rig->bulletin.readers && rig->worker) || fail(rig->error, "no memory for a worker");
 }
 
-bool rig_start(struct rig *rig, const char *yaml, struct error *error)
+bool rig_start(struct rig *rig, const char *yaml, enum hugepages hugepages, struct error *error)
 {
     rig->error = error;
     if (!load(rig, yaml))
@@ -67,7 +68,7 @@ bool rig_start(struct rig *rig, const char *yaml, struct error *error)
 
     struct platform_plan plan = {
         .config = rig->config,
-        .hugepages = HUGEPAGES_AUTO,
+        .hugepages = hugepages,
         .held_mbufs = SIDES * BATCH_OUTPUT_MAX,
     };
 
@@ -106,8 +107,8 @@ static bool read_output(struct rig *rig, struct rig_port *port)
     return !wrong || fail(rig->error, "a packet came out with a wrong %s", wrong);
 }
 
-/* As in worker_run(), each turn reads the TSC once. */
-static uint64_t take_turns(struct rig *rig)
+/* As in worker_run(), each turn reads the TSC once. tools/budget counts what happens in here. */
+static __rte_noinline uint64_t take_turns(struct rig *rig)
 {
     uint64_t start = rte_rdtsc_precise(), now = start;
 
@@ -123,10 +124,18 @@ bool rig_exchange(struct rig *rig)
     for (struct rig_port *port = rig->ports; port < rig->ports + SIDES; port++) {
         rig->packets +=
             rte_ring_sp_enqueue_bulk(port->in, (void **)port->frames, port->waiting, NULL);
+        rig->all_packets += port->waiting;
         port->waiting = 0;
     }
+    rig->worker->now_ms = START_MS + rig->all_packets / PACKETS_A_MS;
+    rig->worker->clock_due = UINT64_MAX;
     rig->cycles += take_turns(rig);
     return read_output(rig, &rig->ports[ORIGINAL]) && read_output(rig, &rig->ports[REPLY]);
+}
+
+__rte_noinline void rig_reset_stopwatch(struct rig *rig)
+{
+    rig->cycles = rig->packets = 0;
 }
 
 struct counters rig_counters(const struct rig *rig)

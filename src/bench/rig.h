@@ -28,6 +28,7 @@ struct rig {
     struct worker *worker;
     struct rig_port ports[SIDES];
     uint64_t cycles, packets; /* spent in turns, and given to them */
+    uint64_t all_packets;     /* given since the start; the clock goes by them */
     struct error *error; /* where every function here and in the scenarios says why it failed */
 };
 
@@ -35,11 +36,13 @@ struct rig {
 extern const struct mac port_macs[SIDES], router_macs[SIDES];
 
 /* The configuration's two ports sort in the order of the sides. */
-bool rig_start(struct rig *rig, const char *yaml, struct error *error);
+bool rig_start(struct rig *rig, const char *yaml, enum hugepages hugepages, struct error *error);
 
 bool rig_put(struct rig *rig, enum side side, const struct bench_packet *packet);
 /* Runs the worker until it has taken all that was put, and reads and checks what came out. */
 bool rig_exchange(struct rig *rig);
+/* Zeroes `cycles` and `packets`. tools/budget starts its count here. */
+void rig_reset_stopwatch(struct rig *rig);
 /* Fails unless that many packets came out on the side, and names the drops. */
 bool rig_expect(struct rig *rig, enum side side, unsigned count);
 struct counters rig_counters(const struct rig *rig);

@@ -6,7 +6,7 @@
 
 #include "command.h"
 
-enum { JSON, LIST, QUICK, PACKETS, FLOWS };
+enum { JSON, LIST, QUICK, PACKETS, FLOWS, NO_HUGEPAGES };
 
 static bool read_options(const struct invocation *invocation, struct bench_options *options,
                          const char **names, struct error *error)
@@ -31,6 +31,7 @@ static int run(const struct invocation *invocation)
     struct bench_options options = {
         .names = names,
         .quick = option_given(invocation, QUICK),
+        .no_hugepages = option_given(invocation, NO_HUGEPAGES),
         .json = option_given(invocation, JSON),
     };
     int status = EXIT_SUCCESS;
@@ -57,6 +58,7 @@ const struct command bench_command = {
             [QUICK] = {"quick", 0, NULL, "few flows and packets: enough to check, not to measure"},
             [PACKETS] = {"packets", 0, "N", "time this many packets in each (default 10000000)"},
             [FLOWS] = {"flows", 0, "N", "use this many flows in each"},
+            [NO_HUGEPAGES] = {"no-hugepages", 0, NULL, "leave reserved hugepages alone"},
         },
     .run = run,
 };

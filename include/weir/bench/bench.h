@@ -14,6 +14,7 @@ struct bench_options {
     uint64_t packets; /* to time in each scenario; 0 is the default */
     uint64_t flows;   /* in place of each scenario's own number; 0 keeps that */
     bool quick;       /* few flows and packets: enough to check, too few to measure */
+    bool no_hugepages;
     bool json;
 };
 
