@@ -12,6 +12,14 @@ add_project_arguments(
   '-Wshadow', '-Wmissing-prototypes', '-Wformat=2', '-Wno-format-nonliteral',
   language: 'c')
 
+if get_option('sanitized')
+  sanitizers = ['-fsanitize=address,undefined,fuzzer-no-link', '-fno-sanitize-recover=all']
+  add_project_arguments(sanitizers, '-fno-omit-frame-pointer', '-gline-tables-only', language: 'c')
+  # The packet path joins conditions with & to save branches.
+  add_project_arguments('-Wno-bitwise-instead-of-logical', language: 'c')
+  add_project_link_arguments(sanitizers, language: 'c')
+endif
+
 includes = include_directories('include')
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 # Drivers are loaded at run time. The few whose own functions weir calls are also linked, from here.

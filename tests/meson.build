@@ -23,15 +23,19 @@ unit_tests = [
 
 subdir('rig')
 
-unit_dependencies = [rig, dependency('libevent_openssl')]
+test_dependencies = [rig, dependency('libevent_openssl')]
 foreach layer : ['control', 'io', 'config', 'engine', 'flow', 'policy', 'net']
-  unit_dependencies += get_variable(layer, [])
+  test_dependencies += get_variable(layer, [])
 endforeach
 
+# A layer's private headers are reached as "LAYER/NAME.h".
+private_includes = include_directories('../src')
+
 foreach name : unit_tests
-  # A layer's private headers are reached as "LAYER/NAME.h".
   program = executable('test_' + name, 'unit/test_' + name + '.c',
-    include_directories: include_directories('../src'),
-    dependencies: unit_dependencies)
+    include_directories: private_includes,
+    dependencies: test_dependencies)
   test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 120)
 endforeach
+
+subdir('fuzz')

@@ -1,8 +1,10 @@
 # shellcheck shell=bash
-# Sourced by tools/test and tools/demo: installs what is missing and builds weir.
+# Sourced by the scripts beside it: installs what is missing and builds weir.
 
 ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 WEIR_BUILD=$(realpath -m "${WEIR_BUILD:-$ROOT/build}")
+SANITIZED_BUILD=$WEIR_BUILD/sanitized
+export UBSAN_OPTIONS=print_stacktrace=1
 export WEIR_BUILD PYTHONDONTWRITEBYTECODE=1
 # Debian's own programs come first: its Python modules belong to /usr/bin/python3.
 export PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
@@ -14,6 +16,9 @@ BASE_PACKAGES=(
     libncurses-dev libssl-dev libsystemd-dev libyaml-dev
     python3 iproute2 ethtool curl nginx
 )
+
+# shellcheck disable=SC2034
+SANITIZER_PACKAGES=(clang libclang-rt-14-dev llvm)
 
 die() {
     echo "$0: $*" >&2
@@ -75,4 +80,13 @@ build() {
         as_owner meson setup "$WEIR_BUILD" "$ROOT" || return
     fi
     as_owner ninja -C "$WEIR_BUILD"
+}
+
+# Builds the named targets with clang, under ASan and UBSan and instrumented for libFuzzer.
+build_sanitized() {
+    if [[ ! -e $SANITIZED_BUILD/build.ninja ]]; then
+        as_owner env "CC=$(command -v ccache) clang" meson setup "$SANITIZED_BUILD" "$ROOT" \
+            -Dsanitized=true -Doptimization=1 -Ddebug=false -Db_lundef=false -Dman=disabled || return
+    fi
+    as_owner ninja -C "$SANITIZED_BUILD" -j "$(nproc)" "$@"
 }

@@ -1,0 +1,18 @@
+# Each NAME is fuzz_NAME.c with the inputs in seeds/NAME, and gets this many runs as a test.
+# One a line, sorted.
+fuzz_targets = {
+  'config': 3000,
+}
+
+foreach name, runs : fuzz_targets
+  target = {'sources': 'fuzz_' + name + '.c', 'include_directories': private_includes,
+            'dependencies': test_dependencies}
+  if get_option('sanitized')
+    program = executable('fuzz_' + name, link_args: '-fsanitize=fuzzer', kwargs: target)
+    test('fuzz_' + name, find_program('run'), args: [program, '-seed=1', '-runs=@0@'.format(runs)],
+      suite: 'fuzz', workdir: meson.project_source_root(), timeout: 300)
+  else
+    # Never built: this gives clang-tidy and editors the flags.
+    static_library('fuzz_' + name, build_by_default: false, kwargs: target)
+  endif
+endforeach
