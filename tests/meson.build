@@ -12,6 +12,7 @@ unit_tests = [
   'health',
   'health_http',
   'keyed_hash',
+  'model',
   'ownership',
   'prefix_table',
   'recompile',

@@ -9,6 +9,7 @@ rig = declare_dependency(
     'frame.c',
     'frame_fragments.c',
     'neighbor.c',
+    'peer.c',
     'storm.c',
     'storm_hosts.c',
     'twins.c',
