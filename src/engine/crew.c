@@ -30,11 +30,17 @@ struct crew {
     struct engine *engines[WORKERS_MAX];
 };
 
+static unsigned reta_size_of(const struct crew_setup *setup)
+{
+    return setup->reta_size ? setup->reta_size : RETA_SIZE;
+}
+
 /* The worker's share of the RETA, and enough more that an even hash fills the whole table. */
 static uint32_t capacity_of(const struct crew_setup *setup, unsigned worker)
 {
-    unsigned slots = RETA_SIZE / setup->workers + (worker < RETA_SIZE % setup->workers);
-    double share = (double)setup->flows * slots / RETA_SIZE;
+    unsigned size = reta_size_of(setup);
+    unsigned slots = size / setup->workers + (worker < size % setup->workers);
+    double share = (double)setup->flows * slots / size;
     double slack = setup->workers == 1 ? 0 : fmin(5 * sqrt(share), 0.9 * share);
 
     return (uint32_t)ceil(share + slack);
@@ -125,6 +131,7 @@ static bool create_tables(struct crew *crew, struct engine *engine, int socket)
     if (!ownership || !engine->accounts || !engine->services)
         return false;
     ownership_init(ownership, setup->workers);
+    ownership_narrow(ownership, reta_size_of(setup));
     engine->counters.flows_capacity = capacity;
     engine->host_reserve = host_reserve_of(capacity);
     return flow_table_create(&engine->flows, records_for(capacity), socket, &crew->random) &&

@@ -31,6 +31,12 @@ void ownership_init(struct ownership *ownership, unsigned workers)
             ownership->terms[position][value] = toeplitz_of_byte(position, value) % RETA_SIZE;
 }
 
+void ownership_narrow(struct ownership *ownership, unsigned size)
+{
+    for (unsigned slot = size; slot < RETA_SIZE; slot++)
+        ownership->reta[slot] = ownership->reta[slot - size];
+}
+
 static inline unsigned sum_terms(const struct ownership *ownership, unsigned position,
                                  const void *input, unsigned size)
 {

@@ -65,6 +65,20 @@ TEST(owners_agree_with_rte_softrss_for_any_worker_count)
     }
 }
 
+TEST(a_narrowed_table_agrees_with_a_nic_that_has_64_slots)
+{
+    struct random random = {0};
+    struct ownership ownership;
+
+    ownership_init(&ownership, 3);
+    ownership_narrow(&ownership, 64);
+    for (unsigned i = 0; i < 400; i++) {
+        struct tuple tuple = random_tuple(&random, i % 2, IPPROTO_TCP);
+
+        assert_int_equal(ownership_of(&ownership, &tuple), dpdk_hash(&tuple) % 64 % 3);
+    }
+}
+
 TEST(every_port_has_the_owner_that_a_full_hash_gives)
 {
     struct random random = {0};
@@ -91,6 +105,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_key_gives_the_rss_verification_hashes),
         cmocka_unit_test(owners_agree_with_rte_softrss_for_any_worker_count),
+        cmocka_unit_test(a_narrowed_table_agrees_with_a_nic_that_has_64_slots),
         cmocka_unit_test(every_port_has_the_owner_that_a_full_hash_gives),
     };
 

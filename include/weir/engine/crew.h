@@ -11,6 +11,7 @@ struct crew_setup {
     uint32_t flows;         /* over all workers */
     uint32_t neighbors;     /* for each */
     uint32_t fragments;     /* for each */
+    unsigned reta_size;     /* of the smallest NIC's table, if that is below RETA_SIZE; else 0 */
     struct hash_key secret; /* every key and random choice derives from it */
     /* Take any destination MAC, make up next hops' MACs, and neither ask nor announce. */
     bool offline;

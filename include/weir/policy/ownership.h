@@ -16,6 +16,8 @@ struct ownership {
 };
 
 void ownership_init(struct ownership *ownership, unsigned workers);
+/* Makes the RETA repeat after `size` slots, a power of two, for a NIC that holds no more. */
+void ownership_narrow(struct ownership *ownership, unsigned size);
 
 /* The tuple's place in the RETA. Ports count for TCP and UDP only, as in a NIC. */
 unsigned ownership_slot(const struct ownership *ownership, const struct tuple *tuple);
