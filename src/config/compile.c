@@ -118,6 +118,7 @@ static bool run_steps(struct compilation *c)
     compile_wanted(c);
     compile_announced(c);
     compile_routing_serial(c);
+    survey_make(c->snapshot);
     return true;
 }
 
@@ -210,6 +211,7 @@ void snapshot_free(struct snapshot *snapshot)
     free_nat(snapshot);
     free_services(snapshot);
     free(snapshot->targets);
+    survey_free(&snapshot->survey);
     static_rules_release(compiled->statics);
     free(compiled->listeners);
     free(compiled->remnants);

@@ -219,8 +219,8 @@ static bool provide(struct crew *crew, struct engine *engine, unsigned needs)
     int socket = crew->setup.worker[engine->worker].socket;
     uint32_t shared = shared_capacity_of(&crew->setup, engine->counters.flows_capacity);
 
-    if (needs & NEED_IPV6 && !(provide_stubs(crew, engine, IPV6, socket) &&
-                               flow_table_add_ipv6(&engine->flows, socket, &crew->random)))
+    if (needs & NEED_IPV6 &&
+        !(provide_stubs(crew, engine, IPV6, socket) && flow_table_add_ipv6(&engine->flows, socket)))
         return false;
     return provide_stubs(crew, engine, IPV4, socket) &&
            mappings_provide(engine, shared, needs, socket, &crew->random) &&

@@ -44,7 +44,7 @@ static void refuse_addresses(struct engine *engine, struct packet *packet)
     else if (is_group(&tuple->dst))
         ledger_drop(engine, packet->mbuf, DROP_NOT_UNICAST);
     else if (for_port && packet->kind == KIND_ECHO_REQUEST &&
-             (addr_is_link_local(&tuple->src) || is_routable(&tuple->src)))
+             (addr_is_link_local(&tuple->src) || addr_is_routable(&tuple->src)))
         local_receive(engine, packet, NULL);
     else
         ledger_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
@@ -111,7 +111,7 @@ static void dispatch_miss(struct engine *engine, struct packet *packet)
     }
 }
 
-static void dispatch_whole(struct engine *engine, struct packet *packet, struct match match)
+void dispatch_whole(struct engine *engine, struct packet *packet, struct match match)
 {
     if (match.flow && !flow_yields(engine, match.flow, match.side, packet))
         flow_forward(engine, match.flow, match.side, packet);
@@ -203,14 +203,6 @@ void dispatch_frame(struct engine *engine, struct rte_mbuf *frame, uint32_t mtu)
                                         : (struct match){0});
         return;
     }
-}
-
-void dispatch_matched(struct engine *engine, struct rte_mbuf *frame, struct match match)
-{
-    struct packet packet;
-
-    if (parse(engine, &packet, frame, DISPATCH_ANY_SIZE))
-        dispatch_whole(engine, &packet, match);
 }
 
 void dispatch_released(struct engine *engine)

@@ -7,8 +7,8 @@
 
 /* Takes an untagged frame that has its parcel. */
 void dispatch_frame(struct engine *engine, struct rte_mbuf *frame, uint32_t mtu);
-/* Likewise, for a TCP or UDP packet that has just been looked up, with or without a match. */
-void dispatch_matched(struct engine *engine, struct rte_mbuf *frame, struct match match);
+/* Likewise, for a packet that is no fragment and has just been looked up. */
+void dispatch_whole(struct engine *engine, struct packet *packet, struct match match);
 
 void dispatch_released(struct engine *engine);
 
@@ -19,29 +19,28 @@ static inline void dispatch_again(struct engine *engine)
         dispatch_released(engine);
 }
 
-static inline bool is_routable(const struct addr *addr)
-{
-    bool link_local = addr_family(addr) == IPV6 && addr_is_link_local(addr);
-
-    return !link_local && addr_is_unicast(addr);
-}
-
 static inline bool addresses_pass(const struct packet *packet)
 {
-    return is_routable(&packet->tuple.src) && is_routable(&packet->tuple.dst);
+    return addr_is_routable(&packet->tuple.src) && addr_is_routable(&packet->tuple.dst);
 }
 
-/* The worker that must see a packet which has no flow here. */
-static inline unsigned worker_for(const struct engine *engine, const struct packet *packet)
+/* The worker that must see a packet whose tuple has no flow here. */
+static inline unsigned worker_of(const struct engine *engine, const struct tuple *tuple)
 {
-    if (engine->workers == 1 || !packet->trackable)
+    if (engine->workers == 1)
         return engine->worker;
 
-    struct tuple tuple = packet->tuple;
-    unsigned owner = ownership_of(engine->ownership, &tuple);
-    unsigned holder = owner == engine->worker ? stub_worker(engine, &tuple) : WORKER_NONE;
+    /* A copy, so that the caller's can stay in registers. */
+    struct tuple copy = *tuple;
+    unsigned owner = ownership_of(engine->ownership, &copy);
+    unsigned holder = owner == engine->worker ? stub_worker(engine, &copy) : WORKER_NONE;
 
     return holder == WORKER_NONE ? owner : holder;
+}
+
+static inline unsigned worker_for(const struct engine *engine, const struct packet *packet)
+{
+    return packet->trackable ? worker_of(engine, &packet->tuple) : engine->worker;
 }
 
 static inline const struct service *service_at(const struct site *site, const struct packet *packet)

@@ -5,6 +5,7 @@
 
 #include "destination.h"
 #include "introduction.h"
+#include "lane_send.h"
 #include "ledger.h"
 #include "lifetime.h"
 #include "opening.h"
@@ -162,11 +163,31 @@ void flow_deliver(struct engine *engine, struct flow *flow, enum side side, stru
         output_packet(engine, hop, packet, flow->id, note);
 }
 
+/* Handshakes and packets from other workers have missed their lane, but most can leave by it. */
+static __rte_always_inline bool emit_by_lane(struct engine *engine, const struct flow *flow,
+                                             enum side side, struct hop *hop, struct packet *packet,
+                                             enum family family)
+{
+    struct datagram_at at = {packet->mbuf, packet->ip, packet->size, family};
+
+    if (flow->flags & (FLOW_CROSSES | FLOW_ONE_WAY) || engine->observer || packet->mbuf->next ||
+        (packet->kind != KIND_TCP && packet->kind != KIND_UDP) ||
+        packet->payload != datagram_payload(at) || parcel_of(packet->mbuf)->fragment_limit ||
+        !output_counts_as_hop(packet) || !lane_may_send(engine, at, hop))
+        return false;
+    output_clamp_syn(engine, packet, hop);
+    lane_translate(engine, at, flow, side, hop, packet->protocol);
+    return true;
+}
+
 static void emit(struct engine *engine, struct flow *flow, enum side side, struct hop *hop,
                  struct packet *packet)
 {
     if (packet->kind == KIND_TCP && tcp_needs_edit(flow))
         tcp_edit(engine, flow, side, packet);
+    if (packet->family == IPV4 ? emit_by_lane(engine, flow, side, hop, packet, IPV4)
+                               : emit_by_lane(engine, flow, side, hop, packet, IPV6))
+        return;
     if (flow->flags & FLOW_ONE_WAY || translate(engine, flow, side, hop, packet))
         flow_deliver(engine, flow, side, hop, packet, side == ORIGINAL ? "flow" : "flow, reply");
     else

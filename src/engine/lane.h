@@ -1,31 +1,71 @@
-/* A frame of a burst, as its first look has sorted it. */
+/* A frame of a burst, as it has been sorted so far. */
 #pragma once
+
+#include "weir/net/datagram.h"
 
 #include "state.h"
 
-enum lane { LANE_IPV4 = IPV4, LANE_IPV6 = IPV6, LANE_GENERAL, LANE_DROPPED, LANE_COOKIE };
+/*
+ * Below LANE_GENERAL, a frame is for weir's MAC and has a plain, sound IP header. Its family is
+ * added to the lane.
+ */
+enum lane {
+    LANE_FLOW = 0, /* the index has a guess for it */
+    LANE_NO_FLOW = LANE_FLOW + FAMILIES,
+    LANE_STATIC = LANE_NO_FLOW + FAMILIES,
+    LANE_GENERAL = LANE_STATIC + FAMILIES,
+    LANE_DROPPED,
+};
 
 struct arrival {
     struct rte_mbuf *frame;
     uint8_t *ip;
-    uint32_t static_rules[2]; /* for a frame that has no flow: by source and by destination */
-    uint16_t size;            /* of the datagram */
-    uint8_t port, lane, family;
-    uint8_t slot; /* in its lane's lookup or batch */
+    struct tag_place place; /* of its tuple in the flow table */
+    uint32_t number;        /* by lane: the index's guess, or a static rule */
+    uint16_t size;          /* of the datagram */
+    uint8_t port, lane;
 };
+
+/*
+ * Finishes arrivals for as long as they are in its lane and it is sure of them, and returns the
+ * first that it has left as it came. A burst ends with one that is in no such lane.
+ */
+typedef struct arrival *lane_run(struct engine *engine, struct arrival *arrival);
+
+/* Defines NAME[FAMILIES] from an inline body, so that each family gets a loop of its own. */
+#define LANE_RUN(name, body, family)                                            \
+    static __attribute__((flatten)) struct arrival *name(struct engine *engine, \
+                                                         struct arrival *at)    \
+    {                                                                           \
+        return body(engine, at, family);                                        \
+    }
+#define LANE_RUNS(name, body)         \
+    LANE_RUN(name##_ipv4, body, IPV4) \
+    LANE_RUN(name##_ipv6, body, IPV6) \
+    lane_run *const name[FAMILIES] = {name##_ipv4, name##_ipv6}
 
 static inline void give_parcel(const struct arrival *arrival)
 {
     *parcel_of(arrival->frame) = (struct parcel){.port = arrival->port};
 }
 
-/* For a frame in the lane of a family. False if its transport header contradicts its size. */
-static __rte_always_inline bool arrival_parse(const struct arrival *arrival, enum family family,
-                                              struct packet *packet)
+static __rte_always_inline struct datagram_at arrival_datagram(const struct arrival *arrival,
+                                                               enum family family)
 {
-    packet_parse_plain(packet, arrival->frame, arrival->ip, arrival->size, family);
-    if (packet->kind == KIND_UDP)
-        return ntohs(((const struct udp *)packet->payload)->length) == packet_payload_size(packet);
-    return tcp_header_size(packet_tcp(packet)) >= sizeof(struct tcp) &&
-           tcp_header_size(packet_tcp(packet)) <= packet_payload_size(packet);
+    return (struct datagram_at){arrival->frame, arrival->ip, arrival->size, family};
+}
+
+static __rte_always_inline struct flow_key datagram_key(struct datagram_at at)
+{
+    uint8_t *addresses = ip_addresses(at.ip, at.family);
+
+    return (struct flow_key){addresses, addresses + addr_size(at.family), datagram_payload(at),
+                             *ip_protocol(at.ip, at.family), at.family};
+}
+
+/* For a frame that the index had no guess for. An earlier packet may have opened its flow since. */
+static inline bool lane_may_have_flow(const struct engine *engine, const struct arrival *arrival)
+{
+    return unlikely(engine->lookups_stale) &&
+           tag_index_guess(&engine->flows.index, arrival->place) != TAG_ABSENT;
 }

@@ -100,7 +100,6 @@ struct flow *flow_create(struct engine *engine, const struct tuple *original, ui
     flow->state = state;
     flow->seen_ms = flow->created_ms = engine->now_ms;
     count_flow(engine, flow, 1);
-    engine->flows_opened++;
     return flow;
 }
 

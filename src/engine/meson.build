@@ -17,6 +17,8 @@ engine = declare_dependency(
     'inquiry.c',
     'inspect.c',
     'introduction.c',
+    'lane_flow.c',
+    'lane_static.c',
     'ledger.c',
     'lifetime.c',
     'local.c',

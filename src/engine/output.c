@@ -67,6 +67,11 @@ void output_pass(struct engine *engine, struct packet *packet, const struct hop 
 {
     if (output_counts_as_hop(packet) && hop->state != HOP_HOST)
         packet_decrement_ttl(packet);
+    output_clamp_syn(engine, packet, hop);
+}
+
+void output_clamp_syn(const struct engine *engine, struct packet *packet, const struct hop *hop)
+{
     if (packet->kind != KIND_TCP || !(packet_tcp(packet)->flags & TCP_SYN))
         return;
 

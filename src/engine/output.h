@@ -24,6 +24,7 @@ bool output_check_size(struct engine *engine, struct packet *packet, const struc
 
 /* Does what a router does to a packet that it passes on: TTL and MSS clamp. */
 void output_pass(struct engine *engine, struct packet *packet, const struct hop *hop);
+void output_clamp_syn(const struct engine *engine, struct packet *packet, const struct hop *hop);
 
 /* An identification that no other datagram of weir's to this address has had lately. */
 uint32_t output_fresh_id(struct engine *engine, const struct addr *dst);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weir/engine/inspect.h"
+#include "weir/flow/index.h"
 #include "weir/flow/store.h"
 #include "weir/flow/table.h"
 #include "weir/net/cookie.h"
@@ -116,6 +117,13 @@ struct service_state {
     struct learned learned;
 };
 
+/* A burst's SYN-ACKs, which wait in the devices' queues to have their cookies signed together. */
+struct unsigned_answers {
+    unsigned count;
+    struct tcp *headers[BURST_MAX];
+    struct cookie_input inputs[BURST_MAX];
+};
+
 struct datagram;
 struct rehearsal;
 struct rate_set;
@@ -133,7 +141,8 @@ struct engine {
     uint64_t now_ms;
     unsigned worker, workers;
     bool offline;
-    bool proxying; /* some service answers with cookies */
+    bool proxying;      /* some service answers with cookies */
+    bool lookups_stale; /* the general path has run since this burst was looked up */
     engine_observer *observer;
     void *observer_context;
     flow_observer *flow_observer;
@@ -151,7 +160,6 @@ struct engine {
     struct flow_table flows;
     struct sharing *sharing; /* NULL without a cluster */
     uint32_t host_reserve;
-    uint64_t flows_opened;  /* changes whenever a miss may have become a hit */
     uint32_t first_retired; /* through the table's links, or WHEEL_NONE */
     uint32_t sweep_at, sweep_left,
         sweep_extent; /* through the records, after their fates changed */
@@ -175,6 +183,7 @@ struct engine {
     uint32_t requests_max; /* unanswered, to one peer */
     uint64_t chores_ms;
 
+    struct unsigned_answers unsigned_answers;
     struct drop_example examples[DROP_COUNT];
     struct holds holds;
     struct rte_mbuf *outputs[HOST_DEVICE + 1][OUTPUT_MAX];

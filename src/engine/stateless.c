@@ -147,16 +147,6 @@ static bool plan_outbound(const struct engine *engine, const struct packet *pack
            prefix_table_find(engine->snapshot->nat64_table, &tuple->dst) == PREFIX_NONE;
 }
 
-/* A rule for every source says nothing of what is inside. */
-static bool is_snat_source(const struct engine *engine, const struct addr *addr)
-{
-    struct prefix_cursor cursor = {0};
-
-    return engine->snapshot->nat_rule_count &&
-           prefix_table_next(engine->snapshot->snat_table, addr, &cursor) != PREFIX_NONE &&
-           prefix_written_length(&(struct prefix){*addr, cursor.length});
-}
-
 bool stateless_covers(const struct engine *engine, const struct addr *source)
 {
     return rule_in(engine, engine->snapshot->static_inside_table, source, PORT_NONE);
@@ -167,7 +157,7 @@ static enum drop plan_source(const struct engine *engine, const struct packet *p
 {
     const struct static_options *rule = plan->by_source;
 
-    if ((rule || is_snat_source(engine, &packet->tuple.src)) &&
+    if ((rule || snapshot_is_snat_source(engine->snapshot, &packet->tuple.src)) &&
         !routes_back(engine, packet, &packet->tuple.src))
         return DROP_REVERSE_PATH;
     if (rule && !addr_move(&plan->to.src, &rule->outside, rule->checksum_neutral))
@@ -223,32 +213,6 @@ bool stateless_translate(struct engine *engine, struct packet *packet, bool flow
     return true;
 }
 
-static __rte_always_inline struct hop *lane_of_family(struct engine *engine,
-                                                      const struct arrival *arrival,
-                                                      struct tuple *to, enum family family)
-{
-    struct packet packet;
-    struct plan plan;
-
-    give_parcel(arrival);
-    /* A SYN may need its MSS clamped. */
-    if (!arrival_parse(arrival, family, &packet) || !addresses_pass(&packet) ||
-        (packet.kind == KIND_TCP && packet_tcp(&packet)->flags & TCP_SYN) ||
-        !make_plan(engine, &packet, arrival->static_rules, &plan) || !plan.beyond_flows ||
-        plan.refusal != DROP_NONE)
-        return NULL;
-    to->src = plan.to.src;
-    to->dst = plan.to.dst;
-    return hop_by_route(engine, plan.route, &plan.to.dst).hop;
-}
-
-__attribute__((flatten)) struct hop *stateless_lane(struct engine *engine,
-                                                    const struct arrival *arrival, struct tuple *to)
-{
-    return arrival->family == IPV4 ? lane_of_family(engine, arrival, to, IPV4)
-                                   : lane_of_family(engine, arrival, to, IPV6);
-}
-
 static bool forwards_anywhere(const struct engine *engine, const struct port *port)
 {
     return memchr(port->forwards_to, true, engine->snapshot->port_count);
@@ -268,7 +232,8 @@ bool has_forged_source(const struct engine *engine, const struct packet *packet)
 {
     struct addr source = packet_src(packet);
 
-    return (is_snat_source(engine, &source) || stateless_covers(engine, &source)) &&
+    return (snapshot_is_snat_source(engine->snapshot, &source) ||
+            stateless_covers(engine, &source)) &&
            !routes_back(engine, packet, &source);
 }
 

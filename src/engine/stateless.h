@@ -3,7 +3,6 @@
 
 #include "destination.h"
 #include "hop.h"
-#include "lane.h"
 
 /*
  * Takes the packet, and returns true, if static NAT claims it. Until `flows_ruled_out`, it claims
@@ -18,12 +17,6 @@ void stateless_forward(struct engine *engine, struct packet *packet, const struc
 /* Sends a packet on with the addresses of `to`, or with NULL, as it is. */
 void stateless_send(struct engine *engine, struct packet *packet, struct way way,
                     const struct tuple *to, const char *note);
-
-/*
- * For a frame in a lane that has no flow: its hop and new addresses, if static NAT claims it beyond
- * doubt and needs to change nothing else. Otherwise NULL, and the general path decides.
- */
-struct hop *stateless_lane(struct engine *engine, const struct arrival *arrival, struct tuple *to);
 
 /* Whether the source lies inside a NAT rule, and the port does not route back to it. */
 bool has_forged_source(const struct engine *engine, const struct packet *packet);

@@ -9,27 +9,16 @@ enum { MSS_MIN = 88 };
 /* What the client and weir have agreed on. */
 struct handshake {
     struct tcp_options client;
-    uint16_t offered_mss;
     uint8_t offered_scale;
     bool ecn;
 };
 
 /* synproxy_client.c */
 
-/* A burst's SYNs, whose cookies are signed together. */
-struct cookie_batch {
-    const struct service *services[BURST_MAX];
-    struct handshake handshakes[BURST_MAX];
-    struct cookie_input inputs[BURST_MAX];
-    uint32_t cookies[BURST_MAX];
-    unsigned count;
-};
-
-/* Moves a frame that has no flow to LANE_COOKIE, if it is a SYN that gets a cookie. */
-void synproxy_batch_add(struct engine *engine, struct cookie_batch *batch, struct arrival *arrival);
-/* Turns the SYN into its SYN-ACK and sends that, unless it has come to have a flow. */
-void synproxy_batch_answer(struct engine *engine, const struct cookie_batch *batch,
-                           const struct arrival *arrival, bool flows_changed);
+/* For LANE_NO_FLOW: they answer the SYNs that get a cookie. The burst must end with a signing. */
+extern lane_run *const cookie_lane_runs[FAMILIES];
+void cookie_lane_sign(struct engine *engine);
+/* Turns the SYN into its SYN-ACK, and sends that. */
 void synproxy_answer_one(struct engine *engine, const struct service *service, struct packet *syn);
 
 bool synproxy_expects_cookies(const struct engine *engine, const struct service *service);
@@ -56,12 +45,19 @@ bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side
 void synproxy_heed_path_mtu(struct flow *flow, const struct packet *error);
 
 /* What was learned lately. Forgetting it lets backends that have improved show that. */
-static inline struct learned *synproxy_learned(struct engine *engine, uint32_t service)
+static inline struct learned synproxy_recall(const struct engine *engine, uint32_t service)
 {
     enum { FORGET_MS = 600000 };
-    struct learned *learned = &engine->services[service].learned;
+    const struct learned *learned = &engine->services[service].learned;
 
-    if (engine->now_ms - learned->since_ms >= FORGET_MS)
-        *learned = (struct learned){.since_ms = engine->now_ms};
-    return learned;
+    return engine->now_ms - learned->since_ms < FORGET_MS
+               ? *learned
+               : (struct learned){.since_ms = engine->now_ms};
+}
+
+/* The same, to be added to. */
+static inline struct learned *synproxy_learned(struct engine *engine, uint32_t service)
+{
+    engine->services[service].learned = synproxy_recall(engine, service);
+    return &engine->services[service].learned;
 }

@@ -1,7 +1,7 @@
 #include "answer.h"
 #include "dispatch.h"
+#include "lane_send.h"
 #include "ledger.h"
-#include "output.h"
 #include "service.h"
 #include "synproxy.h"
 
@@ -21,9 +21,10 @@ static uint32_t stamp_tag(uint32_t cookie)
     return cookie >> STAMP_BITS | 1;
 }
 
-static uint32_t stamp_of(const struct handshake *handshake, uint32_t cookie)
+/* All but its tag. */
+static inline uint32_t stamp_of(const struct handshake *handshake)
 {
-    return stamp_tag(cookie) << STAMP_BITS | (uint32_t)handshake->ecn << STAMP_ECN_SHIFT |
+    return (uint32_t)handshake->ecn << STAMP_ECN_SHIFT |
            (uint32_t)handshake->offered_scale << STAMP_SCALE_SHIFT |
            RTE_MIN(handshake->client.mss, (uint16_t)STAMP_MSS_MASK);
 }
@@ -42,140 +43,208 @@ static uint16_t link_mss(const struct engine *engine, const struct packet *packe
     return output_port_mss(engine, parcel_of(packet->mbuf)->port, packet->family);
 }
 
-static struct cookie_input read_syn(struct engine *engine, const struct service *service,
-                                    const struct packet *syn, struct handshake *handshake)
-{
-    const struct learned *learned = synproxy_learned(engine, service->id);
-    const struct tcp *tcp = packet_tcp(syn);
-    struct tcp_options *client = &handshake->client;
-    uint16_t link = link_mss(engine, syn);
+/* What weir can offer to the clients of one service on one port. */
+struct terms {
+    struct learned learned;
+    uint16_t link_mss, offered_mss;
+};
 
-    *client = tcp_options_read(tcp);
-    client->mss = RTE_MIN(client->mss ? client->mss : tcp_default_mss(syn->family), link);
-    handshake->offered_mss = learned->mss ? RTE_MIN(learned->mss, link) : link;
-    if (learned->lacks & MARK_SACK)
-        client->sack_permitted = false;
-    if (learned->lacks & MARK_TIMESTAMPS)
-        client->has_timestamp = false;
-    handshake->offered_scale =
-        client->has_timestamp && learned->has_scale ? learned->scale : DEFAULT_SCALE;
-    handshake->ecn = (tcp->flags & (TCP_ECE | TCP_CWR)) == (TCP_ECE | TCP_CWR) &&
-                     client->has_timestamp && !(learned->lacks & MARK_ECN);
-    return cookie_input(&engine->cookie_keys, &syn->tuple, ntohl(tcp->seq), client);
+static struct terms terms_of(const struct engine *engine, const struct service *service,
+                             unsigned port, enum family family)
+{
+    struct learned learned = synproxy_recall(engine, service->id);
+    uint16_t link = output_port_mss(engine, port, family);
+
+    return (struct terms){learned, link, learned.mss ? RTE_MIN(learned.mss, link) : link};
 }
 
-static void answer_syn(struct engine *engine, const struct service *service, struct packet *syn,
-                       const struct handshake *handshake, uint32_t cookie)
+static __rte_always_inline struct handshake read_syn(const struct terms *terms,
+                                                     const struct tcp *tcp, enum family family)
+{
+    const struct learned *learned = &terms->learned;
+    struct handshake handshake = {.client = tcp_options_read(tcp), .offered_scale = DEFAULT_SCALE};
+    struct tcp_options *client = &handshake.client;
+
+    client->mss = RTE_MIN(client->mss ? client->mss : tcp_default_mss(family), terms->link_mss);
+    client->sack_permitted &= !(learned->lacks & MARK_SACK);
+    client->has_timestamp &= !(learned->lacks & MARK_TIMESTAMPS);
+    if (!client->has_timestamp)
+        return handshake;
+    if (learned->has_scale)
+        handshake.offered_scale = learned->scale;
+    handshake.ecn =
+        (tcp->flags & (TCP_ECE | TCP_CWR)) == (TCP_ECE | TCP_CWR) && !(learned->lacks & MARK_ECN);
+    return handshake;
+}
+
+/* Builds the SYN-ACK over the SYN, but for its cookie, and returns what that must sign. */
+static __rte_always_inline struct cookie_input
+build_answer(const struct engine *engine, const struct terms *terms, struct rte_mbuf *mbuf,
+             const struct tuple *client, const struct tcp *syn, struct packet *answer)
+{
+    struct handshake handshake = read_syn(terms, syn, tuple_family(client));
+    struct cookie_input input =
+        cookie_input(&engine->cookie_keys, client, ntohl(syn->seq), &handshake.client);
+    struct tuple back = tuple_reversed(client);
+    struct tcp_options offer = {
+        .tsval = stamp_of(&handshake),
+        .tsecr = handshake.client.tsval,
+        .mss = terms->offered_mss,
+        .scale = handshake.client.scale == SCALE_NONE ? SCALE_NONE : handshake.offered_scale,
+        .sack_permitted = handshake.client.sack_permitted,
+        .has_timestamp = handshake.client.has_timestamp,
+    };
+
+    /* Data in the SYN is not acknowledged, so a Fast Open client sends it again. */
+    packet_build_tcp(answer, mbuf, &back,
+                     &(struct segment){.ack = input.isn + 1,
+                                       .window = OFFERED_WINDOW,
+                                       .flags = TCP_SYN | TCP_ACK | (handshake.ecn ? TCP_ECE : 0),
+                                       .options = &offer});
+    return input;
+}
+
+static inline void put_cookie(struct tcp *answer, uint32_t cookie)
+{
+    /* After the MSS. Without timestamps the options are shorter than this. */
+    enum { STAMP_AT = 8, STAMPED_SIZE = sizeof(struct tcp) + 4 + TIMESTAMP_PADDED };
+    be32 tag = 0;
+
+    if (tcp_header_size(answer) >= STAMPED_SIZE) {
+        tag = htonl(stamp_tag(cookie) << STAMP_BITS);
+        *(any_u32 *)&answer->options[STAMP_AT] |= tag;
+    }
+    answer->seq = htonl(cookie);
+    answer->checksum = checksum_nudged(answer->checksum, (int64_t)answer->seq + tag);
+}
+
+static void count_cookies(struct engine *engine, const struct service *service, unsigned count)
 {
     struct service_state *state = &engine->services[service->id];
-    struct hop *hop = answer_hop(engine, syn, service->options.reply_via == REPLY_VIA_SENDER);
-    struct rte_mbuf *mbuf = syn->mbuf;
-    unsigned port = parcel_of(mbuf)->port;
 
-    state->events[SERVICE_EVENT_SYN]++;
-    if (!hop || mbuf->next) {
-        ledger_drop(engine, mbuf, hop ? DROP_TCP_HANDSHAKE : DROP_NEIGHBOR_TABLE_FULL);
-        return;
-    }
-
-    struct tuple back = tuple_reversed(&syn->tuple);
-    struct tcp_options offer = {
-        .tsval = stamp_of(handshake, cookie),
-        .tsecr = handshake->client.tsval,
-        .mss = handshake->offered_mss,
-        .scale = handshake->client.scale == SCALE_NONE ? SCALE_NONE : handshake->offered_scale,
-        .sack_permitted = handshake->client.sack_permitted,
-        .has_timestamp = handshake->client.has_timestamp,
-    };
-    /* Data in the SYN is not acknowledged, so a Fast Open client sends it again. */
-    struct segment answer = {.seq = cookie,
-                             .ack = ntohl(packet_tcp(syn)->seq) + 1,
-                             .window = OFFERED_WINDOW,
-                             .flags = TCP_SYN | TCP_ACK | (handshake->ecn ? TCP_ECE : 0),
-                             .options = &offer};
-
-    state->events[SERVICE_EVENT_COOKIE_SENT]++;
+    state->events[SERVICE_EVENT_SYN] += count;
+    state->events[SERVICE_EVENT_COOKIE_SENT] += count;
     state->cookies_until_ms = engine->now_ms + 2 * (uint64_t)COOKIE_EPOCH_MS;
-    ledger_recycle(engine, mbuf, "answered with a cookie");
-    packet_build_tcp(syn, mbuf, &back, &answer);
-    ledger_generate(engine, mbuf, port, "SYN cookie");
-    if (likely(output_is_clear(engine, hop, syn->size) && !engine->observer))
-        output_queue(engine, hop, mbuf, (uint8_t *)packet_ethernet(syn));
-    else
-        output_packet(engine, hop, (struct packet[]){*syn}, ID_NONE, NULL);
 }
 
 void synproxy_answer_one(struct engine *engine, const struct service *service, struct packet *syn)
 {
-    struct handshake handshake;
-    struct cookie_input input = read_syn(engine, service, syn, &handshake);
+    struct hop *hop = answer_hop(engine, syn, service->options.reply_via == REPLY_VIA_SENDER);
+    struct rte_mbuf *mbuf = syn->mbuf;
+    unsigned port = parcel_of(mbuf)->port;
+
+    if (!hop || mbuf->next) {
+        service_count(engine, service->id, SERVICE_EVENT_SYN);
+        ledger_drop(engine, mbuf, hop ? DROP_TCP_HANDSHAKE : DROP_NEIGHBOR_TABLE_FULL);
+        return;
+    }
+
+    struct terms terms = terms_of(engine, service, port, syn->family);
     uint32_t cookie;
 
+    count_cookies(engine, service, 1);
+    ledger_recycle(engine, mbuf, "answered with a cookie");
+
+    struct cookie_input input =
+        build_answer(engine, &terms, mbuf, (struct tuple[]){syn->tuple}, packet_tcp(syn), syn);
+
     cookies_make(&engine->cookie_keys, &input, 1, &cookie);
-    answer_syn(engine, service, syn, &handshake, cookie);
+    put_cookie(packet_tcp(syn), cookie);
+    ledger_generate(engine, mbuf, port, "SYN cookie");
+    output_packet(engine, hop, syn, ID_NONE, NULL);
 }
 
-static __rte_always_inline void add_of_family(struct engine *engine, struct cookie_batch *batch,
-                                              struct arrival *arrival, enum family family)
+static __rte_always_inline bool is_syn(struct datagram_at at)
 {
-    struct packet syn;
+    const struct tcp *tcp = datagram_payload(at);
 
-    if (!arrival_parse(arrival, family, &syn) || !packet_is_syn(&syn))
-        return;
+    return *ip_protocol(at.ip, at.family) == IPPROTO_TCP && datagram_is_sound(at) &&
+           (tcp->flags & TCP_CONTROL) == TCP_SYN;
+}
 
-    unsigned slot = batch->count;
-    const struct cookie_input *last = &batch->inputs[slot - !!slot];
-    /* A flood aims at one service. */
+/* A flood aims at one service, so a run is of SYNs to one address and port, from one port of
+ * weir's. */
+struct aim {
+    const struct service *service;
+    struct terms terms;
+    struct addr dst;
+    be16 dst_port;
+    uint8_t port;
+};
+
+static __rte_always_inline bool answer(struct engine *engine, const struct aim *aim,
+                                       struct route_memo *memo, struct datagram_at at)
+{
+    enum { ANSWER_MAX = sizeof(struct ipv6) + sizeof(struct tcp) + TCP_OPTIONS_MAX };
+    struct tuple client = datagram_tuple(at);
+
+    if (client.dst_port != aim->dst_port || !addr_equal(&client.dst, &aim->dst) || !is_syn(at) ||
+        !addr_is_routable(&client.src) || worker_of(engine, &client) != engine->worker ||
+        service_screen(aim->service, &client.src) != DROP_NONE)
+        return false;
+
+    const struct route *route = aim->service->options.reply_via == REPLY_VIA_SENDER
+                                    ? NULL
+                                    : snapshot_route(engine->snapshot, &client.src);
+    struct hop *hop = route
+                          ? lane_hop(engine, memo, route, client.src)
+                          : hop_to_sender(engine, aim->port, &((struct ethernet *)at.ip - 1)->src);
+    struct unsigned_answers *answers = &engine->unsigned_answers;
+    struct packet packet;
+
+    if (unlikely(!hop || !output_is_clear(engine, hop, ANSWER_MAX)))
+        return false;
+
+    unsigned slot = answers->count++;
+
+    answers->inputs[slot] =
+        build_answer(engine, &aim->terms, at.frame, &client, datagram_payload(at), &packet);
+    answers->headers[slot] = packet_tcp(&packet);
+    output_queue(engine, hop, at.frame, (uint8_t *)packet_ethernet(&packet));
+    return true;
+}
+
+static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *first,
+                                               enum family family)
+{
+    if (!is_syn(arrival_datagram(first, family)))
+        return first;
+
+    struct tuple tuple = datagram_tuple(arrival_datagram(first, family));
+    const struct site *site = snapshot_site(engine->snapshot, &tuple.dst);
     const struct service *service =
-        slot && addr_equal(&last->dst, &syn.tuple.dst) && last->dst_port == syn.tuple.dst_port
-            ? batch->services[slot - 1]
-            : service_at(snapshot_site(engine->snapshot, &syn.tuple.dst), &syn);
+        site ? site_service(site, IPPROTO_TCP, ntohs(tuple.dst_port)) : NULL;
 
-    if (!service || !addresses_pass(&syn) || worker_for(engine, &syn) != engine->worker ||
-        !service->proxying || service_screen(service, &syn.tuple.src) != DROP_NONE)
-        return;
-    give_parcel(arrival);
-    batch->services[slot] = service;
-    batch->inputs[slot] = read_syn(engine, service, &syn, &batch->handshakes[slot]);
-    batch->count++;
-    arrival->lane = LANE_COOKIE;
-    arrival->slot = slot;
+    if (!service || !service->proxying || !addr_is_routable(&tuple.dst))
+        return first;
+
+    struct aim aim = {service, terms_of(engine, service, first->port, family), tuple.dst,
+                      tuple.dst_port, first->port};
+    struct route_memo memo = {0};
+    struct arrival *arrival = first;
+
+    while (arrival->lane == LANE_NO_FLOW + family && arrival->port == aim.port &&
+           !lane_may_have_flow(engine, arrival) &&
+           answer(engine, &aim, &memo, arrival_datagram(arrival, family)))
+        arrival++;
+    if (arrival > first)
+        count_cookies(engine, service, arrival - first);
+    engine->counters.consumed += arrival - first;
+    engine->counters.generated += arrival - first;
+    return arrival;
 }
 
-__attribute__((flatten)) void synproxy_batch_add(struct engine *engine, struct cookie_batch *batch,
-                                                 struct arrival *arrival)
-{
-    if (arrival->family == IPV4)
-        add_of_family(engine, batch, arrival, IPV4);
-    else
-        add_of_family(engine, batch, arrival, IPV6);
-}
+LANE_RUNS(cookie_lane_runs, run);
 
-static __rte_always_inline void answer_of_family(struct engine *engine,
-                                                 const struct cookie_batch *batch,
-                                                 const struct arrival *arrival, bool flows_changed,
-                                                 enum family family)
+void cookie_lane_sign(struct engine *engine)
 {
-    unsigned slot = arrival->slot;
-    struct packet syn;
+    struct unsigned_answers *answers = &engine->unsigned_answers;
+    uint32_t cookies[BURST_MAX];
 
-    packet_parse_plain(&syn, arrival->frame, arrival->ip, arrival->size, family);
-    if (flows_changed && flow_table_find(&engine->flows, (struct tuple[]){syn.tuple}).flow)
-        dispatch_frame(engine, arrival->frame, DISPATCH_ANY_SIZE);
-    else
-        answer_syn(engine, batch->services[slot], &syn, &batch->handshakes[slot],
-                   batch->cookies[slot]);
-}
-
-__attribute__((flatten)) void synproxy_batch_answer(struct engine *engine,
-                                                    const struct cookie_batch *batch,
-                                                    const struct arrival *arrival,
-                                                    bool flows_changed)
-{
-    if (arrival->family == IPV4)
-        answer_of_family(engine, batch, arrival, flows_changed, IPV4);
-    else
-        answer_of_family(engine, batch, arrival, flows_changed, IPV6);
+    cookies_make(&engine->cookie_keys, answers->inputs, answers->count, cookies);
+    for (unsigned i = 0, count = answers->count; i < count; i++)
+        put_cookie(answers->headers[i], cookies[i]);
+    answers->count = 0;
 }
 
 bool synproxy_expects_cookies(const struct engine *engine, const struct service *service)

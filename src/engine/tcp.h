@@ -53,8 +53,7 @@ static __rte_always_inline bool tcp_track_plain(struct flow *flow, enum side sid
     uint32_t seq = ntohl(tcp->seq), header_size = tcp_header_size(tcp);
 
     if (unlikely(flow->state != STATE_TCP_ESTABLISHED || (tcp->flags & TCP_CONTROL) != TCP_ACK ||
-                 header_size < sizeof(*tcp) || header_size > size ||
-                 !tcp_fits(flow, side, seq, ack)))
+                 !tcp_header_fits(tcp, size) || !tcp_fits(flow, side, seq, ack)))
         return false;
     tcp_advance(flow, side, seq + size - header_size, ack, ntohs(tcp->window));
     return true;

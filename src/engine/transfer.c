@@ -223,8 +223,9 @@ static void restore(struct engine *engine, const struct portable_flow *in)
 
 void engine_import_flows(struct engine *engine, const struct portable_flow *flows, unsigned count)
 {
-    for (enum side side = ORIGINAL; side < SIDES; side++)
-        index_warm(&engine->flows.index, &flows->tuples[side], sizeof(*flows), count);
+    for (unsigned i = 0; i < count; i++)
+        for (enum side side = ORIGINAL; side < SIDES; side++)
+            flow_table_prefetch(&engine->flows, &flows[i].tuples[side]);
     for (unsigned i = 0; i < count; i++)
         restore(engine, &flows[i]);
     flows_settle(engine);

@@ -35,7 +35,7 @@ struct engine *understudy_create(int socket)
     engine->requests_max = UINT32_MAX;
     holds_init(&engine->holds);
     if (flow_table_create(&engine->flows, FLOWS, socket, &engine->random) &&
-        flow_table_add_ipv6(&engine->flows, socket, &engine->random) &&
+        flow_table_add_ipv6(&engine->flows, socket) &&
         store_create(&engine->hops.store, HOPS, sizeof(struct hop), socket, &engine->random)) {
         hops_init(engine);
         return engine;

@@ -6,20 +6,9 @@ enum { HEADS = FLOW_WHEELS * WHEEL_SLOTS, FRESH_PREFETCH_DISTANCE = 8 };
 
 size_t flow_table_bytes(uint32_t size, bool ipv6)
 {
-    size_t bytes = size * sizeof(struct flow) + (size + (size_t)HEADS) * sizeof(struct link) +
-                   hash_bytes(size * SIDES, index_key_size(IPV4));
-
-    if (ipv6)
-        bytes += sizeof(struct wide_addresses) * SIDES * size +
-                 hash_bytes(size * SIDES, index_key_size(IPV6));
-    return bytes;
-}
-
-static bool create_index(struct flow_table *table, enum family family, int socket,
-                         struct random *random)
-{
-    return hash_create(&table->index.by_family[family], table->size * SIDES, index_key_size(family),
-                       socket, random);
+    return size * sizeof(struct flow) + (size + (size_t)HEADS) * sizeof(struct link) +
+           tag_index_bytes(size * SIDES) +
+           (ipv6 ? sizeof(struct wide_addresses) * SIDES * size : 0);
 }
 
 bool flow_table_create(struct flow_table *table, uint32_t size, int socket, struct random *random)
@@ -35,20 +24,25 @@ bool flow_table_create(struct flow_table *table, uint32_t size, int socket, stru
         return false;
     for (unsigned i = 0; i < FLOW_WHEELS; i++)
         wheel_init(&table->wheels[i], table->links, size + i * WHEEL_SLOTS);
-    return create_index(table, IPV4, socket, random);
+    for (unsigned i = 0; i < RTE_DIM(table->secrets); i++)
+        table->secrets[i] = random_next(random);
+    return tag_index_create(&table->index, size * SIDES, socket);
 }
 
-bool flow_table_add_ipv6(struct flow_table *table, int socket, struct random *random)
+/* May run while the owner looks at the table. */
+bool flow_table_add_ipv6(struct flow_table *table, int socket)
 {
     if (!table->wide)
-        table->wide = rte_calloc_socket("addresses", table->size, sizeof(*table->wide), 0, socket);
-    return table->wide && (hash_exists(&table->index.by_family[IPV6]) ||
-                           create_index(table, IPV6, socket, random));
+        __atomic_store_n(
+            &table->wide,
+            rte_calloc_socket("addresses", table->size, sizeof(*table->wide), 0, socket),
+            __ATOMIC_RELEASE);
+    return table->wide != NULL;
 }
 
 void flow_table_free(struct flow_table *table)
 {
-    index_free(&table->index);
+    tag_index_free(&table->index);
     rte_free(table->records);
     rte_free(table->wide);
     rte_free(table->links);
@@ -77,12 +71,43 @@ void flow_table_give_back(struct flow_table *table, struct flow *flow)
     table->first_free = flow_number(table, flow);
 }
 
+static inline struct tag_place place_of(const struct flow_table *table, const struct tuple *tuple)
+{
+    return flow_table_place(table, flow_key_of(tuple));
+}
+
+struct match flow_table_find_at(const struct flow_table *table, const struct tuple *tuple,
+                                struct tag_place place)
+{
+    struct tag_search search = tag_search_begin(&table->index, place);
+
+    for (uint32_t value; (value = tag_search_next(&table->index, &search)) != TAG_ABSENT;) {
+        struct match match = flow_table_match(table, value);
+        struct flow_key key = flow_key_of(tuple);
+
+        if (flow_family(match.flow, match.side) == key.family &&
+            match.flow->protocol == key.protocol && flow_has_endpoints(table, match, key))
+            return match;
+    }
+    return (struct match){0};
+}
+
+struct match flow_table_find(const struct flow_table *table, const struct tuple *tuple)
+{
+    return flow_table_find_at(table, tuple, place_of(table, tuple));
+}
+
+void flow_table_prefetch(const struct flow_table *table, const struct tuple *tuple)
+{
+    tag_index_prefetch(&table->index, place_of(table, tuple));
+}
+
 bool flow_set_tuple(struct flow_table *table, struct flow *flow, enum side side,
                     const struct tuple *tuple)
 {
     enum family family = tuple_family(tuple);
 
-    if (family == IPV6 && !hash_exists(&table->index.by_family[IPV6]))
+    if (family == IPV6 && !__atomic_load_n(&table->wide, __ATOMIC_ACQUIRE))
         return false;
     flow->tuples[side] = (struct short_tuple){tuple->src.words[3], tuple->dst.words[3],
                                               tuple->src_port, tuple->dst_port};
@@ -101,13 +126,16 @@ bool flow_set_tuple(struct flow_table *table, struct flow *flow, enum side side,
 bool flow_index(struct flow_table *table, struct flow *flow, enum side side,
                 const struct tuple *tuple)
 {
-    return flow_set_tuple(table, flow, side, tuple) &&
-           index_add(&table->index, tuple, (uint64_t)flow_number(table, flow) * SIDES + side);
+    if (!flow_set_tuple(table, flow, side, tuple))
+        return false;
+    tag_index_add(&table->index, place_of(table, tuple), flow_number(table, flow) * SIDES + side);
+    return true;
 }
 
 void flow_unindex(struct flow_table *table, const struct flow *flow, enum side side)
 {
     struct tuple tuple = flow_tuple(table, flow, side);
 
-    index_remove(&table->index, &tuple);
+    tag_index_remove(&table->index, place_of(table, &tuple),
+                     flow_number(table, flow) * SIDES + side);
 }

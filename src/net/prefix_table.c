@@ -1,10 +1,12 @@
 #include "weir/net/prefix_table.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 #include "weir/base/alloc.h"
 #include "weir/net/keyed_hash.h"
+#include "weir/net/wire.h"
 
 struct slot {
     struct addr network;
@@ -36,12 +38,13 @@ static inline struct addr network_at(const struct level *level, const struct add
 /* Unkeyed: only the operator chooses what is stored. A run of addresses spreads without collisions.
  */
 static inline uint32_t home_of(const struct prefix_table *table, const struct addr *network,
-                               unsigned length)
+                               unsigned length, enum family family)
 {
     uint64_t high = be64toh(network->halves[0]), low = be64toh(network->halves[1]);
-    uint64_t number = length > 64 ? (low >> (128 - length)) + high * GOLDEN_RATIO_64
-                      : length    ? high >> (64 - length)
-                                  : 0;
+    uint64_t number = family == IPV4 ? (uint64_t)ntohl(addr_ipv4(network)) >> (128 - length)
+                      : length > 64  ? (low >> (128 - length)) + high * GOLDEN_RATIO_64
+                      : length       ? high >> (64 - length)
+                                     : 0;
 
     return (number + ((uint64_t)length << 40)) * GOLDEN_RATIO_64 >> table->slot_shift;
 }
@@ -59,12 +62,15 @@ static void list_levels(struct prefix_table *table, enum family family, const bo
     }
 }
 
-static struct listed_prefix listing(const struct addr *addr, unsigned length, uint32_t value)
+static void list(struct prefix_summary *summary, unsigned at, const struct prefix_entry *entry)
 {
-    struct addr network = addr_masked(addr, length), mask = addr_mask(length);
+    struct addr mask = addr_mask(entry->prefix.length);
 
-    return (struct listed_prefix){
-        {network.halves[0], network.halves[1]}, {mask.halves[0], mask.halves[1]}, value};
+    for (unsigned i = 0; i < ARRAY_SIZE(mask.words); i++) {
+        summary->networks[i][at] = entry->prefix.addr.words[i] & mask.words[i];
+        summary->masks[i][at] = mask.words[i];
+    }
+    summary->values[at] = entry->value;
 }
 
 static unsigned common_length(const struct addr *a, const struct addr *b)
@@ -79,7 +85,7 @@ static unsigned common_length(const struct addr *a, const struct addr *b)
 static void summarise(struct prefix_summary *summary, enum family family,
                       const struct prefix_entry *entries, size_t count)
 {
-    uint8_t lengths[PREFIX_LIST_MAX];
+    const struct prefix_entry *sorted[PREFIX_LIST_MAX];
     struct prefix cover = {0};
     size_t seen = 0;
 
@@ -95,17 +101,15 @@ static void summarise(struct prefix_summary *summary, enum family family,
             MIN(MIN(cover.length, prefix->length), common_length(&cover.addr, &prefix->addr));
         if (seen > PREFIX_LIST_MAX)
             continue;
-        for (; at && lengths[at - 1] < prefix->length; at--) {
-            lengths[at] = lengths[at - 1];
-            summary->list[at] = summary->list[at - 1];
-        }
-        lengths[at] = prefix->length;
-        summary->list[at] = listing(&prefix->addr, prefix->length, entry->value);
+        for (; at && sorted[at - 1]->prefix.length < prefix->length; at--)
+            sorted[at] = sorted[at - 1];
+        sorted[at] = entry;
     }
-    summary->complete = seen <= PREFIX_LIST_MAX;
-    summary->count = summary->complete ? seen : 1;
-    if (!summary->complete)
-        summary->list[0] = listing(&cover.addr, cover.length, PREFIX_NONE);
+    memset(summary->networks, 0xff, sizeof(summary->networks));
+    if (seen > PREFIX_LIST_MAX)
+        list(summary, 0, &(struct prefix_entry){cover, PREFIX_NONE});
+    for (unsigned at = 0; seen <= PREFIX_LIST_MAX && at < seen; at++)
+        list(summary, at, sorted[at]);
 }
 
 struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size_t count)
@@ -127,7 +131,7 @@ struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size
         const struct prefix *prefix = &entries[i].prefix;
         struct slot slot = {addr_masked(&prefix->addr, prefix->length), entries[i].value,
                             prefix->length, true};
-        uint32_t at = home_of(table, &slot.network, slot.length);
+        uint32_t at = home_of(table, &slot.network, slot.length, addr_family(&prefix->addr));
 
         /* Exact repeats are stored once, or a list of one prefix would build in quadratic time. */
         while (table->slots[at].used &&
@@ -160,15 +164,15 @@ void prefix_table_release(struct prefix_table *table)
     free(table);
 }
 
-static inline uint32_t next_match(const struct prefix_table *table, const struct addr *addr,
-                                  struct prefix_cursor *cursor)
+static inline __attribute__((always_inline)) uint32_t next_match(const struct prefix_table *table,
+                                                                 const struct addr *addr,
+                                                                 struct prefix_cursor *cursor,
+                                                                 enum family family)
 {
-    enum family family = addr_family(addr);
-
-    for (; table && cursor->level < table->level_count[family]; cursor->level++) {
+    for (; cursor->level < table->level_count[family]; cursor->level++) {
         const struct level *level = &table->levels[family][cursor->level];
         struct addr network = network_at(level, addr);
-        uint32_t home = home_of(table, &network, level->length);
+        uint32_t home = home_of(table, &network, level->length, family);
         const struct slot *slot;
 
         while ((slot = &table->slots[(home + cursor->probes++) & table->slot_mask])->used) {
@@ -185,26 +189,39 @@ static inline uint32_t next_match(const struct prefix_table *table, const struct
 uint32_t prefix_table_next(const struct prefix_table *table, const struct addr *addr,
                            struct prefix_cursor *cursor)
 {
-    return next_match(table, addr, cursor);
+    return table ? next_match(table, addr, cursor, addr_family(addr)) : PREFIX_NONE;
 }
 
-uint32_t prefix_table_probe(const struct prefix_table *table, uint64_t high, uint64_t low)
+uint32_t prefix_table_probe_ipv4(const struct prefix_table *table, be32 addr)
 {
-    return next_match(table, &(struct addr){.halves = {high, low}}, &(struct prefix_cursor){0});
+    return next_match(table, (struct addr[]){addr_of_wire(&addr, IPV4)}, &(struct prefix_cursor){0},
+                      IPV4);
 }
 
-void prefix_table_prefetch(const struct prefix_table *table, const struct addr *addr)
+uint32_t prefix_table_probe_ipv6(const struct prefix_table *table, struct addr addr)
 {
-    enum family family = addr_family(addr);
+    return next_match(table, &addr, &(struct prefix_cursor){0}, IPV6);
+}
 
-    if (!table || table->summaries[family].complete ||
-        !listed_prefix_contains(table->summaries[family].list, addr))
+void prefix_table_prefetch(const struct prefix_table *table, struct addr addr)
+{
+    enum family family = addr_family(&addr);
+
+    if (!table || !table->level_count[family])
         return;
 
     const struct level *level = table->levels[family];
-    struct addr network = network_at(level, addr);
-    const struct slot *home = &table->slots[home_of(table, &network, level->length)];
+    struct addr network = network_at(level, &addr);
+    const struct slot *home = &table->slots[home_of(table, &network, level->length, family)];
 
     __builtin_prefetch(home);
     __builtin_prefetch((const char *)(home + 1) - 1);
+}
+
+void prefix_table_visit(const struct prefix_table *table,
+                        void (*visitor)(void *context, const struct prefix *prefix), void *context)
+{
+    for (size_t i = 0; table && i <= table->slot_mask; i++)
+        if (table->slots[i].used)
+            visitor(context, &(struct prefix){table->slots[i].network, table->slots[i].length});
 }

@@ -46,12 +46,6 @@ const struct prefix *port_subnet(const struct port *port, const struct addr *add
     return longest;
 }
 
-bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr)
-{
-    return site_is_ours(snapshot_site(snapshot, addr)) || snapshot_pool(snapshot, addr) ||
-           prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
-}
-
 bool port_host_allows(const struct port *port, uint32_t protocol, uint16_t number)
 {
     for (uint32_t i = 0; i < port->host_allow_count; i++)

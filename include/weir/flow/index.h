@@ -1,4 +1,4 @@
-/* From tuples to numbers. Each family has a hash of its own, so IPv4 pays for no long keys. */
+/* From tuples that have no record to numbers. IPv4 has its own hash, and pays for no long keys. */
 #pragma once
 
 #include "weir/flow/hash.h"
@@ -38,7 +38,4 @@ static inline void index_key_fill(struct index_key *key, enum family family, con
 uint64_t index_find(const struct tuple_index *index, const struct tuple *tuple);
 bool index_add(struct tuple_index *index, const struct tuple *tuple, uint64_t value);
 void index_remove(struct tuple_index *index, const struct tuple *tuple);
-/* Brings the buckets of up to 64 tuples, `stride` bytes apart, into the cache together. */
-void index_warm(const struct tuple_index *index, const struct tuple *tuples, size_t stride,
-                unsigned count);
 void index_free(struct tuple_index *index);

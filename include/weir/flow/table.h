@@ -1,9 +1,10 @@
 /* One worker's flows: records, their index and their timers. */
 #pragma once
 
-#include "weir/flow/index.h"
 #include "weir/flow/record.h"
+#include "weir/flow/tag_index.h"
 #include "weir/flow/wheel.h"
+#include "weir/net/wire.h"
 
 struct wide_addresses {
     struct addr src, dst;
@@ -15,7 +16,8 @@ enum { HOST_WHEEL = FLOW_CLASSES, FLOW_WHEELS };
 struct flow_table {
     struct flow *records;
     struct wide_addresses (*wide)[SIDES]; /* by record, where IPv6 is configured */
-    struct tuple_index index;             /* gives a record's number and a side */
+    struct tag_index index;               /* gives a record's number and a side */
+    uint64_t secrets[6];                  /* of the hash: CRC's collisions would survive any seed */
     struct link *links;
     uint32_t size;
     uint32_t extent;     /* no record from here on has ever been used */
@@ -25,7 +27,7 @@ struct flow_table {
 
 size_t flow_table_bytes(uint32_t size, bool ipv6);
 bool flow_table_create(struct flow_table *table, uint32_t size, int socket, struct random *random);
-bool flow_table_add_ipv6(struct flow_table *table, int socket, struct random *random);
+bool flow_table_add_ipv6(struct flow_table *table, int socket);
 void flow_table_free(struct flow_table *table);
 
 /* A zeroed record, or NULL. */
@@ -42,18 +44,70 @@ struct match {
     enum side side;
 };
 
-static inline struct match flow_table_match(const struct flow_table *table, uint64_t value)
+static inline struct match flow_table_match(const struct flow_table *table, uint32_t value)
 {
     return (struct match){&table->records[value / SIDES], value % SIDES};
 }
 
-static inline struct match flow_table_find(const struct flow_table *table,
-                                           const struct tuple *tuple)
-{
-    uint64_t value = index_find(&table->index, tuple);
+/* A tuple where it lies, in a header or in a `struct tuple`. */
+struct flow_key {
+    const void *src, *dst, *ports;
+    uint8_t protocol;
+    enum family family;
+};
 
-    return value == HASH_ABSENT ? (struct match){0} : flow_table_match(table, value);
+static inline struct flow_key flow_key_of(const struct tuple *tuple)
+{
+    enum family family = tuple_family(tuple);
+
+    return (struct flow_key){addr_wire(&tuple->src, family), addr_wire(&tuple->dst, family),
+                             &tuple->src_port, tuple->protocol, family};
 }
+
+static inline uint64_t flow_key_narrow_addresses(struct flow_key key)
+{
+    be32 addresses[] = {*(const any_u32 *)key.src, *(const any_u32 *)key.dst};
+
+    return *(const any_u64 *)addresses;
+}
+
+static inline struct tag_place flow_table_place(const struct flow_table *table, struct flow_key key)
+{
+    const uint64_t *secrets = table->secrets;
+    const any_u64 *src = key.src, *dst = key.dst;
+    uint64_t addresses = key.family == IPV4
+                             ? flow_key_narrow_addresses(key)
+                             : hash_fold(src[0] ^ secrets[2], src[1] ^ secrets[3]) ^
+                                   hash_fold(dst[0] ^ secrets[4], dst[1] ^ secrets[5]);
+    uint64_t hash = hash_fold(addresses ^ secrets[0], *(const any_u32 *)key.ports ^ secrets[1]);
+
+    /* After one round, the ports of an unlucky pair of addresses would crowd a few buckets. */
+    return tag_index_place(&table->index, (hash + key.protocol) * GOLDEN_RATIO_64);
+}
+
+/* Compares all but the protocol and the family. */
+static inline bool flow_has_endpoints(const struct flow_table *table, struct match match,
+                                      struct flow_key key)
+{
+    const struct short_tuple *narrow = &match.flow->tuples[match.side];
+
+    if (*(const any_u32 *)key.ports != *(const any_u32 *)&narrow->src_port)
+        return false;
+    if (key.family == IPV4)
+        return flow_key_narrow_addresses(key) == *(const any_u64 *)&narrow->src;
+
+    const struct wide_addresses *wide = &table->wide[flow_number(table, match.flow)][match.side];
+
+    return !memcmp(key.src, &wide->src, sizeof(wide->src)) &&
+           !memcmp(key.dst, &wide->dst, sizeof(wide->dst));
+}
+
+/* For a tuple whose place is known. */
+struct match flow_table_find_at(const struct flow_table *table, const struct tuple *tuple,
+                                struct tag_place place);
+struct match flow_table_find(const struct flow_table *table, const struct tuple *tuple);
+/* Makes a later lookup or insertion of the tuple quicker. */
+void flow_table_prefetch(const struct flow_table *table, const struct tuple *tuple);
 
 static inline struct tuple flow_tuple(const struct flow_table *table, const struct flow *flow,
                                       enum side side)

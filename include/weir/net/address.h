@@ -55,9 +55,19 @@ static inline struct addr addr_from_ipv4(be32 ipv4)
     return addr;
 }
 
+/* These read whole halves, since the compiler keeps no union in registers that is read two ways. */
+#define IPV4_SHIFT (__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? 32 : 0)
+
+static inline be32 addr_ipv4(const struct addr *addr)
+{
+    return addr->halves[1] >> IPV4_SHIFT;
+}
+
 static inline enum family addr_family(const struct addr *addr)
 {
-    return addr->halves[0] == 0 && addr->words[2] == htonl(0xffff) ? IPV4 : IPV6;
+    return addr->halves[0] == 0 && (be32)(addr->halves[1] >> (32 - IPV4_SHIFT)) == htonl(0xffff)
+               ? IPV4
+               : IPV6;
 }
 
 static inline bool addr_equal(const struct addr *a, const struct addr *b)
@@ -73,7 +83,7 @@ static inline bool addr_is_unset(const struct addr *addr)
 
 static inline bool addr_is_link_local(const struct addr *addr)
 {
-    return addr->bytes[0] == 0xfe && (addr->bytes[1] & 0xc0) == 0x80;
+    return (addr->halves[0] & htobe64(0xffc0ULL << 48)) == htobe64(0xfe80ULL << 48);
 }
 
 static inline bool addr_is_loopback(const struct addr *addr)
@@ -107,11 +117,17 @@ unsigned prefix_written_length(const struct prefix *prefix);
 static inline bool addr_is_unicast(const struct addr *addr)
 {
     if (addr_family(addr) == IPV4) {
-        uint8_t first = addr->bytes[12];
+        uint8_t first = ntohl(addr_ipv4(addr)) >> 24;
 
-        return first != 0 && first != 127 && (first & 0xf0) != 224 && addr->words[3] != UINT32_MAX;
+        return first != 0 && first != 127 && (first & 0xf0) != 224 && addr_ipv4(addr) != UINT32_MAX;
     }
-    return addr->bytes[0] != 0xff && (addr->halves[0] != 0 || be64toh(addr->halves[1]) > 1);
+    return be64toh(addr->halves[0]) >> 56 != 0xff &&
+           (addr->halves[0] != 0 || be64toh(addr->halves[1]) > 1);
+}
+
+static inline bool addr_is_routable(const struct addr *addr)
+{
+    return addr_is_unicast(addr) && !addr_is_link_local(addr);
 }
 
 int addr_compare(const struct addr *a, const struct addr *b);

@@ -13,8 +13,8 @@ struct ip_fields {
 };
 
 /* Writes a plain header that ends at `payload`, and points the packet (not its mbuf) at it. */
-static inline void packet_write_header(struct packet *packet, uint8_t *payload,
-                                       const struct ip_fields *fields)
+static __rte_always_inline void packet_write_header(struct packet *packet, uint8_t *payload,
+                                                    const struct ip_fields *fields)
 {
     enum family family = addr_family(fields->src);
 
@@ -31,8 +31,8 @@ static inline void packet_write_header(struct packet *packet, uint8_t *payload,
         ip->payload_length = htons(fields->payload_size);
         ip->next_header = fields->protocol;
         ip->hop_limit = fields->ttl;
-        memcpy(ip->src, fields->src, sizeof(ip->src));
-        memcpy(ip->dst, fields->dst, sizeof(ip->dst));
+        memcpy(ip->src, (struct addr[]){*fields->src}, sizeof(ip->src));
+        memcpy(ip->dst, (struct addr[]){*fields->dst}, sizeof(ip->dst));
         return;
     }
 
@@ -43,9 +43,9 @@ static inline void packet_write_header(struct packet *packet, uint8_t *payload,
     sum += put_word(&at,
                     (uint32_t)fields->id << 16 | (fields->dont_fragment ? IPV4_DONT_FRAGMENT : 0));
     sum += put_word(&at, (uint32_t)fields->ttl << 24 | (uint32_t)fields->protocol << 16);
-    sum += put_word(&at, ntohl(fields->src->words[3]));
-    sum += put_word(&at, ntohl(fields->dst->words[3]));
-    packet_ipv4(packet)->checksum = checksum_of(sum);
+    sum += put_word(&at, ntohl(addr_ipv4(fields->src)));
+    sum += put_word(&at, ntohl(addr_ipv4(fields->dst)));
+    packet_ipv4(packet)->checksum = ~sum_fold_short(sum);
 }
 
 /* Makes the mbuf's first segment match `ip` and `end` again after either has moved. */
@@ -71,8 +71,8 @@ static inline uint8_t wire_protocol(const struct tuple *tuple)
 }
 
 /* A packet with a payload of `size` bytes, to be filled in and then sealed. */
-static inline void packet_build(struct packet *packet, struct rte_mbuf *mbuf,
-                                const struct tuple *tuple, uint32_t size, uint8_t ttl)
+static __rte_always_inline void packet_build(struct packet *packet, struct rte_mbuf *mbuf,
+                                             const struct tuple *tuple, uint32_t size, uint8_t ttl)
 {
     uint8_t *payload = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM + sizeof(struct ethernet) +
                        ip_header_size(tuple_family(tuple));
@@ -102,8 +102,9 @@ struct segment {
     uint32_t data_size;
 };
 
-static inline void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf,
-                                    const struct tuple *tuple, const struct segment *segment)
+static __rte_always_inline void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf,
+                                                 const struct tuple *tuple,
+                                                 const struct segment *segment)
 {
     unsigned header_size =
         sizeof(struct tcp) + (segment->options ? tcp_options_size(segment->options) : 0);
@@ -127,7 +128,7 @@ static inline void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf
         memcpy(packet->payload + header_size, segment->data, segment->data_size);
         sum += sum_bytes(segment->data, segment->data_size);
     }
-    tcp->checksum = checksum_of(sum);
+    tcp->checksum = ~sum_fold_short(sum);
 }
 
 enum icmp_complaint { COMPLAINT_TTL, COMPLAINT_TOO_BIG, COMPLAINT_PORT };

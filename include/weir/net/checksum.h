@@ -29,6 +29,12 @@ static inline uint16_t sum_fold(uint64_t sum)
     return (half + (half << 16 | half >> 16)) >> 16;
 }
 
+/* The same for a sum below 2^48. One multiplication adds up its three words and their carries. */
+static inline uint16_t sum_fold_short(uint64_t sum)
+{
+    return sum * 0x0001000100010001 >> 48;
+}
+
 /* What to add to a sum when words that summed to `before` come to sum to `after`. */
 static inline uint64_t sum_change(uint64_t before, uint64_t after)
 {
@@ -46,12 +52,30 @@ static inline be16 checksum_changed(be16 checksum, uint64_t change)
     return checksum_of((uint16_t)~checksum + change);
 }
 
+/* Quicker, for the difference that up to 64 words make. */
+static inline be16 checksum_nudged(be16 checksum, int64_t difference)
+{
+    return ~sum_fold_short((0xffffULL << 24) + difference - checksum);
+}
+
 /* UDP's zero means "none": it stays, and a computed zero is sent as its other form. */
+static inline be16 udp_checksum_kept(be16 before, be16 after)
+{
+    return !before ? 0 : after ? after : 0xffff;
+}
+
 static inline be16 udp_checksum_changed(be16 checksum, uint64_t change)
 {
-    be16 changed = checksum_changed(checksum, change);
+    return udp_checksum_kept(checksum, checksum_changed(checksum, change));
+}
 
-    return !checksum ? 0 : changed ? changed : 0xffff;
+/* Copies whole words into a header, and returns the difference to its sum. */
+static inline int64_t words_replace(void *field, const void *value, size_t size)
+{
+    int64_t difference = (int64_t)(sum_bytes(value, size) - sum_bytes(field, size));
+
+    __builtin_memcpy(field, value, size);
+    return difference;
 }
 
 /* Copies whole words into a header, and returns the change to its sum. */

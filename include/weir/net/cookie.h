@@ -60,10 +60,10 @@ static inline struct cookie_input cookie_input(const struct cookie_keys *keys,
                                                const struct tuple *client, uint32_t isn,
                                                const struct tcp_options *options)
 {
-    unsigned step = COOKIE_MSS_MASK;
+    unsigned step = 0;
 
-    while (step && cookie_mss_steps[step] > options->mss)
-        step--;
+    for (unsigned half = (COOKIE_MSS_MASK + 1) / 2; half; half /= 2)
+        step += cookie_mss_steps[step + half] <= options->mss ? half : 0;
     return cookie_input_of(client, isn, keys->epoch,
                            step | options->scale << COOKIE_SCALE_SHIFT |
                                options->sack_permitted << COOKIE_SACK_SHIFT);

@@ -74,29 +74,6 @@ static inline struct addr packet_dst(const struct packet *packet)
     return packet_address(packet, 1);
 }
 
-/* What packet_parse() would give for whole TCP or UDP of `size` bytes under a plain, sound header.
- */
-static __rte_always_inline void packet_parse_plain(struct packet *packet, struct rte_mbuf *mbuf,
-                                                   uint8_t *ip, uint32_t size, enum family family)
-{
-    uint8_t protocol = *ip_protocol(ip, family);
-
-    *packet = (struct packet){.mbuf = mbuf,
-                              .ip = ip,
-                              .payload = ip + ip_header_size(family),
-                              .end = ip + size,
-                              .size = size,
-                              .family = family,
-                              .kind = protocol == IPPROTO_TCP ? KIND_TCP : KIND_UDP,
-                              .protocol = protocol,
-                              .trackable = true};
-    packet->tuple.src = packet_src(packet);
-    packet->tuple.dst = packet_dst(packet);
-    packet->tuple.src_port = ((const struct udp *)packet->payload)->src_port;
-    packet->tuple.dst_port = ((const struct udp *)packet->payload)->dst_port;
-    packet->tuple.protocol = protocol;
-}
-
 static inline uint32_t packet_header_size(const struct packet *packet)
 {
     return packet->payload - packet->ip;

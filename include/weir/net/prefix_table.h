@@ -6,6 +6,10 @@
 
 #include <stddef.h>
 
+#ifdef __AVX2__
+#include <immintrin.h>
+#endif
+
 #include "weir/net/address.h"
 
 #define PREFIX_NONE UINT32_MAX
@@ -27,42 +31,72 @@ enum { PREFIX_LIST_MAX = 8 };
 
 /* A table begins with one of these for each family. They answer most lookups without a probe. */
 struct prefix_summary {
-    /* Longest first: all of the family's prefixes if they are few, else one that covers them. */
-    struct listed_prefix {
-        uint64_t network[2], mask[2];
-        uint32_t value;
-    } list[PREFIX_LIST_MAX];
-    uint32_t count;
-    bool complete;
+    /*
+     * Longest first: all of the family's prefixes if they are few, else one that covers them. They
+     * lie word by word, so that one comparison tries all. An unused one matches nothing.
+     */
+    be32 networks[4][PREFIX_LIST_MAX], masks[4][PREFIX_LIST_MAX];
+    uint32_t values[PREFIX_LIST_MAX]; /* PREFIX_NONE for a cover */
 };
 
-static inline bool listed_prefix_contains(const struct listed_prefix *listed,
-                                          const struct addr *addr)
+/* A bit for each listed prefix that one word of an address agrees with. */
+static inline unsigned prefix_summary_agrees(const struct prefix_summary *summary, unsigned index,
+                                             be32 word)
 {
-    return (addr->halves[1] & listed->mask[1]) == listed->network[1] &&
-           (addr->halves[0] & listed->mask[0]) == listed->network[0];
+#ifdef __AVX2__
+    __m256i masked =
+        _mm256_set1_epi32((int)word) & _mm256_loadu_si256((const __m256i *)summary->masks[index]);
+
+    return _mm256_movemask_ps((__m256)_mm256_cmpeq_epi32(
+        masked, _mm256_loadu_si256((const __m256i *)summary->networks[index])));
+#else
+    unsigned agree = 0;
+
+    for (unsigned i = 0; i < PREFIX_LIST_MAX; i++)
+        agree |= (unsigned)((word & summary->masks[index][i]) == summary->networks[index][i]) << i;
+    return agree;
+#endif
+}
+
+static inline unsigned prefix_summary_matches(const struct prefix_summary *summaries,
+                                              const struct addr *addr)
+{
+    if (addr_family(addr) == IPV4)
+        return prefix_summary_agrees(&summaries[IPV4], 3, addr_ipv4(addr));
+
+    struct addr copy = *addr;
+    unsigned matches = ~0u;
+
+    for (unsigned i = 0; i < 4; i++)
+        matches &= prefix_summary_agrees(&summaries[IPV6], i, copy.words[i]);
+    return matches;
 }
 
 /* By value, so that callers can keep their addresses in registers. */
-uint32_t prefix_table_probe(const struct prefix_table *table, uint64_t high, uint64_t low);
+uint32_t prefix_table_probe_ipv4(const struct prefix_table *table, be32 addr);
+uint32_t prefix_table_probe_ipv6(const struct prefix_table *table, struct addr addr);
+void prefix_table_prefetch(const struct prefix_table *table, struct addr addr);
 
 /* The value of the longest prefix that contains the address, or PREFIX_NONE. */
 static inline uint32_t prefix_table_find(const struct prefix_table *table, const struct addr *addr)
 {
-    if (!table)
+    const struct prefix_summary *summaries = (const struct prefix_summary *)table;
+    unsigned matches = table ? prefix_summary_matches(summaries, addr) : 0;
+
+    if (!matches)
         return PREFIX_NONE;
 
-    const struct prefix_summary *summary = (const struct prefix_summary *)table + addr_family(addr);
+    uint32_t value = summaries[addr_family(addr)].values[__builtin_ctz(matches)];
 
-    for (const struct listed_prefix *listed = summary->list;
-         listed < summary->list + summary->count; listed++)
-        if (listed_prefix_contains(listed, addr))
-            return summary->complete ? listed->value
-                                     : prefix_table_probe(table, addr->halves[0], addr->halves[1]);
-    return PREFIX_NONE;
+    if (value != PREFIX_NONE)
+        return value;
+    return addr_family(addr) == IPV4 ? prefix_table_probe_ipv4(table, addr_ipv4(addr))
+                                     : prefix_table_probe_ipv6(table, *addr);
 }
 
-void prefix_table_prefetch(const struct prefix_table *table, const struct addr *addr);
+/* Shows each prefix, without its host bits, in no order. */
+void prefix_table_visit(const struct prefix_table *table,
+                        void (*visitor)(void *context, const struct prefix *prefix), void *context);
 
 /* Start from a zeroed cursor to visit every match, longest first. */
 struct prefix_cursor {

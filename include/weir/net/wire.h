@@ -110,6 +110,17 @@ static inline const uint8_t *addr_wire(const struct addr *addr, enum family fami
     return addr->bytes + sizeof(*addr) - addr_size(family);
 }
 
+/* For a constant family. Unlike addr_from_ipv4(), it leaves the compiler knowing the family. */
+static inline struct addr addr_of_wire(const void *wire, enum family family)
+{
+    const any_u64 *halves = wire;
+
+    if (family == IPV6)
+        return (struct addr){.halves = {halves[0], halves[1]}};
+    return (struct addr){
+        .halves = {0, htobe64(0xffffULL << 32) | (uint64_t) * (const any_u32 *)wire << IPV4_SHIFT}};
+}
+
 /* The source address, which the destination follows. */
 static inline uint8_t *ip_addresses(uint8_t *ip, enum family family)
 {
@@ -134,6 +145,12 @@ static inline be16 ether_type(enum family family)
 static inline unsigned tcp_header_size(const struct tcp *tcp)
 {
     return (tcp->offset >> 4) * 4u;
+}
+
+/* Whether a segment of `size` bytes holds the header that it claims. */
+static inline bool tcp_header_fits(const struct tcp *tcp, uint32_t size)
+{
+    return tcp_header_size(tcp) >= sizeof(*tcp) && tcp_header_size(tcp) <= size;
 }
 
 /* Sequence numbers, timestamps and 32-bit times compare around their wrap. */

@@ -6,6 +6,7 @@
 
 #include "weir/net/prefix_table.h"
 #include "weir/policy/options.h"
+#include "weir/policy/survey.h"
 #include "weir/policy/timeouts.h"
 
 /*
@@ -183,6 +184,8 @@ struct snapshot {
     struct prefix_table *nat64_table; /* by destination */
     struct prefix_table *static_inside_table;
     struct prefix_table *static_outside_table;
+
+    struct survey survey;
 };
 
 /* Each of these gives NULL when there is none. */
@@ -225,7 +228,23 @@ static inline bool site_is_ours(const struct site *site)
 uint32_t snapshot_pool_node(const struct snapshot *snapshot, const struct addr *addr);
 
 /* True for a port's, service's, pool's or outside address. */
-bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr);
+static inline bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr)
+{
+    return !survey_is_far(&snapshot->survey, addr) &&
+           (site_is_ours(snapshot_site(snapshot, addr)) || snapshot_pool(snapshot, addr) ||
+            prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE);
+}
+
+/* A rule for every source says nothing of what is inside. */
+static inline bool snapshot_is_snat_source(const struct snapshot *snapshot, const struct addr *addr)
+{
+    struct prefix_cursor cursor = {0};
+
+    return snapshot->snat_table && !survey_is_far(&snapshot->survey, addr) &&
+           prefix_table_next(snapshot->snat_table, addr, &cursor) != PREFIX_NONE &&
+           prefix_written_length(&(struct prefix){*addr, cursor.length});
+}
+
 /* True if a service or the host may use this port of this address, so a pool must not. */
 bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr, uint32_t protocol,
                        uint16_t port);

@@ -1,0 +1,78 @@
+#include "lane_flow.h"
+
+#include "lane_send.h"
+#include "tcp.h"
+
+static __rte_always_inline bool suits(struct match match, unsigned port, enum family family)
+{
+    enum {
+        FAMILY = FLOW_IPV6 << ORIGINAL | FLOW_IPV6 << REPLY,
+        SPECIAL = FLOW_PENDING | FLOW_DETACHED | FLOW_ONE_WAY | FLOW_HEADER_DUE | FLOW_TOA_DUE,
+    };
+    const struct flow *flow = match.flow;
+
+    return (flow->flags & (FAMILY | SPECIAL)) == (family == IPV6 ? FAMILY : 0) &&
+           (!(flow->flags & FLOW_GUARDED << match.side) || flow->guarded_port == port);
+}
+
+/* A flow's state implies its protocol. */
+static __rte_always_inline bool track(struct match match, struct datagram_at at, uint8_t protocol)
+{
+    struct flow *flow = match.flow;
+    uint32_t size = at.size - ip_header_size(at.family);
+    struct tcp *tcp = datagram_payload(at);
+    const struct udp *udp = datagram_payload(at);
+
+    if (protocol == IPPROTO_UDP)
+        return (flow->state == STATE_UDP_ANSWERED ||
+                (flow->state == STATE_UDP_UNANSWERED && match.side == ORIGINAL)) &&
+               ntohs(udp->length) == size;
+    if (unlikely(flow->flags & (FLOW_SHIFTED | FLOW_TOA)))
+        return tcp_edit_plain(flow, match.side, tcp, size);
+    return tcp_track_plain(flow, match.side, tcp, size, ntohl(tcp->ack));
+}
+
+static __rte_always_inline bool pass(struct engine *engine, struct match match,
+                                     struct datagram_at at, struct hop *hop, uint8_t protocol)
+{
+    if (unlikely(!track(match, at, protocol)))
+        return false;
+
+    struct account *account = &engine->accounts[match.flow->id];
+
+    match.flow->seen_ms = engine->now_ms;
+    account->traffic[match.side].packets++;
+    account->traffic[match.side].bytes += at.size;
+    lane_translate(engine, at, match.flow, match.side, hop, protocol);
+    return true;
+}
+
+static __rte_always_inline bool forward(struct engine *engine, const struct arrival *arrival,
+                                        enum side side, enum family family)
+{
+    struct match match = {&engine->flows.records[arrival->number / SIDES], side};
+    struct datagram_at at = arrival_datagram(arrival, family);
+    struct flow_key key = datagram_key(at);
+    uint32_t ref = match.flow->hops[side];
+    struct hop *hop = hop_at(engine, ref);
+
+    if (unlikely(!suits(match, arrival->port, family) ||
+                 !flow_has_endpoints(&engine->flows, match, key) || hop->ref != ref ||
+                 !lane_may_send(engine, at, hop)))
+        return false;
+    if (key.protocol == IPPROTO_TCP)
+        return pass(engine, match, at, hop, IPPROTO_TCP);
+    return key.protocol == IPPROTO_UDP && pass(engine, match, at, hop, IPPROTO_UDP);
+}
+
+static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *arrival,
+                                               enum family family)
+{
+    while (arrival->lane == LANE_FLOW + family &&
+           likely(arrival->number % SIDES == ORIGINAL ? forward(engine, arrival, ORIGINAL, family)
+                                                      : forward(engine, arrival, REPLY, family)))
+        arrival++;
+    return arrival;
+}
+
+LANE_RUNS(flow_lane_runs, run);

@@ -1,0 +1,76 @@
+/*
+ * How lanes send. A lane changes nothing until it is sure of a packet, so that whatever it refuses
+ * can go to the general path as it came.
+ */
+#pragma once
+
+#include "lane.h"
+#include "output.h"
+
+/* The last route through a gateway that a run has used. No hop goes away during a run. */
+struct route_memo {
+    const struct route *route;
+    struct hop *hop;
+};
+
+static __rte_always_inline struct hop *lane_hop(struct engine *engine, struct route_memo *memo,
+                                                const struct route *route, struct addr dst)
+{
+    if (likely(route == memo->route))
+        return memo->hop;
+
+    struct hop *hop = hop_resolve_route(engine, route, dst).hop;
+
+    if (hop && hop != &engine->hops.sender && !addr_is_unset(&route->via))
+        *memo = (struct route_memo){route, hop};
+    return hop;
+}
+
+static __rte_always_inline bool lane_may_send(const struct engine *engine, struct datagram_at at,
+                                              const struct hop *hop)
+{
+    return output_is_clear(engine, hop, at.size) && *ip_ttl(at.ip, at.family) > 1;
+}
+
+/* Takes the differences to the addresses' sum and the ports'. Lowers the TTL, and sends. */
+static __rte_always_inline void lane_send(struct engine *engine, struct datagram_at at,
+                                          struct hop *hop, int64_t addresses, int64_t ports,
+                                          uint8_t protocol)
+{
+    struct ipv4 *ipv4 = (struct ipv4 *)at.ip;
+    struct tcp *tcp = datagram_payload(at);
+    struct udp *udp = datagram_payload(at);
+
+    if (at.family == IPV4)
+        ipv4->checksum = checksum_nudged(ipv4->checksum, addresses - htons(0x100));
+    --*ip_ttl(at.ip, at.family);
+    if (protocol == IPPROTO_TCP)
+        tcp->checksum = checksum_nudged(tcp->checksum, addresses + ports);
+    else
+        udp->checksum =
+            udp_checksum_kept(udp->checksum, checksum_nudged(udp->checksum, addresses + ports));
+    datagram_trim(at);
+    output_queue(engine, hop, at.frame, at.ip - sizeof(struct ethernet));
+}
+
+/* Gives the packet the reverse of the other side's tuple, and sends it. */
+static __rte_always_inline void lane_translate(struct engine *engine, struct datagram_at at,
+                                               const struct flow *flow, enum side side,
+                                               struct hop *hop, uint8_t protocol)
+{
+    const struct short_tuple *narrow = &flow->tuples[side_other(side)];
+    const void *src = &narrow->dst, *dst = &narrow->src;
+
+    if (at.family == IPV6) {
+        src = &engine->flows.wide[flow_number(&engine->flows, flow)][side_other(side)].dst;
+        dst = &engine->flows.wide[flow_number(&engine->flows, flow)][side_other(side)].src;
+    }
+
+    size_t size = addr_size(at.family);
+    uint8_t *field = ip_addresses(at.ip, at.family);
+    uint32_t ports = *(const any_u32 *)&narrow->src_port, swapped = ports << 16 | ports >> 16;
+    int64_t addresses = words_replace(field, src, size) + words_replace(field + size, dst, size);
+
+    lane_send(engine, at, hop, addresses,
+              words_replace(datagram_payload(at), &swapped, sizeof(swapped)), protocol);
+}

@@ -1,0 +1,155 @@
+#include "lane_static.h"
+
+#include "weir/net/rewrite.h"
+
+#include "lane_send.h"
+
+enum { RULES_IN_CACHE = 4096 };
+
+/* Which of a packet's addresses is the rule's. An arrival's number holds that and the rule. */
+enum mapped { MAPPED_SOURCE, MAPPED_DESTINATION, MAPPED_ENDS };
+
+/* MAPPED_ENDS if neither address is a stranger. */
+static inline enum mapped mapped_end(const struct snapshot *snapshot, struct datagram_at at)
+{
+    struct addr src = datagram_address(at, 0), dst = datagram_address(at, 1);
+
+    if (survey_is_far(&snapshot->survey, &dst))
+        return MAPPED_SOURCE;
+    if (survey_is_far(&snapshot->survey, &src) || survey_is_stranger(snapshot, src))
+        return MAPPED_DESTINATION;
+    return survey_is_stranger(snapshot, dst) ? MAPPED_SOURCE : MAPPED_ENDS;
+}
+
+static inline const struct prefix_table *rules_of(const struct snapshot *snapshot, enum mapped end)
+{
+    return end == MAPPED_SOURCE ? snapshot->static_inside_table : snapshot->static_outside_table;
+}
+
+static __rte_always_inline void prefetch(const struct snapshot *snapshot,
+                                         const struct arrival *arrival, enum family family)
+{
+    for (enum mapped end = MAPPED_SOURCE; end < MAPPED_ENDS; end++) {
+        struct addr addr = datagram_address(arrival_datagram(arrival, family), end);
+
+        if (!survey_is_far(&snapshot->survey, &addr))
+            prefix_table_prefetch(rules_of(snapshot, end), addr);
+    }
+}
+
+static __rte_always_inline void gather(const struct snapshot *snapshot, struct arrival *arrival,
+                                       enum family family)
+{
+    struct datagram_at at = arrival_datagram(arrival, family);
+    const struct tcp *tcp = datagram_payload(at);
+
+    /* A SYN may need its MSS clamped. */
+    if (!datagram_is_sound(at) ||
+        (*ip_protocol(at.ip, family) == IPPROTO_TCP && tcp->flags & TCP_SYN))
+        return;
+
+    enum mapped end = mapped_end(snapshot, at);
+
+    if (end == MAPPED_ENDS)
+        return;
+
+    struct addr addr = datagram_address(at, end);
+    uint32_t rule = prefix_table_find(rules_of(snapshot, end), &addr);
+
+    if (rule == PREFIX_NONE)
+        return;
+    __builtin_prefetch(&snapshot->survey.ways[rule]);
+    arrival->number = rule * MAPPED_ENDS + end;
+    arrival->lane = LANE_STATIC + family;
+}
+
+__attribute__((flatten)) void static_lane_gather(const struct snapshot *snapshot,
+                                                 struct arrival *first, struct arrival *end)
+{
+    for (struct arrival *arrival = snapshot->static_rule_count > RULES_IN_CACHE ? first : end;
+         arrival < end; arrival++) {
+        if (arrival->lane == LANE_NO_FLOW + IPV4)
+            prefetch(snapshot, arrival, IPV4);
+        else if (arrival->lane == LANE_NO_FLOW + IPV6)
+            prefetch(snapshot, arrival, IPV6);
+    }
+    for (struct arrival *arrival = first; arrival < end; arrival++) {
+        if (arrival->lane == LANE_NO_FLOW + IPV4)
+            gather(snapshot, arrival, IPV4);
+        else if (arrival->lane == LANE_NO_FLOW + IPV6)
+            gather(snapshot, arrival, IPV6);
+    }
+}
+
+/* The route that the packet takes, or NULL if the general path must decide. */
+static inline const struct route *route_of(const struct snapshot *snapshot,
+                                           const struct static_way *way, enum mapped end,
+                                           unsigned port, const struct addr *stranger)
+{
+    if (!way->route)
+        return NULL;
+    if (end == MAPPED_SOURCE) {
+        const struct route *route = snapshot_route(snapshot, stranger);
+
+        return port == way->in && route && route->port == way->out ? route : NULL;
+    }
+    /* Only a flow can translate the answers to an insider. */
+    if (port != way->out || (way->in == way->out && addr_is_unset(&way->route->via) &&
+                             prefix_contains(&way->route->to, (struct addr[]){*stranger})))
+        return NULL;
+    return way->route;
+}
+
+static __rte_always_inline bool pass(struct engine *engine, const struct arrival *arrival,
+                                     struct route_memo *memo, enum mapped end, enum family family)
+{
+    const struct snapshot *snapshot = engine->snapshot;
+    struct datagram_at at = arrival_datagram(arrival, family);
+    uint32_t rule = arrival->number / MAPPED_ENDS;
+    const struct static_way *way = &snapshot->survey.ways[rule];
+    struct addr from = datagram_address(at, end), to = from;
+    struct addr stranger = datagram_address(at, !end);
+    struct static_way particular;
+
+    to.halves[0] ^= family == IPV6 ? way->flip.halves[0] : 0;
+    to.halves[1] ^= way->flip.halves[1];
+    if (family == IPV6 && way->checksum_neutral &&
+        !addr_neutralise(&to, snapshot->static_rules[rule].inside.length,
+                         sum_bytes(&from, sizeof(from))))
+        return false;
+    if (unlikely(way->varies)) {
+        particular = survey_way(snapshot, rule, end == MAPPED_SOURCE ? from : to,
+                                end == MAPPED_SOURCE ? to : from);
+        way = &particular;
+    }
+
+    const struct route *route = route_of(snapshot, way, end, arrival->port, &stranger);
+    struct hop *hop =
+        route ? lane_hop(engine, memo, route, end == MAPPED_SOURCE ? stranger : to) : NULL;
+
+    if (unlikely(!hop || !lane_may_send(engine, at, hop)))
+        return false;
+
+    uint8_t *field = ip_addresses(at.ip, family) + (size_t)end * addr_size(family);
+
+    lane_send(engine, at, hop,
+              words_replace(field, family == IPV6 ? (const void *)&to : (be32[]){addr_ipv4(&to)},
+                            addr_size(family)),
+              0, *ip_protocol(at.ip, family));
+    return true;
+}
+
+static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *arrival,
+                                               enum family family)
+{
+    struct route_memo memos[MAPPED_ENDS] = {0};
+
+    while (arrival->lane == LANE_STATIC + family && !lane_may_have_flow(engine, arrival) &&
+           (arrival->number % MAPPED_ENDS == MAPPED_SOURCE
+                ? pass(engine, arrival, &memos[MAPPED_SOURCE], MAPPED_SOURCE, family)
+                : pass(engine, arrival, &memos[MAPPED_DESTINATION], MAPPED_DESTINATION, family)))
+        arrival++;
+    return arrival;
+}
+
+LANE_RUNS(static_lane_runs, run);

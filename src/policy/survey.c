@@ -1,0 +1,145 @@
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/alloc.h"
+#include "weir/policy/snapshot.h"
+
+enum { TABLES = 6, BLOCK_BITS = 16 };
+
+struct tables {
+    const struct prefix_table *all[TABLES];
+};
+
+static struct tables tables_of(const struct snapshot *snapshot)
+{
+    return (struct tables){{snapshot->static_inside_table, snapshot->static_outside_table,
+                            snapshot->site_table, snapshot->pool_table, snapshot->nat64_table,
+                            snapshot->snat_table}};
+}
+
+bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr)
+{
+    struct tables tables = tables_of(snapshot);
+
+    for (unsigned i = 0; i < TABLES; i++)
+        if (tables.all[i] == snapshot->snat_table
+                ? snapshot_is_snat_source(snapshot, &addr)
+                : prefix_table_find(tables.all[i], &addr) != PREFIX_NONE)
+            return false;
+    return addr_is_routable(&addr);
+}
+
+static struct addr last_of(const struct prefix *prefix)
+{
+    struct addr mask = addr_mask(prefix->length);
+
+    return (struct addr){.halves = {prefix->addr.halves[0] | ~mask.halves[0],
+                                    prefix->addr.halves[1] | ~mask.halves[1]}};
+}
+
+static void mark_near(void *context, const struct prefix *prefix)
+{
+    struct survey *survey = context;
+
+    if (addr_family(&prefix->addr) != IPV4)
+        return;
+
+    uint32_t last = ntohl(last_of(prefix).words[3]) >> BLOCK_BITS;
+
+    for (uint32_t block = ntohl(prefix->addr.words[3]) >> BLOCK_BITS; block <= last; block++)
+        survey->far[block / 32] &= ~(1u << block % 32);
+}
+
+static void mark_snat_source(void *context, const struct prefix *prefix)
+{
+    if (prefix_written_length(prefix))
+        mark_near(context, prefix);
+}
+
+static void find_far_blocks(struct snapshot *snapshot)
+{
+    static const struct {
+        uint32_t first;
+        uint8_t length;
+    } unroutable[] = {{0, 8}, {127u << 24, 8}, {224u << 24, 4}, {UINT32_MAX, 32}};
+    struct survey *survey = &snapshot->survey;
+    struct tables tables = tables_of(snapshot);
+
+    memset(survey->far, 0xff, sizeof(survey->far));
+    for (size_t i = 0; i < ARRAY_SIZE(unroutable); i++)
+        mark_near(survey, &(struct prefix){addr_from_ipv4(htonl(unroutable[i].first)),
+                                           IPV4_MAPPED_BITS + unroutable[i].length});
+    for (unsigned i = 0; i < TABLES; i++)
+        prefix_table_visit(tables.all[i],
+                           tables.all[i] == snapshot->snat_table ? mark_snat_source : mark_near,
+                           survey);
+}
+
+struct static_way survey_way(const struct snapshot *snapshot, uint32_t rule, struct addr inside,
+                             struct addr outside)
+{
+    const struct static_options *options = &snapshot->static_rules[rule];
+    const struct route *route = snapshot_route(snapshot, &inside);
+    bool plain = route && addr_is_routable(&inside) && addr_is_routable(&outside) &&
+                 !snapshot_site(snapshot, &inside) && !snapshot_site(snapshot, &outside);
+    struct addr flip = {
+        .halves = {options->inside.addr.halves[0] ^ options->outside.addr.halves[0],
+                   options->inside.addr.halves[1] ^ options->outside.addr.halves[1]}};
+
+    return (struct static_way){.flip = addr_masked(&flip, options->inside.length),
+                               .route = plain ? route : NULL,
+                               .in = route ? route->port : PORT_NONE,
+                               .out = options->out,
+                               .checksum_neutral = options->checksum_neutral};
+}
+
+/* Below this length, a prefix can have unroutable addresses between routable ends. */
+static bool is_routable_throughout(const struct prefix *prefix)
+{
+    return prefix_written_length(prefix) >= BLOCK_BITS && addr_is_routable(&prefix->addr) &&
+           addr_is_routable((struct addr[]){last_of(prefix)});
+}
+
+/* Marks the rules that have the prefix as a part. */
+static void mark_split(struct static_way *ways, const struct prefix_table *rules,
+                       const struct prefix *part)
+{
+    struct prefix_cursor cursor = {0};
+
+    for (uint32_t rule; (rule = prefix_table_next(rules, &part->addr, &cursor)) != PREFIX_NONE;)
+        ways[rule].varies |= cursor.length < part->length;
+}
+
+static void find_ways(struct snapshot *snapshot)
+{
+    struct static_way *ways = xalloc_for_workers(snapshot->static_rule_count * sizeof(*ways));
+
+    for (uint32_t i = 0; i < snapshot->static_rule_count; i++) {
+        const struct static_options *rule = &snapshot->static_rules[i];
+
+        ways[i] = survey_way(snapshot, i, rule->inside.addr, rule->outside.addr);
+        ways[i].varies =
+            !is_routable_throughout(&rule->inside) || !is_routable_throughout(&rule->outside);
+    }
+    for (uint32_t i = 0; i < snapshot->route_count; i++)
+        mark_split(ways, snapshot->static_inside_table, &snapshot->routes[i].to);
+    for (uint32_t i = 0; i < snapshot->site_count; i++) {
+        struct prefix site = {snapshot->sites[i].addr, 128};
+
+        mark_split(ways, snapshot->static_inside_table, &site);
+        mark_split(ways, snapshot->static_outside_table, &site);
+    }
+    snapshot->survey.ways = ways;
+}
+
+void survey_make(struct snapshot *snapshot)
+{
+    find_far_blocks(snapshot);
+    if (snapshot->static_rule_count)
+        find_ways(snapshot);
+}
+
+void survey_free(struct survey *survey)
+{
+    free(survey->ways);
+}
