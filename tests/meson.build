@@ -3,6 +3,7 @@ unit_tests = [
   'address',
   'attack',
   'call',
+  'cards',
   'carry_over',
   'compile',
   'config_edit',
@@ -40,3 +41,5 @@ foreach name : unit_tests
 endforeach
 
 subdir('fuzz')
+
+shared_module('faulty_card', 'live/faulty_card.c', dependencies: dpdk, name_prefix: '')

@@ -75,6 +75,7 @@ static bool open_nics(struct dataplane *dataplane, const struct config *config, 
         if (!nic->link_up)
             log_info("port %s: link is down", port->name);
     }
+    rss_agree(&dataplane->platform.setup, dataplane->nics, dataplane->nic_count);
     return true;
 }
 
@@ -138,7 +139,7 @@ static void wake_workers(struct dataplane *dataplane)
 }
 
 /* Sleeps rather than spins, because a worker may share this CPU. */
-static void await_turns(struct dataplane *dataplane)
+void dataplane_await_turns(struct dataplane *dataplane)
 {
     uint64_t token = rte_rcu_qsbr_start(dataplane->bulletin.readers);
 
@@ -183,8 +184,8 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
         follow_routing(dataplane, snapshot);
     if (dataplane->running) {
         /* An engine keeps its snapshot past the end of a turn, until the next has begun. */
-        await_turns(dataplane);
-        await_turns(dataplane);
+        dataplane_await_turns(dataplane);
+        dataplane_await_turns(dataplane);
     }
     return true;
 }
@@ -201,7 +202,7 @@ bool dataplane_start(struct dataplane *dataplane, struct error *error)
         if (!rte_lcore_is_enabled(WORKER_LCORE(i)) ||
             rte_eal_remote_launch(worker_run, dataplane->workers[i], WORKER_LCORE(i)) != 0)
             return fail(error, "worker %u has no thread; `eal-args` must not choose cores", i);
-    await_turns(dataplane);
+    dataplane_await_turns(dataplane);
     eal_log_openly(true);
     return true;
 }
@@ -282,6 +283,8 @@ void dataplane_worker_status(const struct dataplane *dataplane, unsigned index,
         .numa_node = dataplane->platform.node[index],
         .flows_node = memory_node(engine_flow_memory(worker->engine)),
         .mbufs_node = memory_node(STAILQ_FIRST(&mbufs->mem_list)->addr),
+        .mbufs = mbufs->size,
+        .mbufs_in_use = rte_mempool_in_use_count(mbufs),
         .busy_cycles = __atomic_load_n(&worker->busy_cycles, __ATOMIC_RELAXED),
         .total_cycles = __atomic_load_n(&worker->total_cycles, __ATOMIC_RELAXED),
     };

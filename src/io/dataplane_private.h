@@ -24,7 +24,11 @@ struct dataplane {
     int epoll, timer;
     uint64_t pause_us;     /* until the control core next looks at its rings */
     uint64_t links_due_at; /* by the TSC */
+    unsigned link_rounds;
 };
+
+/* Returns once every worker has ended the turn that it was in. */
+void dataplane_await_turns(struct dataplane *dataplane);
 
 /* Creates the workers, and connects them to the devices, the host and each other. */
 bool wiring_create(struct dataplane *dataplane, struct error *error);

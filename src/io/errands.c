@@ -1,10 +1,11 @@
-/* What the control core does for the data path: it serves the host and watches the links. */
+/* What the control core does for the data path: it serves the host and watches the devices. */
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <rte_cycles.h>
+#include <rte_timer.h>
 
 #include "weir/base/log.h"
 
@@ -12,6 +13,7 @@
 
 /* Workers wake nobody, so their rings are polled: soon after traffic, and seldom without. */
 enum { PAUSE_MIN_US = 50, PAUSE_MAX_US = 4000, LINK_INTERVAL_US = 100000 };
+enum { ROUNDS_A_SECOND = US_PER_S / LINK_INTERVAL_US };
 
 /* Also clears the timer's last expiry. */
 static void set_timer(const struct dataplane *dataplane, uint64_t microseconds)
@@ -48,7 +50,7 @@ static void announce(struct engine *engine, void *nic)
 
 static void watch_link(struct dataplane *dataplane, struct nic *nic)
 {
-    bool moved = bond_watch(nic), up = nic->kind->link_is_up(nic);
+    bool moved = bond_watch(nic), up = nic_link_is_up(nic);
 
     if (up != nic->link_up)
         log_line(up ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "port %s: link is %s", nic->port_name,
@@ -58,7 +60,20 @@ static void watch_link(struct dataplane *dataplane, struct nic *nic)
     nic->link_up = up;
 }
 
-static void watch_links(struct dataplane *dataplane)
+/* A virtual function asks when its card has been reset, and ena when its watchdog fires. */
+static void watch_resets(struct dataplane *dataplane, struct nic *nic)
+{
+    bool newly = ethdev_asks_for_reset(nic) && !nic->out_of_service;
+
+    if (newly) {
+        nic_withdraw(nic);
+        dataplane_await_turns(dataplane);
+    }
+    if (newly || (nic->out_of_service && dataplane->link_rounds % ROUNDS_A_SECOND == 0))
+        nic_restore(nic, dataplane->bulletin.snapshot);
+}
+
+static void watch_devices(struct dataplane *dataplane)
 {
     uint64_t now = rte_rdtsc();
 
@@ -66,8 +81,14 @@ static void watch_links(struct dataplane *dataplane)
         return;
     /* Early enough that a timer of one interval always finds it due. */
     dataplane->links_due_at = now + rte_get_tsc_hz() / US_PER_S * (LINK_INTERVAL_US * 9 / 10);
-    for (unsigned i = 0; i < dataplane->nic_count; i++)
+    dataplane->link_rounds++;
+    /* ena's watchdog is a timer of the thread that started the port. */
+    rte_timer_manage();
+    for (unsigned i = 0; i < dataplane->nic_count; i++) {
+        watch_resets(dataplane, &dataplane->nics[i]);
         watch_link(dataplane, &dataplane->nics[i]);
+        rss_watch(&dataplane->nics[i]);
+    }
 }
 
 static bool serve_host(struct dataplane *dataplane)
@@ -90,7 +111,8 @@ int dataplane_descriptor(const struct dataplane *dataplane)
 
 void dataplane_serve(struct dataplane *dataplane)
 {
-    watch_links(dataplane);
+    if (dataplane->running)
+        watch_devices(dataplane);
     if (!dataplane->host)
         dataplane->pause_us = LINK_INTERVAL_US;
     else if (serve_host(dataplane))

@@ -85,7 +85,7 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
     if (!nic->kind->open(nic, &port->device, &cause))
         return fail(error, "port %s, %s:%s: %s", port->name, nic->kind->label, nic->name,
                     cause.text);
-    nic->link_up = nic->kind->link_is_up(nic);
+    nic->link_up = nic_link_is_up(nic);
     return true;
 }
 
@@ -95,6 +95,7 @@ void nic_close(struct nic *nic)
     if (nic->kind)
         nic->kind->close(nic);
     rte_free(nic->queues);
+    free(nic->rss.ownership);
     free(nic->port_name);
     free(nic->name);
 }
@@ -109,6 +110,8 @@ void nic_follow(struct nic *nic, const struct snapshot *snapshot)
 {
     struct error cause;
 
+    if (nic->out_of_service)
+        return;
     if (nic->has_host_queue &&
         !steering_follow(&nic->steering, nic->port, nic->rx_queues, snapshot, nic->index, &cause))
         log_info("port %s: the host's traffic shares the workers' queues: %s", nic->port_name,
@@ -126,15 +129,56 @@ void nic_follow(struct nic *nic, const struct snapshot *snapshot)
     }
 }
 
+bool nic_link_is_up(const struct nic *nic)
+{
+    return !nic->out_of_service && nic->kind->link_is_up(nic);
+}
+
 void nic_status(struct nic *nic, struct device_status *status)
 {
+    struct rss_counts sampled = rss_counts(nic);
+
     *status = (struct device_status){
         .driver = nic->kind->label,
         .numa_node = -1,
-        .link_up = nic->kind->link_is_up(nic),
+        .link_up = nic_link_is_up(nic),
         .queues = nic->rx_queues,
-        .rss = nic->rss,
+        .rss = nic->rss.loaded && !nic->rss.disproved,
+        .rss_checked = sampled.checked,
+        .rss_misplaced = sampled.misplaced,
         .host_queue = nic->steering.count > 0,
     };
-    nic->kind->status(nic, status);
+    if (!nic->out_of_service)
+        nic->kind->status(nic, status);
+}
+
+static void set_out_of_service(struct nic *nic, bool out)
+{
+    nic->out_of_service = out;
+    for (unsigned i = 0; i < QUEUES_MAX; i++)
+        __atomic_store_n(&nic->queues[i].paused, out, __ATOMIC_RELEASE);
+}
+
+void nic_withdraw(struct nic *nic)
+{
+    log_warning("port %s: the device asks to be reset", nic->port_name);
+    set_out_of_service(nic, true);
+    steering_clear(&nic->steering, nic->port);
+    nic->link_up = false;
+    nic->resets_failed = 0;
+}
+
+void nic_restore(struct nic *nic, const struct snapshot *snapshot)
+{
+    struct error cause;
+
+    if (!ethdev_reset(nic, &cause)) {
+        if (nic->resets_failed++ == 0)
+            log_warning("port %s: %s; trying again every second", nic->port_name, cause.text);
+        return;
+    }
+    ethdev_accept_multicast(nic);
+    set_out_of_service(nic, false);
+    nic_follow(nic, snapshot);
+    log_info("port %s: the device has been reset", nic->port_name);
 }

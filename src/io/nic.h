@@ -5,10 +5,14 @@
 #include "weir/io/platform.h"
 #include "weir/io/worker.h"
 
+#include "rss.h"
 #include "steering.h"
 
 struct bond;
 struct packet_sockets;
+
+/* From best to worst. */
+enum spreading { SPREAD_WITH_OUR_KEY, SPREAD_WITH_ITS_KEY, SPREAD_NOT };
 
 struct nic {
     const struct nic_kind *kind;
@@ -20,7 +24,7 @@ struct nic {
     struct mac mac;
     unsigned rx_queues, tx_queues;
     struct queue *queues; /* QUEUES_MAX of them; queue N is worker N's, modulo the workers */
-    bool rss, promiscuous, link_up;
+    bool promiscuous, link_up;
     bool needs_pulse; /* its driver sends frames of its own, but only within a transmit burst */
 
     bool serves_host;    /* a port of it has a host interface */
@@ -29,6 +33,13 @@ struct nic {
 
     bool has_port; /* DPDK has probed it as `port` */
     uint16_t port;
+    unsigned driver_mtu;
+    enum spreading spreading;
+    struct rss rss;
+    bool reset_asked;       /* by its driver, from any thread */
+    bool out_of_service;    /* from then until a reset succeeds; nothing may ask the driver */
+    unsigned resets_failed; /* since then */
+
     struct packet_sockets *sockets; /* af_packet only */
     struct bond *bond;              /* a bond only */
 };
@@ -59,10 +70,12 @@ enum { ETHDEV_DESCRIPTORS = 2048 };
 /* For the names of the vdevs that weir makes, well clear of those that a file gives. */
 #define OWN_VDEV_NUMBER(nic) (9000 + (nic)->index)
 
-/* Sets `port` to that of a device which DPDK has probed. */
-bool ethdev_find(struct nic *nic, const char *devargs);
 bool ethdev_probe(struct nic *nic, const char *devargs, struct error *error);
 bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error);
+/* True once for each time that the driver has asked. */
+bool ethdev_asks_for_reset(struct nic *nic);
+/* Resets a port that no worker uses, and starts it again with the queues that it had. */
+bool ethdev_reset(struct nic *nic, struct error *error);
 bool ethdev_link_is_up(const struct nic *nic);
 void ethdev_status(struct nic *nic, struct device_status *status);
 void ethdev_close(struct nic *nic);
@@ -73,6 +86,7 @@ bool ethdev_claim(struct nic *nic, const struct config_device *device, struct er
 bool ethdev_start_for_all(struct nic *nic, struct error *error);
 void ethdev_stop(struct nic *nic);
 bool ethdev_accept_all(struct nic *nic);
+void ethdev_accept_multicast(struct nic *nic);
 
 /* Logs changes of a bond's members. True if its MAC has moved to another. False for no bond. */
 bool bond_watch(struct nic *nic);
@@ -92,4 +106,9 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
 void nic_close(struct nic *nic);
 /* Makes sure that the frames of the device's ports arrive. */
 void nic_follow(struct nic *nic, const struct snapshot *snapshot);
+bool nic_link_is_up(const struct nic *nic);
 void nic_status(struct nic *nic, struct device_status *status);
+/* Workers leave its queues alone from their next turn on. */
+void nic_withdraw(struct nic *nic);
+/* After that turn: resets it and, if that succeeds, gives it back to the workers. */
+void nic_restore(struct nic *nic, const struct snapshot *snapshot);

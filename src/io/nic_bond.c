@@ -125,6 +125,9 @@ bool bond_watch(struct nic *nic)
         struct member *member = &nic->bond->members[i];
         enum member_state state = state_of(nic, member);
 
+        if (ethdev_asks_for_reset(&member->nic))
+            log_error("port %s: member %s asks to be reset, which takes a restart of weir",
+                      nic->port_name, member->device);
         if (state == member->state)
             continue;
         log_line(state < member->state ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,

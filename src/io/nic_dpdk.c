@@ -2,7 +2,6 @@
 #include <rte_ethdev.h>
 
 #include "weir/base/alloc.h"
-#include "weir/base/log.h"
 #include "weir/doctor/machine.h"
 
 #include "eal.h"
@@ -16,54 +15,6 @@ static unsigned descriptors(const struct config_device *device __rte_unused,
                             const struct platform_plan *plan __rte_unused)
 {
     return 2 * ETHDEV_DESCRIPTORS;
-}
-
-bool ethdev_accept_all(struct nic *nic)
-{
-    return rte_eth_promiscuous_enable(nic->port) == 0;
-}
-
-/* Neighbor solicitations for every address that weir answers for go to a multicast MAC. */
-bool ethdev_start_for_all(struct nic *nic, struct error *error)
-{
-    if (!ethdev_start(nic, nic->mtu, error))
-        return false;
-    if (rte_eth_allmulticast_enable(nic->port) != 0)
-        nic->promiscuous = ethdev_accept_all(nic);
-    return true;
-}
-
-void ethdev_stop(struct nic *nic)
-{
-    /* On a kernel interface the flag would outlast weir. */
-    if (nic->promiscuous)
-        rte_eth_promiscuous_disable(nic->port);
-    ethdev_close(nic);
-}
-
-static void warn_if_far(const struct nic *nic)
-{
-    int node = rte_eth_dev_socket_id(nic->port);
-
-    for (unsigned worker = 0; worker < nic->platform->setup.workers; worker++)
-        if (node < 0 || nic->platform->node[worker] == node)
-            return;
-    log_warning("port %s is on NUMA node %d, where no worker is; that costs speed", nic->port_name,
-                node);
-}
-
-/* The doctor has better causes for a card that is missing or bound to another driver. */
-bool ethdev_claim(struct nic *nic, const struct config_device *device, struct error *error)
-{
-    if (device->kind == DEVICE_VDEV)
-        return ethdev_probe(nic, device->name, error);
-    if (!ethdev_find(nic, device->name))
-        return fail(error,
-                    "DPDK cannot drive it: check that DPDK's driver for it is installed, that weir "
-                    "may open /dev/vfio, and that no other process has the device%s",
-                    eal_errors());
-    warn_if_far(nic);
-    return true;
 }
 
 static bool open_port(struct nic *nic, const struct config_device *device, struct error *error)

@@ -52,20 +52,15 @@ static bool tap_link_is_up(const struct nic *nic)
     return flags < 0 || (flags & IFF_UP);
 }
 
-static uint64_t load(const uint64_t *counter)
-{
-    return __atomic_load_n(counter, __ATOMIC_RELAXED);
-}
-
 static void tap_status(struct nic *nic, struct device_status *status)
 {
     for (const struct queue *queue = nic->queues; queue < nic->queues + nic->rx_queues; queue++) {
-        status->rx_packets += load(&queue->counts.rx_packets);
-        status->rx_bytes += load(&queue->counts.rx_bytes);
-        status->rx_no_buffer += load(&queue->counts.rx_no_buffer);
-        status->tx_packets += load(&queue->counts.tx_packets);
-        status->tx_bytes += load(&queue->counts.tx_bytes);
-        status->tx_errors += load(&queue->counts.tx_errors);
+        status->rx_packets += counter_read(&queue->counts.rx_packets);
+        status->rx_bytes += counter_read(&queue->counts.rx_bytes);
+        status->rx_no_buffer += counter_read(&queue->counts.rx_no_buffer);
+        status->tx_packets += counter_read(&queue->counts.tx_packets);
+        status->tx_bytes += counter_read(&queue->counts.tx_bytes);
+        status->tx_errors += counter_read(&queue->counts.tx_errors);
     }
     status->rx_missed = netif_unsent_frames(nic->name);
 }

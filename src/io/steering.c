@@ -6,8 +6,9 @@
 #include "weir/base/alloc.h"
 
 struct steering_rule {
-    struct addr dst; /* unset for ARP */
-    uint16_t vlan;   /* or 0 */
+    struct addr dst;                   /* unset for ARP */
+    uint16_t vlan;                     /* or 0 */
+    enum rte_flow_item_type transport; /* or 0 */
     struct rte_flow *flow;
 };
 
@@ -21,7 +22,7 @@ struct headers {
 
 struct request {
     struct headers spec, mask;
-    struct rte_flow_item pattern[4];
+    struct rte_flow_item pattern[5];
     struct rte_flow_action_queue queue;
     struct rte_flow_action actions[2];
 };
@@ -80,7 +81,8 @@ static void compose(struct request *request, const struct steering_rule *rule, u
     if (addr_is_unset(&rule->dst))
         match_arp(request, rule->vlan != 0);
     else
-        *next = match_dst(request, &rule->dst);
+        *next++ = match_dst(request, &rule->dst);
+    next->type = rule->transport;
 }
 
 /* Any other answer says little, before the device has its queues. */
@@ -109,14 +111,16 @@ static struct steering_rule *find(const struct steering *steering, const struct 
 {
     for (size_t i = 0; i < steering->count; i++)
         if (steering->rules[i].vlan == like->vlan &&
+            steering->rules[i].transport == like->transport &&
             addr_equal(&steering->rules[i].dst, &like->dst))
             return &steering->rules[i];
     return NULL;
 }
 
-static void want(struct steering *steering, const struct port *port, struct addr dst)
+static void want(struct steering *steering, const struct port *port, struct addr dst,
+                 enum rte_flow_item_type transport)
 {
-    struct steering_rule rule = {.dst = dst, .vlan = port->options.vlan};
+    struct steering_rule rule = {.dst = dst, .vlan = port->options.vlan, .transport = transport};
 
     if (find(steering, &rule))
         return;
@@ -139,18 +143,27 @@ static bool carries_more_than_the_host(const struct snapshot *snapshot, const st
            prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
 }
 
+static void want_address(struct steering *steering, const struct port *port, struct addr dst)
+{
+    want(steering, port, dst, RTE_FLOW_ITEM_TYPE_END);
+    if (steering->by_protocol) {
+        want(steering, port, dst, RTE_FLOW_ITEM_TYPE_TCP);
+        want(steering, port, dst, RTE_FLOW_ITEM_TYPE_UDP);
+    }
+}
+
 static void want_port(struct steering *steering, const struct snapshot *snapshot,
                       const struct port *port)
 {
-    want(steering, port, (struct addr){0});
+    want(steering, port, (struct addr){0}, RTE_FLOW_ITEM_TYPE_END);
     for (uint32_t i = 0; i < port->address_count; i++) {
         const struct addr *addr = &port->addresses[i].addr;
 
         if (!carries_more_than_the_host(snapshot, addr))
-            want(steering, port, *addr);
+            want_address(steering, port, *addr);
         if (addr_family(addr) == IPV6) {
-            want(steering, port, solicited_node(addr));
-            want(steering, port, port->link_local);
+            want(steering, port, solicited_node(addr), RTE_FLOW_ITEM_TYPE_END);
+            want(steering, port, port->link_local, RTE_FLOW_ITEM_TYPE_END);
         }
     }
 }
@@ -170,7 +183,7 @@ static void take_over(struct steering *wanted, struct steering *old)
 bool steering_follow(struct steering *steering, uint16_t port, uint16_t queue,
                      const struct snapshot *snapshot, unsigned device, struct error *error)
 {
-    struct steering wanted = {0};
+    struct steering wanted = {.by_protocol = steering->by_protocol};
 
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         if (snapshot->ports[i].options.device == device && snapshot->ports[i].has_host)
@@ -195,5 +208,6 @@ void steering_clear(struct steering *steering, uint16_t port)
         if (steering->rules[i].flow)
             rte_flow_destroy(port, steering->rules[i].flow, &cause);
     free(steering->rules);
-    *steering = (struct steering){0};
+    steering->rules = NULL;
+    steering->count = 0;
 }

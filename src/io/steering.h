@@ -10,6 +10,7 @@ struct steering_rule;
 struct steering {
     struct steering_rule *rules;
     size_t count;
+    bool by_protocol; /* on i40e, a rule for an address alone matches neither TCP nor UDP */
 };
 
 /* False if the driver of a configured DPDK port has no rules of any kind. */

@@ -24,7 +24,7 @@ struct rte_flow {
 static struct card {
     struct rte_flow rules[RULES_MAX];
     unsigned room, created;
-    bool has_no_rules;
+    bool has_no_rules, is_i40e;
 } card;
 
 static struct platform platform;
@@ -38,6 +38,8 @@ int rte_eth_dev_info_get(uint16_t port, struct rte_eth_dev_info *info)
     int code = real(port, info);
 
     info->hash_key_size = 40;
+    if (card.is_i40e)
+        info->driver_name = "net_i40e";
     return code;
 }
 
@@ -64,6 +66,8 @@ static void describe(FILE *out, const struct rte_flow_item *item)
         fprintf(out, "vlan %u ", ntohs(vlan->hdr.vlan_tci & vlan_mask->hdr.vlan_tci));
         if (vlan_mask->hdr.eth_proto)
             fprintf(out, "type %x", ntohs(vlan->hdr.eth_proto & vlan_mask->hdr.eth_proto));
+    } else if (item->type == RTE_FLOW_ITEM_TYPE_TCP || item->type == RTE_FLOW_ITEM_TYPE_UDP) {
+        fputs(item->type == RTE_FLOW_ITEM_TYPE_TCP ? " tcp" : " udp", out);
     } else if (item->type == RTE_FLOW_ITEM_TYPE_IPV4) {
         dst = addr_from_ipv4(ipv4->hdr.dst_addr & ipv4_mask->hdr.dst_addr);
         fputs(addr_text(&dst).text, out);
@@ -202,12 +206,19 @@ TEST(a_refusal_leaves_no_rule_until_a_reload_fits)
     assert_rules("type 806;192.0.2.1;");
 }
 
+TEST(i40e_gets_a_rule_for_each_protocol)
+{
+    card.is_i40e = true;
+    load(PLAIN);
+    assert_rules("type 806;192.0.2.1;192.0.2.1 tcp;192.0.2.1 udp;");
+}
+
 TEST(a_driver_without_rules_gets_no_queue)
 {
     card.has_no_rules = true;
     load(PLAIN);
     assert_int_equal(device_info().nb_rx_queues, WORKERS);
-    assert_true(nic.rss);
+    assert_true(nic.rss.loaded);
     assert_rules("");
 }
 
@@ -251,6 +262,7 @@ int main(void)
         ON_A_CARD(rules_cover_both_families_and_the_devices_vlans),
         ON_A_CARD(a_reload_changes_only_what_differs_and_spares_addresses_of_services_and_pools),
         ON_A_CARD(a_refusal_leaves_no_rule_until_a_reload_fits),
+        ON_A_CARD(i40e_gets_a_rule_for_each_protocol),
         ON_A_CARD(a_driver_without_rules_gets_no_queue),
     };
 

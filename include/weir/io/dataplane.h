@@ -48,10 +48,11 @@ struct device_status {
     bool link_up;
     uint32_t speed_mbps; /* 0 if unknown */
     unsigned queues;
-    bool rss;        /* the device was given weir's key and table */
+    bool rss;        /* it has taken weir's key and table, and no sample has shown otherwise */
     bool host_queue; /* it steers the host's traffic to a queue of its own */
     uint64_t rx_packets, rx_bytes, rx_missed, rx_errors, rx_no_buffer;
     uint64_t tx_packets, tx_bytes, tx_errors;
+    uint64_t rss_checked, rss_misplaced; /* sampled packets, and those on the wrong queue */
 };
 
 void dataplane_device_status(struct dataplane *dataplane, unsigned device,
@@ -78,6 +79,7 @@ struct worker_status {
     unsigned cpu;
     /* The CPU's node, then where the kernel says that the memory lies; -1 if unknown. */
     int numa_node, flows_node, mbufs_node;
+    unsigned mbufs, mbufs_in_use; /* of its node's pool; devices' queues hold some */
     uint64_t busy_cycles, total_cycles;
 };
 

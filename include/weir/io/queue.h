@@ -3,9 +3,36 @@
 
 #include <rte_mbuf.h>
 
+struct ownership;
+
+/* Each counter has one writer, and another thread reads it. */
+static inline void counter_add(uint64_t *counter, uint64_t more)
+{
+    __atomic_store_n(counter, *counter + more, __ATOMIC_RELAXED);
+}
+
+static inline uint64_t counter_read(const uint64_t *counter)
+{
+    return __atomic_load_n(counter, __ATOMIC_RELAXED);
+}
+
+struct rss_counts {
+    uint64_t checked, misplaced;
+};
+
+/* The control core raises `wanted`, and the queue's thread looks at frames until it has as many. */
+struct rss_samples {
+    uint64_t wanted, taken;
+    struct rss_counts counts;
+    const struct ownership *ownership;
+    unsigned queues;
+};
+
 struct queue {
     int tap; /* a tap's descriptor, or -1 for a DPDK port */
     uint16_t port, index;
+    bool paused; /* while the control core resets the port */
+    struct rss_samples samples;
     int node; /* of the thread that uses it */
     struct rte_mempool *mbufs;
     /* A DPDK port counts these itself. */

@@ -1,0 +1,303 @@
+/*
+ * Setting up cards that nobody has here. Each row has what DPDK 22.11's source says of a driver,
+ * and the functions below play it in front of the null device.
+ */
+#include <rte_ethdev.h>
+#include <rte_flow.h>
+#include <rte_thash.h>
+
+#include "compiling.h"
+#include "io/nic.h"
+
+enum { TABLE_MAX = 512, FLOWS = 512 };
+
+#define PORT_TYPES                                                                                \
+    (RTE_ETH_RSS_NONFRAG_IPV4_TCP | RTE_ETH_RSS_NONFRAG_IPV4_UDP | RTE_ETH_RSS_NONFRAG_IPV6_TCP | \
+     RTE_ETH_RSS_NONFRAG_IPV6_UDP)
+#define ALL_TYPES (RTE_ETH_RSS_IP | RTE_ETH_RSS_TCP | RTE_ETH_RSS_UDP | RTE_ETH_RSS_L3_SRC_ONLY)
+
+struct driver {
+    const char *name;
+    unsigned key_size, table_size, queues;
+    uint64_t types;
+    unsigned queues_granted; /* if fewer than it offers */
+    bool powers_of_two;      /* it starts only with so many queues */
+    bool table_shrinks; /* once started, to as many slots as queues, if that is a power of two */
+    bool keeps_its_key; /* and does not say so */
+    bool mtu_by_call, no_rules;
+};
+
+static const struct driver
+    ixgbe = {"net_ixgbe", 40, 128, 64, .types = ALL_TYPES},
+    ixgbe_82599_vf = {"net_ixgbe_vf", 40, 0, 4, ALL_TYPES, .powers_of_two = true, .no_rules = true},
+    ixgbe_x550_vf = {"net_ixgbe_vf", 40, 64, 4, ALL_TYPES, .powers_of_two = true, .no_rules = true},
+    i40e = {"net_i40e", 52, 512, 320, .types = PORT_TYPES | RTE_ETH_RSS_FRAG_IPV4},
+    ice = {"net_ice", 52, 512, 256, .types = ALL_TYPES},
+    ice_safe_mode = {"net_ice", 52, 512, 256, .types = 0},
+    iavf = {"net_iavf", 52, 64, 256, ALL_TYPES, .queues_granted = 16},
+    mlx5 = {"mlx5_pci", 40, 512, 1024, ALL_TYPES, .table_shrinks = true},
+    ena = {"net_ena", 40, 128, 8, PORT_TYPES, .mtu_by_call = true, .no_rules = true},
+    ena_fixed_key = {"net_ena", 40, 128, 8, PORT_TYPES, .keeps_its_key = true, .no_rules = true},
+    virtio = {"net_virtio", 40, 128, 8, ALL_TYPES, .no_rules = true};
+
+/* DPDK's functions take no context. */
+static struct card {
+    const struct driver *driver;
+    unsigned queues, mtu, table_size, blocking_queues;
+    uint32_t key[RSS_KEY_SIZE / sizeof(uint32_t)];
+    uint16_t table[TABLE_MAX];
+} card;
+
+static struct platform platform;
+static struct config *config;
+static struct nic nic;
+
+int rte_eth_dev_info_get(uint16_t port __rte_unused, struct rte_eth_dev_info *info)
+{
+    *info = (struct rte_eth_dev_info){
+        .driver_name = card.driver->name,
+        .min_mtu = RTE_ETHER_MIN_MTU,
+        .max_mtu = 9000,
+        .max_rx_queues = card.driver->queues,
+        .max_tx_queues = card.driver->queues,
+        .hash_key_size = card.driver->key_size,
+        .reta_size = card.table_size,
+        .flow_type_rss_offloads = card.driver->types,
+    };
+    return 0;
+}
+
+int rte_eth_dev_configure(uint16_t port __rte_unused, uint16_t rx, uint16_t tx,
+                          const struct rte_eth_conf *conf)
+{
+    const struct rte_eth_rss_conf *rss = &conf->rx_adv_conf.rss_conf;
+
+    assert_int_equal(rss->rss_hf & (~card.driver->types | RTE_ETH_RSS_L3_SRC_ONLY), 0);
+    if (card.driver->queues_granted && RTE_MAX(rx, tx) > card.driver->queues_granted)
+        return -EINVAL;
+    assert_int_equal(rss->rss_hf & PORT_TYPES, rx > 1 ? card.driver->types & PORT_TYPES : 0);
+    memset(card.key, 0x35, sizeof(card.key));
+    if (rss->rss_key && !card.driver->keeps_its_key) {
+        assert_int_equal(rss->rss_key_len, card.driver->key_size);
+        memcpy(card.key, rss->rss_key, rss->rss_key_len);
+    }
+    card.queues = rx;
+    card.mtu = card.driver->mtu_by_call ? RTE_ETHER_MTU : conf->rxmode.mtu;
+    return 0;
+}
+
+int rte_eth_dev_set_mtu(uint16_t port __rte_unused, uint16_t mtu)
+{
+    if (!card.driver->mtu_by_call)
+        return -EBUSY;
+    card.mtu = mtu;
+    return 0;
+}
+
+int rte_eth_rx_queue_setup(uint16_t port __rte_unused, uint16_t queue __rte_unused,
+                           uint16_t size __rte_unused, unsigned socket __rte_unused,
+                           const struct rte_eth_rxconf *conf, struct rte_mempool *pool __rte_unused)
+{
+    card.blocking_queues += !conf || !conf->rx_drop_en;
+    return 0;
+}
+
+int rte_eth_tx_queue_setup(uint16_t port __rte_unused, uint16_t queue __rte_unused,
+                           uint16_t size __rte_unused, unsigned socket __rte_unused,
+                           const struct rte_eth_txconf *conf __rte_unused)
+{
+    return 0;
+}
+
+int rte_eth_dev_start(uint16_t port __rte_unused)
+{
+    if (card.driver->powers_of_two && !rte_is_power_of_2(card.queues))
+        return -EIO;
+    if (card.driver->table_shrinks && rte_is_power_of_2(card.queues))
+        card.table_size = card.queues;
+    return 0;
+}
+
+int rte_eth_dev_rss_reta_update(uint16_t port __rte_unused, struct rte_eth_rss_reta_entry64 *groups,
+                                uint16_t size)
+{
+    if (size != card.table_size && !card.driver->table_shrinks)
+        return -EINVAL;
+    card.table_size = size;
+    for (unsigned i = 0; i < size; i++) {
+        assert_true(groups[i / 64].mask & RTE_BIT64(i % 64));
+        card.table[i] = groups[i / 64].reta[i % 64];
+    }
+    return 0;
+}
+
+int rte_flow_validate(uint16_t port __rte_unused, const struct rte_flow_attr *attr __rte_unused,
+                      const struct rte_flow_item pattern[] __rte_unused,
+                      const struct rte_flow_action actions[] __rte_unused,
+                      struct rte_flow_error *error __rte_unused)
+{
+    return card.driver->no_rules ? -ENOSYS : 0;
+}
+
+static bool plug(const struct driver *driver, unsigned workers, unsigned mtu, struct error *error)
+{
+    static unsigned serial;
+    char *text = xasprintf("ports: {wan: {device: 'vdev:net_null%u', mtu: %u, "
+                           "addresses: [192.0.2.1/24]}}",
+                           serial++, mtu);
+
+    card = (struct card){.driver = driver, .table_size = driver->table_size};
+    platform.setup.workers = workers;
+    platform.setup.reta_size = 0;
+    config = config_of(text);
+    free(text);
+    if (!nic_open(&nic, config, &config->ports.items[0], &platform, error))
+        return false;
+    rss_agree(&platform.setup, &nic, 1);
+    return true;
+}
+
+static void must_plug(const struct driver *driver, unsigned workers, unsigned mtu)
+{
+    struct error error;
+
+    if (!plug(driver, workers, mtu, &error))
+        fail_msg("%s with %u workers: %s", driver->name, workers, error.text);
+}
+
+static void unplug(void)
+{
+    nic_close(&nic);
+    config_free(config);
+}
+
+/* A datagram from this port, on the queue that the card's key and table choose. */
+static void receive(uint16_t port)
+{
+    struct rte_mbuf *frame = rte_pktmbuf_alloc(platform.setup.worker[0].mbufs);
+    struct {
+        struct rte_ether_hdr ethernet;
+        struct rte_ipv4_hdr ip;
+        struct rte_udp_hdr udp;
+    } bytes = {.ethernet.ether_type = htons(RTE_ETHER_TYPE_IPV4),
+               .ip = {.version_ihl = RTE_IPV4_VHL_DEF,
+                      .next_proto_id = IPPROTO_UDP,
+                      .src_addr = htonl(0xc0000207),
+                      .dst_addr = htonl(0xcb00710a)},
+               .udp = {.src_port = htons(port), .dst_port = htons(53)}};
+    uint32_t input[] = {0xc0000207, 0xcb00710a, (uint32_t)port << 16 | 53};
+    uint32_t hash = rte_softrss(input, ARRAY_SIZE(input), (const uint8_t *)card.key);
+
+    memcpy(rte_pktmbuf_append(frame, sizeof(bytes)), &bytes, sizeof(bytes));
+    rss_sample(&nic.queues[card.table[hash % card.table_size]], &frame, 1);
+    rte_pktmbuf_free(frame);
+}
+
+static struct device_status after_traffic(void)
+{
+    struct device_status status;
+
+    for (unsigned flow = 0; nic.rss.loaded && flow < FLOWS; flow++) {
+        rss_watch(&nic);
+        receive(1024 + 97 * flow);
+    }
+    nic_status(&nic, &status);
+    return status;
+}
+
+TEST(each_card_gets_the_most_queues_that_it_takes_and_hashes_as_predicted)
+{
+    static const struct {
+        const struct driver *driver;
+        unsigned workers, queues;
+        bool rss, host_queue;
+    } rows[] = {
+        {&ixgbe, 6, 6, true, true},
+        {&ixgbe_82599_vf, 3, 2, false, false},
+        {&ixgbe_x550_vf, 3, 2, true, false},
+        {&ixgbe_x550_vf, 4, 4, true, false},
+        {&i40e, 12, 12, true, true},
+        {&ice, 63, 63, true, true},
+        {&ice_safe_mode, 4, 4, false, false},
+        {&iavf, 6, 6, true, true},
+        {&iavf, 16, 16, true, false},
+        {&iavf, 20, 16, true, false},
+        {&mlx5, 3, 3, true, true},
+        {&mlx5, 7, 7, true, true},
+        {&ena, 5, 5, true, false},
+        {&ena, 12, 8, true, false},
+        {&virtio, 3, 3, true, false},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
+        must_plug(rows[i].driver, rows[i].workers, 9000);
+
+        struct device_status status = after_traffic();
+
+        print_message("%s with %u workers\n", rows[i].driver->name, rows[i].workers);
+        assert_int_equal(status.queues, rows[i].queues);
+        assert_int_equal(card.queues, rows[i].queues + rows[i].host_queue);
+        assert_int_equal(status.rss, rows[i].rss);
+        assert_int_equal(status.rss_checked > FLOWS / 2, rows[i].rss);
+        assert_int_equal(status.rss_misplaced, 0);
+        assert_int_equal(card.mtu, 9000);
+        assert_int_equal(card.blocking_queues, 0);
+        unplug();
+    }
+}
+
+TEST(a_card_that_keeps_its_key_is_found_out)
+{
+    must_plug(&ena_fixed_key, 4, RTE_ETHER_MTU);
+    assert_true(nic.rss.loaded);
+
+    struct device_status status = after_traffic();
+
+    assert_false(status.rss);
+    assert_in_range(status.rss_misplaced, status.rss_checked / 2, status.rss_checked);
+    unplug();
+}
+
+TEST(workers_look_at_no_more_frames_than_are_wanted)
+{
+    must_plug(&ixgbe, 2, RTE_ETHER_MTU);
+    for (unsigned round = 0; round < 5; round++)
+        rss_watch(&nic);
+    for (unsigned flow = 0; flow < FLOWS; flow++)
+        receive(1024 + flow);
+    assert_int_equal(rss_counts(&nic).checked, 2 * 8);
+    unplug();
+}
+
+TEST(an_mtu_beyond_the_cards_is_named)
+{
+    struct error error;
+
+    assert_false(plug(&ena, 2, 9001, &error));
+    assert_non_null(strstr(error.text, "takes an `mtu` from 68 to 9000, not 9001"));
+    unplug();
+}
+
+static int start_dpdk(void **state __rte_unused)
+{
+    struct config *small = config_of("memory: {flows: 1024}\n" PORTS);
+    struct platform_plan plan = {.config = small, .hugepages = HUGEPAGES_OFF};
+    struct error error;
+
+    if (!platform_start(&platform, &plan, &error))
+        fail_msg("%s", error.text);
+    config_free(small);
+    return 0;
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_card_gets_the_most_queues_that_it_takes_and_hashes_as_predicted),
+        cmocka_unit_test(a_card_that_keeps_its_key_is_found_out),
+        cmocka_unit_test(workers_look_at_no_more_frames_than_are_wanted),
+        cmocka_unit_test(an_mtu_beyond_the_cards_is_named),
+    };
+
+    return cmocka_run_group_tests(tests, start_dpdk, NULL);
+}
