@@ -124,7 +124,10 @@ def main() -> int:
 
     print(f"{'SCENARIO':24} {'COUNTED':>9} {'BUDGET':>9} {'CHANGE':>8}", flush=True)
     within = True
-    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    # Each run gets one CPU, on which several workers take turns in a fixed order.
+    cpus = list(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(len(cpus),
+                            initializer=lambda: os.sched_setaffinity(0, {cpus.pop()})) as pool:
         counts = pool.map(lambda scenario: count(scenario, options.profiles), scenarios)
         for scenario, counted in zip(scenarios, counts):
             within &= report(scenario, counted, budget.get(scenario), options.tolerance)

@@ -7,29 +7,19 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <rte_cycles.h>
-
 #include "weir/base/alloc.h"
 
-#include "traffic.h"
-
 /* A round is short enough that most escape the scheduler's interruptions. */
-enum { ROUNDS_MAX = 1024, ROUND_PACKETS_MIN = 16384, PROGRESS_STEP = 32 };
+enum { ROUNDS_MAX = 1024, ROUND_LENGTH_MIN = 16384 };
+/* The virtual time that a batch takes: ten million packets a second. */
+enum { BATCH_US = BATCH / 10 };
+enum { SPARE_TURNS = 4096 };
 
-static void show(const struct job *job, const char *stage, uint64_t done, uint64_t total)
-{
-    if (job->progress)
-        fprintf(stderr, "\r\033[K%s: %s %u%%", job->progress, stage,
-                (unsigned)(100 * done / total));
-}
-
-static bool run_until(struct traffic *traffic, uint64_t packets)
-{
-    while (traffic->rig.packets < packets)
-        if (!traffic->layout.scenario->load->batch(traffic))
-            return false;
-    return true;
-}
+/* What the scenario's process leaves for its parent. A log of turns follows it. */
+struct shared {
+    struct result result;
+    struct turn_log *log;
+};
 
 static int compare_costs(const void *a, const void *b)
 {
@@ -38,98 +28,166 @@ static int compare_costs(const void *a, const void *b)
 
 /* tools/budget knows this function by its name. */
 static __rte_noinline bool time_rounds(const struct job *job, struct traffic *traffic,
-                                       struct result *result)
+                                       struct cost *cost)
 {
+    const struct load *load = job->scenario->load;
     struct rig *rig = &traffic->rig;
-    uint64_t total = job->scenario->load->once ? job->flows : job->packets;
-    uint64_t round = RTE_MAX(total / ROUNDS_MAX + 1, (uint64_t)ROUND_PACKETS_MIN);
-    uint64_t start = rte_rdtsc();
+    const uint64_t *done = load->turnovers ? &traffic->begun : &rig->packets;
+    uint64_t total = load->turnovers ? (uint64_t)load->turnovers * job->flows : job->packets;
+    uint64_t round = RTE_MAX(total / ROUNDS_MAX + 1, (uint64_t)ROUND_LENGTH_MIN);
+    uint64_t start = rte_rdtsc(), begun = traffic->begun;
     double costs[ROUNDS_MAX];
     unsigned rounds = 0;
 
     rig_reset_stopwatch(rig);
     do {
-        uint64_t cycles = rig->cycles, packets = rig->packets;
+        uint64_t cycles = rig_cycles(rig), packets = rig->packets;
 
-        if (rounds % PROGRESS_STEP == 0)
-            show(job, "measuring", packets, total);
-        if (!run_until(traffic, RTE_MIN(packets + round, total)))
-            return false;
-        costs[rounds++] = (double)(rig->cycles - cycles) / (double)(rig->packets - packets);
-    } while (rig->packets < total);
-    result->generator = (double)(rte_rdtsc() - start - rig->cycles) / (double)rig->packets;
+        progress_show(job->progress, "measuring", *done, total);
+        for (uint64_t end = RTE_MIN(*done + round, total); *done < end; rig->now_us += BATCH_US)
+            if (!load->batch(traffic))
+                return false;
+        costs[rounds++] = (double)(rig_cycles(rig) - cycles) / (double)(rig->packets - packets);
+    } while (*done < total);
+
+    double packets = (double)rig->packets;
+
     qsort(costs, rounds, sizeof(*costs), compare_costs);
-    result->packets = rig->packets;
-    result->mean = (double)rig->cycles / (double)rig->packets;
-    result->median = costs[rounds / 2];
-    result->best = costs[0];
+    *cost = (struct cost){
+        .packets = rig->packets,
+        .connections = load->churns ? traffic->begun - begun : 0,
+        .mean = (double)rig_cycles(rig) / packets,
+        .median = costs[rounds / 2],
+        .best = costs[0],
+        /* The partner's turns run beside this thread's. */
+        .generator = (double)(rte_rdtsc() - start - rig_cycles(rig) +
+                              (rig->partner.station ? rig->partner.station->cycles : 0)) /
+                     packets,
+        .frame_size = (double)rig_bytes(rig) / packets,
+    };
     return true;
 }
 
-static bool run(const struct job *job, struct traffic *traffic, struct result *result)
+static bool log_turns(const struct job *job, struct traffic *traffic, struct shared *shared)
+{
+    struct rig *rig = &traffic->rig;
+    struct turn_log *log = shared->log;
+    struct pause *pause = &shared->result.pause;
+    uint64_t start = rte_rdtsc();
+
+    progress_show(job->progress, "measuring", pause->runs, job->runs);
+    rig_reset_stopwatch(rig);
+    log->count = log->page_faults = 0;
+    rig->stations[0].log = log;
+    if (!job->scenario->load->disturb(traffic))
+        return false;
+    rig->stations[0].log = NULL;
+    if (log->count > log->room || (pause->runs && log->count != pause->turns))
+        return fail(rig->error, "a run took %u turns, which cannot be compared", log->count);
+    *pause = (struct pause){
+        .runs = pause->runs + 1,
+        .turns = log->count,
+        .longest_seen = log->longest,
+        .page_faults = log->page_faults,
+        .generator = rte_rdtsc() - start - rig_cycles(rig),
+    };
+    for (uint32_t turn = 0; turn < log->count; turn++) {
+        pause->longest = RTE_MAX(pause->longest, log->least[turn]);
+        pause->total += log->least[turn];
+    }
+    return true;
+}
+
+static bool run(const struct job *job, struct traffic *traffic, struct shared *shared)
 {
     const struct load *load = job->scenario->load;
+    struct result *result = &shared->result;
+    struct rig *rig = &traffic->rig;
 
+    traffic->at_start = holdings_of(rig);
     if (load->prepare && !load->prepare(traffic))
         return false;
-    result->flows_before = rig_counters(&traffic->rig).flows_active;
-    if (!time_rounds(job, traffic, result) || !load->conclude(traffic))
+    result->flows_before = rig_counters(rig).flows_active;
+    if (!(load->disturb ? log_turns(job, traffic, shared)
+                        : time_rounds(job, traffic, &result->cost)))
         return false;
-
-    struct counters counters = rig_counters(&traffic->rig);
-
-    result->flows_after = counters.flows_active;
-    result->bytes_a_flow = (double)counters.memory_bytes / (double)counters.flows_capacity;
+    result->flows_after = rig_counters(rig).flows_active;
+    result->capacity = traffic->layout.capacity;
+    result->bytes_a_flow = (double)memory_in_use(rig) / (double)result->capacity;
     result->tsc_hz = rte_get_tsc_hz();
-    result->hugepages = traffic->rig.engines.platform.hugepages;
+    result->hugepages = rig->engines.platform.hugepages;
+    result->workers = rig->station_count;
+    result->cpus = rig->partner.station ? 2 : 1;
+    return load->conclude(traffic);
+}
+
+static bool set_up(const struct job *job, struct traffic *traffic, struct result *result)
+{
+    size_t kept = job->scenario->load->churns ? BATCH : traffic->layout.capacity;
+    char *yaml = layout_configuration(&traffic->layout);
+    bool planned = rig_plan(&traffic->rig, yaml, job->hugepages, &result->error);
+
+    free(yaml);
+    if (!planned)
+        return false;
+    result->lacked_memory = !memory_suffices(&traffic->rig, kept * sizeof(struct conversation));
+    if (result->lacked_memory || !rig_start(&traffic->rig))
+        return false;
+    traffic->conversations = xalloc_for_workers(kept * sizeof(struct conversation));
     return true;
 }
 
-static _Noreturn void measure_and_exit(const struct job *job, struct result *result)
+static _Noreturn void measure_and_exit(const struct job *job, struct shared *shared)
 {
-    struct traffic traffic = {.layout = {.scenario = job->scenario, .flows = job->flows}};
-    char *yaml = scenario_lay_out(&traffic.layout);
+    struct traffic traffic = {.layout = layout_of(job->scenario, job->flows),
+                              .rule = &traffic.layout.rules[0],
+                              .progress = job->progress};
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    show(job, "preparing", 0, 1);
-    traffic.conversations = xcalloc(traffic.layout.capacity, sizeof(struct conversation));
-    result->passed =
-        rig_start(&traffic.rig, yaml, job->hugepages, &result->error) && run(job, &traffic, result);
+    progress_show(job->progress, "starting", 0, 1);
+    shared->result.passed = set_up(job, &traffic, &shared->result) && run(job, &traffic, shared);
     _exit(EXIT_SUCCESS);
 }
 
-/* The EAL starts once in a process, and each scenario should find memory and caches unused. */
-static void measure_in_child(const struct job *job, struct result *result)
+/* The EAL starts once in a process, and each run should find memory and caches unused. */
+static bool measure_in_child(const struct job *job, struct shared *shared)
 {
+    struct result *result = &shared->result;
     int status = 0;
 
+    result->passed = fail(&result->error, "its process ended without a result");
     fflush(stdout);
 
     pid_t child = fork();
 
     if (child == 0)
-        measure_and_exit(job, result);
+        measure_and_exit(job, shared);
     if (child < 0 || waitpid(child, &status, 0) < 0)
         result->passed = fail(&result->error, "cannot run a process: %s", strerror(errno));
     else if (WIFSIGNALED(status))
-        result->passed = fail(&result->error, "its process died: %s", strsignal(WTERMSIG(status)));
+        result->passed = fail(&result->error, "its process died: %s%s", strsignal(WTERMSIG(status)),
+                              WTERMSIG(status) == SIGKILL ? ", perhaps for want of memory" : "");
+    return result->passed;
 }
 
 struct result measure(const struct job *job)
 {
-    struct result *shared =
-        mmap(NULL, sizeof(*shared), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-    struct result result = {.error = {"its process ended without a result"}};
+    bool pauses = job->scenario->load->disturb != NULL;
+    uint32_t turns = pauses ? job->flows + SPARE_TURNS : 0;
+    size_t size = sizeof(struct shared) + sizeof(struct turn_log) + turns * sizeof(uint64_t);
+    struct shared *shared =
+        mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    struct result result = {0};
 
     if (shared == MAP_FAILED) {
         fail(&result.error, "cannot map memory: %s", strerror(errno));
         return result;
     }
-    *shared = result;
-    measure_in_child(job, shared);
-    result = *shared;
-    munmap(shared, sizeof(*shared));
-    if (job->progress)
-        fputs("\r\033[K", stderr);
+    shared->log = (struct turn_log *)(shared + 1);
+    shared->log->room = turns;
+    for (unsigned runs = pauses ? job->runs : 1; runs > 0 && measure_in_child(job, shared);)
+        runs--;
+    result = shared->result;
+    munmap(shared, size);
     return result;
 }

@@ -3,19 +3,21 @@
 #include <netinet/tcp.h>
 
 #include <rte_ether.h>
-#include <rte_ip.h>
 #include <rte_tcp.h>
 #include <rte_udp.h>
 
 #define IPV6_PREFIX 0x20010db8
 
-enum { WINDOW = 65535, MSS = 1460 };
+enum { WINDOW = UINT16_MAX - UINT8_MAX, MSS = 1460, NAT64_SUBNET = 0x640000 };
 
 struct addr bench_addr(enum family family, uint32_t address)
 {
     if (family == IPV4)
         return addr_from_ipv4(htonl(address));
-    return (struct addr){.words = {htonl(IPV6_PREFIX), 0, 0, htonl(address)}};
+
+    uint32_t subnet = address - SERVERS < SERVER_COUNT ? NAT64_SUBNET : 0;
+
+    return (struct addr){.words = {htonl(IPV6_PREFIX), htonl(subnet), 0, htonl(address)}};
 }
 
 static size_t ip_size(enum family family)
@@ -52,7 +54,6 @@ static void write_ipv4(const struct bench_packet *packet, struct rte_ipv4_hdr *i
     *ip = (struct rte_ipv4_hdr){
         .version_ihl = RTE_IPV4_VHL_DEF,
         .total_length = htons(sizeof(*ip) + size),
-        .packet_id = htons(packet->tag),
         .fragment_offset = htons(RTE_IPV4_HDR_DF_FLAG),
         .time_to_live = packet->ttl,
         .next_proto_id = packet->protocol,
@@ -67,7 +68,7 @@ static void write_ipv6(const struct bench_packet *packet, struct rte_ipv6_hdr *i
     struct addr src = bench_addr(IPV6, packet->src.address);
     struct addr dst = bench_addr(IPV6, packet->dst.address);
 
-    ip->vtc_flow = htonl(6U << 28 | packet->tag);
+    ip->vtc_flow = htonl(6U << 28);
     ip->payload_len = htons(size);
     ip->proto = packet->protocol;
     ip->hop_limits = packet->ttl;
@@ -87,7 +88,7 @@ static void write_tcp(const struct bench_packet *packet, const void *ip, struct 
         .recv_ack = htonl(packet->ack),
         .data_off = transport_size(IPPROTO_TCP, packet->flags) << 2,
         .tcp_flags = packet->flags,
-        .rx_win = htons(WINDOW),
+        .rx_win = htons(WINDOW + (packet->payload_size ? 0 : packet->tag)),
     };
     if (packet->flags & TH_SYN)
         memcpy(tcp + 1, mss, sizeof(mss));
@@ -119,7 +120,7 @@ void bench_packet_write(const struct bench_packet *packet, struct rte_mbuf *fram
         write_ipv4(packet, ip, size);
     else
         write_ipv6(packet, ip, size);
-    memset(segment + header_size, (uint8_t)packet->tag, packet->payload_size);
+    memset(segment + header_size, packet->tag, packet->payload_size);
     if (packet->protocol == IPPROTO_TCP)
         write_tcp(packet, ip, (void *)segment, size);
     else
@@ -133,7 +134,6 @@ static const char *read_ipv4(const struct rte_ipv4_hdr *ip, struct bench_packet 
 {
     packet->protocol = ip->next_proto_id;
     packet->ttl = ip->time_to_live;
-    packet->tag = ntohs(ip->packet_id);
     packet->src.address = ntohl(ip->src_addr);
     packet->dst.address = ntohl(ip->dst_addr);
     *size = (uint16_t)(ntohs(ip->total_length) - sizeof(*ip));
@@ -159,7 +159,6 @@ static const char *read_ipv6(const struct rte_ipv6_hdr *ip, struct bench_packet 
 {
     packet->protocol = ip->proto;
     packet->ttl = ip->hop_limits;
-    packet->tag = (uint16_t)ntohl(ip->vtc_flow);
     *size = ntohs(ip->payload_len);
     if (!read_ipv6_address(&ip->src_addr, &packet->src.address) ||
         !read_ipv6_address(&ip->dst_addr, &packet->dst.address))
@@ -183,10 +182,17 @@ static const char *read_segment(const uint8_t *segment, size_t size, struct benc
     if (header_size > size)
         return "header length";
     packet->payload_size = size - header_size;
-    for (size_t at = header_size; at < size; at++)
-        if (segment[at] != (uint8_t)packet->tag)
-            return "payload";
-    return NULL;
+    if (packet->payload_size == 0) {
+        packet->tag = ntohs(tcp->rx_win) - WINDOW;
+        return NULL;
+    }
+    packet->tag = segment[header_size];
+    if (packet->protocol == IPPROTO_TCP && tcp->rx_win != htons(WINDOW))
+        return "window";
+    /* Each byte equals the next. */
+    return memcmp(segment + header_size, segment + header_size + 1, packet->payload_size - 1) == 0
+               ? NULL
+               : "payload";
 }
 
 const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet *packet)
@@ -213,11 +219,6 @@ const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet 
     if (transport_sum(packet->family, ip, segment, size) != 0)
         return "transport checksum";
     return read_segment(segment, size, packet);
-}
-
-static bool same_end(struct end a, struct end b)
-{
-    return a.address == b.address && a.port == b.port;
 }
 
 const char *bench_packet_difference(const struct bench_packet *a, const struct bench_packet *b)

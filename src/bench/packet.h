@@ -1,6 +1,7 @@
 /* Writing and reading the benchmark's frames, with no code in common with the engine. */
 #pragma once
 
+#include <rte_ip.h>
 #include <rte_mbuf.h>
 
 #include "weir/net/address.h"
@@ -8,17 +9,26 @@
 /* With Ethernet's checksum, a frame of 64 bytes. */
 enum { SMALL_FRAME = 60 };
 
-/* IPv6 addresses are 2001:db8::/96 and then the same 32 bits. */
+/* The hosts that NAT rules lead to. */
+#define SERVERS RTE_IPV4(203, 0, 113, 0)
+enum { SERVER_COUNT = 64 };
+
+/* IPv6 addresses are 2001:db8::/96, or 2001:db8:64::/96 for SERVERS, and then the same 32 bits. */
 struct end {
     uint32_t address;
     uint16_t port;
 };
 
+static inline bool same_end(struct end a, struct end b)
+{
+    return a.address == b.address && a.port == b.port;
+}
+
 struct bench_packet {
     struct mac src_mac, dst_mac;
     enum family family;
     uint8_t protocol, ttl, flags;
-    uint16_t tag; /* in the IPv4 identification or the flow label */
+    uint8_t tag; /* fills the payload. Without one it is in the window, which every mode keeps. */
     struct end src, dst;
     uint32_t seq, ack;
     uint16_t payload_size;
@@ -28,7 +38,7 @@ struct addr bench_addr(enum family family, uint32_t address);
 /* What fills a small frame, but at least two bytes. */
 uint16_t small_payload_size(enum family family, uint8_t protocol);
 
-/* A SYN carries an MSS option, and the payload is the tag over and over. */
+/* A SYN carries an MSS option. */
 void bench_packet_write(const struct bench_packet *packet, struct rte_mbuf *frame);
 /* Returns what is wrong with its headers, checksums or payload, or NULL. */
 const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet *packet);

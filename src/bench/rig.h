@@ -1,48 +1,49 @@
-/* One worker between two in-memory ports, with a stopwatch around its turns. */
+/* weir without devices: its workers, what steers packets to them, and a virtual clock. */
 #pragma once
 
 #include "weir/engine/inspect.h"
-#include "weir/io/standalone.h"
-#include "weir/io/worker.h"
+#include "weir/policy/ownership.h"
 
-#include "packet.h"
+#include "partner.h"
 
-/* Packets that wait in the ports together. */
-enum { BATCH = 256, BATCH_OUTPUT_MAX = 2 * BATCH };
+enum { STATIONS_MAX = 3 };
 
 /* Clients are on side ORIGINAL, and servers on side REPLY. */
 #define OTHER_SIDE(one) ((one) == ORIGINAL ? REPLY : ORIGINAL)
 
-struct rig_port {
-    struct queue queue;
-    struct rte_ring *in, *out;
-    unsigned waiting, count;
-    struct rte_mbuf *frames[BATCH];
-    struct bench_packet output[BATCH_OUTPUT_MAX]; /* `count` of them, from the last exchange */
-};
-
 struct rig {
-    struct config *config;
+    struct platform_plan plan;
     struct standalone engines;
     struct bulletin bulletin;
-    struct worker *worker;
-    struct rig_port ports[SIDES];
-    uint64_t cycles, packets; /* spent in turns, and given to them */
-    uint64_t all_packets;     /* given since the start; the clock goes by them */
-    struct error *error; /* where every function here and in the scenarios says why it failed */
+    struct ownership ownership;
+    struct station stations[STATIONS_MAX];
+    unsigned station_count;
+    struct partner partner; /* for the second of two stations; otherwise all take turns */
+    uint64_t now_us;
+    uint64_t packets;     /* since the stopwatch was reset */
+    uint64_t misdirected; /* packets that were put in for a worker that does not own them */
+    struct error *error;  /* where every function here and in the loads says why it failed */
 };
 
-/* Of weir's port on each side, and of the router beyond it. */
-extern const struct mac port_macs[SIDES], router_macs[SIDES];
+/* Fills in the plan. The configuration's two ports sort in the order of the sides. */
+bool rig_plan(struct rig *rig, const char *yaml, enum hugepages hugepages, struct error *error);
+bool rig_start(struct rig *rig);
+/* The workers see it in the next exchange, and end the flows of rules that it lacks. */
+bool rig_reload(struct rig *rig, const char *yaml);
 
-/* The configuration's two ports sort in the order of the sides. */
-bool rig_start(struct rig *rig, const char *yaml, enum hugepages hugepages, struct error *error);
+/* Queues a packet for its owner, as RSS would, or else for another worker. */
+void rig_put(struct rig *rig, enum side side, const struct bench_packet *packet, bool misdirect);
 
-bool rig_put(struct rig *rig, enum side side, const struct bench_packet *packet);
-/* Runs the worker until it has taken all that was put, and reads and checks what came out. */
-bool rig_exchange(struct rig *rig);
-/* Zeroes `cycles` and `packets`. tools/budget starts its count here. */
+typedef bool rig_receiver(void *context, enum side side, const struct bench_packet *packet);
+
+/* Runs the workers until none has work left, and passes on each packet that comes out. */
+bool rig_exchange(struct rig *rig, rig_receiver *receiver, void *context);
+/* Fails, saying that so many packets are missing and naming the drops. */
+bool rig_miss(struct rig *rig, unsigned count);
+
+/* tools/budget starts its count here. */
 void rig_reset_stopwatch(struct rig *rig);
-/* Fails unless that many packets came out on the side, and names the drops. */
-bool rig_expect(struct rig *rig, enum side side, unsigned count);
+/* These two are summed over the workers, since then. */
+uint64_t rig_cycles(const struct rig *rig);
+uint64_t rig_bytes(const struct rig *rig);
 struct counters rig_counters(const struct rig *rig);

@@ -1,21 +1,33 @@
 #include "traffic.h"
 
-#include <netinet/tcp.h>
-
-enum { TTL = 64, FIRST_CLIENT_PORT = 1024 };
-
 uint32_t traffic_random(struct traffic *traffic)
 {
     traffic->random += GOLDEN_RATIO_64;
     return (uint32_t)hash_fold(traffic->random, traffic->random ^ 0xe7037ed1a0b428dbULL);
 }
 
-struct conversation *conversation_create(struct traffic *traffic)
+struct conversation *traffic_begin(struct traffic *traffic)
 {
-    struct conversation *conversation = &traffic->conversations[traffic->count];
+    struct conversation *conversation = &traffic->conversations[traffic->count++];
 
-    *conversation = (struct conversation){.index = traffic->count++};
+    *conversation = (struct conversation){.index = traffic->begun++};
     return conversation;
+}
+
+const struct step *traffic_opening(const struct traffic *traffic)
+{
+    static const struct step plain[OPENING_STEPS] = {
+        {ORIGINAL, TH_SYN, 0},
+        {REPLY, TH_SYN | TH_ACK, 0},
+        {ORIGINAL, TH_ACK, 0},
+    };
+    static const struct step proxied[OPENING_STEPS] = {
+        {ORIGINAL, TH_SYN, TH_SYN | TH_ACK},
+        {ORIGINAL, TH_ACK, TH_SYN},
+        {REPLY, TH_SYN | TH_ACK, TH_ACK},
+    };
+
+    return traffic->rule->rule->proxied ? proxied : plain;
 }
 
 static void shuffle(struct traffic *traffic, uint32_t count)
@@ -42,107 +54,56 @@ struct conversation *traffic_next(struct traffic *traffic, uint32_t count, unsig
     return &traffic->conversations[traffic->cursor - *most];
 }
 
-static uint32_t next_seq(const struct conversation *conversation, enum side side)
+static uint16_t choose_payload_size(struct traffic *traffic, struct step step)
 {
-    uint64_t initial = (2ULL * conversation->index + side + 1) * GOLDEN_RATIO_64 >> 32;
+    /* The usual IMIX, without Ethernet's checksum. */
+    static const uint16_t frame_sizes[] = {60, 60, 60, 60, 60, 60, 60, 590, 590, 590, 590, 1514};
+    const struct rule_layout *rule = traffic->rule;
 
-    return (uint32_t)initial + conversation->sent[side];
+    if (rule->rule->protocol == IPPROTO_TCP && !(step.flags & TH_PUSH))
+        return 0;
+
+    uint16_t size = small_payload_size(rule->families[step.sender], rule->rule->protocol);
+
+    if (traffic->layout.scenario->mixed_sizes)
+        size += frame_sizes[traffic_random(traffic) % RTE_DIM(frame_sizes)] - SMALL_FRAME;
+    return size;
 }
 
-/* A packet from `sender`, with the addresses and numbers that it has on the side `seen`. */
-static struct bench_packet packet_on(const struct traffic *traffic,
-                                     const struct conversation *conversation, enum side sender,
-                                     enum side seen, uint8_t flags)
+/* The SYN proxy holds two handshakes. In each, a packet's flags tell which SYNs lie behind it. */
+static void place_in_handshake(struct conversation *conversation, uint8_t flags)
 {
-    const struct layout *layout = &traffic->layout;
-    enum side receiver = OTHER_SIDE(sender);
-    uint32_t index = conversation->index;
-    struct end ends[SIDES][SIDES] = {
-        {{CLIENTS + index % layout->clients, FIRST_CLIENT_PORT + index / layout->clients},
-         {SERVERS + index % layout->servers, SERVER_PORT}},
-        {{conversation->source, conversation->source_port},
-         {conversation->destination, conversation->destination_port}},
-    };
-    bool through = seen != sender;
-    struct bench_packet packet = {
-        .src_mac = through ? port_macs[seen] : router_macs[seen],
-        .dst_mac = through ? router_macs[seen] : port_macs[seen],
-        .family = layout->scenario->family,
-        .protocol = layout->scenario->protocol,
-        .ttl = TTL - through,
-        .src = ends[seen][sender],
-        .dst = ends[seen][receiver],
-    };
+    conversation->sent[ORIGINAL] = !!(flags & TH_ACK);
+    conversation->sent[REPLY] = flags == TH_ACK;
+}
 
-    if (packet.protocol == IPPROTO_TCP) {
-        packet.flags = flags;
-        packet.seq = next_seq(conversation, sender) + (through ? conversation->shift[sender] : 0);
-        if (flags & TH_ACK)
-            packet.ack =
-                next_seq(conversation, receiver) + (through ? 0 : conversation->shift[receiver]);
+static void advance(const struct flight *flight)
+{
+    flight->conversation->sent[flight->step.sender] +=
+        flight->payload_size + !!(flight->step.flags & (TH_SYN | TH_FIN));
+}
+
+void traffic_send(struct traffic *traffic, struct conversation *conversation, struct step step)
+{
+    unsigned percent = traffic->layout.scenario->misdirected_percent;
+    struct flight *flight = &traffic->flights[traffic->flight_count];
+    struct bench_packet packet;
+
+    *flight = (struct flight){conversation, step, choose_payload_size(traffic, step)};
+    if (step.sender == REPLY && traffic->rule->rule->by == BY_DSR) {
+        advance(flight);
+        return;
     }
-    if (packet.protocol == IPPROTO_UDP || (flags & TH_PUSH))
-        packet.payload_size = small_payload_size(packet.family, packet.protocol);
-    return packet;
-}
-
-struct bench_packet conversation_sends(const struct traffic *traffic,
-                                       const struct conversation *conversation, enum side side,
-                                       uint8_t flags)
-{
-    return packet_on(traffic, conversation, side, side, flags);
-}
-
-struct bench_packet conversation_delivers(const struct traffic *traffic,
-                                          const struct conversation *conversation, enum side side,
-                                          uint8_t flags)
-{
-    return packet_on(traffic, conversation, side, OTHER_SIDE(side), flags);
-}
-
-static bool among(struct addresses addresses, uint32_t address)
-{
-    return address - addresses.first < addresses.count;
-}
-
-static bool is_allowed(const struct layout *layout, const struct bench_packet *sent,
-                       const struct bench_packet *first)
-{
-    if (layout->stateless && (first->src.address - POOL != sent->src.address - CLIENTS ||
-                              first->src.port != sent->src.port))
-        return false;
-    if (!among(layout->sources, first->src.address))
-        return false;
-    if (layout->backends.count)
-        return among(layout->backends, first->dst.address) && first->dst.port == BACKEND_PORT;
-    return first->dst.address == sent->dst.address && first->dst.port == sent->dst.port;
-}
-
-bool conversation_learn(struct traffic *traffic, struct conversation *conversation, enum side side,
-                        const struct bench_packet *first)
-{
-    struct bench_packet sent = conversation_sends(traffic, conversation, side, first->flags);
-
-    conversation->shift[side] = first->seq - sent.seq;
-    if (side == REPLY)
-        return true;
-    conversation->source = first->src.address;
-    conversation->source_port = first->src.port;
-    conversation->destination = first->dst.address;
-    conversation->destination_port = first->dst.port;
-    return is_allowed(&traffic->layout, &sent, first) ||
-           fail(traffic->rig.error, "a flow was given addresses that its rule does not name");
-}
-
-bool traffic_send(struct traffic *traffic, struct conversation *conversation, enum side side,
-                  uint8_t flags)
-{
-    struct bench_packet packet = conversation_sends(traffic, conversation, side, flags);
-
+    if (traffic->flight_count == 0)
+        traffic->first_index = conversation->index;
+    if (step.answer)
+        place_in_handshake(conversation, step.flags);
+    conversation_packet(traffic->rule, conversation, step.sender, step.sender, step.flags, &packet);
+    packet.payload_size = flight->payload_size;
     packet.tag = traffic->flight_count++;
-    traffic->flights[packet.tag] = (struct flight){conversation, side, flags, packet.payload_size};
-    traffic->flights_to[OTHER_SIDE(side)]++;
-    return rig_put(&traffic->rig, side, &packet);
+    traffic->due++;
+    rig_put(&traffic->rig, step.sender, &packet,
+            percent && traffic_random(traffic) % 100 < percent);
 }
 
 bool traffic_compare(struct traffic *traffic, const struct bench_packet *got,
@@ -153,33 +114,123 @@ bool traffic_compare(struct traffic *traffic, const struct bench_packet *got,
     return !wrong || fail(traffic->rig.error, "a packet came out with a wrong %s", wrong);
 }
 
-bool traffic_receive(struct traffic *traffic, enum side side, const struct bench_packet *packet)
+static struct flight *flight_of(struct traffic *traffic, enum side side,
+                                const struct bench_packet *packet)
 {
-    struct flight *flight = &traffic->flights[packet->tag % BATCH];
+    uint8_t tag = packet->tag;
+
+    /* A cookie has weir's own window, so it goes by its client. */
+    if (traffic->rule->rule->proxied && side == ORIGINAL && (packet->flags & TH_SYN))
+        tag = conversation_index_of(traffic->rule, packet->dst) - traffic->first_index;
+    return tag < traffic->flight_count ? &traffic->flights[tag] : NULL;
+}
+
+/* For the SYN proxy's own packets, the end in whose name it speaks. */
+static enum side speaker_of(struct step step)
+{
+    if (!step.answer)
+        return step.sender;
+    return step.answer == (TH_SYN | TH_ACK) ? REPLY : ORIGINAL;
+}
+
+static bool check_flight(struct traffic *traffic, const struct flight *flight,
+                         const struct bench_packet *packet)
+{
     struct conversation *conversation = flight->conversation;
+    struct step step = flight->step;
+    enum side speaker = speaker_of(step);
+    struct bench_packet wanted;
 
-    if (!conversation || flight->side == side)
-        return fail(traffic->rig.error, "a packet came out twice, or on the wrong port");
-    if (conversation->sent[flight->side] == 0 &&
-        !conversation_learn(traffic, conversation, flight->side, packet))
-        return false;
-
-    struct bench_packet wanted =
-        conversation_delivers(traffic, conversation, flight->side, flight->flags);
-
-    conversation->sent[flight->side] += flight->payload_size + !!(flight->flags & TH_SYN);
-    flight->conversation = NULL;
-    traffic->flights_to[side]--;
+    if (step.answer)
+        place_in_handshake(conversation, step.answer);
+    if (conversation->sent[speaker] == 0 &&
+        !conversation_learn(traffic->rule, conversation, speaker, packet))
+        return fail(traffic->rig.error, "a flow was given addresses that its rule does not name");
+    conversation_packet(traffic->rule, conversation, speaker, OTHER_SIDE(speaker),
+                        step.answer ? step.answer : step.flags, &wanted);
+    wanted.payload_size = flight->payload_size;
+    if (step.answer)
+        wanted.ttl = packet->ttl;
+    else
+        advance(flight);
     return traffic_compare(traffic, packet, &wanted);
 }
 
-bool traffic_settle(struct traffic *traffic)
+bool traffic_receive(void *context, enum side side, const struct bench_packet *packet)
 {
-    struct rig *rig = &traffic->rig;
+    struct traffic *traffic = context;
+    struct flight *flight = flight_of(traffic, side, packet);
 
-    traffic->flight_count = 0;
-    for (enum side side = ORIGINAL; side < SIDES; side++)
-        if (!rig_expect(rig, side, rig->ports[side].count + traffic->flights_to[side]))
-            return false;
+    if (!flight || !flight->conversation || speaker_of(flight->step) == side)
+        return fail(traffic->rig.error, "a packet came out unasked, twice, or on the wrong port");
+    if (!check_flight(traffic, flight, packet))
+        return false;
+    flight->conversation = NULL;
+    traffic->due--;
     return true;
+}
+
+bool traffic_exchange(struct traffic *traffic, rig_receiver *receiver)
+{
+    if (!rig_exchange(&traffic->rig, receiver, traffic))
+        return false;
+    traffic->flight_count = 0;
+    return traffic->due == 0 || rig_miss(&traffic->rig, traffic->due);
+}
+
+bool traffic_play(struct traffic *traffic, uint32_t first, const struct step *steps, size_t count)
+{
+    for (const struct step *step = steps; step < steps + count; step++) {
+        for (uint32_t i = first; i < traffic->count; i++)
+            traffic_send(traffic, &traffic->conversations[i], *step);
+        if (!traffic_exchange(traffic, traffic_receive))
+            return false;
+    }
+    return true;
+}
+
+void digest_add(struct digest *digest, enum side side, const struct bench_packet *packet, int sign)
+{
+    uint64_t addresses = (uint64_t)packet->src.address << 32 | packet->dst.address;
+    uint64_t rest =
+        (uint64_t)packet->src.port << 48 | (uint64_t)packet->dst.port << 32 | packet->seq;
+
+    digest->count += sign;
+    digest->sum += sign * hash_fold(addresses ^ GOLDEN_RATIO_64, rest + side);
+}
+
+void traffic_abandon(struct traffic *traffic)
+{
+    struct bench_packet reset;
+
+    /* A NAT rule gives up in silence. */
+    if (!rule_is_service(traffic->rule->rule))
+        return;
+    for (uint32_t i = 0; i < traffic->count; i++) {
+        const struct conversation *conversation = &traffic->conversations[i];
+
+        for (enum side speaker = ORIGINAL; speaker < SIDES; speaker++) {
+            conversation_packet(traffic->rule, conversation, speaker, OTHER_SIDE(speaker), TH_RST,
+                                &reset);
+            if (conversation->sent[speaker] == 0)
+                reset.seq = 0;
+            digest_add(&traffic->resets_due, OTHER_SIDE(speaker), &reset, 1);
+        }
+    }
+}
+
+static bool receive_reset(void *context, enum side side, const struct bench_packet *packet)
+{
+    struct traffic *traffic = context;
+
+    if (!(packet->flags & TH_RST) || traffic->resets_due.count == 0)
+        return fail(traffic->rig.error, "a packet came out that nothing called for");
+    digest_add(&traffic->resets_due, side, packet, -1);
+    return true;
+}
+
+bool traffic_wait(struct traffic *traffic, uint64_t microseconds)
+{
+    traffic->rig.now_us += microseconds;
+    return traffic_exchange(traffic, receive_reset);
 }

@@ -1,0 +1,108 @@
+#include "memory.h"
+
+#include <inttypes.h>
+#include <sys/resource.h>
+
+#include <rte_malloc.h>
+
+enum { MIB = 1 << 20 };
+
+/* The number after `key` at the start of a line, or UINT64_MAX. */
+static uint64_t read_number(const char *path, const char *key)
+{
+    FILE *file = fopen(path, "re");
+    uint64_t number = UINT64_MAX;
+    char line[256], *end;
+
+    while (file && number == UINT64_MAX && fgets(line, sizeof(line), file)) {
+        if (strncmp(line, key, strlen(key)) != 0)
+            continue;
+        number = strtoull(line + strlen(key), &end, 10);
+        if (end == line + strlen(key))
+            number = UINT64_MAX;
+    }
+    if (file)
+        fclose(file);
+    return number;
+}
+
+/* The machine, a container and `ulimit -v` may each set the bound. */
+static uint64_t available_bytes(void)
+{
+    uint64_t kib = read_number("/proc/meminfo", "MemAvailable:");
+    uint64_t bytes = read_number("/sys/fs/cgroup/memory.max", "");
+    struct rlimit limit;
+
+    if (kib != UINT64_MAX)
+        bytes = RTE_MIN(bytes, kib * 1024);
+    if (getrlimit(RLIMIT_AS, &limit) == 0)
+        bytes = RTE_MIN(bytes, (uint64_t)limit.rlim_cur);
+    return bytes;
+}
+
+bool memory_suffices(const struct rig *rig, size_t more)
+{
+    struct patient patient = platform_patient(&rig->plan);
+    uint64_t needed = more, available = available_bytes();
+    struct error lack;
+
+    if (rig->plan.hugepages == HUGEPAGES_OFF || !doctor_finds_hugepages(&patient, &lack))
+        for (int node = 0; node < NODES_MAX; node++)
+            needed += patient.bytes[node];
+    return needed <= available || fail(rig->error,
+                                       "it needs %" PRIu64 " MiB of memory, and %" PRIu64
+                                       " MiB are available; --flows makes it smaller",
+                                       needed / MIB, available / MIB);
+}
+
+/* A rig's workers are on one node, so they share a heap and a pool. */
+size_t memory_in_use(const struct rig *rig)
+{
+    const struct crew_setup *setup = &rig->engines.platform.setup;
+    struct rte_malloc_socket_stats heap = {0};
+    const struct rte_mempool_memhdr *chunk;
+
+    rte_malloc_get_socket_stats(setup->worker[0].socket, &heap);
+    STAILQ_FOREACH(chunk, &setup->worker[0].mbufs->mem_list, next)
+    heap.heap_allocsz_bytes -= chunk->len;
+    return heap.heap_allocsz_bytes;
+}
+
+struct holdings holdings_of(const struct rig *rig)
+{
+    const struct snapshot *snapshot = rig->engines.snapshot;
+    struct counters counters = rig_counters(rig);
+    struct holdings holdings = {
+        .flows = counters.flows_active + counters.flows_closed,
+        .stubs = counters.stubs,
+        .mappings = counters.mappings,
+        .clients = counters.persistent_clients,
+        .mbufs = rte_mempool_in_use_count(rig->engines.platform.setup.worker[0].mbufs),
+        .bytes = memory_in_use(rig),
+    };
+
+    for (uint32_t i = 0; i < snapshot->pool_count; i++)
+        holdings.ports += crew_account(rig->engines.crew, snapshot->pools[i].id).flows;
+    for (uint32_t id = 0; id < snapshot->target_count; id++) {
+        struct account account = crew_account(rig->engines.crew, id);
+
+        holdings.accounted += (uint64_t)account.flows + account.open + account.half_open;
+    }
+    return holdings;
+}
+
+static bool is_same(const struct rig *rig, const char *what, uint64_t before, uint64_t now)
+{
+    return now == before ||
+           fail(rig->error, "%s: %" PRIu64 " at the start, but %" PRIu64 " at the end", what,
+                before, now);
+}
+
+bool holdings_match(const struct rig *rig, const struct holdings *before)
+{
+    struct holdings now = holdings_of(rig);
+
+#define X(member, what) is_same(rig, what, before->member, now.member) &&
+    return HOLDINGS(X) true;
+#undef X
+}

@@ -1,0 +1,140 @@
+#include "station.h"
+
+#include <sys/resource.h>
+
+#include <rte_cycles.h>
+#include <rte_eth_ring.h>
+#include <rte_ethdev.h>
+
+enum { RING_SIZE = 4096 };
+
+static bool open_port(struct station *station, enum side side, struct rte_mempool *mbufs)
+{
+    struct station_port *port = &station->ports[side];
+    struct worker *worker = station->worker;
+    unsigned flags = RING_F_SP_ENQ | RING_F_SC_DEQ;
+    char in[16], out[16];
+
+    snprintf(in, sizeof(in), "in%u", worker->index * SIDES + side);
+    snprintf(out, sizeof(out), "out%u", worker->index * SIDES + side);
+    port->in = rte_ring_create(in, RING_SIZE, mbufs->socket_id, flags);
+    port->out = rte_ring_create(out, RING_SIZE, mbufs->socket_id, flags);
+
+    int id = port->in && port->out
+                 ? rte_eth_from_rings(in, &port->in, 1, &port->out, 1, rte_socket_id())
+                 : -1;
+
+    if (id < 0 || rte_eth_dev_configure(id, 1, 1, &(struct rte_eth_conf){0}) != 0 ||
+        rte_eth_rx_queue_setup(id, 0, 0, SOCKET_ID_ANY, NULL, mbufs) != 0 ||
+        rte_eth_tx_queue_setup(id, 0, 0, SOCKET_ID_ANY, NULL) != 0 || rte_eth_dev_start(id) != 0)
+        return false;
+    port->queue = (struct queue){.tap = -1, .port = id, .mbufs = mbufs};
+    worker->inlets[worker->inlet_count++] = (struct inlet){&port->queue, side};
+    worker->outlets[side].queue = &port->queue;
+    return true;
+}
+
+bool station_open(struct station *station, const struct standalone *engines,
+                  const struct bulletin *bulletin, unsigned index, struct error *error)
+{
+    const struct crew_setup *setup = &engines->platform.setup;
+
+    station->worker = worker_create(index, crew_engine(engines->crew, index), bulletin,
+                                    setup->worker[index].socket);
+    if (!station->worker)
+        return fail(error, "no memory for a worker");
+    /* It never reads the kernel's clock: the rig tells it the time. */
+    station->worker->clock_due = UINT64_MAX;
+    return (open_port(station, ORIGINAL, setup->worker[index].mbufs) &&
+            open_port(station, REPLY, setup->worker[index].mbufs)) ||
+           fail(error, "cannot create an in-memory port");
+}
+
+static bool write_input(struct station *station, struct station_port *port)
+{
+    struct rte_mbuf *frames[BATCH];
+    unsigned count = port->input_count;
+
+    if (count == 0)
+        return true;
+    if (rte_pktmbuf_alloc_bulk(port->queue.mbufs, frames, count) != 0)
+        return fail(&station->error, "the packet buffers ran out");
+    for (unsigned i = 0; i < count; i++) {
+        bench_packet_write(&port->input[i], frames[i]);
+        station->bytes += frames[i]->pkt_len + RTE_ETHER_CRC_LEN;
+    }
+    rte_ring_sp_enqueue_bulk(port->in, (void **)frames, count, NULL);
+    port->input_count = 0;
+    return true;
+}
+
+static bool read_output(struct station *station, struct station_port *port)
+{
+    struct rte_mbuf *frames[BATCH_OUTPUT_MAX];
+    unsigned count = rte_ring_sc_dequeue_burst(port->out, (void **)frames, BATCH_OUTPUT_MAX, NULL);
+    const char *wrong = NULL;
+
+    port->output_count = 0;
+    for (unsigned i = 0; i < count && !wrong; i++)
+        if (!frame_is_announcement(frames[i]))
+            wrong = bench_packet_read(frames[i], &port->output[port->output_count++]);
+    rte_pktmbuf_free_bulk(frames, count);
+    station->busy |= !rte_ring_empty(port->out);
+    return !wrong || fail(&station->error, "a packet came out with a wrong %s", wrong);
+}
+
+/* As in worker_run(), each turn reads the TSC once. tools/budget counts what happens in here. */
+static __rte_noinline uint64_t take_turns(struct station *station)
+{
+    uint64_t start = rte_rdtsc_precise(), now = start;
+
+    do {
+        station->busy |= worker_turn(station->worker, now);
+        now = rte_rdtsc();
+    } while (!rte_ring_empty(station->ports[ORIGINAL].in) ||
+             !rte_ring_empty(station->ports[REPLY].in));
+    return rte_rdtsc_precise() - start;
+}
+
+static uint64_t page_faults(void)
+{
+    struct rusage usage;
+
+    getrusage(RUSAGE_THREAD, &usage);
+    return usage.ru_minflt + usage.ru_majflt;
+}
+
+static void log_turn(struct turn_log *log, uint64_t cycles, uint64_t faults)
+{
+    uint32_t turn = log->count++;
+
+    if (turn < log->room && (log->least[turn] == 0 || cycles < log->least[turn]))
+        log->least[turn] = cycles;
+    log->longest = RTE_MAX(log->longest, cycles);
+    log->page_faults += faults;
+}
+
+static void run_worker(struct station *station)
+{
+    uint64_t faults = station->log ? page_faults() : 0;
+    uint64_t cycles = take_turns(station);
+
+    if (station->log)
+        log_turn(station->log, cycles, page_faults() - faults);
+    if (station->busy)
+        station->cycles += cycles;
+}
+
+void station_step(struct station *station)
+{
+    struct station_port *ports = station->ports;
+
+    station->busy = false;
+    station->failed =
+        !write_input(station, &ports[ORIGINAL]) || !write_input(station, &ports[REPLY]);
+    if (station->failed)
+        return;
+    run_worker(station);
+    station->failed =
+        !read_output(station, &ports[ORIGINAL]) || !read_output(station, &ports[REPLY]);
+}
