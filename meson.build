@@ -65,6 +65,7 @@ subdir('src/bench')
 subdir('src/control')
 subdir('src/main')
 subdir('tools/weirctl')
+subdir('tools/generator')
 if get_option('tests')
   subdir('tests')
 endif
@@ -72,5 +73,6 @@ endif
 # Defined here so that they land at the top of the build directory.
 weir = executable('weir', main_sources, dependencies: [control, bench], install: true)
 weirctl = executable('weirctl', weirctl_sources, dependencies: weirctl_needs, install: true)
+executable('generator', generator_sources, c_args: packet_path_args, dependencies: generator_needs)
 
 subdir('packaging')

@@ -1,0 +1,1 @@
+"""weir beside its peers. tools/compare installs, builds and then runs this package."""

@@ -1,0 +1,60 @@
+"""Drives tools/generator, which checks every packet that comes back."""
+
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from lab import Namespace, program
+
+from .machine import generator_cpu
+from .model import Failure
+
+
+@dataclass(frozen=True)
+class Timing:
+    packets: int
+    seconds: float
+    cycles: int
+    send_cycles: int
+    idle_cycles: int
+
+
+def last_words(log: str) -> str:
+    return "; ".join(log.strip().splitlines()[-3:]) or "it said nothing"
+
+
+class Generator:
+    def __init__(self, process: "subprocess.Popen[str]", log: Path, flows: int) -> None:
+        self.process, self.log, self.flows = process, log, flows
+
+    def order(self, command: str, count: int) -> Timing:
+        assert self.process.stdin and self.process.stdout
+        try:
+            # Past the buffer, which would fail once more on closing.
+            os.write(self.process.stdin.fileno(), f"{command} {count}\n".encode())
+            return Timing(**json.loads(self.process.stdout.readline()))
+        except (BrokenPipeError, json.JSONDecodeError):
+            raise Failure(last_words(self.log.read_text())) from None
+
+    def establish(self) -> None:
+        self.order("open", self.flows)
+        self.order("answer", self.flows)
+
+
+@contextmanager
+def generator(namespace: Namespace, kind: str, flows: int, *links: object) -> Iterator[Generator]:
+    """`links` is a memif socket, or the clients' interface and the servers'."""
+    log = namespace.directory / "generator.log"
+    command = namespace.command("taskset", "-c", generator_cpu(), program("generator"), kind, flows,
+                                *links)
+    with log.open("w") as errors, subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True,
+            start_new_session=True) as process:
+        try:
+            yield Generator(process, log, flows)
+        finally:
+            process.kill()

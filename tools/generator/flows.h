@@ -1,0 +1,37 @@
+/* The generator's flows, and what the device under test may make of them. */
+#pragma once
+
+#include "frame.h"
+
+struct kind {
+    const char *name;
+    uint8_t protocol;
+    bool routed;
+    /* Whether a flow whose first packet was `sent` may come out as `got`. */
+    bool (*allows)(struct tuple sent, struct tuple got);
+    bool host_a_flow;
+};
+
+struct flow {
+    struct tuple tuples[SIDES];             /* as each side sends it */
+    uint32_t sent[SIDES], delivered[SIDES]; /* sequence numbers */
+};
+
+struct flows {
+    const struct kind *kind;
+    struct flow *items;
+    uint32_t count, opened;
+    uint32_t cursor, key; /* of the current pass */
+};
+
+/* NULL if there is none of that name. */
+const struct kind *kind_named(const char *name);
+
+bool flows_create(struct flows *flows, const struct kind *kind, uint32_t count);
+
+/* Each pass visits every opened flow once, in a new random order. */
+struct flow *flows_next(struct flows *flows);
+
+/* A SYN from an address of its own for each number. Its tuple decides its sequence number. */
+struct segment forged_syn(uint32_t number);
+uint32_t forged_seq(struct tuple tuple);

@@ -1,0 +1,19 @@
+/* The generator's end of a cable. Any fault ends the program. */
+#pragma once
+
+#include "frame.h"
+
+/* A batch is VPP's largest vector. */
+enum { RING_SIZE = 1024, BATCH = 256, PATIENCE_S = 20 };
+
+struct link {
+    /* The caller keeps fewer than RING_SIZE frames in flight, so there is always room. */
+    void (*send)(struct link *link, const struct frame *frames, unsigned count);
+    /* Does not wait. */
+    unsigned (*receive)(struct link *link, struct frame *frames, unsigned *sizes, unsigned most);
+};
+
+/* A client of the memif server at that socket. */
+struct link *memif_link(const char *path, uint32_t id);
+/* A packet socket on that interface. */
+struct link *packet_link(const char *interface);
