@@ -48,7 +48,7 @@ endif
 # structures with `rep stos`. Each costs a packet tens of cycles.
 packet_path_args = ['-fno-tree-vectorize']
 if host_machine.cpu_family() == 'x86_64'
-  packet_path_args += '-mtune=icelake-server'
+  packet_path_args += ['-mtune=icelake-server', '-mprefer-vector-width=128']
 endif
 
 # Each layer's meson.build defines a dependency of its own name, which brings the layers below it.

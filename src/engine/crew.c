@@ -74,12 +74,10 @@ static size_t table_bytes(const struct crew_setup *setup, unsigned worker, unsig
 {
     uint32_t capacity = capacity_of(setup, worker), records = records_for(capacity);
     uint32_t shared = shared_capacity_of(setup, capacity);
-    size_t stubs = hash_bytes(records, index_key_size(IPV4)) +
-                   (needs & NEED_IPV6 ? hash_bytes(records, index_key_size(IPV6)) : 0);
 
-    return flow_table_bytes(records, needs & NEED_IPV6) + (setup->workers > 1 ? stubs : 0) +
-           mappings_bytes(shared, needs) + clients_bytes(shared, needs) +
-           sharing_bytes(records, needs);
+    return flow_table_bytes(records, needs & NEED_IPV6) +
+           (setup->workers > 1 ? index_bytes(records) : 0) + mappings_bytes(shared, needs) +
+           clients_bytes(shared, needs) + sharing_bytes(records, needs);
 }
 
 size_t crew_worker_bytes(const struct crew_setup *setup, unsigned needs)
@@ -206,23 +204,14 @@ struct crew *crew_create(const struct crew_setup *setup, struct error *error)
     return NULL;
 }
 
-static bool provide_stubs(struct crew *crew, struct engine *engine, enum family family, int socket)
-{
-    struct hash *hash = &engine->stubs.by_family[family];
-
-    return crew->setup.workers == 1 || hash_exists(hash) ||
-           hash_create(hash, engine->flows.size, index_key_size(family), socket, &crew->random);
-}
-
 static bool provide(struct crew *crew, struct engine *engine, unsigned needs)
 {
     int socket = crew->setup.worker[engine->worker].socket;
     uint32_t shared = shared_capacity_of(&crew->setup, engine->counters.flows_capacity);
 
-    if (needs & NEED_IPV6 &&
-        !(provide_stubs(crew, engine, IPV6, socket) && flow_table_add_ipv6(&engine->flows, socket)))
-        return false;
-    return provide_stubs(crew, engine, IPV4, socket) &&
+    return (!(needs & NEED_IPV6) || flow_table_add_ipv6(&engine->flows, socket)) &&
+           (crew->setup.workers == 1 ||
+            index_create(&engine->stubs, engine->flows.size, socket, &crew->random)) &&
            mappings_provide(engine, shared, needs, socket, &crew->random) &&
            clients_provide(engine, shared, needs, socket, &crew->random) &&
            sharing_provide(engine, needs, socket, &crew->random);

@@ -18,9 +18,9 @@ enum {
 static struct inquiry *find(struct inquiries *inquiries, const struct tuple *tuple)
 {
     uint64_t slot =
-        inquiries->first == inquiries->next ? HASH_ABSENT : index_find(&inquiries->index, tuple);
+        inquiries->first == inquiries->next ? INDEX_ABSENT : index_find(&inquiries->index, tuple);
 
-    return slot == HASH_ABSENT ? NULL : &inquiries->entries[slot];
+    return slot == INDEX_ABSENT ? NULL : &inquiries->entries[slot];
 }
 
 static bool may_ask(struct engine *engine, struct inquiries *inquiries)

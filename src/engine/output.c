@@ -11,13 +11,10 @@
 /* NAT64 to a service whose backend is behind static NAT is the longest that makes sense. */
 enum { LOOPS_MAX = 3 };
 
-bool output_check_ttl(struct engine *engine, struct packet *packet)
+void output_expire(struct engine *engine, struct packet *packet)
 {
-    if (*ip_ttl(packet->ip, packet->family) > 1 || !output_counts_as_hop(packet))
-        return true;
     answer_complain(engine, packet, COMPLAINT_TTL, 0);
     ledger_drop(engine, packet->mbuf, DROP_TTL_EXPIRED);
-    return false;
 }
 
 /* Notes in the parcel how an IPv4 packet without DF may be cut once it has an IPv6 header. */
@@ -29,8 +26,8 @@ static void allow_ipv6_fragments(struct engine *engine, struct packet *packet)
     parcel->fragment_id = ntohs(packet_ipv4(packet)->id);
 }
 
-bool output_check_size(struct engine *engine, struct packet *packet, const struct hop *hop,
-                       enum family family, int growth)
+bool output_check_unusual_size(struct engine *engine, struct packet *packet, const struct hop *hop,
+                               enum family family, int growth)
 {
     struct parcel *parcel = parcel_of(packet->mbuf);
     uint32_t mtu = hop_mtu(engine, hop);

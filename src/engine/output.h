@@ -13,14 +13,29 @@ static inline bool output_counts_as_hop(const struct packet *packet)
     return !parcel->loops && !(parcel->flags & (PARCEL_FROM_HOST | PARCEL_GENERATED));
 }
 
+void output_expire(struct engine *engine, struct packet *packet);
+bool output_check_unusual_size(struct engine *engine, struct packet *packet, const struct hop *hop,
+                               enum family family, int growth);
+
 /*
  * These two run before a packet is changed, so that an ICMP error quotes it as it was sent. They
  * return false once they have dropped it.
  */
-bool output_check_ttl(struct engine *engine, struct packet *packet);
+static inline bool output_check_ttl(struct engine *engine, struct packet *packet)
+{
+    if (likely(*ip_ttl(packet->ip, packet->family) > 1) || !output_counts_as_hop(packet))
+        return true;
+    output_expire(engine, packet);
+    return false;
+}
+
 /* It will leave in `family`, longer by `growth` bytes. */
-bool output_check_size(struct engine *engine, struct packet *packet, const struct hop *hop,
-                       enum family family, int growth);
+static inline bool output_check_size(struct engine *engine, struct packet *packet,
+                                     const struct hop *hop, enum family family, int growth)
+{
+    return (packet->size <= hop->fast_mtu && family == packet->family && !growth) ||
+           output_check_unusual_size(engine, packet, hop, family, growth);
+}
 
 /* Does what a router does to a packet that it passes on: TTL and MSS clamp. */
 void output_pass(struct engine *engine, struct packet *packet, const struct hop *hop);
@@ -48,8 +63,8 @@ void output_frame(struct engine *engine, struct hop *hop, struct rte_mbuf *frame
                   const char *note);
 
 /* For a hop whose MAC is known and whose queue has room. */
-static inline void output_queue(struct engine *engine, struct hop *hop, struct rte_mbuf *frame,
-                                uint8_t *data)
+static __rte_always_inline void output_queue(struct engine *engine, struct hop *hop,
+                                             struct rte_mbuf *frame, uint8_t *data)
 {
     if (unlikely(hop->vlan)) {
         data -= VLAN_TAG_SIZE;

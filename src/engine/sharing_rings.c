@@ -21,8 +21,7 @@ size_t sharing_bytes(uint32_t records, unsigned needs)
     if (!(needs & NEED_CLUSTER))
         return 0;
     return own_bytes(records) + ring_bytes(NOTES_IN) + ring_bytes(NOTES_OUT) +
-           hash_bytes(INQUIRIES_MAX, index_key_size(IPV4)) +
-           hash_bytes(INQUIRIES_MAX, index_key_size(IPV6));
+           index_bytes(INQUIRIES_MAX);
 }
 
 static struct rte_ring *ring_create(unsigned size, int socket)
@@ -42,11 +41,9 @@ bool sharing_provide(struct engine *engine, unsigned needs, int socket, struct r
     struct sharing *sharing =
         rte_zmalloc_socket("sharing", own_bytes(engine->flows.size), 0, socket);
     bool made = sharing && (sharing->in = ring_create(NOTES_IN, socket)) &&
-                (sharing->out = ring_create(NOTES_OUT, socket));
+                (sharing->out = ring_create(NOTES_OUT, socket)) &&
+                index_create(&sharing->inquiries.index, INQUIRIES_MAX, socket, random);
 
-    for (enum family family = IPV4; made && family < FAMILIES; family++)
-        made = hash_create(&sharing->inquiries.index.by_family[family], INQUIRIES_MAX,
-                           index_key_size(family), socket, random);
     if (!made) {
         sharing_free(sharing);
         return false;

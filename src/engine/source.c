@@ -20,7 +20,7 @@ static void move_reply(const struct source_search *search)
     search->reply->dst_port = htons(search->place.port);
 }
 
-static enum vacancy probe(const struct port_search *place)
+static inline enum vacancy probe(const struct port_search *place)
 {
     const struct source_search *search = (const struct source_search *)place;
     const struct engine *engine = search->engine->actual;
@@ -57,6 +57,25 @@ static enum vacancy run(struct source_search *search)
     return vacancy;
 }
 
+/* The next place of this worker's own. Its bucket will be in the cache when a flow asks for it. */
+static uint64_t foresee(const struct source_search *search)
+{
+    enum { STEPS_A_WORKER = 4 };
+    const struct engine *engine = search->engine->actual;
+    struct port_search next = search->place;
+    struct tuple reply = *search->reply;
+    unsigned steps = STEPS_A_WORKER * engine->workers;
+
+    do {
+        port_search_step(&next);
+        reply.dst = search->addresses[next.address];
+        reply.dst_port = htons(next.port);
+    } while (search->owner == engine->worker && --steps &&
+             ownership_of(engine->ownership, &reply) != engine->worker);
+    flow_table_prefetch(&engine->flows, &reply);
+    return (uint64_t)next.address << 32 | next.port;
+}
+
 /* Each backend's flows go round the pool in order, so the next place is the longest unused. */
 static enum vacancy run_from_cursor(struct source_search *search, uint64_t *cursor)
 {
@@ -67,11 +86,9 @@ static enum vacancy run_from_cursor(struct source_search *search, uint64_t *curs
     if (place->address >= place->address_count || !port_range_has(place->ports, place->port))
         port_search_randomise(search->engine, place);
 
-    enum vacancy vacancy = run(search);
-    struct port_search next = *place;
+    enum vacancy vacancy = probe(place) == VACANCY_FREE ? VACANCY_FREE : run(search);
 
-    port_search_step(&next);
-    *cursor = (uint64_t)next.address << 32 | next.port;
+    *cursor = foresee(search);
     return vacancy;
 }
 

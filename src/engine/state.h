@@ -117,10 +117,20 @@ struct service_state {
     struct learned learned;
 };
 
-/* A burst's SYN-ACKs, which wait in the devices' queues to have their cookies signed together. */
+/* A SYN-ACK's options and flags, but for the cookie's share in the timestamp. */
+struct offer {
+    struct tcp_options options;
+    uint8_t flags, header_size;
+};
+
+/* A burst's SYN-ACKs. They are in the devices' queues, and are written once all are signed. */
 struct unsigned_answers {
     unsigned count;
-    struct tcp *headers[BURST_MAX];
+    struct unsigned_answer {
+        uint8_t *ip;
+        struct offer offer;
+        uint8_t family;
+    } answers[BURST_MAX];
     struct cookie_input inputs[BURST_MAX];
 };
 

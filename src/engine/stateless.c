@@ -190,7 +190,7 @@ static bool make_plan(const struct engine *engine, const struct packet *packet,
     return true;
 }
 
-bool stateless_translate(struct engine *engine, struct packet *packet, bool flows_ruled_out)
+bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flows_ruled_out)
 {
     const struct snapshot *snapshot = engine->snapshot;
     const uint32_t rules[] = {
@@ -198,8 +198,7 @@ bool stateless_translate(struct engine *engine, struct packet *packet, bool flow
         prefix_table_find(snapshot->static_outside_table, &packet->tuple.dst)};
     struct plan plan;
 
-    if (!snapshot->static_rule_count || !make_plan(engine, packet, rules, &plan) ||
-        !(plan.beyond_flows || flows_ruled_out))
+    if (!make_plan(engine, packet, rules, &plan) || !(plan.beyond_flows || flows_ruled_out))
         return false;
     if (plan.refusal == DROP_NONE && plan.from_insider)
         plan.refusal = admit_insider(engine, packet, &plan.to);
@@ -228,7 +227,7 @@ static bool is_stray_reply(const struct engine *engine, const struct packet *pac
            !engine_port(engine, egress)->forwards_to[parcel_of(packet->mbuf)->port];
 }
 
-bool has_forged_source(const struct engine *engine, const struct packet *packet)
+bool has_forged_inside_source(const struct engine *engine, const struct packet *packet)
 {
     struct addr source = packet_src(packet);
 

@@ -4,11 +4,19 @@
 #include "destination.h"
 #include "hop.h"
 
+bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flows_ruled_out);
+
 /*
  * Takes the packet, and returns true, if static NAT claims it. Until `flows_ruled_out`, it claims
  * only what no flow or service could, which spares those packets hand-off and reassembly.
  */
-bool stateless_translate(struct engine *engine, struct packet *packet, bool flows_ruled_out);
+static inline bool stateless_translate(struct engine *engine, struct packet *packet,
+                                       bool flows_ruled_out)
+{
+    return engine->snapshot->static_rule_count &&
+           stateless_try_rules(engine, packet, flows_ruled_out);
+}
+
 /* Whether the address is inside some static rule. */
 bool stateless_covers(const struct engine *engine, const struct addr *source);
 
@@ -18,5 +26,11 @@ void stateless_forward(struct engine *engine, struct packet *packet, const struc
 void stateless_send(struct engine *engine, struct packet *packet, struct way way,
                     const struct tuple *to, const char *note);
 
+bool has_forged_inside_source(const struct engine *engine, const struct packet *packet);
+
 /* Whether the source lies inside a NAT rule, and the port does not route back to it. */
-bool has_forged_source(const struct engine *engine, const struct packet *packet);
+static inline bool has_forged_source(const struct engine *engine, const struct packet *packet)
+{
+    return (engine->snapshot->static_rule_count || engine->snapshot->snat_table) &&
+           has_forged_inside_source(engine, packet);
+}

@@ -10,9 +10,9 @@ static uint64_t stub_value(unsigned worker, uint32_t flow)
 
 unsigned stub_worker(const struct engine *engine, const struct tuple *tuple)
 {
-    uint64_t value = engine->counters.stubs ? index_find(&engine->stubs, tuple) : HASH_ABSENT;
+    uint64_t value = engine->counters.stubs ? index_find(&engine->stubs, tuple) : INDEX_ABSENT;
 
-    return value == HASH_ABSENT ? WORKER_NONE : value >> 32;
+    return value == INDEX_ABSENT ? WORKER_NONE : value >> 32;
 }
 
 enum drop stub_claim(struct engine *engine, unsigned from, const struct message *request)

@@ -77,45 +77,35 @@ static __rte_always_inline struct handshake read_syn(const struct terms *terms,
     return handshake;
 }
 
-/* Builds the SYN-ACK over the SYN, but for its cookie, and returns what that must sign. */
+/* Returns what the cookie must sign. */
 static __rte_always_inline struct cookie_input
-build_answer(const struct engine *engine, const struct terms *terms, struct rte_mbuf *mbuf,
-             const struct tuple *client, const struct tcp *syn, struct packet *answer)
+make_offer(const struct engine *engine, const struct terms *terms, const struct tuple *client,
+           const struct tcp *syn, struct offer *offer)
 {
     struct handshake handshake = read_syn(terms, syn, tuple_family(client));
-    struct cookie_input input =
-        cookie_input(&engine->cookie_keys, client, ntohl(syn->seq), &handshake.client);
-    struct tuple back = tuple_reversed(client);
-    struct tcp_options offer = {
-        .tsval = stamp_of(&handshake),
-        .tsecr = handshake.client.tsval,
+    struct tcp_options options = {
         .mss = terms->offered_mss,
         .scale = handshake.client.scale == SCALE_NONE ? SCALE_NONE : handshake.offered_scale,
         .sack_permitted = handshake.client.sack_permitted,
         .has_timestamp = handshake.client.has_timestamp,
     };
 
-    /* Data in the SYN is not acknowledged, so a Fast Open client sends it again. */
-    packet_build_tcp(answer, mbuf, &back,
-                     &(struct segment){.ack = input.isn + 1,
-                                       .window = OFFERED_WINDOW,
-                                       .flags = TCP_SYN | TCP_ACK | (handshake.ecn ? TCP_ECE : 0),
-                                       .options = &offer});
-    return input;
+    if (options.has_timestamp) {
+        options.tsval = stamp_of(&handshake);
+        options.tsecr = handshake.client.tsval;
+    }
+    *offer = (struct offer){options, TCP_SYN | TCP_ACK | (handshake.ecn ? TCP_ECE : 0),
+                            sizeof(struct tcp) + tcp_options_size(&options)};
+    return cookie_input(&engine->cookie_keys, client, ntohl(syn->seq), &handshake.client);
 }
 
-static inline void put_cookie(struct tcp *answer, uint32_t cookie)
+/* Data in the SYN is not acknowledged, so a Fast Open client sends it again. */
+static inline struct segment complete_offer(struct offer *offer, uint32_t isn, uint32_t cookie)
 {
-    /* After the MSS. Without timestamps the options are shorter than this. */
-    enum { STAMP_AT = 8, STAMPED_SIZE = sizeof(struct tcp) + 4 + TIMESTAMP_PADDED };
-    be32 tag = 0;
-
-    if (tcp_header_size(answer) >= STAMPED_SIZE) {
-        tag = htonl(stamp_tag(cookie) << STAMP_BITS);
-        *(any_u32 *)&answer->options[STAMP_AT] |= tag;
-    }
-    answer->seq = htonl(cookie);
-    answer->checksum = checksum_nudged(answer->checksum, (int64_t)answer->seq + tag);
+    if (offer->options.has_timestamp)
+        offer->options.tsval |= stamp_tag(cookie) << STAMP_BITS;
+    return (struct segment){cookie, isn + 1, OFFERED_WINDOW, offer->flags,
+                            .options = &offer->options};
 }
 
 static void count_cookies(struct engine *engine, const struct service *service, unsigned count)
@@ -140,16 +130,16 @@ void synproxy_answer_one(struct engine *engine, const struct service *service, s
     }
 
     struct terms terms = terms_of(engine, service, port, syn->family);
+    struct tuple back = tuple_reversed(&syn->tuple);
+    struct offer offer;
+    struct cookie_input input = make_offer(engine, &terms, &syn->tuple, packet_tcp(syn), &offer);
     uint32_t cookie;
 
+    cookies_make(&engine->cookie_keys, &input, 1, &cookie);
     count_cookies(engine, service, 1);
     ledger_recycle(engine, mbuf, "answered with a cookie");
-
-    struct cookie_input input =
-        build_answer(engine, &terms, mbuf, (struct tuple[]){syn->tuple}, packet_tcp(syn), syn);
-
-    cookies_make(&engine->cookie_keys, &input, 1, &cookie);
-    put_cookie(packet_tcp(syn), cookie);
+    packet_build_tcp(syn, mbuf, &back,
+                     (struct segment[]){complete_offer(&offer, input.isn, cookie)});
     ledger_generate(engine, mbuf, port, "SYN cookie");
     output_packet(engine, hop, syn, ID_NONE, NULL);
 }
@@ -172,8 +162,8 @@ struct aim {
     uint8_t port;
 };
 
-static __rte_always_inline bool answer(struct engine *engine, const struct aim *aim,
-                                       struct route_memo *memo, struct datagram_at at)
+static __rte_always_inline bool queue_answer(struct engine *engine, const struct aim *aim,
+                                             struct route_memo *memo, struct datagram_at at)
 {
     enum { ANSWER_MAX = sizeof(struct ipv6) + sizeof(struct tcp) + TCP_OPTIONS_MAX };
     struct tuple client = datagram_tuple(at);
@@ -190,17 +180,20 @@ static __rte_always_inline bool answer(struct engine *engine, const struct aim *
                           ? lane_hop(engine, memo, route, client.src)
                           : hop_to_sender(engine, aim->port, &((struct ethernet *)at.ip - 1)->src);
     struct unsigned_answers *answers = &engine->unsigned_answers;
-    struct packet packet;
 
     if (unlikely(!hop || !output_is_clear(engine, hop, ANSWER_MAX)))
         return false;
 
     unsigned slot = answers->count++;
+    struct unsigned_answer *answer = &answers->answers[slot];
 
+    answer->ip = at.ip;
+    answer->family = at.family;
     answers->inputs[slot] =
-        build_answer(engine, &aim->terms, at.frame, &client, datagram_payload(at), &packet);
-    answers->headers[slot] = packet_tcp(&packet);
-    output_queue(engine, hop, at.frame, (uint8_t *)packet_ethernet(&packet));
+        make_offer(engine, &aim->terms, &client, datagram_payload(at), &answer->offer);
+    at.size = ip_header_size(at.family) + answer->offer.header_size;
+    datagram_trim(at);
+    output_queue(engine, hop, at.frame, at.ip - sizeof(struct ethernet));
     return true;
 }
 
@@ -225,7 +218,7 @@ static __rte_always_inline struct arrival *run(struct engine *engine, struct arr
 
     while (arrival->lane == LANE_NO_FLOW + family && arrival->port == aim.port &&
            !lane_may_have_flow(engine, arrival) &&
-           answer(engine, &aim, &memo, arrival_datagram(arrival, family)))
+           queue_answer(engine, &aim, &memo, arrival_datagram(arrival, family)))
         arrival++;
     if (arrival > first)
         count_cookies(engine, service, arrival - first);
@@ -236,14 +229,31 @@ static __rte_always_inline struct arrival *run(struct engine *engine, struct arr
 
 LANE_RUNS(cookie_lane_runs, run);
 
+static __rte_always_inline void write_answer(struct unsigned_answer *answer,
+                                             const struct cookie_input *syn, uint32_t cookie,
+                                             enum family family)
+{
+    uint8_t *ip = answer->ip;
+    unsigned size = answer->offer.header_size;
+    struct ip_fields fields = ip_fields_of(&syn->dst, &syn->src, IPPROTO_TCP, size, DEFAULT_TTL);
+    struct segment segment = complete_offer(&answer->offer, syn->isn, cookie);
+
+    segment_write((struct tcp *)(ip + ip_header_size(family)), syn->dst_port, syn->src_port,
+                  &segment, size, ip_header_write(ip, &fields, family));
+}
+
 void cookie_lane_sign(struct engine *engine)
 {
     struct unsigned_answers *answers = &engine->unsigned_answers;
     uint32_t cookies[BURST_MAX];
 
     cookies_make(&engine->cookie_keys, answers->inputs, answers->count, cookies);
-    for (unsigned i = 0, count = answers->count; i < count; i++)
-        put_cookie(answers->headers[i], cookies[i]);
+    for (unsigned i = 0, count = answers->count; i < count; i++) {
+        if (answers->answers[i].family == IPV4)
+            write_answer(&answers->answers[i], &answers->inputs[i], cookies[i], IPV4);
+        else
+            write_answer(&answers->answers[i], &answers->inputs[i], cookies[i], IPV6);
+    }
     answers->count = 0;
 }
 

@@ -48,16 +48,25 @@ void flow_table_free(struct flow_table *table)
     rte_free(table->links);
 }
 
+static inline void prefetch_record(const struct flow_table *table, uint32_t number)
+{
+    if (number >= table->size)
+        return;
+    __builtin_prefetch(&table->records[number], 1);
+    __builtin_prefetch((const char *)&table->records[number + 1] - 1, 1);
+    __builtin_prefetch(&table->links[number], 1);
+}
+
 struct flow *flow_table_take(struct flow_table *table)
 {
     uint32_t number = table->first_free;
 
     if (number != WHEEL_NONE) {
         table->first_free = table->links[number].next;
+        prefetch_record(table, table->first_free);
     } else if (table->extent < table->size) {
         number = table->extent++;
-        __builtin_prefetch(
-            (char *)&table->records[number] + FRESH_PREFETCH_DISTANCE * sizeof(struct flow), 1);
+        prefetch_record(table, number + FRESH_PREFETCH_DISTANCE);
     } else {
         return NULL;
     }
@@ -71,19 +80,30 @@ void flow_table_give_back(struct flow_table *table, struct flow *flow)
     table->first_free = flow_number(table, flow);
 }
 
-static inline struct tag_place place_of(const struct flow_table *table, const struct tuple *tuple)
+/* A branch on the family lets each side of it be compiled for a constant one. */
+#define BY_FAMILY(tuple, body, ...) \
+    (tuple_family(tuple) == IPV4 ? body(__VA_ARGS__, IPV4) : body(__VA_ARGS__, IPV6))
+
+static __rte_always_inline struct flow_key key_of(const struct tuple *tuple, enum family family)
 {
-    return flow_table_place(table, flow_key_of(tuple));
+    return (struct flow_key){addr_wire(&tuple->src, family), addr_wire(&tuple->dst, family),
+                             &tuple->src_port, tuple->protocol, family};
 }
 
-struct match flow_table_find_at(const struct flow_table *table, const struct tuple *tuple,
-                                struct tag_place place)
+static __rte_always_inline struct tag_place place_of(const struct flow_table *table,
+                                                     const struct tuple *tuple, enum family family)
+{
+    return flow_table_place(table, key_of(tuple, family));
+}
+
+static __rte_noinline struct match search_at(const struct flow_table *table,
+                                             const struct tuple *tuple, struct tag_place place)
 {
     struct tag_search search = tag_search_begin(&table->index, place);
+    struct flow_key key = key_of(tuple, tuple_family(tuple));
 
     for (uint32_t value; (value = tag_search_next(&table->index, &search)) != TAG_ABSENT;) {
         struct match match = flow_table_match(table, value);
-        struct flow_key key = flow_key_of(tuple);
 
         if (flow_family(match.flow, match.side) == key.family &&
             match.flow->protocol == key.protocol && flow_has_endpoints(table, match, key))
@@ -92,50 +112,70 @@ struct match flow_table_find_at(const struct flow_table *table, const struct tup
     return (struct match){0};
 }
 
+struct match flow_table_find_at(const struct flow_table *table, const struct tuple *tuple,
+                                struct tag_place place)
+{
+    return tag_index_lacks(&table->index, place) ? (struct match){0}
+                                                 : search_at(table, tuple, place);
+}
+
 struct match flow_table_find(const struct flow_table *table, const struct tuple *tuple)
 {
-    return flow_table_find_at(table, tuple, place_of(table, tuple));
+    return flow_table_find_at(table, tuple, BY_FAMILY(tuple, place_of, table, tuple));
 }
 
 void flow_table_prefetch(const struct flow_table *table, const struct tuple *tuple)
 {
-    tag_index_prefetch(&table->index, place_of(table, tuple));
+    tag_index_prefetch(&table->index, BY_FAMILY(tuple, place_of, table, tuple));
 }
 
-bool flow_set_tuple(struct flow_table *table, struct flow *flow, enum side side,
-                    const struct tuple *tuple)
+static __rte_always_inline bool set_tuple(struct flow_table *table, struct flow *flow,
+                                          enum side side, const struct tuple *tuple,
+                                          enum family family)
 {
-    enum family family = tuple_family(tuple);
+    unsigned flags = flow->flags & ~(FLOW_IPV6 << side | FLOW_CROSSES);
 
     if (family == IPV6 && !__atomic_load_n(&table->wide, __ATOMIC_ACQUIRE))
         return false;
     flow->tuples[side] = (struct short_tuple){tuple->src.words[3], tuple->dst.words[3],
                                               tuple->src_port, tuple->dst_port};
     flow->protocol = tuple->protocol;
-    flow->flags &= ~(FLOW_IPV6 << side | FLOW_CROSSES);
     if (family == IPV6) {
-        flow->flags |= FLOW_IPV6 << side;
+        flags |= FLOW_IPV6 << side;
         table->wide[flow_number(table, flow)][side] =
             (struct wide_addresses){tuple->src, tuple->dst};
     }
-    if (flow_family(flow, ORIGINAL) != flow_family(flow, REPLY))
-        flow->flags |= FLOW_CROSSES;
+    flow->flags = flags | (flow_family(flow, side_other(side)) != family ? FLOW_CROSSES : 0);
+    return true;
+}
+
+bool flow_set_tuple(struct flow_table *table, struct flow *flow, enum side side,
+                    const struct tuple *tuple)
+{
+    return BY_FAMILY(tuple, set_tuple, table, flow, side, tuple);
+}
+
+static __rte_always_inline bool set_and_index(struct flow_table *table, struct flow *flow,
+                                              enum side side, const struct tuple *tuple,
+                                              enum family family)
+{
+    if (!set_tuple(table, flow, side, tuple, family))
+        return false;
+    tag_index_add(&table->index, place_of(table, tuple, family),
+                  flow_number(table, flow) * SIDES + side);
     return true;
 }
 
 bool flow_index(struct flow_table *table, struct flow *flow, enum side side,
                 const struct tuple *tuple)
 {
-    if (!flow_set_tuple(table, flow, side, tuple))
-        return false;
-    tag_index_add(&table->index, place_of(table, tuple), flow_number(table, flow) * SIDES + side);
-    return true;
+    return BY_FAMILY(tuple, set_and_index, table, flow, side, tuple);
 }
 
 void flow_unindex(struct flow_table *table, const struct flow *flow, enum side side)
 {
     struct tuple tuple = flow_tuple(table, flow, side);
 
-    tag_index_remove(&table->index, place_of(table, &tuple),
+    tag_index_remove(&table->index, BY_FAMILY(&tuple, place_of, table, &tuple),
                      flow_number(table, flow) * SIDES + side);
 }

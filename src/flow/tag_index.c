@@ -23,6 +23,7 @@ bool tag_index_create(struct tag_index *index, uint32_t capacity, int socket)
 void tag_index_free(struct tag_index *index)
 {
     rte_free(index->buckets);
+    index->buckets = NULL;
 }
 
 void tag_index_add(struct tag_index *index, struct tag_place place, uint32_t value)

@@ -2,4 +2,5 @@ policy = declare_dependency(
   dependencies: [net, cc.find_library('m')],
   link_with: static_library('policy', 'ownership.c', 'schedule.c', 'schedule_table.c', 'snapshot.c',
     'survey.c',
+    c_args: packet_path_args,
     dependencies: net))

@@ -56,14 +56,6 @@ struct flow_key {
     enum family family;
 };
 
-static inline struct flow_key flow_key_of(const struct tuple *tuple)
-{
-    enum family family = tuple_family(tuple);
-
-    return (struct flow_key){addr_wire(&tuple->src, family), addr_wire(&tuple->dst, family),
-                             &tuple->src_port, tuple->protocol, family};
-}
-
 static inline uint64_t flow_key_narrow_addresses(struct flow_key key)
 {
     be32 addresses[] = {*(const any_u32 *)key.src, *(const any_u32 *)key.dst};

@@ -80,6 +80,14 @@ static inline unsigned tag_first_slot(uint32_t matches)
     return (unsigned)__builtin_ctz(matches) / 2;
 }
 
+/* A quick look that settles most misses. */
+static inline bool tag_index_lacks(const struct tag_index *index, struct tag_place place)
+{
+    const struct tag_bucket *bucket = &index->buckets[place.bucket];
+
+    return !(tag_bucket_matches(bucket, place.tag) | bucket->passed);
+}
+
 struct tag_search {
     struct tag_place at;
     uint32_t home, matches;

@@ -12,9 +12,39 @@ struct ip_fields {
     uint16_t id;
 };
 
+/* Writes a plain header, and returns the sum of its addresses. */
+static __rte_always_inline uint64_t ip_header_write(uint8_t *at, const struct ip_fields *fields,
+                                                    enum family family)
+{
+    if (family == IPV6) {
+        struct ipv6 *ip = (struct ipv6 *)at;
+
+        ip->version_flow = htonl(6u << 28 | (uint32_t)fields->tos << 20);
+        ip->payload_length = htons(fields->payload_size);
+        ip->next_header = fields->protocol;
+        ip->hop_limit = fields->ttl;
+        memcpy(ip->src, fields->src, sizeof(ip->src));
+        memcpy(ip->dst, fields->dst, sizeof(ip->dst));
+        return sum_bytes(ip->src, sizeof(ip->src) + sizeof(ip->dst));
+    }
+
+    struct ipv4 *ip = (struct ipv4 *)at;
+    be32 src = fields->src->words[3], dst = fields->dst->words[3];
+    uint64_t sum = put_word(&at, (uint32_t)IPV4_PLAIN_HEADER << 24 | (uint32_t)fields->tos << 16 |
+                                     (sizeof(*ip) + fields->payload_size));
+
+    sum += put_word(&at,
+                    (uint32_t)fields->id << 16 | (fields->dont_fragment ? IPV4_DONT_FRAGMENT : 0));
+    sum += put_word(&at, (uint32_t)fields->ttl << 24 | (uint32_t)fields->protocol << 16);
+    ip->checksum = ~sum_fold_short(sum + src + dst);
+    ip->src = src;
+    ip->dst = dst;
+    return (uint64_t)src + dst;
+}
+
 /* Writes a plain header that ends at `payload`, and points the packet (not its mbuf) at it. */
-static __rte_always_inline void packet_write_header(struct packet *packet, uint8_t *payload,
-                                                    const struct ip_fields *fields)
+static inline void packet_write_header(struct packet *packet, uint8_t *payload,
+                                       const struct ip_fields *fields)
 {
     enum family family = addr_family(fields->src);
 
@@ -24,28 +54,7 @@ static __rte_always_inline void packet_write_header(struct packet *packet, uint8
     packet->ip = payload - ip_header_size(family);
     packet->size = ip_header_size(family) + fields->payload_size;
     packet->fragment_header_at = 0;
-    if (family == IPV6) {
-        struct ipv6 *ip = packet_ipv6(packet);
-
-        ip->version_flow = htonl(6u << 28 | (uint32_t)fields->tos << 20);
-        ip->payload_length = htons(fields->payload_size);
-        ip->next_header = fields->protocol;
-        ip->hop_limit = fields->ttl;
-        memcpy(ip->src, (struct addr[]){*fields->src}, sizeof(ip->src));
-        memcpy(ip->dst, (struct addr[]){*fields->dst}, sizeof(ip->dst));
-        return;
-    }
-
-    uint8_t *at = packet->ip;
-    uint64_t sum = put_word(&at, (uint32_t)IPV4_PLAIN_HEADER << 24 | (uint32_t)fields->tos << 16 |
-                                     packet->size);
-
-    sum += put_word(&at,
-                    (uint32_t)fields->id << 16 | (fields->dont_fragment ? IPV4_DONT_FRAGMENT : 0));
-    sum += put_word(&at, (uint32_t)fields->ttl << 24 | (uint32_t)fields->protocol << 16);
-    sum += put_word(&at, ntohl(addr_ipv4(fields->src)));
-    sum += put_word(&at, ntohl(addr_ipv4(fields->dst)));
-    packet_ipv4(packet)->checksum = ~sum_fold_short(sum);
+    ip_header_write(packet->ip, fields, family);
 }
 
 /* Makes the mbuf's first segment match `ip` and `end` again after either has moved. */
@@ -70,21 +79,24 @@ static inline uint8_t wire_protocol(const struct tuple *tuple)
     return icmpv6 ? IPPROTO_ICMPV6 : tuple->protocol;
 }
 
+/* The header of what weir sends in its own name. */
+static inline struct ip_fields ip_fields_of(const struct addr *src, const struct addr *dst,
+                                            uint8_t protocol, uint32_t size, uint8_t ttl)
+{
+    return (struct ip_fields){src, dst, size, protocol, ttl, .dont_fragment = true};
+}
+
 /* A packet with a payload of `size` bytes, to be filled in and then sealed. */
-static __rte_always_inline void packet_build(struct packet *packet, struct rte_mbuf *mbuf,
-                                             const struct tuple *tuple, uint32_t size, uint8_t ttl)
+static inline void packet_build(struct packet *packet, struct rte_mbuf *mbuf,
+                                const struct tuple *tuple, uint32_t size, uint8_t ttl)
 {
     uint8_t *payload = (uint8_t *)mbuf->buf_addr + RTE_PKTMBUF_HEADROOM + sizeof(struct ethernet) +
                        ip_header_size(tuple_family(tuple));
 
     *packet = (struct packet){.tuple = *tuple, .mbuf = mbuf, .end = payload + size};
     packet_write_header(packet, payload,
-                        &(struct ip_fields){.src = &tuple->src,
-                                            .dst = &tuple->dst,
-                                            .payload_size = size,
-                                            .protocol = wire_protocol(tuple),
-                                            .ttl = ttl,
-                                            .dont_fragment = true});
+                        (struct ip_fields[]){ip_fields_of(&tuple->src, &tuple->dst,
+                                                          wire_protocol(tuple), size, ttl)});
     packet_reframe(packet);
 }
 
@@ -102,33 +114,45 @@ struct segment {
     uint32_t data_size;
 };
 
-static __rte_always_inline void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf,
-                                                 const struct tuple *tuple,
-                                                 const struct segment *segment)
+static inline unsigned segment_header_size(const struct segment *segment)
 {
-    unsigned header_size =
-        sizeof(struct tcp) + (segment->options ? tcp_options_size(segment->options) : 0);
+    return sizeof(struct tcp) + (segment->options ? tcp_options_size(segment->options) : 0);
+}
+
+/* Takes the segment's header size, and the sum of the addresses that it goes between. */
+static __rte_always_inline void segment_write(struct tcp *tcp, be16 src_port, be16 dst_port,
+                                              const struct segment *segment, unsigned header_size,
+                                              uint64_t sum)
+{
+    uint8_t *at = (uint8_t *)&tcp->seq;
+
+    tcp->src_port = src_port;
+    tcp->dst_port = dst_port;
+    sum += (uint64_t)src_port + dst_port + htonl(IPPROTO_TCP + header_size + segment->data_size);
+    sum += put_word(&at, segment->seq);
+    sum += put_word(&at, segment->ack);
+    sum += put_word(&at, header_size << 26 | (uint32_t)segment->flags << 16 | segment->window);
+    if (segment->options)
+        sum += tcp_options_write(segment->options, tcp->options);
+    if (segment->data_size) {
+        memcpy((uint8_t *)tcp + header_size, segment->data, segment->data_size);
+        sum += sum_bytes(segment->data, segment->data_size);
+    }
+    tcp->checksum = ~sum_fold_short(sum);
+    tcp->urgent = 0;
+}
+
+static inline void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf,
+                                    const struct tuple *tuple, const struct segment *segment)
+{
+    unsigned header_size = segment_header_size(segment);
 
     packet_build(packet, mbuf, tuple, header_size + segment->data_size, DEFAULT_TTL);
     packet->kind = KIND_TCP;
     packet->trackable = true;
-
-    struct tcp *tcp = packet_tcp(packet);
-    uint8_t *at = packet->payload;
-    uint64_t sum = packet_pseudo_sum(packet);
-
-    sum += put_word(&at, (uint32_t)ntohs(tuple->src_port) << 16 | ntohs(tuple->dst_port));
-    sum += put_word(&at, segment->seq);
-    sum += put_word(&at, segment->ack);
-    sum += put_word(&at, header_size << 26 | (uint32_t)segment->flags << 16 | segment->window);
-    put_word(&at, 0);
-    if (segment->options)
-        sum += tcp_options_write(segment->options, tcp->options);
-    if (segment->data_size) {
-        memcpy(packet->payload + header_size, segment->data, segment->data_size);
-        sum += sum_bytes(segment->data, segment->data_size);
-    }
-    tcp->checksum = ~sum_fold_short(sum);
+    segment_write(
+        packet_tcp(packet), tuple->src_port, tuple->dst_port, segment, header_size,
+        sum_bytes(ip_addresses(packet->ip, packet->family), 2 * (size_t)addr_size(packet->family)));
 }
 
 enum icmp_complaint { COMPLAINT_TTL, COMPLAINT_TOO_BIG, COMPLAINT_PORT };

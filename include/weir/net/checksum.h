@@ -70,10 +70,13 @@ static inline be16 udp_checksum_changed(be16 checksum, uint64_t change)
 }
 
 /* Copies whole words into a header, and returns the difference to its sum. */
-static inline int64_t words_replace(void *field, const void *value, size_t size)
+static inline __attribute__((always_inline)) int64_t words_replace(void *field, const void *value,
+                                                                   size_t size)
 {
-    int64_t difference = (int64_t)(sum_bytes(value, size) - sum_bytes(field, size));
+    int64_t difference = 0;
 
+    for (size_t i = 0; i < size / sizeof(any_u32); i++)
+        difference += (int64_t)((const any_u32 *)value)[i] - ((const any_u32 *)field)[i];
     __builtin_memcpy(field, value, size);
     return difference;
 }

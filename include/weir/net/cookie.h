@@ -62,8 +62,9 @@ static inline struct cookie_input cookie_input(const struct cookie_keys *keys,
 {
     unsigned step = 0;
 
-    for (unsigned half = (COOKIE_MSS_MASK + 1) / 2; half; half /= 2)
-        step += cookie_mss_steps[step + half] <= options->mss ? half : 0;
+    step += 4 * (cookie_mss_steps[step + 4] <= options->mss);
+    step += 2 * (cookie_mss_steps[step + 2] <= options->mss);
+    step += cookie_mss_steps[step + 1] <= options->mss;
     return cookie_input_of(client, isn, keys->epoch,
                            step | options->scale << COOKIE_SCALE_SHIFT |
                                options->sack_permitted << COOKIE_SACK_SHIFT);

@@ -52,23 +52,36 @@ static inline void tcp_option_blank(uint8_t *option)
     __builtin_memset(option, OPTION_NOP, option[1]);
 }
 
-static inline struct tcp_options tcp_options_read(const struct tcp *tcp)
+/* It visits what FOR_EACH_TCP_OPTION does, in one tight loop, since every SYN comes through here.
+ */
+static inline __attribute__((always_inline)) struct tcp_options
+tcp_options_read(const struct tcp *tcp)
 {
     struct tcp_options options = {.scale = SCALE_NONE};
+    const uint8_t *end = (const uint8_t *)tcp + tcp_header_size(tcp);
 
-    FOR_EACH_TCP_OPTION(option, tcp) {
-        unsigned kind = option[0], length = option[1];
+    for (const uint8_t *at = tcp->options, *next; at + 1 < end; at = next) {
+        next = at + 1;
+        if (*at == OPTION_NOP)
+            continue;
 
-        if (kind == OPTION_MSS && length == 4) {
-            options.mss = ntohs(*(any_u16 *)(option + 2));
-        } else if (kind == OPTION_SCALE && length == 3) {
-            options.scale = option[2] < SCALE_MAX ? option[2] : SCALE_MAX;
-        } else if (kind == OPTION_SACK_PERMITTED && length == 2) {
+        uint16_t head = ntohs(*(const any_u16 *)at);
+
+        next = at + at[1];
+        if (next > end)
+            break;
+        if (head == (OPTION_MSS << 8 | 4)) {
+            options.mss = ntohs(*(const any_u16 *)(at + 2));
+        } else if (head == (OPTION_SCALE << 8 | 3)) {
+            options.scale = at[2] < SCALE_MAX ? at[2] : SCALE_MAX;
+        } else if (head == (OPTION_SACK_PERMITTED << 8 | 2)) {
             options.sack_permitted = true;
-        } else if (kind == OPTION_TIMESTAMP && length == TIMESTAMP_LENGTH) {
+        } else if (head == (OPTION_TIMESTAMP << 8 | TIMESTAMP_LENGTH)) {
             options.has_timestamp = true;
-            options.tsval = ntohl(*(any_u32 *)(option + 2));
-            options.tsecr = ntohl(*(any_u32 *)(option + 6));
+            options.tsval = ntohl(*(const any_u32 *)(at + 2));
+            options.tsecr = ntohl(*(const any_u32 *)(at + 6));
+        } else if (*at == OPTION_END || at[1] < 2) {
+            break;
         }
     }
     return options;
