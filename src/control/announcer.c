@@ -4,10 +4,10 @@
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 
 #include "announce_plan.h"
-#include "clock.h"
 #include "watchdog.h"
 
 enum { FIRST_CHECKS_LOOK_MS = 100 };

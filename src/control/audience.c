@@ -1,6 +1,7 @@
 #include "audience.h"
 
-#include "clock.h"
+#include "weir/base/clock.h"
+
 #include "running.h"
 
 enum { RECORDS_A_STEP = 256, SKIPS_A_STEP = 65536, REST_MS = 10 };

@@ -4,11 +4,11 @@
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/config/load.h"
 
 #include "announcer.h"
-#include "clock.h"
 #include "handlers.h"
 #include "lookout.h"
 #include "metrics.h"

@@ -7,8 +7,7 @@
 #include <rte_ring.h>
 
 #include "weir/base/alloc.h"
-
-#include "clock.h"
+#include "weir/base/clock.h"
 
 enum { CELL = 64, RING_BYTES = 4 << 20 };
 

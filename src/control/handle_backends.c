@@ -3,9 +3,9 @@
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/config/words.h"
 
-#include "clock.h"
 #include "handlers.h"
 
 enum { DRAIN_POLL_MS = 20 };

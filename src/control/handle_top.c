@@ -1,8 +1,10 @@
 /* Rates for `top`. They are ranked here, so that thousands of idle backends cost no JSON. */
 #include <stdlib.h>
 
-#include "clock.h"
+#include "weir/base/clock.h"
+
 #include "flows.h"
+#include "lookout.h"
 
 enum { FIRST_MS = 250, PAUSE_MS = 50, RANKED_MAX = 100 };
 

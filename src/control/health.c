@@ -7,10 +7,10 @@
 #include <sys/resource.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/net/keyed_hash.h"
 
-#include "clock.h"
 #include "health_probe.h"
 #include "health_settings.h"
 

@@ -12,8 +12,7 @@
 #include <rte_ip.h>
 
 #include "weir/base/alloc.h"
-
-#include "clock.h"
+#include "weir/base/clock.h"
 
 enum {
     READS_IN_A_TURN = 4,

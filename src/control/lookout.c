@@ -2,7 +2,7 @@
 
 #include <stdlib.h>
 
-#include "clock.h"
+#include "weir/base/clock.h"
 
 static void take_sample(evutil_socket_t unused, short what, void *argument)
 {

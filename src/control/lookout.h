@@ -31,3 +31,9 @@ void lookout_free(struct lookout *lookout);
 
 /* Packets a second over the last few seconds, given the reason's count now. */
 double lookout_drop_rate(const struct lookout *lookout, enum drop reason, uint64_t count);
+
+/* A count that has gone back, as that of an id in new hands, has no rate. */
+static inline double per_second(uint64_t then, uint64_t now, uint64_t elapsed_ms)
+{
+    return now > then && elapsed_ms ? (double)(now - then) * 1000 / (double)elapsed_ms : 0;
+}

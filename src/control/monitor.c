@@ -4,10 +4,9 @@
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/engine/inspect.h"
-
-#include "clock.h"
 
 enum { RECLAIM_MS = 1000, WARNING_MS = 10000 };
 

@@ -15,8 +15,7 @@
 #include <unistd.h>
 
 #include "weir/base/alloc.h"
-
-#include "clock.h"
+#include "weir/base/clock.h"
 
 enum {
     UNSENT_PAUSE = 64 << 10,     /* a client with more than this unsent gets no further answer */

@@ -7,12 +7,12 @@
 #include <unistd.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/engine/inspect.h"
 #include "weir/engine/transfer.h"
 
 #include "carry_over.h"
-#include "clock.h"
 #include "state_file.h"
 #include "state_format.h"
 

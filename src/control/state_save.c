@@ -4,11 +4,11 @@
 #include <unistd.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/engine/transfer.h"
 
 #include "carry_over.h"
-#include "clock.h"
 #include "save.h"
 #include "state_file.h"
 #include "state_format.h"

@@ -8,7 +8,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "control/clock.h"
+#include "weir/base/clock.h"
+
 #include "control/health.h"
 #include "unit.h"
 

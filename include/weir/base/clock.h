@@ -1,4 +1,4 @@
-/* Time on the control core. */
+/* The kernel's clocks. Never read by the engine, which is given its time. */
 #pragma once
 
 #include <stdint.h>
@@ -27,10 +27,4 @@ static inline uint64_t wall_clock_ms(void)
 static inline struct timeval timeval_of_ms(uint64_t ms)
 {
     return (struct timeval){.tv_sec = (time_t)(ms / 1000), .tv_usec = (long)(ms % 1000) * 1000};
-}
-
-/* A count that has gone back, as that of an id in new hands, has no rate. */
-static inline double per_second(uint64_t then, uint64_t now, uint64_t elapsed_ms)
-{
-    return now > then && elapsed_ms ? (double)(now - then) * 1000 / (double)elapsed_ms : 0;
 }
