@@ -1,8 +1,6 @@
 #include "save.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -10,6 +8,14 @@
 #include <unistd.h>
 
 #include "weir/base/alloc.h"
+
+#include "replace.h"
+
+struct revision {
+    const char *text;
+    const struct stat *old; /* NULL if there is no file yet */
+    struct saved *saved;
+};
 
 static bool holds_text(const char *path, const char *text)
 {
@@ -22,21 +28,6 @@ static bool holds_text(const char *path, const char *text)
         text++;
     fclose(file);
     return byte == EOF && !*text;
-}
-
-bool write_all(int descriptor, const void *data, size_t size)
-{
-    for (const char *at = data; size;) {
-        ssize_t written = write(descriptor, at, size);
-
-        if (written < 0 && errno == EINTR)
-            continue;
-        if (written < 0)
-            return false;
-        at += written;
-        size -= written;
-    }
-    return true;
 }
 
 /* A hard link, so the backup has the very bytes, mode and owner. It never replaces another. */
@@ -58,53 +49,27 @@ static bool keep_backup(struct saved *saved, struct error *error)
     }
 }
 
-void sync_directory(const char *path)
+static bool fill(int descriptor, void *context, struct error *error)
 {
-    char *copy = xstrdup(path);
-    int directory = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const struct revision *revision = context;
+    const struct stat *old = revision->old;
+    const char *path = revision->saved->path;
 
-    if (directory >= 0) {
-        fsync(directory);
-        close(directory);
-    }
-    free(copy);
-}
-
-static bool fill(int descriptor, const char *text, const struct stat *old, const char *path,
-                 struct error *error)
-{
     if (old && (fchown(descriptor, old->st_uid, old->st_gid) != 0 ||
                 fchmod(descriptor, old->st_mode & ALLPERMS) != 0))
         return fail(error, "cannot keep the owner and mode of %s: %m", path);
-    return (write_all(descriptor, text, strlen(text)) && fsync(descriptor) == 0) ||
-           fail(error, "cannot write %s: %m", path);
+    if (!write_all(descriptor, revision->text, strlen(revision->text)))
+        return fail(error, "cannot write %s: %m", path);
+    return !old || keep_backup(revision->saved, error);
 }
 
-/* `old` is NULL if there is no file yet. */
 static bool replace(const char *text, const struct stat *old, struct saved *saved,
                     struct error *error)
 {
-    char *temporary = xasprintf("%s.XXXXXX", saved->path);
-    int descriptor = mkostemp(temporary, O_CLOEXEC);
+    bool replaced = replace_file(saved->path, fill, &(struct revision){text, old, saved}, error);
 
-    if (descriptor < 0) {
-        fail(error, "cannot create a file beside %s: %m", saved->path);
-        free(temporary);
-        return false;
-    }
-
-    bool replaced =
-        fill(descriptor, text, old, saved->path, error) && (!old || keep_backup(saved, error)) &&
-        (rename(temporary, saved->path) == 0 || fail(error, "cannot replace %s: %m", saved->path));
-
-    close(descriptor);
-    if (replaced)
-        sync_directory(saved->path);
-    else
-        unlink(temporary);
     if (!replaced && saved->backup)
         unlink(saved->backup);
-    free(temporary);
     return replaced;
 }
 

@@ -1,8 +1,6 @@
 /* Replacing a file that a person has written, without losing it. */
 #pragma once
 
-#include <stddef.h>
-
 #include "weir/base/error.h"
 
 /* The caller frees both, whatever the outcome. */
@@ -13,7 +11,3 @@ struct saved {
 
 /* Atomic, and keeps the file's mode and owner. After a failure the file is as it was. */
 bool save_file(const char *path, const char *text, struct saved *saved, struct error *error);
-
-bool write_all(int descriptor, const void *data, size_t size);
-/* Makes a rename last. It has happened either way, so a failure here is not the save's. */
-void sync_directory(const char *path);

@@ -3,6 +3,6 @@
 
 #include "running.h"
 
-bool state_file_save(struct running *running, struct error *error);
+bool state_file_save(const struct running *running, struct error *error);
 /* Logs what it did. A file that cannot be used is set aside, and one that was used is removed. */
 void state_file_restore(struct running *running);

@@ -9,6 +9,8 @@
 #include "weir/net/codec.h"
 #include "weir/net/keyed_hash.h"
 
+#include "running.h"
+
 #define STATE_MAGIC "weirflow"
 
 enum { STATE_VERSION = 1, STATE_MAGIC_SIZE = 8, STATE_NAME_MAX = 1024 };
@@ -81,3 +83,10 @@ static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t 
     }
     return crc;
 }
+
+/* False, with errno, if it could not all be written. */
+bool state_write(const struct running *running, int descriptor, uint64_t *flows);
+/* Whether all of it can be read. Changes nothing, so that a bad file is never half used. */
+bool state_check(struct codec content, uint64_t *flows, struct error *error);
+/* For content that has passed the check. */
+void state_read(struct running *running, struct codec content);

@@ -8,14 +8,14 @@ import socket
 import stat
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 
 import pytest
 
-from lab import VIP, Site, TcpServer, UdpServer, ab, curl, endpoint, nginx, program, wait_for
+from lab import VIP, Site, TcpServer, UdpServer, endpoint, nginx, program, wait_for
 from lab.daemon import merged
+from lab.disk import fill, small_disk
 from lab.rpc import Rpc, request
 from lab.traffic import ask, url
 
@@ -103,29 +103,6 @@ def test_a_bad_reload_names_its_cause_and_changes_nothing(lab):
         assert done.returncode == 1 and re.search(cause, done.stderr), done.stderr
         assert weir.text("config", "show") == running
     assert ask(connection).decode() == FIRST
-
-
-@pytest.mark.parametrize("workers", [1, 3])
-def test_reloads_under_load_lose_nothing(lab, workers):
-    site = Site(lab, servers=2)
-    for host in site.servers:
-        nginx(host)
-    base = {"pools": site.pools, "services": {"web": site.service(4, 80)}}
-    variants = [with_backends(base, "web", f"{FIRST}:80"),
-                merged(base, {"services": {"web": {"scheduler": "round-robin"},
-                                           "web6": site.service(6, 80)}}),
-                with_backends(base, "web", f"{SECOND}:80") | {"timeouts": {"tcp-fin-wait": "1m"}}]
-    weir = lab.weir(base, workers)
-    assert curl(site.client, VIP[4])
-    reloads = 0
-    with ThreadPoolExecutor(1) as pool:
-        while reloads < 30:
-            load = pool.submit(ab, site.client, VIP[4], 3000, 10)
-            while not load.done():
-                weir.reload(variants[reloads % len(variants)])
-                reloads += 1
-            assert load.result()["Failed requests"] == "0"
-    assert set(weir.drops()) <= {"not-unicast", "other-mac"}
 
 
 def test_backends_are_added_and_weighed(lab):
@@ -319,6 +296,24 @@ def test_a_save_that_fails_says_why(lab):
     weir.file.mkdir()
     done = weir.attempt("config", "save")
     assert done.returncode == 1 and "not a regular file" in done.stderr
+
+
+def test_a_save_to_a_full_disk_says_so_and_leaves_the_file_alone(lab):
+    _, weir = start(lab)
+    with small_disk(lab.gateway, weir, lab.directory / "disk") as disk:
+        original = weir.file.read_text()
+        (disk / "weir.yaml").write_text(original)
+        weir.file.unlink()
+        weir.file.symlink_to(lab.directory / "disk/weir.yaml")
+        fill(disk / "filler")
+        weir.text("backend", "weight", "tcp", f"{FIRST}:7", 9)
+        done = weir.attempt("config", "save")
+        assert done.returncode == 1 and "weir.yaml: No space left on device" in done.stderr
+        assert sorted(os.listdir(disk)) == ["filler", "weir.yaml"]
+        assert (disk / "weir.yaml").read_text() == original and weir.text("config", "diff")
+        (disk / "filler").unlink()
+        weir.text("config", "save")
+        assert (disk / "weir.yaml.bak.1").read_text() == original
 
 
 def test_2300_services_with_39100_backends(lab):

@@ -1,13 +1,16 @@
 """Connections, mappings, persistence, drains and cookies over a stop and a start."""
 
+import os
 import signal
 import socket
 import struct
 import time
+from pathlib import Path
 
 import pytest
 
 from lab import FAMILIES, Site, TcpServer, endpoint, payload, wait_for
+from lab.disk import fill, small_disk
 from lab.site import VIP, Office
 from lab.traffic import UdpServer, ask
 
@@ -147,7 +150,7 @@ def crc32c(data):
     return crc ^ 0xffffffff
 
 
-def format_1(version=1, age=0.0, protocol=17):
+def format_1(version=1, age=0.0, protocol=17, end=b"\0"):
     """Written from docs/restart.md, so that a change of the format cannot pass unnoticed."""
     def tuple_of(src, dst, src_port, dst_port):
         return struct.pack("!4s4sHH", *map(socket.inet_aton, (src, dst)), src_port, dst_port)
@@ -163,7 +166,7 @@ def format_1(version=1, age=0.0, protocol=17):
         struct.pack("!BIIIIB", 7, 1 << 20, 77, 5000, 1000, 6),
         tuple_of("198.51.100.2", VIP[4], 4001, 7), tuple_of("10.0.0.11", "10.0.0.100", 7, 5001),
         tcp_side, tcp_side, struct.pack("!I", 999),
-        b"\0"])
+        end])
     return body + struct.pack("!I", crc32c(body))
 
 
@@ -176,8 +179,9 @@ def stored(lab):
     file = lab.gateway.directory / "state" / "flows"
     file.parent.mkdir()
 
-    def start(content, mode=0o600):
+    def start(content, mode=0o600, size=None):
         file.write_bytes(content)
+        os.truncate(file, size or len(content))
         file.chmod(mode)
         return lab.weir(config, 2)
 
@@ -210,6 +214,7 @@ def test_a_file_that_cannot_be_used_is_set_aside(stored):
             (format_1(version=2), 0o600, "format 2 is newer"),
             (format_1(age=7200), 0o600, "it is stale"),
             (format_1(protocol=47), 0o600, "a record makes no sense"),
+            (format_1(end=b"\x63\0"), 0o600, "a record makes no sense"),
             (good, 0o666, "others can write to it")]
     for number, (content, mode, cause) in enumerate(rows, 1):
         weir = stored(content, mode)
@@ -219,16 +224,21 @@ def test_a_file_that_cannot_be_used_is_set_aside(stored):
         weir.stop()
 
 
-def test_a_full_disk_is_reported_and_leaves_no_partial_file(lab, stored):
-    directory = stored.file.parent
+def test_a_file_of_any_size_is_refused_without_being_read(lab, stored):
+    for size, cause in ((100 << 30, "not a state file"), (129 << 30, "larger than 128 GiB")):
+        weir = stored(b"", size=size)
+        status = Path(f"/proc/{weir.process.popen.pid}/status").read_text()
+        assert cause in weir.log() and int(status.split("VmHWM:")[1].split()[0]) < 1 << 20
+        weir.stop()
+
+
+def test_a_full_disk_is_reported_and_leaves_the_old_file_and_no_other(lab, stored):
     weir = stored(format_1())
-    inside = ["nsenter", "--mount", "--target", str(weir.process.popen.pid)]
-    lab.gateway.run(*inside, "mount", "-t", "tmpfs", "-o", "size=4k", "none", directory)
-    lab.gateway.run(*inside, "fallocate", "-l", "4096", directory / "filler")
-    holder = lab.gateway.spawn(*inside, "sh", "-c", "echo entered; exec sleep 60")
-    holder.wait_for_output("entered")
-    weir.stopped = True
-    assert weir.process.stop(signal.SIGTERM) == 1
-    assert "No space left on device" in weir.log()
-    assert lab.gateway.run("nsenter", "--mount", "--target", holder.popen.pid, "ls",
-                           directory).split() == ["filler"]
+    with small_disk(lab.gateway, weir, stored.file.parent) as disk:
+        (disk / "flows").write_text("older")
+        fill(disk / "filler")
+        weir.stopped = True
+        assert weir.process.stop(signal.SIGTERM) == 1
+        assert f"cannot write {stored.file}: No space left on device" in weir.log()
+        assert sorted(os.listdir(disk)) == ["filler", "flows"]
+        assert (disk / "flows").read_text() == "older"

@@ -1,0 +1,14 @@
+/* Replacing a file whole or not at all. */
+#pragma once
+
+#include <stddef.h>
+
+#include "weir/base/error.h"
+
+/* Writes the new content. The file is private until this says otherwise. */
+typedef bool file_filler(int descriptor, void *context, struct error *error);
+
+/* Writes beside the path, syncs and renames. After a failure all is as it was. */
+bool replace_file(const char *path, file_filler *fill, void *context, struct error *error);
+
+bool write_all(int descriptor, const void *data, size_t size);

@@ -1,0 +1,243 @@
+/* From the state file's records to the engines. */
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/clock.h"
+#include "weir/base/log.h"
+#include "weir/engine/transfer.h"
+
+#include "carry_over.h"
+#include "state_format.h"
+
+/* By then the ends have given up on most connections, and drains are likely forgotten. */
+enum { STALE_MINUTES = 60, MS_PER_MINUTE = 60000 };
+
+struct record {
+    uint8_t kind;
+    union {
+        struct state_name name;
+        struct state_backend backend;
+        struct portable_client client;
+        struct portable_flow flow;
+    };
+};
+
+struct batch {
+    struct portable_flow flows[BURST_MAX];
+    unsigned count;
+};
+
+struct reader {
+    struct running *running;
+    struct config *draft; /* takes the drains */
+    bool has_drains;
+    uint32_t downtime_ms;
+    /* From the file's numbers to today's. */
+    uint32_t ids[IDS_MAX];
+    uint16_t ports[PORTS_MAX];
+    struct config_service *service; /* the last one named, if it still exists */
+    size_t service_at, backend_at;
+    struct batch batches[WORKERS_MAX];
+};
+
+static void read_port(struct reader *reader, const struct state_name *record)
+{
+    const struct snapshot *snapshot = reader->running->snapshot;
+
+    for (uint32_t i = 0; i < snapshot->port_count && record->number < PORTS_MAX; i++)
+        if (strcmp(snapshot->ports[i].name, record->name) == 0)
+            reader->ports[record->number] = i;
+}
+
+static void read_rule(struct reader *reader, const struct state_name *record, bool nat64)
+{
+    const struct snapshot *snapshot = reader->running->snapshot;
+
+    for (uint32_t i = 0; i < snapshot->nat_rule_count && record->number < IDS_MAX; i++) {
+        const struct nat_rule *rule = &snapshot->nat_rules[i];
+
+        if (rule->options.nat64 == nat64 && strcmp(rule->name, record->name) == 0)
+            reader->ids[record->number] = rule->id;
+    }
+}
+
+static void read_service(struct reader *reader, const struct state_name *record)
+{
+    reader->service = service_named(reader->draft, record->name, &reader->service_at);
+    reader->backend_at = 0;
+}
+
+static void read_backend(struct reader *reader, const struct state_backend *record)
+{
+    const struct snapshot *snapshot = reader->running->snapshot;
+    struct config_backend *backend =
+        backend_at(reader->service, &record->endpoint, &reader->backend_at);
+
+    if (!backend || record->id >= IDS_MAX)
+        return;
+    backend->drain |= record->drained;
+    reader->has_drains |= record->drained;
+    reader->ids[record->id] =
+        snapshot->services[reader->service_at].backends[reader->backend_at].id;
+}
+
+static uint32_t id_today(const struct reader *reader, uint32_t id)
+{
+    return id < IDS_MAX ? reader->ids[id] : ID_NONE;
+}
+
+static void read_client(struct reader *reader, struct portable_client *client)
+{
+    const struct crew *crew = reader->running->crew;
+
+    if (client->remaining_ms <= reader->downtime_ms)
+        return;
+    client->backend = id_today(reader, client->backend);
+    client->remaining_ms -= reader->downtime_ms;
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        engine_import_client(crew_engine(crew, worker), client);
+}
+
+static void import_batch(struct reader *reader, unsigned owner)
+{
+    const struct crew *crew = reader->running->crew;
+    struct batch *batch = &reader->batches[owner];
+
+    engine_import_flows(crew_engine(crew, owner), batch->flows, batch->count);
+    batch->count = 0;
+    for (bool any = crew_size(crew) > 1; any;) {
+        any = false;
+        for (unsigned worker = 0; worker < crew_size(crew); worker++)
+            any |= engine_read_mail(crew_engine(crew, worker));
+    }
+}
+
+/* As after a reload, a flow whose backend or rule has gone runs to its end if it is TCP. */
+static bool bring_up_to_date(const struct reader *reader, struct portable_flow *flow)
+{
+    bool had_target = flow->id != ID_NONE;
+    unsigned port = reader->ports[flow->sender_port];
+
+    flow->id = id_today(reader, flow->id);
+    flow->sender_port = port;
+    flow->idle_ms = RTE_MIN((uint64_t)flow->idle_ms + reader->downtime_ms, (uint64_t)UINT32_MAX);
+    flow->age_ms += reader->downtime_ms;
+    if (flow->traits & (TRAIT_FROM_HOST | TRAIT_VIA_SENDER) && port == PORT_NONE)
+        return false;
+    return !had_target || flow->id != ID_NONE || flow->tuples[ORIGINAL].protocol == IPPROTO_TCP;
+}
+
+static void read_flow(struct reader *reader, struct portable_flow *flow)
+{
+    if (!bring_up_to_date(reader, flow))
+        return;
+
+    unsigned owner = crew_owner(reader->running->crew, &flow->tuples[ORIGINAL]);
+    struct batch *batch = &reader->batches[owner];
+
+    batch->flows[batch->count++] = *flow;
+    if (batch->count == BURST_MAX)
+        import_batch(reader, owner);
+}
+
+static void read_record(struct reader *reader, struct record *record)
+{
+    if (record->kind == RECORD_FLOW)
+        read_flow(reader, &record->flow);
+    else if (record->kind == RECORD_CLIENT)
+        read_client(reader, &record->client);
+    else if (record->kind == RECORD_BACKEND)
+        read_backend(reader, &record->backend);
+    else if (record->kind == RECORD_SERVICE)
+        read_service(reader, &record->name);
+    else if (record->kind == RECORD_PORT)
+        read_port(reader, &record->name);
+    else
+        read_rule(reader, &record->name, record->kind == RECORD_NAT64);
+}
+
+/* False at the end, and once the codec has failed. */
+static bool next_record(struct codec *codec, struct record *record)
+{
+    codec_u8(codec, &record->kind);
+    if (record->kind == RECORD_END)
+        return false;
+    if (record->kind == RECORD_FLOW)
+        portable_flow_code(codec, &record->flow);
+    else if (record->kind == RECORD_CLIENT)
+        portable_client_code(codec, &record->client);
+    else if (record->kind == RECORD_BACKEND)
+        state_backend_code(codec, &record->backend);
+    else if (record->kind <= RECORD_NAT64)
+        state_name_code(codec, &record->name);
+    else
+        codec->failed = true;
+    return !codec->failed;
+}
+
+static bool has_right_checksum(const uint8_t *data, size_t size)
+{
+    size_t covered = size - sizeof(be32);
+
+    return ~state_checksum(UINT32_MAX, data, covered) == ntohl(*(const any_u32 *)(data + covered));
+}
+
+/* A clock that was set back tells nothing, so no time is taken to have passed. */
+static uint64_t downtime_ms(const struct state_header *header)
+{
+    uint64_t now = wall_clock_ms();
+
+    return now > header->saved_ms ? now - header->saved_ms : 0;
+}
+
+bool state_check(struct codec content, uint64_t *flows, struct error *error)
+{
+    const uint8_t *data = content.at;
+    struct state_header header = {0};
+    struct record record = {0};
+
+    state_header_code(&content, &header);
+    if (memcmp(header.magic, STATE_MAGIC, sizeof(header.magic)) != 0)
+        return fail(error, "it is not a state file");
+    if (header.version > STATE_VERSION)
+        return fail(error, "its format %u is newer than this weir's, %u", header.version,
+                    STATE_VERSION);
+    if (content.failed || !has_right_checksum(data, content.end - data))
+        return fail(error, "it is damaged: the checksum is wrong");
+    if (downtime_ms(&header) > (uint64_t)STALE_MINUTES * MS_PER_MINUTE)
+        return fail(error, "it is stale: %" PRIu64 " minutes old, and the limit is %d",
+                    downtime_ms(&header) / MS_PER_MINUTE, STALE_MINUTES);
+    for (*flows = 0; next_record(&content, &record);)
+        *flows += record.kind == RECORD_FLOW;
+    return !content.failed || fail(error, "it is damaged: a record makes no sense");
+}
+
+void state_read(struct running *running, struct codec content)
+{
+    struct reader *reader = xcalloc(1, sizeof(*reader));
+    struct state_header header = {0};
+    struct record record = {0};
+    struct error error;
+
+    state_header_code(&content, &header);
+    reader->running = running;
+    reader->draft = running_draft(running);
+    reader->downtime_ms = downtime_ms(&header);
+    for (size_t i = 0; i < ARRAY_SIZE(reader->ports); i++)
+        reader->ports[i] = PORT_NONE;
+    for (unsigned worker = 0; worker < crew_size(running->crew); worker++) {
+        struct engine *engine = crew_engine(running->crew, worker);
+
+        engine_begin(engine, running->snapshot, dataplane_now_ms(running->dataplane));
+        engine_set_cookie_secret(engine, &header.cookie_secret);
+    }
+    while (next_record(&content, &record))
+        read_record(reader, &record);
+    for (unsigned worker = 0; worker < crew_size(running->crew); worker++)
+        import_batch(reader, worker);
+    if (!reader->has_drains)
+        config_free(reader->draft);
+    else if (!running_commit(running, reader->draft, FATE_FINISH, &error))
+        log_error("cannot restore the drains: %s", error.text);
+    free(reader);
+}
