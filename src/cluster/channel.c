@@ -4,20 +4,18 @@
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/bufferevent_ssl.h>
-#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <stdarg.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "weir/base/alloc.h"
+#include "weir/io/sockets.h"
 
 enum {
     FRAME_HEADER_SIZE = 3,
     STAGE_SIZE = 16384, /* a TLS record */
     UNREAD_MAX = 1 << 20,
     STEP_MAX = 1 << 18, /* bytes either way in one turn of the event loop */
-    LISTEN_BACKLOG = 64,
 };
 
 struct channel {
@@ -29,57 +27,6 @@ struct channel {
     uint8_t *frame; /* the one that is being written */
     uint8_t outgoing[STAGE_SIZE], incoming[STAGE_SIZE];
 };
-
-union socket_address {
-    struct sockaddr any;
-    struct sockaddr_in ipv4;
-    struct sockaddr_in6 ipv6;
-};
-
-static union socket_address socket_address(const struct addr *addr, uint16_t port)
-{
-    union socket_address address = {.ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(port)}};
-
-    if (addr_family(addr) == IPV4)
-        address.ipv4 = (struct sockaddr_in){AF_INET, htons(port), {addr->words[3]}, {0}};
-    else
-        memcpy(&address.ipv6.sin6_addr, addr, sizeof(*addr));
-    return address;
-}
-
-static void enable(int descriptor, int level, int option)
-{
-    setsockopt(descriptor, level, option, &(int){1}, sizeof(int));
-}
-
-/* Bound even if the host does not have the address yet, as early in a boot. */
-static int bound_socket(const struct addr *addr, uint16_t port)
-{
-    union socket_address address = socket_address(addr, port);
-    int descriptor = socket(address.any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-
-    if (descriptor < 0)
-        return -1;
-    enable(descriptor, SOL_SOCKET, SO_REUSEADDR);
-    enable(descriptor, IPPROTO_IP, IP_FREEBIND);
-    enable(descriptor, IPPROTO_TCP, TCP_NODELAY);
-    if (bind(descriptor, &address.any, sizeof(address)) == 0)
-        return descriptor;
-    close(descriptor);
-    return -1;
-}
-
-int channel_listen(const struct endpoint *at, struct error *error)
-{
-    int listener = bound_socket(&at->addr, at->port);
-
-    if (listener >= 0 && listen(listener, LISTEN_BACKLOG) == 0)
-        return listener;
-    fail(error, "cannot listen for peers on %s: %m", backend_text(at).text);
-    if (listener >= 0)
-        close(listener);
-    return -1;
-}
 
 void channel_fail(struct channel *channel, const char *format, ...)
 {
@@ -153,33 +100,15 @@ static struct channel *create(struct event *wake, SSL_CTX *tls, int descriptor,
     return channel;
 }
 
-struct channel *channel_accept(struct event *wake, SSL_CTX *tls, int listener, struct addr *caller)
+struct channel *channel_accept(struct event *wake, SSL_CTX *tls, int descriptor)
 {
-    union socket_address address = {0};
-    int descriptor = accept4(listener, &address.any, &(socklen_t){sizeof(address)},
-                             SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-    if (descriptor < 0)
-        return NULL;
-    if (address.any.sa_family == AF_INET)
-        *caller = addr_from_ipv4(address.ipv4.sin_addr.s_addr);
-    else
-        memcpy(caller, &address.ipv6.sin6_addr, sizeof(*caller));
     return create(wake, tls, descriptor, BUFFEREVENT_SSL_ACCEPTING);
 }
 
 struct channel *channel_dial(struct event *wake, SSL_CTX *tls, const struct addr *from,
                              const struct endpoint *to)
 {
-    union socket_address address = socket_address(&to->addr, to->port);
-    int descriptor = bound_socket(from, 0);
-
-    if (descriptor >= 0 && connect(descriptor, &address.any, sizeof(address)) != 0 &&
-        errno != EINPROGRESS) {
-        close(descriptor);
-        descriptor = -1;
-    }
-    return create(wake, tls, descriptor, BUFFEREVENT_SSL_CONNECTING);
+    return create(wake, tls, socket_dial(from, to), BUFFEREVENT_SSL_CONNECTING);
 }
 
 void channel_free(struct channel *channel)

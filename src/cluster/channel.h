@@ -12,11 +12,8 @@ enum { FRAME_BODY_MAX = 2048 };
 
 struct channel;
 
-/* A socket that listens, or -1. */
-int channel_listen(const struct endpoint *at, struct error *error);
-
-/* `wake` is made active when something has come in or gone wrong. NULL if nobody is calling. */
-struct channel *channel_accept(struct event *wake, SSL_CTX *tls, int listener, struct addr *caller);
+/* `wake` is made active when something has come in or gone wrong. */
+struct channel *channel_accept(struct event *wake, SSL_CTX *tls, int descriptor);
 struct channel *channel_dial(struct event *wake, SSL_CTX *tls, const struct addr *from,
                              const struct endpoint *to);
 /* Takes NULL too. */

@@ -51,7 +51,8 @@ static bool is_awaited(const struct cluster *cluster, const struct member *peer)
 
 static bool has_come_into_sync(struct cluster *cluster)
 {
-    bool awaits = cluster->in_sync || !crew_has_read_notes(cluster->crew);
+    bool awaits = cluster->in_sync || evbuffer_get_length(cluster->detained) ||
+                  !crew_has_read_notes(cluster->crew);
 
     FOR_EACH_PEER(peer, cluster)
         awaits |= is_awaited(cluster, peer);
@@ -100,13 +101,6 @@ static void on_tick(evutil_socket_t timer, short what, void *argument)
         cluster->on_change(cluster->context);
 }
 
-static void on_caller(evutil_socket_t listener, short what, void *cluster)
-{
-    (void)listener;
-    (void)what;
-    meeting_accept(cluster);
-}
-
 /* This node comes first, and the others keep their order. */
 static unsigned number_of(const struct config *config, uint32_t index)
 {
@@ -134,17 +128,17 @@ static void enrol(struct cluster *cluster, const struct config *config)
 
 static bool start_events(struct cluster *cluster, struct event_base *events, struct error *error)
 {
+    const struct endpoint *address = &cluster->members[NODE_SELF].address;
+
     cluster->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
     if (timerfd_settime(cluster->timer, 0, &(struct itimerspec){{0, TICK_NS}, {0, TICK_NS}}, NULL))
         return fail(error, "cannot create a timer: %m");
-    cluster->listener = channel_listen(&cluster->members[NODE_SELF].address, error);
+    cluster->listener = socket_listen(address, BIND_EVEN_ABSENT);
     if (cluster->listener < 0)
-        return false;
+        return fail(error, "cannot listen for peers on %s: %m", backend_text(address).text);
+    cluster->acceptor = acceptor_create(events, cluster->listener, meeting_accept, cluster);
     cluster->tick = event_new(events, cluster->timer, EV_READ | EV_PERSIST, on_tick, cluster);
-    cluster->listening =
-        event_new(events, cluster->listener, EV_READ | EV_PERSIST, on_caller, cluster);
     event_add(cluster->tick, NULL);
-    event_add(cluster->listening, NULL);
     return true;
 }
 
@@ -157,6 +151,7 @@ struct cluster *cluster_create(struct event_base *events, struct dataplane *data
     cluster->dataplane = dataplane;
     cluster->crew = dataplane_crew(dataplane);
     cluster->snapshot = snapshot;
+    cluster->detained = evbuffer_new();
     cluster->listener = cluster->timer = -1;
     cluster->now_ms = cluster->started_ms = cluster->moved_ms = dataplane_now_ms(dataplane);
     enrol(cluster, config);
@@ -202,14 +197,14 @@ void cluster_free(struct cluster *cluster)
     if (!cluster)
         return;
     meeting_end_all(cluster);
-    if (cluster->tick) {
+    acceptor_free(cluster->acceptor);
+    if (cluster->tick)
         event_free(cluster->tick);
-        event_free(cluster->listening);
-    }
     if (cluster->listener >= 0)
         close(cluster->listener);
     if (cluster->timer >= 0)
         close(cluster->timer);
+    evbuffer_free(cluster->detained);
     keys_free(&cluster->keys);
     for (unsigned node = 0; node < cluster->member_count; node++)
         free(cluster->members[node].name);

@@ -87,14 +87,9 @@ static void begin_session(struct cluster *cluster, struct member *peer, const st
 
 static void turn_away(struct cluster *cluster, struct caller *caller, const char *cause)
 {
-    struct member *suspect = NULL;
-
-    FOR_EACH_PEER(peer, cluster)
-        if (!peer->channel && addr_equal(&peer->address.addr, &caller->addr))
-            suspect = peer;
     cluster->refused++;
-    if (suspect) {
-        note_problem(suspect, cause);
+    if (caller->peer && !caller->peer->channel) {
+        note_problem(caller->peer, cause);
     } else if (cluster->now_ms >= cluster->complained_ms + COMPLAINT_INTERVAL_MS) {
         cluster->complained_ms = cluster->now_ms;
         log_warning("refused a cluster connection from %s: %s", addr_text(&caller->addr).text,
@@ -104,21 +99,47 @@ static void turn_away(struct cluster *cluster, struct caller *caller, const char
     caller->channel = NULL;
 }
 
-/* The oldest caller makes way, so that connections which say nothing cannot keep a peer out. */
-void meeting_accept(struct cluster *cluster)
+/* Peers may share an address, and then it is most likely one that is not connected. */
+static struct member *peer_at(struct cluster *cluster, const struct addr *addr)
 {
-    struct caller caller = {.since_ms = dataplane_now_ms(cluster->dataplane)};
+    struct member *found = NULL;
 
-    caller.channel =
-        channel_accept(cluster->tick, cluster->keys.tls, cluster->listener, &caller.addr);
-    if (!caller.channel)
-        return;
+    FOR_EACH_PEER(peer, cluster)
+        if (addr_equal(&peer->address.addr, addr) && (!found || !peer->channel))
+            found = peer;
+    return found;
+}
 
-    struct caller *place = &cluster->callers[cluster->next_caller++ % CALLERS_MAX];
+static bool makes_way_before(const struct caller *a, const struct caller *b)
+{
+    return !a->peer != !b->peer ? !a->peer : a->since_ms < b->since_ms;
+}
 
-    if (place->channel)
-        turn_away(cluster, place, "too many connections have not said who they are");
-    *place = caller;
+/* The oldest stranger makes way, so that no flood from another address can keep a peer out. */
+static struct caller *free_place(struct cluster *cluster)
+{
+    struct caller *place = cluster->callers;
+
+    for (struct caller *caller = place; caller < cluster->callers + CALLERS_MAX; caller++) {
+        if (!caller->channel)
+            return caller;
+        if (makes_way_before(caller, place))
+            place = caller;
+    }
+    turn_away(cluster, place, "too many connections have not said who they are");
+    return place;
+}
+
+void meeting_accept(void *context, int descriptor, const struct addr *caller)
+{
+    struct cluster *cluster = context;
+
+    *free_place(cluster) = (struct caller){
+        .channel = channel_accept(cluster->tick, cluster->keys.tls, descriptor),
+        .addr = *caller,
+        .peer = peer_at(cluster, caller),
+        .since_ms = dataplane_now_ms(cluster->dataplane),
+    };
 }
 
 static void attend_caller(struct cluster *cluster, struct caller *caller)

@@ -1,6 +1,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include <rte_common.h>
+
 #include "weir/base/alloc.h"
 
 #include "state.h"
@@ -61,21 +63,36 @@ void names_introduce(const struct cluster *cluster, struct member *peer, const s
         introduce(cluster, peer, FIRST_PORT + note->flow.sender_port);
 }
 
+static void make_room_for(struct session *session, uint32_t number)
+{
+    size_t count = session->meanings.count, wanted = rte_align32pow2(number + 1);
+
+    if (number < count)
+        return;
+    session->meanings.items = xreallocarray(session->meanings.items, wanted, sizeof(void *));
+    memset(session->meanings.items + count, 0, (wanted - count) * sizeof(void *));
+    session->meanings.count = wanted;
+}
+
 void names_learn(struct session *session, const struct name *name)
 {
     size_t size = strlen(name->text) + 1;
     struct meaning *meaning = xcalloc(1, sizeof(*meaning) + size);
 
-    *meaning = (struct meaning){UINT64_MAX, NUMBER_UNKNOWN, name->kind, name->endpoint};
+    /* Nodes that were started on the same file have the same ids, which makes a good guess. */
+    *meaning =
+        (struct meaning){UINT64_MAX, name->number - FIRST_TARGET, name->kind, name->endpoint};
     memcpy(meaning->text, name->text, size);
-    free(session->meanings[name->number]);
-    session->meanings[name->number] = meaning;
+    make_room_for(session, name->number);
+    free(session->meanings.items[name->number]);
+    session->meanings.items[name->number] = meaning;
 }
 
 void names_forget(struct session *session)
 {
-    for (size_t i = 0; i < NUMBERS_MAX; i++)
-        free(session->meanings[i]);
+    for (size_t i = 0; i < session->meanings.count; i++)
+        free(session->meanings.items[i]);
+    free(session->meanings.items);
 }
 
 static uint32_t find_port(const struct snapshot *snapshot, const struct meaning *meaning)
@@ -86,22 +103,39 @@ static uint32_t find_port(const struct snapshot *snapshot, const struct meaning 
     return NUMBER_UNKNOWN;
 }
 
-static uint32_t find_backend_of(const struct service *service, const struct endpoint *wanted)
+static bool is_backend_meant(const struct backend *backend, const struct meaning *meaning)
 {
-    for (uint32_t i = 0; i < service->backend_count; i++) {
-        const struct endpoint *endpoint = &service->backends[i].options.endpoint;
+    const struct endpoint *endpoint = &backend->options.endpoint;
 
-        if (endpoint->port == wanted->port && addr_equal(&endpoint->addr, &wanted->addr))
-            return service->backends[i].id;
+    return endpoint->port == meaning->endpoint.port &&
+           addr_equal(&endpoint->addr, &meaning->endpoint.addr);
+}
+
+static uint32_t find_backend(const struct snapshot *snapshot, const struct meaning *meaning)
+{
+    const struct target *guess =
+        &snapshot->targets[meaning->ours < snapshot->target_count ? meaning->ours : ID_NONE];
+
+    /* Or every change of health would cost a search of all services for each backend. */
+    if (guess->backend && is_backend_meant(guess->backend, meaning) &&
+        strcmp(guess->service->name, meaning->text) == 0)
+        return meaning->ours;
+    for (uint32_t i = 0; i < snapshot->service_count; i++) {
+        const struct service *service = &snapshot->services[i];
+
+        if (strcmp(service->name, meaning->text) != 0)
+            continue;
+        for (uint32_t j = 0; j < service->backend_count; j++)
+            if (is_backend_meant(&service->backends[j], meaning))
+                return service->backends[j].id;
     }
     return NUMBER_UNKNOWN;
 }
 
 static uint32_t find_target(const struct snapshot *snapshot, const struct meaning *meaning)
 {
-    for (uint32_t i = 0; meaning->kind == NAME_BACKEND && i < snapshot->service_count; i++)
-        if (strcmp(snapshot->services[i].name, meaning->text) == 0)
-            return find_backend_of(&snapshot->services[i], &meaning->endpoint);
+    if (meaning->kind == NAME_BACKEND)
+        return find_backend(snapshot, meaning);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
         const struct nat_rule *rule = &snapshot->nat_rules[i];
 
@@ -115,7 +149,8 @@ static uint32_t find_target(const struct snapshot *snapshot, const struct meanin
 static uint32_t ours(const struct cluster *cluster, struct session *session, uint64_t number)
 {
     const struct snapshot *snapshot = cluster->snapshot;
-    struct meaning *meaning = number < NUMBERS_MAX ? session->meanings[number] : NULL;
+    struct meaning *meaning =
+        number < session->meanings.count ? session->meanings.items[number] : NULL;
 
     if (!meaning)
         return NUMBER_UNKNOWN;

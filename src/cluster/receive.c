@@ -3,7 +3,7 @@
 
 #include "state.h"
 
-/* Left for the notes that workers pass to each other. */
+/* Left for pages, and for the notes that workers pass to each other. */
 enum { ROOM_KEPT = 2048 };
 
 static void deliver(const struct cluster *cluster, const struct note *note)
@@ -78,6 +78,9 @@ void receive_all(struct cluster *cluster, struct member *peer)
     struct codec body;
     uint8_t kind;
 
+    /* Each note may lead to one of those, so this is what bounds them. */
+    if (evbuffer_get_length(cluster->detained))
+        return;
     for (unsigned room = crew_note_room(cluster->crew);
          room > ROOM_KEPT && channel_next(peer->channel, &kind, &body); room--) {
         peer->heard_ms = cluster->now_ms;

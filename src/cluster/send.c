@@ -65,7 +65,7 @@ static void route(struct cluster *cluster, struct note *note)
     if (note->kind == NOTE_PAGE)
         take_page(cluster, note);
     else if (note->to == node_bit(NODE_SELF))
-        engine_put_note(crew_engine(cluster->crew, note->worker), note);
+        evbuffer_add(cluster->detained, note, sizeof(*note));
     else
         for (uint64_t to = note->to; to; to &= to - 1)
             send_note(cluster, &cluster->members[__builtin_ctzll(to)], note);
@@ -81,6 +81,15 @@ static void empty_worker(struct cluster *cluster, struct engine *engine)
         for (unsigned i = 0; i < count; i++)
             route(cluster, &notes[i]);
     }
+}
+
+static void pass_between_workers(struct cluster *cluster)
+{
+    struct note note;
+
+    while (evbuffer_copyout(cluster->detained, &note, sizeof(note)) > 0 &&
+           engine_put_note(crew_engine(cluster->crew, note.worker), &note))
+        evbuffer_drain(cluster->detained, sizeof(note));
 }
 
 /* A peer that has its own flows lacks at most those that went on here while it heard nothing. */
@@ -126,6 +135,7 @@ void send_all(struct cluster *cluster)
     cluster->oldest_ms = cluster->now_ms;
     for (unsigned worker = 0; worker < crew_size(cluster->crew); worker++)
         empty_worker(cluster, crew_engine(cluster->crew, worker));
+    pass_between_workers(cluster);
     FOR_EACH_PEER(peer, cluster) {
         if (!peer->session)
             continue;

@@ -1,14 +1,17 @@
 /* Everything that the cluster layer keeps. Private to it. */
 #pragma once
 
+#include <event2/buffer.h>
+
 #include "weir/cluster/cluster.h"
+#include "weir/io/sockets.h"
 
 #include "channel.h"
 #include "format.h"
 #include "keys.h"
 
 enum {
-    CALLERS_MAX = 16,
+    CALLERS_MAX = CLUSTER_NODES_MAX,
     /* A resend waits while more than the first is queued. Beyond the second, nothing is queued. */
     BACKLOG_LOW = 1 << 18,
     BACKLOG_MAX = 8 << 20,
@@ -41,7 +44,7 @@ struct session {
     uint32_t lag_ms;
     uint32_t confirmed_ms; /* it has read everything up to this time */
     uint64_t named[NUMBERS_MAX / 64];
-    struct meaning *meanings[NUMBERS_MAX];
+    LIST(struct meaning *) meanings; /* by number, as far as it has named any */
 };
 
 struct member {
@@ -62,6 +65,7 @@ struct member {
 struct caller {
     struct channel *channel;
     struct addr addr;
+    struct member *peer; /* whose address it has, or NULL */
     uint64_t since_ms;
 };
 
@@ -73,11 +77,12 @@ struct cluster {
     struct member members[CLUSTER_NODES_MAX]; /* this node is the first */
     unsigned member_count;
     struct caller callers[CALLERS_MAX];
-    unsigned next_caller;
     int listener, timer;
-    struct event *listening, *tick;
+    struct acceptor *acceptor;
+    struct event *tick;
     uint64_t now_ms, started_ms, moved_ms, complained_ms;
-    uint32_t oldest_ms; /* the time of the earliest change that this tick has sent */
+    uint32_t oldest_ms;        /* the time of the earliest change that this tick has sent */
+    struct evbuffer *detained; /* notes from one worker to another, until its ring has room */
     uint32_t page_serial;
     uint64_t changes_lost, refused;
     bool in_sync;
@@ -95,7 +100,7 @@ enum { NUMBER_UNKNOWN = UINT32_MAX };
 
 /* meeting.c: from a socket to a session, and back. */
 
-void meeting_accept(struct cluster *cluster);
+acceptor_handler meeting_accept;
 void meeting_attend(struct cluster *cluster);
 void meeting_end_all(struct cluster *cluster);
 /* NUMBER_UNKNOWN if the cluster has no such node. */

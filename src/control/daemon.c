@@ -65,17 +65,6 @@ static void catch_signals(struct daemon *daemon)
     }
 }
 
-static void dispatch(void *context, struct call *call)
-{
-    static handler *const handlers[] = {
-#define X(id, ...) handle_##id,
-        COMMANDS(X)
-#undef X
-    };
-
-    handlers[call->command->id](context, call);
-}
-
 static void on_dataplane(evutil_socket_t descriptor, short what, void *dataplane)
 {
     (void)descriptor;
@@ -83,25 +72,12 @@ static void on_dataplane(evutil_socket_t descriptor, short what, void *dataplane
     dataplane_serve(dataplane);
 }
 
-/* Everything that lives on the event loop starts and stops here. */
-static bool serve(struct daemon *daemon, struct error *error)
+static bool run_loop(struct daemon *daemon, struct error *error)
 {
     struct running *running = &daemon->running;
-    struct metrics *metrics = metrics_create(daemon->events, running, error);
-
-    if (!metrics)
-        return false;
-    running->lookout = lookout_create(daemon->events, running->crew);
-    running_check_health(running, daemon->events);
-    if (running->config->announce.enabled) {
-        running->announcer = announcer_create(daemon->events, running, error);
-        if (!running->announcer)
-            return false;
-    }
-
     struct monitor *monitor = monitor_create(daemon->events, running);
     struct server *server =
-        server_create(daemon->events, daemon->socket.listener, dispatch, running);
+        server_create(daemon->events, daemon->socket.listener, handle_call, running);
     struct event *errands = event_new(daemon->events, dataplane_descriptor(running->dataplane),
                                       EV_READ | EV_PERSIST, on_dataplane, running->dataplane);
 
@@ -115,6 +91,28 @@ static bool serve(struct daemon *daemon, struct error *error)
     event_free(errands);
     server_free(server);
     monitor_free(monitor);
+    return served;
+}
+
+static bool serve(struct daemon *daemon, struct error *error)
+{
+    struct running *running = &daemon->running;
+    struct metrics *metrics = NULL;
+
+    if (running->config->control.metrics.port) {
+        metrics = metrics_create(daemon->events, running, error);
+        if (!metrics)
+            return false;
+    }
+    running->lookout = lookout_create(daemon->events, running->crew);
+    running_check_health(running, daemon->events);
+
+    bool announces = running->config->announce.enabled;
+
+    running->announcer = announces ? announcer_create(daemon->events, running, error) : NULL;
+
+    bool served = (!announces || running->announcer) && run_loop(daemon, error);
+
     announcer_free(running->announcer);
     running->announcer = NULL;
     lookout_free(running->lookout);

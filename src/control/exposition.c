@@ -254,15 +254,17 @@ static void put_id(struct exposition *page, const struct running *running, uint3
         put_rule(page, running->crew, target->rule);
 }
 
-bool exposition_step(struct exposition *exposition, const struct running *running,
-                     struct evbuffer *out)
+struct evbuffer *exposition_step(struct exposition *exposition, const struct running *running)
 {
     uint32_t count = running->snapshot->target_count;
 
     for (unsigned left = IDS_A_STEP; left && exposition->next_id < count; left--)
         put_id(exposition, running, exposition->next_id++);
     if (exposition->next_id < count)
-        return false;
+        return NULL;
+
+    struct evbuffer *out = evbuffer_new();
+
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
         if (!evbuffer_get_length(exposition->lines[metric]))
             continue;
@@ -270,7 +272,7 @@ bool exposition_step(struct exposition *exposition, const struct running *runnin
                             metrics[metric].help, metrics[metric].name, metrics[metric].type);
         evbuffer_add_buffer(out, exposition->lines[metric]);
     }
-    return true;
+    return out;
 }
 
 struct exposition *exposition_create(void)

@@ -10,6 +10,5 @@ struct exposition;
 struct exposition *exposition_create(void);
 void exposition_free(struct exposition *exposition);
 
-/* Does bounded work. Once it returns true, `out` has all of the text. */
-bool exposition_step(struct exposition *exposition, const struct running *running,
-                     struct evbuffer *out);
+/* Does bounded work. The last step gives the text, which the caller frees; the others NULL. */
+struct evbuffer *exposition_step(struct exposition *exposition, const struct running *running);

@@ -3,6 +3,17 @@
 
 #include <string.h>
 
+void handle_call(void *running, struct call *call)
+{
+    static handler *const handlers[] = {
+#define X(id, ...) handle_##id,
+        COMMANDS(X)
+#undef X
+    };
+
+    handlers[call->command->id](running, call);
+}
+
 bool find_service(const struct running *running, struct call *call, const char *name, size_t *index)
 {
     struct error error;

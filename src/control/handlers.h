@@ -13,6 +13,9 @@ typedef void handler(struct running *running, struct call *call);
 COMMANDS(X)
 #undef X
 
+/* Runs the handler of its command. Fits a server. */
+void handle_call(void *running, struct call *call);
+
 /* These refuse the call when there is no such thing. */
 bool find_service(const struct running *running, struct call *call, const char *name,
                   size_t *index);

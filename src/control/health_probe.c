@@ -13,6 +13,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
+#include "weir/io/sockets.h"
 
 enum {
     READS_IN_A_TURN = 4,
@@ -215,24 +216,16 @@ static int open_socket(const struct probe *probe)
     return fd;
 }
 
-static int connect_to(int fd, const struct endpoint *target)
-{
-    struct sockaddr_in ipv4 = {.sin_family = AF_INET, .sin_port = htons(target->port)};
-    struct sockaddr_in6 ipv6 = {.sin6_family = AF_INET6, .sin6_port = htons(target->port)};
-
-    ipv4.sin_addr.s_addr = target->addr.words[3];
-    memcpy(&ipv6.sin6_addr, &target->addr, sizeof(ipv6.sin6_addr));
-    return addr_family(&target->addr) == IPV4 ? connect(fd, (struct sockaddr *)&ipv4, sizeof(ipv4))
-                                              : connect(fd, (struct sockaddr *)&ipv6, sizeof(ipv6));
-}
-
 /* What fails here has sent nothing: the host lacks a descriptor, a port or a route. */
 static bool open_connection(struct probe *probe)
 {
+    const struct endpoint *target = &probe->order.target;
+    union socket_address address = socket_address(&target->addr, target->port);
+
     probe->fd = open_socket(probe);
     if (probe->fd < 0)
         return cannot_check(probe, "open a socket", errno);
-    if (connect_to(probe->fd, &probe->order.target) == 0 || errno == EINPROGRESS)
+    if (connect(probe->fd, &address.any, sizeof(address)) == 0 || errno == EINPROGRESS)
         return false;
     return errno == ECONNREFUSED ? socket_failed(probe, errno)
                                  : cannot_check(probe, "connect", errno);

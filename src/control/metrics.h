@@ -7,7 +7,8 @@
 
 struct metrics;
 
-/* Listens only if the configuration says where. NULL if it cannot. */
+/* NULL if it cannot listen. */
 struct metrics *metrics_create(struct event_base *events, const struct running *running,
                                struct error *error);
+/* Takes NULL too. */
 void metrics_free(struct metrics *metrics);

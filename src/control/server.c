@@ -4,24 +4,21 @@
  */
 #include "server.h"
 
-#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
+#include "weir/io/sockets.h"
 
 enum {
     UNSENT_PAUSE = 64 << 10,     /* a client with more than this unsent gets no further answer */
     UNSENT_TOTAL_MAX = 64 << 20, /* over all clients, beside the newest answer */
     UNSENT_STREAM_MAX = 4 << 20, /* beyond it, a stream's events are lost */
-    ACCEPT_PAUSE_MS = 100,
 };
 
 struct client {
@@ -40,7 +37,7 @@ struct client {
 
 struct server {
     struct event_base *events;
-    struct event *acceptor, *accept_pause;
+    struct acceptor *acceptor;
     server_handler *handler;
     void *context;
     TAILQ_HEAD(, client) clients; /* the one that was served longest ago comes first */
@@ -288,31 +285,14 @@ static void make_room(struct server *server)
     client_free(client ? client : TAILQ_FIRST(&server->clients));
 }
 
-static void on_connection(evutil_socket_t listener, short what, void *argument)
-{
-    struct server *server = argument;
-    int descriptor = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
-
-    (void)what;
-    if (descriptor >= 0) {
-        if (server->client_count == CLIENTS_MAX)
-            make_room(server);
-        client_create(server, descriptor);
-    } else if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED) {
-        /* Out of descriptors or memory. The listener stays readable, and would spin the loop. */
-        struct timeval pause = timeval_of_ms(ACCEPT_PAUSE_MS);
-
-        event_del(server->acceptor);
-        evtimer_add(server->accept_pause, &pause);
-    }
-}
-
-static void on_accept_pause_over(evutil_socket_t unused, short what, void *argument)
+static void on_connection(void *argument, int descriptor, const struct addr *caller)
 {
     struct server *server = argument;
 
-    (void)unused, (void)what;
-    event_add(server->acceptor, NULL);
+    (void)caller;
+    if (server->client_count == CLIENTS_MAX)
+        make_room(server);
+    client_create(server, descriptor);
 }
 
 struct server *server_create(struct event_base *events, int listener, server_handler *handler,
@@ -322,9 +302,7 @@ struct server *server_create(struct event_base *events, int listener, server_han
 
     *server = (struct server){.events = events, .handler = handler, .context = context};
     TAILQ_INIT(&server->clients);
-    server->acceptor = event_new(events, listener, EV_READ | EV_PERSIST, on_connection, server);
-    server->accept_pause = evtimer_new(events, on_accept_pause_over, server);
-    event_add(server->acceptor, NULL);
+    server->acceptor = acceptor_create(events, listener, on_connection, server);
     return server;
 }
 
@@ -334,7 +312,6 @@ void server_free(struct server *server)
         next = TAILQ_NEXT(client, link);
         client_free(client);
     }
-    event_free(server->acceptor);
-    event_free(server->accept_pause);
+    acceptor_free(server->acceptor);
     free(server);
 }

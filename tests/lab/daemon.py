@@ -1,7 +1,9 @@
 """A running weir, and weirctl."""
 
 import json
+import os
 import subprocess
+from pathlib import Path
 from typing import Any
 
 from .namespace import Namespace
@@ -42,6 +44,11 @@ class Weir:
 
     def log(self) -> str:
         return self.process.output()
+
+    def resident(self) -> int:
+        """Bytes of memory."""
+        pages = Path(f"/proc/{self.process.popen.pid}/statm").read_text().split()[1]
+        return int(pages) * os.sysconf("SC_PAGESIZE")
 
     def attempt(self, *words: object) -> subprocess.CompletedProcess[str]:
         """Runs a weirctl command that may fail."""

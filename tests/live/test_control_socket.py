@@ -51,11 +51,6 @@ def refusal(lab, path):
     return done.stderr.decode()
 
 
-def resident(weir):
-    status = Path(f"/proc/{weir.process.popen.pid}/status").read_text()
-    return int(re.search(r"VmRSS:\s+(\d+)", status)[1]) * 1024
-
-
 def has_ended(rpc):
     poller = select.poll()
     poller.register(rpc.socket, select.POLLHUP)
@@ -161,23 +156,25 @@ def test_a_command_runs_although_its_sender_has_gone(weir):
 
 
 def test_a_message_has_a_limit_and_the_connection_outlives_it(weir):
-    before = resident(weir)
+    before = weir.resident()
     with Rpc(weir) as rpc:
         rpc.send(line(request("pools")).rjust(MIB))
         assert "result" in rpc.receive()
         for size in (MIB + 1, 200 * MIB):
             rpc.send(line(request("pools")).rjust(size))
             assert "1 MiB" in rpc.receive()["error"]["message"]
-        rpc.send(b"[" * 100000 + b"\n")
-        assert rpc.receive()["error"]["code"] == -32700
+        for depth, code in ((2048, -32600), (2049, -32700), (100000, -32700)):
+            rpc.send(b'{"a":' * (depth - 1) + b"[]" + b"}" * (depth - 1) + b"\n")
+            error = rpc.receive()["error"]
+            assert error["code"] == code and ("depth" in error["message"]) == (code == -32700)
         rpc.send([request("pools")] * 257)
         assert "256" in rpc.receive()["error"]["message"]
         assert rpc.call("pools") == {"pools": []}
-    assert resident(weir) - before < 50 * MIB
+    assert weir.resident() - before < 50 * MIB
 
 
 def test_clients_that_trickle_or_never_read_stall_nobody(weir):
-    before = resident(weir)
+    before = weir.resident()
     with Rpc(weir) as trickler, Rpc(weir) as deaf:
         message = line(request("pools"))
         trickler.send(message[:20])
@@ -186,7 +183,7 @@ def test_clients_that_trickle_or_never_read_stall_nobody(weir):
         with pytest.raises(TimeoutError):
             deaf.send(line(request("services")) * 200000)
         assert weir.stats()["flows"]["active"] == 0
-        assert resident(weir) - before < 50 * MIB
+        assert weir.resident() - before < 50 * MIB
         trickler.send(message[20:])
         assert trickler.receive()["result"] == {"pools": []}
         deaf.socket.settimeout(20)
