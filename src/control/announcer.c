@@ -10,7 +10,7 @@
 #include "announce_plan.h"
 #include "watchdog.h"
 
-enum { FIRST_CHECKS_LOOK_MS = 100 };
+enum { LOOK_MS = 100 };
 
 struct announcer {
     const struct running *running;
@@ -20,6 +20,7 @@ struct announcer {
      * Later, doubting a new backend would withdraw an address from all nodes at once.
      */
     bool awaits_checks;
+    bool stall_untold; /* one has begun or ended, and only the control core may tell the peers */
     struct event *timer;
 
     pthread_mutex_t lock; /* over the rest, which the watchdog's thread uses too */
@@ -76,21 +77,28 @@ bool announcer_hold(struct announcer *announcer, enum hold hold, bool held)
     return changed;
 }
 
+static bool are_same(const struct announcements *a, const struct announcements *b)
+{
+    for (size_t i = 0; a->count == b->count && i < a->count; i++)
+        if (!addr_equal(&a->items[i].prefix.addr, &b->items[i].prefix.addr) ||
+            a->items[i].prefix.length != b->items[i].prefix.length ||
+            a->items[i].metric != b->items[i].metric)
+            return false;
+    return a->count == b->count;
+}
+
 void announcer_follow(struct announcer *announcer)
 {
     if (!announcer)
         return;
 
     const struct running *running = announcer->running;
-    struct timeval pause = timeval_of_ms(FIRST_CHECKS_LOOK_MS);
     struct plan plan = plan_announcements(running->config, running->snapshot,
                                           announcer->awaits_checks ? running->health : NULL);
 
-    if (plan.announcements.count != announcer->planned.count)
+    if (!are_same(&plan.announcements, &announcer->planned))
         tell_peers(announcer);
     announcer->awaits_checks = plan.awaits_checks;
-    if (plan.awaits_checks)
-        evtimer_add(announcer->timer, &pause);
     pthread_mutex_lock(&announcer->lock);
     free(announcer->planned.items);
     announcer->planned = plan.announcements;
@@ -121,15 +129,23 @@ size_t announcer_list(struct announcer *announcer, size_t first, struct announce
     return shown.count;
 }
 
-static void on_timer(evutil_socket_t unused, short what, void *announcer)
+static void on_timer(evutil_socket_t unused, short what, void *argument)
 {
+    struct announcer *announcer = argument;
+
     (void)unused, (void)what;
-    announcer_follow(announcer);
+    if (announcer->awaits_checks)
+        announcer_follow(announcer);
+    if (__atomic_exchange_n(&announcer->stall_untold, false, __ATOMIC_RELAXED))
+        tell_peers(announcer);
 }
 
-static void on_stall(void *announcer, bool stalled)
+static void on_stall(void *argument, bool stalled)
 {
+    struct announcer *announcer = argument;
+
     set_hold(announcer, HOLD_STALLED, stalled);
+    __atomic_store_n(&announcer->stall_untold, true, __ATOMIC_RELAXED);
 }
 
 static void on_cluster(void *argument)
@@ -148,15 +164,17 @@ struct announcer *announcer_create(struct event_base *events, const struct runni
         return NULL;
 
     struct announcer *announcer = xcalloc(1, sizeof(*announcer));
+    struct timeval period = timeval_of_ms(LOOK_MS);
 
     *announcer = (struct announcer){
         .running = running,
         .awaits_checks = true,
-        .timer = evtimer_new(events, on_timer, announcer),
+        .timer = event_new(events, -1, EV_PERSIST, on_timer, announcer),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .beacon = beacon,
         .holds = 1u << HOLD_SYNCING,
     };
+    event_add(announcer->timer, &period);
     announcer_follow(announcer);
     on_cluster(announcer);
     if (running->cluster)

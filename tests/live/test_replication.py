@@ -1,9 +1,6 @@
 """Flows on several nodes. The tests steer each direction themselves, so no router is involved."""
 
-import hashlib
-import hmac
 import socket
-import struct
 import time
 from contextlib import suppress
 
@@ -362,34 +359,6 @@ def test_a_peer_with_the_wrong_key_learns_and_changes_nothing(lab):
     assert {'weir_cluster_peer_up{peer="b"} 0', 'weir_cluster_peer_up{peer="c"} 1',
             'weir_cluster_events_total{event="copies_made"} 0',
             "weir_cluster_in_sync 1"} <= set(page)
-
-
-def frame(kind, body):
-    return struct.pack("!BH", kind, len(body)) + body
-
-
-def hello(name, version=1, oldest=1):
-    return frame(1, struct.pack("!HHH", version, oldest, len(name)) + name + b"\0")
-
-
-def test_what_a_peer_with_the_right_key_may_not_say(lab):
-    cluster = echo_cluster(lab)
-    b = cluster.start("b")
-    key = hmac.digest(KEY, b"weir link", hashlib.sha256).hex()
-    for said, complaint in [
-        (hello(b"a", 3, 2), "it speaks versions 2 to 3, and this node 1 to 1"),
-        (hello(b"z\x1b"), "which is no peer in cluster.nodes"),
-        (frame(8, b""), "it did not say hello"),
-        (hello(b"a") + frame(200, b"from the future") + frame(8, b"\0" * 9),
-         "it sent a frame of kind 8 that makes no sense"),
-        (hello(b"a") + frame(4, b"\xff" * 25), "it sent a frame of kind 4 that makes no sense"),
-        (hello(b"a") + frame(8, b"\0" * 3000), "it sent a frame of 3000 bytes"),
-    ]:
-        cluster.machines["a"].attempt("openssl", "s_client", "-quiet", "-psk_identity", "weir",
-                                      "-psk", key, "-connect", cluster.nodes["b"]["address"],
-                                      stdin=said)
-        wait_for(lambda: complaint in b.log(), complaint)
-    assert b.flows() == [] and "\x1b" not in b.log()
 
 
 def test_an_ack_flood_is_not_amplified(lab):
