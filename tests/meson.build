@@ -10,6 +10,7 @@ unit_tests = [
   'config_load',
   'cookie',
   'engine',
+  'filter',
   'health',
   'health_http',
   'keyed_hash',

@@ -9,6 +9,9 @@
 
 enum { EXPRESSION_MAX = 4096, SNAP_LENGTH = 262144 };
 
+/* A thread outlives a client that leaves, and a name server can keep it waiting. */
+static unsigned compiling;
+
 struct filter {
     unsigned holders; /* its owner, and its thread until that is done */
     bool settled;
@@ -49,6 +52,7 @@ static void *compile_filter(void *argument)
         fail(&filter->error, "`protochain` loops, which could stall a worker");
     if (link)
         pcap_close(link);
+    __atomic_sub_fetch(&compiling, 1, __ATOMIC_RELAXED);
     __atomic_store_n(&filter->settled, true, __ATOMIC_RELEASE);
     filter_free(filter);
     return NULL;
@@ -56,18 +60,22 @@ static void *compile_filter(void *argument)
 
 struct filter *filter_start(const char *expression)
 {
+    if (__atomic_load_n(&compiling, __ATOMIC_RELAXED) == FILTERS_COMPILING_MAX)
+        return NULL;
+
     struct filter *filter = xcalloc(1, sizeof(*filter));
     pthread_t thread;
 
     *filter = (struct filter){.holders = 2, .expression = xstrdup(expression)};
+    __atomic_add_fetch(&compiling, 1, __ATOMIC_RELAXED);
     if (pthread_create(&thread, NULL, compile_filter, filter) == 0) {
         pthread_detach(thread);
-    } else {
-        fail(&filter->error, "no thread can be started to compile it");
-        filter->holders = 1;
-        filter->settled = true;
+        return filter;
     }
-    return filter;
+    __atomic_sub_fetch(&compiling, 1, __ATOMIC_RELAXED);
+    filter->holders = 1;
+    filter_free(filter);
+    return NULL;
 }
 
 bool filter_is_settled(const struct filter *filter)

@@ -7,6 +7,9 @@
 
 struct filter;
 
+enum { FILTERS_COMPILING_MAX = 16 };
+
+/* NULL if no further thread can be had. */
 struct filter *filter_start(const char *expression);
 /* At any time. */
 void filter_free(struct filter *filter);

@@ -176,7 +176,7 @@ static bool prepare(struct call *call, bool with_data)
     if (!call_may_stream(call))
         return false;
     tracer->filter = filter_start(expression ? expression : "");
-    return true;
+    return tracer->filter || call_refuse(call, "too many filters are still being compiled");
 }
 
 static bool arm(struct running *running, struct call *call, struct tracer *tracer)

@@ -1,0 +1,53 @@
+/* Filters whose compilation does not end, as when a name server is silent. */
+#include <pcap/pcap.h>
+#include <semaphore.h>
+#include <unistd.h>
+
+#include "control/filter.h"
+#include "unit.h"
+
+static sem_t answers;
+
+/* In the library's place. */
+int pcap_compile(pcap_t *link, struct bpf_program *program, const char *text, int optimize,
+                 bpf_u_int32 mask)
+{
+    (void)link, (void)program, (void)text, (void)optimize, (void)mask;
+    return sem_wait(&answers);
+}
+
+static void await(const struct filter *filter)
+{
+    while (!filter_is_settled(filter))
+        usleep(1000);
+}
+
+TEST(threads_are_bounded_though_their_clients_leave)
+{
+    struct filter *later;
+
+    sem_init(&answers, 0, 0);
+    for (unsigned i = 0; i < FILTERS_COMPILING_MAX; i++) {
+        struct filter *filter = filter_start("host slow");
+
+        assert_non_null(filter);
+        filter_free(filter);
+    }
+    assert_null(filter_start("udp"));
+    for (unsigned i = 0; i <= FILTERS_COMPILING_MAX; i++)
+        sem_post(&answers);
+    while (!(later = filter_start("udp")))
+        usleep(1000);
+    await(later);
+    assert_null(filter_error(later));
+    filter_free(later);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(threads_are_bounded_though_their_clients_leave),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
