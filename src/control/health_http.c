@@ -149,11 +149,14 @@ static bool read_line(struct http_reader *reader, struct result *result)
         [PART_HEADERS] = read_header,
         [PART_CHUNK_SIZE] = read_chunk_size,
     };
+    size_t before = evbuffer_get_length(reader->input);
     char *line = evbuffer_readln(reader->input, NULL, EVBUFFER_EOL_CRLF);
+    bool too_long = before - (line ? evbuffer_get_length(reader->input) : 0) > HTTP_LINE_MAX;
 
-    if (!line) {
-        if (evbuffer_get_length(reader->input) > HTTP_LINE_MAX)
-            give_up(reader, result, "a line of the response is over 16 KiB");
+    if (too_long)
+        give_up(reader, result, "a line of the response is over 16 KiB");
+    if (too_long || !line) {
+        free(line);
         return false;
     }
     readers[reader->part](reader, line, result);

@@ -84,6 +84,16 @@ TEST(endless_responses_are_cut_off)
     assert_endless(OK "\r\n", "the first MiB of the response lacks the expected text");
 }
 
+TEST(a_long_line_fails_however_it_arrives)
+{
+    char *response = xasprintf(OK "X: %*s\r\n\r\n", 16 << 10, "");
+
+    for (size_t piece = 100; piece < 50000; piece *= 2)
+        check_row(&(struct row){response, "", "a line of the response is over 16 KiB", false},
+                  piece);
+    free(response);
+}
+
 TEST(the_host_defaults_to_the_backend)
 {
     struct config_health settings = settings_for("");
@@ -98,6 +108,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(responses_are_judged_alike_in_pieces_of_any_size),
         cmocka_unit_test(endless_responses_are_cut_off),
+        cmocka_unit_test(a_long_line_fails_however_it_arrives),
         cmocka_unit_test(the_host_defaults_to_the_backend),
     };
 
