@@ -2,11 +2,17 @@
 # One a line, sorted.
 fuzz_targets = {
   'config': 3000,
+  'control': 200,
+  'health_reply': 20000,
+  'replication': 1000,
+  'state_file': 500,
 }
+# These run a whole node.
+with_node = ['control', 'replication', 'state_file']
 
 foreach name, runs : fuzz_targets
-  target = {'sources': 'fuzz_' + name + '.c', 'include_directories': private_includes,
-            'dependencies': test_dependencies}
+  target = {'sources': ['fuzz_' + name + '.c'] + (name in with_node ? ['node.c'] : []),
+            'include_directories': private_includes, 'dependencies': test_dependencies}
   if get_option('sanitized')
     program = executable('fuzz_' + name, link_args: '-fsanitize=fuzzer', kwargs: target)
     test('fuzz_' + name, find_program('run'), args: [program, '-seed=1', '-runs=@0@'.format(runs)],
