@@ -20,6 +20,13 @@ if get_option('sanitized')
   add_project_link_arguments(sanitizers, language: 'c')
 endif
 
+if get_option('races')
+  # With the C11 memory model, DPDK's rings use atomics that the sanitizer understands.
+  add_project_arguments('-fsanitize=thread', '-g1', '-Wno-tsan', '-DRTE_USE_C11_MEM_MODEL',
+    language: 'c')
+  add_project_link_arguments('-fsanitize=thread', language: 'c')
+endif
+
 includes = include_directories('include')
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 # Drivers are loaded at run time. The few whose own functions weir calls are also linked, from here.
@@ -69,9 +76,10 @@ subdir('tools/generator')
 if get_option('tests')
   subdir('tests')
 endif
+subdir('tests/races')
 
 # Defined here so that they land at the top of the build directory.
-weir = executable('weir', main_sources, dependencies: [control, bench], install: true)
+weir = executable('weir', main_sources, dependencies: [control, bench, races], install: true)
 weirctl = executable('weirctl', weirctl_sources, dependencies: weirctl_needs, install: true)
 executable('generator', generator_sources, c_args: packet_path_args, dependencies: generator_needs)
 

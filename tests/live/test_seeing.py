@@ -1,8 +1,11 @@
 """drops, flows --count-by and --follow, trace, capture, top and metrics."""
 
+import itertools
 import json
 import re
 import signal
+import socket
+import struct
 import subprocess
 import time
 from datetime import datetime, timezone
@@ -129,6 +132,39 @@ def test_a_client_that_falls_behind_is_told_what_it_lost(world):
     wait_for(lambda: sum(event.get("count", 1) for event in capture.events())
              == 2 * (weir.dropped("denied") - before), "every event to be shown or counted")
     capture.stop()
+
+
+def test_a_follower_that_falls_behind_is_told_how_many_events_it_lost(world):
+    site, weir = world
+    weir.text("flows", "flush")
+    log = watch(world, "--json", "flows", "--follow")
+    pacer = watch(world, "flows", "--follow", "--source", ":4400", "--limit", 1)
+    raw = site.client.open_socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP)
+    before, ports = weir.stats()["flows"]["created"], itertools.cycle(range(10000, 60000))
+
+    def opened():
+        return weir.stats()["flows"]["created"] - before
+
+    def open_some():
+        for port in itertools.islice(ports, 500):
+            raw.sendto(struct.pack("!HHHH", port, 53, 8, 0), (VIP[4], 0))
+        return opened()
+
+    log.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        # Each makes two events of about 300 bytes, and 4 MiB of those may wait.
+        wait_for(lambda: open_some() > 10000, "more than fits", 120)
+        weir.text("flows", "flush")
+        # Followers take turns, so weir has been through the events of both once this one ends.
+        knocker = site.client.connect_udp(VIP[4], 53, 4400)
+        wait_for(lambda: knocker.send(b"x") and pacer.lines(), "weir to catch up")
+    finally:
+        log.process.popen.send_signal(signal.SIGCONT)
+    wait_for(lambda: '"lost"' in log.process.output(), "word of the loss")
+    wait_for(lambda: sum(event.get("count", 1) for event in log.events())
+             == 2 * opened() - weir.stats()["flows"]["active"], "every event to be accounted for")
+    log.stop()
+    weir.text("flows", "flush")
 
 
 def test_seats_are_few_and_come_free(world):

@@ -1,0 +1,70 @@
+/*
+ * Tells ThreadSanitizer of the two hand-overs that happen inside DPDK's libraries, where it cannot
+ * see them: an mbuf through its pool, and the end of a worker. Rings and QSBR are inline.
+ */
+#include <sanitizer/tsan_interface.h>
+
+#include <rte_launch.h>
+#include <rte_mbuf.h>
+
+/* NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names. */
+__typeof__(rte_pktmbuf_pool_create) __real_rte_pktmbuf_pool_create, __wrap_rte_pktmbuf_pool_create;
+__typeof__(rte_eal_remote_launch) __real_rte_eal_remote_launch, __wrap_rte_eal_remote_launch;
+__typeof__(rte_eal_mp_wait_lcore) __real_rte_eal_mp_wait_lcore, __wrap_rte_eal_mp_wait_lcore;
+
+static struct rte_mempool_ops real_ops;
+static lcore_function_t *real_worker;
+
+static int enqueue(struct rte_mempool *pool, void *const *objects, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        __tsan_release(objects[i]);
+    return real_ops.enqueue(pool, objects, count);
+}
+
+static int dequeue(struct rte_mempool *pool, void **objects, unsigned count)
+{
+    int result = real_ops.dequeue(pool, objects, count);
+
+    for (unsigned i = 0; result == 0 && i < count; i++)
+        __tsan_acquire(objects[i]);
+    return result;
+}
+
+struct rte_mempool *__wrap_rte_pktmbuf_pool_create(const char *name, unsigned count, unsigned cache,
+                                                   uint16_t private_size, uint16_t room, int socket)
+{
+    struct rte_mempool *pool =
+        __real_rte_pktmbuf_pool_create(name, count, cache, private_size, room, socket);
+
+    if (pool && !real_ops.enqueue) {
+        struct rte_mempool_ops *ops = rte_mempool_get_ops(pool->ops_index);
+
+        real_ops = *ops;
+        ops->enqueue = enqueue;
+        ops->dequeue = dequeue;
+    }
+    return pool;
+}
+
+static int run_worker(void *argument)
+{
+    int result = real_worker(argument);
+
+    __tsan_release(&real_worker);
+    return result;
+}
+
+int __wrap_rte_eal_remote_launch(lcore_function_t *function, void *argument, unsigned lcore)
+{
+    if (!real_worker)
+        real_worker = function;
+    return __real_rte_eal_remote_launch(run_worker, argument, lcore);
+}
+
+void __wrap_rte_eal_mp_wait_lcore(void)
+{
+    __real_rte_eal_mp_wait_lcore();
+    __tsan_acquire(&real_worker);
+}
+/* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
