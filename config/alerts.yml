@@ -38,6 +38,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "Workers do not keep up with port {{ $labels.port }}."}
+      - alert: WeirNicHashesWrongly
+        expr: rate(weir_port_rss_misplaced_total[10m]) / rate(weir_port_rss_checked_total[10m]) > 0.125
+        for: 10m
+        labels: {severity: warning}
+        annotations: {summary: "Port {{ $labels.port }} gives packets to the wrong workers."}
       - alert: WeirWorkerBusy
         expr: rate(weir_worker_busy_seconds_total[5m]) > 0.9
         for: 10m

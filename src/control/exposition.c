@@ -122,6 +122,8 @@ static void put_device(struct exposition *page, const struct running *running, u
     put(page, METRIC_TX_PACKETS, &labels, status.tx_packets);
     put(page, METRIC_TX_BYTES, &labels, status.tx_bytes);
     put(page, METRIC_TX_ERRORS, &labels, status.tx_errors);
+    put(page, METRIC_RSS_CHECKED, &labels, status.rss_checked);
+    put(page, METRIC_RSS_MISPLACED, &labels, status.rss_misplaced);
 }
 
 static void put_pool(struct exposition *page, const struct crew *crew, const struct pool *pool)

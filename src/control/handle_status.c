@@ -29,6 +29,8 @@ static json_t *nic_counters_json(const struct device_status *status)
         {"tx_packets", json_count(status->tx_packets)},
         {"tx_bytes", json_count(status->tx_bytes)},
         {"tx_errors", json_count(status->tx_errors)},
+        {"rss_checked", json_count(status->rss_checked)},
+        {"rss_misplaced", json_count(status->rss_misplaced)},
     };
 
     return JSON_OF(members);
@@ -124,6 +126,8 @@ static json_t *worker_json(const struct running *running, size_t worker)
         {"numa_node", node_json(status.numa_node)},
         {"flows_node", node_json(status.flows_node)},
         {"mbufs_node", node_json(status.mbufs_node)},
+        {"mbufs", json_count(status.mbufs)},
+        {"mbufs_in_use", json_count(status.mbufs_in_use)},
         {"busy_percent", json_real(100 * busy)},
         {"busy_cycles", json_count(status.busy_cycles)},
         {"total_cycles", json_count(status.total_cycles)},

@@ -39,6 +39,8 @@
     X(TX_PACKETS, "port_transmit_packets_total", counter, "Frames that the NIC sent.")           \
     X(TX_BYTES, "port_transmit_bytes_total", counter, "Bytes that the NIC sent.")                \
     X(TX_ERRORS, "port_transmit_errors_total", counter, "Frames that the NIC failed to send.")   \
+    X(RSS_CHECKED, "port_rss_checked_total", counter, "Packets sampled for their queue.")        \
+    X(RSS_MISPLACED, "port_rss_misplaced_total", counter, "Samples that were on the wrong one.") \
     X(POOL_USED, "pool_ports_in_use", gauge, "Ports that flows and mappings hold.")              \
     X(POOL_SIZE, "pool_ports", gauge, "Addresses times ports.")                                  \
     X(CLUSTER_IN_SYNC, "cluster_in_sync", gauge, "1 once the node has its flows.")               \
