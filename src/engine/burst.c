@@ -61,7 +61,6 @@ static __rte_always_inline bool enter_lane_of(const struct engine *engine, struc
 
     struct tag_place place = flow_table_place(&engine->flows, datagram_key(at));
 
-    tag_index_prefetch(&engine->flows.index, place);
     arrival->place = place;
     arrival->size = size;
     arrival->port = gate.port;
@@ -94,6 +93,7 @@ static __rte_noinline void sort_unusual(struct engine *engine, unsigned device,
     unsigned port = ingress_port(engine, device, arrival->frame);
 
     arrival->port = port;
+    arrival->place = (struct tag_place){0};
     arrival->lane = port == PORT_NONE ? LANE_DROPPED : LANE_GENERAL;
     if (port == PORT_NONE)
         return;
@@ -117,6 +117,9 @@ static __rte_noinline bool look_up(const struct engine *engine, struct burst *bu
     const struct flow *records = engine->flows.records;
     bool missed = false;
 
+    /* A prefetch waits for its page walk, and only those of a tight loop overlap. */
+    for (struct arrival *arrival = burst->arrivals, *end = burst->end; arrival < end; arrival++)
+        tag_index_prefetch(&index, arrival->place);
     for (struct arrival *arrival = burst->arrivals, *end = burst->end; arrival < end; arrival++) {
         if (unlikely(arrival->lane >= LANE_GENERAL))
             continue;
