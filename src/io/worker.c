@@ -8,6 +8,8 @@
 #include <rte_ether.h>
 #include <rte_malloc.h>
 
+#include "weir/base/clock.h"
+
 enum {
     FRAME_MIN = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN,
     /* Calls in a row in which a device may take nothing before the rest is dropped. */
@@ -47,22 +49,14 @@ struct rte_rcu_qsbr *worker_readers_create(unsigned workers)
     return readers;
 }
 
-static uint64_t read_ms(clockid_t clock)
-{
-    struct timespec now;
-
-    clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * MS_PER_S + now.tv_nsec / (NS_PER_S / MS_PER_S);
-}
-
 void bulletin_set_clock(struct bulletin *bulletin)
 {
-    bulletin->clock_offset_ms = read_ms(CLOCK_REALTIME) - read_ms(CLOCK_MONOTONIC);
+    bulletin->clock_offset_ms = wall_clock_ms() - clock_ms();
 }
 
 uint64_t bulletin_now_ms(const struct bulletin *bulletin)
 {
-    return read_ms(CLOCK_MONOTONIC) + bulletin->clock_offset_ms;
+    return clock_ms() + bulletin->clock_offset_ms;
 }
 
 /* The kernel's clock, so that all workers agree and none drifts. The TSC says when to read it. */
