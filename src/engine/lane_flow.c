@@ -3,20 +3,21 @@
 #include "lane_send.h"
 #include "tcp.h"
 
-static __rte_always_inline bool suits(struct match match, unsigned port, enum family family)
-{
-    enum {
-        FAMILY = FLOW_IPV6 << ORIGINAL | FLOW_IPV6 << REPLY,
-        SPECIAL = FLOW_PENDING | FLOW_DETACHED | FLOW_ONE_WAY | FLOW_HEADER_DUE | FLOW_TOA_DUE,
-    };
-    const struct flow *flow = match.flow;
+enum {
+    BOTH_IPV6 = FLOW_IPV6 << ORIGINAL | FLOW_IPV6 << REPLY,
+    SPECIAL = FLOW_PENDING | FLOW_DETACHED | FLOW_ONE_WAY | FLOW_HEADER_DUE | FLOW_TOA_DUE,
+};
 
-    return (flow->flags & (FAMILY | SPECIAL)) == (family == IPV6 ? FAMILY : 0) &&
-           (!(flow->flags & FLOW_GUARDED << match.side) || flow->guarded_port == port);
+/* Whether the flow keeps the family, and is special in no way but `wanted`. */
+static __rte_always_inline bool is_of_kind(const struct flow *flow, enum family family,
+                                           unsigned wanted)
+{
+    return (flow->flags & (BOTH_IPV6 | SPECIAL)) == ((family == IPV6 ? BOTH_IPV6 : 0) | wanted);
 }
 
 /* A flow's state implies its protocol. */
-static __rte_always_inline bool track(struct match match, struct datagram_at at, uint8_t protocol)
+static __rte_always_inline bool track(struct match match, struct datagram_at at, uint8_t protocol,
+                                      bool one_way)
 {
     struct flow *flow = match.flow;
     uint32_t size = at.size - ip_header_size(at.family);
@@ -28,14 +29,16 @@ static __rte_always_inline bool track(struct match match, struct datagram_at at,
                 (flow->state == STATE_UDP_UNANSWERED && match.side == ORIGINAL)) &&
                ntohs(udp->length) == size;
     if (unlikely(flow->flags & (FLOW_SHIFTED | FLOW_TOA)))
-        return tcp_edit_plain(flow, match.side, tcp, size);
-    return tcp_track_plain(flow, match.side, tcp, size, ntohl(tcp->ack));
+        return !one_way && tcp_edit_plain(flow, match.side, tcp, size);
+    return one_way ? tcp_track_plain_one_way(flow, tcp, size)
+                   : tcp_track_plain(flow, match.side, tcp, size, ntohl(tcp->ack));
 }
 
 static __rte_always_inline bool pass(struct engine *engine, struct match match,
-                                     struct datagram_at at, struct hop *hop, uint8_t protocol)
+                                     struct datagram_at at, struct hop *hop, uint8_t protocol,
+                                     bool one_way)
 {
-    if (unlikely(!track(match, at, protocol)))
+    if (unlikely(!track(match, at, protocol, one_way)))
         return false;
 
     struct account *account = &engine->accounts[match.flow->id];
@@ -43,26 +46,42 @@ static __rte_always_inline bool pass(struct engine *engine, struct match match,
     match.flow->seen_ms = engine->now_ms;
     account->traffic[match.side].packets++;
     account->traffic[match.side].bytes += at.size;
-    lane_translate(engine, at, match.flow, match.side, hop, protocol);
+    if (one_way)
+        lane_route(engine, at, hop, 0);
+    else
+        lane_translate(engine, at, match.flow, match.side, hop, protocol);
     return true;
+}
+
+static __rte_always_inline bool try_flow(struct engine *engine, const struct arrival *arrival,
+                                         struct match match, enum family family, bool one_way)
+{
+    const struct flow *flow = match.flow;
+    struct datagram_at at = arrival_datagram(arrival, family);
+    struct flow_key key = datagram_key(at);
+    uint32_t ref = flow->hops[match.side];
+    struct hop *hop = hop_at(engine, ref);
+
+    if (unlikely(
+            (flow->flags & FLOW_GUARDED << match.side && flow->guarded_port != arrival->port) ||
+            !flow_has_endpoints(&engine->flows, match, key) || hop->ref != ref ||
+            !lane_may_send(engine, at, hop)))
+        return false;
+    if (key.protocol == IPPROTO_TCP)
+        return pass(engine, match, at, hop, IPPROTO_TCP, one_way);
+    return key.protocol == IPPROTO_UDP && pass(engine, match, at, hop, IPPROTO_UDP, one_way);
 }
 
 static __rte_always_inline bool forward(struct engine *engine, const struct arrival *arrival,
                                         enum side side, enum family family)
 {
     struct match match = {&engine->flows.records[arrival->number / SIDES], side};
-    struct datagram_at at = arrival_datagram(arrival, family);
-    struct flow_key key = datagram_key(at);
-    uint32_t ref = match.flow->hops[side];
-    struct hop *hop = hop_at(engine, ref);
 
-    if (unlikely(!suits(match, arrival->port, family) ||
-                 !flow_has_endpoints(&engine->flows, match, key) || hop->ref != ref ||
-                 !lane_may_send(engine, at, hop)))
-        return false;
-    if (key.protocol == IPPROTO_TCP)
-        return pass(engine, match, at, hop, IPPROTO_TCP);
-    return key.protocol == IPPROTO_UDP && pass(engine, match, at, hop, IPPROTO_UDP);
+    if (likely(is_of_kind(match.flow, family, 0)))
+        return try_flow(engine, arrival, match, family, false);
+    return side == ORIGINAL && is_of_kind(match.flow, family, FLOW_ONE_WAY) &&
+           match.flow->delivery == DELIVERY_DIRECT &&
+           try_flow(engine, arrival, match, family, true);
 }
 
 static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *arrival,

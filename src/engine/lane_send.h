@@ -32,25 +32,33 @@ static __rte_always_inline bool lane_may_send(const struct engine *engine, struc
     return output_is_clear(engine, hop, at.size) && *ip_ttl(at.ip, at.family) > 1;
 }
 
-/* Takes the differences to the addresses' sum and the ports'. Lowers the TTL, and sends. */
-static __rte_always_inline void lane_send(struct engine *engine, struct datagram_at at,
-                                          struct hop *hop, int64_t addresses, int64_t ports,
-                                          uint8_t protocol)
+/* Lowers the TTL, and sends. Takes the difference to the sum of the addresses. */
+static __rte_always_inline void lane_route(struct engine *engine, struct datagram_at at,
+                                           struct hop *hop, int64_t addresses)
 {
     struct ipv4 *ipv4 = (struct ipv4 *)at.ip;
-    struct tcp *tcp = datagram_payload(at);
-    struct udp *udp = datagram_payload(at);
 
     if (at.family == IPV4)
         ipv4->checksum = checksum_nudged(ipv4->checksum, addresses - htons(0x100));
     --*ip_ttl(at.ip, at.family);
+    datagram_trim(at);
+    output_queue(engine, hop, at.frame, at.ip - sizeof(struct ethernet));
+}
+
+/* Mends the transport checksum first, for which the ports count too. */
+static __rte_always_inline void lane_send(struct engine *engine, struct datagram_at at,
+                                          struct hop *hop, int64_t addresses, int64_t ports,
+                                          uint8_t protocol)
+{
+    struct tcp *tcp = datagram_payload(at);
+    struct udp *udp = datagram_payload(at);
+
     if (protocol == IPPROTO_TCP)
         tcp->checksum = checksum_nudged(tcp->checksum, addresses + ports);
     else
         udp->checksum =
             udp_checksum_kept(udp->checksum, checksum_nudged(udp->checksum, addresses + ports));
-    datagram_trim(at);
-    output_queue(engine, hop, at.frame, at.ip - sizeof(struct ethernet));
+    lane_route(engine, at, hop, addresses);
 }
 
 /* Gives the packet the reverse of the other side's tuple, and sends it. */

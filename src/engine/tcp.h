@@ -46,16 +46,49 @@ static inline void tcp_advance(struct flow *flow, enum side side, uint32_t end, 
     flow->window[side] = RTE_MAX(flow->window[side], window);
 }
 
+static __rte_always_inline bool tcp_is_plain(const struct flow *flow, const struct tcp *tcp,
+                                             uint32_t size)
+{
+    return flow->state == STATE_TCP_ESTABLISHED && (tcp->flags & TCP_CONTROL) == TCP_ACK &&
+           tcp_header_fits(tcp, size);
+}
+
 /* Tracks a segment of `size` bytes, and returns true, only if it is the ordinary kind and fits. */
 static __rte_always_inline bool tcp_track_plain(struct flow *flow, enum side side,
                                                 const struct tcp *tcp, uint32_t size, uint32_t ack)
 {
     uint32_t seq = ntohl(tcp->seq), header_size = tcp_header_size(tcp);
 
-    if (unlikely(flow->state != STATE_TCP_ESTABLISHED || (tcp->flags & TCP_CONTROL) != TCP_ACK ||
-                 !tcp_header_fits(tcp, size) || !tcp_fits(flow, side, seq, ack)))
+    if (unlikely(!tcp_is_plain(flow, tcp, size) || !tcp_fits(flow, side, seq, ack)))
         return false;
     tcp_advance(flow, side, seq + size - header_size, ack, ntohs(tcp->window));
+    return true;
+}
+
+/* With only the client's packets to see, a generous guess stands in for the backend's window. */
+static inline bool tcp_is_near(uint32_t a, uint32_t b)
+{
+    enum { REACH = 1 << 25 };
+
+    return a - b + REACH <= 2u * REACH;
+}
+
+static inline void tcp_advance_one_way(struct flow *flow, uint32_t end, uint32_t ack)
+{
+    tcp_advance(flow, ORIGINAL, end, ack, 0);
+    flow->acked[ORIGINAL] = flow->next[ORIGINAL];
+    flow->next[REPLY] = flow->acked[REPLY];
+}
+
+/* What tcp_track_plain() does, for a flow whose replies bypass weir. */
+static inline bool tcp_track_plain_one_way(struct flow *flow, const struct tcp *tcp, uint32_t size)
+{
+    uint32_t seq = ntohl(tcp->seq), ack = ntohl(tcp->ack);
+
+    if (!tcp_is_plain(flow, tcp, size) || !tcp_is_near(seq, flow->next[ORIGINAL]) ||
+        !tcp_is_near(ack, flow->next[REPLY]))
+        return false;
+    tcp_advance_one_way(flow, seq + size - tcp_header_size(tcp), ack);
     return true;
 }
 

@@ -20,9 +20,24 @@ uint32_t tcp_peer_ack(const struct engine *engine, const struct flow *flow, enum
                                                 : ack;
 }
 
-static void add_to_word(uint8_t *at, uint32_t amount)
+/* Each of these returns the difference to the header's sum. */
+static inline int64_t set_word(void *at, uint32_t word)
 {
-    *(any_u32 *)at = htonl(ntohl(*(any_u32 *)at) + amount);
+    return words_replace(at, (be32[]){htonl(word)}, sizeof(be32));
+}
+
+static inline int64_t add_to_word(uint8_t *at, uint32_t amount)
+{
+    return set_word(at, ntohl(*(any_u32 *)at) + amount);
+}
+
+static inline int64_t shift_timestamps(const struct flow *flow, enum side side,
+                                       const struct tcp *tcp, uint8_t *option)
+{
+    if (!(flow->flags & FLOW_SHIFTED))
+        return 0;
+    return add_to_word(option + 2, flow->ts_shift[side]) +
+           add_to_word(option + 6, tcp->flags & TCP_ACK ? -flow->ts_shift[side_other(side)] : 0);
 }
 
 /* A proxied side gets only the options that it agreed to. */
@@ -37,23 +52,38 @@ static bool is_unwanted(const struct flow *flow, enum side side, const struct tc
     return side == ORIGINAL && !mark && introduction_forbids(flow, tcp, kind);
 }
 
-static void edit_options(const struct flow *flow, enum side side, struct tcp *tcp)
+/* Options may lie at odd offsets, so their sum is taken before and after. */
+static __rte_noinline int64_t edit_any_options(const struct flow *flow, enum side side,
+                                               struct tcp *tcp)
 {
-    enum side peer = side_other(side);
+    unsigned size = tcp_header_size(tcp) - sizeof(*tcp);
+    int64_t before = (int64_t)sum_bytes(tcp->options, size);
 
     FOR_EACH_TCP_OPTION(option, tcp) {
         if (is_unwanted(flow, side, tcp, option[0])) {
             tcp_option_blank(option);
-        } else if (!(flow->flags & FLOW_SHIFTED)) {
-            continue;
         } else if (option[0] == OPTION_TIMESTAMP && option[1] == TIMESTAMP_LENGTH) {
-            add_to_word(option + 2, flow->ts_shift[side]);
-            add_to_word(option + 6, tcp->flags & TCP_ACK ? -flow->ts_shift[peer] : 0);
-        } else if (option[0] == OPTION_SACK) {
+            shift_timestamps(flow, side, tcp, option);
+        } else if (option[0] == OPTION_SACK && flow->flags & FLOW_SHIFTED) {
             for (unsigned at = 2; at + sizeof(be32) <= option[1]; at += sizeof(be32))
-                add_to_word(option + at, -flow->seq_shift[peer]);
+                add_to_word(option + at, -flow->seq_shift[side_other(side)]);
         }
     }
+    return (int64_t)sum_bytes(tcp->options, size) - before;
+}
+
+/* Nearly every segment has no options, or just a timestamp as RFC 7323 lays it out. */
+static inline int64_t edit_options(const struct flow *flow, enum side side, struct tcp *tcp)
+{
+    const be32 usual =
+        htonl(OPTION_NOP << 24 | OPTION_NOP << 16 | OPTION_TIMESTAMP << 8 | TIMESTAMP_LENGTH);
+
+    if (tcp_header_size(tcp) == sizeof(*tcp))
+        return 0;
+    if (tcp_header_size(tcp) == sizeof(*tcp) + TIMESTAMP_PADDED &&
+        *(any_u32 *)tcp->options == usual && !is_unwanted(flow, side, tcp, OPTION_TIMESTAMP))
+        return shift_timestamps(flow, side, tcp, tcp->options + 2);
+    return edit_any_options(flow, side, tcp);
 }
 
 /* Rounds down, so that no side is ever promised more room than there is. */
@@ -73,26 +103,26 @@ static bool bleaches_ecn(const struct flow *flow)
 }
 
 /* `seq` is still to be shifted, and `ack` is in the other side's numbering already. */
-static void edit_header(const struct flow *flow, enum side side, struct tcp *tcp, uint32_t seq,
-                        uint32_t ack)
+static __rte_always_inline void edit_header(const struct flow *flow, enum side side,
+                                            struct tcp *tcp, uint32_t seq, uint32_t ack)
 {
-    uint64_t before = sum_bytes(tcp, tcp_header_size(tcp));
+    int64_t difference = set_word(&tcp->seq, seq + tcp_seq_shift(flow, side));
 
-    tcp->seq = htonl(seq + tcp_seq_shift(flow, side));
     if (tcp->flags & TCP_ACK)
-        tcp->ack = htonl(ack);
-    edit_options(flow, side, tcp);
+        difference += set_word(&tcp->ack, ack);
+    difference += edit_options(flow, side, tcp);
     if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN)) {
-        tcp->window = htons(rescaled_window(flow, side, ntohs(tcp->window)));
-        if (side == ORIGINAL && bleaches_ecn(flow))
-            tcp->flags &= ~(TCP_ECE | TCP_CWR);
+        uint32_t flags =
+            side == ORIGINAL && bleaches_ecn(flow) ? tcp->flags & ~(TCP_ECE | TCP_CWR) : tcp->flags;
+
+        difference += set_word(&tcp->offset, (uint32_t)tcp->offset << 24 | flags << 16 |
+                                                 rescaled_window(flow, side, ntohs(tcp->window)));
     }
-    tcp->checksum =
-        checksum_changed(tcp->checksum, sum_change(before, sum_bytes(tcp, tcp_header_size(tcp))));
+    tcp->checksum = checksum_nudged(tcp->checksum, difference);
 }
 
-__attribute__((flatten)) bool tcp_edit_plain(struct flow *flow, enum side side, struct tcp *tcp,
-                                             uint32_t size)
+static __rte_always_inline bool edit_plain(struct flow *flow, enum side side, struct tcp *tcp,
+                                           uint32_t size)
 {
     uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
 
@@ -103,6 +133,13 @@ __attribute__((flatten)) bool tcp_edit_plain(struct flow *flow, enum side side, 
         return false;
     edit_header(flow, side, tcp, ntohl(tcp->seq), ack);
     return true;
+}
+
+__attribute__((flatten)) bool tcp_edit_plain(struct flow *flow, enum side side, struct tcp *tcp,
+                                             uint32_t size)
+{
+    return side == ORIGINAL ? edit_plain(flow, ORIGINAL, tcp, size)
+                            : edit_plain(flow, REPLY, tcp, size);
 }
 
 static void supply_timestamp(const struct engine *engine, const struct flow *flow,

@@ -7,9 +7,6 @@
 
 enum {
     SYN_DATA_MAX = 16384,
-    /* With only the client's packets to see, a generous guess stands in for the backend's window.
-     */
-    ONE_WAY_REACH = 1 << 25,
 };
 
 struct seen {
@@ -230,11 +227,6 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
     return DROP_NONE;
 }
 
-static bool is_near(uint32_t a, uint32_t b)
-{
-    return a - b + ONE_WAY_REACH <= 2u * ONE_WAY_REACH;
-}
-
 /* What the backend did is inferred from what the client acknowledges. */
 static void track_one_way(struct engine *engine, struct flow *flow, const struct seen *seen)
 {
@@ -248,13 +240,11 @@ static void track_one_way(struct engine *engine, struct flow *flow, const struct
         marks = serial_between(seen->seq, flow->next[ORIGINAL] - 1, flow->next[ORIGINAL])
                     ? MARK_RESET
                     : 0;
-    } else if (is_near(seen->seq, flow->next[ORIGINAL]) &&
-               (!established || is_near(seen->ack, flow->next[REPLY]))) {
+    } else if (tcp_is_near(seen->seq, flow->next[ORIGINAL]) &&
+               (!established || tcp_is_near(seen->ack, flow->next[REPLY]))) {
         if (!established)
             flow->acked[REPLY] = seen->ack;
-        tcp_advance(flow, ORIGINAL, seen->end, seen->ack, 0);
-        flow->acked[ORIGINAL] = flow->next[ORIGINAL];
-        flow->next[REPLY] = flow->acked[REPLY];
+        tcp_advance_one_way(flow, seen->end, seen->ack);
         marks = MARK_SYN | MARK_SYN_ACKED | (flags & TCP_FIN ? MARK_FIN | MARK_FIN_ACKED : 0);
     }
     flow->marks[ORIGINAL] |= marks;

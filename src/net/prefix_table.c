@@ -192,10 +192,22 @@ uint32_t prefix_table_next(const struct prefix_table *table, const struct addr *
     return table ? next_match(table, addr, cursor, addr_family(addr)) : PREFIX_NONE;
 }
 
-uint32_t prefix_table_probe_ipv4(const struct prefix_table *table, be32 addr)
+static __attribute__((noinline)) uint32_t search_ipv4(const struct prefix_table *table, be32 addr)
 {
     return next_match(table, (struct addr[]){addr_of_wire(&addr, IPV4)}, &(struct prefix_cursor){0},
                       IPV4);
+}
+
+uint32_t prefix_table_probe_ipv4(const struct prefix_table *table, be32 addr)
+{
+    const struct level *longest = table->levels[IPV4];
+    struct addr network = network_at(longest, (struct addr[]){addr_of_wire(&addr, IPV4)});
+    const struct slot *home = &table->slots[home_of(table, &network, longest->length, IPV4)];
+
+    /* Most hits are in the first slot that is tried, and this spares them the loops' set-up. */
+    if (home->length == longest->length && addr_equal(&home->network, &network))
+        return home->value;
+    return search_ipv4(table, addr);
 }
 
 uint32_t prefix_table_probe_ipv6(const struct prefix_table *table, struct addr addr)

@@ -61,7 +61,8 @@ struct flow {
     uint32_t next[SIDES], acked[SIDES];
     uint16_t window[SIDES]; /* the largest that each has offered, before scaling */
     uint32_t hops[SIDES];   /* where each side's packets go */
-    uint32_t id : 23;
+    uint32_t id : 21;
+    uint32_t delivery : 2;
     uint32_t imported : 1; /* it was opened before a restart, or elsewhere */
     uint32_t guarded_port : 8;
     uint8_t state;
@@ -79,7 +80,7 @@ struct flow {
     uint32_t created_ms;
     struct lease lease;
     uint32_t pool : 17; /* the id of the pool that counts its port, or ID_NONE */
-    uint32_t lease_kind : 2, delivery : 2, proxy_version : 2;
+    uint32_t lease_kind : 2, proxy_version : 2;
     uint32_t reply_indexed : 1, has_stub : 1;
     uint32_t inbound : 1;    /* opened from outside, through a mapping */
     uint32_t from_host : 1;  /* the kernel is the client, on `sender_port` */
