@@ -5,6 +5,7 @@ unit_tests = [
   'call',
   'cards',
   'carry_over',
+  'checksum',
   'compile',
   'config_edit',
   'config_load',
@@ -21,6 +22,8 @@ unit_tests = [
   'schedule',
   'steering',
   'storm',
+  'survey',
+  'tag_index',
   'watchdog',
 ]
 
