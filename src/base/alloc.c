@@ -1,11 +1,13 @@
 #include "weir/base/alloc.h"
 
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
+#include "weir/base/buffer.h"
 #include "weir/base/log.h"
 
 static void *checked(void *memory)
@@ -61,4 +63,16 @@ char *xasprintf(const char *format, ...)
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
     return checked(length < 0 ? NULL : text);
+}
+
+void buffer_open(struct buffer *buffer)
+{
+    buffer->out = checked(open_memstream(&buffer->text, &buffer->size));
+}
+
+char *buffer_close(struct buffer *buffer)
+{
+    bool complete = !ferror(buffer->out);
+
+    return checked(fclose(buffer->out) == 0 && complete ? buffer->text : NULL);
 }

@@ -73,6 +73,7 @@ void check_nat_rules(struct check *check);
 void check_static_rules(struct check *check);
 
 bool mode_translates(enum service_mode mode);
+void claim_pool(const struct config_pool *pool, struct claims *claims);
 struct spot pool_spot(const struct config_pool *pool, size_t share, size_t range);
 /* True if every node has an address of the family. */
 bool pool_has_family(const struct config_pool *pool, enum family family);

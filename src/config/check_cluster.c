@@ -160,7 +160,8 @@ static void check_routed(struct check *check, const struct claim *claim)
     }
 }
 
-static void claim_pool(struct check *check, const struct config_pool *pool, struct claims *claims)
+static void claim_for_nodes(struct check *check, const struct config_pool *pool,
+                            struct claims *claims)
 {
     uint32_t owner = config_pool_node(check->config, pool);
 
@@ -194,7 +195,7 @@ void check_placement(struct check *check)
         return;
     for (size_t i = 0; i < config->pools.count; i++) {
         check_shares(check, &config->pools.items[i]);
-        claim_pool(check, &config->pools.items[i], &claims);
+        claim_for_nodes(check, &config->pools.items[i], &claims);
     }
     for (size_t i = 0; i < config->nat_rules.count; i++)
         check_rule(check, &config->nat_rules.items[i], &claims);

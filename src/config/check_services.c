@@ -134,8 +134,7 @@ static void refuse_repeated_backend(struct check *check, const struct claim *ear
                                     const struct claim *later)
 {
     refuse(check, later->spot, "duplicate backend %s",
-           later->group ? endpoint_text(&later->key, later->group).text
-                        : addr_text(&later->key).text);
+           backend_text(&(struct endpoint){later->key, later->group}).text);
 }
 
 void check_service(struct check *check, const struct config_service *service)

@@ -4,7 +4,6 @@
 #include "weir/base/alloc.h"
 
 #include "compile_private.h"
-#include "report.h"
 
 static bool keep_or_take_id(struct compilation *c, const struct key_map *ids, struct key key,
                             uint32_t *id)
@@ -118,21 +117,16 @@ static struct nat_rule nat_rule_of(struct compilation *c, const struct config_na
 
 static struct prefix_table *build_rule_table(const struct config *config, bool nat64)
 {
-    struct prefix_entry *entries = NULL;
-    size_t count = 0;
+    struct entries entries = {0};
 
     for (uint32_t i = 0; i < config->nat_rules.count; i++) {
         const struct config_nat_rule *rule = &config->nat_rules.items[i];
         const struct prefix *prefixes = nat64 ? &rule->options.prefix : rule->from.items;
-        size_t added = nat64 ? 1 : rule->from.count;
 
-        if (rule->options.nat64 != nat64)
-            continue;
-        entries = xreallocarray(entries, count + added, sizeof(*entries));
-        for (size_t j = 0; j < added; j++)
-            entries[count++] = (struct prefix_entry){prefixes[j], i};
+        for (size_t j = 0; rule->options.nat64 == nat64 && j < (nat64 ? 1 : rule->from.count); j++)
+            *APPEND(entries) = (struct prefix_entry){prefixes[j], i};
     }
-    return table_from(entries, count);
+    return table_from(entries.items, entries.count);
 }
 
 /* `snat` and `nat64` are separate sections, so each may use a name once. */

@@ -77,6 +77,7 @@ enum timeout_defaults { DEFAULTS_OF_SERVICES, DEFAULTS_OF_GATEWAYS };
 struct timeouts resolve_timeouts(const struct timeouts *own, const struct config *config,
                                  enum timeout_defaults defaults);
 
+size_t count_backends(const struct snapshot *snapshot);
 /* True if no backend is fit for new flows and the service uses its failed ones instead. */
 bool service_fails_open(const struct config_service *service);
 /* True if the flows of the one are no longer such as the other would make. */

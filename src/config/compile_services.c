@@ -45,6 +45,15 @@ bool service_moved(const struct service *before, const struct service *now)
            a->mode != b->mode;
 }
 
+size_t count_backends(const struct snapshot *snapshot)
+{
+    size_t count = 0;
+
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        count += snapshot->services[i].backend_count;
+    return count;
+}
+
 static struct key key_of_backend(const struct backend *backend)
 {
     return (struct key){backend->options.endpoint.addr, backend->options.endpoint.port};

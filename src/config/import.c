@@ -5,11 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/buffer.h"
 #include "weir/base/log.h"
 #include "weir/config/edit.h"
 
 #include "import.h"
-#include "text.h"
 
 static const char ports_template[] =
     "# CHANGE ME: the imported file does not describe the network, so these ports and routes\n"

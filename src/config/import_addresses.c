@@ -23,11 +23,6 @@ static const struct group_kind allow_group = {"waddr_group_name", "allow_address
 /* From the ranges for documentation, like the ports that the import makes up. */
 static const char *const placeholder_addresses[] = {"192.0.2.100", "2001:db8::100"};
 
-struct ranges {
-    struct address_range *items;
-    size_t count;
-};
-
 bool import_spend(struct import *import, const struct statement *statement, size_t addresses)
 {
     import->addresses_read += addresses;
@@ -63,7 +58,7 @@ bool convert_range(struct import *import, struct statement *statement, const cha
 }
 
 static void add_range(struct import *import, struct statement *statement, const char *text,
-                      struct ranges *ranges)
+                      struct address_ranges *ranges)
 {
     struct address_range range;
 
@@ -73,7 +68,7 @@ static void add_range(struct import *import, struct statement *statement, const 
 
 /* Gives the group's name, or NULL if the addresses stand in the service itself. */
 static const char *collect(struct import *import, const struct statement *virtual,
-                           const struct group_kind *kind, struct ranges *ranges)
+                           const struct group_kind *kind, struct address_ranges *ranges)
 {
     struct statement *reference = take(virtual, kind->reference);
     struct statement *group = named_find(import, kind->definition, word(reference, 1));
@@ -97,7 +92,7 @@ static const char *collect(struct import *import, const struct statement *virtua
 static void convert_list(struct import *import, const struct statement *virtual,
                          const struct group_kind *kind, struct prefix_list *list)
 {
-    struct ranges ranges = {0};
+    struct address_ranges ranges = {0};
 
     collect(import, virtual, kind, &ranges);
     for (size_t i = 0; i < ranges.count; i++) {
@@ -122,7 +117,7 @@ static int compare_ranges(const void *a, const void *b)
                         &((const struct address_range *)b)->first);
 }
 
-static void join_ranges(struct ranges *ranges)
+static void join_ranges(struct address_ranges *ranges)
 {
     size_t last = 0;
 
@@ -139,7 +134,7 @@ static void join_ranges(struct ranges *ranges)
     ranges->count = last + 1;
 }
 
-static bool has_ranges(const struct config_pool *pool, const struct ranges *ranges)
+static bool has_ranges(const struct config_pool *pool, const struct address_ranges *ranges)
 {
     for (size_t i = 0; pool->addresses.count == ranges->count && i < ranges->count; i++) {
         const struct address_range *own = &pool->addresses.items[i];
@@ -151,7 +146,8 @@ static bool has_ranges(const struct config_pool *pool, const struct ranges *rang
 }
 
 /* Takes over the ranges. Services with the same addresses share a pool. */
-static uint32_t find_or_add_pool(struct config *config, const char *name, struct ranges *ranges)
+static uint32_t find_or_add_pool(struct config *config, const char *name,
+                                 struct address_ranges *ranges)
 {
     join_ranges(ranges);
     for (size_t i = 0; i < config->pools.count; i++) {
@@ -174,7 +170,7 @@ static uint32_t find_or_add_pool(struct config *config, const char *name, struct
 
 static uint32_t convert_pool(struct import *import, const struct statement *virtual)
 {
-    struct ranges ranges = {0};
+    struct address_ranges ranges = {0};
     const char *name = collect(import, virtual, &local_group, &ranges);
 
     if (!ranges.count) {

@@ -2,9 +2,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/buffer.h"
+
 #include "import.h"
 #include "scalars.h"
-#include "text.h"
 
 static const struct {
     const char *keyword;

@@ -4,8 +4,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/buffer.h"
+
 #include "node.h"
-#include "text.h"
+#include "unicode.h"
 
 enum { LINE_WIDTH = 100, INDENT = 2 };
 

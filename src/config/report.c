@@ -8,17 +8,9 @@
 
 #include "weir/base/log.h"
 
-#include "text.h"
+#include "unicode.h"
 
 enum { QUOTED_MAX = 100, GUESSED_MAX = 64 };
-
-void *room_for_one_more(void *items, size_t count, size_t size)
-{
-    if (!items || powerof2(count))
-        items = xreallocarray(items, count ? 2 * count : 1, size);
-    memset((char *)items + count * size, 0, size);
-    return items;
-}
 
 bool report_is_full(const struct report *report, enum severity severity)
 {

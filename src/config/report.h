@@ -18,13 +18,6 @@ struct report {
     LIST(struct finding) findings[SEVERITIES];
 };
 
-/* Grows a LIST by one zeroed item and gives its address. Room doubles at each power of two. */
-#define APPEND(list)                                                                      \
-    ((list).items = room_for_one_more((list).items, (list).count, sizeof(*(list).items)), \
-     &(list).items[(list).count++])
-
-void *room_for_one_more(void *items, size_t count, size_t size) __attribute__((returns_nonnull));
-
 /* Takes over `cause`. Returns false, to report and leave in one line. */
 bool report_add(struct report *report, enum severity severity, struct place place, char *cause);
 #define report_error(report, place, ...) \

@@ -141,10 +141,7 @@ static bool parse_endpoint(const struct scalar *scalar, void *value)
 static char *format_endpoint(const struct type *type, const struct config *config,
                              const void *value)
 {
-    const struct endpoint *endpoint = value;
-
-    return xstrdup(endpoint->port ? endpoint_text(&endpoint->addr, endpoint->port).text
-                                  : addr_text(&endpoint->addr).text);
+    return xstrdup(backend_text(value).text);
 }
 
 const struct type endpoint_type = SCALAR(

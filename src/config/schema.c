@@ -11,7 +11,8 @@ enum { FLOWS_MAX = 500000000, EAL_ARGS_MAX = 64, EAL_ARG_MAX_BYTES = 1024 };
 
 #define CPU NUMBER(0, CPU_SETSIZE - 1)
 
-const struct field name_field = FIELD(config_pool, "name", name, &name_type);
+/* Pools, services and rules all start with their name. */
+static const struct field name_field = FIELD(config_pool, "name", name, &name_type);
 
 static const struct field timeout_fields[] = {
 #define X(id, key, ...) FIELD(timeouts, key, ms[TIMEOUT_##id], DURATION(1, TIMEOUT_MAX_MS)),

@@ -18,10 +18,10 @@ enum {
     DEFAULT_MTU = 1500,
 };
 
-extern const struct type config_type, ports_type, route_type, neighbors_type, forwarding_type;
+extern const struct type config_type, ports_type, device_type;
+extern const struct type route_type, neighbors_type, forwarding_type;
 extern const struct type service_type, backend_type, health_type, persistence_type;
 extern const struct type pool_type, timeouts_type, cluster_type, announce_type, path_type;
-extern const struct field name_field;
 
 const struct config_port *port_named(const struct config *config, const char *name);
 unsigned __int128 addr_number(const struct addr *addr);

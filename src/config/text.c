@@ -4,8 +4,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
-#include "weir/base/log.h"
+#include "unicode.h"
 
 enum { REPLACEMENT = 0xfffd, END_OF_FILE_MARK = 0x1a };
 
@@ -34,10 +35,16 @@ char *file_read(const char *path, size_t *size, struct report *report)
         return NULL;
     }
 
-    /* Pages that the file does not fill are never touched. One more byte shows an excess. */
-    char *bytes = xcalloc(FILE_SIZE_MAX + 1, 1);
+    char *bytes = NULL;
+    size_t room = 0;
 
-    *size = fread(bytes, 1, FILE_SIZE_MAX + 1, file);
+    /* Reads one byte past the limit, which shows an excess, and leaves a zero after the last. */
+    for (*size = 0; *size == room && room <= FILE_SIZE_MAX;) {
+        room = MIN(2 * room + BUFSIZ, FILE_SIZE_MAX + 1);
+        bytes = xreallocarray(bytes, room + 1, 1);
+        *size += fread(bytes + *size, 1, room - *size, file);
+        bytes[*size] = '\0';
+    }
     if (ferror(file)) {
         report_error(report, (struct place){0}, "cannot read the file: %s", strerror(errno));
         free(bytes);
@@ -45,87 +52,6 @@ char *file_read(const char *path, size_t *size, struct report *report)
     }
     fclose(file);
     return bytes;
-}
-
-static uint32_t from_windows_1252(uint8_t byte)
-{
-    static const uint16_t upper_controls[] = u"€\ufffd‚ƒ„…†‡ˆ‰Š‹Œ\ufffdŽ\ufffd"
-                                             u"\ufffd‘’“”•–—˜™š›œ\ufffdžŸ";
-
-    return byte >= 0x80 && byte < 0xa0 ? upper_controls[byte - 0x80] : byte;
-}
-
-static bool is_surrogate(uint32_t point)
-{
-    return point >= 0xd800 && point < 0xe000;
-}
-
-static unsigned utf8_length(uint8_t lead)
-{
-    return lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 1;
-}
-
-uint32_t utf8_next(const char **text)
-{
-    static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    const uint8_t *bytes = (const uint8_t *)*text;
-    unsigned length = utf8_length(bytes[0]), taken = 1;
-    uint32_t point = bytes[0] & (0xff >> length);
-
-    while (taken < length && (bytes[taken] & 0xc0) == 0x80)
-        point = point << 6 | (bytes[taken++] & 0x3f);
-    if (length == 1 || taken < length || point < smallest[length] || point > 0x10ffff ||
-        is_surrogate(point)) {
-        *text += 1;
-        return from_windows_1252(bytes[0]);
-    }
-    *text += length;
-    return point;
-}
-
-size_t utf8_put(char *out, uint32_t point)
-{
-    size_t length = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
-
-    for (size_t i = length - 1; i > 0; i--, point >>= 6)
-        out[i] = (char)(0x80 | (point & 0x3f));
-    out[0] = (char)(length == 1 ? point : (0xf00 >> length) | point);
-    return length;
-}
-
-void utf8_drop_partial_end(char *text)
-{
-    size_t size = strlen(text), lead = size;
-
-    while (lead > 0 && (text[--lead] & 0xc0) == 0x80)
-        continue;
-    if (lead + utf8_length(text[lead]) > size)
-        text[lead] = '\0';
-}
-
-static bool is_odd_space(uint32_t point)
-{
-    return point == 0xa0 || (point >= 0x2000 && point <= 0x200a) || point == 0x202f ||
-           point == 0x3000;
-}
-
-/* The byte order mark, the zero-width space and its kin, and the marks of text direction. */
-static bool has_no_width(uint32_t point)
-{
-    return point == 0xfeff || (point >= 0x200b && point <= 0x200f) ||
-           (point >= 0x202a && point <= 0x202e) || (point >= 0x2060 && point <= 0x2069);
-}
-
-/* What YAML forbids or takes for the end of a line, though an editor shows nothing of the kind. */
-static bool upsets_yaml(uint32_t point)
-{
-    return (point >= 0x7f && point < 0xa0) || point == 0x2028 || point == 0x2029 ||
-           point == 0xfffe || point == 0xffff;
-}
-
-bool is_visible(uint32_t point)
-{
-    return point >= ' ' && !upsets_yaml(point) && !is_odd_space(point) && !has_no_width(point);
 }
 
 /* A file starts with a byte order mark or with ASCII, whose high byte in UTF-16 is zero. */
@@ -253,25 +179,4 @@ char *text_decode(const char *bytes, size_t size, struct report *report)
         return cleaner.text;
     free(cleaner.text);
     return NULL;
-}
-
-static void require_memory(bool had_enough)
-{
-    if (!had_enough) {
-        log_error("out of memory");
-        abort();
-    }
-}
-
-void buffer_open(struct buffer *buffer)
-{
-    buffer->out = open_memstream(&buffer->text, &buffer->size);
-    require_memory(buffer->out != NULL);
-}
-
-char *buffer_close(struct buffer *buffer)
-{
-    require_memory(!ferror(buffer->out));
-    require_memory(fclose(buffer->out) == 0);
-    return buffer->text;
 }

@@ -1,104 +1,21 @@
 /* Copying, writing, comparing and changing a configuration. */
+#include "weir/base/buffer.h"
+
 #include "config/schema.h"
 #include "config/text.h"
 #include "loading.h"
 
-/* As config_dump() writes it, with every key away from its default. */
-static const char everything[] =
-    "workers: [5, 5]\n"
-    "idle: poll\n"
-    "control: {cpu: 0, socket: \"/run/a b\"}\n"
-    "memory: {hugepages: off, flows: 9, neighbors: 8, fragments: 7}\n"
-    "eal-args: [\"--log-level\", \"lib.*:debug\"]\n"
-    "icmp-rate: 0\n"
-    "ipv6-min-mtu: 1500\n"
-    "ports:\n"
-    "  dmz:\n"
-    "    device: {parent: wan, vlan: 7}\n"
-    "    mtu: 1500\n"
-    "    clamp-mss: true\n"
-    "    host-interface: none\n"
-    "  wan:\n"
-    "    device: \"vdev:net_null0,size=64\"\n"
-    "    addresses: [10.0.0.1/8, \"fd00::1/64\"]\n"
-    "    mac: \"02:00:00:00:00:01\"\n"
-    "    mtu: 9000\n"
-    "    clamp-mss: 1400\n"
-    "    host-interface: up0\n"
-    "    host-allow: [tcp/22, udp/1-9]\n"
-    "  xl:\n"
-    "    device:\n"
-    "      bond: [\"pci:0000:5e:00.0\", vdev:net_null1]\n"
-    "      mode: lacp\n"
-    "routes:\n"
-    "  - {to: 0.0.0.0/0, via: 10.0.0.2}\n"
-    "  - {to: \"::/0\", via: \"fe80::1\", port: dmz}\n"
-    "neighbors: {\"fd00::2\": \"02:00:00:00:00:02\"}\n"
-    "forwarding:\n"
-    "  - [dmz, wan]\n"
-    "pools:\n"
-    "  none:\n"
-    "    addresses: [10.1.0.1-10.1.0.2, \"fd00:1::/112\"]\n"
-    "    ports: 2000-3000\n"
-    "  public:\n"
-    "    addresses: [192.0.2.0/30]\n"
-    "services:\n"
-    "  \"null\":\n"
-    "    listen: \"[fd00:9::1]:*\"\n"
-    "    pool: none\n"
-    "    scheduler: source-hash\n"
-    "    persistence: {timeout: 1d2h3m4s5ms, ipv4-prefix: 24, ipv6-prefix: 0}\n"
-    "    reply-via: sender\n"
-    "    client-address: toa\n"
-    "    toa-kind: 200\n"
-    "    synproxy: auto\n"
-    "    synproxy-auto: {syn-rate: 1, half-open: 2, table-fill: 3}\n"
-    "    allow: [0.0.0.0/0]\n"
-    "    deny: [10.2.0.1]\n"
-    "    max-connections: 4\n"
-    "    source-rate: {rate: 5, burst: 6}\n"
-    "    reset-on-timeout: false\n"
-    "    health:\n"
-    "      type: https\n"
-    "      port: 1\n"
-    "      path: \"/?a=#b\"\n"
-    "      host: none\n"
-    "      status: [204, 300-302]\n"
-    "      expect: \"\\\"up\\\"\\r\\n\"\n"
-    "      interval: 1s\n"
-    "      timeout: 2s\n"
-    "      fall: 1\n"
-    "      rise: 1\n"
-    "    fail-open: true\n"
-    "    backends:\n"
-    "      - {address: \"[fd00::5]:80\", weight: 0, backup: true, max-connections: 1, drain: "
-    "true}\n"
-    "      - 10.0.0.5\n"
-    "  \"ü: {\\\\} # '\":\n"
-    "    listen: 203.0.113.1:53\n"
-    "    protocol: udp\n"
-    "    mode: gue\n"
-    "    one-packet: true\n"
-    "    hairpin: false\n"
-    "    gue-port: 1\n"
-    "    timeouts: {udp: 1s}\n"
-    "    health: {type: udp, send: hex:00ff}\n"
-    "snat:\n"
-    "  office:\n"
-    "    from: [10.0.0.0/24]\n"
-    "    except: [172.16.0.0/12]\n"
-    "    out: wan\n"
-    "    pool: public\n"
-    "    filtering: address-dependent\n"
-    "    host-flows: 1\n"
-    "    host-ports: 2\n"
-    "static-nat:\n"
-    "  six: {inside: \"fd01::/48\", outside: \"2001:db8::/48\", out: wan, checksum-neutral: true}\n"
-    "nat64:\n"
-    "  v6: {prefix: \"fd64::/64\", out: wan, pool: none, mapping: per-destination}\n"
-    "timeouts: {tcp-syn-sent: 1s, tcp-syn-received: 2s, tcp-established: 3s, tcp-fin-wait: 4s}\n";
-
 #define WEB NETWORK "services:\n  web: {listen: 192.0.2.1:80, pool: local, backends: 10.0.0.5:80}\n"
+
+static char *text_of(const char *path)
+{
+    struct report report = {0};
+    size_t size;
+    char *text = file_read(path, &size, &report);
+
+    assert_non_null(text);
+    return text;
+}
 
 static void assert_diff(const struct config *before, const struct config *after, const char *lines)
 {
@@ -118,6 +35,8 @@ static void assert_diff(const struct config *before, const struct config *after,
 
 TEST(a_copy_outlives_its_original_and_dumps_as_it_was_written)
 {
+    /* As config_dump() writes it, with every key away from its default. */
+    char *everything = text_of("tests/fuzz/seeds/config/every-key.yaml");
     struct config *original = load(everything), *copy = config_copy(original);
 
     assert_ptr_equal(copy->services.items[0].deny.table, original->services.items[0].deny.table);
@@ -130,6 +49,7 @@ TEST(a_copy_outlives_its_original_and_dumps_as_it_was_written)
     assert_memory_equal(copy->services.items[1].health.send.data, "\0\xff", 2);
     assert_int_equal(prefix_table_find(copy->services.items[0].deny.table, ADDR("10.2.0.1")), 0);
     free(text);
+    free(everything);
     config_free(copy);
 }
 
@@ -162,11 +82,8 @@ static void assert_documented(const struct type *type, const char *manual)
 
 TEST(the_manual_has_every_key)
 {
-    struct report report = {0};
-    size_t size;
-    char *manual = file_read("docs/configuration.md", &size, &report);
+    char *manual = text_of("docs/configuration.md");
 
-    assert_non_null(manual);
     assert_documented(&config_type, manual);
     free(manual);
 }

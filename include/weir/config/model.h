@@ -4,17 +4,10 @@
  */
 #pragma once
 
-#include <stddef.h>
-
+#include "weir/base/list.h"
 #include "weir/net/prefix_table.h"
 #include "weir/policy/options.h"
 #include "weir/policy/timeouts.h"
-
-#define LIST(type)    \
-    struct {          \
-        type *items;  \
-        size_t count; \
-    }
 
 #define INDEX_NONE UINT32_MAX
 #define DEFAULT_CONTROL_SOCKET "/run/weir/control.sock"

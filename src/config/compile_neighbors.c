@@ -1,0 +1,145 @@
+/* The addresses to resolve ahead of traffic, and those to announce. */
+#include "weir/base/alloc.h"
+
+#include "compile_private.h"
+
+/* Announcements only speed up a takeover: every address is answered for when asked. */
+enum { ANNOUNCED_OF_PREFIX_BITS = 8, ANNOUNCED_MAX = 1 << 15 };
+
+/* A list without repeats that ignores what is past its capacity. */
+struct neighbor_set {
+    struct wanted_neighbor *items;
+    uint32_t count, capacity;
+    struct key_map indexes;
+};
+
+static struct neighbor_set set_create(size_t capacity)
+{
+    return (struct neighbor_set){
+        .items = xreallocarray(NULL, capacity, sizeof(struct wanted_neighbor)),
+        .capacity = capacity,
+        .indexes = key_map_create(capacity),
+    };
+}
+
+static void set_add(struct neighbor_set *set, const struct addr *addr, uint32_t port)
+{
+    if (set->count < set->capacity &&
+        key_map_add(&set->indexes, (struct key){*addr, port}, set->count) == set->count)
+        set->items[set->count++] = (struct wanted_neighbor){*addr, port};
+}
+
+static struct wanted_neighbor *set_finish(struct neighbor_set *set, uint32_t *count)
+{
+    key_map_free(&set->indexes);
+    *count = set->count;
+    return xreallocarray(set->items, set->count, sizeof(*set->items));
+}
+
+static void want(struct neighbor_set *set, const struct snapshot *snapshot, const struct addr *addr,
+                 uint32_t port)
+{
+    if (!snapshot_neighbor(snapshot, addr))
+        set_add(set, addr, port);
+}
+
+void compile_wanted(struct compilation *c)
+{
+    struct snapshot *snapshot = c->snapshot;
+    struct neighbor_set set = set_create(snapshot->route_count + count_backends(snapshot));
+
+    for (uint32_t i = 0; i < snapshot->route_count; i++)
+        if (!addr_is_unset(&snapshot->routes[i].via))
+            want(&set, snapshot, &snapshot->routes[i].via, snapshot->routes[i].port);
+    for (uint32_t i = 0; i < snapshot->service_count; i++) {
+        for (uint32_t j = 0; j < snapshot->services[i].backend_count; j++) {
+            const struct addr *addr = &snapshot->services[i].backends[j].options.endpoint.addr;
+            const struct route *route = snapshot_route(snapshot, addr);
+
+            if (route && addr_is_unset(&route->via))
+                want(&set, snapshot, addr, route->port);
+        }
+    }
+    snapshot->wanted = set_finish(&set, &snapshot->wanted_count);
+}
+
+struct announcer {
+    struct neighbor_set set;
+    const struct route *subnets;
+    uint32_t subnet_count;
+    struct prefix_table *subnet_table;
+};
+
+static void announce_start_of(struct announcer *announcer, const struct prefix *prefix,
+                              uint32_t port)
+{
+    unsigned bits = 128 - prefix->length;
+    unsigned count = 1u << (bits < ANNOUNCED_OF_PREFIX_BITS ? bits : ANNOUNCED_OF_PREFIX_BITS);
+
+    for (unsigned offset = 0; offset < count; offset++) {
+        struct addr addr = addr_add(&prefix->addr, offset);
+
+        set_add(&announcer->set, &addr, port);
+    }
+}
+
+/* Announces the part of the prefix that lies in a subnet. */
+static void announce(struct announcer *announcer, const struct prefix *prefix)
+{
+    uint32_t index = prefix_table_find(announcer->subnet_table, &prefix->addr);
+
+    if (index != PREFIX_NONE && announcer->subnets[index].to.length <= prefix->length) {
+        announce_start_of(announcer, prefix, announcer->subnets[index].port);
+        return;
+    }
+    for (uint32_t i = 0; prefix->length < 128 && i < announcer->subnet_count; i++)
+        if (prefix_contains(prefix, &announcer->subnets[i].to.addr))
+            announce_start_of(announcer, &announcer->subnets[i].to, announcer->subnets[i].port);
+}
+
+static void announce_pool(struct announcer *announcer, const struct config_pool *pool)
+{
+    for (size_t i = 0; i < pool->addresses.count; i++) {
+        const struct address_range *range = &pool->addresses.items[i];
+
+        for (uint32_t j = 0; j < range->count && j < 1u << ANNOUNCED_OF_PREFIX_BITS; j++)
+            announce(announcer, &(struct prefix){addr_add(&range->first, j), 128});
+    }
+}
+
+static struct announcer announcer_create(const struct compilation *c)
+{
+    struct announcer announcer = {
+        .set = set_create(ANNOUNCED_MAX),
+        .subnets = c->snapshot->routes + c->config->routes.count,
+        .subnet_count = c->snapshot->route_count - c->config->routes.count,
+    };
+    struct prefix_entry *entries = xcalloc(announcer.subnet_count, sizeof(*entries));
+
+    for (uint32_t i = 0; i < announcer.subnet_count; i++)
+        entries[i] = (struct prefix_entry){announcer.subnets[i].to, i};
+    announcer.subnet_table = table_from(entries, announcer.subnet_count);
+    return announcer;
+}
+
+void compile_announced(struct compilation *c)
+{
+    struct snapshot *snapshot = c->snapshot;
+    struct announcer announcer = announcer_create(c);
+    struct neighbor_set *set = &announcer.set;
+
+    for (uint32_t i = 0; i < snapshot->site_count; i++) {
+        const struct site *site = &snapshot->sites[i];
+
+        if (site->port != PORT_NONE)
+            set_add(set, &site->addr, site->port);
+        else if (site->listener_count)
+            announce(&announcer, &(struct prefix){site->addr, 128});
+    }
+    for (uint32_t i = 0; i < snapshot->pool_count; i++)
+        announce_pool(&announcer, &c->config->pools.items[i]);
+    for (uint32_t i = 0; i < snapshot->static_rule_count && set->count < set->capacity; i++)
+        announce(&announcer, &snapshot->static_rules[i].outside);
+    prefix_table_release(announcer.subnet_table);
+    snapshot->announced = set_finish(set, &snapshot->announced_count);
+}

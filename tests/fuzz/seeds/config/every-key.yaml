@@ -1,0 +1,91 @@
+workers: [5, 5]
+idle: poll
+control: {cpu: 0, socket: "/run/a b"}
+memory: {hugepages: off, flows: 9, neighbors: 8, fragments: 7}
+eal-args: ["--log-level", "lib.*:debug"]
+icmp-rate: 0
+ipv6-min-mtu: 1500
+ports:
+  dmz:
+    device: {parent: wan, vlan: 7}
+    mtu: 1500
+    clamp-mss: true
+    host-interface: none
+  wan:
+    device: "vdev:net_null0,size=64"
+    addresses: [10.0.0.1/8, "fd00::1/64"]
+    mac: "02:00:00:00:00:01"
+    mtu: 9000
+    clamp-mss: 1400
+    host-interface: up0
+    host-allow: [tcp/22, udp/1-9]
+  xl:
+    device:
+      bond: ["pci:0000:5e:00.0", vdev:net_null1]
+      mode: lacp
+routes:
+  - {to: 0.0.0.0/0, via: 10.0.0.2}
+  - {to: "::/0", via: "fe80::1", port: dmz}
+neighbors: {"fd00::2": "02:00:00:00:00:02"}
+forwarding:
+  - [dmz, wan]
+pools:
+  none:
+    addresses: [10.1.0.1-10.1.0.2, "fd00:1::/126"]
+    ports: 2000-3000
+  public:
+    addresses: [192.0.2.0/30]
+services:
+  "null":
+    listen: "[fd00:9::1]:*"
+    pool: none
+    scheduler: source-hash
+    persistence: {timeout: 1d2h3m4s5ms, ipv4-prefix: 24, ipv6-prefix: 0}
+    reply-via: sender
+    client-address: toa
+    toa-kind: 200
+    synproxy: auto
+    synproxy-auto: {syn-rate: 1, half-open: 2, table-fill: 3}
+    allow: [0.0.0.0/0]
+    deny: [10.2.0.1]
+    max-connections: 4
+    source-rate: {rate: 5, burst: 6}
+    reset-on-timeout: false
+    health:
+      type: https
+      port: 1
+      path: "/?a=#b"
+      host: none
+      status: [204, 300-302]
+      expect: "\"up\"\r\n"
+      interval: 1s
+      timeout: 2s
+      fall: 1
+      rise: 1
+    fail-open: true
+    backends:
+      - {address: "[fd00::5]:80", weight: 0, backup: true, max-connections: 1, drain: true}
+      - 10.0.0.5
+  "ü: {\\} # '":
+    listen: 203.0.113.1:53
+    protocol: udp
+    mode: gue
+    one-packet: true
+    hairpin: false
+    gue-port: 1
+    timeouts: {udp: 1s}
+    health: {type: udp, send: hex:00ff}
+snat:
+  office:
+    from: [10.0.0.0/24]
+    except: [172.16.0.0/12]
+    out: wan
+    pool: public
+    filtering: address-dependent
+    host-flows: 1
+    host-ports: 2
+static-nat:
+  six: {inside: "fd01::/48", outside: "2001:db8::/48", out: wan, checksum-neutral: true}
+nat64:
+  v6: {prefix: "fd64::/64", out: wan, pool: none, mapping: per-destination}
+timeouts: {tcp-syn-sent: 1s, tcp-syn-received: 2s, tcp-established: 3s, tcp-fin-wait: 4s}
