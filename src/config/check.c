@@ -10,15 +10,28 @@ const char *family_word(enum family family)
     return family == IPV4 ? "IPv4" : "IPv6";
 }
 
+static int compare_origins(const void *a, const void *b)
+{
+    return place_compare(((const struct origin *)a)->place, ((const struct origin *)b)->place);
+}
+
+void origins_sort(struct origins *origins)
+{
+    if (origins->records.count)
+        qsort(origins->records.items, origins->records.count, sizeof(struct origin),
+              compare_origins);
+}
+
 static const struct node *owner_node(const struct origins *origins, const struct place *owner)
 {
-    if (!owner)
-        return origins->root;
-    for (size_t i = 0; i < origins->records.count; i++) {
-        if (place_compare(origins->records.items[i].place, *owner) == 0)
-            return origins->records.items[i].node;
-    }
-    return NULL;
+    if (!owner || !origins->records.count)
+        return owner ? NULL : origins->root;
+
+    const struct origin *found =
+        bsearch(&(struct origin){.place = *owner}, origins->records.items, origins->records.count,
+                sizeof(struct origin), compare_origins);
+
+    return found ? found->node : NULL;
 }
 
 static const struct node *follow_keys(const struct node *node, const char *keys)
@@ -50,10 +63,7 @@ struct place spot_place(const struct check *check, struct spot spot)
 
 bool check_report(struct check *check, enum severity severity, struct spot spot, char *cause)
 {
-    bool full = report_is_full(check->report, severity);
-
-    return report_add(check->report, severity, full ? (struct place){0} : spot_place(check, spot),
-                      cause);
+    return report_add(check->report, severity, spot_place(check, spot), cause);
 }
 
 struct claim claim_prefix(const struct prefix *prefix)

@@ -23,6 +23,8 @@ struct spot {
 #define AT_ITEM(thing, name, i) ((struct spot){&(thing)->place, (name), (i) + 1})
 #define AT_TOP(name, i) ((struct spot){NULL, (name), (i) + 1})
 
+/* Places are found only in sorted origins. */
+void origins_sort(struct origins *origins);
 struct place spot_place(const struct check *check, struct spot spot);
 bool check_report(struct check *check, enum severity severity, struct spot spot, char *cause);
 #define refuse(check, spot, ...) check_report(check, SEVERITY_ERROR, spot, xasprintf(__VA_ARGS__))
@@ -63,6 +65,9 @@ struct prefix_table *check_map_routes(const struct config *config);
 
 /* Also fills in the index of each node's backup. */
 void check_nodes(struct check *check);
+/* Fills in each pool's node, which any change of the services may move. */
+void place_pools(struct config *config);
+/* Starts with place_pools(). */
 void check_placement(struct check *check);
 
 void check_service(struct check *check, const struct config_service *service);

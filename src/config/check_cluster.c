@@ -53,20 +53,27 @@ uint32_t config_rule_node(const struct config *config, const struct config_nat_r
 
 uint32_t config_pool_node(const struct config *config, const struct config_pool *pool)
 {
-    uint32_t index = pool - config->pools.items;
+    return !config_has_cluster(config) || pool->shares.count ? NO_NODE : pool->node;
+}
 
-    if (!config_has_cluster(config) || pool->shares.count)
-        return NO_NODE;
-    for (size_t i = 0; i < config->nat_rules.count; i++)
-        if (config->nat_rules.items[i].pool == index)
-            return config_rule_node(config, &config->nat_rules.items[i]);
-    for (size_t i = 0; i < config->services.count; i++) {
+/* Backwards, since the first rule decides, or else the first dnat service. */
+void place_pools(struct config *config)
+{
+    struct config_pool *pools = config->pools.items;
+
+    for (size_t i = 0; i < config->pools.count; i++)
+        pools[i].node = 0;
+    for (size_t i = config->services.count; i-- > 0;) {
         const struct config_service *service = &config->services.items[i];
 
-        if (service->pool == index && service->options.mode == MODE_DNAT)
-            return config_service_node(config, service);
+        if (service->pool != INDEX_NONE && service->options.mode == MODE_DNAT)
+            pools[service->pool].node = config_service_node(config, service);
     }
-    return 0;
+    for (size_t i = config->nat_rules.count; i-- > 0;) {
+        const struct config_nat_rule *rule = &config->nat_rules.items[i];
+
+        pools[rule->pool].node = config_rule_node(config, rule);
+    }
 }
 
 static void check_user(struct check *check, struct spot spot, uint32_t index, uint32_t node)
@@ -139,25 +146,35 @@ static void check_rule(struct check *check, const struct config_nat_rule *rule,
     *APPEND(*claims) = claim;
 }
 
-/* Every node would answer ARP for it. */
-static void check_routed(struct check *check, const struct claim *claim)
+static void refuse_in_subnet(struct check *check, const struct claim *a, const struct claim *b)
 {
+    const struct claim *subnet = a->noun ? b : a, *routed = a->noun ? a : b;
+
+    if (routed->noun && !subnet->noun)
+        refuse(check, routed->spot,
+               "%s: in a cluster these addresses are routed, so they cannot lie in a subnet of "
+               "port %s",
+               routed->spot.key, quote(subnet->name).text);
+}
+
+/* Every node would answer ARP for them. A subnet's claim is told by having no noun. */
+static void check_routed(struct check *check, const struct claims *routed)
+{
+    struct claims claims = {0};
+
     for (size_t i = 0; i < check->config->ports.count; i++) {
         const struct config_port *port = &check->config->ports.items[i];
 
         for (size_t j = 0; j < port->addresses.count; j++) {
             struct claim subnet = claim_prefix(&port->addresses.items[j]);
 
-            if (subnet.group != claim->group || subnet.first > claim->last ||
-                subnet.last < claim->first)
-                continue;
-            refuse(check, claim->spot,
-                   "%s: in a cluster these addresses are routed, so they cannot lie in a subnet of "
-                   "port %s",
-                   claim->spot.key, quote(port->name).text);
-            return;
+            subnet.name = port->name;
+            *APPEND(claims) = subnet;
         }
     }
+    for (size_t i = 0; i < routed->count; i++)
+        *APPEND(claims) = routed->items[i];
+    claims_settle(check, &claims, refuse_in_subnet);
 }
 
 static void claim_for_nodes(struct check *check, const struct config_pool *pool,
@@ -178,8 +195,14 @@ static void check_shares(struct check *check, const struct config_pool *pool)
 {
     uint64_t named = 0;
 
-    for (size_t i = 0; i < pool->shares.count; i++)
-        named |= UINT64_C(1) << pool->shares.items[i].node;
+    for (size_t i = 0; i < pool->shares.count; i++) {
+        uint32_t node = pool->shares.items[i].node;
+
+        if (named >> node & 1)
+            refuse(check, AT_ITEM(pool, "nodes", i), "nodes: node %s is named twice",
+                   quote(node_name(check->config, node)).text);
+        named |= UINT64_C(1) << node;
+    }
     for (uint32_t node = 0; named && node < check->config->cluster.nodes.count; node++)
         if (!(named >> node & 1))
             refuse(check, AT(pool, "nodes"), "nodes: node %s has no addresses",
@@ -193,6 +216,7 @@ void check_placement(struct check *check)
 
     if (!config_has_cluster(config) || !check->pools_sound)
         return;
+    place_pools(check->config);
     for (size_t i = 0; i < config->pools.count; i++) {
         check_shares(check, &config->pools.items[i]);
         claim_for_nodes(check, &config->pools.items[i], &claims);
@@ -200,7 +224,6 @@ void check_placement(struct check *check)
     for (size_t i = 0; i < config->nat_rules.count; i++)
         check_rule(check, &config->nat_rules.items[i], &claims);
     check_services(check, &claims);
-    for (size_t i = 0; i < claims.count; i++)
-        check_routed(check, &claims.items[i]);
+    check_routed(check, &claims);
     claims_settle(check, &claims, refuse_between_nodes);
 }

@@ -83,18 +83,28 @@ static void announce_start_of(struct announcer *announcer, const struct prefix *
     }
 }
 
-/* Announces the part of the prefix that lies in a subnet. */
 static void announce(struct announcer *announcer, const struct prefix *prefix)
 {
     uint32_t index = prefix_table_find(announcer->subnet_table, &prefix->addr);
 
-    if (index != PREFIX_NONE && announcer->subnets[index].to.length <= prefix->length) {
+    if (index != PREFIX_NONE && announcer->subnets[index].to.length <= prefix->length)
         announce_start_of(announcer, prefix, announcer->subnets[index].port);
-        return;
+}
+
+/* An outside prefix may lie in a subnet, or hold whole subnets. */
+static void announce_static_rules(struct announcer *announcer, const struct snapshot *snapshot)
+{
+    const struct neighbor_set *set = &announcer->set;
+
+    for (uint32_t i = 0; i < snapshot->static_rule_count && set->count < set->capacity; i++)
+        announce(announcer, &snapshot->static_rules[i].outside);
+    for (uint32_t i = 0; i < announcer->subnet_count && set->count < set->capacity; i++) {
+        const struct route *subnet = &announcer->subnets[i];
+        uint32_t rule = prefix_table_find(snapshot->static_outside_table, &subnet->to.addr);
+
+        if (rule != PREFIX_NONE && snapshot->static_rules[rule].outside.length < subnet->to.length)
+            announce_start_of(announcer, &subnet->to, subnet->port);
     }
-    for (uint32_t i = 0; prefix->length < 128 && i < announcer->subnet_count; i++)
-        if (prefix_contains(prefix, &announcer->subnets[i].to.addr))
-            announce_start_of(announcer, &announcer->subnets[i].to, announcer->subnets[i].port);
 }
 
 static void announce_pool(struct announcer *announcer, const struct config_pool *pool)
@@ -138,8 +148,7 @@ void compile_announced(struct compilation *c)
     }
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         announce_pool(&announcer, &c->config->pools.items[i]);
-    for (uint32_t i = 0; i < snapshot->static_rule_count && set->count < set->capacity; i++)
-        announce(&announcer, &snapshot->static_rules[i].outside);
+    announce_static_rules(&announcer, snapshot);
     prefix_table_release(announcer.subnet_table);
     snapshot->announced = set_finish(set, &snapshot->announced_count);
 }

@@ -49,7 +49,7 @@ struct config_backend *config_find_backend(const struct config_service *service,
     fail(error,
          matches ? "service %s has several backends at %s; give the port"
                  : "service %s has no backend %s",
-         quote(service->name).text, address);
+         quote(service->name).text, backend_text(&wanted).text);
     return NULL;
 }
 
@@ -68,7 +68,7 @@ static bool read_text(const struct config *config, const struct type *type, cons
     return report_to_error(&report, error);
 }
 
-/* Runs every check that a change to this service can bear on. */
+/* Runs every check that a change to this service can bear on. NULL is for one that has gone. */
 static bool passes_checks(struct config *config, const struct config_service *service,
                           struct error *error)
 {
@@ -76,7 +76,8 @@ static bool passes_checks(struct config *config, const struct config_service *se
     /* Routes are left out, since they give only warnings. */
     struct check check = {.config = config, .report = &report, .pools_sound = true};
 
-    check_service(&check, service);
+    if (service)
+        check_service(&check, service);
     check_across_services(&check);
     check_pool_sharing(&check);
     check_placement(&check);
@@ -109,6 +110,7 @@ bool config_add_service(struct config *config, const char *name, const char *tex
     free(service->name);
     value_release(&service_type, service);
     config->services.count--;
+    place_pools(config);
     return false;
 }
 
@@ -118,10 +120,22 @@ bool config_remove_service(struct config *config, const char *name, struct error
 
     if (!service)
         return false;
-    free(service->name);
-    value_release(&service_type, service);
+
+    struct config_service removed = *service;
+    struct error cause;
+
     REMOVE(config->services, service);
-    return true;
+    if (passes_checks(config, NULL, &cause)) {
+        free(removed.name);
+        value_release(&service_type, &removed);
+        return true;
+    }
+    memmove(service + 1, service,
+            (config->services.items + config->services.count++ - service) * sizeof(*service));
+    *service = removed;
+    place_pools(config);
+    return fail(error, "without service %s, its pool would move to another node: %s",
+                quote(name).text, cause.text);
 }
 
 /* `[2001:db8::1]:80` is an address to whoever types it, but a syntax error to YAML. */

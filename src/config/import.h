@@ -6,6 +6,16 @@
 
 #include "check.h"
 
+enum {
+    IMPORT_FILES_MAX = 20000, /* and include lines that match none */
+    IMPORT_INCLUDE_DEPTH_MAX = 8,
+    IMPORT_BLOCK_DEPTH_MAX = 16,
+    IMPORT_LINE_MAX = 16384, /* bytes */
+    IMPORT_WORDS_MAX = 4000000,
+    IMPORT_NOTES_MAX = 250000,
+    IMPORT_ADDRESSES_MAX = 1000000, /* from groups, counted for each service that names one */
+};
+
 struct statement {
     uint32_t line;      /* counted on through included files */
     struct lines words; /* never empty, but for the root */
@@ -23,11 +33,12 @@ struct source {
 
 struct import {
     struct statement root;
-    void *index; /* a tsearch() tree of the statements that others refer to */
+    void *index; /* a tsearch() tree of the things that others refer to */
     LIST(struct source) sources;
     uint32_t line_count;
-    size_t bytes_read, addresses_read, backend_count;
+    size_t bytes_read, words_read, addresses_read, backend_count;
     LIST(struct finding) notes;
+    struct finding refusal; /* once it has a cause, all work stops */
     struct config *config;
 };
 
@@ -36,6 +47,17 @@ bool import_add_note(struct import *import, uint32_t line, char *cause);
 #define note(import, line, ...) import_add_note(import, line, xasprintf(__VA_ARGS__))
 /* Says that a statement is left out, with all that it holds, and why. */
 bool import_skip(struct import *import, struct statement *statement, const char *why);
+
+/* False if `amount` is past the limit, which refuses the whole import, or if it is refused already.
+ */
+bool import_within(struct import *import, uint32_t line, size_t amount, size_t limit,
+                   const char *what);
+/* Counts addresses that come from a group. */
+bool import_spend(struct import *import, const struct statement *statement, size_t addresses);
+/* Adds the refusal to the errors, or else the notes to the warnings. */
+void import_deliver(struct import *import, struct diagnostics *diagnostics);
+/* Notes every statement that nothing has used. */
+void note_unused(struct import *import, const struct statement *parent);
 
 /* Gives a file's text and the number that its lines count from, or NULL and a cause. */
 char *import_read(struct import *import, const char *path, uint32_t *base, struct report *report);
@@ -51,10 +73,12 @@ bool is_one_of(const char *text, const char *keywords);
 struct statement *take(const struct statement *parent, const char *keywords);
 struct quoted statement_text(const struct statement *statement);
 
-/* The first statement to be added under a keyword and name stays. */
-void named_add(struct import *import, const char *keyword, const char *name,
-               struct statement *statement);
-struct statement *named_find(const struct import *import, const char *keyword, const char *name);
+/* The first number to be added under a keyword and name stays. INDEX_NONE if there is none. */
+void named_add(struct import *import, const char *keyword, const char *name, uint32_t number);
+uint32_t named_find(const struct import *import, const char *keyword, const char *name);
+/* The child of the root that has the number, or NULL. */
+struct statement *named_statement(const struct import *import, const char *keyword,
+                                  const char *name);
 void named_free(struct import *import);
 
 /* Takes the next word, brace or quoted string off a line. NULL at its end or at a comment. */
@@ -82,8 +106,6 @@ struct inherited inherit(struct inherited outer, const struct statement *block);
 void convert_health(struct import *import, const struct statement *real, uint16_t port,
                     struct inherited inherited, struct config_health *health);
 
-/* Counts addresses that come from a group. False, with a note, once there are too many. */
-bool import_spend(struct import *import, const struct statement *statement, size_t addresses);
 /* Takes an address, a prefix, FIRST-LAST, or FIRST-N where N replaces the last part. */
 bool convert_range(struct import *import, struct statement *statement, const char *text,
                    struct address_range *range);
@@ -91,3 +113,5 @@ bool convert_range(struct import *import, struct statement *statement, const cha
 void convert_address_groups(struct import *import, const struct statement *virtual,
                             struct config_service *service);
 void convert_virtual_server(struct import *import, struct statement *virtual);
+/* Leaves out, with a note, each backend and service that `weir check` would refuse. */
+void drop_refused_services(struct import *import);

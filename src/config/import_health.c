@@ -56,6 +56,8 @@ static void convert_statuses(struct import *import, struct statement *codes,
 
     health->status.count = 0;
     for (size_t i = 1; codes && i < codes->words.count; i++) {
+        if (!import_within(import, codes->line, i, STATUSES_MAX, "status codes"))
+            break;
         if (value_parse(NULL, &status_range_type, word(codes, i), &range, &error))
             *APPEND(health->status) = range;
         else

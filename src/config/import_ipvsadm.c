@@ -1,8 +1,11 @@
 /* Rewrites ipvsadm's commands as the statements that keepalived would have for them. */
+#include <ctype.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "import.h"
+#include "unicode.h"
 
 enum argument { ARGUMENT_NONE, ARGUMENT_REQUIRED, ARGUMENT_OPTIONAL };
 
@@ -50,6 +53,7 @@ static const struct flag unknown_flag = {"", ARGUMENT_OPTIONAL, NULL, NULL};
 #define ADD_SERVICE "-A --add-service"
 #define ADD_SERVER "-a --add-server"
 #define ADD_ADDRESS "-P --add-laddr -U --add-blklst -O --add-whtlst"
+#define ADDING ADD_SERVICE " " ADD_SERVER " " ADD_ADDRESS
 
 /* As is_one_of(), but case tells flags apart. */
 static bool is_spelled(const char *text, const char *spellings)
@@ -74,20 +78,70 @@ static const struct flag *find_flag(const char *text, const char *command)
     return is_spelled(text, own->spellings) ? own : &unknown_flag;
 }
 
-/* Drops the program's name, which a script has, and splits `--flag=value`. */
+/*
+ * No argument has a space, so quotes can go. A web page turns `-` or `--` into one long dash, and
+ * the length of the name after it tells which.
+ */
+static char *plain_punctuation(const char *line)
+{
+    char *plain = xcalloc(strlen(line) + 1, 1), *end = plain;
+
+    while (*line) {
+        const char *start = line;
+        uint32_t point = utf8_next(&line);
+
+        if (is_typographic_dash(point))
+            end = stpcpy(end, (end == plain || isblank((unsigned char)end[-1])) &&
+                                      strspn(line, "abcdefghijklmnopqrstuvwxyz") > 1
+                                  ? "--"
+                                  : "-");
+        else if (point != '"' && point != '\'' && !is_curly_quote(point))
+            end = mempcpy(end, start, line - start);
+    }
+    return plain;
+}
+
+/* As getopt does, reads `-At` as `-A -t` and `-w5` as `-w 5`. */
+static void split_letters(struct lines *words, const char *letters)
+{
+    for (; *letters; letters++) {
+        const char spelling[] = {'-', *letters, '\0'};
+        const struct flag *flag = find_flag(spelling, words->count ? words->items[0] : "");
+        bool is_verb = !words->count && is_spelled(spelling, ADDING);
+
+        if (!is_verb && flag == &unknown_flag) {
+            *APPEND(*words) = xasprintf("-%s", letters);
+            return;
+        }
+        *APPEND(*words) = xstrdup(spelling);
+        if (!is_verb && flag->argument != ARGUMENT_NONE && letters[1]) {
+            *APPEND(*words) = xstrdup(letters + 1);
+            return;
+        }
+    }
+}
+
+/* Drops the program's name, which a script has, and gives each flag and argument a word. */
 static struct lines split_command(const char *line)
 {
     struct lines words = {0};
+    char *plain = plain_punctuation(line);
 
+    line = plain;
     for (char *token; (token = next_token(&line)); free(token)) {
         char *value = token;
 
-        if (!words.count && !strcmp(basename(token), "ipvsadm"))
+        if (!words.count && is_one_of(basename(token), "sudo ipvsadm"))
             continue;
+        if (token[0] == '-' && isalpha((unsigned char)token[1])) {
+            split_letters(&words, token + 1);
+            continue;
+        }
         if (!strncmp(token, "--", 2) && strchr(token, '='))
             *APPEND(words) = xstrdup(strsep(&value, "="));
         *APPEND(words) = xstrdup(value);
     }
+    free(plain);
     return words;
 }
 
@@ -169,6 +223,18 @@ static void fold_method(struct statement *real)
     }
 }
 
+/* One spelling for an address, so that later lines find their service however they write it. */
+static struct text service_key(const struct statement *service)
+{
+    struct endpoint endpoint;
+    struct text key;
+
+    if (endpoint_parse(word(service, 1), &endpoint))
+        return backend_text(&endpoint);
+    snprintf(key.text, sizeof(key.text), "%s", word(service, 1));
+    return key;
+}
+
 static void add_service(struct import *import, struct statement *command,
                         const struct statement *service)
 {
@@ -177,7 +243,7 @@ static void add_service(struct import *import, struct statement *command,
     statement_add_word(virtual, word(service, 1));
     statement_add_word(statement_add(virtual, command->line, "protocol"), word(service, 0));
     virtual->spelling = xstrdup(command->spelling);
-    named_add(import, word(service, 0), word(service, 1), virtual);
+    named_add(import, word(service, 0), service_key(service).text, import->root.children.count - 1);
     move_options(command, virtual);
 }
 
@@ -197,7 +263,7 @@ static const char *apply(struct import *import, struct statement *command)
     const char *verb = word(command, 0);
     const struct statement *service = take(command, "tcp udp");
 
-    if (!is_spelled(verb, ADD_SERVICE " " ADD_SERVER " " ADD_ADDRESS))
+    if (!is_spelled(verb, ADDING))
         return "only commands that add something are read";
     if (!service)
         return "weir has only TCP and UDP services that listen on an address";
@@ -206,7 +272,8 @@ static const char *apply(struct import *import, struct statement *command)
         return NULL;
     }
 
-    struct statement *virtual = named_find(import, word(service, 0), word(service, 1));
+    struct statement *virtual = named_statement(import, word(service, 0),
+                                                service_key(service).text);
     const struct statement *address = take(command, "real_server");
 
     if (!virtual)
@@ -220,21 +287,49 @@ static const char *apply(struct import *import, struct statement *command)
     return NULL;
 }
 
+/* Makes one line of those that a script continues with a backslash. Says how many they were. */
+static uint32_t join_lines(char *text)
+{
+    uint32_t lines = 1;
+
+    for (char *end; *(end = text + strcspn(text, "#\n")) == '\n' && end > text && end[-1] == '\\';
+         text = end + 1, lines++)
+        end[-1] = end[0] = ' ';
+    return lines;
+}
+
+/* Gives the number of its words. */
+static size_t parse_command(struct import *import, const char *typed, uint32_t line)
+{
+    struct statement command = {.line = line, .words = split_command(typed)};
+    size_t words = command.words.count;
+
+    if (words && !is_spelled(word(&command, 0), "-C --clear")) {
+        command.spelling = xstrdup(typed);
+        parse_flags(&command, &command.words);
+
+        const char *refusal = apply(import, &command);
+
+        if (refusal)
+            import_skip(import, &command, refusal);
+    }
+    statement_free(&command);
+    return words;
+}
+
+/* Joining lines and splitting flags go past what was counted, so both limits apply again. */
 void parse_ipvsadm(struct import *import, char *text)
 {
-    for (uint32_t line = 1; text; line++) {
+    size_t words = 0;
+
+    for (uint32_t line = 1, lines; text; line += lines) {
+        lines = join_lines(text);
+
         const char *typed = strsep(&text, "\n");
-        struct statement command = {.line = line, .words = split_command(typed)};
 
-        if (command.words.count && !is_spelled(word(&command, 0), "-C --clear")) {
-            command.spelling = xstrdup(typed);
-            parse_flags(&command, &command.words);
-
-            const char *refusal = apply(import, &command);
-
-            if (refusal)
-                import_skip(import, &command, refusal);
-        }
-        statement_free(&command);
+        if (!import_within(import, line, strlen(typed), IMPORT_LINE_MAX, "bytes in a line") ||
+            !import_within(import, line, words, IMPORT_WORDS_MAX, "words"))
+            return;
+        words += parse_command(import, typed, line);
     }
 }

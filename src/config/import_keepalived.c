@@ -4,35 +4,32 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "weir/base/buffer.h"
+
 #include "import.h"
 #include "text.h"
 
-enum { BLOCKS_MAX = 16, INCLUDE_DEPTH_MAX = 8, FILES_MAX = 20000 };
-
 struct blocks {
     struct import *import;
-    struct statement *open[BLOCKS_MAX];         /* the root first */
-    size_t depth;                               /* may pass BLOCKS_MAX; the excess is flattened */
-    const char *reading[INCLUDE_DEPTH_MAX + 1]; /* each file is included by the one before it */
-    unsigned include_depth;
+    struct statement *open[IMPORT_BLOCK_DEPTH_MAX + 1]; /* the root first */
+    size_t depth;
+    const char *reading[IMPORT_INCLUDE_DEPTH_MAX + 1]; /* each is included by the one before it */
+    size_t include_depth, files;
 };
 
 static void parse_text_of(struct blocks *blocks, char *text, uint32_t base);
 
-static struct statement *innermost(const struct blocks *blocks)
-{
-    return blocks->open[blocks->depth < BLOCKS_MAX ? blocks->depth : BLOCKS_MAX - 1];
-}
-
 /* The brace may stand on the line after its statement. */
 static void open_block(struct blocks *blocks, uint32_t line)
 {
-    struct statement *parent = innermost(blocks);
+    struct statement *parent = blocks->open[blocks->depth];
 
+    if (!import_within(blocks->import, line, blocks->depth + 1, IMPORT_BLOCK_DEPTH_MAX,
+                       "nested blocks"))
+        return;
     if (!parent->children.count)
         statement_add(parent, line, "{");
-    if (++blocks->depth < BLOCKS_MAX)
-        blocks->open[blocks->depth] = parent->children.items[parent->children.count - 1];
+    blocks->open[++blocks->depth] = parent->children.items[parent->children.count - 1];
 }
 
 static void close_block(struct blocks *blocks, uint32_t line)
@@ -51,52 +48,63 @@ static void include_file(struct blocks *blocks, struct statement *statement, con
     uint32_t base;
     char *text = import_read(import, path, &base, &report);
 
-    if (!report_to_error(&report, &error)) {
+    if (!report_to_error(&report, &error))
         note(import, statement->line, "%s is not carried over: %s", quote(path).text, error.text);
-        return;
+    if (import_within(import, statement->line, import->bytes_read, FILE_SIZE_MAX,
+                      "bytes over all files") &&
+        text) {
+        blocks->reading[++blocks->include_depth] = path;
+        parse_text_of(blocks, text, base);
+        blocks->include_depth--;
     }
-    blocks->reading[++blocks->include_depth] = path;
-    parse_text_of(blocks, text, base);
-    blocks->include_depth--;
     free(text);
 }
 
-static bool same_file(const char *a, const char *b)
+static bool may_include(const struct blocks *blocks, struct statement *statement, const char *path)
 {
-    struct stat x, y;
+    struct stat file, outer;
 
-    return stat(a, &x) == 0 && stat(b, &y) == 0 && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
-}
-
-static bool may_include(const struct blocks *blocks, const char *path)
-{
-    const struct import *import = blocks->import;
-
+    /* A pipe or a device might never end. */
+    if (stat(path, &file) != 0 || !S_ISREG(file.st_mode))
+        return note(blocks->import, statement->line,
+                    "%s is not carried over: it is not a plain file", quote(path).text);
     for (size_t i = 0; i <= blocks->include_depth; i++) {
-        if (same_file(path, blocks->reading[i]))
-            return false;
+        if (stat(blocks->reading[i], &outer) == 0 && outer.st_dev == file.st_dev &&
+            outer.st_ino == file.st_ino)
+            return import_skip(blocks->import, statement, "it loops");
     }
-    return blocks->include_depth < INCLUDE_DEPTH_MAX && import->sources.count < FILES_MAX &&
-           import->bytes_read <= FILE_SIZE_MAX;
+    return import_within(blocks->import, statement->line, blocks->include_depth + 1,
+                         IMPORT_INCLUDE_DEPTH_MAX, "nested includes");
 }
 
-/* A relative pattern starts from the directory of the file that holds it. */
+/* A relative pattern starts from the directory of the file that holds it, if that has one. */
+static char *include_pattern(const char *from, const char *name)
+{
+    const char *slash = *name == '/' || !strcmp(from, "/dev/stdin") ? NULL : strrchr(from, '/');
+    struct buffer pattern;
+
+    buffer_open(&pattern);
+    for (; slash && from <= slash; from++)
+        fprintf(pattern.out, "%s%c", strchr("*?[\\", *from) ? "\\" : "", *from);
+    fputs(name, pattern.out);
+    return buffer_close(&pattern);
+}
+
 static void include(struct blocks *blocks, struct statement *statement)
 {
-    const char *from = blocks->reading[blocks->include_depth];
-    const char *name = word(statement, 1), *slash = strrchr(from, '/');
-    int directory = slash && *name != '/' ? (int)(slash + 1 - from) : 0;
-    char *pattern = xasprintf("%.*s%s", directory, from, name);
+    char *pattern = include_pattern(blocks->reading[blocks->include_depth], word(statement, 1));
     glob_t found = {0};
 
     statement->used = true;
     if (glob(pattern, 0, NULL, &found) != 0)
         import_skip(blocks->import, statement, "no such file is here");
-    for (size_t i = 0; i < found.gl_pathc; i++) {
-        if (may_include(blocks, found.gl_pathv[i]))
+    blocks->files += found.gl_pathc ? found.gl_pathc : 1;
+    for (size_t i = 0; import_within(blocks->import, statement->line, blocks->files,
+                                     IMPORT_FILES_MAX, "included files") &&
+                       i < found.gl_pathc;
+         i++) {
+        if (may_include(blocks, statement, found.gl_pathv[i]))
             include_file(blocks, statement, found.gl_pathv[i]);
-        else
-            import_skip(blocks->import, statement, "it loops, or passes the limits on includes");
     }
     globfree(&found);
     free(pattern);
@@ -116,7 +124,7 @@ static void parse_line(struct blocks *blocks, const char *text, uint32_t line)
         } else if (statement) {
             statement_add_word(statement, token);
         } else {
-            statement = statement_add(innermost(blocks), line, token);
+            statement = statement_add(blocks->open[blocks->depth], line, token);
         }
     }
     if (statement &&
@@ -126,7 +134,7 @@ static void parse_line(struct blocks *blocks, const char *text, uint32_t line)
 
 static void parse_text_of(struct blocks *blocks, char *text, uint32_t base)
 {
-    for (uint32_t line = base + 1; text; line++)
+    for (uint32_t line = base + 1; text && !blocks->import->refusal.cause; line++)
         parse_line(blocks, strsep(&text, "\n"), line);
 }
 
@@ -141,6 +149,6 @@ void parse_keepalived(struct import *import, char *text)
     for (size_t i = 0; i < import->root.children.count; i++) {
         struct statement *statement = import->root.children.items[i];
 
-        named_add(import, word(statement, 0), word(statement, 1), statement);
+        named_add(import, word(statement, 0), word(statement, 1), i);
     }
 }

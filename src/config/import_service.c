@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/policy/schedule.h"
+
 #include "import.h"
 #include "scalars.h"
 
@@ -156,7 +158,7 @@ static void convert_servers(struct conversion *conversion)
     struct statement *sorry = take(virtual, "sorry_server");
 
     conversion->service.options.mode = conversion->method.mode;
-    for (size_t i = 0; i < virtual->children.count; i++) {
+    for (size_t i = 0; i < virtual->children.count && !import->refusal.cause; i++) {
         struct statement *real = virtual->children.items[i];
 
         if (is_one_of(word(real, 0), "real_server"))
@@ -329,10 +331,13 @@ static bool add_service(struct conversion *conversion, struct statement *origin,
     struct import *import = conversion->import;
 
     import->backend_count += conversion->service.backends.count;
-    if (import->config->services.count >= SERVICES_MAX || import->backend_count > BACKENDS_MAX)
-        return import_skip(import, origin, "it passes the limit on services or backends");
-
-    if (!import_spend(import, origin,
+    if (!import_within(import, origin->line, import->config->services.count + 1, SERVICES_MAX,
+                       "services") ||
+        !import_within(import, origin->line, conversion->service.backends.count,
+                       SERVICE_BACKENDS_MAX, "backends in a service") ||
+        !import_within(import, origin->line, import->backend_count, BACKENDS_MAX,
+                       "backends over all services") ||
+        !import_spend(import, origin,
                       conversion->service.allow.count + conversion->service.deny.count))
         return false;
 
@@ -377,7 +382,7 @@ static bool find_addresses(struct import *import, struct statement *virtual,
         return import_skip(import, virtual, "weir's services listen on an address");
     if (!is_one_of(word(virtual, 1), "group"))
         return convert_endpoint(import, virtual, endpoint);
-    *group = named_find(import, "virtual_server_group", word(virtual, 2));
+    *group = named_statement(import, "virtual_server_group", word(virtual, 2));
     if (!*group)
         return import_skip(import, virtual, "no such group is defined");
     (*group)->used = true;

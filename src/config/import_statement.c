@@ -1,54 +1,9 @@
-/* The tree of statements, and the notes on what became of them. */
+/* The tree of statements: building it, finding things in it, and taking values from it. */
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "import.h"
-#include "text.h"
-
-#define BLANKS " \t"
-
-bool import_add_note(struct import *import, uint32_t line, char *cause)
-{
-    *APPEND(import->notes) = (struct finding){{line, 0}, cause};
-    return false;
-}
-
-static void mark_used(struct statement *statement)
-{
-    statement->used = true;
-    for (size_t i = 0; i < statement->children.count; i++)
-        mark_used(statement->children.items[i]);
-}
-
-bool import_skip(struct import *import, struct statement *statement, const char *why)
-{
-    /* A group's lines come by once for each service that names it. */
-    if (statement->skipped)
-        return false;
-    statement->skipped = true;
-    mark_used(statement);
-    return note(import, statement->line, "%s is not carried over: %s",
-                statement_text(statement).text, why);
-}
-
-char *import_read(struct import *import, const char *path, uint32_t *base, struct report *report)
-{
-    size_t size = 0;
-    char *bytes = file_read(path, &size, report);
-    char *text = bytes ? text_decode(bytes, size, report) : NULL;
-
-    free(bytes);
-    import->bytes_read += size;
-    if (!text)
-        return NULL;
-    *base = import->line_count;
-    *APPEND(import->sources) = (struct source){xstrdup(path), *base};
-    for (const char *at = text; *at; at++)
-        import->line_count += *at == '\n';
-    import->line_count++;
-    return text;
-}
 
 struct statement *statement_add(struct statement *parent, uint32_t line, const char *keyword)
 {
@@ -126,7 +81,7 @@ struct quoted statement_text(const struct statement *statement)
 
 struct index_entry {
     const char *keyword, *name;
-    struct statement *statement;
+    uint32_t number;
     char texts[];
 };
 
@@ -138,18 +93,25 @@ static int compare_entries(const void *left, const void *right)
     return order ? order : strcmp(a->name, b->name);
 }
 
-struct statement *named_find(const struct import *import, const char *keyword, const char *name)
+uint32_t named_find(const struct import *import, const char *keyword, const char *name)
 {
     struct index_entry **found = tfind(&(struct index_entry){.keyword = keyword, .name = name},
                                        &import->index, compare_entries);
 
-    return found ? (*found)->statement : NULL;
+    return found ? (*found)->number : INDEX_NONE;
 }
 
-void named_add(struct import *import, const char *keyword, const char *name,
-               struct statement *statement)
+struct statement *named_statement(const struct import *import, const char *keyword,
+                                  const char *name)
 {
-    if (named_find(import, keyword, name))
+    uint32_t number = named_find(import, keyword, name);
+
+    return number == INDEX_NONE ? NULL : import->root.children.items[number];
+}
+
+void named_add(struct import *import, const char *keyword, const char *name, uint32_t number)
+{
+    if (named_find(import, keyword, name) != INDEX_NONE)
         return;
 
     size_t keyword_size = strlen(keyword) + 1, name_size = strlen(name) + 1;
@@ -157,31 +119,13 @@ void named_add(struct import *import, const char *keyword, const char *name,
 
     entry->keyword = memcpy(entry->texts, keyword, keyword_size);
     entry->name = memcpy(entry->texts + keyword_size, name, name_size);
-    entry->statement = statement;
+    entry->number = number;
     tsearch(entry, &import->index, compare_entries);
 }
 
 void named_free(struct import *import)
 {
     tdestroy(import->index, free);
-}
-
-char *next_token(const char **line)
-{
-    const char *start = *line + strspn(*line, BLANKS);
-    bool quoted = *start == '"';
-    size_t size;
-
-    if (!*start || *start == '#' || *start == '!')
-        return NULL;
-    if (quoted)
-        size = strcspn(++start, "\"");
-    else if (*start == '{' || *start == '}')
-        size = 1;
-    else
-        size = strcspn(start, *start == '$' ? BLANKS : BLANKS "{}#");
-    *line = start + size + (quoted && start[size]);
-    return xasprintf("%.*s", (int)size, start);
 }
 
 void record_set_defaults(const struct type *type, void *record)

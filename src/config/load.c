@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "check.h"
 #include "text.h"
@@ -59,6 +60,22 @@ static void check_config(struct config *config, const struct reader *reader)
     prefix_table_release(check.next_hops);
 }
 
+/* Top-level keys that start with `x-` are there only to hold anchors. */
+static void drop_anchor_keys(struct node *root)
+{
+    size_t kept = 0;
+
+    if (root->kind != NODE_MAPPING)
+        return;
+    for (size_t i = 0; i < root->count; i += 2) {
+        if (strncmp(root->children[i]->text, "x-", 2) != 0) {
+            root->children[kept++] = root->children[i];
+            root->children[kept++] = root->children[i + 1];
+        }
+    }
+    root->count = kept;
+}
+
 static struct config *load(const char *text, size_t size, struct report *report)
 {
     struct config *config = xcalloc(1, sizeof(*config));
@@ -66,8 +83,10 @@ static struct config *load(const char *text, size_t size, struct report *report)
     struct document document = {0};
 
     if (document_parse(&document, text, size, report)) {
+        drop_anchor_keys(document.root);
         reader.origins.root = document.root;
         value_read(&reader, &config_type, config_type.noun, document.root, config);
+        origins_sort(&reader.origins);
         if (!report_is_full(report, SEVERITY_ERROR))
             check_config(config, &reader);
     }

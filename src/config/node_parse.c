@@ -2,12 +2,14 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
-#include <yaml.h>
 
 #include "node.h"
+#include "syntax.h"
 #include "text.h"
 
-enum { DEPTH_MAX = 16, VALUES_MAX = 4000000, SCALAR_MAX = 4096, BYTES_PER_VALUE = 64 };
+enum { DEPTH_MAX = 16, VALUES_MAX = 4000000, ANCHORS_MAX = 250000, SCALAR_MAX = 4096 };
+/* A long value counts as several, or its aliases could fill the memory. */
+enum { BYTES_PER_VALUE = 64 };
 
 struct anchor {
     char *name;
@@ -21,56 +23,14 @@ struct parser {
     struct document *document;
     struct report *report;
     void *anchors; /* a tsearch() tree */
-    size_t values;
+    size_t values, anchor_count;
 };
-
-static struct place place_of(yaml_mark_t mark)
-{
-    return (struct place){mark.line + 1, mark.column + 1};
-}
-
-static char *copy_line(const char *text, size_t line)
-{
-    for (; line && strchr(text, '\n'); line--)
-        text = strchr(text, '\n') + 1;
-    return xasprintf("%.*s", (int)strcspn(text, "\n"), text);
-}
-
-static const char *syntax_advice(const char *line)
-{
-    if (!strncmp(line, "```", 3))
-        return "; remove this Markdown fence";
-    if (strstr(line, "]:") || strstr(line, " ::") || strstr(line, "[::"))
-        return "; put an IPv6 address in quotes, as in \"[2001:db8::1]:80\" or \"::/0\"";
-    if (strstr(line, "“") || strstr(line, "”") || strstr(line, "‘") || strstr(line, "’"))
-        return "; write plain quotes in place of the curly ones";
-    return "";
-}
-
-static bool report_syntax(struct parser *parser)
-{
-    const yaml_parser_t *yaml = &parser->yaml;
-    struct place place = place_of(yaml->problem_mark);
-    char *line = copy_line(parser->text, yaml->problem_mark.line);
-    const char *tab = memchr(line, '\t', strspn(line, " \t-"));
-    const char *problem = yaml->problem ? yaml->problem : "out of memory";
-
-    if (tab)
-        report_error(parser->report, ((struct place){place.line, tab - line + 1}),
-                     "a tab indents this line; YAML takes only spaces there");
-    else if (yaml->context && yaml->context_mark.line != yaml->problem_mark.line)
-        report_error(parser->report, place, "bad YAML: %s %s that starts on line %zu%s", problem,
-                     yaml->context, yaml->context_mark.line + 1, syntax_advice(line));
-    else
-        report_error(parser->report, place, "bad YAML: %s%s", problem, syntax_advice(line));
-    free(line);
-    return false;
-}
 
 static bool advance(struct parser *parser)
 {
     yaml_event_delete(&parser->event);
-    return yaml_parser_parse(&parser->yaml, &parser->event) || report_syntax(parser);
+    return yaml_parser_parse(&parser->yaml, &parser->event) ||
+           report_syntax(&parser->yaml, parser->text, parser->report);
 }
 
 #define refuse_event(parser, ...) \
@@ -103,10 +63,12 @@ static struct anchor *find_anchor(struct parser *parser, yaml_char_t *name)
     return found ? *found : NULL;
 }
 
-static void set_anchor(struct parser *parser, yaml_char_t *name, struct node *node)
+static bool set_anchor(struct parser *parser, yaml_char_t *name, struct node *node)
 {
     if (!name)
-        return;
+        return true;
+    if (++parser->anchor_count > ANCHORS_MAX)
+        return refuse_event(parser, "more than the limit of %d anchors", ANCHORS_MAX);
 
     struct anchor *anchor = find_anchor(parser, name);
 
@@ -116,6 +78,7 @@ static void set_anchor(struct parser *parser, yaml_char_t *name, struct node *no
         tsearch(anchor, &parser->anchors, compare_anchors);
     }
     anchor->node = node;
+    return true;
 }
 
 static struct node *parse_alias(struct parser *parser)
@@ -159,8 +122,9 @@ static struct node *parse_scalar(struct parser *parser)
     if (!node->quoted && (!size || !strcmp(node->text, "~") || !strcasecmp(node->text, "null")))
         node->kind = NODE_NULL;
     check_tag(parser, event->data.scalar.tag);
-    set_anchor(parser, event->data.scalar.anchor, node);
-    return count_values(parser, node->weight) ? node : NULL;
+    if (!set_anchor(parser, event->data.scalar.anchor, node) || !count_values(parser, node->weight))
+        return NULL;
+    return node;
 }
 
 static bool is_merge_key(const struct node *key)
@@ -274,8 +238,8 @@ static struct node *parse_collection(struct parser *parser, enum node_kind kind,
     node->place = place_of(parser->event.start_mark);
     /* The events that start a sequence and a mapping have the same layout. */
     check_tag(parser, parser->event.data.mapping_start.tag);
-    set_anchor(parser, parser->event.data.mapping_start.anchor, node);
-    if (!count_values(parser, 1) || !parse_children(parser, node, depth))
+    if (!set_anchor(parser, parser->event.data.mapping_start.anchor, node) ||
+        !count_values(parser, 1) || !parse_children(parser, node, depth))
         return NULL;
     if (kind == NODE_MAPPING)
         finish_mapping(parser, node);

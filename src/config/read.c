@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "schema.h"
+#include "unicode.h"
 
 static const char *const kind_names[] = {
     [NODE_NULL] = "nothing",
@@ -22,7 +23,7 @@ static bool parse_scalar(const struct scalar *scalar, void *value)
         return true;
     if (!scalar->error->text[0])
         fail(scalar->error, "%s is not %s", quote(scalar->text).text, type->expects);
-    return false;
+    return fail_more(scalar->error, "%s", punctuation_advice(scalar->text));
 }
 
 bool value_parse(const struct config *config, const struct type *type, const char *text,
@@ -37,8 +38,8 @@ static bool refuse_kind(struct reader *reader, const char *label, const struct n
     if (node->kind == NODE_SCALAR)
         return report_error(reader->report, node->place, "%s: expected %s, found %s%s", label,
                             kind_names[wanted], quote(node->text).text,
-                            strchr(node->text, ':') ? "; a key's colon needs a space after it"
-                                                    : "");
+                            strchr(node->text, ':') ? TIGHT_COLON_ADVICE
+                                                    : punctuation_advice(node->text));
     return report_error(reader->report, node->place, "%s: expected %s, found %s", label,
                         kind_names[wanted], kind_names[node->kind]);
 }
@@ -50,6 +51,10 @@ static bool read_scalar(struct reader *reader, const struct type *type, const ch
 
     if (node->kind != NODE_SCALAR)
         return refuse_kind(reader, label, node, NODE_SCALAR);
+    /* In a path or an expected reply they would pass for a part of the text. */
+    if (!node->quoted && is_curly_quote(utf8_next(&(const char *){node->text})))
+        return report_error(reader->report, node->place, "%s: %s starts with a curly quote%s",
+                            label, quote(node->text).text, punctuation_advice(node->text));
     return parse_scalar(&(struct scalar){type, reader->config, node->text, node->count, &error},
                         value) ||
            report_error(reader->report, node->place, "%s: %s", label, error.text);
@@ -106,13 +111,10 @@ const struct field *field_find(const struct type *record, const char *key, struc
 
     struct guess guess = {.best = likeliest_key(record, key)};
 
-    fail(error, "unknown key %s%s", quote(key).text,
+    fail(error, "unknown key %s%s%s", quote(key).text, punctuation_advice(key),
          guess.best ? guess_text(&guess).text : "; the keys here are");
-    for (field = record->fields; !guess.best && field->key; field++) {
-        struct error so_far = *error;
-
-        fail(error, "%s %s%s", so_far.text, field->key, field[1].key ? "," : "");
-    }
+    for (field = record->fields; !guess.best && field->key; field++)
+        fail_more(error, " %s%s", field->key, field[1].key ? "," : "");
     return NULL;
 }
 
@@ -129,12 +131,7 @@ static bool check_keys(struct reader *reader, const struct type *type, const str
 
     for (size_t i = 0; i < node->count && !report_is_full(reader->report, SEVERITY_ERROR); i += 2) {
         const struct node *key = node->children[i], *value = node->children[i + 1];
-        bool holds_anchors = type == &config_type && !strncmp(key->text, "x-", 2);
         struct error error;
-
-        if (holds_anchors)
-            continue;
-
         const struct field *field = field_find(type, key->text, &error);
 
         if (!field) {
@@ -234,6 +231,10 @@ static bool read_list(struct reader *reader, const struct type *type, const char
 
     if (!check_count(reader, type, label, node, count))
         return false;
+    /* Only text, which owns its memory, can have a comma of its own. */
+    if (node->kind == NODE_SCALAR && !type->item->release && strchr(node->text, ','))
+        return report_error(reader->report, node->place, "%s: put a list in brackets, as [a, b]",
+                            label);
     for (size_t i = 0; i < count && !report_is_full(reader->report, SEVERITY_ERROR); i++) {
         const struct node *child = is_sequence ? node->children[i] : node;
 

@@ -91,12 +91,12 @@ void report_deliver(struct report *report, const char *file, struct diagnostics 
 
 bool report_to_error(struct report *report, struct error *error)
 {
-    size_t count = report->findings[SEVERITY_ERROR].count, used = 0;
+    size_t count = report->findings[SEVERITY_ERROR].count;
 
-    for (size_t i = 0; i < count && used < sizeof(error->text); i++)
-        used += snprintf(error->text + used, sizeof(error->text) - used, "%s%s", i ? "; " : "",
-                         report->findings[SEVERITY_ERROR].items[i].cause);
     if (count) {
+        fail(error, "%s", report->findings[SEVERITY_ERROR].items[0].cause);
+        for (size_t i = 1; i < count; i++)
+            fail_more(error, "; %s", report->findings[SEVERITY_ERROR].items[i].cause);
         utf8_drop_partial_end(error->text);
         make_printable(error->text);
     }
@@ -130,6 +130,21 @@ struct quoted quote(const char *text)
     }
     sprintf(end, "%s\"", *text ? "..." : "");
     return out;
+}
+
+const char *punctuation_advice(const char *text)
+{
+    while (*text) {
+        uint32_t point = utf8_next(&text);
+
+        if (is_curly_quote(point))
+            return "; write plain quotes in place of the curly ones";
+        if (is_typographic_dash(point))
+            return "; write a plain - in place of the typographic dash";
+        if (is_full_width(point))
+            return "; write plain ASCII in place of the full-width characters";
+    }
+    return "";
 }
 
 /* Edits between two words, where case is free and swapping neighbors is one. */

@@ -4,7 +4,7 @@
 #include "weir/base/alloc.h"
 #include "weir/config/load.h"
 
-/* More than this many of a kind help nobody, and finding their places takes time. */
+/* More than this many of a kind help nobody. */
 enum { FINDINGS_MAX = 1000 };
 
 enum severity { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITIES };
@@ -39,6 +39,11 @@ struct quoted {
 };
 
 struct quoted quote(const char *text);
+
+#define TIGHT_COLON_ADVICE "; a key's colon needs a space after it"
+/* `; write a plain ...` if the text has what a word processor puts in place of YAML's punctuation.
+ */
+const char *punctuation_advice(const char *text);
 
 /* Finds which of the words that it is shown is the likeliest to have been meant. */
 struct guess {

@@ -156,9 +156,7 @@ bool parse_choice(const struct scalar *scalar, void *value)
         }
     }
     for (size_t i = 0; words[i]; i++) {
-        struct error so_far = all;
-
-        fail(&all, "%s%s%s", so_far.text, !i ? "" : words[i + 1] ? ", " : " or ", words[i]);
+        fail_more(&all, "%s%s", !i ? "" : words[i + 1] ? ", " : " or ", words[i]);
         guess_consider(&guess, words[i]);
     }
     return fail(scalar->error, "%s is not %s%s", quote(scalar->text).text, all.text,

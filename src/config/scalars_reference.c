@@ -7,6 +7,7 @@
 struct names {
     const void *items;
     size_t count, size;
+    const uint32_t *order; /* their indexes by name, unless they stand in that order */
 };
 
 static const char *name_at(struct names names, size_t index)
@@ -16,19 +17,38 @@ static const char *name_at(struct names names, size_t index)
     return name ? name : "";
 }
 
+static bool find_exactly(const char *name, struct names names, uint32_t *index)
+{
+    for (size_t low = 0, high = names.count; low < high;) {
+        size_t middle = (low + high) / 2;
+
+        *index = names.order ? names.order[middle] : middle;
+
+        int order = strcmp(name, name_at(names, *index));
+
+        if (!order)
+            return true;
+        if (order < 0)
+            high = middle;
+        else
+            low = middle + 1;
+    }
+    return false;
+}
+
 /* Case matters only among names that differ in nothing else. */
 static bool find_name(const struct scalar *scalar, struct names names, uint32_t *index)
 {
     struct guess guess = {.typed = scalar->text};
     size_t alike = 0;
 
+    if (find_exactly(scalar->text, names, index))
+        return true;
     for (size_t i = 0; i < names.count; i++) {
-        if (strcasecmp(name_at(names, i), scalar->text) != 0)
-            continue;
-        *index = i;
-        alike++;
-        if (!strcmp(name_at(names, i), scalar->text))
-            return true;
+        if (!strcasecmp(name_at(names, i), scalar->text)) {
+            *index = i;
+            alike++;
+        }
     }
     if (alike == 1)
         return true;
@@ -38,7 +58,7 @@ static bool find_name(const struct scalar *scalar, struct names names, uint32_t 
                 guess_text(&guess).text);
 }
 
-#define NAMES(list) ((struct names){(list).items, (list).count, sizeof(*(list).items)})
+#define NAMES(list) ((struct names){(list).items, (list).count, sizeof(*(list).items), NULL})
 
 static char *format_name(struct names names, const uint32_t *index)
 {
@@ -52,7 +72,10 @@ static bool parse_port_reference(const struct scalar *scalar, void *value)
 
 static bool parse_pool_reference(const struct scalar *scalar, void *value)
 {
-    return find_name(scalar, NAMES(scalar->config->pools), value);
+    struct names names = NAMES(scalar->config->pools);
+
+    names.order = scalar->config->pools.by_name;
+    return find_name(scalar, names, value);
 }
 
 static bool parse_node_reference(const struct scalar *scalar, void *value)

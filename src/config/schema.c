@@ -2,6 +2,7 @@
 #include "schema.h"
 
 #include <sched.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
 
@@ -44,6 +45,47 @@ static const struct field pool_fields[] = {
 
 const struct type pool_type =
     RECORD(config_pool, pool_fields, .noun = "a pool", PLACED(config_pool));
+
+static int compare_pool_names(const void *a, const void *b, void *pools)
+{
+    const char *first = ((struct config_pool *)pools)[*(const uint32_t *)a].name;
+    const char *second = ((struct config_pool *)pools)[*(const uint32_t *)b].name;
+
+    return strcmp(first ? first : "", second ? second : "");
+}
+
+static void index_pools(void *value)
+{
+    struct config_pools *pools = value;
+
+    pools->by_name = xcalloc(pools->count, sizeof(uint32_t));
+    for (size_t i = 0; i < pools->count; i++)
+        pools->by_name[i] = i;
+    qsort_r(pools->by_name, pools->count, sizeof(uint32_t), compare_pool_names, pools->items);
+}
+
+static void finish_pools(const struct node *node, void *pools)
+{
+    index_pools(pools);
+}
+
+static void release_pools(void *pools)
+{
+    free(((struct config_pools *)pools)->by_name);
+}
+
+static const struct type pools_type = {
+    .shape = SHAPE_MAP,
+    .size = sizeof(struct config_pools),
+    .noun = "pool",
+    .item = &pool_type,
+    .key = &name_field,
+    .max = POOLS_MAX,
+    .keeps_broken = true,
+    .finish = finish_pools,
+    .retain = index_pools,
+    .release = release_pools,
+};
 
 #define RULE(...) FIELD(config_nat_rule, __VA_ARGS__)
 #define NAT_FIELDS                                                                         \
@@ -198,9 +240,7 @@ static const struct field config_fields[] = {
     TOP("routes", routes, LIST_OF(&route_type, .noun = "route", .max = ROUTES_MAX)),
     TOP("neighbors", neighbors, &neighbors_type),
     {.key = "forwarding", .type = &forwarding_type},
-    TOP("pools", pools,
-        MAP_OF(&pool_type, .noun = "pool", .key = &name_field, .max = POOLS_MAX,
-               .keeps_broken = true)),
+    TOP("pools", pools, &pools_type),
     TOP("services", services,
         MAP_OF(&service_type, .noun = "service", .key = &name_field, .max = SERVICES_MAX)),
     TOP("snat", nat_rules,

@@ -15,6 +15,7 @@ enum {
     PREFIXES_MAX = 1000000,
     ROUTES_MAX = 65536,
     NEIGHBORS_MAX = 65535,
+    STATUSES_MAX = 64, /* of a health check */
     DEFAULT_MTU = 1500,
 };
 

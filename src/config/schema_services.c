@@ -5,7 +5,7 @@
 #include "scalars.h"
 #include "schema.h"
 
-enum { HOUR_MS = 3600000, HEALTH_TIMEOUT_MS = 1000, RATE_MAX = 1000000, STATUSES_MAX = 64 };
+enum { HOUR_MS = 3600000, HEALTH_TIMEOUT_MS = 1000, RATE_MAX = 1000000 };
 
 #define BACKEND(...) FIELD(config_backend, __VA_ARGS__)
 static const struct field backend_fields[] = {

@@ -176,7 +176,7 @@ char *text_decode(const char *bytes, size_t size, struct report *report)
 
     free(padded);
     if (cleaned)
-        return cleaner.text;
+        return xreallocarray(cleaner.text, cleaner.size + 1, 1);
     free(cleaner.text);
     return NULL;
 }

@@ -1,4 +1,4 @@
-/* UTF-8, and the kinds of character that an editor does not show. */
+/* UTF-8, and the kinds of character that are not what they seem. */
 #pragma once
 
 #include <stdbool.h>
@@ -20,3 +20,8 @@ bool has_no_width(uint32_t point);
 bool upsets_yaml(uint32_t point);
 /* False for control characters, and for those that look like nothing or like a plain space. */
 bool is_visible(uint32_t point);
+
+bool is_curly_quote(uint32_t point);
+bool is_typographic_dash(uint32_t point);
+/* What Chinese and Japanese input methods give for ASCII. */
+bool is_full_width(uint32_t point);

@@ -60,6 +60,8 @@ def test_accepted(tmp_path, changes):
     (node_a(address="10.9.0.12:7400"), 'overlaps node "a"'),
     (shares(c=None), 'node "c" has no addresses'),
     (shares(d="10.1.1.1"), 'no node is named "d"'),
+    (shares(A="10.1.1.1"), 'node "a" is named twice'),
+    (shares(b="192.0.1.250-192.0.2.0"), 'cannot lie in a subnet of port "fabric"'),
     (shares(b="10.1.0.3"), "overlaps an address"),
     (shares(b="192.0.2.100"), 'cannot lie in a subnet of port "fabric"'),
     (shares(b="fd00:7::1"), 'pool "local" has no IPv4 address'),

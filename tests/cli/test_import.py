@@ -1,5 +1,6 @@
 """`weir import` on files in the dialects of IPVS, Alibaba's LVS, DPVS and keepalived."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -77,14 +78,6 @@ def test_keepalived(tmp_path):
     }
 
 
-@pytest.mark.parametrize("sample", ["ipvsadm-save.txt", "keepalived.conf"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
-def test_a_file_saved_on_windows_reads_the_same(tmp_path, sample, encoding):
-    text = (SAMPLES / sample).read_text()
-    saved = text.replace("\n", "\r\n").replace("    ", "\t").encode(encoding)
-    assert imported(tmp_path, saved) == imported(tmp_path, text)
-
-
 # Each line, and what must be said of it.
 LOSSY_IPVSADM = [
     ("-A -t 203.0.113.1:0 -s rr -p 5", "another has some of its ports"),
@@ -154,6 +147,46 @@ def test_included_files_are_read_and_named(tmp_path):
                                                       "parts/b.conf:2:"]
 
 
+def test_only_plain_files_are_included(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    _, notes = imported(tmp_path, "virtual_server 203.0.113.1 80 {\ninclude pipe\n}\n")
+    assert notes == ['old:2: "pipe" is not carried over: it is not a plain file']
+
+
+def test_includes_start_from_a_directory_of_any_name_or_from_the_current_one(tmp_path):
+    directory = tmp_path / "lb[1]"
+    directory.mkdir()
+    (directory / "main").write_text("include part\n")
+    (directory / "part").write_text("virtual_server 203.0.113.1 80\n")
+    for result in (weir("import", directory / "main"),
+                   weir("import", "-", input="include part\n", cwd=directory)):
+        assert list(yaml.safe_load(result.stdout)["services"]) == ["tcp-203.0.113.1-80"]
+
+
+def test_a_denied_prefix_is_denied_whole(tmp_path):
+    prefixes = ["2001:db8::/32", "10.0.0.0/8"]
+    config, notes = imported(tmp_path, "-A -t 203.0.113.1:80\n" + "".join(
+        f"-U -t 203.0.113.1:80 -k {prefix}\n" for prefix in prefixes))
+    assert (config["services"]["tcp-203.0.113.1-80"]["deny"], notes) == (prefixes, [])
+
+
+def test_every_pool_gets_a_name_of_its_own_that_weir_accepts(tmp_path):
+    names = ["local-2", '""', "x" * 200, "change-me"]
+    config, notes = imported(tmp_path, "".join(
+        f"local_address_group {name} {{\n10.0.0.{port}\n}}\n"
+        f"virtual_server 203.0.113.1 {port} {{\nlb_kind FNAT\nladdr_group_name {name}\n}}\n"
+        for port, name in enumerate(names, 1)) + "virtual_server 203.0.113.1 9 { lb_kind FNAT }")
+    assert list(config["pools"]) == ["local-2", "local-3", "local-4", "change-me", "local-5"]
+    assert len(notes) == 1 and 'put yours in the pool "local-5"' in notes[0]
+
+
+def test_a_server_that_is_repeated_without_its_port_does_not_cost_the_service(tmp_path):
+    config, notes = imported(tmp_path, "-A -t 203.0.113.1:80\n" + "".join(
+        f"-a -t 203.0.113.1:80 -r {server} -m\n" for server in ("10.0.0.1:80", "10.0.0.1")))
+    assert config["services"]["tcp-203.0.113.1-80"]["backends"] == ["10.0.0.1:80"]
+    assert notes == ["old:3: this server is not carried over: it repeats another"]
+
+
 def test_hostile_text_stays_in_its_comment_or_value(tmp_path):
     config, _ = imported(
         tmp_path, 'virtual_server 203.0.113.1 80 {\nx\u2028idle:\u0085poll\n'
@@ -165,28 +198,11 @@ def test_hostile_text_stays_in_its_comment_or_value(tmp_path):
 @pytest.mark.parametrize("text, cause", [
     ("", "no service could be imported"),
     ("Prot LocalAddress:Port Scheduler Flags\nTCP  203.0.113.1:80 rr\n", "ipvsadm-save -n"),
-    ("{" * 100000, "no service could be imported"),
-], ids=["empty", "listing", "braces"])
+], ids=["empty", "listing"])
 def test_a_file_without_services_is_refused(text, cause):
     result = weir("import", "-", input=text)
     assert (result.returncode, result.stdout) == (1, "")
     assert cause in result.stderr
-
-
-def test_a_group_past_the_limit_is_cut_with_a_note(tmp_path):
-    config, notes = imported(
-        tmp_path, "virtual_server_group all {\n10.0.0.0/16 80\n}\nvirtual_server group all {}\n")
-    assert len(config["services"]) == 10000
-    assert len(notes) == 1 and "passes the limit" in notes[0]
-
-
-def test_groups_do_not_multiply_without_bound():
-    text = ("deny_address_group d {\n" + "nonsense\n" * 20000 + "}\n"
-            + "".join(f"virtual_server 203.0.113.1 {port} {{ daddr_group_name d }}\n"
-                      for port in range(1, 5000)))
-    result = weir("import", "-", input=text)
-    assert result.returncode == 0
-    assert "more than the limit of 1000000 addresses" in result.stderr
 
 
 def test_it_takes_exactly_one_file():

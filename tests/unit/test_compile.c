@@ -186,6 +186,17 @@ TEST(only_the_start_of_a_huge_prefix_is_announced)
     rig_free(&rig);
 }
 
+TEST(a_subnet_within_a_static_rules_outside_is_announced)
+{
+    struct rig rig = {0};
+    const struct snapshot *snapshot =
+        rig_load(&rig, "ports: {wan: {device: 'tap:wan', addresses: [192.0.2.9/31]}}\n"
+                       "static-nat: {all: {inside: 10.0.0.0/24, outside: 192.0.2.0/24, out: wan}}");
+
+    assert_listed(snapshot->announced, snapshot->announced_count, "192.0.2.9@0 192.0.2.8@0 ");
+    rig_free(&rig);
+}
+
 /* Two primaries and a backup. In: healthy, failed, draining, both, or zero weight. */
 static const struct {
     const char *states;
@@ -240,6 +251,7 @@ int main(void)
         cmocka_unit_test(timeouts_come_from_the_nearest_setting),
         cmocka_unit_test(only_addresses_on_a_link_are_resolved_or_announced),
         cmocka_unit_test(only_the_start_of_a_huge_prefix_is_announced),
+        cmocka_unit_test(a_subnet_within_a_static_rules_outside_is_announced),
         cmocka_unit_test(backups_and_failing_open_come_only_after_what_is_healthy),
     };
 

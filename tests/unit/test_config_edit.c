@@ -192,6 +192,29 @@ TEST(a_refused_edit_changes_nothing)
     config_free(original);
 }
 
+TEST(a_service_stays_if_its_pool_would_move_to_a_node_where_it_clashes)
+{
+    char *text = text_of("tests/fuzz/seeds/config/cluster-gateway.yaml");
+    struct config *original = load(text), *config = config_copy(original);
+    const struct config_pool *pool = &config->pools.items[1];
+    struct error error;
+
+    assert_refused(config_remove_service(config, "ssh", &error), "would move to another node");
+    assert_diff(original, config, "");
+    assert_int_equal(config_pool_node(config, pool), 1);
+    assert_true(config_remove_service(config, "ftp", &error));
+    assert_true(config_remove_service(config, "ssh", &error));
+    assert_int_equal(config_pool_node(config, pool), 0);
+    assert_refused(
+        config_add_service(config, "a",
+                           "{listen: 203.0.113.1:80, mode: dnat, active: b, pool: second}", &error),
+        "overlaps service \"web\"");
+    assert_int_equal(config_pool_node(config, pool), 0);
+    config_free(config);
+    config_free(original);
+    free(text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -202,6 +225,7 @@ int main(void)
         cmocka_unit_test(a_diff_follows_names_rather_than_indexes),
         cmocka_unit_test(edits_change_only_the_copy),
         cmocka_unit_test(a_refused_edit_changes_nothing),
+        cmocka_unit_test(a_service_stays_if_its_pool_would_move_to_a_node_where_it_clashes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

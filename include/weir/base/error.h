@@ -9,3 +9,5 @@ struct error {
 
 /* Returns false, so that `return fail(error, ...)` reports and leaves in one line. */
 bool fail(struct error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* The same, but adds to the cause that is there, as far as there is room. */
+bool fail_more(struct error *error, const char *format, ...) __attribute__((format(printf, 2, 3)));

@@ -90,6 +90,13 @@ struct config_pool {
     struct address_ranges addresses;
     LIST(struct config_share) shares;
     struct port_range ports;
+    uint32_t node; /* follows from its users: see config_pool_node() */
+};
+
+struct config_pools {
+    struct config_pool *items;
+    size_t count;
+    uint32_t *by_name; /* their indexes, in the order of their names */
 };
 
 /* These two show a pool's plain addresses as one share, which is `owner`'s. */
@@ -212,7 +219,7 @@ struct config {
     bool forward_all;
     LIST(struct forwarding_pair) forwarding;
 
-    LIST(struct config_pool) pools;
+    struct config_pools pools;
     LIST(struct config_service) services;
     LIST(struct config_nat_rule) nat_rules; /* `snat` and `nat64` */
     LIST(struct config_static_rule) static_rules;

@@ -1,0 +1,130 @@
+/* What an import says: a note for each thing that it leaves out, or why it gives up. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/log.h"
+
+#include "import.h"
+
+bool import_within(struct import *import, uint32_t line, size_t amount, size_t limit,
+                   const char *what)
+{
+    if (amount > limit && !import->refusal.cause)
+        import->refusal =
+            (struct finding){{line, 0}, xasprintf("more than the limit of %zu %s", limit, what)};
+    return !import->refusal.cause;
+}
+
+bool import_spend(struct import *import, const struct statement *statement, size_t addresses)
+{
+    import->addresses_read += addresses;
+    return import_within(import, statement->line, import->addresses_read, IMPORT_ADDRESSES_MAX,
+                         "addresses from groups, counted for each service that names one");
+}
+
+bool import_add_note(struct import *import, uint32_t line, char *cause)
+{
+    if (import_within(import, line, import->notes.count + 1, IMPORT_NOTES_MAX,
+                      "things that are not carried over"))
+        *APPEND(import->notes) = (struct finding){{line, 0}, cause};
+    else
+        free(cause);
+    return false;
+}
+
+static void mark_used(struct statement *statement)
+{
+    statement->used = true;
+    for (size_t i = 0; i < statement->children.count; i++)
+        mark_used(statement->children.items[i]);
+}
+
+bool import_skip(struct import *import, struct statement *statement, const char *why)
+{
+    /* A group's lines come by once for each service that names it. */
+    if (statement->skipped)
+        return false;
+    statement->skipped = true;
+    mark_used(statement);
+    return note(import, statement->line, "%s is not carried over: %s",
+                statement_text(statement).text, why);
+}
+
+static const struct {
+    const char *keywords, *why;
+} reasons[] = {
+    {"vrrp_instance vrrp_sync_group vrrp_script vrrp_track_file vrrp_track_process garp_group",
+     "weir has no VRRP"},
+    {"global_defs", "these are keepalived's own settings"},
+    {"static_ipaddress static_routes", "write these under ports and routes"},
+    {"MISC_CHECK notify_up notify_down quorum_up quorum_down", "weir runs no scripts"},
+    {"DNS_CHECK", "write a query with health type: udp and send"},
+    {"digest", "weir compares no digest; see health.expect"},
+    {"delay_before_retry", "weir tries again at the check's interval"},
+    {"inhibit_on_failure", "weir ends the flows of a backend that fails"},
+    {"quorum hysteresis", "a service is up while any of its backends is"},
+    {"lthreshold", "a backend takes connections whenever it is under max-connections"},
+    {"virtual_server_group local_address_group deny_address_group allow_address_group",
+     "no imported service uses it"},
+    {"virtual_server real_server", "it is inside another block; is a } missing?"},
+};
+
+static const char *reason_for(const struct statement *statement)
+{
+    const char *keyword = word(statement, 0);
+
+    if (statement->overridden)
+        return "a later line replaces it";
+    for (size_t i = 0; i < ARRAY_SIZE(reasons); i++) {
+        if (is_one_of(keyword, reasons[i].keywords))
+            return reasons[i].why;
+    }
+    if (*keyword && strchr("$@~", *keyword))
+        return "parameters and conditions are not expanded";
+    return "weir has no such setting here";
+}
+
+void note_unused(struct import *import, const struct statement *parent)
+{
+    for (size_t i = 0; i < parent->children.count && !import->refusal.cause; i++) {
+        struct statement *child = parent->children.items[i];
+
+        if (child->used)
+            note_unused(import, child);
+        else
+            import_skip(import, child, reason_for(child));
+    }
+}
+
+/* `source` is where to start looking. */
+static void add_line(const struct import *import, const struct source **source,
+                     const struct finding *finding, struct lines *lines)
+{
+    const struct source *last = import->sources.items + import->sources.count - 1;
+
+    while (*source < last && (*source)[1].base < finding->place.line)
+        ++*source;
+
+    char *line = xasprintf("%s:%u: %s", (*source)->path, finding->place.line - (*source)->base,
+                           finding->cause);
+
+    make_printable(line);
+    *APPEND(*lines) = line;
+}
+
+void import_deliver(struct import *import, struct diagnostics *diagnostics)
+{
+    const struct source *source = import->sources.items;
+    struct finding *notes = import->notes.items;
+
+    if (import->refusal.cause) {
+        add_line(import, &source, &import->refusal, &diagnostics->errors);
+        return;
+    }
+    if (notes)
+        qsort(notes, import->notes.count, sizeof(*notes), finding_compare);
+    for (size_t i = 0; notes && i < import->notes.count; i++) {
+        if (!i || finding_compare(&notes[i - 1], &notes[i]) != 0)
+            add_line(import, &source, &notes[i], &diagnostics->warnings);
+    }
+}
