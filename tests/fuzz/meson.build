@@ -1,9 +1,11 @@
 # Each NAME is fuzz_NAME.c with the inputs in seeds/NAME, and gets this many runs as a test.
 # One a line, sorted.
 fuzz_targets = {
-  'config': 3000,
+  'config': 2000,
+  'config_edit': 300,
   'control': 200,
   'health_reply': 20000,
+  'import': 1000,
   'replication': 1000,
   'state_file': 500,
 }

@@ -1,0 +1,98 @@
+/*
+ * Each line is a command's edit of a running configuration. One that is refused changes nothing,
+ * and those that pass leave a configuration that compiles and could be saved.
+ */
+#include "weir/config/compile.h"
+
+#include "mutate_text.h"
+#include "promises.h"
+
+enum { LINES_MAX = 32 };
+
+static struct config *filed;
+
+int LLVMFuzzerInitialize(int *argc __attribute__((unused)), char ***argv __attribute__((unused)))
+{
+    struct diagnostics diagnostics = {0};
+
+    filed = config_load_file("tests/fuzz/seeds/config/cluster-gateway.yaml", &diagnostics);
+    REQUIRE(filed, "%s", diagnostics.errors.items[0]);
+    diagnostics_free(&diagnostics);
+    return 0;
+}
+
+static const char *next_word(char **line)
+{
+    char *end = strchrnul(*line, ' '), *word = *line;
+
+    *line = *end ? end + 1 : end;
+    *end = '\0';
+    return word;
+}
+
+static bool edit(struct config *config, char *line, struct error *error)
+{
+    const char *verb = next_word(&line), *name = next_word(&line);
+
+    if (!strcmp(verb, "add-service"))
+        return config_add_service(config, name, line, error);
+    if (!strcmp(verb, "remove-service"))
+        return config_remove_service(config, name, error);
+    if (!strcmp(verb, "add-backend"))
+        return config_add_backend(config, name, line, error);
+    if (!strcmp(verb, "remove-backend"))
+        return config_remove_backend(config, name, line, error);
+
+    const char *subject = next_word(&line);
+
+    if (!strcmp(verb, "set-backend")) {
+        const char *key = next_word(&line);
+
+        return config_set_backend(config, name, subject, key, line, error);
+    }
+
+    enum timeout_scope scope = !strcmp(verb, "service-timeout") ? TIMEOUT_SCOPE_SERVICE
+                               : !strcmp(verb, "rule-timeout")  ? TIMEOUT_SCOPE_NAT_RULE
+                                                                : TIMEOUT_SCOPE_GLOBAL;
+
+    return config_set_timeout(config, scope, name, subject, line, error);
+}
+
+static void recompile(struct compiler *compiler, const struct config *config,
+                      struct snapshot **snapshot)
+{
+    struct error error;
+    struct snapshot *next = compile(compiler, config, *snapshot, FATE_FINISH, &error);
+
+    REQUIRE(next, "%s", error.text);
+    snapshot_free(*snapshot);
+    *snapshot = next;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct host_facts facts = host_facts_offline();
+    struct compiler *compiler = compiler_create(&facts);
+    struct config *config = config_copy(filed);
+    struct snapshot *snapshot = NULL;
+    char *text = xasprintf("%.*s", (int)size, (const char *)data), *rest = text;
+
+    for (int i = 0; rest && i < LINES_MAX; i++) {
+        struct config *before = config_copy(config);
+        struct error error = {""};
+
+        if (edit(config, strsep(&rest, "\n"), &error)) {
+            recompile(compiler, config, &snapshot);
+        } else {
+            require_printable(error.text);
+            require_equal(before, config);
+        }
+        config_free(before);
+    }
+    require_round_trip(config);
+    free(text);
+    config_free(config);
+    snapshot_free(snapshot);
+    compiler_free(compiler);
+    return 0;
+}
