@@ -44,6 +44,8 @@ foreach name : unit_tests
   test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 120)
 endforeach
 
+executable('rewrite_config', 'rewrite_config.c', dependencies: config)
+
 subdir('fuzz')
 
 shared_module('faulty_card', 'live/faulty_card.c', dependencies: dpdk, name_prefix: '')

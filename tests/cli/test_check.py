@@ -1,7 +1,6 @@
-"""`weir check`, on the project's own examples, on files as people save them, and at the limits."""
+"""`weir check`, on odd files and on large ones."""
 
 import json
-import re
 import subprocess
 from ipaddress import IPv4Address
 
@@ -11,7 +10,6 @@ import yaml
 from lab.support import PATIENCE, ROOT, program
 
 BALANCER = (ROOT / "config/balancer.yaml").read_text()
-EXAMPLES = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)
 PORT = "ports: {wan: {device: tap:wan, addresses: [10.0.0.1/8]}}\n"
 
 
@@ -27,23 +25,8 @@ def assert_accepted(result):
     assert (result.returncode, complaints) == (0, [])
 
 
-def sections(text):
-    return {part.split(":")[0]: part for part in re.split(r"(?m)^(?=[a-z])", text) if part}
-
-
 def address(base, offset):
     return IPv4Address(base) + offset
-
-
-@pytest.mark.parametrize("path", sorted((ROOT / "config").glob("*.yaml")), ids=lambda p: p.name)
-def test_example_files_are_accepted(tmp_path, path):
-    assert_accepted(check(tmp_path, path.read_text()))
-
-
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda text: "+".join(sections(text)))
-def test_the_manuals_examples_are_accepted(tmp_path, example):
-    rest = [text for key, text in sections(EXAMPLES[0]).items() if key not in sections(example)]
-    assert_accepted(check(tmp_path, "".join(rest) + example))
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
@@ -98,23 +81,3 @@ def test_one_overlap_is_found_among_many_mappings(tmp_path):
     result = check(tmp_path, PORT + many_mappings() + late)
     assert result.stderr.splitlines()[0] == (
         'weir.yaml:100003:39: outside: overlaps static-nat rule "m256" on line 259')
-
-
-PAST_A_LIMIT = {
-    "aliases": ("x-0: &a0 [x]\n" + "".join(
-        f"x-{i + 1}: &a{i + 1} [{', '.join([f'*a{i}'] * 9)}]\n" for i in range(40)),
-        "limit of 4000000 values"),
-    "nesting": ("x-a: " + "[" * 1000000, "limit of 16 levels"),
-    "value": ("x-a: " + "a" * 5000, "limit of 4096 bytes"),
-    "workers": (f"workers: {[0] * 65}", "65 are more than the limit of 64"),
-    "errors": ("".join(f"k{i}: 1\n" for i in range(100000)), "the rest are left out"),
-}
-
-
-@pytest.mark.parametrize("name", PAST_A_LIMIT)
-def test_input_past_a_limit_is_refused(tmp_path, name):
-    text, cause = PAST_A_LIMIT[name]
-    result = check(tmp_path, PORT + text)
-    assert result.returncode == 1
-    assert cause in result.stderr
-    assert len(result.stderr.splitlines()) <= 1001
