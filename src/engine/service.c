@@ -101,11 +101,13 @@ enum drop service_use_backend(struct engine *engine, struct flow *flow,
 
     if (!backend)
         return DROP_NO_BACKEND;
+
+    uint16_t port = backend->options.endpoint.port;
+
     flow_assign(engine, flow, backend->id, service->id);
     flow->one_packet = options->one_packet;
     reply.src = backend->options.endpoint.addr;
-    if (backend->options.endpoint.port)
-        reply.src_port = htons(backend->options.endpoint.port);
+    tuple_set_ports(&reply, port ? htons(port) : reply.src_port, reply.dst_port);
     if (options->mode == MODE_DNAT)
         return redirect(engine, flow, reply, options->hairpin);
     if (options->mode != MODE_FULLNAT)

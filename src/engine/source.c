@@ -17,7 +17,7 @@ struct source_search {
 static void move_reply(const struct source_search *search)
 {
     search->reply->dst = search->addresses[search->place.address];
-    search->reply->dst_port = htons(search->place.port);
+    tuple_set_ports(search->reply, search->reply->src_port, htons(search->place.port));
 }
 
 static inline enum vacancy probe(const struct port_search *place)
@@ -62,14 +62,17 @@ static uint64_t foresee(const struct source_search *search)
 {
     enum { STEPS_A_WORKER = 4 };
     const struct engine *engine = search->engine->actual;
-    struct port_search next = search->place;
+    struct port_search next = {.address_count = search->place.address_count,
+                               .ports = search->place.ports,
+                               .address = search->place.address,
+                               .port = search->place.port};
     struct tuple reply = *search->reply;
     unsigned steps = STEPS_A_WORKER * engine->workers;
 
     do {
         port_search_step(&next);
         reply.dst = search->addresses[next.address];
-        reply.dst_port = htons(next.port);
+        tuple_set_ports(&reply, reply.src_port, htons(next.port));
     } while (search->owner == engine->worker && --steps &&
              ownership_of(engine->ownership, &reply) != engine->worker);
     flow_table_prefetch(&engine->flows, &reply);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <netinet/in.h>
+#include <stddef.h>
 #include <string.h>
 
 #include "weir/net/address.h"
@@ -16,6 +17,16 @@ struct tuple {
     be16 src_port, dst_port;
     uint32_t protocol;
 };
+
+/* One store with the protocol, for the reason that addr_from_ipv4() gives. */
+static inline void tuple_set_ports(struct tuple *tuple, be16 src_port, be16 dst_port)
+{
+    uint64_t protocol = tuple->protocol, src = src_port, dst = dst_port;
+    uint64_t tail = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? src | dst << 16 | protocol << 32
+                                                              : src << 48 | dst << 32 | protocol;
+
+    memcpy((char *)tuple + offsetof(struct tuple, src_port), &tail, sizeof(tail));
+}
 
 static inline struct tuple tuple_reversed(const struct tuple *tuple)
 {
