@@ -19,4 +19,5 @@ bench = declare_dependency(
     'station.c',
     'summary.c',
     'traffic.c',
+    c_args: packet_path_args,
     dependencies: bench_needs))

@@ -40,13 +40,38 @@ uint16_t small_payload_size(enum family family, uint8_t protocol)
     return RTE_MAX(room, 2);
 }
 
-/* Zero over a segment whose checksum is right. */
-static uint16_t transport_sum(enum family family, const void *ip, const void *segment, size_t size)
+/* DPDK's checksums add two bytes at a time, which is slow. */
+static uint64_t add_bytes(uint64_t sum, const void *start, size_t size)
 {
-    uint32_t sum = rte_raw_cksum(segment, size);
+    const uint8_t *bytes = start;
+    uint32_t word;
 
-    sum += family == IPV4 ? rte_ipv4_phdr_cksum(ip, 0) : rte_ipv6_phdr_cksum(ip, 0);
-    return ~(sum + (sum >> 16));
+    for (; size >= sizeof(word); bytes += sizeof(word), size -= sizeof(word)) {
+        memcpy(&word, bytes, sizeof(word));
+        sum += word;
+    }
+    for (size_t i = 0; i < size; i++)
+        sum += htons(i % 2 ? bytes[i] : bytes[i] << 8);
+    return sum;
+}
+
+/* Zero over bytes whose checksum is right. */
+static uint16_t complement(uint64_t sum)
+{
+    sum = (sum >> 32) + (uint32_t)sum;
+    for (int fold = 0; fold < 3; fold++)
+        sum = (sum >> 16) + (uint16_t)sum;
+    return ~sum;
+}
+
+static uint16_t transport_sum(const struct bench_packet *packet, const uint8_t *segment,
+                              size_t size)
+{
+    /* In both families, the header ends with the addresses. */
+    size_t addresses = packet->family == IPV4 ? 2 * sizeof(be32) : 2 * sizeof(struct addr);
+
+    return complement(
+        add_bytes(htons(packet->protocol) + htons(size), segment - addresses, addresses + size));
 }
 
 static void write_ipv4(const struct bench_packet *packet, struct rte_ipv4_hdr *ip, size_t size)
@@ -60,7 +85,6 @@ static void write_ipv4(const struct bench_packet *packet, struct rte_ipv4_hdr *i
         .src_addr = htonl(packet->src.address),
         .dst_addr = htonl(packet->dst.address),
     };
-    ip->hdr_checksum = rte_ipv4_cksum(ip);
 }
 
 static void write_ipv6(const struct bench_packet *packet, struct rte_ipv6_hdr *ip, size_t size)
@@ -76,8 +100,7 @@ static void write_ipv6(const struct bench_packet *packet, struct rte_ipv6_hdr *i
     memcpy(&ip->dst_addr, &dst, sizeof(dst));
 }
 
-static void write_tcp(const struct bench_packet *packet, const void *ip, struct rte_tcp_hdr *tcp,
-                      size_t size)
+static void write_tcp(const struct bench_packet *packet, struct rte_tcp_hdr *tcp)
 {
     static const uint8_t mss[] = {TCPOPT_MAXSEG, TCPOLEN_MAXSEG, MSS >> 8, MSS & 0xff};
 
@@ -92,19 +115,9 @@ static void write_tcp(const struct bench_packet *packet, const void *ip, struct 
     };
     if (packet->flags & TH_SYN)
         memcpy(tcp + 1, mss, sizeof(mss));
-    tcp->cksum = transport_sum(packet->family, ip, tcp, size);
 }
 
-static void write_udp(const struct bench_packet *packet, const void *ip, struct rte_udp_hdr *udp,
-                      size_t size)
-{
-    *udp = (struct rte_udp_hdr){htons(packet->src.port), htons(packet->dst.port), htons(size), 0};
-    udp->dgram_cksum = transport_sum(packet->family, ip, udp, size);
-    if (udp->dgram_cksum == 0)
-        udp->dgram_cksum = UINT16_MAX;
-}
-
-void bench_packet_write(const struct bench_packet *packet, struct rte_mbuf *frame)
+static void write_frame(const struct bench_packet *packet, struct rte_mbuf *frame)
 {
     struct rte_ether_hdr *ether = rte_pktmbuf_mtod(frame, struct rte_ether_hdr *);
     void *ip = ether + 1;
@@ -122,11 +135,37 @@ void bench_packet_write(const struct bench_packet *packet, struct rte_mbuf *fram
         write_ipv6(packet, ip, size);
     memset(segment + header_size, packet->tag, packet->payload_size);
     if (packet->protocol == IPPROTO_TCP)
-        write_tcp(packet, ip, (void *)segment, size);
+        write_tcp(packet, (void *)segment);
     else
-        write_udp(packet, ip, (void *)segment, size);
+        *(struct rte_udp_hdr *)segment =
+            (struct rte_udp_hdr){htons(packet->src.port), htons(packet->dst.port), htons(size), 0};
     frame->data_len = RTE_MAX((size_t)SMALL_FRAME, segment + size - (uint8_t *)ether);
     frame->pkt_len = frame->data_len;
+}
+
+static void write_checksums(const struct bench_packet *packet, struct rte_mbuf *frame)
+{
+    struct rte_ipv4_hdr *ip = rte_pktmbuf_mtod_offset(frame, void *, RTE_ETHER_HDR_LEN);
+    uint8_t *segment = (uint8_t *)ip + ip_size(packet->family);
+    uint16_t sum = transport_sum(
+        packet, segment, transport_size(packet->protocol, packet->flags) + packet->payload_size);
+
+    if (packet->family == IPV4)
+        ip->hdr_checksum = complement(add_bytes(0, ip, sizeof(*ip)));
+    if (packet->protocol == IPPROTO_TCP)
+        ((struct rte_tcp_hdr *)segment)->cksum = sum;
+    else
+        ((struct rte_udp_hdr *)segment)->dgram_cksum = sum ? sum : UINT16_MAX;
+}
+
+/* In two passes, because loads stall on fields that were stored a moment ago. */
+void bench_packets_write(const struct bench_packet *packets, struct rte_mbuf **frames,
+                         unsigned count)
+{
+    for (unsigned i = 0; i < count; i++)
+        write_frame(&packets[i], frames[i]);
+    for (unsigned i = 0; i < count; i++)
+        write_checksums(&packets[i], frames[i]);
 }
 
 static const char *read_ipv4(const struct rte_ipv4_hdr *ip, struct bench_packet *packet,
@@ -139,7 +178,7 @@ static const char *read_ipv4(const struct rte_ipv4_hdr *ip, struct bench_packet 
     *size = (uint16_t)(ntohs(ip->total_length) - sizeof(*ip));
     if (ip->version_ihl != RTE_IPV4_VHL_DEF)
         return "IP version or header length";
-    return rte_raw_cksum(ip, sizeof(*ip)) == UINT16_MAX ? NULL : "IP checksum";
+    return complement(add_bytes(0, ip, sizeof(*ip))) == 0 ? NULL : "IP checksum";
 }
 
 static bool read_ipv6_address(const void *bytes, uint32_t *address)
@@ -216,7 +255,7 @@ const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet 
         return wrong;
     if (frame->pkt_len != RTE_MAX((size_t)SMALL_FRAME, segment + size - (const uint8_t *)ether))
         return "length";
-    if (transport_sum(packet->family, ip, segment, size) != 0)
+    if (transport_sum(packet, segment, size) != 0)
         return "transport checksum";
     return read_segment(segment, size, packet);
 }

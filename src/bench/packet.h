@@ -39,7 +39,8 @@ struct addr bench_addr(enum family family, uint32_t address);
 uint16_t small_payload_size(enum family family, uint8_t protocol);
 
 /* A SYN carries an MSS option. */
-void bench_packet_write(const struct bench_packet *packet, struct rte_mbuf *frame);
+void bench_packets_write(const struct bench_packet *packets, struct rte_mbuf **frames,
+                         unsigned count);
 /* Returns what is wrong with its headers, checksums or payload, or NULL. */
 const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet *packet);
 /* The first field in which they differ, or NULL. */

@@ -59,10 +59,9 @@ static bool write_input(struct station *station, struct station_port *port)
         return true;
     if (rte_pktmbuf_alloc_bulk(port->queue.mbufs, frames, count) != 0)
         return fail(&station->error, "the packet buffers ran out");
-    for (unsigned i = 0; i < count; i++) {
-        bench_packet_write(&port->input[i], frames[i]);
+    bench_packets_write(port->input, frames, count);
+    for (unsigned i = 0; i < count; i++)
         station->bytes += frames[i]->pkt_len + RTE_ETHER_CRC_LEN;
-    }
     rte_ring_sp_enqueue_bulk(port->in, (void **)frames, count, NULL);
     port->input_count = 0;
     return true;

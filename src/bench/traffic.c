@@ -1,5 +1,7 @@
 #include "traffic.h"
 
+enum { SHUFFLE_AHEAD = 64 };
+
 uint32_t traffic_random(struct traffic *traffic)
 {
     traffic->random += GOLDEN_RATIO_64;
@@ -30,16 +32,24 @@ const struct step *traffic_opening(const struct traffic *traffic)
     return traffic->rule->rule->proxied ? proxied : plain;
 }
 
+/* Fisher and Yates, with the choices for many places made ahead so that they can be prefetched. */
 static void shuffle(struct traffic *traffic, uint32_t count)
 {
-    for (uint32_t left = count; left > 1; left--) {
-        struct conversation *last = &traffic->conversations[left - 1];
-        struct conversation *other =
-            &traffic->conversations[hash_scale(traffic_random(traffic), left)];
-        struct conversation swapped = *last;
+    struct conversation *others[SHUFFLE_AHEAD];
 
-        *last = *other;
-        *other = swapped;
+    for (uint32_t left = count; left > 0;) {
+        unsigned ahead = RTE_MIN(left, (uint32_t)SHUFFLE_AHEAD);
+
+        for (unsigned i = 0; i < ahead; i++) {
+            others[i] = &traffic->conversations[hash_scale(traffic_random(traffic), left - i)];
+            __builtin_prefetch(others[i], 1);
+        }
+        for (unsigned i = 0; i < ahead; i++) {
+            struct conversation last = traffic->conversations[--left];
+
+            traffic->conversations[left] = *others[i];
+            *others[i] = last;
+        }
     }
 }
 
