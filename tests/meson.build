@@ -15,6 +15,7 @@ unit_tests = [
   'health',
   'health_http',
   'keyed_hash',
+  'lifetime',
   'model',
   'ownership',
   'prefix_table',

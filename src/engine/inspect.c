@@ -5,7 +5,7 @@
 #include "lifetime.h"
 #include "view.h"
 
-enum { LOOKS_A_PAGE = 2048, FLUSHES_A_PAGE = 64 };
+enum { LOOKS_A_PAGE = 1024, FLUSHES_A_PAGE = 32 };
 
 #define READ(value) __atomic_load_n(&(value), __ATOMIC_RELAXED)
 

@@ -8,7 +8,8 @@
 #include "tcp.h"
 #include "view.h"
 
-enum { EXPIRIES_A_TURN = 48, REVIEWS_A_TURN = 128, SETTLES_A_TURN = 1024 };
+/* A turn's timers and its review each get so many looks at flows. An ending counts as several. */
+enum { LOOKS_A_TURN = 96, LOOKS_AN_ENDING = 4, SETTLES_A_TURN = 1024 };
 
 /* Health checks and one-packet services open flows far faster than their usual timeouts end them.
  */
@@ -306,18 +307,62 @@ static void on_timer(struct engine *engine, struct flow *flow)
     }
 }
 
-static bool expire_some(struct engine *engine, struct wheel *wheel)
+static unsigned looks_spent_on(const struct flow *flow)
 {
+    return flow->flags & FLOW_LIVE ? 1 : LOOKS_AN_ENDING;
+}
+
+/* For a slot's records from `first` on, so that their cache misses overlap. Returns how many. */
+static unsigned prefetch_due(struct engine *engine, uint32_t first)
+{
+    const struct flow_table *table = &engine->flows;
+    const struct flow *due[LOOKS_A_TURN / LOOKS_AN_ENDING];
     unsigned count = 0;
 
-    for (; count < EXPIRIES_A_TURN; count++) {
-        uint32_t number = wheel_due(wheel, engine->now_ms);
-
-        if (number == WHEEL_NONE)
-            break;
-        on_timer(engine, &engine->flows.records[number]);
+    for (uint32_t at = first; at < table->size && count < RTE_DIM(due);
+         at = table->links[at].next) {
+        due[count++] = &table->records[at];
+        __builtin_prefetch(&table->records[at], 1);
+        __builtin_prefetch((const char *)&table->records[at] + RTE_CACHE_LINE_MIN_SIZE, 1);
     }
-    return count > 0;
+    for (unsigned i = 0; i < count; i++) {
+        for (enum side side = ORIGINAL; side < SIDES; side++) {
+            struct tuple tuple = engine_tuple(engine, due[i], side);
+
+            flow_table_prefetch(table, &tuple);
+        }
+    }
+    return count;
+}
+
+/* So that expiry keeps up with a saturated worker, flows that have just opened pay for endings. */
+static unsigned looks_for_timers(struct engine *engine)
+{
+    uint64_t opened = engine->counters.flows_created - engine->created_before;
+
+    engine->created_before = engine->counters.flows_created;
+    return RTE_MIN(LOOKS_A_TURN + opened * LOOKS_AN_ENDING, (uint64_t)BURST_MAX * LOOKS_AN_ENDING);
+}
+
+static bool expire_some(struct engine *engine)
+{
+    unsigned allowed = looks_for_timers(engine), spent = 0;
+
+    /* Each wheel comes first in its turn, so that a flood of one kind starves no other. */
+    for (unsigned i = 0; i < FLOW_WHEELS; i++) {
+        struct wheel *wheel = &engine->flows.wheels[(engine->now_ms + i) % FLOW_WHEELS];
+        uint32_t number;
+
+        for (unsigned prefetched = 0;
+             spent < allowed && (number = wheel_due(wheel, engine->now_ms)) != WHEEL_NONE;
+             prefetched--) {
+            if (prefetched == 0)
+                prefetched = prefetch_due(engine, number);
+            on_timer(engine, &engine->flows.records[number]);
+            spent += looks_spent_on(&engine->flows.records[number]);
+        }
+    }
+    return spent > 0;
 }
 
 static void review(struct engine *engine, struct flow *flow)
@@ -343,28 +388,28 @@ void flows_review(struct engine *engine)
 
 static bool review_some(struct engine *engine)
 {
-    unsigned count = RTE_MIN(engine->sweep_left, (uint32_t)REVIEWS_A_TURN);
+    unsigned spent = 0;
 
     /* A new review goes on from where the last one was, so that frequent changes starve no flow. */
-    for (unsigned i = 0; i < count; i++) {
+    for (; engine->sweep_left && spent < LOOKS_A_TURN; engine->sweep_left--) {
         if (engine->sweep_at >= engine->sweep_extent)
             engine->sweep_at = 0;
 
         struct flow *flow = &engine->flows.records[engine->sweep_at++];
+        bool running = flow_is_running(flow);
 
-        if (flow_is_running(flow))
+        if (running)
             review(engine, flow);
+        spent += running ? looks_spent_on(flow) : 1;
     }
-    engine->sweep_left -= count;
-    return count > 0;
+    return spent > 0;
 }
 
 bool flows_work(struct engine *engine)
 {
     bool worked = review_some(engine);
 
-    for (unsigned i = 0; i < FLOW_WHEELS; i++)
-        worked |= expire_some(engine, &engine->flows.wheels[i]);
+    worked |= expire_some(engine);
     flows_settle(engine);
     return worked;
 }

@@ -174,6 +174,7 @@ struct engine {
     uint32_t sweep_at, sweep_left,
         sweep_extent; /* through the records, after their fates changed */
     uint64_t flows_serial;
+    uint64_t created_before; /* flows, when timers last had their turn */
     struct tuple_index stubs;
     struct hops hops;
     struct reassembly reassembly;
