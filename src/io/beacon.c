@@ -11,6 +11,7 @@
 
 #include "netif.h"
 #include "netlink.h"
+#include "tap.h"
 
 struct beacon {
     int tap;

@@ -11,6 +11,7 @@
 #include "host_routing.h"
 #include "host_virtio.h"
 #include "netif.h"
+#include "tap.h"
 
 /* Bursts from one ring or tap in one go, so that a flood leaves the control core time. */
 enum { BURSTS_MAX = 4 };

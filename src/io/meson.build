@@ -44,6 +44,7 @@ io = declare_dependency(
     'stats.c',
     'steering.c',
     'sysfs.c',
+    'tap.c',
     'wiring.c',
     'worker.c',
     dependencies: io_needs))

@@ -3,7 +3,6 @@
 
 #include <net/if.h>
 
-#include "weir/base/error.h"
 #include "weir/net/address.h"
 
 /* IFF_ bits, or -1 if there is no such interface. */
@@ -25,14 +24,4 @@ bool netif_has_address(const char *name);
 /* Frames that the kernel dropped on their way out of it. */
 uint64_t netif_unsent_frames(const char *name);
 
-enum tap_use {
-    TAP_ALONE,       /* a new tap of one queue, or a persistent one */
-    TAP_FIRST_QUEUE, /* likewise, with room for more queues */
-    TAP_NEXT_QUEUE,
-};
-
-/* A descriptor that does not block, or -1 with errno set. EBUSY means that the name is taken. */
-int tap_open(const char *name, enum tap_use use);
-bool tap_name(int tap, char name[IFNAMSIZ]);
-/* Why tap_open() failed with this errno, in plain words. */
-const char *tap_trouble(int number);
+void close_keeping_errno(int descriptor);

@@ -11,6 +11,7 @@
 #include "netif.h"
 #include "nic.h"
 #include "sysfs.h"
+#include "tap.h"
 
 /* Enough for some thousands of clients that connect at once. */
 enum { TAP_QUEUE_FRAMES = 16384 };

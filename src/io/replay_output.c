@@ -17,7 +17,8 @@ static const char foreign_advice[] =
     "does not finish, and the other side's later segments are dropped too. That is no fault of the "
     "configuration. Leave them out with --filter.";
 
-uint32_t port_on_device(const struct snapshot *snapshot, unsigned device, uint16_t vlan)
+/* PORT_NONE if no port has the tag. */
+static uint32_t port_on_device(const struct snapshot *snapshot, unsigned device, uint16_t vlan)
 {
     const struct device *ports = &snapshot->devices[device];
 

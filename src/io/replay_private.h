@@ -65,8 +65,6 @@ void record_flush(struct replay *replay);
 bool record_finish(struct replay *replay, struct error *error);
 void record_close(struct replay *replay);
 void print_summary(const struct replay *replay);
-/* The port that a frame with this tag, or 0, belongs to. PORT_NONE if there is none. */
-uint32_t port_on_device(const struct snapshot *snapshot, unsigned device, uint16_t vlan);
 
 /* replay_trace.c: the last two do nothing without --trace. */
 bool trace_start(struct replay *replay, struct error *error);

@@ -1,0 +1,71 @@
+#include "tap.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/if_tun.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/ioctl.h>
+
+#include "netif.h"
+
+static bool attach(int tap, const char *name, int flags)
+{
+    struct ifreq request = {.ifr_flags = (short)(IFF_TAP | IFF_NO_PI | flags)};
+
+    snprintf(request.ifr_name, IFNAMSIZ, "%s", name);
+    return ioctl(tap, TUNSETIFF, &request) == 0;
+}
+
+/* A tap that is not persistent exists only because another process has it open. */
+static bool attach_to_persistent(int tap, const char *name, int flags)
+{
+    struct ifreq request = {0};
+    bool attached =
+        attach(tap, name, flags) || (errno == EINVAL && attach(tap, name, flags ^ IFF_MULTI_QUEUE));
+
+    if (attached && ioctl(tap, TUNGETIFF, &request) == 0 && (request.ifr_flags & IFF_PERSIST))
+        return true;
+    if (attached || errno == EINVAL)
+        errno = EBUSY;
+    return false;
+}
+
+int tap_open(const char *name, enum tap_use use)
+{
+    int tap = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
+    int flags = use == TAP_ALONE ? 0 : IFF_MULTI_QUEUE;
+
+    if (tap < 0)
+        return -1;
+    if (attach(tap, name, use == TAP_NEXT_QUEUE ? flags : flags | IFF_TUN_EXCL) ||
+        (errno == EBUSY && attach_to_persistent(tap, name, flags)))
+        return tap;
+    close_keeping_errno(tap);
+    return -1;
+}
+
+bool tap_name(int tap, char name[IFNAMSIZ])
+{
+    struct ifreq request = {0};
+    bool known = ioctl(tap, TUNGETIFF, &request) == 0;
+
+    memcpy(name, request.ifr_name, IFNAMSIZ);
+    return known;
+}
+
+const char *tap_trouble(int number)
+{
+    switch (number) {
+    case EBUSY:
+        return "another interface or another running weir has that name";
+    case EPERM:
+    case EACCES:
+        return "that takes root, or CAP_NET_ADMIN and access to /dev/net/tun";
+    case ENOENT:
+    case ENODEV:
+        return "/dev/net/tun is missing; load the tun module, or pass the device to the container";
+    default:
+        return strerror(number);
+    }
+}
