@@ -4,7 +4,6 @@
           card 1 --- wire1 --- card 3                                       `- VLAN 200 --- server
 """
 
-import json
 import re
 import threading
 import time
@@ -13,14 +12,13 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
-from lab import VIP, TcpServer, endpoint, payload, program, wait_for
+from lab import VIP, TcpServer, endpoint, payload, wait_for
 from lab.guest import PATIENCE, Guest, Nic
-from lab.kernel import Unavailable
+from lab.guest_weir import GuestWeir
 from lab.site import LAN, WAN
 from lab.traffic import ask, exchange
 
 WEIRS, PEERS, UPLINK = (0, 1), (2, 3), 4
-SOCKET = "/run/weir.sock"
 LACP_TIMEOUT = 3  # seconds, at the fast rate that the Linux bond asks for
 SYNCHRONIZED = 0x38  # in sync, collecting and distributing
 EXPIRED_OR_DEFAULTED = 0xc0
@@ -41,10 +39,10 @@ class Machine:
         self.peers = [guest.interface(number) for number in PEERS]
         self.ip("link add switch up type bridge mcast_snooping 0",
                 f"link set {guest.interface(UPLINK)} master switch up")
-        self.file = guest.directory / "weir.yaml"
+        self.weir = GuestWeir(guest)
         self.configure("lacp")
         self.first_visit = self.doctor()
-        self.first_start = guest.spawn(program("weir"), "run", "-c", self.file)
+        self.first_start = self.weir.spawn()
         self.first_start.wait()
         self.follow_advice()
 
@@ -62,9 +60,8 @@ class Machine:
 
     def configure(self, mode):
         members = [f"pci:{self.guest.pci_address(number)}" for number in WEIRS]
-        self.file.write_text(json.dumps({
+        self.weir.write({
             "workers": [2, 3],
-            "control": {"cpu": 0, "socket": SOCKET},
             "memory": {"hugepages": "required", "flows": 10000},
             "ports": {"trunk": {"device": {"bond": members, "mode": mode}, "host-interface": "none",
                                 "addresses": self.trunk.addresses(1)},
@@ -72,17 +69,14 @@ class Machine:
             "pools": {"local": {"addresses": [self.lan.address(4, 100)]}},
             "services": {"echo": {"listen": endpoint(VIP[4], 7), "pool": "local",
                                   "backends": [self.server.ip[4]]}},
-        }))
+        })
 
     def doctor(self):
-        job = self.guest.spawn(program("weir"), "doctor", "-c", self.file)
+        job = self.weir.spawn("doctor")
         return job.wait(), job.output()
 
-    def ctl(self, command):
-        return json.loads(self.guest.run(program("weirctl"), "-s", SOCKET, "--json", command))
-
     def bond(self):
-        return next(port for port in self.ctl("ports")["ports"] if port["name"] == "trunk")
+        return self.weir.port("trunk")
 
     def wait_for_states(self, *states):
         wait_for(lambda: tuple(member["state"] for member in self.bond()["members"]) == states,
@@ -97,10 +91,8 @@ class Machine:
 
     def serve(self, mode):
         self.configure(mode)
-        self.weir = self.guest.spawn(program("weir"), "run", "-c", self.file)
-        self.weir.wait_for_output("weir: ready")
-        yield self
-        assert self.weir.stop() == 0, self.weir.output()
+        with self.weir.running():
+            yield self
 
     def connect(self):
         connection = self.client.connect(VIP[4], 7)
@@ -117,14 +109,6 @@ class Machine:
             opened = [stack.enter_context(self.connect()) for _ in range(24)]
             check()
             yield check
-
-
-@pytest.fixture(scope="module")
-def machine(module_lab):
-    try:
-        return Machine(module_lab)
-    except Unavailable as reason:
-        pytest.skip(f"no QEMU guest: {reason}")
 
 
 def verdicts(report):
@@ -165,11 +149,11 @@ class TestLacp:
 
     @staticmethod
     def assert_it_holds(running):
-        log, until = running.weir.output(), time.monotonic() + LACP_TIMEOUT + 1
+        log, until = running.weir.job.output(), time.monotonic() + LACP_TIMEOUT + 1
         while time.monotonic() < until:
             time.sleep(0.5)
             assert running.linux_agrees()
-        assert running.weir.output() == log
+        assert running.weir.job.output() == log
 
     def test_it_holds_while_idle(self, running):
         self.assert_it_holds(running)
@@ -194,13 +178,13 @@ class TestLacp:
     def test_both_members_carry_traffic_and_rss_steers_it_on_a_vlan_too(self, running):
         before = running.bond()
         with running.connections():
-            after, stats = running.bond(), running.ctl("stats")
+            after, stats = running.bond(), running.weir.ctl("stats")
         assert (after["queues"], after["rss"], after["speed_mbps"]) == (2, True, 20000)
         for old, new in zip(before["members"], after["members"], strict=True):
             for counter in ("rx_packets", "tx_packets"):
                 assert new["counters"][counter] > old["counters"][counter] + 10
         assert all(worker["flows"] > 0 for worker in stats["workers"])
-        assert stats["packets"]["handed_off"] == 0
+        assert stats["packets"]["handed_off"] == after["counters"]["rss_misplaced"] == 0
 
     def test_losing_either_member_breaks_no_connection(self, running):
         with running.connections() as check:
@@ -210,12 +194,12 @@ class TestLacp:
                 running.wait_for_states(*states)
                 check()
                 member = f"member pci:{running.guest.pci_address(lost)}"
-                running.weir.wait_for_output(f"warning: port trunk: {member} is down")
+                running.weir.job.wait_for_output(f"warning: port trunk: {member} is down")
                 for card in (WEIRS[lost], PEERS[lost]):
                     running.guest.set_link(card, True)
                 running.wait_for_states("active", "active")
                 check()
-        table = running.guest.run(program("weirctl"), "-s", SOCKET, "ports")
+        table = running.weir.text("ports")
         assert len(re.findall(r"^trunk +pci:\S+ +active +10,?000 ", table, re.MULTILINE)) == 2
 
 
@@ -241,7 +225,7 @@ class TestActiveBackup:
         with running.connections() as check:
             for card in WEIRS:
                 running.guest.set_link(card, False)
-            running.weir.wait_for_output("warning: port trunk: link is down")
+            running.weir.job.wait_for_output("warning: port trunk: link is down")
             assert running.bond()["link"] == "down"
             running.guest.set_link(0, True)
             running.wait_for_states("active", "down")

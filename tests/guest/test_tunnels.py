@@ -6,7 +6,6 @@ import pytest
 
 from lab import FAMILIES, VIP, endpoint, payload
 from lab.guest import Guest, Nic
-from lab.kernel import Unavailable
 from lab.site import LAN, WAN
 from lab.traffic import ask, exchange
 
@@ -64,24 +63,22 @@ def boot_backend(lab, networks):
     guest.spawn("python3", "-IS", "-c", SERVER, *places).wait_for_output("listening")
 
 
-@pytest.fixture(scope="module")
-def client(module_lab):
-    wan, lan = module_lab.network("wan", *WAN), module_lab.network("lan", *LAN)
-    try:
-        boot_backend(module_lab, [wan, lan])
-    except Unavailable as reason:
-        pytest.skip(f"no QEMU guest: {reason}")
-    module_lab.weir({"services": {
-        f"{protocol}{port}": {"listen": endpoint(VIP[inner], port), "protocol": protocol,
-                              "mode": mode, "backends": [lan.address(outer, 11)]}
-        for port, (mode, inner, outer) in enumerate(WAYS, FIRST_PORT)
-        for protocol in ("tcp", "udp")}}, workers=3)
-    return module_lab.host("client", wan, 2)
+class Machine:
+    def __init__(self, lab):
+        wan, lan = lab.network("wan", *WAN), lab.network("lan", *LAN)
+        boot_backend(lab, [wan, lan])
+        lab.weir({"services": {
+            f"{protocol}{port}": {"listen": endpoint(VIP[inner], port), "protocol": protocol,
+                                  "mode": mode, "backends": [lan.address(outer, 11)]}
+            for port, (mode, inner, outer) in enumerate(WAYS, FIRST_PORT)
+            for protocol in ("tcp", "udp")}}, workers=3)
+        self.client = lab.host("client", wan, 2)
 
 
 @pytest.mark.parametrize("mode, inner, outer", WAYS)
-def test_linux_unwraps_full_sized_packets_and_answers_the_client(client, mode, inner, outer):
+def test_linux_unwraps_full_sized_packets_and_answers_the_client(machine, mode, inner, outer):
     port, data = FIRST_PORT + WAYS.index((mode, inner, outer)), payload(60_000)
+    client = machine.client
     # The client must learn each tunnel's MTU afresh.
     client.run("ip", f"-{inner}", "route", "flush", "cache")
     assert exchange(client.connect(VIP[inner], port), data) == client.ip[inner].encode() + data

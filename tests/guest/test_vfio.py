@@ -4,17 +4,16 @@ import json
 
 import pytest
 
-from lab import FAMILIES, VIP, TcpServer, ab, curl, nginx, payload, program, wait_for
+from lab import FAMILIES, VIP, TcpServer, ab, curl, nginx, payload, wait_for
 from lab.guest import CPUS, PATIENCE, Guest, Nic
-from lab.kernel import Unavailable
+from lab.guest_weir import GuestWeir
 from lab.site import LAN, WAN
-from lab.support import balanced, endpoint
+from lab.support import endpoint
 from lab.traffic import exchange
 
 WORKERS = [CPUS[0][1], *CPUS[1]]
 NODES = [0, 1, 1]
 HUGEPAGES = 220  # on each node
-SOCKET = "/run/weir.sock"
 FILE = payload(300_000)
 
 
@@ -33,6 +32,7 @@ class Machine:
         for server in self.servers.values():
             nginx(server, {"file": FILE})
         self.guest = Guest(lab, [Nic(wan, 0, 4), Nic(lan, 1, 4), Nic(dmz, 1, 1)])
+        self.weir = GuestWeir(self.guest)
         for number in range(3):
             self.guest.bind_to_vfio(number)
         for node in CPUS:
@@ -46,7 +46,6 @@ class Machine:
         network, server = self.networks[inside], self.servers[inside]
         config = {
             "workers": WORKERS,
-            "control": {"cpu": 0, "socket": SOCKET},
             "memory": {"hugepages": "required", "flows": 30000},
             "ports": {name: self.port(name) for name in ("wan", inside)},
             "pools": {"local": {"addresses": [network.address(each, 100) for each in FAMILIES]}},
@@ -54,32 +53,16 @@ class Machine:
                                         "backends": [endpoint(server.ip[each], 80)]}
                          for each in FAMILIES},
         }
-        file = self.guest.directory / "weir.yaml"
-        file.write_text(json.dumps(config | changes))
-        return file
+        self.weir.write(config | changes)
 
     def spawn(self, inside, **changes):
-        return self.guest.spawn(program("weir"), "run", "-c", self.configure(inside, **changes))
-
-    def ctl(self, command):
-        return json.loads(self.guest.run(program("weirctl"), "-s", SOCKET, "--json", command))
+        self.configure(inside, **changes)
+        return self.weir.spawn()
 
     def serve(self, inside, **changes):
-        self.weir = weir = self.spawn(inside, **changes)
-        weir.wait_for_output("weir: ready")
-        yield self
-        try:
-            wait_for(lambda: balanced(self.ctl("stats")), "the counters to balance")
-        finally:
-            assert weir.stop() == 0, weir.output()
-
-
-@pytest.fixture(scope="module")
-def machine(module_lab):
-    try:
-        return Machine(module_lab)
-    except Unavailable as reason:
-        pytest.skip(f"no QEMU guest: {reason}")
+        self.configure(inside, **changes)
+        with self.weir.running():
+            yield self
 
 
 class TestWithRss:
@@ -88,7 +71,7 @@ class TestWithRss:
         yield from machine.serve("lan")
 
     def test_memory_lies_in_hugepages_on_each_workers_node(self, running):
-        status = running.ctl("workers")
+        status = running.weir.ctl("workers")
         assert status["hugepages"]
         for field in ("numa_node", "flows_node", "mbufs_node"):
             assert [worker[field] for worker in status["workers"]] == NODES, field
@@ -97,19 +80,22 @@ class TestWithRss:
 
     def test_each_card_has_a_queue_a_worker_and_weirs_key(self, running):
         ports = {port["name"]: (port["driver"], port["numa_node"], port["queues"], port["rss"])
-                 for port in running.ctl("ports")["ports"]}
+                 for port in running.weir.ctl("ports")["ports"]}
         assert ports == {"wan": ("net_virtio", 0, 3, True), "lan": ("net_virtio", 1, 3, True)}
 
     @pytest.mark.parametrize("family", FAMILIES)
     def test_fullnat_uses_every_queue_and_hands_off_nothing(self, running, family):
-        before = running.ctl("stats")
+        before = running.weir.ctl("stats")
         assert curl(running.client, VIP[family], "/file") == FILE
         report = ab(running.client, VIP[family], 200, 8)
         assert (report["Complete requests"], report["Failed requests"]) == ("200", "0")
-        after = running.ctl("stats")
+        after = running.weir.ctl("stats")
         for old, new in zip(before["workers"], after["workers"]):
             assert new["flows"] > old["flows"] and new["received"] > old["received"] + 100
         assert after["packets"]["handed_off"] == 0
+        for name in ("wan", "lan"):
+            samples = running.weir.port(name)["counters"]
+            assert samples["rss_checked"] > samples["rss_misplaced"] == 0
 
 
 class TestWithOneQueue:
@@ -120,7 +106,7 @@ class TestWithOneQueue:
     def test_workers_without_a_queue_still_send(self, running):
         assert curl(running.client, VIP[4], "/file") == FILE
         assert ab(running.client, VIP[4], 100, 8)["Failed requests"] == "0"
-        stats = running.ctl("stats")
+        stats = running.weir.ctl("stats")
         assert all(worker["flows"] > 0 for worker in stats["workers"])
         assert stats["packets"]["handed_off"] > 0
 
@@ -151,12 +137,12 @@ class TestHostInterface:
 
     def test_ports_and_the_log_say_what_is_in_use(self, running):
         ports = {port["name"]: (port["host_kind"], port["host_queue"], port["queues"], port["rss"])
-                 for port in running.ctl("ports")["ports"]}
+                 for port in running.weir.ctl("ports")["ports"]}
         assert ports == {"wan": ("tap", False, 3, True), "lan": ("virtio-user", False, 3, True)}
-        assert "using a tap for kept, not virtio-user: it cannot have" in running.weir.output()
+        assert "using a tap for kept, not virtio-user: it cannot" in running.weir.job.output()
 
     def test_it_mirrors_the_port_and_offloads_nothing(self, running):
-        [port] = [each for each in running.ctl("ports")["ports"] if each["name"] == "lan"]
+        port = running.weir.port("lan")
         [link] = json.loads(running.guest.run("ip", "-j", "address", "show", "weir-lan"))
         assert (link["address"], link["mtu"]) == (port["mac"], 1400)
         assert {"NOARP", "UP"} <= set(link["flags"])
@@ -183,7 +169,7 @@ class TestHostInterface:
             snat={"office": {"from": [LAN[0]], "out": "wan", "pool": "public",
                              "mapping": "endpoint-independent", "host-flows": 100}},
             pools={"public": {"addresses": [running.networks["wan"].address(4, 16)]}}, services={})
-        running.ctl("reload")
+        running.weir.ctl("reload")
         assert running.guest.free_hugepages(1) < before
         assert self.echo(running, 4) == FILE
 
