@@ -123,7 +123,9 @@ class Guest:
             "-qmp", f"unix:{self.directory}/monitor,server=on,wait=off",
             "-device", "intel-iommu,intremap=on,caching-mode=on",
             "-kernel", self.kernel.image, "-initrd", self.directory / "initramfs",
-            "-append", "console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on iommu=pt",
+            # On a busy host the kernel would find its timer too slow, and panic.
+            "-append", "console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on iommu=pt "
+                       "no_timer_check",
         ]
         for node, cpus in CPUS.items():
             words += ["-object", f"memory-backend-ram,id=m{node},size=1G",
