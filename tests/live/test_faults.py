@@ -1,0 +1,188 @@
+"""Faults of links, neighbors and devices. After each, traffic flows and no buffer is lost."""
+
+import signal
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from scapy.all import IP, UDP
+
+from lab import VIP, Site, TcpServer, UdpServer, payload, program, wait_for
+from lab.daemon import Weir
+from lab.support import balanced, worker_cpus
+from lab.traffic import ask, exchange, readable
+
+DATA = payload(300_000)
+
+
+def echoing(site, workers=2):
+    TcpServer(site.server, 7)
+    UdpServer(site.server, 7)
+    return site.weir(workers, stream=site.service(4, 7),
+                     datagrams=site.service(4, 7, protocol="udp"))
+
+
+@pytest.fixture
+def faulty(monkeypatch):
+    """Starts weir on devices with the faults that faulty_card.c describes."""
+    def start(site, workers=2, **faults):
+        with monkeypatch.context() as patch:
+            for name, value in (faults | {"LD_PRELOAD": program("tests/faulty_card.so")}).items():
+                patch.setenv(name, str(value))
+            return echoing(site, workers)
+    return start
+
+
+def as_vdevs(lab):
+    for name, port in lab.ports.items():
+        port["device"] = f"vdev:net_af_packet_{name},iface={name}0,qpairs=2"
+
+
+def port_named(weir, name):
+    return next(port for port in weir.ctl("ports")["ports"] if port["name"] == name)
+
+
+def answered(flow):
+    """Repeats a datagram until one comes back."""
+    wait_for(lambda: flow.send(b"again") and readable(flow), "an answer")
+
+
+def assert_recovered(weir, client):
+    assert exchange(client.connect(VIP[4], 7), DATA) == DATA
+    wait_for(lambda: balanced(stats := weir.stats()) and stats["packets"]["held"] == 0,
+             "the counters to balance with nothing held")
+    wait_for(lambda: not any(each["mbufs_in_use"] for each in weir.ctl("workers")["workers"]),
+             "every buffer to be back")
+
+
+@pytest.mark.parametrize("device", ["af_packet", "tap"])
+def test_a_transfer_outlives_a_link_that_flaps(lab, device):
+    def unsent():
+        return port_named(weir, "lan")["counters"]["tx_errors"] + weir.dropped("tx-full")
+
+    site = Site(lab, device)
+    weir = echoing(site)
+    site.client.hurry_retransmissions(site.wan)
+    site.server.hurry_retransmissions(site.lan)
+    link, flow = site.lan.tap or site.lan.interface, site.client.connect_udp(VIP[4], 7)
+    connection = site.client.connect(VIP[4], 7)
+    assert ask(flow) == ask(connection) == b"hello"
+    for flap in range(1, 4):
+        lab.gateway.configure(f"link set {link} down")
+        wait_for(lambda: weir.log().count("port lan: link is down") >= flap, "the link to go")
+        before = unsent()
+        connection.sendall(b"sent into the gap")
+        wait_for(lambda: unsent() > before, "the segment to be counted as lost")
+        lab.gateway.configure(f"link set {link} up")
+        assert connection.recv(100) == b"sent into the gap"
+        wait_for(lambda: weir.log().count("port lan: link is up") >= flap, "the link to return")
+    assert ask(flow) == b"hello"
+    assert exchange(connection, DATA) == DATA
+    assert_recovered(weir, site.client)
+
+
+def test_a_backend_that_answers_no_arp_is_used_once_it_does(lab):
+    site = Site(lab)
+    site.server.sysctl({"ipv4.conf.eth0.arp_ignore": 8})
+    weir = echoing(site)
+    flows = [site.client.connect_udp(VIP[4], 7) for _ in range(8)]
+    for flow in flows * 40:
+        flow.send(b"anyone?")
+    weir.wait_for_drop("neighbor-unresolved")
+    assert not any(map(readable, flows))
+    site.server.sysctl({"ipv4.conf.eth0.arp_ignore": 0})
+    for flow in flows:
+        answered(flow)
+    assert_recovered(weir, site.client)
+
+
+def test_a_full_transmit_queue_drops_and_then_drains(lab):
+    """A second weir at the other end of a shared ring stops reading it for a while."""
+    def ring(role, number):
+        return {"device": f"vdev:net_memif0,role={role},socket={lab.directory}/ring,"
+                          "socket-abstract=no,rsize=6",
+                "addresses": [f"10.7.0.{number}/24"], "host-interface": "none"}
+
+    site = Site(lab)
+    lan = lab.ports.pop("lan")
+    site.lan.plug((lab.switch, "behind0"))
+    TcpServer(site.server, 7)
+    UdpServer(site.server, 7)
+    behind = Weir(lab.switch, {"workers": worker_cpus(1), "forwarding": True,
+                               "memory": {"hugepages": "off", "flows": 1024}},
+                  {"ports": {"ring": ring("server", 2),
+                             "lan": lan | {"device": "af_packet:behind0"}},
+                   "routes": [{"to": "0.0.0.0/0", "via": "10.7.0.1"}]})
+    lab.daemons.append(behind)
+    lab.ports["ring"] = ring("client", 1)
+    weir = lab.weir({"routes": [{"to": site.lan.subnet[4], "via": "10.7.0.2"}], "services": {
+        kind: site.service(4, 7, "dnat", protocol=kind) for kind in ("tcp", "udp")}})
+    flow = site.client.connect_udp(VIP[4], 7)
+    answered(flow)
+    before = weir.dropped("tx-full")
+    behind.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        for _ in range(500):
+            flow.send(b"flood")
+        weir.wait_for_drop("tx-full", before + 400)
+    finally:
+        behind.process.popen.send_signal(signal.SIGCONT)
+    assert_recovered(weir, site.client)
+
+
+@pytest.mark.parametrize("device", ["af_packet", "tap"])
+def test_traffic_resumes_after_fragments_have_taken_every_buffer(lab, faulty, device):
+    site = Site(lab, device)
+    weir = faulty(site, FAULT_MBUFS=200)
+    connection = site.client.connect(VIP[4], 7)
+    assert ask(connection) == b"hello"
+    first_piece = IP(src=site.client.ip[4], dst=VIP[4], flags="MF") / UDP(dport=7) / bytes(64)
+    with site.client.open_socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW) as raw:
+        for first_piece.id in range(1, 201):
+            raw.sendto(bytes(first_piece), (VIP[4], 0))
+    wait_for(lambda: weir.stats()["packets"]["held"] == 200, "every buffer to be held")
+    assert weir.ctl("workers")["workers"][0]["mbufs_in_use"] == 200
+    assert ask(connection) == b"hello"
+    weir.wait_for_drop("fragment-timeout", 200)
+    assert_recovered(weir, site.client)
+
+
+def test_a_card_that_ignores_its_key_is_reported_and_still_serves(lab, faulty):
+    site = Site(lab)
+    as_vdevs(lab)
+    weir = faulty(site, FAULT_FIXED_KEY=1)
+
+    def wan():
+        return port_named(weir, "wan")
+
+    def disproved():
+        for _ in range(20):
+            with site.client.connect_udp(VIP[4], 7) as flow:
+                assert ask(flow) == b"hello"
+        return not wan()["rss"]
+
+    assert wan()["rss"]
+    wait_for(disproved, "the verdict", 60)
+    assert weir.log().count("warning: port wan: the device does not hash as it was told") == 1
+    assert wan()["counters"]["rss_checked"] > wan()["counters"]["rss_misplaced"] > 16
+    assert_recovered(weir, site.client)
+
+
+def test_connections_outlive_the_reset_of_a_card(lab, faulty):
+    site = Site(lab)
+    as_vdevs(lab)
+    weir = faulty(site, FAULT_RESET=lab.directory)
+    connection = site.client.connect(VIP[4], 7)
+    assert ask(connection) == b"hello"
+    for name in ("refuse", "ask"):
+        (lab.directory / name).touch()
+    weir.process.wait_for_output("trying again every second")
+    assert port_named(weir, "lan")["link"] == "down"
+    with ThreadPoolExecutor(1) as pool:
+        transfer = pool.submit(exchange, connection, DATA)
+        weir.text("reload")
+        (lab.directory / "refuse").unlink()
+        assert transfer.result() == DATA
+    weir.process.wait_for_output("link is up")
+    assert "the device has been reset" in weir.log() and "dpdk:" not in weir.log()
+    assert_recovered(weir, site.client)
