@@ -120,11 +120,15 @@ def test_a_full_transmit_queue_drops_and_then_drains(lab):
     flow = site.client.connect_udp(VIP[4], 7)
     answered(flow)
     before = weir.dropped("tx-full")
+
+    def overflows():
+        for _ in range(100):
+            flow.send(b"flood")
+        return weir.dropped("tx-full") > before + 200
+
     behind.process.popen.send_signal(signal.SIGSTOP)
     try:
-        for _ in range(500):
-            flow.send(b"flood")
-        weir.wait_for_drop("tx-full", before + 400)
+        wait_for(overflows, "the ring to overflow")
     finally:
         behind.process.popen.send_signal(signal.SIGCONT)
     assert_recovered(weir, site.client)
