@@ -10,6 +10,7 @@ unit_tests = [
   'config_edit',
   'config_load',
   'cookie',
+  'copies',
   'engine',
   'filter',
   'health',

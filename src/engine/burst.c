@@ -115,6 +115,7 @@ static __rte_noinline bool look_up(const struct engine *engine, struct burst *bu
 {
     const struct tag_index index = engine->flows.index;
     const struct flow *records = engine->flows.records;
+    struct wide_addresses(*wide)[SIDES] = __atomic_load_n(&engine->flows.wide, __ATOMIC_RELAXED);
     bool missed = false;
 
     /* A prefetch waits for its page walk, and only those of a tight loop overlap. */
@@ -132,8 +133,8 @@ static __rte_noinline bool look_up(const struct engine *engine, struct burst *bu
             continue;
         }
         __builtin_prefetch(&records[guess / SIDES], 1);
-        if (arrival->lane == LANE_FLOW + IPV6 && engine->flows.wide)
-            __builtin_prefetch(&engine->flows.wide[guess / SIDES]);
+        if (arrival->lane == LANE_FLOW + IPV6 && wide)
+            __builtin_prefetch(&wide[guess / SIDES]);
     }
     return missed;
 }
@@ -143,7 +144,7 @@ static __rte_always_inline void leave_lane_of(struct engine *engine, const struc
 {
     struct packet packet;
 
-    give_parcel(arrival);
+    *parcel_of(arrival->frame) = (struct parcel){.port = arrival->port};
     if (!datagram_is_sound(arrival_datagram(arrival, family))) {
         dispatch_frame(engine, arrival->frame, DISPATCH_ANY_SIZE);
         return;
@@ -168,6 +169,7 @@ static __rte_noinline void finish_generally(struct engine *engine, const struct 
 
 static void finish(struct engine *engine, struct burst *burst)
 {
+    /* By a lane without its family. The general path takes those that have no run. */
     lane_run *const *const runs[LANE_DROPPED / FAMILIES + 1] = {
         [LANE_FLOW / FAMILIES] = flow_lane_runs,
         [LANE_NO_FLOW / FAMILIES] = engine->proxying ? cookie_lane_runs : NULL,

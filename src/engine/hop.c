@@ -2,6 +2,7 @@
 
 #include "discovery.h"
 #include "ledger.h"
+#include "sharing.h"
 
 enum { GENERATION_STEP = HOP_SLOT_MASK + 1 };
 
@@ -194,7 +195,10 @@ struct way hop_of_flow(struct engine *engine, struct flow *flow, enum side side)
 
     struct way way = find_way(engine, flow, side);
 
-    flow->hops[side] = way.hop ? way.hop->ref : 0;
+    /* Without a hop, a side's packets keep to the general path, where a copy learns from them. */
+    bool learning = flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side;
+
+    flow->hops[side] = way.hop && !learning ? way.hop->ref : 0;
     return way;
 }
 

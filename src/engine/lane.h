@@ -44,11 +44,6 @@ typedef struct arrival *lane_run(struct engine *engine, struct arrival *arrival)
     LANE_RUN(name##_ipv6, body, IPV6) \
     lane_run *const name[FAMILIES] = {name##_ipv4, name##_ipv6}
 
-static inline void give_parcel(const struct arrival *arrival)
-{
-    *parcel_of(arrival->frame) = (struct parcel){.port = arrival->port};
-}
-
 static __rte_always_inline struct datagram_at arrival_datagram(const struct arrival *arrival,
                                                                enum family family)
 {

@@ -1,5 +1,5 @@
 /*
- * How lanes send. A lane changes nothing until it is sure of a packet, so that whatever it refuses
+ * How lanes send. A lane changes no packet or flow until it is sure, so that whatever it refuses
  * can go to the general path as it came.
  */
 #pragma once

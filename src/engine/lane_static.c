@@ -21,19 +21,20 @@ static inline enum mapped mapped_end(const struct snapshot *snapshot, struct dat
     return survey_is_stranger(snapshot, dst) ? MAPPED_SOURCE : MAPPED_ENDS;
 }
 
-static inline const struct prefix_table *rules_of(const struct snapshot *snapshot, enum mapped end)
+static inline const struct prefix_table *rules_of(const struct snapshot *snapshot,
+                                                  enum mapped mapped)
 {
-    return end == MAPPED_SOURCE ? snapshot->static_inside_table : snapshot->static_outside_table;
+    return mapped == MAPPED_SOURCE ? snapshot->static_inside_table : snapshot->static_outside_table;
 }
 
 static __rte_always_inline void prefetch(const struct snapshot *snapshot,
                                          const struct arrival *arrival, enum family family)
 {
-    for (enum mapped end = MAPPED_SOURCE; end < MAPPED_ENDS; end++) {
-        struct addr addr = datagram_address(arrival_datagram(arrival, family), end);
+    for (enum mapped mapped = MAPPED_SOURCE; mapped < MAPPED_ENDS; mapped++) {
+        struct addr addr = datagram_address(arrival_datagram(arrival, family), mapped);
 
         if (!survey_is_far(&snapshot->survey, &addr))
-            prefix_table_prefetch(rules_of(snapshot, end), addr);
+            prefix_table_prefetch(rules_of(snapshot, mapped), addr);
     }
 }
 
@@ -48,31 +49,37 @@ static __rte_always_inline void gather(const struct snapshot *snapshot, struct a
         (*ip_protocol(at.ip, family) == IPPROTO_TCP && tcp->flags & TCP_SYN))
         return;
 
-    enum mapped end = mapped_end(snapshot, at);
+    enum mapped mapped = mapped_end(snapshot, at);
 
-    if (end == MAPPED_ENDS)
+    if (mapped == MAPPED_ENDS)
         return;
 
-    struct addr addr = datagram_address(at, end);
-    uint32_t rule = prefix_table_find(rules_of(snapshot, end), &addr);
+    struct addr addr = datagram_address(at, mapped);
+    uint32_t rule = prefix_table_find(rules_of(snapshot, mapped), &addr);
 
     if (rule == PREFIX_NONE)
         return;
     __builtin_prefetch(&snapshot->survey.ways[rule]);
-    arrival->number = rule * MAPPED_ENDS + end;
+    arrival->number = rule * MAPPED_ENDS + mapped;
     arrival->lane = LANE_STATIC + family;
 }
 
-__attribute__((flatten)) void static_lane_gather(const struct snapshot *snapshot,
-                                                 struct arrival *first, struct arrival *end)
+static void prefetch_all(const struct snapshot *snapshot, const struct arrival *first,
+                         const struct arrival *end)
 {
-    for (struct arrival *arrival = snapshot->static_rule_count > RULES_IN_CACHE ? first : end;
-         arrival < end; arrival++) {
+    for (const struct arrival *arrival = first; arrival < end; arrival++) {
         if (arrival->lane == LANE_NO_FLOW + IPV4)
             prefetch(snapshot, arrival, IPV4);
         else if (arrival->lane == LANE_NO_FLOW + IPV6)
             prefetch(snapshot, arrival, IPV6);
     }
+}
+
+__attribute__((flatten)) void static_lane_gather(const struct snapshot *snapshot,
+                                                 struct arrival *first, const struct arrival *end)
+{
+    if (snapshot->static_rule_count > RULES_IN_CACHE)
+        prefetch_all(snapshot, first, end);
     for (struct arrival *arrival = first; arrival < end; arrival++) {
         if (arrival->lane == LANE_NO_FLOW + IPV4)
             gather(snapshot, arrival, IPV4);
@@ -83,12 +90,12 @@ __attribute__((flatten)) void static_lane_gather(const struct snapshot *snapshot
 
 /* The route that the packet takes, or NULL if the general path must decide. */
 static inline const struct route *route_of(const struct snapshot *snapshot,
-                                           const struct static_way *way, enum mapped end,
+                                           const struct static_way *way, enum mapped mapped,
                                            unsigned port, const struct addr *stranger)
 {
     if (!way->route)
         return NULL;
-    if (end == MAPPED_SOURCE) {
+    if (mapped == MAPPED_SOURCE) {
         const struct route *route = snapshot_route(snapshot, stranger);
 
         return port == way->in && route && route->port == way->out ? route : NULL;
@@ -101,14 +108,16 @@ static inline const struct route *route_of(const struct snapshot *snapshot,
 }
 
 static __rte_always_inline bool pass(struct engine *engine, const struct arrival *arrival,
-                                     struct route_memo *memo, enum mapped end, enum family family)
+                                     struct route_memo *memo, enum mapped mapped,
+                                     enum family family)
 {
     const struct snapshot *snapshot = engine->snapshot;
     struct datagram_at at = arrival_datagram(arrival, family);
     uint32_t rule = arrival->number / MAPPED_ENDS;
     const struct static_way *way = &snapshot->survey.ways[rule];
-    struct addr from = datagram_address(at, end), to = from;
-    struct addr stranger = datagram_address(at, !end);
+    struct addr from = datagram_address(at, mapped), to = from;
+    struct addr stranger =
+        datagram_address(at, mapped == MAPPED_SOURCE ? MAPPED_DESTINATION : MAPPED_SOURCE);
     struct static_way particular;
 
     to.halves[0] ^= family == IPV6 ? way->flip.halves[0] : 0;
@@ -118,19 +127,19 @@ static __rte_always_inline bool pass(struct engine *engine, const struct arrival
                          sum_bytes(&from, sizeof(from))))
         return false;
     if (unlikely(way->varies)) {
-        particular = survey_way(snapshot, rule, end == MAPPED_SOURCE ? from : to,
-                                end == MAPPED_SOURCE ? to : from);
+        particular = survey_way(snapshot, rule, mapped == MAPPED_SOURCE ? from : to,
+                                mapped == MAPPED_SOURCE ? to : from);
         way = &particular;
     }
 
-    const struct route *route = route_of(snapshot, way, end, arrival->port, &stranger);
+    const struct route *route = route_of(snapshot, way, mapped, arrival->port, &stranger);
     struct hop *hop =
-        route ? lane_hop(engine, memo, route, end == MAPPED_SOURCE ? stranger : to) : NULL;
+        route ? lane_hop(engine, memo, route, mapped == MAPPED_SOURCE ? stranger : to) : NULL;
 
     if (unlikely(!hop || !lane_may_send(engine, at, hop)))
         return false;
 
-    uint8_t *field = ip_addresses(at.ip, family) + (size_t)end * addr_size(family);
+    uint8_t *field = ip_addresses(at.ip, family) + (size_t)mapped * addr_size(family);
 
     lane_send(engine, at, hop,
               words_replace(field, family == IPV6 ? (const void *)&to : (be32[]){addr_ipv4(&to)},

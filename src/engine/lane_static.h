@@ -5,6 +5,6 @@
 
 /* Moves the frames that it could take from LANE_NO_FLOW to LANE_STATIC. */
 void static_lane_gather(const struct snapshot *snapshot, struct arrival *first,
-                        struct arrival *end);
+                        const struct arrival *end);
 
 extern lane_run *const static_lane_runs[FAMILIES];

@@ -33,6 +33,12 @@ struct flow *opening_begin(struct engine *engine, struct packet *packet, uint32_
         ledger_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
         return NULL;
     }
+    /* A request with identifier zero is here even if its tuple is another ping's reply. */
+    if (packet->kind == KIND_ECHO_REQUEST &&
+        flow_table_find(&engine->actual->flows, &packet->tuple).flow) {
+        ledger_drop(engine, packet->mbuf, DROP_TUPLE_IN_USE);
+        return NULL;
+    }
     if (!from_host && engine->sharing && !MEMBERSHIP(engine, admitting)) {
         ledger_drop(engine, packet->mbuf, DROP_NOT_IN_SYNC);
         return NULL;

@@ -89,6 +89,7 @@ static enum vacancy run_from_cursor(struct source_search *search, uint64_t *curs
     if (place->address >= place->address_count || !port_range_has(place->ports, place->port))
         port_search_randomise(search->engine, place);
 
+    /* The first place is nearly always free, which spares setting up a search. */
     enum vacancy vacancy = probe(place) == VACANCY_FREE ? VACANCY_FREE : run(search);
 
     *cursor = foresee(search);

@@ -4,8 +4,9 @@
 #include "weir/base/alloc.h"
 #include "weir/policy/snapshot.h"
 
-enum { TABLES = 6, BLOCK_BITS = 16 };
+enum { TABLES = 5, BLOCK_BITS = 16 };
 
+/* Those in which any match counts. */
 struct tables {
     const struct prefix_table *all[TABLES];
 };
@@ -13,8 +14,7 @@ struct tables {
 static struct tables tables_of(const struct snapshot *snapshot)
 {
     return (struct tables){{snapshot->static_inside_table, snapshot->static_outside_table,
-                            snapshot->site_table, snapshot->pool_table, snapshot->nat64_table,
-                            snapshot->snat_table}};
+                            snapshot->site_table, snapshot->pool_table, snapshot->nat64_table}};
 }
 
 bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr)
@@ -22,11 +22,9 @@ bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr)
     struct tables tables = tables_of(snapshot);
 
     for (unsigned i = 0; i < TABLES; i++)
-        if (tables.all[i] == snapshot->snat_table
-                ? snapshot_is_snat_source(snapshot, &addr)
-                : prefix_table_find(tables.all[i], &addr) != PREFIX_NONE)
+        if (prefix_table_find(tables.all[i], &addr) != PREFIX_NONE)
             return false;
-    return addr_is_routable(&addr);
+    return !snapshot_is_snat_source(snapshot, &addr) && addr_is_routable(&addr);
 }
 
 static struct addr last_of(const struct prefix *prefix)
@@ -70,9 +68,8 @@ static void find_far_blocks(struct snapshot *snapshot)
         mark_near(survey, &(struct prefix){addr_from_ipv4(htonl(unroutable[i].first)),
                                            IPV4_MAPPED_BITS + unroutable[i].length});
     for (unsigned i = 0; i < TABLES; i++)
-        prefix_table_visit(tables.all[i],
-                           tables.all[i] == snapshot->snat_table ? mark_snat_source : mark_near,
-                           survey);
+        prefix_table_visit(tables.all[i], mark_near, survey);
+    prefix_table_visit(snapshot->snat_table, mark_snat_source, survey);
 }
 
 struct static_way survey_way(const struct snapshot *snapshot, uint32_t rule, struct addr inside,

@@ -70,6 +70,29 @@ TEST(the_lane_and_the_general_path_agree_on_every_pair_of_addresses)
         box_stop(twins[i]);
 }
 
+/* The answers to an insider's ping with identifier zero have the tuple of a ping the other way. */
+TEST(a_ping_opens_no_second_flow_under_a_tuple_that_is_taken)
+{
+    struct box *box = box_start(&(struct box_plan){
+        PORTS "  wan2: {device: 'tap:wan2', addresses: [192.0.2.1/24]}\n"
+              "memory: {flows: 1024}\n"
+              "pools: {public: {addresses: [192.0.2.16]}}\n"
+              "static-nat: {one: {inside: 10.0.0.5, outside: 198.51.100.5, out: wan}}\n"
+              "snat: {all: {from: [10.0.0.0/16], out: wan2, pool: public}}\n",
+        .workers = 1});
+    struct sketch ping = {{addr_of("192.0.2.7"), addr_of("198.51.100.5"), 0, 0, IPPROTO_ICMP},
+                          .type = ICMP4_ECHO_REQUEST};
+
+    assert_int_equal(box_send(box, WAN + 1, &ping), 1);
+    ping.tuple.dst = ping.tuple.src;
+    ping.tuple.src = addr_of("10.0.0.5");
+    for (unsigned i = 0; i < 3; i++)
+        box_send(box, LAN, &ping);
+    assert_int_equal(box_counters(box).flows_active, 1);
+    assert_int_equal(box_counters(box).drops[DROP_TUPLE_IN_USE], 3);
+    box_stop(box);
+}
+
 TEST(a_far_block_holds_only_strangers)
 {
     struct rig rig = {0};
@@ -95,6 +118,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_lane_and_the_general_path_agree_on_every_pair_of_addresses),
+        cmocka_unit_test(a_ping_opens_no_second_flow_under_a_tuple_that_is_taken),
         cmocka_unit_test(a_far_block_holds_only_strangers),
     };
 
