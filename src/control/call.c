@@ -180,6 +180,7 @@ static void call_clear(struct call *call)
     json_decref(call->params);
     json_decref(call->id);
     json_decref(call->result);
+    free(call->result_text);
     json_decref(call->error);
     json_decref(call->partial);
     json_decref(call->notice);
@@ -199,17 +200,24 @@ void message_free(struct message *message)
 
 bool call_is_done(const struct call *call)
 {
-    return call->result || call->error;
+    return call->result || call->result_text || call->error;
 }
 
-json_t *call_finish(struct call *call)
+char *call_finish(struct call *call)
 {
-    json_t *response = NULL;
+    const json_t *outcome = call->error ? call->error : call->result;
+    char *response = NULL;
 
-    if (call->id)
-        response =
-            json_pack("{ss sO sO}", "jsonrpc", "2.0", "id", call->id,
-                      call->error ? "error" : "result", call->error ? call->error : call->result);
+    if (call->id) {
+        char *id = json_dumps(call->id, JSON_ENCODE_ANY);
+        char *dumped = outcome ? json_dumps(outcome, JSON_COMPACT) : NULL;
+        const char *text = outcome ? dumped : call->result_text;
+
+        response = xasprintf("{\"jsonrpc\":\"2.0\",\"id\":%s,\"%s\":%s}", id,
+                             call->error ? "error" : "result", text ? text : "null");
+        free(dumped);
+        free(id);
+    }
     call_clear(call);
     return response;
 }

@@ -13,6 +13,7 @@ struct call {
     json_t *params; /* an object that agrees with the command's parameters */
     json_t *id;     /* NULL for a notification */
     json_t *result, *error;
+    char *result_text; /* in place of `result`, where building that would take too long */
     /*
      * A handler that gives neither result nor error is run again after `pause_ms`, and other work
      * goes on in between. With a pause it is only waiting, and ends if its client leaves.
@@ -45,8 +46,8 @@ struct message message_invalid(enum rpc_code code, const char *cause);
 void message_free(struct message *message);
 
 bool call_is_done(const struct call *call);
-/* The response to a call that is done, or NULL for a notification. Frees what the call held. */
-json_t *call_finish(struct call *call);
+/* Empties a call that is done. The caller frees the response, which is NULL for a notification. */
+char *call_finish(struct call *call);
 
 /* A parameter's value, or what stands for its absence: NULL, `absent` or false. */
 const char *call_text(const struct call *call, const char *name);

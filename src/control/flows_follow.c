@@ -65,9 +65,6 @@ static bool start(struct running *running, struct call *call)
     follower->limit = call_number(call, "limit", INT64_MAX);
     call->release = leave;
     audience->observe = observe;
-    if (follower->worker >= crew_size(running->crew))
-        return call_refuse(call, "there is no worker %d; the last is %u", (int)follower->worker,
-                           crew_size(running->crew) - 1);
     return call_may_stream(call) && watcher_join(&follower->watcher, audience, running, call);
 }
 

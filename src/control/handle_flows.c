@@ -51,12 +51,15 @@ static bool read_owner(const struct running *running, struct call *call, struct 
 bool flows_read_filter(const struct running *running, struct call *call, struct flow_filter *filter)
 {
     const char *protocol = call_text(call, "protocol"), *state = call_text(call, "state");
+    unsigned worker = call_number(call, "worker", 0), workers = crew_size(running->crew);
 
     *filter = (struct flow_filter){.ledger = running->ledger,
                                    .protocol = protocol ? protocol_named(protocol) : 0,
                                    .states = state ? states_named(state) : 0};
     if (protocol && !filter->protocol)
         return call_reject(call, "`protocol` must be tcp, udp or icmp, not `%s`", protocol);
+    if (worker >= workers)
+        return call_refuse(call, "there is no worker %u; the last is %u", worker, workers - 1);
     if (state && !filter->states)
         return call_reject(call, "no flow has a state named `%s`", state);
     return read_match(call, "backend", &filter->backend) &&
@@ -73,8 +76,6 @@ static bool start_walk(const struct running *running, struct call *call)
     int64_t last = call_number(call, "worker", workers - 1);
     int64_t cursor = call_number(call, "cursor", first << 32);
 
-    if (last >= workers)
-        return call_refuse(call, "there is no worker %d; the last is %u", (int)last, workers - 1);
     if (cursor >> 32 < first || cursor >> 32 > last)
         return call_reject(call, "`cursor` is not from this listing");
 
@@ -122,41 +123,26 @@ static struct flow_walk *walk_flows(struct running *running, struct call *call, 
     return walk;
 }
 
-json_t *tuple_json(const struct tuple *tuple)
+static void answer_with_page(struct call *call, struct ledger *ledger, const struct flow_walk *walk,
+                             bool last)
 {
-    return json_pack("{ss ss}", "src", endpoint_text(&tuple->src, ntohs(tuple->src_port)).text,
-                     "dst", endpoint_text(&tuple->dst, ntohs(tuple->dst_port)).text);
-}
+    size_t size;
+    FILE *out = open_memstream(&call->result_text, &size);
 
-void add_owner(json_t *object, const struct ledger *ledger, uint32_t id)
-{
-    const struct entry *entry = &ledger->entries[id];
-    bool is_backend = entry->kind == ENTRY_BACKEND;
-    const struct entry *service = is_backend ? &ledger->entries[entry->service] : entry;
-
-    json_object_set_new(object, "service",
-                        json_text(service->kind == ENTRY_SERVICE ? service->name : NULL));
-    json_object_set_new(object, "backend",
-                        json_text(is_backend ? backend_text(&entry->endpoint).text : NULL));
-    json_object_set_new(object, "rule", json_text(entry->kind == ENTRY_RULE ? entry->name : NULL));
-}
-
-json_t *flow_json(const struct ledger *ledger, const struct flow_view *flow)
-{
-    const struct member members[] = {
-        {"protocol", json_text(protocol_text(flow->tuples[ORIGINAL].protocol))},
-        {"state", json_text(flow_state_name(flow->state))},
-        {"worker", json_count(flow->worker)},
-        {"original", tuple_json(&flow->tuples[ORIGINAL])},
-        {"reply", tuple_json(&flow->tuples[REPLY])},
-    };
-    json_t *object = JSON_OF(members);
-
-    add_owner(object, ledger, flow->id);
-    json_object_set_new(object, "age_ms", json_count(flow->age_ms));
-    json_object_set_new(object, "idle_ms", json_count(flow->idle_ms));
-    json_object_set_new(object, "expires_ms", json_count(flow->expires_ms));
-    return object;
+    if (!out) {
+        call_refuse(call, "cannot list flows: %m");
+        return;
+    }
+    fputs("{\"flows\":[", out);
+    for (uint64_t i = 0; i < walk->total; i++) {
+        fputs(i ? "," : "", out);
+        flow_print(out, ledger, &walk->found[i]);
+    }
+    if (last)
+        fputs("],\"cursor\":null}", out);
+    else
+        fprintf(out, "],\"cursor\":%" PRIu64 "}", (uint64_t)walk->worker << 32 | walk->page.cursor);
+    fclose(out);
 }
 
 static void page_flows(struct running *running, struct call *call)
@@ -171,16 +157,8 @@ static void page_flows(struct running *running, struct call *call)
 
     bool last = is_over(walk) || walk->total == limit;
 
-    if (!last && walk->total < ANSWER_FLOWS && walk->pages < ANSWER_PAGES)
-        return;
-
-    json_t *flows = json_array();
-
-    for (uint64_t i = 0; i < walk->total; i++)
-        json_array_append_new(flows, flow_json(running->ledger, &walk->found[i]));
-    call->result = json_pack(
-        "{so so}", "flows", flows, "cursor",
-        last ? json_null() : json_integer((json_int_t)walk->worker << 32 | walk->page.cursor));
+    if (last || walk->total >= ANSWER_FLOWS || walk->pages >= ANSWER_PAGES)
+        answer_with_page(call, running->ledger, walk, last);
 }
 
 static void release_census(void *walk)

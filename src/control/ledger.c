@@ -10,10 +10,17 @@ struct ledger *ledger_create(void)
     return xcalloc(1, sizeof(struct ledger));
 }
 
+static void clear(struct entry *entry)
+{
+    free(entry->name);
+    free(entry->owner_text);
+    *entry = (struct entry){0};
+}
+
 void ledger_free(struct ledger *ledger)
 {
     for (uint32_t id = 0; ledger && id < ledger->id_limit; id++)
-        free(ledger->entries[id].name);
+        clear(&ledger->entries[id]);
     free(ledger);
 }
 
@@ -72,8 +79,7 @@ void ledger_reclaim(struct ledger *ledger, uint32_t id, const struct account *ac
         traffic_add(&ledger->services[entry->service].reclaimed, account);
     if (entry->kind == ENTRY_SERVICE)
         ledger->services[id] = (struct service_entry){0};
-    free(entry->name);
-    *entry = (struct entry){0};
+    clear(entry);
 }
 
 void traffic_add(struct traffic *sum, const struct account *account)

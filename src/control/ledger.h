@@ -19,6 +19,7 @@ struct entry {
     char *name;               /* of a service or rule */
     uint32_t service;         /* of a backend */
     struct endpoint endpoint; /* of a backend */
+    char *owner_text;         /* as listings give it, once one has */
     bool drained;             /* of a backend: the end of its drain has been logged */
     /* Starts at a service, and leads through its removed backends to ID_NONE. */
     uint32_t next_removed;

@@ -27,6 +27,7 @@ control = declare_dependency(
     'exposition.c',
     'feed.c',
     'filter.c',
+    'flow_json.c',
     'flows_follow.c',
     'handle_backends.c',
     'handle_cluster.c',

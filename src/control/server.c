@@ -86,34 +86,32 @@ static void send_text(struct client *client, const char *text)
         bufferevent_write(client->stream, text, strlen(text));
 }
 
-static void send_response(struct client *client, const json_t *response)
+/* Frees the text. */
+static void send_message(struct client *client, char *text)
 {
-    char *text = json_dumps(response, JSON_COMPACT);
-
-    if (client->message.batch)
-        send_text(client, client->answered ? "," : "[");
     send_text(client, text ? text : "null");
     free(text);
-    client->answered = true;
     limit_unsent(client->server, client);
 }
 
 static void send_notice(struct client *client, struct call *call)
 {
-    send_response(client, call->notice);
+    send_message(client, json_dumps(call->notice, JSON_COMPACT));
     send_text(client, "\n");
-    client->answered = false;
     json_decref(call->notice);
     call->notice = NULL;
 }
 
 static void finish_call(struct client *client, struct call *call)
 {
-    json_t *response = call_finish(call);
+    char *response = call_finish(call);
 
-    if (response)
-        send_response(client, response);
-    json_decref(response);
+    if (response) {
+        if (client->message.batch)
+            send_text(client, client->answered ? "," : "[");
+        send_message(client, response);
+        client->answered = true;
+    }
     if (++client->next_call < client->message.count)
         return;
     if (client->answered)

@@ -19,7 +19,7 @@ from lab.traffic import ask
 from lab.watch import Watch
 
 CLIENT = "198.51.100.2"
-ODD = 'a"b\\n} %s é$(x)'
+ODD = 'a"b\\n} %s,:{] é$(x)\\'
 
 
 @pytest.fixture(scope="module")
@@ -68,6 +68,12 @@ def test_flows_are_counted_and_followed(world):
     for port in range(4100, 4105):
         talk(world, port)
     flows = weir.flows()
+    # Listings are written and printed without jansson, and must not differ for it.
+    assert weir.text("--json", "flows", "--limit", 1).replace("00E9", "00e9").startswith(
+        json.dumps(flows[0]).split("age_ms")[0])
+    explained = weir.ctl("explain", "udp", *flows[0]["original"].values())["flow"]
+    assert list(explained) == list(flows[0])
+    assert all(explained[key] == flows[0][key] for key in explained if not key.endswith("_ms"))
     for by, group in {"state": {"state": "established"}, "source": {"source": CLIENT},
                       "service": {"service": ODD, "rule": None},
                       "backend": {"service": ODD, "backend": "10.0.0.11:53", "rule": None}}.items():

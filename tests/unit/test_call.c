@@ -18,12 +18,10 @@ static int code_of(const struct call *call)
 
 static void assert_response(struct call *call, const char *expected)
 {
-    json_t *response = call_finish(call);
-    char *text = json_dumps(response, JSON_COMPACT);
+    char *text = call_finish(call);
 
     assert_string_equal(text, expected);
     free(text);
-    json_decref(response);
 }
 
 TEST(each_kind_of_bad_request_has_its_code)

@@ -63,29 +63,7 @@ static bool send_all(int descriptor, const char *text, struct error *error)
     return true;
 }
 
-json_t *connection_receive(FILE *connection, struct error *error)
-{
-    char *line = NULL;
-    size_t room = 0;
-    ssize_t size = getline(&line, &room, connection);
-    bool timed_out = ferror(connection) && errno == EAGAIN;
-    bool whole = size > 0 && line[size - 1] == '\n';
-    json_t *response = whole ? json_loadb(line, size, 0, NULL) : NULL;
-
-    free(line);
-    if (json_is_object(json_object_get(response, "result")) ||
-        json_is_object(json_object_get(response, "params")) ||
-        json_is_object(json_object_get(response, "error")))
-        return response;
-    json_decref(response);
-    if (timed_out)
-        fail(error, "weir has not answered in %d s", PATIENCE_S);
-    else
-        fail(error, whole ? "the answer is not weir's" : "weir closed the connection");
-    return NULL;
-}
-
-json_t *connection_call(FILE *connection, const char *method, json_t *params, struct error *error)
+bool connection_send(FILE *connection, const char *method, json_t *params, struct error *error)
 {
     json_t *request =
         json_pack("{ss si ss sO}", "jsonrpc", "2.0", "id", 1, "method", method, "params", params);
@@ -96,5 +74,38 @@ json_t *connection_call(FILE *connection, const char *method, json_t *params, st
     free(line);
     free(text);
     json_decref(request);
-    return sent ? connection_receive(connection, error) : NULL;
+    return sent;
+}
+
+char *connection_read(FILE *connection, struct error *error)
+{
+    char *line = NULL;
+    size_t room = 0;
+    ssize_t size = getline(&line, &room, connection);
+
+    if (size > 0 && line[size - 1] == '\n')
+        return line;
+    if (ferror(connection) && errno == EAGAIN)
+        fail(error, "weir has not answered in %d s", PATIENCE_S);
+    else
+        fail(error, "weir closed the connection");
+    free(line);
+    return NULL;
+}
+
+json_t *connection_parse(char *line, struct error *error)
+{
+    if (!line)
+        return NULL;
+
+    json_t *message = json_loads(line, 0, NULL);
+
+    free(line);
+    if (json_is_object(json_object_get(message, "result")) ||
+        json_is_object(json_object_get(message, "params")) ||
+        json_is_object(json_object_get(message, "error")))
+        return message;
+    json_decref(message);
+    fail(error, "the answer is not weir's");
+    return NULL;
 }

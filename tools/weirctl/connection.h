@@ -9,7 +9,11 @@
 /* A patient connection waits for answers without limit. Close it with fclose(). */
 FILE *connection_open(const char *path, bool patient, struct error *error);
 
-/* The whole response, which has a `result` or an `error`; NULL if none came. */
-json_t *connection_call(FILE *connection, const char *method, json_t *params, struct error *error);
-/* What comes next. A call that streams sends notifications, with `params`, before its response. */
-json_t *connection_receive(FILE *connection, struct error *error);
+bool connection_send(FILE *connection, const char *method, json_t *params, struct error *error);
+/* The next line, or NULL. */
+char *connection_read(FILE *connection, struct error *error);
+/*
+ * Frees what that gave. A response has a `result` or an `error`, and a call that streams sends
+ * notifications, with `params`, before it. NULL for anything else.
+ */
+json_t *connection_parse(char *line, struct error *error);

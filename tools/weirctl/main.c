@@ -7,6 +7,7 @@
 #include "arguments.h"
 #include "connection.h"
 #include "help.h"
+#include "rows.h"
 #include "stream.h"
 #include "views.h"
 
@@ -17,6 +18,7 @@ struct session {
     const struct view *view;
     FILE *connection;
     struct table table; /* of a streamed listing */
+    size_t printed;     /* rows that were cut from its last page */
     json_t *result;     /* of any other command */
 };
 
@@ -63,7 +65,8 @@ static bool take_page(struct session *session, json_t *page)
 {
     const struct view *view = session->view;
     json_t *rows = view->listing ? json_object_get(page, view->listing) : NULL;
-    bool more = rows && advance(session->invocation->params, page, json_array_size(rows));
+    bool more = rows && advance(session->invocation->params, page,
+                                session->printed + json_array_size(rows));
 
     if (view->streamed)
         stream_rows(session, rows, !more);
@@ -74,6 +77,21 @@ static bool take_page(struct session *session, json_t *page)
     return more;
 }
 
+static json_t *ask(struct session *session, struct error *error)
+{
+    const struct invocation *invocation = session->invocation;
+
+    if (!connection_send(session->connection, invocation->command->method, invocation->params,
+                         error))
+        return NULL;
+
+    char *line = connection_read(session->connection, error);
+
+    if (line && invocation->json && session->view->streamed)
+        session->printed = print_and_cut_rows(line, session->view->listing);
+    return connection_parse(line, error);
+}
+
 static enum status converse(struct session *session)
 {
     const struct invocation *invocation = session->invocation;
@@ -81,8 +99,7 @@ static enum status converse(struct session *session)
     struct error error;
 
     for (bool more = true; more && !ferror(stdout);) {
-        json_t *response = connection_call(session->connection, invocation->command->method,
-                                           invocation->params, &error);
+        json_t *response = ask(session, &error);
         json_t *result = json_object_get(response, "result");
 
         if (!response)

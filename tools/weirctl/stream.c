@@ -126,11 +126,15 @@ static bool take_events(struct stream *stream, const json_t *events, struct erro
     return fflush(stdout) == 0 || fail(error, "cannot write to standard output: %m");
 }
 
-/* Takes the first message. Gives the last, or NULL if it did not come to that. */
-static json_t *take_messages(struct stream *stream, FILE *connection, json_t *message,
-                             struct error *error)
+/* Gives the last, or NULL if it did not come to that. */
+static json_t *take_messages(struct stream *stream, FILE *connection, struct error *error)
 {
-    while (value_at(message, "params")) {
+    for (;;) {
+        json_t *message = connection_parse(connection_read(connection, error), error);
+
+        if (!value_at(message, "params"))
+            return message || !interrupted ? message : json_object();
+
         bool taken = take_events(stream, value_at(message, "params.events"), error);
 
         json_decref(message);
@@ -138,9 +142,7 @@ static json_t *take_messages(struct stream *stream, FILE *connection, json_t *me
             return NULL;
         if (stream->sink->wait && !stream->sink->wait(stream->state, fileno(connection)))
             return json_object();
-        message = connection_receive(connection, error);
     }
-    return message || !interrupted ? message : json_object();
 }
 
 static bool is_usable(const struct stream *stream, struct error *error)
@@ -169,9 +171,8 @@ bool stream_run(const struct invocation *invocation, FILE *connection, json_t **
 
     json_object_del(params, "write");
 
-    json_t *last = take_messages(
-        &stream, connection,
-        connection_call(connection, invocation->command->method, params, error), error);
+    bool sent = connection_send(connection, invocation->command->method, params, error);
+    json_t *last = sent ? take_messages(&stream, connection, error) : NULL;
 
     if (stream.opened && stream.sink->close)
         stream.sink->close(stream.state);

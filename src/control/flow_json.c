@@ -1,0 +1,76 @@
+/* Flows as JSON. */
+#include <stdlib.h>
+
+#include "flows.h"
+
+json_t *tuple_json(const struct tuple *tuple)
+{
+    return json_pack("{ss ss}", "src", endpoint_text(&tuple->src, ntohs(tuple->src_port)).text,
+                     "dst", endpoint_text(&tuple->dst, ntohs(tuple->dst_port)).text);
+}
+
+void add_owner(json_t *object, const struct ledger *ledger, uint32_t id)
+{
+    const struct entry *entry = &ledger->entries[id];
+    bool is_backend = entry->kind == ENTRY_BACKEND;
+    const struct entry *service = is_backend ? &ledger->entries[entry->service] : entry;
+
+    json_object_set_new(object, "service",
+                        json_text(service->kind == ENTRY_SERVICE ? service->name : NULL));
+    json_object_set_new(object, "backend",
+                        json_text(is_backend ? backend_text(&entry->endpoint).text : NULL));
+    json_object_set_new(object, "rule", json_text(entry->kind == ENTRY_RULE ? entry->name : NULL));
+}
+
+json_t *flow_json(const struct ledger *ledger, const struct flow_view *flow)
+{
+    const struct member members[] = {
+        {"protocol", json_text(protocol_text(flow->tuples[ORIGINAL].protocol))},
+        {"state", json_text(flow_state_name(flow->state))},
+        {"worker", json_count(flow->worker)},
+        {"original", tuple_json(&flow->tuples[ORIGINAL])},
+        {"reply", tuple_json(&flow->tuples[REPLY])},
+    };
+    json_t *object = JSON_OF(members);
+
+    add_owner(object, ledger, flow->id);
+    json_object_set_new(object, "age_ms", json_count(flow->age_ms));
+    json_object_set_new(object, "idle_ms", json_count(flow->idle_ms));
+    json_object_set_new(object, "expires_ms", json_count(flow->expires_ms));
+    return object;
+}
+
+/* What add_owner() gives, as text without its braces. */
+static const char *owner_text(struct ledger *ledger, uint32_t id)
+{
+    struct entry *entry = &ledger->entries[id];
+
+    if (entry->kind == ENTRY_UNUSED)
+        return "\"service\":null,\"backend\":null,\"rule\":null";
+    if (!entry->owner_text) {
+        json_t *owner = json_object();
+
+        add_owner(owner, ledger, id);
+        entry->owner_text = json_dumps(owner, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_EMBED);
+        json_decref(owner);
+    }
+    return entry->owner_text;
+}
+
+static void print_tuple(FILE *out, const char *key, const struct tuple *tuple)
+{
+    fprintf(out, "\"%s\":{\"src\":\"%s\",\"dst\":\"%s\"},", key,
+            endpoint_text(&tuple->src, ntohs(tuple->src_port)).text,
+            endpoint_text(&tuple->dst, ntohs(tuple->dst_port)).text);
+}
+
+void flow_print(FILE *out, struct ledger *ledger, const struct flow_view *flow)
+{
+    fprintf(out, "{\"protocol\":\"%s\",\"state\":\"%s\",\"worker\":%u,",
+            protocol_text(flow->tuples[ORIGINAL].protocol), flow_state_name(flow->state),
+            flow->worker);
+    print_tuple(out, "original", &flow->tuples[ORIGINAL]);
+    print_tuple(out, "reply", &flow->tuples[REPLY]);
+    fprintf(out, "%s,\"age_ms\":%u,\"idle_ms\":%u,\"expires_ms\":%u}", owner_text(ledger, flow->id),
+            flow->age_ms, flow->idle_ms, flow->expires_ms);
+}
