@@ -2,6 +2,7 @@
 #include <inttypes.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/buffer.h"
 #include "weir/base/log.h"
 
 #include "census.h"
@@ -126,13 +127,12 @@ static struct flow_walk *walk_flows(struct running *running, struct call *call, 
 static void answer_with_page(struct call *call, struct ledger *ledger, const struct flow_walk *walk,
                              bool last)
 {
-    size_t size;
-    FILE *out = open_memstream(&call->result_text, &size);
+    struct buffer buffer;
 
-    if (!out) {
-        call_refuse(call, "cannot list flows: %m");
-        return;
-    }
+    buffer_open(&buffer);
+
+    FILE *out = buffer.out;
+
     fputs("{\"flows\":[", out);
     for (uint64_t i = 0; i < walk->total; i++) {
         fputs(i ? "," : "", out);
@@ -142,7 +142,7 @@ static void answer_with_page(struct call *call, struct ledger *ledger, const str
         fputs("],\"cursor\":null}", out);
     else
         fprintf(out, "],\"cursor\":%" PRIu64 "}", (uint64_t)walk->worker << 32 | walk->page.cursor);
-    fclose(out);
+    call->result_text = buffer_close(&buffer);
 }
 
 static void page_flows(struct running *running, struct call *call)
