@@ -97,6 +97,11 @@ def test_a_fifth_scrape_waits_its_turn_and_silent_connections_make_way(node):
         connection.close()
 
 
+def test_a_request_that_trickles_is_cut_off(node):
+    with connect(node) as trickler, pytest.raises(ConnectionError):
+        wait_for(lambda: not trickler.send(b"x"), "the end")
+
+
 def test_strangers_on_the_cluster_port_make_way_before_a_peer_does(node):
     cluster, weir = node
     address = (cluster.sync.address(4, 22), PORT)
