@@ -19,9 +19,10 @@ int main(int argc, char **argv)
     struct config_changes changes = config_diff(config, copy);
     struct compiler *compiler = compiler_create(&facts);
     struct snapshot *snapshot = compile(compiler, copy, NULL, FATE_END, &error);
-    char *text = config_dump(copy);
+    char *text = snapshot ? config_dump_for_saving(copy, &error) : NULL;
+    int status = text ? EXIT_SUCCESS : EXIT_FAILURE;
 
-    if (snapshot)
+    if (text)
         fputs(text, stdout);
     else
         log_error("%s", error.text);
@@ -31,5 +32,5 @@ int main(int argc, char **argv)
     config_changes_free(&changes);
     config_free(copy);
     config_free(config);
-    return snapshot ? EXIT_SUCCESS : EXIT_FAILURE;
+    return status;
 }

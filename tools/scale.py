@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Measures CPU time and peak memory for each kind of list, at its limit and at a tenth of it."""
+"""Measures CPU time and peak memory for each kind of list, near its limit and at a tenth of that."""
 
 import argparse
 import os
@@ -18,7 +18,6 @@ CLUSTER = """cluster:
   key-file: key
   nodes: {a: {address: 10.9.0.1:1, backup: b}, b: {address: 10.9.0.2:1, backup: a}}
 """
-RUNS = 3
 
 
 def inside(index: int) -> IPv4Address:
@@ -141,8 +140,7 @@ def main() -> None:
     print("| List | Items | CPU, ms | Memory, MiB |\n|---|---|---|---|")
     for name, (limit, write) in CASES.items():
         if word in name:
-            small, large = (min(cost(name, text) for _ in range(RUNS))
-                            for text in (write(limit // 10), write(limit)))
+            small, large = cost(name, write(limit // 10)), cost(name, write(limit))
             print(f"| {name} | {limit // 10:,}; {limit:,} | {small[0]:,.0f}; {large[0]:,.0f} "
                   f"| {small[1]:.0f}; {large[1]:.0f} |", flush=True)
 

@@ -45,7 +45,7 @@ static const struct node *follow_keys(const struct node *node, const char *keys)
     return follow_keys(node_get(node, first.text), dot + 1);
 }
 
-struct place spot_place(const struct check *check, struct spot spot)
+static struct place spot_place(const struct check *check, struct spot spot)
 {
     const struct node *node =
         spot.key ? follow_keys(owner_node(&check->origins, spot.owner), spot.key) : NULL;

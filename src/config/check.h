@@ -25,7 +25,6 @@ struct spot {
 
 /* Places are found only in sorted origins. */
 void origins_sort(struct origins *origins);
-struct place spot_place(const struct check *check, struct spot spot);
 bool check_report(struct check *check, enum severity severity, struct spot spot, char *cause);
 #define refuse(check, spot, ...) check_report(check, SEVERITY_ERROR, spot, xasprintf(__VA_ARGS__))
 #define warn(check, spot, ...) check_report(check, SEVERITY_WARNING, spot, xasprintf(__VA_ARGS__))

@@ -97,9 +97,6 @@ static bool compile_service(struct compilation *c, struct service *service,
 {
     enum synproxy_mode synproxy = source->options.synproxy;
 
-    if (source->backends.count > SERVICE_BACKENDS_MAX)
-        return fail(c->error, "service %s has more than %d backends", source->name,
-                    SERVICE_BACKENDS_MAX);
     *service = (struct service){
         .name = xstrdup(source->name),
         .id = before ? before->id : ID_NONE,

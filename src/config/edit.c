@@ -178,33 +178,6 @@ bool config_remove_backend(struct config *config, const char *service_name, cons
     return true;
 }
 
-static bool set_field(const struct field *field, const char *text, void *record,
-                      struct error *error)
-{
-    struct error cause;
-
-    return value_parse(NULL, field->type, text, field_in(field, record), &cause) ||
-           fail(error, "%s: %s", field->key, cause.text);
-}
-
-bool config_set_backend(struct config *config, const char *service_name, const char *address,
-                        const char *key, const char *value, struct error *error)
-{
-    struct config_service *service = config_find_service(config, service_name, error);
-    struct config_backend *backend = service ? config_find_backend(service, address, error) : NULL;
-    const struct field *field = backend ? field_find(&backend_type, key, error) : NULL;
-
-    if (!field)
-        return false;
-
-    struct config_backend original = *backend;
-
-    if (set_field(field, value, backend, error) && passes_checks(config, service, error))
-        return true;
-    *backend = original;
-    return false;
-}
-
 static struct timeouts *find_timeouts(struct config *config, enum timeout_scope scope,
                                       const char *name, struct error *error)
 {
@@ -235,8 +208,13 @@ bool config_set_timeout(struct config *config, enum timeout_scope scope, const c
 
     if (!field)
         return false;
-    if (strcasecmp(duration, "default") != 0)
-        return set_field(field, duration, timeouts, error);
-    memset(field_in(field, timeouts), 0, field->type->size);
-    return true;
+    if (!strcasecmp(duration, "default")) {
+        memset(field_in(field, timeouts), 0, field->type->size);
+        return true;
+    }
+
+    struct error cause;
+
+    return value_parse(NULL, field->type, duration, field_in(field, timeouts), &cause) ||
+           fail(error, "%s: %s", field->key, cause.text);
 }

@@ -132,4 +132,3 @@ bool field_equal(const struct field *field, struct operand a, struct operand b);
 struct node *value_write(struct writer *writer, const struct type *type, const void *value);
 /* The same on one line, where nothing reads as `none`. The caller frees it. */
 char *value_line(const struct type *type, struct operand operand);
-bool field_is_default(const struct field *field, const struct config *config, const void *record);

@@ -1,9 +1,13 @@
 /* From the model back to a tree, without the defaults. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "weir/config/edit.h"
 
 #include "schema.h"
+
+static bool field_is_default(const struct field *field, const struct config *config,
+                             const void *record);
 
 static bool has_only_defaults(const struct field *fields, const struct config *config,
                               const void *record)
@@ -15,7 +19,8 @@ static bool has_only_defaults(const struct field *fields, const struct config *c
     return true;
 }
 
-bool field_is_default(const struct field *field, const struct config *config, const void *record)
+static bool field_is_default(const struct field *field, const struct config *config,
+                             const void *record)
 {
     const struct type *type = field->type;
 
@@ -112,5 +117,21 @@ char *config_dump(const struct config *config)
     char *text = node_to_yaml(value_write(&writer, &config_type, config));
 
     document_free(&writer.document);
+    return text;
+}
+
+char *config_dump_for_saving(const struct config *config, struct error *error)
+{
+    char *text = config_dump(config);
+    struct diagnostics found = {0};
+    struct config *loaded = config_load_text("the new file", text, strlen(text), &found);
+
+    if (!loaded) {
+        fail(error, "weir could not read it again: %s", found.errors.items[0]);
+        free(text);
+        text = NULL;
+    }
+    config_free(loaded);
+    diagnostics_free(&found);
     return text;
 }

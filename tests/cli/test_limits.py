@@ -12,13 +12,13 @@ CPU_CAP = 20  # seconds; only a failing test comes near it
 PORT = "ports: {wan: {device: tap:wan, addresses: [10.0.0.1/8]}}\n"
 
 
-def refusal(directory, text, *command):
+def refusal(directory, text, name, *arguments):
     def cap():
         resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
         resource.setrlimit(resource.RLIMIT_CPU, (CPU_CAP, CPU_CAP))
 
     (directory / "input").write_text(text)
-    done = subprocess.run([program("weir"), *command, "input"], cwd=directory, preexec_fn=cap,
+    done = subprocess.run([program(name), *arguments, "input"], cwd=directory, preexec_fn=cap,
                           capture_output=True, encoding="utf-8")
     assert (done.returncode, done.stdout) == (1, ""), done.stderr[:1000]
     assert len(done.stderr.splitlines()) <= 2002
@@ -75,7 +75,16 @@ CONFIGURATIONS = {
 @pytest.mark.parametrize("name", CONFIGURATIONS)
 def test_a_configuration_past_a_limit_is_refused(tmp_path, name):
     text, cause = CONFIGURATIONS[name]
-    assert cause in refusal(tmp_path, PORT + text(), "check", "-c")
+    assert cause in refusal(tmp_path, PORT + text(), "weir", "check", "-c")
+
+
+def test_what_aliases_kept_small_is_not_saved_too_large_to_load(tmp_path):
+    text = "a" * 1000
+    services = (f"x-a: &a {{mode: dnat, health: {{type: udp, path: /{text}, send: {text}, "
+                f"expect: {text}, host: {text[:255]}}}}}\nservices:\n"
+                + lines(10000, f"  {text[:100]}{{0}}: {{{{<<: *a, listen: {{1}}:80}}}}"))
+    assert "could not read it again: the new file:1:1: the file is larger" in refusal(
+        tmp_path, PORT + services, "tests/rewrite_config")
 
 
 SERVICE = "virtual_server 203.0.113.1 80 {\n"
@@ -109,17 +118,17 @@ IMPORTS = {
 @pytest.mark.parametrize("name", IMPORTS)
 def test_an_import_past_a_limit_is_refused(tmp_path, name):
     text, cause = IMPORTS[name]
-    assert cause in refusal(tmp_path, text(), "import")
+    assert cause in refusal(tmp_path, text(), "weir", "import")
 
 
 def test_includes_nest_eight_deep_and_no_further(tmp_path):
     for depth in range(1, 10):
         (tmp_path / str(depth)).write_text(f"include {depth + 1}\n")
-    assert refusal(tmp_path, "include 1", "import") == (
+    assert refusal(tmp_path, "include 1", "weir", "import") == (
         "8:1: more than the limit of 8 nested includes\n")
 
 
 def test_included_files_count_towards_the_size(tmp_path):
     (tmp_path / "part").write_text(("#" * 1023 + "\n") * 1024)
-    assert refusal(tmp_path, "include part\n" * 100, "import") == (
+    assert refusal(tmp_path, "include part\n" * 100, "weir", "import") == (
         "input:32: more than the limit of 33554432 bytes over all files\n")

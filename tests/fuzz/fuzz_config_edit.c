@@ -43,19 +43,12 @@ static bool edit(struct config *config, char *line, struct error *error)
     if (!strcmp(verb, "remove-backend"))
         return config_remove_backend(config, name, line, error);
 
-    const char *subject = next_word(&line);
-
-    if (!strcmp(verb, "set-backend")) {
-        const char *key = next_word(&line);
-
-        return config_set_backend(config, name, subject, key, line, error);
-    }
-
+    const char *key = next_word(&line);
     enum timeout_scope scope = !strcmp(verb, "service-timeout") ? TIMEOUT_SCOPE_SERVICE
                                : !strcmp(verb, "rule-timeout")  ? TIMEOUT_SCOPE_NAT_RULE
                                                                 : TIMEOUT_SCOPE_GLOBAL;
 
-    return config_set_timeout(config, scope, name, subject, line, error);
+    return config_set_timeout(config, scope, name, key, line, error);
 }
 
 static void recompile(struct compiler *compiler, const struct config *config,

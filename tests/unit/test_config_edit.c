@@ -138,10 +138,9 @@ TEST(edits_change_only_the_copy)
     assert_true(config_add_service(config, "six",
                                    "{\"listen\": \"[fd00:9::1]:80\", \"mode\": \"dnat\"}", &error));
     assert_true(config_add_backend(config, "six", "[fd00::5]:80", &error));
-    assert_true(config_add_backend(config, "web", "{address: 10.0.0.6:80, weight: 4}", &error));
+    assert_true(config_add_backend(config, "web", "{address: 10.0.0.6:80, drain: true}", &error));
     assert_true(config_add_backend(config, "web", "10.0.0.7", &error));
     assert_true(config_remove_backend(config, "web", "10.0.0.5", &error));
-    assert_true(config_set_backend(config, "web", "10.0.0.6:80", "drain", "true", &error));
     assert_true(config_set_timeout(config, TIMEOUT_SCOPE_SERVICE, "web", "udp", "2s", &error));
     assert_true(config_set_timeout(config, TIMEOUT_SCOPE_GLOBAL, NULL, "icmp", "2s", &error));
     assert_true(config_set_timeout(config, TIMEOUT_SCOPE_GLOBAL, NULL, "icmp", "default", &error));
@@ -179,10 +178,6 @@ TEST(a_refused_edit_changes_nothing)
     assert_refused(config_add_backend(config, "web", "10.0.0.5", &error), "duplicate backend");
     assert_refused(config_add_backend(config, "web", "fd00::5", &error), "has no IPv6 address");
     assert_refused(config_remove_backend(config, "web", "10.0.0.5:81", &error), "has no backend");
-    assert_refused(config_set_backend(config, "web", "10.0.0.5", "weight", "65536", &error),
-                   "from 0 to 65535");
-    assert_refused(config_set_backend(config, "web", "10.0.0.5", "address", "fd00::5", &error),
-                   "has no IPv6 address");
     assert_refused(config_set_timeout(config, TIMEOUT_SCOPE_NAT_RULE, "r", "upd", "1s", &error),
                    "did you mean \"udp\"?");
     assert_refused(config_set_timeout(config, TIMEOUT_SCOPE_NAT_RULE, "web", "udp", "1s", &error),

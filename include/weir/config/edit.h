@@ -9,6 +9,8 @@ struct config *config_copy(const struct config *config);
 
 /* YAML that loads back to an equal configuration, without the defaults. The caller frees it. */
 char *config_dump(const struct config *config);
+/* NULL if that would pass a limit on files, as it can once aliases are written out. */
+char *config_dump_for_saving(const struct config *config, struct error *error);
 
 /* Printable lines such as `service web: backend 10.0.0.1:80: added`. None if the two are equal. */
 struct config_changes {
@@ -38,9 +40,6 @@ bool config_add_backend(struct config *config, const char *service, const char *
                         struct error *error);
 bool config_remove_backend(struct config *config, const char *service, const char *address,
                            struct error *error);
-/* Sets one key of a backend, such as `weight` or `drain`. */
-bool config_set_backend(struct config *config, const char *service, const char *address,
-                        const char *key, const char *value, struct error *error);
 
 enum timeout_scope { TIMEOUT_SCOPE_GLOBAL, TIMEOUT_SCOPE_SERVICE, TIMEOUT_SCOPE_NAT_RULE };
 

@@ -18,7 +18,8 @@ pools:
   second: {addresses: 203.0.113.2, ports: 1024-9999}
   public: {addresses: 203.0.113.9}
 services:
-  web: {listen: 203.0.113.1:80, pool: shared, backends: [10.0.0.1, 10.0.0.2:81]}
+  web: {listen: 203.0.113.1:80, pool: shared, scheduler: least-connections,
+        backends: [10.0.0.1, 10.0.0.2:81]}
   ssh:
     <<: *base
     listen: 203.0.113.2:22
