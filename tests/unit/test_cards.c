@@ -67,22 +67,24 @@ int rte_eth_dev_info_get(uint16_t port __rte_unused, struct rte_eth_dev_info *in
     return 0;
 }
 
-int rte_eth_dev_configure(uint16_t port __rte_unused, uint16_t rx, uint16_t tx,
-                          const struct rte_eth_conf *conf)
+int rte_eth_dev_configure(uint16_t port_id __rte_unused, uint16_t nb_rx_queue, uint16_t nb_tx_queue,
+                          const struct rte_eth_conf *eth_conf)
 {
-    const struct rte_eth_rss_conf *rss = &conf->rx_adv_conf.rss_conf;
+    const struct rte_eth_rss_conf *rss = &eth_conf->rx_adv_conf.rss_conf;
 
     assert_int_equal(rss->rss_hf & (~card.driver->types | RTE_ETH_RSS_L3_SRC_ONLY), 0);
-    if (card.driver->queues_granted && RTE_MAX(rx, tx) > card.driver->queues_granted)
+    if (card.driver->queues_granted &&
+        RTE_MAX(nb_rx_queue, nb_tx_queue) > card.driver->queues_granted)
         return -EINVAL;
-    assert_int_equal(rss->rss_hf & PORT_TYPES, rx > 1 ? card.driver->types & PORT_TYPES : 0);
+    assert_int_equal(rss->rss_hf & PORT_TYPES,
+                     nb_rx_queue > 1 ? card.driver->types & PORT_TYPES : 0);
     memset(card.key, 0x35, sizeof(card.key));
     if (rss->rss_key && !card.driver->keeps_its_key) {
         assert_int_equal(rss->rss_key_len, card.driver->key_size);
         memcpy(card.key, rss->rss_key, rss->rss_key_len);
     }
-    card.queues = rx;
-    card.mtu = card.driver->mtu_by_call ? RTE_ETHER_MTU : conf->rxmode.mtu;
+    card.queues = nb_rx_queue;
+    card.mtu = card.driver->mtu_by_call ? RTE_ETHER_MTU : eth_conf->rxmode.mtu;
     return 0;
 }
 
@@ -94,17 +96,18 @@ int rte_eth_dev_set_mtu(uint16_t port __rte_unused, uint16_t mtu)
     return 0;
 }
 
-int rte_eth_rx_queue_setup(uint16_t port __rte_unused, uint16_t queue __rte_unused,
-                           uint16_t size __rte_unused, unsigned socket __rte_unused,
-                           const struct rte_eth_rxconf *conf, struct rte_mempool *pool __rte_unused)
+int rte_eth_rx_queue_setup(uint16_t port_id __rte_unused, uint16_t rx_queue_id __rte_unused,
+                           uint16_t nb_rx_desc __rte_unused, unsigned socket_id __rte_unused,
+                           const struct rte_eth_rxconf *rx_conf,
+                           struct rte_mempool *mb_pool __rte_unused)
 {
-    card.blocking_queues += !conf || !conf->rx_drop_en;
+    card.blocking_queues += !rx_conf || !rx_conf->rx_drop_en;
     return 0;
 }
 
-int rte_eth_tx_queue_setup(uint16_t port __rte_unused, uint16_t queue __rte_unused,
-                           uint16_t size __rte_unused, unsigned socket __rte_unused,
-                           const struct rte_eth_txconf *conf __rte_unused)
+int rte_eth_tx_queue_setup(uint16_t port_id __rte_unused, uint16_t tx_queue_id __rte_unused,
+                           uint16_t nb_tx_desc __rte_unused, unsigned socket_id __rte_unused,
+                           const struct rte_eth_txconf *tx_conf __rte_unused)
 {
     return 0;
 }
@@ -118,15 +121,15 @@ int rte_eth_dev_start(uint16_t port __rte_unused)
     return 0;
 }
 
-int rte_eth_dev_rss_reta_update(uint16_t port __rte_unused, struct rte_eth_rss_reta_entry64 *groups,
-                                uint16_t size)
+int rte_eth_dev_rss_reta_update(uint16_t port_id __rte_unused,
+                                struct rte_eth_rss_reta_entry64 *reta_conf, uint16_t reta_size)
 {
-    if (size != card.table_size && !card.driver->table_shrinks)
+    if (reta_size != card.table_size && !card.driver->table_shrinks)
         return -EINVAL;
-    card.table_size = size;
-    for (unsigned i = 0; i < size; i++) {
-        assert_true(groups[i / 64].mask & RTE_BIT64(i % 64));
-        card.table[i] = groups[i / 64].reta[i % 64];
+    card.table_size = reta_size;
+    for (unsigned i = 0; i < reta_size; i++) {
+        assert_true(reta_conf[i / 64].mask & RTE_BIT64(i % 64));
+        card.table[i] = reta_conf[i / 64].reta[i % 64];
     }
     return 0;
 }
