@@ -81,6 +81,6 @@ subdir('tests/races')
 # Defined here so that they land at the top of the build directory.
 weir = executable('weir', main_sources, dependencies: [control, bench, races], install: true)
 weirctl = executable('weirctl', weirctl_sources, dependencies: weirctl_needs, install: true)
-executable('generator', generator_sources, c_args: packet_path_args, dependencies: generator_needs)
+executable('generator', generator_sources, c_args: packet_path_args, dependencies: io)
 
 subdir('packaging')

@@ -60,10 +60,11 @@ static bool is_kernel_interface(const struct config_device *device)
 
 static bool same_part(const struct config_device *a, const struct config_device *b)
 {
-    size_t size = strcspn(a->name, ",");
+    const char *arguments = a->kind == DEVICE_MEMIF ? "" : ",";
+    size_t size = strcspn(a->name, arguments);
 
     return (a->kind == b->kind || (is_kernel_interface(a) && is_kernel_interface(b))) &&
-           size == strcspn(b->name, ",") && !strncmp(a->name, b->name, size);
+           size == strcspn(b->name, arguments) && !strncmp(a->name, b->name, size);
 }
 
 /* Of a port and itself, whether it has one part twice. */

@@ -3,6 +3,7 @@
 #include <net/if.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/un.h>
 
 #include "weir/config/words.h"
 
@@ -11,9 +12,11 @@
 
 enum { DEVARGS_MAX_BYTES = 1024 };
 
+enum { SOCKET_PATH_MAX = sizeof((struct sockaddr_un){0}.sun_path) - 1 };
+
 static const char *const device_prefixes[] = {
     [DEVICE_PCI] = "pci:",       [DEVICE_TAP] = "tap:",   [DEVICE_AF_PACKET] = "af_packet:",
-    [DEVICE_AF_XDP] = "af_xdp:", [DEVICE_VDEV] = "vdev:",
+    [DEVICE_AF_XDP] = "af_xdp:", [DEVICE_VDEV] = "vdev:", [DEVICE_MEMIF] = "memif:",
 };
 
 static bool starts_like(const char *text, const char *pattern)
@@ -50,6 +53,10 @@ static bool name_device(const struct scalar *scalar, const char *name, struct co
     device->name = xstrdup(name);
     if (device->kind == DEVICE_VDEV)
         return *name != '\0';
+    if (device->kind == DEVICE_MEMIF)
+        return (*name == '/' && strlen(name) <= SOCKET_PATH_MAX) ||
+               fail(scalar->error, "%s is not an absolute path of up to %d bytes", quote(name).text,
+                    SOCKET_PATH_MAX);
     return is_interface_name(name) ||
            fail(scalar->error, "%s is not an interface name of up to %d letters, digits, - _ and .",
                 quote(name).text, IFNAMSIZ - 1);
@@ -89,7 +96,8 @@ static char *format_device(const struct type *type, const struct config *config,
 
 static const struct type plain_device_type = SCALAR(
     struct config_device, device, .max = DEVARGS_MAX_BYTES,
-    .expects = "pci:ADDRESS, tap:NAME, af_packet:INTERFACE, af_xdp:INTERFACE or vdev:DEVARGS");
+    .expects =
+        "pci:ADDRESS, tap:NAME, af_packet:INTERFACE, af_xdp:INTERFACE, memif:PATH or vdev:DEVARGS");
 
 #define PORT(...) FIELD(config_port, __VA_ARGS__)
 

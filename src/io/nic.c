@@ -16,7 +16,7 @@ const struct nic_kind *nic_kind_of(const struct config_port *port)
         [DEVICE_PCI] = &pci_nic,       [DEVICE_TAP] = &tap_nic,
         [DEVICE_AF_XDP] = &af_xdp_nic, [DEVICE_AF_PACKET] = &af_packet_nic,
         [DEVICE_VDEV] = &vdev_nic,     [DEVICE_VLAN] = NULL,
-        [DEVICE_BOND] = &bond_nic,
+        [DEVICE_BOND] = &bond_nic,     [DEVICE_MEMIF] = &memif_nic,
     };
 
     return kinds[port->device.kind];
@@ -26,6 +26,23 @@ unsigned nic_holds_nothing(const struct config_device *device __rte_unused,
                            const struct platform_plan *plan __rte_unused)
 {
     return 0;
+}
+
+bool nic_has_no_filter(struct nic *nic __rte_unused)
+{
+    return true;
+}
+
+void nic_add_queue_counts(const struct nic *nic, struct device_status *status)
+{
+    for (const struct queue *queue = nic->queues; queue < nic->queues + nic->rx_queues; queue++) {
+        status->rx_packets += counter_read(&queue->counts.rx_packets);
+        status->rx_bytes += counter_read(&queue->counts.rx_bytes);
+        status->rx_no_buffer += counter_read(&queue->counts.rx_no_buffer);
+        status->tx_packets += counter_read(&queue->counts.tx_packets);
+        status->tx_bytes += counter_read(&queue->counts.tx_bytes);
+        status->tx_errors += counter_read(&queue->counts.tx_errors);
+    }
 }
 
 bool nic_raise_interface(const struct nic *nic, struct error *error)

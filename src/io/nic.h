@@ -63,7 +63,8 @@ struct nic_kind {
     void (*close)(struct nic *nic);
 };
 
-extern const struct nic_kind pci_nic, vdev_nic, af_xdp_nic, af_packet_nic, tap_nic, bond_nic;
+extern const struct nic_kind pci_nic, vdev_nic, af_xdp_nic, af_packet_nic, tap_nic, bond_nic,
+    memif_nic;
 
 /* What the kinds that DPDK drives have in common. */
 enum { ETHDEV_DESCRIPTORS = 2048 };
@@ -95,6 +96,9 @@ bool bond_member_status(struct nic *nic, unsigned index, struct member_status *s
 /* Checks that a kernel interface exists, and brings it up with at least the device's MTU. */
 bool nic_raise_interface(const struct nic *nic, struct error *error);
 bool nic_interface_is_up(const struct nic *nic);
+bool nic_has_no_filter(struct nic *nic);
+/* For the devices whose frames weir moves itself. */
+void nic_add_queue_counts(const struct nic *nic, struct device_status *status);
 unsigned nic_holds_nothing(const struct config_device *device, const struct platform_plan *plan);
 
 /* For the dataplane. */

@@ -36,11 +36,6 @@ static bool open_tap(struct nic *nic, const struct config_device *device __rte_u
     return nic_raise_interface(nic, error);
 }
 
-static bool has_no_filter(struct nic *nic __rte_unused)
-{
-    return true;
-}
-
 /*
  * A tap that has moved to another namespace still works, but cannot be asked. At each try the
  * kernel would run modprobe for its name, while the control core waits.
@@ -55,14 +50,7 @@ static bool tap_link_is_up(const struct nic *nic)
 
 static void tap_status(struct nic *nic, struct device_status *status)
 {
-    for (const struct queue *queue = nic->queues; queue < nic->queues + nic->rx_queues; queue++) {
-        status->rx_packets += counter_read(&queue->counts.rx_packets);
-        status->rx_bytes += counter_read(&queue->counts.rx_bytes);
-        status->rx_no_buffer += counter_read(&queue->counts.rx_no_buffer);
-        status->tx_packets += counter_read(&queue->counts.tx_packets);
-        status->tx_bytes += counter_read(&queue->counts.tx_bytes);
-        status->tx_errors += counter_read(&queue->counts.tx_errors);
-    }
+    nic_add_queue_counts(nic, status);
     status->rx_missed = netif_unsent_frames(nic->name);
 }
 
@@ -76,7 +64,7 @@ const struct nic_kind tap_nic = {
     .label = "tap",
     .held_mbufs = nic_holds_nothing,
     .open = open_tap,
-    .accept_all = has_no_filter,
+    .accept_all = nic_has_no_filter,
     .link_is_up = tap_link_is_up,
     .status = tap_status,
     .close = close_tap,

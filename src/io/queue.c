@@ -4,6 +4,7 @@
 
 #include <rte_ethdev.h>
 
+#include "memif_session.h"
 #include "rss.h"
 
 static struct rte_mbuf *read_frame(struct queue *queue)
@@ -58,6 +59,8 @@ static unsigned receive_from_port(struct queue *queue, struct rte_mbuf **frames,
 
 unsigned queue_receive(struct queue *queue, struct rte_mbuf **frames, unsigned count)
 {
+    if (queue->memif)
+        return memif_receive(queue, frames, count);
     if (queue->tap < 0)
         return receive_from_port(queue, frames, count);
     for (unsigned i = 0; i < count; i++) {
@@ -70,6 +73,8 @@ unsigned queue_receive(struct queue *queue, struct rte_mbuf **frames, unsigned c
 
 unsigned queue_send(struct queue *queue, struct rte_mbuf **frames, unsigned count)
 {
+    if (queue->memif)
+        return memif_send(queue, frames, count);
     if (queue->tap < 0)
         return is_paused(queue) ? 0 : rte_eth_tx_burst(queue->port, queue->index, frames, count);
     for (unsigned i = 0; i < count; i++)

@@ -64,11 +64,8 @@ static void expect(struct exchange *exchange, enum side sender, const struct fra
 
     if (!flow)
         reject(got, "twice, or unasked");
-    if (unlikely(flight->flags == TH_SYN)) {
-        if (!exchange->flows.kind->allows(flow->tuples[CLIENTS], frame_tuple(got)))
-            reject(got, "with addresses that its rule does not name");
-        flow->tuples[SERVERS] = tuple_reversed(frame_tuple(got));
-    }
+    if (unlikely(flight->flags == TH_SYN) && !flows_learn(&exchange->flows, flow, frame_tuple(got)))
+        reject(got, "with addresses that its rule does not name");
 
     struct segment segment = segment_of(
         exchange, flight, tuple_reversed(flow->tuples[other(sender)]), got->ip.packet_id);
@@ -187,8 +184,9 @@ static void send_in_order(struct exchange *exchange, enum side side, uint32_t fi
     while (first < end) {
         unsigned count = 0;
 
-        while (first < end && count < BATCH)
-            flows[count++] = &exchange->flows.items[first++];
+        for (; first < end && count < BATCH; first++)
+            if (may_send(&exchange->flows, &exchange->flows.items[first], side))
+                flows[count++] = &exchange->flows.items[first];
         send_for(exchange, side, flows, count, flags);
         settle(exchange, 0);
     }
@@ -212,6 +210,22 @@ void exchange_answer(struct exchange *exchange, uint32_t flows)
         send_in_order(exchange, CLIENTS, first, end, TH_ACK);
 }
 
+static void choose(struct flows *flows, enum side side, struct flow **chosen, unsigned count)
+{
+    for (unsigned kept = 0; kept < count;) {
+        unsigned first = kept;
+
+        for (unsigned i = first; i < count; i++) {
+            chosen[i] = flows_next(flows);
+            rte_prefetch0(chosen[i]);
+            rte_prefetch0(&chosen[i]->displaced);
+        }
+        for (unsigned i = first; i < count; i++)
+            if (may_send(flows, chosen[i], side))
+                chosen[kept++] = chosen[i];
+    }
+}
+
 /* The sides take turns. As flows come in random order, so does each flow's direction. */
 static void converse(struct exchange *exchange, uint32_t packets, unsigned step, unsigned backlog)
 {
@@ -222,11 +236,7 @@ static void converse(struct exchange *exchange, uint32_t packets, unsigned step,
     for (enum side side = CLIENTS; packets > 0; side = other(side)) {
         unsigned count = RTE_MIN(packets, step);
 
-        for (unsigned i = 0; i < count; i++) {
-            flows[i] = flows_next(&exchange->flows);
-            rte_prefetch0(flows[i]);
-            rte_prefetch0(&flows[i]->delivered[SERVERS]);
-        }
+        choose(&exchange->flows, side, flows, count);
         settle(exchange, backlog);
         send_for(exchange, side, flows, count, TH_ACK | TH_PUSH);
         packets -= count;

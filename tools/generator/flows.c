@@ -60,10 +60,11 @@ static bool static_allows(struct tuple sent, struct tuple got)
 const struct kind *kind_named(const char *name)
 {
     static const struct kind kinds[] = {
-        {"wire", IPPROTO_TCP, false, wire_allows, false},
-        {"fullnat", IPPROTO_TCP, true, fullnat_allows, false},
-        {"snat", IPPROTO_UDP, true, snat_allows, false},
-        {"static", IPPROTO_UDP, true, static_allows, true},
+        {"wire", IPPROTO_TCP, .allows = wire_allows},
+        {"fullnat", IPPROTO_TCP, .routed = true, .allows = fullnat_allows},
+        {"twice-nat", IPPROTO_TCP, .routed = true, .allows = fullnat_allows, .displaces = true},
+        {"snat", IPPROTO_UDP, .routed = true, .allows = snat_allows},
+        {"static", IPPROTO_UDP, .routed = true, .allows = static_allows, .host_a_flow = true},
     };
 
     for (size_t i = 0; i < RTE_DIM(kinds); i++)
@@ -85,7 +86,9 @@ bool flows_create(struct flows *flows, const struct kind *kind, uint32_t count)
     uint32_t servers = kind->protocol == IPPROTO_TCP ? 1 : SERVER_COUNT;
 
     *flows = (struct flows){kind, aligned_alloc(RTE_PGSIZE_2M, size), .count = count};
-    if (!flows->items)
+    if (kind->displaces)
+        flows->holders = calloc(BACKEND_COUNT << 16, sizeof(struct flow *));
+    if (!flows->items || (kind->displaces && !flows->holders))
         return false;
     madvise(flows->items, size, MADV_HUGEPAGE);
     for (uint32_t i = 0; i < count; i++)
@@ -94,6 +97,23 @@ bool flows_create(struct flows *flows, const struct kind *kind, uint32_t count)
                                 i % servers)},
             .sent = {2 * i * GOLDEN_RATIO, (2 * i + 1) * GOLDEN_RATIO},
         };
+    return true;
+}
+
+bool flows_learn(struct flows *flows, struct flow *flow, struct tuple got)
+{
+    if (!flows->kind->allows(flow->tuples[CLIENTS], got))
+        return false;
+    flow->tuples[SERVERS] = tuple_reversed(got);
+    if (!flows->holders)
+        return true;
+
+    /* VPP takes one source address for each backend. */
+    struct flow **holder = &flows->holders[offset_of(got.dst, BACKEND_FIRST) << 16 | got.src_port];
+
+    if (*holder && (*holder)->tuples[SERVERS].dst == got.src)
+        (*holder)->displaced = true;
+    *holder = flow;
     return true;
 }
 

@@ -14,6 +14,6 @@ struct link {
 };
 
 /* A client of the memif server at that socket. */
-struct link *memif_link(const char *path, uint32_t id);
+struct link *memif_link(const char *path);
 /* A packet socket on that interface. */
 struct link *packet_link(const char *interface);

@@ -1,6 +1,7 @@
 /*
  * The traffic generator of tools/compare. It plays the clients on one link and the servers on
- * another. Each line of its input is a command and a count, and is answered in JSON.
+ * another; a link is a memif socket's path or an interface's name. Each line of its input is a
+ * command and a count, and is answered in JSON.
  */
 #include <err.h>
 #include <inttypes.h>
@@ -68,15 +69,16 @@ static void obey(struct exchange *exchange)
 int main(int argc, char **argv)
 {
     static struct exchange exchange;
-    const struct kind *kind = argc == 4 || argc == 5 ? kind_named(argv[1]) : NULL;
+    const struct kind *kind = argc == 5 ? kind_named(argv[1]) : NULL;
 
     if (!kind)
-        errx(EXIT_FAILURE, "usage: generator wire|fullnat|snat|static FLOWS "
-                           "{MEMIF-SOCKET | CLIENTS-INTERFACE SERVERS-INTERFACE}");
+        errx(EXIT_FAILURE, "usage: generator wire|fullnat|twice-nat|snat|static FLOWS "
+                           "CLIENTS-LINK SERVERS-LINK");
     if (!flows_create(&exchange.flows, kind, read_count(argv[2])))
         errx(EXIT_FAILURE, "no memory for %s flows", argv[2]);
     for (enum side side = CLIENTS; side < SIDES; side++)
-        exchange.links[side] = argc == 4 ? memif_link(argv[3], side) : packet_link(argv[3 + side]);
+        exchange.links[side] =
+            *argv[3 + side] == '/' ? memif_link(argv[3 + side]) : packet_link(argv[3 + side]);
     exchange_init(&exchange);
     obey(&exchange);
     return EXIT_SUCCESS;

@@ -29,6 +29,7 @@ enum device_kind {
     DEVICE_AF_PACKET,
     DEVICE_AF_XDP,
     DEVICE_VDEV,
+    DEVICE_MEMIF,
     DEVICE_VLAN,
     DEVICE_BOND,
 };

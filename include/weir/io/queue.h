@@ -3,6 +3,7 @@
 
 #include <rte_mbuf.h>
 
+struct memif_handover;
 struct ownership;
 
 /* Each counter has one writer, and another thread reads it. */
@@ -29,7 +30,9 @@ struct rss_samples {
 };
 
 struct queue {
-    int tap; /* a tap's descriptor, or -1 for a DPDK port */
+    /* With neither of these, it is a DPDK port's. */
+    int tap; /* a descriptor, or -1 */
+    struct memif_handover *memif;
     uint16_t port, index;
     bool paused; /* while the control core resets the port */
     struct rss_samples samples;

@@ -1,0 +1,219 @@
+/*
+ * A memif server. DPDK's driver does the same, but costs more than all else that a packet needs,
+ * and unmaps the rings under a worker when its client goes.
+ */
+#include <errno.h>
+#include <poll.h>
+#include <pthread.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <rte_ether.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+#include "memif_session.h"
+#include "nic.h"
+
+enum { HANDSHAKE_PATIENCE_MS = 5000, PAUSE_US = 1000, BACKLOG = 4 };
+
+/* A thread of its own attends to the socket. */
+struct memif_server {
+    struct memif_handover handover;
+    const char *port_name;
+    int listener, control;
+    struct memif_session *session; /* while there is a client */
+    pthread_t thread;
+    bool bound, started, closing;
+};
+
+static struct memif_server *server_of(const struct nic *nic)
+{
+    return container_of(nic->queues[0].memif, struct memif_server, handover);
+}
+
+static bool is_closing(const struct memif_server *server)
+{
+    return __atomic_load_n(&server->closing, __ATOMIC_ACQUIRE);
+}
+
+static void send_away(int control, const char *reason)
+{
+    struct memif_message message = {.type = MEMIF_DISCONNECT};
+
+    snprintf(message.disconnect.reason, sizeof(message.disconnect.reason), "%.95s", reason);
+    memif_tell(control, &message, -1);
+    close(control);
+}
+
+/* Returns once the worker has it. The workers have stopped before a device closes. */
+static void hand_over(struct memif_server *server, struct memif_session *session)
+{
+    __atomic_store_n(&server->handover.offered, session, __ATOMIC_RELEASE);
+    while (__atomic_load_n(&server->handover.taken, __ATOMIC_ACQUIRE) != session &&
+           !is_closing(server))
+        usleep(PAUSE_US);
+}
+
+static void end_session(struct memif_server *server, const char *reason)
+{
+    hand_over(server, NULL);
+    send_away(server->control, reason);
+    memif_session_free(server->session);
+    server->session = NULL;
+    server->control = -1;
+}
+
+static void refuse(struct memif_server *server, const char *cause)
+{
+    log_warning("port %s: a memif client is refused: %s", server->port_name, cause);
+    end_session(server, cause);
+}
+
+static void admit(struct memif_server *server)
+{
+    int control = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
+    struct memif_message greeting = memif_greeting();
+
+    if (control < 0) {
+        usleep(PAUSE_US); /* as when out of descriptors */
+    } else if (server->session) {
+        send_away(control, "the port has a client already");
+    } else {
+        server->control = control;
+        server->session = memif_session_create();
+        memif_tell(control, &greeting, -1);
+    }
+}
+
+static void converse(struct memif_server *server)
+{
+    struct memif_message message;
+    struct error cause;
+    int file;
+
+    if (!memif_hear(server->control, &message, &file) || message.type == MEMIF_DISCONNECT)
+        end_session(server, "");
+    else if (!memif_session_answer(server->session, &message, file, &cause))
+        refuse(server, cause.text);
+    else if (memif_tell(server->control, &message, -1) && server->session->connected)
+        hand_over(server, server->session);
+    if (file >= 0)
+        close(file);
+}
+
+static void *serve(void *argument)
+{
+    struct memif_server *server = argument;
+
+    while (!is_closing(server)) {
+        struct pollfd sockets[] = {{server->control, POLLIN, 0}, {server->listener, POLLIN, 0}};
+        bool shaking_hands = server->session && !server->session->connected;
+
+        if (poll(sockets, RTE_DIM(sockets), shaking_hands ? HANDSHAKE_PATIENCE_MS : -1) == 0)
+            refuse(server, "it did not finish its handshake");
+        else if (server->session && sockets[0].revents)
+            converse(server);
+        else if (sockets[1].revents)
+            admit(server);
+    }
+    if (server->session)
+        end_session(server, "weir is stopping");
+    return NULL;
+}
+
+static int open_socket(void)
+{
+    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+}
+
+static void remove_if_stale(const struct sockaddr_un *address)
+{
+    int probe = open_socket();
+    struct stat status;
+
+    if (probe < 0)
+        return;
+    if (lstat(address->sun_path, &status) == 0 && S_ISSOCK(status.st_mode) &&
+        connect(probe, (const struct sockaddr *)address, sizeof(*address)) != 0 &&
+        errno == ECONNREFUSED)
+        unlink(address->sun_path);
+    close(probe);
+}
+
+static bool listen_at(struct memif_server *server, const char *path, struct error *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
+    remove_if_stale(&address);
+    server->listener = open_socket();
+    server->bound = server->listener >= 0 && fchmod(server->listener, S_IRUSR | S_IWUSR) == 0 &&
+                    bind(server->listener, (struct sockaddr *)&address, sizeof(address)) == 0;
+    if (!server->bound && errno == EADDRINUSE)
+        return fail(error, "another program listens there, or it is not a socket");
+    return (server->bound && listen(server->listener, BACKLOG) == 0) ||
+           fail(error, "cannot listen there: %m");
+}
+
+static bool open_memif(struct nic *nic, const struct config_device *device __rte_unused,
+                       struct error *error)
+{
+    struct memif_server *server = xcalloc(1, sizeof(*server));
+    sigset_t all, before;
+
+    server->port_name = nic->port_name;
+    server->control = -1;
+    nic->queues[0].memif = &server->handover;
+    nic->rx_queues = nic->tx_queues = 1;
+    rte_eth_random_addr(nic->mac.bytes);
+    if (!listen_at(server, nic->name, error))
+        return false;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    server->started = pthread_create(&server->thread, NULL, serve, server) == 0;
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return server->started || fail(error, "cannot start a thread");
+}
+
+static bool memif_link_is_up(const struct nic *nic)
+{
+    return __atomic_load_n(&server_of(nic)->handover.offered, __ATOMIC_RELAXED) != NULL;
+}
+
+static void memif_status(struct nic *nic, struct device_status *status)
+{
+    nic_add_queue_counts(nic, status);
+    status->rx_errors = counter_read(&server_of(nic)->handover.rx_errors);
+}
+
+static void close_memif(struct nic *nic)
+{
+    struct memif_server *server = server_of(nic);
+
+    if (server->bound)
+        unlink(nic->name);
+    if (server->started) {
+        __atomic_store_n(&server->closing, true, __ATOMIC_RELEASE);
+        shutdown(server->listener, SHUT_RDWR); /* wakes the thread */
+        pthread_join(server->thread, NULL);
+    }
+    if (server->listener >= 0)
+        close(server->listener);
+    free(server);
+}
+
+const struct nic_kind memif_nic = {
+    .label = "memif",
+    .held_mbufs = nic_holds_nothing,
+    .open = open_memif,
+    .accept_all = nic_has_no_filter,
+    .link_is_up = memif_link_is_up,
+    .status = memif_status,
+    .close = close_memif,
+};
