@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from pathlib import Path
 
 from lab import Lab, Weir, wait_for
 
@@ -15,46 +14,42 @@ from .vpp import TWICE_NAT, heap_size, vpp
 
 ROUND, ROUNDS = 500_000, 20
 
-# Runs a contender behind that memif socket, with room for that many flows.
-Device = Callable[[Settings, Lab, Path, int], AbstractContextManager[None]]
-
-
-def memif_servers(socket: Path) -> list[str]:
-    return [f"net_memif{side.number},id={side.number},role=server,socket={socket},"
-            "socket-abstract=no" for side in layout.SIDES]
+# Runs a contender behind the lab's memif sockets, with room for that many flows.
+Device = Callable[[Settings, Lab, int], AbstractContextManager[None]]
 
 
 @contextmanager
-def weir_device(settings: Settings, lab: Lab, memif: Path, flows: int) -> Iterator[None]:
+def weir_device(settings: Settings, lab: Lab, flows: int) -> Iterator[None]:
     base = {"workers": [device_cpu()], "idle": "poll", "control": {"cpu": generator_cpu()},
             "memory": {"hugepages": "off" if settings.quick else "required",
                        "flows": layout.capacity(flows)}}
-    devices = [f"vdev:{device}" for device in memif_servers(memif)]
+    devices = [f"memif:{path}" for path in layout.memif_sockets(lab)]
     weir = Weir(lab.gateway, base, layout.weir_fullnat(flows, devices))
     try:
         yield
     except Failure as failure:
         raise Failure(f"{failure}; weir's drops: {weir.drops()}") from None
     held = weir.stats()["flows"]["active"]
-    weir.process.stop()
+    weir.stop()
     if held != flows:
         raise Failure(f"weir holds {held} flows, not {flows}")
 
 
 @contextmanager
-def vpp_device(settings: Settings, lab: Lab, memif: Path, flows: int) -> Iterator[None]:
-    with vpp(settings, lab.gateway, memif, TWICE_NAT, flows) as running:
+def vpp_device(settings: Settings, lab: Lab, flows: int) -> Iterator[None]:
+    with vpp(settings, lab, TWICE_NAT, flows) as running:
         yield
         running.check_sessions(TWICE_NAT, flows)
 
 
 @contextmanager
-def testpmd_device(settings: Settings, lab: Lab, memif: Path, _flows: int) -> Iterator[None]:
+def testpmd_device(settings: Settings, lab: Lab, _flows: int) -> Iterator[None]:
     memory = ["--no-huge", "--no-shconf", "-m256"] if settings.quick else ["--in-memory"]
     process = lab.gateway.spawn(
         "stdbuf", "-oL", "dpdk-testpmd", *memory, "--no-pci", "--no-telemetry",
         f"--lcores=0@{generator_cpu()},1@{device_cpu()}",
-        *(f"--vdev={device}" for device in memif_servers(memif)),
+        *(f"--vdev=net_memif{number},role=server,socket={path},socket-abstract=no"
+          for number, path in enumerate(layout.memif_sockets(lab))),
         "--", "--forward-mode=io", "--burst=64", "--total-num-mbufs=8192", "--no-mlockall",
         "--no-flush-rx", "--disable-link-check", "--stats-period=3600")
     wait_for(lambda: "forwarding - ports" in process.output() or process.popen.poll() is not None,
@@ -65,16 +60,20 @@ def testpmd_device(settings: Settings, lab: Lab, memif: Path, _flows: int) -> It
     process.stop()
 
 
+KINDS: dict[Device, str] = {weir_device: "fullnat", vpp_device: TWICE_NAT.kind,
+                            testpmd_device: "wire"}
+
+
 def behind_memif(device: Device, wanted_flows: int) -> Trial:
     def run(settings: Settings) -> Figures:
         flows = settings.flows(wanted_flows)
         memory = max(weir_memory(flows), heap_size(flows)) + 256 * MEGABYTE
         with hugepages(settings, memory), Lab() as lab:
-            memif = lab.directory / "memif.sock"
-            kind = "wire" if device is testpmd_device else "fullnat"
-            with device(settings, lab, memif, flows):
-                # It outlasts the device: DPDK's memif unmaps a lost peer's rings under its poller.
-                load = lab.cleanup.enter_context(generator(lab.switch, kind, flows, memif))
+            kind = KINDS[device]
+            with device(settings, lab, flows):
+                # It outlasts the device, as testpmd can crash when its peer goes.
+                load = lab.cleanup.enter_context(
+                    generator(lab.switch, kind, flows, *layout.memif_sockets(lab)))
                 load.establish()
                 counts = [10_000] if settings.quick else [ROUND] * ROUNDS
                 timings = [load.order("stream", count) for count in counts]

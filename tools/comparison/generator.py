@@ -47,7 +47,7 @@ class Generator:
 
 @contextmanager
 def generator(namespace: Namespace, kind: str, flows: int, *links: object) -> Iterator[Generator]:
-    """`links` is a memif socket, or the clients' interface and the servers'."""
+    """`links` are the clients' and the servers': memif sockets, or interfaces."""
     log = namespace.directory / "generator.log"
     command = namespace.command("taskset", "-c", generator_cpu(), program("generator"), kind, flows,
                                 *links)

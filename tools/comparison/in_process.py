@@ -6,6 +6,7 @@ import subprocess
 from lab import Lab, program
 
 from .generator import generator, last_words
+from .layout import memif_sockets
 from .machine import MEGABYTE, device_cpu, hugepages
 from .model import BYTES, CYCLES, MPPS, Failure, Figure, Figures, Settings, Trial, summary
 from .vpp import Nat, heap_size, vpp
@@ -44,9 +45,8 @@ def vpp_graph(nat: Nat, wanted_flows: int, filling: bool = False) -> Trial:
     def run(settings: Settings) -> Figures:
         flows = settings.flows(wanted_flows)
         with hugepages(settings, heap_size(flows) + 128 * MEGABYTE), Lab() as lab:
-            memif = lab.directory / "memif.sock"
-            with (vpp(settings, lab.gateway, memif, nat, flows) as device,
-                  generator(lab.switch, nat.kind, flows, memif) as load):
+            with (vpp(settings, lab, nat, flows) as device,
+                  generator(lab.switch, nat.kind, flows, *memif_sockets(lab)) as load):
                 def timed(command: str, count: int) -> float:
                     device.configure("clear runtime")
                     return device.graph_cycles(load.order(command, count).packets)

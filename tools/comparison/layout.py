@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 from ipaddress import IPv4Address
+from pathlib import Path
 
-from lab import Json
+from lab import Json, Lab
 
 CLIENT_FIRST, POOL_FIRST = IPv4Address("10.0.0.0"), IPv4Address("100.64.0.0")
 SERVICE, SERVICE_PORT = "203.0.113.0", 80
@@ -36,6 +37,10 @@ class Side:
 
 SIDES = (Side(0, "clients", "192.0.2", "10.0.0.0/8"),
          Side(1, "servers", "198.51.100", "128.0.0.0/1"))
+
+
+def memif_sockets(lab: Lab) -> list[Path]:
+    return [lab.directory / f"{side.name}.sock" for side in SIDES]
 
 
 def capacity(flows: int) -> int:

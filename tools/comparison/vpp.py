@@ -1,13 +1,13 @@
 """A VPP behind two memif ports, with no other device, and its kinds of NAT."""
 
 import re
+import signal
 import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from pathlib import Path
 
-from lab import Namespace, Process, wait_for
+from lab import Lab, Process, wait_for
 
 from . import layout
 from .generator import last_words
@@ -30,7 +30,7 @@ CONFINE = ('for d in /sys/bus/pci /dev/vfio /dev/shm; do '
            '[ ! -d $d ] || mount -t tmpfs none $d || exit; done; exec "$@"')
 # Telnet's way to say that the terminal is vppctl. Each answer then ends with a NUL.
 AS_VPPCTL = b"\xff\xfa\x18\x00vppctl\xff\xf0"
-CLIENTS, SERVERS = PORTS = [f"memif1/{side.number}" for side in layout.SIDES]
+CLIENTS, SERVERS = PORTS = [f"memif{side.number + 1}/0" for side in layout.SIDES]
 PATIENCE = 120
 
 
@@ -39,7 +39,7 @@ class Nat:
     kind: str  # the generator's name for it
     plugin: str
     commands: Callable[[int], list[str]]
-    sessions: str | None  # the counter that has them
+    sessions: str | None  # the command that counts them
 
 
 def twice_nat(flows: int) -> list[str]:
@@ -65,10 +65,10 @@ def policy_nat(mappings: int) -> list[str]:
                                         (SERVERS, "dst", layout.POOL_FIRST, layout.CLIENT_FIRST))]
 
 
-TWICE_NAT = Nat("fullnat", "nat", twice_nat, "/nat44-ed/total-sessions")
-NAT44_ED = Nat("snat", "nat", source_nat("nat44"), "/nat44-ed/total-sessions")
+TWICE_NAT = Nat("twice-nat", "nat", twice_nat, "show nat44 summary")
+NAT44_ED = Nat("snat", "nat", source_nat("nat44"), "show nat44 summary")
 NAT44_EI = Nat("snat", "nat44_ei", source_nat("nat44 ei", "users 16384 user-sessions 1024"),
-               "/nat44-ei/total-sessions")
+               "show nat44 ei sessions")
 PNAT = Nat("static", "pnat", policy_nat, None)
 
 
@@ -83,11 +83,12 @@ class Vpp:
 
     def ask(self, command: str) -> str:
         answer = b""
-        self.cli.sendall(f"{command}\n".encode())
-        while not answer.endswith(b"\0"):
-            if not (more := self.cli.recv(1 << 16)):
-                raise Failure(f"VPP ended at `{command}`: {last_words(self.process.output())}")
-            answer += more
+        with suppress(ConnectionError):
+            self.cli.sendall(f"{command}\n".encode())
+            while not answer.endswith(b"\0") and (more := self.cli.recv(1 << 16)):
+                answer += more
+        if not answer.endswith(b"\0"):
+            raise Failure(f"VPP ended at `{command}`: {last_words(self.process.output())}")
         return answer[:-1].decode(errors="replace").strip()
 
     def configure(self, *commands: str) -> None:
@@ -116,19 +117,20 @@ class Vpp:
 
     def check_sessions(self, nat: Nat, flows: int) -> None:
         if nat.sessions:
-            held = int(self.find(f"show statistics {nat.sessions}", r"(\d+) packets")[1])
+            held = int(self.find(nat.sessions, r"(?:total sessions|vpp_main): (\d+)")[1])
             if held != flows:
                 raise Failure(f"VPP holds {held} sessions, not {flows}")
 
 
 @contextmanager
-def vpp(settings: Settings, namespace: Namespace, memif: Path, nat: Nat,
-        flows: int) -> Iterator[Vpp]:
+def vpp(settings: Settings, lab: Lab, nat: Nat, flows: int) -> Iterator[Vpp]:
+    namespace = lab.gateway
     startup, address = namespace.directory / "startup.conf", namespace.directory / "cli.sock"
     startup.write_text(STARTUP.format(
         directory=namespace.directory, cpu=device_cpu(), heap=heap_size(flows) // MEGABYTE,
         pages="default" if settings.quick else "2M", plugin=nat.plugin))
     process = namespace.spawn("sh", "-c", CONFINE, "sh", settings.vpp, "-c", startup)
+    lab.cleanup.callback(process.stop, signal.SIGKILL)  # it can hang on SIGTERM
     with socket.socket(socket.AF_UNIX) as cli:
         wait_for(lambda: process.popen.poll() is not None or cli.connect_ex(str(address)) == 0,
                  "VPP to start", PATIENCE)
@@ -138,10 +140,10 @@ def vpp(settings: Settings, namespace: Namespace, memif: Path, nat: Nat,
         cli.sendall(AS_VPPCTL)
         running = Vpp(process, cli)
         running.ask("show version")  # takes the telnet options with it
-        running.configure(f"create memif socket id 1 filename {memif}")
-        for side, port in zip(layout.SIDES, PORTS):
+        for side, port, memif in zip(layout.SIDES, PORTS, layout.memif_sockets(lab)):
             running.configure(
-                f"create interface memif id {side.number} socket-id 1 hw-addr {side.mac} master",
+                f"create memif socket id {side.number + 1} filename {memif}",
+                f"create interface memif socket-id {side.number + 1} hw-addr {side.mac} master",
                 f"set interface ip address {port} {side.address}",
                 f"set interface state {port} up",
                 f"set ip neighbor {port} {side.router} {side.router_mac} static",
