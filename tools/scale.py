@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Measures CPU time and peak memory for each kind of list, near its limit and at a tenth of that."""
+"""Measures CPU time and peak memory for each kind of list, near its limit and at a tenth of it."""
 
 import argparse
 import os
