@@ -214,6 +214,12 @@ struct sketch box_sent(const struct box *box, unsigned index)
     return sketch;
 }
 
+struct sketch box_pass(struct box *box, unsigned device, struct sketch packet)
+{
+    assert_int_equal(box_send(box, device, &packet), 1);
+    return box_sent(box, 0);
+}
+
 struct counters box_counters(const struct box *box)
 {
     struct counters sum;

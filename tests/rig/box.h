@@ -54,6 +54,8 @@ void box_settle(struct box *box, uint64_t pause_ms);
 /* Gives a packet to its tuple's owner and settles. Returns how many frames left, all in `sent`. */
 unsigned box_send(struct box *box, unsigned device, const struct sketch *sketch);
 struct sketch box_sent(const struct box *box, unsigned index);
+/* Sends a packet, and returns the only one that leaves for it. */
+struct sketch box_pass(struct box *box, unsigned device, struct sketch packet);
 
 struct counters box_counters(const struct box *box);
 /* All flows. The list lasts until the next call. */

@@ -114,3 +114,14 @@ static inline bool is_fragment(const struct sketch *sketch)
 {
     return sketch->more || sketch->offset;
 }
+
+/* What a host says to a packet: a SYN-ACK, an ACK, or a datagram. */
+static inline struct sketch sketch_answer(struct sketch heard)
+{
+    enum { ISN = 7000 };
+
+    return (struct sketch){
+        tuple_reversed(&heard.tuple), .seq = heard.flags & TCP_ACK ? heard.ack : ISN,
+        .ack = heard.seq + heard.data_size + !!(heard.flags & (TCP_SYN | TCP_FIN)),
+        .flags = heard.flags & TCP_ACK ? TCP_ACK : TCP_SYN | TCP_ACK};
+}
