@@ -109,7 +109,7 @@ void introduction_edit(struct engine *engine, const struct flow *flow, struct pa
     const struct tcp *tcp = packet_tcp(packet);
     uint8_t option[TOA_MAX];
 
-    if (tcp->flags & TCP_SYN) {
+    if (tcp->flags & TCP_SYN || introduction_has_lapsed(flow)) {
         if (packet_tcp_data_size(packet) && !packet->mbuf->next)
             segment_truncate(packet, 0);
         return;

@@ -19,10 +19,23 @@ static inline bool introduction_awaits_retry(const struct flow *flow)
            flow_state_class(flow->state) == CLASS_ESTABLISHED;
 }
 
-/* A client must not write where its PROXY header belongs. */
-static inline bool introduction_is_intruded(const struct flow *flow, uint32_t seq)
+/*
+ * The backend's socket may be gone. If it uses SYN cookies, a segment can then open another
+ * connection without a SYN, and so without an introduction. So the client's data is cut off.
+ */
+static inline bool introduction_has_lapsed(const struct flow *flow)
 {
-    return flow->flags & FLOW_HEADER_DUE && !serial_after(seq, flow->isn);
+    return introduction_applies(flow) &&
+           ((flow->marks[ORIGINAL] | flow->marks[REPLY]) & MARK_RESET ||
+            flow->marks[ORIGINAL] & MARK_FIN_ACKED);
+}
+
+/* A client must not write where a PROXY header belongs, nor send data that cannot be cut off. */
+static inline bool introduction_is_intruded(const struct flow *flow, const struct packet *segment)
+{
+    return (flow->flags & FLOW_HEADER_DUE &&
+            !serial_after(ntohl(packet_tcp(segment)->seq), flow->isn)) ||
+           (segment->mbuf->next && introduction_has_lapsed(flow));
 }
 
 /* Sends the PROXY header, and sets the timer for its next try. */

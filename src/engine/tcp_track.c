@@ -204,8 +204,7 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
 {
     uint8_t *marks = &flow->marks[seen->side], *peer_marks = &flow->marks[seen->peer];
 
-    if (seen->side == ORIGINAL &&
-        (!flow_both_marked(flow, MARK_SYN) || introduction_is_intruded(flow, seen->seq)))
+    if (seen->side == ORIGINAL && !flow_both_marked(flow, MARK_SYN))
         return DROP_TCP_HANDSHAKE;
     if (flow_both_marked(flow, MARK_SYN_ACKED) ? !tcp_fits(flow, seen->side, seen->seq, seen->ack)
                                                : !completes_handshake(flow, seen))
@@ -213,8 +212,9 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
         return seen->side == ORIGINAL && flow->flags & FLOW_HEADER_DUE ? DROP_TCP_HANDSHAKE
                                                                        : DROP_NONE;
     tcp_advance(flow, seen->side, seen->end, seen->ack, ntohs(seen->tcp->window));
-    /* A side that goes on beyond its RST did not send it. */
-    if (*marks & MARK_RESET && seen->end == flow->next[seen->side] && seen->end != seen->seq)
+    /* A side that goes on beyond its RST did not send it. But an introduction stays lapsed. */
+    if (*marks & MARK_RESET && seen->end == flow->next[seen->side] && seen->end != seen->seq &&
+        !introduction_applies(flow))
         *marks &= ~MARK_RESET;
     if (seen->tcp->flags & TCP_FIN && seen->end == flow->next[seen->side])
         *marks |= MARK_FIN;
@@ -267,6 +267,9 @@ enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
         if (!introduction_admits_syn(engine, flow, packet))
             return DROP_TCP_HANDSHAKE;
         seen.end = seen.seq + 1;
+    } else if (side == ORIGINAL && !(tcp->flags & TCP_RST) &&
+               introduction_is_intruded(flow, packet)) {
+        return DROP_TCP_HANDSHAKE;
     }
     if (flow->flags & FLOW_ONE_WAY)
         track_one_way(engine, flow, &seen);
