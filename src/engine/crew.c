@@ -77,7 +77,8 @@ static size_t table_bytes(const struct crew_setup *setup, unsigned worker, unsig
 
     return flow_table_bytes(records, needs & NEED_IPV6) +
            (setup->workers > 1 ? index_bytes(records) : 0) + mappings_bytes(shared, needs) +
-           clients_bytes(shared, needs) + sharing_bytes(records, needs);
+           persistence_bytes(shared, needs) + client_rates_bytes(needs) +
+           sharing_bytes(records, needs);
 }
 
 size_t crew_worker_bytes(const struct crew_setup *setup, unsigned needs)
@@ -213,7 +214,8 @@ static bool provide(struct crew *crew, struct engine *engine, unsigned needs)
            (crew->setup.workers == 1 ||
             index_create(&engine->stubs, engine->flows.size, socket, &crew->random)) &&
            mappings_provide(engine, shared, needs, socket, &crew->random) &&
-           clients_provide(engine, shared, needs, socket, &crew->random) &&
+           persistence_provide(engine, shared, needs, socket, &crew->random) &&
+           client_rates_provide(engine, needs, socket) &&
            sharing_provide(engine, needs, socket, &crew->random);
 }
 

@@ -41,7 +41,6 @@ struct message {
     };
     int32_t kept_port; /* for an imported flow's mapping: its public port, plus one */
     bool rehearsed;    /* the asker is an understudy, so nothing may come of it */
-    uint8_t unused[3];
 };
 
 static_assert(sizeof(struct message) == 64, "a message is one cache line");

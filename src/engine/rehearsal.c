@@ -19,7 +19,7 @@
 #include "understudy.h"
 #include "view.h"
 
-enum { TTL = 64, WINDOW = 65535 };
+enum { WINDOW = 65535 };
 
 enum act { ACT_BUILD, ACT_ARRIVE, ACT_SERVE, ACT_RESUME, ACT_OVER };
 
@@ -151,21 +151,19 @@ static void build_tcp(struct packet *packet, struct rte_mbuf *frame, struct tupl
 
 static void build_datagram(struct rte_mbuf *frame, const struct tuple *tuple)
 {
-    static const uint8_t echo_types[FAMILIES][SIDES] = {{8, 0}, {128, 129}};
+    static const uint8_t echo_types[FAMILIES][SIDES] = {{ICMP4_ECHO_REQUEST, ICMP4_ECHO_REPLY},
+                                                        {ICMP6_ECHO_REQUEST, ICMP6_ECHO_REPLY}};
     struct packet packet;
 
     /* Both headers take eight bytes. */
-    packet_build(&packet, frame, tuple, sizeof(struct udp), TTL);
-    if (tuple->protocol == IPPROTO_UDP) {
-        be16 header[] = {tuple->src_port, tuple->dst_port, htons(sizeof(struct udp)), 0};
-
-        memcpy(packet.payload, header, sizeof(header));
-    } else {
-        be16 header[] = {htons(echo_types[tuple_family(tuple)][tuple->dst_port != 0] << 8), 0,
-                         tuple->src_port | tuple->dst_port, 0};
-
-        memcpy(packet.payload, header, sizeof(header));
-    }
+    packet_build(&packet, frame, tuple, sizeof(struct udp), DEFAULT_TTL);
+    if (tuple->protocol == IPPROTO_UDP)
+        *(struct udp *)packet.payload =
+            (struct udp){tuple->src_port, tuple->dst_port, htons(sizeof(struct udp)), 0};
+    else
+        *packet_icmp(&packet) =
+            (struct icmp_header){echo_types[packet.family][tuple->dst_port != 0],
+                                 .id = tuple->src_port | tuple->dst_port};
 }
 
 static bool new_frame(struct rehearsal *rehearsal, struct parcel parcel)

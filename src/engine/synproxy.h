@@ -34,15 +34,32 @@ bool synproxy_supersedes(const struct engine *engine, const struct flow *flow,
 void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,
                     const struct handshake *handshake);
 void synproxy_connect(struct engine *engine, struct flow *flow);
-/* Repeats the SYN, or gives up on the backend. */
-void synproxy_retry(struct engine *engine, struct flow *flow);
-void synproxy_pass_over(struct engine *engine, struct flow *flow);
+void synproxy_send_syn(struct engine *engine, struct flow *flow);
 /* Takes the segment, and returns true, if it is part of a handshake that the other side never sees.
  */
 bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
                         struct packet *packet);
 /* The backend sizes its segments without the timestamps that weir supplies, so weir must cut. */
 void synproxy_heed_path_mtu(struct flow *flow, const struct packet *error);
+
+/* synproxy_failover.c */
+
+/* Repeats the SYN, or gives up on the backend. */
+void synproxy_retry(struct engine *engine, struct flow *flow);
+void synproxy_pass_over(struct engine *engine, struct flow *flow);
+
+/* NULL once the service has been removed. */
+static inline const struct service *synproxy_service(const struct engine *engine,
+                                                     const struct flow *flow)
+{
+    return engine_target(engine, engine->accounts[flow->id].parent)->service;
+}
+
+/* The client has ECN and the backend has not. */
+static inline bool synproxy_bleaches_ecn(const struct flow *flow)
+{
+    return flow->flags & FLOW_PROXIED && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN;
+}
 
 /* What was learned lately. Forgetting it lets backends that have improved show that. */
 static inline struct learned synproxy_recall(const struct engine *engine, uint32_t service)

@@ -7,12 +7,8 @@
 #include "lifetime.h"
 #include "opening.h"
 #include "output.h"
-#include "service.h"
 #include "synproxy.h"
 #include "tcp.h"
-
-/* With tcp_retry_ms(): a silent backend has 1.75 s, and the last one left 7.75 s. */
-enum { SYNS_BEFORE_PASSING_OVER = 3, SYNS_MAX = 9, ECN_CONGESTED = 3 };
 
 void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,
                     const struct handshake *handshake)
@@ -44,7 +40,7 @@ static uint16_t backend_link_mss(struct engine *engine, struct flow *flow)
     return output_port_mss(engine, hop_port(hop), flow_family(flow, REPLY));
 }
 
-static void send_syn(struct engine *engine, struct flow *flow)
+void synproxy_send_syn(struct engine *engine, struct flow *flow)
 {
     uint8_t marks = flow->marks[ORIGINAL];
     unsigned scale = flow_scale(flow, ORIGINAL);
@@ -73,112 +69,12 @@ void synproxy_connect(struct engine *engine, struct flow *flow)
         flow->first_backend = flow->id;
     tcp_rebase(engine, flow);
     flow->flags |= FLOW_SHIFTED;
-    send_syn(engine, flow);
-}
-
-static const struct service *service_of(const struct engine *engine, const struct flow *flow)
-{
-    return engine_target(engine, engine->accounts[flow->id].parent)->service;
-}
-
-/* The scheduler's second choice; after that, the others in turn, so that each is tried once. */
-static const struct backend *next_backend(struct engine *engine, const struct flow *flow,
-                                          const struct service *service)
-{
-    const struct backend *current = engine_target(engine, flow->id)->backend, *next = NULL;
-    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
-    uint32_t candidates = 0;
-
-    if (!flow->passed || !current)
-        return flow->passed < UINT8_MAX ? service_pick(engine, service, &client, flow->id) : NULL;
-    for (uint32_t step = 1; step < service->backend_count && candidates < flow->passed; step++) {
-        const struct backend *backend =
-            &service->backends[(current - service->backends + step) % service->backend_count];
-
-        if (!backend->eligible || backend->id == flow->first_backend ||
-            service_backend_is_full(engine, backend))
-            continue;
-        next = next ? next : backend;
-        candidates++;
-    }
-    return candidates == flow->passed && flow->passed < UINT8_MAX ? next : NULL;
-}
-
-static void take_over_handshake(struct flow *successor, struct flow *flow)
-{
-    successor->flags |= FLOW_PROXIED;
-    memcpy(successor->next, flow->next, sizeof(flow->next));
-    memcpy(successor->acked, flow->acked, sizeof(flow->acked));
-    memcpy(successor->ts_last, flow->ts_last, sizeof(flow->ts_last));
-    successor->window[ORIGINAL] = flow->window[ORIGINAL];
-    successor->mss[ORIGINAL] = flow->mss[ORIGINAL];
-    successor->marks[ORIGINAL] = flow->marks[ORIGINAL];
-    successor->scales = flow->scales;
-    successor->offered_scale = flow->offered_scale;
-    successor->isn = flow->isn;
-    successor->first_backend = flow->first_backend;
-    successor->passed = flow->passed + 1;
-    successor->from_host = flow->from_host;
-    successor->via_sender = flow->via_sender;
-    successor->sender = flow->sender;
-    successor->sender_port = flow->sender_port;
-    successor->lease = flow->lease;
-    successor->lease_kind = flow->lease_kind;
-    successor->held = flow->held;
-    flow->lease_kind = LEASE_NONE;
-    flow->held = 0;
-}
-
-/* A new record, so that the old reply tuple and its stub are given up as any other flow's are. */
-static void move_on(struct engine *engine, struct flow *flow, const struct service *service,
-                    const struct backend *backend)
-{
-    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
-
-    flow_detach(engine, flow);
-
-    struct flow *successor =
-        backend ? flow_create(engine, &client, service->id, STATE_TCP_CONNECTING, true) : NULL;
-
-    if (!successor) {
-        service_count_refusal(engine, engine->accounts[flow->id].parent, DROP_NO_BACKEND);
-        hold_drop(engine, &flow->held, DROP_NO_BACKEND);
-        tcp_reset(engine, flow, ORIGINAL);
-        flow_end(engine, flow);
-        return;
-    }
-    service_count(engine, service->id, SERVICE_EVENT_BACKEND_RETRY);
-    take_over_handshake(successor, flow);
-    flow_end(engine, flow);
-    opening_finish(engine, successor, NULL,
-                   service_use_backend(engine, successor, service, backend));
-}
-
-void synproxy_pass_over(struct engine *engine, struct flow *flow)
-{
-    const struct service *service = service_of(engine, flow);
-
-    move_on(engine, flow, service, service ? next_backend(engine, flow, service) : NULL);
-}
-
-void synproxy_retry(struct engine *engine, struct flow *flow)
-{
-    const struct service *service = service_of(engine, flow);
-    const struct backend *other = service && flow->tries >= SYNS_BEFORE_PASSING_OVER
-                                      ? next_backend(engine, flow, service)
-                                      : NULL;
-
-    if (other || flow->tries >= SYNS_MAX || !flow_remaining_ms(engine, flow)) {
-        move_on(engine, flow, service, other);
-        return;
-    }
-    send_syn(engine, flow);
-    flow_reschedule(engine, flow);
+    synproxy_send_syn(engine, flow);
 }
 
 static void learn(struct engine *engine, const struct flow *flow, const struct tcp_options *backend)
 {
-    const struct service *service = service_of(engine, flow);
+    const struct service *service = synproxy_service(engine, flow);
 
     if (!service)
         return;
@@ -308,8 +204,8 @@ bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side
         return intercept_repeat(engine, flow, side, packet);
     /* A backend without ECN would never echo the mark, so the client gets the loss that it stands
      * for. */
-    if (side == ORIGINAL && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN &&
-        (packet_tos(packet) & IP_ECN_MASK) == ECN_CONGESTED) {
+    if (side == ORIGINAL && synproxy_bleaches_ecn(flow) &&
+        (packet_tos(packet) & IP_ECN_MASK) == IP_ECN_CONGESTED) {
         ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
         return true;
     }

@@ -2,6 +2,7 @@
 #include "weir/net/segment.h"
 
 #include "introduction.h"
+#include "synproxy.h"
 #include "tcp.h"
 
 enum {
@@ -96,12 +97,6 @@ static uint16_t rescaled_window(const struct flow *flow, enum side side, uint16_
     return RTE_MIN((uint32_t)window << flow_scale(flow, side) >> read_with, (uint32_t)UINT16_MAX);
 }
 
-/* The client has ECN and the backend has not. */
-static bool bleaches_ecn(const struct flow *flow)
-{
-    return flow->flags & FLOW_PROXIED && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN;
-}
-
 /* `seq` is still to be shifted, and `ack` is in the other side's numbering already. */
 static __rte_always_inline void edit_header(const struct flow *flow, enum side side,
                                             struct tcp *tcp, uint32_t seq, uint32_t ack)
@@ -112,8 +107,9 @@ static __rte_always_inline void edit_header(const struct flow *flow, enum side s
         difference += set_word(&tcp->ack, ack);
     difference += edit_options(flow, side, tcp);
     if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN)) {
-        uint32_t flags =
-            side == ORIGINAL && bleaches_ecn(flow) ? tcp->flags & ~(TCP_ECE | TCP_CWR) : tcp->flags;
+        uint32_t flags = side == ORIGINAL && synproxy_bleaches_ecn(flow)
+                             ? tcp->flags & ~(TCP_ECE | TCP_CWR)
+                             : tcp->flags;
 
         difference += set_word(&tcp->offset, (uint32_t)tcp->offset << 24 | flags << 16 |
                                                  rescaled_window(flow, side, ntohs(tcp->window)));
@@ -126,8 +122,9 @@ static __rte_always_inline bool edit_plain(struct flow *flow, enum side side, st
 {
     uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
 
-    if (flow->flags & FLOW_PROXIED && (size - sizeof(*tcp) > flow->mss[side_other(side)] ||
-                                       tcp_supplies_timestamps(flow) || bleaches_ecn(flow)))
+    if (flow->flags & FLOW_PROXIED &&
+        (size - sizeof(*tcp) > flow->mss[side_other(side)] || tcp_supplies_timestamps(flow) ||
+         synproxy_bleaches_ecn(flow)))
         return false;
     if (!tcp_track_plain(flow, side, tcp, size, ack))
         return false;
@@ -164,7 +161,7 @@ void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, st
     if (side == ORIGINAL && flow->proxy_version)
         seq = introduction_make_room(engine, flow, tcp->flags, seq);
     edit_header(flow, side, tcp, seq, tcp_peer_ack(engine, flow, side, tcp));
-    if (side == ORIGINAL && bleaches_ecn(flow) && !(tcp->flags & TCP_SYN))
+    if (side == ORIGINAL && synproxy_bleaches_ecn(flow) && !(tcp->flags & TCP_SYN))
         packet_set_ecn(packet, 0);
     if (side == ORIGINAL && introduction_applies(flow))
         introduction_edit(engine, flow, packet);

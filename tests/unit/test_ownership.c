@@ -79,34 +79,12 @@ TEST(a_narrowed_table_agrees_with_a_nic_that_has_64_slots)
     }
 }
 
-TEST(every_port_has_the_owner_that_a_full_hash_gives)
-{
-    struct random random = {0};
-    struct ownership ownership;
-
-    ownership_init(&ownership, 7);
-    for (enum family family = IPV4; family < FAMILIES; family++) {
-        struct tuple tuple = random_tuple(&random, family, IPPROTO_UDP);
-
-        tuple.dst_port = 0;
-
-        unsigned slot = ownership_slot(&ownership, &tuple);
-
-        for (unsigned port = 0; port <= UINT16_MAX; port++) {
-            tuple.dst_port = htons(port);
-            assert_int_equal(ownership_with_port(&ownership, family, slot, port),
-                             ownership_of(&ownership, &tuple));
-        }
-    }
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_key_gives_the_rss_verification_hashes),
         cmocka_unit_test(owners_agree_with_rte_softrss_for_any_worker_count),
         cmocka_unit_test(a_narrowed_table_agrees_with_a_nic_that_has_64_slots),
-        cmocka_unit_test(every_port_has_the_owner_that_a_full_hash_gives),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

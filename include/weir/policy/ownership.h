@@ -26,13 +26,3 @@ static inline unsigned ownership_of(const struct ownership *ownership, const str
 {
     return ownership->workers == 1 ? 0 : ownership->reta[ownership_slot(ownership, tuple)];
 }
-
-/* The owner if the destination port, which was zero when `slot` was computed, becomes `port`. */
-static inline unsigned ownership_with_port(const struct ownership *ownership, enum family family,
-                                           unsigned slot, uint16_t port)
-{
-    unsigned at = family == IPV4 ? 10 : 34;
-
-    return ownership
-        ->reta[slot ^ ownership->terms[at][port >> 8] ^ ownership->terms[at + 1][port & 0xff]];
-}

@@ -1,0 +1,64 @@
+#include <rte_malloc.h>
+
+#include "client.h"
+
+enum { RATE_SETS = 1 << 16, RATE_WAYS = 4, NS_PER_MS = 1000000 };
+
+/* A source that owes nothing needs no memory, so a newcomer displaces the one that owes least. */
+struct rate_set {
+    struct {
+        uint64_t tag;
+        uint64_t paid_until_ns;
+    } ways[RATE_WAYS];
+};
+
+size_t client_rates_bytes(unsigned needs)
+{
+    return needs & NEED_SOURCE_RATE ? RATE_SETS * sizeof(struct rate_set) : 0;
+}
+
+bool client_rates_provide(struct engine *engine, unsigned needs, int socket)
+{
+    if (!(needs & NEED_SOURCE_RATE) || engine->rates)
+        return true;
+    engine->rates = rte_calloc_socket("rates", RATE_SETS, sizeof(struct rate_set), 0, socket);
+    return engine->rates;
+}
+
+static uint64_t *debt_of(struct rate_set *set, uint64_t tag)
+{
+    unsigned least = 0;
+
+    for (unsigned way = 0; way < RATE_WAYS; way++) {
+        if (set->ways[way].tag == tag)
+            return &set->ways[way].paid_until_ns;
+        if (set->ways[way].paid_until_ns < set->ways[least].paid_until_ns)
+            least = way;
+    }
+    set->ways[least].tag = tag;
+    set->ways[least].paid_until_ns = 0;
+    return &set->ways[least].paid_until_ns;
+}
+
+enum drop client_rate_serve(struct engine *engine, const struct message *request)
+{
+    const struct service *service = engine_target(engine, request->id)->service;
+
+    if (!service || !service->options.source_rate.rate)
+        return DROP_NONE;
+
+    const struct source_rate *limit = &service->options.source_rate;
+    struct store_key key = client_key(service, MESSAGE_RATE, &request->tuple.src);
+    uint64_t tag = client_tag(engine, &key);
+    struct rate_set *set = &engine->rates[tag % RATE_SETS], copy = *set;
+    uint64_t *paid_until = debt_of(request->rehearsed ? &copy : set, tag);
+    uint64_t now = engine->now_ms * NS_PER_MS, cost = 1000ULL * NS_PER_MS / limit->rate;
+    /* The clock moves by the millisecond, so a millisecond's worth must fit. */
+    uint64_t credit = RTE_MAX(RTE_MAX(limit->burst, 1u) * cost, (uint64_t)NS_PER_MS);
+    uint64_t after = RTE_MAX(*paid_until, now) + cost;
+
+    if (after > now + credit)
+        return DROP_SOURCE_RATE;
+    *paid_until = after;
+    return DROP_NONE;
+}
