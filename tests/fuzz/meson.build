@@ -4,6 +4,7 @@ fuzz_targets = {
   'config': 2000,
   'config_edit': 300,
   'control': 200,
+  'engine': 100,
   'health_reply': 20000,
   'import': 1000,
   'replication': 1000,
@@ -14,7 +15,8 @@ with_node = ['control', 'replication', 'state_file']
 
 foreach name, runs : fuzz_targets
   target = {'sources': ['fuzz_' + name + '.c'] + (name in with_node ? ['node.c'] : []),
-            'include_directories': private_includes, 'dependencies': test_dependencies}
+            'include_directories': private_includes,
+            'dependencies': name in rig_tests ? rig : test_dependencies}
   if get_option('sanitized')
     program = executable('fuzz_' + name, link_args: '-fsanitize=fuzzer', kwargs: target)
     test('fuzz_' + name, find_program('run'), args: [program, '-seed=1', '-runs=@0@'.format(runs)],
