@@ -5,35 +5,39 @@ unit_tests = [
   'call',
   'cards',
   'carry_over',
-  'checksum',
   'compile',
   'config_edit',
   'config_load',
   'cookie',
-  'copies',
-  'engine',
-  'faults',
   'filter',
   'health',
   'health_http',
-  'introduction',
   'keyed_hash',
-  'lifetime',
-  'model',
   'ownership',
   'prefix_table',
   'recompile',
   'schedule',
   'steering',
+  'watchdog',
+]
+
+# These use tests/rig, and no layer above config.
+rig_tests = [
+  'checksum',
+  'copies',
+  'engine',
+  'faults',
+  'introduction',
+  'lifetime',
+  'model',
   'storm',
   'survey',
   'tag_index',
-  'watchdog',
 ]
 
 subdir('rig')
 
-test_dependencies = [rig, dependency('libevent_openssl')]
+test_dependencies = [dependency('cmocka'), dependency('libevent_openssl')]
 foreach layer : ['control', 'io', 'config', 'engine', 'flow', 'policy', 'net']
   test_dependencies += get_variable(layer, [])
 endforeach
@@ -41,10 +45,10 @@ endforeach
 # A layer's private headers are reached as "LAYER/NAME.h".
 private_includes = include_directories('../src')
 
-foreach name : unit_tests
+foreach name : unit_tests + rig_tests
   program = executable('test_' + name, 'unit/test_' + name + '.c',
     include_directories: private_includes,
-    dependencies: test_dependencies)
+    dependencies: name in rig_tests ? rig : test_dependencies)
   test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 120)
 endforeach
 

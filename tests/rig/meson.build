@@ -3,15 +3,21 @@ rig_needs = [dependency('cmocka'), config, engine]
 rig = declare_dependency(
   dependencies: rig_needs,
   include_directories: '..',
-  link_with: static_library('rig',
+  link_args: ['-Wl,--wrap=rte_malloc_socket,--wrap=rte_zmalloc_socket,--wrap=rte_calloc_socket',
+              '-Wl,--wrap=rte_free'],
+  link_whole: static_library('rig',
     'box.c',
     'buffers.c',
     'frame.c',
     'frame_fragments.c',
+    'handover.c',
+    'heap.c',
     'neighbor.c',
     'peer.c',
     'storm.c',
     'storm_hosts.c',
     'twins.c',
+    # Its own branches would slow a fuzzer down and teach it nothing.
+    c_args: get_option('sanitized') ? '-fno-sanitize=fuzzer-no-link' : [],
     include_directories: '..',
     dependencies: rig_needs))

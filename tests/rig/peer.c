@@ -4,7 +4,7 @@ enum { SCALE = 6, FIRST_NUMBER = 256, TOA_KIND = 254, DATAGRAM_MAX = 3000, PIECE
 
 struct peer peer_make(unsigned number, enum side side, uint32_t seed, struct frames *wire)
 {
-    struct peer peer = {.number = number, .side = side, .dice = {seed}, .wire = wire};
+    struct peer peer = {.number = number, .side = side, .dice = {.state = seed}, .wire = wire};
     struct dice *dice = &peer.dice;
 
     /* Half of the numbers wrap during the connection. */
@@ -125,7 +125,7 @@ void peer_act(struct peer *peer)
         send_datagrams(peer);
     } else if (what < 4) {
         send_segment(peer, TCP_FIN | TCP_ACK, 0);
-    } else if (what == 4 && !peer->bypasses) {
+    } else if (what == 4 && peer->may_reset) {
         send_segment(peer, TCP_RST | TCP_ACK, 0);
         peer->closed = true;
     } else {

@@ -14,6 +14,7 @@ struct peer {
     struct tuple tuple; /* as it sends it; a server's is set when its first packet comes */
     bool bypasses;
     bool may_complain; /* a router behind it sends ICMP errors now and then */
+    bool may_reset;
     bool wants_header, wants_toa;
     struct tuple client; /* what those must say */
     bool closed;

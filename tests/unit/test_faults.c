@@ -6,6 +6,7 @@
 #include "weir/engine/transfer.h"
 
 #include "rig/box.h"
+#include "rig/heap.h"
 #include "rig/neighbor.h"
 
 enum { FLOWS = 4096, PLAIN = 1, PROXIED = 2, DNAT = 2, STICKY = 2 };
@@ -120,6 +121,28 @@ TEST(a_datagram_may_run_out_of_mbufs_at_any_fragment)
     }
     assert_int_equal(drops(box, DROP_NO_BUFFER), pieces.count);
     free(pieces.items);
+    stop(box);
+}
+
+TEST(a_crew_that_cannot_get_one_of_its_tables_says_so_and_keeps_none)
+{
+    struct box *box = start((struct box_plan){.workers = 1});
+    struct crew_setup setup = {.workers = 2, .flows = 64, .neighbors = 16, .fragments = 16};
+    unsigned blocks = heap.blocks, allowance = 0;
+    struct error error;
+
+    for (bool made = false; !made; allowance++) {
+        heap.allowance = allowance;
+
+        struct crew *crew = crew_create(&setup, &error);
+
+        made = crew && crew_provide(crew, 2 * NEED_CLUSTER - 1, &error);
+        assert_true(made || strstr(error.text, "lower memory.flows"));
+        crew_free(crew);
+        assert_int_equal(heap.blocks, blocks);
+    }
+    assert_true(allowance > 20);
+    heap.allowance = UINT_MAX;
     stop(box);
 }
 
@@ -438,6 +461,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_mbufs_flows_and_cookies_go_on_and_the_rest_is_repeated),
         cmocka_unit_test(a_datagram_may_run_out_of_mbufs_at_any_fragment),
+        cmocka_unit_test(a_crew_that_cannot_get_one_of_its_tables_says_so_and_keeps_none),
         cmocka_unit_test(a_stalled_worker_fills_its_ring_and_loses_no_stub_or_port),
         cmocka_unit_test(a_silent_neighbor_is_asked_four_times_and_then_given_up),
         cmocka_unit_test(a_scan_of_an_empty_subnet_leaves_room_for_others),

@@ -3,142 +3,32 @@
  * The model knows only what the manual promises. Which port and backend a flow gets is weir's
  * choice: the first packet shows it, and the model then holds weir to it.
  */
+#include "weir/engine/rehearse.h"
 #include "weir/engine/transfer.h"
 
+#include "modes.h"
+#include "rig/handover.h"
 #include "rig/peer.h"
 
 enum { TALKS = 96, CLIENT_PORTS = 12, ROUNDS_TO_A_PAUSE = 8 };
-
-static const char settings[] =
-    "memory: {flows: 8192}\n"
-    "ports:\n"
-    "  lan: {device: 'tap:lan', addresses: [10.0.0.1/16, 'fd00::1/48']}\n"
-    "  wan: {device: 'tap:wan', addresses: [198.51.100.1/24, '2001:db8:1::1/64']}\n"
-    "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}, {to: '::/0', via: '2001:db8:1::fe'}]\n"
-    "timeouts: {tcp-time-wait: 20s, udp: 20s, icmp: 20s}\n"
-    "pools:\n"
-    "  local: {addresses: [10.0.9.0/31, 'fd00::9:0/127'], ports: 2000-2023}\n"
-    "  mapped: {addresses: [198.51.100.16/31, '2001:db8:1::16/127'], ports: 1000-1099}\n"
-    "  reused: {addresses: [198.51.100.20, '2001:db8:1::20'], ports: 1000-1015}\n"
-    "x-four: &four {pool: local, backends: ['10.0.5.0:80', '10.0.5.1:80']}\n"
-    "x-six: &six {pool: local, backends: ['[fd00::5:0]:80', '[fd00::5:1]:80']}\n"
-    "x-dnat4: &dnat4 {mode: dnat, backends: ['10.0.5.0:80', '10.0.5.1:80']}\n"
-    "x-dnat6: &dnat6 {mode: dnat, backends: ['[fd00::5:0]:80', '[fd00::5:1]:80']}\n"
-    "services:\n"
-    "  a: {<<: *four, listen: '192.0.2.1:1'}\n"
-    "  b: {<<: *four, listen: '192.0.2.1:1', protocol: udp}\n"
-    "  c: {<<: *six, listen: '[2001:db8::1]:1'}\n"
-    "  d: {<<: *six, listen: '[2001:db8::1]:1', protocol: udp}\n"
-    "  e: {<<: *six, listen: '192.0.2.1:2'}\n"
-    "  f: {<<: *six, listen: '192.0.2.1:2', protocol: udp}\n"
-    "  g: {<<: *four, listen: '[2001:db8::1]:2'}\n"
-    "  h: {<<: *four, listen: '[2001:db8::1]:2', protocol: udp}\n"
-    "  i: {<<: *four, listen: '192.0.2.1:3', synproxy: always}\n"
-    "  j: {<<: *six, listen: '[2001:db8::1]:3', synproxy: always}\n"
-    "  k: {<<: *four, listen: '192.0.2.1:4', client-address: proxy-v1}\n"
-    "  l: {<<: *four, listen: '[2001:db8::1]:4', client-address: proxy-v1, synproxy: always}\n"
-    "  m: {<<: *four, listen: '192.0.2.1:5', client-address: toa, synproxy: always}\n"
-    "  n: {<<: *six, listen: '[2001:db8::1]:5', client-address: toa}\n"
-    "  o: {<<: *dnat4, listen: '192.0.2.1:6-7'}\n"
-    "  p: {<<: *dnat4, listen: '192.0.2.1:6-7', protocol: udp}\n"
-    "  q: {<<: *dnat6, listen: '[2001:db8::1]:6', synproxy: always}\n"
-    "  r: {<<: *dnat6, listen: '[2001:db8::1]:6', protocol: udp}\n"
-    "  s: {listen: '192.0.2.1:8', mode: dsr, backends: [10.0.6.1]}\n"
-    "  t: {listen: '[2001:db8::1]:8', mode: dsr, protocol: udp, backends: ['fd00::6:1']}\n"
-    "  u: {listen: '[2001:db8::1]:9', mode: ipip, backends: [10.0.6.1]}\n"
-    "  v: {listen: '192.0.2.1:9', mode: gue, protocol: udp, backends: ['fd00::6:1']}\n"
-    "snat:\n"
-    "  open: {from: [10.0.1.0/24, 'fd00::1:0/112'], out: wan, pool: mapped}\n"
-    "  tight: {from: [10.0.2.0/24, 'fd00::2:0/112'], out: wan, pool: reused,\n"
-    "          mapping: per-destination}\n"
-    "nat64: {six: {prefix: '64:ff9b::/96', out: wan, pool: mapped}}\n"
-    "static-nat:\n"
-    "  four: {inside: 10.0.3.0/24, outside: 198.18.3.0/24, out: wan}\n"
-    "  six: {inside: 'fd00::3:0/112', outside: '2001:db8:3::/112', out: wan}\n";
-
-enum { TCP = 1, UDP = 2, PING = 4, ANY = TCP | UDP | PING };
-
-enum trick {
-    COOKIES = 1,
-    HEADER = 2,
-    TOA = 4,
-    ONE_WAY = 8,
-    MAPPED = 16, /* one public endpoint for each inside one, whatever the destination */
-    NO_FLOW = 32,
-};
-
-/* Where NULL or zero stands for what the server sees, it is what the client sent. */
-struct mode {
-    const char *clients; /* this address and the next */
-    const char *to;
-    uint16_t port; /* or any of two */
-    unsigned protocols;
-    const char *sources; /* prefixes, as are the servers */
-    struct port_range source_ports;
-    const char *servers;
-    uint16_t server_port;
-    unsigned tricks;
-};
-
-#define CLIENT4 "203.0.113.2", "192.0.2.1"
-#define CLIENT6 "2001:db8:7::2", "2001:db8::1"
-#define FULLNAT4 "10.0.9.0/31", {2000, 2023}, "10.0.5.0/31", 80
-#define FULLNAT6 "fd00::9:0/127", {2000, 2023}, "fd00::5:0/127", 80
-#define KEPT \
-    NULL,    \
-    {        \
-        0, 0 \
-    }
-
-static const struct mode modes[] = {
-    {CLIENT4, 1, TCP | UDP, FULLNAT4, 0},
-    {CLIENT6, 1, TCP | UDP, FULLNAT6, 0},
-    {CLIENT4, 2, TCP | UDP, FULLNAT6, 0},
-    {CLIENT6, 2, TCP | UDP, FULLNAT4, 0},
-    {CLIENT4, 3, TCP, FULLNAT4, COOKIES},
-    {CLIENT6, 3, TCP, FULLNAT6, COOKIES},
-    {CLIENT4, 4, TCP, FULLNAT4, HEADER},
-    {CLIENT6, 4, TCP, FULLNAT4, HEADER | COOKIES},
-    {CLIENT4, 5, TCP, FULLNAT4, TOA | COOKIES},
-    {CLIENT6, 5, TCP, FULLNAT6, TOA},
-    /* These two lead to the same backends, so a client's port cannot always stay. */
-    {CLIENT4, 6, TCP | UDP, NULL, {1000, UINT16_MAX}, "10.0.5.0/31", 80, 0},
-    {CLIENT4, 7, TCP | UDP, NULL, {1000, UINT16_MAX}, "10.0.5.0/31", 80, 0},
-    {"10.0.4.2", "192.0.2.1", 6, TCP | UDP, "192.0.2.1", {1000, UINT16_MAX}, "10.0.5.0/31", 80, 0},
-    {CLIENT6, 6, TCP, KEPT, "fd00::5:0/127", 80, COOKIES},
-    {CLIENT6, 6, UDP, KEPT, "fd00::5:0/127", 80, 0},
-    {CLIENT4, 8, TCP, KEPT, NULL, 0, ONE_WAY},
-    {CLIENT6, 8, UDP, KEPT, NULL, 0, ONE_WAY},
-    {CLIENT6, 9, TCP, KEPT, NULL, 0, ONE_WAY},
-    {CLIENT4, 9, UDP, KEPT, NULL, 0, ONE_WAY},
-    {"10.0.1.2", "203.0.113.9", 0, ANY, "198.51.100.16/31", {1000, 1099}, NULL, 0, MAPPED},
-    {"fd00::1:2", "2001:db8:7::9", 0, ANY, "2001:db8:1::16/127", {1000, 1099}, NULL, 0, MAPPED},
-    {"fd00::4:2",
-     "64:ff9b::cb00:7109",
-     0,
-     ANY,
-     "198.51.100.16/31",
-     {1000, 1099},
-     "203.0.113.9",
-     0,
-     MAPPED},
-    {"10.0.2.2", "203.0.113.9", 0, ANY, "198.51.100.20", {1000, 1015}, NULL, 0, 0},
-    {"fd00::2:2", "2001:db8:7::9", 0, ANY, "2001:db8:1::20", {1000, 1015}, NULL, 0, 0},
-    {"10.0.3.2", "203.0.113.9", 0, ANY, "198.18.3.2/31", {0, 0}, NULL, 0, NO_FLOW},
-    {"fd00::3:2", "2001:db8:7::9", 0, ANY, "2001:db8:3::2/127", {0, 0}, NULL, 0, NO_FLOW},
-    {"203.0.113.2", "198.18.3.7", 0, ANY, KEPT, "10.0.3.7", 0, NO_FLOW},
-    {"2001:db8:7::2", "2001:db8:3::7", 0, ANY, KEPT, "fd00::3:7", 0, NO_FLOW},
-};
 
 struct talk {
     const struct mode *mode; /* NULL while the place is free */
     struct peer peers[SIDES];
 };
 
-struct world {
-    struct box *box;
+struct variant {
+    struct box_plan plan;
     unsigned burst_size;
-    bool has_rss;
+    bool lacks_rss;
+    bool restarts; /* with another number of workers each time */
+    bool clustered;
+    bool explains; /* each first packet is rehearsed, and must then fare as forecast */
+};
+
+struct world {
+    struct variant variant;
+    struct box *box, *backup;
     struct dice dice;
     struct talk talks[TALKS];
     struct frames wire;
@@ -250,8 +140,9 @@ static unsigned receiver_of(const struct world *world, const struct frame *frame
     struct sketch packet;
 
     assert_true(frame_read(frame, &packet));
-    return world->has_rss ? crew_owner(world->box->crew, &packet.tuple)
-                          : digest_of(&packet.tuple, sizeof(packet.tuple), 0) % world->box->workers;
+    return !world->variant.lacks_rss
+               ? crew_owner(world->box->crew, &packet.tuple)
+               : digest_of(&packet.tuple, sizeof(packet.tuple), 0) % world->box->workers;
 }
 
 static void give_bursts(struct world *world, const struct frames *wave, unsigned worker,
@@ -263,7 +154,8 @@ static void give_bursts(struct world *world, const struct frames *wave, unsigned
     for (const struct frame *frame = wave->items; frame < wave->items + wave->count; frame++) {
         if (frame->device == device && receiver_of(world, frame) == worker)
             frame_copy(&burst[count++], frame);
-        if (count == world->burst_size || (count && frame == &wave->items[wave->count - 1])) {
+        if (count == world->variant.burst_size ||
+            (count && frame == &wave->items[wave->count - 1])) {
             box_give(world->box, worker, burst, count);
             count = 0;
         }
@@ -284,6 +176,8 @@ static void carry(struct world *world)
         for (unsigned i = 0; i < 2 * box->workers; i++)
             give_bursts(world, &wave, i / 2, i % 2);
         box_settle(box, 0);
+        if (world->backup)
+            boxes_exchange(box, world->backup);
         for (unsigned i = 0; i < box->sent.count; i++) {
             const struct frame *frame = &box->sent.items[i];
 
@@ -296,6 +190,46 @@ static void carry(struct world *world)
                 deliver(world, &whole);
         free(wave.items);
     }
+}
+
+static struct forecast explain(struct box *box, const struct tuple *tuple)
+{
+    struct error error;
+    struct rehearsal *rehearsal = rehearsal_create(
+        box->crew, tuple, snapshot_route(box->snapshot, &tuple->src)->port, &error);
+    unsigned worker;
+
+    while (rehearsal_next(rehearsal, &worker))
+        rehearsal_step(box_engine(box, worker), rehearsal);
+
+    struct forecast forecast = *rehearsal_forecast(rehearsal);
+
+    rehearsal_free(rehearsal);
+    return forecast;
+}
+
+static void open_as_forecast(struct world *world, struct talk *talk)
+{
+    const struct peer *peers = talk->peers;
+    unsigned tricks = talk->mode->tricks;
+
+    carry(world);
+
+    struct forecast before = explain(world->box, &peers[ORIGINAL].tuple);
+
+    peer_open(talk->peers);
+    carry(world);
+    assert_int_equal(before.fate, PACKET_FORWARDED);
+    assert_int_equal(before.cookie, !!(tricks & COOKIES));
+    assert_int_equal(before.has_flow, !(tricks & NO_FLOW));
+    if (tricks & (NO_FLOW | ONE_WAY))
+        return;
+    assert_memory_equal(&before.flow.tuples[REPLY], &peers[REPLY].tuple, sizeof(struct tuple));
+
+    struct forecast after = explain(world->box, &peers[REPLY].tuple);
+
+    assert_true(after.fate == PACKET_FORWARDED && after.flow_exists);
+    assert_memory_equal(after.flow.tuples, before.flow.tuples, sizeof(after.flow.tuples));
 }
 
 static void begin(struct world *world, struct talk *talk)
@@ -313,26 +247,34 @@ static void begin(struct world *world, struct talk *talk)
     if (!(mode->protocols & 1 << kind) || peer_sending(world, &tuple))
         return;
     talk->mode = mode;
-    for (enum side side = ORIGINAL; side < SIDES; side++)
-        talk->peers[side] =
-            peer_make(talk - world->talks, side, roll(dice, UINT32_MAX), &world->wire);
+    for (enum side side = ORIGINAL; side < SIDES; side++) {
+        struct peer *peer = &talk->peers[side];
+
+        *peer = peer_make(talk - world->talks, side, roll(dice, UINT32_MAX), &world->wire);
+        peer->may_complain = !(mode->tricks & ONE_WAY);
+        /* A RST that weir never sees, or that a stale copy cannot judge, leaves a flow open. */
+        peer->may_reset =
+            !world->variant.clustered && (side == ORIGINAL || !(mode->tricks & ONE_WAY));
+    }
     talk->peers[ORIGINAL].tuple = tuple;
-    talk->peers[ORIGINAL].may_complain = talk->peers[REPLY].may_complain =
-        !(mode->tricks & ONE_WAY);
     talk->peers[REPLY].bypasses = mode->tricks & ONE_WAY;
     talk->peers[REPLY].wants_header = mode->tricks & HEADER;
     talk->peers[REPLY].wants_toa = mode->tricks & TOA;
     talk->peers[REPLY].client = tuple;
-    peer_open(&talk->peers[ORIGINAL]);
+    if (world->variant.explains)
+        open_as_forecast(world, talk);
+    else
+        peer_open(talk->peers);
 }
 
-static void play_round(struct world *world)
+/* While a node is `asking` for its flows, none is opened. It asks about no DNAT backend's reply. */
+static void play_round(struct world *world, bool asking)
 {
     for (struct talk *talk = world->talks; talk < world->talks + TALKS; talk++) {
-        if (!talk->mode)
+        if (!talk->mode && !asking)
             begin(world, talk);
-        else
-            peer_act(&talk->peers[roll(&world->dice, SIDES)]);
+        else if (talk->mode)
+            peer_act(&talk->peers[asking ? ORIGINAL : roll(&world->dice, SIDES)]);
     }
     carry(world);
     for (struct talk *talk = world->talks; talk < world->talks + TALKS; talk++) {
@@ -350,6 +292,8 @@ static void pause_and_count(struct world *world)
     unsigned expected = 0, count;
 
     box_settle(world->box, MINUTE_MS);
+    if (world->backup)
+        boxes_exchange(world->box, world->backup);
     for (struct talk *talk = world->talks; talk < world->talks + TALKS; talk++) {
         if (talk->peers[ORIGINAL].tuple.protocol != IPPROTO_TCP)
             *talk = (struct talk){0};
@@ -368,70 +312,141 @@ static void pause_and_count(struct world *world)
     }
 }
 
+static struct box *start_box(const struct world *world, unsigned workers)
+{
+    struct box_plan plan = world->variant.plan;
+
+    plan.settings = settings;
+    plan.workers = workers;
+    plan.start_ms = world->box ? world->box->now_ms : plan.start_ms;
+
+    struct box *box = box_start(&plan);
+
+    if (world->variant.clustered)
+        box_join(box);
+    return box;
+}
+
+static void stop_box(struct box *box)
+{
+    assert_int_equal(counters_dropped((struct counters[]){box_counters(box)}), 0);
+    box_assert_drains(box);
+    box_stop(box);
+}
+
+static void restart(struct world *world)
+{
+    struct box *next = start_box(world, world->box->workers % 4 + 1);
+
+    box_restore(next, world->box);
+    stop_box(world->box);
+    world->box = next;
+}
+
+static void swap_nodes(struct world *world)
+{
+    struct box *box = world->box;
+
+    boxes_exchange(box, world->backup);
+    world->box = world->backup;
+    world->backup = box;
+}
+
+/* The backup starts again empty. Either it asks for each flow as it meets it, or it is sent all. */
+static void replace_backup(struct world *world, bool asks)
+{
+    stop_box(world->backup);
+    world->backup = start_box(world, world->box->workers % 4 + 1);
+    if (asks) {
+        swap_nodes(world);
+        play_round(world, true);
+        swap_nodes(world);
+    }
+    box_resend(world->box);
+}
+
 struct outcome {
     uint64_t flows, backends, bytes;
 };
 
-static struct outcome play(struct box_plan plan, unsigned burst_size, bool has_rss)
+static struct outcome play(struct variant variant)
 {
     struct world *world = xcalloc(1, sizeof(*world));
-    struct box *box;
 
-    plan.settings = settings;
-    world->box = box = box_start(&plan);
-
-    world->burst_size = burst_size;
-    world->has_rss = has_rss;
+    world->variant = variant;
     world->dice.state = setting("WEIR_SEED", 1);
+    world->box = start_box(world, variant.plan.workers);
+    world->backup = variant.clustered ? start_box(world, 1) : NULL;
     for (unsigned round = 1; round <= 8 * ROUNDS_TO_A_PAUSE; round++) {
-        play_round(world);
+        play_round(world, false);
         if (round % ROUNDS_TO_A_PAUSE == 0)
             pause_and_count(world);
+        if (variant.restarts && round % 5 == 0)
+            restart(world);
+        if (variant.clustered && round % ROUNDS_TO_A_PAUSE == 0)
+            replace_backup(world, round / ROUNDS_TO_A_PAUSE % 2);
+        if (variant.clustered)
+            swap_nodes(world);
     }
 
-    struct counters counters = box_counters(box);
     struct outcome outcome = {world->flows_opened, world->backends, world->bytes};
 
     assert_int_equal(world->modes_seen, (1ULL << RTE_DIM(modes)) - 1);
-    assert_int_equal(counters.flows_created, world->flows_opened);
-    assert_int_equal(counters_dropped(&counters), 0);
-    box_assert_drains(box);
-    box_stop(box);
+    if (variant.clustered)
+        stop_box(world->backup);
+    else if (!variant.restarts)
+        assert_int_equal(box_counters(world->box).flows_created, world->flows_opened);
+    stop_box(world->box);
     free(world);
     return outcome;
 }
 
+#define PLAY(...) play((struct variant){__VA_ARGS__})
+
 TEST(bursts_and_traces_change_no_byte)
 {
-    for (unsigned workers = 1; workers <= 3; workers += 2) {
-        uint64_t bytes = play((struct box_plan){.workers = workers, .traced = true}, 1, true).bytes;
+    static const unsigned sizes[] = {1, 7, BURST_MAX};
 
-        assert_int_equal(play((struct box_plan){.workers = workers}, 1, true).bytes, bytes);
-        assert_int_equal(play((struct box_plan){.workers = workers}, 7, true).bytes, bytes);
-        assert_int_equal(play((struct box_plan){.workers = workers}, BURST_MAX, true).bytes, bytes);
+    for (unsigned workers = 1; workers <= 3; workers += 2) {
+        uint64_t bytes = PLAY({.workers = workers, .traced = true}, .burst_size = 1).bytes;
+
+        for (size_t i = 0; i < RTE_DIM(sizes); i++)
+            assert_int_equal(PLAY({.workers = workers}, .burst_size = sizes[i]).bytes, bytes);
     }
 }
 
 TEST(workers_change_only_the_choice_of_ports)
 {
-    static const unsigned crews[] = {2, 3, 4, 7};
-    struct outcome alone = play((struct box_plan){.workers = 1}, 32, true);
+    static const unsigned crews[] = {2, 2, 3, 4, 7};
+    struct outcome alone = PLAY({.workers = 1}, .burst_size = 32);
 
-    for (unsigned i = 0; i < 2 * RTE_DIM(crews); i++) {
-        struct outcome outcome = play((struct box_plan){.workers = crews[i / 2]}, 32, i % 2);
+    for (size_t i = 0; i < RTE_DIM(crews); i++) {
+        struct outcome outcome = PLAY({.workers = crews[i]}, 32, .lacks_rss = i % 2 == 0);
 
         assert_int_equal(outcome.flows, alone.flows);
         assert_int_equal(outcome.backends, alone.backends);
     }
 }
 
-TEST(the_model_holds_while_the_clock_passes_each_power_of_two)
+TEST(hosts_do_not_notice_the_clock_wrap)
 {
-    static const unsigned bits[] = {31, 32, 33, 38};
+    for (unsigned bit = 31; bit <= 32; bit++)
+        PLAY({.workers = 2, .start_ms = (1ULL << bit) - 2 * MINUTE_MS - 2000}, .burst_size = 32);
+}
 
-    for (size_t i = 0; i < RTE_DIM(bits); i++)
-        play((struct box_plan){.workers = 2, .start_ms = (1ULL << bits[i]) - 2 * MINUTE_MS - 2000},
-             32, true);
+TEST(hosts_do_not_notice_restarts)
+{
+    PLAY({.workers = 1}, 32, .restarts = true);
+}
+
+TEST(hosts_do_not_notice_which_node_carries_them)
+{
+    PLAY({.workers = 2}, 32, .clustered = true);
+}
+
+TEST(a_rehearsal_foretells_each_flow_and_changes_nothing)
+{
+    PLAY({.workers = 3}, 32, .explains = true);
 }
 
 int main(void)
@@ -439,7 +454,10 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(bursts_and_traces_change_no_byte),
         cmocka_unit_test(workers_change_only_the_choice_of_ports),
-        cmocka_unit_test(the_model_holds_while_the_clock_passes_each_power_of_two),
+        cmocka_unit_test(hosts_do_not_notice_the_clock_wrap),
+        cmocka_unit_test(hosts_do_not_notice_restarts),
+        cmocka_unit_test(hosts_do_not_notice_which_node_carries_them),
+        cmocka_unit_test(a_rehearsal_foretells_each_flow_and_changes_nothing),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

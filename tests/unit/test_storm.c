@@ -1,11 +1,21 @@
 /* Seeded storms: see rig/storm.h. WEIR_SEED picks others, and WEIR_STORM_STEPS longer ones. */
 #include "rig/storm.h"
 
+/* The sanitizers make a step ten times as dear, and there the fuzzer blows storms too. */
+#ifdef __has_feature
+#if __has_feature(address_sanitizer)
+#define STEPS 10000
+#endif
+#endif
+#ifndef STEPS
+#define STEPS 60000
+#endif
+
 static void blow(void **state)
 {
     struct storm *storm = storm_start(*state, (struct dice){.state = setting("WEIR_SEED", 1)});
 
-    for (uint64_t steps = setting("WEIR_STORM_STEPS", 60000); steps; steps--)
+    for (uint64_t steps = setting("WEIR_STORM_STEPS", STEPS); steps; steps--)
         storm_step(storm);
     assert_int_equal(storm->states_seen, (1u << FLOW_STATE_COUNT) - 1);
     storm_stop(storm);
