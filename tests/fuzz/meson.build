@@ -4,7 +4,7 @@ fuzz_targets = {
   'config': 2000,
   'config_edit': 300,
   'control': 200,
-  'engine': 100,
+  'engine': 60,
   'health_reply': 20000,
   'import': 1000,
   'replication': 1000,

@@ -170,7 +170,7 @@ TEST(a_stalled_worker_fills_its_ring_and_loses_no_stub_or_port)
 
     /* Worker 1 takes no turn from here on. */
     give(box, 0, owned_by(box, 1, &client, PLAIN), FLOOD);
-    assert_int_not_equal(drops(box, DROP_HANDOFF_FULL), 0);
+    assert_int_equal(box->buffers.in_use, 6143);
     assert_int_equal(drops(box, DROP_HANDOFF_FULL) + box->buffers.in_use, FLOOD);
     box_flush(box, 0);
     box->sent.count = 0;
