@@ -74,12 +74,13 @@ as_owner() {
     fi
 }
 
-# meson.build makes warnings errors.
+# Builds the named targets, or all. meson.build makes warnings errors.
+# shellcheck disable=SC2120
 build() {
     if [[ ! -e $WEIR_BUILD/build.ninja ]]; then
         as_owner meson setup "$WEIR_BUILD" "$ROOT" || return
     fi
-    as_owner ninja -C "$WEIR_BUILD"
+    as_owner ninja -C "$WEIR_BUILD" "$@"
 }
 
 # Builds the named targets with clang, under ASan and UBSan and instrumented for libFuzzer.
