@@ -20,7 +20,7 @@ struct driver {
     const char *name;
     unsigned key_size, table_size, queues;
     uint64_t types;
-    unsigned queues_granted; /* if fewer than it offers */
+    uint16_t queues_granted; /* if fewer than it offers */
     bool powers_of_two;      /* it starts only with so many queues */
     bool table_shrinks; /* once started, to as many slots as queues, if that is a power of two */
     bool keeps_its_key; /* and does not say so */
