@@ -81,7 +81,8 @@ def count(scenario: str, profiles: Path | None) -> float:
         raise Stop(SKIP, f"callgrind saw no take_turn() within time_rounds() in {scenario}")
     if profiles:
         profiles.mkdir(parents=True, exist_ok=True)
-        (profiles / scenario).write_text(profile)
+        # callgrind_annotate would charge everything to calls that began before the count did.
+        (profiles / scenario).write_text(re.sub(r"(\ncalls=0 .*\n\S+) \d+", r"\1 0", profile))
     return int(total[1]) / int(json.loads(run.stdout)["scenarios"][0]["packets"])
 
 

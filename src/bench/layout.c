@@ -2,7 +2,7 @@
 
 #include <sched.h>
 
-#include "weir/base/alloc.h"
+#include "weir/base/buffer.h"
 
 #include "load.h"
 
@@ -226,12 +226,12 @@ static void write_process(FILE *out, const struct layout *layout)
 
 char *layout_configuration(const struct layout *layout)
 {
-    char *text = NULL;
-    size_t size;
-    FILE *out = open_memstream(&text, &size);
+    struct buffer buffer;
 
-    if (!out)
-        return xstrdup("");
+    buffer_open(&buffer);
+
+    FILE *out = buffer.out;
+
     write_process(out, layout);
     write_ports(out, layout);
     write_routes(out, layout);
@@ -241,6 +241,5 @@ char *layout_configuration(const struct layout *layout)
     write_section(out, layout, "snat", BY_SNAT, BY_SNAT);
     write_section(out, layout, "nat64", BY_NAT64, BY_NAT64);
     write_section(out, layout, "static-nat", BY_STATIC, BY_STATIC);
-    fclose(out);
-    return text;
+    return buffer_close(&buffer);
 }

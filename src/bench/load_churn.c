@@ -95,7 +95,7 @@ static bool let_all_expire(struct traffic *traffic)
     return forget_clients(traffic) && nothing_is_left(traffic);
 }
 
-/* No counter would show a record or a place in the index that was lost, but a full table does. */
+/* The table must be as good as new. */
 static bool fill_once_more(struct traffic *traffic)
 {
     uint64_t capacity = traffic->layout.capacity, end = traffic->begun + capacity;

@@ -5,6 +5,8 @@
 
 #include <rte_malloc.h>
 
+#include "weir/engine/audit.h"
+
 enum { MIB = 1 << 20 };
 
 /* The number after `key` at the start of a line, or UINT64_MAX. */
@@ -81,6 +83,13 @@ struct holdings holdings_of(const struct rig *rig)
         .bytes = memory_in_use(rig),
     };
 
+    for (unsigned worker = 0; worker < rig->station_count; worker++) {
+        struct audit audit = engine_audit(crew_engine(rig->engines.crew, worker));
+
+        holdings.records += audit.records;
+        holdings.index_entries += audit.index_entries;
+        holdings.timers += audit.timers;
+    }
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         holdings.ports += crew_account(rig->engines.crew, snapshot->pools[i].id).flows;
     for (uint32_t id = 0; id < snapshot->target_count; id++) {

@@ -11,6 +11,9 @@ size_t memory_in_use(const struct rig *rig);
 /* X(member, what it counts) */
 #define HOLDINGS(X)                              \
     X(flows, "flows")                            \
+    X(records, "records in use")                 \
+    X(index_entries, "entries in the index")     \
+    X(timers, "timers")                          \
     X(stubs, "stubs")                            \
     X(mappings, "mappings")                      \
     X(clients, "persistent clients")             \

@@ -3,6 +3,7 @@ engine = declare_dependency(
   dependencies: engine_needs,
   link_with: static_library('engine',
     'answer.c',
+    'audit.c',
     'burst.c',
     'client.c',
     'client_persistence.c',
