@@ -15,23 +15,28 @@ enum { LOOKS_A_TURN = 96, LOOKS_AN_ENDING = 4, SETTLES_A_TURN = 1024 };
  */
 enum { BRIEF_TIMEOUT_MS = 15000 };
 
+/* `flows` comes last: once it is zero, the control core may wipe the account for another use. */
 static void count_in(struct account *account, enum flow_class class, int step)
 {
-    account->flows += step;
     account->open += class != CLASS_CLOSED ? step : 0;
     account->half_open += class == CLASS_UNANSWERED ? step : 0;
+    __atomic_store_n(&account->flows, account->flows + step, __ATOMIC_RELEASE);
+}
+
+static void count_as(struct engine *engine, uint32_t id, enum flow_class class, int step)
+{
+    struct account *account = &engine->accounts[id];
+
+    if (account->parent)
+        count_in(&engine->accounts[account->parent], class, step);
+    count_in(account, class, step);
+    engine->counters.flows_active += step;
+    engine->counters.flows_closed += class == CLASS_CLOSED ? step : 0;
 }
 
 static void count_flow(struct engine *engine, const struct flow *flow, int step)
 {
-    struct account *account = &engine->accounts[flow->id];
-    enum flow_class class = flow_state_class(flow->state);
-
-    count_in(account, class, step);
-    if (account->parent)
-        count_in(&engine->accounts[account->parent], class, step);
-    engine->counters.flows_active += step;
-    engine->counters.flows_closed += class == CLASS_CLOSED ? step : 0;
+    count_as(engine, flow->id, flow_state_class(flow->state), step);
 }
 
 static struct wheel *wheel_of(struct engine *engine, const struct flow *flow)
@@ -191,9 +196,10 @@ void flow_set_state(struct engine *engine, struct flow *flow, enum flow_state st
     /* A copy may hear of a change while it is still pending. */
     if (flow_is_running(flow))
         unschedule(engine, flow);
+    /* In before out, or for a moment its backend might look drained, and its id free. */
+    count_as(engine, flow->id, flow_state_class(state), 1);
     count_flow(engine, flow, -1);
     flow->state = state;
-    count_flow(engine, flow, 1);
     if (flow_is_running(flow))
         schedule(engine, flow);
 }
