@@ -93,8 +93,8 @@ static void require_sense(struct evbuffer *said)
 
     for (size_t left = evbuffer_get_length(said); left;) {
         struct note note = {0};
-        uint16_t size;
-        uint8_t kind;
+        uint16_t size = 0;
+        uint8_t kind = 0;
 
         stream.end = stream.at + left;
         codec_u8(&stream, &kind);
