@@ -152,6 +152,9 @@ enum drop opening_keep_reply(struct engine *engine, struct flow *flow)
 {
     struct tuple reply = engine_tuple(engine, flow, REPLY);
 
+    /* Replies that waited for a copy go on only now, and are looked up once it has their tuple. */
+    if (engine->sharing)
+        inquiry_satisfy(engine, &reply);
     return flow->flags & FLOW_ONE_WAY ? DROP_NONE : opening_take_reply(engine, flow, &reply);
 }
 

@@ -57,8 +57,8 @@ static void make_copy(struct engine *engine, const struct note *note)
     };
     engine->sharing->counters.copies_made += !note->rounds;
     flow_import_finish(engine, flow, &note->flow);
-    for (enum side side = ORIGINAL; side < SIDES && flow->flags & FLOW_LIVE; side++)
-        inquiry_satisfy(engine, &note->flow.tuples[side]);
+    if (flow->flags & FLOW_LIVE)
+        inquiry_satisfy(engine, &note->flow.tuples[ORIGINAL]);
 }
 
 static bool is_closed(enum flow_state state)

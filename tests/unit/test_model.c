@@ -274,7 +274,8 @@ static void play_round(struct world *world, bool asking)
         if (!talk->mode && !asking)
             begin(world, talk);
         else if (talk->mode)
-            peer_act(&talk->peers[asking ? ORIGINAL : roll(&world->dice, SIDES)]);
+            peer_act(
+                &talk->peers[asking ? !!(talk->mode->tricks & MAPPED) : roll(&world->dice, SIDES)]);
     }
     carry(world);
     for (struct talk *talk = world->talks; talk < world->talks + TALKS; talk++) {
