@@ -11,6 +11,7 @@
 
 struct burst {
     struct arrival arrivals[BURST_MAX + 1], *end;
+    bool placed; /* its tuples have been hashed, which an empty table gives no reason for */
 };
 
 /* What a port asks of a frame, in a form that stays in registers. */
@@ -49,27 +50,21 @@ static __rte_always_inline uint32_t plain_size(const uint8_t *ip, const struct r
     return ntohs(ipv4->length);
 }
 
-static __rte_always_inline bool enter_lane_of(const struct engine *engine, struct gate gate,
-                                              struct arrival *arrival, enum family family)
+static __rte_always_inline bool enter_lane_of(struct gate gate, struct arrival *arrival,
+                                              enum family family)
 {
     uint32_t size = plain_size(arrival->ip, arrival->frame, family);
-    struct datagram_at at = {arrival->frame, arrival->ip, size, family};
 
     if (unlikely(size < ip_header_size(family) + sizeof(struct udp) || size > gate.mtu ||
                  size + sizeof(struct ethernet) > arrival->frame->data_len))
         return false;
-
-    struct tag_place place = flow_table_place(&engine->flows, datagram_key(at));
-
-    arrival->place = place;
     arrival->size = size;
     arrival->port = gate.port;
-    arrival->lane = LANE_FLOW + family;
+    arrival->lane = LANE_NO_FLOW + family;
     return true;
 }
 
-static __rte_always_inline bool enter_lane(const struct engine *engine, struct gate gate,
-                                           struct arrival *arrival)
+static __rte_always_inline bool enter_lane(struct gate gate, struct arrival *arrival)
 {
     const struct ethernet *ethernet = (const struct ethernet *)arrival->ip - 1;
 
@@ -77,8 +72,8 @@ static __rte_always_inline bool enter_lane(const struct engine *engine, struct g
                  arrival->frame->nb_segs != 1))
         return false;
     if (likely(ethernet->type == ether_type(IPV4)))
-        return enter_lane_of(engine, gate, arrival, IPV4);
-    return ethernet->type == ether_type(IPV6) && enter_lane_of(engine, gate, arrival, IPV6);
+        return enter_lane_of(gate, arrival, IPV4);
+    return ethernet->type == ether_type(IPV6) && enter_lane_of(gate, arrival, IPV6);
 }
 
 static inline uint8_t *ip_of(const struct rte_mbuf *frame)
@@ -93,12 +88,11 @@ static __rte_noinline void sort_unusual(struct engine *engine, unsigned device,
     unsigned port = ingress_port(engine, device, arrival->frame);
 
     arrival->port = port;
-    arrival->place = (struct tag_place){0};
     arrival->lane = port == PORT_NONE ? LANE_DROPPED : LANE_GENERAL;
     if (port == PORT_NONE)
         return;
     arrival->ip = ip_of(arrival->frame);
-    enter_lane(engine, gate_of(engine, port), arrival);
+    enter_lane(gate_of(engine, port), arrival);
 }
 
 static __rte_noinline void sort(struct engine *engine, unsigned device, struct burst *burst)
@@ -106,37 +100,51 @@ static __rte_noinline void sort(struct engine *engine, unsigned device, struct b
     struct gate gate = gate_of(engine, engine->snapshot->devices[device].port);
 
     for (struct arrival *arrival = burst->arrivals, *end = burst->end; arrival < end; arrival++)
-        if (unlikely(!enter_lane(engine, gate, arrival)))
+        if (unlikely(!enter_lane(gate, arrival)))
             sort_unusual(engine, device, arrival);
 }
 
-/* True if some frame in a lane has no flow. */
-static __rte_noinline bool look_up(const struct engine *engine, struct burst *burst)
+static __rte_always_inline void place_one(const struct flow_table *table, struct arrival *arrival,
+                                          enum family family)
 {
-    const struct tag_index index = engine->flows.index;
-    const struct flow *records = engine->flows.records;
-    struct wide_addresses(*wide)[SIDES] = __atomic_load_n(&engine->flows.wide, __ATOMIC_RELAXED);
-    bool missed = false;
+    struct tag_place place =
+        flow_table_place(table, datagram_key(arrival_datagram(arrival, family)));
 
-    /* A prefetch waits for its page walk, and only those of a tight loop overlap. */
-    for (struct arrival *arrival = burst->arrivals, *end = burst->end; arrival < end; arrival++)
-        tag_index_prefetch(&index, arrival->place);
+    arrival->place = place;
+    tag_index_prefetch(&table->index, place);
+}
+
+/* A prefetch waits for its page walk, and only those of a tight loop overlap. */
+static __rte_noinline void place(const struct flow_table *restrict table, struct burst *burst,
+                                 struct arrival *first)
+{
+    for (struct arrival *arrival = first, *end = burst->end; arrival < end; arrival++) {
+        if (likely(arrival->lane == LANE_NO_FLOW + IPV4))
+            place_one(table, arrival, IPV4);
+        else if (arrival->lane == LANE_NO_FLOW + IPV6)
+            place_one(table, arrival, IPV6);
+    }
+    burst->placed = true;
+}
+
+static __rte_noinline void look_up(const struct flow_table *restrict table, struct burst *burst)
+{
+    struct wide_addresses(*wide)[SIDES] = __atomic_load_n(&table->wide, __ATOMIC_RELAXED);
+
     for (struct arrival *arrival = burst->arrivals, *end = burst->end; arrival < end; arrival++) {
-        if (unlikely(arrival->lane >= LANE_GENERAL))
-            continue;
+        unsigned lane = arrival->lane;
+        uint32_t guess = likely(lane < LANE_GENERAL)
+                             ? tag_index_guess(&table->index, arrival->place)
+                             : TAG_ABSENT;
 
-        uint32_t guess = arrival->number = tag_index_guess(&index, arrival->place);
-
-        if (unlikely(guess == TAG_ABSENT)) {
-            arrival->lane += LANE_NO_FLOW;
-            missed = true;
+        if (unlikely(guess == TAG_ABSENT))
             continue;
-        }
-        __builtin_prefetch(&records[guess / SIDES], 1);
-        if (arrival->lane == LANE_FLOW + IPV6 && wide)
+        arrival->guess = guess;
+        arrival->lane = lane - LANE_NO_FLOW + LANE_FLOW;
+        __builtin_prefetch(&table->records[guess / SIDES], 1);
+        if (lane == LANE_NO_FLOW + IPV6 && wide)
             __builtin_prefetch(&wide[guess / SIDES]);
     }
-    return missed;
 }
 
 static __rte_always_inline void leave_lane_of(struct engine *engine, const struct arrival *arrival,
@@ -167,24 +175,34 @@ static __rte_noinline void finish_generally(struct engine *engine, const struct 
     dispatch_again(engine);
 }
 
+/* Returns the first arrival that no lane has taken, which may be the same. */
+static inline struct arrival *run_lanes(struct engine *engine, struct arrival *arrival)
+{
+    enum family family = arrival->lane % FAMILIES;
+    struct arrival *next = arrival;
+
+    if (arrival->lane >= LANE_GENERAL)
+        return arrival;
+    if (arrival->lane == LANE_FLOW + family)
+        return flow_lane_runs[family](engine, arrival);
+    if (engine->snapshot->static_rule_count)
+        next = static_lane_runs[family](engine, arrival);
+    if (next == arrival && engine->snapshot->survey.proxying)
+        next = cookie_lane_runs[family](engine, arrival);
+    return next;
+}
+
 static void finish(struct engine *engine, struct burst *burst)
 {
-    /* By a lane without its family. The general path takes those that have no run. */
-    lane_run *const *const runs[LANE_DROPPED / FAMILIES + 1] = {
-        [LANE_FLOW / FAMILIES] = flow_lane_runs,
-        [LANE_NO_FLOW / FAMILIES] = engine->proxying ? cookie_lane_runs : NULL,
-        [LANE_STATIC / FAMILIES] = static_lane_runs,
-    };
-
     engine->lookups_stale = false;
     burst->end->lane = LANE_DROPPED;
-    for (struct arrival *arrival = burst->arrivals; arrival < burst->end;) {
-        lane_run *const *run = runs[arrival->lane / FAMILIES];
-        struct arrival *next = run ? run[arrival->lane % FAMILIES](engine, arrival) : arrival;
-
-        if (next == arrival)
-            finish_generally(engine, next++);
-        arrival = next;
+    for (struct arrival *arrival = burst->arrivals, *next; arrival < burst->end; arrival = next) {
+        next = run_lanes(engine, arrival);
+        if (next != arrival)
+            continue;
+        if (unlikely(!burst->placed))
+            place(&engine->flows, burst, arrival);
+        finish_generally(engine, next++);
     }
 }
 
@@ -219,8 +237,12 @@ static void receive(struct engine *engine, unsigned device, struct rte_mbuf **fr
         burst.arrivals[i].ip = ip;
     }
     sort(engine, device, &burst);
-    if (look_up(engine, &burst) && engine->snapshot->static_rule_count)
-        static_lane_gather(engine->snapshot, burst.arrivals, burst.end);
+    burst.placed = false;
+    if (engine->counters.flows_active) {
+        place(&engine->flows, &burst, burst.arrivals);
+        look_up(&engine->flows, &burst);
+    }
+    static_lane_prefetch(engine->snapshot, burst.arrivals, burst.end);
     finish(engine, &burst);
     if (engine->unsigned_answers.count)
         cookie_lane_sign(engine);

@@ -8,21 +8,12 @@
 #include "reassembly.h"
 #include "sharing.h"
 
-static bool any_proxying(const struct snapshot *snapshot)
-{
-    for (uint32_t i = 0; i < snapshot->service_count; i++)
-        if (snapshot->services[i].proxying)
-            return true;
-    return false;
-}
-
 static void adopt(struct engine *engine, const struct snapshot *snapshot)
 {
     bool first = !engine->snapshot;
 
     engine->snapshot = snapshot;
     engine->serial = snapshot->serial;
-    engine->proxying = any_proxying(snapshot);
     if (first || snapshot->routing_serial != engine->hops.routing_serial) {
         engine->hops.routing_serial = snapshot->routing_serial;
         hops_reroute(engine);

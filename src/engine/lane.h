@@ -12,8 +12,7 @@
 enum lane {
     LANE_FLOW = 0, /* the index has a guess for it */
     LANE_NO_FLOW = LANE_FLOW + FAMILIES,
-    LANE_STATIC = LANE_NO_FLOW + FAMILIES,
-    LANE_GENERAL = LANE_STATIC + FAMILIES,
+    LANE_GENERAL = LANE_NO_FLOW + FAMILIES,
     LANE_DROPPED,
 };
 
@@ -21,7 +20,7 @@ struct arrival {
     struct rte_mbuf *frame;
     uint8_t *ip;
     struct tag_place place; /* of its tuple in the flow table */
-    uint32_t number;        /* by lane: the index's guess, or a static rule */
+    uint32_t guess;         /* in LANE_FLOW: a record's number and a side */
     uint16_t size;          /* of the datagram */
     uint8_t port, lane;
 };

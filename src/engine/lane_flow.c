@@ -75,7 +75,7 @@ static __rte_always_inline bool try_flow(struct engine *engine, const struct arr
 static __rte_always_inline bool forward(struct engine *engine, const struct arrival *arrival,
                                         enum side side, enum family family)
 {
-    struct match match = {&engine->flows.records[arrival->number / SIDES], side};
+    struct match match = {&engine->flows.records[arrival->guess / SIDES], side};
 
     if (likely(is_of_kind(match.flow, family, 0)))
         return try_flow(engine, arrival, match, family, false);
@@ -88,8 +88,8 @@ static __rte_always_inline struct arrival *run(struct engine *engine, struct arr
                                                enum family family)
 {
     while (arrival->lane == LANE_FLOW + family &&
-           likely(arrival->number % SIDES == ORIGINAL ? forward(engine, arrival, ORIGINAL, family)
-                                                      : forward(engine, arrival, REPLY, family)))
+           likely(arrival->guess % SIDES == ORIGINAL ? forward(engine, arrival, ORIGINAL, family)
+                                                     : forward(engine, arrival, REPLY, family)))
         arrival++;
     return arrival;
 }

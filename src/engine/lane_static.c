@@ -6,11 +6,12 @@
 
 enum { RULES_IN_CACHE = 4096 };
 
-/* Which of a packet's addresses is the rule's. An arrival's number holds that and the rule. */
+/* Which of a packet's addresses is the rule's. */
 enum mapped { MAPPED_SOURCE, MAPPED_DESTINATION, MAPPED_ENDS };
 
 /* MAPPED_ENDS if neither address is a stranger. */
-static inline enum mapped mapped_end(const struct snapshot *snapshot, struct datagram_at at)
+static __rte_always_inline enum mapped mapped_end(const struct snapshot *snapshot,
+                                                  struct datagram_at at)
 {
     struct addr src = datagram_address(at, 0), dst = datagram_address(at, 1);
 
@@ -27,71 +28,41 @@ static inline const struct prefix_table *rules_of(const struct snapshot *snapsho
     return mapped == MAPPED_SOURCE ? snapshot->static_inside_table : snapshot->static_outside_table;
 }
 
-static __rte_always_inline void prefetch(const struct snapshot *snapshot,
-                                         const struct arrival *arrival, enum family family)
+/* The first step fetches a table's slot, and the second the way that it names. */
+static __rte_always_inline void prefetch(const struct snapshot *snapshot, struct datagram_at at,
+                                         bool second_step)
 {
     for (enum mapped mapped = MAPPED_SOURCE; mapped < MAPPED_ENDS; mapped++) {
-        struct addr addr = datagram_address(arrival_datagram(arrival, family), mapped);
+        struct addr addr = datagram_address(at, mapped);
+        uint32_t rule;
 
-        if (!survey_is_far(&snapshot->survey, &addr))
+        if (survey_is_far(&snapshot->survey, &addr))
+            continue;
+        if (!second_step)
             prefix_table_prefetch(rules_of(snapshot, mapped), addr);
+        else if ((rule = prefix_table_find(rules_of(snapshot, mapped), &addr)) != PREFIX_NONE)
+            __builtin_prefetch(&snapshot->survey.ways[rule]);
     }
 }
 
-static __rte_always_inline void gather(const struct snapshot *snapshot, struct arrival *arrival,
-                                       enum family family)
+void static_lane_prefetch(const struct snapshot *snapshot, const struct arrival *first,
+                          const struct arrival *end)
 {
-    struct datagram_at at = arrival_datagram(arrival, family);
-    const struct tcp *tcp = datagram_payload(at);
-
-    /* A SYN may need its MSS clamped. */
-    if (!datagram_is_sound(at) ||
-        (*ip_protocol(at.ip, family) == IPPROTO_TCP && tcp->flags & TCP_SYN))
-        return;
-
-    enum mapped mapped = mapped_end(snapshot, at);
-
-    if (mapped == MAPPED_ENDS)
-        return;
-
-    struct addr addr = datagram_address(at, mapped);
-    uint32_t rule = prefix_table_find(rules_of(snapshot, mapped), &addr);
-
-    if (rule == PREFIX_NONE)
-        return;
-    __builtin_prefetch(&snapshot->survey.ways[rule]);
-    arrival->number = rule * MAPPED_ENDS + mapped;
-    arrival->lane = LANE_STATIC + family;
-}
-
-static void prefetch_all(const struct snapshot *snapshot, const struct arrival *first,
-                         const struct arrival *end)
-{
-    for (const struct arrival *arrival = first; arrival < end; arrival++) {
-        if (arrival->lane == LANE_NO_FLOW + IPV4)
-            prefetch(snapshot, arrival, IPV4);
-        else if (arrival->lane == LANE_NO_FLOW + IPV6)
-            prefetch(snapshot, arrival, IPV6);
-    }
-}
-
-__attribute__((flatten)) void static_lane_gather(const struct snapshot *snapshot,
-                                                 struct arrival *first, const struct arrival *end)
-{
-    if (snapshot->static_rule_count > RULES_IN_CACHE)
-        prefetch_all(snapshot, first, end);
-    for (struct arrival *arrival = first; arrival < end; arrival++) {
-        if (arrival->lane == LANE_NO_FLOW + IPV4)
-            gather(snapshot, arrival, IPV4);
-        else if (arrival->lane == LANE_NO_FLOW + IPV6)
-            gather(snapshot, arrival, IPV6);
+    for (unsigned step = 0; step < 2 && snapshot->static_rule_count > RULES_IN_CACHE; step++) {
+        for (const struct arrival *arrival = first; arrival < end; arrival++) {
+            if (arrival->lane == LANE_NO_FLOW + IPV4)
+                prefetch(snapshot, arrival_datagram(arrival, IPV4), step);
+            else if (arrival->lane == LANE_NO_FLOW + IPV6)
+                prefetch(snapshot, arrival_datagram(arrival, IPV6), step);
+        }
     }
 }
 
 /* The route that the packet takes, or NULL if the general path must decide. */
-static inline const struct route *route_of(const struct snapshot *snapshot,
-                                           const struct static_way *way, enum mapped mapped,
-                                           unsigned port, const struct addr *stranger)
+static __rte_always_inline const struct route *route_of(const struct snapshot *snapshot,
+                                                        const struct static_way *way,
+                                                        enum mapped mapped, unsigned port,
+                                                        const struct addr *stranger)
 {
     if (!way->route)
         return NULL;
@@ -113,9 +84,13 @@ static __rte_always_inline bool pass(struct engine *engine, const struct arrival
 {
     const struct snapshot *snapshot = engine->snapshot;
     struct datagram_at at = arrival_datagram(arrival, family);
-    uint32_t rule = arrival->number / MAPPED_ENDS;
-    const struct static_way *way = &snapshot->survey.ways[rule];
     struct addr from = datagram_address(at, mapped), to = from;
+    uint32_t rule = prefix_table_find(rules_of(snapshot, mapped), &from);
+
+    if (rule == PREFIX_NONE)
+        return false;
+
+    const struct static_way *way = &snapshot->survey.ways[rule];
     struct addr stranger =
         datagram_address(at, mapped == MAPPED_SOURCE ? MAPPED_DESTINATION : MAPPED_SOURCE);
     struct static_way particular;
@@ -148,15 +123,32 @@ static __rte_always_inline bool pass(struct engine *engine, const struct arrival
     return true;
 }
 
+static __rte_always_inline bool take(struct engine *engine, const struct arrival *arrival,
+                                     struct route_memo *memos, enum family family)
+{
+    struct datagram_at at = arrival_datagram(arrival, family);
+    const struct tcp *tcp = datagram_payload(at);
+
+    /* A SYN may need its MSS clamped. */
+    if (!datagram_is_sound(at) ||
+        (*ip_protocol(at.ip, family) == IPPROTO_TCP && tcp->flags & TCP_SYN))
+        return false;
+
+    enum mapped mapped = mapped_end(engine->snapshot, at);
+
+    if (mapped == MAPPED_SOURCE)
+        return pass(engine, arrival, &memos[MAPPED_SOURCE], MAPPED_SOURCE, family);
+    return mapped == MAPPED_DESTINATION &&
+           pass(engine, arrival, &memos[MAPPED_DESTINATION], MAPPED_DESTINATION, family);
+}
+
 static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *arrival,
                                                enum family family)
 {
     struct route_memo memos[MAPPED_ENDS] = {0};
 
-    while (arrival->lane == LANE_STATIC + family && !lane_may_have_flow(engine, arrival) &&
-           (arrival->number % MAPPED_ENDS == MAPPED_SOURCE
-                ? pass(engine, arrival, &memos[MAPPED_SOURCE], MAPPED_SOURCE, family)
-                : pass(engine, arrival, &memos[MAPPED_DESTINATION], MAPPED_DESTINATION, family)))
+    while (arrival->lane == LANE_NO_FLOW + family && !lane_may_have_flow(engine, arrival) &&
+           take(engine, arrival, memos, family))
         arrival++;
     return arrival;
 }

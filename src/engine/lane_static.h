@@ -3,8 +3,9 @@
 
 #include "lane.h"
 
-/* Moves the frames that it could take from LANE_NO_FLOW to LANE_STATIC. */
-void static_lane_gather(const struct snapshot *snapshot, struct arrival *first,
-                        const struct arrival *end);
+/* Where the rules are too many for the cache, fetches those that a burst will need. */
+void static_lane_prefetch(const struct snapshot *snapshot, const struct arrival *first,
+                          const struct arrival *end);
 
+/* For LANE_NO_FLOW. */
 extern lane_run *const static_lane_runs[FAMILIES];

@@ -151,7 +151,6 @@ struct engine {
     uint64_t now_ms;
     unsigned worker, workers;
     bool offline;
-    bool proxying;      /* some service answers with cookies */
     bool lookups_stale; /* the general path has run since this burst was looked up */
     engine_observer *observer;
     void *observer_context;

@@ -131,6 +131,8 @@ static void find_ways(struct snapshot *snapshot)
 
 void survey_make(struct snapshot *snapshot)
 {
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        snapshot->survey.proxying |= snapshot->services[i].proxying;
     find_far_blocks(snapshot);
     if (snapshot->static_rule_count)
         find_ways(snapshot);

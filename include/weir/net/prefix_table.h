@@ -58,8 +58,8 @@ static inline unsigned prefix_summary_agrees(const struct prefix_summary *summar
 #endif
 }
 
-static inline unsigned prefix_summary_matches(const struct prefix_summary *summaries,
-                                              const struct addr *addr)
+static inline __attribute__((always_inline)) unsigned
+prefix_summary_matches(const struct prefix_summary *summaries, const struct addr *addr)
 {
     if (addr_family(addr) == IPV4)
         return prefix_summary_agrees(&summaries[IPV4], 3, addr_ipv4(addr));
@@ -78,7 +78,8 @@ uint32_t prefix_table_probe_ipv6(const struct prefix_table *table, struct addr a
 void prefix_table_prefetch(const struct prefix_table *table, struct addr addr);
 
 /* The value of the longest prefix that contains the address, or PREFIX_NONE. */
-static inline uint32_t prefix_table_find(const struct prefix_table *table, const struct addr *addr)
+static inline __attribute__((always_inline)) uint32_t
+prefix_table_find(const struct prefix_table *table, const struct addr *addr)
 {
     const struct prefix_summary *summaries = (const struct prefix_summary *)table;
     unsigned matches = table ? prefix_summary_matches(summaries, addr) : 0;

@@ -18,6 +18,7 @@ struct static_way {
 enum { SURVEY_BLOCKS = 1 << 16 };
 
 struct survey {
+    bool proxying;           /* some service answers with cookies */
     struct static_way *ways; /* by rule */
     /* A bit for each IPv4 /16 that holds only strangers. */
     uint32_t far[SURVEY_BLOCKS / 32];
