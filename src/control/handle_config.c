@@ -44,11 +44,11 @@ void handle_config_diff(struct running *running, struct call *call)
 
 void handle_config_save(struct running *running, struct call *call)
 {
-    char *text = config_dump(running->config);
-    struct saved saved;
+    struct saved saved = {0};
     struct error error;
+    char *text = config_dump_for_saving(running->config, &error);
 
-    if (save_file(running->path, text, &saved, &error)) {
+    if (text && save_file(running->path, text, &saved, &error)) {
         config_free(running->filed);
         running->filed = running_draft(running);
         log_info("saved the running configuration to %s", saved.path);
