@@ -13,16 +13,16 @@ static char *input_path;
 
 /* In place of libc's, so that `include` finds the input itself, one sample, or nothing. */
 int glob(const char *pattern, int flags __attribute__((unused)),
-         int (*on_error)(const char *, int) __attribute__((unused)), glob_t *found)
+         int (*errfunc)(const char *, int) __attribute__((unused)), glob_t *pglob)
 {
     static char *sample = "tests/cli/samples/keepalived.conf";
 
-    found->gl_pathv = strstr(pattern, "other") ? &sample : &input_path;
-    found->gl_pathc = strstr(pattern, "other") || strstr(basename(pattern), "self");
-    return found->gl_pathc ? 0 : GLOB_NOMATCH;
+    pglob->gl_pathv = strstr(pattern, "other") ? &sample : &input_path;
+    pglob->gl_pathc = strstr(pattern, "other") || strstr(basename(pattern), "self");
+    return pglob->gl_pathc ? 0 : GLOB_NOMATCH;
 }
 
-void globfree(glob_t *found __attribute__((unused)))
+void globfree(glob_t *pglob __attribute__((unused)))
 {
 }
 

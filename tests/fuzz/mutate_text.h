@@ -44,7 +44,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t room, unsigned
     struct span to = span_around(data, size, rand_r(&seed) % size, ends);
     size_t length = strlen(edge);
 
-    memcpy(piece, edge, length);
+    memcpy(piece, edge, length + 1);
     if (rand_r(&seed) % 3 && from.size < sizeof(piece)) {
         length = from.size;
         memcpy(piece, data + from.start, length);
