@@ -32,6 +32,7 @@ CONFINE = ('for d in /sys/bus/pci /dev/vfio /dev/shm; do '
 AS_VPPCTL = b"\xff\xfa\x18\x00vppctl\xff\xf0"
 CLIENTS, SERVERS = PORTS = [f"memif{side.number + 1}/0" for side in layout.SIDES]
 PATIENCE = 120
+TIMEOUT = 86400  # however slow the machine, no session ends in the middle of a trial
 
 
 @dataclass(frozen=True)
@@ -46,14 +47,16 @@ def twice_nat(flows: int) -> list[str]:
     backends = " ".join(f"local {backend}:{layout.BACKEND_PORT} probability 1"
                         for backend in layout.BACKENDS)
     return [f"nat44 plugin enable sessions {layout.capacity(flows)}",
+            f"set nat timeout tcp-transitory {TIMEOUT}",
             f"set interface nat44 in {SERVERS} out {CLIENTS}",
             f"nat44 add address {layout.pool(flows).replace('-', ' - ')} twice-nat",
             "nat44 add load-balancing static mapping protocol tcp external "
             f"{layout.SERVICE}:{layout.SERVICE_PORT} {backends} twice-nat out2in-only"]
 
 
-def source_nat(name: str, limits: str = "") -> Callable[[int], list[str]]:
+def source_nat(name: str, timeouts: str, limits: str = "") -> Callable[[int], list[str]]:
     return lambda flows: [f"{name} plugin enable sessions {layout.capacity(flows)} {limits}",
+                          f"set {timeouts} timeout udp {TIMEOUT}",
                           f"set interface {name} in {CLIENTS} out {SERVERS}",
                           f"{name} add address {layout.pool(flows).replace('-', ' - ')}"]
 
@@ -66,8 +69,9 @@ def policy_nat(mappings: int) -> list[str]:
 
 
 TWICE_NAT = Nat("twice-nat", "nat", twice_nat, "show nat44 summary")
-NAT44_ED = Nat("snat", "nat", source_nat("nat44"), "show nat44 summary")
-NAT44_EI = Nat("snat", "nat44_ei", source_nat("nat44 ei", "users 16384 user-sessions 1024"),
+NAT44_ED = Nat("snat", "nat", source_nat("nat44", "nat"), "show nat44 summary")
+NAT44_EI = Nat("snat", "nat44_ei",
+               source_nat("nat44 ei", "nat44 ei", "users 16384 user-sessions 1024"),
                "show nat44 ei sessions")
 PNAT = Nat("static", "pnat", policy_nat, None)
 
