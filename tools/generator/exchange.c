@@ -83,7 +83,7 @@ static void check_delivered(struct exchange *exchange, enum side sender, const s
     for (unsigned i = 0; i < count; i++)
         expect(exchange, sender, &got[i], &wanted[i]);
     for (unsigned i = 0; i < count; i++)
-        if (memcmp(&got[i], &wanted[i], FRAME_SIZE) != 0 &&
+        if (memcmp((const char *)&got[i], (const char *)&wanted[i], FRAME_SIZE) != 0 &&
             !frame_is_equivalent(got[i], &wanted[i]))
             reject(&got[i], "wrong");
     exchange->from[sender].in_flight -= count;
