@@ -136,6 +136,20 @@ static unsigned receive(struct engine *engine, unsigned from, struct message mes
                 : 0;
 }
 
+/* A packet that was handed off is in another core's cache: first its mbuf, and then its data. */
+static void prefetch_packets(const struct message *messages, unsigned count)
+{
+    for (unsigned i = 0; i < count; i++) {
+        if (messages[i].kind == MESSAGE_PACKET) {
+            __builtin_prefetch(messages[i].mbuf, 1);
+            __builtin_prefetch(parcel_of(messages[i].mbuf));
+        }
+    }
+    for (unsigned i = 0; i < count; i++)
+        if (messages[i].kind == MESSAGE_PACKET)
+            __builtin_prefetch(rte_pktmbuf_mtod(messages[i].mbuf, void *), 1);
+}
+
 bool mail_read(struct engine *engine)
 {
     struct message messages[READ_MAX];
@@ -144,6 +158,7 @@ bool mail_read(struct engine *engine)
     for (unsigned from = 0; from < engine->workers; from++) {
         unsigned count = receive(engine, from, messages);
 
+        prefetch_packets(messages, count);
         for (unsigned i = 0; i < count; i++)
             read_message(engine, from, &messages[i]);
         any |= count > 0;
