@@ -262,8 +262,7 @@ const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet 
 
 const char *bench_packet_difference(const struct bench_packet *a, const struct bench_packet *b)
 {
-    if (memcmp(&a->src_mac, &b->src_mac, sizeof(struct mac)) != 0 ||
-        memcmp(&a->dst_mac, &b->dst_mac, sizeof(struct mac)) != 0)
+    if (!mac_equal(&a->src_mac, &b->src_mac) || !mac_equal(&a->dst_mac, &b->dst_mac))
         return "MAC";
     if (a->family != b->family || a->protocol != b->protocol)
         return "protocol";

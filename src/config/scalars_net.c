@@ -119,7 +119,7 @@ static bool parse_mac(const struct scalar *scalar, void *value)
 
     if (!mac_parse(scalar->text, mac))
         return false;
-    return (!(mac->bytes[0] & 1) && memcmp(mac, &(struct mac){0}, sizeof(*mac)) != 0) ||
+    return mac_is_station(mac) ||
            fail(scalar->error, "%s is a multicast address or all zeroes", mac_text(mac).text);
 }
 

@@ -94,7 +94,7 @@ void discovery_learn(struct engine *engine, const struct message *notice)
     if (!hop || hop->state == HOP_STATIC)
         return;
     if (hop->state == HOP_REACHABLE && !neighbor->overrides &&
-        memcmp(&hop->dst, &neighbor->mac, sizeof(hop->dst)) != 0)
+        !mac_equal(&hop->dst, &neighbor->mac))
         return;
     hop->dst = neighbor->mac;
     hop_set_state(engine, hop, HOP_REACHABLE);
@@ -140,7 +140,7 @@ void discovery_receive(struct engine *engine, struct rte_mbuf *frame,
     bool has_sender = !addr_is_unset(&message->sender);
 
     ledger_consume(engine, frame, "neighbor discovery");
-    if (!memcmp(&message->mac, &engine_port(engine, port)->mac, sizeof(message->mac)))
+    if (mac_equal(&message->mac, &engine_port(engine, port)->mac))
         return;
     if (message->question && for_us)
         say(engine, port,

@@ -6,11 +6,6 @@
 /* For frames that are tagged, chained or too short. Strips a tag. PORT_NONE once it is dropped. */
 unsigned ingress_unusual(struct engine *engine, unsigned device, struct rte_mbuf *frame);
 
-static inline bool mac_equal(const struct mac *a, const struct mac *b)
-{
-    return !memcmp(a, b, sizeof(*a));
-}
-
 static inline unsigned ingress_port(struct engine *engine, unsigned device, struct rte_mbuf *frame)
 {
     be16 type = rte_pktmbuf_mtod(frame, struct ethernet *)->type;

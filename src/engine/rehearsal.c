@@ -151,8 +151,6 @@ static void build_tcp(struct packet *packet, struct rte_mbuf *frame, struct tupl
 
 static void build_datagram(struct rte_mbuf *frame, const struct tuple *tuple)
 {
-    static const uint8_t echo_types[FAMILIES][SIDES] = {{ICMP4_ECHO_REQUEST, ICMP4_ECHO_REPLY},
-                                                        {ICMP6_ECHO_REQUEST, ICMP6_ECHO_REPLY}};
     struct packet packet;
 
     /* Both headers take eight bytes. */
@@ -162,7 +160,7 @@ static void build_datagram(struct rte_mbuf *frame, const struct tuple *tuple)
             (struct udp){tuple->src_port, tuple->dst_port, htons(sizeof(struct udp)), 0};
     else
         *packet_icmp(&packet) =
-            (struct icmp_header){echo_types[packet.family][tuple->dst_port != 0],
+            (struct icmp_header){icmp_echo_type(packet.family, tuple->dst_port != 0),
                                  .id = tuple->src_port | tuple->dst_port};
 }
 

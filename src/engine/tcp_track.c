@@ -5,9 +5,7 @@
 #include "sharing.h"
 #include "tcp.h"
 
-enum {
-    SYN_DATA_MAX = 16384,
-};
+enum { SYN_DATA_MAX = 16384 };
 
 struct seen {
     const struct tcp *tcp;

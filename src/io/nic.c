@@ -120,7 +120,7 @@ void nic_close(struct nic *nic)
 /* A card behind a kernel interface also filters out the VLANs that the kernel does not know. */
 static bool passes_filter(const struct nic *nic, const struct port *port)
 {
-    return port->options.vlan == 0 && memcmp(&port->mac, &nic->mac, sizeof(nic->mac)) == 0;
+    return port->options.vlan == 0 && mac_equal(&port->mac, &nic->mac);
 }
 
 void nic_follow(struct nic *nic, const struct snapshot *snapshot)

@@ -75,8 +75,7 @@ void packet_build_error(struct packet *packet, struct rte_mbuf *mbuf, const stru
 
 void packet_reflect_echo(struct packet *packet)
 {
-    struct icmp_header reply = {.type =
-                                    packet->family == IPV4 ? ICMP4_ECHO_REPLY : ICMP6_ECHO_REPLY};
+    struct icmp_header reply = {.type = icmp_echo_type(packet->family, true)};
 
     packet->tuple = tuple_reversed(&packet->tuple);
     packet->kind = KIND_ECHO_REPLY;

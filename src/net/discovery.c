@@ -30,11 +30,6 @@ struct neighbor_message {
     struct mac_option options[];
 } PACKED;
 
-static bool mac_is_station(const struct mac *mac)
-{
-    return !(mac->bytes[0] & 1) && memcmp(mac, &(struct mac){{0}}, sizeof(*mac)) != 0;
-}
-
 bool discovery_parse_arp(const struct rte_mbuf *frame, struct discovery *message)
 {
     const struct arp *arp = rte_pktmbuf_mtod_offset(frame, struct arp *, sizeof(struct ethernet));

@@ -107,11 +107,11 @@ static void classify_icmp(struct packet *packet)
     bool ipv4 = packet->family == IPV4;
 
     packet->tuple.protocol = IPPROTO_ICMP;
-    if (icmp->type == (ipv4 ? ICMP4_ECHO_REQUEST : ICMP6_ECHO_REQUEST)) {
+    if (icmp->type == icmp_echo_type(packet->family, false)) {
         packet->kind = KIND_ECHO_REQUEST;
         packet->tuple.src_port = icmp->id;
         packet->trackable = true;
-    } else if (icmp->type == (ipv4 ? ICMP4_ECHO_REPLY : ICMP6_ECHO_REPLY)) {
+    } else if (icmp->type == icmp_echo_type(packet->family, true)) {
         packet->kind = KIND_ECHO_REPLY;
         packet->tuple.dst_port = icmp->id;
         packet->trackable = true;

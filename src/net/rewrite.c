@@ -66,9 +66,7 @@ static inline uint64_t set_ports(struct packet *packet, const struct tuple *to)
 
 static uint64_t set_echo_type(struct packet *packet)
 {
-    static const uint8_t types[FAMILIES][2] = {{ICMP4_ECHO_REQUEST, ICMP4_ECHO_REPLY},
-                                               {ICMP6_ECHO_REQUEST, ICMP6_ECHO_REPLY}};
-    uint8_t start[] = {types[packet->family][packet->kind == KIND_ECHO_REPLY],
+    uint8_t start[] = {icmp_echo_type(packet->family, packet->kind == KIND_ECHO_REPLY),
                        packet_icmp(packet)->code};
 
     return sum_replace(packet->payload, start, sizeof(start));

@@ -40,6 +40,17 @@ struct mac {
     uint8_t bytes[6];
 };
 
+static inline bool mac_equal(const struct mac *a, const struct mac *b)
+{
+    return __builtin_memcmp(a, b, sizeof(*a)) == 0;
+}
+
+/* Neither a group's nor all zeros. */
+static inline bool mac_is_station(const struct mac *mac)
+{
+    return !(mac->bytes[0] & 1) && !mac_equal(mac, &(struct mac){{0}});
+}
+
 static inline bool port_range_has(struct port_range ports, uint32_t port)
 {
     return port >= ports.first && port <= ports.last;

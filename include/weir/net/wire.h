@@ -142,6 +142,13 @@ static inline be16 ether_type(enum family family)
     return htons(family == IPV4 ? ETHER_IPV4 : ETHER_IPV6);
 }
 
+static inline uint8_t icmp_echo_type(enum family family, bool reply)
+{
+    if (family == IPV4)
+        return reply ? ICMP4_ECHO_REPLY : ICMP4_ECHO_REQUEST;
+    return reply ? ICMP6_ECHO_REPLY : ICMP6_ECHO_REQUEST;
+}
+
 static inline unsigned tcp_header_size(const struct tcp *tcp)
 {
     return (tcp->offset >> 4) * 4u;
