@@ -15,6 +15,10 @@ add_project_arguments(
 if get_option('sanitized')
   sanitizers = ['-fsanitize=address,undefined,fuzzer-no-link', '-fno-sanitize-recover=all']
   add_project_arguments(sanitizers, '-fno-omit-frame-pointer', '-gline-tables-only', language: 'c')
+  if host_machine.cpu_family() == 'x86_64'
+    # As in .clang-tidy.
+    add_project_arguments('-D__SCE__', '-maes', language: 'c')
+  endif
   # The packet path joins conditions with & to save branches.
   add_project_arguments('-Wno-bitwise-instead-of-logical', language: 'c')
   add_project_link_arguments(sanitizers, language: 'c')
@@ -76,7 +80,10 @@ subdir('tools/generator')
 if get_option('tests')
   subdir('tests')
 endif
-subdir('tests/races')
+races = declare_dependency()
+if get_option('tests') or get_option('races')
+  subdir('tests/races')
+endif
 
 # Defined here so that they land at the top of the build directory.
 weir = executable('weir', main_sources, dependencies: [control, bench, races], install: true)

@@ -144,7 +144,7 @@ def test_a_follower_that_falls_behind_is_told_how_many_events_it_lost(world):
     site, weir = world
     weir.text("flows", "flush")
     log = watch(world, "--json", "flows", "--follow")
-    pacer = watch(world, "flows", "--follow", "--source", ":4400", "--limit", 1)
+    pacer = watch(world, "flows", "--follow", "--source", ":4350", "--limit", 1)
     raw = site.client.open_socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP)
     before, ports = weir.stats()["flows"]["created"], itertools.cycle(range(10000, 60000))
 
@@ -162,7 +162,7 @@ def test_a_follower_that_falls_behind_is_told_how_many_events_it_lost(world):
         wait_for(lambda: open_some() > 10000, "more than fits", 120)
         weir.text("flows", "flush")
         # Followers take turns, so weir has been through the events of both once this one ends.
-        knocker = site.client.connect_udp(VIP[4], 53, 4400)
+        knocker = site.client.connect_udp(VIP[4], 53, 4350)
         wait_for(lambda: knocker.send(b"x") and pacer.lines(), "weir to catch up")
     finally:
         log.process.popen.send_signal(signal.SIGCONT)

@@ -1,4 +1,3 @@
-races = declare_dependency()
 if get_option('races')
   races = declare_dependency(sources: files('annotations.c'),
     link_args: ['-Wl,--wrap=rte_pktmbuf_pool_create', '-Wl,--wrap=rte_eal_remote_launch',
