@@ -40,4 +40,4 @@ void storm_stop(struct storm *storm);
 void storm_arrive(struct storm *storm, struct frame *frame);
 bool storm_is_inside(const struct addr *addr);
 void hosts_begin_something(struct storm *storm);
-void hosts_answer(struct storm *storm, const struct frame *heard);
+void hosts_answer(struct storm *storm, const struct frame *frame);
