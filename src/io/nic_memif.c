@@ -91,6 +91,14 @@ static void admit(struct memif_server *server)
     }
 }
 
+/* A client sends as soon as it hears that it is connected, so the worker must have it by then. */
+static void confirm(struct memif_server *server, const struct memif_message *answer)
+{
+    if (server->session->connected)
+        hand_over(server, server->session);
+    memif_tell(server->control, answer, -1);
+}
+
 static void converse(struct memif_server *server)
 {
     struct memif_message message;
@@ -101,8 +109,8 @@ static void converse(struct memif_server *server)
         end_session(server, "");
     else if (!memif_session_answer(server->session, &message, file, &cause))
         refuse(server, cause.text);
-    else if (memif_tell(server->control, &message, -1) && server->session->connected)
-        hand_over(server, server->session);
+    else
+        confirm(server, &message);
     if (file >= 0)
         close(file);
 }
