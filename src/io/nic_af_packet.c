@@ -156,6 +156,18 @@ static bool accept_all(struct nic *nic)
     return join(nic, PACKET_MR_PROMISC);
 }
 
+/* A link that goes down leaves an error on each socket, which would fail its next send. */
+static bool af_packet_link_is_up(const struct nic *nic)
+{
+    bool up = nic_interface_is_up(nic);
+    int error;
+
+    for (unsigned i = 0; i < nic->sockets->count; i++)
+        getsockopt(nic->sockets->descriptors[i], SOL_SOCKET, SO_ERROR, &error,
+                   &(socklen_t){sizeof(error)});
+    return up;
+}
+
 static void af_packet_status(struct nic *nic, struct device_status *status)
 {
     struct packet_sockets *sockets = nic->sockets;
@@ -187,7 +199,7 @@ const struct nic_kind af_packet_nic = {
     .held_mbufs = nic_holds_nothing,
     .open = open_af_packet,
     .accept_all = accept_all,
-    .link_is_up = nic_interface_is_up,
+    .link_is_up = af_packet_link_is_up,
     .status = af_packet_status,
     .close = close_af_packet,
 };

@@ -76,7 +76,9 @@ def test_a_transfer_outlives_a_link_that_flaps(lab, device):
         lab.gateway.configure(f"link set {link} up")
         assert connection.recv(100) == b"sent into the gap"
         wait_for(lambda: weir.log().count("port lan: link is up") >= flap, "the link to return")
-    assert ask(flow) == b"hello"
+    # From several ports, so that a worker that sent nothing during the flaps has to send.
+    for each in [flow] + [site.client.connect_udp(VIP[4], 7) for _ in range(8)]:
+        assert ask(each) == b"hello"
     assert exchange(connection, DATA) == DATA
     assert_recovered(weir, site.client)
 
