@@ -1,6 +1,33 @@
 /* The first byte picks a storm's weather, and the rest make its choices: see rig/storm.h. */
+#include "weir/policy/schedule.h"
+
 #include "fuzz.h"
 #include "rig/storm.h"
+
+/* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap dictates these names. */
+__typeof__(schedule_build) __real_schedule_build, __wrap_schedule_build;
+
+/* Every storm begins with the same Maglev tables, so it shares the first one's as a reload would.
+ */
+struct schedule *__wrap_schedule_build(const struct service *service, struct schedule *previous)
+{
+    static struct schedule *first[SERVICE_IDS_MAX];
+
+    if (!first[service->id])
+        first[service->id] = __real_schedule_build(service, NULL);
+    return __real_schedule_build(service, previous ? previous : first[service->id]);
+}
+/* NOLINTEND(bugprone-reserved-identifier) */
+
+/*
+ * Takes the place of libFuzzer's notes on comparisons. They cost more than the engine, and the
+ * values that it compares are not in the input, which only holds choices.
+ */
+void ignore_comparison(void);
+
+__attribute__((no_sanitize("coverage"))) void ignore_comparison(void)
+{
+}
 
 int LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 {

@@ -13,12 +13,20 @@ fuzz_targets = {
 # These run a whole node.
 with_node = ['control', 'replication', 'state_file']
 
+engine_link_args = ['-Wl,--wrap=schedule_build']
+foreach hook : ['cmp1', 'cmp2', 'cmp4', 'cmp8', 'const_cmp1', 'const_cmp2', 'const_cmp4',
+                'const_cmp8', 'switch']
+  engine_link_args += ['-Wl,--wrap=__sanitizer_cov_trace_' + hook,
+                       '-Wl,--defsym=__wrap___sanitizer_cov_trace_@0@=ignore_comparison'.format(hook)]
+endforeach
+
 foreach name, runs : fuzz_targets
   target = {'sources': ['fuzz_' + name + '.c'] + (name in with_node ? ['node.c'] : []),
             'include_directories': private_includes,
             'dependencies': name in rig_tests ? rig : test_dependencies}
   if get_option('sanitized')
-    program = executable('fuzz_' + name, link_args: '-fsanitize=fuzzer', kwargs: target)
+    program = executable('fuzz_' + name, kwargs: target,
+      link_args: ['-fsanitize=fuzzer'] + (name == 'engine' ? engine_link_args : []))
     test('fuzz_' + name, find_program('run'), args: [program, '-seed=1', '-runs=@0@'.format(runs)],
       suite: 'fuzz', workdir: meson.project_source_root(), timeout: 300)
   else

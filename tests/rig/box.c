@@ -41,6 +41,8 @@ static void publish(struct box *box, enum fate removed)
         fail_msg("%s", error.text);
     box->previous = box->snapshot;
     box->snapshot = next;
+    for (uint32_t i = 0; i < next->service_count; i++)
+        box->service_id_limit = RTE_MAX(box->service_id_limit, next->services[i].id + 1);
 }
 
 struct box *box_start(const struct box_plan *plan)
@@ -250,6 +252,11 @@ void box_flush(struct box *box, unsigned worker)
         engine_list_flows(box_engine(box, worker), &page);
 }
 
+uint32_t box_next_id(const struct box *box, uint32_t id)
+{
+    return id + 1 < box->service_id_limit ? id + 1 : RTE_MAX(id + 1, (uint32_t)SERVICE_IDS_MAX);
+}
+
 void box_assert_balanced(const struct box *box)
 {
     struct counters sum = box_counters(box);
@@ -276,7 +283,7 @@ void box_assert_drains(struct box *box)
     }
     box_assert_balanced(box);
     assert_int_equal(left_over(box), 0);
-    for (uint32_t id = 0; id < box->snapshot->target_count; id++) {
+    for (uint32_t id = 0; id < box->snapshot->target_count; id = box_next_id(box, id)) {
         struct account account = crew_account(box->crew, id);
 
         assert_int_equal(account.flows | account.open | account.half_open, 0);

@@ -25,7 +25,8 @@ struct box {
     struct config *config;
     struct snapshot *snapshot;
     struct snapshot *previous;
-    uint64_t lagging; /* a bit for each worker that takes one more turn under `previous` */
+    uint64_t lagging;          /* a bit for each worker that takes one more turn under `previous` */
+    uint32_t service_id_limit; /* above every id that a service has had */
     struct crew *crew;
     unsigned workers;
     struct buffers buffers;
@@ -61,6 +62,8 @@ struct counters box_counters(const struct box *box);
 /* All flows. The list lasts until the next call. */
 const struct flow_view *box_flows(struct box *box, unsigned *count);
 void box_flush(struct box *box, unsigned worker);
+/* Skips the thousands of ids that are kept for services, and that none has had. */
+uint32_t box_next_id(const struct box *box, uint32_t id);
 
 /* For a box that has settled: every packet has ended or is held, and only those have mbufs. */
 void box_assert_balanced(const struct box *box);

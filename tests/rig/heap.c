@@ -6,33 +6,65 @@
 
 #include <limits.h>
 #include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <rte_malloc.h>
 
 #include "unit/unit.h"
 
+enum { LARGE = 128 << 10 };
+
+/* Stands just before the memory that is given out. */
+struct origin {
+    void *block;
+    size_t mapped; /* or 0, if the block is from calloc() */
+};
+
 struct heap heap = {.allowance = UINT_MAX};
+
+static struct origin *origin_of(void *memory)
+{
+    return (struct origin *)memory - 1;
+}
+
+static void *allocate(size_t size, unsigned align)
+{
+    char *block = xcalloc(1, size + align), *memory = block + align - (uintptr_t)block % align;
+
+    *origin_of(memory) = (struct origin){block, 0};
+    return memory;
+}
+
+/* ASan would fill in the shadow of the whole table twice. Here a page on each side guards it. */
+static void *map(size_t size, unsigned align)
+{
+    size_t page = getpagesize(), inner = RTE_ALIGN_CEIL(size + align, page);
+    char *block = mmap(NULL, inner + 2 * page, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    if (block == MAP_FAILED || mprotect(block + page, inner, PROT_READ | PROT_WRITE) != 0)
+        fail_msg("no memory for a table of %zu bytes", size);
+
+    char *memory = block + page + inner - RTE_ALIGN_CEIL(size, align);
+
+    *origin_of(memory) = (struct origin){block, inner + 2 * page};
+    return memory;
+}
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap dictates these names. */
 __typeof__(rte_malloc_socket) __wrap_rte_malloc_socket, __wrap_rte_zmalloc_socket;
 __typeof__(rte_calloc_socket) __wrap_rte_calloc_socket;
 __typeof__(rte_free) __wrap_rte_free;
 
-/* The block that calloc() gave is noted just before the aligned one. */
 void *__wrap_rte_zmalloc_socket(const char *type __rte_unused, size_t size, unsigned align,
                                 int socket __rte_unused)
 {
     if (!heap.allowance)
         return NULL;
     heap.allowance -= heap.allowance != UINT_MAX;
-    align = RTE_MAX(align, (unsigned)RTE_CACHE_LINE_SIZE);
-
-    char *block = xcalloc(1, size + align);
-    void **memory = (void **)(block + align - (uintptr_t)block % align);
-
-    memory[-1] = block;
     heap.blocks++;
-    return memory;
+    align = RTE_MAX(align, (unsigned)RTE_CACHE_LINE_SIZE);
+    return size < LARGE ? allocate(size, align) : map(size, align);
 }
 
 void *__wrap_rte_malloc_socket(const char *type, size_t size, unsigned align, int socket)
@@ -51,6 +83,12 @@ void __wrap_rte_free(void *memory)
     if (!memory)
         return;
     heap.blocks--;
-    free(((void **)memory)[-1]);
+
+    struct origin origin = *origin_of(memory);
+
+    if (origin.mapped)
+        munmap(origin.block, origin.mapped);
+    else
+        free(origin.block);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -4,6 +4,7 @@
 
 #include "weir/engine/transfer.h"
 
+#include "heap.h"
 #include "neighbor.h"
 
 enum { LAN_MTU = 1500, WAN_MTU = 1400 };
@@ -347,6 +348,7 @@ void storm_stop(struct storm *storm)
         box_assert_drains(box);
         box_stop(box);
     }
+    assert_int_equal(heap.blocks, 0);
     free(storm->heard.items);
     free(storm->pieces.items);
     free(storm);

@@ -83,7 +83,7 @@ void twins_compare_state(struct box *const twins[TWINS], unsigned worker)
     assert_int_equal(count, export_flows(twins[GENERAL], worker, general));
     for (unsigned i = 0; i < count; i++)
         compare_flows(&fast[i], &general[i]);
-    for (uint32_t id = 0; id < snapshot->target_count; id++)
+    for (uint32_t id = 0; id < snapshot->target_count; id = box_next_id(twins[FAST], id))
         if (id == ID_NONE || snapshot->targets[id].service || snapshot->targets[id].rule)
             compare_accounts(twins[FAST]->crew, twins[GENERAL]->crew, id);
 }
