@@ -2,8 +2,7 @@
 #pragma once
 
 #include "weir/net/tuple.h"
-
-enum { VLAN_TAG_SIZE = 4, VLAN_ID_MASK = 0xfff };
+#include "weir/net/wire.h"
 
 struct glance {
     uint16_t ether_type; /* within any tags */
