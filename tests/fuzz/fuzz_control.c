@@ -3,14 +3,12 @@
 #include <pcap/pcap.h>
 #include <sched.h>
 #include <sys/socket.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "weir/net/wire.h"
 
 #include "control/handlers.h"
 #include "control/server.h"
-#include "control/socket_file.h"
 #include "node.h"
 
 enum { WAITS_MAX = 4, TURNS_MAX = 1000000 };
@@ -53,15 +51,9 @@ static void handle_briefly(void *running, struct call *call)
 
 int LLVMFuzzerInitialize(int *argc, char ***argv)
 {
-    struct error error;
-
     (void)argc, (void)argv;
     node = node_start();
-
-    char *path = xasprintf("%s/control.sock", node->directory);
-
-    REQUIRE(socket_file_claim(&socket_file, path, &error), "%s", error.text);
-    free(path);
+    node_claim_socket(node, &socket_file);
     server = server_create(node->events, socket_file.listener, handle_briefly, &node->running);
     backup = xasprintf("%s.bak.1", node->running.path);
     return 0;
@@ -69,11 +61,8 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 static void converse(const uint8_t *data, size_t size, struct evbuffer *heard)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    int client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+    int client = node_connect(&socket_file);
 
-    snprintf(address.sun_path, sizeof(address.sun_path), "%s", socket_file.path);
-    REQUIRE(connect(client, (struct sockaddr *)&address, sizeof(address)) == 0, "%m");
     for (unsigned turns = 0; evbuffer_read(heard, client, -1) != 0; turns++) {
         ssize_t sent = size ? send(client, data, size, MSG_NOSIGNAL) : 0;
 

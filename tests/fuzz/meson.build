@@ -5,13 +5,18 @@ fuzz_targets = {
   'config_edit': 300,
   'control': 200,
   'engine': 60,
+  'frames': 500,
   'health_reply': 20000,
   'import': 1000,
+  'memif': 5000,
+  'metrics': 300,
   'replication': 1000,
   'state_file': 500,
 }
 # These run a whole node.
-with_node = ['control', 'replication', 'state_file']
+with_node = ['control', 'metrics', 'replication', 'state_file']
+# These take engines or mbufs from tests/rig.
+with_rig = ['engine', 'frames', 'memif']
 
 engine_link_args = ['-Wl,--wrap=schedule_build']
 foreach hook : ['cmp1', 'cmp2', 'cmp4', 'cmp8', 'const_cmp1', 'const_cmp2', 'const_cmp4',
@@ -19,14 +24,15 @@ foreach hook : ['cmp1', 'cmp2', 'cmp4', 'cmp8', 'const_cmp1', 'const_cmp2', 'con
   engine_link_args += ['-Wl,--wrap=__sanitizer_cov_trace_' + hook,
                        '-Wl,--defsym=__wrap___sanitizer_cov_trace_@0@=ignore_comparison'.format(hook)]
 endforeach
+own_link_args = {'engine': engine_link_args, 'metrics': ['-Wl,--wrap=socket_listen']}
 
 foreach name, runs : fuzz_targets
   target = {'sources': ['fuzz_' + name + '.c'] + (name in with_node ? ['node.c'] : []),
             'include_directories': private_includes,
-            'dependencies': name in rig_tests ? rig : test_dependencies}
+            'dependencies': name in with_rig ? [rig, io] : test_dependencies}
   if get_option('sanitized')
     program = executable('fuzz_' + name, kwargs: target,
-      link_args: ['-fsanitize=fuzzer'] + (name == 'engine' ? engine_link_args : []))
+      link_args: ['-fsanitize=fuzzer'] + own_link_args.get(name, []))
     test('fuzz_' + name, find_program('run'), args: [program, '-seed=1', '-runs=@0@'.format(runs)],
       suite: 'fuzz', workdir: meson.project_source_root(), timeout: 300)
   else

@@ -2,6 +2,8 @@
 
 #include <ftw.h>
 #include <sched.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include <rte_ether.h>
@@ -135,6 +137,25 @@ struct node *node_start(void)
     while (!cluster_is_in_sync(running->cluster))
         node_settle(node, 0);
     return node;
+}
+
+void node_claim_socket(const struct node *node, struct socket_file *file)
+{
+    char *path = xasprintf("%s/socket", node->directory);
+    struct error error;
+
+    REQUIRE(socket_file_claim(file, path, &error), "%s", error.text);
+    free(path);
+}
+
+int node_connect(const struct socket_file *file)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    int client = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0);
+
+    snprintf(address.sun_path, sizeof(address.sun_path), "%s", file->path);
+    REQUIRE(connect(client, (struct sockaddr *)&address, sizeof(address)) == 0, "%m");
+    return client;
 }
 
 static void take_output(struct engine *engine)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "control/running.h"
+#include "control/socket_file.h"
 #include "fuzz.h"
 
 struct node {
@@ -16,6 +17,10 @@ struct node {
 
 /* Node c of the cluster a, b, c, which waits to be dialled. It has every mode, and two workers. */
 struct node *node_start(void);
+
+/* A listening socket in its directory, and a client of that which does not block. */
+void node_claim_socket(const struct node *node, struct socket_file *file);
+int node_connect(const struct socket_file *file);
 
 /* Runs the workers until they rest. */
 void node_work(struct node *node);

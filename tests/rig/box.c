@@ -1,28 +1,6 @@
 #include "box.h"
 
-#include <sched.h>
-
-#include <rte_eal.h>
-
 #include "weir/engine/transfer.h"
-
-static void start_eal(void)
-{
-    static bool started;
-    char lcores[32];
-    char *arguments[] = {"test",     "--no-huge",      "-m1024",          "--no-shconf",
-                         "--no-pci", "--no-telemetry", "--log-level=err", lcores};
-    cpu_set_t cpus;
-
-    if (started)
-        return;
-    started = true;
-    snprintf(lcores, sizeof(lcores), "--lcores=0@%d", sched_getcpu());
-    sched_getaffinity(0, sizeof(cpus), &cpus);
-    assert_true(rte_eal_init(RTE_DIM(arguments), arguments) >= 0);
-    /* The EAL has pinned the thread, which would make tests that run at once share a CPU. */
-    sched_setaffinity(0, sizeof(cpus), &cpus);
-}
 
 /* Reads the frame as a capture would, for a sanitizer to judge. */
 static void trace(void *context __rte_unused, const struct observation *observation)
@@ -51,7 +29,6 @@ struct box *box_start(const struct box_plan *plan)
     struct host_facts facts = host_facts_offline();
     struct error error;
 
-    start_eal();
     facts.has_host = true;
     box->compiler = compiler_create(&facts);
     box->config = config_of(plan->settings);

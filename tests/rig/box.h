@@ -35,7 +35,6 @@ struct box {
     struct frames sent; /* grows until a test sets its count to zero */
 };
 
-/* Starts the EAL too, the first time. */
 struct box *box_start(const struct box_plan *plan);
 /* Fails the test if an mbuf is lost. */
 void box_stop(struct box *box);

@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <limits.h>
+#include <sched.h>
+
+#include <rte_eal.h>
 
 #include "weir/engine/engine.h"
 
@@ -73,11 +76,30 @@ static const struct rte_mempool_ops heap_ops = {.name = "heap",
 
 RTE_MEMPOOL_REGISTER_OPS(heap_ops);
 
+static void start_eal(void)
+{
+    static bool started;
+    char lcores[32];
+    char *arguments[] = {"test",     "--no-huge",      "-m1024",          "--no-shconf",
+                         "--no-pci", "--no-telemetry", "--log-level=err", lcores};
+    cpu_set_t cpus;
+
+    if (started)
+        return;
+    started = true;
+    snprintf(lcores, sizeof(lcores), "--lcores=0@%d", sched_getcpu());
+    sched_getaffinity(0, sizeof(cpus), &cpus);
+    assert_true(rte_eal_init(RTE_DIM(arguments), arguments) >= 0);
+    /* The EAL has pinned the thread, which would make tests that run at once share a CPU. */
+    sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
 void buffers_open(struct buffers *buffers, uint8_t litter)
 {
     static unsigned opened;
     char name[RTE_MEMPOOL_NAMESIZE];
 
+    start_eal();
     snprintf(name, sizeof(name), "buffers%u", opened++);
     *buffers = (struct buffers){
         .pool = rte_mempool_create_empty(name, 1, MBUF_SIZE, 0,

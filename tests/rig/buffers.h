@@ -13,6 +13,7 @@ struct buffers {
     uint8_t litter;     /* fills each new mbuf, as an earlier packet's bytes would */
 };
 
+/* Starts the EAL too, the first time. */
 void buffers_open(struct buffers *buffers, uint8_t litter);
 void buffers_close(struct buffers *buffers);
 /* Whatever the allowance, as a NIC has filled its queue beforehand. */

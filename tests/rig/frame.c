@@ -94,23 +94,30 @@ static unsigned write_transport_header(uint8_t *at, const struct sketch *sketch)
     }
 }
 
+static void seal_transport(const struct tuple *tuple, uint8_t *at, unsigned size)
+{
+    bool udp = tuple->protocol == IPPROTO_UDP;
+    unsigned place = udp                              ? offsetof(struct udp, checksum)
+                     : tuple->protocol == IPPROTO_TCP ? offsetof(struct tcp, checksum)
+                                                      : offsetof(struct icmp_header, checksum);
+
+    if (place + sizeof(be16) > size)
+        return;
+    put_number(at + place, 2, 0);
+
+    uint16_t checksum = ~transport_sum(tuple, at, size);
+
+    put_number(at + place, 2, udp && !checksum ? 0xffff : checksum);
+}
+
 static unsigned write_transport(uint8_t *at, const struct sketch *sketch)
 {
     unsigned header = write_transport_header(at, sketch), size = header + sketch->data_size;
-    unsigned protocol = sketch->tuple.protocol;
 
     for (unsigned i = 0; i < sketch->data_size; i++)
         at[header + i] = sketch->data ? sketch->data[i] : i % 251;
-    if (!header || sketch->no_checksum)
-        return size;
-
-    uint16_t checksum = ~transport_sum(&sketch->tuple, at, size);
-
-    if (protocol == IPPROTO_UDP)
-        put_number(at + offsetof(struct udp, checksum), 2, checksum ? checksum : 0xffff);
-    else
-        put_number(at + (protocol == IPPROTO_TCP ? offsetof(struct tcp, checksum) : 2), 2,
-                   checksum);
+    if (header && !sketch->no_checksum)
+        seal_transport(&sketch->tuple, at, size);
     return size;
 }
 
@@ -165,12 +172,22 @@ static unsigned write_ipv6(uint8_t *ip, const struct sketch *sketch, uint8_t ttl
 
 void frame_seal_header(struct frame *frame)
 {
-    struct ipv4 *ip = (struct ipv4 *)(frame->bytes + LINK);
+    struct ipv4 *ip = (struct ipv4 *)(frame->bytes + frame_link_size(frame));
 
-    if (((struct ethernet *)frame->bytes)->type != ether_type(IPV4))
+    if (frame_type(frame) != ETHER_IPV4)
         return;
     ip->checksum = 0;
-    ip->checksum = htons(~add_up(0, frame->bytes + LINK, (ip->version_length & 0xf) * 4));
+    ip->checksum = htons(~add_up(0, (uint8_t *)ip, (ip->version_length & 0xf) * 4));
+}
+
+void frame_seal(struct frame *frame)
+{
+    struct sketch sketch;
+
+    frame_seal_header(frame);
+    if (frame_read(frame, &sketch) && sketch.transport && !sketch.no_checksum)
+        seal_transport(&sketch.tuple, (uint8_t *)sketch.transport,
+                       sketch.data + sketch.data_size - sketch.transport);
 }
 
 void frame_begin(struct frame *frame, unsigned device, be16 type)
@@ -271,6 +288,7 @@ static bool read_transport(struct sketch *sketch, bool whole)
 
     if (covered < header)
         return false;
+    sketch->transport = at;
     if (tuple->protocol == IPPROTO_ICMP) {
         sketch->type = at[0];
         sketch->code = at[1];

@@ -46,7 +46,7 @@ struct sketch {
     unsigned data_size;
 
     /* Only reading sets these. */
-    const uint8_t *ip;
+    const uint8_t *ip, *transport;
     unsigned size;
     bool sound; /* every checksum that the bytes suffice for is right */
 };
@@ -60,6 +60,8 @@ void frame_begin(struct frame *frame, unsigned device, be16 type);
 void frame_write(struct frame *frame, unsigned device, const struct sketch *sketch);
 void frame_tag(struct frame *frame, uint16_t vlan);
 void frame_seal_header(struct frame *frame);
+/* Also mends the checksum of TCP, UDP or ICMP, if it finds one. */
+void frame_seal(struct frame *frame);
 /* Adds the fragments of a frame that has no padding, or itself if it fits. */
 void frame_fragment(const struct frame *whole, unsigned mtu, uint32_t id, struct frames *pieces);
 

@@ -335,20 +335,26 @@ struct storm *storm_start(const struct weather *weather, struct dice dice)
     return storm;
 }
 
-void storm_stop(struct storm *storm)
+void storm_calm(struct storm *storm)
 {
-    for (size_t i = 0; i < RTE_DIM(storm->bursts); i++) {
+    for (size_t i = 0; i < RTE_DIM(storm->bursts); i++)
         turn(storm, &storm->bursts[i]);
-        free(storm->bursts[i].items);
-    }
     take_stock(storm);
     for (unsigned twin = FAST; twin < TWINS; twin++) {
-        struct box *box = storm->twins[twin];
-
-        box_assert_drains(box);
-        box_stop(box);
+        box_assert_drains(storm->twins[twin]);
+        storm->twins[twin]->sent.count = 0;
     }
+    storm->heard.count = 0;
+}
+
+void storm_stop(struct storm *storm)
+{
+    storm_calm(storm);
+    for (unsigned twin = FAST; twin < TWINS; twin++)
+        box_stop(storm->twins[twin]);
     assert_int_equal(heap.blocks, 0);
+    for (size_t i = 0; i < RTE_DIM(storm->bursts); i++)
+        free(storm->bursts[i].items);
     free(storm->heard.items);
     free(storm->pieces.items);
     free(storm);

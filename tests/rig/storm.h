@@ -33,10 +33,12 @@ struct storm {
 
 struct storm *storm_start(const struct weather *weather, struct dice dice);
 void storm_step(struct storm *storm);
-/* Asserts that nothing is left once every timer has run out. */
+/* Asserts that nothing is left once every timer has run out. The storm may then go on. */
+void storm_calm(struct storm *storm);
+/* Calms it first. */
 void storm_stop(struct storm *storm);
 
-/* Between storm.c and the hosts of storm_hosts.c. */
+/* For whatever plays the hosts, as storm_hosts.c does. */
 void storm_arrive(struct storm *storm, struct frame *frame);
 bool storm_is_inside(const struct addr *addr);
 void hosts_begin_something(struct storm *storm);
