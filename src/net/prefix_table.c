@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/list.h"
 #include "weir/net/keyed_hash.h"
 #include "weir/net/wire.h"
 
@@ -12,7 +13,13 @@ struct slot {
     struct addr network;
     uint32_t value;
     uint8_t length;
-    bool used;
+    uint32_t used : 1;
+    uint32_t more : 23; /* the prefix's next value, in `repeats`; zero if it has none */
+};
+
+/* In slots of their own, a prefix's many values would make a run that each insertion walks. */
+struct repeat {
+    uint32_t value, more;
 };
 
 struct level {
@@ -26,6 +33,7 @@ struct prefix_table {
     uint32_t slot_mask, slot_shift;
     uint32_t level_count[FAMILIES];
     struct level *levels[FAMILIES]; /* longest first */
+    LIST(struct repeat) repeats;    /* the first is not used */
     struct slot slots[];
 };
 
@@ -112,6 +120,26 @@ static void summarise(struct prefix_summary *summary, enum family family,
         list(summary, at, sorted[at]);
 }
 
+/* The value goes before those that the prefix has already. */
+static void prepend(struct prefix_table *table, const struct prefix_entry *entry)
+{
+    uint8_t length = entry->prefix.length;
+    struct addr network = addr_masked(&entry->prefix.addr, length);
+    uint32_t at = home_of(table, &network, length, addr_family(&entry->prefix.addr));
+
+    while (table->slots[at].used &&
+           !(table->slots[at].length == length && addr_equal(&table->slots[at].network, &network)))
+        at = (at + 1) & table->slot_mask;
+
+    struct slot *slot = &table->slots[at];
+
+    if (slot->used && slot->value != entry->value) {
+        *APPEND(table->repeats) = (struct repeat){slot->value, slot->more};
+        slot->more = table->repeats.count - 1;
+    }
+    *slot = (struct slot){network, entry->value, length, true, slot->more};
+}
+
 struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size_t count)
 {
     bool present[FAMILIES][129] = {0};
@@ -127,19 +155,10 @@ struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size
     table->references = 1;
     table->slot_mask = slots - 1;
     table->slot_shift = 64 - __builtin_ctzll(slots);
-    for (size_t i = 0; i < count; i++) {
-        const struct prefix *prefix = &entries[i].prefix;
-        struct slot slot = {addr_masked(&prefix->addr, prefix->length), entries[i].value,
-                            prefix->length, true};
-        uint32_t at = home_of(table, &slot.network, slot.length, addr_family(&prefix->addr));
-
-        /* Exact repeats are stored once, or a list of one prefix would build in quadratic time. */
-        while (table->slots[at].used &&
-               !(table->slots[at].value == slot.value && table->slots[at].length == slot.length &&
-                 addr_equal(&table->slots[at].network, &slot.network)))
-            at = (at + 1) & table->slot_mask;
-        table->slots[at] = slot;
-        present[addr_family(&prefix->addr)][prefix->length] = true;
+    *APPEND(table->repeats) = (struct repeat){0};
+    for (size_t i = count; i-- > 0;) {
+        prepend(table, &entries[i]);
+        present[addr_family(&entries[i].prefix.addr)][entries[i].prefix.length] = true;
     }
     for (enum family family = IPV4; family < FAMILIES; family++) {
         list_levels(table, family, present[family]);
@@ -161,6 +180,7 @@ void prefix_table_release(struct prefix_table *table)
         return;
     free(table->levels[IPV4]);
     free(table->levels[IPV6]);
+    free(table->repeats.items);
     free(table);
 }
 
@@ -169,19 +189,19 @@ static inline __attribute__((always_inline)) uint32_t next_match(const struct pr
                                                                  struct prefix_cursor *cursor,
                                                                  enum family family)
 {
-    for (; cursor->level < table->level_count[family]; cursor->level++) {
-        const struct level *level = &table->levels[family][cursor->level];
+    while (cursor->level < table->level_count[family]) {
+        const struct level *level = &table->levels[family][cursor->level++];
         struct addr network = network_at(level, addr);
-        uint32_t home = home_of(table, &network, level->length, family);
+        uint32_t at = home_of(table, &network, level->length, family);
         const struct slot *slot;
 
-        while ((slot = &table->slots[(home + cursor->probes++) & table->slot_mask])->used) {
+        while ((slot = &table->slots[at++ & table->slot_mask])->used) {
             if (slot->length == level->length && addr_equal(&slot->network, &network)) {
                 cursor->length = slot->length;
+                cursor->more = slot->more;
                 return slot->value;
             }
         }
-        cursor->probes = 0;
     }
     return PREFIX_NONE;
 }
@@ -189,7 +209,13 @@ static inline __attribute__((always_inline)) uint32_t next_match(const struct pr
 uint32_t prefix_table_next(const struct prefix_table *table, const struct addr *addr,
                            struct prefix_cursor *cursor)
 {
-    return table ? next_match(table, addr, cursor, addr_family(addr)) : PREFIX_NONE;
+    if (!cursor->more)
+        return table ? next_match(table, addr, cursor, addr_family(addr)) : PREFIX_NONE;
+
+    const struct repeat *repeat = &table->repeats.items[cursor->more];
+
+    cursor->more = repeat->more;
+    return repeat->value;
 }
 
 static __attribute__((noinline)) uint32_t search_ipv4(const struct prefix_table *table, be32 addr)

@@ -27,8 +27,8 @@ TEST(default_routes_keep_to_their_family)
 TEST(a_cursor_visits_every_match_longest_first)
 {
     const struct prefix_entry entries[] = {
-        {prefix_of("10.0.0.0/8"), 3},  {prefix_of("10.1.0.0/16"), 1}, {prefix_of("10.1.9.9/16"), 2},
-        {prefix_of("10.1.0.0/16"), 1}, {prefix_of("10.1.2.3"), 0},    {prefix_of("10.2.0.0/16"), 9},
+        {prefix_of("10.0.0.0/8"), 3},  {prefix_of("10.1.0.0/16"), 1}, {prefix_of("10.1.0.0/16"), 1},
+        {prefix_of("10.1.9.9/16"), 2}, {prefix_of("10.1.2.3"), 0},    {prefix_of("10.2.0.0/16"), 9},
     };
     struct prefix_table *table = prefix_table_build(entries, ARRAY_SIZE(entries));
     struct prefix_cursor cursor = {0};
@@ -37,6 +37,29 @@ TEST(a_cursor_visits_every_match_longest_first)
         assert_int_equal(prefix_table_next(table, ADDR("10.1.2.3"), &cursor), value);
     assert_int_equal(cursor.length, IPV4_MAPPED_BITS + 8);
     assert_int_equal(prefix_table_next(table, ADDR("10.1.2.3"), &cursor), PREFIX_NONE);
+    prefix_table_release(table);
+}
+
+/* As pools do that share their addresses. */
+TEST(prefixes_with_many_values_keep_them_in_order)
+{
+    enum { PREFIXES = 16, VALUES = 4096 };
+    static struct prefix_entry entries[PREFIXES * VALUES];
+
+    for (uint32_t i = 0; i < ARRAY_SIZE(entries); i++)
+        entries[i] = (struct prefix_entry){{addr_add(ADDR("10.0.0.0"), i % PREFIXES), 128}, i};
+
+    struct prefix_table *table = prefix_table_build(entries, ARRAY_SIZE(entries));
+
+    for (uint32_t i = 0; i < PREFIXES; i++) {
+        const struct addr *addr = &entries[i].prefix.addr;
+        struct prefix_cursor cursor = {0};
+
+        assert_int_equal(prefix_table_find(table, addr), i);
+        for (uint32_t value = i; value < ARRAY_SIZE(entries); value += PREFIXES)
+            assert_int_equal(prefix_table_next(table, addr, &cursor), value);
+        assert_int_equal(prefix_table_next(table, addr, &cursor), PREFIX_NONE);
+    }
     prefix_table_release(table);
 }
 
@@ -76,6 +99,7 @@ int main(void)
         cmocka_unit_test(the_empty_table_holds_nothing),
         cmocka_unit_test(default_routes_keep_to_their_family),
         cmocka_unit_test(a_cursor_visits_every_match_longest_first),
+        cmocka_unit_test(prefixes_with_many_values_keep_them_in_order),
         cmocka_unit_test(lookups_agree_with_a_linear_search),
     };
 

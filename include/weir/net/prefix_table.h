@@ -19,7 +19,10 @@ struct prefix_entry {
     uint32_t value;
 };
 
-/* NULL is the empty table, and every function takes it. A prefix may appear more than once. */
+/*
+ * NULL is the empty table, and every function takes it. A prefix may appear more than once, and
+ * keeps its values in order, without one that repeats the last. There may be 8 million entries.
+ */
 struct prefix_table;
 
 struct prefix_table *prefix_table_build(const struct prefix_entry *entries, size_t count);
@@ -101,7 +104,7 @@ void prefix_table_visit(const struct prefix_table *table,
 
 /* Start from a zeroed cursor to visit every match, longest first. */
 struct prefix_cursor {
-    uint32_t level, probes;
+    uint32_t level, more;
     uint8_t length; /* of the last match */
 };
 
