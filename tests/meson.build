@@ -14,6 +14,7 @@ unit_tests = [
   'health_http',
   'keyed_hash',
   'ownership',
+  'pool_sharing',
   'prefix_table',
   'recompile',
   'schedule',

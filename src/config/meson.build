@@ -5,6 +5,7 @@ config_sources = [
   'check_pools.c',
   'check_ports.c',
   'check_services.c',
+  'check_sharing.c',
   'compile.c',
   'compile_ids.c',
   'compile_map.c',
