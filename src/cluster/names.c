@@ -79,9 +79,7 @@ void names_learn(struct session *session, const struct name *name)
     size_t size = strlen(name->text) + 1;
     struct meaning *meaning = xcalloc(1, sizeof(*meaning) + size);
 
-    /* Nodes that were started on the same file have the same ids, which makes a good guess. */
-    *meaning =
-        (struct meaning){UINT64_MAX, name->number - FIRST_TARGET, name->kind, name->endpoint};
+    *meaning = (struct meaning){UINT64_MAX, NUMBER_UNKNOWN, name->kind, name->endpoint};
     memcpy(meaning->text, name->text, size);
     make_room_for(session, name->number);
     free(session->meanings.items[name->number]);
@@ -103,47 +101,25 @@ static uint32_t find_port(const struct snapshot *snapshot, const struct meaning 
     return NUMBER_UNKNOWN;
 }
 
-static bool is_backend_meant(const struct backend *backend, const struct meaning *meaning)
+static uint32_t find_backend(const struct cluster *cluster, const struct meaning *meaning)
 {
-    const struct endpoint *endpoint = &backend->options.endpoint;
+    uint32_t service = directory_service(cluster->directory, meaning->text);
+    uint32_t index = directory_backend(cluster->directory, service, &meaning->endpoint);
 
-    return endpoint->port == meaning->endpoint.port &&
-           addr_equal(&endpoint->addr, &meaning->endpoint.addr);
+    return index == INDEX_NONE ? NUMBER_UNKNOWN
+                               : cluster->snapshot->services[service].backends[index].id;
 }
 
-static uint32_t find_backend(const struct snapshot *snapshot, const struct meaning *meaning)
-{
-    const struct target *guess =
-        &snapshot->targets[meaning->ours < snapshot->target_count ? meaning->ours : ID_NONE];
-
-    /* Or every change of health would cost a search of all services for each backend. */
-    if (guess->backend && is_backend_meant(guess->backend, meaning) &&
-        strcmp(guess->service->name, meaning->text) == 0)
-        return meaning->ours;
-    for (uint32_t i = 0; i < snapshot->service_count; i++) {
-        const struct service *service = &snapshot->services[i];
-
-        if (strcmp(service->name, meaning->text) != 0)
-            continue;
-        for (uint32_t j = 0; j < service->backend_count; j++)
-            if (is_backend_meant(&service->backends[j], meaning))
-                return service->backends[j].id;
-    }
-    return NUMBER_UNKNOWN;
-}
-
-static uint32_t find_target(const struct snapshot *snapshot, const struct meaning *meaning)
+static uint32_t find_target(const struct cluster *cluster, const struct meaning *meaning)
 {
     if (meaning->kind == NAME_BACKEND)
-        return find_backend(snapshot, meaning);
-    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
-        const struct nat_rule *rule = &snapshot->nat_rules[i];
+        return find_backend(cluster, meaning);
+    if (meaning->kind != NAME_SNAT && meaning->kind != NAME_NAT64)
+        return NUMBER_UNKNOWN;
 
-        if (meaning->kind == (rule->options.nat64 ? NAME_NAT64 : NAME_SNAT) &&
-            strcmp(rule->name, meaning->text) == 0)
-            return rule->id;
-    }
-    return NUMBER_UNKNOWN;
+    uint32_t index = directory_rule(cluster->directory, meaning->text, meaning->kind == NAME_NAT64);
+
+    return index == INDEX_NONE ? NUMBER_UNKNOWN : cluster->snapshot->nat_rules[index].id;
 }
 
 static uint32_t ours(const struct cluster *cluster, struct session *session, uint64_t number)
@@ -155,7 +131,7 @@ static uint32_t ours(const struct cluster *cluster, struct session *session, uin
     if (!meaning)
         return NUMBER_UNKNOWN;
     if (meaning->serial != snapshot->serial)
-        meaning->ours = number >= FIRST_TARGET ? find_target(snapshot, meaning)
+        meaning->ours = number >= FIRST_TARGET ? find_target(cluster, meaning)
                         : number >= FIRST_PORT ? find_port(snapshot, meaning)
                                                : node_named(cluster, meaning->text);
     meaning->serial = snapshot->serial;

@@ -4,6 +4,7 @@
 #include <event2/buffer.h>
 
 #include "weir/cluster/cluster.h"
+#include "weir/config/directory.h"
 #include "weir/io/sockets.h"
 
 #include "channel.h"
@@ -73,6 +74,7 @@ struct cluster {
     struct dataplane *dataplane;
     struct crew *crew;
     const struct snapshot *snapshot;
+    struct directory *directory; /* of the snapshot */
     struct keys keys;
     struct member members[CLUSTER_NODES_MAX]; /* this node is the first */
     unsigned member_count;

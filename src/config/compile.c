@@ -14,6 +14,14 @@ struct host_facts host_facts_offline(void)
     return facts;
 }
 
+struct prefix_table *table_from(struct prefix_entry *entries, size_t count)
+{
+    struct prefix_table *table = prefix_table_build(entries, count);
+
+    free(entries);
+    return table;
+}
+
 struct timeouts resolve_timeouts(const struct timeouts *own, const struct config *config,
                                  enum timeout_defaults defaults)
 {

@@ -4,6 +4,8 @@
 #include "weir/config/compile.h"
 #include "weir/net/keyed_hash.h"
 
+#include "key_map.h"
+
 /* What the flows of a removed thing still need. */
 struct remnant {
     uint32_t id;
@@ -82,25 +84,6 @@ size_t count_backends(const struct snapshot *snapshot);
 bool service_fails_open(const struct config_service *service);
 /* True if the flows of the one are no longer such as the other would make. */
 bool service_moved(const struct service *before, const struct service *now);
-
-/* A table of fixed capacity from keys to numbers, for the length of a compilation. */
-struct key {
-    struct addr addr;
-    uint32_t number;
-};
-
-struct key_map {
-    struct key_slot *slots;
-    uint32_t mask;
-};
-
-struct key_map key_map_create(size_t capacity);
-void key_map_free(struct key_map *map);
-/* Keeps and returns the value that the key already has, if it has one. */
-uint32_t key_map_add(struct key_map *map, struct key key, uint32_t value);
-/* INDEX_NONE if the key is absent. */
-uint32_t key_map_find(const struct key_map *map, struct key key);
-struct key key_of_name(const char *name, uint32_t kind);
 
 /* Builds a table, and frees the entries. */
 struct prefix_table *table_from(struct prefix_entry *entries, size_t count);

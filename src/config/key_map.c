@@ -1,9 +1,10 @@
+#include "key_map.h"
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "weir/base/alloc.h"
-
-#include "compile_private.h"
+#include "weir/net/keyed_hash.h"
 
 struct key_slot {
     struct addr addr;
@@ -61,12 +62,4 @@ struct key key_of_name(const char *name, uint32_t kind)
     for (unsigned half = 0; half < 2; half++)
         key.addr.halves[half] = siphash(&(struct hash_key){{half, 0}}, name, strlen(name));
     return key;
-}
-
-struct prefix_table *table_from(struct prefix_entry *entries, size_t count)
-{
-    struct prefix_table *table = prefix_table_build(entries, count);
-
-    free(entries);
-    return table;
 }

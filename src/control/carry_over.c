@@ -1,67 +1,51 @@
 #include "carry_over.h"
 
-#include <string.h>
-
-struct config_service *service_named(const struct config *config, const char *name, size_t *at)
+/* NULL if there is none. */
+static struct config_backend *backend_in(const struct config *config,
+                                         const struct directory *directory, uint32_t service,
+                                         const struct endpoint *endpoint)
 {
-    size_t count = config->services.count;
+    uint32_t index = directory_backend(directory, service, endpoint);
 
-    for (size_t tried = 0; tried < count; tried++, *at = (*at + 1) % count)
-        if (strcmp(config->services.items[*at].name, name) == 0)
-            return &config->services.items[*at];
-    return NULL;
+    return index == INDEX_NONE ? NULL : &config->services.items[service].backends.items[index];
 }
 
-struct config_backend *backend_at(const struct config_service *service,
-                                  const struct endpoint *wanted, size_t *at)
+bool drained_by_command(const char *service, const struct config_backend *backend,
+                        const struct config *filed, const struct directory *in_filed)
 {
-    size_t count = service ? service->backends.count : 0;
+    if (!backend->drain)
+        return false;
 
-    for (size_t tried = 0; tried < count; tried++, *at = (*at + 1) % count) {
-        const struct endpoint *endpoint = &service->backends.items[*at].options.endpoint;
+    const struct config_backend *written = backend_in(
+        filed, in_filed, directory_service(in_filed, service), &backend->options.endpoint);
 
-        if (endpoint->port == wanted->port && addr_equal(&endpoint->addr, &wanted->addr))
-            return &service->backends.items[*at];
-    }
-    return NULL;
-}
-
-bool drained_by_command(const struct config_backend *backend, const struct config_service *filed,
-                        size_t *at)
-{
-    const struct config_backend *written =
-        backend->drain ? backend_at(filed, &backend->options.endpoint, at) : NULL;
-
-    return backend->drain && !(written && written->drain);
-}
-
-static void carry_over_service(struct config_service *next, const struct config_service *running,
-                               const struct config_service *filed)
-{
-    size_t in_next = 0, in_filed = 0;
-
-    next->under_attack = running->under_attack && next->options.synproxy == SYNPROXY_AUTO;
-    for (size_t i = 0; i < running->backends.count; i++) {
-        const struct config_backend *was = &running->backends.items[i];
-        struct config_backend *now =
-            was->drain || was->failed ? backend_at(next, &was->options.endpoint, &in_next) : NULL;
-
-        if (!now)
-            continue;
-        now->failed = was->failed && next->health.type != HEALTH_NONE;
-        now->drain |= drained_by_command(was, filed, &in_filed);
-    }
+    return !written || !written->drain;
 }
 
 void carry_over(struct config *next, const struct config *running, const struct config *filed)
 {
-    size_t in_next = 0, in_filed = 0;
+    struct directory *in_next = directory_create(next), *in_filed = directory_create(filed);
 
     for (size_t i = 0; i < running->services.count; i++) {
-        const struct config_service *was = &running->services.items[i];
-        struct config_service *now = service_named(next, was->name, &in_next);
+        const struct config_service *before = &running->services.items[i];
+        uint32_t index = directory_service(in_next, before->name);
 
-        if (now)
-            carry_over_service(now, was, service_named(filed, was->name, &in_filed));
+        if (index == INDEX_NONE)
+            continue;
+
+        struct config_service *after = &next->services.items[index];
+
+        after->under_attack = before->under_attack && after->options.synproxy == SYNPROXY_AUTO;
+        for (size_t j = 0; j < before->backends.count; j++) {
+            const struct config_backend *was = &before->backends.items[j];
+            struct config_backend *now = backend_in(next, in_next, index, &was->options.endpoint);
+
+            if (!now)
+                continue;
+            now->failed = was->failed && after->health.type != HEALTH_NONE;
+            now->drain |= drained_by_command(before->name, was, filed, in_filed);
+        }
     }
+    directory_free(in_next);
+    directory_free(in_filed);
 }

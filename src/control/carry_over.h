@@ -1,7 +1,7 @@
 /* What outlasts a reload. */
 #pragma once
 
-#include "weir/config/model.h"
+#include "weir/config/directory.h"
 
 /*
  * Gives `next`, which comes from the file, what no file says: health verdicts, SYN proxies that
@@ -9,10 +9,6 @@
  */
 void carry_over(struct config *next, const struct config *running, const struct config *filed);
 
-/* These search on from `*at`, the last find, so lists in the same order take linear time. */
-struct config_service *service_named(const struct config *config, const char *name, size_t *at);
-/* The service may be NULL. */
-struct config_backend *backend_at(const struct config_service *service,
-                                  const struct endpoint *wanted, size_t *at);
-bool drained_by_command(const struct config_backend *backend, const struct config_service *filed,
-                        size_t *at);
+/* Whether a service's backend drains although the file does not say so. */
+bool drained_by_command(const char *service, const struct config_backend *backend,
+                        const struct config *filed, const struct directory *in_filed);

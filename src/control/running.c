@@ -96,7 +96,7 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
     running->config = draft;
     ledger_follow(running->ledger, snapshot);
     if (running->cluster)
-        cluster_follow(running->cluster, snapshot);
+        cluster_follow(running->cluster, draft, snapshot);
     if (running->health)
         health_follow(running->health, draft);
     announcer_follow(running->announcer);

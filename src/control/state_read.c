@@ -4,9 +4,9 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
+#include "weir/config/directory.h"
 #include "weir/engine/transfer.h"
 
-#include "carry_over.h"
 #include "state_format.h"
 
 /* By then the ends have given up on most connections, and drains are likely forgotten. */
@@ -30,13 +30,13 @@ struct batch {
 struct reader {
     struct running *running;
     struct config *draft; /* takes the drains */
+    struct directory *directory;
     bool has_drains;
     uint32_t downtime_ms;
     /* From the file's numbers to today's. */
     uint32_t ids[IDS_MAX];
     uint16_t ports[PORTS_MAX];
-    struct config_service *service; /* the last one named, if it still exists */
-    size_t service_at, backend_at;
+    uint32_t service; /* the index of the last one named, or INDEX_NONE */
     struct batch batches[WORKERS_MAX];
 };
 
@@ -51,34 +51,22 @@ static void read_port(struct reader *reader, const struct state_name *record)
 
 static void read_rule(struct reader *reader, const struct state_name *record, bool nat64)
 {
-    const struct snapshot *snapshot = reader->running->snapshot;
+    uint32_t index = directory_rule(reader->directory, record->name, nat64);
 
-    for (uint32_t i = 0; i < snapshot->nat_rule_count && record->number < IDS_MAX; i++) {
-        const struct nat_rule *rule = &snapshot->nat_rules[i];
-
-        if (rule->options.nat64 == nat64 && strcmp(rule->name, record->name) == 0)
-            reader->ids[record->number] = rule->id;
-    }
-}
-
-static void read_service(struct reader *reader, const struct state_name *record)
-{
-    reader->service = service_named(reader->draft, record->name, &reader->service_at);
-    reader->backend_at = 0;
+    if (index != INDEX_NONE && record->number < IDS_MAX)
+        reader->ids[record->number] = reader->running->snapshot->nat_rules[index].id;
 }
 
 static void read_backend(struct reader *reader, const struct state_backend *record)
 {
-    const struct snapshot *snapshot = reader->running->snapshot;
-    struct config_backend *backend =
-        backend_at(reader->service, &record->endpoint, &reader->backend_at);
+    uint32_t service = reader->service;
+    uint32_t index = directory_backend(reader->directory, service, &record->endpoint);
 
-    if (!backend || record->id >= IDS_MAX)
+    if (index == INDEX_NONE || record->id >= IDS_MAX)
         return;
-    backend->drain |= record->drained;
+    reader->draft->services.items[service].backends.items[index].drain |= record->drained;
     reader->has_drains |= record->drained;
-    reader->ids[record->id] =
-        snapshot->services[reader->service_at].backends[reader->backend_at].id;
+    reader->ids[record->id] = reader->running->snapshot->services[service].backends[index].id;
 }
 
 static uint32_t id_today(const struct reader *reader, uint32_t id)
@@ -149,7 +137,7 @@ static void read_record(struct reader *reader, struct record *record)
     else if (record->kind == RECORD_BACKEND)
         read_backend(reader, &record->backend);
     else if (record->kind == RECORD_SERVICE)
-        read_service(reader, &record->name);
+        reader->service = directory_service(reader->directory, record->name.name);
     else if (record->kind == RECORD_PORT)
         read_port(reader, &record->name);
     else
@@ -222,6 +210,8 @@ void state_read(struct running *running, struct codec content)
     state_header_code(&content, &header);
     reader->running = running;
     reader->draft = running_draft(running);
+    reader->directory = directory_create(reader->draft);
+    reader->service = INDEX_NONE;
     reader->downtime_ms = downtime_ms(&header);
     for (size_t i = 0; i < ARRAY_SIZE(reader->ports); i++)
         reader->ports[i] = PORT_NONE;
@@ -239,5 +229,6 @@ void state_read(struct running *running, struct codec content)
         config_free(reader->draft);
     else if (!running_commit(running, reader->draft, FATE_FINISH, &error))
         log_error("cannot restore the drains: %s", error.text);
+    directory_free(reader->directory);
     free(reader);
 }

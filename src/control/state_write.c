@@ -49,32 +49,32 @@ static void write_name(struct writer *writer, enum record_kind kind, uint32_t nu
     state_name_code(begin_record(writer, kind), &record);
 }
 
-static void write_service(struct writer *writer, const struct service *service,
-                          const struct config_service *settings, const struct config_service *filed)
+static void write_service(struct writer *writer, const struct running *running, uint32_t index,
+                          const struct directory *in_filed)
 {
-    size_t in_filed = 0;
+    const struct service *service = &running->snapshot->services[index];
+    const struct config_backend *settings = running->config->services.items[index].backends.items;
 
     write_name(writer, RECORD_SERVICE, service->id, service->name);
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        const struct backend *backend = &service->backends[i];
+        struct state_backend record = {
+            service->backends[i].id, settings[i].options.endpoint,
+            drained_by_command(service->name, &settings[i], running->filed, in_filed)};
 
-        state_backend_code(begin_record(writer, RECORD_BACKEND),
-                           &(struct state_backend){
-                               backend->id, backend->options.endpoint,
-                               drained_by_command(&settings->backends.items[i], filed, &in_filed)});
+        state_backend_code(begin_record(writer, RECORD_BACKEND), &record);
     }
 }
 
 static void write_names(struct writer *writer, const struct running *running)
 {
     const struct snapshot *snapshot = running->snapshot;
-    size_t in_filed = 0;
+    struct directory *in_filed = directory_create(running->filed);
 
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         write_name(writer, RECORD_PORT, i, snapshot->ports[i].name);
     for (uint32_t i = 0; i < snapshot->service_count; i++)
-        write_service(writer, &snapshot->services[i], &running->config->services.items[i],
-                      service_named(running->filed, snapshot->services[i].name, &in_filed));
+        write_service(writer, running, i, in_filed);
+    directory_free(in_filed);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
         const struct nat_rule *rule = &snapshot->nat_rules[i];
 
