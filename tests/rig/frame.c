@@ -341,7 +341,9 @@ unsigned frame_link_size(const struct frame *frame)
 
 unsigned frame_type(const struct frame *frame)
 {
-    return frame->size < LINK ? 0 : number_at(frame->bytes + frame_link_size(frame) - 2, 2);
+    if (frame->size < LINK || frame->size < frame_link_size(frame))
+        return 0;
+    return number_at(frame->bytes + frame_link_size(frame) - 2, 2);
 }
 
 bool frame_read(const struct frame *frame, struct sketch *sketch)
