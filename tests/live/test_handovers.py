@@ -5,7 +5,10 @@ import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from threading import Event
+
+import pytest
 
 from lab import VIP, Site, UdpServer, curl, payload, wait_for
 from lab.crowd import EchoServer
@@ -39,17 +42,39 @@ def meanwhile(*steps):
             thread.result()
 
 
-def traffic(client):
-    """Steps that fail on any loss or change: UDP is never sent again."""
-    flows = [client.connect_udp(VIP[4], 7) for _ in range(8)]
-    lasting = client.connect(VIP[4], 7)
+@contextmanager
+def on_one_cpu():
+    """For this thread and those that it starts. Each CPU has a queue of its own behind a veth."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(allowed)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)
 
-    def datagrams(number):
-        sent = [(flow, payload(200, 100 * number + index)) for index, flow in enumerate(flows * 4)]
+
+def serve(servers):
+    for server in servers:
+        EchoServer(server, 7)
+        with on_one_cpu():
+            UdpServer(server, 7)
+
+
+def assert_echoed_in_order(flows, number):
+    sent = [(flow, payload(200, 100 * number + index)) for index, flow in enumerate(flows * 4)]
+    with on_one_cpu():
         for flow, data in sent:
             flow.send(data)
-        # In any order, because veth reorders when a sender moves to another CPU.
-        assert {(flow, flow.recv(2000)) for flow, _ in sent} == set(sent), f"round {number}"
+    places = {data: place for place, (_, data) in enumerate(sent)}
+    assert [places.get(flow.recv(2000)) for flow, _ in sent] == list(range(len(sent))), number
+
+
+def traffic(client):
+    """Steps that fail on any loss, change or reordering: UDP is never sent again."""
+    flows = [client.connect_udp(VIP[4], 7) for _ in range(8)]
+    lasting = client.connect(VIP[4], 7)
+    # Linux lets a new packet overtake those that have waited for ARP, so none may wait later.
+    assert [ask(flow) for flow in flows] == [b"hello"] * len(flows)
 
     def segments(number):
         data = payload(1000, number)
@@ -60,13 +85,7 @@ def traffic(client):
             connection = socket.create_connection((VIP[4], 7), 20)
         assert exchange(connection, payload(100, number)) == payload(100, number)
 
-    return datagrams, segments, connections
-
-
-def serve(servers):
-    for server in servers:
-        EchoServer(server, 7)
-        UdpServer(server, 7)
+    return partial(assert_echoed_in_order, flows), segments, connections
 
 
 def variants(network, base):
@@ -82,7 +101,7 @@ def variants(network, base):
         {"services": {"tcp": {"mode": "fullnat", "max-connections": 100000}}})]
 
 
-def test_reloads_under_load_lose_no_packet_and_keep_no_memory(lab):
+def test_reloads_under_load_keep_every_packet_in_order_and_keep_no_memory(lab):
     site = Site(lab, servers=2)
     serve(site.servers)
     base = {"pools": site.pools, "timeouts": {"tcp-time-wait": "2s"}, "services": {
@@ -107,6 +126,22 @@ def test_reloads_under_load_lose_no_packet_and_keep_no_memory(lab):
     assert set(weir.drops()) <= {"not-unicast", "other-mac"}
     # A sanitizer keeps what is freed, and finds leaks by itself.
     assert growth < 2 * MIB or "TSAN_OPTIONS" in os.environ
+
+
+@pytest.mark.parametrize("mode", ["fullnat", "dnat"])
+def test_datagrams_keep_their_order_while_their_flow_opens_and_weir_asks_for_a_mac(lab, mode):
+    site = Site(lab)
+    serve(site.servers)
+    addresses = [site.wan.address(4, number) for number in range(100, 140)]
+    site.client.configure(*(f"address add {address}/24 dev eth0" for address in addresses))
+    weir = site.weir(3, udp=site.service(4, 7, mode, protocol="udp"))
+    assert ask(site.client.connect_udp(VIP[4], 7)) == b"hello"  # the hosts now know weir's MAC
+    for number, address in enumerate(addresses):
+        flows = [site.client.udp(4, address=address) for _ in range(8)]
+        for flow in flows:
+            flow.connect((VIP[4], 7))
+        assert_echoed_in_order(flows, number)
+    assert weir.stats()["packets"]["handed_off"]
 
 
 def looks(weir, machine):
