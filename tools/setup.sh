@@ -45,7 +45,7 @@ apt_install_without_services() (
     export DEBIAN_FRONTEND=noninteractive
     apt-get -qq update
     apt-get -qq -o DPkg::Lock::Timeout=120 install --no-install-recommends "$@" >/dev/null
-    for script in /etc/init.d/{nginx,haproxy,iwpmd,prometheus}; do
+    for script in /etc/init.d/{bird,haproxy,iperf3,iwpmd,nginx,prometheus}; do
         if [[ -e $script && $scripts_before != *" $script "* ]]; then
             update-rc.d "${script##*/}" disable
         fi
