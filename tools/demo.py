@@ -122,7 +122,7 @@ def cluster(lab: Lab) -> Stage:
     row = "  {:<8} {:<7} {:<7} {:<7} {:>11}  {}".format
     print(row("service", *(f"{node}'s" for node in SHARES), "connections", "event"))
     for event, serving in ordeal(nodes, crowd):
-        nodes.settle(serving)
+        nodes.settle_on(serving)
         routes = nodes.routes()
         print(row(routes[VIP[4]], *(routes[share[0]] for share in SHARES.values()), crowd.check(),
                   event), flush=True)

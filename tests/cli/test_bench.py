@@ -3,17 +3,14 @@
 import json
 import os
 import resource
-import subprocess
 
 import pytest
 
-from lab import program
-from lab.support import ROOT
+from lab.support import ROOT, run_program
 
 
 def bench(*words, **options):
-    return subprocess.run([program("weir"), "bench", "--no-hugepages", *words],
-                          capture_output=True, text=True, timeout=600, **options)
+    return run_program("weir", "bench", "--no-hugepages", *words, timeout=600, **options)
 
 
 def measured(*words, **options):

@@ -1,13 +1,12 @@
 """`weir check`, on odd files and on large ones."""
 
 import json
-import subprocess
 from ipaddress import IPv4Address
 
 import pytest
 import yaml
 
-from lab.support import PATIENCE, ROOT, program
+from lab.support import ROOT, assert_accepted, run_program
 
 BALANCER = (ROOT / "config/balancer.yaml").read_text()
 PORT = "ports: {wan: {device: tap:wan, addresses: [10.0.0.1/8]}}\n"
@@ -15,14 +14,7 @@ PORT = "ports: {wan: {device: tap:wan, addresses: [10.0.0.1/8]}}\n"
 
 def check(directory, text):
     (directory / "weir.yaml").write_bytes(text if isinstance(text, bytes) else text.encode())
-    return subprocess.run([program("weir"), "check", "-c", "weir.yaml"], cwd=directory,
-                          capture_output=True, encoding="utf-8", timeout=PATIENCE)
-
-
-def assert_accepted(result):
-    """A machine with one CPU always earns the warning about sharing it."""
-    complaints = [line for line in result.stderr.splitlines() if "shares CPU" not in line]
-    assert (result.returncode, complaints) == (0, [])
+    return run_program("weir", "check", "-c", "weir.yaml", cwd=directory)
 
 
 def address(base, offset):
@@ -46,8 +38,7 @@ def test_json_indented_with_tabs_is_accepted(tmp_path):
 @pytest.mark.parametrize("path, cause", [
     ("missing.yaml", "No such file"), (".", "Is a directory"), ("/dev/zero", "limit of 32 MiB")])
 def test_an_unreadable_file_names_its_cause(tmp_path, path, cause):
-    result = subprocess.run([program("weir"), "check", "-c", path], cwd=tmp_path,
-                            capture_output=True, text=True, timeout=PATIENCE)
+    result = run_program("weir", "check", "-c", path, cwd=tmp_path)
     assert result.returncode == 1
     assert result.stderr.startswith(f"{path}:") and cause in result.stderr
 

@@ -1,13 +1,12 @@
 """What `weir check` says of a cluster's file."""
 
 import json
-import subprocess
 
 import pytest
 import yaml
 
 from lab.daemon import merged
-from lab.support import PATIENCE, ROOT, program
+from lab.support import ROOT, run_program
 
 EXAMPLE = yaml.safe_load((ROOT / "config/cluster.yaml").read_text())
 PUBLIC = {"pools": {"public": {"addresses": "198.51.100.0/30"},
@@ -30,10 +29,9 @@ def dnat(port, active):
     return {"listen": f"203.0.113.20:{port}", "mode": "dnat", "active": active}
 
 
-def check(directory, changes):
-    (directory / "weir.yaml").write_text(json.dumps(merged(EXAMPLE, changes), indent=1))
-    return subprocess.run([program("weir"), "check", "-c", directory / "weir.yaml"],
-                          capture_output=True, text=True, timeout=PATIENCE)
+def check(changes):
+    return run_program("weir", "check", "-c", "/dev/stdin",
+                       input=json.dumps(merged(EXAMPLE, changes), indent=1))
 
 
 @pytest.mark.parametrize("changes", [
@@ -44,8 +42,8 @@ def check(directory, changes):
                        "z": snat(7, active="b", pool="spare")}},
     {"services": {"x": dnat(80, "b"), "y": dnat(81, "b")}},
 ])
-def test_accepted(tmp_path, changes):
-    result = check(tmp_path, changes)
+def test_accepted(changes):
+    result = check(changes)
     assert result.returncode == 0, result.stderr
 
 
@@ -78,6 +76,6 @@ def test_accepted(tmp_path, changes):
      'is routed to node "a"'),
     ({"announce": {"enabled": True, "table": 254}}, "table:"),
 ])
-def test_refused(tmp_path, changes, cause):
-    result = check(tmp_path, changes)
+def test_refused(changes, cause):
+    result = check(changes)
     assert result.returncode == 1 and cause in result.stderr, result.stderr

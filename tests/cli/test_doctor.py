@@ -3,13 +3,11 @@
 import json
 import re
 import shutil
-import subprocess
 
 import pytest
 
-from lab import program
 from lab.daemon import merged
-from lab.support import PATIENCE
+from lab.support import run_program
 
 CARD = "0000:3b:00.0"
 PCI = "sys/bus/pci/devices"
@@ -93,8 +91,7 @@ def doctor(directory, changes, settings=None):
 def examine(directory, root, settings=None):
     file = directory / "weir.yaml"
     file.write_text(json.dumps(merged(CONFIG, settings or {})))
-    return subprocess.run([program("weir"), "doctor", "-c", file, "--root", root],
-                          capture_output=True, text=True, timeout=PATIENCE)
+    return run_program("weir", "doctor", "-c", file, "--root", root)
 
 
 def findings(done):

@@ -5,12 +5,11 @@ example, or the keys of one service. Mark the YAML of other programs `yml`.
 """
 
 import re
-import subprocess
 import textwrap
 
 import pytest
 
-from lab.support import PATIENCE, ROOT, program
+from lab.support import ROOT, assert_accepted, run_program
 
 FILE_KEYS = {"workers", "idle", "control", "memory", "cluster", "announce", "eal-args", "icmp-rate",
              "ipv6-min-mtu", "ports", "routes", "neighbors", "forwarding", "pools", "services",
@@ -50,8 +49,4 @@ def test_examples_are_found_in_each_kind_of_place():
 
 @pytest.mark.parametrize("place", EXAMPLES)
 def test_the_example_is_accepted(place):
-    result = subprocess.run([program("weir"), "check", "-c", "/dev/stdin"], input=EXAMPLES[place],
-                            capture_output=True, encoding="utf-8", timeout=PATIENCE)
-    # A machine with one CPU always earns the warning about sharing it.
-    complaints = [line for line in result.stderr.splitlines() if "shares CPU" not in line]
-    assert (result.returncode, complaints) == (0, [])
+    assert_accepted(run_program("weir", "check", "-c", "/dev/stdin", input=EXAMPLES[place]))

@@ -1,20 +1,16 @@
 """`weir import` on files in the dialects of IPVS, Alibaba's LVS, DPVS and keepalived."""
 
 import os
-import subprocess
+from functools import partial
 from pathlib import Path
 
 import pytest
 import yaml
 
-from lab.support import PATIENCE, program
+from lab.support import run_program
 
 SAMPLES = Path(__file__).parent / "samples"
-
-
-def weir(*arguments, **options):
-    return subprocess.run([program("weir"), *map(str, arguments)], capture_output=True,
-                          encoding="utf-8", timeout=PATIENCE, **options)
+weir = partial(run_program, "weir")
 
 
 def imported(directory, text):

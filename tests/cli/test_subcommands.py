@@ -1,15 +1,13 @@
 """What all of weir's subcommands share: help, version and bad usage."""
 
 import re
-import subprocess
+from functools import partial
 
 import pytest
 
-from lab import program
+from lab.support import run_program
 
-
-def weir(*words):
-    return subprocess.run([program("weir"), *words], capture_output=True, text=True, timeout=20)
+weir = partial(run_program, "weir")
 
 
 def test_every_command_in_the_help_has_its_own():

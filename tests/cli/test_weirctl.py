@@ -2,15 +2,13 @@
 
 import re
 import subprocess
+from functools import partial
 
 import pytest
 
-from lab import program
-from lab.support import ROOT
+from lab.support import ROOT, program, run_program
 
-
-def weirctl(*words):
-    return subprocess.run([program("weirctl"), *words], capture_output=True, text=True, timeout=20)
+weirctl = partial(run_program, "weirctl")
 
 
 def test_no_daemon_is_status_2_and_names_the_socket(tmp_path):

@@ -8,6 +8,7 @@ from typing import Any
 from .daemon import merged
 from .packets import Leg, Maker, tcp
 from .rows import Path, Row
+from .site import hyphenated
 from .support import Json, endpoint
 
 REMOTE = {4: "203.0.113.5", 6: "2001:db8:9::5"}
@@ -35,10 +36,9 @@ STATIC: Json = {"static-nat": {
 
 def office(ports: str = "1024-65535", addresses: Any = tuple(PUBLIC.values()), **rule: Any) -> Json:
     """Source NAT of the lan. Underscores in the rule's keys stand for dashes."""
-    options = {key.replace("_", "-"): value for key, value in rule.items()}
     return {**PORTS, "pools": {"public": {"addresses": addresses, "ports": ports}},
             "snat": {"office": {"from": ["10.0.0.0/26", "fd00::/112"], "out": "wan",
-                                "pool": "public", **options}}}
+                                "pool": "public", **hyphenated(rule)}}}
 
 
 def outward(family: int = 4, port: int = 4000, public_port: int | None = None) -> Path:

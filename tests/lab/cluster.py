@@ -7,22 +7,21 @@
 
 import json
 import re
-import signal
 
 import yaml
 
 from .daemon import Weir
 from .namespace import Namespace
 from .network import Lab
-from .site import LAN, VIP, WAN, hyphenated
-from .support import FAMILIES, ROOT, Json, endpoint, payload, wait_for, worker_cpus
+from .nodes import CONVERGENCE, Nodes
+from .site import service_at
+from .support import FAMILIES, ROOT, Json, endpoint, wait_for, worker_cpus
 
 EXAMPLE = yaml.safe_load((ROOT / "config/cluster.yaml").read_text())
 NUMBERS = {"a": 11, "b": 12, "c": 13}
 WORKERS = {"a": 1, "b": 2, "c": 3}
 BACKUPS = {name: node["backup"] for name, node in EXAMPLE["cluster"]["nodes"].items()}
 SHARES: dict[str, list[str]] = EXAMPLE["pools"]["local"]["nodes"]
-CONVERGENCE = 60.0  # seconds; only a failing test waits this long
 ADDRESSES_AND_PORTS = 0x37
 STEERING = """
 ipv4 table inside{table};
@@ -45,20 +44,16 @@ def start_bird(machine: Namespace, name: str, **defines: str) -> None:
     bird.wait_for_output("Started")
 
 
-class Cluster:
+class Cluster(Nodes):
     def __init__(self, lab: Lab) -> None:
         """Everything runs but weir."""
-        self.lab = lab
-        self.wan = lab.network("wan", *WAN, None)
-        self.lan = lab.network("lan", *LAN, None)
+        super().__init__(lab)
         self.fabric = lab.network("fabric", "192.0.2.0/24", "2001:db8:f::/64", None)
-        self.sync = lab.network("sync", "10.9.0.0/24", "fd00:9::/64", None)
-        self.client = lab.host("client", self.wan, 2)
-        self.servers = [lab.host(f"server{n}", self.lan, 10 + n) for n in (1, 2)]
         self.router = self.make_router()
-        self.machines = {node: self.make_machine(node) for node in NUMBERS}
+        for node, number in NUMBERS.items():
+            start_bird(self.add_machine(node, number, self.fabric), "bird-node.conf",
+                       NODE=self.fabric.address(4, number))
         self.config: Json = {"services": {}}
-        self.weirs: dict[str, Weir] = {}
 
     def make_router(self) -> Namespace:
         router = Namespace("router", self.lab.directory, self.lab.cleanup)
@@ -76,24 +71,11 @@ class Cluster:
         start_bird(router, "bird-router.conf")
         return router
 
-    def make_machine(self, node: str) -> Namespace:
-        machine = Namespace(node, self.lab.directory, self.lab.cleanup)
-        for network in (self.fabric, self.sync):
-            network.plug((machine, network.interface))
-        machine.configure(f"address add {self.sync.addresses(NUMBERS[node])[0]} dev sync0")
-        key = machine.directory / "cluster.key"
-        key.touch(0o600)
-        key.write_bytes(payload(32))
-        start_bird(machine, "bird-node.conf", NODE=self.fabric.address(4, NUMBERS[node]))
-        return machine
-
-    def add_service(self, name: str, family: int, port: int, to_port: int,
+    def add_service(self, name: str, family: int, port: int, to_port: int, mode: str = "fullnat",
                     **settings: object) -> None:
         """For the nodes that start from now on."""
-        self.config["services"][name] = {
-            "listen": endpoint(VIP[family], port), "pool": "local",
-            "backends": [endpoint(server.ip[family], to_port) for server in self.servers],
-        } | hyphenated(settings)
+        backends = [endpoint(server.ip[family], to_port) for server in self.servers]
+        self.config["services"][name] = service_at(family, port, mode, "local", backends, settings)
 
     def steer(self, source: str, address: str, table: int) -> None:
         """Has the router send all from a lan address to the node that it has for `address`."""
@@ -109,39 +91,14 @@ class Cluster:
                      if f"via {self.fabric.address(4, number)} " in shown), None)
 
     def start(self, node: str) -> Weir:
-        machine = self.machines[node]
         port = {"device": f"af_packet:{self.fabric.interface}",
                 "addresses": self.fabric.addresses(NUMBERS[node])}
         base = EXAMPLE | {
             "workers": worker_cpus(WORKERS[node]), "services": {},
             "memory": {"hugepages": "off", "flows": 16384},
             "ports": {"fabric": EXAMPLE["ports"]["fabric"] | port},
-            "cluster": EXAMPLE["cluster"] | {"node": node,
-                                             "key-file": str(machine.directory / "cluster.key")}}
-        self.weirs[node] = Weir(machine, base, self.config)
-        self.lab.daemons.append(self.weirs[node])
-        return self.weirs[node]
-
-    def stop(self, node: str, how: signal.Signals = signal.SIGTERM) -> None:
-        """Under traffic, when its counters need not balance."""
-        weir = self.weirs.pop(node)
-        weir.stopped = True
-        status = weir.process.stop(how)
-        assert status == (0 if how == signal.SIGTERM else -how), weir.log()
-
-    def cut(self, node: str) -> None:
-        """Silences its replication link, with no sign of that at either end."""
-        self.machines[node].nft("""table inet cut {
-            chain i { type filter hook input priority 0; iifname sync0 drop; }
-            chain o { type filter hook output priority 0; oifname sync0 drop; }
-        }""")
-        wait_for(lambda: set(self.peers(node).values()) == {"down"}, f"{node} to lose its peers")
-
-    def heal(self, node: str) -> None:
-        self.machines[node].nft("delete table inet cut")
-
-    def peers(self, node: str) -> dict[str, str]:
-        return {peer["name"]: peer["state"] for peer in self.weirs[node].ctl("cluster")["peers"]}
+            "cluster": EXAMPLE["cluster"] | self.identity(node)}
+        return self.run(node, base, self.config)
 
     def routes(self) -> dict[str, str]:
         """For each prefix, the nodes among which the router's kernel spreads it, as in "ac"."""
@@ -162,16 +119,11 @@ class Cluster:
             for node, share in SHARES.items() for prefix in share
             if node in serving or BACKUPS[node] in serving}
 
-    def settle(self, serving: str) -> None:
-        """Waits until the nodes that run are up to each other, and the router uses just these."""
-        def up_to_each_other() -> bool:
-            return all(state == ("up" if peer in self.weirs else "down")
-                       for node in self.weirs for peer, state in self.peers(node).items())
-
+    def settle_on(self, serving: str) -> None:
+        """Waits until the nodes have settled, and the router uses just these."""
+        self.settle()
         expected = self.expected_routes(serving)
         try:
-            wait_for(up_to_each_other, "the nodes to see each other", CONVERGENCE)
             wait_for(lambda: expected.items() <= self.routes().items(), "routes", CONVERGENCE)
         except TimeoutError as error:
-            logs = "\n".join(f"{node}:\n{weir.log()}" for node, weir in self.weirs.items())
-            raise AssertionError(f"{self.routes()} should be {expected}\n{logs}") from error
+            raise AssertionError(f"{self.routes()} is not {expected}\n{self.report()}") from error

@@ -2,12 +2,13 @@
 
 import json
 import os
+import signal
 import subprocess
 from pathlib import Path
 from typing import Any
 
 from .namespace import Namespace
-from .support import PATIENCE, Json, balanced, nonzero_drops, program, wait_for
+from .support import Json, balanced, nonzero_drops, program, run_program, wait_for
 
 
 def merged(base: Json, changes: Json) -> Json:
@@ -52,8 +53,7 @@ class Weir:
 
     def attempt(self, *words: object) -> subprocess.CompletedProcess[str]:
         """Runs a weirctl command that may fail."""
-        return subprocess.run([program("weirctl"), "-s", str(self.socket), *map(str, words)],
-                              capture_output=True, text=True, timeout=3 * PATIENCE)
+        return run_program("weirctl", "-s", self.socket, *words)
 
     def text(self, *words: object) -> str:
         done = self.attempt(*words)
@@ -83,6 +83,27 @@ class Weir:
 
     def flows(self, *filters: object) -> list[Json]:
         return [json.loads(line) for line in self.text("--json", "flows", *filters).splitlines()]
+
+    def flow_tuples(self, *filters: object) -> list[tuple[str, ...]]:
+        """What a flow keeps over a restart and on another node, in a fixed order."""
+        return sorted(tuple(str(flow[key]) for key in ("protocol", "original", "reply", "state"))
+                      for flow in self.flows(*filters))
+
+    def port(self, name: str) -> Json:
+        return next(port for port in self.ctl("ports")["ports"] if port["name"] == name)
+
+    def service(self, name: str) -> Json:
+        service: Json = self.ctl("services", name)["services"][0]
+        return service
+
+    def ports_in_use(self) -> list[int]:
+        """Of each pool."""
+        return [pool["ports_in_use"] for pool in self.ctl("pools")["pools"]]
+
+    def end(self, how: signal.Signals) -> int:
+        """Checks nothing, and returns the exit status."""
+        self.stopped = True
+        return self.process.stop(how)
 
     def stop(self) -> None:
         """Checks that the counters balance at rest and that weir exits with 0."""

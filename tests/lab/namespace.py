@@ -118,6 +118,17 @@ class Namespace:
         opened.settimeout(PATIENCE)
         return opened
 
+    def bound(self, kind: int, address: str, port: int = 0, protocol: int = 0) -> socket.socket:
+        family = socket.AF_INET6 if ":" in address else socket.AF_INET
+        opened = self.open_socket(family, kind, protocol)
+        if kind == socket.SOCK_STREAM:
+            opened.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        opened.bind((address, port))
+        return opened
+
+    def wait_for_listener(self, port: int) -> None:
+        wait_for(lambda: self.run("ss", "-Hltn", f"sport = {port}"), f"a listener on port {port}")
+
     def repeat(self, step: Callable[[], object]) -> Callable[[], None]:
         """Calls `step`, which must return often, in a thread. The result stops that early."""
         stopping = threading.Event()

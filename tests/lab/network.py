@@ -125,14 +125,6 @@ class Host(Namespace):
         self.configure(*(f"route replace {subnet} dev {interface} metric {LINK_METRIC[family]} "
                          f"{settings}" for family, subnet in network.subnet.items()))
 
-    def bound(self, kind: int, address: str, port: int = 0, protocol: int = 0) -> socket.socket:
-        family = socket.AF_INET6 if ":" in address else socket.AF_INET
-        opened = self.open_socket(family, kind, protocol)
-        if kind == socket.SOCK_STREAM:
-            opened.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        opened.bind((address, port))
-        return opened
-
     def udp(self, family: int, port: int = 0, address: str | None = None) -> socket.socket:
         return self.bound(socket.SOCK_DGRAM, address or self.ip[family], port)
 
@@ -144,6 +136,14 @@ class Host(Namespace):
 
     def connect_udp(self, address: str, port: int, source_port: int = 0) -> socket.socket:
         return self.connect(address, port, source_port, socket.SOCK_DGRAM)
+
+    def knock(self, address: str, port: int, source_port: int = 0) -> socket.socket:
+        """Starts a connection without waiting for it."""
+        opened = self.bound(socket.SOCK_STREAM, "::" if ":" in address else "0.0.0.0", source_port)
+        opened.setblocking(False)
+        opened.connect_ex((address, port))
+        opened.settimeout(PATIENCE)
+        return opened
 
     def inject(self, packet: bytes, destination: str) -> None:
         """Sends an IP packet as it stands."""
@@ -200,12 +200,16 @@ class Lab:
         """A host whose default routes lead to weir, or to the host number `router`."""
         return Host(self, name, network, number, wire, router)
 
+    def start(self, machine: Namespace, base: Json, config: Json) -> Weir:
+        """Starts a weir, which is checked when the lab closes."""
+        self.daemons.append(Weir(machine, base, config))
+        return self.daemons[-1]
+
     def weir(self, config: Json, workers: int = 1) -> Weir:
         """Starts weir. The lab supplies `ports`, `workers`, the socket and a small `memory`."""
         base = {"workers": worker_cpus(workers), "ports": self.ports,
                 "memory": {"hugepages": "off", "flows": 65536}}
-        daemon = Weir(self.gateway, base, config)
-        self.daemons.append(daemon)
+        daemon = self.start(self.gateway, base, config)
         for network in self.networks:
             if network.tap:
                 network.join_tap()

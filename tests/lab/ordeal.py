@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from .cluster import Cluster
 from .crowd import Crowd, EchoServer
 from .site import VIP
-from .support import Json
+from .support import Json, wait_for
 
 # The family, port and settings of each service.
 SERVICES: dict[str, tuple[int, int, Json]] = {
@@ -47,6 +47,8 @@ def ordeal(cluster: Cluster, crowd: Crowd) -> Iterator[tuple[str, str]]:
     cluster.start("b")
     yield "b returns", "abc"
     cluster.cut("a")
+    wait_for(lambda: all(cluster.peer("a", other)["state"] == "down" for other in "bc"),
+             "a to lose its peers")
     open_connections(crowd, 60)
     crowd.check()
     cluster.heal("a")

@@ -101,6 +101,10 @@ def routed(packet: Packet) -> Packet:
     return packet
 
 
+def one_hop_on(packet: Packet) -> bytes:
+    return bytes(routed(packet.copy()))
+
+
 def piece(datagram: bytes, start: int, end: int, ident: int = ID, more: bool | None = None
           ) -> bytes:
     """The fragment with these bytes of the payload of a datagram that has a plain header."""

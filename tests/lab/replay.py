@@ -3,24 +3,23 @@
     result = replay(config, [("wan", IP(...) / UDP(...)), 30.0, ("lan", ...)], workers=3)
     [request] = result["lan"]
     assert result.drops == {"no-flow": 1}
-
-A `Dialogue` is for packets that depend on what weir sent before.
 """
 
 import json
 import struct
-import subprocess
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
-from scapy.all import Ether, rdpcap
+from scapy.all import Ether, RawPcapReader, rdpcap
 
 from .checksums import check_checksums
 from .daemon import merged
-from .support import PATIENCE, Json, balanced, nonzero_drops, program, worker_cpus
+from .support import Json, balanced, nonzero_drops, run_program, worker_cpus
 
 Packet = Any
 # A packet that arrives on a port, or a pause in seconds. Bytes are a whole frame.
@@ -33,20 +32,22 @@ SENDER_MAC = "02:00:00:00:00:aa"
 
 @dataclass
 class Result:
-    packets: dict[str, list[Packet]]
+    captures: dict[str, bytes]  # the file of each port
     stats: Json
     output: str  # stdout and stderr
 
     def __getitem__(self, port: str) -> list[Packet]:
-        return self.packets[port]
+        return list(rdpcap(BytesIO(self.captures[port])))
 
     @property
     def drops(self) -> dict[str, int]:
         return nonzero_drops(self.stats)
 
-    @property
+    @cached_property
     def frames(self) -> dict[str, list[bytes]]:
-        return {port: [bytes(packet) for packet in sent] for port, sent in self.packets.items()}
+        """Much quicker than having scapy take them apart."""
+        return {port: [data for data, _ in RawPcapReader(BytesIO(capture))]
+                for port, capture in self.captures.items()}
 
 
 def frame(packet: Packet) -> bytes:
@@ -56,14 +57,16 @@ def frame(packet: Packet) -> bytes:
     return bytes(Ether(src=SENDER_MAC, dst="02:00:00:00:00:01") / packet)
 
 
+def record(clock_ns: int, data: bytes) -> bytes:
+    return struct.pack("<IIII", *divmod(clock_ns, 10**9), len(data), len(data)) + data
+
+
 def captures(steps: Sequence[Step], gap: float) -> dict[str, bytes]:
     files: dict[str, bytearray] = {}
     clock = START * 10**9
     for step in steps:
         if isinstance(step, tuple):
-            data = frame(step[1])
-            record = struct.pack("<IIII", *divmod(clock, 10**9), len(data), len(data)) + data
-            files.setdefault(step[0], bytearray(PCAP_HEADER)).extend(record)
+            files.setdefault(step[0], bytearray(PCAP_HEADER)).extend(record(clock, frame(step[1])))
         clock += round((gap if isinstance(step, tuple) else step) * 10**9)
     return {port: bytes(content) for port, content in files.items()}
 
@@ -76,15 +79,14 @@ def replay_files(config: Json, inputs: Sequence[tuple[str, Path]], *, workers: i
     with tempfile.TemporaryDirectory() as directory:
         file, out = Path(directory, "weir.yaml"), Path(directory, "out")
         file.write_text(json.dumps(merged(base, config), indent=1))
-        command = [program("weir"), "replay", "-c", str(file), "--out", str(out),
-                   "--seed", str(seed), *arguments]
-        command += ["--burst", str(burst)] if burst else []
+        command = ["replay", "-c", file, "--out", out, "--seed", seed, *arguments]
+        command += ["--burst", burst] if burst else []
         command += ["--spray"] if spray else []
         for port, path in inputs:
             command += ["--in", f"{port}={path}"]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=3 * PATIENCE)
+        done = run_program("weir", *command)
         assert done.returncode == 0, f"weir replay exited with {done.returncode}:\n{done.stderr}"
-        result = Result({path.stem: list(rdpcap(str(path))) for path in out.glob("*.pcap")},
+        result = Result({path.stem: path.read_bytes() for path in out.glob("*.pcap")},
                         json.loads((out / "stats.json").read_text()), done.stdout + done.stderr)
     assert balanced(result.stats), f"the counters do not balance: {result.stats}"
     if checksums:
@@ -101,23 +103,3 @@ def replay(config: Json, steps: Sequence[Step], *, gap: float = 0.001, **options
             inputs.append((port, Path(directory, f"{port}.pcap")))
             inputs[-1][1].write_bytes(content)
         return replay_files(config, inputs, **options)
-
-
-class Dialogue:
-    """Replays everything so far at each turn, which the fixed seed makes repeatable."""
-
-    def __init__(self, config: Json, **options: Any) -> None:
-        self.config, self.options = config, options
-        self.steps: list[Step] = []
-        self.seen: dict[str, int] = {}
-
-    def pause(self, seconds: float) -> None:
-        self.steps.append(seconds)
-
-    def send(self, port: str, *packets: Packet) -> Result:
-        """The result has only the packets that are new, but the counters of the whole dialogue."""
-        self.steps += [(port, packet) for packet in packets]
-        result = replay(self.config, self.steps, **self.options)
-        new = {name: sent[self.seen.get(name, 0):] for name, sent in result.packets.items()}
-        self.seen = {name: len(sent) for name, sent in result.packets.items()}
-        return replace(result, packets=new)

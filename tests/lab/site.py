@@ -5,6 +5,8 @@
           2001:db8:1::/64   fd00:2::/64
 """
 
+from typing import Any
+
 from .daemon import Weir
 from .network import Lab
 from .relay import Wire
@@ -17,6 +19,13 @@ LAN = ("10.0.0.0/24", "fd00:2::/64")
 
 def hyphenated(settings: Json) -> Json:
     return {key.replace("_", "-"): value for key, value in settings.items()}
+
+
+def service_at(family: int, port: int | str, mode: str, pool: str, backends: list[Any],
+               settings: Json) -> Json:
+    """A service at VIP[family]. `_` in a setting's name stands for `-`."""
+    return ({"listen": endpoint(VIP[family], port), "mode": mode, "backends": backends}
+            | ({"pool": pool} if mode == "fullnat" else {}) | hyphenated(settings))
 
 
 class Site:
@@ -34,16 +43,10 @@ class Site:
 
     def service(self, family: int, port: int, mode: str = "fullnat", to_port: int | None = None,
                 to_family: int | None = None, **settings: object) -> Json:
-        """A service at VIP[family] on every server. `_` in a setting's name stands for `-`."""
+        """A service on every server."""
         to_family = to_family or family
-        service: Json = {
-            "listen": endpoint(VIP[family], port),
-            "mode": mode,
-            "backends": [endpoint(host.ip[to_family], to_port or port) for host in self.servers],
-        }
-        if mode == "fullnat":
-            service["pool"] = f"local{to_family}"
-        return service | hyphenated(settings)
+        backends = [endpoint(host.ip[to_family], to_port or port) for host in self.servers]
+        return service_at(family, port, mode, f"local{to_family}", backends, settings)
 
     def weir(self, workers: int = 1, **services: Json) -> Weir:
         return self.lab.weir({"pools": self.pools, "services": services}, workers)

@@ -24,8 +24,8 @@ from scapy.all import ICMP, IP, TCP, UDP, Ether, IPv6
 
 from .checksums import check_checksums
 from .daemon import merged
-from .replay import PCAP_HEADER, START, Packet, Result, frame
-from .site import VIP, hyphenated
+from .replay import PCAP_HEADER, START, Packet, Result, frame, record
+from .site import VIP, service_at
 from .support import PATIENCE, Json, balanced, endpoint, program, worker_cpus
 
 CLIENT = {4: "192.0.2.7", 6: "2001:db8:c::7"}
@@ -42,12 +42,10 @@ LINUX: Options = {"MSS": 1460, "SAckOK": b"", "Timestamp": None, "WScale": 7}
 
 def service(family: int = 4, mode: str = "fullnat", backends: int | list[Any] = 1,
             port: int | str = 80, **settings: object) -> Json:
-    """`_` in a setting's name stands for `-`."""
     if isinstance(backends, int):
         backends = [endpoint(address, 8080) if mode in ("fullnat", "dnat") else address
                     for address in BACKENDS[family][:backends]]
-    return ({"listen": endpoint(VIP[family], port), "mode": mode, "backends": backends}
-            | ({"pool": "local"} if mode == "fullnat" else {}) | hyphenated(settings))
+    return service_at(family, port, mode, "local", backends, settings)
 
 
 def site(changes: Json | None = None, **services: Json) -> Json:
@@ -96,8 +94,7 @@ class Stage:
                 self.finish()
 
     def queue(self, data: bytes) -> None:
-        seconds, ms = divmod(self.clock_ms, 1000)
-        self.unwritten += struct.pack("<IIII", seconds, ms * 10**6, len(data), len(data)) + data
+        self.unwritten += record(self.clock_ms * 10**6, data)
 
     def pump(self) -> None:
         writing = [self.input] if self.unwritten else []
@@ -140,8 +137,8 @@ class Stage:
             self.pump()
             for pipe, records in sent.items():
                 records += self.records(pipe)
-        found = [record for records in sent.values() for record in records
-                 if not record[1].endswith((MARK, MARK[::-1]))]
+        found = [each for records in sent.values() for each in records
+                 if not each[1].endswith((MARK, MARK[::-1]))]
         check_checksums(data for _, data in found)
         return found
 

@@ -3,6 +3,7 @@
 import os
 import random
 import signal
+import subprocess
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -19,6 +20,19 @@ PATIENCE = 20.0  # seconds; only a failing test waits this long
 
 def program(name: str) -> str:
     return str(Path(os.environ.get("WEIR_BUILD", ROOT / "build")).resolve() / name)
+
+
+def run_program(name: str, *words: object, **options: Any) -> subprocess.CompletedProcess[str]:
+    """Runs one of the built programs, which may fail. The options are subprocess.run's."""
+    options.setdefault("timeout", 3 * PATIENCE)
+    return subprocess.run([program(name), *map(str, words)], capture_output=True, encoding="utf-8",
+                          **options)
+
+
+def assert_accepted(check: subprocess.CompletedProcess[str]) -> None:
+    """`weir check` had no complaint, but that a machine with one CPU must share it."""
+    complaints = [line for line in check.stderr.splitlines() if "shares CPU" not in line]
+    assert (check.returncode, complaints) == (0, [])
 
 
 def endpoint(address: str, port: int | str) -> str:

@@ -4,6 +4,7 @@ import re
 import select
 import signal
 import socket
+import struct
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,7 @@ from typing import Any
 
 from .namespace import Namespace, Process
 from .network import Host
-from .support import PATIENCE, endpoint, wait_for
+from .support import PATIENCE, endpoint, payload, wait_for
 
 SO_NO_CHECK = 11
 TCP_INFO_OPTIONS = ("timestamps", "sack", "wscale", "ecn")
@@ -52,7 +53,7 @@ def nginx(host: Host, files: dict[str, bytes] | None = None, port: int = 80, lis
                                       extra=extra, temporary=temporary))
     # nginx hands its temporary directories to this user.
     process = host.spawn("nginx", "-e", "stderr", "-c", conf, "-g", "user root;")
-    wait_for(lambda: host.run("ss", "-Hltn", f"sport = {port}"), "nginx to listen")
+    host.wait_for_listener(port)
     return process
 
 
@@ -95,6 +96,30 @@ def ask(connection: socket.socket, data: bytes = b"hello") -> bytes:
     return connection.recv(1 << 16)
 
 
+def echoes(connection: socket.socket, size: int = 200_000) -> bool:
+    """Whether that much data, or one datagram, comes back unchanged. The connection stays open."""
+    data = payload(size if connection.type == socket.SOCK_STREAM else 100, connection.fileno())
+    for start in range(0, len(data), 50_000):
+        piece, received = data[start:start + 50_000], b""
+        connection.sendall(piece)
+        while len(received) < len(piece) and (more := connection.recv(1 << 16)):
+            received += more
+        if received != piece:
+            return False
+    return True
+
+
+def wait_for_answer(flow: socket.socket, timeout: float = PATIENCE) -> None:
+    """Repeats a datagram until one comes back."""
+    wait_for(lambda: flow.send(b"again") and readable(flow), "an answer", timeout)
+
+
+def abort(connection: socket.socket) -> None:
+    """Closes with a RST."""
+    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    connection.close()
+
+
 def tcp_options(connection: socket.socket) -> set[str]:
     """The options on which the handshake agreed."""
     bits = connection.getsockopt(socket.SOL_TCP, socket.TCP_INFO, 8)[5]
@@ -117,7 +142,7 @@ def readable(source: socket.socket, timeout: float = 0.05) -> bool:
     return bool(poller.poll(timeout * 1000))
 
 
-def listen(host: Host, port: int) -> socket.socket:
+def listen(host: Namespace, port: int) -> socket.socket:
     """A listening socket for both families."""
     listener = host.bound(socket.SOCK_STREAM, "::", port)
     listener.listen(1024)

@@ -3,7 +3,6 @@
 import errno
 import itertools
 import socket
-import struct
 from contextlib import closing
 
 import pytest
@@ -15,7 +14,7 @@ from lab.checksums import check_transport, parse, word
 from lab.packets import ID, Leg, cut, icmp, ip, piece, ping, tcp, udp
 from lab.rivals import CLOSED, ECHO, FORBIDDEN, LISTENING, MODES, SERVICES, UNSERVED, Rival, Way
 from lab.support import ROOT
-from lab.traffic import accept, exchange, listen, plain, read_all, tcp_options
+from lab.traffic import abort, accept, exchange, listen, plain, read_all, tcp_options
 
 DATA = payload(200_000)
 ICMP_NAMES = {
@@ -200,11 +199,6 @@ def narrow_path(way):
     events = send(way, lambda leg: udp(leg, DATA[:1400]))
     router.configure(f"route delete {route}")
     return events
-
-
-def abort(connection):
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    connection.close()
 
 
 def connect(way, leg):

@@ -1,19 +1,13 @@
 """The routes that one weir, in no cluster, leaves for the routing daemon."""
 
-import ctypes
 import json
-import os
 import signal
 import subprocess
-from contextlib import contextmanager
-from pathlib import Path
-
-import pytest
 
 from lab import FAMILIES, VIP, Site, TcpServer, program, wait_for
+from lab.threads import frozen
 from lab.traffic import ask
 
-PTRACE_DETACH, PTRACE_SEIZE, PTRACE_INTERRUPT, WAIT_ALL = 17, 0x4206, 0x4207, 0x40000000
 POOL = {"10.1.0.1", "10.1.0.2/31", "10.1.0.4/30", "10.1.0.8"}
 
 
@@ -36,22 +30,6 @@ def start(site, announce=True, workers=1, **settings):
 
 def everything(site):
     return {VIP[4], *site.local.values()}
-
-
-@contextmanager
-def frozen(weir, name):
-    """Stops one thread of weir, as a debugger does."""
-    threads = Path(f"/proc/{weir.process.popen.pid}/task").iterdir()
-    thread = next(int(each.name) for each in threads if (each / "comm").read_text().strip() == name)
-    ptrace = ctypes.CDLL(None, use_errno=True).ptrace
-    if ptrace(PTRACE_SEIZE, thread, None, None) != 0:
-        pytest.skip(f"cannot stop a thread: {os.strerror(ctypes.get_errno())}")
-    ptrace(PTRACE_INTERRUPT, thread, None, None)
-    os.waitpid(thread, WAIT_ALL)
-    try:
-        yield
-    finally:
-        ptrace(PTRACE_DETACH, thread, None, None)
 
 
 def test_every_kind_of_address_is_announced_and_follows_reloads(lab):
@@ -102,8 +80,7 @@ def test_a_drained_node_announces_nothing_and_forwards_on_and_a_killed_one_leave
     assert weir.ctl("node", "drain")["changes"] == []
     weir.text("node", "enable")
     assert table(lab) == everything(site)
-    weir.stopped = True
-    weir.process.stop(signal.SIGKILL)
+    weir.end(signal.SIGKILL)
     assert table(lab) == set()
 
 

@@ -57,12 +57,8 @@ def answering(site):
     return names
 
 
-def service(weir, name):
-    return weir.ctl("services", name)["services"][0]
-
-
 def backend(weir, name, address):
-    [found] = [row for row in service(weir, name)["backends"] if row["address"] == f"{address}:7"]
+    [found] = [row for row in weir.service(name)["backends"] if row["address"] == f"{address}:7"]
     return found
 
 
@@ -161,11 +157,11 @@ def test_a_rolling_restart_with_drain_fails_no_request(lab):
     site = Site(lab, servers=3)
     servers = {host: nginx(host) for host in site.servers}
     weir = lab.weir({"pools": site.pools, "services": {"web": site.service(4, 80)}}, workers=3)
-    load = site.client.spawn("ab", "-q", "-r", "-c", 10, "-t", 60, "-n", 500000, url(VIP[4]))
+    load = site.client.spawn("ab", "-q", "-r", "-c", 10, "-t", 600, "-n", 500000, url(VIP[4]))
 
     def wait_for_load_on(address):
         def created():
-            return {row["address"]: row["created"] for row in service(weir, "web")["backends"]}
+            return {row["address"]: row["created"] for row in weir.service("web")["backends"]}
         enough = created()[address] + 100
         wait_for(lambda: created()[address] > enough, f"requests to {address}")
 
@@ -212,17 +208,17 @@ def test_a_backend_that_a_reload_removes_finishes_its_tcp(lab):
 def test_a_services_totals_outlast_its_backends_and_start_afresh_with_a_new_service(lab):
     site, weir = start(lab)
     connect_to(site, FIRST, socket.SOCK_DGRAM)
-    totals = service(weir, "udp")
+    totals = weir.service("udp")
     weir.text("backend", "remove", "udp", f"{FIRST}:7")
     # Through the second in which its id is reclaimed.
     end = time.monotonic() + 1.5
     while time.monotonic() < end:
-        now = service(weir, "udp")
+        now = weir.service("udp")
         assert (now["packets_in"], now["bytes_out"]) == (totals["packets_in"], totals["bytes_out"])
         time.sleep(0.1)
     weir.text("service", "remove", "udp")
     weir.text("reload")
-    assert service(weir, "udp")["packets_in"] == 0 < totals["packets_in"]
+    assert weir.service("udp")["packets_in"] == 0 < totals["packets_in"]
 
 
 def test_services_are_added_and_removed(lab):
@@ -345,12 +341,12 @@ def test_2300_services_with_39100_backends(lab):
         timed("backend add", "backend", "add", "s7", f"172.17.0.{weight}:80")
     listed = weir.ctl("services")["services"]
     assert len(listed) == 2301 and sum(len(row["backends"]) for row in listed) == 39100 + 11
-    assert service(weir, "s7")["backends"][0]["weight"] == 11
+    assert weir.service("s7")["backends"][0]["weight"] == 11
     timed("service add", "service", "add", "new", json.dumps(site.service(4, 8)))
     timed("reload", "reload")
     timed("services", "services")
     timed("config save", "config", "save")
-    assert len(service(weir, "s7")["backends"]) == 17
+    assert len(weir.service("s7")["backends"]) == 17
     assert set(weir.drops()) <= {"not-unicast", "other-mac"}
     for name, runs in times.items():
         elapsed, cpu = (1000 * median(column) for column in zip(*runs))

@@ -3,8 +3,9 @@
 import signal
 
 from lab import VIP, wait_for
-from lab.cluster import CONVERGENCE, SHARES, Cluster
+from lab.cluster import SHARES, Cluster
 from lab.crowd import Crowd, EchoServer
+from lab.nodes import CONVERGENCE
 from lab.ordeal import ordeal
 
 
@@ -13,7 +14,7 @@ def test_no_connection_breaks_as_nodes_come_and_go(lab):
     crowd = Crowd(cluster.client)
     for event, serving in ordeal(cluster, crowd):
         print(event)
-        cluster.settle(serving)
+        cluster.settle_on(serving)
         before = {node: cluster.weirs[node].stats()["packets"]["sent"] for node in serving}
         alive = crowd.check()
         for node in serving:
@@ -70,7 +71,7 @@ def test_dnat_and_source_nat_move_to_the_backup_of_their_active_node(lab):
     wait_for_routes("b", "a")
     office.open(20, cluster.client.ip[4], 7)
     assert (visitors.check(), office.check()) == (20, 40)
-    wait_for(lambda: cluster.peers("b")["c"] == "down", "b to miss c")
+    wait_for(lambda: cluster.peer("b", "c")["state"] == "down", "b to miss c")
     assert "backup is not up" in b.attempt("node", "drain").stderr
     visitors.stop()
     office.stop()
@@ -96,7 +97,7 @@ def test_a_node_that_the_files_did_not_list_is_added_by_a_rolling_restart(lab):
     cluster.config |= {"cluster": {"nodes": nodes}, "pools": {}}
     for node, other in ("ab", "ba"):
         assert crowd.check() == 100
-        wait_for(lambda: cluster.peers(node)[other] == "up", "the copies")
+        wait_for(lambda: cluster.peer(node, other)["state"] == "up", "the copies")
         cluster.stop(node)
         wait_for_service(other)
         cluster.start(node)

@@ -61,7 +61,7 @@ def test_drops_come_with_advice(scene):
 
 
 def test_ports(scene):
-    wan = named(scene.weir.ctl("ports")["ports"], "wan")
+    wan = scene.weir.port("wan")
     assert (wan["device"], wan["link"], wan["mtu"], wan["rss"], wan["queues"]) == (
         "af_packet:wan0", "up", 1500, False, 3)
     assert wan["addresses"] == ["198.51.100.1/24", "2001:db8:1::1/64"]
@@ -198,5 +198,4 @@ def test_long_listings_come_in_pages_and_flush_by_filter(lab):
     assert weir.ctl("flows", "flush", "--service", "a") == {"flushed": 750}
     assert {flow["service"] for flow in weir.flows()} == {"b"}
     assert weir.text("flows", "flush") == "flushed 750 flows\n"
-    wait_for(lambda: not any(pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]),
-             "the ports to return")
+    wait_for(lambda: not any(weir.ports_in_use()), "the ports to return")

@@ -1,13 +1,11 @@
 """What the control core notices by itself."""
 
-import socket
-
 from lab import VIP, Site, TcpServer, UdpServer, wait_for
 from lab.traffic import ask, exchange
 
 
 def synproxy(weir):
-    return weir.ctl("services", "web")["services"][0]["synproxy"]
+    return weir.service("web")["synproxy"]
 
 
 def test_the_syn_proxy_turns_itself_on_and_off_and_breaks_no_connection(lab):
@@ -21,7 +19,7 @@ def test_the_syn_proxy_turns_itself_on_and_off_and_breaks_no_connection(lab):
     def connect_until_proxied():
         for _ in range(30):
             assert exchange(site.client.connect(VIP[4], 80), b"hello") == b"hello"
-        return weir.ctl("services")["services"][0]["events"]["cookies_accepted"]
+        return weir.service("web")["events"]["cookies_accepted"]
 
     wait_for(connect_until_proxied, "a cookie")
     during = site.client.connect(VIP[4], 80)
@@ -39,7 +37,7 @@ def test_running_out_of_ports_is_logged_once_with_the_cure(lab):
     UdpServer(site.server, 53)
     weir = lab.weir({"pools": {"local4": {"addresses": [site.local[4]], "ports": "2000-2000"}},
                      "services": {"dns": site.service(4, 53, protocol="udp")}})
-    assert ask(site.client.connect(VIP[4], 53, kind=socket.SOCK_DGRAM)) == b"hello"
+    assert ask(site.client.connect_udp(VIP[4], 53)) == b"hello"
     refused = site.client.udp(4)
     refused.sendto(b"x", (VIP[4], 53))
     weir.process.wait_for_output("dropped 1 as ports-exhausted")

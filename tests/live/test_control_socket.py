@@ -77,15 +77,14 @@ def test_the_socket_is_closed_to_other_users(lab):
 
 
 def test_a_second_daemon_is_refused_before_it_opens_a_device(module_lab, weir):
-    assert "another weir is already running" in refusal(module_lab, weir.socket)
-    assert "another weir is already running" in refusal(module_lab, weir.socket)
+    for _ in range(2):  # the first must not take the lock or the socket with it
+        assert "another weir is already running" in refusal(module_lab, weir.socket)
     assert weir.stats()["flows"]["active"] == 0
 
 
 def test_the_socket_of_a_killed_daemon_is_no_obstacle(lab):
     first = start(lab)
-    first.stopped = True
-    first.process.stop(signal.SIGKILL)
+    first.end(signal.SIGKILL)
     assert first.socket.is_socket()
     assert first.attempt("stats").returncode == 2
     assert lab.weir({}).ctl("services") == {"services": []}
@@ -113,10 +112,10 @@ def test_a_signal_stops_it_cleanly_and_leaves_no_file(lab, how):
     path = lab.directory / "new" / "deeper" / "control.sock"
     lab.network("lan", "10.0.0.0/24", "fd00:2::/64")
     weir = lab.weir({"control": {"socket": str(path)}})
-    weir.socket, weir.stopped = path, True
+    weir.socket = path
     with Rpc(weir) as rpc:
         rpc.call("stats")
-        assert weir.process.stop(how) == 0
+        assert weir.end(how) == 0
     assert list(path.parent.iterdir()) == []
 
 

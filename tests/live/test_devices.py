@@ -1,7 +1,6 @@
 """Opening devices: each kind, too few queues, links that change, and why a start fails."""
 
 import json
-import os
 import resource
 
 import pytest
@@ -9,13 +8,10 @@ import pytest
 from lab import VIP, Capture, Site, ab, curl, nginx, payload, program, wait_for
 from lab.daemon import Weir, merged
 from lab.support import worker_cpus
+from lab.threads import sleeps
 
 BASE = {"workers": worker_cpus(1), "memory": {"hugepages": "off", "flows": 4096}}
 FILE = payload(500_000)
-
-
-def ports(weir):
-    return {port["name"]: port for port in weir.ctl("ports")["ports"]}
 
 
 def one_port(device, **settings):
@@ -48,7 +44,7 @@ def test_three_workers_share_a_device_with_one_queue(lab, device):
     # Enough to pass every packet buffer through the device.
     assert ab(site.client, VIP[4], 5000, 20)["Failed requests"] == "0"
     assert all(worker["flows"] > 0 for worker in weir.stats()["workers"])
-    for port in ports(weir).values():
+    for port in weir.ctl("ports")["ports"]:
         assert (port["queues"], port["counters"]["tx_errors"]) == (1, 0)
         assert port["counters"]["tx_packets"] > 10000
 
@@ -60,7 +56,7 @@ def test_any_vdev_carries_traffic(lab):
         port["device"] = f"vdev:net_af_packet_{name},iface={name}0,qpairs=3"
     weir = site.weir(2, web=site.service(4, 80))
     assert ab(site.client, VIP[4], 200, 10)["Failed requests"] == "0"
-    assert ports(weir)["wan"]["queues"] == 3
+    assert weir.port("wan")["queues"] == 3
 
 
 @pytest.mark.parametrize("device", ["tap", "af_packet"])
@@ -78,7 +74,7 @@ def test_a_link_that_returns_is_logged_and_announced(lab):
     weir = site.weir()
     lab.gateway.configure("link set wan0 down")
     weir.process.wait_for_output("port wan: link is down")
-    assert ports(weir)["wan"]["link"] == "down"
+    assert weir.port("wan")["link"] == "down"
     capture = Capture(site.client, "arp src 198.51.100.1 and arp dst 198.51.100.1")
     lab.gateway.configure("link set wan0 up")
     weir.process.wait_for_output("port wan: link is up")
@@ -137,21 +133,20 @@ def test_dpdk_speaks_when_asked(lab):
     assert "weir: dpdk: EAL: Selected IOVA mode" in weir.log()
 
 
-@pytest.mark.parametrize("idle, sleeps", [("sleep", True), ("poll", False)])
-def test_an_idle_worker_sleeps_unless_told_to_poll(lab, idle, sleeps):
-    def naps():
-        tasks = f"/proc/{weir.process.popen.pid}/task"
-        texts = [open(f"{tasks}/{task}/status").read() for task in os.listdir(tasks)]
-        [status] = [text for text in texts if "weir-worker-0" in text]
-        return int(status.split("\nvoluntary_ctxt_switches:")[1].split()[0])
+def test_an_idle_worker_sleeps(lab):
+    weir = lab.weir(one_port("tap:wan1"))
+    before = sleeps(weir, "weir-worker-0")
+    wait_for(lambda: sleeps(weir, "weir-worker-0") > before + 100, "the worker to sleep")
 
+
+def test_a_worker_that_is_told_to_poll_does_not(lab):
     def cycles():
         return weir.ctl("workers")["workers"][0]["total_cycles"]
 
-    weir = lab.weir(one_port("tap:wan1") | {"idle": idle})
-    before, start = naps(), cycles()
+    weir = lab.weir(one_port("tap:wan1") | {"idle": "poll"})
+    before, start = sleeps(weir, "weir-worker-0"), cycles()
     wait_for(lambda: cycles() > start + 500_000_000, "the worker to idle")
-    assert (naps() - before > 10) == sleeps
+    assert sleeps(weir, "weir-worker-0") <= before + 10
 
 
 @pytest.mark.parametrize("config, cause", [

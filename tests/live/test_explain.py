@@ -1,12 +1,11 @@
 """`weirctl explain`, against what then really becomes of the packet."""
 
-import socket
-import struct
-
 import pytest
+from scapy.all import ICMP, IP, TCP, UDP, IPv6
 
 from lab import VIP, Site, TcpServer, endpoint, wait_for
-from lab.rpc import Rpc
+from lab.rpc import Rpc, request
+from lab.traffic import abort
 from lab.watch import Watch
 
 CLIENT, SERVER, PUBLIC = "198.51.100.2", "10.0.0.11", "198.51.100.16"
@@ -51,7 +50,6 @@ def world(module_lab):
 
 
 def packet(protocol, source, sport, destination, dport):
-    from scapy.all import ICMP, IP, TCP, UDP, IPv6
     inner = {"udp": UDP(sport=sport, dport=dport), "tcp": TCP(sport=sport, dport=dport),
              "icmp": ICMP(id=sport)}[protocol]
     return bytes((IPv6 if ":" in source else IP)(src=source, dst=destination) / inner)
@@ -69,8 +67,8 @@ def check(world, side, protocol, source, sport, destination, dport):
                 "destination": endpoint(destination, dport) if dport else destination}
     with Rpc(weir) as rpc, Rpc(weir) as trace:
         ports = "icmp" if protocol == "icmp" else f"{protocol} src port {sport}"
-        trace.send({"jsonrpc": "2.0", "id": 1, "method": "trace", "params": {
-            "filter": f"src host {source} and dst host {destination} and {ports}", "count": 1}})
+        trace.send(request("trace", count=1,
+                           filter=f"src host {source} and dst host {destination} and {ports}"))
         trace.receive()
         told = rpc.call("explain", **question)
         host = site.client if side == "wan" else site.server
@@ -177,8 +175,7 @@ def test_a_real_connection_gets_what_was_foreseen(world, port):
     back = weir.ctl("explain", "tcp", flow["reply"]["src"], flow["reply"]["dst"])
     assert (back["out"]["src"], back["out"]["dst"]) == (f"{VIP[4]}:{port}", f"{CLIENT}:7000")
     assert "exists (established)" in weir.text(*words)
-    connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
-    connection.close()
+    abort(connection)
 
 
 def test_it_changes_nothing(world):

@@ -8,9 +8,8 @@ import pytest
 from scapy.all import IP, UDP
 
 from lab import VIP, Site, TcpServer, UdpServer, payload, program, wait_for
-from lab.daemon import Weir
 from lab.support import balanced, worker_cpus
-from lab.traffic import ask, exchange, readable
+from lab.traffic import ask, exchange, readable, wait_for_answer
 
 DATA = payload(300_000)
 
@@ -38,15 +37,6 @@ def as_vdevs(lab):
         port["device"] = f"vdev:net_af_packet_{name},iface={name}0,qpairs=2"
 
 
-def port_named(weir, name):
-    return next(port for port in weir.ctl("ports")["ports"] if port["name"] == name)
-
-
-def answered(flow):
-    """Repeats a datagram until one comes back."""
-    wait_for(lambda: flow.send(b"again") and readable(flow), "an answer")
-
-
 def assert_recovered(weir, client):
     assert exchange(client.connect(VIP[4], 7), DATA) == DATA
     wait_for(lambda: balanced(stats := weir.stats()) and stats["packets"]["held"] == 0,
@@ -58,7 +48,7 @@ def assert_recovered(weir, client):
 @pytest.mark.parametrize("device", ["af_packet", "tap"])
 def test_a_transfer_outlives_a_link_that_flaps(lab, device):
     def unsent():
-        return port_named(weir, "lan")["counters"]["tx_errors"] + weir.dropped("tx-full")
+        return weir.port("lan")["counters"]["tx_errors"] + weir.dropped("tx-full")
 
     site = Site(lab, device)
     weir = echoing(site)
@@ -94,7 +84,7 @@ def test_a_backend_that_answers_no_arp_is_used_once_it_does(lab):
     assert not any(map(readable, flows))
     site.server.sysctl({"ipv4.conf.eth0.arp_ignore": 0})
     for flow in flows:
-        answered(flow)
+        wait_for_answer(flow)
     assert_recovered(weir, site.client)
 
 
@@ -110,17 +100,15 @@ def test_a_full_transmit_queue_drops_and_then_drains(lab):
     site.lan.plug((lab.switch, "behind0"))
     TcpServer(site.server, 7)
     UdpServer(site.server, 7)
-    behind = Weir(lab.switch, {"workers": worker_cpus(1), "forwarding": True,
-                               "memory": {"hugepages": "off", "flows": 1024}},
-                  {"ports": {"ring": ring("server", 2),
-                             "lan": lan | {"device": "af_packet:behind0"}},
-                   "routes": [{"to": "0.0.0.0/0", "via": "10.7.0.1"}]})
-    lab.daemons.append(behind)
+    behind = lab.start(
+        lab.switch, {"workers": worker_cpus(1), "memory": {"hugepages": "off", "flows": 1024}},
+        {"ports": {"ring": ring("server", 2), "lan": lan | {"device": "af_packet:behind0"}},
+         "routes": [{"to": "0.0.0.0/0", "via": "10.7.0.1"}], "forwarding": True})
     lab.ports["ring"] = ring("client", 1)
     weir = lab.weir({"routes": [{"to": site.lan.subnet[4], "via": "10.7.0.2"}], "services": {
         kind: site.service(4, 7, "dnat", protocol=kind) for kind in ("tcp", "udp")}})
     flow = site.client.connect_udp(VIP[4], 7)
-    answered(flow)
+    wait_for_answer(flow)
     before = weir.dropped("tx-full")
 
     def overflows():
@@ -159,7 +147,7 @@ def test_a_card_that_ignores_its_key_is_reported_and_still_serves(lab, faulty):
     weir = faulty(site, FAULT_FIXED_KEY=1)
 
     def wan():
-        return port_named(weir, "wan")
+        return weir.port("wan")
 
     def disproved():
         for _ in range(20):
@@ -183,7 +171,7 @@ def test_connections_outlive_the_reset_of_a_card(lab, faulty):
     for name in ("refuse", "ask"):
         (lab.directory / name).touch()
     weir.process.wait_for_output("trying again every second")
-    assert port_named(weir, "lan")["link"] == "down"
+    assert weir.port("lan")["link"] == "down"
     with ThreadPoolExecutor(1) as pool:
         transfer = pool.submit(exchange, connection, DATA)
         weir.text("reload")

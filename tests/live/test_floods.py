@@ -5,7 +5,7 @@ import socket
 import pytest
 from lab import VIP, Site, TcpServer, curl, nginx, wait_for
 from lab.flood import Flood, forged_route
-from lab.traffic import ask
+from lab.traffic import ask, listen
 
 FLOWS = 1024
 FEW_FLOWS = 128
@@ -27,14 +27,6 @@ def start(site, mode="fullnat", workers=3, **settings):
                      "echo": site.service(4, 7, mode, **settings)}}, workers)
 
 
-def knock(host, port=7):
-    """Starts a connection without waiting for it."""
-    attempt = host.bound(socket.SOCK_STREAM, host.ip[4])
-    attempt.setblocking(False)
-    attempt.connect_ex((VIP[4], port))
-    return attempt
-
-
 def start_small(site, **settings):
     return site.lab.weir({
         "memory": {"flows": FEW_FLOWS}, "pools": site.pools, "routes": [forged_route(site.flooder)],
@@ -49,14 +41,12 @@ def pressure(weir):
 
 def fill_table(site, weir):
     """Established flows take every record that a service may have."""
-    listener = site.server.open_socket(socket.AF_INET, socket.SOCK_STREAM)
-    listener.bind(("", 9))
-    listener.listen(2 * FEW_FLOWS)
+    listen(site.server, 9)
 
     def is_full():
         missing = FEW_FLOWS - sum(flow["state"] == "established" for flow in weir.flows())
         for _ in range(min(missing, 32)):
-            knock(site.client, 9)
+            site.client.knock(VIP[4], 9)
         return missing <= 0
 
     wait_for(is_full, "the table to fill", timeout=60)
@@ -113,13 +103,10 @@ def test_without_the_proxy_a_flood_evicts_only_unanswered_flows(site):
 def test_a_flood_does_not_starve_the_host(site, full):
     site.lab.ports["wan"]["host-allow"] = ["tcp/22"]
     weir = start_small(site, health={"type": "http", "interval": "100ms", "timeout": "20s"})
-    sshd = site.lab.gateway.open_socket(socket.AF_INET, socket.SOCK_STREAM)
-    sshd.bind(("", 22))
-    sshd.listen()
+    sshd = listen(site.lab.gateway, 22)
 
     def check():
-        [web] = [each for each in weir.ctl("services")["services"] if each["name"] == "web"]
-        return web["backends"][0]["check"]
+        return weir.service("web")["backends"][0]["check"]
 
     def host_is_served(passes):
         with site.client.connect(site.wan.address(4, 1), 22) as client, sshd.accept()[0] as server:
@@ -140,7 +127,7 @@ def test_a_flood_does_not_starve_the_host(site, full):
 def test_the_hosts_unanswered_flows_give_way_only_to_its_own(site):
     weir = start_small(site)
     fill_table(site, weir)
-    site.server.open_socket(socket.AF_INET, socket.SOCK_DGRAM).bind(("", 53))
+    site.server.udp(4, 53)
     sender = site.lab.gateway.open_socket(socket.AF_INET, socket.SOCK_DGRAM)
 
     def hosts_flows():
@@ -170,7 +157,7 @@ def test_the_hosts_unanswered_flows_give_way_only_to_its_own(site):
 def test_a_list_keeps_one_client_out(site, synproxy, setting, reason):
     listed = site.flooder if setting == "deny" else site.client
     weir = start(site, synproxy=synproxy, **{setting: [f"{listed.ip[4]}/32"]})
-    knock(site.flooder)
+    site.flooder.knock(VIP[4], 7)
     weir.wait_for_drop(reason)
     assert ask(site.client.connect(VIP[4], 7)) == b"hello"
     assert weir.stats()["flows"]["created"] == 1
@@ -181,7 +168,7 @@ def test_the_connection_limit_frees_a_place_when_one_closes(site, synproxy):
     weir = start(site, synproxy=synproxy, max_connections=3)
     connections = [site.client.connect(VIP[4], 7) for _ in range(3)]
     assert all(ask(connection) == b"hello" for connection in connections)
-    with knock(site.client):
+    with site.client.knock(VIP[4], 7):
         weir.wait_for_drop("connection-limit")
     connections.pop().close()
     wait_for(lambda: any("time-wait" in flow["state"] for flow in weir.flows()), "the close")
@@ -192,6 +179,6 @@ def test_the_connection_limit_frees_a_place_when_one_closes(site, synproxy):
 def test_a_hasty_source_is_slowed_and_others_are_not(site, synproxy):
     weir = start(site, synproxy=synproxy, source_rate={"rate": 1, "burst": 5})
     for _ in range(100):
-        knock(site.flooder)
+        site.flooder.knock(VIP[4], 7)
     weir.wait_for_drop("source-rate", 50)
     assert ask(site.client.connect(VIP[4], 7)) == b"hello"

@@ -23,7 +23,7 @@ def start(site, service, workers=1):
 
 
 def backends(weir):
-    return weir.ctl("services")["services"][0]["backends"]
+    return weir.service("web")["backends"]
 
 
 def settle(weir, *verdicts):

@@ -6,7 +6,7 @@ import socket
 import pytest
 
 from lab import FAMILIES, Site, TcpServer, curl, nginx, payload
-from lab.traffic import exchange
+from lab.traffic import exchange, listen
 
 FILE = payload(2_000_000)
 DEVICES = ["tap", "af_packet"]
@@ -24,13 +24,6 @@ def addresses(namespace, interface):
 def routes(namespace, interface):
     return {route["dst"] for family in FAMILIES
             for route in show(namespace, f"-{family}", "route", "show", "dev", interface)}
-
-
-def listen_in(namespace, port):
-    listener = namespace.open_socket(socket.AF_INET6, socket.SOCK_STREAM)
-    listener.bind(("::", port))
-    listener.listen()
-    return listener
 
 
 @pytest.mark.parametrize("workers", [1, 3])
@@ -52,11 +45,9 @@ def test_others_reach_only_what_is_allowed(lab, device, family):
     site = Site(lab, device)
     lab.ports["wan"]["host-allow"] = ["tcp/22"]
     weir = site.weir(2)
-    allowed, closed = listen_in(lab.gateway, 22), listen_in(lab.gateway, 23)
+    allowed, closed = listen(lab.gateway, 22), listen(lab.gateway, 23)
     address = site.wan.address(family, 1)
-    knock = site.client.bound(socket.SOCK_STREAM, site.client.ip[family])
-    knock.setblocking(False)
-    knock.connect_ex((address, 23))
+    site.client.knock(address, 23)
     weir.wait_for_drop("no-rule")
     site.client.connect(address, 22).sendall(b"hello")
     assert allowed.accept()[0].recv(5) == b"hello"

@@ -78,7 +78,7 @@ def site(module_lab):
     site.echo = TcpServer(server, ECHO)
     (server.directory / "haproxy.cfg").write_text(HAPROXY_CONF)
     server.spawn("haproxy", "-db", "-f", server.directory / "haproxy.cfg")
-    wait_for(lambda: server.run("ss", "-Hltn", f"sport = {RELAY}"), "HAProxy to listen")
+    server.wait_for_listener(RELAY)
     site.weir(3, **{
         f"s{family}-{port_of(*each)}": site.service(family, port_of(*each), to_port=each[0],
                                                     client_address=each[1], synproxy=each[2])

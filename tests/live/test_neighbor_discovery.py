@@ -5,7 +5,7 @@ import json
 import pytest
 from lab import VIP, Site, UdpServer, curl, endpoint, nginx, wait_for
 from lab.relay import Filter
-from lab.traffic import ask, readable
+from lab.traffic import ask, wait_for_answer
 
 pytestmark = pytest.mark.parametrize("family", [4, 6])
 MAC = "02:00:00:00:00:42"
@@ -105,8 +105,7 @@ def test_live_flows_follow_a_neighbor_to_its_new_mac(lab, family, announced):
     site.server.configure(f"link set eth0 address {MAC}")
     # Unannounced, the change is found by the refresh after 15 s.
     for flow in flows:
-        wait_for(lambda: flow.send(b"again") and readable(flow), "an answer",
-                 timeout=10 if announced else 60)
+        wait_for_answer(flow, timeout=10 if announced else 60)
 
 
 @pytest.mark.parametrize("mode", ["fullnat", "dnat"])

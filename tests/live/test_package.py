@@ -96,7 +96,7 @@ def test_it_balances_and_checks_cookies_on_the_oldest_cpu_that_dpdk_takes(root):
 
 
 def test_the_examples_are_valid(root):
-    for name in ("balancer", "gateway"):
+    for name in ("balancer", "cluster", "gateway"):
         run(root / "usr/bin/weir", "check", "-c", root / f"usr/share/doc/weir/examples/{name}.yaml")
 
 

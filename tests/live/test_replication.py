@@ -1,5 +1,6 @@
 """Flows on several nodes. The tests steer each direction themselves, so no router is involved."""
 
+import signal
 import socket
 import time
 from contextlib import suppress
@@ -7,23 +8,13 @@ from contextlib import suppress
 import pytest
 
 from lab import FAMILIES, TcpServer, payload, wait_for
+from lab.nodes import KEY
 from lab.site import VIP
-from lab.steered import KEY, PUBLIC, Steered
-from lab.traffic import UdpServer, accept, ask, curl, echo, exchange, listen, readable
+from lab.steered import PUBLIC, Steered
+from lab.traffic import (UdpServer, accept, ask, curl, echo, echoes, exchange, listen,
+                         wait_for_answer)
 
 PAIR = {"a": "b", "b": "a"}
-
-
-def echoes(connection, size=200_000):
-    """More than a window's slack, so that a node which did not carry it is left behind."""
-    data = payload(size if connection.type == socket.SOCK_STREAM else 100, connection.fileno())
-    for start in range(0, len(data), 50_000):
-        piece, received = data[start:start + 50_000], b""
-        connection.sendall(piece)
-        while len(received) < len(piece):
-            received += connection.recv(65536) or pytest.fail("the connection was closed")
-        assert received == piece
-    return True
 
 
 def echo_after_header(connection):
@@ -34,20 +25,15 @@ def echo_after_header(connection):
         echo(connection)
 
 
-def tuples(weir, *filters):
-    return sorted((flow["protocol"], str(flow["original"]), str(flow["reply"]), flow["state"])
-                  for flow in weir.flows(*filters))
-
-
 def wait_for_same_flows(*weirs, count):
     def agree():
-        first, *others = map(tuples, weirs)
+        first, *others = (weir.flow_tuples() for weir in weirs)
         return len(first) == count and all(other == first for other in others)
 
     try:
         wait_for(agree, "the same flows")
     except TimeoutError:
-        pytest.fail("\n".join(f"{tuples(weir)}\n{weir.text('cluster')}" for weir in weirs))
+        pytest.fail("\n".join(f"{weir.flow_tuples()}\n{weir.text('cluster')}" for weir in weirs))
 
 
 def echo_cluster(lab, backups=PAIR, **settings):
@@ -79,20 +65,20 @@ def test_every_kind_of_fullnat_flow_moves_between_nodes_with_different_workers(l
                    for family in FAMILIES for port in kinds for _ in range(2)]
     assert all(echoes(connection, 100) for connection in connections)
     wait_for_same_flows(a, b, count=len(connections))
-    assert tuples(b, "--service", "s6-3") == tuples(a, "--service", "s6-3") != []
+    assert b.flow_tuples("--service", "s6-3") == a.flow_tuples("--service", "s6-3") != []
     assert c.flows() == []
 
     cluster.requests_via("c")
     assert all(map(echoes, connections))
     assert cluster.counter("c", "questions_answered") == len(connections)
 
-    cluster.kill("a")
+    cluster.stop("a", signal.SIGKILL)
     cluster.replies_via("b", "a")
     assert all(map(echoes, connections))
 
     a = cluster.start("a", 3)
     cluster.settle()
-    assert tuples(a) == tuples(b)
+    assert a.flow_tuples() == b.flow_tuples()
     cluster.replies_via("a", "a")
     cluster.requests_via("a")
     assert all(map(echoes, connections))
@@ -145,7 +131,7 @@ def test_an_owner_that_is_cut_off_resets_nothing_and_is_caught_up(lab):
     wait_for(lambda: echoes(moved, 100) and a.stats()["flows"]["expired"], "a to give the flow up")
     fresh = cluster.client.connect(VIP[4], 7)
     assert "silent" in a.log() and cluster.peer("a", "b")["state"] == "down"
-    cluster.machines["a"].nft("delete table inet cut")
+    cluster.heal("a")
     wait_for(lambda: echoes(moved, 100) and echoes(fresh, 100) and len(a.flows()) == 2, "a's flows")
     cluster.requests_via("a")
     cluster.replies_via("a", "a")
@@ -195,7 +181,7 @@ def test_nat64_stands_by(lab):
                    for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)]
     assert all(echoes(connection, 100) for connection in connections)
     wait_for_same_flows(a, b, count=2)
-    cluster.kill("a")
+    cluster.stop("a", signal.SIGKILL)
     cluster.gateway_is("b")
     assert all(map(echoes, connections))
     assert b.stats()["flows"]["created"] == 2
@@ -210,7 +196,7 @@ def test_a_handshake_starts_on_one_node_and_ends_on_another(lab):
     cluster.requests_via("b")
     cluster.client.nft("delete table ip hold")
     assert ask(connection) == b"hello"
-    events = b.ctl("services", "tcp")["services"][0]["events"]
+    events = b.service("tcp")["events"]
     assert (events["cookies_sent"], events["cookies_accepted"]) == (0, 1)
 
 
@@ -241,7 +227,7 @@ def test_dnat_and_source_nat_stand_by_with_their_mappings_and_persistence(lab):
     datagrams.recv(100)
     wait_for_same_flows(a, b, count=4)
 
-    cluster.kill("a")
+    cluster.stop("a", signal.SIGKILL)
     cluster.gateway_is("b")
     assert echoes(served) and echoes(outgoing)
     datagrams.sendto(b"?", (remote.ip[4], 8))
@@ -274,16 +260,17 @@ def test_of_two_flows_that_were_given_one_tuple_the_older_wins(lab):
     served = accept(listener)
     assert ask(older_datagrams) == b"hello"
     wait_for_same_flows(a, b, count=2)
-    before = tuples(a)
+    before = a.flow_tuples()
 
     cluster.cut("a")
-    cluster.kill("a")
+    cluster.stop("a", signal.SIGKILL)
     a = cluster.start("a", 3)
     younger = cluster.client.connect_udp(VIP[4], 7)
-    wait_for(lambda: younger.send(b"?") and readable(younger), "a to stop waiting for b")
+    wait_for_answer(younger)  # once a has stopped waiting for b
     assert a.dropped("not-in-sync") and "going on without the flows that peer b" in a.log()
     cluster.heal("a")
-    wait_for(lambda: tuples(a) == tuples(b) == before, "the older flows to be back")
+    cluster.settle()
+    wait_for(lambda: a.flow_tuples() == b.flow_tuples() == before, "the older flows to return")
     assert cluster.counter("a", "conflicts") == 1
     older.send(b"still here")
     assert served.recv(100) == b"still here" and ask(older_datagrams) == b"hello"
@@ -296,7 +283,7 @@ def test_a_port_that_is_used_again_is_copied_again(lab):
     a, b = cluster.start_all(b=3)
 
     def wait_for_copies(state, count=None):
-        wait_for(lambda: tuples(b, "--state", state) == tuples(a, "--state", state)
+        wait_for(lambda: b.flow_tuples("--state", state) == a.flow_tuples("--state", state)
                  and count in (None, len(a.flows("--state", state))), "the copies")
 
     # Reuse within the lag is a documented loss, so each connection is copied before the next.
@@ -309,7 +296,7 @@ def test_a_port_that_is_used_again_is_copied_again(lab):
         connections.append(cluster.client.connect(VIP[4], 7))
         assert echoes(connections[-1], 100)
         wait_for_copies("established", count)
-    assert len(tuples(b, "--state", "established")) == len(connections)
+    assert len(b.flow_tuples("--state", "established")) == len(connections)
 
 
 def test_ports_that_are_reused_faster_than_they_are_copied_leave_the_table_sound(lab):
@@ -406,4 +393,5 @@ def test_a_slow_peer_costs_bounded_memory_and_is_caught_up(lab):
     assert peer["queued_bytes"] < 8.1 * 2**20
     cluster.machines["a"].run("tc", "qdisc", "del", "dev", "sync0", "root")
     cluster.settle()
-    wait_for(lambda: tuples(b, "--protocol", "tcp") == tuples(a, "--protocol", "tcp"), "the copy")
+    wait_for(lambda: b.flow_tuples("--protocol", "tcp") == a.flow_tuples("--protocol", "tcp"),
+             "the copy")

@@ -9,8 +9,9 @@ import time
 
 from lab import VIP, wait_for
 from lab.daemon import merged
-from lab.steered import KEY, Steered
-from test_announce import frozen
+from lab.nodes import KEY
+from lab.steered import Steered
+from lab.threads import frozen
 
 MOVED = 7
 

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from lab import FAMILIES, Site, TcpServer, endpoint, payload, wait_for
+from lab import FAMILIES, Site, TcpServer, endpoint, wait_for
 from lab.disk import fill, small_disk
 from lab.site import VIP, Office
-from lab.traffic import UdpServer, ask
+from lab.traffic import UdpServer, ask, echoes
 
 
 def keeping(lab, config):
@@ -22,26 +22,6 @@ def keeping(lab, config):
 def restart(lab, weir, workers, config=None):
     weir.stop()
     return lab.weir(config or weir.config, workers)
-
-
-def tuples(weir):
-    return sorted((flow["protocol"], str(flow["original"]), str(flow["reply"]), flow["state"])
-                  for flow in weir.flows())
-
-
-def dial(host, kind, address, port):
-    connection = host.bound(kind, host.ip[6 if ":" in address else 4])
-    connection.connect((address, port))
-    return connection
-
-
-def echoes(connection, size=100_000):
-    data = payload(size if connection.type == socket.SOCK_STREAM else 100, connection.fileno())
-    connection.sendall(data)
-    received = b""
-    while len(received) < len(data):
-        received += connection.recv(65536) or pytest.fail("the connection was closed")
-    return received == data
 
 
 def test_connections_of_every_mode_outlive_restarts_with_other_worker_counts(lab):
@@ -59,20 +39,20 @@ def test_connections_of_every_mode_outlive_restarts_with_other_worker_counts(lab
         TcpServer(server, 7)
         UdpServer(server, 7)
     weir = lab.weir(keeping(lab, {"pools": site.pools, "services": services}), 1)
-    connections = [dial(site.client, socket.SOCK_DGRAM if port == 5 else socket.SOCK_STREAM,
-                        VIP[family], port)
+    connections = [site.client.connect(VIP[family], port, kind=socket.SOCK_DGRAM if port == 5
+                                       else socket.SOCK_STREAM)
                    for family in FAMILIES for port in range(1, 6) for _ in range(3)]
     assert all(echoes(connection, 100) for connection in connections)
-    before = tuples(weir)
-    in_use = [pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]]
+    before = weir.flow_tuples()
+    in_use = weir.ports_in_use()
     for workers in (3, 2):
         weir = restart(lab, weir, workers)
         assert f"restored {len(connections)} of {len(connections)} flows" in weir.log()
-        assert tuples(weir) == before
-        assert [pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]] == in_use
+        assert weir.flow_tuples() == before
+        assert weir.ports_in_use() == in_use
         assert all(echoes(connection) for connection in connections)
     weir.text("flows", "flush")
-    wait_for(lambda: not any(pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]), "ports")
+    wait_for(lambda: not any(weir.ports_in_use()), "the ports to return")
 
 
 def test_a_mapping_keeps_its_port_and_its_filter(lab):
@@ -89,7 +69,7 @@ def test_a_mapping_keeps_its_port_and_its_filter(lab):
     inside.recv(100)
     assert second.peers == first.peers
     for host in (office.stranger, office.remote):
-        dial(host, socket.SOCK_DGRAM, office.public[4], port).send(host.ip[4].encode())
+        host.connect_udp(office.public[4], port).send(host.ip[4].encode())
     assert inside.recv(100).decode() == office.remote.ip[4]
     weir.wait_for_drop("filtered")
 
@@ -100,16 +80,14 @@ def test_persistence_and_drains_are_kept(lab):
         UdpServer(server, 7, lambda _data, name=server.ip[4]: name.encode())
     service = site.service(4, 7, protocol="udp", scheduler="round-robin", persistence="10m")
     weir = lab.weir(keeping(lab, {"pools": site.pools, "services": {"app": service}}), 2)
-    chosen = ask(dial(site.client, socket.SOCK_DGRAM, VIP[4], 7)).decode()
+    chosen = ask(site.client.connect_udp(VIP[4], 7)).decode()
     drained = next(server.ip[4] for server in site.servers if server.ip[4] != chosen)
     weir.text("backend", "drain", "app", endpoint(drained, 7))
     weir.text("flows", "flush")
     weir = restart(lab, weir, 3)
     assert weir.stats()["flows"]["persistent_clients"] == 1
-    assert {ask(dial(site.client, socket.SOCK_DGRAM, VIP[4], 7)).decode()
-            for _ in range(9)} == {chosen}
-    [app] = weir.ctl("services")["services"]
-    assert [backend["address"] for backend in app["backends"] if backend["drain"]] == [
+    assert {ask(site.client.connect_udp(VIP[4], 7)).decode() for _ in range(9)} == {chosen}
+    assert [each["address"] for each in weir.service("app")["backends"] if each["drain"]] == [
         endpoint(drained, 7)]
 
 
@@ -121,7 +99,7 @@ def test_a_cookie_from_before_the_restart_is_accepted(lab):
     weir = lab.weir(config, 1)
     site.client.nft("table ip lose { chain out { type filter hook output priority 0; "
                     "tcp flags & syn == 0 drop; }; }")
-    connection = dial(site.client, socket.SOCK_STREAM, VIP[4], 7)
+    connection = site.client.connect(VIP[4], 7)
     weir = restart(lab, weir, 2)
     site.client.nft("delete table ip lose")
     assert ask(connection) == b"hello"
@@ -135,7 +113,7 @@ def test_tcp_to_a_backend_that_has_left_the_file_runs_to_its_end(lab):
                              "services": {"app": site.service(4, 7, backends=backends)}})
                for backends in (first, second)]
     weir = lab.weir(configs[0], 1)
-    connection = dial(site.client, socket.SOCK_STREAM, VIP[4], 7)
+    connection = site.client.connect(VIP[4], 7)
     assert echoes(connection)
     restart(lab, weir, 1, configs[1])
     assert echoes(connection)
@@ -237,8 +215,7 @@ def test_a_full_disk_is_reported_and_leaves_the_old_file_and_no_other(lab, store
     with small_disk(lab.gateway, weir, stored.file.parent) as disk:
         (disk / "flows").write_text("older")
         fill(disk / "filler")
-        weir.stopped = True
-        assert weir.process.stop(signal.SIGTERM) == 1
+        assert weir.end(signal.SIGTERM) == 1
         assert f"cannot write {stored.file}: No space left on device" in weir.log()
         assert sorted(os.listdir(disk)) == ["filler", "flows"]
         assert (disk / "flows").read_text() == "older"

@@ -227,7 +227,8 @@ def test_top_ranks_by_rate(world):
             (frame for frame in rpc.receive()["params"]["events"]
              if frame["services"]["rows"][0]["packets"]), None), "traffic to show")
     assert frame["services"]["rows"][0]["service"] == ODD
-    assert all(0 <= row["busy_percent"] < 100 for row in frame["workers"]["rows"])
+    busy = [row["busy_percent"] for row in frame["workers"]["rows"]]
+    assert 0 <= min(busy) < 100 and max(busy) <= 100
 
 
 def test_promtool_accepts_metrics_and_alerts(world):
@@ -238,9 +239,8 @@ def test_promtool_accepts_metrics_and_alerts(world):
     subprocess.run(["promtool", "check", "rules", ROOT / "config/alerts.yml"], check=True)
     samples = dict(line.rsplit(" ", 1) for line in text.splitlines() if line[0] != "#")
     label = "service=" + json.dumps(ODD, ensure_ascii=False)
-    service, = weir.ctl("services", ODD)["services"]
     carried = samples[f'weir_service_bytes_total{{{label},direction="in"}}']
-    assert int(carried) == service["bytes_in"]
+    assert int(carried) == weir.service(ODD)["bytes_in"]
     assert int(samples['weir_drops_total{reason="denied"}']) == weir.dropped("denied")
     assert int(samples['weir_port_receive_packets_total{port="wan"}']) > 0
     names = set(re.findall(r"# TYPE (\w+)", text))

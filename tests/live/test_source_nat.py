@@ -12,11 +12,6 @@ every_family = pytest.mark.parametrize("family", FAMILIES)
 every_mapping = pytest.mark.parametrize("mapping", ["endpoint-independent", "per-destination"])
 
 
-@pytest.fixture
-def office(lab):
-    return Office(lab)
-
-
 def seen_as(sender, receiver):
     """Sends a datagram between two sockets, and returns the source with which it arrives."""
     sender.sendto(b"who am I?", receiver.getsockname())
@@ -112,15 +107,12 @@ def test_a_stranger_connects_to_an_open_tcp_mapping(lab, office):
 
 def test_simultaneous_open(lab, office):
     weir = lab.weir(office.snat(), workers=3)
-    inside = office.pc1.bound(socket.SOCK_STREAM, office.pc1.ip[4], 5000)
     office.remote.nft("table ip hide { chain out { type filter hook output priority 0; "
                       "tcp flags rst drop; }; }")
-    inside.setblocking(False)
-    inside.connect_ex((office.remote.ip[4], 6000))
+    inside = office.pc1.knock(office.remote.ip[4], 6000, source_port=5000)
     wait_for(weir.flows, "the inside host's SYN")
     outside = office.remote.connect(office.public[4], 5000, source_port=6000)
     outside.send(b"hello")
-    wait_for(lambda: readable(inside), "the data")
     assert inside.recv(10) == b"hello"
 
 
@@ -191,15 +183,11 @@ def test_running_out_of_ports_refuses_only_the_new_flow(lab, office, mapping):
 @every_mapping
 def test_a_flush_returns_every_port(lab, office, mapping):
     weir = lab.weir(office.snat(mapping=mapping), workers=3)
-
-    def ports_in_use():
-        return [pool["ports_in_use"] for pool in weir.ctl("pools")["pools"]]
-
     for family in FAMILIES * 10:
         seen_as(office.pc1.udp(family), office.remote.udp(family))
-    assert ports_in_use() == [10, 10]
+    assert weir.ports_in_use() == [10, 10]
     weir.text("flows", "flush")
-    wait_for(lambda: ports_in_use() == [0, 0], "the ports to be returned")
+    wait_for(lambda: weir.ports_in_use() == [0, 0], "the ports to be returned")
 
 
 @every_mapping

@@ -4,7 +4,7 @@ import ipaddress
 import socket
 
 import pytest
-from lab import FAMILIES, Capture, Office, TcpServer, UdpServer, payload
+from lab import FAMILIES, Capture, TcpServer, UdpServer, payload
 from lab.traffic import SO_NO_CHECK, ask, exchange
 from scapy.all import UDP
 
@@ -12,11 +12,6 @@ every_family = pytest.mark.parametrize("family", FAMILIES)
 OUTSIDE = {4: "192.0.2.0/24", 6: "2001:db8:7::/64"}
 PC1_OUTSIDE = {4: "192.0.2.11", 6: "2001:db8:7::b"}
 DATA = payload(300_000)
-
-
-@pytest.fixture
-def office(lab):
-    return Office(lab)
 
 
 def static(office, family, **settings):

@@ -115,19 +115,21 @@ def test_the_first_data_waits_for_a_slow_backend_and_needs_no_retransmission(lab
     wire, seen = Filter(), []
     wire.loses = lambda frame, outbound: (
         outbound and is_tcp(frame, "PA") and (seen.append(frame) or len(seen) > 1))
-    site = Site(lab, client_wire=wire, server_wire=Mishap(True, "SA", 0))
+    site = Site(lab, client_wire=wire, server_wire=(slow := Mishap(True, "SA", 0)))
     TcpServer(site.server, 7)
     start(site)
     assert ask(site.client.connect(VIP[4], 7)) == b"hello"
+    assert slow.happened and seen
 
 
 def test_a_client_that_closes_at_once_is_still_heard(lab):
-    site = Site(lab, server_wire=Mishap(True, "SA", 0))
+    site = Site(lab, server_wire=(slow := Mishap(True, "SA", 0)))
     listener = listen(site.server, 7)
     start(site)
     with site.client.connect(VIP[4], 7) as connection:
         connection.send(b"hello")
     assert read_all(accept(listener)) == b"hello"
+    assert slow.happened
 
 
 def test_a_fast_open_client_falls_back(lab):

@@ -1,7 +1,5 @@
 """Handshakes that are under way when the SYN proxy is turned on or off, as `auto` does too."""
 
-import socket
-
 import pytest
 
 from lab import VIP, Site, TcpServer, wait_for
@@ -35,11 +33,7 @@ def test_a_client_may_answer_a_syn_ack_from_before_the_change(lab, before, after
                 for mode, port in PORTS.items()}
 
     weir = site.weir(3, **services(before))
-    clients = [site.client.bound(socket.SOCK_STREAM, site.client.ip[4]) for _ in PORTS]
-    for client, port in zip(clients, PORTS.values()):
-        client.setblocking(False)
-        client.connect_ex((VIP[4], port))
-        client.settimeout(20)
+    clients = [site.client.knock(VIP[4], port) for port in PORTS.values()]
     wait_for(lambda: len(wire.kept) == len(PORTS), "the first answers")
     weir.reload(weir.config | {"services": services(after)})
     wire.open = True

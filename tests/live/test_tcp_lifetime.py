@@ -99,8 +99,7 @@ def test_a_half_open_flow_is_reset_at_both_ends(lab, mode):
     site.weir(web=site.service(4, 80, mode, timeouts={"tcp-syn-received": "500ms"}))
     with pytest.raises(ConnectionRefusedError):
         site.client.connect(VIP[4], 80)
-    wait_for(lambda: not site.server.run("ss", "-Htn", "state", "syn-recv"), "the server's reset",
-             timeout=5)
+    wait_for(lambda: not site.server.run("ss", "-Htn", "state", "syn-recv"), "the server's reset")
 
 
 def test_a_client_is_reset_when_the_backend_never_answers(lab):

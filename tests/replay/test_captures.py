@@ -2,7 +2,6 @@
 
 import os
 import struct
-import subprocess
 from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
@@ -19,24 +18,14 @@ from lab.daemon import merged
 from lab.packets import FRESH, cut, resealed, with_word
 from lab.replay import replay_files
 from lab.rows import ARRANGEMENTS, Row, check, on, unframed
-from lab.support import ROOT
 
 MTU = 9000
 ACK = 0x10
 LINK_HEADERS = {0: 4, 1: 14, 12: 0, 101: 0, 113: 16}
 
-
-def directory():
-    if "WEIR_CAPTURES" in os.environ:
-        return Path(os.environ["WEIR_CAPTURES"])
-    found = subprocess.run(["git", "-C", ROOT, "rev-parse", "--git-common-dir"],
-                           capture_output=True, text=True)
-    return (ROOT / (found.stdout.strip() or ".git")).resolve().parents[1] / "shared/captures"
-
-
-FILES = sorted(directory().glob("*.pcap*"))
-pytestmark = pytest.mark.skipif(
-    not FILES, reason=f"no captures in {directory()}; $WEIR_CAPTURES names another place")
+DIRECTORY = os.environ.get("WEIR_CAPTURES")
+FILES = sorted(Path(DIRECTORY).glob("*.pcap*")) if DIRECTORY else []
+pytestmark = pytest.mark.skipif(not FILES, reason="$WEIR_CAPTURES names no directory of captures")
 
 
 @dataclass

@@ -1,20 +1,15 @@
 """Direct server return: by MAC, and in IPIP and GUE tunnels of either family."""
 
 import pytest
-from scapy.all import ICMP, IP, TCP, UDP, ICMPv6PacketTooBig, IPv6
+from scapy.all import ICMP, TCP, UDP, ICMPv6PacketTooBig, IPv6
 
 from lab import FAMILIES, VIP
 from lab.checksums import parse
+from lab.packets import one_hop_on
 from lab.stage import BACKENDS, CLIENT, Call, datagram, flags_of, ip, service, target_of
 
 OWN = {4: "10.0.0.1", 6: "fd00:2::1"}
 MAC = "02:00:00:00:00:11"
-
-
-def one_hop_on(packet):
-    expected = packet.copy()
-    setattr(expected, "ttl" if IP in packet else "hlim", 63)
-    return bytes(expected)
 
 
 def test_by_mac_only_the_frame_and_the_ttl_change(start):

@@ -13,6 +13,7 @@ import pytest
 from scapy.all import ARP, IP, TCP, UDP, Dot1Q, Ether, IPv6, fragment
 
 from lab import program
+from lab.packets import one_hop_on
 from lab.replay import START, frame, replay, replay_files
 
 CONFIG = {
@@ -78,12 +79,6 @@ def in_turn(*packets):
     return pcap([(number * SECOND, frame(packet)) for number, packet in enumerate(packets)])
 
 
-def routed(packet):
-    packet = packet.copy()
-    setattr(packet, "ttl" if IP in packet else "hlim", 63)
-    return bytes(packet)
-
-
 def payloads(result, port):
     return [data[14:] for data in result.frames[port]]
 
@@ -125,7 +120,7 @@ def test_every_link_type_gives_the_same_packets(run, name, container):
     link, header = LINKS[name]
     result = run(lan=container([(0, header(family) + bytes(packet))
                                 for family, packet in OUTWARD.items()], link))
-    assert payloads(result, "wan") == [routed(packet) for packet in OUTWARD.values()]
+    assert payloads(result, "wan") == [one_hop_on(packet) for packet in OUTWARD.values()]
 
 
 @pytest.mark.parametrize("digits", [6, 9])
@@ -191,7 +186,7 @@ def test_a_vlan_has_its_own_file_and_takes_frames_with_or_without_the_tag(run):
                      / packet for vlan in (100, 7))
     inward = IP(src="198.51.100.2", dst="10.0.1.5") / UDP(sport=9, dport=5000)
     result = run(dmz=in_turn(packet, tagged), lan=in_turn(tagged, stray), wan=in_turn(inward))
-    assert payloads(result, "wan") == [routed(packet)] * 3
+    assert payloads(result, "wan") == [one_hop_on(packet)] * 3
     assert result.drops == {"unknown-vlan": 1}
     assert ([each.vlan for each in result["dmz"]], result["lan"]) == ([100], [])
 
@@ -201,8 +196,8 @@ def test_auto_takes_each_packet_on_the_port_that_routes_back_to_its_source(run):
         hwsrc="02:00:00:00:00:aa", psrc="198.51.100.2", pdst="198.51.100.1")
     stranger = IP(src="192.0.2.9", dst="10.0.0.11") / UDP()
     result = run(auto=in_turn(OUTWARD[4], INWARD, stranger, request))
-    assert payloads(result, "lan") == [routed(INWARD)]
-    assert payloads(result, "wan")[0] == routed(OUTWARD[4])
+    assert payloads(result, "lan") == [one_hop_on(INWARD)]
+    assert payloads(result, "wan")[0] == one_hop_on(OUTWARD[4])
     assert result["wan"][1][ARP].op == 2
     assert result.drops == {"reverse-path": 1}
 

@@ -145,7 +145,7 @@ def test_floods_leave_no_state_and_are_not_amplified(start, synproxy):
     for flags in ["A", "FA", "SA", "R", "RA"] + ["S"] * (synproxy == "always"):
         flood = from_many(TCP(flags=flags, ack=12345), 4000)
         sent = stage.exchange(flood)
-        assert len(sent) <= answered.get(flags, 0)
+        assert len(sent) <= answered.get(flags, 0) and bool(sent) == (flags in answered)
         # A cookie names an MSS, which fits in the padding of the shortest frame.
         assert all(len(data) <= 60 for _, data in sent)
         stage.wait(1)

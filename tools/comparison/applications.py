@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable
 
-from lab import VIP, Host, Lab, Site, nginx, wait_for
+from lab import VIP, Host, Lab, Site, nginx
 from lab.traffic import url
 
 from .kernel import FULLNAT, conntrack_sized_for
@@ -59,7 +59,7 @@ def offloaded(gateway: Gateway) -> Gateway:
 
 def serve(server: Host, *command: object) -> None:
     server.spawn(*command)
-    wait_for(lambda: server.run("ss", "-Hltn", f"sport = {PORT}"), f"{command[0]} to listen")
+    server.wait_for_listener(PORT)
 
 
 def number(pattern: str, report: str) -> float:
