@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { SUMMARY_COLUMN = 36, PARAMETER_COLUMN = 24 };
+enum { SUMMARY_COLUMN = 33, PARAMETER_COLUMN = 24 };
 
 static int print_parameter(FILE *out, const struct parameter *parameter)
 {
@@ -53,7 +53,7 @@ static unsigned list_commands(FILE *out, const char *prefix)
     for (const struct command *command = commands; command < commands + COMMAND_COUNT; command++) {
         if (strncmp(command->method, prefix, strlen(prefix)) == 0) {
             fputs("  ", out);
-            print_beside(out, print_synopsis(out, command), SUMMARY_COLUMN - 4, command->help);
+            print_beside(out, print_synopsis(out, command), SUMMARY_COLUMN, command->help);
             count++;
         }
     }

@@ -1,3 +1,3 @@
 weirctl_sources = files('arguments.c', 'connection.c', 'findings.c', 'help.c', 'main.c',
-  'pcapng.c', 'rows.c', 'stream.c', 'table.c', 'top.c', 'views.c')
+  'pcapng.c', 'rows.c', 'stream.c', 'table.c', 'text.c', 'top.c', 'views.c')
 weirctl_needs = [commands, dependency('jansson', version: '>=2.14'), dependency('ncursesw')]

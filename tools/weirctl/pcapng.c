@@ -6,7 +6,7 @@
 #include "weir/base/alloc.h"
 
 #include "stream.h"
-#include "table.h"
+#include "text.h"
 
 enum { BLOCK_SECTION = 0x0a0d0d0a, BLOCK_INTERFACE = 1, BLOCK_PACKET = 6 };
 enum { BYTE_ORDER_MAGIC = 0x1a2b3c4d, LINK_ETHERNET = 1, NANOSECONDS = 9 };

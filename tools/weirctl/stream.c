@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "connection.h"
-#include "table.h"
+#include "text.h"
 
 /* For the signal handler. */
 static volatile sig_atomic_t socket_in_use, interrupted;

@@ -60,17 +60,17 @@ static void print_stats(const json_t *result)
     print_further(workers, json_incref(json_object_get(result, "workers")));
 }
 
-static json_t *member_rows(const json_t *ports)
+/* Copies of the rows that the parents list under `key`, with the parent's name as `owner`. */
+static json_t *child_rows(const json_t *parents, const char *key)
 {
-    json_t *rows = json_array();
+    json_t *rows = json_array(), *parent, *child;
+    size_t i, j;
 
-    for (size_t i = 0; i < json_array_size(ports); i++) {
-        const json_t *port = json_array_get(ports, i), *members = value_at(port, "members");
+    json_array_foreach(parents, i, parent) {
+        json_array_foreach(value_at(parent, key), j, child) {
+            json_t *row = json_copy(child);
 
-        for (size_t j = 0; j < json_array_size(members); j++) {
-            json_t *row = json_copy(json_array_get(members, j));
-
-            json_object_set(row, "port", json_object_get(port, "name"));
+            json_object_set(row, "owner", json_object_get(parent, "name"));
             json_array_append_new(rows, row);
         }
     }
@@ -114,7 +114,7 @@ static void print_ports(const json_t *result)
         {0},
     };
     static const struct column members[] = {
-        {"PORT", "port", AS_TEXT},
+        {"PORT", "owner", AS_TEXT},
         {"MEMBER", "device", AS_TEXT},
         {"STATE", "state", AS_TEXT},
         {"MBIT/S", "speed_mbps", AS_NUMBER},
@@ -128,7 +128,7 @@ static void print_ports(const json_t *result)
     print_table(ports, rows);
     print_further(devices, rows_with(rows, "counters"));
     print_further(counters, rows_with(rows, "counters"));
-    print_further(members, member_rows(rows));
+    print_further(members, child_rows(rows, "members"));
 }
 
 static void print_workers(const json_t *result)
@@ -154,23 +154,14 @@ static void print_workers(const json_t *result)
 
 static json_t *backend_rows(const json_t *services)
 {
-    json_t *rows = json_array();
+    json_t *rows = child_rows(services, "backends"), *row;
+    size_t i;
 
-    for (size_t i = 0; i < json_array_size(services); i++) {
-        const json_t *service = json_array_get(services, i);
-        const json_t *backends = value_at(service, "backends");
+    json_array_foreach(rows, i, row) {
+        bool busy = json_integer_value(value_at(row, "open"));
 
-        for (size_t j = 0; j < json_array_size(backends); j++) {
-            json_t *row = json_copy(json_array_get(backends, j));
-
-            json_object_set(row, "service", json_object_get(service, "name"));
-            if (json_is_true(value_at(row, "drain")))
-                json_object_set_new(row, "drain",
-                                    json_string(json_integer_value(value_at(row, "open"))
-                                                    ? "draining"
-                                                    : "drained"));
-            json_array_append_new(rows, row);
-        }
+        if (json_is_true(value_at(row, "drain")))
+            json_object_set_new(row, "drain", json_string(busy ? "draining" : "drained"));
     }
     return rows;
 }
@@ -201,7 +192,7 @@ static void print_services(const json_t *result)
         {0},
     };
     static const struct column backends[] = {
-        {"SERVICE", "service", AS_TEXT},
+        {"SERVICE", "owner", AS_TEXT},
         {"BACKEND", "address", AS_TEXT},
         {"HEALTH", "health", AS_TEXT},
         {"WEIGHT", "weight", AS_NUMBER},
