@@ -12,12 +12,14 @@ unit_tests = [
   'filter',
   'health',
   'health_http',
+  'health_turns',
   'keyed_hash',
   'ownership',
   'pool_sharing',
   'prefix_table',
   'recompile',
   'schedule',
+  'scrape_deadlines',
   'steering',
   'watchdog',
 ]
@@ -25,6 +27,7 @@ unit_tests = [
 # These use tests/rig, and no layer above config.
 rig_tests = [
   'checksum',
+  'collisions',
   'copies',
   'engine',
   'faults',
@@ -34,6 +37,7 @@ rig_tests = [
   'storm',
   'survey',
   'tag_index',
+  'waiting',
 ]
 
 subdir('rig')

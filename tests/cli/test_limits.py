@@ -9,14 +9,15 @@ from lab.support import program
 
 MEMORY_CAP = 640 << 20  # of address space
 CPU_CAP = 20  # seconds; only a failing test comes near it
-PORT = "ports: {wan: {device: tap:wan, addresses: [10.0.0.1/8]}}\n"
+PORT = "ports:\n  wan: {device: tap:wan, addresses: [10.0.0.1/8]}\n"
+
+
+def cap():
+    resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_CAP, CPU_CAP))
 
 
 def refusal(directory, text, name, *arguments):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (MEMORY_CAP, MEMORY_CAP))
-        resource.setrlimit(resource.RLIMIT_CPU, (CPU_CAP, CPU_CAP))
-
     (directory / "input").write_text(text)
     done = subprocess.run([program(name), *arguments, "input"], cwd=directory, preexec_fn=cap,
                           capture_output=True, encoding="utf-8")
@@ -39,6 +40,14 @@ def items(count):
     return f"[{'1,' * count}]"
 
 
+def health(setting):
+    return f"services: {{a: {{listen: 192.0.2.1:80, mode: dnat, health: {{{setting}}}}}}}"
+
+
+def port(setting):
+    return f"  lan: {{{setting}}}"
+
+
 CONFIGURATIONS = {
     "file": (lambda: "#" * (32 << 20), "limit of 32 MiB"),
     "aliases": (lambda: "x-0: &a0 [x]\n" + "".join(
@@ -52,11 +61,30 @@ CONFIGURATIONS = {
     "nesting": (lambda: "x-a: " + "[" * 1_000_000, "limit of 16 levels"),
     "value": (lambda: "x-a: " + "a" * 30_000_000, "limit of 4096 bytes"),
     "name": (lambda: f"pools: {{{'a' * 129}: {{addresses: 10.0.0.2}}}}", "limit of 128 bytes"),
+    "port name": (lambda: f"  {'a' * 33}: {{device: tap:a}}", "limit of 32 bytes"),
+    "health path": (lambda: health("type: http, path: /" + "a" * 1024), "limit of 1024 bytes"),
+    "health send": (lambda: health("type: udp, send: " + "a" * 1025), "limit of 1024 bytes"),
+    "health expect": (lambda: health("type: udp, expect: " + "a" * 1025), "limit of 1024 bytes"),
+    "health host": (lambda: health("type: http, host: " + "a" * 256), "limit of 255 bytes"),
+    "health status": (lambda: health("type: http, status: " + items(65)), "limit of 64"),
+    "path": (lambda: f"control: {{state-file: /{'a' * 1024}}}", "limit of 1024 bytes"),
+    "socket path": (lambda: f"control: {{socket: /{'a' * 107}}}", "limit of 107 bytes"),
+    "device": (lambda: port("device: vdev:" + "a" * 1020), "limit of 1024 bytes"),
+    "eal-args": (lambda: "eal-args: " + items(65), "limit of 64"),
+    "eal-arg": (lambda: f"eal-args: [{'a' * 1025}]", "limit of 1024 bytes"),
     "errors": (lambda: lines(100_000, "k{0}: 1"), "the rest are left out"),
     "workers": (lambda: "workers: " + items(65), "65 are more than the limit of 64"),
+    "nodes": (lambda: "cluster:\n" + entries(" nodes", 65), "limit of 64"),
+    "ports": (lambda: lines(256, "  k{0}: 1"), "limit of 256"),
+    "devices": (lambda: lines(32, "  k{0}: {{device: tap:k{0}}}"), "limit of 32 devices"),
+    "bond": (lambda: port(f"device: {{bond: {items(9)}}}"), "limit of 8"),
+    "addresses": (lambda: port("device: tap:lan, addresses: " + items(65)), "limit of 64"),
+    "host-allow": (lambda: port("device: tap:lan, host-allow: " + items(257)), "limit of 256"),
     "routes": (lambda: "routes: " + items(65537), "limit of 65536"),
     "neighbors": (lambda: entries("neighbors", 65536), "limit of 65535"),
     "pools": (lambda: entries("pools", 4097), "limit of 4096"),
+    "pool entries": (lambda: "x-all: &all\n" + lines(5, "- {1}") + "pools:\n" + lines(
+        3277, "  p{0}: {{addresses: *all}}"), "16384 entries over all pools"),
     "pool addresses": (lambda: "pools: {a: {addresses: [11.0.0.0/12, 12.0.0.1]}}",
                        "limit of 1048576 addresses"),
     "services": (lambda: entries("services", 10001), "limit of 10000"),
@@ -68,7 +96,14 @@ CONFIGURATIONS = {
         "limit of 100000 backends over all services"),
     "prefixes": (lambda: f"services: {{a: {{deny: {items(1_000_001)}}}}}", "limit of 1000000"),
     "snat": (lambda: entries("snat", 1025), "limit of 1024"),
+    "nat64": (lambda: entries("nat64", 1025), "limit of 1024"),
     "static-nat": (lambda: entries("static-nat", 250_001), "limit of 250000"),
+    "memory.flows": (lambda: "memory: {flows: 500000001}", "to 500000000"),
+    "memory.neighbors": (lambda: "memory: {neighbors: 65536}", "to 65535"),
+    "memory.fragments": (lambda: "memory: {fragments: 65536}", "to 65535"),
+    "warnings": (lambda: "services:\n" + lines(
+        1100, "  s{0}: {{listen: {1}:80, mode: dnat, backends: 192.0.2.1}}")
+        + "  again: {listen: 10.1.0.0:80, mode: dnat}", "warning: too many to list"),
 }
 
 
@@ -85,6 +120,13 @@ def test_what_aliases_kept_small_is_not_saved_too_large_to_load(tmp_path):
                 + lines(10000, f"  {text[:100]}{{0}}: {{{{<<: *a, listen: {{1}}:80}}}}"))
     assert "could not read it again: the new file:1:1: the file is larger" in refusal(
         tmp_path, PORT + services, "tests/rewrite_config")
+
+
+def test_weirctl_stops_reading_endless_settings():
+    with open("/dev/zero") as endless:
+        done = subprocess.run([program("weirctl"), "-s", "/missing", "service", "add", "a", "-"],
+                              stdin=endless, preexec_fn=cap, capture_output=True, text=True)
+    assert done.returncode == 2 and "less than 1 MiB" in done.stderr
 
 
 SERVICE = "virtual_server 203.0.113.1 80 {\n"

@@ -1,17 +1,22 @@
-"""What the metrics port and the listeners do at their limits."""
+"""What the metrics port, listeners, a peer's link, memif and the state file do at their limits."""
 
 import os
 import resource
 import select
 import socket
+import struct
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 
-from lab import curl, wait_for
+import test_memif as memif
+from lab import VIP, Site, curl, wait_for
 from lab.rpc import Rpc, request
 from lab.steered import PORT, Steered
 from lab.traffic import read_all, readable
+from test_announce import frozen
+from test_replication_link import frame, hello, name, say
 
 METRICS = ("127.0.0.1", 9480)
 SCRAPE = b"GET /metrics HTTP/1.1\r\nHost: weir\r\n\r\n"
@@ -115,6 +120,41 @@ def test_strangers_on_the_cluster_port_make_way_before_a_peer_does(node):
     wait_for(lambda: cluster.counter("b", "connections_refused") == 101, "all to be counted")
 
 
+def test_a_fifth_follower_and_a_long_filter_are_refused(node):
+    weir = node[1]
+    with ExitStack() as stack:
+        for expected in 4 * ["events"] + ["4 clients are watching already"]:
+            rpc = stack.enter_context(Rpc(weir))
+            rpc.send(request("flows", follow=True))
+            assert expected in str(rpc.receive())
+    assert weir.attempt("trace", "--count", 0, "udp".ljust(4096)).returncode == 0
+    assert "longer than 4096 bytes" in weir.attempt("trace", "--count", 0, "udp".ljust(4097)).stderr
+
+
+@pytest.mark.parametrize("number, size, kind", [(132095, 1024, 8), (132096, 1, 4), (0, 1025, 4)])
+def test_a_peers_names_are_limited_in_number_and_size(node, number, size, kind):
+    """A name that passes lets the empty flow after it, of kind 8, end the link."""
+    cluster = node[0]
+    say(cluster, hello(b"a") + name(number, 3, b"x" * size) + frame(8, b""))
+    assert f"a frame of kind {kind} that makes no sense" in cluster.peer("b", "a")["problem"]
+
+
+def peak_memory(weir):
+    status = Path(f"/proc/{weir.process.popen.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) << 10
+
+
+def test_a_peer_that_outruns_the_workers_costs_no_memory(node):
+    cluster, weir = node
+    questions = frame(12, bytes([0, socket.IPPROTO_TCP]) + bytes(12)) * 4_000_000
+    Path(f"/proc/{weir.process.popen.pid}/clear_refs").write_text("5")
+    before = peak_memory(weir)
+    with frozen(weir, "weir-worker-0"):
+        say(cluster, hello(b"a") + questions)
+        assert peak_memory(weir) - before < 16 * MIB
+    assert "silent" in cluster.peer("b", "a")["problem"]
+
+
 def wakeups(weir):
     """Times that the control core has slept."""
     status = Path(f"/proc/{weir.process.popen.pid}/status").read_text()
@@ -136,3 +176,30 @@ def test_no_listener_spins_while_descriptors_have_run_out(node):
         resource.prlimit(pid, resource.RLIMIT_NOFILE, limits)
     with rpc, scraper:
         assert "result" in rpc.receive() and scraper.recv(12) == b"HTTP/1.1 200"
+
+
+def test_a_state_file_fills_a_smaller_table_and_no_more(lab):
+    site = Site(lab)
+    site.server.udp(4, 9)
+    config = {"pools": site.pools, "services": {"sink": site.service(4, 9, protocol="udp")},
+              "control": {"state-file": str(lab.directory / "state")}}
+    weir = lab.weir(config)
+    for _ in range(100):
+        site.client.connect_udp(VIP[4], 9).send(b"x")
+    wait_for(lambda: weir.stats()["flows"]["active"] == 100, "every flow to open")
+    weir.stop()
+    weir = lab.weir(config | {"memory": {"flows": 64}})
+    flows = weir.stats()["flows"]
+    assert flows["active"] == flows["capacity"] < 100
+    assert "the flow table is too small for them all" in weir.log()
+
+
+def test_a_memif_client_has_at_most_64_regions(lab):
+    memif.start(lab)
+    client = memif.Client(lab)
+    client.control.send(struct.pack("<HH", memif.INIT, 0x200).ljust(128, b"\0"))
+    for index in range(65):
+        assert client.control.recv(128)[0] != memif.DISCONNECT
+        message = struct.pack("<HHQ", memif.ADD_REGION, index, memif.REGION)
+        socket.send_fds(client.control, [message.ljust(128, b"\0")], [client.file])
+    assert b"more than 64" in client.control.recv(128)
