@@ -1,17 +1,16 @@
-#!/usr/bin/python3
-"""Measures CPU time and peak memory for each kind of list, near its limit and at a tenth of it."""
+"""Configurations and imports, with each kind of list near its limit."""
 
-import argparse
-import os
 import resource
 import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
 from ipaddress import IPv4Address
-from pathlib import Path
 
-BUILD = Path(os.environ.get("WEIR_BUILD", Path(__file__).parents[1] / "build"))
+from lab import program
+
+from .cost import Cost
+
 PORT = "ports: {wan: {device: tap:wan, addresses: [10.0.0.1/8]}}\n"
 CLUSTER = """cluster:
   node: a
@@ -71,6 +70,15 @@ def rules(count: int) -> str:
                                for i in range(count))))
 
 
+def shared_pools(count: int) -> str:
+    """All have the same 256 addresses and a service each. One rule owns other ports of them."""
+    addresses = f"{outside(65536)}/24"
+    return (PORT + section("pools", [f"own: {{addresses: {addresses}, ports: 1-1023}}"] + [
+        f"p{i}: {{addresses: {addresses}}}" for i in range(count)])
+        + services(count, lambda i: f"pool: p{i}")
+        + section("snat", [f"r: {{from: {inside(0)}, out: wan, pool: own}}"]))
+
+
 def static_rules(count: int) -> str:
     """There is a port for every thousand."""
     return ports(count // 1000) + section("static-nat", (
@@ -104,6 +112,7 @@ CASES: dict[str, tuple[int, Callable[[int], str]]] = {
         f"{outside(i << 8)}/24" for i in range(n)))),
     "pools": (4000, lambda n: PORT + pools(n)),
     "pools in a cluster": (4000, lambda n: CLUSTER + ports(n // 16) + pools(n)),
+    "pools that share 256 addresses": (4000, shared_pools),
     "pool addresses": (1000000, lambda n: PORT + section("pools", [
         f"p: {{addresses: {outside(0)}-{outside(n - 1)}}}"])),
     "snat rules": (1000, rules),
@@ -119,31 +128,17 @@ def children_cpu_ms() -> float:
     return 1000 * (usage.ru_utime + usage.ru_stime)
 
 
-def cost(name: str, text: str) -> tuple[float, float]:
-    """Milliseconds and MiB. GNU time starts the program, or its peak would include Python's."""
-    program = [BUILD / "weir", "import"] if "import" in name else [BUILD / "tests/rewrite_config"]
+def measure(name: str, scale: int) -> list[Cost]:
+    """GNU time starts the program, or its peak would include Python's."""
+    limit, write = CASES[name]
+    items = limit * scale // 10
+    command = [program("weir"), "import"] if "import" in name else [program("tests/rewrite_config")]
     with tempfile.NamedTemporaryFile("w") as file:
-        file.write(text)
+        file.write(write(items))
         file.flush()
         before = children_cpu_ms()
-        done = subprocess.run(["time", "-f", "%M", *map(str, program), file.name],
+        done = subprocess.run(["time", "-f", "%M", *command, file.name],
                               stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
     if done.returncode:
         sys.exit(f"{name}: {done.stderr[:1000]}")
-    return children_cpu_ms() - before, int(done.stderr.split()[-1]) / 1024
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("word", nargs="?", default="", help="only lists with this in their name")
-    word = parser.parse_args().word
-    print("| List | Items | CPU, ms | Memory, MiB |\n|---|---|---|---|")
-    for name, (limit, write) in CASES.items():
-        if word in name:
-            small, large = cost(name, write(limit // 10)), cost(name, write(limit))
-            print(f"| {name} | {limit // 10:,}; {limit:,} | {small[0]:,.0f}; {large[0]:,.0f} "
-                  f"| {small[1]:.0f}; {large[1]:.0f} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+    return [Cost(name, items, children_cpu_ms() - before, int(done.stderr.split()[-1]) / 1024)]
