@@ -74,13 +74,15 @@ as_owner() {
     fi
 }
 
+# Sets a build directory up with those meson options, unless it already is.
+configure() {
+    [[ -e $1/build.ninja ]] || as_owner meson setup "$1" "$ROOT" "${@:2}"
+}
+
 # Builds the named targets, or all. meson.build makes warnings errors.
 # shellcheck disable=SC2120
 build() {
-    if [[ ! -e $WEIR_BUILD/build.ninja ]]; then
-        as_owner meson setup "$WEIR_BUILD" "$ROOT" || return
-    fi
-    as_owner ninja -C "$WEIR_BUILD" "$@"
+    configure "$WEIR_BUILD" && as_owner ninja -C "$WEIR_BUILD" "$@"
 }
 
 # Builds the named targets with clang, under ASan and UBSan and instrumented for libFuzzer.
