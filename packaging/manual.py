@@ -1,5 +1,5 @@
 #!/usr/bin/python3
-"""Writes a man page from a program's help and a page of docs/, so that neither is repeated."""
+"""Writes a man page from a program's help and pages of docs/, so that neither is repeated."""
 
 import argparse
 import re
@@ -35,9 +35,10 @@ def as_list(table: re.Match[str]) -> str:
     return text
 
 
-def description(page: Path) -> str:
-    """The page's title gives way to DESCRIPTION, and its links to their words."""
-    text = "# DESCRIPTION\n" + page.read_text(encoding="utf-8").partition("\n")[2]
+def description(pages: list[Path]) -> str:
+    """The first title gives way to DESCRIPTION, and links to their words."""
+    first, *others = (page.read_text(encoding="utf-8") for page in pages)
+    text = "\n#".join(["# DESCRIPTION\n" + first.partition("\n")[2], *others])
     text = re.sub(r"^## (.*)", lambda match: "# " + match[1].upper(), text, flags=re.MULTILINE)
     text = re.sub(r"(^\|.*\|\n){3,}", as_list, text, flags=re.MULTILINE)
     text = re.sub(r"^###", "##", text, flags=re.MULTILINE)
@@ -49,15 +50,15 @@ def main() -> None:
     parser.add_argument("--lowdown", required=True)
     parser.add_argument("--version", required=True)
     parser.add_argument("--summary", required=True)
+    parser.add_argument("--program", type=Path)
     parser.add_argument("page", type=Path, help="NAME.SECTION, to be written")
-    parser.add_argument("document", type=Path)
-    parser.add_argument("program", type=Path, nargs="?")
+    parser.add_argument("documents", type=Path, nargs="+")
     options = parser.parse_args()
     name = options.page.stem
     others = ", ".join(f"**{other}**({PAGES[other]})" for other in PAGES if other != name)
     text = (f"# NAME\n\n{name} - {options.summary}\n\n"
             + (commands(str(options.program.resolve())) if options.program else "")
-            + f"{description(options.document)}\n# SEE ALSO\n\n{others}\n")
+            + f"{description(options.documents)}\n# SEE ALSO\n\n{others}\n")
     page = output(options.lowdown, "-s", "-Tman", "--out-no-smarty", "--parse-no-autolink",
                   "--parse-no-super", "--parse-no-metadata", f"-Mtitle={name.upper()}",
                   f"-Msection={PAGES[name]}", f"-Msource=weir {options.version}", stdin=text)

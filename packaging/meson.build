@@ -12,13 +12,14 @@ configure_file(input: 'weir.service.in', output: 'weir.service',
 
 lowdown = find_program('lowdown', required: get_option('man'))
 pages = [
-  ['weir.8', 'layer-4 load balancer, NAT gateway and SYN proxy', ['../docs/deployment.md', weir]],
-  ['weirctl.8', 'control a running weir', ['../docs/control.md', weirctl]],
-  ['weir.yaml.5', 'the configuration of weir', ['../docs/configuration.md']],
+  ['weir.8', 'layer-4 load balancer, NAT gateway and SYN proxy',
+   ['../docs/deployment.md', '../docs/machine.md'], ['--program', weir]],
+  ['weirctl.8', 'control a running weir', ['../docs/control.md'], ['--program', weirctl]],
+  ['weir.yaml.5', 'the configuration of weir', ['../docs/configuration.md'], []],
 ]
 foreach page : lowdown.found() ? pages : []
   custom_target(page[0], input: page[2], output: page[0],
     command: [find_program('manual.py'), '--lowdown', lowdown, '--version', meson.project_version(),
-              '--summary', page[1], '@OUTPUT@', '@INPUT@'],
+              '--summary', page[1], page[3], '@OUTPUT@', '@INPUT@'],
     install: true, install_dir: get_option('mandir') / 'man' + page[0].split('.')[-1])
 endforeach

@@ -62,13 +62,13 @@ def long_lists():
             f"    allow: [{prefixes}],\n    deny: [{prefixes}]}}\n")
 
 
-@pytest.mark.parametrize("section", [many_services, many_mappings, long_lists])
+@pytest.mark.parametrize("section", [many_services, long_lists])
 def test_large_files_are_accepted(tmp_path, section):
     assert_accepted(check(tmp_path, PORT + section()))
 
 
-def test_one_overlap_is_found_among_many_mappings(tmp_path):
+def test_one_overlap_and_nothing_else_is_found_among_many_mappings(tmp_path):
     late = "  late: {inside: 10.200.0.1, outside: 100.64.1.0, out: wan}\n"
     result = check(tmp_path, PORT + many_mappings() + late)
-    assert result.stderr.splitlines()[0] == (
-        'weir.yaml:100003:39: outside: overlaps static-nat rule "m256" on line 259')
+    assert [line for line in result.stderr.splitlines() if "shares CPU" not in line] == [
+        'weir.yaml:100003:39: outside: overlaps static-nat rule "m256" on line 259']

@@ -55,7 +55,7 @@ def test_every_command_has_help_and_is_in_the_manual():
         assert done.returncode == 0 and done.stdout.startswith(f"usage: weirctl {name}")
         assert f"`{name}" in manual
         for option in re.findall(r"^  (--[\w-]+)", done.stdout, re.MULTILINE):
-            assert f"`{option}" in manual
+            assert re.search(rf"[` ]{option}[` ]", manual), option
 
 
 def test_it_runs_without_dpdk():

@@ -101,7 +101,8 @@ def test_the_examples_are_valid(root):
 
 
 @pytest.mark.parametrize("page, phrases", [
-    ("man8/weir.8", ["weir replay -c FILE", "--seed N", "THE HOST INTERFACE", "weirctl(8)"]),
+    ("man8/weir.8", ["weir replay -c FILE", "--seed N", "A GATEWAY", "THE HOST INTERFACE",
+                     "weirctl(8)"]),
     ("man8/weirctl.8", ["weirctl backend drain SERVICE ADDRESS", "--wait [TIMEOUT]", "JSON-RPC"]),
     ("man5/weir.yaml.5", ["memory.hugepages", "tcp-established", "Flows over all workers"]),
 ])

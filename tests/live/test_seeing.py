@@ -245,6 +245,7 @@ def test_promtool_accepts_metrics_and_alerts(world):
     assert int(samples['weir_port_receive_packets_total{port="wan"}']) > 0
     names = set(re.findall(r"# TYPE (\w+)", text))
     assert set(re.findall(r"weir_\w+", (ROOT / "config/alerts.yml").read_text())) <= names
+    assert set(re.findall(r"`(weir_\w+)`", (ROOT / "docs/metrics.md").read_text())) >= names
     for _ in range(6):  # more than may run at once
         assert curl(site.lab.gateway, "127.0.0.1", "/metrics", 9480)
 
