@@ -45,7 +45,7 @@ static __rte_always_inline uint32_t plain_size(const uint8_t *ip, const struct r
                  ipv4->fragment & ~htons(IPV4_DONT_FRAGMENT)))
         return 0;
     if ((frame->ol_flags & RTE_MBUF_F_RX_IP_CKSUM_MASK) != RTE_MBUF_F_RX_IP_CKSUM_GOOD &&
-        unlikely(sum_fold_short(sum_bytes(ip, sizeof(*ipv4))) != 0xffff))
+        unlikely(checksum_of(sum_bytes(ip, sizeof(*ipv4)))))
         return 0;
     return ntohs(ipv4->length);
 }

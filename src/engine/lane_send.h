@@ -32,14 +32,14 @@ static __rte_always_inline bool lane_may_send(const struct engine *engine, struc
     return output_is_clear(engine, hop, at.size) && *ip_ttl(at.ip, at.family) > 1;
 }
 
-/* Lowers the TTL, and sends. Takes the difference to the sum of the addresses. */
+/* Lowers the TTL, and sends. Takes the change to the sum of the addresses. */
 static __rte_always_inline void lane_route(struct engine *engine, struct datagram_at at,
                                            struct hop *hop, int64_t addresses)
 {
     struct ipv4 *ipv4 = (struct ipv4 *)at.ip;
 
     if (at.family == IPV4)
-        ipv4->checksum = checksum_nudged(ipv4->checksum, addresses - htons(0x100));
+        ipv4->checksum = checksum_changed(ipv4->checksum, addresses - htons(0x100));
     --*ip_ttl(at.ip, at.family);
     datagram_trim(at);
     output_queue(engine, hop, at.frame, at.ip - sizeof(struct ethernet));
@@ -54,10 +54,10 @@ static __rte_always_inline void lane_send(struct engine *engine, struct datagram
     struct udp *udp = datagram_payload(at);
 
     if (protocol == IPPROTO_TCP)
-        tcp->checksum = checksum_nudged(tcp->checksum, addresses + ports);
+        tcp->checksum = checksum_changed(tcp->checksum, addresses + ports);
     else
         udp->checksum =
-            udp_checksum_kept(udp->checksum, checksum_nudged(udp->checksum, addresses + ports));
+            udp_checksum_kept(udp->checksum, checksum_changed(udp->checksum, addresses + ports));
     lane_route(engine, at, hop, addresses);
 }
 
@@ -77,8 +77,8 @@ static __rte_always_inline void lane_translate(struct engine *engine, struct dat
     size_t size = addr_size(at.family);
     uint8_t *field = ip_addresses(at.ip, at.family);
     uint32_t ports = *(const any_u32 *)&narrow->src_port, swapped = ports << 16 | ports >> 16;
-    int64_t addresses = words_replace(field, src, size) + words_replace(field + size, dst, size);
+    int64_t addresses = sum_replace(field, src, size) + sum_replace(field + size, dst, size);
 
     lane_send(engine, at, hop, addresses,
-              words_replace(datagram_payload(at), &swapped, sizeof(swapped)), protocol);
+              sum_replace(datagram_payload(at), &swapped, sizeof(swapped)), protocol);
 }

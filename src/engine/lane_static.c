@@ -117,8 +117,8 @@ static __rte_always_inline bool pass(struct engine *engine, const struct arrival
     uint8_t *field = ip_addresses(at.ip, family) + (size_t)mapped * addr_size(family);
 
     lane_send(engine, at, hop,
-              words_replace(field, family == IPV6 ? (const void *)&to : (be32[]){addr_ipv4(&to)},
-                            addr_size(family)),
+              sum_replace(field, family == IPV6 ? (const void *)&to : (be32[]){addr_ipv4(&to)},
+                          addr_size(family)),
               0, *ip_protocol(at.ip, family));
     return true;
 }

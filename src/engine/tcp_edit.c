@@ -21,10 +21,10 @@ uint32_t tcp_peer_ack(const struct engine *engine, const struct flow *flow, enum
                                                 : ack;
 }
 
-/* Each of these returns the difference to the header's sum. */
+/* Each of these returns the change to the header's sum. */
 static inline int64_t set_word(void *at, uint32_t word)
 {
-    return words_replace(at, (be32[]){htonl(word)}, sizeof(be32));
+    return sum_replace(at, (be32[]){htonl(word)}, sizeof(be32));
 }
 
 static inline int64_t add_to_word(uint8_t *at, uint32_t amount)
@@ -101,20 +101,20 @@ static uint16_t rescaled_window(const struct flow *flow, enum side side, uint16_
 static __rte_always_inline void edit_header(const struct flow *flow, enum side side,
                                             struct tcp *tcp, uint32_t seq, uint32_t ack)
 {
-    int64_t difference = set_word(&tcp->seq, seq + tcp_seq_shift(flow, side));
+    int64_t change = set_word(&tcp->seq, seq + tcp_seq_shift(flow, side));
 
     if (tcp->flags & TCP_ACK)
-        difference += set_word(&tcp->ack, ack);
-    difference += edit_options(flow, side, tcp);
+        change += set_word(&tcp->ack, ack);
+    change += edit_options(flow, side, tcp);
     if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN)) {
         uint32_t flags = side == ORIGINAL && synproxy_bleaches_ecn(flow)
                              ? tcp->flags & ~(TCP_ECE | TCP_CWR)
                              : tcp->flags;
 
-        difference += set_word(&tcp->offset, (uint32_t)tcp->offset << 24 | flags << 16 |
-                                                 rescaled_window(flow, side, ntohs(tcp->window)));
+        change += set_word(&tcp->offset, (uint32_t)tcp->offset << 24 | flags << 16 |
+                                             rescaled_window(flow, side, ntohs(tcp->window)));
     }
-    tcp->checksum = checksum_nudged(tcp->checksum, difference);
+    tcp->checksum = checksum_changed(tcp->checksum, change);
 }
 
 static __rte_always_inline bool edit_plain(struct flow *flow, enum side side, struct tcp *tcp,

@@ -7,14 +7,15 @@ static bool is_all_zero(const struct packet *packet)
     return packet->mbuf && packet_transport_sum(packet) == 0;
 }
 
-void packet_change_checksum(struct packet *packet, uint64_t change)
+void packet_change_checksum(struct packet *packet, int64_t change)
 {
     any_u16 *checksum = packet_checksum(packet);
 
-    if (!checksum)
+    /* ICMP of nothing but zeros must keep its form of zero, also in a fragment or a quote. */
+    if (!checksum || (!change && packet->protocol == IPPROTO_ICMP))
         return;
     if (packet->protocol == IPPROTO_UDP || packet->protocol == IPPROTO_UDPLITE) {
-        *checksum = udp_checksum_changed(*checksum, change);
+        *checksum = udp_checksum_kept(*checksum, checksum_changed(*checksum, change));
         return;
     }
     *checksum = checksum_changed(*checksum, change);
@@ -24,8 +25,8 @@ void packet_change_checksum(struct packet *packet, uint64_t change)
 }
 
 /* Returns the change to the pseudo-header. */
-static inline uint64_t set_addresses(struct packet *packet, const struct addr *src,
-                                     const struct addr *dst)
+static inline int64_t set_addresses(struct packet *packet, const struct addr *src,
+                                    const struct addr *dst)
 {
     uint8_t *at = ip_addresses(packet->ip, packet->family);
 
@@ -34,8 +35,8 @@ static inline uint64_t set_addresses(struct packet *packet, const struct addr *s
                sum_replace(at + sizeof(*src), dst, sizeof(*dst));
 
     struct ipv4 *ip = packet_ipv4(packet);
-    uint64_t change = sum_replace(at, &src->words[3], sizeof(be32)) +
-                      sum_replace(at + sizeof(be32), &dst->words[3], sizeof(be32));
+    int64_t change = sum_replace(at, &src->words[3], sizeof(be32)) +
+                     sum_replace(at + sizeof(be32), &dst->words[3], sizeof(be32));
 
     ip->checksum = checksum_changed(ip->checksum, change);
     return packet->protocol == IPPROTO_ICMP ? 0 : change;
@@ -43,13 +44,10 @@ static inline uint64_t set_addresses(struct packet *packet, const struct addr *s
 
 void packet_readdress(struct packet *packet, const struct addr *src, const struct addr *dst)
 {
-    uint64_t change = set_addresses(packet, src, dst);
-
-    if (change)
-        packet_change_checksum(packet, change);
+    packet_change_checksum(packet, set_addresses(packet, src, dst));
 }
 
-static inline uint64_t set_ports(struct packet *packet, const struct tuple *to)
+static inline int64_t set_ports(struct packet *packet, const struct tuple *to)
 {
     switch (packet->kind) {
     case KIND_TCP:
@@ -64,7 +62,7 @@ static inline uint64_t set_ports(struct packet *packet, const struct tuple *to)
     }
 }
 
-static uint64_t set_echo_type(struct packet *packet)
+static int64_t set_echo_type(struct packet *packet)
 {
     uint8_t start[] = {icmp_echo_type(packet->family, packet->kind == KIND_ECHO_REPLY),
                        packet_icmp(packet)->code};
@@ -73,7 +71,7 @@ static uint64_t set_echo_type(struct packet *packet)
 }
 
 /* Options and extension headers are left behind (RFC 7915). Returns the change to the checksum. */
-static uint64_t change_family(struct packet *packet, const struct tuple *to)
+static int64_t change_family(struct packet *packet, const struct tuple *to)
 {
     bool echo = packet_is_icmp(packet), to_ipv6 = packet->family == IPV4;
     uint64_t before = packet_pseudo_sum(packet);
@@ -105,13 +103,12 @@ static void seal_udp(const struct packet *packet)
 void packet_rewrite(struct packet *packet, const struct tuple *to)
 {
     bool crosses = tuple_family(to) != packet->family;
-    uint64_t change =
+    int64_t change =
         crosses ? change_family(packet, to) : set_addresses(packet, &to->src, &to->dst);
 
     change += set_ports(packet, to);
     packet->tuple = *to;
-    if (change)
-        packet_change_checksum(packet, change);
+    packet_change_checksum(packet, change);
     /* IPv6 does not let UDP go without a checksum. */
     if (crosses && packet->family == IPV6 && packet->kind == KIND_UDP && packet->mbuf &&
         !((struct udp *)packet->payload)->checksum)

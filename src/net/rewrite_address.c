@@ -39,7 +39,8 @@ bool addr_neutralise(struct addr *addr, unsigned length, uint64_t sum_before)
     if (at > last)
         return false;
 
-    uint16_t word = sum_fold(words[at] + sum_change(sum_bytes(addr, sizeof(*addr)), sum_before));
+    uint16_t word =
+        ~checksum_changed(~words[at], sum_change(sum_bytes(addr, sizeof(*addr)), sum_before));
 
     words[at] = word == 0xffff ? 0 : word;
     return true;

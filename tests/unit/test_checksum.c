@@ -21,19 +21,18 @@ static uint64_t awkward(struct dice *dice, unsigned words)
     return value;
 }
 
-TEST(both_folds_agree_with_rfc_1071)
+TEST(the_fold_agrees_with_rfc_1071)
 {
     struct dice dice = {.state = 1};
 
     for (unsigned i = 0; i < 200000; i++) {
-        uint64_t shorter = awkward(&dice, 3), longer = awkward(&dice, 4);
+        uint64_t sum = awkward(&dice, 3);
 
-        assert_int_equal(sum_fold_short(shorter), folded_by_the_book(shorter));
-        assert_int_equal(sum_fold(longer), folded_by_the_book(longer));
+        assert_int_equal(sum_fold(sum), folded_by_the_book(sum));
     }
 }
 
-TEST(a_nudged_checksum_equals_a_new_one)
+TEST(a_changed_checksum_equals_a_new_one)
 {
     struct dice dice = {.state = 2};
 
@@ -51,17 +50,32 @@ TEST(a_nudged_checksum_equals_a_new_one)
 
         be16 before = checksum_of(sum_bytes(header, sizeof(header)));
         be16 after =
-            checksum_nudged(before, words_replace(header + 1, words, count * sizeof(*words)));
+            checksum_changed(before, sum_replace(header + 1, words, count * sizeof(*words)));
 
         assert_int_equal(after, checksum_of(sum_bytes(header, sizeof(header))));
+    }
+}
+
+TEST(the_largest_datagram_can_change_from_all_zeros_to_all_ones_and_back)
+{
+    enum { WORDS = (IP_LENGTH_MAX + sizeof(struct ipv6)) / sizeof(uint32_t) };
+    static uint32_t datagram[1 + WORDS] = {0x45}, words[WORDS];
+    be16 checksum = checksum_of(sum_bytes(datagram, sizeof(datagram)));
+
+    for (unsigned round = 0; round < 2; round++) {
+        memset(words, round ? 0 : 0xff, sizeof(words));
+        checksum = checksum_changed(checksum, sum_replace(datagram + 1, words, sizeof(words)));
+        assert_int_equal(checksum,
+                         (uint16_t)~folded_by_the_book(sum_bytes(datagram, sizeof(datagram))));
     }
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(both_folds_agree_with_rfc_1071),
-        cmocka_unit_test(a_nudged_checksum_equals_a_new_one),
+        cmocka_unit_test(the_fold_agrees_with_rfc_1071),
+        cmocka_unit_test(a_changed_checksum_equals_a_new_one),
+        cmocka_unit_test(the_largest_datagram_can_change_from_all_zeros_to_all_ones_and_back),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -36,7 +36,7 @@ static __rte_always_inline uint64_t ip_header_write(uint8_t *at, const struct ip
     sum += put_word(&at,
                     (uint32_t)fields->id << 16 | (fields->dont_fragment ? IPV4_DONT_FRAGMENT : 0));
     sum += put_word(&at, (uint32_t)fields->ttl << 24 | (uint32_t)fields->protocol << 16);
-    ip->checksum = ~sum_fold_short(sum + src + dst);
+    ip->checksum = checksum_of(sum + src + dst);
     ip->src = src;
     ip->dst = dst;
     return (uint64_t)src + dst;
@@ -138,7 +138,7 @@ static __rte_always_inline void segment_write(struct tcp *tcp, be16 src_port, be
         memcpy((uint8_t *)tcp + header_size, segment->data, segment->data_size);
         sum += sum_bytes(segment->data, segment->data_size);
     }
-    tcp->checksum = ~sum_fold_short(sum);
+    tcp->checksum = checksum_of(sum);
     tcp->urgent = 0;
 }
 

@@ -22,24 +22,10 @@ static inline uint64_t sum_bytes(const void *data, size_t size)
     return sum;
 }
 
+/* For a sum below 2^48, as any datagram's is. The product adds its words and their carries. */
 static inline uint16_t sum_fold(uint64_t sum)
 {
-    uint32_t half = (sum + (sum << 32 | sum >> 32)) >> 32;
-
-    return (half + (half << 16 | half >> 16)) >> 16;
-}
-
-/* The same for a sum below 2^48. One multiplication adds up its three words and their carries. */
-static inline uint16_t sum_fold_short(uint64_t sum)
-{
     return sum * 0x0001000100010001 >> 48;
-}
-
-/* What to add to a sum when words that summed to `before` come to sum to `after`. */
-static inline uint64_t sum_change(uint64_t before, uint64_t after)
-{
-    /* A multiple of 0xffff is zero here, and this one exceeds the sum of any packet. */
-    return (0xffffULL << 32) - before + after;
 }
 
 static inline be16 checksum_of(uint64_t sum)
@@ -47,15 +33,15 @@ static inline be16 checksum_of(uint64_t sum)
     return ~sum_fold(sum);
 }
 
-static inline be16 checksum_changed(be16 checksum, uint64_t change)
+static inline int64_t sum_change(uint64_t before, uint64_t after)
 {
-    return checksum_of((uint16_t)~checksum + change);
+    return (int64_t)after - (int64_t)before;
 }
 
-/* Quicker, for the difference that up to 64 words make. */
-static inline be16 checksum_nudged(be16 checksum, int64_t difference)
+static inline be16 checksum_changed(be16 checksum, int64_t change)
 {
-    return ~sum_fold_short((0xffffULL << 24) + difference - checksum);
+    /* A multiple of 0xffff is zero here, and this one keeps the total between 0 and 2^48. */
+    return checksum_of((0xffffULL << 31) + change - checksum);
 }
 
 /* UDP's zero means "none": it stays, and a computed zero is sent as its other form. */
@@ -64,28 +50,17 @@ static inline be16 udp_checksum_kept(be16 before, be16 after)
     return !before ? 0 : after ? after : 0xffff;
 }
 
-static inline be16 udp_checksum_changed(be16 checksum, uint64_t change)
+/* Copies 16-bit words into a header, and returns the change to its sum.  */
+static inline __attribute__((always_inline)) int64_t sum_replace(void *field, const void *value,
+                                                                 size_t size)
 {
-    return udp_checksum_kept(checksum, checksum_changed(checksum, change));
-}
-
-/* Copies whole words into a header, and returns the difference to its sum. */
-static inline __attribute__((always_inline)) int64_t words_replace(void *field, const void *value,
-                                                                   size_t size)
-{
-    int64_t difference = 0;
+    int64_t change = 0;
 
     for (size_t i = 0; i < size / sizeof(any_u32); i++)
-        difference += (int64_t)((const any_u32 *)value)[i] - ((const any_u32 *)field)[i];
-    __builtin_memcpy(field, value, size);
-    return difference;
-}
-
-/* Copies whole words into a header, and returns the change to its sum. */
-static inline uint64_t sum_replace(void *field, const void *value, size_t size)
-{
-    uint64_t change = sum_change(sum_bytes(field, size), sum_bytes(value, size));
-
+        change += sum_change(((const any_u32 *)field)[i], ((const any_u32 *)value)[i]);
+    if (size & 2)
+        change += sum_change(((const any_u16 *)field)[size / 2 - 1],
+                             ((const any_u16 *)value)[size / 2 - 1]);
     __builtin_memcpy(field, value, size);
     return change;
 }

@@ -16,7 +16,7 @@ bool packet_rewrite_error(struct packet *packet, const struct tuple *to, const s
 /* Sets both addresses, of the packet's own family. */
 void packet_readdress(struct packet *packet, const struct addr *src, const struct addr *dst);
 /* Adds a change to the transport checksum, if the packet has one. */
-void packet_change_checksum(struct packet *packet, uint64_t change);
+void packet_change_checksum(struct packet *packet, int64_t change);
 void packet_decrement_ttl(struct packet *packet);
 void packet_set_ecn(struct packet *packet, uint8_t ecn);
 void packet_set_ipv4_id(struct packet *packet, uint16_t id);
