@@ -48,8 +48,7 @@ bool import_add_note(struct import *import, uint32_t line, char *cause);
 /* Says that a statement is left out, with all that it holds, and why. */
 bool import_skip(struct import *import, struct statement *statement, const char *why);
 
-/* False if `amount` is past the limit, which refuses the whole import, or if it is refused already.
- */
+/* False if `amount` is past the limit, which refuses the whole import, or after a refusal. */
 bool import_within(struct import *import, uint32_t line, size_t amount, size_t limit,
                    const char *what);
 /* Counts addresses that come from a group. */

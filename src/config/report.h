@@ -41,8 +41,7 @@ struct quoted {
 struct quoted quote(const char *text);
 
 #define TIGHT_COLON_ADVICE "; a key's colon needs a space after it"
-/* `; write a plain ...` if the text has what a word processor puts in place of YAML's punctuation.
- */
+/* `; write a plain ...` if the text has a word processor's stand-in for YAML's punctuation. */
 const char *punctuation_advice(const char *text);
 
 /* Finds which of the words that it is shown is the likeliest to have been meant. */

@@ -52,8 +52,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
     report_free(&report);
 }
 
-/* From here on a signal waits for the event loop, so one during start-up is neither lost nor fatal.
- */
+/* From here on a signal waits for the loop, so one during start-up is neither lost nor fatal. */
 static void catch_signals(struct daemon *daemon)
 {
     signal(SIGPIPE, SIG_IGN);

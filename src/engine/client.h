@@ -1,5 +1,4 @@
-/* What services keep about clients across flows: their rate and their backend. Each has one owner.
- */
+/* What services keep about a client across flows, each at one owner: its rate and backend. */
 #pragma once
 
 #include "mail.h"

@@ -4,13 +4,13 @@
 #include <stdlib.h>
 
 #include <rte_malloc.h>
-#include <rte_ring.h>
 
 #include "weir/base/alloc.h"
+#include "weir/engine/ring.h"
 
 #include "client.h"
+#include "hold.h"
 #include "hop.h"
-#include "ledger.h"
 #include "mapping.h"
 #include "reassembly.h"
 #include "sharing.h"
@@ -165,16 +165,15 @@ static bool create_engine(struct crew *crew, unsigned worker)
     return true;
 }
 
-/* On the reader's node. Not rte_ring_create(), because there are more pairs than memzones. */
+/* On the reader's node. */
 static bool connect_engines(struct crew *crew, unsigned from, unsigned to)
 {
     const struct crew_setup *setup = &crew->setup;
-    struct rte_ring *ring =
-        rte_zmalloc_socket("mail", ring_bytes(setup), 0, setup->worker[to].socket);
+    struct rte_ring *ring = ring_create(sizeof(struct message), mail_ring_size(setup->workers),
+                                        setup->worker[to].socket);
 
     crew->engines[from]->peers[to].to = crew->engines[to]->peers[from].from = ring;
-    return ring && rte_ring_init(ring, "mail", mail_ring_size(setup->workers),
-                                 RING_F_SP_ENQ | RING_F_SC_DEQ) == 0;
+    return ring != NULL;
 }
 
 static bool no_memory(const struct crew *crew, unsigned needs, struct error *error)

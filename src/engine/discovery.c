@@ -1,5 +1,6 @@
 #include "discovery.h"
 
+#include "hold.h"
 #include "hop.h"
 #include "ledger.h"
 #include "output.h"

@@ -5,6 +5,7 @@
 #include "discovery.h"
 #include "forward.h"
 #include "gateway.h"
+#include "hold.h"
 #include "ledger.h"
 #include "local.h"
 #include "reassembly.h"

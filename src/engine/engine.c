@@ -2,9 +2,9 @@
 #include "client.h"
 #include "discovery.h"
 #include "dispatch.h"
+#include "expiry.h"
 #include "hop.h"
 #include "ledger.h"
-#include "lifetime.h"
 #include "reassembly.h"
 #include "sharing.h"
 
@@ -112,7 +112,7 @@ void engine_count_lost(struct engine *engine, enum drop reason)
     engine->counters.drops[reason]++;
 }
 
-void engine_announce(struct engine *engine, unsigned device __rte_unused)
+void engine_announce(struct engine *engine)
 {
     discovery_restart(engine);
 }

@@ -127,8 +127,7 @@ bool gateway_admit(struct engine *engine, struct packet *packet,
         return false;
     if (!rule)
         rule = snat_rule(snapshot, &packet->tuple, destination->egress, &length);
-    /* Under `from: 0.0.0.0/0` the whole world is a source, but what comes from `out` is no hairpin.
-     */
+    /* Under `from: 0.0.0.0/0` everyone is a source, but what comes from `out` is no hairpin. */
     if (rule && destination->pool && parcel->port == destination->egress && !length)
         return false;
     if (rule)

@@ -1,6 +1,6 @@
 /* A packet with no flow here may have one on another node. It waits while the peers are asked. */
 #include "gateway.h"
-#include "ledger.h"
+#include "hold.h"
 #include "opening.h"
 #include "service.h"
 #include "sharing.h"

@@ -40,8 +40,7 @@ void introduction_precede(struct engine *engine, struct flow *flow, const struct
     const struct tcp *tcp = packet_tcp(packet);
     bool timer_runs = introduction_awaits_retry(flow);
 
-    /* Only once the client has proved its address. From then on the timer repeats it, for a while.
-     */
+    /* Only once the client has proved its address. Then the timer repeats it, for a while. */
     if (flow->marks[REPLY] & MARK_SYN_ACKED && !(tcp->flags & TCP_SYN) && !timer_runs)
         introduction_send(engine, flow);
 }

@@ -1,18 +1,15 @@
 #include "lifetime.h"
 
+#include "hold.h"
 #include "introduction.h"
-#include "ledger.h"
 #include "mail.h"
 #include "sharing.h"
-#include "synproxy.h"
 #include "tcp.h"
 #include "view.h"
 
-/* A turn's timers and its review each get so many looks at flows. An ending counts as several. */
-enum { LOOKS_A_TURN = 96, LOOKS_AN_ENDING = 4, SETTLES_A_TURN = 1024 };
+enum { SETTLES_A_TURN = 1024 };
 
-/* Health checks and one-packet services open flows far faster than their usual timeouts end them.
- */
+/* Health checks and one-packet services open flows far faster than usual timeouts end them. */
 enum { BRIEF_TIMEOUT_MS = 15000 };
 
 /* `flows` comes last: once it is zero, the control core may wipe the account for another use. */
@@ -137,14 +134,9 @@ uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow)
     return idle < limit ? limit - idle : 0;
 }
 
-static bool awaits_retry(const struct flow *flow)
-{
-    return flow->state == STATE_TCP_CONNECTING || introduction_awaits_retry(flow);
-}
-
 static void schedule(struct engine *engine, struct flow *flow)
 {
-    uint32_t wait = awaits_retry(flow)             ? tcp_retry_ms(flow)
+    uint32_t wait = flow_awaits_retry(flow)        ? tcp_retry_ms(flow)
                     : flow_is_shared(engine, flow) ? sharing_wait_ms(engine, flow)
                                                    : flow_remaining_ms(engine, flow);
 
@@ -292,139 +284,4 @@ void flows_settle(struct engine *engine)
             link = next;
         }
     }
-}
-
-static void on_timer(struct engine *engine, struct flow *flow)
-{
-    if (flow->state == STATE_TCP_CONNECTING) {
-        synproxy_retry(engine, flow);
-    } else if (introduction_awaits_retry(flow)) {
-        introduction_send(engine, flow);
-    } else if (flow_is_shared(engine, flow) ? sharing_renew(engine, flow)
-                                            : flow_remaining_ms(engine, flow) > 0) {
-        flow_reschedule(engine, flow);
-    } else {
-        engine->counters.flows_expired++;
-        if (engine_target(engine, flow->id)->reset_on_timeout &&
-            sharing_judges_idleness(engine, flow))
-            flow_abort(engine, flow);
-        else
-            flow_end(engine, flow);
-    }
-}
-
-static unsigned looks_spent_on(const struct flow *flow)
-{
-    return flow->flags & FLOW_LIVE ? 1 : LOOKS_AN_ENDING;
-}
-
-/* For a slot's records from `first` on, so that their cache misses overlap. Returns how many. */
-static unsigned prefetch_due(struct engine *engine, uint32_t first)
-{
-    const struct flow_table *table = &engine->flows;
-    const struct flow *due[LOOKS_A_TURN / LOOKS_AN_ENDING];
-    unsigned count = 0;
-
-    for (uint32_t at = first; at < table->size && count < RTE_DIM(due);
-         at = table->links[at].next) {
-        due[count++] = &table->records[at];
-        __builtin_prefetch(&table->records[at], 1);
-        __builtin_prefetch((const char *)&table->records[at] + RTE_CACHE_LINE_MIN_SIZE, 1);
-    }
-    for (unsigned i = 0; i < count; i++) {
-        for (enum side side = ORIGINAL; side < SIDES; side++) {
-            struct tuple tuple = engine_tuple(engine, due[i], side);
-
-            flow_table_prefetch(table, &tuple);
-        }
-    }
-    return count;
-}
-
-/* So that expiry keeps up with a saturated worker, flows that have just opened pay for endings. */
-static unsigned looks_for_timers(struct engine *engine)
-{
-    uint64_t opened = engine->counters.flows_created - engine->created_before;
-
-    engine->created_before = engine->counters.flows_created;
-    return RTE_MIN(LOOKS_A_TURN + opened * LOOKS_AN_ENDING, (uint64_t)BURST_MAX * LOOKS_AN_ENDING);
-}
-
-static bool expire_some(struct engine *engine)
-{
-    unsigned allowed = looks_for_timers(engine), spent = 0;
-
-    /* Each wheel comes first in its turn, so that a flood of one kind starves no other. */
-    for (unsigned i = 0; i < FLOW_WHEELS; i++) {
-        struct wheel *wheel = &engine->flows.wheels[(engine->now_ms + i) % FLOW_WHEELS];
-        uint32_t number;
-
-        for (unsigned prefetched = 0;
-             spent < allowed && (number = wheel_due(wheel, engine->now_ms)) != WHEEL_NONE;
-             prefetched--) {
-            if (prefetched == 0)
-                prefetched = prefetch_due(engine, number);
-            on_timer(engine, &engine->flows.records[number]);
-            spent += looks_spent_on(&engine->flows.records[number]);
-        }
-    }
-    return spent > 0;
-}
-
-static void review(struct engine *engine, struct flow *flow)
-{
-    enum fate fate = engine_target(engine, flow->id)->fate;
-    bool ends = fate == FATE_END || (fate == FATE_FINISH && flow->protocol != IPPROTO_TCP);
-
-    if (fate == FATE_END && flow->state == STATE_TCP_CONNECTING)
-        synproxy_pass_over(engine, flow);
-    else if (ends && sharing_judges_fate(engine, flow))
-        flow_abort(engine, flow);
-    else if (ends && flow->protocol != IPPROTO_TCP)
-        flow_end(engine, flow);
-    else if (!awaits_retry(flow))
-        flow_reschedule(engine, flow);
-}
-
-void flows_review(struct engine *engine)
-{
-    engine->sweep_left = engine->flows.extent;
-    engine->sweep_extent = engine->flows.extent;
-}
-
-static bool review_some(struct engine *engine)
-{
-    unsigned spent = 0;
-
-    /* A new review goes on from where the last one was, so that frequent changes starve no flow. */
-    for (; engine->sweep_left && spent < LOOKS_A_TURN; engine->sweep_left--) {
-        if (engine->sweep_at >= engine->sweep_extent)
-            engine->sweep_at = 0;
-
-        struct flow *flow = &engine->flows.records[engine->sweep_at++];
-        bool running = flow_is_running(flow);
-
-        if (running)
-            review(engine, flow);
-        spent += running ? looks_spent_on(flow) : 1;
-    }
-    return spent > 0;
-}
-
-bool flows_work(struct engine *engine)
-{
-    bool worked = review_some(engine);
-
-    worked |= expire_some(engine);
-    flows_settle(engine);
-    return worked;
-}
-
-uint64_t flows_next_ms(const struct engine *engine)
-{
-    uint64_t next = engine->sweep_left ? engine->now_ms : UINT64_MAX;
-
-    for (unsigned i = 0; i < FLOW_WHEELS; i++)
-        next = RTE_MIN(next, wheel_next_ms(&engine->flows.wheels[i]));
-    return next;
 }

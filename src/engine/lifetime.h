@@ -1,6 +1,7 @@
 /* A flow from its record's first use to its last: accounts, timers, eviction and removal. */
 #pragma once
 
+#include "introduction.h"
 #include "state.h"
 
 /* A pending flow with its original tuple indexed, or NULL if the table is full. */
@@ -15,6 +16,13 @@ void flow_start(struct engine *engine, struct flow *flow);
 
 void flow_set_state(struct engine *engine, struct flow *flow, enum flow_state state);
 void flow_reschedule(struct engine *engine, struct flow *flow);
+
+/* Its timer is for repeating a SYN or a PROXY header, and not for its timeout. */
+static inline bool flow_awaits_retry(const struct flow *flow)
+{
+    return flow->state == STATE_TCP_CONNECTING || introduction_awaits_retry(flow);
+}
+
 uint32_t flow_timeout_ms(const struct engine *engine, const struct flow *flow);
 uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow);
 
@@ -30,6 +38,14 @@ static inline bool flow_is_running(const struct flow *flow)
     return (flow->flags & (FLOW_LIVE | FLOW_PENDING)) == FLOW_LIVE;
 }
 
+/* Whether what has become of its backend or rule ends it. */
+static inline bool flow_is_doomed(const struct engine *engine, const struct flow *flow)
+{
+    enum fate fate = engine_target(engine, flow->id)->fate;
+
+    return fate == FATE_END || (fate == FATE_FINISH && flow->protocol != IPPROTO_TCP);
+}
+
 /* Nothing more will pass, so another flow may have its tuples. */
 static inline bool flow_is_over(const struct flow *flow)
 {
@@ -42,8 +58,3 @@ static inline bool flow_is_over(const struct flow *flow)
 
 /* Makes ended records free. Not while a burst's lookups may still point at them. */
 void flows_settle(struct engine *engine);
-/* Has every flow looked over for a changed fate or timeout. */
-void flows_review(struct engine *engine);
-/* A bounded share of expiry and review. True if there was any. */
-bool flows_work(struct engine *engine);
-uint64_t flows_next_ms(const struct engine *engine);

@@ -109,7 +109,7 @@ static bool over_limit(const struct nat_rule *rule, const struct tally *host, bo
 }
 
 struct public_search {
-    struct port_search place; /* first, so that a probe can get at the rest */
+    struct port_search place;
     const struct engine *engine;
     const struct pool *pool;
     const struct tuple *reply;
@@ -122,7 +122,7 @@ static struct store_key public_key(const struct tuple *reply, uint16_t port)
 
 static enum vacancy probe(const struct port_search *place)
 {
-    const struct public_search *search = (const struct public_search *)place;
+    const struct public_search *search = container_of(place, const struct public_search, place);
     struct store_key key = public_key(search->reply, place->port);
 
     if (search->pool->has_sites &&

@@ -3,6 +3,7 @@
 #include "answer.h"
 #include "forward.h"
 #include "gateway.h"
+#include "hold.h"
 #include "ledger.h"
 #include "lifetime.h"
 #include "output.h"
@@ -212,9 +213,7 @@ void opening_resume(struct engine *engine, const struct message *answer)
     enum drop verdict = next_step(engine, flow, answer);
 
     /* Reviews pass over pending flows, so a change made while this one waited is seen here. */
-    if (verdict == DROP_NONE && !flow_is_shared(engine, flow) &&
-        engine_target(engine, flow->id)->fate != FATE_LIVE &&
-        (engine_target(engine, flow->id)->fate == FATE_END || flow->protocol != IPPROTO_TCP))
+    if (verdict == DROP_NONE && !flow_is_shared(engine, flow) && flow_is_doomed(engine, flow))
         verdict = DROP_FLOW_ENDED;
     opening_finish(engine, flow, NULL, verdict);
 }

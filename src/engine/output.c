@@ -6,6 +6,7 @@
 
 #include "answer.h"
 #include "discovery.h"
+#include "hold.h"
 #include "ledger.h"
 
 /* NAT64 to a service whose backend is behind static NAT is the longest that makes sense. */

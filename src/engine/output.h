@@ -95,8 +95,7 @@ static inline uint16_t output_port_mss(const struct engine *engine, unsigned por
                    output_clamp(engine, port, family));
 }
 
-/* For an unobserved packet in one piece: true if output_queue() would do all that output_packet()
- * does. */
+/* Whether output_queue() is all that an unobserved packet in one piece needs. */
 static inline bool output_is_clear(const struct engine *engine, const struct hop *hop,
                                    uint32_t size)
 {

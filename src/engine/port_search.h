@@ -1,5 +1,4 @@
-/* Looking for a vacant address and port, quickly when there are many and at a bounded cost when
- * not. */
+/* Looking for a vacant address and port: quick when there are many, and bounded when not. */
 #pragma once
 
 #include "state.h"

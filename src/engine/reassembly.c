@@ -16,8 +16,7 @@ enum {
 struct datagram {
     struct store_key key;
     struct datagram *older, *newer;
-    /* In order of offset. The first fragment keeps its headers; the others are cut to their data.
-     */
+    /* In order of offset. Only the first keeps its headers. */
     struct rte_mbuf *pieces;
     uint64_t expires_ms;
     uint32_t size; /* known once the last fragment has come */

@@ -11,6 +11,7 @@
 #include "weir/net/build.h"
 
 #include "dispatch.h"
+#include "hold.h"
 #include "hop.h"
 #include "ledger.h"
 #include "lifetime.h"

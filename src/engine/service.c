@@ -40,8 +40,7 @@ const struct backend *service_pick(struct engine *engine, const struct service *
                                                     .accounts = engine->all_accounts,
                                                     .cursor = &engine->accounts[service->id].cursor,
                                                     .worker = engine->worker,
-                                                    .avoid = &avoid,
-                                                    .avoid_count = avoid != ID_NONE});
+                                                    .avoid = avoid});
 }
 
 static bool at_limit(const struct engine *engine, uint32_t id, uint32_t limit)

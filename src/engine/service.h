@@ -31,6 +31,5 @@ void service_count_refusal(struct engine *engine, uint32_t id, enum drop reason)
 /* Whether the target would answer the client directly, unless the source is translated too. */
 bool shares_subnet(const struct engine *engine, const struct addr *client,
                    const struct addr *target);
-/* A step of opening: on to `target`, from the client or, as a hairpin, from the address it called.
- */
+/* A step of opening: on to the reply's source. A hairpin comes from the address it called. */
 enum drop redirect(struct engine *engine, struct flow *flow, struct tuple reply, bool hairpin);

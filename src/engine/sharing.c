@@ -71,11 +71,6 @@ void sharing_notice(struct engine *engine, struct flow *flow)
     sharing_tell(engine, flow, NOTE_FLOW);
 }
 
-static bool is_within(uint32_t a, uint32_t b, uint32_t reach)
-{
-    return a - b + reach <= 2 * reach;
-}
-
 /*
  * The other direction may pass through another node. So a segment that goes on from this side's
  * last one is believed in what it acknowledges, and in that its sender has room to send it.
@@ -89,7 +84,7 @@ static bool follow_segment(struct engine *engine, struct flow *flow, enum side s
 
     if (tcp_fits(flow, side, seq, ack))
         return true;
-    if (!trusted && !is_within(seq, flow->next[side], tcp_reach(flow, peer))) {
+    if (!trusted && !serial_near(seq, flow->next[side], tcp_reach(flow, peer))) {
         flow->seen_ms = engine->now_ms;
         return !inquiry_takes_misfit(engine, packet, flow);
     }

@@ -1,6 +1,7 @@
 /* The memory that a cluster takes, and the control core's end of the rings. */
 #include <rte_malloc.h>
-#include <rte_ring.h>
+
+#include "weir/engine/ring.h"
 
 #include "sharing.h"
 
@@ -24,15 +25,6 @@ size_t sharing_bytes(uint32_t records, unsigned needs)
            index_bytes(INQUIRIES_MAX);
 }
 
-static struct rte_ring *ring_create(unsigned size, int socket)
-{
-    struct rte_ring *ring = rte_zmalloc_socket("notes", ring_bytes(size), 0, socket);
-
-    if (ring)
-        rte_ring_init(ring, "notes", size, RING_F_SP_ENQ | RING_F_SC_DEQ);
-    return ring;
-}
-
 bool sharing_provide(struct engine *engine, unsigned needs, int socket, struct random *random)
 {
     if (!(needs & NEED_CLUSTER) || engine->sharing)
@@ -40,8 +32,8 @@ bool sharing_provide(struct engine *engine, unsigned needs, int socket, struct r
 
     struct sharing *sharing =
         rte_zmalloc_socket("sharing", own_bytes(engine->flows.size), 0, socket);
-    bool made = sharing && (sharing->in = ring_create(NOTES_IN, socket)) &&
-                (sharing->out = ring_create(NOTES_OUT, socket)) &&
+    bool made = sharing && (sharing->in = ring_create(sizeof(struct note), NOTES_IN, socket)) &&
+                (sharing->out = ring_create(sizeof(struct note), NOTES_OUT, socket)) &&
                 index_create(&sharing->inquiries.index, INQUIRIES_MAX, socket, random);
 
     if (!made) {

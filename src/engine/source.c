@@ -5,7 +5,7 @@
 #include "stub.h"
 
 struct source_search {
-    struct port_search place; /* first, so that a probe can get at the rest */
+    struct port_search place;
     struct engine *engine;
     const struct flow *flow; /* NULL in a search for another worker */
     const struct addr *addresses;
@@ -22,7 +22,7 @@ static void move_reply(const struct source_search *search)
 
 static inline enum vacancy probe(const struct port_search *place)
 {
-    const struct source_search *search = (const struct source_search *)place;
+    const struct source_search *search = container_of(place, const struct source_search, place);
     const struct engine *engine = search->engine->actual;
     const struct tuple *reply = search->reply;
 

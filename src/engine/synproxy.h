@@ -35,8 +35,7 @@ void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packe
                     const struct handshake *handshake);
 void synproxy_connect(struct engine *engine, struct flow *flow);
 void synproxy_send_syn(struct engine *engine, struct flow *flow);
-/* Takes the segment, and returns true, if it is part of a handshake that the other side never sees.
- */
+/* Takes the segment, and returns true, if it is of a handshake that the other side never sees. */
 bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
                         struct packet *packet);
 /* The backend sizes its segments without the timestamps that weir supplies, so weir must cut. */

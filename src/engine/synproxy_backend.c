@@ -2,6 +2,7 @@
 
 #include "answer.h"
 #include "forward.h"
+#include "hold.h"
 #include "introduction.h"
 #include "ledger.h"
 #include "lifetime.h"
@@ -202,8 +203,7 @@ bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side
     }
     if (packet_tcp(packet)->flags & TCP_SYN)
         return intercept_repeat(engine, flow, side, packet);
-    /* A backend without ECN would never echo the mark, so the client gets the loss that it stands
-     * for. */
+    /* A backend without ECN would never echo the mark, so the client gets a loss instead. */
     if (side == ORIGINAL && synproxy_bleaches_ecn(flow) &&
         (packet_tos(packet) & IP_ECN_MASK) == IP_ECN_CONGESTED) {
         ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);

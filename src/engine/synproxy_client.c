@@ -152,8 +152,7 @@ static __rte_always_inline bool is_syn(struct datagram_at at)
            (tcp->flags & TCP_CONTROL) == TCP_SYN;
 }
 
-/* A flood aims at one service, so a run is of SYNs to one address and port, from one port of
- * weir's. */
+/* A flood aims at one service, so a run is of SYNs to one endpoint through one port. */
 struct aim {
     const struct service *service;
     struct terms terms;

@@ -1,4 +1,4 @@
-#include "ledger.h"
+#include "hold.h"
 #include "lifetime.h"
 #include "opening.h"
 #include "service.h"

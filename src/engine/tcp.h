@@ -24,9 +24,7 @@ static inline uint32_t tcp_reach(const struct flow *flow, enum side side)
 
 static inline bool tcp_seq_fits(const struct flow *flow, enum side side, uint32_t seq)
 {
-    uint32_t reach = tcp_reach(flow, side_other(side));
-
-    return seq - flow->acked[side] + reach <= 2 * reach;
+    return serial_near(seq, flow->acked[side], tcp_reach(flow, side_other(side)));
 }
 
 /* `ack` is in the other side's own numbering. */
@@ -68,9 +66,7 @@ static __rte_always_inline bool tcp_track_plain(struct flow *flow, enum side sid
 /* With only the client's packets to see, a generous guess stands in for the backend's window. */
 static inline bool tcp_is_near(uint32_t a, uint32_t b)
 {
-    enum { REACH = 1 << 25 };
-
-    return a - b + REACH <= 2u * REACH;
+    return serial_near(a, b, 1 << 25);
 }
 
 static inline void tcp_advance_one_way(struct flow *flow, uint32_t end, uint32_t ack)

@@ -157,8 +157,7 @@ static enum drop track_reset(struct engine *engine, struct flow *flow, const str
         tcp_settle_state(engine, flow);
         return DROP_NONE;
     }
-    /* A client that opens a connection must be able to clear what the server has left of an old
-     * one. */
+    /* A client must be able to clear what the server has left of an old connection. */
     if (opening)
         return side == ORIGINAL ? DROP_NONE : DROP_TCP_BAD_RESET;
     /* Another node may have carried the side so far, and then only its peer can judge. */

@@ -4,8 +4,8 @@
 
 #include "weir/base/alloc.h"
 
+#include "hold.h"
 #include "hop.h"
-#include "ledger.h"
 #include "lifetime.h"
 #include "mapping.h"
 

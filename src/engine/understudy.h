@@ -1,5 +1,4 @@
-/* A small engine that can take any worker's part for one packet, and leaves that worker as it was.
- */
+/* A small engine that takes any worker's part for one packet, and leaves the worker as it was. */
 #pragma once
 
 #include "mail.h"

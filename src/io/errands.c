@@ -43,9 +43,9 @@ void errands_close(struct dataplane *dataplane)
         close(dataplane->epoll);
 }
 
-static void announce(struct engine *engine, void *nic)
+static void announce(struct engine *engine, void *unused __rte_unused)
 {
-    engine_announce(engine, ((const struct nic *)nic)->index);
+    engine_announce(engine);
 }
 
 static void watch_link(struct dataplane *dataplane, struct nic *nic)
@@ -56,7 +56,7 @@ static void watch_link(struct dataplane *dataplane, struct nic *nic)
         log_line(up ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "port %s: link is %s", nic->port_name,
                  up ? "up" : "down");
     if (up && (moved || !nic->link_up))
-        dataplane_call(dataplane, 0, announce, nic);
+        dataplane_call(dataplane, 0, announce, NULL);
     nic->link_up = up;
 }
 

@@ -1,17 +1,15 @@
 /* Which worker reads and writes which queue. */
 #include <rte_malloc.h>
 
+#include "weir/engine/ring.h"
+
 #include "dataplane_private.h"
 
 /* In the memory of the worker that it is named for. */
 static struct rte_ring *create_ring(const struct dataplane *dataplane, unsigned worker)
 {
-    struct rte_ring *ring = rte_zmalloc_socket("ring", rte_ring_get_memsize(RING_FRAMES), 0,
-                                               dataplane->platform.setup.worker[worker].socket);
-
-    if (ring)
-        rte_ring_init(ring, "frames", RING_FRAMES, RING_F_SP_ENQ | RING_F_SC_DEQ);
-    return ring;
+    return ring_create(sizeof(struct rte_mbuf *), RING_FRAMES,
+                       dataplane->platform.setup.worker[worker].socket);
 }
 
 static bool wire_outlet(struct dataplane *dataplane, unsigned index, const struct nic *nic)

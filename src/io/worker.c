@@ -170,8 +170,7 @@ static bool answer_call(struct worker *worker)
     return true;
 }
 
-/* LACP's frames leave only within a burst. Even a worker that naps takes a turn every millisecond.
- */
+/* LACP's frames leave only within a burst. Even a napping worker has a turn every millisecond. */
 static void pulse(struct worker *worker)
 {
     for (uint64_t devices = worker->pulsed; devices; devices &= devices - 1)

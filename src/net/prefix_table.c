@@ -43,8 +43,7 @@ static inline struct addr network_at(const struct level *level, const struct add
                                     addr->halves[1] & level->mask.halves[1]}};
 }
 
-/* Unkeyed: only the operator chooses what is stored. A run of addresses spreads without collisions.
- */
+/* Unkeyed: only the operator chooses what is stored. A run of addresses has no collisions. */
 static inline uint32_t home_of(const struct prefix_table *table, const struct addr *network,
                                unsigned length, enum family family)
 {

@@ -27,8 +27,7 @@ struct addr addr_extract(const struct prefix *prefix, const struct addr *ipv6)
     return ipv4;
 }
 
-/* The subnet word behind a /48 or shorter; else the first word of the identifier that may change.
- */
+/* The subnet word behind a /48 or shorter; else the identifier's first word that may change. */
 bool addr_neutralise(struct addr *addr, unsigned length, uint64_t sum_before)
 {
     any_u16 *words = (any_u16 *)addr->bytes;

@@ -11,10 +11,8 @@ static inline bool usable(const struct backend *backend, const struct schedule_r
 {
     uint32_t limit = backend->options.max_connections;
 
-    for (unsigned i = 0; i < request->avoid_count; i++)
-        if (request->avoid[i] == backend->id)
-            return false;
-    return !limit || accounts_open(request->accounts, backend->id) < limit;
+    return backend->id != request->avoid &&
+           (!limit || accounts_open(request->accounts, backend->id) < limit);
 }
 
 static inline uint64_t mix(uint64_t value)

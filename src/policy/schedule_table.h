@@ -1,5 +1,4 @@
-/* What a schedule is made of: a table in which each backend has slots in proportion to its weight.
- */
+/* A schedule is a table in which each backend has slots in proportion to its weight. */
 #pragma once
 
 #include "weir/policy/schedule.h"

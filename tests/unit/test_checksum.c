@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "weir/net/checksum.h"
 
 #include "rig/dice.h"

@@ -58,8 +58,7 @@ static void replicate(struct box *from, struct box *to)
     box_settle(to, 0);
 }
 
-/* The RST finds the copy its next hop, after which the fast path would never learn from a segment.
- */
+/* The RST finds the copy its next hop, after which the fast path would learn from no segment. */
 TEST(a_copy_learns_from_its_first_segment_even_after_a_reset_has_passed)
 {
     struct box *owner = start_node(NODE("a")), *backup = start_node(NODE("b"));

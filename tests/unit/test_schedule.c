@@ -33,8 +33,8 @@ static struct bench *bench_create(enum scheduler scheduler, uint32_t count, cons
         .options.scheduler = scheduler, .backends = bench->backends, .backend_count = count};
     bench->service.schedule = schedule_build(&bench->service, NULL);
     bench->accounts = (struct accounts){{bench->accounts_of[0], bench->accounts_of[1]}, WORKERS};
-    bench->request =
-        (struct schedule_request){.accounts = &bench->accounts, .cursor = &bench->cursor};
+    bench->request = (struct schedule_request){
+        .accounts = &bench->accounts, .cursor = &bench->cursor, .avoid = NOBODY};
     return bench;
 }
 
@@ -166,22 +166,21 @@ TEST(the_share_of_a_full_backend_is_divided_by_weight)
     }
 }
 
-TEST(a_flow_tries_each_backend_once_and_then_none)
+TEST(a_flow_passes_over_the_backend_that_refused_it_even_if_none_is_left)
 {
     FOR_EACH_SCHEDULER(scheduler)
     {
-        struct bench *bench = bench_create(scheduler, 100, NULL);
-        uint32_t tried[100];
+        struct bench *two = bench_create(scheduler, 2, NULL),
+                     *one = bench_create(scheduler, 1, NULL);
 
-        bench->request.avoid = tried;
-        for (unsigned i = 0; i < ARRAY_SIZE(tried); i++) {
-            tried[i] = pick(bench, 1, 1);
-            assert_int_not_equal(tried[i], NOBODY);
-            assert_int_equal(bench->picks[tried[i]]++, 0);
-            bench->request.avoid_count++;
+        for (uint32_t client = 0; client < 100; client++) {
+            two->request.avoid = client % 2;
+            assert_int_equal(pick(two, client, 1), 1 - client % 2);
         }
-        assert_int_equal(pick(bench, 1, 1), NOBODY);
-        bench_free(bench);
+        one->request.avoid = 0;
+        assert_int_equal(pick(one, 1, 1), NOBODY);
+        bench_free(two);
+        bench_free(one);
     }
 }
 
@@ -278,7 +277,7 @@ int main(void)
         cmocka_unit_test(the_lightest_backend_gets_something_beside_the_heaviest),
         cmocka_unit_test(no_eligible_backend_gives_none),
         cmocka_unit_test(the_share_of_a_full_backend_is_divided_by_weight),
-        cmocka_unit_test(a_flow_tries_each_backend_once_and_then_none),
+        cmocka_unit_test(a_flow_passes_over_the_backend_that_refused_it_even_if_none_is_left),
         cmocka_unit_test(maglev_moves_few_other_flows_when_a_backend_goes),
         cmocka_unit_test(maglev_ignores_the_order_of_backends_and_the_scale_of_weights),
         cmocka_unit_test(only_maglev_spreads_the_ports_of_one_client),

@@ -1,5 +1,4 @@
-/* Static NAT's lane trusts the survey, so it must do what the general path does wherever that errs.
- */
+/* Static NAT's lane trusts the survey, and must agree with the general path where that may err. */
 #include "rig/twins.h"
 
 static const char settings[] =

@@ -95,8 +95,7 @@ enum parameter_type {
     PARAMETER_FLAG_OR_DURATION,
 };
 
-/* How weirctl takes a parameter. On the socket all have names, and only the first kind is needed.
- */
+/* How weirctl takes a parameter. On the socket all have names, and only the first is required. */
 enum parameter_use { USE_ARGUMENT, USE_OPTIONAL_ARGUMENT, USE_OPTION, USE_SOCKET_ONLY };
 
 struct parameter {

@@ -61,8 +61,8 @@ void engine_sent(struct engine *engine, unsigned device, unsigned count);
 /* Counts a frame as received and dropped that could not be put in an mbuf. */
 void engine_count_lost(struct engine *engine, enum drop reason);
 
-/* Announces weir's addresses on a device's ports again, as after its link has returned. */
-void engine_announce(struct engine *engine, unsigned device);
+/* Announces weir's addresses again, as after a link has returned. */
+void engine_announce(struct engine *engine);
 
 enum packet_event {
     PACKET_RECEIVED,

@@ -56,8 +56,7 @@ struct short_tuple {
 struct flow {
     alignas(64) struct short_tuple tuples[SIDES];
     uint32_t seen_ms;
-    /* In each side's own numbering: what it will send next, and how much of that is acknowledged.
-     */
+    /* In each side's own numbering: what it will send next, and how much is acknowledged. */
     uint32_t next[SIDES], acked[SIDES];
     uint16_t window[SIDES]; /* the largest that each has offered, before scaling */
     uint32_t hops[SIDES];   /* where each side's packets go */

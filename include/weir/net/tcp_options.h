@@ -52,8 +52,7 @@ static inline void tcp_option_blank(uint8_t *option)
     __builtin_memset(option, OPTION_NOP, option[1]);
 }
 
-/* It visits what FOR_EACH_TCP_OPTION does, in one tight loop, since every SYN comes through here.
- */
+/* Visits what FOR_EACH_TCP_OPTION does, in one tight loop, since every SYN comes through here. */
 static inline __attribute__((always_inline)) struct tcp_options
 tcp_options_read(const struct tcp *tcp)
 {

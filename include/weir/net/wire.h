@@ -166,6 +166,11 @@ static inline bool serial_after(uint32_t a, uint32_t b)
     return (int32_t)(a - b) > 0;
 }
 
+static inline bool serial_near(uint32_t a, uint32_t b, uint32_t reach)
+{
+    return a - b + reach <= 2 * reach;
+}
+
 static inline bool serial_between(uint32_t value, uint32_t first, uint32_t last)
 {
     return value - first <= last - first;

@@ -19,10 +19,8 @@ struct schedule_request {
     const struct tuple *client;
     const struct accounts *accounts;
     uint64_t *cursor; /* this worker's, for this service; any value is a valid start */
-    /* Ids of backends to pass over, because they have refused this flow. */
-    const uint32_t *avoid;
-    unsigned avoid_count;
-    unsigned worker; /* each starts at its own place in a round-robin cycle */
+    uint32_t avoid;   /* the id of a backend that has refused this flow, or ID_NONE */
+    unsigned worker;  /* each starts at its own place in a round-robin cycle */
 };
 
 /* An eligible backend that is below its connection limit, or NULL. */

@@ -30,8 +30,7 @@ void survey_free(struct survey *survey);
 
 struct static_way survey_way(const struct snapshot *snapshot, uint32_t rule, struct addr inside,
                              struct addr outside);
-/* A stranger is a routable address that only routes, or a rule for every source, say anything of.
- */
+/* A stranger is a routable address known only to routes, or to a rule for every source. */
 bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr);
 
 /* True for most IPv4 strangers, and for nothing else. */

@@ -1,0 +1,15 @@
+/* Queues of packets that wait for a next hop, a flow or the other nodes. All share one limit. */
+#pragma once
+
+#include "state.h"
+
+/* Drops the packet if the queue is at `limit` or all nodes are taken. */
+bool hold_add(struct engine *engine, uint16_t *queue, unsigned limit, struct rte_mbuf *mbuf,
+              const char *note);
+/* The oldest packet, or NULL. */
+struct rte_mbuf *hold_take(struct engine *engine, uint16_t *queue);
+/* Has the packets dispatched again, after the one in hand. */
+void hold_release(struct engine *engine, uint16_t *queue);
+void hold_drop(struct engine *engine, uint16_t *queue, enum drop reason);
+void holds_init(struct holds *holds);
+void holds_free(struct holds *holds);
