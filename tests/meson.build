@@ -34,6 +34,7 @@ rig_tests = [
   'introduction',
   'lifetime',
   'model',
+  'port_search',
   'storm',
   'survey',
   'tag_index',

@@ -4,10 +4,14 @@ enum {
     RUN_LOOKUPS = 4,
     RUN_STEPS = 16 * WORKERS_MAX,
     RANDOM_RUNS = 4,
-    /* Sweeps of a crowded pool take a few percent of a core at most. */
-    SWEEP_STEPS_A_SECOND = 4000000,
-    SWEEP_STEPS_BURST = 4000000,
+    /* A step is a lookup that may miss the cache, so sweeps take a few percent of a core at most.
+     */
+    SWEEP_STEPS_A_SECOND = 500000,
+    SWEEP_STEPS_BURST = 1000000,
     SWEEP_STEPS_MAX = 1 << 16,
+    LONG_SWEEP_STEPS = 4096,
+    /* After a long sweep that found nothing: a second, for all the ports of an address. */
+    PAUSE_STEPS_A_MS = 64,
 };
 
 void port_search_randomise(struct engine *engine, struct port_search *search)
@@ -49,6 +53,26 @@ static enum vacancy walk(struct port_search *search, uint64_t *steps, uint64_t l
     return VACANCY_CLOSED;
 }
 
+/* The pause keeps a full pool from costing a sweep for each packet that it refuses. */
+static enum vacancy sweep(struct engine *engine, struct port_search *search, uint64_t places)
+{
+    struct sweeps *sweeps = &engine->sweeps;
+    bool is_long = places >= LONG_SWEEP_STEPS;
+
+    if (is_long && engine->now_ms < sweeps->resume_ms)
+        return VACANCY_TAKEN;
+
+    uint64_t budget =
+        bucket_fill(&sweeps->bucket, engine->now_ms, SWEEP_STEPS_A_SECOND, SWEEP_STEPS_BURST);
+    uint64_t allowed = RTE_MIN(places, budget), steps = allowed;
+    enum vacancy vacancy = walk(search, &steps, UINT64_MAX);
+
+    bucket_spend(&sweeps->bucket, allowed - steps);
+    if (is_long && vacancy == VACANCY_TAKEN)
+        sweeps->resume_ms = engine->now_ms + allowed / PAUSE_STEPS_A_MS;
+    return vacancy;
+}
+
 enum vacancy port_search_run(struct engine *engine, struct port_search *search)
 {
     uint64_t places =
@@ -62,12 +86,5 @@ enum vacancy port_search_run(struct engine *engine, struct port_search *search)
             return vacancy;
         port_search_randomise(engine, search);
     }
-
-    uint64_t budget = bucket_fill(&engine->search_bucket, engine->now_ms, SWEEP_STEPS_A_SECOND,
-                                  SWEEP_STEPS_BURST);
-    uint64_t allowed = RTE_MIN(RTE_MIN(places, (uint64_t)SWEEP_STEPS_MAX), budget), steps = allowed;
-    enum vacancy vacancy = walk(search, &steps, UINT64_MAX);
-
-    bucket_spend(&engine->search_bucket, allowed - steps);
-    return vacancy;
+    return sweep(engine, search, RTE_MIN(places, (uint64_t)SWEEP_STEPS_MAX));
 }

@@ -102,6 +102,12 @@ struct bucket {
     uint64_t filled_ms;
 };
 
+/* What bounds the searches of crowded pools. */
+struct sweeps {
+    struct bucket bucket;
+    uint64_t resume_ms;
+};
+
 /* What a service's backends were found to offer. Zero is the hopeful guess. */
 struct learned {
     uint64_t since_ms;
@@ -186,7 +192,8 @@ struct engine {
     struct random random;
     struct hash_key fragment_key;
     uint32_t fragment_counter;
-    struct bucket icmp_bucket, reset_bucket, search_bucket;
+    struct bucket icmp_bucket, reset_bucket;
+    struct sweeps sweeps;
     struct cookie_keys cookie_keys;
     struct counters counters;
     struct peer peers[WORKERS_MAX];

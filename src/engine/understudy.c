@@ -59,7 +59,7 @@ void understudy_take_part(struct engine *understudy, struct engine *actual)
     /* A worker whose part goes on keeps the choices that it has made in it. */
     if (understudy->actual != actual) {
         understudy->random = actual->random;
-        understudy->search_bucket = actual->search_bucket;
+        understudy->sweeps = actual->sweeps;
     }
     understudy->actual = actual;
     understudy->snapshot = actual->snapshot;
@@ -117,7 +117,7 @@ void understudy_serve(struct engine *actual, unsigned from, struct message *requ
 {
     uint64_t *place = &actual->accounts[request->id].cursor, cursor = *place;
     struct random random = actual->random;
-    struct bucket search_bucket = actual->search_bucket;
+    struct sweeps sweeps = actual->sweeps;
     struct tuple asked = request->tuple;
 
     request->rehearsed = true;
@@ -131,5 +131,5 @@ void understudy_serve(struct engine *actual, unsigned from, struct message *requ
     }
     *place = cursor;
     actual->random = random;
-    actual->search_bucket = search_bucket;
+    actual->sweeps = sweeps;
 }
