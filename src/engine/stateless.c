@@ -138,7 +138,8 @@ static bool plan_outbound(const struct engine *engine, const struct packet *pack
         destination_of(engine, tuple, snapshot_site(engine->snapshot, &tuple->dst));
 
     plan->route = destination.route;
-    plan->beyond_flows = !destination.is_ours && !snapshot_site(engine->snapshot, &tuple->src);
+    plan->beyond_flows = !destination.is_ours && !snapshot_site(engine->snapshot, &tuple->src) &&
+                         !survey_has_several_rules(engine->snapshot, &tuple->src);
     if (destination.egress == PORT_NONE)
         return false;
     prefer_way_out(engine, packet, plan, destination.egress);

@@ -72,13 +72,22 @@ static void find_far_blocks(struct snapshot *snapshot)
     prefix_table_visit(snapshot->snat_table, mark_snat_source, survey);
 }
 
+bool survey_has_several_rules(const struct snapshot *snapshot, const struct addr *inside)
+{
+    struct prefix_cursor cursor = {0};
+
+    prefix_table_next(snapshot->static_inside_table, inside, &cursor);
+    return prefix_table_next(snapshot->static_inside_table, inside, &cursor) != PREFIX_NONE;
+}
+
 struct static_way survey_way(const struct snapshot *snapshot, uint32_t rule, struct addr inside,
                              struct addr outside)
 {
     const struct static_options *options = &snapshot->static_rules[rule];
     const struct route *route = snapshot_route(snapshot, &inside);
     bool plain = route && addr_is_routable(&inside) && addr_is_routable(&outside) &&
-                 !snapshot_site(snapshot, &inside) && !snapshot_site(snapshot, &outside);
+                 !snapshot_site(snapshot, &inside) && !snapshot_site(snapshot, &outside) &&
+                 !survey_has_several_rules(snapshot, &inside);
     struct addr flip = {
         .halves = {options->inside.addr.halves[0] ^ options->outside.addr.halves[0],
                    options->inside.addr.halves[1] ^ options->outside.addr.halves[1]}};
@@ -118,6 +127,8 @@ static void find_ways(struct snapshot *snapshot)
         ways[i].varies =
             !is_routable_throughout(&rule->inside) || !is_routable_throughout(&rule->outside);
     }
+    for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
+        mark_split(ways, snapshot->static_inside_table, &snapshot->static_rules[i].inside);
     for (uint32_t i = 0; i < snapshot->route_count; i++)
         mark_split(ways, snapshot->static_inside_table, &snapshot->routes[i].to);
     for (uint32_t i = 0; i < snapshot->site_count; i++) {

@@ -30,6 +30,9 @@ void survey_free(struct survey *survey);
 
 struct static_way survey_way(const struct snapshot *snapshot, uint32_t rule, struct addr inside,
                              struct addr outside);
+/* Then a flow may translate its packets otherwise than the rule for their way out would. */
+bool survey_has_several_rules(const struct snapshot *snapshot, const struct addr *inside);
+
 /* A stranger is a routable address known only to routes, or to a rule for every source. */
 bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr);
 
