@@ -61,11 +61,35 @@ uint8_t tcp_option_marks(const struct tcp_options *options)
            (options->sack_permitted ? MARK_SACK : 0);
 }
 
+static void learn_scale(struct flow *flow, enum side side, unsigned scale)
+{
+    if (side == ORIGINAL)
+        flow->syn_scale = scale;
+    flow_set_scale(flow, side, scale);
+    /* Scaling is on only if both sides ask for it. */
+    if (flow->marks[side_other(side)] & MARK_SYN &&
+        (scale == SCALE_NONE || flow_scale(flow, side_other(side)) == SCALE_NONE))
+        flow->scales = 0;
+}
+
+/* A server's SYN-ACKs differ once it starts or stops using cookies. The client may get either. */
+static void widen_scales(struct flow *flow, unsigned scale)
+{
+    if (scale == SCALE_NONE || flow->syn_scale == SCALE_NONE)
+        return;
+    flow_set_scale(flow, ORIGINAL, RTE_MAX(flow_scale(flow, ORIGINAL), (unsigned)flow->syn_scale));
+    flow_set_scale(flow, REPLY, RTE_MAX(flow_scale(flow, REPLY), scale));
+}
+
 static void learn_syn(struct flow *flow, const struct seen *seen)
 {
     struct tcp_options options = tcp_options_read(seen->tcp);
     enum side side = seen->side;
 
+    if (side == REPLY && flow_both_marked(flow, MARK_SYN))
+        widen_scales(flow, options.scale);
+    else
+        learn_scale(flow, side, options.scale);
     if (side == ORIGINAL)
         flow->isn = seen->seq;
     flow->acked[side] = seen->seq;
@@ -73,11 +97,6 @@ static void learn_syn(struct flow *flow, const struct seen *seen)
     flow->window[side] = 0;
     flow->ts_last[side] = options.tsval;
     flow->marks[side] = MARK_SYN | tcp_option_marks(&options);
-    flow_set_scale(flow, side, options.scale);
-    /* Scaling is on only if both sides ask for it. */
-    if (flow_both_marked(flow, MARK_SYN) &&
-        (flow_scale(flow, ORIGINAL) == SCALE_NONE || flow_scale(flow, REPLY) == SCALE_NONE))
-        flow->scales = 0;
 }
 
 /* Both ends have agreed on a new connection, so the SYN that came out of turn was real. */
@@ -95,7 +114,7 @@ static void restart_from_late_syn(struct flow *flow, const struct seen *seen)
     flow->marks[ORIGINAL] =
         MARK_SYN | (tcp_options_read(seen->tcp).has_timestamp ? MARK_TIMESTAMPS : 0);
     flow->marks[REPLY] = 0;
-    flow_set_scale(flow, ORIGINAL, flow->late_scale);
+    flow_set_scale(flow, ORIGINAL, flow->syn_scale);
 }
 
 /* Whether the segment acknowledges its peer's SYN, and nothing that was never sent. */
@@ -117,7 +136,7 @@ static void track_syn(struct engine *engine, struct flow *flow, const struct see
     } else if (seen->side == ORIGINAL && seen->seq != flow->isn) {
         flow->flags |= FLOW_LATE_SYN;
         flow->late_syn = seen->seq + 1;
-        flow->late_scale = tcp_options_read(seen->tcp).scale;
+        flow->syn_scale = tcp_options_read(seen->tcp).scale;
         return;
     } else if (flow_state_class(flow->state) != CLASS_UNANSWERED) {
         return;
@@ -197,6 +216,19 @@ static void note_timestamp(struct flow *flow, const struct seen *seen)
         flow->ts_last[seen->side] = options.tsval;
 }
 
+static enum drop track_misfit(struct flow *flow, const struct seen *seen)
+{
+    if (seen->side == REPLY)
+        return DROP_NONE;
+    /* It could complete a handshake of the backend's that has no room for the PROXY header. */
+    if (flow->flags & FLOW_HEADER_DUE)
+        return DROP_TCP_HANDSHAKE;
+    /* The client may answer an earlier SYN-ACK. The server will show that by acknowledging this. */
+    if (!flow_both_marked(flow, MARK_SYN_ACKED) && seen->seq == flow->next[ORIGINAL])
+        flow->next[ORIGINAL] = seen->end;
+    return DROP_NONE;
+}
+
 static enum drop track_segment(struct engine *engine, struct flow *flow, const struct seen *seen)
 {
     uint8_t *marks = &flow->marks[seen->side], *peer_marks = &flow->marks[seen->peer];
@@ -205,9 +237,7 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
         return DROP_TCP_HANDSHAKE;
     if (flow_both_marked(flow, MARK_SYN_ACKED) ? !tcp_fits(flow, seen->side, seen->seq, seen->ack)
                                                : !completes_handshake(flow, seen))
-        /* It could complete a handshake of the backend's that has no room for the PROXY header. */
-        return seen->side == ORIGINAL && flow->flags & FLOW_HEADER_DUE ? DROP_TCP_HANDSHAKE
-                                                                       : DROP_NONE;
+        return track_misfit(flow, seen);
     tcp_advance(flow, seen->side, seen->end, seen->ack, ntohs(seen->tcp->window));
     /* A side that goes on beyond its RST did not send it. But an introduction stays lapsed. */
     if (*marks & MARK_RESET && seen->end == flow->next[seen->side] && seen->end != seen->seq &&

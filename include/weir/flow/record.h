@@ -96,7 +96,8 @@ struct flow {
     uint8_t tries;  /* claims while pending; then SYNs or PROXY headers sent */
     uint8_t passed; /* backends passed over */
     uint8_t toa_kind;
-    uint8_t late_scale : 4, offered_scale : 4;
+    uint8_t syn_scale : 4; /* of the client's last SYN */
+    uint8_t offered_scale : 4;
 };
 
 static_assert(sizeof(struct flow) == 128, "a record is two cache lines");
