@@ -34,13 +34,21 @@ bool flow_yields(struct engine *engine, struct flow *flow, enum side side,
     return true;
 }
 
+void flow_guard_at(struct flow *flow, enum side side, unsigned port)
+{
+    flow->flags |= FLOW_GUARDED << side;
+    if (side == REPLY || !(flow->flags & FLOW_GUARDED << REPLY))
+        flow->guarded_port = port;
+    if (side == ORIGINAL && !flow->via_sender)
+        flow->sender_port = port;
+}
+
 void flow_guard(const struct engine *engine, struct flow *flow, enum side side,
                 const struct addr *source)
 {
     const struct route *route = snapshot_route(engine->snapshot, source);
 
-    flow->flags |= FLOW_GUARDED << side;
-    flow->guarded_port = route ? route->port : 0;
+    flow_guard_at(flow, side, route ? route->port : 0);
 }
 
 static bool passes_guard(const struct engine *engine, struct flow *flow, enum side side,
@@ -48,12 +56,12 @@ static bool passes_guard(const struct engine *engine, struct flow *flow, enum si
 {
     unsigned port = parcel_of(packet->mbuf)->port;
 
-    if (!(flow->flags & FLOW_GUARDED << side) || flow->guarded_port == port)
+    if (!(flow->flags & FLOW_GUARDED << side) || flow_guarded_port(flow, side) == port)
         return true;
     if (!routes_back(engine, packet, &packet->tuple.src))
         return false;
     if (output_counts_as_hop(packet))
-        flow->guarded_port = port;
+        flow_guard_at(flow, side, port);
     return true;
 }
 

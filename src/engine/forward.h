@@ -18,7 +18,8 @@ void flow_send_segment(struct engine *engine, struct flow *flow, enum side side,
 void flow_deliver(struct engine *engine, struct flow *flow, enum side side, struct hop *hop,
                   struct packet *packet, const char *note);
 
-/* Has the side's packets believed only on the port that routes back to `source`. */
+/* Has the side's packets believed only on a port: the given one, or that of a source's route. */
+void flow_guard_at(struct flow *flow, enum side side, unsigned port);
 void flow_guard(const struct engine *engine, struct flow *flow, enum side side,
                 const struct addr *source);
 

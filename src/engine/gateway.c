@@ -105,11 +105,8 @@ static enum drop admit(struct engine *engine, const struct nat_rule *rule, struc
 
     struct flow *flow = opening_begin(engine, packet, rule->id);
 
-    if (flow) {
-        flow->flags |= FLOW_GUARDED << ORIGINAL;
-        flow->guarded_port = parcel_of(packet->mbuf)->port;
+    if (flow)
         opening_finish(engine, flow, packet, map_out(engine, flow, rule, &packet->tuple));
-    }
     return DROP_NONE;
 }
 

@@ -62,10 +62,10 @@ static __rte_always_inline bool try_flow(struct engine *engine, const struct arr
     uint32_t ref = flow->hops[match.side];
     struct hop *hop = hop_at(engine, ref);
 
-    if (unlikely(
-            (flow->flags & FLOW_GUARDED << match.side && flow->guarded_port != arrival->port) ||
-            !flow_has_endpoints(&engine->flows, match, key) || hop->ref != ref ||
-            !lane_may_send(engine, at, hop)))
+    if (unlikely((flow->flags & FLOW_GUARDED << match.side &&
+                  flow_guarded_port(flow, match.side) != arrival->port) ||
+                 !flow_has_endpoints(&engine->flows, match, key) || hop->ref != ref ||
+                 !lane_may_send(engine, at, hop)))
         return false;
     if (key.protocol == IPPROTO_TCP)
         return pass(engine, match, at, hop, IPPROTO_TCP, one_way);

@@ -10,6 +10,7 @@
 #include "service.h"
 #include "sharing.h"
 #include "source.h"
+#include "stateless.h"
 #include "stub.h"
 #include "synproxy.h"
 #include "tcp.h"
@@ -53,6 +54,9 @@ struct flow *opening_begin(struct engine *engine, struct packet *packet, uint32_
     }
     flow->from_host = from_host;
     flow->sender_port = parcel->port;
+    if ((engine_target(engine, id)->rule || is_inside(engine, &packet->tuple.src)) &&
+        output_counts_as_hop(packet))
+        flow_guard_at(flow, ORIGINAL, parcel->port);
     return flow;
 }
 

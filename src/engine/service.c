@@ -111,6 +111,8 @@ enum drop service_use_backend(struct engine *engine, struct flow *flow,
         return redirect(engine, flow, reply, options->hairpin);
     if (options->mode != MODE_FULLNAT)
         return return_directly(engine, flow, options, reply);
+    if (is_inside(engine, &reply.src))
+        flow_guard(engine, flow, REPLY, &reply.src);
     plan_introduction(flow, options);
     return source_choose(engine, flow, reply);
 }

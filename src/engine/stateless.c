@@ -4,6 +4,7 @@
 
 #include "dispatch.h"
 #include "forward.h"
+#include "gateway.h"
 #include "ledger.h"
 #include "opening.h"
 #include "output.h"
@@ -232,25 +233,47 @@ bool has_forged_inside_source(const struct engine *engine, const struct packet *
 {
     struct addr source = packet_src(packet);
 
-    return (snapshot_is_snat_source(engine->snapshot, &source) ||
-            stateless_covers(engine, &source)) &&
-           !routes_back(engine, packet, &source);
+    return is_inside(engine, &source) && !routes_back(engine, packet, &source);
 }
 
-void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route)
+/* The rules have seen only what an ICMP error quotes, and not who sent it. */
+static enum drop check_error_sender(const struct engine *engine, const struct packet *error,
+                                    unsigned egress)
+{
+    struct tuple own = {.src = packet_src(error), .dst = error->tuple.dst};
+
+    if (!addr_is_routable(&own.src))
+        return DROP_BAD_ADDRESS;
+    return gateway_covers(engine, &own) ||
+                   rule_in(engine, engine->snapshot->static_inside_table, &own.src, egress)
+               ? DROP_UNTRANSLATABLE
+               : DROP_NONE;
+}
+
+static enum drop check_forwarding(const struct engine *engine, const struct packet *packet,
+                                  const struct route *route)
 {
     const struct port *port = engine_port(engine, parcel_of(packet->mbuf)->port);
 
     if (!route)
-        ledger_drop(engine, packet->mbuf,
-                    forwards_anywhere(engine, port) ? DROP_NO_ROUTE : DROP_NO_RULE);
-    else if (is_stray_reply(engine, packet, route->port))
-        ledger_drop(engine, packet->mbuf, DROP_NO_FLOW);
-    else if (!port->forwards_to[route->port])
-        ledger_drop(engine, packet->mbuf, DROP_NO_RULE);
-    else if (has_forged_source(engine, packet))
-        ledger_drop(engine, packet->mbuf, DROP_REVERSE_PATH);
-    else
+        return forwards_anywhere(engine, port) ? DROP_NO_ROUTE : DROP_NO_RULE;
+    if (is_stray_reply(engine, packet, route->port))
+        return DROP_NO_FLOW;
+    if (!port->forwards_to[route->port])
+        return DROP_NO_RULE;
+    if (has_forged_source(engine, packet))
+        return DROP_REVERSE_PATH;
+    return packet->kind == KIND_ICMP_ERROR ? check_error_sender(engine, packet, route->port)
+                                           : DROP_NONE;
+}
+
+void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route)
+{
+    enum drop verdict = check_forwarding(engine, packet, route);
+
+    if (verdict == DROP_NONE)
         stateless_send(engine, packet, hop_by_route(engine, route, &packet->tuple.dst), NULL,
                        "forwarding");
+    else
+        ledger_drop(engine, packet->mbuf, verdict);
 }

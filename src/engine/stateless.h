@@ -26,9 +26,16 @@ void stateless_forward(struct engine *engine, struct packet *packet, const struc
 void stateless_send(struct engine *engine, struct packet *packet, struct way way,
                     const struct tuple *to, const char *note);
 
+/* Whether the address lies inside a NAT rule, and so is believed only where it is routed. */
+static inline bool is_inside(const struct engine *engine, const struct addr *addr)
+{
+    return snapshot_is_snat_source(engine->snapshot, addr) ||
+           (engine->snapshot->static_rule_count && stateless_covers(engine, addr));
+}
+
 bool has_forged_inside_source(const struct engine *engine, const struct packet *packet);
 
-/* Whether the source lies inside a NAT rule, and the port does not route back to it. */
+/* Whether the source is inside, and the port does not route back to it. */
 static inline bool has_forged_source(const struct engine *engine, const struct packet *packet)
 {
     return (engine->snapshot->static_rule_count || engine->snapshot->snat_table) &&

@@ -33,7 +33,8 @@ static const struct backend *next_backend(struct engine *engine, const struct fl
 
 static void take_over_handshake(struct flow *successor, struct flow *flow)
 {
-    successor->flags |= FLOW_PROXIED;
+    successor->flags |= FLOW_PROXIED | (flow->flags & FLOW_GUARDED << ORIGINAL);
+    successor->guarded_port = flow->sender_port;
     memcpy(successor->next, flow->next, sizeof(flow->next));
     memcpy(successor->acked, flow->acked, sizeof(flow->acked));
     memcpy(successor->ts_last, flow->ts_last, sizeof(flow->ts_last));

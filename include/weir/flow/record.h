@@ -112,6 +112,13 @@ static inline enum family flow_family(const struct flow *flow, enum side side)
     return flow->flags & FLOW_IPV6 << side ? IPV6 : IPV4;
 }
 
+/* The first line has room for one port. Where both sides are guarded, it has the reply's. */
+static inline unsigned flow_guarded_port(const struct flow *flow, enum side side)
+{
+    return side == ORIGINAL && flow->flags & FLOW_GUARDED << REPLY ? flow->sender_port
+                                                                   : flow->guarded_port;
+}
+
 static inline unsigned flow_scale(const struct flow *flow, enum side side)
 {
     return flow->scales >> 4 * side & 0xf;
