@@ -31,6 +31,8 @@ bool flow_yields(struct engine *engine, struct flow *flow, enum side side,
         flow_end(engine, flow);
     else
         return false;
+    /* A stub may have sent it here, and now it has to go back to its owner. */
+    parcel_of(packet->mbuf)->flags &= ~PARCEL_AT_FLOW;
     return true;
 }
 
