@@ -1,4 +1,5 @@
 base = declare_dependency(
   include_directories: includes,
-  link_with: static_library('base', 'alloc.c', 'error.c', 'list.c', 'log.c',
+  link_with: static_library('base', 'alloc.c', 'error.c', 'files.c', 'list.c', 'log.c',
+    'thread.c',
     include_directories: includes))

@@ -1,11 +1,11 @@
 #include "filter.h"
 
 #include <pcap/pcap.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/thread.h"
 
 enum { EXPRESSION_MAX = 4096, SNAP_LENGTH = 262144 };
 
@@ -68,7 +68,7 @@ struct filter *filter_start(const char *expression)
 
     *filter = (struct filter){.holders = 2, .expression = xstrdup(expression)};
     __atomic_add_fetch(&compiling, 1, __ATOMIC_RELAXED);
-    if (pthread_create(&thread, NULL, compile_filter, filter) == 0) {
+    if (thread_start(&thread, "weir-filter", compile_filter, filter, &filter->error)) {
         pthread_detach(thread);
         return filter;
     }

@@ -3,29 +3,14 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "weir/base/alloc.h"
-
-static bool make_parents(const char *path, struct error *error)
-{
-    char *copy = xstrdup(path);
-    bool made = true;
-
-    for (char *slash = strchr(copy + 1, '/'); slash && made; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        if (access(copy, F_OK) != 0 && mkdir(copy, 0755) != 0 && errno != EEXIST)
-            made = fail(error, "cannot make the directory %s for the control socket: %m", copy);
-        *slash = '/';
-    }
-    free(copy);
-    return made;
-}
+#include "weir/base/files.h"
+#include "weir/io/sockets.h"
 
 static bool is_linked_at(int descriptor, const char *path)
 {
@@ -60,75 +45,13 @@ static bool take_lock(struct socket_file *file, struct error *error)
     return true;
 }
 
-static int open_socket(void)
-{
-    return socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-}
-
-static bool is_stale(const struct sockaddr_un *address)
-{
-    int probe = open_socket();
-
-    if (probe < 0)
-        return false;
-
-    bool stale = connect(probe, (const struct sockaddr *)address, sizeof(*address)) != 0 &&
-                 errno == ECONNREFUSED;
-
-    close(probe);
-    return stale;
-}
-
-static bool remove_stale(const struct sockaddr_un *address, struct error *error)
-{
-    const char *path = address->sun_path;
-    struct stat status;
-
-    if (lstat(path, &status) != 0)
-        return true;
-    if (!S_ISSOCK(status.st_mode))
-        return fail(error, "%s exists and is not a socket; move it or change `control.socket`",
-                    path);
-    if (!is_stale(address))
-        return fail(error, "another program is already listening on %s", path);
-    return unlink(path) == 0 || fail(error, "cannot remove the stale socket %s: %m", path);
-}
-
-static bool start_listening(struct socket_file *file, const struct sockaddr_un *address,
-                            struct error *error)
-{
-    int listener = open_socket();
-
-    if (listener < 0)
-        return fail(error, "cannot open a socket: %m");
-
-    mode_t mask = umask(0177);
-    bool bound = bind(listener, (const struct sockaddr *)address, sizeof(*address)) == 0;
-
-    umask(mask);
-    if (!bound || listen(listener, SOMAXCONN) != 0) {
-        fail(error, "cannot listen on %s: %m", file->path);
-        close(listener);
-        return false;
-    }
-    file->listener = listener;
-    return true;
-}
-
 bool socket_file_claim(struct socket_file *file, const char *path, struct error *error)
 {
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-    size_t length = strlen(path);
-
-    *file = (struct socket_file){.listener = -1, .lock = -1};
-    if (length == 0 || length >= sizeof(address.sun_path))
-        return fail(error, "`control.socket` has %zu bytes, but a socket's path takes 1 to %zu",
-                    length, sizeof(address.sun_path) - 1);
-    memcpy(address.sun_path, path, length + 1);
-    file->path = xstrdup(path);
-    file->lock_path = xasprintf("%s.lock", path);
-    if (make_parents(path, error) && take_lock(file, error) && remove_stale(&address, error) &&
-        start_listening(file, &address, error))
+    *file =
+        (struct socket_file){xstrdup(path), xasprintf("%s.lock", path), .listener = -1, .lock = -1};
+    if (make_parents(path, 0755, error) && take_lock(file, error))
+        file->listener = socket_listen_at_path(path, SOCK_STREAM, error);
+    if (file->listener >= 0)
         return true;
     socket_file_release(file);
     return false;

@@ -9,6 +9,5 @@ struct socket_file {
     int lock;
 };
 
-/* Call it before any thread starts: it changes the umask for a moment. */
 bool socket_file_claim(struct socket_file *file, const char *path, struct error *error);
 void socket_file_release(struct socket_file *file);

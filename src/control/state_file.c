@@ -10,6 +10,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
+#include "weir/base/files.h"
 #include "weir/base/log.h"
 #include "weir/engine/inspect.h"
 
@@ -122,8 +123,11 @@ static void prepare_directory(const char *path)
 {
     char *copy = xstrdup(path);
     const char *directory = dirname(copy);
+    struct error error;
 
-    if ((mkdir(directory, S_IRWXU) != 0 && errno != EEXIST) || access(directory, W_OK) != 0)
+    if (!make_parents(path, S_IRWXU, &error))
+        log_warning("the state file cannot be saved: %s", error.text);
+    else if (access(directory, W_OK) != 0)
         log_warning("the state file cannot be saved in %s: %m", directory);
     free(copy);
 }

@@ -1,6 +1,5 @@
 #include "watchdog.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,6 +8,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/base/thread.h"
 
 /* A worker that only waits for a CPU is given this many times as long. */
 enum { LOOK_MS = 50, CROWDED_PATIENCE = 10 };
@@ -98,7 +98,6 @@ static void *watch(void *argument)
     unsigned workers = crew_size(dataplane_crew(watchdog->dataplane));
     bool reported = false;
 
-    pthread_setname_np(pthread_self(), "weir-watchdog");
     while (!__atomic_load_n(&watchdog->stop, __ATOMIC_RELAXED)) {
         bool stalled = false;
 
@@ -121,11 +120,8 @@ struct watchdog *watchdog_start(struct dataplane *dataplane, uint32_t stall_ms,
     *watchdog = (struct watchdog){
         .dataplane = dataplane, .stall_ms = stall_ms, .changed = changed, .context = context};
 
-    int number = pthread_create(&watchdog->thread, NULL, watch, watchdog);
-
-    if (number == 0)
+    if (thread_start(&watchdog->thread, "weir-watchdog", watch, watchdog, error))
         return watchdog;
-    fail(error, "cannot start the watchdog: %s", strerror(number));
     free(watchdog);
     return NULL;
 }

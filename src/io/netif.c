@@ -12,15 +12,9 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "weir/base/files.h"
+
 #include "sysfs.h"
-
-void close_keeping_errno(int descriptor)
-{
-    int number = errno;
-
-    close(descriptor);
-    errno = number;
-}
 
 static bool ask(const char *name, unsigned long command, struct ifreq *request)
 {

@@ -23,5 +23,3 @@ bool netif_merges_frames(const char *name);
 bool netif_has_address(const char *name);
 /* Frames that the kernel dropped on their way out of it. */
 uint64_t netif_unsent_frames(const char *name);
-
-void close_keeping_errno(int descriptor);

@@ -4,23 +4,21 @@
  */
 #include <errno.h>
 #include <poll.h>
-#include <pthread.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <rte_ether.h>
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/base/thread.h"
+#include "weir/io/sockets.h"
 
 #include "memif_session.h"
 #include "nic.h"
 
-enum { HANDSHAKE_PATIENCE_MS = 5000, PAUSE_US = 1000, BACKLOG = 4 };
+enum { HANDSHAKE_PATIENCE_MS = 5000, PAUSE_US = 1000 };
 
 /* A thread of its own attends to the socket. */
 struct memif_server {
@@ -29,7 +27,7 @@ struct memif_server {
     int listener, control;
     struct memif_session *session; /* while there is a client */
     pthread_t thread;
-    bool bound, started, closing;
+    bool started, closing;
 };
 
 static struct memif_server *server_of(const struct nic *nic)
@@ -135,58 +133,20 @@ static void *serve(void *argument)
     return NULL;
 }
 
-static int open_socket(void)
-{
-    return socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-}
-
-static void remove_if_stale(const struct sockaddr_un *address)
-{
-    int probe = open_socket();
-    struct stat status;
-
-    if (probe < 0)
-        return;
-    if (lstat(address->sun_path, &status) == 0 && S_ISSOCK(status.st_mode) &&
-        connect(probe, (const struct sockaddr *)address, sizeof(*address)) != 0 &&
-        errno == ECONNREFUSED)
-        unlink(address->sun_path);
-    close(probe);
-}
-
-static bool listen_at(struct memif_server *server, const char *path, struct error *error)
-{
-    struct sockaddr_un address = {.sun_family = AF_UNIX};
-
-    snprintf(address.sun_path, sizeof(address.sun_path), "%s", path);
-    remove_if_stale(&address);
-    server->listener = open_socket();
-    server->bound = server->listener >= 0 && fchmod(server->listener, S_IRUSR | S_IWUSR) == 0 &&
-                    bind(server->listener, (struct sockaddr *)&address, sizeof(address)) == 0;
-    if (!server->bound && errno == EADDRINUSE)
-        return fail(error, "another program listens there, or it is not a socket");
-    return (server->bound && listen(server->listener, BACKLOG) == 0) ||
-           fail(error, "cannot listen there: %m");
-}
-
 static bool open_memif(struct nic *nic, const struct config_device *device __rte_unused,
                        struct error *error)
 {
     struct memif_server *server = xcalloc(1, sizeof(*server));
-    sigset_t all, before;
 
     server->port_name = nic->port_name;
     server->control = -1;
     nic->queues[0].memif = &server->handover;
     nic->rx_queues = nic->tx_queues = 1;
     rte_eth_random_addr(nic->mac.bytes);
-    if (!listen_at(server, nic->name, error))
-        return false;
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    server->started = pthread_create(&server->thread, NULL, serve, server) == 0;
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return server->started || fail(error, "cannot start a thread");
+    server->listener = socket_listen_at_path(nic->name, SOCK_SEQPACKET, error);
+    server->started =
+        server->listener >= 0 && thread_start(&server->thread, "weir-memif", serve, server, error);
+    return server->started;
 }
 
 static bool memif_link_is_up(const struct nic *nic)
@@ -204,7 +164,7 @@ static void close_memif(struct nic *nic)
 {
     struct memif_server *server = server_of(nic);
 
-    if (server->bound)
+    if (server->listener >= 0)
         unlink(nic->name);
     if (server->started) {
         __atomic_store_n(&server->closing, true, __ATOMIC_RELEASE);

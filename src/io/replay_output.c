@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/files.h"
 #include "weir/engine/inspect.h"
 #include "weir/io/stats.h"
 
@@ -25,21 +26,6 @@ static uint32_t port_on_device(const struct snapshot *snapshot, unsigned device,
     if (vlan == 0)
         return ports->port;
     return ports->vlans ? ports->vlans[vlan] : PORT_NONE;
-}
-
-static bool make_directories(const char *directory, struct error *error)
-{
-    char *path = xasprintf("%s/", directory);
-    bool made = true;
-
-    for (char *slash = strchr(path + 1, '/'); made && slash; slash = strchr(slash + 1, '/')) {
-        *slash = '\0';
-        made = mkdir(path, 0777) == 0 || errno == EEXIST ||
-               fail(error, "cannot create the directory %s: %s", path, strerror(errno));
-        *slash = '/';
-    }
-    free(path);
-    return made;
 }
 
 static bool spares_inputs(const struct replay *replay, const char *path, struct error *error)
@@ -69,11 +55,10 @@ bool record_open(struct replay *replay, struct error *error)
     const struct config *config = replay->config;
     const char *directory = replay->options->directory;
 
-    if (!make_directories(directory, error))
-        return false;
     for (size_t i = 0; i < config->ports.count; i++) {
         replay->sinks[i].path = xasprintf("%s/%s.pcap", directory, config->ports.items[i].name);
-        if (!spares_inputs(replay, replay->sinks[i].path, error))
+        if (!make_parents(replay->sinks[i].path, ACCESSPERMS, error) ||
+            !spares_inputs(replay, replay->sinks[i].path, error))
             return false;
     }
     for (size_t i = 0; i < config->ports.count; i++)

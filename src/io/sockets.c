@@ -5,10 +5,13 @@
 #include <netinet/tcp.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
+#include "weir/base/files.h"
 
 enum { ACCEPT_PAUSE_MS = 100 };
 
@@ -50,7 +53,7 @@ static int kept_if(bool usable, int descriptor)
     if (usable)
         return descriptor;
     if (descriptor >= 0)
-        close(descriptor);
+        close_keeping_errno(descriptor);
     return -1;
 }
 
@@ -82,6 +85,55 @@ int socket_dial(const struct addr *from, const struct endpoint *to)
     return kept_if(descriptor >= 0 && (connect(descriptor, &address.any, sizeof(address)) == 0 ||
                                        errno == EINPROGRESS),
                    descriptor);
+}
+
+static bool is_stale(const struct sockaddr_un *address, int type)
+{
+    int probe = socket(AF_UNIX, type, 0);
+
+    if (probe < 0)
+        return false;
+
+    bool stale = connect(probe, (const struct sockaddr *)address, sizeof(*address)) != 0 &&
+                 errno == ECONNREFUSED;
+
+    close(probe);
+    return stale;
+}
+
+static bool clear_path(struct sockaddr_un *address, const char *path, int type, struct error *error)
+{
+    size_t length = strlen(path);
+    struct stat status;
+
+    if (length == 0 || length >= sizeof(address->sun_path))
+        return fail(error, "the path has %zu bytes, but a socket's takes 1 to %zu: %s", length,
+                    sizeof(address->sun_path) - 1, path);
+    memcpy(address->sun_path, path, length);
+    if (lstat(path, &status) != 0)
+        return true;
+    if (!S_ISSOCK(status.st_mode))
+        return fail(error, "%s exists and is not a socket; move it or choose another path", path);
+    if (!is_stale(address, type))
+        return fail(error, "another program is already listening on %s", path);
+    return unlink(path) == 0 || fail(error, "cannot remove the stale socket %s: %m", path);
+}
+
+int socket_listen_at_path(const char *path, int type, struct error *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    type |= SOCK_NONBLOCK | SOCK_CLOEXEC;
+    if (!clear_path(&address, path, type, error))
+        return -1;
+
+    int listener = socket(AF_UNIX, type, 0);
+    /* The file takes the socket's mode, so it is never open to others. */
+    bool listens = listener >= 0 && fchmod(listener, S_IRUSR | S_IWUSR) == 0 &&
+                   bind(listener, (struct sockaddr *)&address, sizeof(address)) == 0 &&
+                   listen(listener, SOMAXCONN) == 0;
+
+    return kept_if(listens || fail(error, "cannot listen on %s: %m", path), listener);
 }
 
 /* libevent's own listener accepts until none is left, which a flood would make for ever. */

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <sys/ioctl.h>
 
-#include "netif.h"
+#include "weir/base/files.h"
 
 static bool attach(int tap, const char *name, int flags)
 {

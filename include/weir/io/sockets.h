@@ -3,6 +3,7 @@
 
 #include <sys/socket.h>
 
+#include "weir/base/error.h"
 #include "weir/net/address.h"
 
 struct event_base;
@@ -20,6 +21,9 @@ enum binding { BIND_PRESENT, BIND_EVEN_ABSENT /* as early in a boot */ };
 /* These give a socket that does not block, or -1 and errno. */
 int socket_listen(const struct endpoint *at, enum binding binding);
 int socket_dial(const struct addr *from, const struct endpoint *to);
+
+/* A Unix socket for its owner alone, or -1. It replaces one that nobody listens on. */
+int socket_listen_at_path(const char *path, int type, struct error *error);
 
 /* Takes over a socket that does not block. A caller on a Unix socket has an unset address. */
 typedef void acceptor_handler(void *context, int descriptor, const struct addr *caller);
