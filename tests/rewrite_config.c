@@ -16,7 +16,7 @@ int main(int argc, char **argv)
         return EXIT_FAILURE;
 
     struct config *copy = config_copy(config);
-    struct config_changes changes = config_diff(config, copy);
+    struct lines changes = config_diff(config, copy);
     struct compiler *compiler = compiler_create(&facts);
     struct snapshot *snapshot = compile(compiler, copy, NULL, FATE_END, &error);
     char *text = snapshot ? config_dump_for_saving(copy, &error) : NULL;
@@ -29,7 +29,7 @@ int main(int argc, char **argv)
     free(text);
     snapshot_free(snapshot);
     compiler_free(compiler);
-    config_changes_free(&changes);
+    lines_free(&changes);
     config_free(copy);
     config_free(config);
     return status;

@@ -6,7 +6,7 @@
 
 #include "weir/engine/replication.h"
 
-enum { PROTOCOL_VERSION = 1, PROTOCOL_OLDEST = 1, WIRE_NAME_MAX = 1024 };
+enum { PROTOCOL_VERSION = 1, PROTOCOL_OLDEST = 1 };
 
 enum frame_kind {
     FRAME_HELLO = 1,
@@ -31,7 +31,7 @@ static_assert(FRAME_FLOW + NOTE_NOT_YET == FRAME_NOT_YET, "notes and frames are 
 struct hello {
     uint16_t version, oldest; /* the range that the sender speaks */
     uint8_t has_own;          /* it has had its flows back from the reader since it started */
-    char node[WIRE_NAME_MAX + 1];
+    char node[CODEC_TEXT_MAX + 1];
 };
 
 struct ping {
@@ -53,25 +53,14 @@ struct name {
     uint32_t number;
     uint8_t kind;
     struct endpoint endpoint; /* a backend's, whose text is its service's name */
-    char text[WIRE_NAME_MAX + 1];
+    char text[CODEC_TEXT_MAX + 1];
 };
-
-static inline void text_code(struct codec *codec, char text[WIRE_NAME_MAX + 1])
-{
-    uint16_t size = codec->writing ? strlen(text) : 0;
-
-    codec_u16(codec, &size);
-    codec->failed |= size > WIRE_NAME_MAX;
-    size = codec->failed ? 0 : size;
-    codec_bytes(codec, text, size);
-    text[size] = '\0';
-}
 
 static inline void hello_code(struct codec *codec, struct hello *hello)
 {
     codec_u16(codec, &hello->version);
     codec_u16(codec, &hello->oldest);
-    text_code(codec, hello->node);
+    codec_text(codec, hello->node);
     codec_u8(codec, &hello->has_own);
 }
 
@@ -85,9 +74,8 @@ static inline void name_code(struct codec *codec, struct name *name)
 {
     codec_u32(codec, &name->number);
     codec_u8(codec, &name->kind);
-    codec_addr(codec, &name->endpoint.addr, IPV6);
-    codec_u16(codec, &name->endpoint.port);
-    text_code(codec, name->text);
+    codec_endpoint(codec, &name->endpoint);
+    codec_text(codec, name->text);
     codec->failed |= name->number >= NUMBERS_MAX;
 }
 

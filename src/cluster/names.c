@@ -95,10 +95,9 @@ void names_forget(struct session *session)
 
 static uint32_t find_port(const struct snapshot *snapshot, const struct meaning *meaning)
 {
-    for (uint32_t i = 0; i < snapshot->port_count; i++)
-        if (strcmp(snapshot->ports[i].name, meaning->text) == 0)
-            return i;
-    return NUMBER_UNKNOWN;
+    unsigned port = snapshot_port_named(snapshot, meaning->text);
+
+    return port == PORT_NONE ? NUMBER_UNKNOWN : port;
 }
 
 static uint32_t find_backend(const struct cluster *cluster, const struct meaning *meaning)

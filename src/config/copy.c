@@ -79,3 +79,16 @@ void config_free(struct config *config)
         value_release(&config_type, config);
     free(config);
 }
+
+struct config_health config_health_copy(const struct config_health *health)
+{
+    struct config_health copy = *health;
+
+    value_retain(&health_type, &copy);
+    return copy;
+}
+
+void config_health_free(struct config_health *health)
+{
+    value_release(&health_type, health);
+}

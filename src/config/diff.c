@@ -10,7 +10,7 @@
 enum { SHOWN_MAX = 8 };
 
 struct comparison {
-    struct config_changes *changes;
+    struct lines *changes;
     const char *path; /* what each line starts with */
     struct operand before, after;
 };
@@ -128,7 +128,7 @@ static void diff_entries(const struct field *field, struct comparison records)
 
 static void diff_long_list(const struct field *field, struct comparison records)
 {
-    struct config_changes *changes = records.changes;
+    struct lines *changes = records.changes;
     size_t shown = changes->count + SHOWN_MAX, hidden = 0;
 
     diff_entries(field, records);
@@ -178,16 +178,10 @@ static void diff_record(const struct type *type, struct comparison records)
     }
 }
 
-struct config_changes config_diff(const struct config *before, const struct config *after)
+struct lines config_diff(const struct config *before, const struct config *after)
 {
-    struct config_changes changes = {0};
+    struct lines changes = {0};
 
     diff_record(&config_type, (struct comparison){&changes, "", {before, before}, {after, after}});
     return changes;
-}
-
-void config_changes_free(struct config_changes *changes)
-{
-    lines_free(&(struct lines){changes->items, changes->count});
-    *changes = (struct config_changes){0};
 }

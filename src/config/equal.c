@@ -2,7 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "type.h"
+#include "weir/config/edit.h"
+
+#include "schema.h"
 
 static bool same_text(char *a_text, char *b_text)
 {
@@ -59,4 +61,9 @@ bool value_equal(const struct type *type, struct operand a, struct operand b)
     if (type->shape == SHAPE_SCALAR)
         return scalar_equal(type, a, b);
     return type->shape == SHAPE_RECORD ? record_equal(type, a, b) : list_equal(type, a, b);
+}
+
+bool config_health_equal(const struct config_health *a, const struct config_health *b)
+{
+    return value_equal(&health_type, (struct operand){.value = a}, (struct operand){.value = b});
 }

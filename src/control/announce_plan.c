@@ -7,7 +7,6 @@ struct planner {
     const struct snapshot *snapshot;
     const struct health *proof;
     struct plan plan;
-    size_t room;
 };
 
 /* `node` is where the prefix is active, or NO_NODE for everywhere. */
@@ -19,12 +18,7 @@ static void add(struct planner *planner, struct prefix prefix, uint32_t node)
 
     if (!active && snapshot->backups[node] != snapshot->node)
         return;
-    if (all->count == planner->room) {
-        planner->room = 2 * planner->room + 1;
-        all->items = xreallocarray(all->items, planner->room, sizeof(*all->items));
-    }
-    all->items[all->count++] =
-        (struct announcement){prefix, active ? METRIC_ACTIVE : METRIC_STANDBY};
+    *APPEND(*all) = (struct announcement){prefix, active ? METRIC_ACTIVE : METRIC_STANDBY};
 }
 
 /* As the fewest prefixes that cover it exactly. */

@@ -1,6 +1,8 @@
 /* Flows as JSON. */
 #include <stdlib.h>
 
+#include "weir/base/buffer.h"
+
 #include "flows.h"
 
 json_t *tuple_json(const struct tuple *tuple)
@@ -20,24 +22,6 @@ void add_owner(json_t *object, const struct ledger *ledger, uint32_t id)
     json_object_set_new(object, "backend",
                         json_text(is_backend ? backend_text(&entry->endpoint).text : NULL));
     json_object_set_new(object, "rule", json_text(entry->kind == ENTRY_RULE ? entry->name : NULL));
-}
-
-json_t *flow_json(const struct ledger *ledger, const struct flow_view *flow)
-{
-    const struct member members[] = {
-        {"protocol", json_text(protocol_text(flow->tuples[ORIGINAL].protocol))},
-        {"state", json_text(flow_state_name(flow->state))},
-        {"worker", json_count(flow->worker)},
-        {"original", tuple_json(&flow->tuples[ORIGINAL])},
-        {"reply", tuple_json(&flow->tuples[REPLY])},
-    };
-    json_t *object = JSON_OF(members);
-
-    add_owner(object, ledger, flow->id);
-    json_object_set_new(object, "age_ms", json_count(flow->age_ms));
-    json_object_set_new(object, "idle_ms", json_count(flow->idle_ms));
-    json_object_set_new(object, "expires_ms", json_count(flow->expires_ms));
-    return object;
 }
 
 /* What add_owner() gives, as text without its braces. */
@@ -73,4 +57,18 @@ void flow_print(FILE *out, struct ledger *ledger, const struct flow_view *flow)
     print_tuple(out, "reply", &flow->tuples[REPLY]);
     fprintf(out, "%s,\"age_ms\":%u,\"idle_ms\":%u,\"expires_ms\":%u}", owner_text(ledger, flow->id),
             flow->age_ms, flow->idle_ms, flow->expires_ms);
+}
+
+json_t *flow_json(struct ledger *ledger, const struct flow_view *flow)
+{
+    struct buffer buffer;
+
+    buffer_open(&buffer);
+    flow_print(buffer.out, ledger, flow);
+
+    char *text = buffer_close(&buffer);
+    json_t *object = json_loads(text, 0, NULL);
+
+    free(text);
+    return object;
 }

@@ -9,9 +9,9 @@ bool flows_read_filter(const struct running *running, struct call *call,
                        struct flow_filter *filter);
 
 json_t *tuple_json(const struct tuple *tuple);
-json_t *flow_json(const struct ledger *ledger, const struct flow_view *flow);
-/* The same as text, several times as fast, for listings of millions. */
+/* As text, since building objects would take a listing of millions several times as long. */
 void flow_print(FILE *out, struct ledger *ledger, const struct flow_view *flow);
+json_t *flow_json(struct ledger *ledger, const struct flow_view *flow);
 /* Gives the object the `service`, `backend` and `rule` that an id stands for. */
 void add_owner(json_t *object, const struct ledger *ledger, uint32_t id);
 

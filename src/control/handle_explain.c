@@ -53,10 +53,8 @@ static bool read_port(const struct snapshot *snapshot, struct call *call, const 
                            "with --port",
                            addr_text(src).text);
     }
-    for (*port = 0; *port < snapshot->port_count; ++*port)
-        if (strcmp(snapshot->ports[*port].name, name) == 0)
-            return true;
-    return call_refuse(call, "there is no port `%s`", name);
+    *port = snapshot_port_named(snapshot, name);
+    return *port != PORT_NONE || call_refuse(call, "there is no port `%s`", name);
 }
 
 static json_t *next_hop_json(const struct snapshot *snapshot, const struct forecast *forecast)

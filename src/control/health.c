@@ -9,10 +9,10 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
+#include "weir/config/edit.h"
 #include "weir/net/keyed_hash.h"
 
 #include "health_probe.h"
-#include "health_settings.h"
 
 enum {
     IN_FLIGHT_MAX = 8192,
@@ -263,8 +263,8 @@ static struct check *find_check(const struct watch *watch, const struct endpoint
 
 static void adopt_settings(struct watch *watch, const struct config_health *settings)
 {
-    health_settings_free(&watch->settings);
-    watch->settings = health_settings_copy(settings);
+    config_health_free(&watch->settings);
+    watch->settings = config_health_copy(settings);
     for (size_t i = 0; i < watch->checks.count; i++) {
         check_stop(watch->checks.items[i]);
         check_schedule_first(watch->checks.items[i]);
@@ -290,7 +290,7 @@ static void follow_service(struct watch *watch, const struct config_service *ser
     void **checks = xcalloc(service->backends.count, sizeof(*checks));
 
     watch->service_port = service->options.listen.ports.first;
-    if (!health_settings_equal(&watch->settings, &service->health))
+    if (!config_health_equal(&watch->settings, &service->health))
         adopt_settings(watch, &service->health);
     for (size_t i = 0; i < service->backends.count; i++) {
         const struct endpoint *backend = &service->backends.items[i].options.endpoint;
@@ -327,7 +327,7 @@ static void sweep_watches(struct health *health)
             continue;
         }
         sweep_checks(watch);
-        health_settings_free(&watch->settings);
+        config_health_free(&watch->settings);
         free(watch->service);
         free(watch);
     }

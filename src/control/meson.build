@@ -45,7 +45,6 @@ control = declare_dependency(
     'health.c',
     'health_http.c',
     'health_probe.c',
-    'health_settings.c',
     'ledger.c',
     'lookout.c',
     'match.c',

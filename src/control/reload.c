@@ -9,7 +9,7 @@ enum { LOGGED_LINES_MAX = 20 };
 
 void report_free(struct report *report)
 {
-    config_changes_free(&report->changes);
+    lines_free(&report->changes);
     diagnostics_free(&report->diagnostics);
 }
 

@@ -8,7 +8,7 @@
 
 /* Starts zeroed. */
 struct report {
-    struct config_changes changes;
+    struct lines changes;
     struct diagnostics diagnostics; /* of the file, if one was read */
     struct error error;             /* after a failure */
 };

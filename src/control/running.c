@@ -61,12 +61,9 @@ void running_stop(struct running *running)
 {
     health_free(running->health);
     cluster_free(running->cluster);
-    if (running->dataplane)
-        dataplane_close(running->dataplane);
-    if (running->snapshot)
-        snapshot_free(running->snapshot);
-    if (running->compiler)
-        compiler_free(running->compiler);
+    dataplane_close(running->dataplane);
+    snapshot_free(running->snapshot);
+    compiler_free(running->compiler);
     ledger_free(running->ledger);
     config_free(running->config);
     config_free(running->filed);
@@ -85,8 +82,7 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
         compile(running->compiler, draft, running->snapshot, removed, error);
 
     if (!snapshot || !dataplane_publish(running->dataplane, snapshot, error)) {
-        if (snapshot)
-            snapshot_free(snapshot);
+        snapshot_free(snapshot);
         config_free(draft);
         return false;
     }

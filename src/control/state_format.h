@@ -13,7 +13,7 @@
 
 #define STATE_MAGIC "weirflow"
 
-enum { STATE_VERSION = 1, STATE_MAGIC_SIZE = 8, STATE_NAME_MAX = 1024 };
+enum { STATE_VERSION = 1, STATE_MAGIC_SIZE = 8 };
 
 enum record_kind {
     RECORD_END = 0,
@@ -36,7 +36,7 @@ struct state_header {
 /* A port, a service or a rule. */
 struct state_name {
     uint32_t number;
-    char name[STATE_NAME_MAX + 1];
+    char name[CODEC_TEXT_MAX + 1];
 };
 
 struct state_backend {
@@ -56,21 +56,14 @@ static inline void state_header_code(struct codec *codec, struct state_header *h
 
 static inline void state_name_code(struct codec *codec, struct state_name *record)
 {
-    uint16_t size = codec->writing ? strlen(record->name) : 0;
-
     codec_u32(codec, &record->number);
-    codec_u16(codec, &size);
-    codec->failed |= size > STATE_NAME_MAX;
-    size = codec->failed ? 0 : size;
-    codec_bytes(codec, record->name, size);
-    record->name[size] = '\0';
+    codec_text(codec, record->name);
 }
 
 static inline void state_backend_code(struct codec *codec, struct state_backend *record)
 {
     codec_u32(codec, &record->id);
-    codec_addr(codec, &record->endpoint.addr, IPV6);
-    codec_u16(codec, &record->endpoint.port);
+    codec_endpoint(codec, &record->endpoint);
     codec_u8(codec, &record->drained);
 }
 

@@ -42,11 +42,9 @@ struct reader {
 
 static void read_port(struct reader *reader, const struct state_name *record)
 {
-    const struct snapshot *snapshot = reader->running->snapshot;
-
-    for (uint32_t i = 0; i < snapshot->port_count && record->number < PORTS_MAX; i++)
-        if (strcmp(snapshot->ports[i].name, record->name) == 0)
-            reader->ports[record->number] = i;
+    if (record->number < PORTS_MAX)
+        reader->ports[record->number] =
+            snapshot_port_named(reader->running->snapshot, record->name);
 }
 
 static void read_rule(struct reader *reader, const struct state_name *record, bool nat64)

@@ -11,7 +11,7 @@
 #include "replace.h"
 #include "state_format.h"
 
-enum { BUFFER_SIZE = 1 << 18, RECORD_SIZE_MAX = STATE_NAME_MAX + 64, BATCH = 64 };
+enum { BUFFER_SIZE = 1 << 18, RECORD_SIZE_MAX = CODEC_TEXT_MAX + 64, BATCH = 64 };
 
 struct writer {
     int descriptor;

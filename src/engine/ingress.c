@@ -15,11 +15,8 @@ static enum drop strip_tag(const struct device *device, struct rte_mbuf *frame, 
     if (frame->data_len < sizeof(struct ethernet) + VLAN_TAG_SIZE)
         return DROP_TRUNCATED;
 
-    unsigned id = ntohs(*(any_u16 *)(tag + 2)) & VLAN_ID_MASK;
-
     /* A tag with no VLAN only carries a priority. */
-    if (id)
-        *port = device->vlans ? device->vlans[id] : PORT_NONE;
+    *port = device_port(device, ntohs(*(any_u16 *)(tag + 2)) & VLAN_ID_MASK);
     if (*port == PORT_NONE || *(any_u16 *)tag != htons(ETHER_VLAN) || is_tag(tag + VLAN_TAG_SIZE))
         return DROP_UNKNOWN_VLAN;
     memmove(data + VLAN_TAG_SIZE, data, 2 * sizeof(struct mac));

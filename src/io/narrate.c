@@ -26,11 +26,9 @@ const char *observed_port(const struct snapshot *snapshot, const struct observat
         return "no port";
 
     const struct port *port = &snapshot->ports[seen->port];
-    const uint16_t *vlans = snapshot->devices[port->options.device].vlans;
+    unsigned tagged = device_port(&snapshot->devices[port->options.device], glance->vlan);
 
-    if (vlans && glance->vlan && vlans[glance->vlan] != PORT_NONE)
-        port = &snapshot->ports[vlans[glance->vlan]];
-    return port->name;
+    return glance->vlan && tagged != PORT_NONE ? snapshot->ports[tagged].name : port->name;
 }
 
 static void print_owner(FILE *out, const struct snapshot *snapshot, uint32_t id)

@@ -1,5 +1,7 @@
 #include "netlink.h"
 
+#include "weir/net/wire.h"
+
 struct nlmsghdr *netlink_begin(struct netlink_buffer *buffer, uint16_t type, uint16_t flags)
 {
     struct nlmsghdr *message = mnl_nlmsg_put_header(buffer->bytes);
@@ -16,9 +18,9 @@ uint8_t netlink_family(const struct addr *addr)
 
 void netlink_put_addr(struct nlmsghdr *message, uint16_t type, const struct addr *addr)
 {
-    size_t size = addr_family(addr) == IPV4 ? sizeof(be32) : sizeof(*addr);
+    enum family family = addr_family(addr);
 
-    mnl_attr_put(message, type, size, addr->bytes + sizeof(*addr) - size);
+    mnl_attr_put(message, type, addr_size(family), addr_wire(addr, family));
 }
 
 void netlink_put_route(struct nlmsghdr *message, const struct prefix *to, unsigned interface,

@@ -71,6 +71,7 @@ enum { ETHDEV_DESCRIPTORS = 2048 };
 /* For the names of the vdevs that weir makes, well clear of those that a file gives. */
 #define OWN_VDEV_NUMBER(nic) (9000 + (nic)->index)
 
+unsigned ethdev_held_mbufs(const struct config_device *device, const struct platform_plan *plan);
 bool ethdev_probe(struct nic *nic, const char *devargs, struct error *error);
 bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error);
 /* True once for each time that the driver has asked. */

@@ -40,12 +40,6 @@ const char *member_state_name(enum member_state state)
     return names[state];
 }
 
-static unsigned descriptors(const struct config_device *device,
-                            const struct platform_plan *plan __rte_unused)
-{
-    return device->members.count * 2 * ETHDEV_DESCRIPTORS;
-}
-
 static bool add_member(struct nic *nic, const struct config_device *device, struct error *error)
 {
     struct member *member = &nic->bond->members[nic->bond->count++];
@@ -169,7 +163,7 @@ static void close_bond(struct nic *nic)
 const struct nic_kind bond_nic = {
     .label = "bond",
     .shares_mbufs = true,
-    .held_mbufs = descriptors,
+    .held_mbufs = ethdev_held_mbufs,
     .open = open_bond,
     .accept_all = ethdev_accept_all,
     .link_is_up = link_is_up,

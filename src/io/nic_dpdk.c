@@ -11,12 +11,6 @@
 /* Its fill, receive, transmit and completion rings. */
 enum { AF_XDP_MBUFS_A_QUEUE = 4 * 2048 };
 
-static unsigned descriptors(const struct config_device *device __rte_unused,
-                            const struct platform_plan *plan __rte_unused)
-{
-    return 2 * ETHDEV_DESCRIPTORS;
-}
-
 static bool open_port(struct nic *nic, const struct config_device *device, struct error *error)
 {
     return ethdev_claim(nic, device, error) && ethdev_start_for_all(nic, error);
@@ -75,7 +69,7 @@ static void close_af_xdp(struct nic *nic)
 const struct nic_kind pci_nic = {
     .label = "pci",
     .shares_mbufs = true,
-    .held_mbufs = descriptors,
+    .held_mbufs = ethdev_held_mbufs,
     .open = open_port,
     .accept_all = ethdev_accept_all,
     .link_is_up = ethdev_link_is_up,
@@ -86,7 +80,7 @@ const struct nic_kind pci_nic = {
 const struct nic_kind vdev_nic = {
     .label = "vdev",
     .shares_mbufs = true,
-    .held_mbufs = descriptors,
+    .held_mbufs = ethdev_held_mbufs,
     .open = open_port,
     .accept_all = ethdev_accept_all,
     .link_is_up = ethdev_link_is_up,

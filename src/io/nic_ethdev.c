@@ -8,6 +8,12 @@
 #include "eal.h"
 #include "nic.h"
 
+unsigned ethdev_held_mbufs(const struct config_device *device,
+                           const struct platform_plan *plan __rte_unused)
+{
+    return config_part_count(device) * 2 * ETHDEV_DESCRIPTORS;
+}
+
 static bool ethdev_find(struct nic *nic, const char *devargs)
 {
     char *name = xstrdup(devargs);

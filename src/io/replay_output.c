@@ -18,16 +18,6 @@ static const char foreign_advice[] =
     "does not finish, and the other side's later segments are dropped too. That is no fault of the "
     "configuration. Leave them out with --filter.";
 
-/* PORT_NONE if no port has the tag. */
-static uint32_t port_on_device(const struct snapshot *snapshot, unsigned device, uint16_t vlan)
-{
-    const struct device *ports = &snapshot->devices[device];
-
-    if (vlan == 0)
-        return ports->port;
-    return ports->vlans ? ports->vlans[vlan] : PORT_NONE;
-}
-
 static bool spares_inputs(const struct replay *replay, const char *path, struct error *error)
 {
     for (size_t i = 0; i < replay->options->inputs.count; i++)
@@ -71,7 +61,8 @@ void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf 
 {
     const struct snapshot *snapshot = replay->engines.snapshot;
     const uint8_t *bytes = rte_pktmbuf_mtod(frame, const uint8_t *);
-    uint32_t port = port_on_device(snapshot, device, glance_at_frame(bytes, frame->data_len).vlan);
+    uint32_t port =
+        device_port(&snapshot->devices[device], glance_at_frame(bytes, frame->data_len).vlan);
     struct sink *sink = &replay->sinks[port == PORT_NONE ? snapshot->devices[device].port : port];
     uint64_t fraction = replay->now_ns % NANOSECONDS;
     struct pcap_pkthdr record = {

@@ -20,8 +20,6 @@ bool standalone_start(struct standalone *standalone, const struct platform_plan 
 
 void standalone_stop(struct standalone *standalone)
 {
-    if (standalone->snapshot)
-        snapshot_free(standalone->snapshot);
-    if (standalone->compiler)
-        compiler_free(standalone->compiler);
+    snapshot_free(standalone->snapshot);
+    compiler_free(standalone->compiler);
 }

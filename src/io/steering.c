@@ -128,13 +128,6 @@ static void want(struct steering *steering, const struct port *port, struct addr
     steering->rules[steering->count++] = rule;
 }
 
-/* Where neighbors ask for an IPv6 address. */
-static struct addr solicited_node(const struct addr *addr)
-{
-    return (struct addr){
-        .words = {htonl(0xff020000), 0, htonl(1), addr->words[3] | htonl(0xff000000)}};
-}
-
 static bool carries_more_than_the_host(const struct snapshot *snapshot, const struct addr *addr)
 {
     const struct site *site = snapshot_site(snapshot, addr);
@@ -162,7 +155,7 @@ static void want_port(struct steering *steering, const struct snapshot *snapshot
         if (!carries_more_than_the_host(snapshot, addr))
             want_address(steering, port, *addr);
         if (addr_family(addr) == IPV6) {
-            want(steering, port, solicited_node(addr), RTE_FLOW_ITEM_TYPE_END);
+            want(steering, port, addr_solicited_node(addr), RTE_FLOW_ITEM_TYPE_END);
             want(steering, port, port->link_local, RTE_FLOW_ITEM_TYPE_END);
         }
     }

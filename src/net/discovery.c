@@ -111,13 +111,11 @@ static struct mac build_arp(struct rte_mbuf *frame, const struct discovery *mess
 
 static struct addr icmp_destination(const struct discovery *message)
 {
-    struct addr solicited_node = {.bytes = {0xff, 0x02, [11] = 0x01, [12] = 0xff}};
+    const struct addr all_nodes = {.bytes = {0xff, 0x02, [15] = 1}};
 
-    if (!message->question)
-        return message->solicited ? message->target
-                                  : (struct addr){.bytes = {0xff, 0x02, [15] = 1}};
-    memcpy(solicited_node.bytes + 13, message->target.bytes + 13, 3);
-    return solicited_node;
+    if (message->question)
+        return addr_solicited_node(&message->target);
+    return message->solicited ? message->target : all_nodes;
 }
 
 static struct mac build_icmp(struct rte_mbuf *frame, const struct discovery *message,

@@ -1,5 +1,7 @@
 #include "weir/policy/snapshot.h"
 
+#include <string.h>
+
 uint32_t snapshot_pool_node(const struct snapshot *snapshot, const struct addr *addr)
 {
     uint32_t node = prefix_table_find(snapshot->node_table, addr);
@@ -31,6 +33,14 @@ const struct service *site_service(const struct site *site, uint32_t protocol, u
             high = middle;
     }
     return NULL;
+}
+
+unsigned snapshot_port_named(const struct snapshot *snapshot, const char *name)
+{
+    for (uint32_t i = 0; i < snapshot->port_count; i++)
+        if (strcmp(snapshot->ports[i].name, name) == 0)
+            return i;
+    return PORT_NONE;
 }
 
 const struct prefix *port_subnet(const struct port *port, const struct addr *addr)

@@ -335,13 +335,13 @@ static void undo_changes(struct running *running)
 
     first = first ? first : config_copy(running->config);
 
-    struct config_changes changes = config_diff(running->config, first);
+    struct lines changes = config_diff(running->config, first);
 
     REQUIRE(!changes.count || running_commit(running, config_copy(first), FATE_END, &error), "%s",
             error.text);
     if (changes.count)
         running_reclaim(running);
-    config_changes_free(&changes);
+    lines_free(&changes);
 }
 
 void node_reset(struct node *node)

@@ -41,10 +41,10 @@ static inline struct config *require_loadable(const char *text)
 
 static inline void require_equal(const struct config *a, const struct config *b)
 {
-    struct config_changes changes = config_diff(a, b);
+    struct lines changes = config_diff(a, b);
 
     REQUIRE(!changes.count, "%s", changes.items[0]);
-    config_changes_free(&changes);
+    lines_free(&changes);
 }
 
 /* What is written loads as the same model, and is written the same again. */

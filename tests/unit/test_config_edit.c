@@ -19,7 +19,7 @@ static char *text_of(const char *path)
 
 static void assert_diff(const struct config *before, const struct config *after, const char *lines)
 {
-    struct config_changes changes = config_diff(before, after);
+    struct lines changes = config_diff(before, after);
     struct buffer joined;
 
     buffer_open(&joined);
@@ -30,7 +30,7 @@ static void assert_diff(const struct config *before, const struct config *after,
 
     assert_string_equal(text, lines);
     free(text);
-    config_changes_free(&changes);
+    lines_free(&changes);
 }
 
 TEST(a_copy_outlives_its_original_and_dumps_as_it_was_written)

@@ -7,19 +7,18 @@
 /* Shares only the prefix tables with the original, so either may be changed or freed. */
 struct config *config_copy(const struct config *config);
 
+/* For settings that must outlast their configuration. A zeroed one may be compared and freed. */
+struct config_health config_health_copy(const struct config_health *health);
+bool config_health_equal(const struct config_health *a, const struct config_health *b);
+void config_health_free(struct config_health *health);
+
 /* YAML that loads back to an equal configuration, without the defaults. The caller frees it. */
 char *config_dump(const struct config *config);
 /* NULL if that would pass a limit on files, as it can once aliases are written out. */
 char *config_dump_for_saving(const struct config *config, struct error *error);
 
 /* Printable lines such as `service web: backend 10.0.0.1:80: added`. None if the two are equal. */
-struct config_changes {
-    char **items;
-    size_t count;
-};
-
-struct config_changes config_diff(const struct config *before, const struct config *after);
-void config_changes_free(struct config_changes *changes);
+struct lines config_diff(const struct config *before, const struct config *after);
 
 /* These give NULL, and name the cause, when there is none. */
 struct config_service *config_find_service(const struct config *config, const char *name,

@@ -141,6 +141,13 @@ static inline bool addr_is_routable(const struct addr *addr)
     return addr_is_unicast(addr) && !addr_is_link_local(addr);
 }
 
+/* The group in which neighbors ask for an IPv6 address (RFC 4291). */
+static inline struct addr addr_solicited_node(const struct addr *addr)
+{
+    return (struct addr){
+        .words = {htonl(0xff020000), 0, htonl(1), addr->words[3] | htonl(0xff000000)}};
+}
+
 int addr_compare(const struct addr *a, const struct addr *b);
 struct addr addr_add(const struct addr *addr, uint64_t offset);
 

@@ -61,3 +61,22 @@ static inline void codec_addr(struct codec *codec, struct addr *addr, enum famil
     if (!codec->writing)
         *addr = addr_from_ipv4(addr->words[3]);
 }
+
+static inline void codec_endpoint(struct codec *codec, struct endpoint *endpoint)
+{
+    codec_addr(codec, &endpoint->addr, IPV6);
+    codec_u16(codec, &endpoint->port);
+}
+
+enum { CODEC_TEXT_MAX = 1024 };
+
+static inline void codec_text(struct codec *codec, char text[CODEC_TEXT_MAX + 1])
+{
+    uint16_t size = codec->writing ? strlen(text) : 0;
+
+    codec_u16(codec, &size);
+    codec->failed |= size > CODEC_TEXT_MAX;
+    size = codec->failed ? 0 : size;
+    codec_bytes(codec, text, size);
+    text[size] = '\0';
+}

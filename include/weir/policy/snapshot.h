@@ -38,6 +38,12 @@ struct device {
     uint16_t *vlans; /* port or PORT_NONE for each of VLAN_IDS, or NULL if it has no VLAN */
 };
 
+/* VLAN 0 is no tag. PORT_NONE if no port has the VLAN. */
+static inline unsigned device_port(const struct device *device, unsigned vlan)
+{
+    return !vlan ? device->port : device->vlans ? device->vlans[vlan] : PORT_NONE;
+}
+
 struct pool {
     char *name;
     uint32_t id;
@@ -215,6 +221,8 @@ static inline const struct pool *snapshot_pool(const struct snapshot *snapshot,
 
 const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struct addr *addr);
 const struct service *site_service(const struct site *site, uint32_t protocol, uint16_t port);
+/* Its index, or PORT_NONE. */
+unsigned snapshot_port_named(const struct snapshot *snapshot, const char *name);
 /* The port's subnet that contains the address. */
 const struct prefix *port_subnet(const struct port *port, const struct addr *addr);
 
