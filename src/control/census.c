@@ -79,10 +79,10 @@ static void grow(const struct census *census, struct shard *shard)
     free(old.slots);
 }
 
-static uint32_t number_of(enum property property, const struct ledger *ledger,
+static uint32_t number_of(enum property property, const struct registry *registry,
                           const struct flow_view *flow)
 {
-    const struct entry *entry = &ledger->entries[flow->id];
+    const struct entry *entry = &registry->entries[flow->id];
 
     if (property == BY_STATE) /* protocols share some names */
         return __builtin_ctz(states_named(flow_state_name(flow->state)));
@@ -93,11 +93,12 @@ static uint32_t number_of(enum property property, const struct ledger *ledger,
     return flow->id;
 }
 
-void census_add(struct census *census, const struct ledger *ledger, const struct flow_view *flow)
+void census_add(struct census *census, const struct registry *registry,
+                const struct flow_view *flow)
 {
     struct addr key = census->property == BY_SOURCE
                           ? flow->tuples[ORIGINAL].src
-                          : (struct addr){.words = {number_of(census->property, ledger, flow)}};
+                          : (struct addr){.words = {number_of(census->property, registry, flow)}};
     uint64_t hash = hash_of_key(census, &key);
     struct shard *shard = &census->shards[hash % SHARDS];
 
@@ -140,7 +141,7 @@ static void choose_largest(const struct census *census, struct group *best, size
     qsort(best, count, sizeof(*best), largest_first);
 }
 
-static json_t *group_json(enum property property, const struct ledger *ledger,
+static json_t *group_json(enum property property, const struct registry *registry,
                           const struct group *group)
 {
     uint32_t number = group->key.words[0];
@@ -153,14 +154,14 @@ static json_t *group_json(enum property property, const struct ledger *ledger,
     else if (property == BY_WORKER)
         json_object_set_new(row, "worker", json_count(number));
     else
-        add_owner(row, ledger, number);
+        add_owner(row, registry, number);
     if (property == BY_SERVICE)
         json_object_del(row, "backend");
     json_object_set_new(row, "flows", json_count(group->flows));
     return row;
 }
 
-json_t *census_result(const struct census *census, const struct ledger *ledger, uint64_t limit)
+json_t *census_result(const struct census *census, const struct registry *registry, uint64_t limit)
 {
     size_t shown = limit < census->groups ? limit : census->groups;
     struct group *best = xcalloc(2 * shown + 1, sizeof(*best));
@@ -169,7 +170,7 @@ json_t *census_result(const struct census *census, const struct ledger *ledger, 
     if (shown)
         choose_largest(census, best, shown);
     for (size_t i = 0; i < shown; i++)
-        json_array_append_new(counts, group_json(census->property, ledger, &best[i]));
+        json_array_append_new(counts, group_json(census->property, registry, &best[i]));
     free(best);
     return json_pack("{ss so so so}", "by", properties[census->property], "counts", counts,
                      "groups", json_count(census->groups), "total", json_count(census->flows));

@@ -5,7 +5,7 @@
 
 #include "weir/engine/inspect.h"
 
-#include "ledger.h"
+#include "registry.h"
 
 struct census;
 
@@ -13,6 +13,7 @@ struct census;
 struct census *census_create(const char *property);
 void census_free(struct census *census);
 
-void census_add(struct census *census, const struct ledger *ledger, const struct flow_view *flow);
+void census_add(struct census *census, const struct registry *registry,
+                const struct flow_view *flow);
 /* The largest `limit` groups, and how many groups and flows there are in all. */
-json_t *census_result(const struct census *census, const struct ledger *ledger, uint64_t limit);
+json_t *census_result(const struct census *census, const struct registry *registry, uint64_t limit);

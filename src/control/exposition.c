@@ -157,7 +157,7 @@ static void put_service(struct exposition *page, const struct running *running,
 {
     struct labels labels = with(NULL, "service", service->name);
     struct account account = crew_account(running->crew, service->id);
-    struct traffic traffic = ledger_traffic(running->ledger, running->crew, service);
+    struct traffic traffic = registry_traffic(running->registry, running->crew, service);
     uint64_t eligible = 0;
 
     for (uint32_t i = 0; i < service->backend_count; i++)

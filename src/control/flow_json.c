@@ -11,11 +11,11 @@ json_t *tuple_json(const struct tuple *tuple)
                      "dst", endpoint_text(&tuple->dst, ntohs(tuple->dst_port)).text);
 }
 
-void add_owner(json_t *object, const struct ledger *ledger, uint32_t id)
+void add_owner(json_t *object, const struct registry *registry, uint32_t id)
 {
-    const struct entry *entry = &ledger->entries[id];
+    const struct entry *entry = &registry->entries[id];
     bool is_backend = entry->kind == ENTRY_BACKEND;
-    const struct entry *service = is_backend ? &ledger->entries[entry->service] : entry;
+    const struct entry *service = is_backend ? &registry->entries[entry->service] : entry;
 
     json_object_set_new(object, "service",
                         json_text(service->kind == ENTRY_SERVICE ? service->name : NULL));
@@ -25,16 +25,16 @@ void add_owner(json_t *object, const struct ledger *ledger, uint32_t id)
 }
 
 /* What add_owner() gives, as text without its braces. */
-static const char *owner_text(struct ledger *ledger, uint32_t id)
+static const char *owner_text(struct registry *registry, uint32_t id)
 {
-    struct entry *entry = &ledger->entries[id];
+    struct entry *entry = &registry->entries[id];
 
     if (entry->kind == ENTRY_UNUSED)
         return "\"service\":null,\"backend\":null,\"rule\":null";
     if (!entry->owner_text) {
         json_t *owner = json_object();
 
-        add_owner(owner, ledger, id);
+        add_owner(owner, registry, id);
         entry->owner_text = json_dumps(owner, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_EMBED);
         json_decref(owner);
     }
@@ -48,23 +48,23 @@ static void print_tuple(FILE *out, const char *key, const struct tuple *tuple)
             endpoint_text(&tuple->dst, ntohs(tuple->dst_port)).text);
 }
 
-void flow_print(FILE *out, struct ledger *ledger, const struct flow_view *flow)
+void flow_print(FILE *out, struct registry *registry, const struct flow_view *flow)
 {
     fprintf(out, "{\"protocol\":\"%s\",\"state\":\"%s\",\"worker\":%u,",
             protocol_text(flow->tuples[ORIGINAL].protocol), flow_state_name(flow->state),
             flow->worker);
     print_tuple(out, "original", &flow->tuples[ORIGINAL]);
     print_tuple(out, "reply", &flow->tuples[REPLY]);
-    fprintf(out, "%s,\"age_ms\":%u,\"idle_ms\":%u,\"expires_ms\":%u}", owner_text(ledger, flow->id),
-            flow->age_ms, flow->idle_ms, flow->expires_ms);
+    fprintf(out, "%s,\"age_ms\":%u,\"idle_ms\":%u,\"expires_ms\":%u}",
+            owner_text(registry, flow->id), flow->age_ms, flow->idle_ms, flow->expires_ms);
 }
 
-json_t *flow_json(struct ledger *ledger, const struct flow_view *flow)
+json_t *flow_json(struct registry *registry, const struct flow_view *flow)
 {
     struct buffer buffer;
 
     buffer_open(&buffer);
-    flow_print(buffer.out, ledger, flow);
+    flow_print(buffer.out, registry, flow);
 
     char *text = buffer_close(&buffer);
     json_t *object = json_loads(text, 0, NULL);

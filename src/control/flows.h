@@ -10,10 +10,10 @@ bool flows_read_filter(const struct running *running, struct call *call,
 
 json_t *tuple_json(const struct tuple *tuple);
 /* As text, since building objects would take a listing of millions several times as long. */
-void flow_print(FILE *out, struct ledger *ledger, const struct flow_view *flow);
-json_t *flow_json(struct ledger *ledger, const struct flow_view *flow);
+void flow_print(FILE *out, struct registry *registry, const struct flow_view *flow);
+json_t *flow_json(struct registry *registry, const struct flow_view *flow);
 /* Gives the object the `service`, `backend` and `rule` that an id stands for. */
-void add_owner(json_t *object, const struct ledger *ledger, uint32_t id);
+void add_owner(json_t *object, const struct registry *registry, uint32_t id);
 
 /* One step of `flows` with `follow`. */
 void flows_follow(struct running *running, struct call *call);

@@ -14,7 +14,7 @@ struct follower {
     uint64_t limit, count;
 };
 
-/* On a worker. Filters wait for the control core, which alone may read the ledger. */
+/* On a worker. Filters wait for the control core, which alone may read the registry. */
 static void on_flow(void *audience, const struct flow_view *flow, bool opened)
 {
     struct flow_record record = {*flow, opened};
@@ -46,7 +46,7 @@ static json_t *event_json(struct watcher *watcher, const void *bytes, uint64_t t
                               json_time(time_ns));
 
     follower->count++;
-    json_object_update_new(event, flow_json(watcher->running->ledger, flow));
+    json_object_update_new(event, flow_json(watcher->running->registry, flow));
     json_object_del(event, "expires_ms");
     return event;
 }

@@ -124,12 +124,12 @@ static json_t *forecast_json(const struct running *running, const struct tuple *
         {"note", json_text(forecast->note)},
         {"cookie", json_boolean(forecast->cookie)},
         {"flow_exists", json_boolean(forecast->flow_exists)},
-        {"flow", forecast->has_flow ? flow_json(running->ledger, &forecast->flow) : json_null()},
+        {"flow", forecast->has_flow ? flow_json(running->registry, &forecast->flow) : json_null()},
         {"out", departure_json(running->snapshot, forecast, &glance)},
     };
     json_t *object = JSON_OF(members);
 
-    add_owner(object, running->ledger, forecast->id);
+    add_owner(object, running->registry, forecast->id);
     if (forecast->id == ID_NONE && forecast->fate == PACKET_FORWARDED)
         json_object_set_new(object, "rule",
                             json_text(static_rule_name(running->config, tuple, &glance.tuple)));

@@ -54,7 +54,7 @@ bool flows_read_filter(const struct running *running, struct call *call, struct 
     const char *protocol = call_text(call, "protocol"), *state = call_text(call, "state");
     unsigned worker = call_number(call, "worker", 0), workers = crew_size(running->crew);
 
-    *filter = (struct flow_filter){.ledger = running->ledger,
+    *filter = (struct flow_filter){.registry = running->registry,
                                    .protocol = protocol ? protocol_named(protocol) : 0,
                                    .states = state ? states_named(state) : 0};
     if (protocol && !filter->protocol)
@@ -124,8 +124,8 @@ static struct flow_walk *walk_flows(struct running *running, struct call *call, 
     return walk;
 }
 
-static void answer_with_page(struct call *call, struct ledger *ledger, const struct flow_walk *walk,
-                             bool last)
+static void answer_with_page(struct call *call, struct registry *registry,
+                             const struct flow_walk *walk, bool last)
 {
     struct buffer buffer;
 
@@ -136,7 +136,7 @@ static void answer_with_page(struct call *call, struct ledger *ledger, const str
     fputs("{\"flows\":[", out);
     for (uint64_t i = 0; i < walk->total; i++) {
         fputs(i ? "," : "", out);
-        flow_print(out, ledger, &walk->found[i]);
+        flow_print(out, registry, &walk->found[i]);
     }
     if (last)
         fputs("],\"cursor\":null}", out);
@@ -158,7 +158,7 @@ static void page_flows(struct running *running, struct call *call)
     bool last = is_over(walk) || walk->total == limit;
 
     if (last || walk->total >= ANSWER_FLOWS || walk->pages >= ANSWER_PAGES)
-        answer_with_page(call, running->ledger, walk, last);
+        answer_with_page(call, running->registry, walk, last);
 }
 
 static void release_census(void *walk)
@@ -182,10 +182,10 @@ static void count_flows(struct running *running, struct call *call, const char *
         return;
     }
     for (unsigned i = 0; i < walk->page.count; i++)
-        census_add(walk->census, running->ledger, &walk->page.flows[i]);
+        census_add(walk->census, running->registry, &walk->page.flows[i]);
     if (is_over(walk))
         call->result =
-            census_result(walk->census, running->ledger, limit < GROUPS_MAX ? limit : GROUPS_MAX);
+            census_result(walk->census, running->registry, limit < GROUPS_MAX ? limit : GROUPS_MAX);
 }
 
 void handle_flows(struct running *running, struct call *call)

@@ -97,12 +97,12 @@ static json_t *service_json(const struct running *running, size_t index)
 {
     const struct service *service = &running->snapshot->services[index];
     struct account account = crew_account(running->crew, service->id);
-    struct traffic traffic = ledger_traffic(running->ledger, running->crew, service);
+    struct traffic traffic = registry_traffic(running->registry, running->crew, service);
     json_t *backends = json_array();
     const struct member synproxy[] = {
         {"mode", setting_json(running, index, "synproxy")},
         {"active", json_boolean(service->proxying)},
-        {"switches", json_count(running->ledger->services[service->id].proxy_switches)},
+        {"switches", json_count(running->registry->services[service->id].proxy_switches)},
     };
     const struct member members[] = {
         {"name", json_text(service->name)},

@@ -51,7 +51,7 @@ static struct usage read_usage(const struct running *running, uint32_t id)
     struct traffic traffic = {0};
 
     if (target->service && !target->backend)
-        traffic = ledger_traffic(running->ledger, running->crew, target->service);
+        traffic = registry_traffic(running->registry, running->crew, target->service);
     else
         traffic_add(&traffic, &account);
     return (struct usage){traffic.packets[ORIGINAL] + traffic.packets[REPLY],
@@ -127,7 +127,7 @@ static json_t *usage_row(const struct span *span, uint32_t id)
     };
     json_t *row = JSON_OF(members);
 
-    add_owner(row, span->running->ledger, id);
+    add_owner(row, span->running->registry, id);
     return row;
 }
 

@@ -145,7 +145,7 @@ static json_t *event_json(struct watcher *watcher, const void *bytes, uint64_t t
     };
     json_t *event = JSON_OF(members);
 
-    add_owner(event, running->ledger, seen->id);
+    add_owner(event, running->registry, seen->id);
     if (tracer->with_data) {
         json_object_set_new(event, "time_ns", json_count(time_ns));
         json_object_set_new(event, "data", json_hex(record->bytes, record->kept));

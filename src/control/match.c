@@ -66,7 +66,7 @@ static bool endpoint_matches(const struct endpoint_match *match, const struct ad
 
 static bool owner_matches(const struct flow_filter *filter, uint32_t id)
 {
-    const struct entry *entry = &filter->ledger->entries[id];
+    const struct entry *entry = &filter->registry->entries[id];
 
     if (filter->rule && filter->rule != id)
         return false;

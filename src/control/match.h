@@ -3,7 +3,7 @@
 
 #include "weir/engine/inspect.h"
 
-#include "ledger.h"
+#include "registry.h"
 
 /* ADDR, ADDR/LENGTH, ADDR:PORT or :PORT. Zeroed, it matches everything. */
 struct endpoint_match {
@@ -16,14 +16,14 @@ bool endpoint_match_parse(const char *text, struct endpoint_match *match);
 
 /* Zero, or NULL, matches everything. */
 struct flow_filter {
-    const struct ledger *ledger;
+    const struct registry *registry;
     uint32_t protocol;
     uint32_t states; /* a bit for each */
     uint32_t service, rule;
     struct endpoint_match backend, source, destination;
 };
 
-/* Fits a flow_page. The ledger stands still, because the control core waits for the worker. */
+/* Fits a flow_page. The registry stands still, because the control core waits for the worker. */
 bool flow_filter_matches(const void *filter, const struct flow_view *flow);
 
 /* A bit for each state of this name, which several protocols may share. */

@@ -45,7 +45,7 @@ static char *judge_service(struct running *running, size_t index, struct attack_
 {
     const struct config_service *service = &running->config->services.items[index];
     uint32_t id = running->snapshot->services[index].id;
-    struct attack_watch *watch = &running->ledger->services[id].watch;
+    struct attack_watch *watch = &running->registry->services[id].watch;
     struct error cause;
 
     if (service->options.synproxy != SYNPROXY_AUTO) {
@@ -65,7 +65,7 @@ static void note_switch(struct running *running, size_t index, const char *cause
 {
     const struct config_service *service = &running->config->services.items[index];
 
-    running->ledger->services[running->snapshot->services[index].id].proxy_switches++;
+    running->registry->services[running->snapshot->services[index].id].proxy_switches++;
     log_line(service->under_attack ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
              "service %s: SYN proxy %s: %s", service->name, service->under_attack ? "on" : "off",
              cause);

@@ -19,8 +19,8 @@ bool running_start(struct running *running, const char *path, struct config *con
     running->snapshot = compile(running->compiler, running->config, NULL, FATE_FINISH, error);
     if (!running->snapshot)
         return false;
-    running->ledger = ledger_create();
-    ledger_follow(running->ledger, running->snapshot);
+    running->registry = registry_create();
+    registry_follow(running->registry, running->snapshot);
     if (!dataplane_publish(running->dataplane, running->snapshot, error))
         return false;
     if (running->config->control.state_file)
@@ -64,7 +64,7 @@ void running_stop(struct running *running)
     dataplane_close(running->dataplane);
     snapshot_free(running->snapshot);
     compiler_free(running->compiler);
-    ledger_free(running->ledger);
+    registry_free(running->registry);
     config_free(running->config);
     config_free(running->filed);
     *running = (struct running){0};
@@ -90,7 +90,7 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
     config_free(running->config);
     running->snapshot = snapshot;
     running->config = draft;
-    ledger_follow(running->ledger, snapshot);
+    registry_follow(running->registry, snapshot);
     if (running->cluster)
         cluster_follow(running->cluster, draft, snapshot);
     if (running->health)
@@ -113,7 +113,7 @@ static void on_reclaimed(void *context, uint32_t id, uint32_t parent)
     (void)parent;
     if (id < SERVICE_IDS_MAX)
         crew_forget_service(running->crew, id);
-    ledger_reclaim(running->ledger, id, &account);
+    registry_reclaim(running->registry, id, &account);
     reclaiming->any = true;
 }
 
@@ -124,14 +124,14 @@ void running_reclaim(struct running *running)
     compiler_reclaim(running->compiler, running->snapshot, crew_accounts(running->crew),
                      on_reclaimed, &reclaiming);
     if (reclaiming.any)
-        ledger_follow(running->ledger, running->snapshot);
+        registry_follow(running->registry, running->snapshot);
 }
 
 bool running_check_drain(struct running *running, size_t service, size_t backend)
 {
     const struct config_service *settings = &running->config->services.items[service];
     uint32_t id = running->snapshot->services[service].backends[backend].id;
-    struct entry *entry = &running->ledger->entries[id];
+    struct entry *entry = &running->registry->entries[id];
     bool drained = settings->backends.items[backend].drain &&
                    accounts_open(crew_accounts(running->crew), id) == 0;
 

@@ -4,7 +4,7 @@
 #include "weir/cluster/cluster.h"
 
 #include "health.h"
-#include "ledger.h"
+#include "registry.h"
 
 struct running {
     const char *path;
@@ -15,7 +15,7 @@ struct running {
     struct dataplane *dataplane;
     struct crew *crew;
     struct compiler *compiler;
-    struct ledger *ledger;
+    struct registry *registry;
     struct health *health;
     struct announcer *announcer; /* NULL unless routes are announced */
     struct cluster *cluster;     /* or NULL */

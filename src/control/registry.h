@@ -31,21 +31,21 @@ struct service_entry {
     uint64_t proxy_switches; /* by `synproxy: auto`, on or off */
 };
 
-struct ledger {
+struct registry {
     struct entry entries[IDS_MAX];
     struct service_entry services[SERVICE_IDS_MAX];
     uint32_t id_limit; /* no entry from here on has been used */
 };
 
-struct ledger *ledger_create(void);
-void ledger_free(struct ledger *ledger);
+struct registry *registry_create(void);
+void registry_free(struct registry *registry);
 
 /* After a snapshot has been published, and after ids have been reclaimed. */
-void ledger_follow(struct ledger *ledger, const struct snapshot *snapshot);
+void registry_follow(struct registry *registry, const struct snapshot *snapshot);
 /* Before the id's account is zeroed. */
-void ledger_reclaim(struct ledger *ledger, uint32_t id, const struct account *account);
+void registry_reclaim(struct registry *registry, uint32_t id, const struct account *account);
 
 void traffic_add(struct traffic *sum, const struct account *account);
 /* All that the service has carried, whatever has become of its backends. */
-struct traffic ledger_traffic(const struct ledger *ledger, const struct crew *crew,
-                              const struct service *service);
+struct traffic registry_traffic(const struct registry *registry, const struct crew *crew,
+                                const struct service *service);
