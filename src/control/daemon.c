@@ -127,12 +127,17 @@ static bool run(struct daemon *daemon, const char *path, struct config *config, 
         return false;
     }
 
+    struct error unsaved;
     bool served = running_start(&daemon->running, path, config, daemon->events, error) &&
-                  serve(daemon, error) && running_finish(&daemon->running, error);
+                  serve(daemon, error);
+    bool saved = running_finish(&daemon->running, served ? error : &unsaved);
+
+    if (!served && !saved)
+        log_error("%s", unsaved.text);
 
     running_stop(&daemon->running);
     socket_file_release(&daemon->socket);
-    return served;
+    return served && saved;
 }
 
 int daemon_run(const char *config_path)

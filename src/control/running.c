@@ -23,7 +23,8 @@ bool running_start(struct running *running, const char *path, struct config *con
     registry_follow(running->registry, running->snapshot);
     if (!dataplane_publish(running->dataplane, running->snapshot, error))
         return false;
-    if (running->config->control.state_file)
+    running->holds_state = running->config->control.state_file != NULL;
+    if (running->holds_state)
         state_file_restore(running);
     if (config_has_cluster(running->config)) {
         running->cluster =
@@ -36,8 +37,9 @@ bool running_start(struct running *running, const char *path, struct config *con
 
 bool running_finish(struct running *running, struct error *error)
 {
-    dataplane_stop(running->dataplane);
-    return !running->config->control.state_file || state_file_save(running, error);
+    if (running->dataplane)
+        dataplane_stop(running->dataplane);
+    return !running->holds_state || state_file_save(running, error);
 }
 
 static void on_verdicts(void *context)

@@ -20,9 +20,10 @@ struct running {
     struct announcer *announcer; /* NULL unless routes are announced */
     struct cluster *cluster;     /* or NULL */
     struct lookout *lookout;     /* while the event loop runs */
+    bool holds_state; /* the state file has had its turn, and only a save brings it back */
 };
 
-/* Takes the configuration, and starts the data plane. Call running_stop() even after a failure. */
+/* Takes the configuration, and starts the data plane. The next two follow even a failure. */
 bool running_start(struct running *running, const char *path, struct config *config,
                    struct event_base *events, struct error *error);
 /* Stops the workers, and saves the state file if there is one. */
