@@ -110,6 +110,21 @@ static enum fate fate_on_leaving(const struct compilation *c, const struct targe
     return service && service_moved(before->service, service) ? FATE_FINISH : c->removed;
 }
 
+static struct key service_key(const struct target *target)
+{
+    return key_of_name(target->service->name, UINT32_MAX);
+}
+
+static struct key backend_key(const struct target *target)
+{
+    const struct endpoint *endpoint = &target->backend->options.endpoint;
+    struct key key = key_of_name(target->service->name, endpoint->port);
+
+    for (unsigned half = 0; half < 2; half++)
+        key.addr.halves[half] ^= endpoint->addr.halves[half];
+    return key;
+}
+
 static void target_removed(struct compilation *c, uint32_t id, struct remnant *remnant)
 {
     const struct target never_published = {.timeouts = &c->snapshot->timeouts, .fate = FATE_END};
@@ -121,6 +136,10 @@ static void target_removed(struct compilation *c, uint32_t id, struct remnant *r
     *remnant = earlier ? *earlier : (struct remnant){.id = id, .timeouts = *before->timeouts};
     if (service)
         remnant->timeouts = service->timeouts;
+    if (before->backend) {
+        remnant->service = service_key(before);
+        remnant->backend = backend_key(before);
+    }
     if (before->backend && before->service->options.mode == MODE_DNAT)
         remnant->dnat_backend = before->backend->options.endpoint.addr;
     c->snapshot->targets[id] = (struct target){
@@ -150,6 +169,50 @@ static void target_absent(struct compilation *c)
     }
 }
 
+/* The ids of services and backends: those of the present first, then those that have just left. */
+static struct key_map map_namesakes(const struct compilation *c)
+{
+    const struct snapshot *const snapshots[] = {c->snapshot, c->previous};
+    struct key_map ids = key_map_create(c->snapshot->target_count);
+
+    for (size_t i = 0; i < ARRAY_SIZE(snapshots); i++) {
+        for (uint32_t id = 0; id < snapshots[i]->target_count; id++) {
+            const struct target *target = &snapshots[i]->targets[id];
+
+            if (target->service &&
+                (snapshots[i] == c->snapshot || !c->snapshot->targets[id].service))
+                key_map_add(&ids, target->backend ? backend_key(target) : service_key(target), id);
+        }
+    }
+    return ids;
+}
+
+static bool is_ending(const struct compilation *c, uint32_t id)
+{
+    return id != INDEX_NONE && c->snapshot->targets[id].fate == FATE_END;
+}
+
+/*
+ * A backend that comes back, or whose service has moved, has a new id while its old flows run on.
+ * To the operator they are that backend's, so they end when its own do.
+ */
+static void tie_remnants(struct compilation *c)
+{
+    struct key_map ids = map_namesakes(c);
+    struct target *targets = c->snapshot->targets;
+
+    for (uint32_t i = 0; i < c->compiled->remnant_count; i++) {
+        const struct remnant *remnant = &c->compiled->remnants[i];
+        uint32_t namesake = key_map_find(&ids, remnant->backend);
+
+        if (is_ending(c, namesake) || is_ending(c, key_map_find(&ids, remnant->service)))
+            targets[remnant->id].fate = FATE_END;
+        if (namesake != INDEX_NONE && targets[namesake].backend)
+            targets[remnant->id].heir = namesake;
+    }
+    key_map_free(&ids);
+}
+
 /* An id that has been freed or newly taken has no flows, and one that was ending has none left. */
 static bool flows_are_affected(const struct compilation *c)
 {
@@ -174,6 +237,8 @@ void compile_targets(struct compilation *c)
     snapshot->targets = xcalloc(snapshot->target_count, sizeof(struct target));
     target_present(c);
     target_absent(c);
+    if (c->compiled->remnant_count)
+        tie_remnants(c);
     snapshot->flows_serial = !c->previous->serial || flows_are_affected(c)
                                  ? snapshot->serial
                                  : c->previous->flows_serial;

@@ -10,7 +10,8 @@
 struct remnant {
     uint32_t id;
     struct timeouts timeouts;
-    struct addr dnat_backend; /* or unset */
+    struct addr dnat_backend;    /* or unset */
+    struct key service, backend; /* by which a backend is known again; else zero */
 };
 
 /* The static rules' array and tables are large, so snapshots share them. */

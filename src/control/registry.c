@@ -48,13 +48,17 @@ static void enter_service(struct registry *registry, const struct service *servi
     }
 }
 
-static void link_removed(struct registry *registry, uint32_t id)
+static void link_removed(struct registry *registry, uint32_t id, uint32_t heir)
 {
     struct entry *backend = &registry->entries[id];
     struct entry *service = &registry->entries[backend->service];
 
     backend->next_removed = service->next_removed;
     service->next_removed = id;
+    if (heir == ID_NONE)
+        return;
+    backend->next_former = registry->entries[heir].next_former;
+    registry->entries[heir].next_former = id;
 }
 
 void registry_follow(struct registry *registry, const struct snapshot *snapshot)
@@ -63,12 +67,11 @@ void registry_follow(struct registry *registry, const struct snapshot *snapshot)
         enter_service(registry, &snapshot->services[i]);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)
         enter(registry, snapshot->nat_rules[i].id, ENTRY_RULE, snapshot->nat_rules[i].name);
-    /* Services have the lowest ids, so each list is emptied before it is filled. */
-    for (uint32_t id = 0; id < registry->id_limit; id++) {
-        registry->entries[id].next_removed = ID_NONE;
+    for (uint32_t id = 0; id < registry->id_limit; id++)
+        registry->entries[id].next_removed = registry->entries[id].next_former = ID_NONE;
+    for (uint32_t id = 0; id < registry->id_limit; id++)
         if (registry->entries[id].kind == ENTRY_BACKEND && !snapshot->targets[id].backend)
-            link_removed(registry, id);
-    }
+            link_removed(registry, id, snapshot->targets[id].heir);
 }
 
 void registry_reclaim(struct registry *registry, uint32_t id, const struct account *account)
@@ -108,4 +111,14 @@ struct traffic registry_traffic(const struct registry *registry, const struct cr
          id = registry->entries[id].next_removed)
         add_backend(&sum, crew, id);
     return sum;
+}
+
+uint64_t registry_open_flows(const struct registry *registry, const struct crew *crew,
+                             uint32_t backend)
+{
+    uint64_t open = 0;
+
+    for (uint32_t id = backend; id != ID_NONE; id = registry->entries[id].next_former)
+        open += accounts_open(crew_accounts(crew), id);
+    return open;
 }

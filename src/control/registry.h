@@ -23,6 +23,8 @@ struct entry {
     bool drained;             /* of a backend: the end of its drain has been logged */
     /* Starts at a service, and leads through its removed backends to ID_NONE. */
     uint32_t next_removed;
+    /* Likewise from a backend, through the ids that it had before. */
+    uint32_t next_former;
 };
 
 struct service_entry {
@@ -49,3 +51,7 @@ void traffic_add(struct traffic *sum, const struct account *account);
 /* All that the service has carried, whatever has become of its backends. */
 struct traffic registry_traffic(const struct registry *registry, const struct crew *crew,
                                 const struct service *service);
+
+/* With those from before a reload gave the backend a new id. */
+uint64_t registry_open_flows(const struct registry *registry, const struct crew *crew,
+                             uint32_t backend);

@@ -119,6 +119,7 @@ struct target {
     const struct timeouts *timeouts; /* never NULL */
     bool reset_on_timeout;
     enum fate fate;
+    uint32_t heir; /* of a removed backend: the id that it has had since it came back, or ID_NONE */
 };
 
 /* A next hop that is worth resolving before a packet needs it. */
