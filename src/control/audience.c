@@ -27,7 +27,7 @@ bool watcher_join(struct watcher *watcher, struct audience *audience, struct run
     if (seat == SEATS)
         return call_refuse(call, "%d clients are watching already, which is the most", SEATS);
     *watcher =
-        (struct watcher){running, audience, seat, feed_create(crew_size(running->crew)), 0, 0};
+        (struct watcher){running, audience, seat, .feed = feed_create(crew_size(running->crew))};
     __atomic_store_n(&audience->seats[seat], watcher, __ATOMIC_RELEASE);
     inform_workers(running, audience);
     return true;
@@ -53,18 +53,25 @@ static void report_loss(struct watcher *watcher, json_t *events)
     watcher->reported = lost;
 }
 
-/* Rather than left to wait, because the ids in a record may change hands. */
+static const void *take(struct watcher *watcher, uint64_t now_ns)
+{
+    const void *record = feed_take(watcher->feed, now_ns, &watcher->read_ns);
+
+    if (!record)
+        watcher->read_ns = now_ns;
+    return record;
+}
+
+/* Rather than left to wait, which would keep removed ids from being used again. */
 static void skip_records(struct watcher *watcher, uint64_t now_ns)
 {
-    uint64_t at_ns;
-
-    for (unsigned i = 0; i < SKIPS_A_STEP && feed_take(watcher->feed, now_ns, &at_ns); i++)
+    for (unsigned i = 0; i < SKIPS_A_STEP && take(watcher, now_ns); i++)
         watcher->skipped++;
 }
 
 bool watcher_relay(struct watcher *watcher, struct call *call, event_maker *make)
 {
-    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC), to_wall = clock_ns(CLOCK_REALTIME) - now_ns, at_ns;
+    uint64_t now_ns = clock_ns(CLOCK_MONOTONIC), to_wall = clock_ns(CLOCK_REALTIME) - now_ns;
     unsigned count = 0;
 
     call->pause_ms = REST_MS;
@@ -76,9 +83,8 @@ bool watcher_relay(struct watcher *watcher, struct call *call, event_maker *make
     json_t *events = json_array();
 
     report_loss(watcher, events);
-    for (const void *record;
-         count < RECORDS_A_STEP && (record = feed_take(watcher->feed, now_ns, &at_ns)); count++) {
-        json_t *event = make(watcher, record, at_ns + to_wall);
+    for (const void *record; count < RECORDS_A_STEP && (record = take(watcher, now_ns)); count++) {
+        json_t *event = make(watcher, record, watcher->read_ns + to_wall);
 
         if (event)
             json_array_append_new(events, event);

@@ -14,6 +14,7 @@ struct watcher {
     struct audience *audience;
     unsigned seat;
     struct feed *feed;
+    uint64_t read_ns;  /* it has taken every record from before this time */
     uint64_t skipped;  /* records that were taken while the client was not reading */
     uint64_t reported; /* losses that it has been told of */
 };

@@ -35,6 +35,19 @@ void lookout_free(struct lookout *lookout)
     free(lookout);
 }
 
+bool lookout_has_read(const struct lookout *lookout, uint64_t at_ns)
+{
+    for (unsigned seat = 0; seat < SEATS; seat++) {
+        const struct watcher *of_flows = lookout->flow_audience.seats[seat],
+                             *of_packets = lookout->packet_audience.seats[seat];
+
+        if ((of_flows && of_flows->read_ns <= at_ns) ||
+            (of_packets && of_packets->read_ns <= at_ns))
+            return false;
+    }
+    return true;
+}
+
 double lookout_drop_rate(const struct lookout *lookout, enum drop reason, uint64_t count)
 {
     const struct drop_sample *then = &lookout->samples[lookout->oldest];

@@ -29,6 +29,8 @@ struct lookout {
 struct lookout *lookout_create(struct event_base *events, const struct crew *crew);
 void lookout_free(struct lookout *lookout);
 
+/* Whether every client that watches has been given all from before a time of clock_ns(). */
+bool lookout_has_read(const struct lookout *lookout, uint64_t at_ns);
 /* Packets a second over the last few seconds, given the reason's count now. */
 double lookout_drop_rate(const struct lookout *lookout, enum drop reason, uint64_t count);
 

@@ -20,6 +20,7 @@ struct entry {
     uint32_t service;         /* of a backend */
     struct endpoint endpoint; /* of a backend */
     char *owner_text;         /* as listings give it, once one has */
+    uint64_t emptied_ns;      /* when it was first seen removed and without flows, or 0 */
     bool drained;             /* of a backend: the end of its drain has been logged */
     /* Starts at a service, and leads through its removed backends to ID_NONE. */
     uint32_t next_removed;

@@ -1,10 +1,12 @@
 #include "running.h"
 
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/config/edit.h"
 #include "weir/engine/inspect.h"
 
 #include "announcer.h"
+#include "lookout.h"
 #include "state_file.h"
 
 bool running_start(struct running *running, const char *path, struct config *config,
@@ -106,25 +108,30 @@ struct reclaiming {
     bool any;
 };
 
-static void on_reclaimed(void *context, uint32_t id, uint32_t parent)
+static bool release_id(void *context, uint32_t id)
 {
     struct reclaiming *reclaiming = context;
     struct running *running = reclaiming->running;
+    struct entry *entry = &running->registry->entries[id];
     struct account account = crew_account(running->crew, id);
 
-    (void)parent;
-    if (id < SERVICE_IDS_MAX)
-        crew_forget_service(running->crew, id);
+    /* What its flows and packets have left in a feed is named only when it is read. */
+    if (!entry->emptied_ns)
+        entry->emptied_ns = clock_ns(CLOCK_MONOTONIC);
+    if (!lookout_has_read(running->lookout, entry->emptied_ns))
+        return false;
+    crew_forget_service(running->crew, id);
     registry_reclaim(running->registry, id, &account);
     reclaiming->any = true;
+    return true;
 }
 
 void running_reclaim(struct running *running)
 {
     struct reclaiming reclaiming = {running, false};
 
-    compiler_reclaim(running->compiler, running->snapshot, crew_accounts(running->crew),
-                     on_reclaimed, &reclaiming);
+    compiler_reclaim(running->compiler, running->snapshot, crew_accounts(running->crew), release_id,
+                     &reclaiming);
     if (reclaiming.any)
         registry_follow(running->registry, running->snapshot);
 }

@@ -68,9 +68,10 @@ void box_stop(struct box *box)
     free(box);
 }
 
-static void forget_service(void *context, uint32_t id, uint32_t parent __rte_unused)
+static bool forget_service(void *context, uint32_t id)
 {
     crew_forget_service(context, id);
+    return true;
 }
 
 void box_reload(struct box *box, const char *settings, enum fate removed)

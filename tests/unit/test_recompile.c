@@ -104,14 +104,15 @@ TEST(serials_change_only_with_what_they_name)
 
 struct reclaimed {
     unsigned count;
-    uint32_t id, parent; /* of the last */
+    uint32_t id; /* of the last */
 };
 
-static void note_reclaimed(void *context, uint32_t id, uint32_t parent)
+static bool note_reclaimed(void *context, uint32_t id)
 {
     struct reclaimed *reclaimed = context;
 
-    *reclaimed = (struct reclaimed){reclaimed->count + 1, id, parent};
+    *reclaimed = (struct reclaimed){reclaimed->count + 1, id};
+    return true;
 }
 
 static struct reclaimed reclaim(struct rig *rig, const struct accounts *accounts)
@@ -154,16 +155,20 @@ TEST(the_ids_of_a_snapshot_that_was_never_published_come_back)
 {
     struct rig rig = {0};
     struct config *next = config_of(ONLY_WEB("10.0.0.11, 10.0.0.12"));
-    uint32_t web = rig_load(&rig, ONLY_WEB("10.0.0.11"))->services->id;
     struct error error;
 
-    snapshot_free(compile(rig.compiler, next, rig.snapshot, FATE_END, &error));
+    rig_load(&rig, ONLY_WEB("10.0.0.11"));
+
+    struct snapshot *unpublished = compile(rig.compiler, next, rig.snapshot, FATE_END, &error);
+    uint32_t added = unpublished->services->backends[1].id;
+
+    snapshot_free(unpublished);
     rig_compile(&rig, FATE_END);
 
     struct reclaimed reclaimed = reclaim(&rig, &accounts);
 
     assert_int_equal(reclaimed.count, 1);
-    assert_int_equal(reclaimed.parent, web);
+    assert_int_equal(reclaimed.id, added);
     config_free(next);
     rig_free(&rig);
 }
