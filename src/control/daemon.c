@@ -64,11 +64,10 @@ static void catch_signals(struct daemon *daemon)
     }
 }
 
-static void on_dataplane(evutil_socket_t descriptor, short what, void *dataplane)
+static void on_round(evutil_socket_t unused, short what, void *dataplane)
 {
-    (void)descriptor;
-    (void)what;
-    dataplane_serve(dataplane);
+    (void)unused, (void)what;
+    dataplane_make_round(dataplane);
 }
 
 static bool run_loop(struct daemon *daemon, struct error *error)
@@ -77,17 +76,17 @@ static bool run_loop(struct daemon *daemon, struct error *error)
     struct monitor *monitor = monitor_create(daemon->events, running);
     struct server *server =
         server_create(daemon->events, daemon->socket.listener, handle_call, running);
-    struct event *errands = event_new(daemon->events, dataplane_descriptor(running->dataplane),
-                                      EV_READ | EV_PERSIST, on_dataplane, running->dataplane);
+    struct event *rounds = event_new(daemon->events, -1, EV_PERSIST, on_round, running->dataplane);
+    struct timeval period = timeval_of_ms(DATAPLANE_ROUND_MS);
 
-    event_add(errands, NULL);
+    event_add(rounds, &period);
     log_info("ready");
     notify_ready("Running");
 
     bool served = event_base_dispatch(daemon->events) == 0 || fail(error, "the event loop failed");
 
     notify_stopping();
-    event_free(errands);
+    event_free(rounds);
     server_free(server);
     monitor_free(monitor);
     return served;

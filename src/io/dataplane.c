@@ -88,7 +88,7 @@ static bool open_host(struct dataplane *dataplane, const struct config *config, 
         dataplane->facts.host_ports = (struct port_range){range[0], range[1]};
     if (!has_host_interface(config))
         return true;
-    dataplane->host = host_open(config, &dataplane->platform, dataplane->epoll, error);
+    dataplane->host = host_open(config, &dataplane->platform, error);
     return dataplane->host != NULL;
 }
 
@@ -112,9 +112,9 @@ static struct dataplane *open_dataplane(const struct config *config, struct erro
     dataplane->bulletin.may_sleep = config->idle == IDLE_SLEEP;
     for (size_t i = 0; i < config->workers.count; i++)
         dataplane->cpus[i] = config->workers.items[i];
-    if (errands_open(dataplane, error) && platform_start(&dataplane->platform, &plan, error) &&
-        open_nics(dataplane, config, error) && open_host(dataplane, config, error) &&
-        create_crew(dataplane, error) && wiring_create(dataplane, error))
+    if (platform_start(&dataplane->platform, &plan, error) && open_nics(dataplane, config, error) &&
+        open_host(dataplane, config, error) && create_crew(dataplane, error) &&
+        wiring_create(dataplane, error))
         return dataplane;
     dataplane_close(dataplane);
     return NULL;
@@ -204,13 +204,14 @@ bool dataplane_start(struct dataplane *dataplane, struct error *error)
             return fail(error, "worker %u has no thread; `eal-args` must not choose cores", i);
     dataplane_await_turns(dataplane);
     eal_log_openly(true);
-    return true;
+    return courier_start(dataplane, error);
 }
 
 void dataplane_stop(struct dataplane *dataplane)
 {
     if (!dataplane->running)
         return;
+    courier_stop(dataplane);
     __atomic_store_n(&dataplane->bulletin.stop, true, __ATOMIC_RELAXED);
     wake_workers(dataplane);
     rte_eal_mp_wait_lcore();
@@ -227,7 +228,6 @@ void dataplane_close(struct dataplane *dataplane)
     for (unsigned i = 0; i < dataplane->nic_count; i++)
         nic_close(&dataplane->nics[i]);
     wiring_free(dataplane);
-    errands_close(dataplane);
     free(dataplane);
 }
 

@@ -1,10 +1,12 @@
 /* What the files that make up the dataplane share. */
 #pragma once
 
+#include <pthread.h>
+
 #include "host.h"
 #include "nic.h"
 
-/* Of a ring between two workers, or between one and the control core. */
+/* Of a ring between two workers, or between one and the courier. */
 enum { RING_FRAMES = 1024 };
 
 struct dataplane {
@@ -21,10 +23,9 @@ struct dataplane {
     bool running;
 
     struct host *host; /* NULL if no port has a host interface */
-    int epoll, timer;
-    uint64_t pause_us;     /* until the control core next looks at its rings */
-    uint64_t links_due_at; /* by the TSC */
-    unsigned link_rounds;
+    pthread_t courier;
+    bool courier_runs;
+    unsigned rounds;
 };
 
 /* Returns once every worker has ended the turn that it was in. */
@@ -34,6 +35,6 @@ void dataplane_await_turns(struct dataplane *dataplane);
 bool wiring_create(struct dataplane *dataplane, struct error *error);
 void wiring_free(struct dataplane *dataplane);
 
-/* The descriptors behind dataplane_descriptor(). */
-bool errands_open(struct dataplane *dataplane, struct error *error);
-void errands_close(struct dataplane *dataplane);
+/* These do nothing without a host interface. */
+bool courier_start(struct dataplane *dataplane, struct error *error);
+void courier_stop(struct dataplane *dataplane);

@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <net/if.h>
+#include <poll.h>
 #include <sys/epoll.h>
 #include <unistd.h>
 
@@ -13,12 +14,13 @@
 #include "netif.h"
 #include "tap.h"
 
-/* Bursts from one ring or tap in one go, so that a flood leaves the control core time. */
+/* Bursts from one ring or tap in one go, so that a flood on one leaves time for the others. */
 enum { BURSTS_MAX = 4 };
 
 struct host_port {
-    char *name; /* NULL if the port has no interface */
-    int tap;    /* or -1 for virtio-user */
+    char *name;   /* NULL if the port has no interface */
+    int tap;      /* or -1 for virtio-user */
+    bool removed; /* by someone else; the courier notices */
     uint16_t virtio;
     struct host_routing routing;
 };
@@ -65,11 +67,9 @@ static bool open_port(struct host *host, unsigned index, const struct config_por
     return true;
 }
 
-static bool open_ports(struct host *host, const struct config *config, int epoll,
-                       struct error *error)
+static bool open_ports(struct host *host, const struct config *config, struct error *error)
 {
-    if (host->epoll < 0 ||
-        epoll_ctl(epoll, EPOLL_CTL_ADD, host->epoll, &(struct epoll_event){.events = EPOLLIN}) != 0)
+    if (host->epoll < 0)
         return fail(error, "cannot watch the host interfaces: %s", strerror(errno));
     for (unsigned i = 0; i < host->port_count; i++)
         if (config->ports.items[i].host_interface &&
@@ -78,7 +78,7 @@ static bool open_ports(struct host *host, const struct config *config, int epoll
     return true;
 }
 
-struct host *host_open(const struct config *config, const struct platform *platform, int epoll,
+struct host *host_open(const struct config *config, const struct platform *platform,
                        struct error *error)
 {
     struct host *host = xcalloc(1, sizeof(*host));
@@ -86,7 +86,7 @@ struct host *host_open(const struct config *config, const struct platform *platf
     host->platform = platform;
     host->port_count = config->ports.count;
     host->epoll = epoll_create1(EPOLL_CLOEXEC);
-    if (open_ports(host, config, epoll, error))
+    if (open_ports(host, config, error))
         return host;
     host_close(host);
     return NULL;
@@ -97,9 +97,14 @@ static bool is_virtio(const struct host_port *port)
     return port->name && port->tap < 0;
 }
 
+static bool is_present(const struct host_port *port)
+{
+    return port->name && !__atomic_load_n(&port->removed, __ATOMIC_RELAXED);
+}
+
 const char *host_kind(const struct host *host, unsigned port)
 {
-    if (!host || !host->ports[port].name)
+    if (!host || !is_present(&host->ports[port]))
         return NULL;
     return is_virtio(&host->ports[port]) ? "virtio-user" : "tap";
 }
@@ -114,7 +119,6 @@ static void close_port(struct host_port *port)
     else
         close(port->tap);
     free(port->name);
-    port->name = NULL;
 }
 
 void host_close(struct host *host)
@@ -134,7 +138,7 @@ void host_follow(struct host *host, const struct snapshot *snapshot)
         const struct port *port = &snapshot->ports[i];
         const char *name = host->ports[i].name;
 
-        if (!name)
+        if (!is_present(&host->ports[i]))
             continue;
         if (!netif_set_mac(name, &port->mac) || !netif_set_mtu(name, port->options.mtu) ||
             !netif_change_flags(name, IFF_UP, 0))
@@ -155,7 +159,7 @@ static void deliver(struct host *host, struct rte_mbuf *frame)
 {
     struct queue queue = port_queue(host, frame->port);
 
-    if (!host->ports[frame->port].name || queue_send(&queue, &frame, 1) == 0)
+    if (!is_present(&host->ports[frame->port]) || queue_send(&queue, &frame, 1) == 0)
         rte_pktmbuf_free(frame);
 }
 
@@ -199,10 +203,18 @@ bool host_collect(struct host *host, struct rte_ring *from_host)
         if ((ready[i].events & EPOLLERR) && netif_flags(port->name) < 0) {
             log_warning("the host interface %s was removed; restart weir to get it back",
                         port->name);
-            close_port(port);
+            epoll_ctl(host->epoll, EPOLL_CTL_DEL, port->tap, NULL);
+            __atomic_store_n(&port->removed, true, __ATOMIC_RELAXED);
         } else {
             collect(host, ready[i].data.u32, from_host);
         }
     }
     return busy;
+}
+
+void host_await(const struct host *host, uint64_t microseconds)
+{
+    struct timespec limit = {.tv_nsec = (long)microseconds * 1000};
+
+    ppoll(&(struct pollfd){.fd = host->epoll, .events = POLLIN}, 1, &limit, NULL);
 }

@@ -80,7 +80,7 @@ static unsigned mbufs_a_worker(const struct platform *platform, const struct pla
     /* Engines that take turns on one thread leave nothing in the rings between them. */
     if (!plan->live)
         setup.workers = 1;
-    /* A cache fills to one and a half times its size. The control core has one too. */
+    /* A cache fills to one and a half times its size. The host's courier has one too. */
     return crew_worker_mbufs(&setup) + plan->held_mbufs + 4 * MBUF_CACHE;
 }
 

@@ -35,12 +35,9 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 void dataplane_call(struct dataplane *dataplane, unsigned worker,
                     void (*function)(struct engine *engine, void *argument), void *argument);
 
-/*
- * The control core's loop calls dataplane_serve() whenever this descriptor is readable. That
- * carries the host interfaces' frames and watches the links. It does bounded work.
- */
-int dataplane_descriptor(const struct dataplane *dataplane);
-void dataplane_serve(struct dataplane *dataplane);
+/* While the workers run, the control core looks after the devices this often. */
+enum { DATAPLANE_ROUND_MS = 100 };
+void dataplane_make_round(struct dataplane *dataplane);
 
 struct device_status {
     const char *driver;
