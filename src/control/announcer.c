@@ -10,7 +10,7 @@
 #include "announce_plan.h"
 #include "watchdog.h"
 
-enum { LOOK_MS = 100 };
+enum { LOOK_MS = 100, LOOKS_A_MENDING = 10 };
 
 struct announcer {
     const struct running *running;
@@ -22,6 +22,7 @@ struct announcer {
     bool awaits_checks;
     bool stall_untold; /* one has begun or ended, and only the control core may tell the peers */
     struct event *timer;
+    unsigned looks;
 
     pthread_mutex_t lock; /* over the rest, which the watchdog's thread uses too */
     struct beacon *beacon;
@@ -138,6 +139,11 @@ static void on_timer(evutil_socket_t unused, short what, void *argument)
         announcer_follow(announcer);
     if (__atomic_exchange_n(&announcer->stall_untold, false, __ATOMIC_RELAXED))
         tell_peers(announcer);
+    if (++announcer->looks % LOOKS_A_MENDING == 0) {
+        pthread_mutex_lock(&announcer->lock);
+        beacon_mend(announcer->beacon);
+        pthread_mutex_unlock(&announcer->lock);
+    }
 }
 
 static void on_stall(void *argument, bool stalled)

@@ -15,6 +15,7 @@
 
 struct beacon {
     int tap;
+    char name[IFNAMSIZ];
     unsigned interface;
     uint32_t table;
     struct mnl_socket *socket;
@@ -51,7 +52,7 @@ void announcements_settle(struct announcements *announcements)
 
 static bool open_tap(struct beacon *beacon)
 {
-    char name[IFNAMSIZ];
+    char *name = beacon->name;
 
     /* The kernel picks a free number, so the tap is never one that would outlast the process. */
     beacon->tap = tap_open("weir-routes%d", TAP_ALONE);
@@ -125,6 +126,32 @@ void beacon_show(struct beacon *beacon, struct announcements wanted)
             request(beacon, &before.items[i], RTM_DELROUTE);
     free(before.items);
     beacon->shown = now;
+}
+
+/* The kernel drops all of a family together, so the first of each stands for the rest. */
+static bool has_lost_some(const struct beacon *beacon)
+{
+    bool tried[FAMILIES] = {0};
+
+    for (size_t i = 0; i < beacon->shown.count; i++) {
+        const struct announcement *route = &beacon->shown.items[i];
+        bool *once = &tried[addr_family(&route->prefix.addr)];
+
+        if (!*once && request(beacon, route, RTM_NEWROUTE))
+            return true;
+        *once = true;
+    }
+    return false;
+}
+
+void beacon_mend(struct beacon *beacon)
+{
+    if (!netif_is_here(beacon->name) || !netif_change_flags(beacon->name, IFF_UP, 0) ||
+        !has_lost_some(beacon))
+        return;
+    log_warning("table %u had lost announced routes, which are put back", beacon->table);
+    for (size_t i = 0; i < beacon->shown.count; i++)
+        request(beacon, &beacon->shown.items[i], RTM_NEWROUTE);
 }
 
 struct announcements beacon_shown(const struct beacon *beacon)

@@ -15,6 +15,9 @@ const char *host_kind(const struct host *host, unsigned port);
 /* Gives them the snapshot's MACs, MTUs, addresses and routes. Warns of what fails. */
 void host_follow(struct host *host, const struct snapshot *snapshot);
 
+/* Gives those that are up what they have lost since. */
+void host_mend(struct host *host);
+
 /* The rest are for the courier's thread. */
 
 /* Each moves a bounded number of frames between a ring and the kernel. True if there were any. */

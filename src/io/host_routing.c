@@ -51,12 +51,13 @@ static void describe_route(struct nlmsghdr *message, const struct host_entry *en
         netlink_put_addr(message, RTA_PREFSRC, &entry->source);
 }
 
-static bool request(const struct session *session, const struct host_entry *entry, bool add)
+enum { REMOVE = 0, PUT = NLM_F_CREATE | NLM_F_REPLACE, PUT_IF_ABSENT = NLM_F_CREATE | NLM_F_EXCL };
+
+static bool request(const struct session *session, const struct host_entry *entry, uint16_t how)
 {
     static const uint16_t types[2][2] = {{RTM_DELADDR, RTM_NEWADDR}, {RTM_DELROUTE, RTM_NEWROUTE}};
     struct netlink_buffer buffer = {0};
-    struct nlmsghdr *message =
-        netlink_begin(&buffer, types[entry->is_route][add], add ? NLM_F_CREATE | NLM_F_REPLACE : 0);
+    struct nlmsghdr *message = netlink_begin(&buffer, types[entry->is_route][how != REMOVE], how);
 
     (entry->is_route ? describe_route : describe_address)(message, entry, session->interface);
     return netlink_request(session->socket, &buffer);
@@ -109,7 +110,7 @@ static void remove_stale(const struct session *session, const struct host_routin
     for (size_t i = present->count; i-- > 0;)
         if (wanted->count == 0 || !bsearch(&present->entries[i], wanted->entries, wanted->count,
                                            sizeof(struct host_entry), compare_entries))
-            request(session, &present->entries[i], false);
+            request(session, &present->entries[i], REMOVE);
 }
 
 /* Also those that were there, since the kernel drops some along with an address. */
@@ -120,7 +121,7 @@ static void add_all(const struct session *session, const struct host_routing *wa
     for (size_t i = 0; i < wanted->count; i++) {
         struct prefix prefix = entry_prefix(&wanted->entries[i]);
 
-        if (request(session, &wanted->entries[i], true) || warned)
+        if (request(session, &wanted->entries[i], PUT) || warned)
             continue;
         log_warning("cannot give the host interface %s the %s %s: %s", session->name,
                     wanted->entries[i].is_route ? "route to" : "address", prefix_text(&prefix).text,
@@ -129,11 +130,16 @@ static void add_all(const struct session *session, const struct host_routing *wa
     }
 }
 
+static struct session session_open(const char *name)
+{
+    return (struct session){mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), name,
+                            if_nametoindex(name)};
+}
+
 /* Takes `wanted` over. */
 static void change(struct host_routing *routing, const char *name, struct host_routing wanted)
 {
-    struct session session = {mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), name,
-                              if_nametoindex(name)};
+    struct session session = session_open(name);
 
     if (session.socket && session.interface) {
         remove_stale(&session, routing, &wanted);
@@ -151,6 +157,37 @@ void host_routing_follow(struct host_routing *routing, const char *interface,
                          const struct snapshot *snapshot, uint32_t port)
 {
     change(routing, interface, wanted_routing(snapshot, port));
+}
+
+/* The kernel drops all of a kind and a family together, so the first of each stands for the rest.
+ */
+static bool has_lost_some(const struct session *session, const struct host_routing *routing)
+{
+    bool tried[2][FAMILIES] = {0};
+
+    for (size_t i = 0; i < routing->count; i++) {
+        const struct host_entry *entry = &routing->entries[i];
+        bool *once = &tried[entry->is_route][addr_family(&entry->addr)];
+
+        if (!*once && request(session, entry, PUT_IF_ABSENT))
+            return true;
+        *once = true;
+    }
+    return false;
+}
+
+void host_routing_mend(const struct host_routing *routing, const char *interface)
+{
+    struct session session = session_open(interface);
+
+    if (!session.socket)
+        return;
+    if (session.interface && has_lost_some(&session, routing)) {
+        log_warning("the host interface %s had lost addresses or routes, which are put back",
+                    interface);
+        add_all(&session, routing);
+    }
+    mnl_socket_close(session.socket);
 }
 
 void host_routing_clear(struct host_routing *routing, const char *interface)

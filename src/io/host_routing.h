@@ -19,4 +19,6 @@ struct host_routing {
 
 void host_routing_follow(struct host_routing *routing, const char *interface,
                          const struct snapshot *snapshot, uint32_t port);
+/* Puts back what went with the interface going down, or with a flush. */
+void host_routing_mend(const struct host_routing *routing, const char *interface);
 void host_routing_clear(struct host_routing *routing, const char *interface);

@@ -37,6 +37,18 @@ int netif_flags(const char *name)
     return ask(name, SIOCGIFFLAGS, &request) ? (uint16_t)request.ifr_flags : -1;
 }
 
+bool netif_is_here(const char *name)
+{
+    return access(sysfs_path("/proc/sys/net/ipv4/conf/%s", name).text, F_OK) == 0;
+}
+
+bool netif_is_up(const char *name)
+{
+    int flags = netif_is_here(name) ? netif_flags(name) : -1;
+
+    return flags >= 0 && flags & IFF_UP;
+}
+
 /* Setters leave alone what is right already, which needs no privilege. */
 bool netif_change_flags(const char *name, int set, int clear)
 {

@@ -7,6 +7,9 @@
 
 /* IFF_ bits, or -1 if there is no such interface. */
 int netif_flags(const char *name);
+/* False if it has left this namespace, for which the kernel would run modprobe at each request. */
+bool netif_is_here(const char *name);
+bool netif_is_up(const char *name);
 bool netif_change_flags(const char *name, int set, int clear);
 /* -1 if there is no such interface. */
 int netif_mtu(const char *name);

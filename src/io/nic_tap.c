@@ -10,7 +10,6 @@
 
 #include "netif.h"
 #include "nic.h"
-#include "sysfs.h"
 #include "tap.h"
 
 /* Enough for some thousands of clients that connect at once. */
@@ -36,16 +35,10 @@ static bool open_tap(struct nic *nic, const struct config_device *device __rte_u
     return nic_raise_interface(nic, error);
 }
 
-/*
- * A tap that has moved to another namespace still works, but cannot be asked. At each try the
- * kernel would run modprobe for its name, while the control core waits.
- */
+/* A tap that has moved to another namespace still works, but cannot be asked. */
 static bool tap_link_is_up(const struct nic *nic)
 {
-    bool is_here = access(sysfs_path("/proc/sys/net/ipv4/conf/%s", nic->name).text, F_OK) == 0;
-    int flags = is_here ? netif_flags(nic->name) : -1;
-
-    return flags < 0 || (flags & IFF_UP);
+    return !netif_is_here(nic->name) || netif_is_up(nic->name);
 }
 
 static void tap_status(struct nic *nic, struct device_status *status)

@@ -1,4 +1,4 @@
-/* What the control core looks after in the data path: links, resets and how cards hash. */
+/* What the control core looks after in the data path: links, resets, RSS and the host's routes. */
 #include <rte_timer.h>
 
 #include "weir/base/log.h"
@@ -47,4 +47,6 @@ void dataplane_make_round(struct dataplane *dataplane)
         watch_link(dataplane, &dataplane->nics[i]);
         rss_watch(&dataplane->nics[i]);
     }
+    if (dataplane->host && dataplane->rounds % ROUNDS_A_SECOND == 0)
+        host_mend(dataplane->host);
 }
