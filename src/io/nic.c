@@ -45,12 +45,13 @@ void nic_add_queue_counts(const struct nic *nic, struct device_status *status)
     }
 }
 
-bool nic_raise_interface(const struct nic *nic, struct error *error)
+bool nic_raise_interface(struct nic *nic, struct error *error)
 {
     int mtu = netif_mtu(nic->name);
 
     if (mtu < 0)
         return fail(error, "there is no such interface; `ip link` lists them");
+    nic->interface = if_nametoindex(nic->name);
     if (mtu < (int)nic->mtu && !netif_set_mtu(nic->name, nic->mtu))
         return fail(error, "cannot raise its MTU from %d to %u: %s", mtu, nic->mtu,
                     strerror(errno));
@@ -64,6 +65,11 @@ bool nic_interface_is_up(const struct nic *nic)
     int flags = netif_flags(nic->name);
 
     return flags >= 0 && (flags & IFF_RUNNING);
+}
+
+bool nic_interface_has_gone(const struct nic *nic)
+{
+    return !if_indextoname(nic->interface, (char[IFNAMSIZ]){0}) && errno == ENXIO;
 }
 
 bool nic_serves_host(const struct config *config, unsigned device)
@@ -148,7 +154,7 @@ void nic_follow(struct nic *nic, const struct snapshot *snapshot)
 
 bool nic_link_is_up(const struct nic *nic)
 {
-    return !nic->out_of_service && nic->kind->link_is_up(nic);
+    return !nic->out_of_service && !nic->gone && nic->kind->link_is_up(nic);
 }
 
 void nic_status(struct nic *nic, struct device_status *status)

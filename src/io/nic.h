@@ -25,7 +25,9 @@ struct nic {
     unsigned rx_queues, tx_queues;
     struct queue *queues; /* QUEUES_MAX of them; queue N is worker N's, modulo the workers */
     bool promiscuous, link_up;
-    bool needs_pulse; /* its driver sends frames of its own, but only within a transmit burst */
+    unsigned interface; /* the kernel's index of the one that it is attached to, or 0 */
+    bool gone;          /* that has been deleted, and a new one of its name is not this device */
+    bool needs_pulse;   /* its driver sends frames of its own, but only within a transmit burst */
 
     bool serves_host;    /* a port of it has a host interface */
     bool has_host_queue; /* one more receive queue, after `rx_queues` and outside the RSS table */
@@ -58,6 +60,7 @@ struct nic_kind {
     /* Lets in frames for other MACs than the device's own. False if it cannot. */
     bool (*accept_all)(struct nic *nic);
     bool (*link_is_up)(const struct nic *nic);
+    bool (*has_gone)(const struct nic *nic); /* NULL if it cannot be deleted */
     void (*status)(struct nic *nic, struct device_status *status);
     /* Also after `open` has failed. */
     void (*close)(struct nic *nic);
@@ -95,8 +98,9 @@ bool bond_watch(struct nic *nic);
 bool bond_member_status(struct nic *nic, unsigned index, struct member_status *status);
 
 /* Checks that a kernel interface exists, and brings it up with at least the device's MTU. */
-bool nic_raise_interface(const struct nic *nic, struct error *error);
+bool nic_raise_interface(struct nic *nic, struct error *error);
 bool nic_interface_is_up(const struct nic *nic);
+bool nic_interface_has_gone(const struct nic *nic);
 bool nic_has_no_filter(struct nic *nic);
 /* For the devices whose frames weir moves itself. */
 void nic_add_queue_counts(const struct nic *nic, struct device_status *status);

@@ -105,7 +105,7 @@ static void ignore_outgoing(int socket)
 /* Unlike an interface's flag, a membership ends with the process. */
 static bool join(const struct nic *nic, unsigned short type)
 {
-    struct packet_mreq request = {.mr_ifindex = (int)if_nametoindex(nic->name), .mr_type = type};
+    struct packet_mreq request = {.mr_ifindex = (int)nic->interface, .mr_type = type};
 
     return nic->sockets->count > 0 &&
            setsockopt(nic->sockets->descriptors[0], SOL_PACKET, PACKET_ADD_MEMBERSHIP, &request,
@@ -140,7 +140,7 @@ static bool open_af_packet(struct nic *nic, const struct config_device *device _
     if (!may_open_sockets(error) || !nic_raise_interface(nic, error) || !probe(nic, error) ||
         !ethdev_start(nic, RTE_ETHER_MTU, error))
         return false;
-    find_sockets(nic->sockets, if_nametoindex(nic->name));
+    find_sockets(nic->sockets, nic->interface);
     for (unsigned i = 0; i < nic->sockets->count; i++)
         ignore_outgoing(nic->sockets->descriptors[i]);
     join(nic, PACKET_MR_ALLMULTI);
@@ -200,6 +200,7 @@ const struct nic_kind af_packet_nic = {
     .open = open_af_packet,
     .accept_all = accept_all,
     .link_is_up = af_packet_link_is_up,
+    .has_gone = nic_interface_has_gone,
     .status = af_packet_status,
     .close = close_af_packet,
 };

@@ -94,6 +94,7 @@ const struct nic_kind af_xdp_nic = {
     .open = open_af_xdp,
     .accept_all = ethdev_accept_all,
     .link_is_up = nic_interface_is_up,
+    .has_gone = nic_interface_has_gone,
     .status = af_xdp_status,
     .close = close_af_xdp,
 };

@@ -41,6 +41,11 @@ static bool tap_link_is_up(const struct nic *nic)
     return !netif_is_here(nic->name) || netif_is_up(nic->name);
 }
 
+static bool tap_has_gone(const struct nic *nic)
+{
+    return !tap_name(nic->queues[0].tap, (char[IFNAMSIZ]){0});
+}
+
 static void tap_status(struct nic *nic, struct device_status *status)
 {
     nic_add_queue_counts(nic, status);
@@ -59,6 +64,7 @@ const struct nic_kind tap_nic = {
     .open = open_tap,
     .accept_all = nic_has_no_filter,
     .link_is_up = tap_link_is_up,
+    .has_gone = tap_has_gone,
     .status = tap_status,
     .close = close_tap,
 };

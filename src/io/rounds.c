@@ -12,6 +12,15 @@ static void announce(struct engine *engine, void *unused __rte_unused)
     engine_announce(engine);
 }
 
+static void watch_presence(struct nic *nic)
+{
+    if (nic->gone || !nic->kind->has_gone || !nic->kind->has_gone(nic))
+        return;
+    nic->gone = true;
+    log_error("port %s: %s has been deleted; only a restart of weir attaches a new one",
+              nic->port_name, nic->name);
+}
+
 static void watch_link(struct dataplane *dataplane, struct nic *nic)
 {
     bool moved = bond_watch(nic), up = nic_link_is_up(nic);
@@ -44,6 +53,7 @@ void dataplane_make_round(struct dataplane *dataplane)
     rte_timer_manage();
     for (unsigned i = 0; i < dataplane->nic_count; i++) {
         watch_resets(dataplane, &dataplane->nics[i]);
+        watch_presence(&dataplane->nics[i]);
         watch_link(dataplane, &dataplane->nics[i]);
         rss_watch(&dataplane->nics[i]);
     }
