@@ -4,6 +4,8 @@ import json
 import signal
 import subprocess
 
+import pytest
+
 from lab import FAMILIES, VIP, Site, TcpServer, program, wait_for
 from lab.threads import frozen
 from lab.traffic import ask
@@ -114,3 +116,13 @@ def test_nothing_is_announced_unless_asked_for(lab):
     assert table(lab) == set() and weir.ctl("announcements")["state"] == "off"
     refused = weir.attempt("node", "drain")
     assert refused.returncode == 1 and "announce: true" in refused.stderr
+
+
+@pytest.mark.parametrize("mishap", ["route flush table 7400", "link set weir-routes0 down"])
+def test_routes_that_the_kernel_drops_come_back(lab, mishap):
+    site = Site(lab)
+    weir = start(site)
+    wait_for_table(lab, everything(site))
+    lab.gateway.configure(mishap)
+    weir.process.wait_for_output("table 7400 had lost announced routes")
+    wait_for_table(lab, everything(site))

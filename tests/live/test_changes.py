@@ -205,6 +205,38 @@ def test_a_backend_that_a_reload_removes_finishes_its_tcp(lab):
         connection.recv(1)
 
 
+def roll_back(weir):
+    config = weir.config
+    weir.reload(with_backends(config, "tcp", f"{SECOND}:7"))
+    weir.reload(config)
+
+
+def widen(weir):
+    weir.reload(merged(weir.config, {"services": {"tcp": {"listen": f"{VIP[4]}:7-8"}}}))
+
+
+def bring_service_back(weir):
+    config = weir.config
+    weir.reload(merged(config, {"services": {"tcp": None}}))
+    weir.reload(config)
+
+
+@pytest.mark.parametrize("change, removal", [
+    (roll_back, ["backend", "remove", "tcp", f"{FIRST}:7"]),
+    (widen, ["backend", "remove", "tcp", f"{FIRST}:7"]),
+    (bring_service_back, ["service", "remove", "tcp"])])
+def test_a_backends_connections_from_before_a_reload_are_still_its_own(lab, change, removal):
+    site, weir = start(lab)
+    connection = connect_to(site, FIRST)
+    change(weir)
+    waited = weir.attempt("backend", "drain", "tcp", f"{FIRST}:7", "--wait", "100ms")
+    assert "still has 1 open flow" in waited.stderr and "finished draining" not in weir.log()
+    assert ask(connection).decode() == FIRST
+    weir.text(*removal)
+    with pytest.raises(ConnectionResetError):
+        connection.recv(1)
+
+
 def test_a_services_totals_outlast_its_backends_and_start_afresh_with_a_new_service(lab):
     site, weir = start(lab)
     connect_to(site, FIRST, socket.SOCK_DGRAM)

@@ -192,3 +192,13 @@ def test_a_reload_finds_memory_for_every_further_table(lab):
 def test_a_table_larger_than_the_machine_is_refused(lab):
     config = one_port("tap:wan1") | {"memory": {"flows": 20_000_000}}
     assert "lower `memory.flows`" in refusal(lab.gateway, config, "prlimit", f"--data={1 << 30}")
+
+
+@pytest.mark.parametrize("device, interface", [("tap", "wan-tap"), ("af_packet", "wan0")])
+def test_a_port_whose_interface_is_deleted_stays_down(lab, device, interface):
+    weir = Site(lab, device).weir()
+    lab.gateway.configure(f"link del {interface}", f"link add {interface} up type veth peer name x",
+                          "link set x up")
+    weir.process.wait_for_output(f"port wan: {interface} has been deleted")
+    assert {port["name"]: port["link"] for port in weir.ctl("ports")["ports"]} == {
+        "lan": "up", "wan": "down"}

@@ -5,7 +5,8 @@ import socket
 
 import pytest
 
-from lab import FAMILIES, Site, TcpServer, curl, nginx, payload
+from lab import FAMILIES, Site, TcpServer, curl, nginx, payload, wait_for
+from lab.threads import frozen
 from lab.traffic import exchange, listen
 
 FILE = payload(2_000_000)
@@ -106,3 +107,24 @@ def test_weir_outlives_the_removal_of_an_interface(lab):
     lab.gateway.configure("link delete weir-wan")
     weir.process.wait_for_output("weir-wan was removed")
     lab.gateway.run("ping", "-c1", site.server.ip[4])
+
+
+def test_the_kernel_is_served_while_the_control_core_is_held_up(lab):
+    site = Site(lab)
+    weir = site.weir()
+    with frozen(weir, "weir"):
+        assert "3 received" in lab.gateway.run("ping", "-c3", "-i0.01", "-w10", site.server.ip[4])
+
+
+@pytest.mark.parametrize("mishap", [["link set weir-lan down", "link set weir-lan up"],
+                                    ["address flush dev weir-lan"], ["route flush dev weir-lan"]])
+def test_addresses_and_routes_that_the_kernel_drops_come_back(lab, mishap):
+    def held():
+        return addresses(lab.gateway, "weir-lan"), routes(lab.gateway, "weir-lan")
+
+    weir = Site(lab).weir()
+    before = held()
+    assert "had lost" not in weir.log()
+    lab.gateway.configure(*mishap)
+    weir.process.wait_for_output("the host interface weir-lan had lost addresses or routes")
+    wait_for(lambda: held() == before, "them to come back")

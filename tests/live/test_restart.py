@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from lab import FAMILIES, Site, TcpServer, endpoint, wait_for
+from lab import FAMILIES, Site, TcpServer, endpoint, program, wait_for
 from lab.disk import fill, small_disk
 from lab.site import VIP, Office
-from lab.traffic import UdpServer, ask, echoes
+from lab.traffic import UdpServer, ask, echoes, listen
 
 
 def keeping(lab, config):
@@ -219,3 +219,19 @@ def test_a_full_disk_is_reported_and_leaves_the_old_file_and_no_other(lab, store
         assert f"cannot write {stored.file}: No space left on device" in weir.log()
         assert sorted(os.listdir(disk)) == ["filler", "flows"]
         assert (disk / "flows").read_text() == "older"
+
+
+def test_a_start_that_fails_late_keeps_the_state_file(lab):
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    config = keeping(lab, {"pools": site.pools, "services": {"echo": site.service(4, 7)}})
+    weir = lab.weir(config)
+    connection = site.client.connect(VIP[4], 7)
+    assert ask(connection) == b"hello"
+    weir.stop()
+    listen(lab.gateway, 9100)
+    weir.write(config | {"control": config["control"] | {"metrics": "127.0.0.1:9100"}})
+    failed = lab.gateway.attempt(program("weir"), "run", "-c", weir.file)
+    assert failed.returncode == 1 and b"cannot serve metrics" in failed.stderr
+    lab.weir(config)
+    assert ask(connection) == b"hello"

@@ -15,6 +15,7 @@ import pytest
 from lab import VIP, Site, TcpServer, UdpServer, curl, program, wait_for
 from lab.rpc import Rpc, request
 from lab.support import ROOT
+from lab.threads import frozen
 from lab.traffic import ask
 from lab.watch import Watch
 
@@ -261,3 +262,20 @@ def test_one_command_finds_a_table_that_is_too_small(lab):
     site.client.attempt("curl", "-q", "--noproxy", "*", "--max-time", 0.3, f"http://{VIP[4]}/")
     weir.wait_for_drop("flow-table-full")
     assert f"> {VIP[4]}:80 SYN" in weir.text("drops") and "memory.flows" in weir.text("drops")
+
+
+def test_the_closed_flows_of_a_removed_backend_keep_their_owner(lab):
+    site = Site(lab)
+    weir = site.weir(dns=site.service(4, 53, protocol="udp"))
+    raw = site.client.open_socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP)
+    for port in range(10000, 14000):
+        raw.sendto(struct.pack("!HHHH", port, 53, 8, 0), (VIP[4], 0))
+    last = site.client.connect_udp(VIP[4], 53, 4350)
+    wait_for(lambda: last.send(b"x") and weir.flows("--source", ":4350"), "all to have come")
+    count = weir.stats()["flows"]["active"]
+    log = Watch(lab.gateway, weir, "--json", "flows", "--follow", "--service", "dns")
+    weir.text("backend", "remove", "dns", "10.0.0.11:53")
+    # Ids are reclaimed every second, and so will be before the rest of the events are read.
+    with frozen(weir, "weir"):
+        time.sleep(1.1)
+    assert {event["backend"] for event in log.wait(count)} == {"10.0.0.11:53"}

@@ -5,9 +5,9 @@ from functools import partial
 import pytest
 from scapy.all import Raw
 
-from lab.border import (EVERY_MODE, GATEWAY_PATHS, INSIDE, OUTSIDE, OWN, PATHS, PUBLIC, REMOTE,
-                        STATIC, TARGET, handshake, office, outward, segment, services, static,
-                        towards)
+from lab.border import (BACKEND, EVERY_MODE, GATEWAY_PATHS, INSIDE, OUTSIDE, OWN, PATHS, PUBLIC,
+                        REMOTE, STATIC, TARGET, handshake, office, outward, segment, services,
+                        static, towards)
 from lab.daemon import merged
 from lab.packets import Leg, icmp, ip, ping, pong, tcp, udp
 from lab.rows import Path, Row, check, dropped
@@ -171,6 +171,15 @@ def test_a_closed_connection_can_be_opened_again_at_once():
                      OUT.back.row(segment("A", 5001, 1001))])
 
 
+def test_the_outside_can_open_a_closed_connection_again_while_its_mapping_lives():
+    rows = []
+    for port in range(4000, 4008):
+        path = outward(4, port)
+        rows += [towards(path, dport=7001).row(tcp), path.row(segment("S", 1000)),
+                 path.back.row(segment("RA", 0, 1001)), path.back.row(segment("S", 9000))]
+    check(office(filtering="endpoint-independent"), rows)
+
+
 def test_a_ping_may_have_identifier_zero():
     path = outward(4, 0, 2000)
     check(office("2000-2000"), [path.row(ping), path.back.row(pong), path.row(ping),
@@ -235,6 +244,33 @@ def test_an_inside_source_is_believed_only_on_a_port_that_routes_back():
                  dropped(Leg("wan", INSIDE[family], 1, OWN["wan"][family], 1), ping,
                          "reverse-path")]
     check(EVERY_MODE | {"forwarding": True}, rows)
+
+
+@pytest.mark.parametrize("family", [4, 6])
+def test_a_service_believes_inside_clients_and_backends_only_on_their_own_ports(family):
+    usual = PATHS[f"fullnat{family}{family}"]
+    path = Path(usual.near.but(port="dmz", src=TARGET[family]), usual.far)
+    config = merged(EVERY_MODE, {"snat": {"office": {"from": [BACKEND[family]]}}})
+    rows = [path.row(udp)]
+    for way, wrong_ports in 2 * [(path.back, ["wan", "dmz"]), (path, ["wan", "lan"])]:
+        rows += [dropped(way.near.but(port=port), udp, "reverse-path") for port in wrong_ports]
+        rows += [way.row(udp), way.row(udp)]
+    check(config, rows)
+
+
+def test_forwarding_judges_an_error_by_its_sender_too():
+    def unreachable(sender):
+        quoted = Leg("wan", REMOTE[4], 1, "172.16.0.9", 2)
+        return lambda leg: icmp(leg.but(src=sender), 3, 3, 0, bytes(udp(quoted)))
+
+    path = plain("lan", "172.16.0.9", REMOTE[4], "wan")
+    from_dmz = plain("dmz", "172.16.0.9", REMOTE[4], "wan")
+    check(office() | STATIC | {"forwarding": True}, [
+        path.row(unreachable("10.0.0.250")),
+        path.dropped(unreachable(INSIDE[4]), "untranslatable"),
+        from_dmz.dropped(unreachable(TARGET[4]), "untranslatable"),
+        *(path.dropped(unreachable(sender), "bad-address")
+          for sender in ("127.0.0.1", "224.0.0.1", "0.0.0.0"))])
 
 
 def test_the_pool_may_be_the_address_of_the_port():

@@ -3,6 +3,7 @@
 from functools import partial
 from ipaddress import ip_address
 
+import pytest
 from scapy.all import Raw
 
 from lab.border import (EVERY_MODE, INSIDE, OUTSIDE, PORTS, PUBLIC, STATIC, TARGET,
@@ -153,3 +154,23 @@ def test_an_inside_router_with_an_outside_address_keeps_it_in_errors():
     check(CONFIG, [Row([("dmz", expiry(router, path.near))],
                        [("wan", routed(expiry(shown, path.far)))])
                    for router, shown in (("10.0.1.140", "192.0.2.12"), ("10.0.1.2", OUTSIDE[4]))])
+
+
+@pytest.mark.parametrize("first_rule", ["wan", "lan"])
+def test_a_host_with_two_uplinks_answers_from_the_address_that_was_called(first_rule):
+    """The lan stands for the second uplink. Its client calls the host's address on the first."""
+    rules = {"wan": {"inside": TARGET[4], "outside": OUTSIDE[4], "out": "wan"},
+             "lan": {"inside": TARGET[4], "outside": "192.0.2.200", "out": "lan"}}
+    config = PORTS | {"static-nat": {first_rule: rules[first_rule]} | rules, "routes": [
+        *PORTS["routes"], {"to": "172.16.0.0/12", "via": "10.0.0.254"}]}
+    rows = []
+    for port in range(4000, 4008):
+        near = Leg("lan", "172.16.0.9", port, OUTSIDE[4], 53)
+        path = Path(near, near.but(port="dmz", dst=TARGET[4]))
+        rows += [path.row(udp), path.back.row(udp)]
+    large = partial(udp, data=payload(2000), df=False)
+    rows.append(Row(on("dmz", cut(large(path.back.near), 1500)),
+                    on("lan", cut(routed(large(path.back.far)), 1500, FRESH))))
+    unasked = Leg("dmz", TARGET[4], 53, "172.16.0.9", 5000)
+    rows += [Path(unasked, unasked.but(port="lan", src="192.0.2.200")).row(udp), static(4).row(udp)]
+    check(config, rows)

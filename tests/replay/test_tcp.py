@@ -52,6 +52,39 @@ def test_each_state_has_its_own_timeout(start):
         assert stage.wait(10) == []
 
 
+def answer_twice(call, first, second):
+    """The client repeats its SYN, and the server gives two SYN-ACKs, each with (ISN, options)."""
+    ends = []
+    for call.server_isn, call.server_options in (first, second):
+        call.up("S", seq=call.client.isn)
+        ends.append((call.server, call.stage.send(call.server.segment("SA"))))
+    call.client.seq += 1
+    return ends
+
+
+def outlasts_its_timeouts(call):
+    for _ in range(4):
+        assert call.wait(15) == []
+        call.talk()
+    return call.is_tracked()
+
+
+@pytest.mark.parametrize("heard", [0, 1])
+@pytest.mark.parametrize("scales", [(7, 7), (None, 7), (7, None)])
+def test_the_client_may_answer_either_of_two_syn_acks_that_differ(start_alone, heard, scales):
+    """As they do when the server starts or stops using SYN cookies."""
+    call = Call(start_alone({"timeouts": TIMEOUTS}, web=service()))
+    options = [LINUX if scale else without(LINUX, "WScale") for scale in scales]
+    call.server, syn_ack = answer_twice(call, *zip((7_000_000, 900_000_000), options))[heard]
+    call.deliver(syn_ack)
+    call.up("A")
+    call.talk()
+    if scales[heard]:
+        call.up("A", window=4096)
+        call.send(*(call.server.segment("A", bytes(1400)) for _ in range(100)))
+    assert outlasts_its_timeouts(call)
+
+
 @pytest.mark.parametrize("synproxy", ["off", "always"])
 def test_both_ends_of_an_idle_flow_get_the_reset_that_they_expect(start, synproxy):
     stage = start({"timeouts": {"tcp-established": "1h"}},
