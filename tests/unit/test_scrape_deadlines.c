@@ -17,10 +17,10 @@ enum { PAGE_SIZE_MIB = 64, TURNS = 4, GIVE_UP_S = 200 };
 static time_t now_s = 1000;
 
 /* In the C library's place, for libevent. */
-int clock_gettime(clockid_t clock, struct timespec *time)
+int clock_gettime(clockid_t clock_id, struct timespec *tp)
 {
-    (void)clock;
-    *time = (struct timespec){now_s, 0};
+    (void)clock_id;
+    *tp = (struct timespec){now_s, 0};
     return 0;
 }
 
