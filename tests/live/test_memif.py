@@ -153,7 +153,7 @@ def test_dpdks_client_is_understood(lab):
 
 @pytest.mark.parametrize("path, cause", [
     ("wan.sock", "is not an absolute path of up to 107 bytes"),
-    ("/no/such/wan.sock", "cannot listen there: No such file or directory"),
+    ("/no/such/wan.sock", "cannot listen on /no/such/wan.sock: No such file or directory"),
     ("{file}", "exists and is not a socket"),
 ])
 def test_a_bad_path_is_named(lab, path, cause):

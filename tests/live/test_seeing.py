@@ -268,10 +268,13 @@ def test_the_closed_flows_of_a_removed_backend_keep_their_owner(lab):
     site = Site(lab)
     weir = site.weir(dns=site.service(4, 53, protocol="udp"))
     raw = site.client.open_socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP)
+
+    def send_from(port):
+        return raw.sendto(struct.pack("!HHHH", port, 53, 8, 0), (VIP[4], 0))
+
     for port in range(10000, 14000):
-        raw.sendto(struct.pack("!HHHH", port, 53, 8, 0), (VIP[4], 0))
-    last = site.client.connect_udp(VIP[4], 53, 4350)
-    wait_for(lambda: last.send(b"x") and weir.flows("--source", ":4350"), "all to have come")
+        send_from(port)
+    wait_for(lambda: send_from(4350) and weir.flows("--source", ":4350"), "all to have come")
     count = weir.stats()["flows"]["active"]
     log = Watch(lab.gateway, weir, "--json", "flows", "--follow", "--service", "dns")
     weir.text("backend", "remove", "dns", "10.0.0.11:53")
