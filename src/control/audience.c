@@ -1,5 +1,9 @@
 #include "audience.h"
 
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "weir/base/buffer.h"
 #include "weir/base/clock.h"
 
 #include "running.h"
@@ -42,14 +46,13 @@ void watcher_leave(struct watcher *watcher)
     feed_free(watcher->feed);
 }
 
-static void report_loss(struct watcher *watcher, json_t *events)
+static void report_loss(FILE *out, struct watcher *watcher)
 {
     uint64_t lost = feed_lost(watcher->feed) + watcher->skipped;
 
     if (lost > watcher->reported)
-        json_array_append_new(events, json_pack("{ss so so}", "event", "lost", "time",
-                                                json_time(clock_ns(CLOCK_REALTIME)), "count",
-                                                json_count(lost - watcher->reported)));
+        fprintf(out, ",{\"event\":\"lost\",\"time\":\"%s\",\"count\":%" PRIu64 "}",
+                time_text(clock_ns(CLOCK_REALTIME)).text, lost - watcher->reported);
     watcher->reported = lost;
 }
 
@@ -69,7 +72,7 @@ static void skip_records(struct watcher *watcher, uint64_t now_ns)
         watcher->skipped++;
 }
 
-bool watcher_relay(struct watcher *watcher, struct call *call, event_maker *make)
+bool watcher_relay(struct watcher *watcher, struct call *call, event_writer *write)
 {
     uint64_t now_ns = clock_ns(CLOCK_MONOTONIC), to_wall = clock_ns(CLOCK_REALTIME) - now_ns;
     unsigned count = 0;
@@ -80,17 +83,18 @@ bool watcher_relay(struct watcher *watcher, struct call *call, event_maker *make
         return false;
     }
 
-    json_t *events = json_array();
+    struct buffer events;
 
-    report_loss(watcher, events);
-    for (const void *record; count < RECORDS_A_STEP && (record = take(watcher, now_ns)); count++) {
-        json_t *event = make(watcher, record, watcher->read_ns + to_wall);
-
-        if (event)
-            json_array_append_new(events, event);
-    }
+    buffer_open(&events);
+    report_loss(events.out, watcher);
+    for (const void *record; count < RECORDS_A_STEP && (record = take(watcher, now_ns)); count++)
+        write(events.out, watcher, record, watcher->read_ns + to_wall);
     if (count == RECORDS_A_STEP)
         call->pause_ms = 0;
-    call_notify(call, events);
+
+    char *text = buffer_close(&events);
+
+    call_notify(call, text + (*text == ','));
+    free(text);
     return count < RECORDS_A_STEP;
 }

@@ -36,8 +36,8 @@ bool watcher_join(struct watcher *watcher, struct audience *audience, struct run
                   struct call *call);
 void watcher_leave(struct watcher *watcher);
 
-/* Gives the record's event, or NULL for none. `time_ns` is of the wall clock. */
-typedef json_t *event_maker(struct watcher *watcher, const void *record, uint64_t time_ns);
+/* Writes a comma and the record's event, or nothing. `time_ns` is of the wall clock. */
+typedef void event_writer(FILE *out, struct watcher *watcher, const void *record, uint64_t time_ns);
 
 /* Sends the client a bounded share of the feed, and word of any loss. True if none is left. */
-bool watcher_relay(struct watcher *watcher, struct call *call, event_maker *make);
+bool watcher_relay(struct watcher *watcher, struct call *call, event_writer *write);

@@ -183,7 +183,7 @@ static void call_clear(struct call *call)
     free(call->result_text);
     json_decref(call->error);
     json_decref(call->partial);
-    json_decref(call->notice);
+    free(call->notice);
     if (call->release)
         call->release(call->state);
     free(call->state);
@@ -244,11 +244,11 @@ bool call_may_stream(struct call *call)
     return !call->batched || call_reject(call, "a request that streams cannot be in a batch");
 }
 
-void call_notify(struct call *call, json_t *events)
+void call_notify(struct call *call, const char *events)
 {
-    if (json_array_size(events) || !call->streaming)
-        call->notice = json_pack("{ss ss s{sO}}", "jsonrpc", "2.0", "method", call->command->method,
-                                 "params", "events", events);
+    if (*events || !call->streaming)
+        call->notice =
+            xasprintf("{\"jsonrpc\":\"2.0\",\"method\":\"%s\",\"params\":{\"events\":[%s]}}",
+                      call->command->method, events);
     call->streaming = true;
-    json_decref(events);
 }

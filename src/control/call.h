@@ -25,7 +25,7 @@ struct call {
     void (*release)(void *state); /* if set, for what `state` holds */
 
     /* A call that streams sends notifications until it is done. */
-    json_t *notice;
+    char *notice;
     bool streaming;
     bool congested; /* its client is far behind, so nothing should be sent */
     bool batched;
@@ -60,5 +60,5 @@ bool call_refuse(struct call *call, const char *format, ...) __attribute__((form
 
 /* Rejects the call if notifications would land in the middle of a batch's answer. */
 bool call_may_stream(struct call *call);
-/* Takes an array of events, at most once a run. Only the first is sent even if it is empty. */
-void call_notify(struct call *call, json_t *events);
+/* Takes events as JSON, between commas, at most once a run. Only the first may be sent empty. */
+void call_notify(struct call *call, const char *events);

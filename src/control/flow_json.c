@@ -48,15 +48,22 @@ static void print_tuple(FILE *out, const char *key, const struct tuple *tuple)
             endpoint_text(&tuple->dst, ntohs(tuple->dst_port)).text);
 }
 
-void flow_print(FILE *out, struct registry *registry, const struct flow_view *flow)
+void flow_print_members(FILE *out, struct registry *registry, const struct flow_view *flow)
 {
-    fprintf(out, "{\"protocol\":\"%s\",\"state\":\"%s\",\"worker\":%u,",
+    fprintf(out, "\"protocol\":\"%s\",\"state\":\"%s\",\"worker\":%u,",
             protocol_text(flow->tuples[ORIGINAL].protocol), flow_state_name(flow->state),
             flow->worker);
     print_tuple(out, "original", &flow->tuples[ORIGINAL]);
     print_tuple(out, "reply", &flow->tuples[REPLY]);
-    fprintf(out, "%s,\"age_ms\":%u,\"idle_ms\":%u,\"expires_ms\":%u}",
-            owner_text(registry, flow->id), flow->age_ms, flow->idle_ms, flow->expires_ms);
+    fprintf(out, "%s,\"age_ms\":%u,\"idle_ms\":%u", owner_text(registry, flow->id), flow->age_ms,
+            flow->idle_ms);
+}
+
+void flow_print(FILE *out, struct registry *registry, const struct flow_view *flow)
+{
+    fputc('{', out);
+    flow_print_members(out, registry, flow);
+    fprintf(out, ",\"expires_ms\":%u}", flow->expires_ms);
 }
 
 json_t *flow_json(struct registry *registry, const struct flow_view *flow)

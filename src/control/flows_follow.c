@@ -32,7 +32,7 @@ static void observe(struct engine *engine, void *audience)
     engine_observe_flows(engine, audience ? on_flow : NULL, audience);
 }
 
-static json_t *event_json(struct watcher *watcher, const void *bytes, uint64_t time_ns)
+static void write_event(FILE *out, struct watcher *watcher, const void *bytes, uint64_t time_ns)
 {
     struct follower *follower = (struct follower *)watcher;
     const struct flow_record *record = bytes;
@@ -40,15 +40,12 @@ static json_t *event_json(struct watcher *watcher, const void *bytes, uint64_t t
 
     if (follower->count == follower->limit || !flow_filter_matches(&follower->filter, flow) ||
         (follower->worker >= 0 && follower->worker != flow->worker))
-        return NULL;
-
-    json_t *event = json_pack("{ss so}", "event", record->opened ? "opened" : "closed", "time",
-                              json_time(time_ns));
-
+        return;
     follower->count++;
-    json_object_update_new(event, flow_json(watcher->running->registry, flow));
-    json_object_del(event, "expires_ms");
-    return event;
+    fprintf(out, ",{\"event\":\"%s\",\"time\":\"%s\",", record->opened ? "opened" : "closed",
+            time_text(time_ns).text);
+    flow_print_members(out, watcher->running->registry, flow);
+    fputc('}', out);
 }
 
 static void leave(void *follower)
@@ -78,7 +75,7 @@ void flows_follow(struct running *running, struct call *call)
     struct follower *follower = call->state;
 
     follower->filter = filter;
-    watcher_relay(&follower->watcher, call, event_json);
+    watcher_relay(&follower->watcher, call, write_event);
     if (follower->count == follower->limit)
         call->result = json_pack("{so}", "lost", json_count(follower->watcher.reported));
 }

@@ -223,7 +223,7 @@ static json_t *frame_json(const struct span *span)
     const struct snapshot *snapshot = span->running->snapshot;
     const struct counters *now = &span->now->counters;
     const struct member members[] = {
-        {"time", json_time(clock_ns(CLOCK_REALTIME))},
+        {"time", json_text(time_text(clock_ns(CLOCK_REALTIME)).text)},
         {"received", json_real(RATE(span, counters.received))},
         {"sent", json_real(RATE(span, counters.sent))},
         {"dropped",
@@ -263,7 +263,11 @@ void handle_top(struct running *running, struct call *call)
 
         take_reading(running, now);
         top->due_ms = now->at_ms + 1000 * interval_s;
-        call_notify(call, json_pack("[o]", frame_json(&(struct span){running, then, now})));
+
+        char *frame = json_into_text(frame_json(&(struct span){running, then, now}));
+
+        call_notify(call, frame);
+        free(frame);
     }
     if (top->frames == (uint64_t)call_number(call, "count", INT64_MAX))
         call->result = json_object();

@@ -126,7 +126,7 @@ static json_t *story_json(const struct running *running, const struct observatio
     return json_text(text);
 }
 
-static json_t *event_json(struct watcher *watcher, const void *bytes, uint64_t time_ns)
+static void write_event(FILE *out, struct watcher *watcher, const void *bytes, uint64_t time_ns)
 {
     const struct tracer *tracer = (const struct tracer *)watcher;
     const struct running *running = watcher->running;
@@ -135,7 +135,7 @@ static json_t *event_json(struct watcher *watcher, const void *bytes, uint64_t t
     struct glance glance = glance_at_part(record->bytes, record->kept, record->size);
     const struct member members[] = {
         {"event", json_text(packet_event_name(seen->event))},
-        {"time", json_time(time_ns)},
+        {"time", json_text(time_text(time_ns).text)},
         {"packet", json_count(record->number)},
         {"worker", json_count(seen->worker)},
         {"port", json_text(observed_port(running->snapshot, seen, &glance))},
@@ -150,7 +150,11 @@ static json_t *event_json(struct watcher *watcher, const void *bytes, uint64_t t
         json_object_set_new(event, "time_ns", json_count(time_ns));
         json_object_set_new(event, "data", json_hex(record->bytes, record->kept));
     }
-    return event;
+
+    char *text = json_into_text(event);
+
+    fprintf(out, ",%s", text);
+    free(text);
 }
 
 static void leave(void *state)
@@ -212,7 +216,7 @@ static void trace_packets(struct running *running, struct call *call, bool with_
 
     bool all_ended = __atomic_load_n(&tracer->ended, __ATOMIC_ACQUIRE) >= tracer->limit;
 
-    if (watcher_relay(&tracer->watcher, call, event_json) && all_ended)
+    if (watcher_relay(&tracer->watcher, call, write_event) && all_ended)
         call->result = json_pack("{so}", "lost", json_count(tracer->watcher.reported));
 }
 

@@ -89,16 +89,15 @@ static void send_text(struct client *client, const char *text)
 /* Frees the text. */
 static void send_message(struct client *client, char *text)
 {
-    send_text(client, text ? text : "null");
+    send_text(client, text);
     free(text);
     limit_unsent(client->server, client);
 }
 
 static void send_notice(struct client *client, struct call *call)
 {
-    send_message(client, json_dumps(call->notice, JSON_COMPACT));
+    send_message(client, call->notice);
     send_text(client, "\n");
-    json_decref(call->notice);
     call->notice = NULL;
 }
 

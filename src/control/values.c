@@ -70,12 +70,22 @@ json_t *json_hex(const uint8_t *bytes, size_t size)
     return string;
 }
 
-json_t *json_time(uint64_t unix_ns)
+struct text time_text(uint64_t unix_ns)
 {
     time_t seconds = (time_t)(unix_ns / 1000000000);
     struct tm parts;
-    char text[32];
+    struct text out;
+    size_t size = strftime(out.text, sizeof(out.text), "%FT%T", gmtime_r(&seconds, &parts));
 
-    strftime(text, sizeof(text), "%FT%T", gmtime_r(&seconds, &parts));
-    return json_sprintf("%s.%06uZ", text, (unsigned)(unix_ns % 1000000000 / 1000));
+    snprintf(out.text + size, sizeof(out.text) - size, ".%06uZ",
+             (unsigned)(unix_ns % 1000000000 / 1000));
+    return out;
+}
+
+char *json_into_text(json_t *value)
+{
+    char *text = json_dumps(value, JSON_COMPACT);
+
+    json_decref(value);
+    return text ? text : xstrdup("null");
 }

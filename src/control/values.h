@@ -5,13 +5,16 @@
 #include <stdint.h>
 
 #include "weir/base/alloc.h"
+#include "weir/net/address.h"
 
 /* NULL gives null. Bytes that are not UTF-8, as in a file's name or a cut message, become `?`. */
 json_t *json_text(const char *text);
 json_t *json_texts(char *const *texts, size_t count);
 json_t *json_hex(const uint8_t *bytes, size_t size);
 /* As 2024-05-01T12:00:00.000000Z. */
-json_t *json_time(uint64_t unix_ns);
+struct text time_text(uint64_t unix_ns);
+/* Takes an object over. The caller frees the text. */
+char *json_into_text(json_t *value);
 
 static inline json_t *json_count(uint64_t count)
 {

@@ -16,7 +16,7 @@ from lab import VIP, Site, TcpServer, UdpServer, curl, program, wait_for
 from lab.rpc import Rpc, request
 from lab.support import ROOT
 from lab.threads import frozen
-from lab.traffic import ask
+from lab.traffic import ask, listen
 from lab.watch import Watch
 
 CLIENT = "198.51.100.2"
@@ -266,19 +266,16 @@ def test_one_command_finds_a_table_that_is_too_small(lab):
 
 def test_the_closed_flows_of_a_removed_backend_keep_their_owner(lab):
     site = Site(lab)
-    weir = site.weir(dns=site.service(4, 53, protocol="udp"))
-    raw = site.client.open_socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_UDP)
-
-    def send_from(port):
-        return raw.sendto(struct.pack("!HHHH", port, 53, 8, 0), (VIP[4], 0))
-
-    for port in range(10000, 14000):
-        send_from(port)
-    wait_for(lambda: send_from(4350) and weir.flows("--source", ":4350"), "all to have come")
-    count = weir.stats()["flows"]["active"]
-    log = Watch(lab.gateway, weir, "--json", "flows", "--follow", "--service", "dns")
-    weir.text("backend", "remove", "dns", "10.0.0.11:53")
-    # Ids are reclaimed every second, and so will be before the rest of the events are read.
+    listen(site.server, 80)
+    web = site.service(4, 80, timeouts={"tcp-close": "100ms"})
+    weir = site.weir(web=web)
+    connections = [site.client.connect(VIP[4], 80) for _ in range(600)]
+    weir.reload({"pools": site.pools, "services": {"web": web | {"backends": ["10.0.0.99:80"]}}})
+    log = Watch(lab.gateway, weir, "--json", "flows", "--follow", "--service", "web")
+    # Ids are reclaimed every second, which falls due before so many events have been read.
     with frozen(weir, "weir"):
+        for connection in connections:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            connection.close()
         time.sleep(1.1)
-    assert {event["backend"] for event in log.wait(count)} == {"10.0.0.11:53"}
+    assert {event["backend"] for event in log.wait(600)} == {"10.0.0.11:80"}
