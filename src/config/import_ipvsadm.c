@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/words.h"
+
 #include "import.h"
 #include "unicode.h"
 
@@ -20,7 +22,7 @@ static const struct flag common_flags[] = {
     {"-t --tcp-service", ARGUMENT_REQUIRED, "tcp", NULL},
     {"-u --udp-service", ARGUMENT_REQUIRED, "udp", NULL},
     {"-s --scheduler", ARGUMENT_REQUIRED, "lb_algo", NULL},
-    {"-p --persistent", ARGUMENT_OPTIONAL, "persistence_timeout", "300"},
+    {"-p --persistent", ARGUMENT_OPTIONAL, "persistence_timeout", NULL},
     {"-M --netmask", ARGUMENT_REQUIRED, "persistence_granularity", NULL},
     {"-o --ops ops", ARGUMENT_NONE, "ops", NULL},
     {"--pe pe", ARGUMENT_REQUIRED, "persistence_engine", NULL},
@@ -55,27 +57,15 @@ static const struct flag unknown_flag = {"", ARGUMENT_OPTIONAL, NULL, NULL};
 #define ADD_ADDRESS "-P --add-laddr -U --add-blklst -O --add-whtlst"
 #define ADDING ADD_SERVICE " " ADD_SERVER " " ADD_ADDRESS
 
-/* As is_one_of(), but case tells flags apart. */
-static bool is_spelled(const char *text, const char *spellings)
-{
-    size_t size = strlen(text);
-
-    for (const char *at = spellings; size && (at = strstr(at, text)); at++) {
-        if ((at == spellings || at[-1] == ' ') && (!at[size] || at[size] == ' '))
-            return true;
-    }
-    return false;
-}
-
 static const struct flag *find_flag(const char *text, const char *command)
 {
-    const struct flag *own = is_spelled(command, ADD_SERVICE) ? &scheduler_flags : &fullnat_flag;
+    const struct flag *own = has_word(ADD_SERVICE, command) ? &scheduler_flags : &fullnat_flag;
 
     for (const struct flag *flag = common_flags; flag->spellings; flag++) {
-        if (is_spelled(text, flag->spellings))
+        if (has_word(flag->spellings, text))
             return flag;
     }
-    return is_spelled(text, own->spellings) ? own : &unknown_flag;
+    return has_word(own->spellings, text) ? own : &unknown_flag;
 }
 
 /*
@@ -107,7 +97,7 @@ static void split_letters(struct lines *words, const char *letters)
     for (; *letters; letters++) {
         const char spelling[] = {'-', *letters, '\0'};
         const struct flag *flag = find_flag(spelling, words->count ? words->items[0] : "");
-        bool is_verb = !words->count && is_spelled(spelling, ADDING);
+        bool is_verb = !words->count && has_word(ADDING, spelling);
 
         if (!is_verb && flag == &unknown_flag) {
             *APPEND(*words) = xasprintf("-%s", letters);
@@ -150,7 +140,7 @@ bool looks_like_ipvsadm(const char *text)
     for (;; text++) {
         char *line = xasprintf("%.*s", (int)strcspn(text, "\n"), text);
         struct lines words = split_command(line);
-        bool found = words.count && is_spelled(words.items[0], ADD_SERVICE " " ADD_SERVER);
+        bool found = words.count && has_word(ADD_SERVICE " " ADD_SERVER, words.items[0]);
 
         lines_free(&words);
         free(line);
@@ -186,7 +176,7 @@ static void parse_flags(struct statement *command, const struct lines *words)
         char *next = i + 1 < words->count ? words->items[i + 1] : NULL;
         bool takes_next =
             flag->argument == ARGUMENT_REQUIRED || (flag->argument == ARGUMENT_OPTIONAL && next &&
-                                                    *next != '-' && !is_spelled(next, "ops pe"));
+                                                    *next != '-' && !has_word("ops pe", next));
 
         add_flag(command, flag, spelling, takes_next ? next : NULL);
         i += takes_next;
@@ -263,11 +253,11 @@ static const char *apply(struct import *import, struct statement *command)
     const char *verb = word(command, 0);
     const struct statement *service = take(command, "tcp udp");
 
-    if (!is_spelled(verb, ADDING))
+    if (!has_word(ADDING, verb))
         return "only commands that add something are read";
     if (!service)
         return "weir has only TCP and UDP services that listen on an address";
-    if (is_spelled(verb, ADD_SERVICE)) {
+    if (has_word(ADD_SERVICE, verb)) {
         add_service(import, command, service);
         return NULL;
     }
@@ -278,7 +268,7 @@ static const char *apply(struct import *import, struct statement *command)
 
     if (!virtual)
         return "no -A line before it adds its service";
-    if (is_spelled(verb, ADD_ADDRESS))
+    if (has_word(ADD_ADDRESS, verb))
         move_options(command, virtual);
     else if (address)
         add_server(command, address, virtual);
@@ -298,13 +288,29 @@ static uint32_t join_lines(char *text)
     return lines;
 }
 
+/* Cuts the first command off a line that a script has joined with `;` or `&&`. NULL at the end. */
+static char *next_command(char **line)
+{
+    char *command = *line;
+
+    if (!command)
+        return NULL;
+
+    char *end = command + strcspn(command, "#;&");
+
+    *line = *end == ';' || *end == '&' ? end + strspn(end, ";& \t") : NULL;
+    if (*line)
+        *end = '\0';
+    return command;
+}
+
 /* Gives the number of its words. */
 static size_t parse_command(struct import *import, const char *typed, uint32_t line)
 {
     struct statement command = {.line = line, .words = split_command(typed)};
     size_t words = command.words.count;
 
-    if (words && !is_spelled(word(&command, 0), "-C --clear")) {
+    if (words && !has_word("-C --clear", word(&command, 0))) {
         command.spelling = xstrdup(typed);
         parse_flags(&command, &command.words);
 
@@ -325,11 +331,12 @@ void parse_ipvsadm(struct import *import, char *text)
     for (uint32_t line = 1, lines; text; line += lines) {
         lines = join_lines(text);
 
-        const char *typed = strsep(&text, "\n");
+        char *typed = strsep(&text, "\n");
 
         if (!import_within(import, line, strlen(typed), IMPORT_LINE_MAX, "bytes in a line") ||
             !import_within(import, line, words, IMPORT_WORDS_MAX, "words"))
             return;
-        words += parse_command(import, typed, line);
+        for (const char *command; (command = next_command(&typed));)
+            words += parse_command(import, command, line);
     }
 }

@@ -2,12 +2,13 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/config/edit.h"
 #include "weir/policy/schedule.h"
 
 #include "import.h"
 #include "scalars.h"
 
-enum { PERSISTENCE_MS = 360000 }; /* keepalived's default */
+enum { PERSISTENCE_MS = 360000 }; /* the default of keepalived and of ipvsadm */
 
 static const struct {
     const char *names;
@@ -124,12 +125,25 @@ static void adopt_health(struct conversion *conversion, const struct statement *
         if (conversion->service.backends.count)
             note(conversion->import, real->line,
                  "a service has one health check, so the servers above get this one's too");
-    } else if (!value_equal(&health_type, (struct operand){.value = &health},
-                            (struct operand){.value = adopted})) {
+    } else if (!config_health_equal(&health, adopted)) {
         note(conversion->import, real->line,
              "a service has one health check, so this server gets that of the first one");
     }
-    value_release(&health_type, &health);
+    config_health_free(&health);
+}
+
+static void convert_weight(struct import *import, struct statement *weight,
+                           struct config_backend *backend)
+{
+    uint32_t large;
+
+    if (!weight || !number_parse(word(weight, 1), UINT16_MAX + 1, UINT32_MAX, &large)) {
+        import_carry(import, weight, &backend_type, backend, "weight");
+        return;
+    }
+    backend->options.weight = UINT16_MAX;
+    note(import, weight->line, "%s is lowered to %d, which is the most",
+         statement_text(weight).text, UINT16_MAX);
 }
 
 static void convert_server(struct conversion *conversion, struct statement *real,
@@ -144,10 +158,13 @@ static void convert_server(struct conversion *conversion, struct statement *real
         !adopt_method(conversion, real, method))
         return;
     backend.options.backup = backup;
-    import_carry(import, take(real, "weight"), &backend_type, &backend, "weight");
+    convert_weight(import, take(real, "weight"), &backend);
     import_carry(import, take(real, "uthreshold"), &backend_type, &backend, "max-connections");
     if (!backup)
         adopt_health(conversion, real, backend.options.endpoint.port);
+    else if (conversion->health_line)
+        note(import, real->line,
+             "a service has one health check, so the sorry server must pass it too");
     *APPEND(conversion->service.backends) = backend;
 }
 
@@ -307,7 +324,8 @@ static void convert_switches(struct conversion *conversion)
 }
 
 /* IPVS ignores a server's port where it cannot translate, but keepalived checks that port. */
-static void settle_ports(struct import *import, struct config_service *service, uint16_t port)
+static void settle_ports(const struct conversion *conversion, struct config_service *service,
+                         uint16_t port)
 {
     for (size_t i = 0; !mode_translates(service->options.mode) && i < service->backends.count;
          i++) {
@@ -316,13 +334,23 @@ static void settle_ports(struct import *import, struct config_service *service, 
 
         if (!own || own == port)
             continue;
-        if (service->health.type != HEALTH_NONE && !service->health.port)
+        if (backend->place.line == conversion->health_line && !backend->options.backup &&
+            !service->health.port)
             service->health.port = own;
         backend->options.endpoint.port = 0;
-        note(import, backend->place.line,
+        note(conversion->import, backend->place.line,
              "port %u is not carried over: DR and tunnels keep the port that the client chose",
              own);
     }
+}
+
+static void check_granularity(struct import *import, const struct statement *origin,
+                              const struct persistence *persistence, enum family family)
+{
+    if (family == IPV4 ? persistence->prefix[IPV6] < 128 : persistence->prefix[IPV4] < 32)
+        note(import, origin->line,
+             "its granularity of persistence has no effect: IPv4 takes a netmask, and IPv6 a "
+             "length");
 }
 
 static bool add_service(struct conversion *conversion, struct statement *origin,
@@ -352,7 +380,8 @@ static bool add_service(struct conversion *conversion, struct statement *origin,
     service->options.listen = (struct listen){endpoint.addr, {1, UINT16_MAX}};
     if (endpoint.port)
         service->options.listen.ports = (struct port_range){endpoint.port, endpoint.port};
-    settle_ports(import, service, endpoint.port);
+    check_granularity(import, origin, &service->options.persistence, addr_family(&endpoint.addr));
+    settle_ports(conversion, service, endpoint.port);
     free(name);
     return true;
 }

@@ -2,6 +2,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/words.h"
+
 #include "exam.h"
 
 #define IRQ_DIRECTORY "/proc/irq"
@@ -87,16 +89,6 @@ void check_cpus(struct exam *exam)
     else
         find(exam, VERDICT_OK, "workers are on CPU %s, and control on CPU %u",
              cpus_text(&exam->workers).text, config->control.cpu);
-}
-
-static bool has_word(const char *text, const char *word)
-{
-    size_t size = strlen(word);
-
-    for (const char *at = text; (at = strstr(at, word)); at++)
-        if ((at == text || at[-1] == ' ') && (at[size] == ' ' || !at[size]))
-            return true;
-    return false;
 }
 
 void check_features(struct exam *exam)

@@ -204,3 +204,35 @@ def test_a_file_without_services_is_refused(text, cause):
 def test_it_takes_exactly_one_file():
     assert weir("import").returncode == 2
     assert weir("import", "a", "b").returncode == 2
+
+
+def only_service(directory, text):
+    config, notes = imported(directory, text)
+    [service] = config["services"].values()
+    return service, "\n".join(notes)
+
+
+def test_a_sorry_server_does_not_move_the_health_check_and_is_said_to_get_it(tmp_path):
+    service, notes = only_service(tmp_path, """virtual_server 203.0.113.1 80 {
+        lb_kind DR
+        protocol TCP
+        real_server 10.0.0.1 80 { TCP_CHECK { connect_port 80 } }
+        sorry_server 10.0.0.9 8080
+    }""")
+    assert service["health"]["type"] == "tcp" and "port" not in service["health"]
+    assert "the sorry server must pass it too" in notes
+
+
+@pytest.mark.parametrize("joint", [";", " && ", " ; "])
+def test_commands_may_share_a_line(tmp_path, joint):
+    commands = ["ipvsadm -A -t 203.0.113.1:80 -s wrr -p", "ipvsadm -a -t 203.0.113.1:80 -r 10.0.0.1"]
+    service, notes = only_service(tmp_path, joint.join(commands) + " # -w 5; -m\n")
+    assert (service, notes) == only_service(tmp_path, "\n".join(commands))
+    assert service["persistence"] == "6m" and not notes
+
+
+def test_a_weight_or_a_granularity_that_does_not_fit_is_named(tmp_path):
+    service, notes = only_service(tmp_path, "-A -t 203.0.113.1:80 -s wrr -p 60 -M 24\n"
+                                            "-a -t 203.0.113.1:80 -r 10.0.0.1 -w 100000\n")
+    assert service["backends"][0]["weight"] == 65535
+    assert "is lowered to 65535" in notes and "IPv4 takes a netmask" in notes
