@@ -72,6 +72,8 @@ void check_placement(struct check *check);
 void check_service(struct check *check, const struct config_service *service);
 void check_across_services(struct check *check);
 void check_pools(struct check *check);
+/* Warns of a pool that holds a gateway or a backend, as when it was given a whole subnet. */
+void check_pool_neighbors(struct check *check);
 void check_pool_sharing(struct check *check);
 void check_nat_rules(struct check *check);
 void check_static_rules(struct check *check);

@@ -71,3 +71,45 @@ void check_pools(struct check *check)
         claims_settle(check, &claims, refuse_overlap);
     }
 }
+
+static struct claim claim_neighbor(const struct addr *addr, const char *noun, struct spot spot)
+{
+    struct claim claim = claim_range(&(struct address_range){*addr, 1});
+
+    claim.noun = noun;
+    claim.spot = spot;
+    return claim;
+}
+
+/* Only a pool's claim has a name. */
+static void warn_of_neighbor(struct check *check, const struct claim *a, const struct claim *b)
+{
+    const struct claim *pool = a->name ? a : b, *neighbor = a->name ? b : a;
+
+    if (pool->name && !neighbor->name)
+        warn(check, neighbor->spot,
+             "this %s is unreachable: its address lies in pool %s, so weir takes it for its own",
+             neighbor->noun, quote(pool->name).text);
+}
+
+void check_pool_neighbors(struct check *check)
+{
+    const struct config *config = check->config;
+    struct claims claims = {0};
+
+    if (!check->pools_sound)
+        return;
+    for (size_t i = 0; i < config->pools.count; i++)
+        claim_pool(&config->pools.items[i], &claims);
+    for (size_t i = 0; check->routes_sound && i < config->routes.count; i++)
+        *APPEND(claims) =
+            claim_neighbor(&config->routes.items[i].via, "gateway", AT_TOP("routes", i));
+    for (size_t i = 0; i < config->services.count; i++) {
+        const struct config_service *service = &config->services.items[i];
+
+        for (size_t j = 0; j < service->backends.count; j++)
+            *APPEND(claims) = claim_neighbor(&service->backends.items[j].options.endpoint.addr,
+                                             "backend", AT(&service->backends.items[j], NULL));
+    }
+    claims_settle(check, &claims, warn_of_neighbor);
+}

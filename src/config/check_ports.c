@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "check.h"
+#include "scalars.h"
 
 enum { IPV6_MTU_MIN = 1280 };
 
@@ -13,14 +14,16 @@ static bool is_vlan(const struct config_port *port)
 
 static bool attach_vlan(struct check *check, struct config_port *port)
 {
-    const struct config_port *parent = port_named(check->config, port->device.name);
-    struct guess guess = {.typed = port->device.name};
+    struct error error;
+    uint32_t index;
 
-    for (size_t i = 0; !parent && i < check->config->ports.count; i++)
-        guess_consider(&guess, check->config->ports.items[i].name);
-    if (!parent)
-        return refuse(check, AT(port, "device.parent"), "parent: no port is named %s%s",
-                      quote(port->device.name).text, guess_text(&guess).text);
+    if (!value_parse(check->config, &port_reference_type, port->device.name, &index, &error))
+        return refuse(check, AT(port, "device.parent"), "parent: %s", error.text);
+
+    const struct config_port *parent = &check->config->ports.items[index];
+
+    free(port->device.name);
+    port->device.name = xstrdup(parent->name);
     if (is_vlan(parent))
         return refuse(check, AT(port, "device.parent"),
                       "parent: %s is itself a VLAN, and VLANs do not nest",

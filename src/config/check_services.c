@@ -53,6 +53,10 @@ static void check_health(struct check *check, const struct config_service *servi
         refuse(check, AT(service, "health.send"), "send needs type: udp");
     if (health->expect.size && !is_http && health->type != HEALTH_UDP)
         refuse(check, AT(service, "health.expect"), "expect needs type: http, https or udp");
+    if (!is_http && health->type != HEALTH_NONE &&
+        (health->host || (health->path && strcmp(health->path, "/") != 0)))
+        warn(check, AT(service, "health"),
+             "path and host have no effect without type: http or https");
 }
 
 static bool lacks_health_port(const struct config_service *service, const struct endpoint *endpoint)

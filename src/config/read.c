@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "scalars.h"
 #include "schema.h"
 #include "unicode.h"
 
@@ -15,11 +16,12 @@ static const char *const kind_names[] = {
 static bool parse_scalar(const struct scalar *scalar, void *value)
 {
     const struct type *type = scalar->type;
+    bool on;
 
     scalar->error->text[0] = '\0';
     if (!type->binary && strlen(scalar->text) != scalar->size)
         return fail(scalar->error, "the value holds a zero byte");
-    if (type->parse(scalar, value))
+    if ((type->may_be_off && flag_parse(scalar->text, &on) && !on) || type->parse(scalar, value))
         return true;
     if (!scalar->error->text[0])
         fail(scalar->error, "%s is not %s", quote(scalar->text).text, type->expects);

@@ -20,8 +20,8 @@
 
 #define NUMBER(least, most) \
     (&(const struct type)SCALAR(uint32_t, number, .min = (least), .max = (most)))
-#define DURATION(least, most) \
-    (&(const struct type)SCALAR(uint32_t, duration, .min = (least), .max = (most)))
+#define DURATION(least, most, ...) \
+    (&(const struct type)SCALAR(uint32_t, duration, .min = (least), .max = (most), __VA_ARGS__))
 /* For an enum. Takes `[VALUE] = "word"` for each of its values, in order. */
 #define CHOICE(...)                               \
     (&(const struct type)SCALAR(uint32_t, choice, \

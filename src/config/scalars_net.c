@@ -174,6 +174,7 @@ static bool parse_server(const struct scalar *scalar, void *value)
 
 const struct type server_type = {
     .size = sizeof(struct endpoint),
+    .may_be_off = true,
     .parse = parse_server,
     .format = format_endpoint,
     .expects = "an IP address and a port, as 127.0.0.1:9480 or \"[::1]:9480\"",

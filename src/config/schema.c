@@ -203,14 +203,17 @@ static bool control_cpu_was_chosen(const struct config *config, const void *reco
 
 static const struct type socket_type =
     STRING(parse_text, .max = sizeof((struct sockaddr_un){0}.sun_path) - 1);
-const struct type path_type = STRING(parse_text, .max = 1024);
+enum { PATH_BYTES_MAX = 1024 };
+const struct type path_type = STRING(parse_text, .max = PATH_BYTES_MAX);
+static const struct type state_file_type =
+    STRING(parse_text, .max = PATH_BYTES_MAX, .may_be_off = true);
 static const struct type eal_arg_type = STRING(parse_text, .max = EAL_ARG_MAX_BYTES);
 
 static const struct field control_fields[] = {
     TOP("cpu", control.cpu, CPU, .implied = control_cpu_was_chosen),
     TOP("socket", control.socket, &socket_type, .fallback = DEFAULT_CONTROL_SOCKET),
     TOP("metrics", control.metrics, &server_type),
-    TOP("state-file", control.state_file, &path_type),
+    TOP("state-file", control.state_file, &state_file_type),
     {0},
 };
 

@@ -113,7 +113,8 @@ static const struct type source_rate_type = RECORD(
     source_rate, source_rate_fields, .shorthand = source_rate_fields, .finish = finish_source_rate);
 
 static const struct field persistence_fields[] = {
-    FIELD(persistence, "timeout", timeout_ms, DURATION(0, TIMEOUT_MAX_MS), .required = true),
+    FIELD(persistence, "timeout", timeout_ms, DURATION(0, TIMEOUT_MAX_MS, .may_be_off = true),
+          .required = true),
     FIELD(persistence, "ipv4-prefix", prefix[IPV4], NUMBER(0, 32), .fallback = "32"),
     FIELD(persistence, "ipv6-prefix", prefix[IPV6], NUMBER(0, 128), .fallback = "128"),
     {0},

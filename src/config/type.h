@@ -64,6 +64,7 @@ struct type {
     const char *expects;
     uint32_t min, max;        /* of a number; `max` also limits a list */
     const char *const *words; /* of an enum, by value, up to a NULL */
+    bool may_be_off;          /* `off` and its like leave it zeroed */
     bool binary;              /* may hold a zero byte */
     bool reference;           /* an index, whose meaning depends on the configuration */
 

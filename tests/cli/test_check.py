@@ -72,3 +72,33 @@ def test_one_overlap_and_nothing_else_is_found_among_many_mappings(tmp_path):
     result = check(tmp_path, PORT + many_mappings() + late)
     assert [line for line in result.stderr.splitlines() if "shares CPU" not in line] == [
         'weir.yaml:100003:39: outside: overlaps static-nat rule "m256" on line 259']
+
+
+def test_what_is_off_by_default_may_be_written_as_off(tmp_path):
+    service = ("services: {s: {listen: 192.0.2.1:80, mode: dnat, backends: [10.0.0.2], "
+               "persistence: off}}\n")
+    file = tmp_path / "weir.yaml"
+    file.write_text(PORT + "control: {metrics: off, state-file: Off}\n" + service)
+    written = run_program("tests/rewrite_config", file)
+    assert written.returncode == 0, written.stderr
+    config = yaml.safe_load(written.stdout)
+    assert "control" not in config and "persistence" not in config["services"]["s"]
+
+
+def test_a_vlan_may_name_its_parent_in_any_case(tmp_path):
+    assert_accepted(check(tmp_path, "ports: {wan: {device: tap:wan}, "
+                                    "v: {device: {parent: WAN, vlan: 7}}}"))
+
+
+@pytest.mark.parametrize("text, warnings", [
+    ("pools: {p: {addresses: 10.0.0.0/24}}\nroutes: [{to: 0.0.0.0/0, via: 10.0.0.254}]\n"
+     "services: {s: {listen: 192.0.2.1:80, pool: p, backends: [10.0.0.11, 10.0.1.11]}}",
+     ["3:10: warning: this gateway is unreachable: its address lies in pool",
+      "4:58: warning: this backend is unreachable: its address lies in pool"]),
+    ("services: {s: {listen: 192.0.2.1:80, mode: dnat, health: {type: tcp, path: /up}}}",
+     ["path and host have no effect"])])
+def test_a_setting_that_cannot_work_as_meant_gets_a_warning(tmp_path, text, warnings):
+    result = check(tmp_path, PORT + text)
+    assert result.returncode == 0
+    assert all(warning in line
+               for warning, line in zip(warnings, result.stderr.splitlines(), strict=True))
