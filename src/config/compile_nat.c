@@ -129,7 +129,7 @@ static struct prefix_table *build_rule_table(const struct config *config, bool n
     return table_from(entries.items, entries.count);
 }
 
-/* `snat` and `nat64` are separate sections, so each may use a name once. */
+/* A rule that moves between `snat` and `nat64` is another rule. */
 static struct key key_of_rule(const struct nat_rule *rule)
 {
     return key_of_name(rule->name, rule->options.nat64);

@@ -37,8 +37,8 @@ struct import {
     LIST(struct source) sources;
     uint32_t line_count;
     size_t bytes_read, words_read, addresses_read, backend_count;
-    LIST(struct finding) notes;
-    struct finding refusal; /* once it has a cause, all work stops */
+    LIST(struct remark) notes;
+    struct remark refusal; /* once it has a cause, all work stops */
     struct config *config;
 };
 

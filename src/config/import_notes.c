@@ -11,7 +11,7 @@ bool import_within(struct import *import, uint32_t line, size_t amount, size_t l
 {
     if (amount > limit && !import->refusal.cause)
         import->refusal =
-            (struct finding){{line, 0}, xasprintf("more than the limit of %zu %s", limit, what)};
+            (struct remark){{line, 0}, xasprintf("more than the limit of %zu %s", limit, what)};
     return !import->refusal.cause;
 }
 
@@ -26,7 +26,7 @@ bool import_add_note(struct import *import, uint32_t line, char *cause)
 {
     if (import_within(import, line, import->notes.count + 1, IMPORT_NOTES_MAX,
                       "things that are not carried over"))
-        *APPEND(import->notes) = (struct finding){{line, 0}, cause};
+        *APPEND(import->notes) = (struct remark){{line, 0}, cause};
     else
         free(cause);
     return false;
@@ -98,7 +98,7 @@ void note_unused(struct import *import, const struct statement *parent)
 
 /* `source` is where to start looking. */
 static void add_line(const struct import *import, const struct source **source,
-                     const struct finding *finding, struct lines *lines)
+                     const struct remark *finding, struct lines *lines)
 {
     const struct source *last = import->sources.items + import->sources.count - 1;
 
@@ -115,7 +115,7 @@ static void add_line(const struct import *import, const struct source **source,
 void import_deliver(struct import *import, struct diagnostics *diagnostics)
 {
     const struct source *source = import->sources.items;
-    struct finding *notes = import->notes.items;
+    struct remark *notes = import->notes.items;
 
     if (import->refusal.cause) {
         add_line(import, &source, &import->refusal, &diagnostics->errors);

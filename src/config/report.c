@@ -22,7 +22,7 @@ bool report_add(struct report *report, enum severity severity, struct place plac
     if (report_is_full(report, severity))
         free(cause);
     else
-        *APPEND(report->findings[severity]) = (struct finding){place, cause};
+        *APPEND(report->findings[severity]) = (struct remark){place, cause};
     return false;
 }
 
@@ -35,7 +35,7 @@ int place_compare(struct place a, struct place b)
 
 int finding_compare(const void *left, const void *right)
 {
-    const struct finding *a = left, *b = right;
+    const struct remark *a = left, *b = right;
     int order = place_compare(a->place, b->place);
 
     return order ? order : strcmp(a->cause, b->cause);
@@ -56,7 +56,7 @@ static void add_line(struct lines *lines, const char *file, struct place place,
 static void deliver(struct report *report, enum severity severity, const char *file,
                     struct lines *lines)
 {
-    struct finding *findings = report->findings[severity].items;
+    struct remark *findings = report->findings[severity].items;
     size_t count = report->findings[severity].count;
 
     if (!count)

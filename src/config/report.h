@@ -9,21 +9,19 @@ enum { FINDINGS_MAX = 1000 };
 
 enum severity { SEVERITY_ERROR, SEVERITY_WARNING, SEVERITIES };
 
-struct finding {
+struct remark {
     struct place place;
     char *cause;
 };
 
 struct report {
-    LIST(struct finding) findings[SEVERITIES];
+    LIST(struct remark) findings[SEVERITIES];
 };
 
 /* Takes over `cause`. Returns false, to report and leave in one line. */
 bool report_add(struct report *report, enum severity severity, struct place place, char *cause);
 #define report_error(report, place, ...) \
     report_add(report, SEVERITY_ERROR, place, xasprintf(__VA_ARGS__))
-#define report_warning(report, place, ...) \
-    report_add(report, SEVERITY_WARNING, place, xasprintf(__VA_ARGS__))
 
 bool report_is_full(const struct report *report, enum severity severity);
 int place_compare(struct place a, struct place b);

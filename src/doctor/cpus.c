@@ -14,7 +14,7 @@ static cpu_set_t both(cpu_set_t a, const cpu_set_t *b)
     return a;
 }
 
-static cpu_set_t without(cpu_set_t a, const cpu_set_t *b)
+cpu_set_t cpus_without(cpu_set_t a, const cpu_set_t *b)
 {
     cpu_set_t common = both(a, b);
 
@@ -152,7 +152,8 @@ void check_isolation(struct exam *exam)
 {
     cpu_set_t isolated = file_cpus(exam->root, CPU_DIRECTORY "/isolated");
     cpu_set_t tickless = tickless_cpus(exam), wanted = reserved_cpus(exam);
-    cpu_set_t scheduled = without(wanted, &isolated), ticking = without(exam->workers, &tickless);
+    cpu_set_t scheduled = cpus_without(wanted, &isolated),
+              ticking = cpus_without(exam->workers, &tickless);
 
     if (is_empty(exam->workers))
         return;
@@ -163,7 +164,7 @@ void check_isolation(struct exam *exam)
     /* The new parameters replace the old, so they keep what is isolated for others. */
     CPU_OR(&wanted, &wanted, &isolated);
     CPU_OR(&wanted, &wanted, &tickless);
-    if (is_empty(without(exam->online, &wanted))) {
+    if (is_empty(cpus_without(exam->online, &wanted))) {
         find(exam, VERDICT_WARNING,
              "the workers cannot be isolated, as no CPU would be left for the system");
         return;
@@ -219,13 +220,13 @@ static char *interrupts_on_workers(const struct exam *exam)
 
 void check_interrupts(struct exam *exam)
 {
-    cpu_set_t reserved = reserved_cpus(exam), others = without(exam->online, &reserved);
+    cpu_set_t reserved = reserved_cpus(exam), others = cpus_without(exam->online, &reserved);
     cpu_set_t isolated = file_cpus(exam->root, CPU_DIRECTORY "/isolated");
 
     if (is_empty(exam->workers) || !file_exists(exam->root, IRQ_DIRECTORY))
         return;
-    if (!is_empty(without(others, &isolated)))
-        others = without(others, &isolated);
+    if (!is_empty(cpus_without(others, &isolated)))
+        others = cpus_without(others, &isolated);
 
     char *irqs = interrupts_on_workers(exam);
 
@@ -244,7 +245,7 @@ void check_timers(struct exam *exam)
 {
     long migrates = file_number(exam->root, "/proc/sys/kernel/timer_migration");
     cpu_set_t tickless = tickless_cpus(exam);
-    bool should = is_empty(without(exam->workers, &tickless));
+    bool should = is_empty(cpus_without(exam->workers, &tickless));
 
     if (migrates < 0 || is_empty(exam->workers))
         return;

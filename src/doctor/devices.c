@@ -182,17 +182,16 @@ static long node_of(const struct exam *exam, const struct config_device *device)
 void check_numa(struct exam *exam, const char *label, const struct config_device *device)
 {
     long node = node_of(exam, device);
-    cpu_set_t far = exam->workers;
 
     if (node < 0)
         return;
 
     cpu_set_t near = file_cpus(exam->root, NODE_DIRECTORY "/node%ld/cpulist", node);
+    cpu_set_t far = cpus_without(exam->workers, &near);
 
-    for (unsigned cpu = 0; cpu < CPU_SETSIZE; cpu++)
-        if (CPU_ISSET(cpu, &near))
-            CPU_CLR(cpu, &far);
-    if (CPU_COUNT(&far) == 0 || CPU_COUNT(&near) == 0)
+    if (CPU_COUNT(&near) == 0)
+        find(exam, VERDICT_OK, "%s: it is on NUMA node %ld, which has no CPU", label, node);
+    else if (CPU_COUNT(&far) == 0)
         find(exam, VERDICT_OK, "%s: it is on NUMA node %ld, with the workers", label, node);
     else
         find(exam, VERDICT_WARNING,

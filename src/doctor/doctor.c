@@ -1,5 +1,6 @@
 #include <stdlib.h>
 
+#include "weir/base/list.h"
 #include "weir/base/log.h"
 #include "weir/config/words.h"
 
@@ -26,11 +27,8 @@ static const struct check {
 
 void exam_find(struct exam *exam, enum verdict verdict, char *text)
 {
-    struct findings *findings = &exam->findings;
-
     make_printable(text);
-    findings->items = xreallocarray(findings->items, findings->count + 1, sizeof(struct finding));
-    findings->items[findings->count++] = (struct finding){exam->check, verdict, text, NULL};
+    *APPEND(exam->findings) = (struct finding){exam->check, verdict, text, NULL};
 }
 
 void exam_mend(struct exam *exam, char *command)

@@ -43,3 +43,5 @@ void check_numa(struct exam *exam, const char *label, const struct config_device
 
 /* A finding for each node that weir needs memory on: `lack` if too few hugepages are free. */
 void find_hugepages(struct exam *exam, enum verdict lack);
+
+cpu_set_t cpus_without(cpu_set_t a, const cpu_set_t *b);
