@@ -20,7 +20,8 @@ def read(name, text):
     command = [program("tests/rewrite_config")] if name in CONFIGS else [program("weir"), "import"]
     done = subprocess.run([*command, "/dev/stdin"], capture_output=True, timeout=PATIENCE,
                           input=text if isinstance(text, bytes) else text.encode())
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+    unnumbered = re.sub(r"(?m)^(# \S+):\d+:", r"\1:", done.stdout.decode())
+    return done.returncode, unnumbered, done.stderr.decode()
 
 
 def assert_same(name, change):

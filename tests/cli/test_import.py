@@ -54,7 +54,7 @@ def test_keepalived(tmp_path):
     pair = {"pool": "inside", "scheduler": "source-hash", "client-address": "proxy-v2",
             "synproxy": "always", "deny": ["192.0.2.7", "192.0.2.8/31"],
             "health": {"type": "tcp", "port": 9000, **defaults}, "backends": ["10.0.0.31:443"]}
-    assert notes == []
+    assert notes == ["old:7: a service has one health check, so the sorry server must pass it too"]
     assert config["pools"] == {"inside": {"addresses": ["10.0.0.101-10.0.0.104"]}}
     assert config["services"] == {
         "tcp-203.0.113.1-80": {
@@ -225,7 +225,8 @@ def test_a_sorry_server_does_not_move_the_health_check_and_is_said_to_get_it(tmp
 
 @pytest.mark.parametrize("joint", [";", " && ", " ; "])
 def test_commands_may_share_a_line(tmp_path, joint):
-    commands = ["ipvsadm -A -t 203.0.113.1:80 -s wrr -p", "ipvsadm -a -t 203.0.113.1:80 -r 10.0.0.1"]
+    commands = ["ipvsadm -A -t 203.0.113.1:80 -s wrr -p",
+                "ipvsadm -a -t 203.0.113.1:80 -r 10.0.0.1"]
     service, notes = only_service(tmp_path, joint.join(commands) + " # -w 5; -m\n")
     assert (service, notes) == only_service(tmp_path, "\n".join(commands))
     assert service["persistence"] == "6m" and not notes
