@@ -20,6 +20,7 @@ struct beacon {
     uint32_t table;
     struct mnl_socket *socket;
     struct announcements shown;
+    size_t mendings;
 };
 
 static int compare_prefixes(const struct prefix *a, const struct prefix *b)
@@ -128,7 +129,7 @@ void beacon_show(struct beacon *beacon, struct announcements wanted)
     beacon->shown = now;
 }
 
-/* The kernel drops all of a family together, so the first of each stands for the rest. */
+/* The kernel drops a family whole, which its first shows. The others are tried in turn. */
 static bool has_lost_some(const struct beacon *beacon)
 {
     bool tried[FAMILIES] = {0};
@@ -137,15 +138,36 @@ static bool has_lost_some(const struct beacon *beacon)
         const struct announcement *route = &beacon->shown.items[i];
         bool *once = &tried[addr_family(&route->prefix.addr)];
 
-        if (!*once && request(beacon, route, RTM_NEWROUTE))
+        if ((!*once || i == beacon->mendings % beacon->shown.count) &&
+            request(beacon, route, RTM_NEWROUTE))
             return true;
         *once = true;
     }
     return false;
 }
 
+static bool replace_tap(struct beacon *beacon)
+{
+    bool had_one = beacon->tap >= 0;
+
+    if (had_one)
+        close(beacon->tap);
+    if (open_tap(beacon))
+        return true;
+    if (had_one)
+        log_error("the tap that announces routes is gone, and cannot be created again: %s",
+                  tap_trouble(errno));
+    if (beacon->tap >= 0)
+        close(beacon->tap);
+    beacon->tap = -1;
+    return false;
+}
+
 void beacon_mend(struct beacon *beacon)
 {
+    beacon->mendings++;
+    if (!tap_name(beacon->tap, beacon->name) && !replace_tap(beacon))
+        return;
     if (!netif_is_here(beacon->name) || !netif_change_flags(beacon->name, IFF_UP, 0) ||
         !has_lost_some(beacon))
         return;

@@ -149,7 +149,7 @@ void host_follow(struct host *host, const struct snapshot *snapshot)
 
 void host_mend(struct host *host)
 {
-    for (const struct host_port *port = host->ports; port < host->ports + host->port_count; port++)
+    for (struct host_port *port = host->ports; port < host->ports + host->port_count; port++)
         if (is_present(port) && netif_is_up(port->name))
             host_routing_mend(&port->routing, port->name);
 }

@@ -159,8 +159,7 @@ void host_routing_follow(struct host_routing *routing, const char *interface,
     change(routing, interface, wanted_routing(snapshot, port));
 }
 
-/* The kernel drops all of a kind and a family together, so the first of each stands for the rest.
- */
+/* The kernel drops a kind and family whole, which its first shows. Others are tried in turn. */
 static bool has_lost_some(const struct session *session, const struct host_routing *routing)
 {
     bool tried[2][FAMILIES] = {0};
@@ -169,17 +168,19 @@ static bool has_lost_some(const struct session *session, const struct host_routi
         const struct host_entry *entry = &routing->entries[i];
         bool *once = &tried[entry->is_route][addr_family(&entry->addr)];
 
-        if (!*once && request(session, entry, PUT_IF_ABSENT))
+        if ((!*once || i == routing->mendings % routing->count) &&
+            request(session, entry, PUT_IF_ABSENT))
             return true;
         *once = true;
     }
     return false;
 }
 
-void host_routing_mend(const struct host_routing *routing, const char *interface)
+void host_routing_mend(struct host_routing *routing, const char *interface)
 {
     struct session session = session_open(interface);
 
+    routing->mendings++;
     if (!session.socket)
         return;
     if (session.interface && has_lost_some(&session, routing)) {

@@ -118,7 +118,9 @@ def test_nothing_is_announced_unless_asked_for(lab):
     assert refused.returncode == 1 and "announce: true" in refused.stderr
 
 
-@pytest.mark.parametrize("mishap", ["route flush table 7400", "link set weir-routes0 down"])
+@pytest.mark.parametrize("mishap", [
+    "route flush table 7400", "link set weir-routes0 down", "link delete weir-routes0",
+    f"route delete {VIP[4]} table 7400"])
 def test_routes_that_the_kernel_drops_come_back(lab, mishap):
     site = Site(lab)
     weir = start(site)

@@ -117,12 +117,15 @@ def test_the_kernel_is_served_while_the_control_core_is_held_up(lab):
 
 
 @pytest.mark.parametrize("mishap", [["link set weir-lan down", "link set weir-lan up"],
-                                    ["address flush dev weir-lan"], ["route flush dev weir-lan"]])
+                                    ["address flush dev weir-lan"], ["route flush dev weir-lan"],
+                                    ["route delete 172.20.0.0/16"]])
 def test_addresses_and_routes_that_the_kernel_drops_come_back(lab, mishap):
     def held():
         return addresses(lab.gateway, "weir-lan"), routes(lab.gateway, "weir-lan")
 
-    weir = Site(lab).weir()
+    Site(lab)
+    weir = lab.weir({"routes": [{"to": f"172.{net}.0.0/16", "via": "10.0.0.11"}
+                                for net in (19, 20)]})
     before = held()
     assert "had lost" not in weir.log()
     lab.gateway.configure(*mishap)
