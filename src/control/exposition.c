@@ -180,7 +180,7 @@ static void put_backend(struct exposition *page, const struct running *running,
         &running->config->services.items[service - running->snapshot->services];
     struct labels outer = with(NULL, "service", service->name);
     struct labels labels = with(&outer, "backend", backend_text(&backend->options.endpoint).text);
-    struct account account = crew_account(running->crew, backend->id);
+    struct account account = registry_account(running->registry, running->crew, backend->id);
 
     put_usage(page, METRIC_BACKEND_OPEN, &labels, &account, NULL);
     put(page, METRIC_BACKEND_UP, &labels,

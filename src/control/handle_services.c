@@ -53,7 +53,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     const struct config_service *owner = &running->config->services.items[service];
     const struct config_backend *settings = &owner->backends.items[index];
     const struct backend *backend = &running->snapshot->services[service].backends[index];
-    struct account account = crew_account(running->crew, backend->id);
+    struct account account = registry_account(running->registry, running->crew, backend->id);
     struct traffic traffic = {0};
     const struct member members[] = {
         {"address", json_text(backend_text(&backend->options.endpoint).text)},

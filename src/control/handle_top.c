@@ -119,7 +119,8 @@ static json_t *worker_row(const struct span *span, uint32_t i)
 static json_t *usage_row(const struct span *span, uint32_t id)
 {
     const struct member members[] = {
-        {"open", json_count(accounts_open(crew_accounts(span->running->crew), id))},
+        {"open",
+         json_count(registry_account(span->running->registry, span->running->crew, id).open)},
         {"created", json_real(RATE(span, of_id[id].created))},
         {"packets", json_real(RATE(span, of_id[id].packets))},
         {"bits_in", json_real(8 * RATE(span, of_id[id].bytes[ORIGINAL]))},

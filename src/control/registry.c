@@ -113,12 +113,17 @@ struct traffic registry_traffic(const struct registry *registry, const struct cr
     return sum;
 }
 
-uint64_t registry_open_flows(const struct registry *registry, const struct crew *crew,
-                             uint32_t backend)
+struct account registry_account(const struct registry *registry, const struct crew *crew,
+                                uint32_t backend)
 {
-    uint64_t open = 0;
+    struct account sum = crew_account(crew, backend);
 
-    for (uint32_t id = backend; id != ID_NONE; id = registry->entries[id].next_former)
-        open += accounts_open(crew_accounts(crew), id);
-    return open;
+    for (uint32_t id = backend; (id = registry->entries[id].next_former) != ID_NONE;) {
+        struct account former = crew_account(crew, id);
+
+        sum.flows += former.flows;
+        sum.open += former.open;
+        sum.half_open += former.half_open;
+    }
+    return sum;
 }

@@ -53,6 +53,6 @@ void traffic_add(struct traffic *sum, const struct account *account);
 struct traffic registry_traffic(const struct registry *registry, const struct crew *crew,
                                 const struct service *service);
 
-/* With those from before a reload gave the backend a new id. */
-uint64_t registry_open_flows(const struct registry *registry, const struct crew *crew,
-                             uint32_t backend);
+/* With the flows from before a reload gave the backend a new id. */
+struct account registry_account(const struct registry *registry, const struct crew *crew,
+                                uint32_t backend);

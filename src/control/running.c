@@ -142,7 +142,7 @@ bool running_check_drain(struct running *running, size_t service, size_t backend
     uint32_t id = running->snapshot->services[service].backends[backend].id;
     struct entry *entry = &running->registry->entries[id];
     bool drained = settings->backends.items[backend].drain &&
-                   registry_open_flows(running->registry, running->crew, id) == 0;
+                   registry_account(running->registry, running->crew, id).open == 0;
 
     if (drained && !entry->drained)
         log_info("service %s: backend %s has finished draining", settings->name,

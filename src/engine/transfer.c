@@ -55,8 +55,10 @@ static uint32_t traits_of(const struct flow *flow)
 
 void flow_export(const struct engine *engine, const struct flow *flow, struct portable_flow *out)
 {
+    uint32_t heir = engine_target(engine, flow->id)->heir;
+
     *out = (struct portable_flow){
-        .id = flow->id,
+        .id = heir == ID_NONE ? flow->id : heir,
         .sender_port = flow->sender_port,
         .sender = flow->sender,
         .traits = traits_of(flow),

@@ -29,13 +29,13 @@ def say_name(host):
     return serve
 
 
-def start(lab, workers=1):
+def start(lab, workers=1, **more):
     """Services `tcp` and `udp` on port 7, whose two servers answer with their addresses."""
     site = Site(lab, servers=2)
     for host in site.servers:
         TcpServer(host, 7, say_name(host))
         UdpServer(host, 7, lambda _, host=host: host.ip[4].encode())
-    weir = lab.weir({"pools": site.pools, "services": {
+    weir = lab.weir({**more, "pools": site.pools, "services": {
         name: site.service(4, 7, protocol=name) for name in ("tcp", "udp")}}, workers)
     return site, weir
 
@@ -231,8 +231,21 @@ def test_a_backends_connections_from_before_a_reload_are_still_its_own(lab, chan
     change(weir)
     waited = weir.attempt("backend", "drain", "tcp", f"{FIRST}:7", "--wait", "100ms")
     assert "still has 1 open flow" in waited.stderr and "finished draining" not in weir.log()
+    assert backend(weir, "tcp", FIRST)["open"] == 1
     assert ask(connection).decode() == FIRST
     weir.text(*removal)
+    with pytest.raises(ConnectionResetError):
+        connection.recv(1)
+
+
+def test_connections_from_before_a_reload_keep_their_backend_over_a_restart(lab):
+    site, weir = start(lab, control={"state-file": str(lab.gateway.directory / "state")})
+    connection = connect_to(site, FIRST)
+    widen(weir)
+    weir.stop()
+    weir = lab.weir(weir.config)
+    assert ask(connection).decode() == FIRST
+    weir.text("backend", "remove", "tcp", f"{FIRST}:7")
     with pytest.raises(ConnectionResetError):
         connection.recv(1)
 
