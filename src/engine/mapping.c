@@ -1,5 +1,6 @@
 #include "mapping.h"
 
+#include "weir/net/keyed_hash.h"
 #include "weir/net/rewrite.h"
 
 #include "port_search.h"
@@ -131,6 +132,14 @@ static enum vacancy probe(const struct port_search *place)
     return store_find(&search->engine->public_ports, &key) ? VACANCY_TAKEN : VACANCY_FREE;
 }
 
+static uint64_t space(const struct port_search *place)
+{
+    const struct tuple *reply = container_of(place, const struct public_search, place)->reply;
+    const uint64_t words[] = {reply->dst.halves[0], reply->dst.halves[1], reply->protocol};
+
+    return siphash(&(struct hash_key){0}, words, sizeof(words));
+}
+
 /* The inside port if it is free; else a random one, likely of the same parity (RFC 4787). */
 static int choose_port(struct engine *engine, const struct pool *pool,
                        const struct message *request)
@@ -138,7 +147,7 @@ static int choose_port(struct engine *engine, const struct pool *pool,
     const struct tuple *reply = &request->tuple;
     uint16_t wish = request->kept_port ? request->kept_port - 1 : ntohs(reply->dst_port);
     struct public_search search = {
-        {.address_count = 1, .ports = pool->ports, .port = wish, .probe = probe},
+        {.address_count = 1, .ports = pool->ports, .port = wish, .probe = probe, .space = space},
         engine,
         pool,
         reply};

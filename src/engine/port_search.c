@@ -4,8 +4,7 @@ enum {
     RUN_LOOKUPS = 4,
     RUN_STEPS = 16 * WORKERS_MAX,
     RANDOM_RUNS = 4,
-    /* A step is a lookup that may miss the cache, so sweeps take a few percent of a core at most.
-     */
+    /* A step is a lookup that may miss the cache: a few percent of a core at most. */
     SWEEP_STEPS_A_SECOND = 500000,
     SWEEP_STEPS_BURST = 1000000,
     SWEEP_STEPS_MAX = 1 << 16,
@@ -57,9 +56,10 @@ static enum vacancy walk(struct port_search *search, uint64_t *steps, uint64_t l
 static enum vacancy sweep(struct engine *engine, struct port_search *search, uint64_t places)
 {
     struct sweeps *sweeps = &engine->sweeps;
-    bool is_long = places >= LONG_SWEEP_STEPS;
+    uint64_t space = search->space(search);
+    struct sweep_pause *pause = &sweeps->pauses[space % SWEEP_PAUSES];
 
-    if (is_long && engine->now_ms < sweeps->resume_ms)
+    if (pause->space == space && engine->now_ms < pause->resume_ms)
         return VACANCY_TAKEN;
 
     uint64_t budget =
@@ -68,8 +68,8 @@ static enum vacancy sweep(struct engine *engine, struct port_search *search, uin
     enum vacancy vacancy = walk(search, &steps, UINT64_MAX);
 
     bucket_spend(&sweeps->bucket, allowed - steps);
-    if (is_long && vacancy == VACANCY_TAKEN)
-        sweeps->resume_ms = engine->now_ms + allowed / PAUSE_STEPS_A_MS;
+    if (places >= LONG_SWEEP_STEPS && vacancy == VACANCY_TAKEN)
+        *pause = (struct sweep_pause){space, engine->now_ms + allowed / PAUSE_STEPS_A_MS};
     return vacancy;
 }
 

@@ -15,6 +15,8 @@ struct port_search {
     struct port_range ports;
     uint32_t address, port; /* where to start, and then what was found */
     enum vacancy (*probe)(const struct port_search *search);
+    /* A hash that is the same for searches that compete for the same places. */
+    uint64_t (*space)(const struct port_search *search);
 };
 
 void port_search_randomise(struct engine *engine, struct port_search *search);

@@ -1,5 +1,7 @@
 #include "source.h"
 
+#include "weir/net/keyed_hash.h"
+
 #include "opening.h"
 #include "port_search.h"
 #include "stub.h"
@@ -40,6 +42,23 @@ static inline enum vacancy probe(const struct port_search *place)
                    ? VACANCY_CLOSED
                    : VACANCY_TAKEN;
     return stub_worker(engine, reply) == WORKER_NONE ? VACANCY_FREE : VACANCY_TAKEN;
+}
+
+static uint64_t space(const struct port_search *place)
+{
+    const struct source_search *search = container_of(place, const struct source_search, place);
+    const struct tuple *reply = search->reply;
+    const uint64_t words[] = {search->addresses->halves[0],
+                              search->addresses->halves[1],
+                              place->address_count,
+                              place->ports.first,
+                              reply->src.halves[0],
+                              reply->src.halves[1],
+                              reply->protocol,
+                              reply->protocol == IPPROTO_ICMP ? 0 : reply->src_port,
+                              search->owner};
+
+    return siphash(&(struct hash_key){0}, words, sizeof(words));
 }
 
 /* This worker's own places need no stub. When they are gone, the others' are tried in turn. */
@@ -167,7 +186,8 @@ static struct source_search search_for(struct engine *engine, const struct targe
     return (struct source_search){
         .place = {.address_count = any_address ? pool->address_count[family] : 1,
                   .ports = pool ? pool->ports : (struct port_range){1024, UINT16_MAX},
-                  .probe = probe},
+                  .probe = probe,
+                  .space = space},
         .engine = engine,
         .addresses = any_address ? pool->addresses[family] : wished,
         .reply = reply,

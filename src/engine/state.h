@@ -103,9 +103,13 @@ struct bucket {
 };
 
 /* What bounds the searches of crowded pools. */
+enum { SWEEP_PAUSES = 64 };
+
 struct sweeps {
     struct bucket bucket;
-    uint64_t resume_ms;
+    struct sweep_pause {
+        uint64_t space, resume_ms;
+    } pauses[SWEEP_PAUSES];
 };
 
 /* What a service's backends were found to offer. Zero is the hopeful guess. */

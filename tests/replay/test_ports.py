@@ -78,6 +78,19 @@ def test_a_pool_is_used_to_exactly_its_last_port(mapping, make):
         assert result.stats["flows"]["ports_in_use"] == result.stats["flows"]["active"] == 501
 
 
+@pytest.mark.parametrize("mapping", MAPPINGS)
+def test_a_full_pool_does_not_keep_another_from_its_last_ports(mapping):
+    config = PORTS | {
+        "memory": {"flows": 16384},
+        "pools": {name: {"addresses": [f"198.51.100.{host}"], "ports": "20000-24099"}
+                  for name, host in (("a", 16), ("b", 17))},
+        "snat": {name: {"from": [inside], "out": "wan", "pool": name, "mapping": mapping}
+                 for name, inside in (("a", "10.0.0.0/26"), ("b", "10.0.0.64/26"))}}
+    steps = [step for host, count in ((5, 4101), (70, 4080), (71, 20))
+             for step in openings(OUT.near.but(src=f"10.0.0.{host}"), udp, count)]
+    assert replay(config, steps, gap=1e-6, checksums=False).drops == {"ports-exhausted": 1}
+
+
 def test_per_destination_pings_of_many_hosts_use_every_identifier():
     steps = [step for host in range(2, 12)
              for step in openings(OUT.near.but(src=f"10.0.0.{host}"), ping, 41)]

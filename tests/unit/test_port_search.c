@@ -13,6 +13,11 @@ static enum vacancy probe(const struct port_search *search)
     return search->port == vacant ? VACANCY_FREE : VACANCY_TAKEN;
 }
 
+static uint64_t space(const struct port_search *search)
+{
+    return search->ports.last;
+}
+
 static void begin(void)
 {
     engine.now_ms = 1000000;
@@ -23,7 +28,7 @@ static void begin(void)
 static bool finds(uint32_t port, uint32_t ports)
 {
     struct port_search search = {
-        .address_count = 1, .ports = {FIRST, FIRST + ports - 1}, .probe = probe};
+        .address_count = 1, .ports = {FIRST, FIRST + ports - 1}, .probe = probe, .space = space};
 
     vacant = port;
     port_search_randomise(&engine, &search);
