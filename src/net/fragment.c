@@ -71,11 +71,11 @@ static struct repeated repeated_headers(const struct packet *packet)
     return repeated;
 }
 
+/* With less room, one long header on the way in would make thousands of fragments. */
 bool fragmenter_fits(const struct fragmenter *fragmenter)
 {
-    return repeated_headers(fragmenter->packet).size + sizeof(struct ipv6_fragment) +
-               FRAGMENT_UNIT <=
-           fragmenter->mtu;
+    return fragmenter->packet->size <= fragmenter->mtu ||
+           repeated_headers(fragmenter->packet).size <= fragmenter->mtu / 2;
 }
 
 static void blank_uncopied_options(uint8_t *at, const uint8_t *end)

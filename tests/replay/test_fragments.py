@@ -198,3 +198,17 @@ def test_a_flood_of_fragments_is_bounded_and_other_traffic_passes():
     for result in check(office() | {"memory": {"fragments": 64}}, [
             Row(flood, drops={"fragment-limit": 500 - 61}), OUT.row(udp), in_pieces(OUT, LARGE)]):
         assert result.stats["packets"]["held"] == 61
+
+
+def test_a_long_header_does_not_make_many_fragments_of_few():
+    leg = PATHS["fullnat66"].near
+    data = bytes(udp(leg, payload(8000)))[40:]
+    padding = Raw(bytes([44, 1224 // 8 - 1]) + bytes(1222))
+    pieces = [ip(leg, protocol=0) / padding / IPv6ExtHdrFragment(nh=17, m=1) / data[:8]]
+    pieces += [ip(leg, protocol=44)
+               / IPv6ExtHdrFragment(nh=17, offset=at // 8, m=at + 1000 < len(data))
+               / data[at:at + 1000] for at in range(8, len(data), 1000)]
+    for each in pieces:
+        each[IPv6ExtHdrFragment].id = 7
+    result = replay(EVERY_MODE, on(leg.port, pieces))
+    assert (result["lan"], result.drops) == ([], {"too-big": len(pieces)})

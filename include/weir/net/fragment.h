@@ -19,7 +19,7 @@ struct fragmenter {
     uint32_t done; /* start at zero */
 };
 
-/* False if the headers that every fragment repeats leave no room. */
+/* False if the headers that every fragment repeats would take more than half of it. */
 bool fragmenter_fits(const struct fragmenter *fragmenter);
 /* Copies the next fragment into an empty mbuf. True if more follow. */
 bool fragmenter_next(struct fragmenter *fragmenter, struct rte_mbuf *mbuf);
