@@ -67,6 +67,7 @@ bool engine_work(struct engine *engine)
         persistence_expire(engine);
     }
     if (engine->sharing) {
+        sharing_watch_peers(engine);
         worked |= replicas_work(engine);
         inquiries_expire(engine);
     }

@@ -89,6 +89,9 @@ static void review(struct engine *engine, struct flow *flow)
 {
     bool ends = flow_is_doomed(engine, flow);
 
+    if (flow_is_shared(engine, flow) && sharing_holders(engine, flow) & engine->sharing->lost)
+        sharing_doubt(engine, flow);
+
     if (ends && flow->state == STATE_TCP_CONNECTING)
         synproxy_pass_over(engine, flow);
     else if (ends && sharing_judges_fate(engine, flow))

@@ -293,8 +293,8 @@ static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
 
     if (tcp && flow->flags & FLOW_PROXIED && synproxy_intercept(engine, flow, side, packet))
         return DROP_NONE;
-    if (packet->kind == KIND_ICMP_ERROR && side == ORIGINAL && tcp_supplies_timestamps(flow))
-        synproxy_heed_path_mtu(flow, packet);
+    if (packet->kind == KIND_ICMP_ERROR)
+        tcp_heed_path_mtu(flow, side, packet);
     /* Whatever becomes of this packet, the next is scheduled anew. */
     if (packet->kind == KIND_UDP && side == ORIGINAL && flow->one_packet)
         flow_detach(engine, flow);

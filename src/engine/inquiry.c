@@ -4,6 +4,7 @@
 #include "opening.h"
 #include "service.h"
 #include "sharing.h"
+#include "stateless.h"
 #include "synproxy.h"
 
 enum {
@@ -114,10 +115,10 @@ void inquiries_expire(struct engine *engine)
     }
 }
 
-/* Any datagram may be a first one, so it is held up only while flows may have moved. */
-static bool may_have_moved(const struct engine *engine, const struct timeouts *timeouts)
+/* What may be a first packet is held up only for so long after flows may have moved. */
+static bool may_have_moved(const struct engine *engine, uint32_t within_ms)
 {
-    return engine->now_ms < MEMBERSHIP(engine, changed_ms) + timeouts->ms[TIMEOUT_UDP];
+    return engine->now_ms < MEMBERSHIP(engine, changed_ms) + within_ms;
 }
 
 static bool is_worth_asking_for_service(const struct engine *engine, const struct packet *packet,
@@ -130,9 +131,13 @@ static bool is_worth_asking_for_service(const struct engine *engine, const struc
     if (service_screen(service, &packet->tuple.src) != DROP_NONE)
         return false;
     if (packet->kind == KIND_UDP)
-        return !service->options.one_packet && may_have_moved(engine, &service->timeouts);
-    return service->options.synproxy == SYNPROXY_OFF ||
-           !synproxy_verify(engine, service, packet, &handshake);
+        return !service->options.one_packet &&
+               may_have_moved(engine, service->timeouts.ms[TIMEOUT_UDP]);
+    if (service->options.synproxy == SYNPROXY_OFF ||
+        !synproxy_verify(engine, service, packet, &handshake))
+        return true;
+    /* A first request still bears its cookie when it is repeated, and must not run twice. */
+    return packet_tcp_data_size(packet) && may_have_moved(engine, 2 * COOKIE_EPOCH_MS);
 }
 
 static bool is_worth_asking(const struct engine *engine, const struct packet *packet,
@@ -145,9 +150,10 @@ static bool is_worth_asking(const struct engine *engine, const struct packet *pa
         return false;
     if (service)
         return is_worth_asking_for_service(engine, packet, service);
-    if (packet->kind == KIND_UDP && !may_have_moved(engine, &snapshot->timeouts))
+    if (packet->kind == KIND_UDP && !may_have_moved(engine, snapshot->timeouts.ms[TIMEOUT_UDP]))
         return false;
-    return snapshot_pool(snapshot, &packet->tuple.dst) || gateway_covers(engine, &packet->tuple);
+    return snapshot_pool(snapshot, &packet->tuple.dst) ||
+           (gateway_covers(engine, &packet->tuple) && !stateless_would_translate(engine, packet));
 }
 
 static bool hold(struct engine *engine, struct packet *packet, const struct tuple *tuple)

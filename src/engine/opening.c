@@ -16,6 +16,8 @@
 #include "tcp.h"
 
 enum { HELD_FOR_FLOW_MAX = 128, CLAIMS_MAX = 200 };
+/* A backend can be silent for seconds. With the next hops' half, this still leaves room. */
+enum { HELD_FOR_BACKENDS_MAX = HOLD_MAX * 3 / 8 };
 
 static enum flow_state first_state(const struct packet *packet)
 {
@@ -165,7 +167,11 @@ enum drop opening_keep_reply(struct engine *engine, struct flow *flow)
 
 void opening_hold(struct engine *engine, struct flow *flow, struct packet *packet)
 {
-    hold_add(engine, &flow->held, HELD_FOR_FLOW_MAX, packet->mbuf, "for its flow to open");
+    uint64_t held = engine->counters.held - engine->reassembly.fragments - engine->hops.held;
+    bool crowded = !(flow->flags & FLOW_PENDING) && held >= HELD_FOR_BACKENDS_MAX;
+
+    hold_add(engine, &flow->held, crowded ? 0 : HELD_FOR_FLOW_MAX, packet->mbuf,
+             "for its flow to open");
 }
 
 static void refuse(struct engine *engine, struct flow *flow, struct packet *packet,

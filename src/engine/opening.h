@@ -37,5 +37,5 @@ void opening_finish(struct engine *engine, struct flow *flow, struct packet *pac
                     enum drop verdict);
 void opening_resume(struct engine *engine, const struct message *answer);
 
-/* Holds a packet until its flow is open. */
+/* Holds a packet until its flow is open, or has a backend. */
 void opening_hold(struct engine *engine, struct flow *flow, struct packet *packet);

@@ -10,12 +10,7 @@
 #include "stub.h"
 #include "tcp.h"
 
-enum {
-    NOTES_A_TURN = 64,
-    ROUNDS_MAX = 3,
-    /* Ages are relative, so times that come from another node are out by the lag. */
-    TIME_SLACK_MS = 1000,
-};
+enum { NOTES_A_TURN = 64, ROUNDS_MAX = 3 };
 
 static void pass_to_owner_of(struct engine *engine, struct note *note, const struct tuple *tuple)
 {

@@ -27,7 +27,15 @@ static void take_syn(struct flow *flow, const struct portable_flow *in, enum sid
         flow_set_scale(flow, each, in->sides[each].scale);
 }
 
-static void merge_side(struct share *share, struct flow *flow, const struct portable_flow *in,
+/* Whether the other node has seen a packet that this one has not heard of. */
+static bool has_run_elsewhere(const struct engine *engine, const struct flow *flow,
+                              const struct portable_flow *in)
+{
+    return (uint64_t)in->idle_ms + TIME_SLACK_MS <
+           (uint32_t)engine->now_ms - share_of(engine, flow)->known_ms;
+}
+
+static void merge_side(struct engine *engine, struct flow *flow, const struct portable_flow *in,
                        enum side side)
 {
     const struct portable_side *from = &in->sides[side];
@@ -41,10 +49,10 @@ static void merge_side(struct share *share, struct flow *flow, const struct port
         flow->ts_last[side] = from->ts_last;
         /* A side that goes on beyond its RST did not send it. */
         flow->marks[side] &= ~MARK_RESET;
-        /* The flow has run elsewhere, so this may not be the last word on either side. */
-        share->stale = 1 << ORIGINAL | 1 << REPLY;
-        /* Without a hop, each side's next packet takes the general path, and is learned from. */
-        flow->hops[ORIGINAL] = flow->hops[REPLY] = 0;
+        sharing_doubt(engine, flow);
+    } else if (has_run_elsewhere(engine, flow, in) && !tcp_seq_fits(flow, side, from->next)) {
+        /* By more than 2 GiB, so that its numbers look like earlier ones. */
+        sharing_doubt(engine, flow);
     }
     if (serial_after(from->acked, flow->acked[side]))
         flow->acked[side] = from->acked;
@@ -55,11 +63,11 @@ static void merge_side(struct share *share, struct flow *flow, const struct port
         flow->marks[side] |= MARK_FIN_ACKED;
 }
 
-static enum flow_state merge_tcp(struct share *share, struct flow *flow,
+static enum flow_state merge_tcp(struct engine *engine, struct flow *flow,
                                  const struct portable_flow *in)
 {
     for (enum side side = ORIGINAL; side < SIDES; side++)
-        merge_side(share, flow, in, side);
+        merge_side(engine, flow, in, side);
     if (!(in->traits & TRAIT_HEADER_DUE))
         flow->flags &= ~FLOW_HEADER_DUE;
     if (!(in->traits & TRAIT_TOA_DUE))
@@ -71,7 +79,7 @@ bool replica_merge(struct engine *engine, struct flow *flow, const struct portab
 {
     struct share *share = share_of(engine, flow);
     uint32_t now = engine->now_ms, next[SIDES] = {flow->next[ORIGINAL], flow->next[REPLY]};
-    enum flow_state state = flow->protocol == IPPROTO_TCP ? merge_tcp(share, flow, in)
+    enum flow_state state = flow->protocol == IPPROTO_TCP ? merge_tcp(engine, flow, in)
                             : in->traits & TRAIT_ANSWERED ? portable_state(in)
                                                           : flow->state;
 

@@ -1,11 +1,35 @@
 #include "sharing.h"
 
 #include "carry.h"
+#include "expiry.h"
 #include "lifetime.h"
 #include "tcp.h"
 
 /* How long a flow outlives its timeout, so that news of a last-moment packet can arrive. */
 enum { GRACE_MS = 2000 };
+
+/* Without a hop, each side's next packet takes the general path. */
+static void forget_hops(struct flow *flow)
+{
+    flow->hops[ORIGINAL] = flow->hops[REPLY] = 0;
+}
+
+void sharing_doubt(struct engine *engine, struct flow *flow)
+{
+    share_of(engine, flow)->stale = 1 << ORIGINAL | 1 << REPLY;
+    forget_hops(flow);
+}
+
+void sharing_watch_peers(struct engine *engine)
+{
+    struct sharing *sharing = engine->sharing;
+    uint64_t connected = MEMBERSHIP(engine, connected), gone = sharing->connected & ~connected;
+
+    sharing->connected = connected;
+    sharing->lost = (engine->sweep_left ? sharing->lost : 0) | gone;
+    if (gone)
+        flows_review(engine);
+}
 
 bool flow_is_frozen(const struct flow *flow)
 {
@@ -34,12 +58,11 @@ struct note sharing_describe(const struct engine *engine, const struct flow *flo
 void sharing_tell(struct engine *engine, struct flow *flow, enum note_kind kind)
 {
     struct share *share = share_of(engine, flow);
-    uint64_t holders = sharing_keepers(engine, share->owner) | node_bit(share->guest);
+    /* The control core knows which of them are connected; here it could be a moment behind. */
+    uint64_t holders = sharing_holders(engine, flow);
 
     share->known_ms = flow->seen_ms;
     share->phase = flow_phase(flow);
-    /* The control core knows which of them are connected; here it could be a moment behind. */
-    holders &= ~node_bit(NODE_SELF);
     if (!holders || flow->flags & FLOW_DETACHED)
         return;
 
@@ -60,13 +83,21 @@ void sharing_begin(struct engine *engine, struct flow *flow)
     flow_reschedule(engine, flow);
 }
 
+static bool is_news_due(const struct engine *engine, const struct flow *flow)
+{
+    const struct share *share = share_of(engine, flow);
+
+    return share->phase != flow_phase(flow) ||
+           serial_after(flow->seen_ms, share->known_ms + flow_timeout_ms(engine, flow) / 2);
+}
+
 void sharing_notice(struct engine *engine, struct flow *flow)
 {
     const struct share *share = share_of(engine, flow);
 
     if (!share->shared && flow_is_frozen(flow))
         sharing_begin(engine, flow);
-    else if (!share->shared || !flow_is_running(flow) || share->phase == flow_phase(flow))
+    else if (!share->shared || !flow_is_running(flow) || !is_news_due(engine, flow))
         return;
     sharing_tell(engine, flow, NOTE_FLOW);
 }
@@ -103,8 +134,12 @@ bool sharing_relearn(struct engine *engine, struct flow *flow, enum side side,
     bool trusted = share->stale & 1 << side;
 
     if (!share->shared || packet->kind == KIND_ICMP_ERROR ||
-        (packet->kind == KIND_TCP && packet_tcp(packet)->flags & (TCP_SYN | TCP_RST)))
+        (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_SYN))
         return true;
+    /* Nothing repeats a RST, so it must not be dropped for numbers that are out of date. */
+    if (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_RST)
+        return trusted || tcp_seq_fits(flow, side, ntohl(packet_tcp(packet)->seq)) ||
+               !inquiry_takes_misfit(engine, packet, flow);
     share->carried = true;
     share->stale &= ~(1 << side);
     /* This node may reach the client through another router than the owner does. */
@@ -129,6 +164,9 @@ bool sharing_renew(struct engine *engine, struct flow *flow)
 
     if (flow->seen_ms != share_of(engine, flow)->known_ms && untold_ms(engine, flow) >= timeout / 2)
         sharing_tell(engine, flow, NOTE_FLOW);
+    /* It has idled so long that the others must hear of its next packet at once. */
+    if (untold_ms(engine, flow) >= timeout / 2)
+        forget_hops(flow);
     return untold_ms(engine, flow) < (uint64_t)timeout + GRACE_MS;
 }
 

@@ -6,6 +6,8 @@
 #include "state.h"
 
 enum { INQUIRIES_MAX = 8192 };
+/* Ages are relative, so times that come from another node are out by the lag. */
+enum { TIME_SLACK_MS = 1000 };
 
 /* One for each record. All zero is a flow of this node's that no other has heard of. */
 struct share {
@@ -41,6 +43,8 @@ struct sharing {
     struct rte_ring *in, *out;
     struct note next; /* taken from the ring, but not yet acted on */
     bool has_next;
+    uint64_t connected; /* as this worker last saw it */
+    uint64_t lost;      /* peers whose flows the review has yet to doubt */
     struct replication_counters counters;
     struct inquiries inquiries;
     struct share shares[];
@@ -81,6 +85,17 @@ static inline uint64_t sharing_keepers(const struct engine *engine, unsigned own
     return node_bit(owner) | node_bit(engine->sharing->backups[owner]);
 }
 
+static inline uint64_t sharing_holders(const struct engine *engine, const struct flow *flow)
+{
+    const struct share *share = share_of(engine, flow);
+
+    return (sharing_keepers(engine, share->owner) | node_bit(share->guest)) & ~node_bit(NODE_SELF);
+}
+
+/* The flow may have run elsewhere, so the next segment from each side is believed. */
+void sharing_doubt(struct engine *engine, struct flow *flow);
+/* Has the flows of a peer that has gone doubted, since nobody can ask it how far it took them. */
+void sharing_watch_peers(struct engine *engine);
 /* Whether its translation is final, and of use to another node. */
 bool flow_is_frozen(const struct flow *flow);
 /* What of a flow, beside its numbers and its last activity, can change once it is frozen. */

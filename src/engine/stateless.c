@@ -27,26 +27,35 @@ static inline const struct static_options *rule_in(const struct engine *engine,
     return NULL;
 }
 
+/* Whether a rule would translate the router's own packets to where its error goes. */
+static bool is_hidden(const struct engine *engine, const struct addr *router,
+                      const struct addr *destination, unsigned egress)
+{
+    return gateway_covers(engine, &(struct tuple){.src = *router, .dst = *destination}) ||
+           rule_in(engine, engine->snapshot->static_inside_table, router, egress);
+}
+
 /* An inside router that has an outside address of its own keeps its identity (RFC 5508). */
 static struct addr sender_of(const struct engine *engine, const struct packet *error,
-                             const struct tuple *to)
+                             const struct tuple *to, unsigned egress)
 {
     const struct snapshot *snapshot = engine->snapshot;
     const struct static_options *target =
         rule_in(engine, snapshot->static_outside_table, &to->src, PORT_NONE);
     struct addr router = packet_src(error);
     const struct static_options *rule =
-        target ? rule_in(engine, snapshot->static_inside_table, &router, target->out) : NULL;
+        rule_in(engine, snapshot->static_inside_table, &router, target ? target->out : egress);
 
-    return rule && addr_move(&router, &rule->outside, rule->checksum_neutral)
-               ? router
-               : error_sender(error, to);
+    if (rule && addr_move(&router, &rule->outside, rule->checksum_neutral))
+        return router;
+    return is_hidden(engine, &router, &to->dst, egress) ? to->src : error_sender(error, to);
 }
 
-static bool readdress(const struct engine *engine, struct packet *packet, const struct tuple *to)
+static bool readdress(const struct engine *engine, struct packet *packet, const struct tuple *to,
+                      unsigned egress)
 {
     if (packet->kind == KIND_ICMP_ERROR) {
-        struct addr sender = sender_of(engine, packet, to);
+        struct addr sender = sender_of(engine, packet, to, egress);
 
         return packet_rewrite_error(packet, to, &sender, 0);
     }
@@ -67,7 +76,7 @@ void stateless_send(struct engine *engine, struct packet *packet, struct way way
     if ((way.hop->state != HOP_HOST && !output_check_ttl(engine, packet)) ||
         !output_check_size(engine, packet, way.hop, packet->family, 0))
         return;
-    if (to && !readdress(engine, packet, to)) {
+    if (to && !readdress(engine, packet, to, way.hop->key.number)) {
         ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
         return;
     }
@@ -192,15 +201,22 @@ static bool make_plan(const struct engine *engine, const struct packet *packet,
     return true;
 }
 
-bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flows_ruled_out)
+static bool look_up_plan(const struct engine *engine, const struct packet *packet,
+                         struct plan *plan)
 {
     const struct snapshot *snapshot = engine->snapshot;
     const uint32_t rules[] = {
         prefix_table_find(snapshot->static_inside_table, &packet->tuple.src),
         prefix_table_find(snapshot->static_outside_table, &packet->tuple.dst)};
+
+    return make_plan(engine, packet, rules, plan);
+}
+
+bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flows_ruled_out)
+{
     struct plan plan;
 
-    if (!make_plan(engine, packet, rules, &plan) || !(plan.beyond_flows || flows_ruled_out))
+    if (!look_up_plan(engine, packet, &plan) || !(plan.beyond_flows || flows_ruled_out))
         return false;
     if (plan.refusal == DROP_NONE && plan.from_insider)
         plan.refusal = admit_insider(engine, packet, &plan.to);
@@ -212,6 +228,14 @@ bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flow
     if (plan.refusal != DROP_NONE)
         ledger_drop(engine, packet->mbuf, plan.refusal);
     return true;
+}
+
+bool stateless_would_translate(const struct engine *engine, const struct packet *packet)
+{
+    struct plan plan;
+
+    return engine->snapshot->static_rule_count && look_up_plan(engine, packet, &plan) &&
+           !plan.from_insider;
 }
 
 static bool forwards_anywhere(const struct engine *engine, const struct port *port)
@@ -236,20 +260,6 @@ bool has_forged_inside_source(const struct engine *engine, const struct packet *
     return is_inside(engine, &source) && !routes_back(engine, packet, &source);
 }
 
-/* The rules have seen only what an ICMP error quotes, and not who sent it. */
-static enum drop check_error_sender(const struct engine *engine, const struct packet *error,
-                                    unsigned egress)
-{
-    struct tuple own = {.src = packet_src(error), .dst = error->tuple.dst};
-
-    if (!addr_is_routable(&own.src))
-        return DROP_BAD_ADDRESS;
-    return gateway_covers(engine, &own) ||
-                   rule_in(engine, engine->snapshot->static_inside_table, &own.src, egress)
-               ? DROP_UNTRANSLATABLE
-               : DROP_NONE;
-}
-
 static enum drop check_forwarding(const struct engine *engine, const struct packet *packet,
                                   const struct route *route)
 {
@@ -263,17 +273,32 @@ static enum drop check_forwarding(const struct engine *engine, const struct pack
         return DROP_NO_RULE;
     if (has_forged_source(engine, packet))
         return DROP_REVERSE_PATH;
-    return packet->kind == KIND_ICMP_ERROR ? check_error_sender(engine, packet, route->port)
-                                           : DROP_NONE;
+    return DROP_NONE;
+}
+
+/* The rules have seen only what an ICMP error quotes, and not who sent it. */
+static void forward_error(struct engine *engine, struct packet *error, const struct route *route)
+{
+    struct addr router = packet_src(error);
+    struct tuple tuple = error->tuple;
+
+    if (addr_is_routable(&router))
+        stateless_send(engine, error, hop_by_route(engine, route, &tuple.dst),
+                       is_hidden(engine, &router, &tuple.dst, route->port) ? &tuple : NULL,
+                       "forwarding");
+    else
+        ledger_drop(engine, error->mbuf, DROP_BAD_ADDRESS);
 }
 
 void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route)
 {
     enum drop verdict = check_forwarding(engine, packet, route);
 
-    if (verdict == DROP_NONE)
+    if (verdict != DROP_NONE)
+        ledger_drop(engine, packet->mbuf, verdict);
+    else if (packet->kind == KIND_ICMP_ERROR)
+        forward_error(engine, packet, route);
+    else
         stateless_send(engine, packet, hop_by_route(engine, route, &packet->tuple.dst), NULL,
                        "forwarding");
-    else
-        ledger_drop(engine, packet->mbuf, verdict);
 }

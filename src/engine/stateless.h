@@ -17,6 +17,8 @@ static inline bool stateless_translate(struct engine *engine, struct packet *pac
            stateless_try_rules(engine, packet, flows_ruled_out);
 }
 
+/* Whether static NAT passes the packet if no flow or service claims it. */
+bool stateless_would_translate(const struct engine *engine, const struct packet *packet);
 /* Whether the address is inside some static rule. */
 bool stateless_covers(const struct engine *engine, const struct addr *source);
 

@@ -38,8 +38,6 @@ void synproxy_send_syn(struct engine *engine, struct flow *flow);
 /* Takes the segment, and returns true, if it is of a handshake that the other side never sees. */
 bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
                         struct packet *packet);
-/* The backend sizes its segments without the timestamps that weir supplies, so weir must cut. */
-void synproxy_heed_path_mtu(struct flow *flow, const struct packet *error);
 
 /* synproxy_failover.c */
 

@@ -211,18 +211,3 @@ bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side
     }
     return false;
 }
-
-void synproxy_heed_path_mtu(struct flow *flow, const struct packet *error)
-{
-    uint32_t mtu = packet_error_mtu(error);
-    uint32_t least = tcp_default_mss(error->family),
-             headers = ip_header_size(error->family) + sizeof(struct tcp);
-    struct packet quote;
-
-    if (!mtu || packet_quote(error, &quote) ||
-        !serial_between(ntohl(packet_tcp(&quote)->seq) - tcp_seq_shift(flow, REPLY),
-                        flow->acked[REPLY], flow->next[REPLY]))
-        return;
-    mtu = RTE_MAX(mtu, least + headers);
-    flow->mss[ORIGINAL] = RTE_MIN(mtu - headers, (uint32_t)flow->mss[ORIGINAL]);
-}

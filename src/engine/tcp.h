@@ -154,6 +154,8 @@ bool tcp_edit_plain(struct flow *flow, enum side side, struct tcp *tcp, uint32_t
 uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum side side,
                   const struct hop *hop, const struct packet *packet);
 
+/* For an ICMP error from one side. The other knows nothing of what weir adds, so weir must cut. */
+void tcp_heed_path_mtu(struct flow *flow, enum side side, const struct packet *error);
 /* The server may hold the predecessor in TIME_WAIT, and then wants later numbers from a new SYN. */
 void tcp_inherit(struct flow *flow, const struct flow *predecessor);
 /* Once the client's first numbers are in the record: shifts them if they are not later. */

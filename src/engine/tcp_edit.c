@@ -169,22 +169,44 @@ void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, st
         supply_timestamp(engine, flow, packet);
 }
 
+/* The options that weir adds to a side's segments. */
+static uint32_t added_size(const struct flow *flow, enum side side)
+{
+    if (side == ORIGINAL)
+        return introduction_toa_size(flow);
+    return tcp_supplies_timestamps(flow) ? TIMESTAMP_PADDED : 0;
+}
+
 uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum side side,
                   const struct hop *hop, const struct packet *packet)
 {
     enum side peer = side_other(side);
     enum family family = flow_family(flow, peer);
-    uint32_t added = side == ORIGINAL                ? introduction_toa_size(flow)
-                     : tcp_supplies_timestamps(flow) ? TIMESTAMP_PADDED
-                                                     : 0;
-    uint32_t options = tcp_header_size(packet_tcp(packet)) - sizeof(struct tcp) + added;
+    uint32_t options =
+        tcp_header_size(packet_tcp(packet)) - sizeof(struct tcp) + added_size(flow, side);
     uint32_t ip_options =
         family == packet->family ? packet_header_size(packet) - ip_header_size(family) : 0;
     int64_t mss = (int64_t)tcp_mss_for_mtu(family, hop_mtu(engine, hop)) - ip_options;
 
-    if (flow->flags & FLOW_PROXIED)
+    if (flow->mss[peer])
         mss = RTE_MIN(mss, (int64_t)flow->mss[peer]);
     return RTE_MAX(mss - options, (int64_t)ROOM_MIN);
+}
+
+void tcp_heed_path_mtu(struct flow *flow, enum side side, const struct packet *error)
+{
+    enum side sender = side_other(side);
+    uint32_t mtu = packet_error_mtu(error), least = tcp_default_mss(error->family);
+    uint32_t headers = ip_header_size(error->family) + sizeof(struct tcp);
+    struct packet quote;
+
+    if (!mtu || !added_size(flow, sender) || packet_quote(error, &quote) ||
+        !serial_between(ntohl(packet_tcp(&quote)->seq) - tcp_seq_shift(flow, sender),
+                        flow->acked[sender], flow->next[sender]))
+        return;
+    mtu = RTE_MAX(mtu, least + headers);
+    flow->mss[side] =
+        RTE_MIN(mtu - headers, flow->mss[side] ? flow->mss[side] : (uint32_t)UINT16_MAX);
 }
 
 void tcp_inherit(struct flow *flow, const struct flow *predecessor)

@@ -85,11 +85,15 @@ static void learn_syn(struct flow *flow, const struct seen *seen)
 {
     struct tcp_options options = tcp_options_read(seen->tcp);
     enum side side = seen->side;
+    bool answers_again = side == REPLY && flow_both_marked(flow, MARK_SYN);
 
-    if (side == REPLY && flow_both_marked(flow, MARK_SYN))
+    if (answers_again)
         widen_scales(flow, options.scale);
     else
         learn_scale(flow, side, options.scale);
+    /* With Fast Open, the server may have sent data since. */
+    if (answers_again && seen->seq == flow->acked[REPLY])
+        return;
     if (side == ORIGINAL)
         flow->isn = seen->seq;
     flow->acked[side] = seen->seq;

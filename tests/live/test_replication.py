@@ -187,6 +187,21 @@ def test_nat64_stands_by(lab):
     assert b.stats()["flows"]["created"] == 2
 
 
+def test_static_nat_does_not_wait_for_the_peers(lab):
+    cluster = Steered(lab, {"a": "b", "b": "a"})
+    TcpServer(cluster.servers[0], 7)
+    cluster.config = {
+        "static-nat": {out: {"inside": "10.0.0.11", "outside": outside, "out": out}
+                       for out, outside in (("wan", PUBLIC), ("lan", "192.0.2.11"))},
+        "pools": {"public": {"addresses": ["192.0.2.101"]}},
+        "snat": {"office": {"from": ["10.0.0.0/24"], "out": "wan", "pool": "public",
+                            "active": "a"}}}
+    cluster.start_all()
+    cluster.gateway_is("a")
+    assert echoes(cluster.client.connect(PUBLIC, 7), 10)
+    assert cluster.counter("a", "questions") == 0
+
+
 def test_a_handshake_starts_on_one_node_and_ends_on_another(lab):
     cluster = echo_cluster(lab, synproxy="always")
     a, b = cluster.start_all()

@@ -211,6 +211,17 @@ def test_toa_never_takes_a_segment_over_the_mtu(start_alone, synproxy):
         assert call.server.stream == data
 
 
+def test_toa_does_not_defeat_path_mtu_discovery(start_alone):
+    stage = start_alone(web=service(client_address="toa"))
+    call = Call(stage).open()
+    first = call.client.seq
+    big, _ = stage.send(call.client.segment("A", bytes(1448)))
+    [error] = stage.send(ip("10.0.0.254", big.payload.src) / ICMP(type=3, code=4, nexthopmtu=1400)
+                         / bytes(big.payload)[:28])
+    again = call.up("A", bytes(error[ICMP].nexthopmtu - 52), seq=first)
+    assert max(len(each.payload) for each in again) == 1400
+
+
 def test_toa_makes_room_for_itself_and_keeps_the_timestamp(start_alone):
     stage = start_alone(**{f"web{family}": service(family, client_address="toa")
                            for family in FAMILIES})

@@ -267,8 +267,10 @@ def test_forwarding_judges_an_error_by_its_sender_too():
     from_dmz = plain("dmz", "172.16.0.9", REMOTE[4], "wan")
     check(office() | STATIC | {"forwarding": True}, [
         path.row(unreachable("10.0.0.250")),
-        path.dropped(unreachable(INSIDE[4]), "untranslatable"),
-        from_dmz.dropped(unreachable(TARGET[4]), "untranslatable"),
+        Row([("lan", unreachable(INSIDE[4])(path.near))],
+            [("wan", path.passed(unreachable("172.16.0.9")))]),
+        Row([("dmz", unreachable(TARGET[4])(from_dmz.near))],
+            [("wan", from_dmz.passed(unreachable(OUTSIDE[4])))]),
         *(path.dropped(unreachable(sender), "bad-address")
           for sender in ("127.0.0.1", "224.0.0.1", "0.0.0.0"))])
 

@@ -251,3 +251,16 @@ def test_a_free_port_is_taken_before_one_in_time_wait(start_alone):
         call.close()
         ports.append(call.server.there[1])
     assert sorted(ports[:4]) == [5000, 5001, 5002, 5003] and ports[4:] == ports[:4]
+
+
+def test_a_repeated_syn_ack_does_not_undo_the_data_that_fast_open_sent_after_it(start_alone):
+    stage = start_alone(web=service())
+    call = Call(stage)
+    call.up("S", b"request")
+    syn_ack = call.server.segment("SA")
+    call.send(syn_ack)
+    call.down("PA", b"answer")
+    stage.send(syn_ack)
+    call.up("A")
+    assert stage.wait(120) == []
+    call.talk()

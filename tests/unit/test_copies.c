@@ -1,18 +1,22 @@
 /* A flow that opened at one node of a cluster, and goes on at another. */
 #include "weir/engine/replication.h"
+#include "weir/engine/transfer.h"
 
 #include "rig/box.h"
 
 enum { CLIENT_ISN = 1000, SERVER_ISN = 5000, PEER = 1, FAR = 1 << 30 };
 
-#define NODE(name)                                                        \
-    PORTS "memory: {flows: 1024}\n"                                       \
-          "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}]\n"              \
-          "cluster:\n  node: " name "\n  key-file: /dev/null\n  nodes:\n" \
-          "    a: {address: '10.9.0.1:7400', backup: b}\n"                \
-          "    b: {address: '10.9.0.2:7400', backup: a}\n"                \
-          "pools: {local: {nodes: {a: [10.1.0.1], b: [10.1.0.2]}}}\n"     \
-          "services: {web: {listen: '203.0.113.10:80', pool: local, backends: [10.0.0.5]}}\n"
+#define NODE(name)                                                                            \
+    PORTS "memory: {flows: 1024}\n"                                                           \
+          "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}]\n"                                  \
+          "cluster:\n  node: " name "\n  key-file: /dev/null\n  nodes:\n"                     \
+          "    a: {address: '10.9.0.1:7400', backup: b}\n"                                    \
+          "    b: {address: '10.9.0.2:7400', backup: a}\n"                                    \
+          "pools: {local: {nodes: {a: [10.1.0.1], b: [10.1.0.2]}}}\n"                         \
+          "services:\n"                                                                       \
+          "  web: {listen: '203.0.113.10:80', pool: local, backends: [10.0.0.5]}\n"           \
+          "  tls: {listen: '203.0.113.10:443', pool: local, backends: [10.0.0.5], synproxy: " \
+          "always}\n"
 
 static struct box *start_node(const char *settings)
 {
@@ -25,16 +29,18 @@ static struct box *start_node(const char *settings)
     return box;
 }
 
+static struct tuple from_client_to(uint16_t port)
+{
+    return (struct tuple){addr_of("192.0.2.7"), addr_of("203.0.113.10"), htons(4000), htons(port),
+                          IPPROTO_TCP};
+}
+
 static unsigned from_client(struct box *box, uint8_t flags, uint32_t seq)
 {
     box->sent.count = 0;
     return box_send(box, WAN,
-                    &(struct sketch){{addr_of("192.0.2.7"), addr_of("203.0.113.10"), htons(4000),
-                                      htons(80), IPPROTO_TCP},
-                                     .seq = seq,
-                                     .ack = SERVER_ISN + 1,
-                                     .flags = flags,
-                                     .window = 1000});
+                    &(struct sketch){from_client_to(80), .seq = seq, .ack = SERVER_ISN + 1,
+                                     .flags = flags, .window = 1000});
 }
 
 static void open_flow(struct box *box)
@@ -47,6 +53,16 @@ static void open_flow(struct box *box)
              &(struct sketch){tuple_reversed(&syn.tuple), .seq = SERVER_ISN, .ack = CLIENT_ISN + 1,
                               .flags = TCP_SYN | TCP_ACK, .window = 1000});
     assert_int_equal(from_client(box, TCP_ACK, CLIENT_ISN + 1), 1);
+}
+
+/* Takes the worker's notes, and counts those of one kind. */
+static unsigned notes_of(struct box *box, enum note_kind kind)
+{
+    unsigned count = 0;
+
+    for (struct note note; engine_take_notes(box_engine(box, 0), &note, 1);)
+        count += note.kind == kind;
+    return count;
 }
 
 static void replicate(struct box *from, struct box *to)
@@ -69,15 +85,110 @@ TEST(a_copy_learns_from_its_first_segment_even_after_a_reset_has_passed)
     assert_int_equal(from_client(backup, TCP_RST, CLIENT_ISN + FAR), 1);
     assert_int_equal(from_client(backup, TCP_ACK, CLIENT_ISN + 1), 1);
     assert_int_equal(from_client(backup, TCP_RST, CLIENT_ISN + FAR), 0);
+    box_settle(backup, SECOND_MS);
     assert_int_equal(box_counters(backup).drops[DROP_TCP_BAD_RESET], 1);
     box_stop(owner);
     box_stop(backup);
+}
+
+static struct box *carried_copy(struct box *owner)
+{
+    struct box *backup = start_node(NODE("b"));
+
+    open_flow(owner);
+    replicate(owner, backup);
+    assert_int_equal(from_client(backup, TCP_ACK, CLIENT_ISN + 1), 1);
+    notes_of(backup, NOTE_FLOW);
+    return backup;
+}
+
+TEST(a_flow_is_followed_after_its_peer_has_died_with_the_latest_numbers)
+{
+    struct box *owner = start_node(NODE("a")), *backup = carried_copy(owner);
+
+    crew_set_membership(backup->crew, &(struct membership){.admitting = true});
+    box_settle(backup, SECOND_MS);
+    assert_int_equal(from_client(backup, TCP_ACK, CLIENT_ISN + FAR), 1);
+    assert_int_equal(from_client(backup, TCP_RST, CLIENT_ISN + FAR), 1);
+    box_stop(owner);
+    box_stop(backup);
+}
+
+TEST(a_flow_is_followed_after_a_peer_has_carried_it_for_3_gib)
+{
+    struct box *owner = start_node(NODE("a")), *backup = carried_copy(owner);
+    const uint32_t seq = CLIENT_ISN + 3u * FAR;
+    struct note note = {.kind = NOTE_FLOW, .from = PEER, .owner = PEER};
+
+    box_settle(backup, MINUTE_MS);
+    assert_int_equal(engine_export_flows(box_engine(owner, 0), &(uint32_t){0}, &note.flow, 1), 1);
+    note.flow.sides[ORIGINAL].next = note.flow.sides[ORIGINAL].acked = seq;
+    note.flow.age_ms += MINUTE_MS;
+    assert_true(engine_put_note(box_engine(backup, 0), &note));
+    box_settle(backup, 0);
+    assert_int_equal(from_client(backup, TCP_ACK, seq), 1);
+    assert_int_equal(from_client(backup, TCP_RST, seq), 1);
+    box_stop(owner);
+    box_stop(backup);
+}
+
+TEST(a_reset_that_does_not_fit_waits_for_the_peers_numbers)
+{
+    struct box *owner = start_node(NODE("a")), *backup = carried_copy(owner);
+
+    assert_int_equal(from_client(backup, TCP_RST, CLIENT_ISN + FAR), 0);
+    assert_int_equal(notes_of(backup, NOTE_QUESTION), 1);
+    assert_int_equal(box_counters(backup).held, 1);
+    box_settle(backup, SECOND_MS);
+    assert_int_equal(box_counters(backup).drops[DROP_TCP_BAD_RESET], 1);
+    box_stop(owner);
+    box_stop(backup);
+}
+
+TEST(the_packet_that_ends_a_long_silence_is_told_at_once)
+{
+    struct box *owner = start_node(NODE("a") "timeouts: {tcp-established: 100s}\n");
+
+    open_flow(owner);
+    for (unsigned second = 0; second < 90; second++)
+        box_settle(owner, SECOND_MS);
+    notes_of(owner, NOTE_FLOW);
+    assert_int_equal(from_client(owner, TCP_ACK, CLIENT_ISN + 1), 1);
+    assert_int_equal(notes_of(owner, NOTE_FLOW), 1);
+    box_stop(owner);
+}
+
+TEST(a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved)
+{
+    for (unsigned moved = 0; moved < 2; moved++) {
+        struct box *box = start_node(NODE("b"));
+        struct sketch syn = {.tuple = from_client_to(443), .flags = TCP_SYN, .window = 1000};
+
+        crew_set_membership(box->crew,
+                            &(struct membership){node_bit(PEER), box->now_ms, true, true});
+        box_settle(box, moved ? SECOND_MS : HOUR_MS);
+
+        struct sketch request = sketch_answer(box_pass(box, WAN, syn));
+
+        request.data_size = 10;
+        assert_int_equal(box_send(box, WAN, &request), !moved);
+        assert_int_equal(notes_of(box, NOTE_QUESTION), moved);
+        box_settle(box, SECOND_MS);
+        assert_int_equal(box_counters(box).flows_active, 1);
+        box_stop(box);
+    }
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_copy_learns_from_its_first_segment_even_after_a_reset_has_passed),
+        cmocka_unit_test(a_flow_is_followed_after_its_peer_has_died_with_the_latest_numbers),
+        cmocka_unit_test(a_flow_is_followed_after_a_peer_has_carried_it_for_3_gib),
+        cmocka_unit_test(a_reset_that_does_not_fit_waits_for_the_peers_numbers),
+        cmocka_unit_test(the_packet_that_ends_a_long_silence_is_told_at_once),
+        cmocka_unit_test(
+            a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -414,7 +414,7 @@ TEST(keys_that_rss_sends_to_one_worker_fill_only_its_share)
 
 TEST(a_silent_backend_holds_only_so_much_for_a_flow_and_for_a_worker)
 {
-    enum { FOR_A_FLOW = 128, FOR_A_WORKER = 8192, CLIENTS = 70 };
+    enum { FOR_A_FLOW = 128, FOR_A_WORKER = 3072, CLIENTS = 30 };
     struct box *box = start((struct box_plan){.workers = 1});
 
     for (unsigned client = 0; client < CLIENTS; client++) {

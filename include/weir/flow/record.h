@@ -90,8 +90,8 @@ struct flow {
     struct mac sender;
     uint8_t sender_port;
     uint8_t protocol;
-    uint16_t held; /* a queue of packets that wait for it to open */
-    uint16_t mss[SIDES];
+    uint16_t held;       /* a queue of packets that wait for it to open */
+    uint16_t mss[SIDES]; /* the most that each takes, where weir cuts segments; else zero */
     uint8_t marks[SIDES];
     uint8_t tries;  /* claims while pending; then SYNs or PROXY headers sent */
     uint8_t passed; /* backends passed over */
