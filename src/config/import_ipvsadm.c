@@ -52,6 +52,7 @@ static const struct flag scheduler_flags = {"-b --sched-flags", ARGUMENT_REQUIRE
 static const struct flag fullnat_flag = {"-b --fullnat", ARGUMENT_NONE, "lb_kind", "FNAT"};
 static const struct flag unknown_flag = {"", ARGUMENT_OPTIONAL, NULL, NULL};
 
+#define CLEAR "-C --clear"
 #define ADD_SERVICE "-A --add-service"
 #define ADD_SERVER "-a --add-server"
 #define ADD_ADDRESS "-P --add-laddr -U --add-blklst -O --add-whtlst"
@@ -135,14 +136,48 @@ static struct lines split_command(const char *line)
     return words;
 }
 
+static bool starts_with_verb(const char *command, const char *verbs)
+{
+    struct lines words = split_command(command);
+    bool found = words.count && has_word(verbs, words.items[0]);
+
+    lines_free(&words);
+    return found;
+}
+
+/*
+ * Cuts the first command off a line that a script has joined. NULL at the end. What follows a quote
+ * stays whole, and so does what another program's `&&` makes conditional.
+ */
+static char *next_command(char **line)
+{
+    char *command = *line, *end = command;
+
+    if (!command)
+        return NULL;
+    while (*(end += strcspn(end, "#;&\"'")) == '&' && end[1] != '&')
+        end++;
+    *line = NULL;
+    if (*end != ';' && *end != '&')
+        return command;
+
+    char joint = *end;
+
+    *end = '\0';
+    if (joint == ';' || starts_with_verb(command, ADDING " " CLEAR))
+        *line = end + 1 + strspn(end + 1, ";& \t");
+    else
+        *end = joint;
+    return command;
+}
+
 bool looks_like_ipvsadm(const char *text)
 {
-    for (;; text++) {
-        char *line = xasprintf("%.*s", (int)strcspn(text, "\n"), text);
-        struct lines words = split_command(line);
-        bool found = words.count && has_word(ADD_SERVICE " " ADD_SERVER, words.items[0]);
+    for (bool found = false;; text++) {
+        char *line = xasprintf("%.*s", (int)strcspn(text, "\n"), text), *rest = line;
 
-        lines_free(&words);
+        for (const char *command; !found && (command = next_command(&rest));)
+            found = starts_with_verb(command, ADD_SERVICE " " ADD_SERVER);
         free(line);
         text = strchr(text, '\n');
         if (found || !text)
@@ -288,29 +323,13 @@ static uint32_t join_lines(char *text)
     return lines;
 }
 
-/* Cuts the first command off a line that a script has joined with `;` or `&&`. NULL at the end. */
-static char *next_command(char **line)
-{
-    char *command = *line;
-
-    if (!command)
-        return NULL;
-
-    char *end = command + strcspn(command, "#;&");
-
-    *line = *end == ';' || *end == '&' ? end + strspn(end, ";& \t") : NULL;
-    if (*line)
-        *end = '\0';
-    return command;
-}
-
 /* Gives the number of its words. */
 static size_t parse_command(struct import *import, const char *typed, uint32_t line)
 {
     struct statement command = {.line = line, .words = split_command(typed)};
     size_t words = command.words.count;
 
-    if (words && !has_word("-C --clear", word(&command, 0))) {
+    if (words && !has_word(CLEAR, word(&command, 0))) {
         command.spelling = xstrdup(typed);
         parse_flags(&command, &command.words);
 

@@ -237,3 +237,13 @@ def test_a_weight_or_a_granularity_that_does_not_fit_is_named(tmp_path):
                                             "-a -t 203.0.113.1:80 -r 10.0.0.1 -w 100000\n")
     assert service["backends"][0]["weight"] == 65535
     assert "is lowered to 65535" in notes and "IPv4 takes a netmask" in notes
+
+
+@pytest.mark.parametrize("line, backends", [
+    ("ipvsadm -a -t 203.0.113.1:80 -r 10.0.0.2 2>&1 -m", 2),
+    ('echo "old; ipvsadm -a -t 203.0.113.1:80 -r 10.0.0.2 -m"', 1),
+    ("test -e spare && ipvsadm -a -t 203.0.113.1:80 -r 10.0.0.2 -m", 1)])
+def test_a_line_is_cut_only_where_the_shell_would_run_both_parts(tmp_path, line, backends):
+    service, notes = only_service(tmp_path, "ipvsadm -C; ipvsadm -A -t 203.0.113.1:80 -s rr; "
+                                  f"ipvsadm -a -t 203.0.113.1:80 -r 10.0.0.1 -m\n{line}\n")
+    assert len(service["backends"]) == backends and notes
