@@ -41,10 +41,14 @@ static const char *state_of(unsigned holds)
     return holds ? names[__builtin_ctz(holds)] : "announcing";
 }
 
+static struct announcements wanted(const struct announcer *announcer)
+{
+    return announcer->holds ? (struct announcements){0} : announcer->planned;
+}
+
 static void show(struct announcer *announcer)
 {
-    beacon_show(announcer->beacon,
-                announcer->holds ? (struct announcements){0} : announcer->planned);
+    beacon_show(announcer->beacon, wanted(announcer));
 }
 
 /* For either thread. */
@@ -141,7 +145,7 @@ static void on_timer(evutil_socket_t unused, short what, void *argument)
         tell_peers(announcer);
     if (++announcer->looks % LOOKS_A_MENDING == 0) {
         pthread_mutex_lock(&announcer->lock);
-        beacon_mend(announcer->beacon);
+        beacon_mend(announcer->beacon, wanted(announcer));
         pthread_mutex_unlock(&announcer->lock);
     }
 }

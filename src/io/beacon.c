@@ -163,17 +163,24 @@ static bool replace_tap(struct beacon *beacon)
     return false;
 }
 
-void beacon_mend(struct beacon *beacon)
+void beacon_mend(struct beacon *beacon, struct announcements wanted)
 {
+    bool is_gone = !tap_name(beacon->tap, beacon->name);
+
     beacon->mendings++;
-    if (!tap_name(beacon->tap, beacon->name) && !replace_tap(beacon))
+    if ((is_gone && !replace_tap(beacon)) || !netif_is_here(beacon->name))
         return;
-    if (!netif_is_here(beacon->name) || !netif_change_flags(beacon->name, IFF_UP, 0) ||
-        !has_lost_some(beacon))
+
+    bool was_down = !netif_is_up(beacon->name);
+
+    if (!netif_change_flags(beacon->name, IFF_UP, 0) ||
+        !(is_gone || was_down || has_lost_some(beacon)))
         return;
     log_warning("table %u had lost announced routes, which are put back", beacon->table);
     for (size_t i = 0; i < beacon->shown.count; i++)
         request(beacon, &beacon->shown.items[i], RTM_NEWROUTE);
+    /* Those that could not be shown in the meantime. */
+    beacon_show(beacon, wanted);
 }
 
 struct announcements beacon_shown(const struct beacon *beacon)

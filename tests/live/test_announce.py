@@ -128,3 +128,14 @@ def test_routes_that_the_kernel_drops_come_back(lab, mishap):
     lab.gateway.configure(mishap)
     weir.process.wait_for_output("table 7400 had lost announced routes")
     wait_for_table(lab, everything(site))
+
+
+@pytest.mark.parametrize("mishap", ["link set weir-routes0 down", "link delete weir-routes0"])
+def test_routes_that_were_due_while_the_tap_was_away_are_announced(lab, mishap):
+    site = Site(lab)
+    weir = start(site)
+    wait_for_table(lab, everything(site))
+    weir.text("node", "drain")
+    lab.gateway.configure(mishap)
+    weir.text("node", "enable")
+    wait_for_table(lab, everything(site))

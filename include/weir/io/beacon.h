@@ -29,7 +29,7 @@ void beacon_close(struct beacon *beacon);
 
 /* Makes the table hold these, which are settled. What the kernel refuses is logged. */
 void beacon_show(struct beacon *beacon, struct announcements wanted);
-/* Puts back what went with a flush of the table, or with the tap going down. */
-void beacon_mend(struct beacon *beacon);
+/* Puts back what went with a flush of the table, or with the tap. */
+void beacon_mend(struct beacon *beacon, struct announcements wanted);
 /* What the table holds. Valid until the next change. */
 struct announcements beacon_shown(const struct beacon *beacon);
