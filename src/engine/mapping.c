@@ -135,7 +135,8 @@ static enum vacancy probe(const struct port_search *place)
 static uint64_t space(const struct port_search *place)
 {
     const struct tuple *reply = container_of(place, const struct public_search, place)->reply;
-    const uint64_t words[] = {reply->dst.halves[0], reply->dst.halves[1], reply->protocol};
+    const uint64_t words[] = {reply->dst.halves[0], reply->dst.halves[1], reply->protocol,
+                              place->ports.first};
 
     return siphash(&(struct hash_key){0}, words, sizeof(words));
 }

@@ -16,8 +16,8 @@
 #include "tcp.h"
 
 enum { HELD_FOR_FLOW_MAX = 128, CLAIMS_MAX = 200 };
-/* A backend can be silent for seconds. With the next hops' half, this still leaves room. */
-enum { HELD_FOR_BACKENDS_MAX = HOLD_MAX * 3 / 8 };
+/* A backend can be silent for seconds. Its flows must leave room for others' first requests. */
+enum { CROWDED = HOLD_MAX * 3 / 8, HELD_IN_A_CROWD_MAX = 2, NEARLY_FULL = HOLD_MAX * 3 / 4 };
 
 static enum flow_state first_state(const struct packet *packet)
 {
@@ -165,13 +165,18 @@ enum drop opening_keep_reply(struct engine *engine, struct flow *flow)
     return flow->flags & FLOW_ONE_WAY ? DROP_NONE : opening_take_reply(engine, flow, &reply);
 }
 
+static unsigned hold_limit(const struct engine *engine, const struct flow *flow)
+{
+    uint64_t held = engine->counters.held - engine->reassembly.fragments;
+
+    if (flow->flags & FLOW_PENDING || held < CROWDED)
+        return HELD_FOR_FLOW_MAX;
+    return held < NEARLY_FULL ? HELD_IN_A_CROWD_MAX : 0;
+}
+
 void opening_hold(struct engine *engine, struct flow *flow, struct packet *packet)
 {
-    uint64_t held = engine->counters.held - engine->reassembly.fragments - engine->hops.held;
-    bool crowded = !(flow->flags & FLOW_PENDING) && held >= HELD_FOR_BACKENDS_MAX;
-
-    hold_add(engine, &flow->held, crowded ? 0 : HELD_FOR_FLOW_MAX, packet->mbuf,
-             "for its flow to open");
+    hold_add(engine, &flow->held, hold_limit(engine, flow), packet->mbuf, "for its flow to open");
 }
 
 static void refuse(struct engine *engine, struct flow *flow, struct packet *packet,

@@ -52,24 +52,41 @@ static enum vacancy walk(struct port_search *search, uint64_t *steps, uint64_t l
     return VACANCY_CLOSED;
 }
 
-/* The pause keeps a full pool from costing a sweep for each packet that it refuses. */
+/* That of the space, or else the one that ended longest ago. */
+static struct sweep_pause *pause_for(struct sweeps *sweeps, uint64_t space)
+{
+    struct sweep_pause *oldest = sweeps->pauses;
+
+    for (struct sweep_pause *pause = oldest; pause < sweeps->pauses + SWEEP_PAUSES; pause++) {
+        if (pause->space == space)
+            return pause;
+        if (pause->resume_ms < oldest->resume_ms)
+            oldest = pause;
+    }
+    return oldest;
+}
+
+/* Ports that were found full get a pause, and half of the budget, so that others keep the rest. */
 static enum vacancy sweep(struct engine *engine, struct port_search *search, uint64_t places)
 {
     struct sweeps *sweeps = &engine->sweeps;
     uint64_t space = search->space(search);
-    struct sweep_pause *pause = &sweeps->pauses[space % SWEEP_PAUSES];
-
-    if (pause->space == space && engine->now_ms < pause->resume_ms)
-        return VACANCY_TAKEN;
-
+    struct sweep_pause *pause = pause_for(sweeps, space);
+    bool was_full = pause->space == space;
     uint64_t budget =
         bucket_fill(&sweeps->bucket, engine->now_ms, SWEEP_STEPS_A_SECOND, SWEEP_STEPS_BURST);
+
+    if (was_full && (engine->now_ms < pause->resume_ms || budget < SWEEP_STEPS_BURST / 2))
+        return VACANCY_TAKEN;
+
     uint64_t allowed = RTE_MIN(places, budget), steps = allowed;
     enum vacancy vacancy = walk(search, &steps, UINT64_MAX);
 
     bucket_spend(&sweeps->bucket, allowed - steps);
-    if (places >= LONG_SWEEP_STEPS && vacancy == VACANCY_TAKEN)
+    if (vacancy == VACANCY_TAKEN && allowed >= LONG_SWEEP_STEPS)
         *pause = (struct sweep_pause){space, engine->now_ms + allowed / PAUSE_STEPS_A_MS};
+    else if (was_full)
+        *pause = (struct sweep_pause){0};
     return vacancy;
 }
 

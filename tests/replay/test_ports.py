@@ -82,8 +82,8 @@ def test_a_pool_is_used_to_exactly_its_last_port(mapping, make):
 def test_a_full_pool_does_not_keep_another_from_its_last_ports(mapping):
     config = PORTS | {
         "memory": {"flows": 16384},
-        "pools": {name: {"addresses": [f"198.51.100.{host}"], "ports": "20000-24099"}
-                  for name, host in (("a", 16), ("b", 17))},
+        "pools": {name: {"addresses": ["198.51.100.16"], "ports": ports}
+                  for name, ports in (("a", "30000-34099"), ("b", "20000-24099"))},
         "snat": {name: {"from": [inside], "out": "wan", "pool": name, "mapping": mapping}
                  for name, inside in (("a", "10.0.0.0/26"), ("b", "10.0.0.64/26"))}}
     steps = [step for host, count in ((5, 4101), (70, 4080), (71, 20))

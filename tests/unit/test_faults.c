@@ -414,8 +414,9 @@ TEST(keys_that_rss_sends_to_one_worker_fill_only_its_share)
 
 TEST(a_silent_backend_holds_only_so_much_for_a_flow_and_for_a_worker)
 {
-    enum { FOR_A_FLOW = 128, FOR_A_WORKER = 3072, CLIENTS = 30 };
+    enum { FOR_A_FLOW = 128, CROWDED = 3072, FOR_A_WORKER = 6144, CLIENTS = 1600 };
     struct box *box = start((struct box_plan){.workers = 1});
+    unsigned held = 0;
 
     for (unsigned client = 0; client < CLIENTS; client++) {
         struct sketch data = sketch_answer(box_pass(box, WAN, syn(client, PROXIED)));
@@ -423,8 +424,8 @@ TEST(a_silent_backend_holds_only_so_much_for_a_flow_and_for_a_worker)
         data.data_size = 1;
         give(box, 0, data, FOR_A_FLOW + 1);
         box_settle(box, 0);
-        assert_int_equal(box->buffers.in_use,
-                         RTE_MIN((client + 1) * FOR_A_FLOW, 0u + FOR_A_WORKER));
+        held += held < CROWDED ? FOR_A_FLOW : held < FOR_A_WORKER ? 2 : 0;
+        assert_int_equal(box->buffers.in_use, held);
     }
     assert_int_equal(drops(box, DROP_HOLD_FULL), CLIENTS * (FOR_A_FLOW + 1) - FOR_A_WORKER);
     box_pass(box, WAN, datagram(IPV4, 0, PLAIN));

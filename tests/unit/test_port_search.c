@@ -63,12 +63,27 @@ TEST(the_last_port_is_found_at_once_in_a_small_pool_and_after_the_pause_in_a_ful
     assert_true(finds(50000, PORTS));
 }
 
+TEST(many_full_pools_leave_another_enough_to_find_its_last_port)
+{
+    enum { FULL_POOLS = 32, THEIR_PORTS = 10000 };
+
+    begin();
+    for (unsigned tick = 0; tick < 500; tick++) {
+        engine.now_ms += 10;
+        for (unsigned pool = 0; pool < FULL_POOLS; pool++)
+            assert_false(finds(NONE, THEIR_PORTS + pool));
+        if (tick % 50 == 0)
+            assert_true(finds(50000, PORTS));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_full_pool_is_swept_about_once_a_second_however_many_it_refuses),
         cmocka_unit_test(
             the_last_port_is_found_at_once_in_a_small_pool_and_after_the_pause_in_a_full_one),
+        cmocka_unit_test(many_full_pools_leave_another_enough_to_find_its_last_port),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
