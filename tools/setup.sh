@@ -46,7 +46,9 @@ apt_install_without_services() (
     apt-get -qq update
     apt-get -qq -o DPkg::Lock::Timeout=120 install --no-install-recommends "$@" >/dev/null
     for script in /etc/init.d/{bird,haproxy,iperf3,iwpmd,nginx,prometheus}; do
-        if [[ -e $script && $scripts_before != *" $script "* ]]; then
+        # Some come disabled already, and update-rc.d fails on those.
+        if [[ $scripts_before != *" $script "* ]] &&
+            compgen -G "/etc/rc?.d/S??${script##*/}" >/dev/null; then
             update-rc.d "${script##*/}" disable
         fi
     done
