@@ -83,6 +83,8 @@ bool replica_merge(struct engine *engine, struct flow *flow, const struct portab
                             : in->traits & TRAIT_ANSWERED ? portable_state(in)
                                                           : flow->state;
 
+    /* A later packet elsewhere does not tell the others of the numbers that were seen here. */
+    share->owes = share->shared && state == STATE_TCP_ESTABLISHED && sharing_has_news(engine, flow);
     if (in->idle_ms < now - flow->seen_ms)
         flow->seen_ms = now - in->idle_ms;
     if (!share->shared || in->idle_ms < now - share->known_ms)

@@ -61,6 +61,8 @@ void sharing_tell(struct engine *engine, struct flow *flow, enum note_kind kind)
     /* The control core knows which of them are connected; here it could be a moment behind. */
     uint64_t holders = sharing_holders(engine, flow);
 
+    /* More segments can come within this millisecond. */
+    share->owes = flow->state == STATE_TCP_ESTABLISHED && flow->seen_ms == (uint32_t)engine->now_ms;
     share->known_ms = flow->seen_ms;
     share->phase = flow_phase(flow);
     if (!holders || flow->flags & FLOW_DETACHED)
@@ -162,7 +164,7 @@ bool sharing_renew(struct engine *engine, struct flow *flow)
 {
     uint32_t timeout = flow_timeout_ms(engine, flow);
 
-    if (flow->seen_ms != share_of(engine, flow)->known_ms && untold_ms(engine, flow) >= timeout / 2)
+    if (sharing_has_news(engine, flow) && untold_ms(engine, flow) >= timeout / 2)
         sharing_tell(engine, flow, NOTE_FLOW);
     /* It has idled so long that the others must hear of its next packet at once. */
     if (untold_ms(engine, flow) >= timeout / 2)

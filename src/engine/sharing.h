@@ -19,6 +19,7 @@ struct share {
     uint8_t carried : 1; /* a packet has used it here */
     uint8_t stale : 2;   /* a bit a side: its numbers are hearsay, and may have moved on */
     uint8_t rounds : 2;
+    uint8_t owes : 1; /* the others may lack its numbers, though `known_ms` does not show it */
 };
 
 struct inquiry {
@@ -83,6 +84,13 @@ unsigned sharing_room(const struct engine *engine);
 static inline uint64_t sharing_keepers(const struct engine *engine, unsigned owner)
 {
     return node_bit(owner) | node_bit(engine->sharing->backups[owner]);
+}
+
+static inline bool sharing_has_news(const struct engine *engine, const struct flow *flow)
+{
+    const struct share *share = share_of(engine, flow);
+
+    return share->owes || flow->seen_ms != share->known_ms;
 }
 
 static inline uint64_t sharing_holders(const struct engine *engine, const struct flow *flow)

@@ -158,6 +158,21 @@ TEST(the_packet_that_ends_a_long_silence_is_told_at_once)
     box_stop(owner);
 }
 
+/* A RST at the timeout must bear them. Both packets come within one millisecond. */
+TEST(the_last_numbers_are_told_even_if_they_came_with_the_news_before)
+{
+    struct box *owner = start_node(NODE("a") "timeouts: {tcp-established: 100s}\n");
+    struct note note;
+
+    open_flow(owner);
+    notes_of(owner, NOTE_FLOW);
+    assert_int_equal(from_client(owner, TCP_ACK, CLIENT_ISN + 500), 1);
+    box_settle(owner, MINUTE_MS);
+    assert_int_equal(engine_take_notes(box_engine(owner, 0), &note, 1), 1);
+    assert_int_equal(note.flow.sides[ORIGINAL].next, CLIENT_ISN + 500);
+    box_stop(owner);
+}
+
 TEST(a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved)
 {
     for (unsigned moved = 0; moved < 2; moved++) {
@@ -187,6 +202,7 @@ int main(void)
         cmocka_unit_test(a_flow_is_followed_after_a_peer_has_carried_it_for_3_gib),
         cmocka_unit_test(a_reset_that_does_not_fit_waits_for_the_peers_numbers),
         cmocka_unit_test(the_packet_that_ends_a_long_silence_is_told_at_once),
+        cmocka_unit_test(the_last_numbers_are_told_even_if_they_came_with_the_news_before),
         cmocka_unit_test(
             a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved),
     };
