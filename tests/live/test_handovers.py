@@ -117,15 +117,16 @@ def test_reloads_under_load_keep_every_packet_in_order_and_keep_no_memory(lab):
         return weir.resident()
 
     with Rpc(weir) as rpc, meanwhile(*steps) as rounds:
-        warm = reload(max(50, RELOADS // 10))
-        growth = reload(RELOADS) - warm
+        sizes = [reload(max(50, RELOADS // 10)), *(reload(RELOADS // 3) for _ in range(3))]
+    growth = [after - before for before, after in itertools.pairwise(sizes)]
     resent, needless = (sum(host.counter(name) for host in (site.client, *site.servers))
                         for name in ("TcpRetransSegs", "TcpExtTCPDSACKOldSent"))
     print(f"{RELOADS} reloads: {growth} bytes more; {32 * rounds[0]} datagrams, {rounds[1]} "
           f"segments, {rounds[2]} connections; {resent} resent, {needless} received twice")
     assert set(weir.drops()) <= {"not-unicast", "other-mac"}
+    # A leak shows in every stretch, and pages that traffic first touches only in some.
     # A sanitizer keeps what is freed, and finds leaks by itself.
-    assert growth < 2 * MIB or "TSAN_OPTIONS" in os.environ
+    assert min(growth) < MIB // 2 or "TSAN_OPTIONS" in os.environ
 
 
 @pytest.mark.parametrize("mode", ["fullnat", "dnat"])
