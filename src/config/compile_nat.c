@@ -100,6 +100,7 @@ static struct nat_rule nat_rule_of(struct compilation *c, const struct config_na
     const struct nat_options *options = &source->options;
     struct pool *pool = &c->snapshot->pools[source->pool];
 
+    c->snapshot->ports[options->out].faces_outside = true;
     if (pool->out == PORT_NONE)
         pool->out = options->out;
     if (options->mapping == MAPPING_ENDPOINT_INDEPENDENT && options->filtering > pool->filtering)

@@ -12,6 +12,7 @@
 #include "hold.h"
 #include "hop.h"
 #include "mapping.h"
+#include "quarantine.h"
 #include "reassembly.h"
 #include "sharing.h"
 
@@ -27,6 +28,7 @@ struct crew {
     struct random random;
     unsigned needs; /* all that were ever provided */
     struct accounts accounts;
+    struct quarantine quarantine;
     struct engine *engines[WORKERS_MAX];
 };
 
@@ -86,6 +88,7 @@ size_t crew_worker_bytes(const struct crew_setup *setup, unsigned needs)
     return table_bytes(setup, 0, needs) + sizeof(struct engine) + sizeof(struct ownership) +
            IDS_MAX * sizeof(struct account) + SERVICE_IDS_MAX * sizeof(struct service_state) +
            store_bytes(setup->neighbors, sizeof(struct hop)) + reassembly_bytes(setup->fragments) +
+           quarantine_bytes(setup->flows) / setup->workers +
            (setup->workers - 1) * ring_bytes(setup) + ALLOCATION_OVERHEAD;
 }
 
@@ -154,6 +157,7 @@ static bool create_engine(struct crew *crew, unsigned worker)
     engine->offline = setup->offline;
     engine->mbufs = setup->worker[worker].mbufs;
     engine->all_accounts = &crew->accounts;
+    engine->quarantine = crew->quarantine;
     engine->first_retired = WHEEL_NONE;
     engine->requests_max = mail_ring_size(setup->workers) / 4;
     derive_keys(crew, engine);
@@ -187,7 +191,7 @@ static bool no_memory(const struct crew *crew, unsigned needs, struct error *err
 struct crew *crew_create(const struct crew_setup *setup, struct error *error)
 {
     struct crew *crew = xcalloc(1, sizeof(*crew));
-    bool made = true;
+    bool made = quarantine_create(&crew->quarantine, setup->flows, setup->worker[0].socket);
 
     crew->setup = *setup;
     crew->random.key = setup->secret;
@@ -262,6 +266,8 @@ void crew_free(struct crew *crew)
     for (unsigned worker = 0; crew && worker < crew->setup.workers; worker++)
         if (crew->engines[worker])
             free_engine(crew->engines[worker]);
+    if (crew)
+        rte_free(crew->quarantine.entries);
     free(crew);
 }
 

@@ -8,6 +8,7 @@
 #include "lifetime.h"
 #include "mapping.h"
 #include "opening.h"
+#include "quarantine.h"
 #include "source.h"
 
 static bool listed(const struct prefix_table *table, const struct addr *addr)
@@ -15,23 +16,43 @@ static bool listed(const struct prefix_table *table, const struct addr *addr)
     return prefix_table_find(table, addr) != PREFIX_NONE;
 }
 
-static const struct nat_rule *nat64_rule(const struct snapshot *snapshot, const struct tuple *tuple)
+/* Whether a prefix other than that of everyone holds the address. */
+static bool named(const struct prefix_table *table, const struct addr *addr)
 {
     struct prefix_cursor cursor = {0};
+
+    return table && prefix_table_next(table, addr, &cursor) != PREFIX_NONE &&
+           prefix_written_length(&(struct prefix){*addr, cursor.length});
+}
+
+struct claim {
+    const struct nat_rule *rule;
+    bool by_name; /* and not as one of everyone */
+};
+
+/* For an outsider, a rule that names it comes before one for everyone. */
+static struct claim nat64_rule(const struct snapshot *snapshot, const struct tuple *tuple,
+                               bool from_outside)
+{
+    struct prefix_cursor cursor = {0};
+    struct claim first = {0};
 
     for (uint32_t index;
          (index = prefix_table_next(snapshot->nat64_table, &tuple->dst, &cursor)) != PREFIX_NONE;) {
         const struct nat_rule *rule = &snapshot->nat_rules[index];
+        struct claim claim = {rule, named(rule->from, &tuple->src)};
 
-        if (!rule->from || listed(rule->from, &tuple->src))
-            return rule;
+        if (rule->from && !listed(rule->from, &tuple->src))
+            continue;
+        if (claim.by_name || !from_outside)
+            return claim;
+        first = first.rule ? first : claim;
     }
-    return NULL;
+    return first;
 }
 
-/* `length` is that of the prefix that matched. */
-static const struct nat_rule *snat_rule(const struct snapshot *snapshot, const struct tuple *tuple,
-                                        unsigned egress, unsigned *length)
+static struct claim snat_rule(const struct snapshot *snapshot, const struct tuple *tuple,
+                              unsigned egress)
 {
     struct prefix_cursor cursor = {0};
 
@@ -39,21 +60,21 @@ static const struct nat_rule *snat_rule(const struct snapshot *snapshot, const s
          (index = prefix_table_next(snapshot->snat_table, &tuple->src, &cursor)) != PREFIX_NONE;) {
         const struct nat_rule *rule = &snapshot->nat_rules[index];
 
-        *length = prefix_written_length(&(struct prefix){tuple->src, cursor.length});
         if (rule->options.out == egress)
-            return listed(rule->except, &tuple->dst) ? NULL : rule;
+            return (struct claim){
+                listed(rule->except, &tuple->dst) ? NULL : rule,
+                prefix_written_length(&(struct prefix){tuple->src, cursor.length})};
     }
-    return NULL;
+    return (struct claim){0};
 }
 
 bool gateway_covers(const struct engine *engine, const struct tuple *tuple)
 {
     const struct snapshot *snapshot = engine->snapshot;
     const struct route *route = snapshot_route(snapshot, &tuple->dst);
-    unsigned length;
 
-    return nat64_rule(snapshot, tuple) ||
-           (route && snat_rule(snapshot, tuple, route->port, &length));
+    return nat64_rule(snapshot, tuple, false).rule ||
+           (route && snat_rule(snapshot, tuple, route->port).rule);
 }
 
 static enum drop check_embedded(const struct engine *engine, const struct nat_rule *rule,
@@ -62,7 +83,8 @@ static enum drop check_embedded(const struct engine *engine, const struct nat_ru
     struct addr remote = addr_extract(&rule->options.prefix, &tuple->dst);
 
     /* A source within the prefix would let packets circle (RFC 6146). */
-    if (!addr_is_unicast(&remote) || prefix_contains(&rule->options.prefix, &tuple->src))
+    if (!addr_is_unicast(&remote) || addr_is_ipv4_link_local(&remote) ||
+        prefix_contains(&rule->options.prefix, &tuple->src))
         return DROP_BAD_ADDRESS;
     if (listed(rule->except, &remote))
         return DROP_NO_RULE;
@@ -96,6 +118,9 @@ static enum drop admit(struct engine *engine, const struct nat_rule *rule, struc
 
     if (verdict != DROP_NONE)
         return verdict;
+    if (addr_is_ipv4_link_local(&packet->tuple.dst) &&
+        !snapshot_owns(engine->snapshot, &packet->tuple.dst))
+        return DROP_BAD_ADDRESS;
     if (!routes_back(engine, packet, &packet->tuple.src))
         return DROP_REVERSE_PATH;
     if (!opening_is_possible(packet)) {
@@ -115,20 +140,27 @@ bool gateway_admit(struct engine *engine, struct packet *packet,
 {
     const struct snapshot *snapshot = engine->snapshot;
     const struct parcel *parcel = parcel_of(packet->mbuf);
-    const struct nat_rule *rule =
-        destination->is_ours ? NULL : nat64_rule(snapshot, &packet->tuple);
-    unsigned length = 0;
+    bool from_outside = engine_port(engine, parcel->port)->faces_outside;
+    struct claim claim = {0};
     enum drop verdict = DROP_NO_ROUTE;
 
     if (parcel->loops)
         return false;
-    if (!rule)
-        rule = snat_rule(snapshot, &packet->tuple, destination->egress, &length);
-    /* Under `from: 0.0.0.0/0` everyone is a source, but what comes from `out` is no hairpin. */
-    if (rule && destination->pool && parcel->port == destination->egress && !length)
+    if (!destination->is_ours)
+        claim = nat64_rule(snapshot, &packet->tuple, from_outside);
+    if (!claim.rule)
+        claim = snat_rule(snapshot, &packet->tuple, destination->egress);
+
+    /* A rule for everyone is for everyone inside. It would relay for the Internet otherwise. */
+    bool outsider = claim.rule && !claim.by_name && from_outside;
+
+    if (outsider && destination->pool)
         return false;
-    if (rule)
-        verdict = admit(engine, rule, packet);
+    if (outsider)
+        verdict =
+            routes_back(engine, packet, &packet->tuple.src) ? DROP_NO_RULE : DROP_REVERSE_PATH;
+    else if (claim.rule)
+        verdict = admit(engine, claim.rule, packet);
     else if (destination->is_ours || destination->route ||
              !listed(snapshot->snat_table, &packet->tuple.src))
         return false;
@@ -142,6 +174,8 @@ void gateway_admit_inbound(struct engine *engine, struct packet *packet, const s
     const struct parcel *parcel = parcel_of(packet->mbuf);
     bool from_outside = pool->out != PORT_NONE && (parcel->port == pool->out || parcel->loops);
 
+    if (packet->kind == KIND_UDP)
+        quarantine_stray(engine, &packet->tuple, pool->has_services && !from_outside);
     /* Backends learn that their connection has gone. The outside learns nothing (RFC 5382). */
     if (!from_outside || !opening_is_possible(packet)) {
         if (pool->has_services && !from_outside)
@@ -149,7 +183,8 @@ void gateway_admit_inbound(struct engine *engine, struct packet *packet, const s
         ledger_drop(engine, packet->mbuf, DROP_NO_FLOW);
         return;
     }
-    if (pool->filtering == FILTERING_ADDRESS_AND_PORT_DEPENDENT) {
+    if (pool->filtering == FILTERING_ADDRESS_AND_PORT_DEPENDENT ||
+        addr_is_ipv4_link_local(&packet->tuple.src)) {
         ledger_drop(engine, packet->mbuf, DROP_FILTERED);
         return;
     }

@@ -8,6 +8,13 @@
 #include "tcp.h"
 
 enum { OPTION_EXPERIMENTAL = 254 };
+/* A cookie lasts two minutes, and a client may repeat its SYN for two more. */
+enum { SYNS_FOR_MS = 120000, COOKIES_FOR_MS = 300000 };
+
+static uint32_t age_ms(const struct engine *engine, const struct flow *flow)
+{
+    return (uint32_t)engine->now_ms - flow->created_ms;
+}
 
 static unsigned write_header(const struct engine *engine, const struct flow *flow,
                              uint8_t header[PROXY_HEADER_MAX])
@@ -52,9 +59,88 @@ bool introduction_admits_syn(struct engine *engine, struct flow *flow, const str
         return false;
     if (!(flow->marks[ORIGINAL] & MARK_SYN) ||
         (ntohl(packet_tcp(syn)->seq) == flow->isn && !(flow->marks[REPLY] & MARK_SYN_ACKED)))
-        return true;
+        return age_ms(engine, flow) < SYNS_FOR_MS;
     tcp_challenge_client(engine, flow);
     return false;
+}
+
+/* Linux keeps the client's window scale in a cookie's timestamp, if there is one. */
+static bool may_be_cookie(const struct flow *flow, const struct tcp *syn_ack)
+{
+    struct tcp_options options = tcp_options_read(syn_ack);
+    unsigned scale = options.tsval & 0xf;
+
+    return !options.has_timestamp || options.scale == SCALE_NONE ||
+           scale == (flow->flags & FLOW_PROXIED ? flow_scale(flow, ORIGINAL) : flow->syn_scale);
+}
+
+static uint64_t *cookies_until_ms(const struct engine *engine, const struct flow *flow)
+{
+    return &engine->services[engine->accounts[flow->id].parent].backend_cookies_until_ms;
+}
+
+bool introduction_hides_numbers(const struct engine *engine, const struct flow *flow)
+{
+    return flow->proxy_version ||
+           (flow->flags & FLOW_TOA && engine->now_ms < *cookies_until_ms(engine, flow));
+}
+
+void introduction_note_syn_ack(struct engine *engine, struct flow *flow, const struct tcp *tcp)
+{
+    uint32_t seq = ntohl(tcp->seq);
+
+    /* However many cookies the backend makes, the client learns only the first. */
+    if (flow->marks[REPLY] & MARK_SYN && seq != flow->acked[REPLY]) {
+        flow->seq_shift[REPLY] += flow->acked[REPLY] - seq;
+        flow->flags |= FLOW_SHIFTED;
+    }
+    /* TOA's guard costs room in the segments, so it is only for what could be a cookie. */
+    flow->cookie_gap = flow->proxy_version || may_be_cookie(flow, tcp)
+                           ? seq - introduction_make_room(engine, flow, TCP_SYN, flow->isn)
+                           : 0;
+    if (flow->cookie_gap)
+        *cookies_until_ms(engine, flow) = engine->now_ms + COOKIES_FOR_MS;
+}
+
+bool introduction_is_second_cookie(const struct flow *flow, uint32_t seq, uint32_t ack)
+{
+    return introduction_applies(flow) && ack == flow->isn + 1 && seq + 1 != flow->acked[REPLY];
+}
+
+void introduction_note_segment(const struct engine *engine, struct flow *flow, uint32_t seq,
+                               uint32_t ack)
+{
+    if (!introduction_fits_cookie(flow, seq, ack))
+        return;
+    if (age_ms(engine, flow) >= COOKIES_FOR_MS)
+        flow->cookie_gap = 0;
+    else if (flow->flags & FLOW_TOA)
+        flow->flags |= FLOW_TOA_DUE;
+}
+
+/*
+ * Data may acknowledge a few bytes less, and a bare ACK may lie a few bytes on, at no cost to the
+ * connection. A keep-alive goes back instead, since it must stay old to draw its answer.
+ */
+void introduction_spoil_cookie(const struct flow *flow, struct packet *packet, uint32_t *seq,
+                               uint32_t *ack)
+{
+    if (packet_tcp(packet)->flags & (TCP_SYN | TCP_RST) ||
+        parcel_of(packet->mbuf)->flags & PARCEL_GENERATED)
+        return;
+    if (introduction_is_rewound(flow, *seq) && packet_tcp_data_size(packet))
+        segment_truncate(packet, 0);
+    if (flow->flags & FLOW_TOA_DUE || !introduction_fits_cookie(flow, *seq, *ack))
+        return;
+
+    uint32_t excess = *ack - *seq - flow->cookie_gap;
+
+    if (packet_tcp_data_size(packet) || packet_tcp(packet)->flags & TCP_FIN)
+        *ack -= excess + COOKIE_SLACK + 1;
+    else if (serial_after(flow->acked[ORIGINAL], *seq))
+        *seq += excess - COOKIE_SLACK - 1;
+    else
+        *seq += excess + COOKIE_SLACK + 1;
 }
 
 void introduction_note_reply(struct flow *flow, uint32_t ack, bool has_data)

@@ -3,6 +3,7 @@
 #include "hold.h"
 #include "introduction.h"
 #include "mail.h"
+#include "quarantine.h"
 #include "sharing.h"
 #include "tcp.h"
 #include "view.h"
@@ -247,6 +248,7 @@ void flow_end(struct engine *engine, struct flow *flow)
         flow_tell(engine, flow, false);
     if (!(flow->flags & FLOW_PENDING))
         unschedule(engine, flow);
+    quarantine_flow(engine, flow);
     flow_detach(engine, flow);
     if (flow->reply_indexed)
         flow_unindex(&engine->flows, flow, REPLY);

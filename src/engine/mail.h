@@ -41,6 +41,7 @@ struct message {
     };
     int32_t kept_port; /* for an imported flow's mapping: its public port, plus one */
     bool rehearsed;    /* the asker is an understudy, so nothing may come of it */
+    bool last_resort;  /* what a refused claim may be offered instead */
 };
 
 static_assert(sizeof(struct message) == 64, "a message is one cache line");

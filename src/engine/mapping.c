@@ -4,6 +4,7 @@
 #include "weir/net/rewrite.h"
 
 #include "port_search.h"
+#include "quarantine.h"
 
 /* A host's flows and ports under one rule, or the flows of a mapping to one remote address. */
 struct tally {
@@ -113,7 +114,7 @@ struct public_search {
     struct port_search place;
     const struct engine *engine;
     const struct pool *pool;
-    const struct tuple *reply;
+    const struct tuple *reply, *inside;
 };
 
 static struct store_key public_key(const struct tuple *reply, uint16_t port)
@@ -121,7 +122,7 @@ static struct store_key public_key(const struct tuple *reply, uint16_t port)
     return (struct store_key){.addr = reply->dst, .number = port, .protocol = reply->protocol};
 }
 
-static enum vacancy probe(const struct port_search *place)
+static enum vacancy probe(struct port_search *place)
 {
     const struct public_search *search = container_of(place, const struct public_search, place);
     struct store_key key = public_key(search->reply, place->port);
@@ -129,7 +130,17 @@ static enum vacancy probe(const struct port_search *place)
     if (search->pool->has_sites &&
         snapshot_reserves(search->engine->snapshot, &key.addr, key.protocol, place->port))
         return VACANCY_TAKEN;
-    return store_find(&search->engine->public_ports, &key) ? VACANCY_TAKEN : VACANCY_FREE;
+    if (store_find(&search->engine->public_ports, &key))
+        return VACANCY_TAKEN;
+
+    struct tuple reply = *search->reply;
+
+    reply.dst_port = htons(place->port);
+
+    uint32_t left_ms = quarantine_left_ms(search->engine, &reply, PORT_OF_MAPPING, search->inside);
+
+    place->rank = rank_of_quarantined(left_ms);
+    return left_ms ? VACANCY_LAST_RESORT : VACANCY_FREE;
 }
 
 static uint64_t space(const struct port_search *place)
@@ -142,32 +153,38 @@ static uint64_t space(const struct port_search *place)
 }
 
 /* The inside port if it is free; else a random one, likely of the same parity (RFC 4787). */
-static int choose_port(struct engine *engine, const struct pool *pool,
+static int choose_port(struct engine *engine, const struct pool *pool, const struct store_key *key,
                        const struct message *request)
 {
     const struct tuple *reply = &request->tuple;
     uint16_t wish = request->kept_port ? request->kept_port - 1 : ntohs(reply->dst_port);
-    struct public_search search = {
-        {.address_count = 1, .ports = pool->ports, .port = wish, .probe = probe, .space = space},
-        engine,
-        pool,
-        reply};
+    struct public_search search = {{.address_count = 1,
+                                    .ports = pool->ports,
+                                    .port = wish,
+                                    .takes_last_resort = true,
+                                    .probe = probe,
+                                    .space = space},
+                                   engine,
+                                   pool,
+                                   reply,
+                                   &(struct tuple){.src = key->addr, .src_port = key->number}};
 
-    if (port_range_has(pool->ports, wish) && probe(&search.place) == VACANCY_FREE)
+    if (port_range_has(pool->ports, wish) &&
+        probe(&search.place) >= (request->kept_port ? VACANCY_LAST_RESORT : VACANCY_FREE))
         return wish;
     if (request->kept_port)
         return -1;
     port_search_randomise(engine, &search.place);
     if ((search.place.port ^ wish) & 1)
         port_search_step(&search.place);
-    return port_search_run(engine, &search.place) == VACANCY_FREE ? (int)search.place.port : -1;
+    return port_search_run(engine, &search.place) > VACANCY_TAKEN ? (int)search.place.port : -1;
 }
 
 static enum drop create(struct engine *engine, const struct nat_rule *rule,
                         const struct store_key *key, const struct message *request,
                         struct tally *host, struct mapping **created)
 {
-    int port = choose_port(engine, rule->pool, request);
+    int port = choose_port(engine, rule->pool, key, request);
 
     if (port < 0)
         return DROP_PORTS_EXHAUSTED;

@@ -32,6 +32,7 @@ engine = declare_dependency(
     'opening.c',
     'output.c',
     'port_search.c',
+    'quarantine.c',
     'reassembly.c',
     'rehearsal.c',
     'replica.c',

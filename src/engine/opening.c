@@ -152,7 +152,8 @@ enum drop opening_take_free_reply(struct engine *engine, struct flow *flow,
         engine, flow, owner,
         &(struct message){.kind = MESSAGE_CLAIM,
                           .id = flow->lease_kind == LEASE_MAPPING ? ID_NONE : flow->id,
-                          .tuple = *reply});
+                          .tuple = *reply,
+                          .last_resort = flow->last_resort});
 }
 
 enum drop opening_keep_reply(struct engine *engine, struct flow *flow)

@@ -11,6 +11,7 @@ enum {
     LONG_SWEEP_STEPS = 4096,
     /* After a long sweep that found nothing: a second, for all the ports of an address. */
     PAUSE_STEPS_A_MS = 64,
+    CROWDED_MS = 100,
 };
 
 void port_search_randomise(struct engine *engine, struct port_search *search)
@@ -30,26 +31,80 @@ void port_search_step(struct port_search *search)
     search->port = search->port < search->ports.last ? search->port + 1 : search->ports.first;
 }
 
-/* Takes a closed place only if none of the next few is free. Counts `*steps` down. */
-static enum vacancy walk(struct port_search *search, uint64_t *steps, uint64_t lookups)
+static uint64_t places_of(const struct port_search *search)
 {
-    struct port_search closed = {0};
+    return (uint64_t)search->address_count * (search->ports.last - search->ports.first + 1);
+}
 
-    for (; *steps && lookups; --*steps, port_search_step(search)) {
+/* How far each step goes. */
+struct stride {
+    uint32_t addresses, ports;
+};
+
+static struct stride stride_of(const struct port_search *search, uint64_t places)
+{
+    return (struct stride){places % search->address_count, places / search->address_count};
+}
+
+static uint64_t common_divisor(uint64_t a, uint64_t b)
+{
+    while (b) {
+        uint64_t rest = a % b;
+
+        a = b;
+        b = rest;
+    }
+    return a;
+}
+
+/* It reaches every place once, and no long stretch of taken ports holds it up. */
+static struct stride random_stride(struct engine *engine, const struct port_search *search)
+{
+    uint64_t places = places_of(search), length = random_next(&engine->random) % places;
+
+    while (common_divisor(places, length) != 1)
+        length++;
+    return stride_of(search, length);
+}
+
+static void take_step(struct port_search *search, struct stride stride)
+{
+    search->address += stride.addresses;
+    search->port += stride.ports + (search->address >= search->address_count);
+    if (search->address >= search->address_count)
+        search->address -= search->address_count;
+    if (search->port > search->ports.last)
+        search->port -= search->ports.last - search->ports.first + 1;
+}
+
+/* The best place that is not free. */
+struct fallback {
+    enum vacancy vacancy;
+    uint32_t rank, address, port;
+};
+
+static void consider(struct fallback *best, const struct port_search *search, enum vacancy vacancy)
+{
+    if (vacancy > best->vacancy ||
+        (vacancy == VACANCY_LAST_RESORT && vacancy == best->vacancy && search->rank > best->rank))
+        *best = (struct fallback){vacancy, search->rank, search->address, search->port};
+}
+
+/* True at a free place. It looks only a little beyond a closed one. Counts `*steps` down. */
+static bool walk(struct port_search *search, struct stride stride, uint64_t *steps,
+                 uint64_t lookups, struct fallback *best)
+{
+    for (; *steps && lookups; --*steps, take_step(search, stride)) {
         enum vacancy vacancy = search->probe(search);
 
         if (vacancy == VACANCY_FREE)
-            return vacancy;
-        if (vacancy == VACANCY_CLOSED && !closed.probe) {
-            closed = *search;
+            return true;
+        if (vacancy == VACANCY_CLOSED)
             lookups = RTE_MIN(lookups, (uint64_t)RUN_LOOKUPS);
-        }
+        consider(best, search, vacancy);
         lookups -= vacancy != VACANCY_NOT_OURS;
     }
-    if (!closed.probe)
-        return VACANCY_TAKEN;
-    *search = closed;
-    return VACANCY_CLOSED;
+    return false;
 }
 
 /* That of the space, or else the one that ended longest ago. */
@@ -66,42 +121,72 @@ static struct sweep_pause *pause_for(struct sweeps *sweeps, uint64_t space)
     return oldest;
 }
 
-/* Ports that were found full get a pause, and half of the budget, so that others keep the rest. */
-static enum vacancy sweep(struct engine *engine, struct port_search *search, uint64_t places)
+/*
+ * Ports that were found full get a pause, and half of the budget, so that others keep the rest.
+ * With a last resort in hand no flow is at stake, so the sweep is short and comes second too.
+ */
+static bool sweep(struct engine *engine, struct port_search *search, struct fallback *best)
 {
     struct sweeps *sweeps = &engine->sweeps;
-    uint64_t space = search->space(search);
+    bool optional = best->vacancy == VACANCY_LAST_RESORT;
+    uint64_t space = search->space(search) + optional;
     struct sweep_pause *pause = pause_for(sweeps, space);
     bool was_full = pause->space == space;
     uint64_t budget =
         bucket_fill(&sweeps->bucket, engine->now_ms, SWEEP_STEPS_A_SECOND, SWEEP_STEPS_BURST);
 
-    if (was_full && (engine->now_ms < pause->resume_ms || budget < SWEEP_STEPS_BURST / 2))
-        return VACANCY_TAKEN;
+    if ((was_full && engine->now_ms < pause->resume_ms) ||
+        ((was_full || optional) && budget < SWEEP_STEPS_BURST / 2))
+        return false;
 
-    uint64_t allowed = RTE_MIN(places, budget), steps = allowed;
-    enum vacancy vacancy = walk(search, &steps, UINT64_MAX);
+    uint64_t most = optional ? LONG_SWEEP_STEPS : SWEEP_STEPS_MAX;
+    uint64_t allowed = RTE_MIN(RTE_MIN(places_of(search), most), budget), steps = allowed;
+    struct stride stride = random_stride(engine, search);
+    enum vacancy enough =
+        optional || allowed <= LONG_SWEEP_STEPS ? VACANCY_CLOSED : VACANCY_LAST_RESORT;
+    bool found = false;
 
+    while (!found && steps && best->vacancy < enough)
+        found = walk(search, stride, &steps, RUN_LOOKUPS, best);
     bucket_spend(&sweeps->bucket, allowed - steps);
-    if (vacancy == VACANCY_TAKEN && allowed >= LONG_SWEEP_STEPS)
+    if (!found && !steps && allowed >= LONG_SWEEP_STEPS &&
+        (optional || best->vacancy == VACANCY_TAKEN))
         *pause = (struct sweep_pause){space, engine->now_ms + allowed / PAUSE_STEPS_A_MS};
     else if (was_full)
         *pause = (struct sweep_pause){0};
-    return vacancy;
+    return found;
 }
 
 enum vacancy port_search_run(struct engine *engine, struct port_search *search)
 {
-    uint64_t places =
-        (uint64_t)search->address_count * (search->ports.last - search->ports.first + 1);
+    struct fallback best = {.vacancy = VACANCY_TAKEN};
 
-    for (unsigned run = 0; run <= RANDOM_RUNS; run++) {
-        uint64_t steps = RTE_MIN(places, (uint64_t)RUN_STEPS);
-        enum vacancy vacancy = walk(search, &steps, RUN_LOOKUPS);
+    for (unsigned run = 0; run <= RANDOM_RUNS && best.vacancy != VACANCY_CLOSED; run++) {
+        uint64_t steps = RTE_MIN(places_of(search), (uint64_t)RUN_STEPS);
 
-        if (vacancy != VACANCY_TAKEN)
-            return vacancy;
-        port_search_randomise(engine, search);
+        if (run)
+            port_search_randomise(engine, search);
+        if (walk(search, stride_of(search, 1), &steps, RUN_LOOKUPS, &best))
+            return VACANCY_FREE;
     }
-    return sweep(engine, search, RTE_MIN(places, (uint64_t)SWEEP_STEPS_MAX));
+    if (best.vacancy != VACANCY_CLOSED && sweep(engine, search, &best))
+        return VACANCY_FREE;
+    if (best.vacancy == VACANCY_TAKEN ||
+        (best.vacancy == VACANCY_LAST_RESORT && !search->takes_last_resort))
+        return VACANCY_TAKEN;
+    search->address = best.address;
+    search->port = best.port;
+    return best.vacancy;
+}
+
+void port_search_note_crowded(struct engine *engine, uint64_t space)
+{
+    *pause_for(&engine->sweeps, space) = (struct sweep_pause){space, engine->now_ms + CROWDED_MS};
+}
+
+bool port_search_is_crowded(struct engine *engine, uint64_t space)
+{
+    const struct sweep_pause *pause = pause_for(&engine->sweeps, space);
+
+    return pause->space == space && engine->now_ms < pause->resume_ms;
 }

@@ -3,10 +3,12 @@
 
 #include "state.h"
 
+/* From worst to best. */
 enum vacancy {
     VACANCY_NOT_OURS, /* found out without a lookup */
     VACANCY_TAKEN,
-    VACANCY_CLOSED, /* a flow that is over holds it */
+    VACANCY_LAST_RESORT, /* somebody may still have a use for it */
+    VACANCY_CLOSED,      /* a flow that is over holds it */
     VACANCY_FREE,
 };
 
@@ -14,13 +16,25 @@ struct port_search {
     uint32_t address_count;
     struct port_range ports;
     uint32_t address, port; /* where to start, and then what was found */
-    enum vacancy (*probe)(const struct port_search *search);
+    bool takes_last_resort;
+    uint32_t rank; /* a probe sets it for a last resort; the highest is taken */
+    enum vacancy (*probe)(struct port_search *search);
     /* A hash that is the same for searches that compete for the same places. */
     uint64_t (*space)(const struct port_search *search);
 };
 
+/* A port that no flow holds outranks one that an idle flow must give up. */
+static inline uint32_t rank_of_quarantined(uint32_t left_ms)
+{
+    return UINT32_MAX - left_ms;
+}
+
 void port_search_randomise(struct engine *engine, struct port_search *search);
 /* Addresses turn faster than ports, so that all of a pool is in use from the start. */
 void port_search_step(struct port_search *search);
-/* Returns VACANCY_FREE, VACANCY_CLOSED, or VACANCY_TAKEN if it found nothing. */
+/* Returns VACANCY_TAKEN if it found nothing. */
 enum vacancy port_search_run(struct engine *engine, struct port_search *search);
+
+/* For a short while after a search has found only last resorts, others need not look so hard. */
+void port_search_note_crowded(struct engine *engine, uint64_t space);
+bool port_search_is_crowded(struct engine *engine, uint64_t space);

@@ -23,6 +23,8 @@ static void take_syn(struct flow *flow, const struct portable_flow *in, enum sid
     flow->next[side] = in->sides[side].next;
     flow->acked[side] = in->sides[side].acked;
     flow->ts_last[side] = in->sides[side].ts_last;
+    flow->seq_shift[side] = in->sides[side].seq_shift;
+    flow->cookie_gap = in->cookie_gap;
     for (enum side each = ORIGINAL; each < SIDES; each++)
         flow_set_scale(flow, each, in->sides[each].scale);
 }

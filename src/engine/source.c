@@ -4,12 +4,14 @@
 
 #include "opening.h"
 #include "port_search.h"
+#include "quarantine.h"
 #include "stub.h"
 
 struct source_search {
     struct port_search place;
     struct engine *engine;
-    const struct flow *flow; /* NULL in a search for another worker */
+    struct flow *flow;          /* NULL in a search for another worker */
+    const struct tuple *client; /* likewise */
     const struct addr *addresses;
     struct tuple *reply;
     bool has_reserved;
@@ -22,7 +24,7 @@ static void move_reply(const struct source_search *search)
     tuple_set_ports(search->reply, search->reply->src_port, htons(search->place.port));
 }
 
-static inline enum vacancy probe(const struct port_search *place)
+static inline enum vacancy probe(struct port_search *place)
 {
     const struct source_search *search = container_of(place, const struct source_search, place);
     const struct engine *engine = search->engine->actual;
@@ -41,7 +43,15 @@ static inline enum vacancy probe(const struct port_search *place)
         return search->flow && opening_may_replace(search->engine, search->flow, holder.flow)
                    ? VACANCY_CLOSED
                    : VACANCY_TAKEN;
-    return stub_worker(engine, reply) == WORKER_NONE ? VACANCY_FREE : VACANCY_TAKEN;
+    if (stub_worker(engine, reply) != WORKER_NONE)
+        return VACANCY_TAKEN;
+
+    uint32_t left_ms = quarantine_left_ms(search->engine, reply, PORT_OF_FLOW, search->client);
+
+    if (!left_ms)
+        return VACANCY_FREE;
+    place->rank = rank_of_quarantined(left_ms);
+    return VACANCY_LAST_RESORT;
 }
 
 static uint64_t space(const struct port_search *place)
@@ -62,7 +72,7 @@ static uint64_t space(const struct port_search *place)
 }
 
 /* This worker's own places need no stub. When they are gone, the others' are tried in turn. */
-static enum vacancy run(struct source_search *search)
+static enum vacancy run_lap(struct source_search *search)
 {
     const struct engine *engine = search->engine;
     enum vacancy vacancy = port_search_run(search->engine, &search->place);
@@ -74,6 +84,40 @@ static enum vacancy run(struct source_search *search)
         vacancy = port_search_run(search->engine, &search->place);
     }
     return vacancy;
+}
+
+static uint64_t space_of_all_workers(const struct source_search *search)
+{
+    struct source_search all = *search;
+
+    all.owner = WORKER_NONE;
+    return space(&all.place);
+}
+
+static void allow_last_resort(struct source_search *search)
+{
+    search->flow->last_resort = search->place.takes_last_resort = true;
+}
+
+/* No worker has a free place, so the second lap settles for less. */
+static enum vacancy run_second_lap(struct source_search *search)
+{
+    if (search->place.takes_last_resort)
+        return VACANCY_TAKEN;
+    port_search_note_crowded(search->engine, space_of_all_workers(search));
+    allow_last_resort(search);
+    return run_lap(search);
+}
+
+static enum vacancy run(struct source_search *search)
+{
+    if (!search->flow->tries && search->owner != WORKER_NONE &&
+        port_search_is_crowded(search->engine, space_of_all_workers(search)))
+        allow_last_resort(search);
+
+    enum vacancy vacancy = run_lap(search);
+
+    return vacancy == VACANCY_TAKEN ? run_second_lap(search) : vacancy;
 }
 
 /* The next place of this worker's own. Its bucket will be in the cache when a flow asks for it. */
@@ -149,12 +193,17 @@ static enum vacancy run_from_answer(struct source_search *search)
         place->address++;
     if (!port_range_has(place->ports, place->port))
         port_search_randomise(engine, place);
+    if (search->owner != WORKER_NONE)
+        search->owner = ownership_of(engine->ownership, &refused);
+    if (!tuple_equal(&refused, search->reply)) {
+        enum vacancy vacancy = probe(place);
+
+        return vacancy > VACANCY_TAKEN ? vacancy : run(search);
+    }
     if (search->owner == WORKER_NONE)
-        return tuple_equal(&refused, search->reply) ? VACANCY_TAKEN : run(search);
-    search->owner = ownership_of(engine->ownership, &refused);
-    if (tuple_equal(&refused, search->reply))
-        search->owner = (search->owner + 1) % engine->workers;
-    return search->owner == engine->worker ? VACANCY_TAKEN : run(search);
+        return VACANCY_TAKEN;
+    search->owner = (search->owner + 1) % engine->workers;
+    return search->owner == engine->worker ? run_second_lap(search) : run(search);
 }
 
 static const struct pool *pool_of(const struct target *target)
@@ -182,19 +231,20 @@ static struct source_search search_for(struct engine *engine, const struct targe
     const struct pool *pool = pool_of(target);
     bool any_address = pool && target->service;
     enum family family = tuple_family(reply);
+    /* No port changes the owner of a ping. */
+    bool by_owner = engine->workers > 1 && reply->protocol != IPPROTO_ICMP;
 
     return (struct source_search){
         .place = {.address_count = any_address ? pool->address_count[family] : 1,
                   .ports = pool ? pool->ports : (struct port_range){1024, UINT16_MAX},
+                  .takes_last_resort = !by_owner,
                   .probe = probe,
                   .space = space},
         .engine = engine,
         .addresses = any_address ? pool->addresses[family] : wished,
         .reply = reply,
         .has_reserved = pool && pool->has_sites,
-        /* No port changes the owner of a ping. */
-        .owner =
-            engine->workers > 1 && reply->protocol != IPPROTO_ICMP ? engine->worker : WORKER_NONE,
+        .owner = by_owner ? engine->worker : WORKER_NONE,
     };
 }
 
@@ -207,8 +257,11 @@ void source_suggest(struct engine *engine, struct message *refused)
     if (!pool_of(target) || !search.place.address_count)
         return;
     port_search_randomise(engine, &search.place);
-    if (port_search_run(engine, &search.place) == VACANCY_FREE)
-        refused->tuple = reply;
+    search.place.takes_last_resort |= refused->last_resort;
+    if (port_search_run(engine, &search.place) == VACANCY_TAKEN)
+        return;
+    move_reply(&search);
+    refused->tuple = reply;
 }
 
 enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply)
@@ -224,7 +277,12 @@ enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple r
         return flow->tries ? DROP_TUPLE_IN_USE : opening_take_reply(engine, flow, &reply);
     if (!search.place.address_count)
         return DROP_PORTS_EXHAUSTED;
+
+    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+
     search.flow = flow;
+    search.client = &client;
+    search.place.takes_last_resort |= flow->last_resort;
 
     enum vacancy vacancy = pool && flow->tries ? run_from_answer(&search)
                            : pool && target->service

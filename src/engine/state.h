@@ -123,7 +123,7 @@ struct learned {
 
 struct service_state {
     uint64_t events[SERVICE_EVENT_COUNT];
-    uint64_t cookies_until_ms;
+    uint64_t cookies_until_ms, backend_cookies_until_ms;
     struct learned learned;
 };
 
@@ -142,6 +142,11 @@ struct unsigned_answers {
         uint8_t family;
     } answers[BURST_MAX];
     struct cookie_input inputs[BURST_MAX];
+};
+
+struct quarantine {
+    uint64_t *entries;
+    uint32_t mask;
 };
 
 struct datagram;
@@ -188,6 +193,7 @@ struct engine {
     struct hops hops;
     struct reassembly reassembly;
     struct store mappings, public_ports, tallies;
+    struct quarantine quarantine; /* the same on every worker */
     struct store persistence;
     uint32_t persistence_at;
     struct rate_set *rates;

@@ -153,6 +153,8 @@ static bool plan_outbound(const struct engine *engine, const struct packet *pack
     if (destination.egress == PORT_NONE)
         return false;
     prefer_way_out(engine, packet, plan, destination.egress);
+    if (destination.route && addr_is_ipv4_link_local(&tuple->dst))
+        plan->refusal = DROP_BAD_ADDRESS;
     /* A NAT64 prefix only seems to lie behind the default route. */
     return plan->by_source->out == destination.egress &&
            prefix_table_find(engine->snapshot->nat64_table, &tuple->dst) == PREFIX_NONE;
@@ -273,7 +275,7 @@ static enum drop check_forwarding(const struct engine *engine, const struct pack
         return DROP_NO_RULE;
     if (has_forged_source(engine, packet))
         return DROP_REVERSE_PATH;
-    return DROP_NONE;
+    return addr_is_ipv4_link_local(&packet->tuple.dst) ? DROP_BAD_ADDRESS : DROP_NONE;
 }
 
 /* The rules have seen only what an ICMP error quotes, and not who sent it. */

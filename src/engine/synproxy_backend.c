@@ -43,25 +43,11 @@ static uint16_t backend_link_mss(struct engine *engine, struct flow *flow)
 
 void synproxy_send_syn(struct engine *engine, struct flow *flow)
 {
-    uint8_t marks = flow->marks[ORIGINAL];
     unsigned scale = flow_scale(flow, ORIGINAL);
     uint32_t window = (uint32_t)flow->window[ORIGINAL] << (scale == SCALE_NONE ? 0 : scale);
-    /* The timestamp never advances: the client's held data must not look older than the SYN. */
-    struct tcp_options options = {.tsval = flow->ts_last[ORIGINAL],
-                                  .mss =
-                                      RTE_MIN(flow->mss[ORIGINAL], backend_link_mss(engine, flow)),
-                                  .scale = scale,
-                                  .sack_permitted = marks & MARK_SACK,
-                                  .has_timestamp = marks & MARK_TIMESTAMPS};
 
-    flow->tries++;
-    flow_send_segment(
-        engine, flow, ORIGINAL,
-        &(struct segment){.seq = flow->isn,
-                          .window = RTE_MIN(window, (uint32_t)UINT16_MAX),
-                          .flags = TCP_SYN | (marks & MARK_ECN ? TCP_ECE | TCP_CWR : 0),
-                          .options = &options},
-        "SYN to the backend");
+    tcp_send_syn(engine, flow, RTE_MIN(flow->mss[ORIGINAL], backend_link_mss(engine, flow)),
+                 RTE_MIN(window, (uint32_t)UINT16_MAX));
 }
 
 void synproxy_connect(struct engine *engine, struct flow *flow)
@@ -111,6 +97,8 @@ static void establish(struct engine *engine, struct flow *flow, const struct pac
     uint8_t marks =
         tcp_option_marks(&backend) | ((tcp->flags & (TCP_ECE | TCP_CWR)) == TCP_ECE ? MARK_ECN : 0);
 
+    if (introduction_applies(flow))
+        introduction_note_syn_ack(engine, flow, tcp);
     flow->marks[REPLY] = MARK_SYN | MARK_SYN_ACKED | (marks & flow->marks[ORIGINAL]);
     flow->marks[ORIGINAL] |= MARK_SYN_ACKED;
     flow->mss[REPLY] = RTE_MIN(mss, backend_link_mss(engine, flow));

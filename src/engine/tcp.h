@@ -1,6 +1,7 @@
 /*
- * TCP on a flow. Tracking keeps blind segments from changing its state: one that does not fit is
- * still translated, so that the ends can sort it out, but a RST that does not fit is dropped.
+ * TCP on a flow. Tracking keeps blind segments from changing its state. One that does not fit is
+ * still translated, so that the ends can sort it out, unless it is a RST or may be of another
+ * client's connection.
  */
 #pragma once
 
@@ -105,12 +106,19 @@ enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
                     const struct packet *packet);
 enum flow_state tcp_state_from_marks(uint8_t original, uint8_t reply);
 enum flow_state tcp_state_of(const struct flow *flow);
+/* Whether an ICMP error from the server's side quotes a segment that this client may have sent. */
+bool tcp_owns_error(const struct engine *engine, const struct flow *flow,
+                    const struct packet *error);
 /* Sets the state from the marks. */
 void tcp_settle_state(struct engine *engine, struct flow *flow);
 uint8_t tcp_option_marks(const struct tcp_options *options);
 
 /* tcp_send.c */
 
+/* The client's SYN, made from the record. */
+void tcp_send_syn(struct engine *engine, struct flow *flow, uint16_t mss, uint16_t window);
+/* Resets the old connection that the server's segment is of, and asks again for the new one. */
+void tcp_clear_old_connection(struct engine *engine, struct flow *flow, const struct packet *stray);
 /* Completes the backend's handshake in the client's name, with data that ends at its first byte. */
 void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const void *header,
                              uint32_t size);
@@ -158,5 +166,5 @@ uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum sid
 void tcp_heed_path_mtu(struct flow *flow, enum side side, const struct packet *error);
 /* The server may hold the predecessor in TIME_WAIT, and then wants later numbers from a new SYN. */
 void tcp_inherit(struct flow *flow, const struct flow *predecessor);
-/* Once the client's first numbers are in the record: shifts them if they are not later. */
-void tcp_rebase(const struct engine *engine, struct flow *flow);
+/* Once the client's first numbers are in the record: shifts them, if that is called for. */
+void tcp_rebase(struct engine *engine, struct flow *flow);

@@ -9,6 +9,7 @@ enum {
     ROOM_MIN = 48,
     REBASE_SEQ_MARGIN = 0x10001,
     REBASE_SEQ_SPREAD = 0xfffff,
+    SECRET_SEQ_SPREAD = 0x3fffffff,
     REBASE_TS_MARGIN = 16
 };
 
@@ -126,7 +127,8 @@ static __rte_always_inline bool edit_plain(struct flow *flow, enum side side, st
         (size - sizeof(*tcp) > flow->mss[side_other(side)] || tcp_supplies_timestamps(flow) ||
          synproxy_bleaches_ecn(flow)))
         return false;
-    if (!tcp_track_plain(flow, side, tcp, size, ack))
+    if ((side == ORIGINAL && introduction_suspects(flow, ntohl(tcp->seq), ack)) ||
+        !tcp_track_plain(flow, side, tcp, size, ack))
         return false;
     edit_header(flow, side, tcp, ntohl(tcp->seq), ack);
     return true;
@@ -156,11 +158,13 @@ static void supply_timestamp(const struct engine *engine, const struct flow *flo
 void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, struct packet *packet)
 {
     struct tcp *tcp = packet_tcp(packet);
-    uint32_t seq = ntohl(tcp->seq);
+    uint32_t seq = ntohl(tcp->seq), ack = tcp_peer_ack(engine, flow, side, tcp);
 
+    if (side == ORIGINAL && introduction_applies(flow))
+        introduction_spoil_cookie(flow, packet, &seq, &ack);
     if (side == ORIGINAL && flow->proxy_version)
         seq = introduction_make_room(engine, flow, tcp->flags, seq);
-    edit_header(flow, side, tcp, seq, tcp_peer_ack(engine, flow, side, tcp));
+    edit_header(flow, side, tcp, seq, ack);
     if (side == ORIGINAL && synproxy_bleaches_ecn(flow) && !(tcp->flags & TCP_SYN))
         packet_set_ecn(packet, 0);
     if (side == ORIGINAL && introduction_applies(flow))
@@ -220,22 +224,33 @@ void tcp_inherit(struct flow *flow, const struct flow *predecessor)
         predecessor->ts_last[ORIGINAL] + (shifted ? predecessor->ts_shift[ORIGINAL] : 0);
 }
 
-void tcp_rebase(const struct engine *engine, struct flow *flow)
+static void go_past_predecessor(const struct engine *engine, struct flow *flow)
 {
-    if (!flow->rebase)
-        return;
-
     uint32_t old_seq = flow->seq_shift[ORIGINAL], old_ts = flow->ts_shift[ORIGINAL];
     uint32_t seq = introduction_make_room(engine, flow, TCP_SYN, flow->isn),
              ts = flow->ts_last[ORIGINAL];
     bool ts_counts = flow->rebase_timestamps && flow->marks[ORIGINAL] & MARK_TIMESTAMPS;
 
-    flow->rebase = false;
-    flow->seq_shift[ORIGINAL] = serial_after(seq, old_seq)
-                                    ? 0
-                                    : old_seq + REBASE_SEQ_MARGIN + (seq & REBASE_SEQ_SPREAD) - seq;
+    flow->seq_shift[ORIGINAL] =
+        serial_after(seq, old_seq) && !introduction_hides_numbers(engine, flow)
+            ? 0
+            : old_seq + REBASE_SEQ_MARGIN + (seq & REBASE_SEQ_SPREAD) - seq;
     flow->ts_shift[ORIGINAL] =
         !ts_counts || serial_after(ts, old_ts) ? 0 : old_ts + REBASE_TS_MARGIN - ts;
     if (flow->seq_shift[ORIGINAL] || flow->ts_shift[ORIGINAL])
         flow->flags |= FLOW_SHIFTED;
+}
+
+void tcp_rebase(struct engine *engine, struct flow *flow)
+{
+    if (flow->rebase)
+        go_past_predecessor(engine, flow);
+    /* An imported flow's backend has seen its numbers already. */
+    if (introduction_hides_numbers(engine, flow) &&
+        !(flow->imported && flow->flags & FLOW_PROXIED)) {
+        flow->seq_shift[ORIGINAL] +=
+            random_next(&engine->random) & (flow->rebase ? SECRET_SEQ_SPREAD : UINT32_MAX);
+        flow->flags |= FLOW_SHIFTED;
+    }
+    flow->rebase = false;
 }

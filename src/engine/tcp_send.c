@@ -1,8 +1,39 @@
 /* Segments that weir itself sends on a flow. */
+#include "answer.h"
 #include "forward.h"
 #include "introduction.h"
 #include "ledger.h"
 #include "tcp.h"
+
+enum { REPEATED_SYNS_MAX = 2 };
+
+void tcp_send_syn(struct engine *engine, struct flow *flow, uint16_t mss, uint16_t window)
+{
+    uint8_t marks = flow->marks[ORIGINAL];
+    /* The timestamp never advances: the client's held data must not look older than the SYN. */
+    struct tcp_options options = {.tsval = flow->ts_last[ORIGINAL],
+                                  .mss = mss,
+                                  .scale = flow_scale(flow, ORIGINAL),
+                                  .sack_permitted = marks & MARK_SACK,
+                                  .has_timestamp = marks & MARK_TIMESTAMPS};
+
+    flow->tries++;
+    flow_send_segment(
+        engine, flow, ORIGINAL,
+        &(struct segment){.seq = flow->isn,
+                          .window = window,
+                          .flags = TCP_SYN | (marks & MARK_ECN ? TCP_ECE | TCP_CWR : 0),
+                          .options = &options},
+        "SYN to the backend");
+}
+
+void tcp_clear_old_connection(struct engine *engine, struct flow *flow, const struct packet *stray)
+{
+    answer_stray(engine, stray, false);
+    /* Or the client would wait a second to repeat it. An imported flow lacks the client's MSS. */
+    if (flow->state == STATE_TCP_SYN_SENT && flow->tries < REPEATED_SYNS_MAX && !flow->imported)
+        tcp_send_syn(engine, flow, flow->mss[ORIGINAL], UINT16_MAX);
+}
 
 void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const void *header,
                              uint32_t size)

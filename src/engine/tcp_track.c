@@ -8,6 +8,7 @@
 enum { SYN_DATA_MAX = 16384 };
 
 struct seen {
+    const struct packet *packet;
     const struct tcp *tcp;
     uint32_t seq, end, ack;
     enum side side, peer;
@@ -96,6 +97,11 @@ static void learn_syn(struct flow *flow, const struct seen *seen)
         return;
     if (side == ORIGINAL)
         flow->isn = seen->seq;
+    /* Until the server answers, weir may have to repeat the SYN. */
+    if (!(flow->flags & (FLOW_PROXIED | FLOW_ONE_WAY)))
+        flow->mss[ORIGINAL] = side == ORIGINAL ? options.mss : 0;
+    if (side == REPLY && !answers_again)
+        flow->tries = 0;
     flow->acked[side] = seen->seq;
     flow->next[side] = seen->end;
     flow->window[side] = 0;
@@ -148,20 +154,49 @@ static void track_syn(struct engine *engine, struct flow *flow, const struct see
     tcp_settle_state(engine, flow);
 }
 
-static void track_syn_ack(struct engine *engine, struct flow *flow, const struct seen *seen)
+/*
+ * The server may hold a connection on this tuple that was another client's. So until the handshake
+ * is complete, the client gets nothing that is not of it. The kernel's own flows share no port.
+ */
+static enum drop refuse_during_handshake(struct engine *engine, struct flow *flow,
+                                         const struct seen *seen)
+{
+    if (flow->from_host)
+        return DROP_NONE;
+    /* In a cluster, the SYN-ACK may have passed through another node. */
+    if (!acknowledges_peer(flow, seen) && !(flow->marks[REPLY] & MARK_SYN))
+        tcp_clear_old_connection(engine, flow, seen->packet);
+    return DROP_TCP_HANDSHAKE;
+}
+
+static enum drop track_odd_syn_ack(struct engine *engine, struct flow *flow,
+                                   const struct seen *seen)
+{
+    if (seen->side == ORIGINAL)
+        return DROP_NONE;
+    if (!flow_both_marked(flow, MARK_SYN_ACKED))
+        return refuse_during_handshake(engine, flow, seen);
+    return introduction_is_second_cookie(flow, seen->seq, seen->ack) ? DROP_TCP_HANDSHAKE
+                                                                     : DROP_NONE;
+}
+
+static enum drop track_syn_ack(struct engine *engine, struct flow *flow, const struct seen *seen)
 {
     bool fits = !flow_both_marked(flow, MARK_SYN_ACKED) && acknowledges_peer(flow, seen);
 
     if (!fits && answers_late_syn(flow, seen))
         restart_from_late_syn(flow, seen);
     else if (!fits)
-        return;
+        return track_odd_syn_ack(engine, flow, seen);
+    if (introduction_applies(flow))
+        introduction_note_syn_ack(engine, flow, seen->tcp);
     /* A server that uses cookies may answer a repeated SYN with another sequence number. */
     if (!(flow->marks[seen->side] & MARK_SYN_ACKED))
         learn_syn(flow, seen);
     flow->acked[seen->peer] = seen->ack;
     flow->marks[seen->peer] |= MARK_SYN_ACKED;
     tcp_settle_state(engine, flow);
+    return DROP_NONE;
 }
 
 /*
@@ -175,14 +210,17 @@ static enum drop track_reset(struct engine *engine, struct flow *flow, const str
     uint32_t first = flow->acked[side] - !!(flow->marks[side] & MARK_FIN_ACKED);
     bool exact = flow->marks[side] & MARK_SYN && serial_between(seen->seq, first, flow->next[side]);
 
+    /* A backend with SYN cookies resets data that overtook a lost header, but takes the next. */
+    if (side == REPLY && introduction_awaits_retry(flow) && !(seen->tcp->flags & TCP_ACK))
+        return DROP_TCP_HANDSHAKE;
     if (exact || (opening && acknowledges_peer(flow, seen)) || answers_late_syn(flow, seen)) {
         flow->marks[side] |= MARK_RESET;
         tcp_settle_state(engine, flow);
         return DROP_NONE;
     }
-    /* A client must be able to clear what the server has left of an old connection. */
+    /* The kernel clears by itself what the server has left of an old connection. */
     if (opening)
-        return side == ORIGINAL ? DROP_NONE : DROP_TCP_BAD_RESET;
+        return side == ORIGINAL && flow->from_host ? DROP_NONE : DROP_TCP_BAD_RESET;
     /* Another node may have carried the side so far, and then only its peer can judge. */
     if (flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side)
         return DROP_NONE;
@@ -220,13 +258,27 @@ static void note_timestamp(struct flow *flow, const struct seen *seen)
         flow->ts_last[seen->side] = options.tsval;
 }
 
-static enum drop track_misfit(struct flow *flow, const struct seen *seen)
+/* With neither number in place, it is a late segment of an earlier connection on the tuple. */
+static bool is_of_another_connection(const struct flow *flow, const struct seen *seen)
 {
+    return !tcp_seq_fits(flow, seen->side, seen->seq) &&
+           flow->next[seen->peer] - seen->ack > tcp_reach(flow, seen->side);
+}
+
+static enum drop track_misfit(struct engine *engine, struct flow *flow, const struct seen *seen)
+{
+    bool to_shared_port = seen->side == (flow->inbound ? ORIGINAL : REPLY);
+
+    if (seen->side == REPLY && !flow_both_marked(flow, MARK_SYN_ACKED))
+        return refuse_during_handshake(engine, flow, seen);
+    if (to_shared_port && is_of_another_connection(flow, seen))
+        return DROP_TCP_OUT_OF_WINDOW;
     if (seen->side == REPLY)
         return DROP_NONE;
-    /* It could complete a handshake of the backend's that has no room for the PROXY header. */
-    if (flow->flags & FLOW_HEADER_DUE)
-        return DROP_TCP_HANDSHAKE;
+    /* It could complete a handshake of the backend's that weir has not introduced. */
+    if (introduction_applies(flow))
+        return flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE) ? DROP_TCP_HANDSHAKE
+                                                              : DROP_TCP_OUT_OF_WINDOW;
     /* The client may answer an earlier SYN-ACK. The server will show that by acknowledging this. */
     if (!flow_both_marked(flow, MARK_SYN_ACKED) && seen->seq == flow->next[ORIGINAL])
         flow->next[ORIGINAL] = seen->end;
@@ -241,7 +293,7 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
         return DROP_TCP_HANDSHAKE;
     if (flow_both_marked(flow, MARK_SYN_ACKED) ? !tcp_fits(flow, seen->side, seen->seq, seen->ack)
                                                : !completes_handshake(flow, seen))
-        return track_misfit(flow, seen);
+        return track_misfit(engine, flow, seen);
     tcp_advance(flow, seen->side, seen->end, seen->ack, ntohs(seen->tcp->window));
     /* A side that goes on beyond its RST did not send it. But an introduction stays lapsed. */
     if (*marks & MARK_RESET && seen->end == flow->next[seen->side] && seen->end != seen->seq &&
@@ -253,6 +305,8 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
         *peer_marks |= MARK_FIN_ACKED;
     if (seen->side == REPLY && flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE))
         introduction_note_reply(flow, ntohl(seen->tcp->ack), seen->end != seen->seq);
+    if (seen->side == ORIGINAL && introduction_applies(flow))
+        introduction_note_segment(engine, flow, seen->seq, seen->ack);
     tcp_settle_state(engine, flow);
     note_timestamp(flow, seen);
     return DROP_NONE;
@@ -283,11 +337,24 @@ static void track_one_way(struct engine *engine, struct flow *flow, const struct
     tcp_settle_state(engine, flow);
 }
 
+bool tcp_owns_error(const struct engine *engine, const struct flow *flow,
+                    const struct packet *error)
+{
+    struct packet quote;
+
+    if (flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << ORIGINAL)
+        return true;
+    return !packet_quote(error, &quote) &&
+           tcp_seq_fits(flow, ORIGINAL,
+                        ntohl(packet_tcp(&quote)->seq) - tcp_seq_shift(flow, ORIGINAL));
+}
+
 enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
                     const struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
-    struct seen seen = {.tcp = tcp,
+    struct seen seen = {.packet = packet,
+                        .tcp = tcp,
                         .seq = ntohl(tcp->seq),
                         .ack = tcp_peer_ack(engine, flow, side, tcp),
                         .side = side,
@@ -309,7 +376,7 @@ enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
     else if (!(tcp->flags & TCP_SYN))
         return track_segment(engine, flow, &seen);
     else if (tcp->flags & TCP_ACK)
-        track_syn_ack(engine, flow, &seen);
+        return track_syn_ack(engine, flow, &seen);
     else
         track_syn(engine, flow, &seen);
     return DROP_NONE;

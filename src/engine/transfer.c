@@ -32,6 +32,11 @@ static uint32_t trait_if(bool condition, enum trait trait)
     return condition ? trait : 0;
 }
 
+static uint32_t cookie_gap_of(const struct flow *flow)
+{
+    return introduction_applies(flow) && flow->state != STATE_TCP_CONNECTING ? flow->cookie_gap : 0;
+}
+
 static uint32_t traits_of(const struct flow *flow)
 {
     uint32_t traits = 0;
@@ -47,6 +52,7 @@ static uint32_t traits_of(const struct flow *flow)
            trait_if(flow->proxy_version == 1, TRAIT_PROXY_V1) |
            trait_if(flow->proxy_version == 2, TRAIT_PROXY_V2) |
            trait_if(flow->inbound, TRAIT_INBOUND) | trait_if(flow->from_host, TRAIT_FROM_HOST) |
+           trait_if(cookie_gap_of(flow), TRAIT_COOKIE_GAP) |
            trait_if(flow->via_sender, TRAIT_VIA_SENDER) |
            trait_if(flow->pool != ID_NONE, TRAIT_TAKES_PORT) |
            trait_if(flow->lease_kind == LEASE_MAPPING, TRAIT_MAPPED) |
@@ -65,6 +71,7 @@ void flow_export(const struct engine *engine, const struct flow *flow, struct po
         .age_ms = (uint32_t)engine->now_ms - flow->created_ms,
         .idle_ms = (uint32_t)engine->now_ms - flow->seen_ms,
         .isn = flow->isn,
+        .cookie_gap = cookie_gap_of(flow),
         .offered_scale = flow->offered_scale,
         .toa_kind = flow->toa_kind,
     };
@@ -143,6 +150,7 @@ static void fill(const struct engine *engine, struct flow *flow, const struct po
     flow->sender = in->sender;
     flow->sender_port = in->sender_port;
     flow->isn = in->isn;
+    flow->cookie_gap = in->cookie_gap;
     flow->offered_scale = in->offered_scale;
     flow->toa_kind = in->toa_kind;
     for (enum side side = ORIGINAL; side < SIDES; side++)

@@ -4,7 +4,8 @@
 
 enum {
     TRAITS_OF_TCP = TRAIT_CONNECTING | TRAIT_SHIFTED | TRAIT_PROXIED | TRAIT_UNSCALED_BACKEND |
-                    TRAIT_TOA | TRAIT_TOA_DUE | TRAIT_PROXY_V1 | TRAIT_PROXY_V2 | TRAIT_HEADER_DUE,
+                    TRAIT_TOA | TRAIT_TOA_DUE | TRAIT_PROXY_V1 | TRAIT_PROXY_V2 | TRAIT_HEADER_DUE |
+                    TRAIT_COOKIE_GAP,
 };
 
 static inline void code_tuple(struct codec *codec, struct tuple *tuple, enum family family)
@@ -39,6 +40,8 @@ static inline void code_tcp(struct codec *codec, struct portable_flow *flow)
         codec_u8(codec, &flow->offered_scale);
     if (flow->traits & TRAIT_TOA)
         codec_u8(codec, &flow->toa_kind);
+    if (flow->traits & TRAIT_COOKIE_GAP)
+        codec_u32(codec, &flow->cookie_gap);
 }
 
 static bool implies(uint32_t traits, uint32_t any_of, uint32_t one_of)
@@ -65,6 +68,7 @@ static bool makes_sense(const struct portable_flow *flow)
            implies(traits, TRAIT_CONNECTING, TRAIT_PROXIED) &&
            implies(traits, TRAIT_PROXIED, TRAIT_SHIFTED) &&
            implies(traits, TRAIT_TOA_DUE, TRAIT_TOA) &&
+           implies(traits, TRAIT_COOKIE_GAP, TRAIT_TOA | TRAIT_PROXY_V1 | TRAIT_PROXY_V2) &&
            implies(traits, TRAIT_HEADER_DUE, TRAIT_PROXY_V1 | TRAIT_PROXY_V2) &&
            flow->offered_scale <= SCALE_MAX && flow->sides[ORIGINAL].scale <= SCALE_NONE &&
            flow->sides[REPLY].scale <= SCALE_NONE;

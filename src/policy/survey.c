@@ -24,7 +24,8 @@ bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr)
     for (unsigned i = 0; i < TABLES; i++)
         if (prefix_table_find(tables.all[i], &addr) != PREFIX_NONE)
             return false;
-    return !snapshot_is_snat_source(snapshot, &addr) && addr_is_routable(&addr);
+    return !snapshot_is_snat_source(snapshot, &addr) && addr_is_routable(&addr) &&
+           !addr_is_ipv4_link_local(&addr);
 }
 
 static struct addr last_of(const struct prefix *prefix)
@@ -59,7 +60,8 @@ static void find_far_blocks(struct snapshot *snapshot)
     static const struct {
         uint32_t first;
         uint8_t length;
-    } unroutable[] = {{0, 8}, {127u << 24, 8}, {224u << 24, 4}, {UINT32_MAX, 32}};
+    } unroutable[] = {
+        {0, 8}, {127u << 24, 8}, {0xa9feu << 16, 16}, {224u << 24, 4}, {UINT32_MAX, 32}};
     struct survey *survey = &snapshot->survey;
     struct tables tables = tables_of(snapshot);
 

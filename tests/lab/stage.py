@@ -303,9 +303,12 @@ class Call:
                                                             before[1] + b"answer")
 
     def is_tracked(self) -> bool:
-        """Asks without refreshing the flow: a SYN-ACK that fits nothing is only translated."""
-        sent = self.stage.send(self.server.segment("SA", seq=5, ack=2**31))
-        return self.client.here in map(target_of, sent)
+        """Asks with an ICMP error, which does not refresh the flow. For IPv4."""
+        server = self.server
+        quote = ip(server.there[0], server.here[0]) / TCP(
+            sport=server.there[1], dport=server.here[1], seq=server.ack)
+        return bool(self.stage.send(ip(server.here[0], server.there[0]) / ICMP(type=3, code=1)
+                                    / bytes(quote)[:28]))
 
     def close(self) -> None:
         """The backend closes first, and so holds TIME_WAIT."""

@@ -196,13 +196,23 @@ static void check_header(struct peer *peer, const struct sketch *segment)
     assert_int_equal(segment->data_size, strlen(header));
     assert_memory_equal(segment->data, header, segment->data_size);
     peer->wants_header = false;
+    peer->has_header = true;
     free(header);
+}
+
+/* After a PROXY header, weir moves one of the numbers a little if they would make a cookie. */
+static uint32_t cookie_slack(const struct peer *peer)
+{
+    return peer->has_header ? 15 : 0;
 }
 
 static void hear_segment(struct peer *peer, const struct sketch *segment)
 {
-    assert_int_equal(segment->seq, peer->expected);
-    assert_true(serial_between(segment->ack, peer->acked, peer->next));
+    uint32_t slack = cookie_slack(peer);
+    bool bare = !segment->data_size && !(segment->flags & (TCP_FIN | TCP_RST));
+
+    assert_in_range(segment->seq - peer->expected, 0, bare ? slack : 0);
+    assert_true(serial_between(segment->ack, peer->acked - (bare ? 0 : slack), peer->next));
     assert_in_range(segment->data_size, 0, peer->mss);
     check_options(peer, segment);
     if (peer->wants_toa)
@@ -211,7 +221,8 @@ static void hear_segment(struct peer *peer, const struct sketch *segment)
         check_header(peer, segment);
     else
         take_data(peer, segment->data, peer->received, segment->data_size);
-    peer->acked = segment->ack;
+    if (serial_after(segment->ack, peer->acked))
+        peer->acked = segment->ack;
     peer->expected += segment->data_size + !!(segment->flags & TCP_FIN);
     peer->closed |= segment->flags & (TCP_FIN | TCP_RST);
     if (segment->flags & TCP_FIN)
@@ -256,7 +267,7 @@ void peers_assert_even(const struct peer peers[SIDES])
         assert_int_equal(partner->received, peer->sent);
         assert_int_equal(partner->errors_received, peer->errors_sent);
         assert_int_equal(partner->closed, peer->closed);
-        assert_int_equal(peer->acked, peer->next);
+        assert_in_range(peer->next - peer->acked, 0, cookie_slack(peer));
         assert_false(peer->wants_header || peer->wants_toa);
     }
 }

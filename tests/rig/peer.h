@@ -15,7 +15,7 @@ struct peer {
     bool bypasses;
     bool may_complain; /* a router behind it sends ICMP errors now and then */
     bool may_reset;
-    bool wants_header, wants_toa;
+    bool wants_header, has_header, wants_toa;
     struct tuple client; /* what those must say */
     bool closed;
 

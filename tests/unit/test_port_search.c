@@ -7,7 +7,7 @@ static struct engine engine;
 static uint64_t probes;
 static uint32_t vacant;
 
-static enum vacancy probe(const struct port_search *search)
+static enum vacancy probe(struct port_search *search)
 {
     probes++;
     return search->port == vacant ? VACANCY_FREE : VACANCY_TAKEN;

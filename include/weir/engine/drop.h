@@ -40,6 +40,9 @@
       "A RST lies outside its flow's window. It is forged or late.")                               \
     X(TCP_HANDSHAKE, "tcp-handshake",                                                              \
       "The segment does not fit the handshake in progress. A real sender repeats it.")             \
+    X(TCP_OUT_OF_WINDOW, "tcp-out-of-window",                                                      \
+      "A segment, or the one that an ICMP error quotes, is not of its flow's connection. It is "   \
+      "forged or late.")                                                                           \
     X(TTL_EXPIRED, "ttl-expired",                                                                  \
       "The TTL or hop limit ran out. Apart from traceroute, look for a routing loop.")             \
     X(TOO_BIG, "too-big",                                                                          \

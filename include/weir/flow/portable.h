@@ -29,6 +29,7 @@ enum trait {
     TRAIT_TAKES_PORT = 1 << 20, /* of a pool, without a mapping */
     TRAIT_MAPPED = 1 << 21,
     TRAIT_PERSISTENT = 1 << 22,
+    TRAIT_COOKIE_GAP = 1 << 23, /* its field comes last, where an older reader ignores it */
 };
 
 struct portable_side {
@@ -46,7 +47,7 @@ struct portable_flow {
     uint32_t traits;
     uint32_t age_ms, idle_ms;
     struct portable_side sides[SIDES];
-    uint32_t isn;
+    uint32_t isn, cookie_gap;
     uint8_t offered_scale, toa_kind;
 };
 

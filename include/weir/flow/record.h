@@ -75,6 +75,7 @@ struct flow {
     union {
         uint32_t late_syn;      /* what would acknowledge a SYN that came out of turn */
         uint32_t first_backend; /* while connecting */
+        uint32_t cookie_gap;    /* see introduction.h */
     };
     uint32_t created_ms;
     struct lease lease;
@@ -87,11 +88,12 @@ struct flow {
     uint32_t rebase : 1;     /* the original's shifts hold what its SYN must exceed */
     uint32_t rebase_timestamps : 1;
     uint32_t one_packet : 1;
+    uint32_t last_resort : 1; /* while pending: no worker has a better port for it */
     struct mac sender;
     uint8_t sender_port;
     uint8_t protocol;
     uint16_t held;       /* a queue of packets that wait for it to open */
-    uint16_t mss[SIDES]; /* the most that each takes, where weir cuts segments; else zero */
+    uint16_t mss[SIDES]; /* the most that each takes, while weir may cut or send its segments */
     uint8_t marks[SIDES];
     uint8_t tries;  /* claims while pending; then SYNs or PROXY headers sent */
     uint8_t passed; /* backends passed over */

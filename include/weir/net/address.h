@@ -97,6 +97,12 @@ static inline bool addr_is_link_local(const struct addr *addr)
     return (addr->halves[0] & htobe64(0xffc0ULL << 48)) == htobe64(0xfe80ULL << 48);
 }
 
+/* 169.254.0.0/16. A port may have such a subnet, but no NAT or route leads into it (RFC 3927). */
+static inline bool addr_is_ipv4_link_local(const struct addr *addr)
+{
+    return addr_family(addr) == IPV4 && ntohl(addr_ipv4(addr)) >> 16 == 0xa9fe;
+}
+
 static inline bool addr_is_loopback(const struct addr *addr)
 {
     return addr_family(addr) == IPV4 ? addr->bytes[12] == IN_LOOPBACKNET

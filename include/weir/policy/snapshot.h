@@ -26,7 +26,8 @@ struct port {
     struct prefix addresses[PORT_ADDRESSES_MAX];
     uint32_t address_count;
     bool forwards_to[PORTS_MAX];
-    bool has_host; /* the kernel has an interface on this port */
+    bool has_host;      /* the kernel has an interface on this port */
+    bool faces_outside; /* it is the `out` of an `snat` or `nat64` rule */
     struct host_opening *host_allow;
     uint32_t host_allow_count;
 };
