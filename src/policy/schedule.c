@@ -1,3 +1,4 @@
+/* Chooses the backend of a new flow. */
 #include <math.h>
 
 #include "weir/net/keyed_hash.h"
@@ -11,7 +12,7 @@ static inline bool usable(const struct backend *backend, const struct schedule_r
 {
     uint32_t limit = backend->options.max_connections;
 
-    return backend->id != request->avoid &&
+    return backend->eligible && backend->id != request->avoid &&
            (!limit || accounts_open(request->accounts, backend->id) < limit);
 }
 
@@ -26,44 +27,110 @@ static inline uint64_t hash_endpoint(const struct addr *addr, uint64_t salt)
     return mix(mix(mix(addr->halves[0] ^ salt) ^ addr->halves[1]));
 }
 
-/*
- * A weighted draw among the usable backends, in one pass since other workers may fill one at any
- * time. The lowest ticket wins, and each is exponential with the weight as its rate.
- */
+/* Clients that persistence keeps together hash alike, or a node's choice would follow the first. */
+static inline uint64_t hash_source(const struct persistence *persistence, const struct addr *client)
+{
+    enum family family = addr_family(client);
+    unsigned length = persistence->prefix[family] + (family == IPV4 ? IPV4_MAPPED_BITS : 0);
+    struct addr source = persistence->timeout_ms ? addr_masked(client, length) : *client;
+
+    return hash_endpoint(&source, 0);
+}
+
+/* In a weighted draw the lowest ticket wins. Each is exponential, with the weight as its rate. */
+struct draw {
+    double lowest;
+    const struct member *winner;
+};
+
+static inline void draw_enter(struct draw *draw, const struct member *member, uint64_t weight,
+                              uint32_t hash)
+{
+    double uniform = hash * 0x1p-32;
+
+    /* The logarithm is at least this, so most tickets lose without it. */
+    if (uniform >= draw->lowest * (double)weight)
+        return;
+
+    double ticket = -log(1 - uniform) / (double)weight;
+
+    if (ticket < draw->lowest)
+        *draw = (struct draw){ticket, member};
+}
+
+static inline uint32_t hash_port(const struct member *member, uint64_t seed)
+{
+    return mix(mix(seed ^ member->port));
+}
+
+/* Among the usable backends, in one pass since other workers may fill one at any time. */
 static const struct backend *draw_usable(const struct service *service,
                                          const struct schedule_request *request, uint64_t seed)
 {
     const struct schedule *schedule = service->schedule;
-    const struct backend *chosen = NULL;
-    double lowest = INFINITY;
+    struct draw addresses = {.lowest = INFINITY};
 
-    for (uint32_t i = 0; i < schedule->member_count; i++) {
-        const struct member *member = &schedule->members[i];
-        const struct backend *backend = &service->backends[member->index];
+    for (uint32_t i = 0; i < schedule->host_count; i++) {
+        const struct host *host = &schedule->hosts[i];
+        struct draw ports = {.lowest = INFINITY};
+        uint64_t weight = 0;
 
-        if (!usable(backend, request))
-            continue;
+        for (uint32_t j = 0; j < host->count; j++) {
+            const struct member *member = &host->members[j];
 
-        uint32_t hash = hash_endpoint(&member->addr, seed ^ member->port);
-        double ticket = -log((hash + 1.0) * 0x1p-32) / member->weight;
-
-        if (ticket < lowest) {
-            lowest = ticket;
-            chosen = backend;
+            if (!usable(&service->backends[member->index], request))
+                continue;
+            draw_enter(&ports, member, member->weight, hash_port(member, seed));
+            weight += member->weight;
         }
+        if (weight)
+            draw_enter(&addresses, ports.winner, weight, hash_endpoint(&host->members->addr, seed));
     }
-    return chosen;
+    return addresses.winner ? &service->backends[addresses.winner->index] : NULL;
+}
+
+static inline uint16_t slot_owner(const struct slots *slots, uint64_t hash)
+{
+    return slots->owners[hash_scale(hash >> 32, slots->size)];
+}
+
+static inline const struct slots *slots_for(const struct maglev *maglev, uint64_t hash)
+{
+    return (uint32_t)hash < maglev->larger_share ? &maglev->larger : &maglev->smaller;
+}
+
+static const struct member *choose_port(const struct host *host, uint64_t hash)
+{
+    const struct slots *slots = host->ports ? slots_for(host->ports, hash) : NULL;
+    struct draw draw = {INFINITY, host->members};
+
+    if (slots && slots->size)
+        return &host->members[slot_owner(slots, hash)];
+    for (uint32_t i = 0; i < host->count; i++)
+        draw_enter(&draw, &host->members[i], host->members[i].weight,
+                   hash_port(&host->members[i], hash));
+    return draw.winner;
+}
+
+static inline const struct member *member_for(const struct schedule *schedule, uint64_t hash)
+{
+    if (!schedule->hashed)
+        return &schedule->members[slot_owner(&schedule->turns, hash)];
+
+    const struct host *host =
+        &schedule->hosts[slot_owner(slots_for(&schedule->addresses, hash), hash)];
+
+    /* Not mix(hash), which is the next probe's. */
+    return host->count == 1 ? host->members : choose_port(host, mix(mix(~hash)));
 }
 
 /* Hashing again, rather than taking the next backend, spreads a full one's share over the rest. */
 static const struct backend *pick_by_hash(const struct service *service,
                                           const struct schedule_request *request, uint64_t hash)
 {
-    const struct schedule *schedule = service->schedule;
-
     for (unsigned probe = 0; probe < PROBES_MAX; probe++, hash = mix(hash)) {
-        uint32_t slot = hash_scale(hash >> 32, schedule->size);
-        const struct backend *backend = &service->backends[schedule->slots[slot]];
+        const struct backend *backend =
+            &service->backends[member_for(service->schedule, hash)->index];
 
         if (usable(backend, request))
             return backend;
@@ -76,9 +143,11 @@ static const struct backend *next_turn(const struct service *service,
                                        const struct schedule_request *request)
 {
     const struct schedule *schedule = service->schedule;
-    uint32_t start = request->worker * schedule->size / request->accounts->workers;
+    const struct slots *turns = &schedule->turns;
+    uint32_t start = request->worker * turns->size / request->accounts->workers;
+    uint16_t turn = turns->owners[((*request->cursor)++ + start) % turns->size];
 
-    return &service->backends[schedule->slots[((*request->cursor)++ + start) % schedule->size]];
+    return &service->backends[schedule->members[turn].index];
 }
 
 static const struct backend *pick_in_turn(const struct service *service,
@@ -95,11 +164,11 @@ static const struct backend *pick_least_loaded(const struct service *service,
                                                const struct schedule_request *request)
 {
     const struct schedule *schedule = service->schedule;
-    uint32_t at = hash_scale(mix(*request->cursor) >> 32, schedule->member_count);
+    uint32_t at = hash_scale(mix(*request->cursor) >> 32, schedule->eligible_count);
     const struct backend *least = pick_in_turn(service, request);
     uint64_t least_open = least ? accounts_open(request->accounts, least->id) : 0;
 
-    for (uint32_t left = schedule->member_count; left && least_open; left--) {
+    for (uint32_t left = schedule->eligible_count; left && least_open; left--) {
         const struct backend *backend = &service->backends[schedule->members[at].index];
         uint64_t open = accounts_open(request->accounts, backend->id);
 
@@ -108,7 +177,7 @@ static const struct backend *pick_least_loaded(const struct service *service,
             least = backend;
             least_open = open;
         }
-        at = at + 1 < schedule->member_count ? at + 1 : 0;
+        at = at + 1 < schedule->eligible_count ? at + 1 : 0;
     }
     return least;
 }
@@ -118,13 +187,14 @@ const struct backend *schedule_pick(const struct service *service,
 {
     const struct tuple *client = request->client;
 
-    if (!service->schedule->size)
+    if (!service->schedule->eligible_count)
         return NULL;
     switch (service->options.scheduler) {
     case SCHEDULER_MAGLEV:
         return pick_by_hash(service, request, hash_endpoint(&client->src, client->src_port));
     case SCHEDULER_SOURCE_HASH:
-        return pick_by_hash(service, request, hash_endpoint(&client->src, 0));
+        return pick_by_hash(service, request,
+                            hash_source(&service->options.persistence, &client->src));
     case SCHEDULER_ROUND_ROBIN:
         return pick_in_turn(service, request);
     case SCHEDULER_LEAST_CONNECTIONS:

@@ -1,27 +1,38 @@
+/* Builds the tables of a schedule. */
 #include "schedule_table.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
 #include "weir/net/keyed_hash.h"
 
 /*
- * Sizes are prime, and few, because a change of size moves nearly every key. For that reason too
- * backends count whether or not they are eligible.
+ * A size serves alone up to its number of choices, and gives way to the next while they grow
+ * eightfold. Sizes are prime. Size 0 is a draw for each flow, which saves a table for each address
+ * that has a few ports.
  */
-static uint32_t tier_for(uint32_t backends)
-{
-    return backends <= 128 ? 8191 : backends <= 2048 ? 65521 : 655373;
-}
+static const struct tier {
+    uint32_t size, choices;
+} tiers[] = {{0, 16}, {8191, 128}, {65521, 2048}, {655373, SERVICE_BACKENDS_MAX}};
 
-static int compare_members(const void *left, const void *right)
+enum { TIER_OF_PORTS, TIER_OF_ADDRESSES, TIER_OVERLAP = 8 };
+
+static int compare_endpoints(const void *left, const void *right)
 {
     const struct member *a = left, *b = right;
     int order = addr_compare(&a->addr, &b->addr);
 
+    return order ? order : a->port - b->port;
+}
+
+static int compare_weights(const void *left, const void *right)
+{
+    const struct member *a = left, *b = right;
+
     if (a->weight != b->weight)
         return a->weight < b->weight ? -1 : 1;
-    return order ? order : a->port - b->port;
+    return compare_endpoints(a, b);
 }
 
 static uint32_t greatest_divisor(uint32_t a, uint32_t b)
@@ -50,19 +61,48 @@ static uint64_t reduce_weights(struct member *members, uint32_t count)
     return total;
 }
 
-/* Divides the slots by weight, lightest member first, so that even that one gets a slot. */
+struct remainder {
+    uint32_t amount, member;
+};
+
+static int compare_remainders(const void *left, const void *right)
+{
+    const struct remainder *a = left, *b = right;
+
+    if (a->amount != b->amount)
+        return a->amount > b->amount ? -1 : 1;
+    return a->member < b->member ? -1 : a->member > b->member;
+}
+
+/*
+ * Divides the slots by weight, after giving one each to the lightest members, which come first. The
+ * largest remainders are rounded up: carrying them along would let one change alter every quota.
+ */
 static uint32_t *apportion(const struct member *members, uint32_t count, uint64_t weight,
                            uint32_t slots)
 {
     uint32_t *quotas = xcalloc(count, sizeof(*quotas));
+    struct remainder *remainders = xcalloc(count, sizeof(*remainders));
+    uint32_t light = 0;
 
-    for (uint32_t i = 0; i < count && weight; i++) {
-        uint32_t share = ((uint64_t)slots * members[i].weight + weight / 2) / weight;
-
-        quotas[i] = share ? share : 1;
-        slots -= quotas[i];
-        weight -= members[i].weight;
+    for (; (uint64_t)slots * members[light].weight < weight; light++, slots--) {
+        quotas[light] = 1;
+        weight -= members[light].weight;
     }
+
+    uint32_t spare = slots;
+
+    for (uint32_t i = light; i < count && weight; i++) {
+        uint64_t share = (uint64_t)slots * members[i].weight;
+
+        quotas[i] = share / weight;
+        remainders[i] = (struct remainder){share % weight, i};
+        spare -= quotas[i];
+    }
+    qsort(remainders + light, count - light, sizeof(*remainders), compare_remainders);
+    for (uint32_t i = 0; i < spare; i++)
+        quotas[remainders[light + i].member]++;
+    free(remainders);
     return quotas;
 }
 
@@ -149,29 +189,143 @@ static uint16_t *claim_slots(const struct member *members, uint32_t count, const
     return owners;
 }
 
-static void fill_slots(struct schedule *schedule)
+/* At most `size` slots: a Maglev table if `hashed`, else one cycle of turns. */
+static struct slots fill_slots(const struct member *choices, uint32_t count, uint32_t size,
+                               bool hashed)
+{
+    if (!size)
+        return (struct slots){0};
+
+    struct member *sorted = xmemdup(choices, count, sizeof(*sorted));
+
+    for (uint32_t i = 0; i < count; i++)
+        sorted[i].index = i;
+    qsort(sorted, count, sizeof(*sorted), compare_weights);
+
+    uint64_t weight = reduce_weights(sorted, count);
+
+    if ((!hashed || count == 1) && weight < size)
+        size = weight;
+
+    uint16_t *owners = order_turns(sorted, count, weight, size);
+
+    if (hashed) {
+        uint16_t *turns = owners;
+
+        owners = claim_slots(sorted, count, turns, size);
+        free(turns);
+    }
+    for (uint32_t at = 0; at < size; at++)
+        owners[at] = sorted[owners[at]].index;
+    free(sorted);
+    return (struct slots){size, owners};
+}
+
+/* `listed` also counts the choices that are left out for now. */
+static struct maglev maglev_build(const struct member *choices, uint32_t count, uint32_t listed,
+                                  const struct tier *tier)
+{
+    while (listed >= tier->choices * TIER_OVERLAP)
+        tier++;
+
+    struct maglev maglev = {.smaller = fill_slots(choices, count, tier->size, true)};
+
+    if (listed > tier->choices) {
+        maglev.larger = fill_slots(choices, count, tier[1].size, true);
+        maglev.larger_share = 0x1p32 * log((double)listed / tier->choices) / log(TIER_OVERLAP);
+    }
+    return maglev;
+}
+
+static void maglev_free(struct maglev *maglev)
+{
+    free(maglev->smaller.owners);
+    free(maglev->larger.owners);
+}
+
+static bool same_ports(const struct host *a, const struct host *b)
+{
+    bool same = a->count == b->count;
+
+    for (uint32_t i = 0; same && i < a->count; i++)
+        same = a->members[i].port == b->members[i].port &&
+               a->members[i].weight == b->members[i].weight;
+    return same;
+}
+
+static struct maglev *table_of_ports(const struct host *host, const struct host *before)
+{
+    if (host->count <= tiers[TIER_OF_PORTS].choices)
+        return NULL;
+    if (before && same_ports(host, before))
+        return before->ports;
+
+    struct member *ports = xcalloc(host->count, sizeof(*ports));
+
+    for (uint32_t i = 0; i < host->count; i++)
+        ports[i] =
+            (struct member){.port = host->members[i].port, .weight = host->members[i].weight};
+
+    struct maglev maglev = maglev_build(ports, host->count, host->count, &tiers[TIER_OF_PORTS]);
+
+    free(ports);
+    return xmemdup(&maglev, 1, sizeof(maglev));
+}
+
+static void group_by_address(struct schedule *schedule, const struct service *service)
 {
     uint32_t count = schedule->member_count;
     struct member *sorted = xmemdup(schedule->members, count, sizeof(*sorted));
 
-    qsort(sorted, count, sizeof(*sorted), compare_members);
+    qsort(sorted, count, sizeof(*sorted), compare_endpoints);
+    schedule->by_address = sorted;
+    schedule->hosts = xcalloc(count, sizeof(struct host));
+    for (uint32_t first = 0, end = 0; first < count; first = end) {
+        bool eligible = false;
 
-    uint64_t weight = reduce_weights(sorted, count);
-    bool whole_tier = (schedule->hashed && count > 1) || weight > schedule->tier;
-    uint32_t size = whole_tier ? schedule->tier : weight;
-    uint16_t *slots = order_turns(sorted, count, weight, size);
-
-    if (schedule->hashed) {
-        uint16_t *turns = slots;
-
-        slots = claim_slots(sorted, count, turns, size);
-        free(turns);
+        for (; end < count && addr_equal(&sorted[end].addr, &sorted[first].addr); end++)
+            eligible |= service->backends[sorted[end].index].eligible;
+        schedule->address_count++;
+        if (eligible)
+            schedule->hosts[schedule->host_count++] =
+                (struct host){.members = &sorted[first], .count = end - first};
     }
-    for (uint32_t at = 0; at < size; at++)
-        slots[at] = sorted[slots[at]].index;
-    schedule->slots = slots;
-    schedule->size = size;
-    free(sorted);
+}
+
+/* The address is chosen first, and without its ports, so that services on the same hosts agree. */
+static void fill_hashes(struct schedule *schedule)
+{
+    struct member *addresses = xcalloc(schedule->host_count, sizeof(*addresses));
+
+    for (uint32_t i = 0; i < schedule->host_count; i++) {
+        struct host *host = &schedule->hosts[i];
+
+        host->ports = table_of_ports(host, i ? host - 1 : NULL);
+        addresses[i].addr = host->members->addr;
+        for (uint32_t j = 0; j < host->count; j++)
+            addresses[i].weight += host->members[j].weight;
+    }
+    schedule->addresses = maglev_build(addresses, schedule->host_count, schedule->address_count,
+                                       &tiers[TIER_OF_ADDRESSES]);
+    free(addresses);
+}
+
+static void fill_turns(struct schedule *schedule)
+{
+    const struct tier *tier = &tiers[TIER_OF_ADDRESSES];
+
+    while (schedule->eligible_count > tier->choices)
+        tier++;
+    schedule->turns = fill_slots(schedule->members, schedule->eligible_count, tier->size, false);
+}
+
+static void add_member(struct schedule *schedule, const struct service *service, uint32_t index)
+{
+    const struct backend_options *options = &service->backends[index].options;
+
+    if (options->weight)
+        schedule->members[schedule->member_count++] =
+            (struct member){options->endpoint.addr, options->endpoint.port, index, options->weight};
 }
 
 static struct schedule inputs_of(const struct service *service)
@@ -179,23 +333,29 @@ static struct schedule inputs_of(const struct service *service)
     struct schedule inputs = {
         .references = 1,
         .hashed = scheduler_hashes(service->options.scheduler),
-        .tier = tier_for(service->backend_count),
         .members = xcalloc(service->backend_count, sizeof(struct member)),
     };
+    const struct backend *backends = service->backends;
+    bool serving[2] = {false, false}; /* by `backup`: backups count only while they serve */
 
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        const struct backend_options *options = &service->backends[i].options;
-
-        if (service->backends[i].eligible && options->weight)
-            inputs.members[inputs.member_count++] =
-                (struct member){options->endpoint.addr, options->endpoint.port, i, options->weight};
+        if (backends[i].eligible) {
+            serving[backends[i].options.backup] = true;
+            add_member(&inputs, service, i);
+        }
+    }
+    inputs.eligible_count = inputs.member_count;
+    for (uint32_t i = 0; inputs.hashed && i < service->backend_count; i++) {
+        if (!backends[i].eligible && serving[backends[i].options.backup])
+            add_member(&inputs, service, i);
     }
     return inputs;
 }
 
 static bool same_inputs(const struct schedule *a, const struct schedule *b)
 {
-    return a->hashed == b->hashed && a->tier == b->tier && a->member_count == b->member_count &&
+    return a->hashed == b->hashed && a->eligible_count == b->eligible_count &&
+           a->member_count == b->member_count &&
            memcmp(a->members, b->members, a->member_count * sizeof(*a->members)) == 0;
 }
 
@@ -208,8 +368,10 @@ struct schedule *schedule_build(const struct service *service, struct schedule *
         previous->references++;
         return previous;
     }
-    if (schedule.member_count)
-        fill_slots(&schedule);
+    if (schedule.eligible_count) {
+        group_by_address(&schedule, service);
+        (schedule.hashed ? fill_hashes : fill_turns)(&schedule);
+    }
     return xmemdup(&schedule, 1, sizeof(schedule));
 }
 
@@ -217,7 +379,18 @@ void schedule_release(struct schedule *schedule)
 {
     if (!schedule || --schedule->references)
         return;
+    for (uint32_t i = 0; i < schedule->host_count; i++) {
+        struct maglev *ports = schedule->hosts[i].ports;
+
+        if (ports && (i + 1 == schedule->host_count || ports != schedule->hosts[i + 1].ports)) {
+            maglev_free(ports);
+            free(ports);
+        }
+    }
+    maglev_free(&schedule->addresses);
+    free(schedule->turns.owners);
+    free(schedule->hosts);
+    free(schedule->by_address);
     free(schedule->members);
-    free(schedule->slots);
     free(schedule);
 }

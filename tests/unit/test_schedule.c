@@ -5,7 +5,7 @@
 
 #include "unit.h"
 
-enum { BACKENDS = 3000, CLIENTS = 100000, WORKERS = 2, NOBODY = BACKENDS };
+enum { BACKENDS = SERVICE_BACKENDS_MAX, CLIENTS = 100000, WORKERS = 2, NOBODY = BACKENDS };
 
 /* A service whose backend i has id i, with everything that a pick needs. */
 struct bench {
@@ -115,8 +115,8 @@ TEST(shares_follow_the_current_weights_after_any_update)
         bench->backends[3].eligible = false;
         assert_false(rebuild(bench));
         assert_shares(bench, WEIGHTS(1, 2, 3, 0), 0.04);
-        bench->backends[3].options.weight = 4;
         assert_true(rebuild(bench));
+        bench->backends[3].options.weight = 4;
         bench->backends[3].eligible = true;
         assert_false(rebuild(bench));
         assert_shares(bench, WEIGHTS(1, 2, 3, 4), 0.04);
@@ -221,6 +221,182 @@ TEST(maglev_ignores_the_order_of_backends_and_the_scale_of_weights)
     bench_free(bench);
 }
 
+/* Gives each address `ports` backends, from `first_port` on. */
+static void share_addresses(struct bench *bench, uint32_t ports, uint16_t first_port)
+{
+    for (uint32_t i = 0; i < bench->service.backend_count; i++)
+        bench->backends[i].options.endpoint =
+            (struct endpoint){addr_add(ADDR("10.0.0.1"), i / ports), first_port + i % ports};
+    rebuild(bench);
+}
+
+/* After a change to backends `first` to `last`: the percentage of clients that moved elsewhere. */
+static double moved_needlessly(struct bench *bench, uint32_t first, uint32_t last)
+{
+    unsigned moved = 0;
+
+    rebuild(bench);
+    for (uint32_t i = 0; i < CLIENTS; i++) {
+        uint32_t was = bench->choices[i], now = pick(bench, i, 40000);
+
+        moved += was != now && (was < first || was > last) && (now < first || now > last);
+        bench->choices[i] = now;
+    }
+    return moved * 100.0 / CLIENTS;
+}
+
+static void assert_few(double percent, uint32_t count, const char *change)
+{
+    if (percent > 5)
+        fail_msg("%s, of %u backends, moved %.1f%% of other clients", change, count, percent);
+}
+
+TEST(few_clients_move_at_any_size_whether_backends_differ_by_address_or_by_port)
+{
+    static const uint32_t counts[] = {2, 3, 17, 128, 129, 500, 1024, 1025, 2049, BACKENDS};
+
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(counts); i++) {
+        uint32_t count = counts[i / 2], last = count - 1;
+        struct bench *bench = bench_create(SCHEDULER_SOURCE_HASH, count, NULL);
+
+        share_addresses(bench, i % 2 ? count : 1, 80);
+        run_clients(bench);
+        bench->service.backend_count--;
+        assert_few(moved_needlessly(bench, last, last), count, "a removal");
+        bench->service.backend_count++;
+        assert_few(moved_needlessly(bench, last, last), count, "an addition");
+        bench->backends[0].options.weight = 3;
+        assert_few(moved_needlessly(bench, 0, 0), count, "a weight");
+        bench_free(bench);
+    }
+}
+
+TEST(few_clients_move_among_backends_of_many_weights)
+{
+    uint32_t weights[300];
+
+    for (uint32_t i = 0; i < ARRAY_SIZE(weights); i++)
+        weights[i] = 10 + i * 37 % 91;
+    for (uint32_t count = 5; count <= ARRAY_SIZE(weights); count += 31) {
+        struct bench *bench = bench_create(SCHEDULER_MAGLEV, count, weights);
+
+        run_clients(bench);
+        bench->backends[2].options.weight++;
+        assert_few(moved_needlessly(bench, 2, 2), count, "a weight");
+        bench->service.backend_count--;
+        assert_few(moved_needlessly(bench, count - 1, count - 1), count, "a removal");
+        bench_free(bench);
+    }
+}
+
+TEST(an_outage_spares_the_clients_of_other_backends_and_its_end_brings_all_back)
+{
+    static const struct {
+        uint32_t count, ports, failed;
+    } cases[] = {{4, 2, 1}, {256, 1, 128}, {256, 256, 200}, {120, 20, 30}};
+
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        struct bench *bench = bench_create(SCHEDULER_SOURCE_HASH, cases[i].count, NULL);
+        struct bench *unharmed = bench_create(SCHEDULER_SOURCE_HASH, cases[i].count, NULL);
+        uint32_t shares[256];
+
+        share_addresses(bench, cases[i].ports, 80);
+        share_addresses(unharmed, cases[i].ports, 80);
+        run_clients(bench);
+        for (uint32_t id = 0; id < cases[i].count; id++)
+            shares[id] = bench->backends[id].eligible = id >= cases[i].failed;
+        assert_few(moved_needlessly(bench, 0, cases[i].failed - 1), cases[i].count, "an outage");
+        assert_shares(bench, shares, 0.15);
+        for (uint32_t id = 0; id < cases[i].failed; id++)
+            bench->backends[id].eligible = true;
+        rebuild(bench);
+        for (uint32_t client = 0; client < CLIENTS; client++)
+            assert_int_equal(pick(bench, client, 1), pick(unharmed, client, 1));
+        bench_free(bench);
+        bench_free(unharmed);
+    }
+}
+
+TEST(idle_backups_and_backends_without_weight_move_nobody)
+{
+    struct bench *bench = bench_create(SCHEDULER_SOURCE_HASH, 400, NULL);
+
+    for (uint32_t id = 128; id < 400; id++) {
+        bench->backends[id].eligible = false;
+        bench->backends[id].options.backup = id % 2;
+        bench->backends[id].options.weight = id % 2;
+    }
+    rebuild(bench);
+    run_clients(bench);
+    bench->service.backend_count = 128;
+    rebuild(bench);
+    assert_int_equal(run_clients(bench), 0);
+    bench_free(bench);
+}
+
+TEST(services_on_the_same_servers_agree_on_the_server_whatever_their_ports)
+{
+    static const struct {
+        uint32_t count, ports;
+        uint16_t other_port;
+    } cases[] = {{2, 1, 4500}, {2, 1, 0}, {300, 1, 4500}, {6, 2, 4500}, {120, 40, 4500}};
+
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(cases); i++) {
+        uint32_t count = cases[i / 2].count, ports = cases[i / 2].ports;
+        struct bench *one = bench_create(SCHEDULER_SOURCE_HASH, count, NULL);
+        struct bench *other = bench_create(SCHEDULER_SOURCE_HASH, count, NULL);
+
+        /* The second time a heavy server is full, so that clients run out of probes. */
+        for (uint32_t id = 0; i % 2 && id < ports; id++) {
+            one->backends[id].options.weight = other->backends[id].options.weight = 1000;
+            one->backends[id].options.max_connections = one->accounts_of[0][id].open = 1;
+            other->backends[id].options.max_connections = other->accounts_of[0][id].open = 1;
+        }
+        share_addresses(one, ports, 500);
+        share_addresses(other, ports, cases[i / 2].other_port);
+        for (uint32_t client = 0; client < 2000; client++)
+            assert_int_equal(pick(one, client, 500) / ports, pick(other, client, 4500) / ports);
+        bench_free(one);
+        bench_free(other);
+    }
+}
+
+TEST(source_hash_chooses_alike_for_a_prefix_that_persistence_keeps_together)
+{
+    struct bench *bench = bench_create(SCHEDULER_SOURCE_HASH, 2, NULL);
+
+    bench->service.options.persistence = (struct persistence){.timeout_ms = 1, .prefix[IPV4] = 28};
+    assert_shares(bench, WEIGHTS(1, 1), 0.04);
+    for (uint32_t client = 0; client < CLIENTS; client++)
+        assert_int_equal(bench->choices[client], bench->choices[client / 16 * 16]);
+    bench_free(bench);
+}
+
+TEST(backends_on_one_address_get_their_own_shares)
+{
+    FOR_EACH_SCHEDULER(scheduler)
+    {
+        struct bench *bench = bench_create(scheduler, 5, WEIGHTS(1, 2, 3, 4, 5));
+
+        share_addresses(bench, 3, 80);
+        assert_shares(bench, WEIGHTS(1, 2, 3, 4, 5), 0.04);
+        bench_free(bench);
+    }
+}
+
+/* Nodes of different releases serve the same clients, so a change here needs an upgrade step. */
+TEST(the_hash_is_the_same_on_every_machine_and_in_every_run)
+{
+    struct bench *bench = bench_create(SCHEDULER_SOURCE_HASH, 7, WEIGHTS(1, 1, 2, 1, 3, 1, 1));
+    char chosen[25] = "";
+
+    share_addresses(bench, 2, 80);
+    for (uint32_t client = 0; client < 24; client++)
+        chosen[client] = (char)('a' + pick(bench, client, 1));
+    assert_string_equal(chosen, "cdcebdbfecfeeeececgadfcd");
+    bench_free(bench);
+}
+
 TEST(only_maglev_spreads_the_ports_of_one_client)
 {
     struct bench *maglev = bench_create(SCHEDULER_MAGLEV, 4, NULL);
@@ -280,6 +456,16 @@ int main(void)
         cmocka_unit_test(a_flow_passes_over_the_backend_that_refused_it_even_if_none_is_left),
         cmocka_unit_test(maglev_moves_few_other_flows_when_a_backend_goes),
         cmocka_unit_test(maglev_ignores_the_order_of_backends_and_the_scale_of_weights),
+        cmocka_unit_test(
+            few_clients_move_at_any_size_whether_backends_differ_by_address_or_by_port),
+        cmocka_unit_test(few_clients_move_among_backends_of_many_weights),
+        cmocka_unit_test(
+            an_outage_spares_the_clients_of_other_backends_and_its_end_brings_all_back),
+        cmocka_unit_test(idle_backups_and_backends_without_weight_move_nobody),
+        cmocka_unit_test(services_on_the_same_servers_agree_on_the_server_whatever_their_ports),
+        cmocka_unit_test(source_hash_chooses_alike_for_a_prefix_that_persistence_keeps_together),
+        cmocka_unit_test(backends_on_one_address_get_their_own_shares),
+        cmocka_unit_test(the_hash_is_the_same_on_every_machine_and_in_every_run),
         cmocka_unit_test(only_maglev_spreads_the_ports_of_one_client),
         cmocka_unit_test(round_robin_interleaves_the_turns),
         cmocka_unit_test(workers_start_round_robin_at_different_backends),
