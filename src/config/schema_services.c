@@ -72,6 +72,7 @@ static const struct field health_fields[] = {
     HEALTH("timeout", timeout_ms, DURATION(1, HOUR_MS), .implied = has_default_timeout),
     HEALTH("fall", fall, NUMBER(1, 1000), .fallback = "3"),
     HEALTH("rise", rise, NUMBER(1, 1000), .fallback = "2"),
+    HEALTH("on-down", on_down, CHOICE([ON_DOWN_KEEP] = "keep", [ON_DOWN_RESET] = "reset")),
     {0},
 };
 

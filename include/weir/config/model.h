@@ -129,6 +129,9 @@ struct bytes {
     size_t size;
 };
 
+/* What becomes of the flows of a backend that has failed. */
+enum on_down { ON_DOWN_KEEP, ON_DOWN_RESET };
+
 struct config_health {
     enum health_type type;
     uint32_t interval_ms, timeout_ms;
@@ -138,13 +141,17 @@ struct config_health {
     LIST(struct port_range) status; /* HTTP status codes that pass */
     struct bytes send;              /* UDP */
     struct bytes expect;            /* must occur in the body or the reply; may be empty */
+    enum on_down on_down;
 };
 
 struct config_backend {
     struct place place;
     struct backend_options options;
     bool drain;
-    bool failed; /* by its health check; never in a file */
+    /* The rest is never in a file. */
+    bool failed;      /* by its health check */
+    bool passed;      /* it has passed a check at some time */
+    bool unreachable; /* for a reason that may be weir's own, such as a link that is down */
 };
 
 struct config_service {
