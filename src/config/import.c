@@ -55,15 +55,21 @@ static char *keep_if_loadable(char *result, struct lines *errors)
 
 static void convert(struct import *import, char *text)
 {
-    if (looks_like_ipvsadm(text))
+    import->from_ipvsadm = looks_like_ipvsadm(text);
+    if (import->from_ipvsadm)
         parse_ipvsadm(import, text);
     else
         parse_keepalived(import, text);
     for (size_t i = 0; i < import->root.children.count && !import->refusal.cause; i++) {
-        if (is_one_of(word(import->root.children.items[i], 0), "virtual_server"))
-            convert_virtual_server(import, import->root.children.items[i]);
+        struct statement *statement = import->root.children.items[i];
+
+        if (is_one_of(word(statement, 0), "virtual_server") && !statement->skipped)
+            convert_virtual_server(import, statement);
+        else if (is_one_of(word(statement, 0), "global_defs"))
+            convert_global_defs(import, statement);
     }
     drop_refused_services(import);
+    split_overlapping_services(import);
     note_unused(import, &import->root);
 }
 

@@ -33,6 +33,7 @@ struct source {
 
 struct import {
     struct statement root;
+    bool from_ipvsadm;
     void *index; /* a tsearch() tree of the things that others refer to */
     LIST(struct source) sources;
     uint32_t line_count;
@@ -45,6 +46,8 @@ struct import {
 /* Takes over `cause`. Returns false, to report and leave in one line. */
 bool import_add_note(struct import *import, uint32_t line, char *cause);
 #define note(import, line, ...) import_add_note(import, line, xasprintf(__VA_ARGS__))
+/* Keeps a statement, and all that it holds, from being noted. */
+void mark_used(struct statement *statement);
 /* Says that a statement is left out, with all that it holds, and why. */
 bool import_skip(struct import *import, struct statement *statement, const char *why);
 
@@ -70,6 +73,7 @@ const char *word(const struct statement *statement, size_t index);
 bool is_one_of(const char *text, const char *keywords);
 /* Marks and gives the last child with such a keyword, or NULL. */
 struct statement *take(const struct statement *parent, const char *keywords);
+bool has_child(const struct statement *parent, const char *keywords);
 struct quoted statement_text(const struct statement *statement);
 
 /* The first number to be added under a keyword and name stays. INDEX_NONE if there is none. */
@@ -93,17 +97,34 @@ bool import_set(struct import *import, struct statement *statement, const struct
 /* The same with the statement's first argument. Takes NULL for a statement that is not there. */
 void import_carry(struct import *import, struct statement *statement, const struct type *type,
                   void *record, const char *key);
+/* Lowers what is past `max_ms`, with a note. False if the statement is NULL or was skipped. */
+bool import_duration(struct import *import, struct statement *statement, const char *text,
+                     uint32_t max_ms, uint32_t *ms);
+/* Whether a keyword that takes no value is there. ipvsadm's flags can also be turned off. */
+bool import_switch(struct import *import, const struct statement *statement);
 void record_set_defaults(const struct type *type, void *record);
 
 /* Settings that a checker takes from its real server, and that from its virtual server. */
 struct inherited {
-    struct statement *interval, *timeout, *retry, *host;
+    struct statement *interval, *timeout, *retry, *retry_delay, *host;
+    enum on_down on_down;
 };
 
-struct inherited inherit(struct inherited outer, const struct statement *block);
-/* Fills `health` from the real server's first checker that weir has a match for. */
-void convert_health(struct import *import, const struct statement *real, uint16_t port,
-                    struct inherited inherited, struct config_health *health);
+struct inherited inherit_from_virtual(struct import *import, const struct statement *virtual);
+/* Fills `health` from the most thorough of the real server's checkers that weir has a match for. */
+void convert_health(struct import *import, const struct statement *real,
+                    const struct endpoint *server, struct inherited inherited,
+                    struct config_health *health);
+/* Skips the server's other checkers, and says what the service does without them. */
+void note_lost_checkers(struct import *import, const struct statement *real,
+                        const struct config_health *health);
+/* These say what a checker sends and expects. */
+void convert_http_probe(struct import *import, const struct statement *checker,
+                        struct config_health *health);
+void convert_udp_probe(struct import *import, const struct statement *checker,
+                       struct config_health *health);
+void convert_dns_probe(struct import *import, const struct statement *checker,
+                       struct config_health *health);
 
 /* Takes an address, a prefix, FIRST-LAST, or FIRST-N where N replaces the last part. */
 bool convert_range(struct import *import, struct statement *statement, const char *text,
@@ -111,6 +132,14 @@ bool convert_range(struct import *import, struct statement *statement, const cha
 /* Gives the service its allow and deny lists and, if its mode takes one, its pool. */
 void convert_address_groups(struct import *import, const struct statement *virtual,
                             struct config_service *service);
+/* These two come after the service's backends. */
+void convert_scheduler(struct import *import, const struct statement *virtual,
+                       struct config_service *service);
+void convert_persistence(struct import *import, const struct statement *virtual, bool every_port,
+                         struct persistence *persistence);
 void convert_virtual_server(struct import *import, struct statement *virtual);
+void convert_global_defs(struct import *import, struct statement *globals);
 /* Leaves out, with a note, each backend and service that `weir check` would refuse. */
 void drop_refused_services(struct import *import);
+/* Cuts each service for every port into the ranges that no other service has. */
+void split_overlapping_services(struct import *import);

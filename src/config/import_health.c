@@ -1,189 +1,218 @@
-/* From keepalived's checkers to a health check. */
+/* From keepalived's checkers to a health check: which one, when, and what follows a failure. */
 #include <stdlib.h>
-#include <string.h>
-
-#include "weir/base/buffer.h"
+#include <sys/param.h>
 
 #include "import.h"
 #include "scalars.h"
 
-static const struct {
+/* keepalived's defaults, and weir's limits. */
+enum { INTERVAL_MS = 60000, TIMEOUT_MS = 5000 };
+enum { INTERVAL_MIN_MS = 10, DURATION_MAX_MS = 3600000, RETRIES_MAX = 999 };
+
+/* The most thorough come first. */
+static const struct checker_kind {
     const char *keyword;
     enum health_type type;
-} checkers[] = {
-    {"HTTP_GET", HEALTH_HTTP},  {"SSL_GET", HEALTH_HTTPS}, {"TCP_CHECK", HEALTH_TCP},
-    {"SMTP_CHECK", HEALTH_TCP}, {"UDP_CHECK", HEALTH_UDP}, {"PING_CHECK", HEALTH_PING},
+    const char *needs;     /* a setting without which it is not carried over */
+    const char *retry_key; /* its spellings */
+    uint32_t retries;
+    uint32_t retry_delay_ms; /* 0: delay_loop */
+    void (*convert_probe)(struct import *, const struct statement *, struct config_health *);
+} kinds[] = {
+    {"HTTP_GET", HEALTH_HTTP, "url", "retry nb_get_retry", 1, 3000, convert_http_probe},
+    {"SSL_GET", HEALTH_HTTPS, "url", "retry nb_get_retry", 1, 3000, convert_http_probe},
+    {"UDP_CHECK", HEALTH_UDP, "require_reply", "retry", 1, 1000, convert_udp_probe},
+    {"DNS_CHECK", HEALTH_UDP, NULL, "retry", 3, 0, convert_dns_probe},
+    {"TCP_CHECK", HEALTH_TCP, NULL, "retry nb_sock_retry", 1, 1000, NULL},
+    {"SMTP_CHECK", HEALTH_TCP, NULL, "retry", 1, 1000, NULL},
+    {"PING_CHECK", HEALTH_PING, NULL, "retry", 1, 1000, NULL},
 };
-
-/* keepalived's defaults. */
-enum { INTERVAL_MS = 60000, TIMEOUT_MS = 5000, RETRIES = 1, RETRIES_MAX = 999 };
 
 static struct statement *either(struct statement *first, struct statement *second)
 {
     return first ? first : second;
 }
 
-struct inherited inherit(struct inherited outer, const struct statement *block)
+static struct inherited inherit(struct inherited outer, const struct statement *block,
+                                struct statement *retry)
 {
     return (struct inherited){
         .interval = either(take(block, "delay_loop"), outer.interval),
         .timeout = either(take(block, "connect_timeout"), outer.timeout),
-        .retry = either(take(block, "retry nb_get_retry nb_sock_retry"), outer.retry),
+        .retry = either(retry, outer.retry),
+        .retry_delay = either(take(block, "delay_before_retry"), outer.retry_delay),
         .host = either(take(block, "virtualhost"), outer.host),
+        .on_down = outer.on_down,
     };
 }
 
-static void convert_timing(struct import *import, struct inherited settings,
-                           struct config_health *health)
+static struct inherited inherit_from_server(struct import *import, struct inherited outer,
+                                            const struct statement *server)
 {
-    uint32_t retries = RETRIES;
+    struct statement *retry = take(server, "retry");
 
-    health->interval_ms = INTERVAL_MS;
-    health->timeout_ms = TIMEOUT_MS;
-    import_carry(import, settings.interval, &health_type, health, "interval");
-    import_carry(import, settings.timeout, &health_type, health, "timeout");
+    if (is_one_of(word(retry, 1), "0")) {
+        import_skip(import, retry, "keepalived ignores it too, unless it is inside a checker");
+        retry = NULL;
+    }
+    return inherit(outer, server, retry);
+}
+
+/* keepalived removes a failed server, unless it is told to give it weight 0. */
+struct inherited inherit_from_virtual(struct import *import, const struct statement *virtual)
+{
+    bool inhibits = import_switch(import, take(virtual, "inhibit_on_failure"));
+
+    return inherit_from_server(
+        import, (struct inherited){.on_down = inhibits ? ON_DOWN_KEEP : ON_DOWN_RESET}, virtual);
+}
+
+static struct inherited inherit_from_real(struct import *import, struct inherited outer,
+                                          const struct statement *real)
+{
+    struct statement *inhibit = take(real, "inhibit_on_failure");
+    bool inhibits = true;
+
+    if (*word(inhibit, 1) && !flag_parse(word(inhibit, 1), &inhibits))
+        import_skip(import, inhibit, "it is neither on nor off");
+    else if (inhibit)
+        outer.on_down = inhibits ? ON_DOWN_KEEP : ON_DOWN_RESET;
+    return inherit_from_server(import, outer, real);
+}
+
+static uint32_t timer_or(struct import *import, struct statement *timer, uint32_t min_ms,
+                         uint32_t fallback_ms)
+{
+    uint32_t ms;
+
+    if (!import_duration(import, timer, word(timer, 1), DURATION_MAX_MS, &ms))
+        return fallback_ms;
+    if (ms || !min_ms)
+        return MAX(ms, min_ms);
+    import_skip(import, timer, "it must be more than 0");
+    return fallback_ms;
+}
+
+/*
+ * keepalived waits one time between passes and another before a retry, and weir has one interval.
+ * It gets the interval and the most retries with which it is no slower to notice a death, whether
+ * the server refuses or stays silent.
+ */
+static void convert_timing(struct import *import, const struct checker_kind *kind,
+                           struct inherited settings, struct config_health *health)
+{
+    uint32_t loop = timer_or(import, settings.interval, INTERVAL_MIN_MS, INTERVAL_MS);
+    uint32_t timeout = timer_or(import, settings.timeout, 1, TIMEOUT_MS);
+    uint64_t delay = timer_or(import, settings.retry_delay, 0,
+                              kind->retry_delay_ms ? kind->retry_delay_ms : loop);
+    uint32_t retries = kind->retries;
+
     if (settings.retry && !number_parse(word(settings.retry, 1), 0, RETRIES_MAX, &retries))
         import_skip(import, settings.retry, "it is not a number from 0 to 999");
-    health->fall = retries + 1;
+
+    uint64_t mean = (loop + retries * delay) / (retries + 1);
+    uint32_t interval = MAX(MIN(loop, mean), INTERVAL_MIN_MS);
+    uint64_t if_refused = retries * delay / interval;
+    uint64_t if_silent = retries * (delay + timeout) / MAX(interval, timeout);
+    uint64_t affordable = MIN(if_refused, if_silent);
+
+    health->interval_ms = interval;
+    health->timeout_ms = timeout;
+    health->fall = 1 + MIN(MAX(retries, affordable), RETRIES_MAX);
     health->rise = 1;
 }
 
-static void convert_statuses(struct import *import, struct statement *codes,
-                             struct config_health *health)
+static void convert_target(struct import *import, const struct statement *checker,
+                           const struct endpoint *server, struct config_health *health)
 {
-    struct port_range range;
-    struct error error;
+    struct statement *address = take(checker, "connect_ip");
+    struct addr addr;
 
-    health->status.count = 0;
-    for (size_t i = 1; codes && i < codes->words.count; i++) {
-        if (!import_within(import, codes->line, i, STATUSES_MAX, "status codes"))
-            break;
-        if (value_parse(NULL, &status_range_type, word(codes, i), &range, &error))
-            *APPEND(health->status) = range;
-        else
-            import_skip(import, codes, error.text);
-    }
-    if (!health->status.count)
-        *APPEND(health->status) = (struct port_range){200, 299};
-}
-
-static bool is_literal(const char *regex)
-{
-    return !regex[strcspn(regex, "\\^$.|?*+()[]{}")];
-}
-
-static bool has_child(const struct statement *parent, const char *keywords)
-{
-    for (size_t i = 0; i < parent->children.count; i++) {
-        if (is_one_of(word(parent->children.items[i], 0), keywords))
-            return true;
-    }
-    return false;
-}
-
-static void convert_url(struct import *import, const struct statement *url,
-                        struct config_health *health)
-{
-    struct statement *regex = take(url, "regex");
-
-    import_carry(import, take(url, "path"), &health_type, health, "path");
-    import_carry(import, take(url, "virtualhost"), &health_type, health, "host");
-    convert_statuses(import, take(url, "status_code"), health);
-    if (regex && is_literal(word(regex, 1)) && !has_child(url, "regex_no_match regex_options"))
-        import_carry(import, regex, &health_type, health, "expect");
-    else if (regex)
-        import_skip(import, regex, "health.expect takes plain text that must occur");
-}
-
-static void convert_urls(struct import *import, const struct statement *checker,
-                         struct config_health *health)
-{
-    bool found = false;
-
-    for (size_t i = 0; i < checker->children.count; i++) {
-        struct statement *url = checker->children.items[i];
-
-        if (!is_one_of(word(url, 0), "url"))
-            continue;
-        url->used = true;
-        if (found)
-            import_skip(import, url, "a health check has one path");
-        else
-            convert_url(import, url, health);
-        found = true;
-    }
-}
-
-/* In keepalived's hexadecimal, a digit that is left over at the end of a word is a byte. */
-static void convert_hex(struct import *import, struct statement *statement,
-                        struct config_health *health, const char *key)
-{
-    struct buffer hex;
-
-    if (!*word(statement, 1))
-        return;
-    buffer_open(&hex);
-    fputs("hex:", hex.out);
-    for (size_t i = 1; i < statement->words.count; i++) {
-        const char *digits = word(statement, i);
-        size_t paired = strlen(digits) / 2 * 2;
-
-        fprintf(hex.out, "%.*s%s%s", (int)paired, digits, digits[paired] ? "0" : "",
-                digits + paired);
-    }
-
-    char *text = buffer_close(&hex);
-
-    import_set(import, statement, &health_type, health, key, text);
-    free(text);
-}
-
-static void convert_checker(struct import *import, struct statement *checker,
-                            struct inherited settings, struct config_health *health)
-{
-    checker->used = true;
-    convert_timing(import, settings, health);
+    if (address && !(addr_parse(word(address, 1), &addr) && addr_equal(&addr, &server->addr)))
+        import_skip(import, address, "weir will check the server's own address instead");
     if (health->type != HEALTH_PING)
         import_carry(import, take(checker, "connect_port"), &health_type, health, "port");
-    if (health->type == HEALTH_HTTP || health->type == HEALTH_HTTPS) {
-        import_carry(import, settings.host, &health_type, health, "host");
-        convert_urls(import, checker, health);
-    } else if (health->type == HEALTH_UDP) {
-        convert_hex(import, take(checker, "payload"), health, "send");
-        convert_hex(import, take(checker, "require_reply"), health, "expect");
-    } else if (is_one_of(word(checker, 0), "SMTP_CHECK")) {
-        note(import, checker->line, "SMTP_CHECK becomes a check that only connects");
-    }
+    if (health->port == server->port)
+        health->port = 0;
 }
 
-static enum health_type checker_type(const struct statement *statement)
+static struct statement *choose_checker(const struct statement *real,
+                                        const struct checker_kind **kind)
 {
-    for (size_t i = 0; i < ARRAY_SIZE(checkers); i++) {
-        if (is_one_of(word(statement, 0), checkers[i].keyword))
-            return checkers[i].type;
-    }
-    return HEALTH_NONE;
-}
+    for (*kind = kinds; *kind < kinds + ARRAY_SIZE(kinds); ++*kind) {
+        for (size_t i = 0; i < real->children.count; i++) {
+            struct statement *checker = real->children.items[i];
 
-void convert_health(struct import *import, const struct statement *real, uint16_t port,
-                    struct inherited inherited, struct config_health *health)
-{
-    record_set_defaults(&health_type, health);
-    for (size_t i = 0; i < real->children.count; i++) {
-        struct statement *checker = real->children.items[i];
-        enum health_type type = checker_type(checker);
-
-        if (type == HEALTH_NONE)
-            continue;
-        if (health->type != HEALTH_NONE) {
-            import_skip(import, checker, "a service has one health check");
-        } else if (type == HEALTH_UDP && !has_child(checker, "require_reply")) {
-            import_skip(import, checker, "weir's UDP check needs a reply; see health.send");
-        } else {
-            health->type = type;
-            convert_checker(import, checker, inherit(inherited, checker), health);
+            if (is_one_of(word(checker, 0), (*kind)->keyword) &&
+                (!(*kind)->needs || has_child(checker, (*kind)->needs)))
+                return checker;
         }
     }
-    if (health->port == port)
-        health->port = 0;
+    return NULL;
+}
+
+void convert_health(struct import *import, const struct statement *real,
+                    const struct endpoint *server, struct inherited inherited,
+                    struct config_health *health)
+{
+    const struct checker_kind *kind;
+    struct statement *checker = choose_checker(real, &kind);
+    struct inherited settings = inherit_from_real(import, inherited, real);
+
+    record_set_defaults(&health_type, health);
+    if (!checker)
+        return;
+    checker->used = true;
+    settings = inherit(settings, checker, take(checker, kind->retry_key));
+    health->type = kind->type;
+    health->on_down = settings.on_down;
+    convert_timing(import, kind, settings, health);
+    convert_target(import, checker, server, health);
+    if (kind->convert_probe == convert_http_probe)
+        import_carry(import, settings.host, &health_type, health, "host");
+    if (kind->convert_probe)
+        kind->convert_probe(import, checker, health);
+    if (is_one_of(kind->keyword, "SMTP_CHECK"))
+        note(import, checker->line, "SMTP_CHECK becomes a check that only connects");
+}
+
+/* NULL if the statement is no checker. */
+static const char *why_lost(const struct statement *statement)
+{
+    const char *keyword = word(statement, 0);
+
+    if (is_one_of(keyword, "MISC_CHECK"))
+        return "weir runs no scripts";
+    if (is_one_of(keyword, "FILE_CHECK BFD_CHECK"))
+        return "weir has no such check";
+    for (const struct checker_kind *kind = kinds; kind < kinds + ARRAY_SIZE(kinds); kind++) {
+        if (!is_one_of(keyword, kind->keyword))
+            continue;
+        if (!kind->needs || has_child(statement, kind->needs))
+            return "a service has one health check";
+        return kind->type == HEALTH_UDP ? "weir's UDP check needs a reply"
+                                        : "without a url keepalived ignores it too";
+    }
+    return NULL;
+}
+
+void note_lost_checkers(struct import *import, const struct statement *real,
+                        const struct config_health *health)
+{
+    for (size_t i = 0; i < real->children.count; i++) {
+        struct statement *checker = real->children.items[i];
+        const char *cause = checker->used ? NULL : why_lost(checker);
+
+        if (!cause)
+            continue;
+
+        char *why = xasprintf("%s, so %s", cause,
+                              health->type == HEALTH_NONE
+                                  ? "the service has no health check, and sends clients to this "
+                                    "server even when it is dead; add \"health\""
+                                  : "the service's other check alone decides whether it is up");
+
+        import_skip(import, checker, why);
+        free(why);
+    }
 }

@@ -18,6 +18,9 @@ struct flag {
     const char *value;   /* when it has no argument */
 };
 
+/* Alibaba's ipvsadm has no flag to print for FULLNAT, and printf() says so. */
+#define UNNAMED_METHOD "(null)"
+
 static const struct flag common_flags[] = {
     {"-t --tcp-service", ARGUMENT_REQUIRED, "tcp", NULL},
     {"-u --udp-service", ARGUMENT_REQUIRED, "udp", NULL},
@@ -34,10 +37,11 @@ static const struct flag common_flags[] = {
     {"-w --weight", ARGUMENT_REQUIRED, "weight", NULL},
     {"-x --u-threshold", ARGUMENT_REQUIRED, "uthreshold", NULL},
     {"-y --l-threshold", ARGUMENT_REQUIRED, "lthreshold", NULL},
-    {"-m --masquerading", ARGUMENT_NONE, "lb_kind", "NAT"},
-    {"-g --gatewaying", ARGUMENT_NONE, "lb_kind", "DR"},
-    {"-i --ipip", ARGUMENT_NONE, "lb_kind", "TUN"},
-    {"-J --snat", ARGUMENT_NONE, "lb_kind", "SNAT"},
+    {"-m --masquerading", ARGUMENT_NONE, "lvs_method", "NAT"},
+    {"-g --gatewaying", ARGUMENT_NONE, "lvs_method", "DR"},
+    {"-i --ipip", ARGUMENT_NONE, "lvs_method", "TUN"},
+    {"-J --snat", ARGUMENT_NONE, "lvs_method", "SNAT"},
+    {UNNAMED_METHOD, ARGUMENT_NONE, "lvs_method", "FNAT"},
     {"--tun-type", ARGUMENT_REQUIRED, "type", NULL},
     {"--tun-port", ARGUMENT_REQUIRED, "port", NULL},
     {"--tun-nocsum", ARGUMENT_NONE, "nocsum", NULL},
@@ -49,10 +53,11 @@ static const struct flag common_flags[] = {
 
 /* Upstream gave -b one meaning, on a service's line, and the forks another, on a server's. */
 static const struct flag scheduler_flags = {"-b --sched-flags", ARGUMENT_REQUIRED, "flags", NULL};
-static const struct flag fullnat_flag = {"-b --fullnat", ARGUMENT_NONE, "lb_kind", "FNAT"};
+static const struct flag fullnat_flag = {"-b --fullnat", ARGUMENT_NONE, "lvs_method", "FNAT"};
 static const struct flag unknown_flag = {"", ARGUMENT_OPTIONAL, NULL, NULL};
 
 #define CLEAR "-C --clear"
+#define SET_TIMEOUTS "--set"
 #define ADD_SERVICE "-A --add-service"
 #define ADD_SERVER "-a --add-server"
 #define ADD_ADDRESS "-P --add-laddr -U --add-blklst -O --add-whtlst"
@@ -164,7 +169,7 @@ static char *next_command(char **line)
     char joint = *end;
 
     *end = '\0';
-    if (joint == ';' || starts_with_verb(command, ADDING " " CLEAR))
+    if (joint == ';' || starts_with_verb(command, ADDING " " CLEAR " " SET_TIMEOUTS))
         *line = end + 1 + strspn(end + 1, ";& \t");
     else
         *end = joint;
@@ -209,9 +214,9 @@ static void parse_flags(struct statement *command, const struct lines *words)
         const char *spelling = words->items[i];
         const struct flag *flag = find_flag(spelling, words->items[0]);
         char *next = i + 1 < words->count ? words->items[i + 1] : NULL;
-        bool takes_next =
-            flag->argument == ARGUMENT_REQUIRED || (flag->argument == ARGUMENT_OPTIONAL && next &&
-                                                    *next != '-' && !has_word("ops pe", next));
+        bool takes_next = flag->argument == ARGUMENT_REQUIRED ||
+                          (flag->argument == ARGUMENT_OPTIONAL && next && *next != '-' &&
+                           !has_word("ops pe " UNNAMED_METHOD, next));
 
         add_flag(command, flag, spelling, takes_next ? next : NULL);
         i += takes_next;
@@ -231,14 +236,18 @@ static void move_options(struct statement *from, struct statement *to)
 }
 
 /* keepalived has a tunnel's settings as further words of the method. */
-static void fold_method(struct statement *real)
+static void fold_method(struct import *import, struct statement *real)
 {
     static const char *const settings[] = {"type", "port", "nocsum"};
-    struct statement *method = take(real, "lb_kind");
+    struct statement *method = take(real, "lvs_method");
 
     if (!method) {
-        method = statement_add(real, real->line, "lb_kind");
+        method = statement_add(real, real->line, "lvs_method");
         statement_add_word(method, "DR");
+    } else if (!strcmp(method->spelling, UNNAMED_METHOD)) {
+        note(import, real->line,
+             "\"(null)\" is read as FULLNAT, which Alibaba's ipvsadm saves that way; it does not "
+             "save synproxy");
     }
     for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
         const struct statement *setting = take(real, settings[i]);
@@ -272,15 +281,15 @@ static void add_service(struct import *import, struct statement *command,
     move_options(command, virtual);
 }
 
-static void add_server(struct statement *command, const struct statement *address,
-                       struct statement *virtual)
+static void add_server(struct import *import, struct statement *command,
+                       const struct statement *address, struct statement *virtual)
 {
     struct statement *real = statement_add(virtual, command->line, "real_server");
 
     statement_add_word(real, word(address, 1));
     real->spelling = xstrdup(address->spelling);
     move_options(command, real);
-    fold_method(real);
+    fold_method(import, real);
 }
 
 static const char *apply(struct import *import, struct statement *command)
@@ -306,7 +315,7 @@ static const char *apply(struct import *import, struct statement *command)
     if (has_word(ADD_ADDRESS, verb))
         move_options(command, virtual);
     else if (address)
-        add_server(command, address, virtual);
+        add_server(import, command, address, virtual);
     else
         return "it has no -r";
     return NULL;
@@ -323,14 +332,45 @@ static uint32_t join_lines(char *text)
     return lines;
 }
 
+static void set_timeouts(struct import *import, const struct statement *command)
+{
+    static const char *const names[] = {"tcp", "tcpfin", "udp"};
+    struct statement *globals = statement_add(&import->root, command->line, "global_defs");
+    struct statement *timeouts = statement_add(globals, command->line, "lvs_timeouts");
+
+    timeouts->spelling = xstrdup(command->spelling);
+    for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
+        statement_add_word(timeouts, names[i]);
+        statement_add_word(timeouts, word(command, i + 1));
+    }
+}
+
+static void clear_services(struct import *import)
+{
+    for (size_t i = import->root.children.count; i--;) {
+        struct statement *statement = import->root.children.items[i];
+
+        if (statement->overridden)
+            break; /* by an earlier -C */
+        statement->overridden = true;
+        if (is_one_of(word(statement, 0), "virtual_server"))
+            import_skip(import, statement, "a later -C removes it");
+    }
+    named_free(import);
+}
+
 /* Gives the number of its words. */
 static size_t parse_command(struct import *import, const char *typed, uint32_t line)
 {
     struct statement command = {.line = line, .words = split_command(typed)};
     size_t words = command.words.count;
 
-    if (words && !has_word(CLEAR, word(&command, 0))) {
-        command.spelling = xstrdup(typed);
+    command.spelling = xstrdup(typed);
+    if (has_word(CLEAR, word(&command, 0))) {
+        clear_services(import);
+    } else if (has_word(SET_TIMEOUTS, word(&command, 0))) {
+        set_timeouts(import, &command);
+    } else if (words) {
         parse_flags(&command, &command.words);
 
         const char *refusal = apply(import, &command);

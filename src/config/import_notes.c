@@ -32,7 +32,7 @@ bool import_add_note(struct import *import, uint32_t line, char *cause)
     return false;
 }
 
-static void mark_used(struct statement *statement)
+void mark_used(struct statement *statement)
 {
     statement->used = true;
     for (size_t i = 0; i < statement->children.count; i++)
@@ -55,14 +55,17 @@ static const struct {
 } reasons[] = {
     {"vrrp_instance vrrp_sync_group vrrp_script vrrp_track_file vrrp_track_process garp_group",
      "weir has no VRRP"},
-    {"global_defs", "these are keepalived's own settings"},
     {"static_ipaddress static_routes", "write these under ports and routes"},
-    {"MISC_CHECK notify_up notify_down quorum_up quorum_down", "weir runs no scripts"},
-    {"DNS_CHECK", "write a query with health type: udp and send"},
-    {"digest", "weir compares no digest; see health.expect"},
-    {"delay_before_retry", "weir tries again at the check's interval"},
-    {"inhibit_on_failure", "weir ends the flows of a backend that fails"},
-    {"quorum hysteresis", "a service is up while any of its backends is"},
+    {"notify_up notify_down quorum_up quorum_down omega", "weir runs no scripts"},
+    {"url", "a health check has one path"},
+    {"digest", "weir compares no digest, so any body passes; see health.expect"},
+    {"nb_get_retry", "keepalived ignores it too, outside HTTP_GET and SSL_GET"},
+    {"lb_kind", "keepalived ignores it too: a real_server takes lvs_method"},
+    {"bindto bind_port bind_if", "checks come from the address of weir's port"},
+    {"alpha warmup",
+     "weir checks a new backend at once, and until it passes uses it only if it has no other"},
+    {"ha_suspend", "weir checks backends all the time"},
+    {"quorum hysteresis", "a service is up, and its backups idle, while any of its backends is up"},
     {"lthreshold", "a backend takes connections whenever it is under max-connections"},
     {"virtual_server_group local_address_group deny_address_group allow_address_group",
      "no imported service uses it"},

@@ -2,26 +2,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/words.h"
 #include "weir/config/edit.h"
 #include "weir/policy/schedule.h"
 
 #include "import.h"
 #include "scalars.h"
 
-enum { PERSISTENCE_MS = 360000 }; /* the default of keepalived and of ipvsadm */
-
-static const struct {
-    const char *names;
-    enum scheduler scheduler;
-    bool weighted, exact;
-} schedulers[] = {
-    {"rr", SCHEDULER_ROUND_ROBIN, false, true},
-    {"wrr", SCHEDULER_ROUND_ROBIN, true, true},
-    {"lc", SCHEDULER_LEAST_CONNECTIONS, false, true},
-    {"wlc", SCHEDULER_LEAST_CONNECTIONS, true, true},
-    {"sh mh conhash", SCHEDULER_SOURCE_HASH, true, true},
-    {"sed nq twos lblc lblcr", SCHEDULER_LEAST_CONNECTIONS, true, false},
-};
+enum { FTP_PORT = 21 };
 
 struct method {
     bool known;
@@ -34,8 +22,9 @@ struct conversion {
     struct statement *virtual;
     struct config_service service; /* all but its name and address */
     struct inherited inherited;
-    struct method method; /* of servers that name none */
-    uint32_t health_line; /* of the first server with a checker, or 0 */
+    struct statement *weight; /* of real servers that have none */
+    struct method method;     /* of servers that name none */
+    uint32_t health_line;     /* of the first server with a checker, or 0 */
 };
 
 static void convert_tunnel(struct import *import, struct statement *statement,
@@ -52,6 +41,10 @@ static void convert_tunnel(struct import *import, struct statement *statement,
             note(import, statement->line, "the tunnel's %s is not carried over", setting);
         else
             method->known = is_one_of(setting, "type ipip nocsum");
+    }
+    if (method->known && method->mode == MODE_GUE && !method->gue_port && !import->from_ipvsadm) {
+        method->mode = MODE_IPIP;
+        note(import, statement->line, "without a port keepalived ignores gue, so the mode is ipip");
     }
 }
 
@@ -70,6 +63,10 @@ static struct method convert_method(struct import *import, struct statement *sta
         if (is_one_of(word(statement, 1), names[mode]))
             method = (struct method){.known = true, .mode = mode};
     }
+    if (has_word("dr tun", word(statement, 1)))
+        note(import, statement->line,
+             "%s is carried over, but keepalived knows it only in capitals and ignored it",
+             statement_text(statement).text);
     if (method.mode == MODE_IPIP)
         convert_tunnel(import, statement, &method);
     return method;
@@ -99,8 +96,16 @@ static bool convert_endpoint(struct import *import, struct statement *statement,
                              struct endpoint *endpoint)
 {
     uint32_t port = 0;
+    bool parsed = endpoint_parse(word(statement, 1), endpoint);
 
-    if (!endpoint_parse(word(statement, 1), endpoint) || !addr_is_unicast(&endpoint->addr) ||
+    if (parsed && addr_is_loopback(&endpoint->addr))
+        return import_skip(
+            import, statement,
+            is_one_of(word(statement, 0), "sorry_server")
+                ? "weir cannot forward to its own machine's loopback address, so clients are "
+                  "refused while every server is down"
+                : "weir cannot forward to or from its own machine's loopback address");
+    if (!parsed || !addr_is_unicast(&endpoint->addr) ||
         (*word(statement, 2) && !number_parse(word(statement, 2), 0, UINT16_MAX, &port)))
         return import_skip(import, statement,
                            statement->spelling
@@ -111,11 +116,12 @@ static bool convert_endpoint(struct import *import, struct statement *statement,
     return true;
 }
 
-static void adopt_health(struct conversion *conversion, const struct statement *real, uint16_t port)
+static void adopt_health(struct conversion *conversion, const struct statement *real,
+                         const struct endpoint *server)
 {
     struct config_health health = {0}, *adopted = &conversion->service.health;
 
-    convert_health(conversion->import, real, port, inherit(conversion->inherited, real), &health);
+    convert_health(conversion->import, real, server, conversion->inherited, &health);
     if (!conversion->health_line && health.type != HEALTH_NONE) {
         struct config_health none = *adopted;
 
@@ -158,10 +164,13 @@ static void convert_server(struct conversion *conversion, struct statement *real
         !adopt_method(conversion, real, method))
         return;
     backend.options.backup = backup;
-    convert_weight(import, take(real, "weight"), &backend);
+
+    struct statement *weight = take(real, "weight");
+
+    convert_weight(import, weight || backup ? weight : conversion->weight, &backend);
     import_carry(import, take(real, "uthreshold"), &backend_type, &backend, "max-connections");
     if (!backup)
-        adopt_health(conversion, real, backend.options.endpoint.port);
+        adopt_health(conversion, real, &backend.options.endpoint);
     else if (conversion->health_line)
         note(import, real->line,
              "a service has one health check, so the sorry server must pass it too");
@@ -174,15 +183,27 @@ static void convert_servers(struct conversion *conversion)
     const struct statement *virtual = conversion->virtual;
     struct statement *sorry = take(virtual, "sorry_server");
 
+    /* weir leaves connections on a backup when the others return. */
+    take(virtual, "sorry_server_inhibit");
+    if (!import->from_ipvsadm) {
+        conversion->weight = take(virtual, "weight");
+        if (!has_child(virtual, "real_server"))
+            note(import, virtual->line,
+                 "keepalived ignores a virtual_server without a real_server, but weir will answer "
+                 "on its address");
+    }
     conversion->service.options.mode = conversion->method.mode;
     for (size_t i = 0; i < virtual->children.count && !import->refusal.cause; i++) {
         struct statement *real = virtual->children.items[i];
 
         if (is_one_of(word(real, 0), "real_server"))
-            convert_server(
-                conversion, real,
-                convert_method(import, take(real, "lb_kind lvs_method"), conversion->method),
-                false);
+            convert_server(conversion, real,
+                           convert_method(import, take(real, "lvs_method"), conversion->method),
+                           false);
+    }
+    for (size_t i = 0; i < virtual->children.count; i++) {
+        if (is_one_of(word(virtual->children.items[i], 0), "real_server"))
+            note_lost_checkers(import, virtual->children.items[i], &conversion->service.health);
     }
     if (sorry)
         convert_server(
@@ -191,96 +212,13 @@ static void convert_servers(struct conversion *conversion)
             true);
 }
 
-/* Every scheduler of weir's is weighted. */
-static void level_weights(struct conversion *conversion, const struct statement *scheduler)
-{
-    uint32_t first = 0;
-    bool differ = false;
-
-    for (size_t i = 0; i < conversion->service.backends.count; i++) {
-        struct backend_options *options = &conversion->service.backends.items[i].options;
-
-        if (!options->weight || options->backup)
-            continue;
-        first = first ? first : options->weight;
-        differ |= options->weight != first;
-        options->weight = first;
-    }
-    if (differ)
-        note(conversion->import, scheduler->line,
-             "%s ignores weights, so they are made equal to keep the same shares",
-             statement_text(scheduler).text);
-}
-
-static void convert_hash_flags(struct conversion *conversion)
-{
-    struct statement *target = take(conversion->virtual, "hash_target");
-
-    /* weir always falls back to another backend. */
-    take(conversion->virtual, "sh-fallback mh-fallback flag-1");
-    if (take(conversion->virtual, "sh-port mh-port flag-2"))
-        conversion->service.options.scheduler = SCHEDULER_MAGLEV;
-    if (target && !is_one_of(word(target, 1), "sip"))
-        import_skip(conversion->import, target, "weir hashes the client's address");
-}
-
-static void convert_scheduler(struct conversion *conversion)
-{
-    struct statement *statement = take(conversion->virtual, "lb_algo lvs_sched");
-    const char *name = statement ? word(statement, 1) : "wlc";
-
-    for (size_t i = 0; i < ARRAY_SIZE(schedulers); i++) {
-        if (!is_one_of(name, schedulers[i].names))
-            continue;
-        conversion->service.options.scheduler = schedulers[i].scheduler;
-        if (!schedulers[i].exact)
-            import_skip(conversion->import, statement, "least-connections takes its place");
-        if (statement && !schedulers[i].weighted)
-            level_weights(conversion, statement);
-        if (schedulers[i].scheduler == SCHEDULER_SOURCE_HASH)
-            convert_hash_flags(conversion);
-        return;
-    }
-    import_skip(conversion->import, statement, "maglev takes its place");
-}
-
-/* IPv4 has a netmask, and IPv6 a length. */
-static bool granularity_parse(const char *text, struct persistence *persistence)
-{
-    struct addr mask;
-
-    if (!addr_parse(text, &mask) || addr_family(&mask) != IPV4)
-        return number_parse(text, 0, 128, &persistence->prefix[IPV6]);
-
-    uint32_t host_bits = ~ntohl(mask.words[3]);
-
-    if (host_bits & (host_bits + 1))
-        return false;
-    persistence->prefix[IPV4] = 32 - __builtin_popcount(host_bits);
-    return true;
-}
-
-static void convert_persistence(struct conversion *conversion)
-{
-    struct persistence *persistence = &conversion->service.options.persistence;
-    struct statement *timeout = take(conversion->virtual, "persistence_timeout");
-    struct statement *granularity = take(conversion->virtual, "persistence_granularity");
-
-    if ((timeout && !*word(timeout, 1)) || (!timeout && granularity))
-        persistence->timeout_ms = PERSISTENCE_MS;
-    else
-        import_carry(conversion->import, timeout, &persistence_type, persistence, "timeout");
-    if (granularity && !granularity_parse(word(granularity, 1), persistence))
-        import_skip(conversion->import, granularity, "it is neither a netmask nor a length");
-}
-
 /* Gives the statement if it turns something on that fits the service. */
 static struct statement *take_switch(struct conversion *conversion, const char *keywords, bool fits,
                                      const char *why_not)
 {
     struct statement *statement = take(conversion->virtual, keywords);
 
-    if (!statement || is_one_of(word(statement, 1), "disable off false no 0"))
+    if (!import_switch(conversion->import, statement))
         return NULL;
     return fits || import_skip(conversion->import, statement, why_not) ? statement : NULL;
 }
@@ -289,14 +227,20 @@ static void convert_client_address(struct conversion *conversion)
 {
     struct service_options *options = &conversion->service.options;
     bool fits = options->protocol == IPPROTO_TCP && options->mode == MODE_FULLNAT;
-    struct statement *proxy =
-        take_switch(conversion, "proxy_protocol", fits, "it needs TCP and FULLNAT");
+    struct statement *proxy = take(conversion->virtual, "proxy_protocol");
 
     /* The forks send TOA unless told otherwise, so their backends count on it. */
     if (fits)
         options->client_address = CLIENT_ADDRESS_TOA;
-    if (!proxy)
+    else if (options->mode == MODE_FULLNAT)
+        note(conversion->import, conversion->virtual->line,
+             "weir sends no UOA, so UDP servers will not learn the client's address");
+    if (!proxy || is_one_of(word(proxy, 1), "disable off false no 0"))
         return;
+    if (!fits) {
+        import_skip(conversion->import, proxy, "it needs TCP and FULLNAT");
+        return;
+    }
     if (is_one_of(word(proxy, 1), "v1 v1-insecure"))
         options->client_address = CLIENT_ADDRESS_PROXY_V1;
     else if (is_one_of(word(proxy, 1), "v2 v2-insecure"))
@@ -311,24 +255,31 @@ static void convert_switches(struct conversion *conversion)
 {
     struct config_service *service = &conversion->service;
     struct service_options *options = &service->options;
+    struct statement *timeout = take(conversion->virtual, "establish_timeout est_timeout");
     bool is_tcp = options->protocol == IPPROTO_TCP;
 
     options->one_packet = take_switch(conversion, "ops", !is_tcp, "it needs UDP") != NULL;
     if (take_switch(conversion, "syn_proxy", is_tcp && mode_translates(options->mode),
                     "it needs TCP, and NAT or FULLNAT"))
         options->synproxy = SYNPROXY_ALWAYS;
-    import_carry(conversion->import,
-                 take_switch(conversion, "establish_timeout est_timeout", true, ""), &timeouts_type,
-                 &service->timeouts, is_tcp ? "tcp-established" : "udp");
+    import_duration(conversion->import, timeout, word(timeout, 1), TIMEOUT_MAX_MS,
+                    &service->timeouts.ms[is_tcp ? TIMEOUT_TCP_ESTABLISHED : TIMEOUT_UDP]);
+    /* DPVS then ends the connections of a server with weight 0. */
+    if (take_switch(conversion, "expire_quiescent_conn", conversion->health_line,
+                    "the service has no health check"))
+        service->health.on_down = ON_DOWN_RESET;
     convert_client_address(conversion);
 }
 
-/* IPVS ignores a server's port where it cannot translate, but keepalived checks that port. */
+/* Where IPVS ignores a server's port, keepalived still checks that port. */
 static void settle_ports(const struct conversion *conversion, struct config_service *service,
                          uint16_t port)
 {
-    for (size_t i = 0; !mode_translates(service->options.mode) && i < service->backends.count;
-         i++) {
+    bool direct = !mode_translates(service->options.mode);
+
+    if (!direct && (port || service->options.mode != MODE_DNAT))
+        return;
+    for (size_t i = 0; i < service->backends.count; i++) {
         struct config_backend *backend = &service->backends.items[i];
         uint16_t own = backend->options.endpoint.port;
 
@@ -339,8 +290,8 @@ static void settle_ports(const struct conversion *conversion, struct config_serv
             service->health.port = own;
         backend->options.endpoint.port = 0;
         note(conversion->import, backend->place.line,
-             "port %u is not carried over: DR and tunnels keep the port that the client chose",
-             own);
+             "port %u is not carried over: %s keep the port that the client chose", own,
+             direct ? "DR and tunnels" : "IPVS's services on port 0");
     }
 }
 
@@ -382,6 +333,10 @@ static bool add_service(struct conversion *conversion, struct statement *origin,
         service->options.listen.ports = (struct port_range){endpoint.port, endpoint.port};
     check_granularity(import, origin, &service->options.persistence, addr_family(&endpoint.addr));
     settle_ports(conversion, service, endpoint.port);
+    if (endpoint.port == FTP_PORT && service->options.protocol == IPPROTO_TCP)
+        note(import, origin->line,
+             "weir does not follow FTP's data connections as IPVS does: give them a service for "
+             "the passive ports, and both services source-hash");
     free(name);
     return true;
 }
@@ -415,27 +370,42 @@ static bool find_addresses(struct import *import, struct statement *virtual,
     if (!*group)
         return import_skip(import, virtual, "no such group is defined");
     (*group)->used = true;
-    return true;
+    return import_spend(import, virtual, (*group)->children.count);
 }
 
-static bool convert_settings(struct conversion *conversion)
+static bool has_member_on_every_port(const struct statement *group)
+{
+    for (size_t i = 0; i < group->children.count; i++) {
+        const char *port = word(group->children.items[i], 1);
+
+        if (!port[strspn(port, "0")])
+            return true;
+    }
+    return false;
+}
+
+static bool convert_settings(struct conversion *conversion, bool every_port)
 {
     struct import *import = conversion->import;
     struct statement *virtual = conversion->virtual;
     const struct statement *protocol = take(virtual, "protocol");
 
-    conversion->inherited = inherit(conversion->inherited, virtual);
+    conversion->inherited = inherit_from_virtual(import, virtual);
     conversion->method = convert_method(import, take(virtual, "lb_kind lvs_method"),
                                         (struct method){.known = true, .mode = MODE_DNAT});
     if (!conversion->method.known)
         return import_skip(import, virtual, "weir has no such forwarding method for services");
     if (protocol && !is_one_of(word(protocol, 1), "tcp udp"))
         return import_skip(import, virtual, "weir's services are TCP or UDP");
-    if (is_one_of(word(protocol, 1), "udp"))
+    if (!protocol)
+        note(import, virtual->line,
+             "it has no protocol, so it is UDP, as keepalived makes it; if TCP was meant, add "
+             "\"protocol TCP\"");
+    if (!is_one_of(word(protocol, 1), "tcp"))
         conversion->service.options.protocol = IPPROTO_UDP;
     convert_servers(conversion);
-    convert_scheduler(conversion);
-    convert_persistence(conversion);
+    convert_scheduler(import, virtual, &conversion->service);
+    convert_persistence(import, virtual, every_port, &conversion->service.options.persistence);
     convert_switches(conversion);
     convert_address_groups(import, virtual, &conversion->service);
     return true;
@@ -449,11 +419,11 @@ void convert_virtual_server(struct import *import, struct statement *virtual)
 
     virtual->used = true;
     record_set_defaults(&service_type, &conversion.service);
-    if (find_addresses(import, virtual, &group, &endpoint) && convert_settings(&conversion)) {
+    if (find_addresses(import, virtual, &group, &endpoint) &&
+        convert_settings(&conversion, group ? has_member_on_every_port(group) : !endpoint.port)) {
         if (!group)
             add_service(&conversion, virtual, endpoint);
-        for (size_t i = 0; group && i < group->children.count && import_spend(import, virtual, 1);
-             i++)
+        for (size_t i = 0; group && i < group->children.count && !import->refusal.cause; i++)
             add_group_member(&conversion, group->children.items[i]);
     }
     value_release(&service_type, &conversion.service);

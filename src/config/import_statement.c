@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "import.h"
+#include "scalars.h"
 
 struct statement *statement_add(struct statement *parent, uint32_t line, const char *keyword)
 {
@@ -66,6 +67,15 @@ struct statement *take(const struct statement *parent, const char *keywords)
     return last;
 }
 
+bool has_child(const struct statement *parent, const char *keywords)
+{
+    for (size_t i = 0; i < parent->children.count; i++) {
+        if (is_one_of(word(parent->children.items[i], 0), keywords))
+            return true;
+    }
+    return false;
+}
+
 struct quoted statement_text(const struct statement *statement)
 {
     if (statement->spelling)
@@ -126,6 +136,7 @@ void named_add(struct import *import, const char *keyword, const char *name, uin
 void named_free(struct import *import)
 {
     tdestroy(import->index, free);
+    import->index = NULL;
 }
 
 void record_set_defaults(const struct type *type, void *record)
@@ -148,12 +159,46 @@ bool import_set(struct import *import, struct statement *statement, const struct
     return parsed || import_skip(import, statement, error.text);
 }
 
-void import_carry(struct import *import, struct statement *statement, const struct type *type,
-                  void *record, const char *key)
+/* A statement whose value is its first argument ends there. */
+static void note_rest(struct import *import, const struct statement *statement, const char *value)
 {
-    if (statement && import_set(import, statement, type, record, key, word(statement, 1)) &&
-        *word(statement, 2))
+    if (value == word(statement, 1) && *word(statement, 2))
         note(import, statement->line,
              "the line from %s on is not carried over: each setting takes a line of its own",
              quote(word(statement, 2)).text);
+}
+
+void import_carry(struct import *import, struct statement *statement, const struct type *type,
+                  void *record, const char *key)
+{
+    if (statement && import_set(import, statement, type, record, key, word(statement, 1)))
+        note_rest(import, statement, word(statement, 1));
+}
+
+bool import_duration(struct import *import, struct statement *statement, const char *text,
+                     uint32_t max_ms, uint32_t *ms)
+{
+    struct error error;
+
+    if (!statement)
+        return false;
+    if (!value_parse(NULL, DURATION(0, UINT32_MAX), text, ms, &error))
+        return import_skip(import, statement, error.text);
+    if (*ms > max_ms) {
+        note(import, statement->line, "%s is lowered to %u seconds, which is the most",
+             quote(text).text, max_ms / 1000);
+        *ms = max_ms;
+    }
+    note_rest(import, statement, text);
+    return true;
+}
+
+bool import_switch(struct import *import, const struct statement *statement)
+{
+    if (!is_one_of(word(statement, 1), "disable off false no 0"))
+        return statement != NULL;
+    if (!import->from_ipvsadm)
+        note(import, statement->line, "%s turns it on, since keepalived reads no value here",
+             statement_text(statement).text);
+    return !import->from_ipvsadm;
 }

@@ -80,6 +80,6 @@ char *next_token(const char **line)
 
     if (quoted)
         return quoted;
-    *line += strchr("{}", *start) ? 1 : strcspn(start, *start == '$' ? BLANKS : BLANKS "{}#");
+    *line += strchr("{}", *start) ? 1 : strcspn(start, *start == '$' ? BLANKS : BLANKS "{}#!");
     return xasprintf("%.*s", (int)(*line - start), start);
 }

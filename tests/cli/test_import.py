@@ -11,6 +11,7 @@ from lab.support import run_program
 
 SAMPLES = Path(__file__).parent / "samples"
 weir = partial(run_program, "weir")
+WEB = "virtual_server 203.0.113.1 80 {\nprotocol TCP\n"
 
 
 def imported(directory, text):
@@ -50,11 +51,12 @@ def test_ipvsadm_save(tmp_path):
 
 def test_keepalived(tmp_path):
     config, notes = imported(tmp_path, (SAMPLES / "keepalived.conf").read_text())
-    defaults = {"interval": "1m", "timeout": "5s", "fall": 2, "rise": 1}
+    defaults = {"interval": "30s500ms", "timeout": "5s", "fall": 2, "rise": 1,
+                "on-down": "reset"}
     pair = {"pool": "inside", "scheduler": "source-hash", "client-address": "proxy-v2",
             "synproxy": "always", "deny": ["192.0.2.7", "192.0.2.8/31"],
             "health": {"type": "tcp", "port": 9000, **defaults}, "backends": ["10.0.0.31:443"]}
-    assert notes == ["old:7: a service has one health check, so the sorry server must pass it too"]
+    assert notes == ["old:8: a service has one health check, so the sorry server must pass it too"]
     assert config["pools"] == {"inside": {"addresses": ["10.0.0.101-10.0.0.104"]}}
     assert config["services"] == {
         "tcp-203.0.113.1-80": {
@@ -62,7 +64,7 @@ def test_keepalived(tmp_path):
             "persistence": "6m",
             "health": {"type": "http", "path": "/healthz", "host": "shop.example",
                        "status": [200, "301-302"], "expect": "all well", "interval": "2s500ms",
-                       "timeout": "2s", "fall": 4, "rise": 1},
+                       "timeout": "2s", "fall": 4, "rise": 1, "on-down": "reset"},
             "backends": [{"address": "10.0.0.11:8080", "weight": 3, "max-connections": 500},
                          {"address": "10.0.0.99:80", "backup": True}]},
         "tcp-203.0.113.2-443": {"listen": "203.0.113.2:443", **pair},
@@ -76,7 +78,7 @@ def test_keepalived(tmp_path):
 
 # Each line, and what must be said of it.
 LOSSY_IPVSADM = [
-    ("-A -t 203.0.113.1:0 -s rr -p 5", "another has some of its ports"),
+    ("-A -t 203.0.113.1:0 -s rr -p 5", "is split around"),
     ("-A -t 203.0.113.1:80 -s rr", "ignores weights"),
     ("-a -t 203.0.113.1:80 -r 10.0.0.1:80 -m -w 1 -y 5", '"-y 5" is not carried over'),
     ("-a -t 203.0.113.1:80 -r 10.0.0.2:80 -m -w 2", None),
@@ -102,6 +104,7 @@ LOSSY_KEEPALIVED = [
     ("virtual_server group missing {}", "no such group"),
     ("virtual_server 203.0.113.2 80 { protocol SCTP }", "TCP or UDP"),
     ("virtual_server 203.0.113.1 80 {", None),
+    ("  protocol TCP", None),
     ("  lb_kind NAT", "a later line replaces it"),
     ("  lb_kind DR", None),
     ("  syn_proxy", "needs TCP, and NAT or FULLNAT"),
@@ -109,7 +112,8 @@ LOSSY_KEEPALIVED = [
     ("    weight heavy", "not a whole number"),
     ("    uthreshold 5 inhibit_on_failure", 'from "inhibit_on_failure" on'),
     ("    SSL_GET {", None),
-    ("      url { digest 00 }", "no digest"),
+    ("      url { path /first", None),
+    ("            digest 00 }", "no digest"),
     ("      url { path /second }", "one path"),
     ("    }", None),
     ("    MISC_CHECK { misc_path /bin/true }", "no scripts"),
@@ -137,23 +141,23 @@ def test_included_files_are_read_and_named(tmp_path):
     (tmp_path / "parts/a.conf").write_text("real_server 10.0.0.1 80 {\nalpha\n}\n")
     (tmp_path / "parts/b.conf").write_text("real_server 10.0.0.2 80\ninclude b.conf\n")
     config, notes = imported(
-        tmp_path, "virtual_server 203.0.113.1 80 {\ninclude parts/*.conf\nomega\n}\n")
+        tmp_path, f"{WEB}include parts/*.conf\nomega\n}}\n")
     assert config["services"]["tcp-203.0.113.1-80"]["backends"] == ["10.0.0.1:80", "10.0.0.2:80"]
-    assert [note.split(" ")[0] for note in notes] == ["old:3:", "parts/a.conf:2:",
+    assert [note.split(" ")[0] for note in notes] == ["old:4:", "parts/a.conf:2:",
                                                       "parts/b.conf:2:"]
 
 
 def test_only_plain_files_are_included(tmp_path):
     os.mkfifo(tmp_path / "pipe")
-    _, notes = imported(tmp_path, "virtual_server 203.0.113.1 80 {\ninclude pipe\n}\n")
-    assert notes == ['old:2: "pipe" is not carried over: it is not a plain file']
+    _, notes = imported(tmp_path, f"{WEB}include pipe\nreal_server 10.0.0.1 80\n}}\n")
+    assert notes == ['old:3: "pipe" is not carried over: it is not a plain file']
 
 
 def test_includes_start_from_a_directory_of_any_name_or_from_the_current_one(tmp_path):
     directory = tmp_path / "lb[1]"
     directory.mkdir()
     (directory / "main").write_text("include part\n")
-    (directory / "part").write_text("virtual_server 203.0.113.1 80\n")
+    (directory / "part").write_text(WEB + "}")
     for result in (weir("import", directory / "main"),
                    weir("import", "-", input="include part\n", cwd=directory)):
         assert list(yaml.safe_load(result.stdout)["services"]) == ["tcp-203.0.113.1-80"]
@@ -168,10 +172,11 @@ def test_a_denied_prefix_is_denied_whole(tmp_path):
 
 def test_every_pool_gets_a_name_of_its_own_that_weir_accepts(tmp_path):
     names = ["local-2", '""', "x" * 200, "change-me"]
+    fullnat = "protocol TCP\nlb_kind FNAT\nreal_server 10.0.1.1 80\n"
     config, notes = imported(tmp_path, "".join(
         f"local_address_group {name} {{\n10.0.0.{port}\n}}\n"
-        f"virtual_server 203.0.113.1 {port} {{\nlb_kind FNAT\nladdr_group_name {name}\n}}\n"
-        for port, name in enumerate(names, 1)) + "virtual_server 203.0.113.1 9 { lb_kind FNAT }")
+        f"virtual_server 203.0.113.1 {port} {{\n{fullnat}laddr_group_name {name}\n}}\n"
+        for port, name in enumerate(names, 1)) + f"virtual_server 203.0.113.1 9 {{ {fullnat} }}")
     assert list(config["pools"]) == ["local-2", "local-3", "local-4", "change-me", "local-5"]
     assert len(notes) == 1 and 'put yours in the pool "local-5"' in notes[0]
 
@@ -185,8 +190,8 @@ def test_a_server_that_is_repeated_without_its_port_does_not_cost_the_service(tm
 
 def test_hostile_text_stays_in_its_comment_or_value(tmp_path):
     config, _ = imported(
-        tmp_path, 'virtual_server 203.0.113.1 80 {\nx\u2028idle:\u0085poll\n'
-                  'real_server 10.0.0.1 80 { HTTP_GET { url { regex "a: b # c\'" } } }\n}')
+        tmp_path, WEB + 'x\u2028idle:\u0085poll\n'
+        'real_server 10.0.0.1 80 { HTTP_GET { url { regex "a: b # c\'" } } }\n}')
     assert "idle" not in config
     assert config["services"]["tcp-203.0.113.1-80"]["health"]["expect"] == "a: b # c'"
 
