@@ -261,3 +261,18 @@ struct peer_status cluster_peer(const struct cluster *cluster, size_t index)
         .connections = peer->connections,
     };
 }
+
+bool cluster_backup_lag(const struct cluster *cluster, uint32_t *lag_ms)
+{
+    const struct member *backup = &cluster->members[cluster->members[NODE_SELF].backup];
+
+    if (state_of(backup) != PEER_UP)
+        return false;
+    *lag_ms = lag_of(cluster, backup->session);
+    return true;
+}
+
+void cluster_note_backed_up(struct cluster *cluster, uint64_t before_ms)
+{
+    cluster->backed_up_ms = before_ms;
+}

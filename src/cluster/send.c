@@ -92,12 +92,21 @@ static void pass_between_workers(struct cluster *cluster)
         evbuffer_drain(cluster->detained, sizeof(note));
 }
 
+/* A backup that has run since before this node stopped knows which restored flows have ended. */
+static bool judges_restored(const struct cluster *cluster, const struct member *peer)
+{
+    return cluster->backed_up_ms && peer->session->has_own &&
+           cluster->members[NODE_SELF].backup == peer->node;
+}
+
 /* A peer that has its own flows lacks at most those that went on here while it heard nothing. */
 static struct page first_page(struct cluster *cluster, const struct member *peer)
 {
     struct page page = {.carried = node_bit(peer->node),
                         .owners = peer->session->has_own ? 0 : node_bit(peer->node),
                         .serial = ++cluster->page_serial,
+                        .returned_before_ms = cluster->backed_up_ms,
+                        .prunes = judges_restored(cluster, peer),
                         .with_clients = peer->backup == NODE_SELF ||
                                         cluster->members[NODE_SELF].backup == peer->node};
 
@@ -111,7 +120,8 @@ static void resend_some(struct cluster *cluster, struct member *peer)
 {
     struct resend *resend = &peer->session->resend;
 
-    if (resend->awaited || channel_backlog(peer->channel) > BACKLOG_LOW)
+    if (resend->awaited || channel_backlog(peer->channel) > BACKLOG_LOW ||
+        (judges_restored(cluster, peer) && !peer->ever_caught_up))
         return;
     if (resend->running && resend->page.done && ++resend->worker == crew_size(cluster->crew)) {
         resend->running = false;

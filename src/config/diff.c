@@ -185,3 +185,12 @@ struct lines config_diff(const struct config *before, const struct config *after
     diff_record(&config_type, (struct comparison){&changes, "", {before, before}, {after, after}});
     return changes;
 }
+
+bool config_equal(const struct config *a, const struct config *b)
+{
+    struct lines changes = config_diff(a, b);
+    bool equal = !changes.count;
+
+    lines_free(&changes);
+    return equal;
+}

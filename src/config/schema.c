@@ -198,6 +198,17 @@ static bool control_cpu_was_chosen(const struct config *config, const void *reco
     return !config->control.has_cpu;
 }
 
+/* Off is kept as a word, because no value at all stands for the default place. */
+static bool parse_state_file(const struct scalar *scalar, void *value)
+{
+    bool on;
+
+    if (!flag_parse(scalar->text, &on))
+        return parse_text(scalar, value);
+    *(char **)value = on ? NULL : xstrdup(STATE_FILE_OFF);
+    return true;
+}
+
 #define TOP(...) FIELD(config, __VA_ARGS__)
 #define SECTION(rows) (&(const struct type)RECORD(config, rows))
 
@@ -205,8 +216,7 @@ static const struct type socket_type =
     STRING(parse_text, .max = sizeof((struct sockaddr_un){0}.sun_path) - 1);
 enum { PATH_BYTES_MAX = 1024 };
 const struct type path_type = STRING(parse_text, .max = PATH_BYTES_MAX);
-static const struct type state_file_type =
-    STRING(parse_text, .max = PATH_BYTES_MAX, .may_be_off = true);
+static const struct type state_file_type = STRING(parse_state_file, .max = PATH_BYTES_MAX);
 static const struct type eal_arg_type = STRING(parse_text, .max = EAL_ARG_MAX_BYTES);
 
 static const struct field control_fields[] = {

@@ -182,7 +182,7 @@ struct announcer *announcer_create(struct event_base *events, const struct runni
         .timer = event_new(events, -1, EV_PERSIST, on_timer, announcer),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .beacon = beacon,
-        .holds = 1u << HOLD_SYNCING,
+        .holds = 1u << HOLD_SYNCING | (unsigned)running->node_drained << HOLD_DRAINED,
     };
     event_add(announcer->timer, &period);
     announcer_follow(announcer);

@@ -38,6 +38,7 @@
     X(wait, "wait", OPTION, FLAG_OR_DURATION, "TIMEOUT", 0, "return once it has no open flow")     \
     X(settings, "settings", ARGUMENT, DOCUMENT, "SETTINGS", 0,                                     \
       "YAML or JSON, as under its name in the file; - reads standard input")                       \
+    X(force, "force", OPTION, FLAG, NULL, 0, "overwrite edits that have not been reloaded")        \
     X(timeout, "timeout", ARGUMENT, TEXT, "TIMEOUT", 0, "such as tcp-established or udp")          \
     X(duration, "duration", ARGUMENT, TEXT, "DURATION", 0, "such as 90s or 2h4m, or `default`")
 

@@ -92,16 +92,12 @@ static bool run_loop(struct daemon *daemon, struct error *error)
     return served;
 }
 
-static bool serve(struct daemon *daemon, struct error *error)
+static bool forward(struct daemon *daemon, struct error *error)
 {
     struct running *running = &daemon->running;
-    struct metrics *metrics = NULL;
 
-    if (running->config->control.metrics.port) {
-        metrics = metrics_create(daemon->events, running, error);
-        if (!metrics)
-            return false;
-    }
+    if (!running_launch(running, error))
+        return false;
     running->lookout = lookout_create(daemon->events, running->crew);
     running_check_health(running, daemon->events);
 
@@ -114,6 +110,22 @@ static bool serve(struct daemon *daemon, struct error *error)
     announcer_free(running->announcer);
     running->announcer = NULL;
     lookout_free(running->lookout);
+    return served;
+}
+
+static bool serve(struct daemon *daemon, struct error *error)
+{
+    struct running *running = &daemon->running;
+    struct metrics *metrics = NULL;
+
+    if (running->config->control.metrics.port) {
+        metrics = metrics_create(daemon->events, running, error);
+        if (!metrics)
+            return false;
+    }
+
+    bool served = forward(daemon, error);
+
     metrics_free(metrics);
     return served;
 }

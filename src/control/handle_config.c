@@ -1,11 +1,13 @@
 /* Commands on the configuration as a whole, and on timeouts. */
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "weir/base/log.h"
 
 #include "handlers.h"
 #include "save.h"
+#include "state_file.h"
 
 static const struct {
     const char *name;
@@ -27,7 +29,8 @@ void handle_config_show(struct running *running, struct call *call)
 {
     char *text = config_dump(running->config);
 
-    call->result = json_pack("{so}", "text", json_text(text));
+    call->result = json_pack("{so so}", "text", json_text(text), "state_file",
+                             json_text(state_file_path(running->state_file)));
     free(text);
 }
 
@@ -42,15 +45,41 @@ void handle_config_diff(struct running *running, struct call *call)
     config_free(file);
 }
 
+/* What is missing or not a regular file holds no edit, and is for save_file() to judge. */
+static bool check_unedited(const struct running *running, struct error *error)
+{
+    struct stat status;
+    struct report report = {0};
+
+    if (stat(running->path, &status) != 0 || !S_ISREG(status.st_mode))
+        return true;
+
+    struct config *file = read_file(running, &report);
+    bool unedited =
+        file && (config_equal(file, running->filed) || config_equal(file, running->config));
+
+    if (!unedited)
+        fail(error,
+             "the file has changed since weir loaded it%s, and a save would overwrite that edit. "
+             "`config diff` shows %s, and `config save --force` overwrites %s and keeps a backup",
+             file ? "" : " and has errors now",
+             file ? "how it differs from what runs, `reload` applies it" : "them", running->path);
+    config_free(file);
+    report_free(&report);
+    return unedited;
+}
+
 void handle_config_save(struct running *running, struct call *call)
 {
     struct saved saved = {0};
     struct error error;
     char *text = config_dump_for_saving(running->config, &error);
 
-    if (text && save_file(running->path, text, &saved, &error)) {
+    if (text && (call_flag(call, "force") || check_unedited(running, &error)) &&
+        save_file(running->path, text, &saved, &error)) {
         config_free(running->filed);
         running->filed = running_draft(running);
+        state_file_checkpoint(running);
         log_info("saved the running configuration to %s", saved.path);
         call->result =
             json_pack("{so so}", "path", json_text(saved.path), "backup", json_text(saved.backup));

@@ -2,6 +2,7 @@
 #include "announce_plan.h"
 #include "announcer.h"
 #include "handlers.h"
+#include "state_file.h"
 
 enum { ANNOUNCEMENTS_PAGE = 1024 };
 
@@ -36,17 +37,6 @@ void handle_announcements(struct running *running, struct call *call)
     call->result = JSON_OF(members);
 }
 
-static bool backup_is_up(const struct cluster *cluster)
-{
-    for (size_t i = 0; i < cluster_peer_count(cluster); i++) {
-        struct peer_status peer = cluster_peer(cluster, i);
-
-        if (peer.is_backup)
-            return peer.state == PEER_UP;
-    }
-    return false;
-}
-
 static void set_drain(struct running *running, struct call *call, bool drained)
 {
     if (!running->announcer) {
@@ -59,7 +49,9 @@ static void set_drain(struct running *running, struct call *call, bool drained)
 
     if (announcer_hold(running->announcer, HOLD_DRAINED, drained))
         json_array_append_new(changes, json_text(drained ? "node: drained" : "node: enabled"));
-    if (drained && running->cluster && !backup_is_up(running->cluster))
+    running->node_drained = drained;
+    state_file_checkpoint(running);
+    if (drained && running->cluster && !cluster_backup_lag(running->cluster, &(uint32_t){0}))
         json_array_append_new(warnings, json_text("warning: this node's backup is not up, so its "
                                                   "flows may stop until `node enable`"));
     call->result = json_pack("{so so}", "changes", changes, "warnings", warnings);

@@ -4,6 +4,7 @@
 
 #include "carry_over.h"
 #include "notify.h"
+#include "state_file.h"
 
 enum { LOGGED_LINES_MAX = 20 };
 
@@ -21,13 +22,23 @@ static void log_lines(enum log_level level, char *const *lines, size_t count)
         log_line(level, "and %zu more", count - LOGGED_LINES_MAX);
 }
 
-bool commit_and_report(struct running *running, struct config *draft, enum fate removed,
-                       struct report *report)
+static bool commit_and_log(struct running *running, struct config *draft, enum fate removed,
+                           struct report *report)
 {
     report->changes = config_diff(running->config, draft);
     if (!running_commit(running, draft, removed, &report->error))
         return false;
     log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
+    return true;
+}
+
+bool commit_and_report(struct running *running, struct config *draft, enum fate removed,
+                       struct report *report)
+{
+    if (!commit_and_log(running, draft, removed, report))
+        return false;
+    if (report->changes.count)
+        state_file_checkpoint(running);
     return true;
 }
 
@@ -48,7 +59,7 @@ static bool apply_file(struct running *running, const struct config *file, struc
     struct config *next = config_copy(file);
 
     carry_over(next, running->config, running->filed);
-    return commit_and_report(running, next, FATE_FINISH, report);
+    return commit_and_log(running, next, FATE_FINISH, report);
 }
 
 static bool read_and_apply(struct running *running, struct report *report)
@@ -65,6 +76,7 @@ static bool read_and_apply(struct running *running, struct report *report)
     }
     config_free(running->filed);
     running->filed = file;
+    state_file_checkpoint(running);
     log_info("reloaded %s: %zu change%s", running->path, report->changes.count,
              report->changes.count == 1 ? "" : "s");
     return true;

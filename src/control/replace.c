@@ -37,10 +37,15 @@ static void sync_directory(const char *path)
     free(copy);
 }
 
-bool replace_file(const char *path, file_filler *fill, void *context, struct error *error)
+bool replace_file(const char *path, bool sync, file_filler *fill, void *context,
+                  struct error *error)
 {
-    char *temporary = xasprintf("%s.XXXXXX", path);
-    int descriptor = mkostemp(temporary, O_CLOEXEC);
+    /* Always the same name, so that what a crash leaves of it does not pile up. */
+    char *temporary = xasprintf("%s.weir-new", path);
+
+    unlink(temporary);
+
+    int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
     if (descriptor < 0) {
         fail(error, "cannot create a file beside %s: %m", path);
@@ -48,15 +53,15 @@ bool replace_file(const char *path, file_filler *fill, void *context, struct err
         return false;
     }
 
-    bool replaced = fill(descriptor, context, error) &&
-                    (fsync(descriptor) == 0 || fail(error, "cannot write %s: %m", path)) &&
+    bool replaced = fill(descriptor, path, context, error) &&
+                    (!sync || fsync(descriptor) == 0 || fail(error, "cannot write %s: %m", path)) &&
                     (rename(temporary, path) == 0 || fail(error, "cannot replace %s: %m", path));
 
     close(descriptor);
-    if (replaced)
-        sync_directory(path);
-    else
+    if (!replaced)
         unlink(temporary);
+    else if (sync)
+        sync_directory(path);
     free(temporary);
     return replaced;
 }

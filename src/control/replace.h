@@ -6,9 +6,13 @@
 #include "weir/base/error.h"
 
 /* Writes the new content. The file is private until this says otherwise. */
-typedef bool file_filler(int descriptor, void *context, struct error *error);
+typedef bool file_filler(int descriptor, const char *path, void *context, struct error *error);
 
-/* Writes beside the path, syncs and renames. After a failure all is as it was. */
-bool replace_file(const char *path, file_filler *fill, void *context, struct error *error);
+/*
+ * Writes beside the path and renames; with `sync`, so that it outlasts a power cut. After a failure
+ * all is as it was. The caller must be the path's only writer.
+ */
+bool replace_file(const char *path, bool sync, file_filler *fill, void *context,
+                  struct error *error);
 
 bool write_all(int descriptor, const void *data, size_t size);

@@ -13,6 +13,8 @@ bool running_start(struct running *running, const char *path, struct config *con
                    struct event_base *events, struct error *error)
 {
     *running = (struct running){.path = path, .filed = config, .config = config_copy(config)};
+    if (!state_file_open(running, events, error))
+        return false;
     running->dataplane = dataplane_open(running->config, error);
     if (!running->dataplane)
         return false;
@@ -23,25 +25,31 @@ bool running_start(struct running *running, const char *path, struct config *con
         return false;
     running->registry = registry_create();
     registry_follow(running->registry, running->snapshot);
-    if (!dataplane_publish(running->dataplane, running->snapshot, error))
+    if (!dataplane_publish(running->dataplane, running->snapshot, error) ||
+        !state_file_restore(running, error))
         return false;
-    running->holds_state = running->config->control.state_file != NULL;
-    if (running->holds_state)
-        state_file_restore(running);
     if (config_has_cluster(running->config)) {
         running->cluster =
             cluster_create(events, running->dataplane, running->config, running->snapshot, error);
         if (!running->cluster)
             return false;
     }
-    return dataplane_start(running->dataplane, error);
+    return true;
+}
+
+bool running_launch(struct running *running, struct error *error)
+{
+    if (!dataplane_start(running->dataplane, error))
+        return false;
+    state_file_take_over(running);
+    return true;
 }
 
 bool running_finish(struct running *running, struct error *error)
 {
     if (running->dataplane)
         dataplane_stop(running->dataplane);
-    return !running->holds_state || state_file_save(running, error);
+    return state_file_save(running, error);
 }
 
 static void on_verdicts(void *context)
@@ -66,6 +74,7 @@ void running_stop(struct running *running)
     health_free(running->health);
     cluster_free(running->cluster);
     dataplane_close(running->dataplane);
+    state_file_close(running->state_file);
     snapshot_free(running->snapshot);
     compiler_free(running->compiler);
     registry_free(running->registry);

@@ -20,12 +20,15 @@ struct running {
     struct announcer *announcer; /* NULL unless routes are announced */
     struct cluster *cluster;     /* or NULL */
     struct lookout *lookout;     /* while the event loop runs */
-    bool holds_state; /* the state file has had its turn, and only a save brings it back */
+    struct state_file *state_file;
+    bool node_drained; /* by `node drain` */
 };
 
-/* Takes the configuration, and starts the data plane. The next two follow even a failure. */
+/* Takes the configuration, opens devices and restores. Finish and stop follow even a failure. */
 bool running_start(struct running *running, const char *path, struct config *config,
                    struct event_base *events, struct error *error);
+/* Starts the workers. A start that is given up before this leaves the state file as it was. */
+bool running_launch(struct running *running, struct error *error);
 /* Stops the workers, and saves the state file if there is one. */
 bool running_finish(struct running *running, struct error *error);
 void running_stop(struct running *running);

@@ -49,11 +49,10 @@ static bool keep_backup(struct saved *saved, struct error *error)
     }
 }
 
-static bool fill(int descriptor, void *context, struct error *error)
+static bool fill(int descriptor, const char *path, void *context, struct error *error)
 {
     const struct revision *revision = context;
     const struct stat *old = revision->old;
-    const char *path = revision->saved->path;
 
     if (old && (fchown(descriptor, old->st_uid, old->st_gid) != 0 ||
                 fchmod(descriptor, old->st_mode & ALLPERMS) != 0))
@@ -66,7 +65,8 @@ static bool fill(int descriptor, void *context, struct error *error)
 static bool replace(const char *text, const struct stat *old, struct saved *saved,
                     struct error *error)
 {
-    bool replaced = replace_file(saved->path, fill, &(struct revision){text, old, saved}, error);
+    bool replaced =
+        replace_file(saved->path, true, fill, &(struct revision){text, old, saved}, error);
 
     if (!replaced && saved->backup)
         unlink(saved->backup);

@@ -1,12 +1,12 @@
 /* The control socket's place in the file system, which only one daemon can hold. */
 #pragma once
 
-#include "weir/base/error.h"
+#include "lock_file.h"
 
 struct socket_file {
-    char *path, *lock_path;
+    char *path;
     int listener; /* non-blocking */
-    int lock;
+    struct lock_file lock;
 };
 
 bool socket_file_claim(struct socket_file *file, const char *path, struct error *error);

@@ -1,6 +1,7 @@
 /*
- * The state file: a header, then records that each begin with their kind, then RECORD_END and the
- * CRC-32C of all before it. Names come before the flows that use their numbers.
+ * The state file: a header, records up to RECORD_END, options up to OPTION_END, and the CRC-32C of
+ * all before it. Names come before the flows that use their numbers. A reader skips options that it
+ * does not know, so what is new can go there without a new version.
  */
 #pragma once
 
@@ -9,11 +10,12 @@
 #include "weir/net/codec.h"
 #include "weir/net/keyed_hash.h"
 
+#include "instance.h"
 #include "running.h"
 
 #define STATE_MAGIC "weirflow"
 
-enum { STATE_VERSION = 1, STATE_MAGIC_SIZE = 8 };
+enum { STATE_VERSION = 1, STATE_MAGIC_SIZE = 8, BOOT_ID_SIZE = 36 };
 
 enum record_kind {
     RECORD_END = 0,
@@ -24,6 +26,19 @@ enum record_kind {
     RECORD_NAT64 = 5,
     RECORD_CLIENT = 6,
     RECORD_FLOW = 7,
+};
+
+/* Each is its kind, the size of its value in four bytes, and the value. */
+enum option_kind {
+    OPTION_END = 0,
+    OPTION_CLOCKS = 1,
+    OPTION_OWNER = 2,
+    OPTION_CHECKPOINT = 3,     /* written while weir ran, without flows */
+    OPTION_FILED_CONFIG = 4,   /* as YAML, and only if it differs from the next */
+    OPTION_RUNNING_CONFIG = 5, /* likewise */
+    OPTION_NODE_DRAINED = 6,
+    OPTION_SERVICE = 7,   /* a state_service, then a state_verdict for each checked backend */
+    OPTION_BACKED_UP = 8, /* the node's backup had the flows that are older than so many ms */
 };
 
 struct state_header {
@@ -43,6 +58,24 @@ struct state_backend {
     uint32_t id;
     struct endpoint endpoint;
     uint8_t drained; /* by a command, not by the file */
+};
+
+struct state_clocks {
+    char boot_id[BOOT_ID_SIZE]; /* zeroes if the kernel did not tell */
+    uint64_t boot_ms;           /* CLOCK_BOOTTIME, which nobody can set */
+    uint64_t engine_ms;
+};
+
+struct state_service {
+    char name[CODEC_TEXT_MAX + 1];
+    uint8_t under_attack;
+};
+
+enum verdict_flag { VERDICT_FAILED = 1, VERDICT_PASSED = 2, VERDICT_UNREACHABLE = 4 };
+
+struct state_verdict {
+    struct endpoint endpoint;
+    uint8_t flags;
 };
 
 static inline void state_header_code(struct codec *codec, struct state_header *header)
@@ -67,6 +100,33 @@ static inline void state_backend_code(struct codec *codec, struct state_backend 
     codec_u8(codec, &record->drained);
 }
 
+static inline void state_clocks_code(struct codec *codec, struct state_clocks *clocks)
+{
+    codec_bytes(codec, clocks->boot_id, sizeof(clocks->boot_id));
+    codec_u64(codec, &clocks->boot_ms);
+    codec_u64(codec, &clocks->engine_ms);
+}
+
+static inline void state_owner_code(struct codec *codec, struct instance *owner)
+{
+    codec_u32(codec, &owner->netns);
+    codec_u32(codec, &owner->socket);
+    codec_u32(codec, &owner->file);
+    codec_u32(codec, &owner->devices);
+}
+
+static inline void state_service_code(struct codec *codec, struct state_service *service)
+{
+    codec_text(codec, service->name);
+    codec_u8(codec, &service->under_attack);
+}
+
+static inline void state_verdict_code(struct codec *codec, struct state_verdict *verdict)
+{
+    codec_endpoint(codec, &verdict->endpoint);
+    codec_u8(codec, &verdict->flags);
+}
+
 /* Start from UINT32_MAX, and invert the result. */
 static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t size)
 {
@@ -77,9 +137,52 @@ static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t 
     return crc;
 }
 
+/* state_write.c */
+
+struct state_order {
+    struct instance owner;
+    bool checkpoint;  /* the workers run, so leave out all that they hold */
+    bool with_config; /* commands have changed it */
+};
+
+struct state_written {
+    uint64_t flows, bytes;
+};
+
 /* False, with errno, if it could not all be written. */
-bool state_write(const struct running *running, int descriptor, uint64_t *flows);
+bool state_write(const struct running *running, const struct state_order *order, int descriptor,
+                 struct state_written *written);
+
+/* state_read.c */
+
+/* A file that has passed the check. The codecs point into it. */
+struct state_content {
+    struct state_header header;
+    struct codec records, options;
+    uint64_t flows, downtime_ms;
+    bool has_clocks, has_owner, is_checkpoint, node_drained;
+    uint32_t backed_up_age_ms; /* or zero */
+    struct state_clocks clocks;
+    struct instance owner;
+    struct codec filed_config, running_config; /* zeroed if it has none */
+};
+
 /* Whether all of it can be read. Changes nothing, so that a bad file is never half used. */
-bool state_check(struct codec content, uint64_t *flows, struct error *error);
-/* For content that has passed the check. */
-void state_read(struct running *running, struct codec content);
+bool state_check(struct codec file, struct state_content *content, struct error *error);
+void state_read(struct running *running, const struct state_content *content);
+
+/* state_options.c */
+
+/* As they stand now, but for the engines'. */
+struct state_clocks state_clocks_now(void);
+/* False at the end, and once `options` has failed. */
+bool state_next_option(struct codec *options, uint8_t *kind, struct codec *value);
+/* Fills in what follows from `header` and `options`. False if one makes no sense. */
+bool state_check_options(struct state_content *content);
+
+/* state_resume.c */
+
+#define DROPPED_CHANGE "dropped what a command had changed: %s"
+
+/* Brings back what commands had changed, and if the file is `fresh`, what weir had found out. */
+void state_resume(struct running *running, const struct state_content *content, bool fresh);

@@ -2,15 +2,11 @@
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
-#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/config/directory.h"
 #include "weir/engine/transfer.h"
 
 #include "state_format.h"
-
-/* By then the ends have given up on most connections, and drains are likely forgotten. */
-enum { STALE_MINUTES = 60, MS_PER_MINUTE = 60000 };
 
 struct record {
     uint8_t kind;
@@ -62,8 +58,11 @@ static void read_backend(struct reader *reader, const struct state_backend *reco
 
     if (index == INDEX_NONE || record->id >= IDS_MAX)
         return;
-    reader->draft->services.items[service].backends.items[index].drain |= record->drained;
-    reader->has_drains |= record->drained;
+
+    struct config_backend *backend = &reader->draft->services.items[service].backends.items[index];
+
+    reader->has_drains |= record->drained && !backend->drain;
+    backend->drain |= record->drained;
     reader->ids[record->id] = reader->running->snapshot->services[service].backends[index].id;
 }
 
@@ -168,58 +167,62 @@ static bool has_right_checksum(const uint8_t *data, size_t size)
     return ~state_checksum(UINT32_MAX, data, covered) == ntohl(*(const any_u32 *)(data + covered));
 }
 
-/* A clock that was set back tells nothing, so no time is taken to have passed. */
-static uint64_t downtime_ms(const struct state_header *header)
+bool state_check(struct codec file, struct state_content *content, struct error *error)
 {
-    uint64_t now = wall_clock_ms();
-
-    return now > header->saved_ms ? now - header->saved_ms : 0;
-}
-
-bool state_check(struct codec content, uint64_t *flows, struct error *error)
-{
-    const uint8_t *data = content.at;
-    struct state_header header = {0};
+    const uint8_t *data = file.at;
+    const struct state_header *header = &content->header;
     struct record record = {0};
 
-    state_header_code(&content, &header);
-    if (memcmp(header.magic, STATE_MAGIC, sizeof(header.magic)) != 0)
+    *content = (struct state_content){0};
+    state_header_code(&file, &content->header);
+    if (memcmp(header->magic, STATE_MAGIC, sizeof(header->magic)) != 0)
         return fail(error, "it is not a state file");
-    if (header.version > STATE_VERSION)
-        return fail(error, "its format %u is newer than this weir's, %u", header.version,
+    if (header->version > STATE_VERSION)
+        return fail(error, "its format %u is newer than this weir's, %u", header->version,
                     STATE_VERSION);
-    if (content.failed || !has_right_checksum(data, content.end - data))
+    if (file.end - file.at < (ptrdiff_t)sizeof(be32) || !has_right_checksum(data, file.end - data))
         return fail(error, "it is damaged: the checksum is wrong");
-    if (downtime_ms(&header) > (uint64_t)STALE_MINUTES * MS_PER_MINUTE)
-        return fail(error, "it is stale: %" PRIu64 " minutes old, and the limit is %d",
-                    downtime_ms(&header) / MS_PER_MINUTE, STALE_MINUTES);
-    for (*flows = 0; next_record(&content, &record);)
-        *flows += record.kind == RECORD_FLOW;
-    return !content.failed || fail(error, "it is damaged: a record makes no sense");
+    file.end -= sizeof(be32);
+    content->records = file;
+    while (next_record(&file, &record))
+        content->flows += record.kind == RECORD_FLOW;
+    content->options = file;
+    return (!file.failed && state_check_options(content)) ||
+           fail(error, "it is damaged: a record makes no sense");
 }
 
-void state_read(struct running *running, struct codec content)
+/*
+ * Cookies and weir's own TCP timestamps follow the engines' clock, so it must not step with the
+ * wall's. In a cluster it has to agree with the peers' instead.
+ */
+static void continue_clock(struct running *running, const struct state_content *content)
+{
+    if (content->has_clocks && !config_has_cluster(running->config))
+        dataplane_set_clock(running->dataplane, content->clocks.engine_ms + content->downtime_ms);
+}
+
+void state_read(struct running *running, const struct state_content *content)
 {
     struct reader *reader = xcalloc(1, sizeof(*reader));
-    struct state_header header = {0};
+    struct codec records = content->records;
     struct record record = {0};
     struct error error;
 
-    state_header_code(&content, &header);
+    continue_clock(running, content);
     reader->running = running;
     reader->draft = running_draft(running);
     reader->directory = directory_create(reader->draft);
     reader->service = INDEX_NONE;
-    reader->downtime_ms = downtime_ms(&header);
+    reader->downtime_ms = content->downtime_ms;
     for (size_t i = 0; i < ARRAY_SIZE(reader->ports); i++)
         reader->ports[i] = PORT_NONE;
     for (unsigned worker = 0; worker < crew_size(running->crew); worker++) {
         struct engine *engine = crew_engine(running->crew, worker);
 
         engine_begin(engine, running->snapshot, dataplane_now_ms(running->dataplane));
-        engine_set_cookie_secret(engine, &header.cookie_secret);
+        engine_set_cookie_secret(engine, &content->header.cookie_secret);
     }
-    while (next_record(&content, &record))
+    while (next_record(&records, &record))
         read_record(reader, &record);
     for (unsigned worker = 0; worker < crew_size(running->crew); worker++)
         import_batch(reader, worker);

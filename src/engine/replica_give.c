@@ -60,6 +60,16 @@ static bool belongs_on(const struct engine *engine, const struct flow *flow,
            (page->owners | (share->carried ? page->carried : 0)) & node_bit(share->owner);
 }
 
+/* Of a restored flow that nobody has mentioned. Other protocols time out soon enough. */
+static bool ended_while_stopped(const struct engine *engine, const struct flow *flow,
+                                const struct page *page)
+{
+    uint32_t now = engine->now_ms;
+
+    return page->prunes && flow->imported && flow->protocol == IPPROTO_TCP &&
+           !flow_is_shared(engine, flow) && now - flow->created_ms > now - page->returned_before_ms;
+}
+
 static void give_flows(struct engine *engine, struct page *page, uint64_t to)
 {
     uint32_t end = RTE_MIN(engine->flows.extent, page->flow_at + PAGE_LOOKS);
@@ -69,6 +79,10 @@ static void give_flows(struct engine *engine, struct page *page, uint64_t to)
 
         if (!belongs_on(engine, flow, page))
             continue;
+        if (ended_while_stopped(engine, flow, page)) {
+            flow_end(engine, flow);
+            continue;
+        }
         /* It came from the state file, and no packet has used it since. */
         if (!flow_is_shared(engine, flow))
             sharing_begin(engine, flow);

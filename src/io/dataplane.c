@@ -7,6 +7,7 @@
 #include <rte_launch.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/engine/inspect.h"
 
@@ -193,6 +194,11 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 uint64_t dataplane_now_ms(const struct dataplane *dataplane)
 {
     return bulletin_now_ms(&dataplane->bulletin);
+}
+
+void dataplane_set_clock(struct dataplane *dataplane, uint64_t now_ms)
+{
+    dataplane->bulletin.clock_offset_ms = now_ms - clock_ms();
 }
 
 bool dataplane_start(struct dataplane *dataplane, struct error *error)

@@ -74,11 +74,11 @@ def test_one_overlap_and_nothing_else_is_found_among_many_mappings(tmp_path):
         'weir.yaml:100003:39: outside: overlaps static-nat rule "m256" on line 259']
 
 
-def test_what_is_off_by_default_may_be_written_as_off(tmp_path):
+def test_a_default_may_be_written_as_off_or_on(tmp_path):
     service = ("services: {s: {listen: 192.0.2.1:80, mode: dnat, backends: [10.0.0.2], "
                "persistence: off}}\n")
     file = tmp_path / "weir.yaml"
-    file.write_text(PORT + "control: {metrics: off, state-file: Off}\n" + service)
+    file.write_text(PORT + "control: {metrics: off, state-file: On}\n" + service)
     written = run_program("tests/rewrite_config", file)
     assert written.returncode == 0, written.stderr
     config = yaml.safe_load(written.stdout)

@@ -1,4 +1,4 @@
-/* A state file's records, behind a good header and checksum, into the engines and out again. */
+/* A state file's records and options, behind a good header and checksum, in and out again. */
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -33,7 +33,7 @@ static void write_file(uint64_t downtime_ms, const uint8_t *records, size_t size
     struct codec codec = {file, file + size + FRAME_ROOM, .writing = true};
     struct state_header header = {STATE_MAGIC, STATE_VERSION,
                                   .saved_ms = wall_clock_ms() - downtime_ms};
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0600);
 
     state_header_code(&codec, &header);
     codec_bytes(&codec, (void *)records, size);
@@ -44,20 +44,55 @@ static void write_file(uint64_t downtime_ms, const uint8_t *records, size_t size
     free(file);
 }
 
-/* False if the file was set aside. */
+static bool holds_flows(void)
+{
+    static uint8_t data[1 << 20];
+    struct state_content content = {.is_checkpoint = true};
+    struct error error;
+    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
+
+    if (descriptor < 0)
+        return false;
+
+    struct codec file = {.at = data, .end = data + read(descriptor, data, sizeof(data))};
+
+    close(descriptor);
+    REQUIRE(state_check(file, &content, &error), "%s", error.text);
+    return !content.is_checkpoint || content.flows;
+}
+
+/* False if the file was set aside, or is another weir's. */
 static bool restore(void)
 {
     struct counters counters;
+    struct error error;
+    bool ours = state_file_restore(&node->running, &error);
 
-    state_file_restore(&node->running);
+    if (ours)
+        state_file_take_over(&node->running);
     node_settle(node, 0);
     crew_counters(node->running.crew, &counters);
-    REQUIRE(access(path, F_OK) != 0, "%s", node->last_log);
+    REQUIRE(!ours || !holds_flows(), "a crash would bring the flows back: %s", node->last_log);
 
-    bool used = unlink(aside) != 0;
+    bool used = unlink(aside) != 0 && ours;
 
-    REQUIRE(used || !counters.flows_active, "a file that was set aside has left flows");
+    REQUIRE(used || !counters.flows_active, "a file that was not used has left flows");
     return used;
+}
+
+static uint32_t weight(void)
+{
+    return node->running.config->services.items[0].backends.items[0].options.weight;
+}
+
+/* As a command would, so that the save has a configuration to carry. */
+static void set_weight(uint32_t value)
+{
+    struct config *draft = running_draft(&node->running);
+    struct error error;
+
+    draft->services.items[0].backends.items[0].options.weight = value;
+    REQUIRE(running_commit(&node->running, draft, FATE_END, &error), "%s", error.text);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -71,9 +106,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     node_use_flows(node, TCP_ACK);
     node_use_flows(node, data[1]);
+    set_weight(data[1]);
     REQUIRE(state_file_save(&node->running, &error), "%s", error.text);
     node_reset(node);
     REQUIRE(restore(), "weir cannot read what it wrote: %s", node->last_log);
+    REQUIRE(weight() == data[1], "a command was not resumed: %s", node->last_log);
     node_reset(node);
     return 0;
 }

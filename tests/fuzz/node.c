@@ -126,6 +126,7 @@ struct node *node_start(void)
     REQUIRE(config, "see above");
     sched_getaffinity(0, sizeof(cpus), &cpus);
     REQUIRE(running_start(running, path, config, node->events, &error), "%s", error.text);
+    REQUIRE(running_launch(running, &error), "%s", error.text);
     sched_setaffinity(0, sizeof(cpus), &cpus);
     dataplane_stop(running->dataplane);
     running->lookout = lookout_create(node->events, running->crew);

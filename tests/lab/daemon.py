@@ -10,6 +10,9 @@ from typing import Any
 from .namespace import Namespace
 from .support import Json, balanced, nonzero_drops, program, run_program, wait_for
 
+# So that weir keeps its state beside its socket, in the lab's directory, even under systemd.
+os.environ.pop("STATE_DIRECTORY", None)
+
 
 def merged(base: Json, changes: Json) -> Json:
     """Merges mappings at every depth. A value of None removes its key."""

@@ -17,7 +17,9 @@ class GuestWeir:
         self.file = guest.directory / "weir.yaml"
 
     def write(self, config: Json) -> None:
-        self.file.write_text(json.dumps({"control": {"cpu": 0, "socket": SOCKET}} | config))
+        # A module's tests share one guest, and must not inherit each other's flows.
+        control = {"cpu": 0, "socket": SOCKET, "state-file": "off"}
+        self.file.write_text(json.dumps({"control": control} | config))
 
     def spawn(self, command: str = "run") -> Job:
         return self.guest.spawn(program("weir"), command, "-c", self.file)

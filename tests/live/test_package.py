@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from lab import VIP, Site, curl, nginx, payload, program
+from lab import VIP, Site, TcpServer, curl, nginx, payload, program
 from lab.support import PATIENCE, ROOT
+from lab.traffic import echoes
 
 SOURCES = ["config", "debian", "docs", "include", "packaging", "src", "tools", "meson.build",
            "meson_options.txt"]
@@ -61,6 +62,13 @@ def service(root):
     return unit["Service"]
 
 
+def with_the_units_capabilities(root):
+    """The command that runs weir, but for the file."""
+    kept = service(root)["CapabilityBoundingSet"].lower().replace("cap_", "+").split()
+    return ["setpriv", "--no-new-privs", "--bounding-set=-all," + ",".join(kept),
+            root / "usr/bin/weir", "run", "-c"]
+
+
 def test_it_has_the_programs_version_and_needs_the_drivers_that_dpdk_loads(package, root):
     version = run("dpkg-deb", "--field", package, "Version").stdout.strip()
     assert run(root / "usr/bin/weirctl", "--version").stdout == f"weirctl {version}\n"
@@ -78,14 +86,45 @@ def test_it_runs_the_main_job_with_only_the_units_capabilities(root, lab, tmp_pa
         "ports": lab.ports, "pools": site.pools, "control": {"socket": str(tmp_path / "socket")},
         "memory": {"hugepages": "off", "flows": 1000},
         "services": {"web": site.service(4, 80, synproxy="always", health="tcp")}}))
-    kept = service(root)["CapabilityBoundingSet"].lower().replace("cap_", "+").split()
-    weir = lab.gateway.spawn("setpriv", "--no-new-privs", "--bounding-set=-all," + ",".join(kept),
-                             root / "usr/bin/weir", "run", "-c", config)
+    weir = lab.gateway.spawn(*with_the_units_capabilities(root), config)
     weir.wait_for_output("weir: ready")
     assert curl(site.client, VIP[4], "/file") == file
     stats = run(root / "usr/bin/weirctl", "-s", tmp_path / "socket", "--json", "stats")
     assert json.loads(stats.stdout)["flows"]["created"] > 0
     assert weir.stop() == 0, weir.output()
+
+
+# What systemd makes of the unit: a read-only system, with the unit's directories mounted on it.
+AS_THE_UNIT = """
+mount -t tmpfs none /run && mount -t tmpfs none /var/lib && mkdir /run/weir /var/lib/weir &&
+mount --bind "$1/run" /run/weir && mount --bind "$1/lib" /var/lib/weir &&
+mount -o remount,bind,ro / && shift && exec "$@"
+"""
+
+
+@pytest.mark.parametrize("environment", [["STATE_DIRECTORY=/var/lib/weir"], []],
+                         ids=["by-systemd", "by-hand"])
+def test_with_no_setting_connections_outlive_the_restart_of_an_upgrade(package, root, lab,
+                                                                       environment):
+    unit, site, config = service(root), Site(lab), lab.directory / "weir.yaml"
+    assert unit["StateDirectory"] == unit["RuntimeDirectory"] == "weir"
+    assert "try-restart" in run("dpkg-deb", "--info", package, "postinst").stdout
+    TcpServer(site.server, 7)
+    config.write_text(json.dumps({"ports": lab.ports, "pools": site.pools,
+                                  "memory": {"hugepages": "off", "flows": 1000},
+                                  "services": {"echo": site.service(4, 7)}}))
+    (lab.directory / "lib").mkdir()
+    connections = []
+    for _ in range(2):
+        (lab.directory / "run").mkdir()
+        weir = lab.gateway.spawn("unshare", "--mount", "sh", "-c", AS_THE_UNIT, "sh", lab.directory,
+                                 "env", *environment, *with_the_units_capabilities(root), config)
+        weir.wait_for_output("weir: ready")
+        connections += [site.client.connect(VIP[4], 7) for _ in range(10)]
+        assert all(echoes(connection, 100) for connection in connections)
+        assert weir.stop() == 0, weir.output()
+        shutil.rmtree(lab.directory / "run")  # as a reboot does
+    assert len(list((lab.directory / "lib").iterdir())) == 1
 
 
 def test_it_balances_and_checks_cookies_on_the_oldest_cpu_that_dpdk_takes(root):

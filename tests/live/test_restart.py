@@ -12,11 +12,8 @@ import pytest
 from lab import FAMILIES, Site, TcpServer, endpoint, program, wait_for
 from lab.disk import fill, small_disk
 from lab.site import VIP, Office
-from lab.traffic import UdpServer, ask, echoes, listen
-
-
-def keeping(lab, config):
-    return config | {"control": {"state-file": str(lab.gateway.directory / "state" / "flows")}}
+from lab.steered import Steered
+from lab.traffic import UdpServer, abort, ask, echoes, listen
 
 
 def restart(lab, weir, workers, config=None):
@@ -38,7 +35,7 @@ def test_connections_of_every_mode_outlive_restarts_with_other_worker_counts(lab
     for server in site.servers:
         TcpServer(server, 7)
         UdpServer(server, 7)
-    weir = lab.weir(keeping(lab, {"pools": site.pools, "services": services}), 1)
+    weir = site.weir(1, **services)
     connections = [site.client.connect(VIP[family], port, kind=socket.SOCK_DGRAM if port == 5
                                        else socket.SOCK_STREAM)
                    for family in FAMILIES for port in range(1, 6) for _ in range(3)]
@@ -58,8 +55,7 @@ def test_connections_of_every_mode_outlive_restarts_with_other_worker_counts(lab
 def test_a_mapping_keeps_its_port_and_its_filter(lab):
     office = Office(lab)
     first, second = UdpServer(office.remote, 7), UdpServer(office.remote, 8)
-    weir = lab.weir(keeping(lab, office.snat({"ports": "2000-2999"},
-                                             filtering="address-dependent")), 3)
+    weir = lab.weir(office.snat({"ports": "2000-2999"}, filtering="address-dependent"), 3)
     inside = office.pc1.bound(socket.SOCK_DGRAM, office.pc1.ip[4])
     inside.sendto(b"?", (office.remote.ip[4], 7))
     inside.recv(100)
@@ -79,7 +75,7 @@ def test_persistence_and_drains_are_kept(lab):
     for server in site.servers:
         UdpServer(server, 7, lambda _data, name=server.ip[4]: name.encode())
     service = site.service(4, 7, protocol="udp", scheduler="round-robin", persistence="10m")
-    weir = lab.weir(keeping(lab, {"pools": site.pools, "services": {"app": service}}), 2)
+    weir = site.weir(2, app=service)
     chosen = ask(site.client.connect_udp(VIP[4], 7)).decode()
     drained = next(server.ip[4] for server in site.servers if server.ip[4] != chosen)
     weir.text("backend", "drain", "app", endpoint(drained, 7))
@@ -91,26 +87,40 @@ def test_persistence_and_drains_are_kept(lab):
         endpoint(drained, 7)]
 
 
-def test_a_cookie_from_before_the_restart_is_accepted(lab):
+def clock_set(monkeypatch, offset):
+    """What starts from now on finds the wall clock that far off, and the others as they are."""
+    [library] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
+    monkeypatch.setenv("LD_PRELOAD", str(library))
+    monkeypatch.setenv("FAKETIME", offset)
+    monkeypatch.setenv("FAKETIME_DONT_FAKE_MONOTONIC", "1")
+
+
+@pytest.mark.parametrize("step", ["+0", "+2h", "-2h"])
+def test_flows_and_cookies_outlive_a_restart_whatever_the_clock_does(lab, monkeypatch, step):
     site = Site(lab)
     TcpServer(site.server, 7)
-    config = keeping(lab, {"pools": site.pools,
-                           "services": {"app": site.service(4, 7, synproxy="always")}})
-    weir = lab.weir(config, 1)
+    UdpServer(site.server, 7)
+    weir = site.weir(1, app=site.service(4, 7, synproxy="always"),
+                     udp=site.service(4, 7, protocol="udp"))
+    opened = [site.client.connect(VIP[4], 7), site.client.connect_udp(VIP[4], 7)]
+    assert all(map(echoes, opened))
     site.client.nft("table ip lose { chain out { type filter hook output priority 0; "
-                    "tcp flags & syn == 0 drop; }; }")
-    connection = site.client.connect(VIP[4], 7)
-    weir = restart(lab, weir, 2)
+                    "tcp sport 4000 tcp flags & syn == 0 drop; }; }")
+    opening = site.client.connect(VIP[4], 7, 4000)
+    weir.stop()
+    with monkeypatch.context() as patch:
+        clock_set(patch, step)
+        weir = lab.weir(weir.config, 2)
+    assert "restored 2 of 2 flows" in weir.log()
     site.client.nft("delete table ip lose")
-    assert ask(connection) == b"hello"
+    assert all(map(echoes, [*opened, opening]))
 
 
 def test_tcp_to_a_backend_that_has_left_the_file_runs_to_its_end(lab):
     site = Site(lab, servers=2)
     TcpServer(site.server, 7)
     first, second = ([endpoint(server.ip[4], 7)] for server in site.servers)
-    configs = [keeping(lab, {"pools": site.pools,
-                             "services": {"app": site.service(4, 7, backends=backends)}})
+    configs = [{"pools": site.pools, "services": {"app": site.service(4, 7, backends=backends)}}
                for backends in (first, second)]
     weir = lab.weir(configs[0], 1)
     connection = site.client.connect(VIP[4], 7)
@@ -152,9 +162,9 @@ def format_1(version=1, age=0.0, protocol=17, end=b"\0"):
 def stored(lab):
     """Starts weir on a state file with the given bytes."""
     site = Site(lab)
-    config = keeping(lab, {"pools": site.pools,
-                           "services": {"app": site.service(4, 7, protocol="udp")}})
     file = lab.gateway.directory / "state" / "flows"
+    config = {"pools": site.pools, "services": {"app": site.service(4, 7, protocol="udp")},
+              "control": {"state-file": str(file)}}
     file.parent.mkdir()
 
     def start(content, mode=0o600, size=None):
@@ -180,6 +190,25 @@ def test_format_1_is_read(stored):
 
 def test_time_spent_stopped_counts_as_idle(stored):
     assert [flow["protocol"] for flow in stored(format_1(age=600)).flows()] == ["tcp"]
+
+
+def clocks(boot_id):
+    """The records' end, and the option that says when in which boot the file was written."""
+    boot_ms = int(time.clock_gettime(time.CLOCK_BOOTTIME) * 1000)
+    return struct.pack("!BBI36sQQB", 0, 1, 52, boot_id, boot_ms, 10**12, 0)
+
+
+def test_the_wall_clock_gives_the_age_only_after_a_reboot(stored):
+    this_boot = Path("/proc/sys/kernel/random/boot_id").read_bytes()
+    for boot_id, age, restored in ((this_boot, 7200, 2), (b"another", 7200, 0),
+                                   (b"another", 600, 1), (b"another", -7200, 2)):
+        weir = stored(format_1(age=age, end=clocks(boot_id)))
+        assert len(weir.flows()) == restored
+        weir.stop()
+
+
+def test_an_option_of_a_later_release_is_skipped(stored):
+    assert len(stored(format_1(end=struct.pack("!BBI3sB", 0, 200, 3, b"new", 0))).flows()) == 2
 
 
 def test_a_file_that_cannot_be_used_is_set_aside(stored):
@@ -221,17 +250,67 @@ def test_a_full_disk_is_reported_and_leaves_the_old_file_and_no_other(lab, store
         assert (disk / "flows").read_text() == "older"
 
 
-def test_a_start_that_fails_late_keeps_the_state_file(lab):
-    site = Site(lab)
-    TcpServer(site.server, 7)
-    config = keeping(lab, {"pools": site.pools, "services": {"echo": site.service(4, 7)}})
-    weir = lab.weir(config)
-    connection = site.client.connect(VIP[4], 7)
-    assert ask(connection) == b"hello"
+def test_a_start_that_fails_takes_nothing_from_the_next(lab):
+    site = Site(lab, servers=2)
+    UdpServer(site.servers[1], 7)
+    weir = site.weir(echo=site.service(4, 7, protocol="udp", backends=[site.server.ip[4]]))
+    good = weir.config
+    weir.text("backend", "add", "echo", site.servers[1].ip[4])
+    weir.text("backend", "remove", "echo", site.server.ip[4])
+    assert ask(site.client.connect_udp(VIP[4], 7)) == b"hello"
+    before = weir.flow_tuples(), weir.text("config", "show")
     weir.stop()
     listen(lab.gateway, 9100)
-    weir.write(config | {"control": config["control"] | {"metrics": "127.0.0.1:9100"}})
+    weir.write(good | {"control": {"metrics": "127.0.0.1:9100"}})
     failed = lab.gateway.attempt(program("weir"), "run", "-c", weir.file)
     assert failed.returncode == 1 and b"cannot serve metrics" in failed.stderr
-    lab.weir(config)
-    assert ask(connection) == b"hello"
+    weir = lab.weir(good)
+    assert (weir.flow_tuples(), weir.text("config", "show")) == before
+
+
+def test_a_crash_brings_back_no_flows_of_the_stop_before(lab):
+    site = Site(lab)
+    UdpServer(site.server, 7)
+    weir = site.weir(echo=site.service(4, 7, protocol="udp"))
+    assert ask(site.client.connect_udp(VIP[4], 7)) == b"hello"
+    weir = restart(lab, weir, 1)
+    assert len(weir.flows()) == 1
+    weir.end(signal.SIGKILL)
+    assert lab.weir(weir.config).flows() == []
+
+
+@pytest.fixture
+def pair(lab):
+    """Nodes a and b, and three connections of a's that are old enough to count as backed up."""
+    cluster = Steered(lab, {"a": "b", "b": "a"})
+    for server in cluster.servers:
+        TcpServer(server, 7)
+    cluster.config = {"services": {"tcp": cluster.service(4, 7, timeouts={"tcp-close": "1s"})}}
+    a, b = cluster.start_all(a=2)
+    connections = [cluster.client.connect(VIP[4], 7) for _ in range(3)]
+    wait_for(lambda: [flow["age_ms"] > 2500 for flow in b.flows()] == [True] * 3
+             and cluster.peer("a", "b")["lag_ms"] < 200, "the copies to age")
+    return cluster, connections
+
+
+def test_a_node_does_not_bring_back_what_ended_on_its_backup_meanwhile(pair):
+    cluster, connections = pair
+    cluster.stop("a")
+    cluster.requests_via("b")
+    cluster.replies_via("b", "a")
+    abort(connections.pop())
+    wait_for(lambda: len(cluster.weirs["b"].flows()) == 2, "the flow to end")
+    assert "restored 3 of 3" in cluster.start("a", 3).log()
+    cluster.settle()
+    assert [len(weir.flows()) for weir in cluster.weirs.values()] == [2, 2]
+    cluster.requests_via("a")
+    cluster.replies_via("a", "a")
+    assert all(map(echoes, connections))
+
+
+def test_connections_outlive_a_restart_of_the_whole_cluster(pair):
+    cluster, connections = pair
+    cluster.stop("a")
+    cluster.stop("b")
+    assert [len(weir.flows()) for weir in cluster.start_all()] == [3, 3]
+    assert all(map(echoes, connections))

@@ -58,7 +58,7 @@ def test_any_protocol_passes(lab, office, family):
 
 
 def test_a_connection_outlasts_a_restart(lab, office):
-    config = static(office, 4)
+    config = static(office, 4) | {"control": {"state-file": "off"}}
     weir = lab.weir(config)
     TcpServer(office.remote, 7)
     connection = office.pc1.connect(office.remote.ip[4], 7)

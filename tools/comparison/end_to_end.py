@@ -20,7 +20,8 @@ Device = Callable[[Settings, Lab, int], AbstractContextManager[None]]
 
 @contextmanager
 def weir_device(settings: Settings, lab: Lab, flows: int) -> Iterator[None]:
-    base = {"workers": [device_cpu()], "idle": "poll", "control": {"cpu": generator_cpu()},
+    base = {"workers": [device_cpu()], "idle": "poll",
+            "control": {"cpu": generator_cpu(), "state-file": "off"},
             "memory": {"hugepages": "off" if settings.quick else "required",
                        "flows": layout.capacity(flows)}}
     devices = [f"memif:{path}" for path in layout.memif_sockets(lab)]

@@ -63,6 +63,14 @@ struct peer_status {
 /* Connections that were turned away, as for a wrong key. */
 uint64_t cluster_refusals(const struct cluster *cluster);
 
+/* How far this node's backup is behind it. False if the backup is not up. */
+bool cluster_backup_lag(const struct cluster *cluster, uint32_t *lag_ms);
+/*
+ * Before the event loop runs, for a state file whose flows the backup had too if they were opened
+ * before that time. Those that it does not send back have ended, unless it has restarted as well.
+ */
+void cluster_note_backed_up(struct cluster *cluster, uint64_t before_ms);
+
 /* Every node but this one. */
 size_t cluster_peer_count(const struct cluster *cluster);
 struct peer_status cluster_peer(const struct cluster *cluster, size_t index);

@@ -19,6 +19,7 @@ char *config_dump_for_saving(const struct config *config, struct error *error);
 
 /* Printable lines such as `service web: backend 10.0.0.1:80: added`. None if the two are equal. */
 struct lines config_diff(const struct config *before, const struct config *after);
+bool config_equal(const struct config *a, const struct config *b);
 
 /* These give NULL, and name the cause, when there is none. */
 struct config_service *config_find_service(const struct config *config, const char *name,

@@ -11,6 +11,7 @@
 
 #define INDEX_NONE UINT32_MAX
 #define DEFAULT_CONTROL_SOCKET "/run/weir/control.sock"
+#define STATE_FILE_OFF "off"
 
 /* Where something stands in the file, from 1. Zero for what a command added. */
 struct place {
@@ -199,7 +200,7 @@ struct config {
         bool has_cpu;
         char *socket;
         struct endpoint metrics; /* port 0 is off */
-        char *state_file;        /* or NULL */
+        char *state_file;        /* a path, STATE_FILE_OFF, or NULL for the default place */
     } control;
     struct {
         enum hugepages hugepages;

@@ -76,7 +76,8 @@ enum rpc_code {
     X(config_show, "config.show", text, LOOKS, "Print the running configuration", NULL)           \
     X(config_diff, "config.diff", differences, LOOKS, "Show how what runs differs from the file", \
       NULL)                                                                                       \
-    X(config_save, "config.save", saved, ACTS, "Write the running configuration to the file", NULL)
+    X(config_save, "config.save", saved, ACTS, "Write the running configuration to the file",     \
+      &parameter_force)
 
 enum command_id {
 #define X(id, ...) COMMAND_##id,

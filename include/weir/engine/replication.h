@@ -33,7 +33,9 @@ struct page {
     uint64_t carried; /* and of these, the ones that packets have used here */
     uint32_t flow_at, client_at;
     uint32_t serial; /* the caller's */
-    bool with_clients, done;
+    /* With `prunes`, the peer has sent back all that lives of the flows opened before this time. */
+    uint32_t returned_before_ms;
+    bool with_clients, prunes, done;
 };
 
 struct note {

@@ -18,6 +18,8 @@ bool dataplane_start(struct dataplane *dataplane, struct error *error);
 void dataplane_stop(struct dataplane *dataplane);
 /* The engines' clock: milliseconds since 1970, as of the start. */
 uint64_t dataplane_now_ms(const struct dataplane *dataplane);
+/* Only before any engine has been given a time. */
+void dataplane_set_clock(struct dataplane *dataplane, uint64_t now_ms);
 /* Stops the workers if they run, and closes the devices. The engines last as the platform does. */
 void dataplane_close(struct dataplane *dataplane);
 

@@ -1,0 +1,105 @@
+/* Checks the state file's options, and works out how old the file is. */
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "weir/base/clock.h"
+
+#include "state_format.h"
+
+struct state_clocks state_clocks_now(void)
+{
+    struct state_clocks clocks = {.boot_ms = clock_ns(CLOCK_BOOTTIME) / 1000000};
+    int descriptor = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+
+    if (descriptor < 0)
+        return clocks;
+    if (read(descriptor, clocks.boot_id, BOOT_ID_SIZE) != BOOT_ID_SIZE)
+        memset(clocks.boot_id, 0, BOOT_ID_SIZE);
+    close(descriptor);
+    return clocks;
+}
+
+/* Only the wall clock spans a reboot. If it was set back, no time is taken to have passed. */
+static uint64_t downtime_ms(const struct state_content *content)
+{
+    const struct state_clocks *then = &content->clocks, now = state_clocks_now();
+    uint64_t wall_ms = wall_clock_ms(), saved_ms = content->header.saved_ms;
+
+    if (now.boot_id[0] && memcmp(now.boot_id, then->boot_id, BOOT_ID_SIZE) == 0 &&
+        now.boot_ms >= then->boot_ms)
+        return now.boot_ms - then->boot_ms;
+    return wall_ms > saved_ms ? wall_ms - saved_ms : 0;
+}
+
+bool state_next_option(struct codec *options, uint8_t *kind, struct codec *value)
+{
+    uint32_t size = 0;
+
+    if (options->at == options->end)
+        return false;
+    codec_u8(options, kind);
+    if (*kind == OPTION_END)
+        return false;
+    codec_u32(options, &size);
+    options->failed |= size > options->end - options->at;
+    if (options->failed)
+        return false;
+    *value = (struct codec){.at = options->at, .end = options->at + size};
+    options->at += size;
+    return true;
+}
+
+static void check_service(struct codec *value)
+{
+    struct state_service service = {0};
+    struct state_verdict verdict = {0};
+
+    state_service_code(value, &service);
+    while (value->at < value->end)
+        state_verdict_code(value, &verdict);
+}
+
+static void check_option(struct state_content *content, uint8_t kind, struct codec *value)
+{
+    switch (kind) {
+    case OPTION_CLOCKS:
+        content->has_clocks = true;
+        state_clocks_code(value, &content->clocks);
+        break;
+    case OPTION_OWNER:
+        content->has_owner = true;
+        state_owner_code(value, &content->owner);
+        break;
+    case OPTION_CHECKPOINT:
+        content->is_checkpoint = true;
+        break;
+    case OPTION_FILED_CONFIG:
+        content->filed_config = *value;
+        break;
+    case OPTION_RUNNING_CONFIG:
+        content->running_config = *value;
+        break;
+    case OPTION_NODE_DRAINED:
+        content->node_drained = true;
+        break;
+    case OPTION_SERVICE:
+        check_service(value);
+        break;
+    case OPTION_BACKED_UP:
+        codec_u32(value, &content->backed_up_age_ms);
+        break;
+    default:
+        break;
+    }
+}
+
+bool state_check_options(struct state_content *content)
+{
+    struct codec options = content->options, value = {0};
+
+    for (uint8_t kind = 0; !value.failed && state_next_option(&options, &kind, &value);)
+        check_option(content, kind, &value);
+    content->downtime_ms = downtime_ms(content);
+    return !options.failed && !value.failed &&
+           !content->filed_config.at == !content->running_config.at;
+}
