@@ -34,10 +34,10 @@ struct frame {
         struct {
             struct rte_tcp_hdr tcp;
             rte_be32_t mss_option;
-        } __rte_packed;
-    } __rte_packed;
+        } __attribute__((packed));
+    } __attribute__((packed));
     uint8_t zeros[PAYLOAD_SIZE - sizeof(rte_be32_t)];
-} __rte_packed __rte_aligned(2);
+} __attribute__((packed)) __rte_aligned(2);
 
 _Static_assert(sizeof(struct frame) == FRAME_SIZE, "the headers leave room for the payload");
 

@@ -5,6 +5,8 @@
 
 #include <rte_common.h>
 
+#include "weir/net/wire.h"
+
 enum {
     MEMIF_VERSION = 0x200,
     MEMIF_COOKIE = 0x3e31f20,
@@ -36,25 +38,25 @@ struct memif_message {
             char name[MEMIF_NAME_SIZE];
             uint16_t min_version, max_version, last_region, last_ring[2];
             uint8_t log2_size_max;
-        } __rte_packed hello;
+        } PACKED hello;
         struct {
             uint16_t version;
             uint32_t id;
             uint8_t mode;
-        } __rte_packed init;
+        } PACKED init;
         struct {
             uint16_t index;
             uint64_t size;
-        } __rte_packed region; /* comes with its file */
+        } PACKED region; /* comes with its file */
         struct {
             uint16_t flags, index, region;
             uint32_t offset;
             uint8_t log2_size;
-        } __rte_packed ring; /* comes with an eventfd */
+        } PACKED ring; /* comes with an eventfd */
         struct {
             uint32_t code;
             char reason[96];
-        } __rte_packed disconnect;
+        } PACKED disconnect;
     };
 };
 
