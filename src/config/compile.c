@@ -125,6 +125,7 @@ static bool run_steps(struct compilation *c)
     compile_sites(c);
     compile_wanted(c);
     compile_announced(c);
+    compile_groups(c);
     compile_routing_serial(c);
     survey_make(c->snapshot);
     return true;
@@ -161,6 +162,7 @@ static void free_links(struct snapshot *snapshot)
     for (uint32_t i = 0; i < snapshot->port_count; i++) {
         free(snapshot->ports[i].name);
         free(snapshot->ports[i].host_allow);
+        free(snapshot->ports[i].groups.items);
     }
     for (uint32_t i = 0; i < snapshot->device_count; i++)
         free(snapshot->devices[i].vlans);

@@ -71,6 +71,7 @@ void compile_targets(struct compilation *c);
 void compile_sites(struct compilation *c);
 void compile_wanted(struct compilation *c);
 void compile_announced(struct compilation *c);
+void compile_groups(struct compilation *c);
 void compile_routing_serial(struct compilation *c);
 
 void static_rules_release(struct static_rules *statics);

@@ -21,6 +21,7 @@ static void absorb_port(uint64_t *digest, const struct port *port)
     absorb(digest, &port->mac, sizeof(port->mac));
     absorb(digest, port->forwards_to, sizeof(port->forwards_to));
     absorb(digest, port->host_allow, port->host_allow_count * sizeof(*port->host_allow));
+    absorb(digest, port->groups.items, port->groups.joined * sizeof(*port->groups.items));
     for (uint32_t i = 0; i < port->address_count; i++)
         absorb_prefix(digest, &port->addresses[i], 0);
 }

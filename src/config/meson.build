@@ -7,6 +7,7 @@ config_sources = [
   'check_services.c',
   'check_sharing.c',
   'compile.c',
+  'compile_groups.c',
   'compile_ids.c',
   'compile_nat.c',
   'compile_neighbors.c',

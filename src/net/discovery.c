@@ -122,7 +122,6 @@ static struct mac build_icmp(struct rte_mbuf *frame, const struct discovery *mes
                              const struct mac *to)
 {
     struct tuple tuple = {message->sender, icmp_destination(message), .protocol = IPPROTO_ICMP};
-    struct mac group = {{0x33, 0x33}};
     bool question = message->question;
     struct packet packet;
 
@@ -140,8 +139,7 @@ static struct mac build_icmp(struct rte_mbuf *frame, const struct discovery *mes
     icmp->options[0] =
         (struct mac_option){question ? SOURCE_MAC_OPTION : TARGET_MAC_OPTION, 1, message->mac};
     packet_seal(&packet);
-    memcpy(group.bytes + 2, &tuple.dst.words[3], sizeof(be32));
-    return to && message->solicited ? *to : group;
+    return to && message->solicited ? *to : mac_of_group(&tuple.dst);
 }
 
 void discovery_build(struct rte_mbuf *frame, const struct discovery *message, const struct mac *to)

@@ -80,9 +80,14 @@ enum {
     ICMP6_PARAMETER_PROBLEM = 4,
     ICMP6_ECHO_REQUEST = 128,
     ICMP6_ECHO_REPLY = 129,
+    ICMP6_LISTENER_QUERY = 130,
+    ICMP6_LISTENER_REPORT = 131,
+    ICMP6_LISTENER_DONE = 132,
     ICMP6_SOLICITATION = 135,
     ICMP6_ADVERTISEMENT = 136,
     ICMP6_REDIRECT = 137,
+    ICMP6_LISTENER_REPORT_V2 = 143,
+    ICMP6_MULTICAST_ROUTER_ADVERTISEMENT = 151,
 };
 
 struct icmp_header {
@@ -140,6 +145,14 @@ static inline uint8_t *ip_protocol(uint8_t *ip, enum family family)
 static inline be16 ether_type(enum family family)
 {
     return htons(family == IPV4 ? ETHER_IPV4 : ETHER_IPV6);
+}
+
+/* For an IPv6 multicast address. */
+static inline struct mac mac_of_group(const struct addr *group)
+{
+    const uint8_t *low = group->bytes + 12;
+
+    return (struct mac){{0x33, 0x33, low[0], low[1], low[2], low[3]}};
 }
 
 static inline uint8_t icmp_echo_type(enum family family, bool reply)

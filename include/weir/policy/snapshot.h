@@ -5,6 +5,7 @@
 #pragma once
 
 #include "weir/net/prefix_table.h"
+#include "weir/policy/groups.h"
 #include "weir/policy/options.h"
 #include "weir/policy/survey.h"
 #include "weir/policy/timeouts.h"
@@ -30,6 +31,7 @@ struct port {
     bool faces_outside; /* it is the `out` of an `snat` or `nat64` rule */
     struct host_opening *host_allow;
     uint32_t host_allow_count;
+    struct port_groups groups;
 };
 
 enum { PORT_NONE = UINT16_MAX, VLAN_IDS = 4096 };
