@@ -34,6 +34,7 @@ rig_tests = [
   'introduction',
   'lifetime',
   'model',
+  'neighbors',
   'port_search',
   'storm',
   'survey',

@@ -20,7 +20,7 @@ static inline struct hop *answer_hop(struct engine *engine, const struct packet 
     const struct route *route =
         to_sender || addr_is_link_local(&src) ? NULL : snapshot_route(engine->snapshot, &src);
 
-    return route ? hop_by_route(engine, route, &src).hop
+    return route ? hop_back(engine, packet, route, &src)
                  : hop_to_sender(engine, parcel->port, &packet_ethernet(packet)->src);
 }
 

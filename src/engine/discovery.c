@@ -4,6 +4,7 @@
 #include "hop.h"
 #include "ledger.h"
 #include "output.h"
+#include "unresolved.h"
 
 enum {
     PROBES_MAX = 4,
@@ -19,8 +20,9 @@ enum {
     WANTED_EVERY_MS = 5000,
     ANNOUNCEMENTS = 2,
     FRAMES_A_TURN = 8,
-    HELD_FOR_ONE_MAX = 1024,
-    HELD_FOR_ALL_MAX = HOLD_MAX / 2,
+    /* Each is a broadcast, so a scan of an empty subnet must not set their pace. */
+    RESOLUTIONS_A_SECOND = 20000,
+    RESOLUTIONS_BURST = 1024,
 };
 
 static void say(struct engine *engine, unsigned port, struct discovery message,
@@ -56,29 +58,33 @@ static void probe(struct engine *engine, struct hop *hop)
 
 static void resolve(struct engine *engine, struct hop *hop)
 {
-    if (hop->state == HOP_FAILED)
-        hop_set_state(engine, hop, HOP_RESOLVING);
-    if (hop->state == HOP_RESOLVING && !hop->probes)
-        probe(engine, hop);
+    if (!hop_is_unresolved(hop) || hop->probes)
+        return;
+    hop_set_state(engine, hop, HOP_RESOLVING);
+    probe(engine, hop);
 }
 
 void discovery_await(struct engine *engine, struct hop *hop, struct rte_mbuf *frame)
 {
-    unsigned limit = engine->hops.held < HELD_FOR_ALL_MAX ? HELD_FOR_ONE_MAX : 0;
+    struct bucket *resolutions = &engine->hops.resolutions;
 
-    engine->hops.held += hold_add(engine, &hop->held, limit, frame, "for its next hop");
+    if (!hop->probes) {
+        if (!bucket_fill(resolutions, engine->now_ms, RESOLUTIONS_A_SECOND, RESOLUTIONS_BURST)) {
+            ledger_drop(engine, frame, DROP_NEIGHBOR_UNRESOLVED);
+            return;
+        }
+        bucket_spend(resolutions, 1);
+    }
+    unresolved_hold(engine, hop, frame);
     resolve(engine, hop);
 }
 
-void discovery_give_up(struct engine *engine, struct hop *hop)
-{
-    for (; hop->held; engine->hops.held--)
-        ledger_drop(engine, hold_take(engine, &hop->held), DROP_NEIGHBOR_UNRESOLVED);
-}
-
+/* Unresolved hops do not count, as they give way. */
 static bool has_spare_room(const struct engine *engine)
 {
-    return engine->hops.store.count < engine->hops.store.capacity / 4 * 3;
+    const struct hops *hops = &engine->hops;
+
+    return hops->store.count - hops->unresolved < hops->store.capacity / 4 * 3;
 }
 
 void discovery_learn(struct engine *engine, const struct message *notice)
@@ -90,15 +96,17 @@ void discovery_learn(struct engine *engine, const struct message *notice)
 
     struct hop *hop = hop_find(engine, neighbor->port, &neighbor->addr);
 
-    if (!hop && neighbor->invited && has_spare_room(engine))
+    if (!hop && neighbor->invited && has_spare_room(engine)) {
+        unresolved_trim(engine);
         hop = hop_neighbor(engine, neighbor->port, &neighbor->addr).hop;
+    }
     if (!hop || hop->state == HOP_STATIC)
         return;
     if (hop->state == HOP_REACHABLE && !neighbor->overrides &&
         !mac_equal(&hop->dst, &neighbor->mac))
         return;
-    hop->dst = neighbor->mac;
     hop_set_state(engine, hop, HOP_REACHABLE);
+    hop->dst = neighbor->mac;
     for (; hop->held; engine->hops.held--)
         output_frame(engine, hop, hold_take(engine, &hop->held), ID_NONE, "next hop resolved");
 }
@@ -156,8 +164,13 @@ static void review(struct engine *engine, struct hop *hop)
 {
     uint32_t age = (uint32_t)engine->now_ms - hop->confirmed_ms;
     uint16_t waited = (uint16_t)engine->now_ms - hop->probed_ms;
+    uint64_t link_age = engine->now_ms - engine->hops.link_up_ms[hop->device];
 
-    if (hop->probes) {
+    if (hop->probes && waited > link_age) {
+        /* What was asked before the link came up does not count. */
+        hop->probes = 0;
+        probe(engine, hop);
+    } else if (hop->probes) {
         if (waited < (hop->probes == 1 ? FIRST_RETRY_MS : RETRY_MS))
             return;
         if (hop->probes < PROBES_MAX) {
@@ -165,9 +178,12 @@ static void review(struct engine *engine, struct hop *hop)
             return;
         }
         hop_set_state(engine, hop, HOP_FAILED);
-        discovery_give_up(engine, hop);
+        unresolved_drop_held(engine, hop, DROP_NEIGHBOR_UNRESOLVED);
     } else if (hop->state == HOP_REACHABLE && hop->used) {
-        if (age >= REFRESH_MS + engine->worker * REFRESH_STAGGER_MS)
+        uint32_t stagger = engine->worker * REFRESH_STAGGER_MS;
+
+        /* While the link was down, the neighbor may have announced a new MAC. */
+        if (age >= REFRESH_MS + stagger || (age > link_age && link_age >= stagger))
             probe(engine, hop);
     } else if (age >= (hop_is_unresolved(hop) ? FORGET_FAILED_MS : FORGET_UNUSED_MS)) {
         if (hop->used && !hop_is_unresolved(hop))
@@ -200,10 +216,11 @@ static void resolve_some_wanted(struct engine *engine)
     const struct snapshot *snapshot = engine->snapshot;
     struct hops *hops = &engine->hops;
     uint32_t end = RTE_MIN(snapshot->wanted_count, hops->wanted_at + FRAMES_A_TURN);
+    uint32_t share = hops->store.capacity / 8;
 
     for (; hops->wanted_at < end; hops->wanted_at++) {
         const struct wanted_neighbor *wanted = &snapshot->wanted[hops->wanted_at];
-        bool roomy = has_spare_room(engine) && hops->unresolved < hops->store.capacity / 8;
+        bool roomy = has_spare_room(engine) && RTE_MIN(hops->unresolved, hops->wanted_at) < share;
         struct hop *hop = roomy ? hop_neighbor(engine, wanted->port, &wanted->addr).hop
                                 : hop_find(engine, wanted->port, &wanted->addr);
 
@@ -222,12 +239,15 @@ static void announce_some(struct engine *engine)
 {
     const struct snapshot *snapshot = engine->snapshot;
     struct hops *hops = &engine->hops;
-    uint32_t end = RTE_MIN(snapshot->announced_count, hops->announce_at + FRAMES_A_TURN);
+    uint32_t end = RTE_MIN(snapshot->announced_count, hops->announce_at + REVIEWS_A_TURN);
 
-    for (; hops->announce_at < end; hops->announce_at++) {
+    for (unsigned sent = 0; hops->announce_at < end && sent < FRAMES_A_TURN; hops->announce_at++) {
         const struct wanted_neighbor *own = &snapshot->announced[hops->announce_at];
 
-        say(engine, own->port, (struct discovery){.sender = own->addr}, NULL);
+        if (hops->announce_devices >> engine_port(engine, own->port)->options.device & 1) {
+            say(engine, own->port, (struct discovery){.sender = own->addr}, NULL);
+            sent++;
+        }
     }
     if (hops->announce_at >= snapshot->announced_count) {
         hops->announce_at = 0;
@@ -236,10 +256,11 @@ static void announce_some(struct engine *engine)
     }
 }
 
-void discovery_restart(struct engine *engine)
+void discovery_restart(struct engine *engine, uint64_t devices)
 {
     struct hops *hops = &engine->hops;
 
+    hops->announce_devices = devices | (hops->announce_rounds ? hops->announce_devices : 0);
     hops->announce_rounds = ANNOUNCEMENTS;
     hops->announce_at = hops->wanted_at = 0;
     hops->announce_ms = hops->wanted_ms = 0;
@@ -249,6 +270,7 @@ void discovery_work(struct engine *engine)
 {
     struct hops *hops = &engine->hops;
 
+    unresolved_trim(engine);
     if (engine->now_ms >= hops->review_ms)
         review_some(engine);
     if (engine->offline)

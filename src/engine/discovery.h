@@ -12,10 +12,8 @@ void discovery_learn(struct engine *engine, const struct message *notice);
 
 /* Holds a frame, which lacks only its MACs, until the hop has answered. */
 void discovery_await(struct engine *engine, struct hop *hop, struct rte_mbuf *frame);
-/* Drops what waits for the hop. */
-void discovery_give_up(struct engine *engine, struct hop *hop);
 
-/* Announces weir's addresses, and resolves the neighbors that it will need. */
-void discovery_restart(struct engine *engine);
+/* Announces weir's addresses on the devices with these bits, and resolves what it will need. */
+void discovery_restart(struct engine *engine, uint64_t devices);
 /* A bounded share of all that is timed. */
 void discovery_work(struct engine *engine);

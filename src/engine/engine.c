@@ -18,7 +18,7 @@ static void adopt(struct engine *engine, const struct snapshot *snapshot)
         engine->hops.routing_serial = snapshot->routing_serial;
         hops_reroute(engine);
         if (engine->worker == 0)
-            discovery_restart(engine);
+            discovery_restart(engine, UINT64_MAX);
     }
     if (snapshot->flows_serial != engine->flows_serial) {
         engine->flows_serial = snapshot->flows_serial;
@@ -113,9 +113,15 @@ void engine_count_lost(struct engine *engine, enum drop reason)
     engine->counters.drops[reason]++;
 }
 
-void engine_announce(struct engine *engine)
+void engine_announce(struct engine *engine, unsigned device)
 {
-    discovery_restart(engine);
+    discovery_restart(engine, 1ULL << device);
+}
+
+void engine_link_came_up(struct engine *engine, unsigned device)
+{
+    engine->hops.link_up_ms[device] = engine->now_ms;
+    engine->hops.review_ms = 0;
 }
 
 void engine_observe(struct engine *engine, engine_observer *observer, void *context)

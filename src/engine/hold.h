@@ -6,6 +6,11 @@
 /* Drops the packet if the queue is at `limit` or all nodes are taken. */
 bool hold_add(struct engine *engine, uint16_t *queue, unsigned limit, struct rte_mbuf *mbuf,
               const char *note);
+static inline unsigned hold_length(const struct engine *engine, uint16_t queue)
+{
+    return engine->holds.nodes[queue].length;
+}
+
 /* The oldest packet, or NULL. */
 struct rte_mbuf *hold_take(struct engine *engine, uint16_t *queue);
 /* Has the packets dispatched again, after the one in hand. */

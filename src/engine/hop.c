@@ -1,8 +1,8 @@
 #include "hop.h"
 
-#include "discovery.h"
 #include "ledger.h"
 #include "sharing.h"
+#include "unresolved.h"
 
 enum { GENERATION_STEP = HOP_SLOT_MASK + 1 };
 
@@ -35,9 +35,11 @@ static void attach(const struct engine *engine, struct hop *hop)
 
 void hop_set_state(struct engine *engine, struct hop *hop, enum hop_state state)
 {
-    engine->hops.unresolved -= hop_is_unresolved(hop);
+    if (hop_is_unresolved(hop))
+        unresolved_remove(engine, hop);
     hop->state = state;
-    engine->hops.unresolved += hop_is_unresolved(hop);
+    if (hop_is_unresolved(hop))
+        unresolved_add(engine, hop);
     hop->probes = 0;
     hop->used = false;
     hop->confirmed_ms = engine->now_ms;
@@ -47,10 +49,8 @@ void hop_set_state(struct engine *engine, struct hop *hop, enum hop_state state)
 static struct way add(struct engine *engine, const struct store_key *key, enum hop_state state,
                       const struct mac *mac)
 {
-    struct hops *hops = &engine->hops;
-    /* A scan of an empty subnet must leave room for neighbors that exist. */
-    bool crowded = state == HOP_RESOLVING && hops->unresolved > hops->store.capacity / 2;
-    struct hop *hop = crowded ? NULL : store_add(&hops->store, key);
+    bool crowded = state == HOP_RESOLVING && !unresolved_has_room(engine);
+    struct hop *hop = crowded ? NULL : store_add(&engine->hops.store, key);
 
     if (!hop)
         return (struct way){.refusal = DROP_NEIGHBOR_TABLE_FULL};
@@ -62,8 +62,10 @@ static struct way add(struct engine *engine, const struct store_key *key, enum h
 
 void hop_remove(struct engine *engine, struct hop *hop)
 {
-    discovery_give_up(engine, hop);
-    engine->hops.unresolved -= hop_is_unresolved(hop);
+    if (hop_is_unresolved(hop)) {
+        unresolved_drop_held(engine, hop, DROP_NEIGHBOR_UNRESOLVED);
+        unresolved_remove(engine, hop);
+    }
     invalidate(engine, hop);
     store_remove(&engine->hops.store, hop);
 }
@@ -149,6 +151,18 @@ struct hop *hop_to_sender(struct engine *engine, unsigned port, const struct mac
     hop->dst = *mac;
     attach(engine, hop);
     return hop;
+}
+
+struct hop *hop_back_unresolved(struct engine *engine, const struct packet *packet,
+                                const struct route *route, struct way way)
+{
+    unsigned port = parcel_of(packet->mbuf)->port;
+    bool flooded =
+        way.hop ? unresolved_is_flooded(engine) : way.refusal == DROP_NEIGHBOR_TABLE_FULL;
+
+    if (flooded && route->port == port && addr_is_unset(&route->via))
+        return hop_to_sender(engine, port, &packet_ethernet(packet)->src);
+    return way.hop;
 }
 
 static struct way remembered_sender(struct engine *engine, const struct flow *flow)

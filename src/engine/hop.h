@@ -56,6 +56,23 @@ struct way hop_of_flow(struct engine *engine, struct flow *flow, enum side side)
 struct hop *hop_to_host(struct engine *engine, unsigned port);
 struct hop *hop_to_sender(struct engine *engine, unsigned port, const struct mac *mac);
 
+struct hop *hop_back_unresolved(struct engine *engine, const struct packet *packet,
+                                const struct route *route, struct way way);
+
+/*
+ * For an answer to the packet's source. Under a flood, an unknown source on the link gets it at the
+ * MAC that sent the packet, so that forged ones cause no broadcasts and nothing is held for them.
+ */
+static inline struct hop *hop_back(struct engine *engine, const struct packet *packet,
+                                   const struct route *route, const struct addr *src)
+{
+    struct way way = hop_by_route(engine, route, src);
+
+    if (likely(way.hop && !hop_is_unresolved(way.hop)))
+        return way.hop;
+    return hop_back_unresolved(engine, packet, route, way);
+}
+
 void hop_set_state(struct engine *engine, struct hop *hop, enum hop_state state);
 void hop_remove(struct engine *engine, struct hop *hop);
 void hops_init(struct engine *engine);

@@ -53,5 +53,6 @@ engine = declare_dependency(
     'tcp_track.c',
     'transfer.c',
     'understudy.c',
+    'unresolved.c',
     c_args: packet_path_args,
     dependencies: engine_needs))

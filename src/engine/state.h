@@ -69,7 +69,13 @@ enum hop_state {
 
 struct hop {
     alignas(64) struct store_key key; /* the address, with the port as its number */
-    struct mac dst, src;
+    union {
+        struct mac dst;
+        struct {
+            uint16_t older, newer; /* while it is unresolved, its place in a hop_list */
+        };
+    };
+    struct mac src;
     uint32_t ref;      /* slot and generation: flows cache it */
     uint16_t fast_mtu; /* zero unless the MAC is known */
     uint16_t vlan;
@@ -82,6 +88,16 @@ struct hop {
 
 static_assert(sizeof(struct hop) == 64, "a hop is one cache line");
 
+struct bucket {
+    uint64_t spent; /* in thousandths of a token, so that zero is a full bucket */
+    uint64_t filled_ms;
+};
+
+/* Each link is a slot plus one, or 0. */
+struct hop_list {
+    uint16_t oldest, newest;
+};
+
 struct hops {
     struct store store;
     uint32_t unresolved, held;
@@ -90,16 +106,15 @@ struct hops {
     uint32_t review_slot, wanted_at, announce_at, announce_rounds;
     uint64_t review_ms, wanted_ms, announce_ms;
     uint64_t routing_serial;
+    uint64_t announce_devices;     /* a bit for each */
+    struct hop_list holding, idle; /* the unresolved ones with packets, and those without */
+    struct bucket resolutions;
+    uint64_t link_up_ms[DEVICES_MAX];
 };
 
 struct peer {
     struct rte_ring *to, *from;
     uint32_t unanswered;
-};
-
-struct bucket {
-    uint64_t spent; /* in thousandths of a token, so that zero is a full bucket */
-    uint64_t filled_ms;
 };
 
 /* What bounds the searches of crowded pools. */

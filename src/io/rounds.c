@@ -7,9 +7,9 @@
 
 enum { ROUNDS_A_SECOND = 1000 / DATAPLANE_ROUND_MS };
 
-static void announce(struct engine *engine, void *unused __rte_unused)
+static void announce(struct engine *engine, void *nic)
 {
-    engine_announce(engine);
+    engine_announce(engine, ((const struct nic *)nic)->index);
 }
 
 static void watch_presence(struct nic *nic)
@@ -29,7 +29,7 @@ static void watch_link(struct dataplane *dataplane, struct nic *nic)
         log_line(up ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "port %s: link is %s", nic->port_name,
                  up ? "up" : "down");
     if (up && (moved || !nic->link_up))
-        dataplane_call(dataplane, 0, announce, NULL);
+        dataplane_call(dataplane, 0, announce, nic);
     nic->link_up = up;
 }
 

@@ -61,8 +61,10 @@ void engine_sent(struct engine *engine, unsigned device, unsigned count);
 /* Counts a frame as received and dropped that could not be put in an mbuf. */
 void engine_count_lost(struct engine *engine, enum drop reason);
 
-/* Announces weir's addresses again, as after a link has returned. */
-void engine_announce(struct engine *engine);
+/* For the first worker: announces weir's addresses and multicast groups on the device again. */
+void engine_announce(struct engine *engine, unsigned device);
+/* For every worker: asks again for the neighbors on the device that it uses or waits for. */
+void engine_link_came_up(struct engine *engine, unsigned device);
 
 enum packet_event {
     PACKET_RECEIVED,
