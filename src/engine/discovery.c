@@ -3,6 +3,7 @@
 #include "hold.h"
 #include "hop.h"
 #include "ledger.h"
+#include "mld.h"
 #include "output.h"
 #include "unresolved.h"
 
@@ -260,6 +261,7 @@ void discovery_restart(struct engine *engine, uint64_t devices)
 {
     struct hops *hops = &engine->hops;
 
+    mld_restart(engine, devices);
     hops->announce_devices = devices | (hops->announce_rounds ? hops->announce_devices : 0);
     hops->announce_rounds = ANNOUNCEMENTS;
     hops->announce_at = hops->wanted_at = 0;
@@ -273,6 +275,8 @@ void discovery_work(struct engine *engine)
     unresolved_trim(engine);
     if (engine->now_ms >= hops->review_ms)
         review_some(engine);
+    if (engine->worker == 0)
+        mld_work(engine);
     if (engine->offline)
         return;
     if (hops->announce_rounds && engine->now_ms >= hops->announce_ms)

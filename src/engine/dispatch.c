@@ -8,6 +8,7 @@
 #include "hold.h"
 #include "ledger.h"
 #include "local.h"
+#include "mld.h"
 #include "reassembly.h"
 #include "service.h"
 #include "sharing.h"
@@ -159,6 +160,8 @@ static void dispatch_discovery(struct engine *engine, struct rte_mbuf *frame,
 
     if (parcel_of(frame)->flags & PARCEL_FROM_HOST)
         ledger_consume(engine, frame, "the host's neighbor discovery");
+    else if (packet && packet_icmp(packet)->type == ICMP6_LISTENER_QUERY)
+        mld_receive(engine, packet);
     else if (packet ? discovery_parse_icmp(packet, &message) : discovery_parse_arp(frame, &message))
         discovery_receive(engine, frame, &message);
     else

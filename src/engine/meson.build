@@ -29,6 +29,7 @@ engine = declare_dependency(
     'local.c',
     'mail.c',
     'mapping.c',
+    'mld.c',
     'opening.c',
     'output.c',
     'port_search.c',

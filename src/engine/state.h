@@ -112,6 +112,16 @@ struct hops {
     uint64_t link_up_ms[DEVICES_MAX];
 };
 
+struct mld {
+    uint64_t due_ms; /* no port has anything to send before */
+    struct mld_port {
+        uint64_t round_ms, advertise_ms, version1_until_ms;
+        uint32_t reported; /* groups, in the round that is under way */
+        uint8_t changes;   /* rounds that are still to report a change */
+        bool queried;      /* since the last round began */
+    } ports[PORTS_MAX];
+};
+
 struct peer {
     struct rte_ring *to, *from;
     uint32_t unanswered;
@@ -227,6 +237,7 @@ struct engine {
 
     struct unsigned_answers unsigned_answers;
     struct drop_example examples[DROP_COUNT];
+    struct mld mld;
     struct holds holds;
     struct rte_mbuf *outputs[HOST_DEVICE + 1][OUTPUT_MAX];
 };

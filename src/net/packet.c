@@ -117,7 +117,8 @@ static void classify_icmp(struct packet *packet)
         packet->trackable = true;
     } else if (icmp_type_is_error(packet->family, icmp->type)) {
         packet->kind = KIND_ICMP_ERROR;
-    } else if (!ipv4 && (icmp->type == ICMP6_SOLICITATION || icmp->type == ICMP6_ADVERTISEMENT)) {
+    } else if (!ipv4 && (icmp->type == ICMP6_SOLICITATION || icmp->type == ICMP6_ADVERTISEMENT ||
+                         icmp->type == ICMP6_LISTENER_QUERY)) {
         packet->kind = KIND_DISCOVERY;
     }
 }

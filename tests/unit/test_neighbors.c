@@ -222,8 +222,8 @@ TEST(only_the_device_whose_link_came_up_is_announced_on)
         box_settle(box, 10);
     for (unsigned i = 0; i < box->sent.count; i++)
         frames[box->sent.items[i].device]++;
-    /* Two addresses, each twice. */
-    assert_int_equal(frames[WAN], 4);
+    /* Two addresses and one MLD report, each twice. */
+    assert_int_equal(frames[WAN], 6);
     assert_int_equal(frames[LAN], 0);
     stop(box);
 }

@@ -13,7 +13,7 @@ enum packet_kind {
     KIND_ECHO_REQUEST,
     KIND_ECHO_REPLY,
     KIND_ICMP_ERROR,
-    KIND_DISCOVERY, /* an IPv6 neighbor solicitation or advertisement */
+    KIND_DISCOVERY, /* an IPv6 neighbor solicitation or advertisement, or an MLD query */
 };
 
 struct packet {
