@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include <rte_bus_vdev.h>
+#include <rte_devargs.h>
 #include <rte_eal.h>
 #include <rte_errno.h>
 #include <rte_hypervisor.h>
@@ -133,9 +135,6 @@ static struct arguments derive_arguments(const struct platform_plan *plan, bool 
         add(&arguments, xstrdup("--no-huge"));
         add(&arguments, xasprintf("-m%zu", megabytes));
     }
-    /* On Hyper-V this driver would take the machine's interfaces unasked. */
-    if (rte_hypervisor_get() == RTE_HYPERVISOR_HYPERV)
-        add(&arguments, xstrdup("--vdev=net_vdev_netvsc,ignore=1"));
     if (!plan->live) {
         add(&arguments, xasprintf("--lcores=0@%d", sched_getcpu()));
         add(&arguments, xstrdup("--no-pci"));
@@ -200,6 +199,18 @@ void eal_unmute(FILE *stream, int saved)
     }
 }
 
+/*
+ * On Hyper-V this driver would take the machine's interfaces unasked. An argument for it stops the
+ * EAL where it is not installed, so it is told here: after drivers are loaded, before its own scan.
+ */
+static void restrain_netvsc(void *unused __rte_unused)
+{
+    size_t used = strlen(dpdk_log.errors);
+
+    rte_devargs_add(RTE_DEVTYPE_VIRTUAL, "net_vdev_netvsc,ignore=1");
+    dpdk_log.errors[used] = '\0';
+}
+
 /* The EAL prints its usage and its alerts past its own log. */
 static bool init_quietly(const struct arguments *arguments)
 {
@@ -235,6 +246,9 @@ bool eal_start(const struct platform_plan *plan, bool hugepages, size_t megabyte
 
     dpdk_log.verbose = plan->live && operator_gave(plan->config, "--log-level");
     rte_openlog_stream(fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_log}));
+    if (rte_hypervisor_get() == RTE_HYPERVISOR_HYPERV)
+        rte_vdev_add_custom_scan(restrain_netvsc, NULL);
+
     bool started = init_quietly(&arguments) || explain_failure(plan, hugepages, error);
 
     for (size_t i = 0; i < arguments.count; i++)

@@ -1,6 +1,7 @@
 io_needs = [
   doctor,
   engine,
+  cc.find_library('rte_bus_vdev', dirs: dpdk_drivers),
   cc.find_library('rte_net_bond', dirs: dpdk_drivers),
   dependency('jansson'),
   dependency('libevent'),
