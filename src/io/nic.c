@@ -109,11 +109,25 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
         return fail(error, "port %s, %s:%s: %s", port->name, nic->kind->label, nic->name,
                     cause.text);
     nic->link_up = nic_link_is_up(nic);
+    nic->rounds_up = 1; /* the first snapshot brings the first announcement */
     return true;
+}
+
+/* A bond passes each call on to the members that it has. */
+static bool takes_calls(struct nic *nic)
+{
+    const struct nic *card;
+
+    for (unsigned i = 0; (card = nic_card(nic, i)); i++)
+        if (!card->out_of_service && !ethdev_takes_calls(card))
+            return false;
+    return !nic->out_of_service;
 }
 
 void nic_close(struct nic *nic)
 {
+    if (!takes_calls(nic))
+        steering_forget(&nic->steering);
     steering_clear(&nic->steering, nic->port);
     if (nic->kind)
         nic->kind->close(nic);
@@ -133,7 +147,7 @@ void nic_follow(struct nic *nic, const struct snapshot *snapshot)
 {
     struct error cause;
 
-    if (nic->out_of_service)
+    if (!takes_calls(nic))
         return;
     if (nic->has_host_queue &&
         !steering_follow(&nic->steering, nic->port, nic->rx_queues, snapshot, nic->index, &cause))
@@ -171,7 +185,7 @@ void nic_status(struct nic *nic, struct device_status *status)
         .rss_misplaced = sampled.misplaced,
         .host_queue = nic->steering.count > 0,
     };
-    if (!nic->out_of_service)
+    if (takes_calls(nic))
         nic->kind->status(nic, status);
 }
 
@@ -182,26 +196,58 @@ static void set_out_of_service(struct nic *nic, bool out)
         __atomic_store_n(&nic->queues[i].paused, out, __ATOMIC_RELEASE);
 }
 
-void nic_withdraw(struct nic *nic)
+static bool has_card_in_service(struct nic *nic)
 {
-    log_warning("port %s: the device asks to be reset", nic->port_name);
-    set_out_of_service(nic, true);
-    steering_clear(&nic->steering, nic->port);
-    nic->link_up = false;
-    nic->resets_failed = 0;
+    const struct nic *card;
+
+    for (unsigned i = 0; (card = nic_card(nic, i)); i++)
+        if (!card->out_of_service)
+            return true;
+    return false;
 }
 
-void nic_restore(struct nic *nic, const struct snapshot *snapshot)
+static void log_card(enum log_level level, const struct nic *nic, const struct nic *card,
+                     const char *news)
+{
+    log_line(level, "port %s: %s%s %s", nic->port_name, card == nic ? "the device" : "member ",
+             card == nic ? "" : card->name, news);
+}
+
+void nic_withdraw(struct nic *nic, struct nic *card)
+{
+    log_card(LOG_LEVEL_WARNING, nic, card, "asks to be reset");
+    card->out_of_service = true;
+    card->resets_failed = 0;
+    steering_clear(&nic->steering, nic->port);
+    if (card != nic)
+        bond_remove_member(nic, card);
+    if (!has_card_in_service(nic)) {
+        set_out_of_service(nic, true);
+        nic->link_up = false;
+    }
+}
+
+void nic_restore(struct nic *nic, struct nic *card, const struct snapshot *snapshot)
 {
     struct error cause;
 
-    if (!ethdev_reset(nic, &cause)) {
-        if (nic->resets_failed++ == 0)
-            log_warning("port %s: %s; trying again every second", nic->port_name, cause.text);
-        return;
+    if (card == nic ? ethdev_reset(nic, &cause) : bond_reset_member(nic, card, &cause)) {
+        card->out_of_service = false;
+        ethdev_accept_multicast(nic);
+        set_out_of_service(nic, false);
+        rss_load_table(nic);
+        log_card(LOG_LEVEL_INFO, nic, card, "has been reset");
+    } else if (card->resets_failed++ == 0) {
+        log_warning("port %s: %s; trying again every second", nic->port_name, cause.text);
     }
-    ethdev_accept_multicast(nic);
-    set_out_of_service(nic, false);
     nic_follow(nic, snapshot);
-    log_info("port %s: the device has been reset", nic->port_name);
+}
+
+void nic_refit(struct nic *nic, const struct snapshot *snapshot)
+{
+    log_warning("port %s: the driver has restarted its card after an error", nic->port_name);
+    steering_forget(&nic->steering);
+    rss_load_table(nic);
+    nic_follow(nic, snapshot);
+    nic->rounds_up = 0;
 }

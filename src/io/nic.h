@@ -14,6 +14,12 @@ struct packet_sockets;
 /* From best to worst. */
 enum spreading { SPREAD_WITH_OUR_KEY, SPREAD_WITH_ITS_KEY, SPREAD_NOT };
 
+enum card_event {
+    CARD_ASKS_FOR_RESET = 1,
+    CARD_RECOVERING = 2, /* the driver is resetting it by itself, and takes no calls meanwhile */
+    CARD_RESTARTED = 4,  /* that has ended, and its flow rules and table are lost */
+};
+
 struct nic {
     const struct nic_kind *kind;
     char *port_name; /* of its untagged port, for messages */
@@ -25,6 +31,7 @@ struct nic {
     unsigned rx_queues, tx_queues;
     struct queue *queues; /* QUEUES_MAX of them; queue N is worker N's, modulo the workers */
     bool promiscuous, link_up;
+    unsigned rounds_up; /* of the control core, since the link came up */
     unsigned interface; /* the kernel's index of the one that it is attached to, or 0 */
     bool gone;          /* that has been deleted, and a new one of its name is not this device */
     bool needs_pulse;   /* its driver sends frames of its own, but only within a transmit burst */
@@ -37,10 +44,11 @@ struct nic {
     uint16_t port;
     unsigned driver_mtu;
     enum spreading spreading;
+    bool fills_every_queue; /* of its driver, so one that is left out would lose its share */
     struct rss rss;
-    bool reset_asked;       /* by its driver, from any thread */
-    bool out_of_service;    /* from then until a reset succeeds; nothing may ask the driver */
-    unsigned resets_failed; /* since then */
+    unsigned events;        /* what its driver has told, from any thread, as card_event's bits */
+    bool out_of_service;    /* until a reset succeeds; nothing may ask the driver */
+    unsigned resets_failed; /* since it went out of service */
 
     struct packet_sockets *sockets; /* af_packet only */
     struct bond *bond;              /* a bond only */
@@ -77,8 +85,9 @@ enum { ETHDEV_DESCRIPTORS = 2048 };
 unsigned ethdev_held_mbufs(const struct config_device *device, const struct platform_plan *plan);
 bool ethdev_probe(struct nic *nic, const char *devargs, struct error *error);
 bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error);
-/* True once for each time that the driver has asked. */
-bool ethdev_asks_for_reset(struct nic *nic);
+/* True once for each time that the driver has told of it. */
+bool ethdev_take_event(struct nic *nic, enum card_event event);
+bool ethdev_takes_calls(const struct nic *nic);
 /* Resets a port that no worker uses, and starts it again with the queues that it had. */
 bool ethdev_reset(struct nic *nic, struct error *error);
 bool ethdev_link_is_up(const struct nic *nic);
@@ -93,6 +102,13 @@ void ethdev_stop(struct nic *nic);
 bool ethdev_accept_all(struct nic *nic);
 void ethdev_accept_multicast(struct nic *nic);
 
+/* What carries its frames: a bond's members, or else itself. NULL past the last. */
+struct nic *nic_card(struct nic *nic, unsigned index);
+
+/* Workers leave the member alone from their next turn on. */
+void bond_remove_member(struct nic *nic, struct nic *card);
+/* Resets a member that was removed, and adds it again. */
+bool bond_reset_member(struct nic *nic, struct nic *card, struct error *error);
 /* Logs changes of a bond's members. True if its MAC has moved to another. False for no bond. */
 bool bond_watch(struct nic *nic);
 bool bond_member_status(struct nic *nic, unsigned index, struct member_status *status);
@@ -117,7 +133,9 @@ void nic_close(struct nic *nic);
 void nic_follow(struct nic *nic, const struct snapshot *snapshot);
 bool nic_link_is_up(const struct nic *nic);
 void nic_status(struct nic *nic, struct device_status *status);
-/* Workers leave its queues alone from their next turn on. */
-void nic_withdraw(struct nic *nic);
+/* Workers leave the card's queues alone from their next turn on. */
+void nic_withdraw(struct nic *nic, struct nic *card);
 /* After that turn: resets it and, if that succeeds, gives it back to the workers. */
-void nic_restore(struct nic *nic, const struct snapshot *snapshot);
+void nic_restore(struct nic *nic, struct nic *card, const struct snapshot *snapshot);
+/* Gives a card that its driver has restarted what it has lost. */
+void nic_refit(struct nic *nic, const struct snapshot *snapshot);

@@ -3,6 +3,7 @@
  * member, and its bursts take no lock. LACP itself runs on the EAL's interrupt thread, and trades
  * frames with the bursts over a pair of multi-producer rings for each member.
  */
+#include <rte_errno.h>
 #include <rte_eth_bond.h>
 #include <rte_eth_bond_8023ad.h>
 #include <rte_ethdev.h>
@@ -17,6 +18,7 @@
 
 #if RTE_VERSION < RTE_VERSION_NUM(23, 11, 0, 0)
 #define rte_eth_bond_member_add rte_eth_bond_slave_add
+#define rte_eth_bond_member_remove rte_eth_bond_slave_remove
 #define rte_eth_bond_8023ad_member_info rte_eth_bond_8023ad_slave_info
 #endif
 
@@ -24,8 +26,7 @@ struct bond {
     enum bond_mode mode;
     unsigned count;
     struct member {
-        struct nic nic;
-        char *device;            /* as the file has it */
+        struct nic nic;          /* its name is the whole device, as the file has it */
         enum member_state state; /* as last logged */
     } members[BOND_MEMBERS_MAX];
 };
@@ -40,18 +41,49 @@ const char *member_state_name(enum member_state state)
     return names[state];
 }
 
+struct nic *nic_card(struct nic *nic, unsigned index)
+{
+    if (!nic->bond)
+        return index == 0 ? nic : NULL;
+    return index < nic->bond->count ? &nic->bond->members[index].nic : NULL;
+}
+
+static bool join(const struct nic *nic, const struct nic *card, struct error *error)
+{
+    eal_forget_errors();
+    return rte_eth_bond_member_add(nic->port, card->port) == 0 ||
+           fail(error, "member %s cannot join%s", card->name, eal_errors());
+}
+
 static bool add_member(struct nic *nic, const struct config_device *device, struct error *error)
 {
-    struct member *member = &nic->bond->members[nic->bond->count++];
+    struct nic *card = &nic->bond->members[nic->bond->count++].nic;
     struct error cause;
 
-    member->device = config_device_text(device);
-    member->nic = (struct nic){.port_name = nic->port_name, .platform = nic->platform};
-    if (!ethdev_claim(&member->nic, device, &cause))
-        return fail(error, "member %s: %s", member->device, cause.text);
-    eal_forget_errors();
-    return rte_eth_bond_member_add(nic->port, member->nic.port) == 0 ||
-           fail(error, "member %s cannot join%s", member->device, eal_errors());
+    *card = (struct nic){
+        .port_name = nic->port_name, .name = config_device_text(device), .platform = nic->platform};
+    if (!ethdev_claim(card, device, &cause))
+        return fail(error, "member %s: %s", card->name, cause.text);
+    return join(nic, card, error);
+}
+
+/*
+ * Under LACP the driver gives the bond's MAC only to members whose link is up by then (DPDK bug
+ * 1426), and a real card's is not. Nor does it help a member that may not change its MAC.
+ */
+static void share_mac(struct nic *nic, const struct nic *card)
+{
+    struct rte_ether_addr *wanted = (struct rte_ether_addr *)&nic->mac, own;
+
+    if (rte_eth_macaddr_get(card->port, &own) == 0 && rte_is_same_ether_addr(&own, wanted))
+        return;
+    if (rte_eth_dev_default_mac_addr_set(card->port, wanted) == 0)
+        return;
+    nic->promiscuous = ethdev_accept_all(nic);
+    if (rte_eth_promiscuous_get(card->port) != 1)
+        log_warning("port %s: member %s takes no other MAC and has no promiscuous mode, so frames "
+                    "for %s may not arrive there",
+                    nic->port_name, card->name, mac_text(&nic->mac).text);
 }
 
 static bool create(struct nic *nic, struct error *error)
@@ -84,7 +116,43 @@ static bool open_bond(struct nic *nic, const struct config_device *device, struc
     for (size_t i = 0; i < device->members.count; i++)
         if (!add_member(nic, &device->members.items[i], error))
             return false;
-    return ethdev_start_for_all(nic, error);
+    if (!ethdev_start_for_all(nic, error))
+        return false;
+    /* The driver would take another MAC once all members had left to be reset. */
+    rte_eth_bond_mac_address_set(nic->port, (struct rte_ether_addr *)&nic->mac);
+    for (unsigned i = 0; i < nic->bond->count && device->mode == BOND_LACP; i++)
+        share_mac(nic, nic_card(nic, i));
+    return true;
+}
+
+/* The driver complains that the member is not stopped, which it cannot be while workers use it. */
+void bond_remove_member(struct nic *nic, struct nic *card)
+{
+    eal_log_openly(false);
+    rte_eth_bond_member_remove(nic->port, card->port);
+    eal_log_openly(true);
+}
+
+bool bond_reset_member(struct nic *nic, struct nic *card, struct error *error)
+{
+    int code = rte_eth_dev_reset(card->port);
+
+    if (code != 0)
+        return fail(error, "cannot reset member %s: %s", card->name, rte_strerror(abs(code)));
+    /* The driver would give the rules to the member before it has queues. */
+    steering_clear(&nic->steering, nic->port);
+    /* Without members it has stopped polling their links, and only a start resumes that. */
+    if (nic->out_of_service)
+        rte_eth_dev_stop(nic->port);
+    if (!join(nic, card, error))
+        return false;
+    if (nic->out_of_service && rte_eth_dev_start(nic->port) != 0) {
+        bond_remove_member(nic, card);
+        return fail(error, "cannot start member %s", card->name);
+    }
+    if (nic->bond->mode == BOND_LACP)
+        share_mac(nic, card);
+    return true;
 }
 
 static enum member_state state_of(const struct nic *nic, const struct member *member)
@@ -119,16 +187,16 @@ bool bond_watch(struct nic *nic)
         struct member *member = &nic->bond->members[i];
         enum member_state state = state_of(nic, member);
 
-        if (ethdev_asks_for_reset(&member->nic))
-            log_error("port %s: member %s asks to be reset, which takes a restart of weir",
-                      nic->port_name, member->device);
         if (state == member->state)
             continue;
         log_line(state < member->state ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
-                 "port %s: member %s is %s", nic->port_name, member->device,
+                 "port %s: member %s is %s", nic->port_name, member->nic.name,
                  member_state_name(state));
         member->state = state;
-        moved |= state == MEMBER_ACTIVE && nic->bond->mode == BOND_ACTIVE_BACKUP;
+        if (state == MEMBER_ACTIVE) {
+            share_mac(nic, &member->nic);
+            moved |= nic->bond->mode == BOND_ACTIVE_BACKUP;
+        }
     }
     return moved;
 }
@@ -141,7 +209,7 @@ bool bond_member_status(struct nic *nic, unsigned index, struct member_status *s
     struct member *member = &nic->bond->members[index];
 
     *status = (struct member_status){
-        .device = member->device,
+        .device = member->nic.name,
         .state = state_of(nic, member),
         .nic = {.numa_node = rte_eth_dev_socket_id(member->nic.port),
                 .link_up = ethdev_link_is_up(&member->nic)},
@@ -155,7 +223,7 @@ static void close_bond(struct nic *nic)
     ethdev_stop(nic);
     for (unsigned i = 0; i < nic->bond->count; i++) {
         ethdev_close(&nic->bond->members[i].nic);
-        free(nic->bond->members[i].device);
+        free(nic->bond->members[i].nic.name);
     }
     free(nic->bond);
 }

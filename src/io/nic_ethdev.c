@@ -38,11 +38,18 @@ bool ethdev_probe(struct nic *nic, const char *devargs, struct error *error)
     return true;
 }
 
+bool ethdev_takes_calls(const struct nic *nic)
+{
+    return !nic->out_of_service &&
+           !(__atomic_load_n(&nic->events, __ATOMIC_ACQUIRE) & (CARD_RECOVERING | CARD_RESTARTED));
+}
+
 bool ethdev_link_is_up(const struct nic *nic)
 {
     struct rte_eth_link link;
 
-    return rte_eth_link_get_nowait(nic->port, &link) != 0 || link.link_status == RTE_ETH_LINK_UP;
+    return ethdev_takes_calls(nic) &&
+           (rte_eth_link_get_nowait(nic->port, &link) != 0 || link.link_status == RTE_ETH_LINK_UP);
 }
 
 void ethdev_status(struct nic *nic, struct device_status *status)
@@ -51,6 +58,8 @@ void ethdev_status(struct nic *nic, struct device_status *status)
     struct rte_eth_link link;
     struct rte_eth_stats stats;
 
+    if (!ethdev_takes_calls(nic))
+        return;
     if (rte_eth_dev_info_get(nic->port, &info) == 0)
         status->driver = info.driver_name;
     if (rte_eth_link_get_nowait(nic->port, &link) == 0 &&
@@ -68,24 +77,43 @@ void ethdev_status(struct nic *nic, struct device_status *status)
     status->tx_errors = stats.oerrors;
 }
 
+static const struct {
+    enum rte_eth_event_type type;
+    unsigned sets, clears;
+} watched[] = {
+    {RTE_ETH_EVENT_INTR_RESET, CARD_ASKS_FOR_RESET, 0},
+    {RTE_ETH_EVENT_ERR_RECOVERING, CARD_RECOVERING, 0},
+    {RTE_ETH_EVENT_RECOVERY_SUCCESS, CARD_RESTARTED, CARD_RECOVERING},
+    {RTE_ETH_EVENT_RECOVERY_FAILED, CARD_RESTARTED | CARD_ASKS_FOR_RESET, CARD_RECOVERING},
+};
+
 /* On any thread. */
-static int note_reset(uint16_t port __rte_unused, enum rte_eth_event_type event __rte_unused,
-                      void *nic, void *answer __rte_unused)
+static int note_event(uint16_t port __rte_unused, enum rte_eth_event_type type, void *argument,
+                      void *answer __rte_unused)
 {
-    __atomic_store_n(&((struct nic *)nic)->reset_asked, true, __ATOMIC_RELAXED);
+    struct nic *nic = argument;
+
+    for (size_t i = 0; i < ARRAY_SIZE(watched); i++) {
+        if (watched[i].type == type) {
+            __atomic_fetch_or(&nic->events, watched[i].sets, __ATOMIC_RELEASE);
+            __atomic_fetch_and(&nic->events, ~watched[i].clears, __ATOMIC_RELEASE);
+        }
+    }
     return 0;
 }
 
-bool ethdev_asks_for_reset(struct nic *nic)
+bool ethdev_take_event(struct nic *nic, enum card_event event)
 {
-    return __atomic_exchange_n(&nic->reset_asked, false, __ATOMIC_RELAXED);
+    return !(__atomic_load_n(&nic->events, __ATOMIC_ACQUIRE) & CARD_RECOVERING) &&
+           __atomic_fetch_and(&nic->events, ~(unsigned)event, __ATOMIC_ACQUIRE) & event;
 }
 
 void ethdev_close(struct nic *nic)
 {
     if (!nic->has_port)
         return;
-    rte_eth_dev_callback_unregister(nic->port, RTE_ETH_EVENT_INTR_RESET, note_reset, nic);
+    for (size_t i = 0; i < ARRAY_SIZE(watched); i++)
+        rte_eth_dev_callback_unregister(nic->port, watched[i].type, note_event, nic);
     rte_eth_dev_stop(nic->port);
     rte_eth_dev_close(nic->port);
 }
@@ -146,6 +174,7 @@ bool ethdev_claim(struct nic *nic, const struct config_device *device, struct er
 {
     if (!find_device(nic, device, error))
         return false;
-    rte_eth_dev_callback_register(nic->port, RTE_ETH_EVENT_INTR_RESET, note_reset, nic);
+    for (size_t i = 0; i < ARRAY_SIZE(watched); i++)
+        rte_eth_dev_callback_register(nic->port, watched[i].type, note_event, nic);
     return true;
 }

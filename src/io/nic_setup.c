@@ -33,11 +33,20 @@ static bool read_offer(const struct nic *nic, struct rte_eth_dev_info *info, str
     return true;
 }
 
-/* These drivers spread frames over all their queues, so one left out would lose its share. */
-static bool fills_every_queue(const struct rte_eth_dev_info *info)
+/* A bond has a driver's name of its own, but the ways of its members. */
+static void learn_drivers(struct nic *nic)
 {
-    return strcmp(info->driver_name, "net_af_packet") == 0 ||
-           strcmp(info->driver_name, "net_af_xdp") == 0;
+    struct rte_eth_dev_info info;
+    struct nic *card;
+
+    for (unsigned i = 0; (card = nic_card(nic, i)); i++) {
+        if (rte_eth_dev_info_get(card->port, &info) != 0)
+            continue;
+        card->rss.offered_size = info.reta_size;
+        nic->steering.by_protocol |= strcmp(info.driver_name, "net_i40e") == 0;
+        nic->fills_every_queue |= strcmp(info.driver_name, "net_af_packet") == 0 ||
+                                  strcmp(info.driver_name, "net_af_xdp") == 0;
+    }
 }
 
 static void count_queues(struct nic *nic, const struct rte_eth_dev_info *info, unsigned wanted)
@@ -50,9 +59,8 @@ static enum spreading best_spreading(const struct nic *nic, const struct rte_eth
 {
     if (nic_inlets(nic) < 2 || !(info->flow_type_rss_offloads & RSS_TYPES))
         return SPREAD_NOT;
-    return info->reta_size > 0 && info->hash_key_size > 0 && info->hash_key_size <= RSS_KEY_SIZE
-               ? SPREAD_WITH_OUR_KEY
-               : SPREAD_WITH_ITS_KEY;
+    return info->hash_key_size > 0 && info->hash_key_size <= RSS_KEY_SIZE ? SPREAD_WITH_OUR_KEY
+                                                                          : SPREAD_WITH_ITS_KEY;
 }
 
 static bool configure(const struct nic *nic, const struct rte_eth_dev_info *info,
@@ -106,19 +114,6 @@ static int set_up_queues(struct nic *nic, const struct rte_eth_dev_info *info)
     return code;
 }
 
-/*
- * Some drivers learn their table's size only as they start. mlx5 then reports as few slots as it
- * has queues, but still takes the size that it offered before.
- */
-static unsigned table_size(const struct nic *nic, const struct rte_eth_dev_info *offer)
-{
-    struct rte_eth_dev_info now;
-
-    if (rte_eth_dev_info_get(nic->port, &now) != 0 || now.reta_size < RTE_ETH_RSS_RETA_SIZE_64)
-        return offer->reta_size;
-    return now.reta_size;
-}
-
 static bool start(struct nic *nic, const struct rte_eth_dev_info *info, struct error *error)
 {
     int code = set_up_queues(nic, info);
@@ -128,8 +123,7 @@ static bool start(struct nic *nic, const struct rte_eth_dev_info *info, struct e
     code = rte_eth_dev_start(nic->port);
     if (code != 0)
         return refuse("start it", code, error);
-    if (nic->spreading == SPREAD_WITH_OUR_KEY)
-        rss_load_table(nic, table_size(nic, info));
+    rss_load_table(nic);
     rte_eth_macaddr_get(nic->port, (struct rte_ether_addr *)&nic->mac);
     return true;
 }
@@ -167,7 +161,7 @@ static bool start_with_fewer_queues(struct nic *nic, const struct rte_eth_dev_in
 {
     struct error ignored;
 
-    while (nic->rx_queues > 1 && !fills_every_queue(info)) {
+    while (nic->rx_queues > 1 && !nic->fills_every_queue) {
         count_queues(nic, info, rte_align32prevpow2(nic->rx_queues - 1));
         if (start_plainly(nic, info, &ignored)) {
             log_warning("port %s: using only %u queues: %s", nic->port_name, nic->rx_queues,
@@ -185,10 +179,16 @@ bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error)
     nic->driver_mtu = mtu;
     if (!read_offer(nic, &info, error))
         return false;
-    count_queues(nic, &info, fills_every_queue(&info) ? QUEUES_MAX : nic->platform->setup.workers);
-    nic->steering.by_protocol = strcmp(info.driver_name, "net_i40e") == 0;
-    return start_with_host_queue(nic, &info) || start_plainly(nic, &info, error) ||
-           start_with_fewer_queues(nic, &info, error);
+    learn_drivers(nic);
+    count_queues(nic, &info, nic->fills_every_queue ? QUEUES_MAX : nic->platform->setup.workers);
+    if (!start_with_host_queue(nic, &info) && !start_plainly(nic, &info, error) &&
+        !start_with_fewer_queues(nic, &info, error))
+        return false;
+    if (nic->spreading != SPREAD_NOT && info.hash_key_size > 0 && !nic->rss.loaded)
+        log_warning("port %s: the device does not take weir's RSS key and table. Workers pass most "
+                    "packets on, which costs speed",
+                    nic->port_name);
+    return true;
 }
 
 bool ethdev_reset(struct nic *nic, struct error *error)

@@ -1,15 +1,26 @@
 /* What the control core looks after in the data path: links, resets, RSS and the host's routes. */
+#include <limits.h>
+
 #include <rte_timer.h>
 
+#include "weir/base/alloc.h"
 #include "weir/base/log.h"
 
 #include "dataplane_private.h"
 
 enum { ROUNDS_A_SECOND = 1000 / DATAPLANE_ROUND_MS };
 
+/* A switch that runs spanning tree drops all frames for up to 30 s after a link has come up. */
+static const unsigned announced_after_seconds[] = {0, 4, 8, 16, 32};
+
 static void announce(struct engine *engine, void *nic)
 {
     engine_announce(engine, ((const struct nic *)nic)->index);
+}
+
+static void ask_neighbors_again(struct engine *engine, void *nic)
+{
+    engine_link_came_up(engine, ((const struct nic *)nic)->index);
 }
 
 static void watch_presence(struct nic *nic)
@@ -28,22 +39,40 @@ static void watch_link(struct dataplane *dataplane, struct nic *nic)
     if (up != nic->link_up)
         log_line(up ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "port %s: link is %s", nic->port_name,
                  up ? "up" : "down");
-    if (up && (moved || !nic->link_up))
-        dataplane_call(dataplane, 0, announce, nic);
+    if (up && !nic->link_up)
+        for (unsigned worker = 0; worker < dataplane->platform.setup.workers; worker++)
+            dataplane_call(dataplane, worker, ask_neighbors_again, nic);
+    if (moved || !nic->link_up)
+        nic->rounds_up = 0;
     nic->link_up = up;
+    for (size_t i = 0; up && i < ARRAY_SIZE(announced_after_seconds); i++)
+        if (nic->rounds_up == announced_after_seconds[i] * ROUNDS_A_SECOND)
+            dataplane_call(dataplane, 0, announce, nic);
+    nic->rounds_up += nic->rounds_up < UINT_MAX;
 }
 
 /* A virtual function asks when its card has been reset, and ena when its watchdog fires. */
-static void watch_resets(struct dataplane *dataplane, struct nic *nic)
+static void watch_card(struct dataplane *dataplane, struct nic *nic, struct nic *card)
 {
-    bool newly = ethdev_asks_for_reset(nic) && !nic->out_of_service;
+    if (ethdev_take_event(card, CARD_RESTARTED))
+        nic_refit(nic, dataplane->bulletin.snapshot);
+
+    bool newly = ethdev_take_event(card, CARD_ASKS_FOR_RESET) && !card->out_of_service;
 
     if (newly) {
-        nic_withdraw(nic);
+        nic_withdraw(nic, card);
         dataplane_await_turns(dataplane);
     }
-    if (newly || (nic->out_of_service && dataplane->rounds % ROUNDS_A_SECOND == 0))
-        nic_restore(nic, dataplane->bulletin.snapshot);
+    if (newly || (card->out_of_service && dataplane->rounds % ROUNDS_A_SECOND == 0))
+        nic_restore(nic, card, dataplane->bulletin.snapshot);
+}
+
+static void watch_resets(struct dataplane *dataplane, struct nic *nic)
+{
+    struct nic *card;
+
+    for (unsigned i = 0; (card = nic_card(nic, i)); i++)
+        watch_card(dataplane, nic, card);
 }
 
 void dataplane_make_round(struct dataplane *dataplane)

@@ -19,7 +19,6 @@ static void predict(struct nic *nic)
 
     if (!nic->rss.ownership)
         nic->rss.ownership = xcalloc(1, sizeof(*nic->rss.ownership));
-    nic->rss.watched = false;
     ownership_init(nic->rss.ownership, setup->workers);
     if (setup->reta_size)
         ownership_narrow(nic->rss.ownership, setup->reta_size);
@@ -29,12 +28,24 @@ static void predict(struct nic *nic)
     }
 }
 
-void rss_load_table(struct nic *nic, unsigned size)
+/*
+ * bnxt learns its table's size only as it is configured. mlx5 then reports as few slots as it has
+ * queues, but still takes the size that it offered before.
+ */
+static unsigned table_size(const struct nic *card)
+{
+    struct rte_eth_dev_info now;
+
+    if (rte_eth_dev_info_get(card->port, &now) != 0 || now.reta_size < RTE_ETH_RSS_RETA_SIZE_64)
+        return card->rss.offered_size;
+    return now.reta_size;
+}
+
+static bool load_card(const struct nic *nic, uint16_t port, unsigned size)
 {
     struct rte_eth_rss_reta_entry64 *groups =
         xcalloc(size / RTE_ETH_RETA_GROUP_SIZE + 1, sizeof(*groups));
 
-    predict(nic);
     for (unsigned i = 0; i < size; i++) {
         struct rte_eth_rss_reta_entry64 *group = &groups[i / RTE_ETH_RETA_GROUP_SIZE];
 
@@ -42,9 +53,34 @@ void rss_load_table(struct nic *nic, unsigned size)
         group->reta[i % RTE_ETH_RETA_GROUP_SIZE] =
             nic->rss.ownership->reta[i % RETA_SIZE] % nic->rx_queues;
     }
-    nic->rss.table_size = size;
-    nic->rss.loaded = rte_eth_dev_rss_reta_update(nic->port, groups, size) == 0;
+
+    bool loaded = size > 0 && rte_eth_dev_rss_reta_update(port, groups, size) == 0;
+
     free(groups);
+    return loaded;
+}
+
+/* A bond would pass the table on, but with the sizes that its members had as they joined. */
+void rss_load_table(struct nic *nic)
+{
+    const struct nic *card;
+
+    nic->rss.loaded = nic->spreading == SPREAD_WITH_OUR_KEY;
+    if (!nic->rss.loaded)
+        return;
+    if (!nic->rss.ownership)
+        predict(nic);
+    nic->rss.watched = false;
+    nic->rss.table_size = UINT16_MAX;
+    for (unsigned i = 0; (card = nic_card(nic, i)); i++) {
+        if (!ethdev_takes_calls(card))
+            continue;
+
+        unsigned size = table_size(card);
+
+        nic->rss.table_size = RTE_MIN(nic->rss.table_size, size);
+        nic->rss.loaded &= load_card(nic, card->port, size);
+    }
 }
 
 void rss_agree(struct crew_setup *setup, struct nic *nics, unsigned count)
@@ -52,9 +88,12 @@ void rss_agree(struct crew_setup *setup, struct nic *nics, unsigned count)
     for (const struct nic *nic = nics; nic < nics + count; nic++)
         if (nic->rss.loaded && nic->rss.table_size == RTE_ETH_RSS_RETA_SIZE_64)
             setup->reta_size = RTE_ETH_RSS_RETA_SIZE_64;
-    for (struct nic *nic = nics; setup->reta_size && nic < nics + count; nic++)
-        if (nic->rss.loaded)
-            rss_load_table(nic, nic->rss.table_size);
+    for (struct nic *nic = nics; nic < nics + count; nic++) {
+        if (nic->rss.loaded) {
+            predict(nic);
+            rss_load_table(nic);
+        }
+    }
 }
 
 void rss_sample(struct queue *queue, struct rte_mbuf *const *frames, unsigned count)

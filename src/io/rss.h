@@ -11,13 +11,14 @@ struct rss {
     bool loaded;    /* the card has accepted weir's key and table */
     bool disproved; /* frames have shown that it spreads them otherwise */
     bool watched;
-    unsigned table_size;
+    unsigned offered_size, table_size; /* before it was configured; the smallest in use */
     struct ownership *ownership;
     struct rss_counts judged; /* up to the last verdict */
 };
 
-/* For a started device that was configured with weir's key. Sets `loaded`. */
-void rss_load_table(struct nic *nic, unsigned size);
+/* For a started device. Sets `loaded` if it has weir's key, and each of its cards takes the table.
+ */
+void rss_load_table(struct nic *nic);
 /* Once all are open: narrows the crew's table to the smallest card's, and gives that to each. */
 void rss_agree(struct crew_setup *setup, struct nic *nics, unsigned count);
 /* Judges the frames sampled so far, and asks the workers for a few more. */

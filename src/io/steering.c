@@ -200,6 +200,11 @@ void steering_clear(struct steering *steering, uint16_t port)
     for (size_t i = 0; i < steering->count; i++)
         if (steering->rules[i].flow)
             rte_flow_destroy(port, steering->rules[i].flow, &cause);
+    steering_forget(steering);
+}
+
+void steering_forget(struct steering *steering)
+{
     free(steering->rules);
     steering->rules = NULL;
     steering->count = 0;

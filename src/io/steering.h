@@ -19,3 +19,5 @@ bool steering_is_offered(uint16_t port);
 bool steering_follow(struct steering *steering, uint16_t port, uint16_t queue,
                      const struct snapshot *snapshot, unsigned device, struct error *error);
 void steering_clear(struct steering *steering, uint16_t port);
+/* For rules that the driver has freed by itself. */
+void steering_forget(struct steering *steering);

@@ -33,6 +33,7 @@ class Machine:
         self.client = lab.host("client", self.trunk, 2)
         self.server = lab.host("server", self.lan, 11)
         TcpServer(self.server, 7)
+        TcpServer(self.client, 7)
         self.guest = guest = Guest(lab, [*(Nic(wire, 1, 2) for wire in wires),
                                          *map(Nic, wires), Nic(self.trunk)])
         guest.modprobe("virtio_net", "bonding", "bridge", "vfio-pci", "vfio_iommu_type1")
@@ -58,17 +59,19 @@ class Machine:
     def ip(self, *lines):
         self.guest.shell("ip -batch - <<END\n" + "\n".join(lines) + "\nEND")
 
-    def configure(self, mode):
+    def configure(self, mode, vlan=True):
+        """A VLAN makes the cards promiscuous. Without one, the client is also the backend."""
         members = [f"pci:{self.guest.pci_address(number)}" for number in WEIRS]
+        inside, backend = (self.lan, self.server) if vlan else (self.trunk, self.client)
         self.weir.write({
             "workers": [2, 3],
             "memory": {"hugepages": "required", "flows": 10000},
             "ports": {"trunk": {"device": {"bond": members, "mode": mode}, "host-interface": "none",
-                                "addresses": self.trunk.addresses(1)},
-                      "lan": self.lan_port},
-            "pools": {"local": {"addresses": [self.lan.address(4, 100)]}},
+                                "addresses": self.trunk.addresses(1)}}
+            | ({"lan": self.lan_port} if vlan else {}),
+            "pools": {"local": {"addresses": [inside.address(4, 100)]}},
             "services": {"echo": {"listen": endpoint(VIP[4], 7), "pool": "local",
-                                  "backends": [self.server.ip[4]]}},
+                                  "backends": [backend.ip[4]]}},
         })
 
     def doctor(self):
@@ -89,9 +92,20 @@ class Machine:
         return len(states) == 4 and all(
             state & (SYNCHRONIZED | EXPIRED_OR_DEFAULTED) == SYNCHRONIZED for state in states)
 
-    def serve(self, mode):
-        self.configure(mode)
+    def aggregate(self):
+        self.ip("link add lag type bond mode 802.3ad lacp_rate fast miimon 100 "
+                "xmit_hash_policy layer3+4",
+                *(f"link set {peer} master lag" for peer in self.peers),
+                "link set lag master switch up")
+
+    def serve(self, mode, links_come_late=False, vlan=True):
+        self.configure(mode, vlan)
+        for card in (*WEIRS, *PEERS):
+            self.guest.set_link(card, not links_come_late)
         with self.weir.running():
+            assert not links_come_late or self.bond()["link"] == "down"
+            for card in (*WEIRS, *PEERS):
+                self.guest.set_link(card, True)
             yield self
 
     def connect(self):
@@ -137,10 +151,7 @@ def test_the_doctors_commands_mend_it(machine):
 class TestLacp:
     @pytest.fixture(scope="class")
     def running(self, machine):
-        machine.ip("link add lag type bond mode 802.3ad lacp_rate fast miimon 100 "
-                   "xmit_hash_policy layer3+4",
-                   *(f"link set {peer} master lag" for peer in machine.peers),
-                   "link set lag master switch up")
+        machine.aggregate()
         for _ in machine.serve("lacp"):
             machine.wait_for_states("active", "active")
             wait_for(machine.linux_agrees, "Linux to aggregate", PATIENCE / 4)
@@ -203,11 +214,24 @@ class TestLacp:
         assert len(re.findall(r"^trunk +pci:\S+ +active +10,?000 ", table, re.MULTILINE)) == 2
 
 
+def test_lacp_members_whose_links_come_late_take_the_bonds_frames(machine):
+    machine.aggregate()
+    try:
+        for _ in machine.serve("lacp", links_come_late=True, vlan=False):
+            machine.wait_for_states("active", "active")
+            wait_for(machine.linux_agrees, "Linux to aggregate", PATIENCE / 4)
+            with machine.connections():
+                members = machine.bond()["members"]
+            assert all(member["counters"]["rx_packets"] > 10 for member in members)
+    finally:
+        machine.ip("link delete lag")
+
+
 class TestActiveBackup:
     @pytest.fixture(scope="class")
     def running(self, machine):
         machine.ip(*(f"link set {peer} master switch up" for peer in machine.peers))
-        yield from machine.serve("active-backup")
+        yield from machine.serve("active-backup", links_come_late=True)
 
     def test_the_standby_takes_over_and_tells_the_switch(self, running):
         """Only weir's end goes down, so the switch keeps the old path until it hears from weir."""

@@ -3,23 +3,31 @@
  *
  * FAULT_MBUFS      the pool has only this many
  * FAULT_FIXED_KEY  a device takes any key and table, and ignores them
- * FAULT_RESET      a directory: when `ask` appears there, the first port asks to be reset, from a
- *                  timer as ena does. Resets fail while `refuse` exists.
+ * FAULT_RESET      a directory. A file there makes the first port tell of an event, from a timer as
+ *                  ena does: `ask` to be reset, `recovering` or `recovered`. `ask2` is for the
+ *                  second port. Resets fail while `refuse` exists.
+ * FAULT_HYPER_V    the machine is a guest of Hyper-V
+ * FAULT_MISSING    the driver with this in its file's name is not installed
  */
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include <rte_ethdev.h>
+#include <rte_hypervisor.h>
 #include <rte_timer.h>
 
 #define REAL(function) ((__typeof__(&(function)))dlsym(RTLD_NEXT, #function))
 
 static struct {
     struct rte_timer timer;
-    rte_eth_dev_cb_fn callback;
-    void *argument;
+    struct listener {
+        rte_eth_dev_cb_fn callback;
+        void *argument;
+    } listeners[2];
+    unsigned count;
     int directory;
 } watchdog;
 
@@ -53,11 +61,18 @@ int rte_eth_dev_rss_reta_update(uint16_t port_id __rte_unused,
     return 0;
 }
 
+static void tell(const char *file, unsigned index, enum rte_eth_event_type event)
+{
+    if (index < watchdog.count && unlinkat(watchdog.directory, file, 0) == 0)
+        watchdog.listeners[index].callback(0, event, watchdog.listeners[index].argument, NULL);
+}
+
 static void bark(struct rte_timer *timer __rte_unused, void *argument __rte_unused)
 {
-    if (unlinkat(watchdog.directory, "ask", 0) != 0)
-        return;
-    watchdog.callback(0, RTE_ETH_EVENT_INTR_RESET, watchdog.argument, NULL);
+    tell("ask", 0, RTE_ETH_EVENT_INTR_RESET);
+    tell("ask2", 1, RTE_ETH_EVENT_INTR_RESET);
+    tell("recovering", 0, RTE_ETH_EVENT_ERR_RECOVERING);
+    tell("recovered", 0, RTE_ETH_EVENT_RECOVERY_SUCCESS);
 }
 
 int rte_eth_dev_callback_register(uint16_t port_id, enum rte_eth_event_type event,
@@ -65,15 +80,17 @@ int rte_eth_dev_callback_register(uint16_t port_id, enum rte_eth_event_type even
 {
     const char *directory = getenv("FAULT_RESET");
 
-    if (directory && port_id == 0 && event == RTE_ETH_EVENT_INTR_RESET) {
-        watchdog.directory = open(directory, O_DIRECTORY | O_CLOEXEC);
-        watchdog.callback = cb_fn;
-        watchdog.argument = cb_arg;
-        rte_timer_subsystem_init();
-        rte_timer_init(&watchdog.timer);
-        rte_timer_reset(&watchdog.timer, 1, PERIODICAL, rte_lcore_id(), bark, NULL);
+    if (directory && event == RTE_ETH_EVENT_INTR_RESET &&
+        watchdog.count < RTE_DIM(watchdog.listeners)) {
+        if (watchdog.count == 0) {
+            watchdog.directory = open(directory, O_DIRECTORY | O_CLOEXEC);
+            rte_timer_subsystem_init();
+            rte_timer_init(&watchdog.timer);
+            rte_timer_reset(&watchdog.timer, 1, PERIODICAL, rte_lcore_id(), bark, NULL);
+        }
+        watchdog.listeners[watchdog.count++] = (struct listener){cb_fn, cb_arg};
     }
-    return 0;
+    return REAL(rte_eth_dev_callback_register)(port_id, event, cb_fn, cb_arg);
 }
 
 /* DPDK logs an error for each burst on a stopped port, which the test looks for. */
@@ -81,4 +98,16 @@ int rte_eth_dev_reset(uint16_t port_id)
 {
     rte_eth_dev_stop(port_id);
     return faccessat(watchdog.directory, "refuse", F_OK, 0) == 0 ? -EAGAIN : 0;
+}
+
+enum rte_hypervisor rte_hypervisor_get(void)
+{
+    return getenv("FAULT_HYPER_V") ? RTE_HYPERVISOR_HYPERV : REAL(rte_hypervisor_get)();
+}
+
+void *dlopen(const char *file, int mode)
+{
+    const char *missing = getenv("FAULT_MISSING");
+
+    return REAL(dlopen)(file && missing && strstr(file, missing) ? NULL : file, mode);
 }

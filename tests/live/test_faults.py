@@ -1,5 +1,6 @@
 """Faults of links, neighbors and devices. After each, traffic flows and no buffer is lost."""
 
+import re
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -14,21 +15,21 @@ from lab.traffic import ask, exchange, readable, wait_for_answer
 DATA = payload(300_000)
 
 
-def echoing(site, workers=2):
+def echoing(site, workers=2, settings=None):
     TcpServer(site.server, 7)
     UdpServer(site.server, 7)
-    return site.weir(workers, stream=site.service(4, 7),
-                     datagrams=site.service(4, 7, protocol="udp"))
+    services = {"stream": site.service(4, 7), "datagrams": site.service(4, 7, protocol="udp")}
+    return site.lab.weir({"pools": site.pools, "services": services} | (settings or {}), workers)
 
 
 @pytest.fixture
 def faulty(monkeypatch):
     """Starts weir on devices with the faults that faulty_card.c describes."""
-    def start(site, workers=2, **faults):
+    def start(site, workers=2, settings=None, **faults):
         with monkeypatch.context() as patch:
             for name, value in (faults | {"LD_PRELOAD": program("tests/faulty_card.so")}).items():
                 patch.setenv(name, str(value))
-            return echoing(site, workers)
+            return echoing(site, workers, settings)
     return start
 
 
@@ -179,4 +180,53 @@ def test_connections_outlive_the_reset_of_a_card(lab, faulty):
         assert transfer.result() == DATA
     weir.process.wait_for_output("link is up")
     assert "the device has been reset" in weir.log() and "dpdk:" not in weir.log()
+    assert_recovered(weir, site.client)
+
+
+def test_a_card_is_left_alone_while_its_driver_recovers_it(lab, faulty):
+    site = Site(lab)
+    as_vdevs(lab)
+    weir = faulty(site, FAULT_RESET=lab.directory, FAULT_FIXED_KEY=1)
+    connection = site.client.connect(VIP[4], 7)
+    (lab.directory / "recovering").touch()
+    weir.process.wait_for_output("port lan: link is down")
+    (lab.directory / "recovered").touch()
+    weir.process.wait_for_output("port lan: link is up")
+    assert "the driver has restarted its card" in weir.log() and weir.port("lan")["rss"]
+    assert ask(connection) == b"hello"
+    assert_recovered(weir, site.client)
+
+
+@pytest.mark.parametrize("asking, meanwhile", [(["ask"], ["down", "active"]),
+                                               (["ask", "ask2"], ["down", "down"])])
+def test_connections_outlive_the_reset_of_a_bonds_members(lab, faulty, asking, meanwhile):
+    def states():
+        return [member["state"] for member in weir.port("lan")["members"]]
+
+    site = Site(lab)
+    site.lan.plug((lab.gateway, "lan1"))
+    lab.ports["lan"]["device"] = {"mode": "active-backup", "bond": [
+        f"vdev:net_af_packet_{name},iface={name},qpairs=2" for name in ("lan0", "lan1")]}
+    weir = faulty(site, FAULT_RESET=lab.directory)
+    wait_for(lambda: states() == ["active", "standby"], "both members")
+    connection, mac = site.client.connect(VIP[4], 7), weir.port("lan")["mac"]
+    for name in ("refuse", *asking):
+        (lab.directory / name).touch()
+    wait_for(lambda: states() == meanwhile, "the members to leave")
+    if "active" in meanwhile:
+        assert exchange(site.client.connect(VIP[4], 7), DATA) == DATA
+    weir.text("reload")
+    (lab.directory / "refuse").unlink()
+    wait_for(lambda: sorted(states()) == ["active", "standby"], "the members to return")
+    assert ask(connection) == b"hello" and weir.port("lan")["mac"] == mac
+    assert_recovered(weir, site.client)
+
+
+@pytest.mark.parametrize("missing", ["nothing", "vdev_netvsc"])
+def test_on_hyper_v_dpdk_takes_no_interface_and_needs_no_driver_for_that(lab, faulty, missing):
+    site = Site(lab)
+    weir = faulty(site, settings={"eal-args": ["--log-level=pmd.net.vdev_netvsc:debug"]},
+                  FAULT_HYPER_V=1, FAULT_MISSING=missing)
+    arguments = re.findall(r'invoked as "net_vdev_netvsc", using arguments "(.*)"', weir.log())
+    assert arguments == (["ignore=1"] if missing == "nothing" else [])
     assert_recovered(weir, site.client)

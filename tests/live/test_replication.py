@@ -383,8 +383,8 @@ def test_an_ack_flood_is_not_amplified(lab):
     questions = cluster.counter("a", "questions")
     assert questions <= 4096 + 1000 * (time.monotonic() - started + 1)
     wait_for(lambda: a.stats()["packets"]["held"] == 0, "the held packets to go")
-    # ARP accounts for a few.
-    assert a.stats()["packets"]["generated"] <= cluster.counter("a", "questions") + 50
+    # ARP, announcements and MLD account for a few.
+    assert a.stats()["packets"]["generated"] <= cluster.counter("a", "questions") + 200
     assert a.flows() == b.flows() == []
 
 
