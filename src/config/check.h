@@ -77,7 +77,10 @@ void check_pool_neighbors(struct check *check);
 void check_pool_sharing(struct check *check);
 void check_nat_rules(struct check *check);
 void check_static_rules(struct check *check);
+/* For a configuration with no error. */
+void check_silent_drops(struct check *check);
 
+bool port_has_address(const struct config_port *port, const struct addr *addr);
 bool mode_translates(enum service_mode mode);
 void claim_pool(const struct config_pool *pool, struct claims *claims);
 struct spot pool_spot(const struct config_pool *pool, size_t share, size_t range);

@@ -181,7 +181,7 @@ struct prefix_table *check_map_routes(const struct config *config)
     return map_prefixes(config, false);
 }
 
-static bool port_has_address(const struct config_port *port, const struct addr *addr)
+bool port_has_address(const struct config_port *port, const struct addr *addr)
 {
     for (size_t i = 0; i < port->addresses.count; i++) {
         if (addr_equal(&port->addresses.items[i].addr, addr))

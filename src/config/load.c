@@ -58,6 +58,8 @@ static void check_config(struct config *config, const struct reader *reader)
         check_placement(&check);
     }
     check_static_rules(&check);
+    if (!check.report->findings[SEVERITY_ERROR].count)
+        check_silent_drops(&check);
     prefix_table_release(check.next_hops);
 }
 

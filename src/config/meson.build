@@ -6,6 +6,7 @@ config_sources = [
   'check_ports.c',
   'check_services.c',
   'check_sharing.c',
+  'check_silent_drops.c',
   'compile.c',
   'compile_groups.c',
   'compile_ids.c',

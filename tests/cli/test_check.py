@@ -10,6 +10,9 @@ from lab.support import ROOT, assert_accepted, run_program
 
 BALANCER = (ROOT / "config/balancer.yaml").read_text()
 PORT = "ports: {wan: {device: tap:wan, addresses: [10.0.0.1/8]}}\n"
+POOL = "pools: {p: {addresses: 192.0.2.1}}\n"
+DEFAULT_ROUTE = "routes: [{to: 0.0.0.0/0, via: 10.0.0.254}]\n"
+EXCEPT = "snat: {s: {from: 10.1.0.0/16, except: 10.2.0.0/16, out: wan, pool: p}}\n"
 
 
 def check(directory, text):
@@ -96,9 +99,22 @@ def test_a_vlan_may_name_its_parent_in_any_case(tmp_path):
      ["3:10: warning: this gateway is unreachable: its address lies in pool",
       "4:58: warning: this backend is unreachable: its address lies in pool"]),
     ("services: {s: {listen: 192.0.2.1:80, mode: dnat, health: {type: tcp, path: /up}}}",
-     ["path and host have no effect"])])
+     ["path and host have no effect"]),
+    (POOL + DEFAULT_ROUTE + EXCEPT,
+     ['4:39: warning: except: packets for these addresses are dropped, unless "forwarding"']),
+    (POOL + DEFAULT_ROUTE + EXCEPT + "forwarding: true", []),
+    (POOL + "snat: {s: {from: 10.1.0.0/16, out: wan, pool: p}}\nnat64: {n: {out: wan, pool: p}}",
+     2 * ['warning: out: no IPv4 route uses port "wan"']),
+    (DEFAULT_ROUTE + "static-nat: {s: {inside: 'fd00::1', outside: '2001:db8::1', out: wan}}",
+     ['warning: out: no IPv6 route uses port "wan"'])])
 def test_a_setting_that_cannot_work_as_meant_gets_a_warning(tmp_path, text, warnings):
     result = check(tmp_path, PORT + text)
     assert result.returncode == 0
     assert all(warning in line
                for warning, line in zip(warnings, result.stderr.splitlines(), strict=True))
+
+
+def test_a_service_that_takes_the_host_s_port_gets_a_warning(tmp_path):
+    result = check(tmp_path, PORT.replace("}}", ", host-allow: [tcp/22]}}")
+                   + "services: {all: {listen: '10.0.0.1:*', mode: dnat, backends: [10.0.0.9]}}")
+    assert 'service "all" takes these packets instead of the host' in result.stderr

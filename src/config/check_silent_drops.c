@@ -1,0 +1,85 @@
+/* Warnings of rules that are valid, but that would drop in silence what they seem to carry. */
+#include "check.h"
+
+static const char *port_name(const struct check *check, uint32_t port)
+{
+    return check->config->ports.items[port].name;
+}
+
+static void check_way_out(struct check *check, const bool routed[][FAMILIES], struct spot spot,
+                          uint32_t out, enum family family)
+{
+    if (!routed[out][family])
+        warn(check, spot,
+             "out: no %s route uses port %s, so this rule applies only towards that port's subnet",
+             family_word(family), quote(port_name(check, out)).text);
+}
+
+static bool forwards_to(const struct config *config, uint32_t port)
+{
+    for (size_t i = 0; i < config->forwarding.count; i++)
+        if (config->forwarding.items[i].to == port)
+            return true;
+    return config->forward_all;
+}
+
+static void check_rule(struct check *check, const bool routed[][FAMILIES],
+                       const struct config_nat_rule *rule)
+{
+    const struct nat_options *options = &rule->options;
+    bool leaves_as[FAMILIES] = {[IPV4] = options->nat64};
+
+    for (size_t i = 0; !options->nat64 && i < rule->from.count; i++)
+        leaves_as[addr_family(&rule->from.items[i].addr)] = true;
+    for (enum family family = IPV4; family < FAMILIES; family++)
+        if (leaves_as[family])
+            check_way_out(check, routed, AT(rule, "out"), options->out, family);
+    if (!options->nat64 && rule->except.count && !forwards_to(check->config, options->out))
+        warn(check, AT(rule, "except"),
+             "except: packets for these addresses are dropped, unless \"forwarding\" allows them "
+             "out of port %s, and their replies back",
+             quote(port_name(check, options->out)).text);
+}
+
+static bool overlap(struct port_range a, struct port_range b)
+{
+    return a.first <= b.last && b.first <= a.last;
+}
+
+static void check_host_openings(struct check *check, const struct config_port *port)
+{
+    for (size_t i = 0; port->host_allow.count && i < check->config->services.count; i++) {
+        const struct config_service *service = &check->config->services.items[i];
+        const struct service_options *options = &service->options;
+
+        for (size_t j = 0; j < port->host_allow.count; j++) {
+            const struct host_opening *opening = &port->host_allow.items[j];
+
+            if (opening->protocol == options->protocol &&
+                overlap(opening->ports, options->listen.ports) &&
+                port_has_address(port, &options->listen.addr))
+                warn(check, AT_ITEM(port, "host-allow", j),
+                     "host-allow: on %s, service %s takes these packets instead of the host",
+                     addr_text(&options->listen.addr).text, quote(service->name).text);
+        }
+    }
+}
+
+void check_silent_drops(struct check *check)
+{
+    const struct config *config = check->config;
+    bool routed[PORTS_MAX][FAMILIES] = {0};
+
+    for (size_t i = 0; i < config->routes.count; i++)
+        routed[config->routes.items[i].port][addr_family(&config->routes.items[i].to.addr)] = true;
+    for (size_t i = 0; i < config->nat_rules.count; i++)
+        check_rule(check, routed, &config->nat_rules.items[i]);
+    for (size_t i = 0; i < config->static_rules.count; i++) {
+        const struct config_static_rule *rule = &config->static_rules.items[i];
+
+        check_way_out(check, routed, AT(rule, "out"), rule->options.out,
+                      addr_family(&rule->options.inside.addr));
+    }
+    for (size_t i = 0; i < config->ports.count; i++)
+        check_host_openings(check, &config->ports.items[i]);
+}
