@@ -75,15 +75,14 @@ static unsigned service_needs(const struct config_service *service)
 static unsigned nat_rule_needs(const struct config_nat_rule *rule)
 {
     const struct nat_options *options = &rule->options;
-    unsigned needs = options->nat64 ? NEED_IPV6 : 0;
+    unsigned needs = NEED_HOSTS | (options->nat64 ? NEED_IPV6 : 0);
 
     for (size_t i = 0; i < rule->from.count; i++)
         needs |= addr_needs(&rule->from.items[i].addr);
     if (options->mapping == MAPPING_ENDPOINT_INDEPENDENT)
         needs |= NEED_MAPPINGS;
-    if (options->host_flows || options->host_ports ||
-        options->filtering == FILTERING_ADDRESS_DEPENDENT)
-        needs |= NEED_TALLIES;
+    if (options->filtering == FILTERING_ADDRESS_DEPENDENT)
+        needs |= NEED_PERMITS;
     return needs;
 }
 
@@ -123,6 +122,9 @@ static bool run_steps(struct compilation *c)
     compile_static_rules(c);
     compile_targets(c);
     compile_sites(c);
+    compile_shared_addresses(c);
+    compile_routing_digest(c);
+    compile_retired(c);
     compile_wanted(c);
     compile_announced(c);
     compile_groups(c);
@@ -221,9 +223,12 @@ void snapshot_free(struct snapshot *snapshot)
     free_nat(snapshot);
     free_services(snapshot);
     free(snapshot->targets);
+    free(snapshot->retired);
+    prefix_table_release(snapshot->retired_table);
     survey_free(&snapshot->survey);
     static_rules_release(compiled->statics);
     free(compiled->listeners);
+    free(compiled->forwards);
     free(compiled->remnants);
     free(compiled);
 }

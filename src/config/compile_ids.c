@@ -80,6 +80,7 @@ static void target_present(struct compilation *c)
 
         targets[rule->id] = (struct target){.rule = rule,
                                             .timeouts = &rule->timeouts,
+                                            .translates_source = true,
                                             .reset_on_timeout = rule->options.reset_on_timeout};
     }
 }
@@ -145,6 +146,7 @@ static void target_removed(struct compilation *c, uint32_t id, struct remnant *r
     c->snapshot->targets[id] = (struct target){
         .timeouts = &remnant->timeouts,
         .reset_on_timeout = before->reset_on_timeout,
+        .translates_source = before->translates_source,
         .fate = earlier ? before->fate : fate_on_leaving(c, before),
     };
 }

@@ -26,7 +26,10 @@ static void add_range(struct pool *pool, const struct address_range *range)
 /* A backup takes over the whole of what is active on one node, but never another's share. */
 static struct pool pool_of(const struct compilation *c, const struct config_pool *source)
 {
-    struct pool pool = {.name = xstrdup(source->name), .ports = source->ports, .out = PORT_NONE};
+    struct pool pool = {.name = xstrdup(source->name),
+                        .ports = source->ports,
+                        .has_shares = source->shares.count,
+                        .out = PORT_NONE};
     uint32_t owner = config_pool_node(c->config, source), self = c->snapshot->node;
     bool stands_by = owner != NO_NODE && c->snapshot->backups[owner] == self;
 

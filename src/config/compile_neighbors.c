@@ -149,6 +149,8 @@ void compile_announced(struct compilation *c)
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         announce_pool(&announcer, &c->config->pools.items[i]);
     announce_static_rules(&announcer, snapshot);
+    for (uint32_t i = 0; i < snapshot->retired_count; i++)
+        announce(&announcer, &(struct prefix){snapshot->retired[i].addr, 128});
     prefix_table_release(announcer.subnet_table);
     snapshot->announced = set_finish(set, &snapshot->announced_count);
 }

@@ -21,8 +21,9 @@ struct static_rules;
 struct compiled {
     struct snapshot snapshot;
     struct static_rules *statics;
-    struct listener *listeners; /* of all sites */
-    struct remnant *remnants;   /* by rising id */
+    struct listener *listeners;    /* of all sites */
+    struct port_forward *forwards; /* likewise */
+    struct remnant *remnants;      /* by rising id */
     uint32_t remnant_count;
     uint64_t routing_digest;
 };
@@ -52,8 +53,10 @@ enum id_range { IDS_OF_SERVICES, IDS_OF_OTHERS, ID_RANGES };
 
 struct compiler {
     struct host_facts facts;
-    uint32_t lowest_free[ID_RANGES]; /* none is free below this */
-    uint32_t id_limit;               /* none is taken from here on */
+    uint32_t lowest_free[ID_RANGES];       /* none is free below this */
+    uint32_t id_limit;                     /* none is taken from here on */
+    const struct retired_address *retired; /* or NULL, for those of the previous snapshot */
+    size_t retired_count;
     struct id_record ids[IDS_MAX];
 };
 
@@ -69,6 +72,9 @@ bool compile_services(struct compilation *c);
 void compile_static_rules(struct compilation *c);
 void compile_targets(struct compilation *c);
 void compile_sites(struct compilation *c);
+void compile_shared_addresses(struct compilation *c);
+void compile_routing_digest(struct compilation *c);
+void compile_retired(struct compilation *c);
 void compile_wanted(struct compilation *c);
 void compile_announced(struct compilation *c);
 void compile_groups(struct compilation *c);

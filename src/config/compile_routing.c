@@ -1,4 +1,7 @@
-/* Whether a snapshot changes where packets go, so that next hops must be looked up again. */
+/*
+ * Whether a snapshot changes where packets go, or what a new flow would be given. Next hops must
+ * then be looked up again, and flows revalidated.
+ */
 #include "compile_private.h"
 
 /* Chains one more piece into a digest. The piece must have no padding. */
@@ -21,13 +24,58 @@ static void absorb_port(uint64_t *digest, const struct port *port)
     absorb(digest, &port->mac, sizeof(port->mac));
     absorb(digest, port->forwards_to, sizeof(port->forwards_to));
     absorb(digest, port->host_allow, port->host_allow_count * sizeof(*port->host_allow));
-    absorb(digest, port->groups.items, port->groups.joined * sizeof(*port->groups.items));
     for (uint32_t i = 0; i < port->address_count; i++)
         absorb_prefix(digest, &port->addresses[i], 0);
 }
 
-static uint64_t routing_digest(const struct snapshot *snapshot)
+static void absorb_prefixes(uint64_t *digest, const struct prefix *prefixes, size_t count)
 {
+    absorb(digest, &count, sizeof(count));
+    for (size_t i = 0; i < count; i++)
+        absorb_prefix(digest, &prefixes[i], 0);
+}
+
+#define ABSORB_LIST(digest, list) absorb_prefixes(digest, (list).items, (list).count)
+
+static void absorb_pool(uint64_t *digest, const struct pool *pool)
+{
+    const uint64_t piece[] = {pool->id, pool->ports.first, pool->ports.last};
+
+    absorb(digest, piece, sizeof(piece));
+    for (enum family family = IPV4; family < FAMILIES; family++)
+        absorb(digest, pool->addresses[family], pool->address_count[family] * sizeof(struct addr));
+}
+
+static void absorb_rule(uint64_t *digest, const struct nat_rule *rule,
+                        const struct config_nat_rule *source)
+{
+    const struct nat_options *options = &rule->options;
+    const uint64_t piece[] = {rule->id, rule->pool->id, options->mapping, options->filtering,
+                              rule_limits_hosts(rule)};
+
+    absorb(digest, piece, sizeof(piece));
+    absorb_prefix(digest, &options->prefix, options->out);
+    ABSORB_LIST(digest, source->from);
+    ABSORB_LIST(digest, source->except);
+}
+
+static void absorb_service(uint64_t *digest, const struct service *service)
+{
+    const struct service_options *options = &service->options;
+    const uint64_t piece[] = {
+        options->listen.addr.halves[0], options->listen.addr.halves[1],
+        (uint64_t)options->protocol << 32 | (uint32_t)options->listen.ports.first << 16 |
+            options->listen.ports.last,
+        (uint64_t)options->gue_port << 32 | options->mode << 8 | options->reply_via << 2 |
+            options->hairpin << 1 | options->one_packet,
+        service->pool ? service->pool->id : ID_NONE};
+
+    absorb(digest, piece, sizeof(piece));
+}
+
+static uint64_t routing_digest(const struct compilation *c)
+{
+    const struct snapshot *snapshot = c->snapshot;
     uint64_t digest = 0;
 
     for (uint32_t i = 0; i < snapshot->port_count; i++)
@@ -40,23 +88,48 @@ static uint64_t routing_digest(const struct snapshot *snapshot)
         absorb(&digest, &snapshot->neighbors[i].addr, sizeof(struct addr));
         absorb(&digest, &snapshot->neighbors[i].mac, sizeof(struct mac));
     }
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        absorb_service(&digest, &snapshot->services[i]);
     for (uint32_t i = 0; i < snapshot->site_count; i++)
-        if (snapshot->sites[i].listener_count)
-            absorb(&digest, &snapshot->sites[i].addr, sizeof(struct addr));
+        if (snapshot->sites[i].forward_count)
+            absorb_prefix(&digest, &(struct prefix){snapshot->sites[i].addr, 128},
+                          snapshot->sites[i].forward_count);
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
-        for (enum family family = IPV4; family < FAMILIES; family++)
-            absorb(&digest, snapshot->pools[i].addresses[family],
-                   snapshot->pools[i].address_count[family] * sizeof(struct addr));
+        absorb_pool(&digest, &snapshot->pools[i]);
+    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)
+        absorb_rule(&digest, &snapshot->nat_rules[i], &c->config->nat_rules.items[i]);
     return digest;
+}
+
+void compile_routing_digest(struct compilation *c)
+{
+    c->compiled->routing_digest = routing_digest(c);
+}
+
+/* The tables may be huge, and are shared for as long as the file is not read again. */
+static bool same_lists(const struct snapshot *snapshot, const struct snapshot *previous)
+{
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        if (snapshot->services[i].allow != previous->services[i].allow ||
+            snapshot->services[i].deny != previous->services[i].deny)
+            return false;
+    return true;
+}
+
+static bool same_retired(const struct snapshot *snapshot, const struct snapshot *previous)
+{
+    for (uint32_t i = 0; i < snapshot->retired_count; i++)
+        if (!snapshot_has_retired(previous, &snapshot->retired[i].addr))
+            return false;
+    return snapshot->retired_count == previous->retired_count;
 }
 
 void compile_routing_serial(struct compilation *c)
 {
     const struct compiled *previous = compiled_of(c->previous);
+    bool same = c->compiled->routing_digest == previous->routing_digest &&
+                c->compiled->statics == previous->statics && same_lists(c->snapshot, c->previous) &&
+                same_retired(c->snapshot, c->previous);
 
-    c->compiled->routing_digest = routing_digest(c->snapshot);
-    c->snapshot->routing_serial = c->compiled->routing_digest == previous->routing_digest &&
-                                          c->compiled->statics == previous->statics
-                                      ? c->previous->routing_serial
-                                      : c->snapshot->serial;
+    c->snapshot->routing_serial = same ? c->previous->routing_serial : c->snapshot->serial;
 }

@@ -72,15 +72,8 @@ static void index_sites(struct snapshot *snapshot)
 {
     struct prefix_entry *entries = xcalloc(snapshot->site_count, sizeof(*entries));
 
-    for (uint32_t i = 0; i < snapshot->site_count; i++) {
-        const struct addr *addr = &snapshot->sites[i].addr;
-        struct prefix_cursor cursor = {0};
-        uint32_t pool;
-
-        entries[i] = (struct prefix_entry){{*addr, 128}, i};
-        while ((pool = prefix_table_next(snapshot->pool_table, addr, &cursor)) != PREFIX_NONE)
-            snapshot->pools[pool].has_sites = true;
-    }
+    for (uint32_t i = 0; i < snapshot->site_count; i++)
+        entries[i] = (struct prefix_entry){{snapshot->sites[i].addr, 128}, i};
     snapshot->site_table = table_from(entries, snapshot->site_count);
 }
 

@@ -9,6 +9,9 @@ struct planner {
     struct plan plan;
 };
 
+/* In place of a node: active at one that this node stands by for. */
+#define SOME_PEER (NO_NODE - 1)
+
 /* `node` is where the prefix is active, or NO_NODE for everywhere. */
 static void add(struct planner *planner, struct prefix prefix, uint32_t node)
 {
@@ -16,7 +19,7 @@ static void add(struct planner *planner, struct prefix prefix, uint32_t node)
     struct announcements *all = &planner->plan.announcements;
     bool active = node == NO_NODE || node == snapshot->node;
 
-    if (!active && snapshot->backups[node] != snapshot->node)
+    if (!active && node != SOME_PEER && snapshot->backups[node] != snapshot->node)
         return;
     *APPEND(*all) = (struct announcement){prefix, active ? METRIC_ACTIVE : METRIC_STANDBY};
 }
@@ -43,6 +46,24 @@ static void add_pool(struct planner *planner, const struct config_pool *pool)
 
         for (size_t j = 0; j < share.addresses.count; j++)
             add_range(planner, share.addresses.items[j], share.node);
+    }
+}
+
+/* In runs, so that a pool that has just been removed keeps the routes that it had. */
+static void add_retired(struct planner *planner)
+{
+    const struct retired_address *first = planner->snapshot->retired;
+
+    for (uint32_t left = planner->snapshot->retired_count, count; left;
+         left -= count, first += count) {
+        for (count = 1; count < left && first[count].active == first->active; count++) {
+            struct addr next = addr_add(&first->addr, count);
+
+            if (!addr_equal(&first[count].addr, &next))
+                break;
+        }
+        add_range(planner, (struct address_range){first->addr, count},
+                  first->active ? NO_NODE : SOME_PEER);
     }
 }
 
@@ -102,6 +123,7 @@ struct plan plan_announcements(const struct config *config, const struct snapsho
             add(&planner, snapshot->nat_rules[i].options.prefix, snapshot->nat_rules[i].active);
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
         add(&planner, snapshot->static_rules[i].outside, NO_NODE);
+    add_retired(&planner);
     announcements_settle(&planner.plan.announcements);
     return planner.plan;
 }

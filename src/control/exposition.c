@@ -5,6 +5,7 @@
 
 #include <rte_cycles.h>
 
+#include "weir/engine/addresses.h"
 #include "weir/engine/replication.h"
 
 #include "handlers.h"
@@ -126,10 +127,19 @@ static void put_device(struct exposition *page, const struct running *running, u
     put(page, METRIC_RSS_MISPLACED, &labels, status.rss_misplaced);
 }
 
-static void put_pool(struct exposition *page, const struct crew *crew, const struct pool *pool)
+static void put_pool(struct exposition *page, const struct running *running,
+                     const struct pool *pool)
 {
+    const struct crew *crew = running->crew;
+    struct labels labels = with(NULL, "pool", pool->name);
+    struct addr full[FULL_ADDRESSES_MAX];
+    unsigned count = crew_full_addresses(crew, running->snapshot, pool,
+                                         dataplane_now_ms(running->dataplane), full);
+
+    for (unsigned i = 0; i < count; i++)
+        put_with(page, METRIC_POOL_FULL, &labels, "address", addr_text(&full[i]).text, 1);
     put_with(page, METRIC_POOL_USED, NULL, "pool", pool->name, crew_account(crew, pool->id).flows);
-    put_with(page, METRIC_POOL_SIZE, NULL, "pool", pool->name, pool_size(pool));
+    put_with(page, METRIC_POOL_SIZE, NULL, "pool", pool->name, pool->size);
 }
 
 /* `open` is the first of one kind's USAGE_METRICS. With no traffic given, it is the account's. */
@@ -237,7 +247,7 @@ static void put_fixtures(struct exposition *page, const struct running *running)
     for (unsigned device = 0; device < running->snapshot->device_count; device++)
         put_device(page, running, device);
     for (uint32_t i = 0; i < running->snapshot->pool_count; i++)
-        put_pool(page, running->crew, &running->snapshot->pools[i]);
+        put_pool(page, running, &running->snapshot->pools[i]);
     if (running->cluster)
         put_cluster(page, running);
 }

@@ -32,6 +32,15 @@ static json_t *example_json(const struct running *running, const struct drop_exa
     return JSON_OF(members);
 }
 
+static json_t *full_addresses_json(const struct running *running, enum drop reason)
+{
+    json_t *addresses = json_array();
+
+    for (uint32_t i = 0; reason == DROP_PORTS_EXHAUSTED && i < running->snapshot->pool_count; i++)
+        add_full_addresses(addresses, running, &running->snapshot->pools[i]);
+    return addresses;
+}
+
 static json_t *drop_json(const struct running *running, enum drop reason, uint64_t count,
                          const struct drop_example *example)
 {
@@ -40,6 +49,7 @@ static json_t *drop_json(const struct running *running, enum drop reason, uint64
         {"count", json_count(count)},
         {"rate", json_real(lookout_drop_rate(running->lookout, reason, count))},
         {"example", example_json(running, example)},
+        {"full_addresses", full_addresses_json(running, reason)},
         {"advice", json_text(drop_advice(reason))},
     };
 

@@ -139,40 +139,6 @@ static json_t *worker_json(const struct running *running, size_t worker)
     return JSON_OF(members);
 }
 
-static json_t *range_json(const struct address_range *range)
-{
-    struct addr last = addr_add(&range->first, range->count - 1);
-
-    if (range->count == 1)
-        return json_string(addr_text(&last).text);
-    return json_sprintf("%s-%s", addr_text(&range->first).text, addr_text(&last).text);
-}
-
-static json_t *pool_json(const struct running *running, size_t index)
-{
-    const struct config_pool *settings = &running->config->pools.items[index];
-    const struct pool *pool = &running->snapshot->pools[index];
-    uint32_t node = running->snapshot->node;
-    json_t *addresses = json_array();
-
-    for (size_t i = 0; i < pool_share_count(settings); i++) {
-        struct config_share share = pool_share(settings, i, node);
-
-        for (size_t j = 0; share.node == node && j < share.addresses.count; j++)
-            json_array_append_new(addresses, range_json(&share.addresses.items[j]));
-    }
-
-    const struct member members[] = {
-        {"name", json_text(pool->name)},
-        {"addresses", addresses},
-        {"ports", json_sprintf("%u-%u", pool->ports.first, pool->ports.last)},
-        {"size", json_count(pool_size(pool))},
-        {"ports_in_use", json_count(crew_account(running->crew, pool->id).flows)},
-    };
-
-    return JSON_OF(members);
-}
-
 static json_t *listing(const struct running *running, const char *key, size_t count,
                        json_t *(*row)(const struct running *running, size_t index))
 {
@@ -193,9 +159,4 @@ void handle_workers(struct running *running, struct call *call)
     call->result = listing(running, "workers", crew_size(running->crew), worker_json);
     json_object_set_new(call->result, "hugepages",
                         json_boolean(dataplane_uses_hugepages(running->dataplane)));
-}
-
-void handle_pools(struct running *running, struct call *call)
-{
-    call->result = listing(running, "pools", running->snapshot->pool_count, pool_json);
 }

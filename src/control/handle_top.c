@@ -139,8 +139,8 @@ static json_t *pool_row(const struct span *span, uint32_t i)
     const struct member members[] = {
         {"name", json_text(pool->name)},
         {"ports_in_use", json_count(used)},
-        {"size", json_count(pool_size(pool))},
-        {"fill_percent", percent_json(used, pool_size(pool))},
+        {"size", json_count(pool->size)},
+        {"fill_percent", percent_json(used, pool->size)},
     };
 
     return JSON_OF(members);
@@ -182,7 +182,7 @@ static double pool_weight(const struct span *span, uint32_t i)
 {
     const struct pool *pool = &span->running->snapshot->pools[i];
 
-    return crew_account(span->running->crew, pool->id).flows / ((double)pool_size(pool) + 1);
+    return crew_account(span->running->crew, pool->id).flows / ((double)pool->size + 1);
 }
 
 /* What is dropping now comes before what has dropped most. */

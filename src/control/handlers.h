@@ -28,8 +28,4 @@ void answer_with_commit(struct running *running, struct call *call, struct confi
 
 json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_view *neighbor);
 
-static inline uint64_t pool_size(const struct pool *pool)
-{
-    return ((uint64_t)pool->address_count[IPV4] + pool->address_count[IPV6]) *
-           (pool->ports.last - pool->ports.first + 1);
-}
+void add_full_addresses(json_t *list, const struct running *running, const struct pool *pool);

@@ -8,6 +8,8 @@
 #include "weir/base/log.h"
 #include "weir/engine/inspect.h"
 
+#include "retired.h"
+
 enum { RECLAIM_MS = 1000, WARNING_MS = 10000 };
 
 /* Drops that mean weir is short of something, rather than that a packet was unwanted. */
@@ -115,6 +117,7 @@ static void on_round(evutil_socket_t unused, short what, void *argument)
     crew_counters(running->crew, &counters);
     switch_proxies(running, &counters, now_ms);
     warn_of_drops(monitor, &counters, now_ms);
+    retired_settle(running);
     for (size_t i = 0; i < running->config->services.count; i++)
         for (size_t j = 0; j < running->config->services.items[i].backends.count; j++)
             running_check_drain(running, i, j);

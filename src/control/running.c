@@ -7,6 +7,7 @@
 
 #include "announcer.h"
 #include "lookout.h"
+#include "retired.h"
 #include "state_file.h"
 
 bool running_start(struct running *running, const char *path, struct config *config,
@@ -108,6 +109,7 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
         cluster_follow(running->cluster, draft, snapshot);
     if (running->health)
         health_follow(running->health, draft);
+    retired_settle_soon(running);
     announcer_follow(running->announcer);
     return true;
 }

@@ -6,6 +6,13 @@
 #include "health.h"
 #include "registry.h"
 
+/* What the workers had found when the retired addresses were last settled. */
+struct retired_watch {
+    uint64_t changes;
+    size_t count;
+    bool settling;
+};
+
 struct running {
     const char *path;
     struct config *filed; /* the file as it was last loaded or saved */
@@ -22,6 +29,7 @@ struct running {
     struct lookout *lookout;     /* while the event loop runs */
     struct state_file *state_file;
     bool node_drained; /* by `node drain` */
+    struct retired_watch retired;
 };
 
 /* Takes the configuration, opens devices and restores. Finish and stop follow even a failure. */

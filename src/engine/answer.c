@@ -1,5 +1,7 @@
 #include "answer.h"
 
+#include "weir/net/rewrite.h"
+
 #include "ledger.h"
 #include "output.h"
 
@@ -28,14 +30,14 @@ static void send_answer(struct engine *engine, const struct packet *cause, struc
 }
 
 static void complain(struct engine *engine, const struct packet *packet, bool to_sender,
-                     enum icmp_complaint complaint, uint32_t mtu)
+                     bool as_destination, enum icmp_complaint complaint, uint32_t mtu)
 {
     uint32_t rate = engine->snapshot->options.icmp_rate;
     struct addr sender = packet_src(packet), dst = packet_dst(packet);
     const struct addr *own =
         port_source(engine_port(engine, parcel_of(packet->mbuf)->port), &sender);
 
-    if (complaint == COMPLAINT_PORT || (!own && snapshot_owns(engine->snapshot, &dst)))
+    if (as_destination || (!own && snapshot_owns(engine->snapshot, &dst)))
         own = &dst;
     if (!own || !may_complain_of(packet) ||
         !spend_one(engine, &engine->icmp_bucket, rate, RTE_MIN(rate, (uint32_t)ICMP_BURST_MAX)))
@@ -54,7 +56,39 @@ static void complain(struct engine *engine, const struct packet *packet, bool to
 void answer_complain(struct engine *engine, const struct packet *packet,
                      enum icmp_complaint complaint, uint32_t mtu)
 {
-    complain(engine, packet, false, complaint, mtu);
+    complain(engine, packet, false, false, complaint, mtu);
+}
+
+static bool is_for_tunnel(const struct engine *engine, const struct packet *inner, bool gue)
+{
+    const struct site *site = snapshot_site(engine->snapshot, &inner->tuple.dst);
+    const struct service *service =
+        site && inner->trackable
+            ? site_service(site, inner->tuple.protocol, ntohs(inner->tuple.dst_port))
+            : NULL;
+
+    return service && service->options.mode == (gue ? MODE_GUE : MODE_IPIP) &&
+           addr_is_routable(&inner->tuple.src);
+}
+
+bool answer_relay_too_big(struct engine *engine, const struct packet *error)
+{
+    uint32_t mtu = packet_error_mtu(error);
+    struct packet outer, inner;
+
+    if (!mtu || packet_quote(error, &outer) || !packet_quote_inner(&outer, &inner) ||
+        !is_for_tunnel(engine, &inner, outer.kind == KIND_UDP))
+        return false;
+
+    uint32_t overhead = inner.ip - outer.ip;
+    uint32_t least = inner.family == IPV6 ? IPV6_MIN_MTU : IPV4_USUAL_MIN_MTU;
+
+    /* From the service's address, since that of this port may be private. */
+    inner.mbuf = error->mbuf;
+    if (snapshot_route(engine->snapshot, &inner.tuple.src))
+        complain(engine, &inner, false, true, COMPLAINT_TOO_BIG,
+                 RTE_MAX(mtu, least + overhead) - overhead);
+    return true;
 }
 
 /* RFC 9293: the sequence number is what the segment acknowledges, or no RST would be believed. */
@@ -87,7 +121,7 @@ void answer_stray(struct engine *engine, const struct packet *packet, bool to_se
 void answer_refuse(struct engine *engine, const struct packet *packet, bool to_sender)
 {
     if (packet->kind != KIND_TCP)
-        complain(engine, packet, to_sender, COMPLAINT_PORT, 0);
+        complain(engine, packet, to_sender, true, COMPLAINT_PORT, 0);
     else if (!(packet_tcp(packet)->flags & TCP_RST))
         reset(engine, packet, to_sender);
 }

@@ -27,6 +27,8 @@ static inline struct hop *answer_hop(struct engine *engine, const struct packet 
 /* These leave the packet to the caller. An ICMP error, at a limited rate. */
 void answer_complain(struct engine *engine, const struct packet *packet,
                      enum icmp_complaint complaint, uint32_t mtu);
+/* For a router's "too big" about a tunnel's packet: tells the client. False for any other error. */
+bool answer_relay_too_big(struct engine *engine, const struct packet *error);
 /* A RST, at a limited rate, for a segment that has no flow. */
 void answer_stray(struct engine *engine, const struct packet *packet, bool to_sender);
 /* A RST or "port unreachable", for a packet that may not open one. */

@@ -12,8 +12,11 @@
 #include "hold.h"
 #include "hop.h"
 #include "mapping.h"
+#include "pairing.h"
 #include "quarantine.h"
+#include "quota.h"
 #include "reassembly.h"
+#include "retired.h"
 #include "sharing.h"
 
 enum {
@@ -21,6 +24,8 @@ enum {
     MAPPINGS_OF_AN_ADDRESS = 3 * 65536,
     LEASE_SLOTS_MAX = (1 << 25) - 1,
     ALLOCATION_OVERHEAD = 1 << 20,
+    FLOWS_A_HOST = 4,
+    HOSTS_MIN = 4096,
 };
 
 struct crew {
@@ -67,6 +72,14 @@ static uint32_t shared_capacity_of(const struct crew_setup *setup, uint32_t capa
                    (uint64_t)LEASE_SLOTS_MAX);
 }
 
+/* An inside host beyond these is served, but neither pinned to its address nor limited. */
+static uint32_t hosts_for(uint32_t shared_capacity)
+{
+    return shared_capacity / FLOWS_A_HOST + HOSTS_MIN;
+}
+
+static_assert(LEASE_SLOTS_MAX / FLOWS_A_HOST + HOSTS_MIN < 1 << PAIRING_BITS, "a flow names any");
+
 static size_t ring_bytes(const struct crew_setup *setup)
 {
     return rte_ring_get_memsize_elem(sizeof(struct message), mail_ring_size(setup->workers));
@@ -79,7 +92,9 @@ static size_t table_bytes(const struct crew_setup *setup, unsigned worker, unsig
 
     return flow_table_bytes(records, needs & NEED_IPV6) +
            (setup->workers > 1 ? index_bytes(records) : 0) + mappings_bytes(shared, needs) +
-           persistence_bytes(shared, needs) + client_rates_bytes(needs) +
+           (needs & NEED_HOSTS ? pairings_bytes(hosts_for(shared)) + quotas_bytes(hosts_for(shared))
+                               : 0) +
+           retired_bytes(records) + persistence_bytes(shared, needs) + client_rates_bytes(needs) +
            sharing_bytes(records, needs);
 }
 
@@ -139,6 +154,7 @@ static bool create_tables(struct crew *crew, struct engine *engine, int socket)
     return flow_table_create(&engine->flows, records_for(capacity), socket, &crew->random) &&
            store_create(&engine->hops.store, setup->neighbors, sizeof(struct hop), socket,
                         &crew->random) &&
+           retired_create(engine, records_for(capacity), socket, &crew->random) &&
            reassembly_create(&engine->reassembly, setup->fragments, socket, &crew->random);
 }
 
@@ -217,6 +233,9 @@ static bool provide(struct crew *crew, struct engine *engine, unsigned needs)
            (crew->setup.workers == 1 ||
             index_create(&engine->stubs, engine->flows.size, socket, &crew->random)) &&
            mappings_provide(engine, shared, needs, socket, &crew->random) &&
+           (!(needs & NEED_HOSTS) ||
+            (pairings_provide(engine, hosts_for(shared), socket, &crew->random) &&
+             quotas_provide(engine, hosts_for(shared), socket, &crew->random))) &&
            persistence_provide(engine, shared, needs, socket, &crew->random) &&
            client_rates_provide(engine, needs, socket) &&
            sharing_provide(engine, needs, socket, &crew->random);
@@ -251,7 +270,10 @@ static void free_engine(struct engine *engine)
     store_free(&engine->hops.store);
     store_free(&engine->mappings);
     store_free(&engine->public_ports);
-    store_free(&engine->tallies);
+    store_free(&engine->permits);
+    store_free(&engine->pairings);
+    store_free(&engine->quotas);
+    store_free(&engine->retired);
     store_free(&engine->persistence);
     sharing_free(engine->sharing);
     rte_free(engine->rates);

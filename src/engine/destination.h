@@ -12,16 +12,6 @@ struct destination {
     unsigned egress;
 };
 
-static inline bool pool_hands_out(const struct engine *engine, const struct pool *pool,
-                                  const struct tuple *tuple)
-{
-    uint16_t port = ntohs(tuple->dst_port);
-
-    return port_range_has(pool->ports, port) &&
-           !(pool->has_sites &&
-             snapshot_reserves(engine->snapshot, &tuple->dst, tuple->protocol, port));
-}
-
 static inline struct destination destination_of(const struct engine *engine,
                                                 const struct tuple *tuple, const struct site *site)
 {
@@ -31,12 +21,13 @@ static inline struct destination destination_of(const struct engine *engine,
     struct prefix_cursor cursor = {0};
     uint32_t index;
 
-    destination.is_ours = destination.site;
+    destination.is_ours = destination.site || snapshot_has_retired(snapshot, &tuple->dst);
     /* Pools may share an address if their ports are apart. */
     while (!destination.pool && snapshot_pool(snapshot, &tuple->dst) &&
            (index = prefix_table_next(snapshot->pool_table, &tuple->dst, &cursor)) != PREFIX_NONE) {
         destination.is_ours = true;
-        if (pool_hands_out(engine, &snapshot->pools[index], tuple)) {
+        if (pool_offers(snapshot, &snapshot->pools[index], &tuple->dst, tuple->protocol,
+                        ntohs(tuple->dst_port))) {
             destination.pool = &snapshot->pools[index];
             destination.egress = destination.pool->out;
         }

@@ -2,6 +2,7 @@
 
 #include "weir/net/fragment.h"
 
+#include "answer.h"
 #include "discovery.h"
 #include "forward.h"
 #include "gateway.h"
@@ -76,6 +77,11 @@ static void claim(struct engine *engine, struct packet *packet)
     const struct site *site = snapshot_site(engine->snapshot, &packet->tuple.dst);
     const struct service *service = service_at(site, packet);
 
+    if (unlikely(packet->kind == KIND_ICMP_ERROR) && site && site->port != PORT_NONE &&
+        answer_relay_too_big(engine, packet)) {
+        ledger_consume(engine, packet->mbuf, "too big for a tunnel");
+        return;
+    }
     if (engine->sharing && inquiry_takes(engine, packet, service))
         return;
     if (service && packet->kind == KIND_ICMP_ERROR)

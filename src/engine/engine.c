@@ -10,17 +10,17 @@
 
 static void adopt(struct engine *engine, const struct snapshot *snapshot)
 {
-    bool first = !engine->snapshot;
+    bool rerouted = !engine->snapshot || snapshot->routing_serial != engine->hops.routing_serial;
 
     engine->snapshot = snapshot;
     engine->serial = snapshot->serial;
-    if (first || snapshot->routing_serial != engine->hops.routing_serial) {
+    if (rerouted) {
         engine->hops.routing_serial = snapshot->routing_serial;
         hops_reroute(engine);
         if (engine->worker == 0)
             discovery_restart(engine, UINT64_MAX);
     }
-    if (snapshot->flows_serial != engine->flows_serial) {
+    if (rerouted || snapshot->flows_serial != engine->flows_serial) {
         engine->flows_serial = snapshot->flows_serial;
         flows_review(engine);
     }

@@ -1,7 +1,9 @@
 #include "expiry.h"
 
 #include "introduction.h"
+#include "lease.h"
 #include "lifetime.h"
+#include "revalidate.h"
 #include "sharing.h"
 #include "synproxy.h"
 
@@ -16,6 +18,8 @@ static void on_timer(struct engine *engine, struct flow *flow)
         introduction_send(engine, flow);
     } else if (flow_is_shared(engine, flow) ? sharing_renew(engine, flow)
                                             : flow_remaining_ms(engine, flow) > 0) {
+        if (flow_has_nat_lease(flow))
+            lease_update(engine, flow);
         flow_reschedule(engine, flow);
     } else {
         engine->counters.flows_expired++;
@@ -87,25 +91,24 @@ static bool expire_some(struct engine *engine)
 
 static void review(struct engine *engine, struct flow *flow)
 {
-    bool ends = flow_is_doomed(engine, flow);
-
     if (flow_is_shared(engine, flow) && sharing_holders(engine, flow) & engine->sharing->lost)
         sharing_doubt(engine, flow);
 
-    if (ends && flow->state == STATE_TCP_CONNECTING)
-        synproxy_pass_over(engine, flow);
-    else if (ends && sharing_judges_fate(engine, flow))
-        flow_abort(engine, flow);
-    else if (ends && flow->protocol != IPPROTO_TCP)
-        flow_end(engine, flow);
-    else if (!flow_awaits_retry(flow))
+    if (flow_revalidate(engine, flow) && !flow_awaits_retry(flow))
         flow_reschedule(engine, flow);
+}
+
+static void note_progress(struct engine *engine)
+{
+    __atomic_store_n(&engine->reviewed_serial,
+                     engine->sweep_left ? 0 : engine->snapshot->routing_serial, __ATOMIC_RELEASE);
 }
 
 void flows_review(struct engine *engine)
 {
     engine->sweep_left = engine->flows.extent;
     engine->sweep_extent = engine->flows.extent;
+    note_progress(engine);
 }
 
 static bool review_some(struct engine *engine)
@@ -122,8 +125,12 @@ static bool review_some(struct engine *engine)
 
         if (running)
             review(engine, flow);
+        else
+            flow->recheck = true;
         spent += running ? looks_spent_on(flow) : 1;
     }
+    if (spent)
+        note_progress(engine);
     return spent > 0;
 }
 

@@ -6,17 +6,63 @@
 #include "destination.h"
 #include "introduction.h"
 #include "lane_send.h"
+#include "lease.h"
 #include "ledger.h"
 #include "lifetime.h"
 #include "opening.h"
 #include "output.h"
+#include "revalidate.h"
 #include "sharing.h"
 #include "synproxy.h"
 #include "tcp.h"
 
+static bool is_from_new_sender(const struct flow *flow, enum side side, const struct packet *packet)
+{
+    const struct parcel *parcel = parcel_of(packet->mbuf);
+
+    return flow->flags & FLOW_VIA_SENDER && side == ORIGINAL && !flow->from_host &&
+           !parcel->loops &&
+           (parcel->port != flow->sender_port ||
+            !mac_equal(&packet_ethernet(packet)->src, &flow->sender));
+}
+
+/* Under direct return weir misses a backend's RST, so a client's SYN may meet the old flow. */
+static bool repeats_syn_in_vain(const struct engine *engine, const struct flow *flow,
+                                const struct packet *packet)
+{
+    const struct backend *backend = engine_target(engine, flow->id)->backend;
+
+    return flow->flags & FLOW_LATE_SYN && flow->flags & FLOW_ONE_WAY && packet_is_syn(packet) &&
+           ntohl(packet_tcp(packet)->seq) + 1 == flow->late_syn && !(backend && backend->eligible);
+}
+
+/* True if the flow has ended, because what it chose at its first packet holds no more. */
+static bool ends_as_outdated(struct engine *engine, struct flow *flow, enum side side,
+                             const struct packet *packet)
+{
+    if (!flow_is_running(flow))
+        return false;
+    /* The review would reach it too late for this packet. */
+    if (engine->sweep_left && !flow_revalidate(engine, flow))
+        return true;
+    /* A datagram proves nothing, so replies follow it to another port only as a new flow's. */
+    if (!repeats_syn_in_vain(engine, flow, packet) &&
+        !(packet->kind == KIND_UDP && is_from_new_sender(flow, side, packet) &&
+          parcel_of(packet->mbuf)->port != flow->sender_port && !flow_is_shared(engine, flow) &&
+          !(flow->flags & FLOW_GUARDED << ORIGINAL)))
+        return false;
+    flow_evict(engine, flow);
+    return true;
+}
+
 bool flow_yields(struct engine *engine, struct flow *flow, enum side side,
                  const struct packet *packet)
 {
+    if (unlikely(engine->sweep_left || flow->flags & (FLOW_VIA_SENDER | FLOW_LATE_SYN)) &&
+        ends_as_outdated(engine, flow, side, packet)) {
+        parcel_of(packet->mbuf)->flags &= ~PARCEL_AT_FLOW;
+        return true;
+    }
     /* With an identifier of zero, a request's tuple looks like a reply's. */
     if (packet->kind == KIND_ECHO_REQUEST || packet->kind == KIND_ECHO_REPLY)
         return (packet->kind == KIND_ECHO_REPLY) != (side == REPLY);
@@ -41,7 +87,7 @@ void flow_guard_at(struct flow *flow, enum side side, unsigned port)
     flow->flags |= FLOW_GUARDED << side;
     if (side == REPLY || !(flow->flags & FLOW_GUARDED << REPLY))
         flow->guarded_port = port;
-    if (side == ORIGINAL && !flow->via_sender)
+    if (side == ORIGINAL && !(flow->flags & FLOW_VIA_SENDER))
         flow->sender_port = port;
 }
 
@@ -103,10 +149,10 @@ static bool translate_error(const struct engine *engine, const struct flow *flow
 static bool needs_fresh_id(const struct engine *engine, const struct flow *flow,
                            const struct hop *hop, const struct packet *packet)
 {
-    if (flow->flags & FLOW_CROSSES && packet->family == IPV4 && !packet_dont_fragment(packet))
+    if (flow_crosses_families(flow) && packet->family == IPV4 && !packet_dont_fragment(packet))
         return true;
     /* NAT64 gives each IPv4 sender an address of its own (RFC 7915). */
-    if (flow->flags & FLOW_CROSSES && packet->family == IPV6 &&
+    if (flow_crosses_families(flow) && packet->family == IPV6 &&
         engine_target(engine, flow->id)->rule)
         return false;
     /* Senders that come to share an address must not share an identification (RFC 7857). */
@@ -128,7 +174,7 @@ static bool translate(struct engine *engine, const struct flow *flow, enum side 
     parcel->fragment_id = output_fresh_id(engine, &to.dst);
     if (packet->family == IPV4)
         packet_set_ipv4_id(packet, parcel->fragment_id);
-    if (packet->family == IPV4 && flow->flags & FLOW_CROSSES)
+    if (packet->family == IPV4 && flow_crosses_families(flow))
         packet_allow_fragments(packet);
     return true;
 }
@@ -180,8 +226,8 @@ static __rte_always_inline bool emit_by_lane(struct engine *engine, const struct
 {
     struct datagram_at at = {packet->mbuf, packet->ip, packet->size, family};
 
-    if (flow->flags & (FLOW_CROSSES | FLOW_ONE_WAY) || engine->observer || packet->mbuf->next ||
-        (packet->kind != KIND_TCP && packet->kind != KIND_UDP) ||
+    if (flow_crosses_families(flow) || flow->flags & FLOW_ONE_WAY || engine->observer ||
+        packet->mbuf->next || (packet->kind != KIND_TCP && packet->kind != KIND_UDP) ||
         packet->payload != datagram_payload(at) || parcel_of(packet->mbuf)->fragment_limit ||
         !output_counts_as_hop(packet) || !lane_may_send(engine, at, hop))
         return false;
@@ -285,12 +331,31 @@ static enum drop check(const struct engine *engine, struct flow *flow, enum side
     return tcp_flags_are_sane(packet_tcp(packet)->flags) ? DROP_NONE : DROP_TCP_FLAGS;
 }
 
+/* The router that brought the first packet may have failed over. A blind segment moves nothing. */
+static void follow_sender(const struct engine *engine, struct flow *flow,
+                          const struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+
+    if (packet->kind != KIND_UDP &&
+        (packet->kind != KIND_TCP ||
+         (tcp->flags & TCP_SYN ? ntohl(tcp->seq) != flow->isn
+                               : !tcp_fits(flow, ORIGINAL, ntohl(tcp->seq),
+                                           tcp_peer_ack(engine, flow, ORIGINAL, tcp)))))
+        return;
+    flow->sender = packet_ethernet(packet)->src;
+    flow->sender_port = parcel_of(packet->mbuf)->port;
+    flow->hops[REPLY] = 0;
+}
+
 /* Returns the reason to drop the packet, if that is left to do. */
 static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
                       struct packet *packet)
 {
     bool tcp = packet->kind == KIND_TCP;
 
+    if (unlikely(is_from_new_sender(flow, side, packet)))
+        follow_sender(engine, flow, packet);
     if (tcp && flow->flags & FLOW_PROXIED && synproxy_intercept(engine, flow, side, packet))
         return DROP_NONE;
     /* It would show the client what an earlier one sent from this port. */
@@ -318,6 +383,10 @@ static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
     /* An ICMP error neither refreshes a flow nor ends it (RFC 5508). */
     if (!tcp && packet->kind != KIND_ICMP_ERROR)
         track_datagram(engine, flow, side);
+    if (unlikely(flow->lease_state == LEASE_IDLE)) {
+        lease_update(engine, flow);
+        flow_reschedule(engine, flow);
+    }
     engine->accounts[flow->id].traffic[side].packets++;
     engine->accounts[flow->id].traffic[side].bytes += packet->size;
     if (tcp && side == ORIGINAL && flow->flags & FLOW_HEADER_DUE)

@@ -3,13 +3,9 @@
 #include "weir/net/rewrite.h"
 
 #include "answer.h"
-#include "forward.h"
 #include "ledger.h"
-#include "lifetime.h"
-#include "mapping.h"
 #include "opening.h"
 #include "quarantine.h"
-#include "source.h"
 
 static bool listed(const struct prefix_table *table, const struct addr *addr)
 {
@@ -25,34 +21,41 @@ static bool named(const struct prefix_table *table, const struct addr *addr)
            prefix_written_length(&(struct prefix){*addr, cursor.length});
 }
 
-struct claim {
-    const struct nat_rule *rule;
-    bool by_name; /* and not as one of everyone */
-};
+/* Whether the route to the address that the tuple's destination embeds is the rule's. */
+static bool leads_out(const struct snapshot *snapshot, const struct nat_rule *rule,
+                      const struct tuple *tuple)
+{
+    struct addr remote = addr_extract(&rule->options.prefix, &tuple->dst);
+    const struct route *route = snapshot_route(snapshot, &remote);
 
-/* For an outsider, a rule that names it comes before one for everyone. */
-static struct claim nat64_rule(const struct snapshot *snapshot, const struct tuple *tuple,
-                               bool from_outside)
+    return !route || route->port == rule->options.out;
+}
+
+/* Of the rules for the longest prefix, the first that would serve the packet; else the first. */
+static struct nat_match nat64_rule(const struct snapshot *snapshot, const struct tuple *tuple,
+                                   bool from_outside)
 {
     struct prefix_cursor cursor = {0};
-    struct claim first = {0};
+    struct nat_match first = {0};
 
     for (uint32_t index;
          (index = prefix_table_next(snapshot->nat64_table, &tuple->dst, &cursor)) != PREFIX_NONE;) {
         const struct nat_rule *rule = &snapshot->nat_rules[index];
-        struct claim claim = {rule, named(rule->from, &tuple->src)};
+        struct nat_match match = {rule, from_outside && !named(rule->from, &tuple->src)};
 
+        if (first.rule && first.rule->options.prefix.length != rule->options.prefix.length)
+            break;
         if (rule->from && !listed(rule->from, &tuple->src))
             continue;
-        if (claim.by_name || !from_outside)
-            return claim;
-        first = first.rule ? first : claim;
+        if (!match.outsider && leads_out(snapshot, rule, tuple))
+            return match;
+        first = first.rule ? first : match;
     }
     return first;
 }
 
-static struct claim snat_rule(const struct snapshot *snapshot, const struct tuple *tuple,
-                              unsigned egress)
+static struct nat_match snat_rule(const struct snapshot *snapshot, const struct tuple *tuple,
+                                  unsigned egress, bool from_outside)
 {
     struct prefix_cursor cursor = {0};
 
@@ -60,12 +63,14 @@ static struct claim snat_rule(const struct snapshot *snapshot, const struct tupl
          (index = prefix_table_next(snapshot->snat_table, &tuple->src, &cursor)) != PREFIX_NONE;) {
         const struct nat_rule *rule = &snapshot->nat_rules[index];
 
-        if (rule->options.out == egress)
-            return (struct claim){
-                listed(rule->except, &tuple->dst) ? NULL : rule,
-                prefix_written_length(&(struct prefix){tuple->src, cursor.length})};
+        if (rule->options.out != egress)
+            continue;
+        if (listed(rule->except, &tuple->dst))
+            break;
+        return (struct nat_match){rule, from_outside && !prefix_written_length(&(struct prefix){
+                                                            tuple->src, cursor.length})};
     }
-    return (struct claim){0};
+    return (struct nat_match){0};
 }
 
 bool gateway_covers(const struct engine *engine, const struct tuple *tuple)
@@ -74,7 +79,23 @@ bool gateway_covers(const struct engine *engine, const struct tuple *tuple)
     const struct route *route = snapshot_route(snapshot, &tuple->dst);
 
     return nat64_rule(snapshot, tuple, false).rule ||
-           (route && snat_rule(snapshot, tuple, route->port).rule);
+           (route && snat_rule(snapshot, tuple, route->port, false).rule);
+}
+
+struct nat_match gateway_match(const struct engine *engine, const struct tuple *inside,
+                               const struct addr *remote, unsigned in, unsigned out)
+{
+    const struct snapshot *snapshot = engine->snapshot;
+    bool from_outside = in < snapshot->port_count && engine_port(engine, in)->faces_outside;
+
+    if (addr_equal(&inside->dst, remote))
+        return snat_rule(snapshot, inside, out, from_outside);
+
+    struct nat_match match = nat64_rule(snapshot, inside, from_outside);
+
+    return match.rule && match.rule->options.out == out && !listed(match.rule->except, remote)
+               ? match
+               : (struct nat_match){0};
 }
 
 static enum drop check_embedded(const struct engine *engine, const struct nat_rule *rule,
@@ -94,21 +115,6 @@ static enum drop check_embedded(const struct engine *engine, const struct nat_ru
     const struct route *route = snapshot_route(engine->snapshot, &remote);
 
     return !route ? DROP_NO_ROUTE : route->port != rule->options.out ? DROP_NO_RULE : DROP_NONE;
-}
-
-static enum drop map_out(struct engine *engine, struct flow *flow, const struct nat_rule *rule,
-                         const struct tuple *original)
-{
-    const struct nat_options *options = &rule->options;
-    struct tuple reply;
-
-    if (!mapping_reply_for(rule, original, &reply))
-        return DROP_PORTS_EXHAUSTED;
-    if (options->mapping == MAPPING_PER_DESTINATION && !options->host_flows && !options->host_ports)
-        return source_choose(engine, flow, reply);
-    return opening_ask(
-        engine, flow, mapping_owner(engine, &reply.dst),
-        &(struct message){.kind = MESSAGE_MAP_OUT, .id = rule->id, .tuple = *original});
 }
 
 static enum drop admit(struct engine *engine, const struct nat_rule *rule, struct packet *packet)
@@ -131,7 +137,7 @@ static enum drop admit(struct engine *engine, const struct nat_rule *rule, struc
     struct flow *flow = opening_begin(engine, packet, rule->id);
 
     if (flow)
-        opening_finish(engine, flow, packet, map_out(engine, flow, rule, &packet->tuple));
+        opening_finish(engine, flow, packet, gateway_open(engine, flow, rule));
     return DROP_NONE;
 }
 
@@ -141,26 +147,22 @@ bool gateway_admit(struct engine *engine, struct packet *packet,
     const struct snapshot *snapshot = engine->snapshot;
     const struct parcel *parcel = parcel_of(packet->mbuf);
     bool from_outside = engine_port(engine, parcel->port)->faces_outside;
-    struct claim claim = {0};
+    struct nat_match match = {0};
     enum drop verdict = DROP_NO_ROUTE;
 
     if (parcel->loops)
         return false;
     if (!destination->is_ours)
-        claim = nat64_rule(snapshot, &packet->tuple, from_outside);
-    if (!claim.rule)
-        claim = snat_rule(snapshot, &packet->tuple, destination->egress);
-
-    /* A rule for everyone is for everyone inside. It would relay for the Internet otherwise. */
-    bool outsider = claim.rule && !claim.by_name && from_outside;
-
-    if (outsider && destination->pool)
+        match = nat64_rule(snapshot, &packet->tuple, from_outside);
+    if (!match.rule)
+        match = snat_rule(snapshot, &packet->tuple, destination->egress, from_outside);
+    if (match.outsider && destination->pool)
         return false;
-    if (outsider)
+    if (match.outsider)
         verdict =
             routes_back(engine, packet, &packet->tuple.src) ? DROP_NO_RULE : DROP_REVERSE_PATH;
-    else if (claim.rule)
-        verdict = admit(engine, claim.rule, packet);
+    else if (match.rule)
+        verdict = admit(engine, match.rule, packet);
     else if (destination->is_ours || destination->route ||
              !listed(snapshot->snat_table, &packet->tuple.src))
         return false;
@@ -190,24 +192,7 @@ void gateway_admit_inbound(struct engine *engine, struct packet *packet, const s
     }
 
     struct flow *flow = opening_begin(engine, packet, ID_NONE);
-    struct message request = {.kind = MESSAGE_MAP_IN, .tuple = packet->tuple};
 
-    if (!flow)
-        return;
-    flow->inbound = true;
-    opening_finish(engine, flow, packet,
-                   opening_ask(engine, flow, mapping_owner(engine, &packet->tuple.dst), &request));
-}
-
-enum drop gateway_mapped(struct engine *engine, struct flow *flow, const struct message *answer)
-{
-    /* First, because giving the lease back takes the remote address from it. */
-    if (!flow_set_tuple(&engine->flows, flow, REPLY, &answer->tuple) ||
-        !engine_target(engine, answer->id)->rule)
-        return DROP_FLOW_ENDED;
-    if (flow->inbound) {
-        flow_assign(engine, flow, answer->id, ID_NONE);
-        flow_guard(engine, flow, REPLY, &answer->tuple.src);
-    }
-    return source_choose(engine, flow, answer->tuple);
+    if (flow)
+        opening_finish(engine, flow, packet, gateway_open_inbound(engine, flow));
 }

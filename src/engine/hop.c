@@ -182,7 +182,7 @@ static struct way remembered_sender(struct engine *engine, const struct flow *fl
 
 static struct way find_way(struct engine *engine, const struct flow *flow, enum side side)
 {
-    if (side == REPLY && (flow->from_host || flow->via_sender)) {
+    if (side == REPLY && (flow->from_host || flow->flags & FLOW_VIA_SENDER)) {
         if (flow->sender_port >= engine->snapshot->port_count)
             return (struct way){.refusal = DROP_NO_ROUTE};
         return flow->from_host ? (struct way){hop_to_host(engine, flow->sender_port), DROP_NONE}
@@ -212,7 +212,7 @@ struct way hop_of_flow(struct engine *engine, struct flow *flow, enum side side)
     /* Without a hop, a side's packets keep to the general path, where a copy learns from them. */
     bool learning = flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side;
 
-    flow->hops[side] = way.hop && !learning ? way.hop->ref : 0;
+    flow->hops[side] = way.hop && flow->lease_state != LEASE_IDLE && !learning ? way.hop->ref : 0;
     return way;
 }
 

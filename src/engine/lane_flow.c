@@ -5,7 +5,8 @@
 
 enum {
     BOTH_IPV6 = FLOW_IPV6 << ORIGINAL | FLOW_IPV6 << REPLY,
-    SPECIAL = FLOW_PENDING | FLOW_DETACHED | FLOW_ONE_WAY | FLOW_HEADER_DUE | FLOW_TOA_DUE,
+    SPECIAL = FLOW_PENDING | FLOW_DETACHED | FLOW_ONE_WAY | FLOW_HEADER_DUE | FLOW_TOA_DUE |
+              FLOW_VIA_SENDER,
 };
 
 /* Whether the flow keeps the family, and is special in no way but `wanted`. */
@@ -72,6 +73,19 @@ static __rte_always_inline bool try_flow(struct engine *engine, const struct arr
     return key.protocol == IPPROTO_UDP && pass(engine, match, at, hop, IPPROTO_UDP, one_way);
 }
 
+/* The general path follows a client to another router. */
+static __rte_noinline bool try_via_sender(struct engine *engine, const struct arrival *arrival,
+                                          struct match match, enum family family)
+{
+    const struct ethernet *ethernet = (const struct ethernet *)arrival->ip - 1;
+
+    if (match.side == ORIGINAL && (arrival->port != match.flow->sender_port ||
+                                   !mac_equal(&ethernet->src, &match.flow->sender)))
+        return false;
+    return family == IPV4 ? try_flow(engine, arrival, match, IPV4, false)
+                          : try_flow(engine, arrival, match, IPV6, false);
+}
+
 static __rte_always_inline bool forward(struct engine *engine, const struct arrival *arrival,
                                         enum side side, enum family family)
 {
@@ -79,7 +93,10 @@ static __rte_always_inline bool forward(struct engine *engine, const struct arri
 
     if (likely(is_of_kind(match.flow, family, 0)))
         return try_flow(engine, arrival, match, family, false);
-    return side == ORIGINAL && is_of_kind(match.flow, family, FLOW_ONE_WAY) &&
+    if (is_of_kind(match.flow, family, FLOW_VIA_SENDER))
+        return try_via_sender(engine, arrival, match, family);
+    return side == ORIGINAL &&
+           is_of_kind(match.flow, family, FLOW_ONE_WAY | (match.flow->flags & FLOW_VIA_SENDER)) &&
            match.flow->delivery == DELIVERY_DIRECT &&
            try_flow(engine, arrival, match, family, true);
 }

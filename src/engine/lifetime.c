@@ -2,8 +2,10 @@
 
 #include "hold.h"
 #include "introduction.h"
-#include "mail.h"
+#include "lease.h"
+#include "pairing.h"
 #include "quarantine.h"
+#include "retired.h"
 #include "sharing.h"
 #include "tcp.h"
 #include "view.h"
@@ -120,7 +122,8 @@ void flow_assign(struct engine *engine, struct flow *flow, uint32_t id, uint32_t
 
 uint32_t flow_timeout_ms(const struct engine *engine, const struct flow *flow)
 {
-    uint32_t limit = engine_target(engine, flow->id)->timeouts->ms[flow_state_timeout(flow->state)];
+    uint32_t limit = state_timeout_ms(engine_target(engine, flow->id)->timeouts, flow->state,
+                                      flow->flags & FLOW_ONE_WAY);
     bool open_tcp = flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) != CLASS_CLOSED;
 
     if (flow->one_packet || (flow->from_host && flow->id == ID_NONE && !open_tcp))
@@ -144,6 +147,8 @@ static void schedule(struct engine *engine, struct flow *flow)
     /* Eviction goes by the wheel. Were it by timeout, any new SYN would go before old datagrams. */
     if (flow_state_class(flow->state) == CLASS_UNANSWERED)
         wait = RTE_MIN(wait, (uint32_t)BRIEF_TIMEOUT_MS);
+    if (flow->lease_kind == LEASE_MAPPING)
+        wait = RTE_MIN(wait, lease_wait_ms(engine, flow));
     wheel_insert(wheel_of(engine, flow), flow_number(&engine->flows, flow), engine->now_ms,
                  engine->now_ms + wait);
 }
@@ -193,8 +198,13 @@ void flow_set_state(struct engine *engine, struct flow *flow, enum flow_state st
     count_as(engine, flow->id, flow_state_class(state), 1);
     count_flow(engine, flow, -1);
     flow->state = state;
-    if (flow_is_running(flow))
-        schedule(engine, flow);
+    if (!flow_is_running(flow))
+        return;
+    if (flow_has_nat_lease(flow))
+        lease_update(engine, flow);
+    if (unlikely(flow->retired))
+        retired_review(engine, flow);
+    schedule(engine, flow);
 }
 
 void flow_detach(struct engine *engine, struct flow *flow)
@@ -204,36 +214,22 @@ void flow_detach(struct engine *engine, struct flow *flow)
     flow->flags |= FLOW_DETACHED;
 }
 
-static bool tell(struct engine *engine, unsigned worker, struct message *notice)
+static bool unclaim(struct engine *engine, struct flow *flow)
 {
-    if (!mail_is_own(engine, worker))
-        return mail_notify(engine, worker, notice);
-    mail_serve(engine, worker, notice);
-    return true;
+    struct message notice = {.kind = MESSAGE_UNCLAIM,
+                             .flow = flow_number(&engine->flows, flow),
+                             .tuple = engine_tuple(engine, flow, REPLY)};
+
+    flow->has_stub = !mail_tell(engine, ownership_of(engine->ownership, &notice.tuple), &notice);
+    return !flow->has_stub;
 }
 
 /* Gives back what the flow holds at other workers. False if a full ring leaves some of it to do. */
 static bool surrender(struct engine *engine, struct flow *flow)
 {
-    if (!flow->has_stub && !flow->lease_kind)
-        return true;
-
-    struct message notice = {.kind = MESSAGE_UNCLAIM,
-                             .flow = flow_number(&engine->flows, flow),
-                             .tuple = engine_tuple(engine, flow, REPLY)};
-
-    if (flow->has_stub && !tell(engine, ownership_of(engine->ownership, &notice.tuple), &notice))
-        return false;
-    flow->has_stub = false;
-    notice =
-        (struct message){.kind = MESSAGE_RELEASE,
-                         .lease_kind = flow->lease_kind,
-                         .lease = flow->lease,
-                         .tuple = engine_tuple(engine, flow, flow->inbound ? ORIGINAL : REPLY)};
-    if (flow->lease_kind && !tell(engine, flow->lease.worker, &notice))
-        return false;
-    flow->lease_kind = LEASE_NONE;
-    return true;
+    return (!flow->has_stub || unclaim(engine, flow)) &&
+           (!flow->lease_kind || lease_release(engine, flow)) &&
+           (!flow->paired || pairing_leave(engine, flow));
 }
 
 static void retire(struct engine *engine, uint32_t number)
@@ -249,6 +245,8 @@ void flow_end(struct engine *engine, struct flow *flow)
     if (!(flow->flags & FLOW_PENDING))
         unschedule(engine, flow);
     quarantine_flow(engine, flow);
+    if (unlikely(flow->retired))
+        retired_forget(engine, flow);
     flow_detach(engine, flow);
     if (flow->reply_indexed)
         flow_unindex(&engine->flows, flow, REPLY);
@@ -258,6 +256,13 @@ void flow_end(struct engine *engine, struct flow *flow)
     flow->flags &= ~FLOW_LIVE;
     surrender(engine, flow);
     retire(engine, flow_number(&engine->flows, flow));
+}
+
+void flow_evict(struct engine *engine, struct flow *flow)
+{
+    if (flow_is_shared(engine, flow) && flow_state_class(flow->state) != CLASS_CLOSED)
+        sharing_tell(engine, flow, NOTE_END);
+    flow_end(engine, flow);
 }
 
 void flow_abort(struct engine *engine, struct flow *flow)

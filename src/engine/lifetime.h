@@ -23,6 +23,21 @@ static inline bool flow_awaits_retry(const struct flow *flow)
     return flow->state == STATE_TCP_CONNECTING || introduction_awaits_retry(flow);
 }
 
+/* Under direct return the client's FIN is all that is seen, and the answer may be yet to come. */
+static inline uint32_t state_timeout_ms(const struct timeouts *timeouts, enum flow_state state,
+                                        bool one_way)
+{
+    uint32_t ms = timeouts->ms[flow_state_timeout(state)];
+
+    if (!one_way || state != STATE_TCP_TIME_WAIT)
+        return ms;
+
+    uint32_t half_closed_ms =
+        RTE_MIN(timeouts->ms[TIMEOUT_TCP_CLOSE_WAIT], timeouts->ms[TIMEOUT_TCP_ESTABLISHED]);
+
+    return RTE_MAX(ms, half_closed_ms);
+}
+
 uint32_t flow_timeout_ms(const struct engine *engine, const struct flow *flow);
 uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow);
 
@@ -30,6 +45,8 @@ uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow)
 void flow_detach(struct engine *engine, struct flow *flow);
 /* The record stays readable until flows_settle(). */
 void flow_end(struct engine *engine, struct flow *flow);
+/* Also tells the other nodes, unless it has closed. */
+void flow_evict(struct engine *engine, struct flow *flow);
 /* Also resets both sides of an open TCP connection. */
 void flow_abort(struct engine *engine, struct flow *flow);
 
@@ -38,12 +55,9 @@ static inline bool flow_is_running(const struct flow *flow)
     return (flow->flags & (FLOW_LIVE | FLOW_PENDING)) == FLOW_LIVE;
 }
 
-/* Whether what has become of its backend or rule ends it. */
-static inline bool flow_is_doomed(const struct engine *engine, const struct flow *flow)
+static inline bool flow_is_established_tcp(const struct flow *flow)
 {
-    enum fate fate = engine_target(engine, flow->id)->fate;
-
-    return fate == FATE_END || (fate == FATE_FINISH && flow->protocol != IPPROTO_TCP);
+    return flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) == CLASS_ESTABLISHED;
 }
 
 /* Nothing more will pass, so another flow may have its tuples. */

@@ -8,6 +8,8 @@
 #include "ledger.h"
 #include "mapping.h"
 #include "opening.h"
+#include "pairing.h"
+#include "quota.h"
 #include "rehearsal.h"
 #include "source.h"
 #include "stub.h"
@@ -45,6 +47,14 @@ bool mail_request(struct engine *engine, unsigned worker, const struct message *
     return true;
 }
 
+bool mail_tell(struct engine *engine, unsigned worker, struct message *notice)
+{
+    if (!mail_is_own(engine, worker))
+        return mail_notify(engine, worker, notice);
+    mail_serve(engine, worker, notice);
+    return true;
+}
+
 bool mail_can_ask_all(const struct engine *engine)
 {
     for (unsigned worker = 0; worker < engine->workers; worker++) {
@@ -72,8 +82,9 @@ static enum drop serve_claim(struct engine *engine, unsigned from, struct messag
 {
     enum drop verdict = stub_claim(engine, from, request);
 
-    if (verdict == DROP_TUPLE_IN_USE)
-        source_suggest(engine, request);
+    /* A flow that may ask the stub's holder to make way does that first. */
+    if (verdict == DROP_TUPLE_IN_USE && !(request->holder && request->last_resort))
+        source_suggest(engine, from, request);
     return verdict;
 }
 
@@ -84,20 +95,31 @@ static enum drop act_on(struct engine *engine, unsigned from, struct message *me
         return client_rate_serve(engine, message);
     case MESSAGE_PERSIST:
         return persistence_serve(engine, message);
+    case MESSAGE_PAIR:
+        return pairing_serve(engine, from, message);
+    case MESSAGE_QUOTA:
+        return quota_serve(engine, message);
     case MESSAGE_MAP_OUT:
         return mapping_serve_out(engine, message);
     case MESSAGE_MAP_IN:
         return mapping_serve_in(engine, message);
+    case MESSAGE_EVICT:
+        return stub_evict(engine, message);
     case MESSAGE_CLAIM:
         return serve_claim(engine, from, message);
     case MESSAGE_UNCLAIM:
         stub_unclaim(engine, from, message);
         break;
-    case MESSAGE_RELEASE:
+    case MESSAGE_UNPAIR:
+        pairing_serve_leave(engine, from, message);
+        break;
+    case MESSAGE_LEASE:
         if (message->lease_kind == LEASE_PERSISTENCE)
             persistence_release(engine, message);
+        else if (message->lease_kind == LEASE_HOST)
+            quota_serve_change(engine, message);
         else
-            mapping_release(engine, message);
+            mapping_serve_change(engine, message);
         break;
     case MESSAGE_PACKET:
         dispatch_frame(engine, message->mbuf, DISPATCH_ANY_SIZE);

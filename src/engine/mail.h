@@ -11,12 +11,16 @@ enum message_kind {
     /* Requests. Each comes back with `answered` set, and a verdict. */
     MESSAGE_RATE,    /* may this client open a flow? */
     MESSAGE_PERSIST, /* which backend has this client? */
+    MESSAGE_PAIR,    /* which public address has this inside host? */
+    MESSAGE_QUOTA,   /* may it open a flow with a port of its own? */
     MESSAGE_MAP_OUT, /* which public endpoint has this inside one? */
     MESSAGE_MAP_IN,  /* and the reverse */
+    MESSAGE_EVICT,   /* end the flow that holds this tuple, if it gives way */
     MESSAGE_CLAIM,   /* reserve this tuple with a stub */
     /* Notices. */
     MESSAGE_UNCLAIM,
-    MESSAGE_RELEASE, /* of a lease */
+    MESSAGE_UNPAIR,
+    MESSAGE_LEASE, /* its flow has changed, or ended */
     MESSAGE_PACKET,
     MESSAGE_NEIGHBOR,
 };
@@ -28,7 +32,10 @@ struct message {
     uint8_t lease_kind;
     uint32_t flow; /* the asker's record */
     uint32_t id;
-    struct lease lease;
+    union {
+        struct lease lease;
+        uint32_t remote; /* in a request for a mapping */
+    };
     union {
         struct tuple tuple;
         struct rte_mbuf *mbuf;
@@ -39,9 +46,16 @@ struct message {
             bool overrides, invited;
         } neighbor;
     };
-    int32_t kept_port; /* for an imported flow's mapping: its public port, plus one */
-    bool rehearsed;    /* the asker is an understudy, so nothing may come of it */
-    bool last_resort;  /* what a refused claim may be offered instead */
+    union {
+        uint32_t generation; /* of a mapping's slot */
+        uint32_t scope;      /* of a pairing */
+    };
+    uint8_t attempt;                /* of a host that seeks an address with room */
+    uint8_t holder;                 /* of a refused claim's stub, plus one */
+    uint16_t before : 3, after : 3; /* enum lease_state */
+    uint16_t rehearsed : 1;         /* the asker is an understudy, so nothing may come of it */
+    uint16_t imported : 1, displaced : 1, last_resort : 1; /* as in the asker's record */
+    uint16_t keeps_copy : 1;                               /* of the pairing */
 };
 
 static_assert(sizeof(struct message) == 64, "a message is one cache line");
@@ -57,6 +71,9 @@ static inline bool mail_is_own(const struct engine *engine, unsigned worker)
 /* These are for other workers, and return false if there is no room. */
 bool mail_notify(struct engine *engine, unsigned worker, const struct message *notice);
 bool mail_request(struct engine *engine, unsigned worker, const struct message *request);
+
+/* A notice for any worker, this one too. */
+bool mail_tell(struct engine *engine, unsigned worker, struct message *notice);
 
 /* Whether every other worker could take a request, and still leave room for first packets. */
 bool mail_can_ask_all(const struct engine *engine);

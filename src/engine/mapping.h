@@ -1,6 +1,10 @@
 /*
- * What a NAT rule keeps across flows: endpoint-independent mappings, who may use them from outside,
- * and each inside host's share. All of it lies with the owner of the host's public address.
+ * Endpoint-independent mappings, and who may use them from outside. Each lies with the owner of its
+ * public address.
+ *
+ * A full address takes a port back from a mapping that is closed or idle, or whose host has far
+ * more than the asker. That mapping's flows are not told. They go on under their own tuples, and
+ * make way if the new mapping wants one of those.
  */
 #pragma once
 
@@ -15,19 +19,15 @@ static inline unsigned mapping_owner(const struct engine *engine, const struct a
     return engine->workers == 1 ? 0 : ntohl(public->words[3]) % engine->workers;
 }
 
+/* Stands for the remote address in a request, which has no room for it. */
+uint32_t mapping_hash_remote(const struct engine *engine, const struct addr *remote);
+
 /*
- * The reply tuple of a flow that the rule opens, with the inside port still in it. False if the
- * pool has no address of the family.
+ * The tuple goes from the inside endpoint to the public address, and comes back with the public
+ * port. An imported flow names the port that it has.
  */
-bool mapping_reply_for(const struct nat_rule *rule, const struct tuple *original,
-                       struct tuple *reply);
-
-/* Whether the rule would still give the flow between these tuples the same addresses. */
-bool mapping_pairs(const struct nat_rule *rule, const struct tuple *inside,
-                   const struct tuple *outside);
-
-/* Each turns the request's original tuple into the reply tuple, and grants a lease. */
 enum drop mapping_serve_out(struct engine *engine, struct message *request);
+/* Turns the tuple from the outside into the one from the inside. */
 enum drop mapping_serve_in(struct engine *engine, struct message *request);
 /* The notice's tuple is the one from the remote end to the public address. */
-void mapping_release(struct engine *engine, const struct message *notice);
+void mapping_serve_change(struct engine *engine, const struct message *notice);

@@ -4,9 +4,12 @@
 #include "forward.h"
 #include "gateway.h"
 #include "hold.h"
+#include "lease.h"
 #include "ledger.h"
 #include "lifetime.h"
 #include "output.h"
+#include "retired.h"
+#include "revalidate.h"
 #include "service.h"
 #include "sharing.h"
 #include "source.h"
@@ -15,7 +18,7 @@
 #include "synproxy.h"
 #include "tcp.h"
 
-enum { HELD_FOR_FLOW_MAX = 128, CLAIMS_MAX = 200 };
+enum { HELD_FOR_FLOW_MAX = 128, CLAIMS_MAX = 200, EVICTIONS_MAX = 4 };
 /* A backend can be silent for seconds. Its flows must leave room for others' first requests. */
 enum { CROWDED = HOLD_MAX * 3 / 8, HELD_IN_A_CROWD_MAX = 2, NEARLY_FULL = HOLD_MAX * 3 / 4 };
 
@@ -62,6 +65,45 @@ struct flow *opening_begin(struct engine *engine, struct packet *packet, uint32_
     return flow;
 }
 
+static struct message claim_of(const struct flow *flow, enum message_kind kind,
+                               const struct tuple *reply)
+{
+    /* Without an id, a refusal suggests no other port. */
+    return (struct message){.kind = kind,
+                            .id = flow->pool == ID_NONE ? ID_NONE : flow->id,
+                            .lease_kind = flow->lease_kind,
+                            .lease = flow->lease,
+                            .generation = flow->nat.generation,
+                            .tuple = *reply,
+                            .imported = flow->imported,
+                            .last_resort = flow->last_resort};
+}
+
+/* The refused tuple is in the record, and `next` is one to try instead, or the same. */
+static enum drop choose_again(struct engine *engine, struct flow *flow, const struct tuple *next)
+{
+    if (engine_target(engine, flow->id)->translates_source && flow->pool == ID_NONE)
+        return gateway_displace(engine, flow);
+    return ++flow->tries < CLAIMS_MAX ? source_choose(engine, flow, *next) : DROP_PORTS_EXHAUSTED;
+}
+
+/* `holder` is the worker that a stub names, if it is a stub that is in the way. */
+static enum drop on_conflict(struct engine *engine, struct flow *flow, unsigned holder,
+                             const struct tuple *next)
+{
+    if (flow->imported)
+        return DROP_TUPLE_IN_USE;
+    if (holder == WORKER_NONE || flow->tries >= CLAIMS_MAX ||
+        !(flow->lease_kind == LEASE_MAPPING || flow->last_resort))
+        return choose_again(engine, flow, next);
+
+    struct tuple reply = engine_tuple(engine, flow, REPLY);
+    struct message request = claim_of(flow, MESSAGE_EVICT, &reply);
+
+    flow->tries++;
+    return opening_ask(engine, flow, holder, &request);
+}
+
 static enum drop after_claim(struct engine *engine, struct flow *flow, const struct message *answer)
 {
     flow->has_stub = answer->verdict == DROP_NONE;
@@ -70,25 +112,37 @@ static enum drop after_claim(struct engine *engine, struct flow *flow, const str
     flow_unindex(&engine->flows, flow, REPLY);
     flow->reply_indexed = flow->rebase = false;
     flow->seq_shift[ORIGINAL] = flow->ts_shift[ORIGINAL] = 0;
-    return ++flow->tries < CLAIMS_MAX ? source_choose(engine, flow, answer->tuple)
-                                      : DROP_PORTS_EXHAUSTED;
+    return on_conflict(engine, flow, answer->holder ? answer->holder - 1u : WORKER_NONE,
+                       &answer->tuple);
+}
+
+/* The stub's removal is on its way, so the claim may yet have to be made more than once. */
+static enum drop after_eviction(struct engine *engine, struct flow *flow,
+                                const struct message *answer)
+{
+    if (answer->verdict == DROP_NONE)
+        return engine->rehearsal ? DROP_NONE : opening_take_reply(engine, flow, &answer->tuple);
+    if (flow->pool != ID_NONE)
+        flow->tries += CLAIMS_MAX / EVICTIONS_MAX;
+    return choose_again(engine, flow, &answer->tuple);
 }
 
 static enum drop next_step(struct engine *engine, struct flow *flow, const struct message *answer)
 {
     if (answer->kind == MESSAGE_CLAIM)
         return after_claim(engine, flow, answer);
+    if (answer->kind == MESSAGE_EVICT)
+        return after_eviction(engine, flow, answer);
+    if (answer->kind != MESSAGE_RATE && answer->kind != MESSAGE_PERSIST)
+        return gateway_answered(engine, flow, answer);
     if (answer->verdict != DROP_NONE && !flow->imported)
         return answer->verdict;
     if (answer->lease_kind) {
         flow->lease_kind = answer->lease_kind;
         flow->lease = answer->lease;
     }
-    if (flow->imported)
-        return opening_keep_reply(engine, flow);
-    if (answer->kind == MESSAGE_MAP_OUT || answer->kind == MESSAGE_MAP_IN)
-        return gateway_mapped(engine, flow, answer);
-    return service_answered(engine, flow, answer);
+    return flow->imported ? opening_keep_reply(engine, flow)
+                          : service_answered(engine, flow, answer);
 }
 
 enum drop opening_ask(struct engine *engine, struct flow *flow, unsigned worker,
@@ -123,16 +177,27 @@ static void replace(struct engine *engine, struct flow *flow, struct match holde
     if (holder.side == REPLY && !flow->imported && flow_both_marked(holder.flow, MARK_FIN) &&
         (holder.flow->flags & FLOW_SHIFTED || !same_client(engine, flow, holder.flow)))
         tcp_inherit(flow, holder.flow);
-    flow_end(engine, holder.flow);
+    flow_evict(engine, holder.flow);
+}
+
+static bool makes_way(const struct engine *engine, const struct flow *flow,
+                      const struct flow *holder, const struct tuple *reply)
+{
+    struct message claim = claim_of(flow, MESSAGE_CLAIM, reply);
+
+    return opening_may_replace(engine, flow, holder) ||
+           lease_gives_way(engine->actual, holder, &claim);
 }
 
 enum drop opening_take_reply(struct engine *engine, struct flow *flow, const struct tuple *reply)
 {
     struct match holder = flow_table_find(&engine->actual->flows, reply);
+    unsigned elsewhere = holder.flow ? WORKER_NONE : stub_worker(engine->actual, reply);
 
-    if (holder.flow ? !opening_may_replace(engine, flow, holder.flow)
-                    : stub_worker(engine->actual, reply) != WORKER_NONE)
-        return DROP_TUPLE_IN_USE;
+    if (holder.flow ? !makes_way(engine, flow, holder.flow, reply) : elsewhere != WORKER_NONE) {
+        flow_set_tuple(&engine->flows, flow, REPLY, reply);
+        return on_conflict(engine, flow, elsewhere, reply);
+    }
     if (holder.flow && !engine->rehearsal)
         replace(engine, flow, holder);
     return opening_take_free_reply(engine, flow, reply);
@@ -148,12 +213,10 @@ enum drop opening_take_free_reply(struct engine *engine, struct flow *flow,
     flow->reply_indexed = true;
     if (owner == engine->worker)
         return DROP_NONE;
-    return opening_ask(
-        engine, flow, owner,
-        &(struct message){.kind = MESSAGE_CLAIM,
-                          .id = flow->lease_kind == LEASE_MAPPING ? ID_NONE : flow->id,
-                          .tuple = *reply,
-                          .last_resort = flow->last_resort});
+
+    struct message claim = claim_of(flow, MESSAGE_CLAIM, reply);
+
+    return opening_ask(engine, flow, owner, &claim);
 }
 
 enum drop opening_keep_reply(struct engine *engine, struct flow *flow)
@@ -196,7 +259,7 @@ static void refuse(struct engine *engine, struct flow *flow, struct packet *pack
     if (flow->flags & FLOW_PROXIED && !flow->imported)
         tcp_reset(engine, flow, ORIGINAL);
     else if (packet && reason == DROP_NO_BACKEND)
-        answer_refuse(engine, packet, flow->via_sender);
+        answer_refuse(engine, packet, flow->flags & FLOW_VIA_SENDER);
     if (packet)
         ledger_drop(engine, packet->mbuf, reason);
     hold_drop(engine, &flow->held, reason);
@@ -216,6 +279,8 @@ void opening_finish(struct engine *engine, struct flow *flow, struct packet *pac
         return;
     }
     flow_start(engine, flow);
+    if (unlikely(flow->imported || flow->recheck) && !engine->rehearsal)
+        retired_review(engine, flow);
     if (flow->state == STATE_TCP_CONNECTING)
         synproxy_connect(engine, flow);
     hold_release(engine, &flow->held);
@@ -229,7 +294,8 @@ void opening_resume(struct engine *engine, const struct message *answer)
     enum drop verdict = next_step(engine, flow, answer);
 
     /* Reviews pass over pending flows, so a change made while this one waited is seen here. */
-    if (verdict == DROP_NONE && !flow_is_shared(engine, flow) && flow_is_doomed(engine, flow))
+    if (verdict == DROP_NONE && (flow->recheck || engine->sweep_left) &&
+        !flow_is_shared(engine, flow) && validity_ends(flow_validity(engine, flow), flow))
         verdict = DROP_FLOW_ENDED;
     opening_finish(engine, flow, NULL, verdict);
 }

@@ -23,10 +23,25 @@ struct port_search {
     uint64_t (*space)(const struct port_search *search);
 };
 
-/* A port that no flow holds outranks one that an idle flow must give up. */
-static inline uint32_t rank_of_quarantined(uint32_t left_ms)
+/* Last resorts, from the last on. */
+enum rank_class {
+    RANK_ELSEWHERE = 1, /* another worker's flow holds it, and may or may not give way */
+    RANK_UNFAIR,        /* a host with more than its share holds it */
+    RANK_IDLE,
+    RANK_QUARANTINED,
+    RANK_CLOSED,
+};
+
+static inline uint32_t port_rank(enum rank_class class, uint32_t within)
 {
-    return UINT32_MAX - left_ms;
+    enum { BITS = 29 };
+
+    return (uint32_t) class << BITS | RTE_MIN(within, (1u << BITS) - 1);
+}
+
+static inline uint32_t quarantine_rank(uint32_t left_ms)
+{
+    return port_rank(RANK_QUARANTINED + 1, 0) - left_ms;
 }
 
 void port_search_randomise(struct engine *engine, struct port_search *search);

@@ -167,7 +167,8 @@ static void open_flow(struct engine *engine, const struct service *service, stru
 
     if (!flow)
         return;
-    flow->via_sender = options->reply_via == REPLY_VIA_SENDER && !parcel_of(packet->mbuf)->loops;
+    if (options->reply_via == REPLY_VIA_SENDER && !parcel_of(packet->mbuf)->loops)
+        flow->flags |= FLOW_VIA_SENDER;
     flow->sender = packet_ethernet(packet)->src;
     if (handshake)
         synproxy_adopt(engine, flow, packet, handshake);

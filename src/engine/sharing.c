@@ -145,7 +145,7 @@ bool sharing_relearn(struct engine *engine, struct flow *flow, enum side side,
     share->carried = true;
     share->stale &= ~(1 << side);
     /* This node may reach the client through another router than the owner does. */
-    if (trusted && side == ORIGINAL && flow->via_sender && !parcel->loops) {
+    if (trusted && side == ORIGINAL && flow->flags & FLOW_VIA_SENDER && !parcel->loops) {
         flow->sender = packet_ethernet(packet)->src;
         flow->sender_port = parcel->port;
         flow->hops[REPLY] = 0;

@@ -2,7 +2,11 @@
 
 #include "weir/net/keyed_hash.h"
 
+#include "full_address.h"
+#include "lease.h"
+#include "lifetime.h"
 #include "opening.h"
+#include "pairing.h"
 #include "port_search.h"
 #include "quarantine.h"
 #include "stub.h"
@@ -15,6 +19,8 @@ struct source_search {
     const struct addr *addresses;
     struct tuple *reply;
     bool has_reserved;
+    bool takes_stubs; /* as a last resort, unless they are the asker's own */
+    unsigned asker;
     unsigned owner; /* only places whose replies come to this worker, unless WORKER_NONE */
 };
 
@@ -22,6 +28,28 @@ static void move_reply(const struct source_search *search)
 {
     search->reply->dst = search->addresses[search->place.address];
     tuple_set_ports(search->reply, search->reply->src_port, htons(search->place.port));
+}
+
+/* The counts are this worker's, so the margin is wide. */
+static uint32_t rank_as_hog(const struct source_search *search, const struct flow *holder)
+{
+    uint32_t theirs = pairing_flows(search->engine->actual, holder);
+
+    return search->flow && search->flow->paired && flow_is_running(holder) &&
+                   holder->pool != ID_NONE && !flow_is_established_tcp(holder) &&
+                   theirs > 2 * pairing_flows(search->engine, search->flow) + 1
+               ? port_rank(RANK_UNFAIR, theirs)
+               : 0;
+}
+
+static enum vacancy probe_holder(const struct source_search *search, const struct flow *holder,
+                                 uint32_t *rank)
+{
+    if (search->flow && opening_may_replace(search->engine, search->flow, holder))
+        return VACANCY_CLOSED;
+    *rank = lease_rank_as_victim(search->engine->actual, holder);
+    *rank = *rank ? *rank : rank_as_hog(search, holder);
+    return *rank ? VACANCY_LAST_RESORT : VACANCY_TAKEN;
 }
 
 static inline enum vacancy probe(struct port_search *place)
@@ -40,17 +68,21 @@ static inline enum vacancy probe(struct port_search *place)
     struct match holder = flow_table_find(&engine->flows, reply);
 
     if (holder.flow)
-        return search->flow && opening_may_replace(search->engine, search->flow, holder.flow)
-                   ? VACANCY_CLOSED
-                   : VACANCY_TAKEN;
-    if (stub_worker(engine, reply) != WORKER_NONE)
-        return VACANCY_TAKEN;
+        return probe_holder(search, holder.flow, &place->rank);
+
+    unsigned elsewhere = stub_worker(engine, reply);
+
+    if (elsewhere != WORKER_NONE) {
+        place->rank = port_rank(RANK_ELSEWHERE, 0);
+        return search->takes_stubs && elsewhere != search->asker ? VACANCY_LAST_RESORT
+                                                                 : VACANCY_TAKEN;
+    }
 
     uint32_t left_ms = quarantine_left_ms(search->engine, reply, PORT_OF_FLOW, search->client);
 
     if (!left_ms)
         return VACANCY_FREE;
-    place->rank = rank_of_quarantined(left_ms);
+    place->rank = quarantine_rank(left_ms);
     return VACANCY_LAST_RESORT;
 }
 
@@ -96,7 +128,7 @@ static uint64_t space_of_all_workers(const struct source_search *search)
 
 static void allow_last_resort(struct source_search *search)
 {
-    search->flow->last_resort = search->place.takes_last_resort = true;
+    search->flow->last_resort = search->place.takes_last_resort = search->takes_stubs = true;
 }
 
 /* No worker has a free place, so the second lap settles for less. */
@@ -248,7 +280,7 @@ static struct source_search search_for(struct engine *engine, const struct targe
     };
 }
 
-void source_suggest(struct engine *engine, struct message *refused)
+void source_suggest(struct engine *engine, unsigned asker, struct message *refused)
 {
     const struct target *target = engine_target(engine, refused->id);
     struct tuple reply = refused->tuple;
@@ -257,11 +289,25 @@ void source_suggest(struct engine *engine, struct message *refused)
     if (!pool_of(target) || !search.place.address_count)
         return;
     port_search_randomise(engine, &search.place);
-    search.place.takes_last_resort |= refused->last_resort;
+    search.place.takes_last_resort |= search.takes_stubs = refused->last_resort;
+    search.asker = asker;
     if (port_search_run(engine, &search.place) == VACANCY_TAKEN)
         return;
     move_reply(&search);
     refused->tuple = reply;
+}
+
+static enum drop take_last_resort(struct engine *engine, struct flow *flow,
+                                  const struct tuple *reply)
+{
+    struct flow *holder = flow_table_find(&engine->actual->flows, reply).flow;
+
+    flow->last_resort = true;
+    if (!holder)
+        return opening_take_reply(engine, flow, reply);
+    if (!engine->rehearsal)
+        flow_evict(engine, holder);
+    return opening_take_free_reply(engine, flow, reply);
 }
 
 enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply)
@@ -273,7 +319,7 @@ enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple r
 
     if (flow->id != ID_NONE && !target->rule && !target->service)
         return DROP_FLOW_ENDED;
-    if (flow->lease_kind == LEASE_MAPPING || (flow->from_host && flow->id == ID_NONE))
+    if (flow->from_host && flow->id == ID_NONE)
         return flow->tries ? DROP_TUPLE_IN_USE : opening_take_reply(engine, flow, &reply);
     if (!search.place.address_count)
         return DROP_PORTS_EXHAUSTED;
@@ -282,17 +328,22 @@ enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple r
 
     search.flow = flow;
     search.client = &client;
-    search.place.takes_last_resort |= flow->last_resort;
+    search.place.takes_last_resort |= search.takes_stubs = flow->last_resort;
+    search.asker = engine->worker;
 
     enum vacancy vacancy = pool && flow->tries ? run_from_answer(&search)
                            : pool && target->service
                                ? run_from_cursor(&search, &engine->accounts[flow->id].cursor)
                                : run_from_wish(&search, !pool);
 
+    if (vacancy == VACANCY_TAKEN && target->rule)
+        full_address_note(engine, pool, &wished);
     if (vacancy == VACANCY_TAKEN)
         return DROP_PORTS_EXHAUSTED;
     source_count_port(engine, flow);
     move_reply(&search);
+    if (vacancy == VACANCY_LAST_RESORT)
+        return take_last_resort(engine, flow, &reply);
     return vacancy == VACANCY_FREE ? opening_take_free_reply(engine, flow, &reply)
                                    : opening_take_reply(engine, flow, &reply);
 }

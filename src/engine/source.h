@@ -4,7 +4,7 @@
 #include "mail.h"
 
 /* Replaces a refused claim's tuple with a vacant one that this worker owns, if the pool has one. */
-void source_suggest(struct engine *engine, struct message *refused);
+void source_suggest(struct engine *engine, unsigned asker, struct message *refused);
 
 /*
  * A step of opening. The reply's source is settled, and its destination is the source that the flow

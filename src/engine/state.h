@@ -169,6 +169,14 @@ struct unsigned_answers {
     struct cookie_input inputs[BURST_MAX];
 };
 
+enum { FULL_NOTES = 64 };
+
+struct full_note {
+    struct addr addr;
+    uint64_t until_ms;
+    uint32_t pool;
+};
+
 struct quarantine {
     uint64_t *entries;
     uint32_t mask;
@@ -217,7 +225,10 @@ struct engine {
     struct tuple_index stubs;
     struct hops hops;
     struct reassembly reassembly;
-    struct store mappings, public_ports, tallies;
+    struct store mappings, public_ports, permits, pairings, quotas;
+    struct store retired;
+    uint64_t retired_changes;
+    uint64_t reviewed_serial;     /* the routing under which all flows have been revalidated */
     struct quarantine quarantine; /* the same on every worker */
     struct store persistence;
     uint32_t persistence_at;
@@ -238,6 +249,7 @@ struct engine {
     struct unsigned_answers unsigned_answers;
     struct drop_example examples[DROP_COUNT];
     struct mld mld;
+    struct full_note full_notes[FULL_NOTES];
     struct holds holds;
     struct rte_mbuf *outputs[HOST_DEVICE + 1][OUTPUT_MAX];
 };

@@ -9,6 +9,7 @@
 #include "opening.h"
 #include "output.h"
 #include "service.h"
+#include "source.h"
 
 /* An inside prefix may have a rule for each way out. With PORT_NONE, any will do. */
 static inline const struct static_options *rule_in(const struct engine *engine,
@@ -97,9 +98,19 @@ static enum drop admit_insider(struct engine *engine, struct packet *packet, con
     return DROP_NONE;
 }
 
+/* A service has the packet's outside port, and would take the answers unless a flow does. */
+static void admit_shadowed(struct engine *engine, struct packet *packet, const struct tuple *to)
+{
+    struct flow *flow = opening_begin(engine, packet, ID_NONE);
+
+    if (flow)
+        opening_finish(engine, flow, packet, source_choose(engine, flow, tuple_reversed(to)));
+}
+
 struct plan {
     const struct static_options *by_source, *by_destination;
     bool from_insider;
+    bool shadowed;
     bool beyond_flows;
     struct tuple to;
     const struct route *route; /* NULL also for a hairpin to a pool */
@@ -165,6 +176,22 @@ bool stateless_covers(const struct engine *engine, const struct addr *source)
     return rule_in(engine, engine->snapshot->static_inside_table, source, PORT_NONE);
 }
 
+bool stateless_covers_way(const struct engine *engine, const struct addr *source, unsigned out)
+{
+    return rule_in(engine, engine->snapshot->static_inside_table, source, out);
+}
+
+bool stateless_maps(const struct engine *engine, const struct addr *outside,
+                    const struct addr *inside)
+{
+    const struct static_options *rule =
+        rule_in(engine, engine->snapshot->static_outside_table, outside, PORT_NONE);
+    struct addr mapped = *outside;
+
+    return rule && addr_move(&mapped, &rule->inside, rule->checksum_neutral) &&
+           addr_equal(&mapped, inside);
+}
+
 static enum drop plan_source(const struct engine *engine, const struct packet *packet,
                              struct plan *plan)
 {
@@ -175,6 +202,12 @@ static enum drop plan_source(const struct engine *engine, const struct packet *p
         return DROP_REVERSE_PATH;
     if (rule && !addr_move(&plan->to.src, &rule->outside, rule->checksum_neutral))
         return DROP_UNTRANSLATABLE;
+
+    const struct site *site = rule ? snapshot_site(engine->snapshot, &plan->to.src) : NULL;
+
+    plan->beyond_flows &= !site;
+    plan->shadowed = site && packet->trackable &&
+                     site_service(site, packet->tuple.protocol, ntohs(packet->tuple.src_port));
     return DROP_NONE;
 }
 
@@ -222,6 +255,8 @@ bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flow
         return false;
     if (plan.refusal == DROP_NONE && plan.from_insider)
         plan.refusal = admit_insider(engine, packet, &plan.to);
+    else if (plan.refusal == DROP_NONE && plan.shadowed && opening_is_possible(packet))
+        admit_shadowed(engine, packet, &plan.to);
     else if (plan.refusal == DROP_NONE)
         stateless_send(engine, packet,
                        plan.route ? hop_by_route(engine, plan.route, &plan.to.dst)
@@ -237,7 +272,7 @@ bool stateless_would_translate(const struct engine *engine, const struct packet 
     struct plan plan;
 
     return engine->snapshot->static_rule_count && look_up_plan(engine, packet, &plan) &&
-           !plan.from_insider;
+           !plan.from_insider && !plan.shadowed;
 }
 
 static bool forwards_anywhere(const struct engine *engine, const struct port *port)

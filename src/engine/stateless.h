@@ -22,6 +22,11 @@ bool stateless_would_translate(const struct engine *engine, const struct packet 
 /* Whether the address is inside some static rule. */
 bool stateless_covers(const struct engine *engine, const struct addr *source);
 
+bool stateless_covers_way(const struct engine *engine, const struct addr *source, unsigned out);
+/* Whether a rule maps the one to the other. */
+bool stateless_maps(const struct engine *engine, const struct addr *outside,
+                    const struct addr *inside);
+
 /* Routes the packet as it is if `forwarding` allows that, and else drops it. */
 void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route);
 /* Sends a packet on with the addresses of `to`, or with NULL, as it is. */

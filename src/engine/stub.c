@@ -1,5 +1,6 @@
 #include "stub.h"
 
+#include "lease.h"
 #include "lifetime.h"
 #include "sharing.h"
 
@@ -15,26 +16,40 @@ unsigned stub_worker(const struct engine *engine, const struct tuple *tuple)
     return value == INDEX_ABSENT ? WORKER_NONE : value >> 32;
 }
 
-enum drop stub_claim(struct engine *engine, unsigned from, const struct message *request)
+enum drop stub_claim(struct engine *engine, unsigned from, struct message *request)
 {
     struct match match = flow_table_find(&engine->flows, &request->tuple);
     unsigned holder = stub_worker(engine, &request->tuple);
 
-    /* A connection that has closed in the other direction leaves nothing to rebase on. */
-    if (match.flow && !(match.side == ORIGINAL && flow_is_over(match.flow)))
+    /* A closed flow's reply tuple goes only if it must, since the asker cannot rebase on it. */
+    if (match.flow && !(match.side == ORIGINAL && flow_is_over(match.flow)) &&
+        !lease_gives_way(engine, match.flow, request))
         return DROP_TUPLE_IN_USE;
     /* The asker's own stub is stale: its removal is waiting for room in the ring. */
-    if (holder != WORKER_NONE && holder != from)
+    if (holder != WORKER_NONE && holder != from) {
+        request->holder = holder + 1;
         return DROP_TUPLE_IN_USE;
+    }
     if (request->rehearsed)
         return DROP_NONE;
     if (match.flow)
-        flow_end(engine, match.flow);
+        flow_evict(engine, match.flow);
     if (!index_add(&engine->stubs, &request->tuple, stub_value(from, request->flow)))
         return DROP_FLOW_TABLE_FULL;
     engine->counters.stubs += holder == WORKER_NONE;
     if (engine->sharing)
         inquiry_satisfy(engine, &request->tuple);
+    return DROP_NONE;
+}
+
+enum drop stub_evict(struct engine *engine, const struct message *request)
+{
+    struct flow *holder = flow_table_find(&engine->flows, &request->tuple).flow;
+
+    if (holder && !lease_gives_way(engine, holder, request))
+        return DROP_TUPLE_IN_USE;
+    if (holder && !request->rehearsed)
+        flow_evict(engine, holder);
     return DROP_NONE;
 }
 

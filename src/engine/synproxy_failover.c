@@ -33,7 +33,7 @@ static const struct backend *next_backend(struct engine *engine, const struct fl
 
 static void take_over_handshake(struct flow *successor, struct flow *flow)
 {
-    successor->flags |= FLOW_PROXIED | (flow->flags & FLOW_GUARDED << ORIGINAL);
+    successor->flags |= FLOW_PROXIED | (flow->flags & (FLOW_GUARDED << ORIGINAL | FLOW_VIA_SENDER));
     successor->guarded_port = flow->sender_port;
     memcpy(successor->next, flow->next, sizeof(flow->next));
     memcpy(successor->acked, flow->acked, sizeof(flow->acked));
@@ -47,7 +47,6 @@ static void take_over_handshake(struct flow *successor, struct flow *flow)
     successor->first_backend = flow->first_backend;
     successor->passed = flow->passed + 1;
     successor->from_host = flow->from_host;
-    successor->via_sender = flow->via_sender;
     successor->sender = flow->sender;
     successor->sender_port = flow->sender_port;
     successor->lease = flow->lease;

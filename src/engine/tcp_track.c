@@ -318,9 +318,18 @@ static void track_one_way(struct engine *engine, struct flow *flow, const struct
     uint8_t flags = seen->tcp->flags, marks = 0;
     bool established = flow_both_marked(flow, MARK_SYN_ACKED);
 
-    if (flags & TCP_SYN) {
-        if (!established)
-            learn_syn(flow, seen);
+    /* The client goes on from a later SYN, so the backend has taken that for a new connection. */
+    if (flow->flags & FLOW_LATE_SYN && flags == TCP_ACK && seen->seq == flow->late_syn &&
+        !tcp_is_near(seen->ack, flow->next[REPLY])) {
+        flow->flags &= ~FLOW_LATE_SYN;
+        flow->next[ORIGINAL] = seen->seq;
+        established = false;
+    }
+    if (flags & TCP_SYN && established) {
+        flow->flags |= FLOW_LATE_SYN;
+        flow->late_syn = seen->seq + 1;
+    } else if (flags & TCP_SYN) {
+        learn_syn(flow, seen);
     } else if (flags & TCP_RST) {
         marks = serial_between(seen->seq, flow->next[ORIGINAL] - 1, flow->next[ORIGINAL])
                     ? MARK_RESET

@@ -2,9 +2,10 @@
 
 #include "carry.h"
 #include "client.h"
+#include "expiry.h"
 #include "forward.h"
+#include "gateway.h"
 #include "lifetime.h"
-#include "mapping.h"
 #include "opening.h"
 #include "sharing.h"
 #include "source.h"
@@ -18,6 +19,7 @@ static const struct {
     {FLOW_IPV6 << REPLY, TRAIT_IPV6_REPLY},
     {FLOW_GUARDED << ORIGINAL, TRAIT_GUARDED_ORIGINAL},
     {FLOW_GUARDED << REPLY, TRAIT_GUARDED_REPLY},
+    {FLOW_VIA_SENDER, TRAIT_VIA_SENDER},
     {FLOW_ONE_WAY, TRAIT_ONE_WAY},
     {FLOW_SHIFTED, TRAIT_SHIFTED},
     {FLOW_PROXIED, TRAIT_PROXIED},
@@ -53,7 +55,6 @@ static uint32_t traits_of(const struct flow *flow)
            trait_if(flow->proxy_version == 2, TRAIT_PROXY_V2) |
            trait_if(flow->inbound, TRAIT_INBOUND) | trait_if(flow->from_host, TRAIT_FROM_HOST) |
            trait_if(cookie_gap_of(flow), TRAIT_COOKIE_GAP) |
-           trait_if(flow->via_sender, TRAIT_VIA_SENDER) |
            trait_if(flow->pool != ID_NONE, TRAIT_TAKES_PORT) |
            trait_if(flow->lease_kind == LEASE_MAPPING, TRAIT_MAPPED) |
            trait_if(flow->lease_kind == LEASE_PERSISTENCE, TRAIT_PERSISTENT);
@@ -146,7 +147,6 @@ static void fill(const struct engine *engine, struct flow *flow, const struct po
     flow->proxy_version = traits & TRAIT_PROXY_V2 ? 2 : traits & TRAIT_PROXY_V1 ? 1 : 0;
     flow->inbound = !!(traits & TRAIT_INBOUND);
     flow->from_host = !!(traits & TRAIT_FROM_HOST);
-    flow->via_sender = !!(traits & TRAIT_VIA_SENDER);
     flow->sender = in->sender;
     flow->sender_port = in->sender_port;
     flow->isn = in->isn;
@@ -155,18 +155,6 @@ static void fill(const struct engine *engine, struct flow *flow, const struct po
     flow->toa_kind = in->toa_kind;
     for (enum side side = ORIGINAL; side < SIDES; side++)
         fill_side(engine, flow, in, side);
-}
-
-static enum drop rejoin_mapping(struct engine *engine, struct flow *flow,
-                                const struct portable_flow *in)
-{
-    const struct tuple *outside = &in->tuples[flow->inbound ? ORIGINAL : REPLY];
-
-    return opening_ask(engine, flow, mapping_owner(engine, &outside->dst),
-                       &(struct message){.kind = MESSAGE_MAP_OUT,
-                                         .id = in->id,
-                                         .tuple = in->tuples[flow->inbound ? REPLY : ORIGINAL],
-                                         .kept_port = ntohs(outside->dst_port) + 1});
 }
 
 /* Takes up its share of what spans flows again, and goes on without if that has gone. */
@@ -178,11 +166,8 @@ static enum drop rejoin(struct engine *engine, struct flow *flow, const struct p
 
     if (in->traits & TRAIT_TAKES_PORT)
         source_count_port(engine, flow);
-    if (rule &&
-        (in->traits & TRAIT_MAPPED || rule->options.host_flows || rule->options.host_ports) &&
-        mapping_pairs(rule, &in->tuples[flow->inbound ? REPLY : ORIGINAL],
-                      &in->tuples[flow->inbound ? ORIGINAL : REPLY]))
-        return rejoin_mapping(engine, flow, in);
+    if (rule)
+        return gateway_rejoin(engine, flow, rule);
     if (in->traits & TRAIT_PERSISTENT && target->backend &&
         target->service->options.persistence.timeout_ms)
         return opening_ask(
@@ -193,8 +178,8 @@ static enum drop rejoin(struct engine *engine, struct flow *flow, const struct p
 
 bool portable_has_expired(const struct engine *engine, const struct portable_flow *in)
 {
-    return in->idle_ms >=
-           engine_target(engine, in->id)->timeouts->ms[flow_state_timeout(portable_state(in))];
+    return in->idle_ms >= state_timeout_ms(engine_target(engine, in->id)->timeouts,
+                                           portable_state(in), in->traits & TRAIT_ONE_WAY);
 }
 
 struct flow *flow_import(struct engine *engine, const struct portable_flow *in)
@@ -239,6 +224,8 @@ void engine_import_flows(struct engine *engine, const struct portable_flow *flow
     for (unsigned i = 0; i < count; i++)
         restore(engine, &flows[i]);
     flows_settle(engine);
+    /* The configuration may have changed while weir was down. */
+    flows_review(engine);
 }
 
 bool engine_read_mail(struct engine *engine)

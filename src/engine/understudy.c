@@ -7,7 +7,7 @@
 #include "hold.h"
 #include "hop.h"
 #include "lifetime.h"
-#include "mapping.h"
+#include "mail.h"
 
 /* Enough for a packet that turns back in as often as it may. */
 enum { FLOWS = 32, HOPS = 32 };
@@ -102,7 +102,8 @@ struct flow *understudy_copy_flow(struct engine *understudy, const struct flow *
     *copy = *flow;
     copy->hops[ORIGINAL] = copy->hops[REPLY] = 0;
     copy->held = 0;
-    copy->has_stub = false;
+    copy->has_stub = copy->paired = false;
+    copy->retired = 0;
     copy->lease_kind = LEASE_NONE;
     if (flow->flags & FLOW_DETACHED)
         flow_unindex(table, copy, ORIGINAL);
@@ -112,23 +113,14 @@ struct flow *understudy_copy_flow(struct engine *understudy, const struct flow *
     return copy;
 }
 
-/* A mapping is granted and given straight back, which takes no second way of choosing its port. */
 void understudy_serve(struct engine *actual, unsigned from, struct message *request)
 {
     uint64_t *place = &actual->accounts[request->id].cursor, cursor = *place;
     struct random random = actual->random;
     struct sweeps sweeps = actual->sweeps;
-    struct tuple asked = request->tuple;
 
     request->rehearsed = true;
     mail_serve(actual, from, request);
-    if (request->verdict == DROP_NONE && request->lease_kind) {
-        struct message notice = *request;
-
-        if (request->kind == MESSAGE_MAP_IN)
-            notice.tuple = asked;
-        mapping_release(actual, &notice);
-    }
     *place = cursor;
     actual->random = random;
     actual->sweeps = sweeps;

@@ -133,7 +133,7 @@ static __rte_always_inline bool set_tuple(struct flow_table *table, struct flow 
                                           enum side side, const struct tuple *tuple,
                                           enum family family)
 {
-    unsigned flags = flow->flags & ~(FLOW_IPV6 << side | FLOW_CROSSES);
+    unsigned flags = flow->flags & ~(FLOW_IPV6 << side);
 
     if (family == IPV6 && !__atomic_load_n(&table->wide, __ATOMIC_ACQUIRE))
         return false;
@@ -145,7 +145,7 @@ static __rte_always_inline bool set_tuple(struct flow_table *table, struct flow 
         table->wide[flow_number(table, flow)][side] =
             (struct wide_addresses){tuple->src, tuple->dst};
     }
-    flow->flags = flags | (flow_family(flow, side_other(side)) != family ? FLOW_CROSSES : 0);
+    flow->flags = flags;
     return true;
 }
 

@@ -2,8 +2,6 @@
 
 #include "weir/net/rewrite.h"
 
-enum { GUE_HEADER_SIZE = 4 };
-
 void packet_set_size(struct packet *packet, uint32_t size)
 {
     struct ipv4 *ip = packet_ipv4(packet);

@@ -192,6 +192,23 @@ enum defect packet_quote(const struct packet *error, struct packet *quote)
     return read_size(quote) || parse_headers(quote) ? DEFECT_MALFORMED : DEFECT_NONE;
 }
 
+bool packet_quote_inner(const struct packet *quote, struct packet *inner)
+{
+    bool gue = quote->kind == KIND_UDP;
+    ptrdiff_t shim = gue ? sizeof(struct udp) + GUE_HEADER_SIZE : 0;
+
+    if (quote->fragment_offset || quote->end - quote->payload <= shim)
+        return false;
+
+    uint8_t protocol = gue ? quote->payload[sizeof(struct udp) + 1] : quote->protocol;
+
+    *inner = (struct packet){.ip = quote->payload + shim,
+                             .end = quote->end,
+                             .family = protocol == IPPROTO_IPIP ? IPV4 : IPV6};
+    return (protocol == IPPROTO_IPIP || protocol == IPPROTO_IPV6) && !read_size(inner) &&
+           !parse_headers(inner);
+}
+
 static enum defect adopt_quoted_tuple(struct packet *error)
 {
     struct packet quote;

@@ -72,7 +72,10 @@ bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr,
 
     if (!site)
         return false;
-    if (site_service(site, protocol, port))
+
+    const struct service *service = site_service(site, protocol, port);
+
+    if (service && listener_reserves(service->options.listen.ports))
         return true;
     if (site->port == PORT_NONE)
         return false;
@@ -81,6 +84,23 @@ bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr,
 
     return port_host_allows(owner, protocol, port) ||
            (owner->has_host && port_range_has(snapshot->host_ports, port));
+}
+
+bool pool_has(const struct snapshot *snapshot, const struct pool *pool, const struct addr *addr)
+{
+    struct prefix_cursor cursor = {0};
+
+    for (uint32_t index;
+         (index = prefix_table_next(snapshot->pool_table, addr, &cursor)) != PREFIX_NONE;)
+        if (&snapshot->pools[index] == pool)
+            return true;
+    return false;
+}
+
+bool pool_lends(const struct snapshot *snapshot, const struct pool *pool, const struct addr *addr)
+{
+    return pool_has(snapshot, pool, addr) &&
+           (!pool->has_shares || snapshot_pool_node(snapshot, addr) == snapshot->node);
 }
 
 const struct addr *port_source(const struct port *port, const struct addr *peer)

@@ -4,7 +4,7 @@
 #include "weir/base/alloc.h"
 #include "weir/policy/snapshot.h"
 
-enum { TABLES = 5, BLOCK_BITS = 16 };
+enum { TABLES = 6, BLOCK_BITS = 16 };
 
 /* Those in which any match counts. */
 struct tables {
@@ -14,7 +14,8 @@ struct tables {
 static struct tables tables_of(const struct snapshot *snapshot)
 {
     return (struct tables){{snapshot->static_inside_table, snapshot->static_outside_table,
-                            snapshot->site_table, snapshot->pool_table, snapshot->nat64_table}};
+                            snapshot->site_table, snapshot->pool_table, snapshot->nat64_table,
+                            snapshot->retired_table}};
 }
 
 bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr)

@@ -81,3 +81,32 @@ def test_the_clients_packets_alone_tell_the_state(start):
     assert [(target_of(each), each.seq) for each in resets] == [(idle.here, 7777),
                                                                 (idle.there, idle.seq)]
     assert stage.finish().stats["flows"]["active"] == 0
+
+
+@pytest.mark.parametrize("mode", ["dsr", "ipip"])
+def test_an_answer_may_come_long_after_the_client_has_half_closed(start, mode):
+    stage = start(web=service(4, mode))
+    client = Call(stage).client
+    client.ack = 7777
+    stage.send(client.segment("S"), client.segment("PA", b"question"), client.segment("FA"))
+    assert stage.wait(600) == []
+    client.ack += 1000
+    assert flags_of(stage.send(client.segment("A"))) == ["A"]
+
+
+@pytest.mark.parametrize("mode", ["ipip", "gue"])
+@pytest.mark.parametrize("outer", FAMILIES)
+def test_a_routers_too_big_about_the_tunnel_reaches_the_client(start, mode, outer):
+    stage = start(**{f"web{inner}": service(inner, mode, BACKENDS[outer][:1])
+                     for inner in FAMILIES})
+    for inner in FAMILIES:
+        client = Call(stage, inner).client
+        _, sent = stage.send(client.segment("S"), data := client.segment("A", bytes(1350)))
+        complaint = ICMP(type=3, code=4, nexthopmtu=1400) if outer == 4 else ICMPv6PacketTooBig(
+            mtu=1400)
+        [error] = stage.send(ip(BACKENDS[outer][3], OWN[outer]) / complaint
+                             / bytes(sent.payload)[:500])
+        assert (error.payload.src, error.payload.dst) == (VIP[inner], CLIENT[inner])
+        assert 1400 - (len(sent.payload) - len(data)) == (
+            error[ICMP].nexthopmtu if inner == 4 else error[ICMPv6PacketTooBig].mtu)
+        assert one_hop_on(data)[:100] in bytes(error)

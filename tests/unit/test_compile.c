@@ -130,7 +130,7 @@ TEST(pools_and_needs_reflect_their_users)
     assert_int_equal(local->out, PORT_NONE);
     assert_int_equal(local->address_count[IPV4], 2);
     assert_int_equal(prefix_table_find(snapshot->snat_table, ADDR("10.0.0.77")), 0);
-    assert_int_equal(snapshot->needs, NEED_MAPPINGS | NEED_TALLIES);
+    assert_int_equal(snapshot->needs, NEED_HOSTS | NEED_MAPPINGS | NEED_PERMITS);
     rig_free(&rig);
 }
 

@@ -46,13 +46,17 @@ void print_drops(const json_t *result)
     for (size_t i = 0; i < json_array_size(drops); i++) {
         const json_t *drop = json_array_get(drops, i);
         char *rate = format_value(value_at(drop, "rate"), AS_BRIEF);
+        char *full = format_value(value_at(drop, "full_addresses"), AS_TEXT);
 
         printf("%s%s: %lld dropped, now %s/s\n", i ? "\n" : "", text_at(drop, "reason"),
                json_integer_value(value_at(drop, "count")), rate);
         if (value_at(drop, "example"))
             print_example(value_at(drop, "example"));
+        if (json_array_size(value_at(drop, "full_addresses")))
+            printf("    full: %s\n", full);
         print_wrapped("    ", text_at(drop, "advice"));
         free(rate);
+        free(full);
     }
 }
 

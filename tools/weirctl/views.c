@@ -221,10 +221,17 @@ static void print_pools(const json_t *result)
         {"IN-USE", "ports_in_use", AS_NUMBER},
         {"SIZE", "size", AS_NUMBER},
         {"ADDRESSES", "addresses", AS_TEXT},
+        {"FULL", "full", AS_TEXT},
+        {0},
+    };
+    static const struct column retired[] = {
+        {"RETIRED", "address", AS_TEXT},
+        {"CONNECTIONS", "connections", AS_NUMBER},
         {0},
     };
 
     print_table(columns, value_at(result, "pools"));
+    print_further(retired, json_incref(json_object_get(result, "retired")));
 }
 
 static void print_announcements(const json_t *result)

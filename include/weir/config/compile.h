@@ -32,6 +32,13 @@ struct snapshot *compile(struct compiler *compiler, const struct config *config,
                          const struct snapshot *previous, enum fate removed, struct error *error);
 void snapshot_free(struct snapshot *snapshot);
 
+/*
+ * An address that leaves the configuration is retired, and stays so in later snapshots. This names
+ * the ones to keep instead, until it is called with NULL. The array stays the caller's.
+ */
+void compiler_set_retired(struct compiler *compiler, const struct retired_address *addresses,
+                          size_t count);
+
 /* The NEED_ bits of the snapshot that this configuration gives. */
 unsigned config_needs(const struct config *config);
 

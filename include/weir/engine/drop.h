@@ -16,7 +16,8 @@
     X(FLOW_TABLE_FULL, "flow-table-full",                                                          \
       "Established flows fill the table. Raise `memory.flows` and restart.")                       \
     X(PORTS_EXHAUSTED, "ports-exhausted",                                                          \
-      "The pool has no free port for this flow. Add addresses to the pool or widen its `ports`.")  \
+      "No port is free on the host's public address, or towards the backend. Add addresses "       \
+      "to the pool, widen its `ports` or set `host-ports`.")                                       \
     X(TUPLE_IN_USE, "tuple-in-use",                                                                \
       "Replies to this flow could not be told from those to a live one. Give services and NAT "    \
       "rules pools of their own.")                                                                 \

@@ -14,12 +14,12 @@ enum flow_flag {
     FLOW_IPV6 = 1 << 0,    /* shifted by the side */
     FLOW_GUARDED = 1 << 2, /* shifted by the side: believed only on a port that routes back */
     FLOW_LIVE = 1 << 4,
-    FLOW_PENDING = 1 << 5,  /* another worker must answer before it opens */
-    FLOW_DETACHED = 1 << 6, /* its original tuple has passed to a successor */
-    FLOW_CROSSES = 1 << 7,  /* its sides differ in family */
-    FLOW_ONE_WAY = 1 << 8,  /* replies bypass weir, and the reply's source is the backend */
-    FLOW_SHIFTED = 1 << 9,  /* sequence numbers or timestamps are offset */
-    FLOW_PROXIED = 1 << 10, /* weir shook hands with each side by itself */
+    FLOW_PENDING = 1 << 5,    /* another worker must answer before it opens */
+    FLOW_DETACHED = 1 << 6,   /* its original tuple has passed to a successor */
+    FLOW_VIA_SENDER = 1 << 7, /* replies go to `sender` on `sender_port` */
+    FLOW_ONE_WAY = 1 << 8,    /* replies bypass weir, and the reply's source is the backend */
+    FLOW_SHIFTED = 1 << 9,    /* sequence numbers or timestamps are offset */
+    FLOW_PROXIED = 1 << 10,   /* weir shook hands with each side by itself */
     FLOW_TOA = 1 << 11,
     FLOW_HEADER_DUE = 1 << 12, /* the backend has not acknowledged the PROXY header */
     FLOW_TOA_DUE = 1 << 13,    /* the backend may not have finished its handshake */
@@ -46,6 +46,16 @@ struct lease {
     uint32_t slot : 26, worker : 6;
 };
 
+/* From LEASE_CLOSED on, a flow counts in no limit. The last is only for telling of a change. */
+enum lease_state { LEASE_OPEN, LEASE_ESTABLISHED, LEASE_IDLE, LEASE_CLOSED, LEASE_ABSENT };
+
+enum { PAIRING_BITS = 24, GENERATION_BITS = 24 };
+
+struct __attribute__((packed)) nat_references {
+    uint32_t pairing : PAIRING_BITS;       /* its host's slot at this worker */
+    uint32_t generation : GENERATION_BITS; /* of its mapping's slot */
+};
+
 enum delivery { DELIVERY_DIRECT, DELIVERY_IPIP, DELIVERY_GUE };
 
 struct short_tuple {
@@ -60,7 +70,10 @@ struct flow {
     uint32_t next[SIDES], acked[SIDES];
     uint16_t window[SIDES]; /* the largest that each has offered, before scaling */
     uint32_t hops[SIDES];   /* where each side's packets go */
-    uint32_t id : 21;
+    uint32_t id : 17;
+    uint32_t retired : 2;   /* a bit a side: it sends to a retired address */
+    uint32_t recheck : 1;   /* something changed while it was pending */
+    uint32_t displaced : 1; /* another flow has the tuple that it should have had */
     uint32_t delivery : 2;
     uint32_t imported : 1; /* it was opened before a restart, or elsewhere */
     uint32_t guarded_port : 8;
@@ -82,14 +95,18 @@ struct flow {
     uint32_t pool : 17; /* the id of the pool that counts its port, or ID_NONE */
     uint32_t lease_kind : 2, proxy_version : 2;
     uint32_t reply_indexed : 1, has_stub : 1;
-    uint32_t inbound : 1;    /* opened from outside, through a mapping */
-    uint32_t from_host : 1;  /* the kernel is the client, on `sender_port` */
-    uint32_t via_sender : 1; /* replies go to `sender` on `sender_port` */
-    uint32_t rebase : 1;     /* the original's shifts hold what its SYN must exceed */
+    uint32_t inbound : 1;   /* opened from outside, through a mapping */
+    uint32_t from_host : 1; /* the kernel is the client, on `sender_port` */
+    uint32_t paired : 1;
+    uint32_t lease_state : 2; /* as the lease's owner knows it */
+    uint32_t rebase : 1;      /* the original's shifts hold what its SYN must exceed */
     uint32_t rebase_timestamps : 1;
     uint32_t one_packet : 1;
     uint32_t last_resort : 1; /* while pending: no worker has a better port for it */
-    struct mac sender;
+    union {
+        struct mac sender;
+        struct nat_references nat;
+    };
     uint8_t sender_port;
     uint8_t protocol;
     uint16_t held;       /* a queue of packets that wait for it to open */
@@ -97,7 +114,10 @@ struct flow {
     uint8_t marks[SIDES];
     uint8_t tries;  /* claims while pending; then SYNs or PROXY headers sent */
     uint8_t passed; /* backends passed over */
-    uint8_t toa_kind;
+    union {
+        uint8_t toa_kind;
+        uint8_t nat_out; /* the port that a rule's flow leaves by */
+    };
     uint8_t syn_scale : 4; /* of the client's last SYN */
     uint8_t offered_scale : 4;
 };
@@ -112,6 +132,11 @@ static inline enum side side_other(enum side side)
 static inline enum family flow_family(const struct flow *flow, enum side side)
 {
     return flow->flags & FLOW_IPV6 << side ? IPV6 : IPV4;
+}
+
+static inline bool flow_crosses_families(const struct flow *flow)
+{
+    return (flow->flags ^ flow->flags >> 1) & FLOW_IPV6;
 }
 
 /* The first line has room for one port. Where both sides are guarded, it has the reply's. */

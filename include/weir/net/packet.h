@@ -51,6 +51,8 @@ enum defect packet_parse(struct packet *packet, struct rte_mbuf *mbuf, uint32_t 
 
 /* The packet that an ICMP error quotes. It cannot fail once packet_parse() has passed the error. */
 enum defect packet_quote(const struct packet *error, struct packet *quote);
+/* The packet within a quoted one of IPIP or GUE, if enough of it is quoted. */
+bool packet_quote_inner(const struct packet *quote, struct packet *inner);
 
 static inline struct addr packet_address(const struct packet *packet, unsigned index)
 {

@@ -53,6 +53,9 @@ struct pool {
     struct port_range ports;
     struct addr *addresses[FAMILIES]; /* those that this node may make flows from */
     uint32_t address_count[FAMILIES];
+    uint64_t size;            /* their ports, less those that are reserved */
+    uint32_t fewest_ports;    /* on any one address */
+    bool has_shares;          /* each node has addresses of its own */
     bool has_sites;           /* some address is also a site, so some ports may be reserved */
     bool has_services;        /* a service draws on it */
     enum filtering filtering; /* the loosest among the endpoint-independent rules that use it */
@@ -98,6 +101,13 @@ struct listener {
     const struct service *service;
 };
 
+/* A `dnat` service on a pool's address, seen from one of its backends. */
+struct port_forward {
+    const struct service *service;
+    uint32_t site; /* the backend's */
+    uint16_t port; /* likewise, or zero for the one that the client asked for */
+};
+
 /* One address that weir knows by itself: a port's, a service's, or a DNAT backend's. */
 struct site {
     struct addr addr;
@@ -105,6 +115,15 @@ struct site {
     bool dnat_backend;          /* packets from it may belong to a flow */
     struct listener *listeners; /* sorted by protocol and first port; they do not overlap */
     uint32_t listener_count;
+    uint32_t forward_count;
+    const struct port_forward *forwards; /* to this address */
+};
+
+/* An address that the configuration no longer has, but connections may still use. */
+struct retired_address {
+    struct addr addr;
+    uint32_t pool; /* the id of the one that they draw on, or ID_NONE */
+    bool active;   /* they are this node's own, and leave from it */
 };
 
 /* What becomes of the flows that hold an id. */
@@ -121,6 +140,7 @@ struct target {
     const struct nat_rule *rule;
     const struct timeouts *timeouts; /* never NULL */
     bool reset_on_timeout;
+    bool translates_source; /* it is a NAT rule, or was one */
     enum fate fate;
     uint32_t heir; /* of a removed backend: the id that it has had since it came back, or ID_NONE */
 };
@@ -135,16 +155,17 @@ struct wanted_neighbor {
 enum need {
     NEED_IPV6 = 1 << 0,        /* any IPv6 address or prefix in ports, pools, services or rules */
     NEED_MAPPINGS = 1 << 1,    /* an endpoint-independent rule */
-    NEED_TALLIES = 1 << 2,     /* a host limit, or address-dependent filtering */
+    NEED_PERMITS = 1 << 2,     /* address-dependent filtering */
     NEED_PERSISTENCE = 1 << 3, /* a service with persistence */
     NEED_SOURCE_RATE = 1 << 4, /* a service with a rate for each source */
-    NEED_CLUSTER = 1 << 5,
+    NEED_HOSTS = 1 << 5,       /* any `snat` or `nat64` rule */
+    NEED_CLUSTER = 1 << 6,
 };
 
 struct snapshot {
     uint64_t serial;
     /* Each is the serial of the last snapshot that changed what it names. */
-    uint64_t routing_serial; /* ports, routes, static neighbors, or which addresses are weir's */
+    uint64_t routing_serial; /* where packets go, or what a new flow would be given */
     uint64_t flows_serial;   /* any target's fate or timeouts, so flows must be looked over */
 
     unsigned needs;
@@ -181,6 +202,8 @@ struct snapshot {
     uint32_t static_rule_count;
     struct site *sites;
     uint32_t site_count;
+    struct retired_address *retired;
+    uint32_t retired_count;
     struct target *targets; /* by id, for every id that a flow may hold */
     uint32_t target_count;
 
@@ -188,6 +211,7 @@ struct snapshot {
     struct prefix_table *route_table;
     struct prefix_table *neighbor_table;
     struct prefix_table *site_table;
+    struct prefix_table *retired_table;
     struct prefix_table *pool_table;  /* has every node's addresses */
     struct prefix_table *node_table;  /* by pool address */
     struct prefix_table *snat_table;  /* by source */
@@ -240,11 +264,21 @@ static inline bool site_is_ours(const struct site *site)
 uint32_t snapshot_pool_node(const struct snapshot *snapshot, const struct addr *addr);
 
 /* True for a port's, service's, pool's or outside address. */
+static inline bool snapshot_configures(const struct snapshot *snapshot, const struct addr *addr)
+{
+    return site_is_ours(snapshot_site(snapshot, addr)) || snapshot_pool(snapshot, addr) ||
+           prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
+}
+
+static inline bool snapshot_has_retired(const struct snapshot *snapshot, const struct addr *addr)
+{
+    return prefix_table_find(snapshot->retired_table, addr) != PREFIX_NONE;
+}
+
 static inline bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr)
 {
     return !survey_is_far(&snapshot->survey, addr) &&
-           (site_is_ours(snapshot_site(snapshot, addr)) || snapshot_pool(snapshot, addr) ||
-            prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE);
+           (snapshot_configures(snapshot, addr) || snapshot_has_retired(snapshot, addr));
 }
 
 /* A rule for every source says nothing of what is inside. */
@@ -257,9 +291,32 @@ static inline bool snapshot_is_snat_source(const struct snapshot *snapshot, cons
            prefix_written_length(&(struct prefix){*addr, cursor.length});
 }
 
+/* A service on most ports of an address takes what no flow claims, and keeps none to itself. */
+static inline bool listener_reserves(struct port_range ports)
+{
+    return ports.last - ports.first < UINT16_MAX / 2;
+}
+
 /* True if a service or the host may use this port of this address, so a pool must not. */
 bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr, uint32_t protocol,
                        uint16_t port);
+
+static inline bool pool_offers(const struct snapshot *snapshot, const struct pool *pool,
+                               const struct addr *addr, uint32_t protocol, uint16_t port)
+{
+    return port_range_has(pool->ports, port) &&
+           !(pool->has_sites && snapshot_reserves(snapshot, addr, protocol, port));
+}
+
+/* Whether the address is the pool's on any node, and whether it is on this one. */
+bool pool_has(const struct snapshot *snapshot, const struct pool *pool, const struct addr *addr);
+bool pool_lends(const struct snapshot *snapshot, const struct pool *pool, const struct addr *addr);
+
+static inline bool rule_limits_hosts(const struct nat_rule *rule)
+{
+    return rule->options.host_flows || rule->options.host_ports;
+}
+
 bool port_host_allows(const struct port *port, uint32_t protocol, uint16_t number);
 /* The port's address to speak to `peer` from: in its subnet if possible, else of its family. */
 const struct addr *port_source(const struct port *port, const struct addr *peer);

@@ -1,0 +1,26 @@
+/* What the engines know of weir's own addresses: which are full, and which are still in use. */
+#pragma once
+
+#include "weir/engine/crew.h"
+
+enum { FULL_FOR_MS = 60000, FULL_ADDRESSES_MAX = 256 };
+
+/* The pool's addresses that had no port to spare for a flow lately. From any thread. */
+unsigned crew_full_addresses(const struct crew *crew, const struct snapshot *snapshot,
+                             const struct pool *pool, uint64_t now_ms,
+                             struct addr addresses[FULL_ADDRESSES_MAX]);
+
+/* The most retired addresses that one worker's connections can keep. */
+enum { RETIRED_MAX = 1 << 14 };
+
+struct retired_use {
+    struct retired_address address;
+    uint32_t connections;
+};
+
+/* Whether every worker has looked its flows over under this snapshot. From any thread. */
+bool crew_has_reviewed(const struct crew *crew, const struct snapshot *snapshot);
+/* It rises whenever a worker's list of retired addresses changes. From any thread. */
+uint64_t crew_retired_changes(const struct crew *crew);
+/* On the worker's thread. Returns how many. */
+unsigned engine_list_retired(const struct engine *engine, struct retired_use uses[RETIRED_MAX]);

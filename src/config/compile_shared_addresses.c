@@ -1,0 +1,106 @@
+/* Pool addresses that are also a port's or a service's: what those take, and what they forward. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/alloc.h"
+
+#include "compile_private.h"
+
+static void take(uint8_t *taken, struct port_range ports)
+{
+    memset(taken + ports.first, 1, ports.last - ports.first + 1);
+}
+
+/* As snapshot_reserves() has it, for either protocol. */
+static uint32_t count_reserved(const struct snapshot *snapshot, const struct site *site,
+                               struct port_range ports)
+{
+    uint8_t taken[UINT16_MAX + 1] = {0};
+    const struct port *owner = site->port == PORT_NONE ? NULL : &snapshot->ports[site->port];
+    uint32_t count = 0;
+
+    for (uint32_t i = 0; i < site->listener_count; i++)
+        if (listener_reserves(site->listeners[i].ports))
+            take(taken, site->listeners[i].ports);
+    for (uint32_t i = 0; owner && i < owner->host_allow_count; i++)
+        take(taken, owner->host_allow[i].ports);
+    if (owner && owner->has_host)
+        take(taken, snapshot->host_ports);
+    for (uint32_t port = ports.first; port <= ports.last; port++)
+        count += taken[port];
+    return count;
+}
+
+static void size_pools(struct snapshot *snapshot)
+{
+    for (struct pool *pool = snapshot->pools; pool < snapshot->pools + snapshot->pool_count;
+         pool++) {
+        pool->fewest_ports = pool->ports.last - pool->ports.first + 1;
+        pool->size =
+            (uint64_t)pool->fewest_ports * (pool->address_count[IPV4] + pool->address_count[IPV6]);
+    }
+    for (const struct site *site = snapshot->sites; site < snapshot->sites + snapshot->site_count;
+         site++) {
+        struct prefix_cursor cursor = {0};
+
+        for (uint32_t index; (index = prefix_table_next(snapshot->pool_table, &site->addr,
+                                                        &cursor)) != PREFIX_NONE;) {
+            struct pool *pool = &snapshot->pools[index];
+            uint32_t reserved = count_reserved(snapshot, site, pool->ports);
+            uint32_t left = pool->ports.last - pool->ports.first + 1 - reserved;
+
+            pool->has_sites = true;
+            if (!pool->size || !pool_lends(snapshot, pool, &site->addr))
+                continue;
+            pool->size -= reserved;
+            pool->fewest_ports = left < pool->fewest_ports ? left : pool->fewest_ports;
+        }
+    }
+}
+
+/* By site; and then a port of its own comes before one of many. */
+static int compare_forwards(const void *left, const void *right)
+{
+    const struct port_forward *a = left, *b = right;
+
+    if (a->site != b->site)
+        return a->site < b->site ? -1 : 1;
+    if (!a->port != !b->port)
+        return a->port ? -1 : 1;
+    return strcmp(a->service->name, b->service->name);
+}
+
+static void find_port_forwards(struct compilation *c)
+{
+    struct snapshot *snapshot = c->snapshot;
+    LIST(struct port_forward) forwards = {0};
+
+    for (uint32_t i = 0; i < snapshot->service_count; i++) {
+        const struct service *service = &snapshot->services[i];
+
+        if (service->options.mode != MODE_DNAT ||
+            !snapshot_pool(snapshot, &service->options.listen.addr))
+            continue;
+        for (uint32_t j = 0; j < service->backend_count; j++) {
+            const struct endpoint *backend = &service->backends[j].options.endpoint;
+
+            *APPEND(forwards) = (struct port_forward){
+                service, prefix_table_find(snapshot->site_table, &backend->addr), backend->port};
+        }
+    }
+    if (forwards.count)
+        qsort(forwards.items, forwards.count, sizeof(*forwards.items), compare_forwards);
+    for (size_t i = 0; i < forwards.count; i++) {
+        struct site *site = &snapshot->sites[forwards.items[i].site];
+
+        if (!site->forward_count++)
+            site->forwards = &forwards.items[i];
+    }
+    c->compiled->forwards = forwards.items;
+}
+
+void compile_shared_addresses(struct compilation *c)
+{
+    size_pools(c->snapshot);
+    find_port_forwards(c);
+}

@@ -1,0 +1,35 @@
+/* What mapping.c and mapping_port.c share. */
+#pragma once
+
+#include "quota.h"
+
+struct mapping {
+    struct store_key key; /* the inside endpoint, in the scope of its public address */
+    struct public_port *public;
+    struct quota *host; /* or NULL */
+    uint32_t flows[LEASE_ABSENT];
+    uint32_t rule, pool;
+    uint32_t changed_ms;
+    uint32_t generation : GENERATION_BITS; /* of the slot: it rises as a mapping ends */
+    uint32_t filtering : 2;
+};
+
+struct public_port {
+    struct store_key key;
+    struct mapping *mapping;
+};
+
+static inline struct store_key public_key(const struct tuple *outside, uint16_t port)
+{
+    return (struct store_key){.addr = outside->dst, .number = port, .protocol = outside->protocol};
+}
+
+static inline uint32_t mapping_open_flows(const struct mapping *mapping)
+{
+    return mapping->flows[LEASE_OPEN] + mapping->flows[LEASE_ESTABLISHED] +
+           mapping->flows[LEASE_IDLE];
+}
+
+/* A public port for a new mapping, or -1. Another mapping may have to give it up. */
+int mapping_choose_port(struct engine *engine, const struct pool *pool, const struct quota *host,
+                        const struct message *request);

@@ -1,0 +1,172 @@
+#include "pairing.h"
+
+struct pairing {
+    struct store_key key; /* the host, in its pairing_scope() */
+    struct addr address;  /* unset until it is known */
+    uint64_t workers;     /* at the owner: the others that have a copy */
+    uint32_t flows;       /* of this worker's */
+    uint32_t serial;      /* of the routing under which the owner last gave the address */
+};
+
+size_t pairings_bytes(uint32_t capacity)
+{
+    return store_bytes(capacity, sizeof(struct pairing));
+}
+
+bool pairings_provide(struct engine *engine, uint32_t capacity, int socket, struct random *random)
+{
+    return store_create(&engine->pairings, capacity, sizeof(struct pairing), socket, random);
+}
+
+static uint64_t scramble(uint64_t number)
+{
+    return hash_fold(hash_fold(number + 1, GOLDEN_RATIO_64), GOLDEN_RATIO_64) >> 16;
+}
+
+static uint64_t number_of(const struct addr *host)
+{
+    return be64toh(host->halves[1]) + (host->halves[0] * GOLDEN_RATIO_64 >> 32);
+}
+
+unsigned pairing_owner(const struct engine *engine, const struct addr *host)
+{
+    return engine->workers == 1 ? 0 : scramble(number_of(host)) % engine->workers;
+}
+
+/*
+ * Neighbors share the addresses exactly, and each run of them starts at another, so that no way of
+ * numbering hosts favors one. Unkeyed, so that a host gets the same after a restart.
+ */
+static const struct addr *choose(const struct pool *pool, enum family family,
+                                 const struct addr *host, unsigned attempt)
+{
+    uint64_t number = number_of(host), count = pool->address_count[family];
+    uint64_t index = count == 1 ? 0 : number % count + scramble(number / count);
+
+    if (attempt && count > 1)
+        index += 1 + (scramble(number) + attempt) % (count - 1);
+    return &pool->addresses[family][index % count];
+}
+
+static struct pairing *pairing_at(struct engine *engine, const struct store_key *key)
+{
+    struct pairing *pairing = store_find(&engine->pairings, key);
+
+    if (!pairing && (pairing = store_add(&engine->pairings, key)))
+        *pairing = (struct pairing){.key = *key};
+    return pairing;
+}
+
+static struct pairing *pairing_of(const struct engine *engine, const struct flow *flow)
+{
+    return flow->paired ? store_at(&engine->pairings, flow->nat.pairing) : NULL;
+}
+
+static void tidy(struct engine *engine, struct pairing *pairing)
+{
+    if (!pairing->flows && !pairing->workers)
+        store_remove(&engine->pairings, pairing);
+}
+
+/* With a full table the host goes on unpinned, at the address that follows from its own. */
+const struct addr *pairing_join(struct engine *engine, struct flow *flow,
+                                const struct nat_rule *rule, const struct addr *host)
+{
+    struct pairing *pairing =
+        engine->rehearsal
+            ? NULL
+            : pairing_at(engine, &(struct store_key){.addr = *host, .scope = pairing_scope(rule)});
+
+    if (!pairing)
+        return NULL;
+    pairing->flows++;
+    flow->paired = true;
+    flow->nat.pairing = store_slot(&engine->pairings, pairing);
+    return pairing->serial == (uint32_t)engine->snapshot->routing_serial &&
+                   !addr_is_unset(&pairing->address)
+               ? &pairing->address
+               : NULL;
+}
+
+void pairing_learn(struct engine *engine, const struct flow *flow, const struct addr *address)
+{
+    struct pairing *pairing = pairing_of(engine, flow);
+
+    if (!pairing)
+        return;
+    pairing->address = *address;
+    pairing->serial = engine->snapshot->routing_serial;
+}
+
+bool pairing_leave(struct engine *engine, struct flow *flow)
+{
+    struct pairing *pairing = pairing_of(engine, flow);
+    unsigned owner =
+        pairing->flows > 1 ? engine->worker : pairing_owner(engine, &pairing->key.addr);
+
+    if (owner != engine->worker && !mail_notify(engine, owner,
+                                                &(struct message){.kind = MESSAGE_UNPAIR,
+                                                                  .scope = pairing->key.scope,
+                                                                  .tuple.src = pairing->key.addr}))
+        return false;
+    flow->paired = false;
+    pairing->flows--;
+    tidy(engine, pairing);
+    return true;
+}
+
+uint32_t pairing_flows(const struct engine *engine, const struct flow *flow)
+{
+    return flow->paired ? pairing_of(engine, flow)->flows : 0;
+}
+
+/* Only a host whose one flow is the asker's may move. */
+static bool is_alone(const struct engine *engine, const struct pairing *pairing, unsigned from)
+{
+    return !pairing || (!(pairing->workers & ~(UINT64_C(1) << from)) &&
+                        pairing->flows <= (from == engine->worker));
+}
+
+enum drop pairing_serve(struct engine *engine, unsigned from, struct message *request)
+{
+    const struct nat_rule *rule = engine_target(engine, request->id)->rule;
+    struct store_key key = {.addr = request->tuple.src, .scope = request->scope};
+    struct addr *address = &request->tuple.dst;
+
+    /* The two workers' snapshots differ for a moment during a reload. */
+    if (!rule)
+        return DROP_FLOW_ENDED;
+
+    const struct pool *pool = rule->pool;
+    enum family family = rule->options.nat64 ? IPV4 : addr_family(&key.addr);
+
+    if (!pool->address_count[family])
+        return DROP_PORTS_EXHAUSTED;
+
+    struct pairing *pairing =
+        request->keeps_copy ? pairing_at(engine, &key) : store_find(&engine->pairings, &key);
+    bool pinned = pairing && pool_lends(engine->snapshot, pool, &pairing->address);
+
+    if (request->attempt && is_alone(engine, pairing, from))
+        *address = *choose(pool, family, &key.addr, request->attempt);
+    else if (pinned)
+        *address = pairing->address;
+    else if (!pool_lends(engine->snapshot, pool, address))
+        *address = *choose(pool, family, &key.addr, 0);
+    if (pairing && request->keeps_copy) {
+        pairing->address = *address;
+        pairing->workers |= (uint64_t)(from != engine->worker) << from;
+    }
+    return DROP_NONE;
+}
+
+void pairing_serve_leave(struct engine *engine, unsigned from, const struct message *notice)
+{
+    struct pairing *pairing = store_find(
+        &engine->pairings, &(struct store_key){.addr = notice->tuple.src, .scope = notice->scope});
+
+    if (!pairing)
+        return;
+    pairing->workers &= ~(UINT64_C(1) << from);
+    tidy(engine, pairing);
+}

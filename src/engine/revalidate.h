@@ -1,0 +1,24 @@
+/*
+ * A flow keeps what was chosen at its first packet: its rule or backend, its source address and
+ * port, its way out, and that it was let in. This is where a change of those catches up with it.
+ */
+#pragma once
+
+#include "state.h"
+
+enum validity {
+    FLOW_VALID,
+    FLOW_OUTDATED, /* TCP runs to its end; other flows end, and their next packet chooses anew */
+    FLOW_FORBIDDEN,
+    FLOW_STRANDED, /* its packets would leave by a way that its address does not belong to */
+};
+
+enum validity flow_validity(const struct engine *engine, const struct flow *flow);
+
+static inline bool validity_ends(enum validity validity, const struct flow *flow)
+{
+    return validity > (flow->protocol == IPPROTO_TCP ? FLOW_OUTDATED : FLOW_VALID);
+}
+
+/* Acts on a running flow's validity. False if that has ended it. */
+bool flow_revalidate(struct engine *engine, struct flow *flow);
