@@ -13,6 +13,7 @@ unit_tests = [
   'health',
   'health_http',
   'health_turns',
+  'health_verdict',
   'keyed_hash',
   'ownership',
   'pool_sharing',
@@ -39,6 +40,7 @@ rig_tests = [
   'storm',
   'survey',
   'tag_index',
+  'unanswered',
   'waiting',
 ]
 

@@ -196,6 +196,18 @@ void cluster_note_move(struct cluster *cluster)
             send_signal(peer, FRAME_MOVED);
 }
 
+void cluster_set_faults(struct cluster *cluster, uint8_t faults)
+{
+    cluster->faults = faults;
+}
+
+uint8_t cluster_backup_faults(const struct cluster *cluster)
+{
+    const struct session *session = cluster->members[cluster->members[NODE_SELF].backup].session;
+
+    return session && session->in_sync ? session->faults : FAULTS_MAX;
+}
+
 void cluster_free(struct cluster *cluster)
 {
     if (!cluster)

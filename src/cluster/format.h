@@ -37,6 +37,7 @@ struct hello {
 struct ping {
     uint32_t stamp_ms; /* the sender's, which the pong repeats */
     uint8_t in_sync;
+    uint8_t faults; /* see cluster_set_faults(); may be absent */
 };
 
 enum name_kind { NAME_NOTHING = 0, NAME_NODE, NAME_PORT, NAME_BACKEND, NAME_SNAT, NAME_NAT64 };
@@ -68,6 +69,8 @@ static inline void ping_code(struct codec *codec, struct ping *ping)
 {
     codec_u32(codec, &ping->stamp_ms);
     codec_u8(codec, &ping->in_sync);
+    if (codec->writing || codec->at < codec->end)
+        codec_u8(codec, &ping->faults);
 }
 
 static inline void name_code(struct codec *codec, struct name *name)

@@ -43,12 +43,14 @@ static void read_ping(const struct cluster *cluster, struct member *peer, uint8_
                       struct codec *body)
 {
     struct session *session = peer->session;
-    struct ping ping = {0};
+    struct ping ping = {.faults = FAULTS_MAX}; /* a node that does not say is not relied on */
 
     ping_code(body, &ping);
     session->in_sync = ping.in_sync;
+    session->faults = ping.faults;
     if (kind == FRAME_PING) {
-        send_ping(peer, FRAME_PONG, (struct ping){ping.stamp_ms, cluster->in_sync});
+        send_ping(peer, FRAME_PONG,
+                  (struct ping){ping.stamp_ms, cluster->in_sync, cluster->faults});
         return;
     }
     session->confirmed_ms = ping.stamp_ms;

@@ -154,7 +154,8 @@ void send_all(struct cluster *cluster)
         resend_some(cluster, peer);
         if (cluster->now_ms >= peer->session->ping_ms + PING_INTERVAL_MS) {
             peer->session->ping_ms = cluster->now_ms;
-            send_ping(peer, FRAME_PING, (struct ping){cluster->oldest_ms, cluster->in_sync});
+            send_ping(peer, FRAME_PING,
+                      (struct ping){cluster->oldest_ms, cluster->in_sync, cluster->faults});
         }
         channel_flush(peer->channel);
     }

@@ -40,6 +40,7 @@ struct session {
     struct resend resend;
     bool has_own;   /* from its hello */
     bool in_sync;   /* from its last ping */
+    uint8_t faults; /* likewise */
     bool caught_up; /* it has sent everything */
     uint64_t ping_ms;
     uint32_t lag_ms;
@@ -89,6 +90,7 @@ struct cluster {
     uint32_t page_serial;
     uint64_t changes_lost, refused;
     bool in_sync;
+    uint8_t faults;
     cluster_listener *on_change;
     void *context;
 };

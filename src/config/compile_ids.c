@@ -55,12 +55,12 @@ static void target_service(struct target *targets, const struct service *service
     struct target target = {.service = service,
                             .timeouts = &service->timeouts,
                             .reset_on_timeout = service->options.reset_on_timeout};
-    bool fails_open = service_fails_open(source);
+    bool has_healthy = service_has_healthy_backend(source);
 
     targets[service->id] = target;
     for (uint32_t i = 0; i < service->backend_count; i++) {
         target.backend = &service->backends[i];
-        target.fate = source->backends.items[i].failed && !fails_open ? FATE_END : FATE_LIVE;
+        target.fate = backend_fate(source, &source->backends.items[i], has_healthy);
         targets[target.backend->id] = target;
     }
 }
@@ -100,6 +100,11 @@ static const struct remnant *remnant_of(const struct snapshot *snapshot, uint32_
                    compare_remnant);
 }
 
+static bool is_watched_tcp(const struct target *target)
+{
+    return target->fate == FATE_WATCH && target->service->options.protocol == IPPROTO_TCP;
+}
+
 /* For something that the previous snapshot was the last to have. */
 static enum fate fate_on_leaving(const struct compilation *c, const struct target *before)
 {
@@ -108,7 +113,10 @@ static enum fate fate_on_leaving(const struct compilation *c, const struct targe
 
     if (before->fate == FATE_END)
         return FATE_END;
-    return service && service_moved(before->service, service) ? FATE_FINISH : c->removed;
+
+    enum fate fate = service && service_moved(before->service, service) ? FATE_FINISH : c->removed;
+
+    return fate == FATE_FINISH && is_watched_tcp(before) ? FATE_WATCH : fate;
 }
 
 static struct key service_key(const struct target *target)
@@ -209,8 +217,12 @@ static void tie_remnants(struct compilation *c)
 
         if (is_ending(c, namesake) || is_ending(c, key_map_find(&ids, remnant->service)))
             targets[remnant->id].fate = FATE_END;
-        if (namesake != INDEX_NONE && targets[namesake].backend)
-            targets[remnant->id].heir = namesake;
+        if (namesake == INDEX_NONE || !targets[namesake].backend)
+            continue;
+        targets[remnant->id].heir = namesake;
+        if (targets[remnant->id].fate != FATE_END)
+            targets[remnant->id].fate =
+                is_watched_tcp(&targets[namesake]) ? FATE_WATCH : FATE_FINISH;
     }
     key_map_free(&ids);
 }

@@ -88,8 +88,11 @@ struct timeouts resolve_timeouts(const struct timeouts *own, const struct config
                                  enum timeout_defaults defaults);
 
 size_t count_backends(const struct snapshot *snapshot);
-/* True if no backend is fit for new flows and the service uses its failed ones instead. */
-bool service_fails_open(const struct config_service *service);
+/* True if new flows go to a backend that has passed its check, or needs none. */
+bool service_has_healthy_backend(const struct config_service *service);
+/* What its verdict means for a backend's flows. */
+enum fate backend_fate(const struct config_service *service, const struct config_backend *backend,
+                       bool has_healthy);
 /* True if the flows of the one are no longer such as the other would make. */
 bool service_moved(const struct service *before, const struct service *now);
 

@@ -4,24 +4,41 @@
 
 #include "compile_private.h"
 
-/* New flows go to the backends of the best standing that the service has. */
-enum standing { STANDING_PRIMARY, STANDING_BACKUP, STANDING_LAST_RESORT, STANDING_OUT };
+/*
+ * New flows go to the backends of the best standing that the service has. A backup stands just
+ * behind the others of its kind.
+ */
+enum standing {
+    STANDING_HEALTHY = 0,
+    STANDING_NEW = 2, /* it has yet to pass a check */
+    STANDING_UNREACHABLE = 4,
+    STANDING_LAST_RESORT = 6,
+    STANDING_OUT,
+};
 
-static enum standing standing_of(const struct config_service *service,
-                                 const struct config_backend *backend)
+static enum standing standing_if(const struct config_service *service,
+                                 const struct config_backend *backend, bool passed)
 {
     if (backend->drain || !backend->options.weight)
         return STANDING_OUT;
     if (backend->failed)
         return service->options.fail_open ? STANDING_LAST_RESORT : STANDING_OUT;
-    return backend->options.backup ? STANDING_BACKUP : STANDING_PRIMARY;
+    if (backend->unreachable)
+        return STANDING_UNREACHABLE + backend->options.backup;
+    return (passed ? STANDING_HEALTHY : STANDING_NEW) + backend->options.backup;
+}
+
+static enum standing standing_of(const struct config_service *service,
+                                 const struct config_backend *backend)
+{
+    return standing_if(service, backend, backend->passed || service->health.type == HEALTH_NONE);
 }
 
 static enum standing best_standing(const struct config_service *service)
 {
     enum standing best = STANDING_OUT;
 
-    for (size_t i = 0; i < service->backends.count && best != STANDING_PRIMARY; i++) {
+    for (size_t i = 0; i < service->backends.count && best != STANDING_HEALTHY; i++) {
         enum standing standing = standing_of(service, &service->backends.items[i]);
 
         if (standing < best)
@@ -30,9 +47,23 @@ static enum standing best_standing(const struct config_service *service)
     return best;
 }
 
-bool service_fails_open(const struct config_service *service)
+bool service_has_healthy_backend(const struct config_service *service)
 {
-    return service->options.fail_open && best_standing(service) >= STANDING_LAST_RESORT;
+    return best_standing(service) < STANDING_NEW;
+}
+
+enum fate backend_fate(const struct config_service *service, const struct config_backend *backend,
+                       bool has_healthy)
+{
+    bool can_move = has_healthy && service->options.protocol == IPPROTO_UDP;
+
+    if (backend->unreachable)
+        return can_move ? FATE_WATCH : FATE_LIVE;
+    if (!backend->failed || (service->options.fail_open && !has_healthy))
+        return FATE_LIVE;
+    if (service->health.on_down == ON_DOWN_RESET)
+        return FATE_END;
+    return can_move && !backend->drain ? FATE_FINISH : FATE_WATCH;
 }
 
 bool service_moved(const struct service *before, const struct service *now)
@@ -88,6 +119,8 @@ static struct backend *backends_of(const struct config_service *source)
 
         backends[i].options = backend->options;
         backends[i].eligible = best != STANDING_OUT && standing_of(source, backend) == best;
+        backends[i].keeps_clients =
+            best != STANDING_OUT && standing_if(source, backend, true) <= best;
     }
     return backends;
 }

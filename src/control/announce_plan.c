@@ -3,9 +3,10 @@
 #include "weir/base/alloc.h"
 
 struct planner {
+    const struct running *running;
     const struct config *config;
     const struct snapshot *snapshot;
-    const struct health *proof;
+    bool needs_proof;
     struct plan plan;
 };
 
@@ -13,7 +14,7 @@ struct planner {
 #define SOME_PEER (NO_NODE - 1)
 
 /* `node` is where the prefix is active, or NO_NODE for everywhere. */
-static void add(struct planner *planner, struct prefix prefix, uint32_t node)
+static void add(struct planner *planner, struct prefix prefix, uint32_t node, uint32_t penalty)
 {
     const struct snapshot *snapshot = planner->snapshot;
     struct announcements *all = &planner->plan.announcements;
@@ -21,7 +22,8 @@ static void add(struct planner *planner, struct prefix prefix, uint32_t node)
 
     if (!active && node != SOME_PEER && snapshot->backups[node] != snapshot->node)
         return;
-    *APPEND(*all) = (struct announcement){prefix, active ? METRIC_ACTIVE : METRIC_STANDBY};
+    *APPEND(*all) =
+        (struct announcement){prefix, (active ? METRIC_ACTIVE : METRIC_STANDBY) + penalty};
 }
 
 /* As the fewest prefixes that cover it exactly. */
@@ -31,7 +33,7 @@ static void add_range(struct planner *planner, struct address_range range, uint3
         uint32_t largest = UINT32_C(1) << (31 - __builtin_clz(range.count));
         unsigned bits = __builtin_ctz(ntohl(range.first.words[3]) | largest);
 
-        add(planner, (struct prefix){range.first, 128 - bits}, node);
+        add(planner, (struct prefix){range.first, 128 - bits}, node, 0);
         range.first = addr_add(&range.first, UINT32_C(1) << bits);
         range.count -= UINT32_C(1) << bits;
     }
@@ -68,26 +70,49 @@ static void add_retired(struct planner *planner)
 }
 
 /* From worst to best. */
-enum fitness { UNFIT, UNPROVEN, FIT };
+enum fitness { UNFIT, UNPROVEN, LAST_RESORT, FIT };
+
+/* A failed backend that still answers may be serving its open flows. */
+static bool serves_on(const struct planner *planner, uint32_t id,
+                      const struct health_status *status)
+{
+    const struct running *running = planner->running;
+
+    return status && status->answers && planner->snapshot->targets[id].fate == FATE_WATCH &&
+           registry_account(running->registry, running->crew, id).open;
+}
 
 /* A drained backend counts, since its flows still need the address. */
-static enum fitness service_fitness(const struct planner *planner,
-                                    const struct config_service *service)
+static enum fitness backend_fitness(const struct planner *planner,
+                                    const struct config_service *service,
+                                    const struct config_backend *backend, uint32_t id)
 {
-    enum fitness fitness = UNFIT;
+    const struct endpoint *endpoint = &backend->options.endpoint;
+    const struct health_status *status =
+        health_of(planner->running->health, service->name, endpoint);
 
-    for (size_t i = 0; i < service->backends.count; i++) {
-        const struct config_backend *backend = &service->backends.items[i];
-        const struct health_status *status =
-            planner->proof ? health_of(planner->proof, service->name, &backend->options.endpoint)
-                           : NULL;
+    if (backend->failed && !service->options.fail_open)
+        return serves_on(planner, id, status) ? LAST_RESORT : UNFIT;
+    if (planner->needs_proof && status && !status->passes && !service->options.fail_open)
+        return UNPROVEN;
+    if (paths_to(planner->running->paths, &endpoint->addr) == PATH_DOWN)
+        return UNFIT;
+    return backend->unreachable ? LAST_RESORT : FIT;
+}
 
-        if (service->options.fail_open || (!backend->failed && (!status || status->passes)))
-            return FIT;
-        if (!backend->failed)
-            fitness = UNPROVEN;
+static enum fitness service_fitness(const struct planner *planner, const struct service *service)
+{
+    const struct config_service *settings =
+        &planner->config->services.items[service - planner->snapshot->services];
+    enum fitness best = UNFIT;
+
+    for (uint32_t i = 0; i < service->backend_count && best != FIT; i++) {
+        const struct config_backend *backend = &settings->backends.items[i];
+        enum fitness fitness = backend_fitness(planner, settings, backend, service->backends[i].id);
+
+        best = fitness > best ? fitness : best;
     }
-    return fitness;
+    return best;
 }
 
 /* Services that share an address share its route, which goes where one of them is active. */
@@ -98,21 +123,23 @@ static void add_site(struct planner *planner, const struct site *site)
 
     for (uint32_t i = 0; i < site->listener_count; i++) {
         const struct service *service = site->listeners[i].service;
-        enum fitness fitness = service_fitness(
-            planner, &planner->config->services.items[service - planner->snapshot->services]);
+        enum fitness fitness = service_fitness(planner, service);
 
         best = fitness > best ? fitness : best;
         node = service->active == NO_NODE ? node : service->active;
     }
-    if (best == FIT)
-        add(planner, (struct prefix){site->addr, 128}, node);
+    if (best >= LAST_RESORT)
+        add(planner, (struct prefix){site->addr, 128}, node, best == FIT ? 0 : METRIC_LAST_RESORT);
+    planner->plan.depends_on_flows |= site->listener_count && best != FIT;
     planner->plan.awaits_checks |= best == UNPROVEN;
 }
 
-struct plan plan_announcements(const struct config *config, const struct snapshot *snapshot,
-                               const struct health *proof)
+struct plan plan_announcements(const struct running *running, bool needs_proof)
 {
-    struct planner planner = {.config = config, .snapshot = snapshot, .proof = proof};
+    const struct config *config = running->config;
+    const struct snapshot *snapshot = running->snapshot;
+    struct planner planner = {
+        .running = running, .config = config, .snapshot = snapshot, .needs_proof = needs_proof};
 
     for (uint32_t i = 0; i < snapshot->site_count; i++)
         add_site(&planner, &snapshot->sites[i]);
@@ -120,9 +147,9 @@ struct plan plan_announcements(const struct config *config, const struct snapsho
         add_pool(&planner, &config->pools.items[i]);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)
         if (snapshot->nat_rules[i].options.nat64)
-            add(&planner, snapshot->nat_rules[i].options.prefix, snapshot->nat_rules[i].active);
+            add(&planner, snapshot->nat_rules[i].options.prefix, snapshot->nat_rules[i].active, 0);
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
-        add(&planner, snapshot->static_rules[i].outside, NO_NODE);
+        add(&planner, snapshot->static_rules[i].outside, NO_NODE, 0);
     add_retired(&planner);
     announcements_settle(&planner.plan.announcements);
     return planner.plan;

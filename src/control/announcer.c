@@ -2,24 +2,31 @@
 
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/param.h>
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
 
 #include "announce_plan.h"
+#include "forwarding.h"
 #include "watchdog.h"
 
 enum { LOOK_MS = 100, LOOKS_A_MENDING = 10 };
+/* Time for the backup to report a fault that it shares. */
+enum { LOOKS_BEFORE_YIELDING = 4 };
 
 struct announcer {
     const struct running *running;
     struct watchdog *watchdog;
     /*
-     * Backends start as healthy on trust, which is no reason to draw traffic from other nodes.
+     * A backend that has yet to pass is no reason to draw traffic from other nodes at the start.
      * Later, doubting a new backend would withdraw an address from all nodes at once.
      */
     bool awaits_checks;
+    bool depends_on_flows;
+    struct forwarding forwarding;
+    unsigned looks_outdone; /* in a row, at which the backup had fewer faults */
     bool stall_untold; /* one has begun or ended, and only the control core may tell the peers */
     struct event *timer;
     unsigned looks;
@@ -92,23 +99,54 @@ static bool are_same(const struct announcements *a, const struct announcements *
     return a->count == b->count;
 }
 
+/*
+ * With a fault, a node leaves all traffic to a backup that is better off. If the backup is not, it
+ * keeps what still works.
+ */
+static void weigh_faults(struct announcer *announcer, bool is_look)
+{
+    struct cluster *cluster = announcer->running->cluster;
+    const struct forwarding *forwarding = &announcer->forwarding;
+    unsigned faults = MIN(forwarding->faults, FAULTS_MAX - 1u);
+
+    pthread_mutex_lock(&announcer->lock);
+
+    bool is_out = announcer->holds & ~(1u << HOLD_LINK_DOWN) || forwarding->impossible;
+
+    pthread_mutex_unlock(&announcer->lock);
+    if (!cluster || cluster_backup_faults(cluster) >= faults)
+        announcer->looks_outdone = 0;
+    else if (is_out)
+        announcer->looks_outdone = LOOKS_BEFORE_YIELDING;
+    else if (is_look && announcer->looks_outdone < LOOKS_BEFORE_YIELDING)
+        announcer->looks_outdone++;
+
+    bool yields = announcer->looks_outdone == LOOKS_BEFORE_YIELDING;
+
+    if (cluster)
+        cluster_set_faults(cluster, is_out || yields ? FAULTS_MAX : faults);
+    announcer_hold(announcer, HOLD_LINK_DOWN, forwarding->impossible || yields);
+}
+
 void announcer_follow(struct announcer *announcer)
 {
     if (!announcer)
         return;
 
     const struct running *running = announcer->running;
-    struct plan plan = plan_announcements(running->config, running->snapshot,
-                                          announcer->awaits_checks ? running->health : NULL);
+    struct plan plan = plan_announcements(running, announcer->awaits_checks);
 
     if (!are_same(&plan.announcements, &announcer->planned))
         tell_peers(announcer);
     announcer->awaits_checks = plan.awaits_checks;
+    announcer->depends_on_flows = plan.depends_on_flows;
     pthread_mutex_lock(&announcer->lock);
     free(announcer->planned.items);
     announcer->planned = plan.announcements;
     show(announcer);
     pthread_mutex_unlock(&announcer->lock);
+    announcer->forwarding = forwarding_assess(running->config, running->snapshot, running->paths);
+    weigh_faults(announcer, false);
 }
 
 const char *announcer_state(struct announcer *announcer)
@@ -139,8 +177,10 @@ static void on_timer(evutil_socket_t unused, short what, void *argument)
     struct announcer *announcer = argument;
 
     (void)unused, (void)what;
-    if (announcer->awaits_checks)
+    if (announcer->awaits_checks ||
+        (announcer->depends_on_flows && announcer->looks % LOOKS_A_MENDING == 0))
         announcer_follow(announcer);
+    weigh_faults(announcer, true);
     if (__atomic_exchange_n(&announcer->stall_untold, false, __ATOMIC_RELAXED))
         tell_peers(announcer);
     if (++announcer->looks % LOOKS_A_MENDING == 0) {
@@ -162,6 +202,7 @@ static void on_cluster(void *argument)
 {
     struct announcer *announcer = argument;
 
+    weigh_faults(announcer, false);
     set_hold(announcer, HOLD_SYNCING, !cluster_is_in_sync(announcer->running->cluster));
 }
 

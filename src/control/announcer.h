@@ -12,7 +12,8 @@
     X(STOPPING, "stopping") \
     X(STALLED, "stalled")   \
     X(DRAINED, "drained")   \
-    X(SYNCING, "syncing")
+    X(SYNCING, "syncing")   \
+    X(LINK_DOWN, "link-down")
 
 enum hold {
 #define X(id, name) HOLD_##id,

@@ -42,7 +42,11 @@ void carry_over(struct config *next, const struct config *running, const struct 
 
             if (!now)
                 continue;
-            now->failed = was->failed && after->health.type != HEALTH_NONE;
+            if (after->health.type != HEALTH_NONE) {
+                now->failed = was->failed;
+                now->passed = was->passed;
+                now->unreachable = was->unreachable;
+            }
             now->drain |= drained_by_command(before->name, was, filed, in_filed);
         }
     }

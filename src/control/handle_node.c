@@ -6,11 +6,18 @@
 
 enum { ANNOUNCEMENTS_PAGE = 1024 };
 
+static const char *role_of(uint32_t metric)
+{
+    return metric == METRIC_ACTIVE    ? "active"
+           : metric == METRIC_STANDBY ? "standby"
+                                      : "last-resort";
+}
+
 static json_t *announcement_json(const struct announcement *announcement)
 {
     const struct member members[] = {
         {"prefix", json_text(prefix_text(&announcement->prefix).text)},
-        {"role", json_text(announcement->metric == METRIC_ACTIVE ? "active" : "standby")},
+        {"role", json_text(role_of(announcement->metric))},
         {"metric", json_count(announcement->metric)},
     };
 

@@ -58,6 +58,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     const struct member members[] = {
         {"address", json_text(backend_text(&backend->options.endpoint).text)},
         {"health", json_text(verdict_of(owner, settings))},
+        {"reachable", json_boolean(!settings->unreachable)},
         {"check", check_json(health_of(running->health, owner->name, &backend->options.endpoint))},
         {"weight", json_count(backend->options.weight)},
         {"drain", json_boolean(settings->drain)},
@@ -135,6 +136,8 @@ void handle_services(struct running *running, struct call *call)
 
     json_t *services = json_array();
 
+    /* So that a verdict and the counts behind it agree, and it is in force once it is shown. */
+    health_flush(running->health);
     for (size_t rows = 0; next < end && rows < ANSWER_ROWS; next++) {
         json_array_append_new(services, service_json(running, next));
         rows += 1 + running->snapshot->services[next].backend_count;

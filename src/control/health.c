@@ -1,4 +1,4 @@
-/* Which backends are checked and when, and the verdicts that follow from the results. */
+/* Which backends are checked, and when. */
 #include <openssl/ssl.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -12,21 +12,27 @@
 #include "weir/config/edit.h"
 #include "weir/net/keyed_hash.h"
 
-#include "health_probe.h"
+#include "health_result.h"
 
 enum {
     IN_FLIGHT_MAX = 8192,
     STARTS_IN_A_TURN = 32, /* of the event loop, so that commands are answered in between */
     BATCH_MS = 50,
     WARNING_GAP_MS = 60000,
+    /* After silence, neighbors have time to answer a question and its first repeat. */
+    INQUIRY_MS = 600,
+    INQUIRY_STEP_MS = 25,
 };
 
-/* A check waits for its timer, then in the queue, then for its probe. */
+/* A check waits for its timer, in the queue, for its probe, and after silence for its path. */
 struct check {
     struct endpoint backend;
     struct watch *watch;
     struct health_status status;
-    uint64_t due_ms;
+    uint64_t due_ms, started_ms;
+    struct result result; /* pending, unless it waits for the path */
+    uint64_t ended_ms;
+    enum path_state path; /* at the last review */
     struct event *timer;
     bool queued;
     TAILQ_ENTRY(check) queue;
@@ -39,7 +45,8 @@ struct watch {
     char *service;
     struct health *health;
     struct config_health settings;
-    uint16_t service_port;
+    struct port_range service_ports;
+    enum client_address client_address;
     LIST(void *) checks; /* sorted by backend */
     bool kept;
 };
@@ -47,6 +54,8 @@ struct watch {
 struct health {
     struct event_base *base;
     SSL_CTX *tls;
+    struct paths *paths; /* or NULL */
+    bool has_followed;
     void (*changed)(void *context);
     void *context;
     struct event *batch_timer, *start_timer;
@@ -71,37 +80,10 @@ static void start_soon(struct health *health)
         arm(health->start_timer, 0);
 }
 
-static void change_verdict(struct check *check)
-{
-    struct text backend = backend_text(&check->backend);
-    struct health_status *status = &check->status;
-
-    status->failed = !status->failed;
-    status->streak = 0;
-    if (status->failed)
-        log_warning("service %s: backend %s is down: %s", check->watch->service, backend.text,
-                    status->cause);
-    else
-        log_info("service %s: backend %s is up", check->watch->service, backend.text);
-    arm(check->watch->health->batch_timer, BATCH_MS);
-}
-
-static void count_result(struct check *check, bool failed)
-{
-    const struct config_health *settings = &check->watch->settings;
-    struct health_status *status = &check->status;
-
-    status->failures += failed;
-    status->passes += !failed;
-    if (failed == status->failed)
-        status->streak = 0;
-    else if (++status->streak >= (failed ? settings->fall : settings->rise))
-        change_verdict(check);
-}
-
-static void warn_untried(const struct check *check, uint64_t now)
+static void warn_untried(const struct check *check)
 {
     struct health *health = check->watch->health;
+    uint64_t now = clock_ms();
 
     if (now < health->next_warning_ms)
         return;
@@ -110,26 +92,71 @@ static void warn_untried(const struct check *check, uint64_t now)
                 backend_text(&check->backend).text, check->status.cause);
 }
 
+static void weigh(struct check *check, enum evidence evidence)
+{
+    const struct health_status *status = &check->status, before = *status;
+    const char *service = check->watch->service;
+
+    verdict_weigh(&check->status, &check->watch->settings, evidence);
+    if (status->failed && !before.failed)
+        log_warning("service %s: backend %s is down: %s", service,
+                    backend_text(&check->backend).text, status->cause);
+    else if (before.failed && !status->failed)
+        log_info("service %s: backend %s is up", service, backend_text(&check->backend).text);
+    if (status->failed != before.failed || status->passed != before.passed ||
+        status->unreachable != before.unreachable)
+        arm(check->watch->health->batch_timer, BATCH_MS);
+}
+
+static void schedule_next(struct check *check, uint64_t now)
+{
+    const struct config_health *settings = &check->watch->settings;
+    uint64_t next = check->due_ms + settings->interval_ms;
+
+    /* Checks that were missed are skipped whole, so that each keeps its place in the interval. */
+    if (next + settings->timeout_ms < now)
+        next = now + settings->interval_ms - (now - next) % settings->interval_ms;
+    check->due_ms = next;
+    arm(check->timer, next > now ? next - now : 0);
+}
+
+static void finish_check(struct check *check)
+{
+    struct result *result = &check->result;
+    uint64_t now = clock_ms();
+    enum evidence evidence =
+        result_evidence(result, check->watch->health->paths,
+                        &(struct attempt){.backend = &check->backend.addr,
+                                          .started_ms = check->started_ms,
+                                          .has_passed = check->status.passed,
+                                          .last = now >= check->ended_ms + INQUIRY_MS});
+
+    if (evidence == EVIDENCE_UNDECIDED) {
+        arm(check->timer, INQUIRY_STEP_MS);
+        return;
+    }
+    if (evidence != EVIDENCE_PASS)
+        memcpy(check->status.cause, result->cause, sizeof(result->cause));
+    if (evidence == EVIDENCE_NONE || evidence == EVIDENCE_NO_PATH)
+        warn_untried(check);
+    if (evidence != EVIDENCE_NONE) {
+        check->status.answers = result->outcome <= OUTCOME_FAILED;
+        weigh(check, evidence);
+    }
+    result->outcome = OUTCOME_PENDING;
+    schedule_next(check, now);
+}
+
 static void on_result(void *context, const struct result *result)
 {
     struct check *check = context;
-    struct watch *watch = check->watch;
-    uint64_t now = clock_ms(), next = check->due_ms + watch->settings.interval_ms;
 
     check->probe = NULL;
-    watch->health->in_flight--;
-    if (result->outcome != OUTCOME_PASSED)
-        memcpy(check->status.cause, result->cause, sizeof(result->cause));
-    if (result->outcome == OUTCOME_UNTRIED)
-        warn_untried(check, now);
-    else
-        count_result(check, result->outcome == OUTCOME_FAILED);
-    /* Checks that were missed are skipped whole, so that each keeps its place in the interval. */
-    if (next + watch->settings.timeout_ms < now)
-        next = now + watch->settings.interval_ms - (now - next) % watch->settings.interval_ms;
-    check->due_ms = next;
-    arm(check->timer, next > now ? next - now : 0);
-    start_soon(watch->health);
+    check->watch->health->in_flight--;
+    check->result = *result;
+    check->ended_ms = clock_ms();
+    finish_check(check);
+    start_soon(check->watch->health);
 }
 
 static void dequeue(struct check *check)
@@ -139,18 +166,32 @@ static void dequeue(struct check *check)
     check->queued = false;
 }
 
+/* Whether the service's own connections go to that port of the backend. */
+static bool is_served_on(const struct check *check, uint16_t port)
+{
+    const struct port_range *ports = &check->watch->service_ports;
+
+    return check->backend.port ? port == check->backend.port
+                               : port >= ports->first && port <= ports->last;
+}
+
 static void start_check(struct check *check)
 {
     const struct watch *watch = check->watch;
-    uint16_t usual_port = check->backend.port ? check->backend.port : watch->service_port;
+    const struct paths *paths = watch->health->paths;
+    uint16_t usual_port = check->backend.port ? check->backend.port : watch->service_ports.first;
+    uint16_t port = watch->settings.port ? watch->settings.port : usual_port;
 
     dequeue(check);
     watch->health->in_flight++;
+    check->started_ms = clock_ms();
     check->probe = probe_start(&(struct probe_order){
         .base = watch->health->base,
         .tls = watch->health->tls,
         .settings = &watch->settings,
-        .target = {check->backend.addr, watch->settings.port ? watch->settings.port : usual_port},
+        .target = {check->backend.addr, port},
+        .origin = paths ? paths_origin(paths, &check->backend.addr) : (struct origin){0},
+        .client_address = is_served_on(check, port) ? watch->client_address : CLIENT_ADDRESS_NONE,
         .done = on_result,
         .context = check,
     });
@@ -173,6 +214,10 @@ static void on_due(evutil_socket_t unused, short what, void *argument)
     struct check *check = argument;
 
     (void)unused, (void)what;
+    if (check->result.outcome != OUTCOME_PENDING) {
+        finish_check(check);
+        return;
+    }
     check->queued = true;
     TAILQ_INSERT_TAIL(&check->watch->health->queue, check, queue);
     start_soon(check->watch->health);
@@ -192,6 +237,7 @@ static void check_stop(struct check *check)
 
     evtimer_del(check->timer);
     dequeue(check);
+    check->result.outcome = OUTCOME_PENDING;
     if (!check->probe)
         return;
     probe_cancel(check->probe);
@@ -200,24 +246,26 @@ static void check_stop(struct check *check)
     start_soon(health);
 }
 
-/* Multiples of the golden ratio spread any number of checks evenly over the interval. */
-static void check_schedule_first(struct check *check)
+/* At once. Multiples of the golden ratio spread the later ones evenly over the interval. */
+static void check_restart(struct check *check)
 {
     uint32_t phase = (check->watch->health->scheduled++ * GOLDEN_RATIO_64) >> 32;
-    uint32_t delay_ms = hash_scale(phase, check->watch->settings.interval_ms);
 
-    check->due_ms = clock_ms() + delay_ms;
-    arm(check->timer, delay_ms);
+    check_stop(check);
+    check->due_ms = clock_ms() - hash_scale(phase, check->watch->settings.interval_ms);
+    on_due(-1, EV_TIMEOUT, check);
 }
 
-static struct check *check_create(struct watch *watch, const struct endpoint *backend)
+static struct check *check_create(struct watch *watch, const struct config_backend *backend)
 {
     struct check *check = xcalloc(1, sizeof(*check));
 
-    check->backend = *backend;
+    check->backend = backend->options.endpoint;
     check->watch = watch;
     check->timer = evtimer_new(watch->health->base, on_due, check);
-    check_schedule_first(check);
+    if (!watch->health->has_followed)
+        check->status = verdict_resume(backend);
+    check_restart(check);
     return check;
 }
 
@@ -265,10 +313,8 @@ static void adopt_settings(struct watch *watch, const struct config_health *sett
 {
     config_health_free(&watch->settings);
     watch->settings = config_health_copy(settings);
-    for (size_t i = 0; i < watch->checks.count; i++) {
-        check_stop(watch->checks.items[i]);
-        check_schedule_first(watch->checks.items[i]);
-    }
+    for (size_t i = 0; i < watch->checks.count; i++)
+        check_restart(watch->checks.items[i]);
 }
 
 /* Frees the checks that were not kept, and the list. */
@@ -289,12 +335,13 @@ static void follow_service(struct watch *watch, const struct config_service *ser
 {
     void **checks = xcalloc(service->backends.count, sizeof(*checks));
 
-    watch->service_port = service->options.listen.ports.first;
+    watch->service_ports = service->options.listen.ports;
+    watch->client_address = service->options.client_address;
     if (!config_health_equal(&watch->settings, &service->health))
         adopt_settings(watch, &service->health);
     for (size_t i = 0; i < service->backends.count; i++) {
-        const struct endpoint *backend = &service->backends.items[i].options.endpoint;
-        struct check *check = find_check(watch, backend);
+        const struct config_backend *backend = &service->backends.items[i];
+        struct check *check = find_check(watch, &backend->options.endpoint);
 
         if (check)
             check->kept = true;
@@ -351,6 +398,42 @@ void health_follow(struct health *health, const struct config *config)
     qsort(watches, count, sizeof(*watches), compare_services);
     health->watches.items = watches;
     health->watches.count = count;
+    health->has_followed = true;
+}
+
+void health_use_paths(struct health *health, struct paths *paths)
+{
+    health->paths = paths;
+}
+
+/* Neither a failed backend's flows nor a backend that can be reached again wait for a check. */
+static void review_path(struct check *check)
+{
+    enum path_state state = paths_to(check->watch->health->paths, &check->backend.addr);
+
+    if (state != PATH_UP && check->status.failed && !check->status.unreachable)
+        weigh(check, EVIDENCE_NO_PATH);
+    else if (state != PATH_DOWN && check->status.in_doubt && check->path > state)
+        check_restart(check);
+    check->path = state;
+}
+
+void health_review_paths(struct health *health)
+{
+    for (size_t i = 0; i < health->watches.count; i++) {
+        const struct watch *watch = health->watches.items[i];
+
+        for (size_t j = 0; j < watch->checks.count; j++)
+            review_path(watch->checks.items[j]);
+    }
+}
+
+void health_flush(struct health *health)
+{
+    if (!evtimer_pending(health->batch_timer, NULL))
+        return;
+    evtimer_del(health->batch_timer);
+    health->changed(health->context);
 }
 
 void health_mark(const struct health *health, struct config *config)
@@ -365,6 +448,8 @@ void health_mark(const struct health *health, struct config *config)
             const struct check *check = find_check(watch, &backend->options.endpoint);
 
             backend->failed = check && check->status.failed;
+            backend->passed = check && check->status.passed;
+            backend->unreachable = check && check->status.unreachable;
         }
     }
 }

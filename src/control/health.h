@@ -3,17 +3,9 @@
 
 #include <event2/event.h>
 
-#include "weir/config/model.h"
+#include "health_verdict.h"
 
-enum { HEALTH_CAUSE_SIZE = 96 };
-
-struct health_status {
-    bool failed;
-    uint32_t streak;               /* the latest results in a row that are against the verdict */
-    uint64_t passes, failures;     /* checks that weir itself could not make are in neither */
-    char cause[HEALTH_CAUSE_SIZE]; /* of the latest check that did not pass; may be empty */
-};
-
+struct paths;
 struct health;
 
 /*
@@ -24,13 +16,21 @@ struct health *health_create(struct event_base *base, void (*changed)(void *cont
                              void *context);
 void health_free(struct health *health);
 
+/* Without paths, every failure counts against its backend. */
+void health_use_paths(struct health *health, struct paths *paths);
+/* After a path has come or gone. */
+void health_review_paths(struct health *health);
+/* Runs `changed` now, if it is due soon. */
+void health_flush(struct health *health);
+
 /*
  * Starts and stops checks to match the configuration, and keeps no pointer into it. A backend that
- * remains keeps its status, and a new one counts as healthy.
+ * remains keeps its status, and a new one is checked at once. The first call takes the verdicts
+ * that the configuration has.
  */
 void health_follow(struct health *health, const struct config *config);
 
-/* Sets `failed` for each backend. The configuration need not be the one that is followed. */
+/* Gives each backend its verdict. The configuration need not be the one that is followed. */
 void health_mark(const struct health *health, struct config *config);
 
 /* NULL if the backend is not checked. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
+#include <netinet/tcp.h>
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 #include <stdlib.h>
@@ -14,6 +15,7 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/io/sockets.h"
+#include "weir/net/client_address.h"
 
 enum {
     READS_IN_A_TURN = 4,
@@ -80,7 +82,11 @@ static bool socket_failed(struct probe *probe, int error)
         return false;
     if (error == ENOBUFS || error == ENOMEM || error == EPERM)
         return cannot_check(probe, "send", error);
-    return conclude(&probe->result, OUTCOME_FAILED, "%s", strerror(error));
+
+    bool silent = error == EHOSTUNREACH || error == ENETUNREACH || error == ETIMEDOUT;
+
+    return conclude(&probe->result, silent ? OUTCOME_SILENT : OUTCOME_FAILED, "%s",
+                    strerror(error));
 }
 
 static bool tls_failed(struct probe *probe, int returned)
@@ -97,13 +103,28 @@ static bool tls_failed(struct probe *probe, int returned)
     return conclude(&probe->result, OUTCOME_FAILED, "TLS: %s", reason ? reason : "closed");
 }
 
-/* Checks ask whether a backend serves, not who it is: certificates are not verified. */
+/*
+ * Checks ask whether a backend serves, not who it is, and carry no secret. So certificates are not
+ * verified, and any version, cipher and key will do, whatever the system's policy says.
+ */
 SSL_CTX *probe_tls_create(void)
 {
     SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
 
-    if (tls)
-        SSL_CTX_set_options(tls, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_LEGACY_SERVER_CONNECT);
+    if (!tls)
+        return NULL;
+    SSL_CTX_set_options(tls, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_LEGACY_SERVER_CONNECT);
+    SSL_CTX_clear_options(tls, SSL_OP_NO_SSL_MASK);
+    SSL_CTX_set_min_proto_version(tls, 0);
+    SSL_CTX_set_security_level(tls, 0);
+    SSL_CTX_set_cipher_list(tls, "ALL:COMPLEMENTOFALL");
+    /* A build that lacks one of these keeps its own list. */
+    SSL_CTX_set1_groups_list(tls, "X25519:P-256:X448:P-384:P-521:ffdhe2048:ffdhe3072:ffdhe4096:"
+                                  "ffdhe6144:ffdhe8192:P-224:P-192:secp256k1:brainpoolP256r1:"
+                                  "brainpoolP384r1:brainpoolP512r1");
+    SSL_CTX_set_ciphersuites(tls, "TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256:"
+                                  "TLS_AES_128_GCM_SHA256:TLS_AES_128_CCM_SHA256:"
+                                  "TLS_AES_128_CCM_8_SHA256");
     return tls;
 }
 
@@ -210,10 +231,31 @@ static int open_socket(const struct probe *probe)
     /* By default, ping sockets are closed even to root. */
     if (fd < 0 && type == HEALTH_PING)
         return socket(probe->family->domain, SOCK_RAW | flags, protocol);
+    if (fd < 0 || kinds[type].socket_type != SOCK_STREAM)
+        return fd;
     /* Ending with a RST leaves no TIME_WAIT behind. */
-    if (fd >= 0 && kinds[type].socket_type == SOCK_STREAM)
-        setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    setsockopt(fd, SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    /* A request must not wait for the acknowledgement of its PROXY header. */
+    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &(int){1}, sizeof(int));
     return fd;
+}
+
+/* Else the machine's own routes would win, and the check would try another path than flows do. */
+static bool bind_to_origin(struct probe *probe)
+{
+    const struct origin *origin = &probe->order.origin;
+    union socket_address address = socket_address(&origin->addr, 0);
+
+    if (!origin->interface)
+        return false;
+    /* Before Linux 5.7 this takes CAP_NET_RAW. */
+    if (setsockopt(probe->fd, SOL_SOCKET, SO_BINDTODEVICE, origin->interface,
+                   strlen(origin->interface)) != 0)
+        return errno != EPERM && cannot_check(probe, "use the host interface", errno);
+    /* So that checks of different backends can share a port. */
+    setsockopt(probe->fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){1}, sizeof(int));
+    return bind(probe->fd, &address.any, sizeof(address)) != 0 &&
+           cannot_check(probe, "use the port's address", errno);
 }
 
 /* What fails here has sent nothing: the host lacks a descriptor, a port or a route. */
@@ -225,10 +267,39 @@ static bool open_connection(struct probe *probe)
     probe->fd = open_socket(probe);
     if (probe->fd < 0)
         return cannot_check(probe, "open a socket", errno);
+    if (bind_to_origin(probe))
+        return true;
     if (connect(probe->fd, &address.any, sizeof(address)) == 0 || errno == EINPROGRESS)
         return false;
     return errno == ECONNREFUSED ? socket_failed(probe, errno)
                                  : cannot_check(probe, "connect", errno);
+}
+
+/* It names the check's own connection, which even a server that knows no LOCAL command takes. */
+static bool send_proxy_header(struct probe *probe)
+{
+    const struct probe_order *order = &probe->order;
+    bool is_v1 = order->client_address == CLIENT_ADDRESS_PROXY_V1;
+    union socket_address own = {0};
+    uint8_t header[PROXY_HEADER_MAX];
+
+    if (kinds[order->settings->type].socket_type != SOCK_STREAM ||
+        (!is_v1 && order->client_address != CLIENT_ADDRESS_PROXY_V2))
+        return false;
+    if (getsockname(probe->fd, &own.any, &(socklen_t){sizeof(own)}) != 0)
+        return cannot_check(probe, "name the connection", errno);
+
+    struct tuple tuple = {addr_from_ipv4(own.ipv4.sin_addr.s_addr), order->target.addr,
+                          own.ipv4.sin_port, htons(order->target.port), IPPROTO_TCP};
+
+    if (own.any.sa_family == AF_INET6)
+        memcpy(tuple.src.bytes, &own.ipv6.sin6_addr, sizeof(tuple.src.bytes));
+
+    unsigned size = (is_v1 ? proxy_v1_write : proxy_v2_write)(&tuple, header);
+
+    /* A new socket has room for all of it. */
+    return send(probe->fd, header, size, 0) < 0 &&
+           socket_failed(probe, errno == EAGAIN ? ENOBUFS : errno);
 }
 
 static bool finish_connecting(struct probe *probe)
@@ -239,7 +310,7 @@ static bool finish_connecting(struct probe *probe)
     if (error)
         return socket_failed(probe, error);
     probe->stage = STAGE_SEND;
-    return kinds[probe->order.settings->type].begin(probe);
+    return send_proxy_header(probe) || kinds[probe->order.settings->type].begin(probe);
 }
 
 static bool send_request(struct probe *probe)
@@ -298,7 +369,7 @@ static bool out_of_time(struct probe *probe, uint64_t now)
         probe->deadline_ms = now + timeout_ms;
         return false;
     }
-    return conclude(&probe->result, OUTCOME_FAILED, "no %s within %u ms",
+    return conclude(&probe->result, OUTCOME_SILENT, "no %s within %u ms",
                     probe->stage == STAGE_CONNECT ? "connection" : "answer", timeout_ms);
 }
 

@@ -4,11 +4,13 @@
 #include <openssl/types.h>
 
 #include "health.h"
+#include "paths.h"
 
 enum outcome {
     OUTCOME_PENDING,
     OUTCOME_PASSED,
-    OUTCOME_FAILED,
+    OUTCOME_FAILED,  /* the backend has answered, but wrongly */
+    OUTCOME_SILENT,  /* it has not, which may be the fault of the path */
     OUTCOME_UNTRIED, /* the trouble is weir's own, and says nothing about the backend */
 };
 
@@ -26,6 +28,8 @@ struct probe_order {
     SSL_CTX *tls;
     const struct config_health *settings; /* must outlast the probe */
     struct endpoint target;
+    struct origin origin;
+    enum client_address client_address; /* what the target's port expects */
     /* Runs once, from the event loop, when the probe has been freed. */
     void (*done)(void *context, const struct result *result);
     void *context;

@@ -64,15 +64,27 @@ static void on_verdicts(void *context)
         log_error("cannot act on health checks: %s", error.text);
 }
 
+static void on_paths(void *context)
+{
+    struct running *running = context;
+
+    health_review_paths(running->health);
+    announcer_follow(running->announcer);
+}
+
 void running_check_health(struct running *running, struct event_base *events)
 {
+    running->paths = paths_create(events, running->dataplane, running->snapshot,
+                                  running->config->announce.enabled, on_paths, running);
     running->health = health_create(events, on_verdicts, running);
+    health_use_paths(running->health, running->paths);
     health_follow(running->health, running->config);
 }
 
 void running_stop(struct running *running)
 {
     health_free(running->health);
+    paths_free(running->paths);
     cluster_free(running->cluster);
     dataplane_close(running->dataplane);
     state_file_close(running->state_file);
@@ -107,8 +119,10 @@ bool running_commit(struct running *running, struct config *draft, enum fate rem
     registry_follow(running->registry, snapshot);
     if (running->cluster)
         cluster_follow(running->cluster, draft, snapshot);
-    if (running->health)
+    if (running->health) {
+        paths_follow(running->paths, snapshot);
         health_follow(running->health, draft);
+    }
     retired_settle_soon(running);
     announcer_follow(running->announcer);
     return true;

@@ -4,6 +4,7 @@
 #include "weir/cluster/cluster.h"
 
 #include "health.h"
+#include "paths.h"
 #include "registry.h"
 
 /* What the workers had found when the retired addresses were last settled. */
@@ -24,6 +25,7 @@ struct running {
     struct compiler *compiler;
     struct registry *registry;
     struct health *health;
+    struct paths *paths;
     struct announcer *announcer; /* NULL unless routes are announced */
     struct cluster *cluster;     /* or NULL */
     struct lookout *lookout;     /* while the event loop runs */

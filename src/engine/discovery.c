@@ -284,3 +284,15 @@ void discovery_work(struct engine *engine)
     if (engine->worker == 0 && engine->now_ms >= hops->wanted_ms)
         resolve_some_wanted(engine);
 }
+
+void engine_query_neighbor(struct engine *engine, struct neighbor_query *query)
+{
+    struct hop *hop = hop_neighbor(engine, query->port, &query->addr).hop;
+    bool reachable = hop && hop->state == HOP_REACHABLE;
+
+    query->answered_ms_ago = reachable ? (uint32_t)engine->now_ms - hop->confirmed_ms : UINT32_MAX;
+    if (reachable && !hop->probes && query->answered_ms_ago > query->fresh_ms)
+        probe(engine, hop);
+    else if (hop)
+        resolve(engine, hop);
+}

@@ -6,12 +6,15 @@
 #include "revalidate.h"
 #include "sharing.h"
 #include "synproxy.h"
+#include "unanswered.h"
 
 /* A turn's timers and its review each get so many looks at flows. An ending counts as several. */
 enum { LOOKS_A_TURN = 96, LOOKS_AN_ENDING = 4 };
 
 static void on_timer(struct engine *engine, struct flow *flow)
 {
+    if (flow_is_watched(engine, flow) && unanswered_on_timer(engine, flow))
+        return;
     if (flow->state == STATE_TCP_CONNECTING) {
         synproxy_retry(engine, flow);
     } else if (introduction_awaits_retry(flow)) {
@@ -93,6 +96,7 @@ static void review(struct engine *engine, struct flow *flow)
 {
     if (flow_is_shared(engine, flow) && sharing_holders(engine, flow) & engine->sharing->lost)
         sharing_doubt(engine, flow);
+    unanswered_review(engine, flow);
 
     if (flow_revalidate(engine, flow) && !flow_awaits_retry(flow))
         flow_reschedule(engine, flow);

@@ -15,6 +15,7 @@
 #include "sharing.h"
 #include "synproxy.h"
 #include "tcp.h"
+#include "unanswered.h"
 
 static bool is_from_new_sender(const struct flow *flow, enum side side, const struct packet *packet)
 {
@@ -66,6 +67,8 @@ bool flow_yields(struct engine *engine, struct flow *flow, enum side side,
     /* With an identifier of zero, a request's tuple looks like a reply's. */
     if (packet->kind == KIND_ECHO_REQUEST || packet->kind == KIND_ECHO_REPLY)
         return (packet->kind == KIND_ECHO_REPLY) != (side == REPLY);
+    if (flow_is_watched(engine, flow) && unanswered_on_packet(engine, flow, side, packet))
+        return true;
     if (packet->kind != KIND_TCP || flow->flags & FLOW_PENDING)
         return false;
 

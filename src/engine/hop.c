@@ -2,6 +2,7 @@
 
 #include "ledger.h"
 #include "sharing.h"
+#include "unanswered.h"
 #include "unresolved.h"
 
 enum { GENERATION_STEP = HOP_SLOT_MASK + 1 };
@@ -211,8 +212,10 @@ struct way hop_of_flow(struct engine *engine, struct flow *flow, enum side side)
 
     /* Without a hop, a side's packets keep to the general path, where a copy learns from them. */
     bool learning = flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side;
+    bool watched = flow_is_watched(engine, flow) && unanswered_needs_packets(engine, flow, side);
 
-    flow->hops[side] = way.hop && flow->lease_state != LEASE_IDLE && !learning ? way.hop->ref : 0;
+    flow->hops[side] =
+        way.hop && flow->lease_state != LEASE_IDLE && !learning && !watched ? way.hop->ref : 0;
     return way;
 }
 

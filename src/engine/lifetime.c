@@ -8,6 +8,7 @@
 #include "retired.h"
 #include "sharing.h"
 #include "tcp.h"
+#include "unanswered.h"
 #include "view.h"
 
 enum { SETTLES_A_TURN = 1024 };
@@ -149,6 +150,8 @@ static void schedule(struct engine *engine, struct flow *flow)
         wait = RTE_MIN(wait, (uint32_t)BRIEF_TIMEOUT_MS);
     if (flow->lease_kind == LEASE_MAPPING)
         wait = RTE_MIN(wait, lease_wait_ms(engine, flow));
+    if (flow_is_watched(engine, flow))
+        wait = RTE_MIN(wait, unanswered_wait_ms(engine, flow));
     wheel_insert(wheel_of(engine, flow), flow_number(&engine->flows, flow), engine->now_ms,
                  engine->now_ms + wait);
 }

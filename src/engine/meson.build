@@ -61,6 +61,7 @@ engine = declare_dependency(
     'tcp_send.c',
     'tcp_track.c',
     'transfer.c',
+    'unanswered.c',
     'understudy.c',
     'unresolved.c',
     c_args: packet_path_args,

@@ -272,6 +272,16 @@ const char *dataplane_host_kind(const struct dataplane *dataplane, unsigned port
     return host_kind(dataplane->host, port);
 }
 
+const char *dataplane_host_name(const struct dataplane *dataplane, unsigned port)
+{
+    return host_name(dataplane->host, port);
+}
+
+bool dataplane_link_is_up(const struct dataplane *dataplane, unsigned device)
+{
+    return dataplane->nics[device].link_up;
+}
+
 bool dataplane_member_status(struct dataplane *dataplane, unsigned device, unsigned index,
                              struct member_status *status)
 {

@@ -62,6 +62,8 @@ static bool open_port(struct host *host, unsigned index, const struct config_por
     host->ports[index].tap = tap;
     /* The engine routes and resolves for the kernel. */
     netif_silence(config->host_interface);
+    /* Answers to health checks come in here, even if the machine's own route leads elsewhere. */
+    netif_loosen_rp_filter(config->host_interface);
     if (is_tap && epoll_ctl(host->epoll, EPOLL_CTL_ADD, tap, &event) != 0)
         return fail(error, "cannot watch %s: %s", config->host_interface, strerror(errno));
     return true;
@@ -107,6 +109,11 @@ const char *host_kind(const struct host *host, unsigned port)
     if (!host || !is_present(&host->ports[port]))
         return NULL;
     return is_virtio(&host->ports[port]) ? "virtio-user" : "tap";
+}
+
+const char *host_name(const struct host *host, unsigned port)
+{
+    return host ? host->ports[port].name : NULL;
 }
 
 static void close_port(struct host_port *port)

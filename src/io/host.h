@@ -11,6 +11,7 @@ struct host *host_open(const struct config *config, const struct platform *platf
 void host_close(struct host *host);
 /* "tap" or "virtio-user". NULL if the port has no interface. */
 const char *host_kind(const struct host *host, unsigned port);
+const char *host_name(const struct host *host, unsigned port);
 
 /* Gives them the snapshot's MACs, MTUs, addresses and routes. Warns of what fails. */
 void host_follow(struct host *host, const struct snapshot *snapshot);

@@ -107,6 +107,14 @@ void netif_silence(const char *name)
     sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/accept_ra", name).text, 0);
 }
 
+void netif_loosen_rp_filter(const char *name)
+{
+    /* The larger of this and the value for `all` applies. */
+    enum { LOOSE = 2 };
+
+    sysfs_write(sysfs_path("/proc/sys/net/ipv4/conf/%s/rp_filter", name).text, LOOSE);
+}
+
 static bool ethtool(const char *name, void *command)
 {
     return ask(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = command});

@@ -1,11 +1,13 @@
 """Health checks of real servers, and what their verdicts do to real traffic."""
 
 import socket
+import time
 from collections import Counter
 
 import pytest
 
 from lab import FAMILIES, VIP, Site, TcpServer, UdpServer, curl, nginx, wait_for
+from lab.steered import Steered
 from lab.traffic import ask
 
 # A long timeout, so that a busy machine fails no healthy backend.
@@ -79,13 +81,50 @@ def test_http_judges_status_and_body(site, framing):
     assert settle(weir, "down", "down")[0]["check"]["cause"] == "the body lacks the expected text"
 
 
-def test_https_names_the_host_in_tls_and_in_the_request(site):
+def tls_settings(site, kind):
     key, certificate = site.lab.directory / "key.pem", site.lab.directory / "certificate.pem"
-    site.server.run("openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=test",
+    site.server.run("openssl", "req", "-x509", "-newkey", kind, "-nodes", "-subj", "/CN=test",
                     "-keyout", key, "-out", certificate)
+    return f"ssl_certificate {certificate}; ssl_certificate_key {key};"
+
+
+def test_https_passes_with_tls_1_0_and_a_small_key(site):
+    site.servers.pop()
+    nginx(site.server, port=443, listen="ssl", extra=tls_settings(site, "rsa:768")
+          + "ssl_protocols TLSv1; ssl_ciphers AES128-SHA:@SECLEVEL=0;")
+    weir = start(site, site.service(4, 443, health=QUICK | {"type": "https"}))
+    settle(weir, "up")
+
+
+@pytest.mark.parametrize("version, family, kind", [
+    ("proxy-v2", 4, "http"), ("proxy-v1", 6, "http"), ("proxy-v2", 6, "https")])
+def test_checks_send_the_proxy_header_to_the_services_port_only(site, version, family, kind):
+    site.servers.pop()
+    tls = tls_settings(site, "ed25519") if kind == "https" else ""
+    nginx(site.server, listen="proxy_protocol" + " ssl" * bool(tls),
+          extra=tls + "location = /from { return 200 $proxy_protocol_addr; }")
+    nginx(site.server, port=81)
+    check = QUICK | {"type": kind, "path": "/from", "expect": site.lan.address(family, 1)}
+    checks = {"usual": check, "named": check | {"port": 80},
+              "other": QUICK | {"type": "http", "port": 81}}
+    weir = site.weir(**{
+        name: site.service(family, port, to_port=80, client_address=version, health=health)
+        for port, (name, health) in enumerate(checks.items(), 80)})
+    for name in checks:
+        wait_for(lambda: weir.service(name)["backends"][0]["check"]["passes"], f"{name} to pass")
+
+
+def test_a_tcp_check_sends_the_proxy_header_too(site):
+    lines = []
+    TcpServer(site.server, 80, lambda connection: lines.append(connection.recv(200)))
+    start(site, site.service(4, 80, client_address="proxy-v1", health=QUICK | {"type": "tcp"}))
+    assert wait_for(lambda: lines, "a check")[0].startswith(b"PROXY TCP4 10.0.0.1 10.0.0.11 ")
+
+
+def test_https_names_the_host_in_tls_and_in_the_request(site):
     nginx(site.servers[0], port=443, listen="ssl",
-          extra=f"ssl_certificate {certificate}; ssl_certificate_key {key}; ssl_protocols TLSv1.3;"
-                'location = /names { return 200 "$ssl_server_name $http_host"; }')
+          extra=tls_settings(site, "ed25519") + "ssl_protocols TLSv1.3;"
+          'location = /names { return 200 "$ssl_server_name $http_host"; }')
     nginx(site.servers[1], port=443)
     weir = start(site, site.service(6, 443, health=QUICK | {
         "type": "https", "path": "/names", "host": "shop.example",
@@ -176,8 +215,10 @@ def test_a_failure_ends_or_moves_only_that_backends_flows(site, protocol, mode):
     serve(site)
     for server in site.servers:
         name_each_message(server)
+    health = BY_FILE | ({"on-down": "reset"} if protocol == "tcp" else {})
     weir = start(site, site.service(4, 7, mode, protocol=protocol, scheduler="round-robin",
-                                    health=BY_FILE), workers=3)
+                                    health=health), workers=3)
+    settle(weir, "up", "up")
     doomed, spared = flow_to_each(site, protocol)
     report(site.server, "no")
     settle(weir, "down", "up")
@@ -187,6 +228,109 @@ def test_a_failure_ends_or_moves_only_that_backends_flows(site, protocol, mode):
     else:
         wait_for(lambda: ask(doomed) == b"server2", "the flow to move")
     assert ask(spared) == b"server2"
+
+
+def fall_silent(server):
+    server.nft("table inet t { chain i { type filter hook input priority 0; tcp dport 7 drop; }; }")
+
+
+def assert_reset(connection):
+    with pytest.raises(ConnectionResetError):
+        ask(connection)
+
+
+@pytest.mark.parametrize("mode, settings", [
+    ("fullnat", {"synproxy": "always"}), ("dnat", {}), ("dsr", {})])
+def test_a_failed_backend_keeps_its_connections_while_it_answers_them(site, mode, settings):
+    serve(site)
+    for server in site.servers:
+        name_each_message(server)
+        if mode == "dsr":
+            server.attach("eth1", site.wan, 10 + site.servers.index(server))
+            server.configure(f"address add {VIP[4]} dev lo")
+            server.sysctl({"ipv4.conf.all.rp_filter": 0, "ipv4.conf.eth0.rp_filter": 0})
+    service = site.service(4, 7, mode, scheduler="round-robin", health=BY_FILE, **settings)
+    weir = start(site, service, workers=2)
+    settle(weir, "up", "up")
+    kept, spared = flow_to_each(site, "tcp")
+    weir.text("backend", "drain", "web", service["backends"][0])
+    (site.server.directory / "nginx-80/health").unlink()
+    settle(weir, "down", "up")
+    waited = weir.attempt("backend", "drain", "web", service["backends"][0], "--wait=1s")
+    assert "open flows" in waited.stderr
+    assert ask(kept) == b"server1"
+    weir.stop()
+    weir = start(site, service)
+    assert [backend["health"] for backend in backends(weir)] == ["down", "up"]
+    assert ask(kept) == b"server1"
+
+    fall_silent(site.server)
+    assert_reset(kept)
+    assert ask(spared) == b"server2"
+
+
+def test_a_node_that_sees_only_requests_resets_only_what_is_unanswered(lab):
+    cluster = Steered(lab, {"a": "b", "b": "a"})
+    serve(cluster)
+    for server in cluster.servers:
+        name_each_message(server)
+    cluster.config = {"services": {"web": cluster.service(4, 7, scheduler="round-robin",
+                                                          health=BY_FILE)}}
+    nodes = cluster.start_all()
+    for node in nodes:
+        settle(node, "up", "up")
+    kept, _ = flow_to_each(cluster, "tcp")
+    wait_for(lambda: nodes[1].service("web")["open"] == 8, "the copies")
+    cluster.requests_via("b")
+    report(cluster.servers[0], "no")
+    for node in nodes:
+        settle(node, "down", "up")
+    for _ in range(4):
+        assert ask(kept) == b"server1"
+        time.sleep(2)
+    fall_silent(cluster.servers[0])
+    assert_reset(kept)
+
+
+def test_an_address_stays_announced_for_the_connections_of_failed_backends(site):
+    site.servers.pop()
+    serve(site)
+    name_each_message(site.server)
+    weir = site.lab.weir({"announce": True, "pools": site.pools,
+                          "services": {"web": site.service(4, 7, health=BY_FILE)}})
+
+    def role():
+        return next((each["role"] for each in weir.ctl("announcements")["announcements"]
+                     if each["prefix"].startswith(VIP[4])), None)
+
+    wait_for(lambda: role() == "active", "the route")
+    with site.client.connect(VIP[4], 7) as connection:
+        report(site.server, "no")
+        wait_for(lambda: role() == "last-resort", "the route to be a last resort")
+        assert ask(connection) == b"server1"
+    wait_for(lambda: role() is None, "the route to go with the connection")
+
+
+@pytest.mark.parametrize("how", ["start", "restart", "reload", "command"])
+def test_a_new_backend_takes_no_flows_before_it_has_passed(site, how):
+    nginx(site.server)
+    service = site.service(4, 80, scheduler="round-robin",
+                           health={"type": "tcp", "interval": "1h", "timeout": "10s"})
+    ready, unready = service["backends"]
+    weir = start(site, service if how == "start" else service | {"backends": [ready]})
+    wait_for(lambda: backends(weir)[0]["check"]["passes"], "the first check")
+    if how == "restart":
+        weir.stop()
+        weir = start(site, service)
+    elif how == "reload":
+        weir.reload(weir.config | {"services": {"web": service}})
+    elif how == "command":
+        weir.text("backend", "add", "web", unready)
+    assert answers(site) == {"server1": 6}
+
+    weir.text("backend", "drain", "web", ready)
+    nginx(site.servers[1])
+    assert answers(site) == {"server2": 6}
 
 
 def test_recovery_keeps_the_weight_and_drain_that_were_set_meanwhile(site):

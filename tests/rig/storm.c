@@ -253,6 +253,7 @@ static void change_settings(struct storm *storm)
         struct config_service *chosen = &services[choice % box->config->services.count];
 
         chosen->backends.items[choice / 16 % chosen->backends.count].failed = choice % 5 == 4;
+        chosen->health.on_down = choice % 3 ? ON_DOWN_KEEP : ON_DOWN_RESET;
         for (size_t i = 0; i < box->config->services.count; i++)
             services[i].under_attack = attacked >> i & 1;
         box_reload(box, settings, choice & 128 ? FATE_END : FATE_FINISH);

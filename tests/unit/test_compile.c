@@ -197,7 +197,7 @@ TEST(a_subnet_within_a_static_rules_outside_is_announced)
     rig_free(&rig);
 }
 
-/* Two primaries and a backup. In: healthy, failed, draining, both, or zero weight. */
+/* Two primaries and a backup: healthy, failed, draining, both, zero weight, new, unreachable. */
 static const struct {
     const char *states;
     bool fail_open;
@@ -205,14 +205,17 @@ static const struct {
 } standings[] = {
     {"hhh", false, "eei"}, {"fhh", false, "xei"}, {"ffh", false, "xxe"}, {"dzh", false, "iie"},
     {"fff", false, "xxx"}, {"ffd", false, "xxi"}, {"fff", true, "eee"},  {"fbz", true, "eii"},
-    {"ffh", true, "xxe"},  {"bhh", true, "xei"},
+    {"ffh", true, "xxe"},  {"bhh", true, "xei"},  {"nhh", false, "iei"}, {"nnh", false, "iie"},
+    {"nnn", false, "eei"}, {"nff", false, "exx"}, {"nff", true, "eii"},  {"uhh", false, "iei"},
+    {"unu", false, "iei"}, {"uuu", false, "eei"},
 };
 
 TEST(backups_and_failing_open_come_only_after_what_is_healthy)
 {
     struct rig rig = {0};
 
-    rig_load(&rig, PORTS "services: {web: {listen: '203.0.113.1:80', mode: dnat, backends: "
+    rig_load(&rig, PORTS "services: {web: {listen: '203.0.113.1:80', mode: dnat, "
+                         "health: {type: tcp, on-down: reset}, backends: "
                          "[10.0.0.11, 10.0.0.12, {address: 10.0.0.13, backup: true}]}}");
     for (size_t row = 0; row < ARRAY_SIZE(standings); row++) {
         struct config_service *service = rig.config->services.items;
@@ -221,6 +224,8 @@ TEST(backups_and_failing_open_come_only_after_what_is_healthy)
         service->options.fail_open = standings[row].fail_open;
         for (unsigned i = 0; i < 3; i++) {
             service->backends.items[i].failed = strchr("fb", standings[row].states[i]);
+            service->backends.items[i].passed = standings[row].states[i] != 'n';
+            service->backends.items[i].unreachable = standings[row].states[i] == 'u';
             service->backends.items[i].drain = strchr("db", standings[row].states[i]);
             service->backends.items[i].options.weight = standings[row].states[i] != 'z';
         }
@@ -231,6 +236,10 @@ TEST(backups_and_failing_open_come_only_after_what_is_healthy)
             const struct backend *backend = &snapshot->services->backends[i];
             bool ends = snapshot->targets[backend->id].fate == FATE_END;
 
+            /* Persistence waits for the first check. */
+            assert_true(backend->keeps_clients == backend->eligible ||
+                        standings[row].states[i] == 'n');
+            assert_true(backend->keeps_clients || standings[row].states[i] != 'n' || i == 2);
             outcomes[i] = "iex!"[backend->eligible + 2 * ends];
         }
         assert_string_equal(outcomes, standings[row].outcomes);

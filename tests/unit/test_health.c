@@ -204,6 +204,53 @@ TEST(https_sends_the_host_and_reads_the_body)
     end();
 }
 
+TEST(https_takes_old_versions_weak_ciphers_and_rare_curves)
+{
+    static const struct {
+        int version;
+        const char *ciphers, *groups;
+    } servers[] = {
+        {TLS1_VERSION, "ALL", "P-256"},          {TLS1_1_VERSION, "ALL", "P-256"},
+        {TLS1_2_VERSION, "aNULL", "P-256"},      {TLS1_2_VERSION, "eNULL", "P-256"},
+        {TLS1_2_VERSION, "aECDSA", "secp256k1"},
+    };
+
+    for (size_t i = 0; i < ARRAY_SIZE(servers); i++) {
+        begin(HEALTH_HTTPS, "127.0.0.1");
+        serve_https();
+        SSL_CTX_set_security_level(world.tls, 0);
+        assert_true(SSL_CTX_set_min_proto_version(world.tls, servers[i].version));
+        assert_true(SSL_CTX_set_max_proto_version(world.tls, servers[i].version));
+        assert_true(SSL_CTX_set_cipher_list(world.tls, servers[i].ciphers));
+        assert_true(SSL_CTX_set1_groups_list(world.tls, servers[i].groups));
+        assert_passes();
+        end();
+    }
+}
+
+TEST(the_first_check_does_not_wait_for_the_interval)
+{
+    begin(HEALTH_TCP, "127.0.0.1");
+    serve_http();
+    world.service.health.interval_ms = 3600000;
+    world.backends[1].options = world.backends[0].options;
+    world.backends[1].options.endpoint.addr = addr_of("127.0.0.2");
+    world.service.backends.count = 2;
+    RUN_UNTIL(world.backends[0].passed && status_of(1)->failures);
+    assert_false(world.backends[1].passed);
+    end();
+}
+
+TEST(verdicts_of_the_last_run_hold_until_checks_overturn_them)
+{
+    begin(HEALTH_TCP, "127.0.0.1");
+    serve_http();
+    world.backends[0].failed = true;
+    RUN_UNTIL(!status_of(0)->failed);
+    assert_int_equal(status_of(0)->passes, world.service.health.rise);
+    end();
+}
+
 TEST(a_server_that_never_answers_times_out)
 {
     begin(HEALTH_HTTP, "127.0.0.1");
@@ -340,6 +387,9 @@ int main(void)
         cmocka_unit_test(tcp_follows_the_listener),
         cmocka_unit_test(the_verdict_changes_only_after_enough_results_in_a_row),
         cmocka_unit_test(https_sends_the_host_and_reads_the_body),
+        cmocka_unit_test(https_takes_old_versions_weak_ciphers_and_rare_curves),
+        cmocka_unit_test(the_first_check_does_not_wait_for_the_interval),
+        cmocka_unit_test(verdicts_of_the_last_run_hold_until_checks_overturn_them),
         cmocka_unit_test(a_server_that_never_answers_times_out),
         cmocka_unit_test(a_stall_of_the_event_loop_is_not_the_fault_of_the_backend),
         cmocka_unit_test(udp_needs_the_expected_reply),

@@ -22,6 +22,12 @@ void cluster_follow(struct cluster *cluster, const struct config *config,
                     const struct snapshot *snapshot);
 /* Tells every node that this one announces other routes now, so that UDP flows may have moved. */
 void cluster_note_move(struct cluster *cluster);
+
+/* Nodes tell each other how much keeps them from forwarding. The most is for taking no traffic. */
+enum { FAULTS_MAX = UINT8_MAX };
+void cluster_set_faults(struct cluster *cluster, uint8_t faults);
+uint8_t cluster_backup_faults(const struct cluster *cluster);
+
 /* Takes NULL too. */
 void cluster_free(struct cluster *cluster);
 

@@ -24,7 +24,7 @@ void compiler_free(struct compiler *compiler);
 
 /*
  * Compiles the successor of `previous`, which is NULL at first. The flows of what has gone since
- * then get the fate `removed`; a failed backend's end, unless the service is failing open.
+ * then get the fate `removed`; a failed backend's, what its service's `on-down` says.
  * The snapshot's arrays of ports, pools, services, backends and rules are in the configuration's
  * order. Returns NULL if ids have run out. A result may be freed without having been published.
  */

@@ -72,6 +72,15 @@ struct neighbor_page {
 
 void engine_list_neighbors(const struct engine *engine, struct neighbor_page *page);
 
+struct neighbor_query {
+    struct addr addr;
+    uint32_t port;
+    uint32_t fresh_ms;        /* it is asked unless it has answered within this time */
+    uint32_t answered_ms_ago; /* the result; UINT32_MAX if it is not resolved */
+};
+
+void engine_query_neighbor(struct engine *engine, struct neighbor_query *query);
+
 enum { DROP_EXAMPLE_BYTES = 160 };
 
 /* The start of a packet that was dropped lately. Each reason keeps at most one a second. */

@@ -112,8 +112,11 @@ struct flow {
     uint16_t held;       /* a queue of packets that wait for it to open */
     uint16_t mss[SIDES]; /* the most that each takes, while weir may cut or send its segments */
     uint8_t marks[SIDES];
-    uint8_t tries;  /* claims while pending; then SYNs or PROXY headers sent */
-    uint8_t passed; /* backends passed over */
+    uint8_t tries; /* claims while pending; then SYNs or PROXY headers sent */
+    union {
+        uint8_t passed;     /* while connecting: backends passed over */
+        uint8_t unanswered; /* later: how long a failed backend has kept the client waiting */
+    };
     union {
         uint8_t toa_kind;
         uint8_t nat_out; /* the port that a rule's flow leaves by */

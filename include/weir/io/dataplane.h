@@ -60,6 +60,11 @@ void dataplane_device_status(struct dataplane *dataplane, unsigned device,
 /* "tap" or "virtio-user". NULL if the port has no host interface. */
 const char *dataplane_host_kind(const struct dataplane *dataplane, unsigned port);
 
+/* NULL if the port was given no host interface. */
+const char *dataplane_host_name(const struct dataplane *dataplane, unsigned port);
+/* As of the last round. */
+bool dataplane_link_is_up(const struct dataplane *dataplane, unsigned device);
+
 /* From worst to best. */
 enum member_state { MEMBER_DOWN, MEMBER_NEGOTIATING, MEMBER_STANDBY, MEMBER_ACTIVE };
 

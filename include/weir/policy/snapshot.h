@@ -65,7 +65,8 @@ struct pool {
 struct backend {
     uint32_t id;
     struct backend_options options;
-    bool eligible; /* the scheduler may choose it */
+    bool eligible;      /* the scheduler may choose it */
+    bool keeps_clients; /* persistence may: it is eligible, or lacks only its first check */
 };
 
 struct schedule;
@@ -131,6 +132,7 @@ enum fate {
     FATE_LIVE,
     FATE_FINISH, /* TCP runs to its end; other flows end now, so that they move */
     FATE_END,    /* all end now, TCP with a RST to each side */
+    FATE_WATCH,  /* each ends once it leaves its client unanswered */
 };
 
 /* What an id stands for. A backend's names its service too; a removed thing's names nothing. */

@@ -1,0 +1,29 @@
+/* When weir itself was too slow or too full to carry a health check. */
+#pragma once
+
+#include "weir/io/dataplane.h"
+
+struct period {
+    uint64_t from_ms, until_ms;
+};
+
+/* Starts as all zero. */
+struct overload {
+    uint64_t sampled_ms, counted_ms;
+    uint64_t turns[WORKERS_MAX];
+    struct period stall; /* the latest, of a worker or of the control core */
+    struct loss {
+        uint64_t passed, lost;
+        struct period period;
+    } engines, devices[DEVICES_MAX];
+};
+
+/* Call it about ten times a second. */
+void overload_sample(struct overload *overload, struct dataplane *dataplane, unsigned devices,
+                     uint64_t now_ms);
+/* Whether it took up much of the time since `since_ms`, for packets through the device. */
+bool overload_spoiled(const struct overload *overload, unsigned device, uint64_t since_ms,
+                      uint64_t now_ms);
+
+/* Waits a moment for the worker to end a turn. */
+bool worker_is_turning(const struct dataplane *dataplane, unsigned worker);

@@ -1,0 +1,477 @@
+#include "paths.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/clock.h"
+#include "weir/base/log.h"
+#include "weir/engine/inspect.h"
+
+#include "overload.h"
+
+enum {
+    TICK_MS = 100,
+    TICKS_A_ROUND = 10,
+    /* Spanning tree listens and learns for 30 s before a port forwards. */
+    NEW_LINK_MS = 35000,
+    WITNESSES = 8,
+    GATEWAYS_MAX = 64, /* of a port; the rest are judged by their link */
+    QUERY_GAP_MS = 10,
+    /* When watchful: how long an answer counts, and the rounds without one that make a loss. */
+    FRESH_MS = 1500,
+    MISSES_MAX = 4,
+};
+
+/* Whether a gateway, or any neighbor on a link, answers. */
+struct contact {
+    uint64_t heard_ms;
+    uint64_t regained_ms;
+    unsigned misses;
+    bool lost;
+};
+
+struct gateway {
+    struct addr addr;
+    struct contact contact;
+};
+
+struct link_watch {
+    bool up;
+    uint64_t up_ms;
+    struct contact contact;
+    LIST(struct gateway) gateways;
+    /* A few of the port's gateways and backends are asked whether the link works. */
+    struct addr witnesses[WITNESSES];
+    uint32_t neighbors, first_witness;
+    uint64_t wanted_ms; /* if set, an answer since this time is being looked for */
+};
+
+struct paths {
+    struct dataplane *dataplane;
+    const struct snapshot *snapshot;
+    uint64_t routing_serial;
+    bool watchful;
+    void (*changed)(void *context);
+    void *context;
+    struct event *timer, *change;
+    struct overload overload;
+    unsigned ticks;
+    uint64_t queried_ms;
+    struct link_watch links[PORTS_MAX];
+};
+
+static const char *port_name(const struct paths *paths, unsigned port)
+{
+    return paths->snapshot->ports[port].name;
+}
+
+static void note_change(struct paths *paths)
+{
+    event_active(paths->change, 0, 0);
+}
+
+static void hear(struct paths *paths, struct contact *contact, uint64_t at_ms)
+{
+    if (at_ms <= contact->heard_ms)
+        return;
+    contact->heard_ms = at_ms;
+    contact->misses = 0;
+    if (!contact->lost)
+        return;
+    contact->lost = false;
+    contact->regained_ms = clock_ms();
+    note_change(paths);
+}
+
+/* True if that is news. */
+static bool lose(struct paths *paths, struct contact *contact)
+{
+    bool news = !contact->lost;
+
+    contact->lost = true;
+    if (news)
+        note_change(paths);
+    return news;
+}
+
+static struct gateway *find_gateway(const struct link_watch *link, const struct addr *addr)
+{
+    for (size_t i = 0; i < link->gateways.count; i++)
+        if (addr_equal(&link->gateways.items[i].addr, addr))
+            return &link->gateways.items[i];
+    return NULL;
+}
+
+/* `addr` is a next hop. What it said before the link came up is no news. */
+static void hear_neighbor(struct paths *paths, unsigned port, const struct addr *addr,
+                          uint64_t at_ms)
+{
+    struct link_watch *link = &paths->links[port];
+    struct gateway *gateway = find_gateway(link, addr);
+
+    if (!link->up || at_ms < link->up_ms)
+        return;
+    hear(paths, &link->contact, at_ms);
+    if (gateway)
+        hear(paths, &gateway->contact, at_ms);
+}
+
+static void lose_gateway(struct paths *paths, unsigned port, struct gateway *gateway)
+{
+    if (lose(paths, &gateway->contact))
+        log_warning("port %s: gateway %s does not answer", port_name(paths, port),
+                    addr_text(&gateway->addr).text);
+}
+
+static void choose_witnesses(struct paths *paths)
+{
+    const struct snapshot *snapshot = paths->snapshot;
+    uint32_t seen[PORTS_MAX] = {0};
+
+    for (unsigned port = 0; port < snapshot->port_count; port++)
+        paths->links[port].neighbors = 0;
+    for (uint32_t i = 0; i < snapshot->wanted_count; i++)
+        paths->links[snapshot->wanted[i].port].neighbors++;
+    for (uint32_t i = 0; i < snapshot->wanted_count; i++) {
+        const struct wanted_neighbor *wanted = &snapshot->wanted[i];
+        struct link_watch *link = &paths->links[wanted->port];
+        uint32_t place = (seen[wanted->port]++ + link->first_witness) % link->neighbors;
+
+        if (place < WITNESSES)
+            link->witnesses[place] = wanted->addr;
+    }
+}
+
+static void lose_link(struct paths *paths, unsigned port)
+{
+    struct link_watch *link = &paths->links[port];
+
+    if (lose(paths, &link->contact))
+        log_warning("port %s: no gateway or backend answers", port_name(paths, port));
+}
+
+static void follow_gateways(struct paths *paths, unsigned port)
+{
+    const struct snapshot *snapshot = paths->snapshot;
+    struct link_watch *link = &paths->links[port], before = *link;
+
+    link->gateways.items = NULL;
+    link->gateways.count = 0;
+    for (uint32_t i = 0; i < snapshot->route_count && link->gateways.count < GATEWAYS_MAX; i++) {
+        const struct addr *via = &snapshot->routes[i].via;
+
+        if (snapshot->routes[i].port != port || addr_is_unset(via) || find_gateway(link, via) ||
+            snapshot_neighbor(snapshot, via))
+            continue;
+
+        const struct gateway *known = find_gateway(&before, via);
+
+        *APPEND(link->gateways) = known ? *known : (struct gateway){.addr = *via};
+    }
+    free(before.gateways.items);
+}
+
+void paths_follow(struct paths *paths, const struct snapshot *snapshot)
+{
+    paths->snapshot = snapshot;
+    choose_witnesses(paths);
+    if (paths->routing_serial == snapshot->routing_serial)
+        return;
+    paths->routing_serial = snapshot->routing_serial;
+    for (unsigned port = 0; port < snapshot->port_count; port++)
+        follow_gateways(paths, port);
+    note_change(paths);
+}
+
+struct queries {
+    struct neighbor_query *items;
+    size_t count;
+};
+
+static void run_queries(struct engine *engine, void *argument)
+{
+    struct queries *queries = argument;
+
+    for (size_t i = 0; i < queries->count; i++)
+        engine_query_neighbor(engine, &queries->items[i]);
+}
+
+static void add_queries(struct queries *queries, struct link_watch *link, unsigned port,
+                        uint64_t now)
+{
+    struct neighbor_query query = {.port = port, .fresh_ms = now - link->wanted_ms};
+    bool needs_witnesses = link->contact.heard_ms < link->wanted_ms;
+
+    for (size_t i = 0; i < link->gateways.count; i++) {
+        query.addr = link->gateways.items[i].addr;
+        if (link->gateways.items[i].contact.heard_ms < link->wanted_ms)
+            *APPEND(*queries) = query;
+    }
+    for (uint32_t i = 0; needs_witnesses && i < MIN(link->neighbors, (uint32_t)WITNESSES); i++) {
+        query.addr = link->witnesses[i];
+        *APPEND(*queries) = query;
+    }
+    link->wanted_ms = 0;
+}
+
+/* Reads the answers that are in, and asks for those that are not. False if it could not. */
+static bool query_neighbors(struct paths *paths)
+{
+    struct queries queries = {0};
+    uint64_t now = clock_ms();
+
+    for (unsigned port = 0; port < paths->snapshot->port_count; port++)
+        if (paths->links[port].wanted_ms)
+            add_queries(&queries, &paths->links[port], port, now);
+
+    /* A call to a stalled worker would stall the control core with it. */
+    bool made = !queries.count || worker_is_turning(paths->dataplane, 0);
+
+    if (made && queries.count)
+        dataplane_call(paths->dataplane, 0, run_queries, &queries);
+    for (size_t i = 0; made && i < queries.count; i++) {
+        const struct neighbor_query *query = &queries.items[i];
+
+        if (query->answered_ms_ago <= query->fresh_ms)
+            hear_neighbor(paths, query->port, &query->addr, now - query->answered_ms_ago);
+    }
+    free(queries.items);
+    paths->queried_ms = clock_ms();
+    return made;
+}
+
+static void want_answer(struct link_watch *link, uint64_t since_ms)
+{
+    if (link->up)
+        link->wanted_ms = MAX(link->wanted_ms, MAX(since_ms, link->up_ms));
+}
+
+static void watch_link(struct paths *paths, unsigned port, uint64_t now)
+{
+    struct link_watch *link = &paths->links[port];
+    bool up = dataplane_link_is_up(paths->dataplane, paths->snapshot->ports[port].options.device);
+
+    if (up == link->up)
+        return;
+    link->up = up;
+    link->up_ms = now;
+    link->contact = (struct contact){.lost = true};
+    note_change(paths);
+}
+
+static bool is_overdue(struct contact *contact, uint64_t now)
+{
+    return contact->heard_ms + FRESH_MS < now && ++contact->misses >= MISSES_MAX;
+}
+
+/* Rounds are counted, not the clock, so that a pause of weir's own loses nobody. */
+static void count_misses(struct paths *paths, unsigned port, uint64_t now)
+{
+    struct link_watch *link = &paths->links[port];
+
+    for (size_t i = 0; i < link->gateways.count; i++)
+        if (is_overdue(&link->gateways.items[i].contact, now))
+            lose_gateway(paths, port, &link->gateways.items[i]);
+    if (link->neighbors && is_overdue(&link->contact, now))
+        lose_link(paths, port);
+}
+
+/* The witnesses of a silent link may be the only dead ones on it, so others take their turn. */
+static void rotate_witnesses(struct paths *paths)
+{
+    bool any = false;
+
+    for (unsigned port = 0; port < paths->snapshot->port_count; port++) {
+        struct link_watch *link = &paths->links[port];
+
+        if (link->up && link->neighbors > WITNESSES &&
+            (link->contact.lost || link->contact.misses > 1)) {
+            link->first_witness = (link->first_witness + WITNESSES) % link->neighbors;
+            any = true;
+        }
+    }
+    if (any)
+        choose_witnesses(paths);
+}
+
+static void on_tick(evutil_socket_t unused, short what, void *argument)
+{
+    struct paths *paths = argument;
+    unsigned ports = paths->snapshot->port_count;
+    bool is_round = ++paths->ticks % TICKS_A_ROUND == 0;
+    uint64_t now = clock_ms();
+
+    (void)unused, (void)what;
+    overload_sample(&paths->overload, paths->dataplane, paths->snapshot->device_count, now);
+    for (unsigned port = 0; port < ports; port++) {
+        struct link_watch *link = &paths->links[port];
+
+        watch_link(paths, port, now);
+        if (paths->watchful && (is_round || link->contact.lost))
+            want_answer(link, now - FRESH_MS);
+    }
+    if (!query_neighbors(paths) || !is_round)
+        return;
+    for (unsigned port = 0; paths->watchful && port < ports; port++)
+        if (paths->links[port].up)
+            count_misses(paths, port, now);
+    rotate_witnesses(paths);
+}
+
+static void on_change(evutil_socket_t unused, short what, void *argument)
+{
+    struct paths *paths = argument;
+
+    (void)unused, (void)what;
+    paths->changed(paths->context);
+}
+
+struct paths *paths_create(struct event_base *events, struct dataplane *dataplane,
+                           const struct snapshot *snapshot, bool watchful,
+                           void (*changed)(void *context), void *context)
+{
+    struct paths *paths = xcalloc(1, sizeof(*paths));
+    struct timeval period = timeval_of_ms(TICK_MS);
+
+    paths->dataplane = dataplane;
+    paths->watchful = watchful;
+    paths->changed = changed;
+    paths->context = context;
+    paths->timer = event_new(events, -1, EV_PERSIST, on_tick, paths);
+    paths->change = event_new(events, -1, 0, on_change, paths);
+    event_add(paths->timer, &period);
+    paths_follow(paths, snapshot);
+    for (unsigned port = 0; port < snapshot->port_count; port++)
+        watch_link(paths, port, clock_ms());
+    return paths;
+}
+
+void paths_free(struct paths *paths)
+{
+    if (!paths)
+        return;
+    for (unsigned port = 0; port < PORTS_MAX; port++)
+        free(paths->links[port].gateways.items);
+    event_free(paths->timer);
+    event_free(paths->change);
+    free(paths);
+}
+
+enum path_state paths_port(const struct paths *paths, unsigned port)
+{
+    const struct link_watch *link = &paths->links[port];
+
+    if (!link->up)
+        return PATH_DOWN;
+    return link->neighbors && link->contact.lost ? PATH_SILENT : PATH_UP;
+}
+
+unsigned paths_lost_gateways(const struct paths *paths, unsigned port)
+{
+    const struct link_watch *link = &paths->links[port];
+    unsigned lost = 0;
+
+    for (size_t i = 0; i < link->gateways.count; i++)
+        lost += !link->up || link->gateways.items[i].contact.lost;
+    return lost;
+}
+
+/* NULL for an address of weir's own too, which needs no link. */
+static const struct route *route_to(const struct paths *paths, const struct addr *addr)
+{
+    return snapshot_owns(paths->snapshot, addr) ? NULL : snapshot_route(paths->snapshot, addr);
+}
+
+enum path_state paths_to(const struct paths *paths, const struct addr *addr)
+{
+    const struct route *route = route_to(paths, addr);
+
+    if (!route)
+        return snapshot_owns(paths->snapshot, addr) ? PATH_UP : PATH_DOWN;
+
+    const struct gateway *gateway = find_gateway(&paths->links[route->port], &route->via);
+
+    return gateway && gateway->contact.lost ? PATH_DOWN : paths_port(paths, route->port);
+}
+
+struct origin paths_origin(const struct paths *paths, const struct addr *addr)
+{
+    const struct route *route = route_to(paths, addr);
+
+    if (!route)
+        return (struct origin){0};
+
+    const struct port *port = &paths->snapshot->ports[route->port];
+    const struct addr *source =
+        port_source(port, port_subnet(port, &route->via) ? &route->via : addr);
+
+    return source ? (struct origin){dataplane_host_name(paths->dataplane, route->port), *source}
+                  : (struct origin){0};
+}
+
+void paths_note_answer(struct paths *paths, const struct addr *addr)
+{
+    const struct route *route = route_to(paths, addr);
+
+    if (route && paths_origin(paths, addr).interface)
+        hear_neighbor(paths, route->port, &route->via, clock_ms());
+}
+
+static enum silence own_fault(struct error *cause, const char *before, const char *name,
+                              const char *after)
+{
+    fail(cause, "%s%s%s", before, name, after);
+    return SILENCE_OURS;
+}
+
+/* For a next hop that has had its chance to answer. `gateway` is NULL for a host on the link. */
+static enum silence explain_no_contact(struct paths *paths, unsigned port, struct gateway *gateway,
+                                       struct error *cause)
+{
+    struct link_watch *link = &paths->links[port];
+
+    if (gateway) {
+        lose_gateway(paths, port, gateway);
+        return own_fault(cause, "gateway ", addr_text(&gateway->addr).text, " does not answer");
+    }
+    if (!link->contact.heard_ms && clock_ms() < link->up_ms + NEW_LINK_MS) {
+        fail(cause, "port %s has had no answer since its link came up", port_name(paths, port));
+        return SILENCE_NEW_LINK;
+    }
+    /* A lone host has no witness. In a cluster, it may be serving another node all the while. */
+    if (link->neighbors < (paths->snapshot->node_count ? 1 : 2))
+        return SILENCE_REMOTE;
+    lose_link(paths, port);
+    return SILENCE_AMBIGUOUS;
+}
+
+enum silence paths_explain_silence(struct paths *paths, const struct addr *addr, uint64_t since_ms,
+                                   bool last, struct error *cause)
+{
+    const struct route *route = route_to(paths, addr);
+
+    if (!route)
+        return snapshot_owns(paths->snapshot, addr) ? SILENCE_REMOTE
+                                                    : own_fault(cause, "no route", "", "");
+
+    unsigned port = route->port, device = paths->snapshot->ports[port].options.device;
+    struct link_watch *link = &paths->links[port];
+    struct gateway *gateway = find_gateway(link, &route->via);
+    const struct contact *contact = gateway ? &gateway->contact : &link->contact;
+
+    if (!link->up)
+        return own_fault(cause, "the link of port ", port_name(paths, port), " is down");
+    if (overload_spoiled(&paths->overload, device, since_ms, clock_ms()))
+        return own_fault(cause, "weir is stalled or overloaded", "", "");
+    if (contact->heard_ms < since_ms) {
+        want_answer(link, since_ms);
+        if (clock_ms() >= paths->queried_ms + QUERY_GAP_MS)
+            query_neighbors(paths);
+    }
+    if (contact->heard_ms < since_ms)
+        return last ? explain_no_contact(paths, port, gateway, cause) : SILENCE_UNDECIDED;
+    if (MAX(contact->regained_ms, link->up_ms) > since_ms)
+        return own_fault(cause, "port ", port_name(paths, port), " has only just come back");
+    return SILENCE_REMOTE;
+}
