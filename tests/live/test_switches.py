@@ -8,14 +8,15 @@ import struct
 import time
 
 import pytest
-from scapy.all import IP, TCP, Ether, ICMPv6MLReport, ICMPv6MLReport2, IPv6, in6_getnsma
+from scapy.all import IP, TCP, Ether, IPv6, in6_getnsma
 
 from lab import FAMILIES, VIP, Site, TcpServer, endpoint, wait_for
 from lab.checksums import word
-from lab.traffic import Capture, ask
+from lab.traffic import ask
 
 MAC, OLD_MAC = "02:00:00:00:00:42", "02:00:00:00:00:99"
-STILL_JOINED = 2  # the record that answers a query
+# Past the hop-by-hop header: a version 1 report, and one of version 2 with a current-state record.
+ANSWERS = {1: "ip6[48] == 131", 2: "ip6[48] == 143 and ip6[56] == 2"}
 
 
 def group_of(address):
@@ -74,21 +75,17 @@ def on_link_service(site, family, number):
 
 @pytest.mark.parametrize("version", [1, 2])
 def test_every_kind_of_address_resolves_behind_a_switch_that_snoops(lab, version):
-    def answered():
-        return any(ICMPv6MLReport in packet if version == 1 else ICMPv6MLReport2 in packet
-                   and packet[ICMPv6MLReport2].records[0].rtype == STILL_JOINED
-                   for packet in capture.packets())
-
     site = Site(lab)
     own, vip, pooled, outside, later = (site.wan.address(6, number)
                                         for number in (1, 0x10, 0x1201, 0x300, 0x400))
     snooper = Snooper(lab, site.wan, version, query_seconds=1)
-    capture = Capture(lab.switch, f"ether src {MAC}", snooper.port)
+    capture = lab.switch.spawn("tcpdump", "-n", "-c", 1, "-Z", "root", "-i", snooper.port,
+                               f"ether src {MAC} and {ANSWERS[version]}")
     config = on_link_service(site, 6, 0x10)
     config["pools"] = site.pools | {"public": {"addresses": [site.wan.address(6, 0x1000) + "/118"]}}
     config["static-nat"] = {"one": {"inside": site.server.ip[6], "outside": outside, "out": "wan"}}
     weir = lab.weir(config, workers=3)
-    wait_for(answered, "an answer to a query")
+    capture.wait_for_output("multicast listener report")
     for address in (own, vip, pooled, outside, "fe80::ff:fe00:42"):
         wait_for(lambda: snooper.has(address), f"the group of {address}")
     assert [resolves(site.client, each) for each in (own, vip, pooled, outside)] == [MAC] * 4
