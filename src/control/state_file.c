@@ -139,11 +139,13 @@ static bool save(const struct running *running, struct error *error)
     return true;
 }
 
-/* Even without flows, a service may have verdicts, clients and cookies. */
+/* Even without flows there may be verdicts, clients, cookies and ports in quarantine. */
 static bool has_state(const struct running *running, const struct counters *counters)
 {
-    return counters->flows_active || running->config->services.count || running->node_drained ||
-           !config_equal(running->filed, running->config);
+    const struct config *config = running->config;
+
+    return counters->flows_active || config->services.count || config->pools.count ||
+           running->node_drained || !config_equal(running->filed, config);
 }
 
 bool state_file_save(const struct running *running, struct error *error)

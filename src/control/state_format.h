@@ -7,6 +7,7 @@
 
 #include <rte_hash_crc.h>
 
+#include "weir/engine/transfer.h"
 #include "weir/net/codec.h"
 #include "weir/net/keyed_hash.h"
 
@@ -39,6 +40,8 @@ enum option_kind {
     OPTION_NODE_DRAINED = 6,
     OPTION_SERVICE = 7,   /* a state_service, then a state_verdict for each checked backend */
     OPTION_BACKED_UP = 8, /* the node's backup had the flows that are older than so many ms */
+    OPTION_QUARANTINE_LAYOUT = 9,
+    OPTION_QUARANTINED_PORTS = 10, /* a batch of them */
 };
 
 struct state_header {
@@ -127,6 +130,20 @@ static inline void state_verdict_code(struct codec *codec, struct state_verdict 
     codec_u8(codec, &verdict->flags);
 }
 
+static inline void state_layout_code(struct codec *codec, struct quarantine_layout *layout)
+{
+    codec_u64(codec, &layout->key.words[0]);
+    codec_u64(codec, &layout->key.words[1]);
+    codec_u32(codec, &layout->mask);
+}
+
+static inline void state_quarantined_code(struct codec *codec, struct quarantined_port *port)
+{
+    codec_u32(codec, &port->place);
+    codec_u32(codec, &port->mark);
+    codec_u32(codec, &port->left_ms);
+}
+
 /* Start from UINT32_MAX, and invert the result. */
 static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t size)
 {
@@ -164,6 +181,7 @@ struct state_content {
     uint32_t backed_up_age_ms; /* or zero */
     struct state_clocks clocks;
     struct instance owner;
+    struct quarantine_layout quarantine;       /* zeroed if it has none */
     struct codec filed_config, running_config; /* zeroed if it has none */
 };
 

@@ -88,6 +88,16 @@ static void check_option(struct state_content *content, uint8_t kind, struct cod
     case OPTION_BACKED_UP:
         codec_u32(value, &content->backed_up_age_ms);
         break;
+    case OPTION_QUARANTINE_LAYOUT:
+        state_layout_code(value, &content->quarantine);
+        /* Each port is copied as many times as the table has grown. */
+        value->failed |= content->quarantine.mask < UINT16_MAX;
+        break;
+    case OPTION_QUARANTINED_PORTS:
+        value->failed |= !content->quarantine.mask;
+        while (value->at < value->end)
+            state_quarantined_code(value, &(struct quarantined_port){0});
+        break;
     default:
         break;
     }

@@ -4,7 +4,6 @@
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
 #include "weir/config/directory.h"
-#include "weir/engine/transfer.h"
 
 #include "state_format.h"
 
@@ -201,6 +200,24 @@ static void continue_clock(struct running *running, const struct state_content *
         dataplane_set_clock(running->dataplane, content->clocks.engine_ms + content->downtime_ms);
 }
 
+static void read_quarantine(const struct crew *crew, const struct state_content *content)
+{
+    struct codec options = content->options, value;
+    struct quarantined_port port = {0};
+
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        engine_adopt_quarantine_layout(crew_engine(crew, worker), &content->quarantine);
+    for (uint8_t kind = 0; state_next_option(&options, &kind, &value);) {
+        while (kind == OPTION_QUARANTINED_PORTS && value.at < value.end) {
+            state_quarantined_code(&value, &port);
+            if (port.left_ms <= content->downtime_ms)
+                continue;
+            port.left_ms -= content->downtime_ms;
+            engine_import_quarantine(crew_engine(crew, 0), &content->quarantine, &port);
+        }
+    }
+}
+
 void state_read(struct running *running, const struct state_content *content)
 {
     struct reader *reader = xcalloc(1, sizeof(*reader));
@@ -222,6 +239,8 @@ void state_read(struct running *running, const struct state_content *content)
         engine_begin(engine, running->snapshot, dataplane_now_ms(running->dataplane));
         engine_set_cookie_secret(engine, &content->header.cookie_secret);
     }
+    if (content->quarantine.mask)
+        read_quarantine(running->crew, content);
     while (next_record(&records, &record))
         read_record(reader, &record);
     for (unsigned worker = 0; worker < crew_size(running->crew); worker++)

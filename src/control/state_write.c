@@ -7,7 +7,6 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/config/edit.h"
-#include "weir/engine/transfer.h"
 
 #include "carry_over.h"
 #include "replace.h"
@@ -157,6 +156,27 @@ static void write_backup(struct writer *writer, const struct cluster *cluster)
         write_option(writer, OPTION_BACKED_UP, &(be32){htonl(lag_ms + HANDSHAKE_MS)}, sizeof(be32));
 }
 
+static void write_quarantine(struct writer *writer, const struct crew *crew)
+{
+    const struct engine *engine = crew_engine(crew, 0);
+    struct quarantine_layout layout = engine_quarantine_layout(engine);
+    struct quarantined_port ports[BATCH];
+    uint8_t value[sizeof(ports)];
+    struct codec codec = {value, value + sizeof(value), .writing = true};
+    uint32_t cursor = 0;
+
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        engine_quarantine_datagram_flows(crew_engine(crew, worker));
+    state_layout_code(&codec, &layout);
+    write_option(writer, OPTION_QUARANTINE_LAYOUT, value, codec.at - value);
+    for (unsigned count; (count = engine_export_quarantine(engine, &cursor, ports, BATCH));) {
+        codec.at = value;
+        for (unsigned i = 0; i < count; i++)
+            state_quarantined_code(&codec, &ports[i]);
+        write_option(writer, OPTION_QUARANTINED_PORTS, value, codec.at - value);
+    }
+}
+
 static void write_config(struct writer *writer, enum option_kind kind, const struct config *config)
 {
     char *text = config_dump(config);
@@ -193,10 +213,12 @@ static void write_options(struct writer *writer, const struct running *running,
                           const struct state_order *order)
 {
     write_origin(writer, running, order->owner);
-    if (order->checkpoint)
+    if (order->checkpoint) {
         write_option(writer, OPTION_CHECKPOINT, NULL, 0);
-    else
+    } else {
         write_backup(writer, running->cluster);
+        write_quarantine(writer, running->crew);
+    }
     if (order->with_config) {
         write_config(writer, OPTION_FILED_CONFIG, running->filed);
         write_config(writer, OPTION_RUNNING_CONFIG, running->config);

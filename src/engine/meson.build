@@ -61,6 +61,7 @@ engine = declare_dependency(
     'tcp_send.c',
     'tcp_track.c',
     'transfer.c',
+    'transfer_quarantine.c',
     'unanswered.c',
     'understudy.c',
     'unresolved.c',

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from lab import FAMILIES, Site, TcpServer, endpoint, program, wait_for
+from lab.daemon import merged
 from lab.disk import fill, small_disk
 from lab.site import VIP, Office
 from lab.steered import Steered
@@ -85,6 +86,31 @@ def test_persistence_and_drains_are_kept(lab):
     assert {ask(site.client.connect_udp(VIP[4], 7)).decode() for _ in range(9)} == {chosen}
     assert [each["address"] for each in weir.service("app")["backends"] if each["drain"]] == [
         endpoint(drained, 7)]
+
+
+@pytest.mark.parametrize("flows", [1000, 500_000], ids=["smaller-table", "larger-table"])
+def test_the_ports_of_flows_that_ended_before_or_in_the_pause_are_still_used_last(lab, flows):
+    site = Site(lab)
+    server = UdpServer(site.server, 7)
+    config = merged({"pools": site.pools, "services": {"app": site.service(4, 7, protocol="udp")}},
+                    {"pools": {"local4": {"ports": "5000-5023"}}, "memory": {"flows": 200_000}})
+
+    def take_ports(first):
+        for port in range(first, first + 8):
+            client = site.client.bound(socket.SOCK_DGRAM, site.client.ip[4], port)
+            client.connect((VIP[4], 7))
+            assert ask(client) == b"hello"
+
+    weir = lab.weir(config, 2)
+    take_ports(1100)
+    weir.text("flows", "flush", "--service", "app")
+    take_ports(1200)
+    weir.stop()
+    time.sleep(1)
+    weir = lab.weir(merged(config, {"memory": {"flows": flows}, "timeouts": {"udp": "1s"}}), 1)
+    assert "restored 0 of 8 flows" in weir.log()
+    take_ports(1300)
+    assert sorted(port for _, port in server.peers) == list(range(5000, 5024))
 
 
 def clock_set(monkeypatch, offset):

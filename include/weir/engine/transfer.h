@@ -28,3 +28,25 @@ unsigned crew_owner(const struct crew *crew, const struct tuple *tuple);
 struct hash_key engine_cookie_secret(const struct engine *engine);
 /* Also accepts, for as long as they can be valid, cookies that it has not itself sent. */
 void engine_set_cookie_secret(struct engine *engine, const struct hash_key *secret);
+
+/* The quarantine of ports is one table for all workers, and these run only while none runs. */
+
+struct quarantine_layout {
+    struct hash_key key;
+    uint32_t mask;
+};
+
+/* The place and the mark are hashes, and mean something only beside the layout. */
+struct quarantined_port {
+    uint32_t place, mark, left_ms;
+};
+
+/* These may expire while weir is stopped, and no handshake guards their ports' next clients. */
+void engine_quarantine_datagram_flows(const struct engine *engine);
+struct quarantine_layout engine_quarantine_layout(const struct engine *engine);
+unsigned engine_export_quarantine(const struct engine *engine, uint32_t *cursor,
+                                  struct quarantined_port *ports, unsigned room);
+/* On every worker before any import, because the key also places clients. */
+void engine_adopt_quarantine_layout(struct engine *engine, const struct quarantine_layout *layout);
+void engine_import_quarantine(struct engine *engine, const struct quarantine_layout *layout,
+                              const struct quarantined_port *port);
