@@ -96,7 +96,23 @@ static void import_batch(struct reader *reader, unsigned owner)
     }
 }
 
-/* As after a reload, a flow whose backend or rule has gone runs to its end if it is TCP. */
+/* A service keeps its name when it moves to another address, port, protocol or mode. */
+static bool has_moved(const struct service *service, const struct portable_flow *flow)
+{
+    static const uint32_t traits_of_mode[] = {[MODE_DSR] = TRAIT_ONE_WAY,
+                                              [MODE_IPIP] = TRAIT_ONE_WAY | TRAIT_IPIP,
+                                              [MODE_GUE] = TRAIT_ONE_WAY | TRAIT_GUE};
+    const struct service_options *options = &service->options;
+    const struct tuple *client = &flow->tuples[ORIGINAL];
+
+    return !addr_equal(&client->dst, &options->listen.addr) ||
+           !port_range_has(options->listen.ports, ntohs(client->dst_port)) ||
+           client->protocol != options->protocol ||
+           (flow->traits & (TRAIT_ONE_WAY | TRAIT_IPIP | TRAIT_GUE)) !=
+               traits_of_mode[options->mode];
+}
+
+/* As after a reload, a flow whose owner has gone or moved runs to its end only if it is TCP. */
 static bool bring_up_to_date(const struct reader *reader, struct portable_flow *flow)
 {
     bool had_target = flow->id != ID_NONE;
@@ -108,7 +124,12 @@ static bool bring_up_to_date(const struct reader *reader, struct portable_flow *
     flow->age_ms += reader->downtime_ms;
     if (flow->traits & (TRAIT_FROM_HOST | TRAIT_VIA_SENDER) && port == PORT_NONE)
         return false;
-    return !had_target || flow->id != ID_NONE || flow->tuples[ORIGINAL].protocol == IPPROTO_TCP;
+    if (!had_target || flow->tuples[ORIGINAL].protocol == IPPROTO_TCP)
+        return true;
+
+    const struct service *service = reader->running->snapshot->targets[flow->id].service;
+
+    return flow->id != ID_NONE && !(service && has_moved(service, flow));
 }
 
 static void read_flow(struct reader *reader, struct portable_flow *flow)

@@ -155,6 +155,20 @@ def test_tcp_to_a_backend_that_has_left_the_file_runs_to_its_end(lab):
     assert echoes(connection)
 
 
+@pytest.mark.parametrize("change", [{"listen": f"{VIP[4]}:8"}, {"listen": "203.0.113.11:7"},
+                                    {"mode": "dsr", "pool": None}], ids=["port", "address", "mode"])
+def test_of_a_service_that_has_moved_only_tcp_goes_on(lab, change):
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    UdpServer(site.server, 7)
+    weir = site.weir(**{name: site.service(4, 7, protocol=name, backends=[site.server.ip[4]])
+                        for name in ("tcp", "udp")})
+    connection = site.client.connect(VIP[4], 7)
+    assert echoes(connection) and echoes(site.client.connect_udp(VIP[4], 7))
+    weir = restart(lab, weir, 1, merged(weir.config, {"services": {"tcp": change, "udp": change}}))
+    assert echoes(connection) and [flow["protocol"] for flow in weir.flows()] == ["tcp"]
+
+
 def crc32c(data):
     crc = 0xffffffff
     for byte in data:
