@@ -116,7 +116,7 @@ def test_without_a_state_file_the_stop_lists_what_is_dropped(site):
     assert start(site, off).text("config", "diff") == ""
 
 
-def test_a_dead_backend_stays_out(site):
+def test_a_dead_backend_stays_out_until_it_passes(site):
     health = {"type": "tcp", "interval": "100ms", "fall": 1}
     checked = {"services": {"web": {"backends": [f"{FIRST}:7", f"{SECOND}:9"], "health": health}}}
 
@@ -132,6 +132,12 @@ def test_a_dead_backend_stays_out(site):
     weir = start(site, checked)
     assert verdicts() == ["up", "down"]
     assert all(echoes(site.client.connect(VIP[4], 80), 10) for _ in range(10))
+    weir.stop()
+    site.servers[1].nft("delete table ip t")
+    TcpServer(site.servers[1], 9)
+    health |= {"interval": "100ms", "timeout": "100ms"}
+    weir = start(site, checked)
+    wait_for(lambda: verdicts() == ["up", "up"], "the backend to come back")
 
 
 def test_a_syn_proxy_that_a_flood_turned_on_stays_on(site):
