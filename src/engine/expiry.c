@@ -95,7 +95,7 @@ static bool expire_some(struct engine *engine)
 static void review(struct engine *engine, struct flow *flow)
 {
     if (flow_is_shared(engine, flow) && sharing_holders(engine, flow) & engine->sharing->lost)
-        sharing_doubt(engine, flow);
+        sharing_lose_holder(engine, flow);
     unanswered_review(engine, flow);
 
     if (flow_revalidate(engine, flow) && !flow_awaits_retry(flow))

@@ -59,16 +59,15 @@ static bool ends_as_outdated(struct engine *engine, struct flow *flow, enum side
 bool flow_yields(struct engine *engine, struct flow *flow, enum side side,
                  const struct packet *packet)
 {
-    if (unlikely(engine->sweep_left || flow->flags & (FLOW_VIA_SENDER | FLOW_LATE_SYN)) &&
-        ends_as_outdated(engine, flow, side, packet)) {
+    if ((unlikely(engine->sweep_left || flow->flags & (FLOW_VIA_SENDER | FLOW_LATE_SYN)) &&
+         ends_as_outdated(engine, flow, side, packet)) ||
+        (flow_is_watched(engine, flow) && unanswered_on_packet(engine, flow, side, packet))) {
         parcel_of(packet->mbuf)->flags &= ~PARCEL_AT_FLOW;
         return true;
     }
     /* With an identifier of zero, a request's tuple looks like a reply's. */
     if (packet->kind == KIND_ECHO_REQUEST || packet->kind == KIND_ECHO_REPLY)
         return (packet->kind == KIND_ECHO_REPLY) != (side == REPLY);
-    if (flow_is_watched(engine, flow) && unanswered_on_packet(engine, flow, side, packet))
-        return true;
     if (packet->kind != KIND_TCP || flow->flags & FLOW_PENDING)
         return false;
 

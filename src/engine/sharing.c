@@ -20,6 +20,17 @@ void sharing_doubt(struct engine *engine, struct flow *flow)
     forget_hops(flow);
 }
 
+void sharing_lose_holder(struct engine *engine, struct flow *flow)
+{
+    struct share *share = share_of(engine, flow);
+    uint32_t untold = (uint32_t)engine->now_ms - share->known_ms;
+    uint32_t latest = share->known_ms + RTE_MIN(untold, flow_timeout_ms(engine, flow) / 2);
+
+    sharing_doubt(engine, flow);
+    if (flow_state_class(flow->state) == CLASS_ESTABLISHED && serial_after(latest, flow->seen_ms))
+        flow->seen_ms = share->known_ms = latest;
+}
+
 void sharing_watch_peers(struct engine *engine)
 {
     struct sharing *sharing = engine->sharing;
@@ -172,7 +183,7 @@ bool sharing_renew(struct engine *engine, struct flow *flow)
     return untold_ms(engine, flow) < (uint64_t)timeout + GRACE_MS;
 }
 
-/* Halfway, so that a node's death costs no flow more than half its timeout; then at the last. */
+/* Halfway, which bounds what a node's death can leave untold; then at the last. */
 uint32_t sharing_wait_ms(const struct engine *engine, const struct flow *flow)
 {
     uint64_t timeout = flow_timeout_ms(engine, flow), untold = untold_ms(engine, flow);

@@ -102,6 +102,8 @@ static inline uint64_t sharing_holders(const struct engine *engine, const struct
 
 /* The flow may have run elsewhere, so the next segment from each side is believed. */
 void sharing_doubt(struct engine *engine, struct flow *flow);
+/* Likewise, and it is taken to have been used as late as a holder could have left that untold. */
+void sharing_lose_holder(struct engine *engine, struct flow *flow);
 /* Has the flows of a peer that has gone doubted, since nobody can ask it how far it took them. */
 void sharing_watch_peers(struct engine *engine);
 /* Whether its translation is final, and of use to another node. */

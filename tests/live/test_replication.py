@@ -119,6 +119,21 @@ def test_a_node_that_sees_one_direction_or_none_keeps_a_live_flow(lab):
     wait_for_same_flows(a, b, c, count=0)
 
 
+def test_traffic_that_a_dead_node_had_not_reported_still_renews_a_flow(lab):
+    cluster = echo_cluster(lab, timeouts={"tcp-established": "8s"})
+    a, b = cluster.start_all()
+    connection = cluster.client.connect(VIP[4], 7)
+    opened = time.monotonic()
+    wait_for_same_flows(a, b, count=1)
+    time.sleep(max(0, opened + 3.3 - time.monotonic()))  # a reports after 4 s
+    assert echoes(connection, 100)
+    cluster.stop("a", signal.SIGKILL)
+    cluster.requests_via("b")
+    cluster.replies_via("b", "a")
+    time.sleep(max(0, opened + 10.7 - time.monotonic()))  # beyond the timeout and the grace
+    assert echoes(connection, 100)
+
+
 def test_an_owner_that_is_cut_off_resets_nothing_and_is_caught_up(lab):
     cluster = echo_cluster(lab, timeouts={"tcp-established": "3s"})
     a, b = cluster.start_all()
