@@ -28,6 +28,11 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.backend }} of {{ $labels.service }} fails its check."}
+      - alert: WeirBackendsUnreachable
+        expr: weir_service_unreachable_backends > 0
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "weir has no working path to backends of {{ $labels.service }}."}
       - alert: WeirLinkDown
         expr: weir_port_up == 0
         for: 30s

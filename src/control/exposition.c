@@ -168,13 +168,18 @@ static void put_service(struct exposition *page, const struct running *running,
     struct labels labels = with(NULL, "service", service->name);
     struct account account = crew_account(running->crew, service->id);
     struct traffic traffic = registry_traffic(running->registry, running->crew, service);
-    uint64_t eligible = 0;
+    const struct config_service *settings =
+        &running->config->services.items[service - running->snapshot->services];
+    uint64_t eligible = 0, unreachable = 0;
 
-    for (uint32_t i = 0; i < service->backend_count; i++)
+    for (uint32_t i = 0; i < service->backend_count; i++) {
         eligible += service->backends[i].eligible;
+        unreachable += settings->backends.items[i].unreachable;
+    }
     put_usage(page, METRIC_SERVICE_OPEN, &labels, &account, &traffic);
     put(page, METRIC_SERVICE_HALF_OPEN, &labels, account.half_open);
     put(page, METRIC_SERVICE_ELIGIBLE, &labels, eligible);
+    put(page, METRIC_SERVICE_UNREACHABLE, &labels, unreachable);
     put(page, METRIC_SERVICE_PROXYING, &labels, service->proxying);
 #define X(event, name)                                            \
     put_with(page, METRIC_SERVICE_EVENTS, &labels, "event", name, \

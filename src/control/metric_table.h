@@ -56,6 +56,8 @@
     USAGE_METRICS(X, SERVICE, "service")                                                         \
     X(SERVICE_HALF_OPEN, "service_half_open_flows", gauge, "Flows that are not yet answered.")   \
     X(SERVICE_ELIGIBLE, "service_eligible_backends", gauge, "Backends that may take new flows.") \
+    X(SERVICE_UNREACHABLE, "service_unreachable_backends", gauge,                                \
+      "Backends that weir cannot reach.")                                                        \
     X(SERVICE_PROXYING, "service_synproxy_active", gauge, "1 while SYNs get cookies.")           \
     X(SERVICE_EVENTS, "service_events_total", counter, "SYNs, cookies, retries and refusals.")   \
     USAGE_METRICS(X, BACKEND, "backend")                                                         \

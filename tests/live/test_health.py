@@ -91,7 +91,7 @@ def tls_settings(site, kind):
 def test_https_passes_with_tls_1_0_and_a_small_key(site):
     site.servers.pop()
     nginx(site.server, port=443, listen="ssl", extra=tls_settings(site, "rsa:768")
-          + "ssl_protocols TLSv1; ssl_ciphers AES128-SHA:@SECLEVEL=0;")
+          + "ssl_protocols TLSv1; ssl_ciphers ECDHE-RSA-AES128-SHA:@SECLEVEL=0;")
     weir = start(site, site.service(4, 443, health=QUICK | {"type": "https"}))
     settle(weir, "up")
 

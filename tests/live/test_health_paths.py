@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from lab import FAMILIES, VIP, Site, TcpServer, UdpServer, endpoint, wait_for
+from lab import FAMILIES, VIP, Site, TcpServer, UdpServer, curl, endpoint, wait_for
 from lab.crowd import Crowd, EchoServer
 from lab.steered import Steered
 from lab.threads import frozen
@@ -78,12 +78,14 @@ def crowd_of(client):
 @pytest.mark.parametrize("health", [CHECK, HARSH], ids=["keep", "reset"])
 def test_a_link_that_is_down_and_then_blocked_fails_no_backend(lab, health):
     site = Site(lab)
-    weir = start(site, health)
+    weir = start(site, health, control={"metrics": "127.0.0.1:9480"})
     crowd = crowd_of(site.client)
     with blocked(lab, lab.gateway, site.lan):
         with unplugged(lab, lab.gateway, "lan0"):
             wait_until_missed(weir)
             assert backends(weir)[0]["check"]["cause"].endswith("the link of port lan is down")
+            assert b'weir_service_unreachable_backends{service="echo"} 1' in curl(
+                lab.gateway, "127.0.0.1", "/metrics", 9480)
         wait_until_all(weir, lambda each: "since its link came up" in each["check"]["cause"],
                        "a check on the blocked link")
     assert crowd.check() == 20
