@@ -77,6 +77,7 @@ static bool open_nics(struct dataplane *dataplane, const struct config *config, 
             log_info("port %s: link is down", port->name);
     }
     rss_agree(&dataplane->platform.setup, dataplane->nics, dataplane->nic_count);
+    dataplane->link_events = link_events_open();
     return true;
 }
 
@@ -233,6 +234,7 @@ void dataplane_close(struct dataplane *dataplane)
     host_close(dataplane->host);
     for (unsigned i = 0; i < dataplane->nic_count; i++)
         nic_close(&dataplane->nics[i]);
+    link_events_close(dataplane->link_events);
     wiring_free(dataplane);
     free(dataplane);
 }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include "host.h"
+#include "link_events.h"
 #include "nic.h"
 
 /* Of a ring between two workers, or between one and the courier. */
@@ -18,6 +19,7 @@ struct dataplane {
     struct crew *crew;
     struct nic nics[DEVICES_MAX];
     unsigned nic_count;
+    struct mnl_socket *link_events;
     struct worker *workers[WORKERS_MAX];
     unsigned cpus[WORKERS_MAX];
     bool running;

@@ -22,6 +22,7 @@ io = declare_dependency(
     'host.c',
     'host_routing.c',
     'host_virtio.c',
+    'link_events.c',
     'memif.c',
     'memif_frames.c',
     'memif_session.c',

@@ -32,19 +32,34 @@ static void watch_presence(struct nic *nic)
               nic->port_name, nic->name);
 }
 
+static void set_link(struct nic *nic, bool up)
+{
+    if (up != nic->link_up)
+        log_line(up ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "port %s: link is %s", nic->port_name,
+                 up ? "up" : "down");
+    nic->link_up = up;
+}
+
+/* However short it was, the switch has forgotten the port's MACs and groups. */
+static void note_lost_link(unsigned interface, void *context)
+{
+    struct dataplane *dataplane = context;
+
+    for (unsigned i = 0; i < dataplane->nic_count; i++)
+        if (dataplane->nics[i].interface == interface)
+            set_link(&dataplane->nics[i], false);
+}
+
 static void watch_link(struct dataplane *dataplane, struct nic *nic)
 {
     bool moved = bond_watch(nic), up = nic_link_is_up(nic);
 
-    if (up != nic->link_up)
-        log_line(up ? LOG_LEVEL_INFO : LOG_LEVEL_WARNING, "port %s: link is %s", nic->port_name,
-                 up ? "up" : "down");
     if (up && !nic->link_up)
         for (unsigned worker = 0; worker < dataplane->platform.setup.workers; worker++)
             dataplane_call(dataplane, worker, ask_neighbors_again, nic);
     if (moved || !nic->link_up)
         nic->rounds_up = 0;
-    nic->link_up = up;
+    set_link(nic, up);
     for (size_t i = 0; up && i < ARRAY_SIZE(announced_after_seconds); i++)
         if (nic->rounds_up == announced_after_seconds[i] * ROUNDS_A_SECOND)
             dataplane_call(dataplane, 0, announce, nic);
@@ -80,6 +95,7 @@ void dataplane_make_round(struct dataplane *dataplane)
     dataplane->rounds++;
     /* ena's watchdog is a timer of the thread that started the port. */
     rte_timer_manage();
+    link_events_read(dataplane->link_events, note_lost_link, dataplane);
     for (unsigned i = 0; i < dataplane->nic_count; i++) {
         watch_resets(dataplane, &dataplane->nics[i]);
         watch_presence(&dataplane->nics[i]);
