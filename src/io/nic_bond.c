@@ -101,7 +101,7 @@ static bool create(struct nic *nic, struct error *error)
         return fail(error, "DPDK cannot create a bond%s", eal_errors());
     nic->port = port;
     nic->has_port = true;
-    nic->needs_pulse = is_lacp;
+    nic->needs_pulse = nic->steering.lacp = is_lacp;
     /* By MACs, the default, all that goes to one router would take one member. */
     rte_eth_bond_xmit_policy_set(nic->port, BALANCE_XMIT_POLICY_LAYER34);
     return true;

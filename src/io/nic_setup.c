@@ -133,7 +133,8 @@ static bool start_with_host_queue(struct nic *nic, const struct rte_eth_dev_info
 {
     struct error ignored;
 
-    if (!nic->serves_host || nic->rx_queues >= info->max_rx_queues || nic->rx_queues >= QUEUES_MAX)
+    if (!(nic->serves_host || nic->steering.lacp) || nic->rx_queues >= info->max_rx_queues ||
+        nic->rx_queues >= QUEUES_MAX)
         return false;
     nic->has_host_queue = true;
     nic->spreading = best_spreading(nic, info);

@@ -6,7 +6,8 @@
 #include "weir/base/alloc.h"
 
 struct steering_rule {
-    struct addr dst;                   /* unset for ARP */
+    struct addr dst;                   /* unless it has an `ether_type` */
+    uint16_t ether_type;               /* ARP's, LACP's or 0 */
     uint16_t vlan;                     /* or 0 */
     enum rte_flow_item_type transport; /* or 0 */
     struct rte_flow *flow;
@@ -42,13 +43,13 @@ static struct rte_flow_item match_vlan(struct request *request, uint16_t vlan)
 }
 
 /* Few drivers know the ARP item, so it goes by the type in the last header before. */
-static void match_arp(struct request *request, bool tagged)
+static void match_type(struct request *request, uint16_t type, bool tagged)
 {
     if (tagged) {
-        request->spec.vlan.hdr.eth_proto = htons(RTE_ETHER_TYPE_ARP);
+        request->spec.vlan.hdr.eth_proto = htons(type);
         request->mask.vlan.hdr.eth_proto = UINT16_MAX;
     } else {
-        request->spec.eth.hdr.ether_type = htons(RTE_ETHER_TYPE_ARP);
+        request->spec.eth.hdr.ether_type = htons(type);
         request->mask.eth.hdr.ether_type = UINT16_MAX;
         request->pattern[0] = ITEM(request, ETH, eth);
     }
@@ -78,8 +79,8 @@ static void compose(struct request *request, const struct steering_rule *rule, u
     };
     if (rule->vlan)
         *next++ = match_vlan(request, rule->vlan);
-    if (addr_is_unset(&rule->dst))
-        match_arp(request, rule->vlan != 0);
+    if (rule->ether_type)
+        match_type(request, rule->ether_type, rule->vlan != 0);
     else
         *next++ = match_dst(request, &rule->dst);
     next->type = rule->transport;
@@ -91,7 +92,7 @@ bool steering_is_offered(uint16_t port)
     struct request request;
     struct rte_flow_error cause;
 
-    compose(&request, &(struct steering_rule){0}, 0);
+    compose(&request, &(struct steering_rule){.ether_type = RTE_ETHER_TYPE_ARP}, 0);
     return rte_flow_validate(port, &ingress, request.pattern, request.actions, &cause) != -ENOSYS;
 }
 
@@ -103,7 +104,9 @@ static bool create(struct steering_rule *rule, uint16_t port, uint16_t queue, st
     compose(&request, rule, queue);
     rule->flow = rte_flow_create(port, &ingress, request.pattern, request.actions, &cause);
     return rule->flow || fail(error, "the device refuses a rule for %s: %s",
-                              addr_is_unset(&rule->dst) ? "ARP" : addr_text(&rule->dst).text,
+                              rule->ether_type == RTE_ETHER_TYPE_ARP ? "ARP"
+                              : rule->ether_type                     ? "LACP"
+                                                                     : addr_text(&rule->dst).text,
                               cause.message ? cause.message : rte_strerror(rte_errno));
 }
 
@@ -111,21 +114,26 @@ static struct steering_rule *find(const struct steering *steering, const struct 
 {
     for (size_t i = 0; i < steering->count; i++)
         if (steering->rules[i].vlan == like->vlan &&
+            steering->rules[i].ether_type == like->ether_type &&
             steering->rules[i].transport == like->transport &&
             addr_equal(&steering->rules[i].dst, &like->dst))
             return &steering->rules[i];
     return NULL;
 }
 
-static void want(struct steering *steering, const struct port *port, struct addr dst,
-                 enum rte_flow_item_type transport)
+static void want_rule(struct steering *steering, struct steering_rule rule)
 {
-    struct steering_rule rule = {.dst = dst, .vlan = port->options.vlan, .transport = transport};
-
     if (find(steering, &rule))
         return;
     steering->rules = xreallocarray(steering->rules, steering->count + 1, sizeof(rule));
     steering->rules[steering->count++] = rule;
+}
+
+static void want(struct steering *steering, const struct port *port, struct addr dst,
+                 enum rte_flow_item_type transport)
+{
+    want_rule(steering, (struct steering_rule){
+                            .dst = dst, .vlan = port->options.vlan, .transport = transport});
 }
 
 static bool carries_more_than_the_host(const struct snapshot *snapshot, const struct addr *addr)
@@ -148,7 +156,8 @@ static void want_address(struct steering *steering, const struct port *port, str
 static void want_port(struct steering *steering, const struct snapshot *snapshot,
                       const struct port *port)
 {
-    want(steering, port, (struct addr){0}, RTE_FLOW_ITEM_TYPE_END);
+    want_rule(steering,
+              (struct steering_rule){.ether_type = RTE_ETHER_TYPE_ARP, .vlan = port->options.vlan});
     for (uint32_t i = 0; i < port->address_count; i++) {
         const struct addr *addr = &port->addresses[i].addr;
 
@@ -176,8 +185,11 @@ static void take_over(struct steering *wanted, struct steering *old)
 bool steering_follow(struct steering *steering, uint16_t port, uint16_t queue,
                      const struct snapshot *snapshot, unsigned device, struct error *error)
 {
-    struct steering wanted = {.by_protocol = steering->by_protocol};
+    struct steering wanted = {.by_protocol = steering->by_protocol, .lacp = steering->lacp};
 
+    /* Three of the switch's frames lost in a row would take a member out of the bond. */
+    if (wanted.lacp)
+        want_rule(&wanted, (struct steering_rule){.ether_type = RTE_ETHER_TYPE_SLOW});
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         if (snapshot->ports[i].options.device == device && snapshot->ports[i].has_host)
             want_port(&wanted, snapshot, &snapshot->ports[i]);

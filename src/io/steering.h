@@ -11,6 +11,7 @@ struct steering {
     struct steering_rule *rules;
     size_t count;
     bool by_protocol; /* on i40e, a rule for an address alone matches neither TCP nor UDP */
+    bool lacp;        /* a bond takes its frames from any queue */
 };
 
 /* False if the driver of a configured DPDK port has no rules of any kind. */

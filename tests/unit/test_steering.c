@@ -213,6 +213,15 @@ TEST(i40e_gets_a_rule_for_each_protocol)
     assert_rules("type 806;192.0.2.1;192.0.2.1 tcp;192.0.2.1 udp;");
 }
 
+TEST(lacp_gets_a_rule_that_outlasts_reloads)
+{
+    load(PLAIN);
+    nic.steering.lacp = true;
+    load(PLAIN);
+    load(WITH_ADDRESSES("192.0.2.1/24, 192.0.2.2/24"));
+    assert_rules("type 806;192.0.2.1;type 8809;192.0.2.2;");
+}
+
 TEST(a_driver_without_rules_gets_no_queue)
 {
     card.has_no_rules = true;
@@ -263,6 +272,7 @@ int main(void)
         ON_A_CARD(a_reload_changes_only_what_differs_and_spares_addresses_of_services_and_pools),
         ON_A_CARD(a_refusal_leaves_no_rule_until_a_reload_fits),
         ON_A_CARD(i40e_gets_a_rule_for_each_protocol),
+        ON_A_CARD(lacp_gets_a_rule_that_outlasts_reloads),
         ON_A_CARD(a_driver_without_rules_gets_no_queue),
     };
 
