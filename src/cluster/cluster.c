@@ -11,6 +11,8 @@
 enum {
     TICK_NS = 2000000, /* workers wake nobody, so their rings are polled */
     PATIENCE_MS = 5000,
+    /* A cable straight to a dead peer never gets its link. */
+    LINK_PATIENCE_MS = 30000,
     PING_SLACK_MS = 200,
 };
 
@@ -46,7 +48,20 @@ static bool is_awaited(const struct cluster *cluster, const struct member *peer)
     if (peer->ever_caught_up)
         return false;
     return peer->session ||
-           (is_partner(cluster, peer) && cluster->now_ms < cluster->started_ms + PATIENCE_MS);
+           (is_partner(cluster, peer) && cluster->now_ms < cluster->linked_ms + PATIENCE_MS);
+}
+
+/* Peers may be reached through a host interface, whose card has its link only seconds later. */
+static bool awaits_link(const struct cluster *cluster)
+{
+    if (cluster->in_sync || cluster->now_ms >= cluster->started_ms + LINK_PATIENCE_MS)
+        return false;
+
+    const struct snapshot *snapshot = cluster->snapshot;
+    const struct site *own = snapshot_site(snapshot, &cluster->members[NODE_SELF].address.addr);
+
+    return own && own->port != PORT_NONE &&
+           !dataplane_link_is_up(cluster->dataplane, snapshot->ports[own->port].options.device);
 }
 
 static bool has_come_into_sync(struct cluster *cluster)
@@ -88,6 +103,8 @@ static void on_tick(evutil_socket_t timer, short what, void *argument)
         return;
     cluster->now_ms = dataplane_now_ms(cluster->dataplane);
     meeting_attend(cluster);
+    if (awaits_link(cluster))
+        cluster->linked_ms = cluster->now_ms;
 
     bool changed = has_come_into_sync(cluster);
 
@@ -155,6 +172,7 @@ struct cluster *cluster_create(struct event_base *events, struct dataplane *data
     cluster->detained = evbuffer_new();
     cluster->listener = cluster->timer = -1;
     cluster->now_ms = cluster->started_ms = cluster->moved_ms = dataplane_now_ms(dataplane);
+    cluster->linked_ms = cluster->now_ms;
     enrol(cluster, config);
     if (!keys_load(&cluster->keys, config->cluster.key_file, error) ||
         !start_events(cluster, events, error)) {

@@ -84,6 +84,7 @@ struct cluster {
     struct acceptor *acceptor;
     struct event *tick;
     uint64_t now_ms, started_ms, moved_ms, complained_ms;
+    uint64_t linked_ms;        /* since then, peers could have connected */
     uint64_t backed_up_ms;     /* the backup had the restored flows from before then; or zero */
     uint32_t oldest_ms;        /* the time of the earliest change that this tick has sent */
     struct evbuffer *detained; /* notes from one worker to another, until its ring has room */

@@ -3,6 +3,7 @@
 import functools
 import ipaddress
 import json
+import signal
 import socket
 import struct
 import time
@@ -12,7 +13,8 @@ from scapy.all import IP, TCP, Ether, IPv6, in6_getnsma
 
 from lab import FAMILIES, VIP, Site, TcpServer, endpoint, wait_for
 from lab.checksums import word
-from lab.traffic import ask
+from lab.steered import NUMBERS, PORT, Steered
+from lab.traffic import ask, echoes
 
 MAC, OLD_MAC = "02:00:00:00:00:42", "02:00:00:00:00:99"
 # Past the hop-by-hop header: a version 1 report, and one of version 2 with a current-state record.
@@ -23,9 +25,10 @@ def group_of(address):
     return str(ipaddress.ip_address(in6_getnsma(ipaddress.ip_address(address).packed)))
 
 
-def switch_port(lab, network):
+def switch_port(lab, network, machine=None):
     """The switch's end of weir's cable."""
-    [link] = json.loads(lab.gateway.run("ip", "-json", "link", "show", network.interface))
+    machine = machine or lab.gateway
+    [link] = json.loads(machine.run("ip", "-json", "link", "show", network.interface))
     with lab.switch.entered():
         return socket.if_indextoname(link["link_index"])
 
@@ -142,6 +145,64 @@ def test_a_switch_that_forgot_the_groups_with_the_link_is_told_again(lab):
     lab.switch.configure(f"link set {snooper.port} up")
     wait_for(lambda: snooper.has(vip), "the group")
     assert resolves(site.client, vip) == MAC
+
+
+def test_a_link_that_is_back_before_weir_looks_counts_as_lost(lab):
+    site = Site(lab)
+    snooper, vip = Snooper(lab, site.wan), site.wan.address(6, 0x10)
+    weir = lab.weir(on_link_service(site, 6, 0x10))
+    wait_for(lambda: snooper.has(vip), "the group")
+    before = len(weir.log())
+    weir.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        for state, shown in (("down", "NO-CARRIER"), ("up", "state UP")):
+            lab.switch.configure(f"link set {snooper.port} {state}")
+            wait_for(lambda: shown in lab.gateway.run("ip", "link", "show", "wan0"), shown)
+    finally:
+        weir.process.popen.send_signal(signal.SIGCONT)
+    wait_for(lambda: "port wan: link is up" in weir.log()[before:], "the link's return")
+    wait_for(lambda: snooper.has(vip), "the group")
+
+
+def test_connections_outlive_a_restart_whose_links_come_late(lab):
+    def set_links(state):
+        lab.switch.configure(*(f"link set {port} {state}" for port in ports))
+
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    ports = [switch_port(lab, network) for network in (site.wan, site.lan)]
+    weir = site.weir(2, **{f"{mode}{family}": site.service(family, port, mode, to_port=7)
+                           for family in FAMILIES for port, mode in ((1, "fullnat"), (2, "dnat"))})
+    connections = [site.client.connect(VIP[family], port) for family in FAMILIES for port in (1, 2)]
+    assert all(map(echoes, connections))
+    weir.stop()
+    set_links("down")
+    weir = lab.weir(weir.config, 2)
+    wait_for(lambda: "failed" in weir.text("neighbors"), "the backend to be given up")
+    set_links("up")
+    assert all(map(echoes, connections))
+
+
+def test_a_node_whose_link_to_its_peer_comes_late_waits_for_its_flows(lab):
+    cluster = Steered(lab, {"a": "b", "b": "a"})
+    for name, node in cluster.nodes.items():
+        node["address"] = endpoint(cluster.lan.address(4, NUMBERS[name]), PORT)
+    cluster.config = {"ports": {"lan": {"host-allow": [f"tcp/{PORT}"]}},
+                      "services": {"echo": cluster.service(4, 7)}}
+    for server in cluster.servers:
+        TcpServer(server, 7)
+    _, backup = cluster.start_all()
+    connection = cluster.client.connect(VIP[4], 7)
+    wait_for(backup.flows, "the copy")
+    cluster.stop("a", signal.SIGKILL)
+    port = switch_port(lab, cluster.lan, cluster.machines["a"])
+    lab.switch.configure(f"link set {port} down")
+    weir = cluster.start("a")
+    time.sleep(6)  # longer than it waits for a peer
+    assert not weir.ctl("cluster")["in_sync"]
+    lab.switch.configure(f"link set {port} up")
+    cluster.settle()
+    assert len(weir.flows()) == 1 and echoes(connection)
 
 
 class Flood:
