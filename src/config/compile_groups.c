@@ -4,6 +4,8 @@
 
 #include "compile_private.h"
 
+enum { LEFT_EARLIER_MAX = 256 };
+
 /* Most come in rising order, so their place is sought from the end. */
 static void join(struct port_groups *groups, const struct addr *addr)
 {
@@ -104,9 +106,12 @@ static void leave(struct port_groups *groups, const uint32_t *old, uint32_t coun
 static void leave_old(struct port_groups *groups, const struct port_groups *old)
 {
     leave(groups, old->items, old->joined);
-    /* The next snapshot may come before the switch has been told. */
-    if (!groups->left)
-        leave(groups, old->items + old->joined, old->left);
+
+    /* This snapshot may come before the switch has been told of the last. The newest are first. */
+    uint32_t room = groups->left ? LEFT_EARLIER_MAX : PORT_GROUPS_MAX;
+
+    room = RTE_MIN(room, PORT_GROUPS_MAX - groups->left);
+    leave(groups, old->items + old->joined, RTE_MIN(old->left, room));
 }
 
 /* Without it, nobody has a reason to look for a port's link-local address. */

@@ -134,6 +134,19 @@ def test_a_link_that_works_only_later_learns_all_that_was_said_at_the_start(lab,
     wait_for(lambda: "reachable" in weir.text("neighbors"), "the backend")
 
 
+def test_an_address_that_is_removed_resolves_until_its_last_connection_ends(lab):
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    snooper, vip = Snooper(lab, site.wan), site.wan.address(6, 0x10)
+    weir = lab.weir(on_link_service(site, 6, 0x10))
+    connection = site.client.connect(vip, 7)
+    weir.reload(on_link_service(site, 6, 0x20))
+    wait_for(lambda: snooper.has(site.wan.address(6, 0x20)), "the new group")
+    assert snooper.has(vip) and resolves(site.client, vip) == MAC and echoes(connection)
+    weir.text("flows", "flush")
+    wait_for(lambda: not snooper.has(vip), "the group to be left")
+
+
 def test_a_switch_that_forgot_the_groups_with_the_link_is_told_again(lab):
     site = Site(lab)
     snooper, vip = Snooper(lab, site.wan), site.wan.address(6, 0x10)
@@ -184,6 +197,9 @@ def test_connections_outlive_a_restart_whose_links_come_late(lab):
 
 
 def test_a_node_whose_link_to_its_peer_comes_late_waits_for_its_flows(lab):
+    def has_flow(weir):
+        return any(flow["backend"] for flow in weir.flows())
+
     cluster = Steered(lab, {"a": "b", "b": "a"})
     for name, node in cluster.nodes.items():
         node["address"] = endpoint(cluster.lan.address(4, NUMBERS[name]), PORT)
@@ -193,7 +209,7 @@ def test_a_node_whose_link_to_its_peer_comes_late_waits_for_its_flows(lab):
         TcpServer(server, 7)
     _, backup = cluster.start_all()
     connection = cluster.client.connect(VIP[4], 7)
-    wait_for(backup.flows, "the copy")
+    wait_for(lambda: has_flow(backup), "the copy")
     cluster.stop("a", signal.SIGKILL)
     port = switch_port(lab, cluster.lan, cluster.machines["a"])
     lab.switch.configure(f"link set {port} down")
@@ -202,7 +218,7 @@ def test_a_node_whose_link_to_its_peer_comes_late_waits_for_its_flows(lab):
     assert not weir.ctl("cluster")["in_sync"]
     lab.switch.configure(f"link set {port} up")
     cluster.settle()
-    assert len(weir.flows()) == 1 and echoes(connection)
+    assert has_flow(weir) and echoes(connection)
 
 
 class Flood:

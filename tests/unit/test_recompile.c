@@ -276,6 +276,22 @@ TEST(static_mappings_are_shared_until_one_changes)
     rig_free(&rig);
 }
 
+#define ON_LINK(addresses) "ports: {wan: {device: 'tap:wan', addresses: [" addresses "]}}\n"
+
+TEST(a_multicast_group_is_left_even_if_another_change_follows_at_once)
+{
+    struct rig rig = {0};
+
+    rig_load(&rig, ON_LINK("'fd00::1/64', 'fd01::2/64', 'fd02::3/64'"));
+    rig_load(&rig, ON_LINK("'fd00::1/64', 'fd01::2/64'"));
+
+    const struct port_groups *groups = &rig_load(&rig, ON_LINK("'fd00::1/64'"))->ports[0].groups;
+
+    assert_int_equal(groups->left, 2);
+    assert_memory_equal(groups->items + groups->joined, ((uint32_t[]){2, 3}), 2 * sizeof(uint32_t));
+    rig_free(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -288,6 +304,7 @@ int main(void)
         cmocka_unit_test(a_change_to_one_of_many_services_rebuilds_only_its_schedule),
         cmocka_unit_test(running_out_of_ids_is_refused_and_leaves_the_compiler_usable),
         cmocka_unit_test(static_mappings_are_shared_until_one_changes),
+        cmocka_unit_test(a_multicast_group_is_left_even_if_another_change_follows_at_once),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
