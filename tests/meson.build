@@ -36,6 +36,7 @@ rig_tests = [
   'lifetime',
   'model',
   'neighbors',
+  'old_connections',
   'port_search',
   'storm',
   'survey',

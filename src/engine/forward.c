@@ -361,8 +361,7 @@ static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
     if (tcp && flow->flags & FLOW_PROXIED && synproxy_intercept(engine, flow, side, packet))
         return DROP_NONE;
     /* It would show the client what an earlier one sent from this port. */
-    if (packet->kind == KIND_ICMP_ERROR && flow->protocol == IPPROTO_TCP && side == REPLY &&
-        !tcp_owns_error(engine, flow, packet))
+    if (packet->kind == KIND_ICMP_ERROR && !tcp_owns_error(flow, side, packet))
         return DROP_TCP_OUT_OF_WINDOW;
     if (packet->kind == KIND_ICMP_ERROR)
         tcp_heed_path_mtu(flow, side, packet);

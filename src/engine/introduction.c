@@ -60,7 +60,7 @@ bool introduction_admits_syn(struct engine *engine, struct flow *flow, const str
     if (!(flow->marks[ORIGINAL] & MARK_SYN) ||
         (ntohl(packet_tcp(syn)->seq) == flow->isn && !(flow->marks[REPLY] & MARK_SYN_ACKED)))
         return age_ms(engine, flow) < SYNS_FOR_MS;
-    tcp_challenge_client(engine, flow);
+    tcp_challenge(engine, flow, ORIGINAL);
     return false;
 }
 
@@ -70,7 +70,8 @@ static bool may_be_cookie(const struct flow *flow, const struct tcp *syn_ack)
     struct tcp_options options = tcp_options_read(syn_ack);
     unsigned scale = options.tsval & 0xf;
 
-    return !options.has_timestamp || options.scale == SCALE_NONE ||
+    /* An imported flow lacks the scale of the client's SYN. */
+    return !options.has_timestamp || options.scale == SCALE_NONE || flow->imported ||
            scale == (flow->flags & FLOW_PROXIED ? flow_scale(flow, ORIGINAL) : flow->syn_scale);
 }
 
@@ -194,12 +195,10 @@ void introduction_edit(struct engine *engine, const struct flow *flow, struct pa
     const struct tcp *tcp = packet_tcp(packet);
     uint8_t option[TOA_MAX];
 
-    if (tcp->flags & TCP_SYN || introduction_has_lapsed(flow)) {
-        if (packet_tcp_data_size(packet) && !packet->mbuf->next)
-            segment_truncate(packet, 0);
-        return;
-    }
-    if (!(flow->flags & FLOW_TOA_DUE) || tcp->flags & TCP_RST)
+    if ((tcp->flags & TCP_SYN || introduction_has_lapsed(flow)) && packet_tcp_data_size(packet) &&
+        !packet->mbuf->next)
+        segment_truncate(packet, 0);
+    if (!(flow->flags & FLOW_TOA_DUE) || tcp->flags & (TCP_SYN | TCP_RST))
         return;
 
     unsigned size = toa_write(&packet->tuple, flow->toa_kind, option);

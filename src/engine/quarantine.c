@@ -2,6 +2,8 @@
 
 #include <rte_malloc.h>
 
+#include "lease.h"
+
 /* All the ports of an address have places of their own, twice over. */
 enum { ENTRIES_MIN = 1 << 17, ENTRIES_MAX = 1 << 26, CLOCKS_DIFFER_MS = 1000 };
 
@@ -82,7 +84,7 @@ static void enter(const struct engine *engine, struct place place, uint32_t clie
 
 static bool may_go_on(const struct flow *flow)
 {
-    if (flow->flags & (FLOW_PENDING | FLOW_ONE_WAY) || flow->inbound)
+    if (flow->flags & (FLOW_PENDING | FLOW_ONE_WAY))
         return false;
     if (flow->protocol == IPPROTO_TCP)
         return flow_state_class(flow->state) == CLASS_ESTABLISHED &&
@@ -95,8 +97,7 @@ void quarantine_flow(const struct engine *engine, const struct flow *flow)
     if (!may_go_on(flow))
         return;
 
-    struct tuple inside = engine_tuple(engine, flow, ORIGINAL);
-    struct tuple reply = engine_tuple(engine, flow, REPLY);
+    struct tuple inside = flow_inside(engine, flow), reply = flow_outside(engine, flow);
     enum port_scope scope = flow->lease_kind == LEASE_MAPPING ? PORT_OF_MAPPING : PORT_OF_FLOW;
 
     if (!addr_equal(&inside.src, &reply.dst))

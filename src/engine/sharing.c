@@ -128,6 +128,11 @@ static bool follow_segment(struct engine *engine, struct flow *flow, enum side s
 
     if (tcp_fits(flow, side, seq, ack))
         return true;
+    /* Or a client could be sent what is left of an earlier connection from its port. */
+    if (!tcp_may_belong(flow, side, seq, ack)) {
+        share_of(engine, flow)->stale |= trusted ? 1 << flow_far_side(flow) : 0;
+        return !inquiry_takes_misfit(engine, packet, flow);
+    }
     if (!trusted && !serial_near(seq, flow->next[side], tcp_reach(flow, peer))) {
         flow->seen_ms = engine->now_ms;
         return !inquiry_takes_misfit(engine, packet, flow);
@@ -146,9 +151,10 @@ bool sharing_relearn(struct engine *engine, struct flow *flow, enum side side,
     const struct parcel *parcel = parcel_of(packet->mbuf);
     bool trusted = share->stale & 1 << side;
 
-    if (!share->shared || packet->kind == KIND_ICMP_ERROR ||
-        (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_SYN))
+    if (!share->shared || (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_SYN))
         return true;
+    if (packet->kind == KIND_ICMP_ERROR)
+        return tcp_owns_error(flow, side, packet) || !inquiry_takes_misfit(engine, packet, flow);
     /* Nothing repeats a RST, so it must not be dropped for numbers that are out of date. */
     if (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_RST)
         return trusted || tcp_seq_fits(flow, side, ntohl(packet_tcp(packet)->seq)) ||

@@ -81,6 +81,9 @@ static void learn(struct engine *engine, const struct flow *flow, const struct t
 
 static void confirm(struct engine *engine, struct flow *flow)
 {
+    /* This ACK may open a connection, even if the backend has had one from it before. */
+    if (flow->flags & FLOW_TOA)
+        flow->flags |= FLOW_TOA_DUE;
     if (flow->flags & FLOW_HEADER_DUE)
         introduction_send(engine, flow);
     else

@@ -35,6 +35,22 @@ static inline bool tcp_fits(const struct flow *flow, enum side side, uint32_t se
            (flow->next[side_other(side)] - ack <= tcp_reach(flow, side));
 }
 
+/*
+ * Whether a segment that does not fit may still be of this connection, and not a late one of an
+ * earlier connection on the tuple. The receiver's window must not count, for it chooses that
+ * itself.
+ */
+static inline bool tcp_may_belong(const struct flow *flow, enum side side, uint32_t seq,
+                                  uint32_t ack)
+{
+    /* Linux numbers a connection that ends TIME_WAIT from 64 KiB beyond the last. */
+    enum { LOST_MAX = 32768 };
+
+    return side != flow_far_side(flow) ||
+           serial_near(ack, flow->next[side_other(side)], tcp_reach(flow, side)) ||
+           serial_between(seq, flow->acked[side], flow->next[side] + LOST_MAX);
+}
+
 static inline void tcp_advance(struct flow *flow, enum side side, uint32_t end, uint32_t ack,
                                uint16_t window)
 {
@@ -106,9 +122,8 @@ enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
                     const struct packet *packet);
 enum flow_state tcp_state_from_marks(uint8_t original, uint8_t reply);
 enum flow_state tcp_state_of(const struct flow *flow);
-/* Whether an ICMP error from the server's side quotes a segment that this client may have sent. */
-bool tcp_owns_error(const struct engine *engine, const struct flow *flow,
-                    const struct packet *error);
+/* False for an ICMP error from one side that may quote a segment of an earlier connection. */
+bool tcp_owns_error(const struct flow *flow, enum side side, const struct packet *error);
 /* Sets the state from the marks. */
 void tcp_settle_state(struct engine *engine, struct flow *flow);
 uint8_t tcp_option_marks(const struct tcp_options *options);
@@ -122,8 +137,8 @@ void tcp_clear_old_connection(struct engine *engine, struct flow *flow, const st
 /* Completes the backend's handshake in the client's name, with data that ends at its first byte. */
 void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const void *header,
                              uint32_t size);
-/* RFC 5961's answer to a SYN: a client that has restarted resets its old connection. */
-void tcp_challenge_client(struct engine *engine, struct flow *flow);
+/* Has one end show its numbers (RFC 5961): with an ACK, or with a RST if it has restarted. */
+void tcp_challenge(struct engine *engine, struct flow *flow, enum side end);
 /* Resets one end's connection. */
 void tcp_reset(struct engine *engine, struct flow *flow, enum side end);
 

@@ -7,7 +7,8 @@
 
 enum {
     ROOM_MIN = 48,
-    REBASE_SEQ_MARGIN = 0x10001,
+    /* So far that no late segment of the predecessor's fits. */
+    REBASE_SEQ_MARGIN = 1 << 29,
     REBASE_SEQ_SPREAD = 0xfffff,
     SECRET_SEQ_SPREAD = 0x3fffffff,
     REBASE_TS_MARGIN = 16

@@ -55,14 +55,16 @@ void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const voi
                       size ? "PROXY header" : "ACK to the backend");
 }
 
-void tcp_challenge_client(struct engine *engine, struct flow *flow)
+void tcp_challenge(struct engine *engine, struct flow *flow, enum side end)
 {
+    enum side from = side_other(end);
+
     /* Numbered as a keep-alive, so that a live connection takes nothing from it. */
-    flow_send_segment(engine, flow, REPLY,
-                      &(struct segment){.seq = flow->acked[REPLY] - 1,
-                                        .ack = flow->next[ORIGINAL] + tcp_seq_shift(flow, ORIGINAL),
+    flow_send_segment(engine, flow, from,
+                      &(struct segment){.seq = flow->acked[from] - 1,
+                                        .ack = flow->next[end] + tcp_seq_shift(flow, end),
                                         .flags = TCP_ACK},
-                      "challenge to a SYN");
+                      "challenge");
 }
 
 static void send_reset(struct engine *engine, struct flow *flow, enum side end, uint32_t seq)

@@ -176,6 +176,9 @@ static enum drop track_odd_syn_ack(struct engine *engine, struct flow *flow,
         return DROP_NONE;
     if (!flow_both_marked(flow, MARK_SYN_ACKED))
         return refuse_during_handshake(engine, flow, seen);
+    /* A repeat answers this connection's SYN. Any other is an earlier connection's. */
+    if (seen->ack - flow->isn - 1 >= SYN_DATA_MAX)
+        return DROP_TCP_OUT_OF_WINDOW;
     return introduction_is_second_cookie(flow, seen->seq, seen->ack) ? DROP_TCP_HANDSHAKE
                                                                      : DROP_NONE;
 }
@@ -188,6 +191,10 @@ static enum drop track_syn_ack(struct engine *engine, struct flow *flow, const s
         restart_from_late_syn(flow, seen);
     else if (!fits)
         return track_odd_syn_ack(engine, flow, seen);
+    /* The other nodes have the first answer's numbers, and would not guard a second cookie. */
+    if (introduction_applies(flow) && flow_is_shared(engine, flow) &&
+        flow->marks[REPLY] & MARK_SYN && seen->seq != flow->acked[REPLY])
+        return DROP_TCP_HANDSHAKE;
     if (introduction_applies(flow))
         introduction_note_syn_ack(engine, flow, seen->tcp);
     /* A server that uses cookies may answer a repeated SYN with another sequence number. */
@@ -197,6 +204,23 @@ static enum drop track_syn_ack(struct engine *engine, struct flow *flow, const s
     flow->marks[seen->peer] |= MARK_SYN_ACKED;
     tcp_settle_state(engine, flow);
     return DROP_NONE;
+}
+
+static bool is_stale(const struct engine *engine, const struct flow *flow, enum side side)
+{
+    return flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side;
+}
+
+/*
+ * For what seems to be of an earlier connection. A node that has taken the flow over may only be
+ * behind, so it asks the receiver for its numbers. The sender's next try then fits, or its own RST.
+ */
+static enum drop refuse_stranger(struct engine *engine, struct flow *flow, const struct seen *seen,
+                                 enum drop reason)
+{
+    if (is_stale(engine, flow, seen->peer))
+        tcp_challenge(engine, flow, seen->peer);
+    return reason;
 }
 
 /*
@@ -221,10 +245,11 @@ static enum drop track_reset(struct engine *engine, struct flow *flow, const str
     /* The kernel clears by itself what the server has left of an old connection. */
     if (opening)
         return side == ORIGINAL && flow->from_host ? DROP_NONE : DROP_TCP_BAD_RESET;
+    if (!tcp_may_belong(flow, side, seen->seq, seen->ack))
+        return refuse_stranger(engine, flow, seen, DROP_TCP_BAD_RESET);
     /* Another node may have carried the side so far, and then only its peer can judge. */
-    if (flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side)
-        return DROP_NONE;
-    return tcp_seq_fits(flow, side, seen->seq) ? DROP_NONE : DROP_TCP_BAD_RESET;
+    return is_stale(engine, flow, side) || tcp_seq_fits(flow, side, seen->seq) ? DROP_NONE
+                                                                               : DROP_TCP_BAD_RESET;
 }
 
 static bool completes_handshake(struct flow *flow, const struct seen *seen)
@@ -258,29 +283,24 @@ static void note_timestamp(struct flow *flow, const struct seen *seen)
         flow->ts_last[seen->side] = options.tsval;
 }
 
-/* With neither number in place, it is a late segment of an earlier connection on the tuple. */
-static bool is_of_another_connection(const struct flow *flow, const struct seen *seen)
-{
-    return !tcp_seq_fits(flow, seen->side, seen->seq) &&
-           flow->next[seen->peer] - seen->ack > tcp_reach(flow, seen->side);
-}
-
 static enum drop track_misfit(struct engine *engine, struct flow *flow, const struct seen *seen)
 {
-    bool to_shared_port = seen->side == (flow->inbound ? ORIGINAL : REPLY);
-
     if (seen->side == REPLY && !flow_both_marked(flow, MARK_SYN_ACKED))
         return refuse_during_handshake(engine, flow, seen);
-    if (to_shared_port && is_of_another_connection(flow, seen))
-        return DROP_TCP_OUT_OF_WINDOW;
+    if (!tcp_may_belong(flow, seen->side, seen->seq, seen->ack))
+        return refuse_stranger(engine, flow, seen, DROP_TCP_OUT_OF_WINDOW);
     if (seen->side == REPLY)
         return DROP_NONE;
     /* It could complete a handshake of the backend's that weir has not introduced. */
     if (introduction_applies(flow))
         return flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE) ? DROP_TCP_HANDSHAKE
                                                               : DROP_TCP_OUT_OF_WINDOW;
+    if (flow_both_marked(flow, MARK_SYN_ACKED))
+        return DROP_NONE;
+    if (!serial_near(seen->end, flow->isn, WINDOW_SLACK))
+        return DROP_TCP_HANDSHAKE;
     /* The client may answer an earlier SYN-ACK. The server will show that by acknowledging this. */
-    if (!flow_both_marked(flow, MARK_SYN_ACKED) && seen->seq == flow->next[ORIGINAL])
+    if (seen->seq == flow->next[ORIGINAL])
         flow->next[ORIGINAL] = seen->end;
     return DROP_NONE;
 }
@@ -346,16 +366,15 @@ static void track_one_way(struct engine *engine, struct flow *flow, const struct
     tcp_settle_state(engine, flow);
 }
 
-bool tcp_owns_error(const struct engine *engine, const struct flow *flow,
-                    const struct packet *error)
+bool tcp_owns_error(const struct flow *flow, enum side side, const struct packet *error)
 {
+    enum side sender = side_other(side);
     struct packet quote;
 
-    if (flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << ORIGINAL)
+    if (flow->protocol != IPPROTO_TCP || side != flow_far_side(flow))
         return true;
     return !packet_quote(error, &quote) &&
-           tcp_seq_fits(flow, ORIGINAL,
-                        ntohl(packet_tcp(&quote)->seq) - tcp_seq_shift(flow, ORIGINAL));
+           tcp_seq_fits(flow, sender, ntohl(packet_tcp(&quote)->seq) - tcp_seq_shift(flow, sender));
 }
 
 enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,

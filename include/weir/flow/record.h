@@ -149,6 +149,12 @@ static inline unsigned flow_guarded_port(const struct flow *flow, enum side side
                                                                    : flow->guarded_port;
 }
 
+/* The side whose packets come to a port that other clients may have had before. */
+static inline enum side flow_far_side(const struct flow *flow)
+{
+    return flow->inbound ? ORIGINAL : REPLY;
+}
+
 static inline unsigned flow_scale(const struct flow *flow, enum side side)
 {
     return flow->scales >> 4 * side & 0xf;
