@@ -78,7 +78,8 @@ static unsigned write_transport_header(uint8_t *at, const struct sketch *sketch)
                                          htonl(sketch->ack),
                                          tcp_size << 2,
                                          sketch->flags,
-                                         .window = htons(sketch->window)};
+                                         .window = htons(sketch->window),
+                                         .urgent = htons(sketch->urgent)};
         memcpy(at + sizeof(struct tcp), sketch->options, tcp_size - sizeof(struct tcp));
         return tcp_size;
     case IPPROTO_UDP:
@@ -275,6 +276,7 @@ static unsigned read_tcp(struct sketch *sketch, const struct tcp *tcp, unsigned 
     sketch->ack = ntohl(tcp->ack);
     sketch->flags = tcp->flags;
     sketch->window = ntohs(tcp->window);
+    sketch->urgent = ntohs(tcp->urgent);
     sketch->options_size = tcp_header_size(tcp) - sizeof(*tcp);
     memcpy(sketch->options, tcp->options, sketch->options_size);
     return tcp_header_size(tcp);

@@ -33,7 +33,7 @@ struct sketch {
     unsigned offset;
 
     uint32_t seq, ack;
-    uint16_t window;
+    uint16_t window, urgent;
     uint8_t flags;
     uint8_t options[TCP_OPTIONS_MAX];
     unsigned options_size;

@@ -1,5 +1,6 @@
 #include "handover.h"
 
+#include "weir/engine/addresses.h"
 #include "weir/engine/replication.h"
 #include "weir/engine/transfer.h"
 
@@ -92,4 +93,30 @@ void boxes_exchange(struct box *box, struct box *peer)
     peer->now_ms = box->now_ms;
     while (carry_notes(box, peer) + carry_notes(peer, box))
         continue;
+}
+
+void box_settle_retired(struct box *box)
+{
+    struct retired_use *uses = xcalloc(RETIRED_MAX, sizeof(*uses));
+    struct retired_address *addresses = xcalloc(RETIRED_MAX, sizeof(*addresses));
+    unsigned count = 0;
+
+    box_settle(box, 0);
+    assert_true(crew_has_reviewed(box->crew, box->snapshot));
+    for (unsigned worker = 0; worker < box->workers; worker++) {
+        for (unsigned i = engine_list_retired(box_engine(box, worker), uses); i--;) {
+            unsigned at = 0;
+
+            while (at < count && !addr_equal(&addresses[at].addr, &uses[i].address.addr))
+                at++;
+            count += at == count;
+            if (!addresses[at].active)
+                addresses[at] = uses[i].address;
+        }
+    }
+    compiler_set_retired(box->compiler, addresses, count);
+    box_reload(box, NULL, FATE_FINISH);
+    compiler_set_retired(box->compiler, NULL, 0);
+    free(addresses);
+    free(uses);
 }

@@ -12,3 +12,6 @@ void box_join(struct box *box);
 void box_resend(struct box *box);
 /* Carries notes both ways until there are no more. */
 void boxes_exchange(struct box *box, struct box *peer);
+
+/* As the control core does: keeps just those retired addresses that connections still use. */
+void box_settle_retired(struct box *box);
