@@ -58,8 +58,11 @@ static void count_losses(struct overload *overload, struct dataplane *dataplane,
 void overload_sample(struct overload *overload, struct dataplane *dataplane, unsigned devices,
                      uint64_t now_ms)
 {
-    bool stalled = now_ms - overload->sampled_ms >= LATE_SAMPLE_MS;
+    uint64_t host_turns = dataplane_host_turns(dataplane);
+    bool stalled = now_ms - overload->sampled_ms >= LATE_SAMPLE_MS ||
+                   (host_turns && host_turns == overload->host_turns);
 
+    overload->host_turns = host_turns;
     for (unsigned i = 0; i < crew_size(dataplane_crew(dataplane)); i++) {
         uint64_t turns = dataplane_worker_progress(dataplane, i).cycles;
 

@@ -10,8 +10,8 @@ struct period {
 /* Starts as all zero. */
 struct overload {
     uint64_t sampled_ms, counted_ms;
-    uint64_t turns[WORKERS_MAX];
-    struct period stall; /* the latest, of a worker or of the control core */
+    uint64_t turns[WORKERS_MAX], host_turns;
+    struct period stall; /* the latest, of any thread that a check passes through */
     struct loss {
         uint64_t passed, lost;
         struct period period;

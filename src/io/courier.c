@@ -35,6 +35,7 @@ static void *run(void *argument)
         host_await(dataplane->host, pause_us);
         pause_us =
             carry(dataplane) ? PAUSE_MIN_US : RTE_MIN(pause_us * 5 / 4, (uint64_t)PAUSE_MAX_US);
+        __atomic_add_fetch(&dataplane->courier_turns, 1, __ATOMIC_RELAXED);
     }
     rte_thread_unregister();
     return NULL;
@@ -49,6 +50,11 @@ bool courier_start(struct dataplane *dataplane, struct error *error)
         return true;
     dataplane->courier_runs = false;
     return false;
+}
+
+uint64_t dataplane_host_turns(const struct dataplane *dataplane)
+{
+    return __atomic_load_n(&dataplane->courier_turns, __ATOMIC_RELAXED);
 }
 
 void courier_stop(struct dataplane *dataplane)

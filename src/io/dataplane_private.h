@@ -27,6 +27,7 @@ struct dataplane {
     struct host *host; /* NULL if no port has a host interface */
     pthread_t courier;
     bool courier_runs;
+    uint64_t courier_turns;
     unsigned rounds;
 };
 

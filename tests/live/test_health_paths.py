@@ -214,11 +214,12 @@ def test_checks_go_the_way_of_flows_whatever_routes_the_machine_has(lab):
         wait_for(lambda: backends(weir, name)[0]["check"]["passes"], f"{name} to pass")
 
 
-def test_a_stalled_worker_fails_no_backend(lab):
+@pytest.mark.parametrize("thread", ["weir-worker-0", "weir-host"])
+def test_a_stalled_thread_fails_no_backend(lab, thread):
     site = Site(lab)
     weir = start(site, HARSH | {"fall": 1, "timeout": "2s"})
     crowd = crowd_of(site.client)
-    with frozen(weir, "weir-worker-0"):
+    with frozen(weir, thread):
         weir.process.wait_for_output("cannot reach it: weir is stalled or overloaded")
     assert crowd.check() == 20
 

@@ -62,6 +62,8 @@ const char *dataplane_host_kind(const struct dataplane *dataplane, unsigned port
 
 /* NULL if the port was given no host interface. */
 const char *dataplane_host_name(const struct dataplane *dataplane, unsigned port);
+/* Of the thread that carries the host's frames, at least one in 4 ms. Zero if there is none. */
+uint64_t dataplane_host_turns(const struct dataplane *dataplane);
 /* As of the last round. */
 bool dataplane_link_is_up(const struct dataplane *dataplane, unsigned device);
 
