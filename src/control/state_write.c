@@ -114,6 +114,10 @@ static void write_records(struct writer *writer, const struct running *running)
 {
     const struct crew *crew = running->crew;
 
+    /* A worker may have stopped before it saw the last snapshot, and the one it knows is freed. */
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        engine_begin(crew_engine(crew, worker), running->snapshot,
+                     dataplane_now_ms(running->dataplane));
     write_names(writer, running);
     for (unsigned worker = 0; worker < crew_size(crew); worker++)
         write_clients(writer, crew_engine(crew, worker));
