@@ -6,10 +6,16 @@ static const char *port_name(const struct check *check, uint32_t port)
     return check->config->ports.items[port].name;
 }
 
-static void check_way_out(struct check *check, const bool routed[][FAMILIES], struct spot spot,
-                          uint32_t out, enum family family)
+/* The families that each port has routes for. The last row is for all ports together. */
+typedef bool routed_table[PORTS_MAX + 1][FAMILIES];
+
+/* On an uplink, a family with no route anywhere is dropped as `no-route`, which says enough. */
+static void check_way_out(struct check *check, routed_table routed, struct spot spot, uint32_t out,
+                          enum family family)
 {
-    if (!routed[out][family])
+    bool is_uplink = routed[out][IPV4] || routed[out][IPV6];
+
+    if (!routed[out][family] && (!is_uplink || routed[PORTS_MAX][family]))
         warn(check, spot,
              "out: no %s route uses port %s, so this rule applies only towards that port's subnet",
              family_word(family), quote(port_name(check, out)).text);
@@ -23,8 +29,7 @@ static bool forwards_to(const struct config *config, uint32_t port)
     return config->forward_all;
 }
 
-static void check_rule(struct check *check, const bool routed[][FAMILIES],
-                       const struct config_nat_rule *rule)
+static void check_rule(struct check *check, routed_table routed, const struct config_nat_rule *rule)
 {
     const struct nat_options *options = &rule->options;
     bool leaves_as[FAMILIES] = {[IPV4] = options->nat64};
@@ -68,10 +73,14 @@ static void check_host_openings(struct check *check, const struct config_port *p
 void check_silent_drops(struct check *check)
 {
     const struct config *config = check->config;
-    bool routed[PORTS_MAX][FAMILIES] = {0};
+    routed_table routed = {0};
 
-    for (size_t i = 0; i < config->routes.count; i++)
-        routed[config->routes.items[i].port][addr_family(&config->routes.items[i].to.addr)] = true;
+    for (size_t i = 0; i < config->routes.count; i++) {
+        const struct route *route = &config->routes.items[i];
+        enum family family = addr_family(&route->to.addr);
+
+        routed[route->port][family] = routed[PORTS_MAX][family] = true;
+    }
     for (size_t i = 0; i < config->nat_rules.count; i++)
         check_rule(check, routed, &config->nat_rules.items[i]);
     for (size_t i = 0; i < config->static_rules.count; i++) {

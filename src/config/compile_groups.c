@@ -56,11 +56,13 @@ static void join_subnet(struct port_groups *groups, const struct compilation *c,
     for (size_t i = 0; i < c->config->pools.count; i++) {
         const struct address_ranges *ranges = &c->config->pools.items[i].addresses;
 
-        for (const struct address_range *range = ranges->items;
-             range < ranges->items + ranges->count; range++)
+        for (size_t j = 0; j < ranges->count; j++) {
+            const struct address_range *range = &ranges->items[j];
+
             if (addr_family(&range->first) == IPV6)
                 join_within(groups, subnet, range->first,
                             addr_add(&range->first, range->count - 1));
+        }
     }
     for (uint32_t i = 0; i < c->snapshot->static_rule_count && !groups->needs_all; i++) {
         const struct prefix *outside = &c->snapshot->static_rules[i].outside;
@@ -82,11 +84,13 @@ static void join_all(const struct compilation *c, uint32_t index)
     for (uint32_t i = 0; i < port->address_count; i++)
         if (addr_family(&port->addresses[i].addr) == IPV6)
             join(groups, &port->addresses[i].addr);
-    for (const struct site *site = snapshot->sites; site < snapshot->sites + snapshot->site_count;
-         site++)
+    for (uint32_t i = 0; i < snapshot->site_count; i++) {
+        const struct site *site = &snapshot->sites[i];
+
         if (site->listener_count && addr_family(&site->addr) == IPV6 &&
             port_subnet(port, &site->addr))
             join(groups, &site->addr);
+    }
     for (uint32_t i = 0; i < snapshot->announced_count; i++)
         if (snapshot->announced[i].port == index &&
             addr_family(&snapshot->announced[i].addr) == IPV6)

@@ -41,8 +41,9 @@ static void retire_all_that_left(struct retiring *retiring)
 {
     const struct snapshot *previous = retiring->c->previous;
 
-    for (const struct pool *pool = previous->pools; pool < previous->pools + previous->pool_count;
-         pool++) {
+    for (uint32_t index = 0; index < previous->pool_count; index++) {
+        const struct pool *pool = &previous->pools[index];
+
         for (enum family family = IPV4; family < FAMILIES; family++) {
             for (uint32_t i = 0; i < pool->address_count[family]; i++) {
                 const struct addr *addr = &pool->addresses[family][i];

@@ -33,14 +33,15 @@ static uint32_t count_reserved(const struct snapshot *snapshot, const struct sit
 
 static void size_pools(struct snapshot *snapshot)
 {
-    for (struct pool *pool = snapshot->pools; pool < snapshot->pools + snapshot->pool_count;
-         pool++) {
+    for (uint32_t i = 0; i < snapshot->pool_count; i++) {
+        struct pool *pool = &snapshot->pools[i];
+
         pool->fewest_ports = pool->ports.last - pool->ports.first + 1;
         pool->size =
             (uint64_t)pool->fewest_ports * (pool->address_count[IPV4] + pool->address_count[IPV6]);
     }
-    for (const struct site *site = snapshot->sites; site < snapshot->sites + snapshot->site_count;
-         site++) {
+    for (uint32_t i = 0; i < snapshot->site_count; i++) {
+        const struct site *site = &snapshot->sites[i];
         struct prefix_cursor cursor = {0};
 
         for (uint32_t index; (index = prefix_table_next(snapshot->pool_table, &site->addr,

@@ -68,12 +68,12 @@ void handle_pools(struct running *running, struct call *call)
 {
     struct retired_uses uses =
         running->snapshot->retired_count ? retired_collect(running) : (struct retired_uses){0};
-    json_t *pools = json_array(), *retired = json_array();
+    json_t *pools = json_array(), *retired = uses.count ? json_array() : NULL;
 
     for (size_t i = 0; i < running->snapshot->pool_count; i++)
         json_array_append_new(pools, pool_json(running, i, uses));
     for (size_t i = 0; i < uses.count; i++)
         json_array_append_new(retired, retired_json(&uses.items[i]));
-    call->result = json_pack("{soso}", "pools", pools, "retired", retired);
+    call->result = json_pack("{soso*}", "pools", pools, "retired", retired);
     free(uses.items);
 }

@@ -5,7 +5,7 @@
 #include "quarantine.h"
 
 /* A sixteenth of an address's TCP ports is kept from hosts that hold more than that already. */
-enum { RESERVE_SHARE = 16, RESERVE_MIN = 16 };
+enum { RESERVE_SHARE = 16 };
 
 struct public_search {
     struct port_search place;
@@ -31,7 +31,7 @@ static uint32_t rank_as_victim(const struct public_search *search, const struct 
         return 0;
     if (!mapping->flows[LEASE_OPEN])
         return port_rank(mapping->flows[LEASE_IDLE] ? RANK_IDLE : RANK_CLOSED, age_ms);
-    return search->request->last_resort && theirs > mine + 1 + mine / 8
+    return search->request->last_resort && theirs > FAIR_SHARE_MIN && theirs > mine + 1 + mine / 8
                ? port_rank(RANK_UNFAIR, theirs)
                : 0;
 }
@@ -76,7 +76,7 @@ static uint64_t space(const struct port_search *place)
 static bool would_take_reserve(const struct engine *engine, const struct pool *pool,
                                const struct quota *host, const struct tuple *asked)
 {
-    if (asked->protocol != IPPROTO_TCP || !host || host->established <= RESERVE_MIN)
+    if (asked->protocol != IPPROTO_TCP || !host || host->established <= FAIR_SHARE_MIN)
         return false;
 
     const struct quota *address = quota_find(engine, &asked->dst, pool->id);
@@ -85,7 +85,7 @@ static bool would_take_reserve(const struct engine *engine, const struct pool *p
                         : pool->ports.last - pool->ports.first + 1u;
     uint32_t reserve = size / RESERVE_SHARE;
 
-    return address && reserve >= RESERVE_MIN && host->established > reserve &&
+    return address && reserve >= FAIR_SHARE_MIN && host->established > reserve &&
            address->established >= size - reserve;
 }
 

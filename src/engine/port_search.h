@@ -23,6 +23,9 @@ struct port_search {
     uint64_t (*space)(const struct port_search *search);
 };
 
+/* A host with no more ports than this has a fair share, whatever its neighbors have. */
+enum { FAIR_SHARE_MIN = 16 };
+
 /* Last resorts, from the last on. */
 enum rank_class {
     RANK_ELSEWHERE = 1, /* another worker's flow holds it, and may or may not give way */

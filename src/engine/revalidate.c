@@ -62,6 +62,14 @@ static bool suits_rule(const struct engine *engine, const struct flow *flow,
            (mapped ? flow->pool == ID_NONE : flow->lease_kind != LEASE_MAPPING);
 }
 
+/* A service comes before any rule. */
+static bool is_for_service(const struct snapshot *snapshot, const struct tuple *tuple)
+{
+    const struct site *site = snapshot_site(snapshot, &tuple->dst);
+
+    return site && site_service(site, tuple->protocol, ntohs(tuple->dst_port));
+}
+
 static enum validity of_rule_flow(const struct engine *engine, const struct flow *flow,
                                   const struct target *target)
 {
@@ -77,6 +85,8 @@ static enum validity of_rule_flow(const struct engine *engine, const struct flow
 
     if (match.outsider)
         return FLOW_FORBIDDEN;
+    if (hairpin && is_for_service(snapshot, &inside))
+        return FLOW_OUTDATED;
     if (match.rule && !match.rule->options.nat64 && out == flow->nat_out &&
         stateless_covers_way(engine, &inside.src, out))
         return FLOW_OUTDATED;

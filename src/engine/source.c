@@ -37,6 +37,7 @@ static uint32_t rank_as_hog(const struct source_search *search, const struct flo
 
     return search->flow && search->flow->paired && flow_is_running(holder) &&
                    holder->pool != ID_NONE && !flow_is_established_tcp(holder) &&
+                   theirs > FAIR_SHARE_MIN &&
                    theirs > 2 * pairing_flows(search->engine, search->flow) + 1
                ? port_rank(RANK_UNFAIR, theirs)
                : 0;

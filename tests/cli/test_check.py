@@ -105,7 +105,7 @@ def test_a_vlan_may_name_its_parent_in_any_case(tmp_path):
     (POOL + DEFAULT_ROUTE + EXCEPT + "forwarding: true", []),
     (POOL + "snat: {s: {from: 10.1.0.0/16, out: wan, pool: p}}\nnat64: {n: {out: wan, pool: p}}",
      2 * ['warning: out: no IPv4 route uses port "wan"']),
-    (DEFAULT_ROUTE + "static-nat: {s: {inside: 'fd00::1', outside: '2001:db8::1', out: wan}}",
+    ("static-nat: {s: {inside: 'fd00::1', outside: '2001:db8::1', out: wan}}",
      ['warning: out: no IPv6 route uses port "wan"'])])
 def test_a_setting_that_cannot_work_as_meant_gets_a_warning(tmp_path, text, warnings):
     result = check(tmp_path, PORT + text)

@@ -26,7 +26,7 @@ def addresses(pool, *listed):
 
 
 def retired(weir):
-    return {each["address"]: each["connections"] for each in weir.ctl("pools")["retired"]}
+    return {each["address"]: each["connections"] for each in weir.ctl("pools").get("retired", [])}
 
 
 def announced(weir):
@@ -77,6 +77,18 @@ def test_a_steady_sender_follows_other_changes_of_its_rule(lab, office, mapping)
     for change, expected in steps:
         weir.reload(merged(weir.config, change))
         assert seen_as(sender, peer) == expected, change
+
+
+def test_a_service_that_takes_over_a_remote_address_gets_its_steady_clients(lab, office):
+    backend = UdpServer(office.stranger, 7)
+    weir = lab.weir(office.snat() | {"routes": [{"to": "0.0.0.0/0", "via": office.remote.ip[4]}]})
+    flow = office.pc1.connect_udp(VIP[4], 7)
+    flow.send(b"hello")
+    wait_for(weir.flows, "the flow")
+    weir.reload(weir.config | {"services": {"dns": {
+        "listen": f"{VIP[4]}:7", "protocol": "udp", "mode": "dnat",
+        "backends": [office.stranger.ip[4]]}}})
+    assert ask(flow) == b"hello" and backend.peers == [flow.getsockname()]
 
 
 def test_a_steady_client_of_a_service_moves_to_the_pool_s_new_address(lab):

@@ -274,6 +274,30 @@ def test_dnat_and_source_nat_stand_by_with_their_mappings_and_persistence(lab):
     assert echoes(outgoing) and remote.connect(VIP[4], 7).recv(100) == backend
 
 
+def test_hosts_keep_their_address_at_the_backup_after_the_pool_has_grown(lab):
+    cluster = Steered(lab, PAIR)
+    inside, peer = cluster.servers[0], cluster.client.udp(4)
+    hosts = [cluster.lan.address(4, number) for number in range(100, 130)]
+    inside.configure(*(f"address add {host}/24 dev eth0" for host in hosts))
+    cluster.pools = {"public": {"addresses": ["203.0.113.64/30"]}}
+    cluster.config = {"snat": {"office": {"from": [cluster.lan.subnet[4]], "out": "wan",
+                                          "pool": "public", "active": "a"}}}
+    cluster.gateway_is("a")
+    a, b = cluster.start_all(a=2, b=3)
+
+    def seen_as(host):
+        inside.udp(4, address=host).sendto(b"?", peer.getsockname())
+        return peer.recvfrom(100)[1][0]
+
+    before = list(map(seen_as, hosts))
+    for weir in (a, b):
+        weir.reload(weir.config | {"pools": {"public": {"addresses": ["203.0.113.64/29"]}}})
+    wait_for_same_flows(a, b, count=len(hosts))
+    cluster.stop("a", signal.SIGKILL)
+    cluster.gateway_is("b")
+    assert list(map(seen_as, hosts)) == before
+
+
 def test_of_two_flows_that_were_given_one_tuple_the_older_wins(lab):
     cluster = Steered(lab, PAIR)
     server = cluster.servers.pop(0)

@@ -27,7 +27,9 @@ static struct bench *bench_create(enum scheduler scheduler, uint32_t count, cons
         struct endpoint endpoint = {addr_add(ADDR("10.0.0.1"), i), 80};
 
         bench->backends[i] =
-            (struct backend){i, {.endpoint = endpoint, .weight = weights ? weights[i] : 1}, true};
+            (struct backend){.id = i,
+                             .options = {.endpoint = endpoint, .weight = weights ? weights[i] : 1},
+                             .eligible = true};
     }
     bench->service = (struct service){
         .options.scheduler = scheduler, .backends = bench->backends, .backend_count = count};
