@@ -21,10 +21,24 @@ static struct portable_flow through_encoding(struct portable_flow flow)
     return read;
 }
 
+static void restore_quarantine(struct box *box, struct box *saved)
+{
+    struct quarantine_layout layout = engine_quarantine_layout(box_engine(saved, 0));
+    struct quarantined_port port;
+
+    for (unsigned worker = 0; worker < saved->workers; worker++)
+        engine_quarantine_datagram_flows(box_engine(saved, worker));
+    for (unsigned worker = 0; worker < box->workers; worker++)
+        engine_adopt_quarantine_layout(box_engine(box, worker), &layout);
+    for (uint32_t at = 0; engine_export_quarantine(box_engine(saved, 0), &at, &port, 1);)
+        engine_import_quarantine(box_engine(box, 0), &layout, &port);
+}
+
 void box_restore(struct box *box, struct box *saved)
 {
     struct portable_flow flow;
 
+    restore_quarantine(box, saved);
     for (unsigned worker = 0; worker < saved->workers; worker++) {
         for (uint32_t at = 0; engine_export_flows(box_engine(saved, worker), &at, &flow, 1);) {
             flow = through_encoding(flow);

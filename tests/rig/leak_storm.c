@@ -8,7 +8,7 @@
 #include "handover.h"
 #include "peer.h"
 
-enum { LATE_MAX = 24, LAYOUTS = 4 };
+enum { LATE_MAX = 24, POOL_LAYOUTS = 3, LAYOUTS = 2 * POOL_LAYOUTS };
 
 unsigned device_of(const struct addr *host)
 {
@@ -19,7 +19,10 @@ unsigned device_of(const struct addr *host)
 static char *settings_of(const struct leak_storm *storm)
 {
     const char *ports = storm->weather.cramped ? "1000-1002" : "1000-9999";
-    unsigned address = 16 + storm->layout % 2, router = 250 + storm->layout / 2;
+    /* One address, another, or both. */
+    const char *last = (const char *[]){"16", "17", "16/31"}[storm->layout % POOL_LAYOUTS];
+    const char *last6 = (const char *[]){"16", "17", "16/127"}[storm->layout % POOL_LAYOUTS];
+    unsigned router = 250 + storm->layout / POOL_LAYOUTS;
 
     return xasprintf(
         "memory: {flows: %u}\n"
@@ -29,11 +32,11 @@ static char *settings_of(const struct leak_storm *storm)
         "routes: [{to: 0.0.0.0/0, via: 198.51.100.%u}, {to: '::/0', via: '2001:db8:1::%u'}]\n"
         "timeouts: {tcp-established: 1m, tcp-close-wait: 1m, udp: 20s}\n"
         "pools:\n"
-        "  local: {addresses: [10.0.9.%u, 'fd00::9:%u'], ports: %s}\n"
-        "  public: {addresses: [198.51.100.%u, '2001:db8:1::%u'], ports: %s}\n"
+        "  local: {addresses: [10.0.9.%s, 'fd00::9:%s'], ports: %s}\n"
+        "  public: {addresses: [198.51.100.%s, '2001:db8:1::%s'], ports: %s}\n"
         "%s",
-        storm->weather.cramped ? 16 : 256, router, router, address, address, ports, address,
-        address, ports, storm->mode->rules);
+        storm->weather.cramped ? 16 : 256, router, router, last, last6, ports, last, last6, ports,
+        storm->mode->rules);
 }
 
 static struct box *start_box(struct leak_storm *storm)
@@ -228,7 +231,8 @@ static void restart(struct leak_storm *storm, bool with_state)
         box_restore(next, storm->box);
     box_stop(storm->box);
     storm->box = next;
-    storm->amnesias++;
+    storm->amnesias += !with_state;
+    box_settle_retired(next);
 }
 
 /* The traffic moves to the backup. The node that had it may start again, and be sent all flows. */
