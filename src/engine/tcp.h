@@ -37,8 +37,8 @@ static inline bool tcp_fits(const struct flow *flow, enum side side, uint32_t se
 
 /*
  * Whether a segment that does not fit may still be of this connection, and not a late one of an
- * earlier connection on the tuple. The receiver's window must not count, for it chooses that
- * itself.
+ * earlier connection on the tuple. The receiver's window must not count, nor how much it has left
+ * unacknowledged, for it chooses both itself.
  */
 static inline bool tcp_may_belong(const struct flow *flow, enum side side, uint32_t seq,
                                   uint32_t ack)
@@ -48,7 +48,8 @@ static inline bool tcp_may_belong(const struct flow *flow, enum side side, uint3
 
     return side != flow_far_side(flow) ||
            serial_near(ack, flow->next[side_other(side)], tcp_reach(flow, side)) ||
-           serial_between(seq, flow->acked[side], flow->next[side] + LOST_MAX);
+           serial_near(seq, flow->acked[side], LOST_MAX) ||
+           serial_near(seq, flow->next[side], LOST_MAX);
 }
 
 static inline void tcp_advance(struct flow *flow, enum side side, uint32_t end, uint32_t ack,

@@ -83,8 +83,7 @@ static struct sketch syn_to(uint16_t port)
     return packet_of(IPPROTO_TCP, "203.0.113.1", "192.0.2.1", port);
 }
 
-/* The client offers a window of 1 GiB, so that half of all numbers lie in it or just behind it. */
-static struct call shake_hands(struct sketch syn)
+static struct call shake_hands_with(struct sketch syn, uint16_t window)
 {
     sketch_add_option(&syn, OPTION_SCALE, 1, 14, 0);
 
@@ -94,8 +93,14 @@ static struct call shake_hands(struct sketch syn)
 
     struct sketch ack = sketch_answer(box_pass(box, LAN, syn_ack));
 
-    ack.window = UINT16_MAX;
+    ack.window = window;
     return (struct call){ack, sketch_answer(box_pass(box, WAN, ack))};
+}
+
+/* The client offers a window of 1 GiB, so that half of all numbers lie in it or just behind it. */
+static struct call shake_hands(struct sketch syn)
+{
+    return shake_hands_with(syn, UINT16_MAX);
 }
 
 static struct sketch changed(struct sketch segment, uint8_t flags, uint32_t seq_by, uint32_t ack_by)
@@ -200,6 +205,19 @@ TEST(a_node_that_is_behind_in_both_numbers_learns_them_from_the_client)
     assert_int_equal(box_pass(box, LAN, data).data_size, 10);
 }
 
+TEST(a_client_that_misleads_a_new_node_gets_no_late_segment)
+{
+    form_cluster();
+
+    struct call call = shake_hands_with(syn_to(PLAIN), 1);
+
+    fail_over();
+    call.client.window = UINT16_MAX;
+    assert_int_equal(give(WAN, changed(call.client, TCP_ACK, 0, -FAR)), 1);
+    assert_int_equal(give(LAN, call.server), 1);
+    assert_int_equal(give(LAN, changed(call.server, TCP_ACK, -FAR / 2, FAR)), 0);
+}
+
 TEST(a_second_cookie_is_not_passed_once_another_node_has_the_first)
 {
     form_cluster();
@@ -299,6 +317,7 @@ int main(void)
         WITH_BOX(a_client_in_its_handshake_cannot_write_to_an_old_socket),
         WITH_BOX(a_node_that_has_taken_over_passes_nothing_of_an_old_connection),
         WITH_BOX(a_node_that_is_behind_in_both_numbers_learns_them_from_the_client),
+        WITH_BOX(a_client_that_misleads_a_new_node_gets_no_late_segment),
         WITH_BOX(a_second_cookie_is_not_passed_once_another_node_has_the_first),
         WITH_BOX(an_error_on_a_connection_from_outside_must_quote_that_connection),
         WITH_BOX(a_port_that_was_last_used_from_outside_goes_to_another_host_last),
