@@ -126,8 +126,10 @@ void introduction_note_segment(const struct engine *engine, struct flow *flow, u
 void introduction_spoil_cookie(const struct flow *flow, struct packet *packet, uint32_t *seq,
                                uint32_t *ack)
 {
-    if (packet_tcp(packet)->flags & (TCP_SYN | TCP_RST) ||
-        parcel_of(packet->mbuf)->flags & PARCEL_GENERATED)
+    bool is_header =
+        parcel_of(packet->mbuf)->flags & PARCEL_GENERATED && packet_tcp_data_size(packet);
+
+    if (packet_tcp(packet)->flags & (TCP_SYN | TCP_RST) || is_header)
         return;
     if (introduction_is_rewound(flow, *seq) && packet_tcp_data_size(packet))
         segment_truncate(packet, 0);

@@ -137,6 +137,9 @@ static bool follow_segment(struct engine *engine, struct flow *flow, enum side s
         flow->seen_ms = engine->now_ms;
         return !inquiry_takes_misfit(engine, packet, flow);
     }
+    /* These may be the numbers of a later handshake, which this node has not seen. */
+    if (side == ORIGINAL && flow->flags & FLOW_TOA)
+        flow->flags |= FLOW_TOA_DUE;
     if (!tcp_seq_fits(flow, side, seq) && (trusted || serial_after(seq, flow->acked[side])))
         flow->acked[side] = flow->next[side] = seq;
     if (!tcp_fits(flow, side, seq, ack) && (trusted || serial_after(ack, flow->next[peer])))

@@ -270,6 +270,41 @@ TEST(toa_is_on_a_valid_cookie_even_after_a_reset)
     assert_true(has_toa(box_pass(box, WAN, call.client)));
 }
 
+TEST(toa_is_on_a_segment_whose_numbers_a_new_node_must_believe)
+{
+    form_cluster();
+
+    struct call call = shake_hands_with(syn_to(TOA), 1);
+
+    call.server.data_size = 10;
+    box_pass(box, LAN, call.server);
+    fail_over();
+    assert_true(has_toa(box_pass(box, WAN, changed(call.client, TCP_ACK, 0, FAR))));
+}
+
+TEST(no_keep_alive_to_a_failed_backend_passes_for_its_cookie)
+{
+    struct call call = shake_hands(syn_to(TOA));
+    struct config_service *service = &box->config->services.items[TOA - PLAIN];
+    uint32_t gap = call.server.seq - call.server.ack;
+
+    call.server.data_size = call.client.data_size = 10;
+    box_pass(box, LAN, call.server);
+    box_pass(box, WAN, changed(call.client, TCP_ACK, 100, 0));
+    service->options.fail_open = false;
+    service->backends.items[0].failed = true;
+    box_reload(box, NULL, FATE_FINISH);
+    box->sent.count = 0;
+    for (unsigned steps = 0; steps < 50 && !box->sent.count; steps++)
+        box_settle(box, 100);
+    assert_int_equal(box->sent.count, 1);
+
+    struct sketch probe = box_sent(box, 0);
+
+    assert_true(serial_after(call.server.ack, probe.seq));
+    assert_false(serial_near(probe.ack - probe.seq, gap, 3));
+}
+
 TEST(toa_is_on_each_answer_to_a_repeated_syn_ack)
 {
     struct sketch ack = sketch_answer(box_pass(box, WAN, syn_to(TOA_PROXIED)));
@@ -322,6 +357,8 @@ int main(void)
         WITH_BOX(an_error_on_a_connection_from_outside_must_quote_that_connection),
         WITH_BOX(a_port_that_was_last_used_from_outside_goes_to_another_host_last),
         WITH_BOX(toa_is_on_a_valid_cookie_even_after_a_reset),
+        WITH_BOX(toa_is_on_a_segment_whose_numbers_a_new_node_must_believe),
+        WITH_BOX(no_keep_alive_to_a_failed_backend_passes_for_its_cookie),
         WITH_BOX(toa_is_on_each_answer_to_a_repeated_syn_ack),
         WITH_BOX(a_cookie_is_guarded_when_it_answers_a_syn_from_before_a_restart),
     };
