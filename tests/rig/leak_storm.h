@@ -36,7 +36,7 @@ struct leak_mode {
     enum told told;      /* how servers learn their clients' addresses */
     bool two_ports;      /* 81 leads to the same servers */
     bool has_udp;
-    bool keeps_source; /* so a tuple never passes from one client to another */
+    bool keeps_source; /* or its port, so a tuple seldom passes to another client */
     bool one_way;
 };
 

@@ -44,7 +44,7 @@ static const struct leak_mode modes[] = {
     {"dnat, synproxy auto", TCP_SERVICE(VIP6, "mode: dnat, synproxy: auto, " BACKENDS6), CLIENTS6,
      .keeps_source = true, .two_ports = true},
     {"dnat, hairpin", SERVICES(VIP4, "mode: dnat, " BACKENDS4), "10.0.4.1", "192.0.2.1",
-     .two_ports = true, .has_udp = true},
+     .keeps_source = true, .two_ports = true, .has_udp = true},
     {"dsr", SERVICES(VIP4, "mode: dsr, backends: [10.0.6.1, 10.0.6.2]"), CLIENTS4, .has_udp = true,
      .keeps_source = true, .one_way = true},
     {"gue", SERVICES(VIP6, "mode: gue, backends: [10.0.6.1, 10.0.6.2]"), CLIENTS6, .has_udp = true,
