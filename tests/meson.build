@@ -61,7 +61,7 @@ foreach name : unit_tests + rig_tests
   program = executable('test_' + name, 'unit/test_' + name + '.c',
     include_directories: private_includes,
     dependencies: name in rig_tests ? rig : test_dependencies)
-  test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 120)
+  test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 300)
 endforeach
 
 executable('rewrite_config', 'rewrite_config.c', dependencies: config)

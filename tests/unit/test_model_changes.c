@@ -308,7 +308,9 @@ static void carry(struct world *world, unsigned pause_ms)
         struct frames wave = world->wire.frames;
 
         world->wire.frames = (struct frames){0};
-        for (const struct frame *frame = wave.items; frame < wave.items + wave.count; frame++) {
+        for (unsigned i = 0; i < wave.count; i++) {
+            const struct frame *frame = &wave.items[i];
+
             assert_true(frame_read(frame, &packet));
             box_give(box, crew_owner(box->crew, &packet.tuple), frame, 1);
             box_settle(box, 0);
