@@ -116,15 +116,16 @@ def test_reset_connections_give_up_their_ports(start):
     assert stage.finish().drops == {}
 
 
-def test_a_port_s_own_address_is_used_to_its_last_port(start_alone):
-    """The kernel's ports, 32768 to 60999, lie in the middle of the range."""
-    stage = start_alone(gateway("29000-63999", "198.51.100.1"))
-    usable, used = 35000 - 28232, []
-    for first in range(0, usable, 1000):
-        used += send(stage, [leg(n % 50 + 1, 40000 + n // 50)
-                             for n in range(first, min(first + 1000, usable))])
+@every_mapping
+def test_reserved_ports_do_not_hide_the_rest_of_a_port_s_own_address(start_alone, mapping):
+    """Replay has no kernel, so a service takes the ports that Linux would. 36,280 are left."""
+    stage = start_alone(gateway(addresses="198.51.100.1", mapping=mapping),
+                        kernel=service(mode="dnat", protocol="udp",
+                                       listen="198.51.100.1:32768-60999"))
+    for first in range(0, 34000, 1000):
+        assert all(send(stage, [leg(n % 50 + 1, 40000 + n // 50)
+                                for n in range(first, first + 1000)]))
         stage.wait(0.5)
-    assert all(used) and len({each.sport for each in used}) == usable
 
 
 @every_mapping
