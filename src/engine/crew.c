@@ -173,6 +173,7 @@ static bool create_engine(struct crew *crew, unsigned worker)
     engine->offline = setup->offline;
     engine->mbufs = setup->worker[worker].mbufs;
     engine->all_accounts = &crew->accounts;
+    engine->all_engines = crew->engines;
     engine->quarantine = crew->quarantine;
     engine->first_retired = WHEEL_NONE;
     engine->requests_max = mail_ring_size(setup->workers) / 4;

@@ -6,6 +6,7 @@
 #include "hop.h"
 #include "ledger.h"
 #include "reassembly.h"
+#include "revalidate.h"
 #include "sharing.h"
 
 static void adopt(struct engine *engine, const struct snapshot *snapshot)
@@ -16,6 +17,7 @@ static void adopt(struct engine *engine, const struct snapshot *snapshot)
     engine->serial = snapshot->serial;
     if (rerouted) {
         engine->hops.routing_serial = snapshot->routing_serial;
+        engine->statics_wait = engine->workers > 1 && snapshot->static_rule_count;
         hops_reroute(engine);
         if (engine->worker == 0)
             discovery_restart(engine, UINT64_MAX);
@@ -35,6 +37,8 @@ void engine_begin(struct engine *engine, const struct snapshot *snapshot, uint64
     /* A new snapshot may lie where a freed one did. */
     if (unlikely(snapshot != engine->snapshot || snapshot->serial != engine->serial))
         adopt(engine, snapshot);
+    if (unlikely(engine->statics_wait))
+        engine->statics_wait = !older_flows_have_gone(engine);
 }
 
 void engine_receive_from_host(struct engine *engine, struct rte_mbuf **frames, unsigned count)

@@ -10,6 +10,7 @@
 
 /* A turn's timers and its review each get so many looks at flows. An ending counts as several. */
 enum { LOOKS_A_TURN = 96, LOOKS_AN_ENDING = 4 };
+enum { REREVIEW_MS = 60000 };
 
 static void on_timer(struct engine *engine, struct flow *flow)
 {
@@ -113,12 +114,17 @@ void flows_review(struct engine *engine)
     engine->sweep_left = engine->flows.extent;
     engine->sweep_extent = engine->flows.extent;
     note_progress(engine);
+    __atomic_store_n(&engine->has_older_flows, false, __ATOMIC_RELEASE);
+    engine->rereview_ms = engine->now_ms + REREVIEW_MS;
 }
 
 static bool review_some(struct engine *engine)
 {
     unsigned spent = 0;
 
+    if (unlikely(engine->has_older_flows) && !engine->sweep_left &&
+        engine->now_ms >= engine->rereview_ms)
+        flows_review(engine);
     /* A new review goes on from where the last one was, so that frequent changes starve no flow. */
     for (; engine->sweep_left && spent < LOOKS_A_TURN; engine->sweep_left--) {
         if (engine->sweep_at >= engine->sweep_extent)

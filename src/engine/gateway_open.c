@@ -55,6 +55,8 @@ static enum drop ask_address(struct engine *engine, struct flow *flow, const str
                                          .tuple = asked,
                                          .scope = pairing_scope(rule),
                                          .attempt = attempt,
+                                         .created_ms = flow->created_ms,
+                                         .imported = flow->imported,
                                          .keeps_copy = flow->paired});
 }
 
@@ -169,9 +171,9 @@ static enum drop pin_address(struct engine *engine, struct flow *flow, const str
 {
     struct addr host = flow_inside(engine, flow).src, public = flow_outside(engine, flow).dst;
 
-    if (!pairing_join(engine, flow, rule, &host))
+    if (!pairing_join(engine, flow, rule, &host) || flow->imported)
         return ask_address(engine, flow, rule, public, 0);
-    return flow->imported ? rejoin_lease(engine, flow, rule) : take_tuple(engine, flow);
+    return take_tuple(engine, flow);
 }
 
 enum drop gateway_rejoin(struct engine *engine, struct flow *flow, const struct nat_rule *rule)
@@ -193,10 +195,11 @@ static enum drop after_pairing(struct engine *engine, struct flow *flow,
     /* The owner may have seen a snapshot more, or one fewer. */
     bool sound = answer->verdict == DROP_NONE && pool_lends(engine->snapshot, rule->pool, address);
 
-    if (sound)
-        pairing_learn(engine, flow, address);
+    /* A younger import may yet change the answer, so the host's next new flow asks again. */
     if (flow->imported)
         return rejoin_lease(engine, flow, rule);
+    if (sound)
+        pairing_learn(engine, flow, address);
     if (flow->inbound)
         return take_tuple(engine, flow);
     if (!sound)

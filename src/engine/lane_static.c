@@ -147,6 +147,8 @@ static __rte_always_inline struct arrival *run(struct engine *engine, struct arr
 {
     struct route_memo memos[MAPPED_ENDS] = {0};
 
+    if (unlikely(engine->statics_wait))
+        return arrival;
     while (arrival->lane == LANE_NO_FLOW + family && !lane_may_have_flow(engine, arrival) &&
            take(engine, arrival, memos, family))
         arrival++;

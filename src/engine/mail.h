@@ -34,7 +34,8 @@ struct message {
     uint32_t id;
     union {
         struct lease lease;
-        uint32_t remote; /* in a request for a mapping */
+        uint32_t remote;     /* in a request for a mapping */
+        uint32_t created_ms; /* in one for a pairing */
     };
     union {
         struct tuple tuple;

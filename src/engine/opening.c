@@ -294,7 +294,7 @@ void opening_resume(struct engine *engine, const struct message *answer)
     enum drop verdict = next_step(engine, flow, answer);
 
     /* Reviews pass over pending flows, so a change made while this one waited is seen here. */
-    if (verdict == DROP_NONE && (flow->recheck || engine->sweep_left) &&
+    if (verdict == DROP_NONE && (flow->recheck || engine->sweep_left) && !flow->imported &&
         !flow_is_shared(engine, flow) && validity_ends(flow_validity(engine, flow), flow))
         verdict = DROP_FLOW_ENDED;
     opening_finish(engine, flow, NULL, verdict);

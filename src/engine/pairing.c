@@ -5,6 +5,7 @@ struct pairing {
     struct addr address;  /* unset until it is known */
     uint64_t workers;     /* at the owner: the others that have a copy */
     uint32_t flows;       /* of this worker's */
+    uint32_t since_ms;    /* at the owner: when the flow was opened that set the address */
     uint32_t serial;      /* of the routing under which the owner last gave the address */
 };
 
@@ -145,7 +146,10 @@ enum drop pairing_serve(struct engine *engine, unsigned from, struct message *re
 
     struct pairing *pairing =
         request->keeps_copy ? pairing_at(engine, &key) : store_find(&engine->pairings, &key);
-    bool pinned = pairing && pool_lends(engine->snapshot, pool, &pairing->address);
+    /* Imported flows come in any order, and the youngest has the address that the host uses now. */
+    bool younger = pairing && request->imported && pool_lends(engine->snapshot, pool, address) &&
+                   (int32_t)(request->created_ms - pairing->since_ms) > 0;
+    bool pinned = pairing && !younger && pool_lends(engine->snapshot, pool, &pairing->address);
 
     if (request->attempt && is_alone(engine, pairing, from))
         *address = *choose(pool, family, &key.addr, request->attempt);
@@ -154,6 +158,8 @@ enum drop pairing_serve(struct engine *engine, unsigned from, struct message *re
     else if (!pool_lends(engine->snapshot, pool, address))
         *address = *choose(pool, family, &key.addr, 0);
     if (pairing && request->keeps_copy) {
+        if (younger || !addr_equal(&pairing->address, address))
+            pairing->since_ms = request->created_ms;
         pairing->address = *address;
         pairing->workers |= (uint64_t)(from != engine->worker) << from;
     }

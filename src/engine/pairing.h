@@ -13,10 +13,13 @@ bool pairings_provide(struct engine *engine, uint32_t capacity, int socket, stru
 
 unsigned pairing_owner(const struct engine *engine, const struct addr *host);
 
-/* Rules that share a pool give a host the same address, but NAT64's is of the other family. */
+/* A host has one rule for each way out and NAT64 prefix, whatever a reload calls it or its pool. */
 static inline uint32_t pairing_scope(const struct nat_rule *rule)
 {
-    return rule->pool->id << 1 | rule->options.nat64;
+    const uint64_t *prefix = rule->options.prefix.addr.halves;
+    uint32_t hash = (prefix[0] * GOLDEN_RATIO_64 + prefix[1]) * GOLDEN_RATIO_64 >> 32;
+
+    return (rule->options.nat64 ? hash | 1 : 0) * PORTS_MAX + rule->options.out;
 }
 
 /* Counts the flow as its host's. Returns the host's address, or NULL if the owner must be asked. */

@@ -3,6 +3,7 @@
 #include "weir/engine/addresses.h"
 #include "weir/net/rewrite.h"
 
+#include "revalidate.h"
 #include "sharing.h"
 
 struct entry {
@@ -117,8 +118,7 @@ void retired_forget(struct engine *engine, struct flow *flow)
 bool crew_has_reviewed(const struct crew *crew, const struct snapshot *snapshot)
 {
     for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        if (__atomic_load_n(&crew_engine(crew, worker)->reviewed_serial, __ATOMIC_ACQUIRE) !=
-            snapshot->routing_serial)
+        if (!engine_has_reviewed(crew_engine(crew, worker), snapshot))
             return false;
     return true;
 }

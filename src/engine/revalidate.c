@@ -63,11 +63,11 @@ static bool suits_rule(const struct engine *engine, const struct flow *flow,
 }
 
 /* A service comes before any rule. */
-static bool is_for_service(const struct snapshot *snapshot, const struct tuple *tuple)
+static const struct service *service_for(const struct snapshot *snapshot, const struct tuple *tuple)
 {
     const struct site *site = snapshot_site(snapshot, &tuple->dst);
 
-    return site && site_service(site, tuple->protocol, ntohs(tuple->dst_port));
+    return site ? site_service(site, tuple->protocol, ntohs(tuple->dst_port)) : NULL;
 }
 
 static enum validity of_rule_flow(const struct engine *engine, const struct flow *flow,
@@ -85,7 +85,7 @@ static enum validity of_rule_flow(const struct engine *engine, const struct flow
 
     if (match.outsider)
         return FLOW_FORBIDDEN;
-    if (hairpin && is_for_service(snapshot, &inside))
+    if (hairpin && service_for(snapshot, &inside))
         return FLOW_OUTDATED;
     if (match.rule && !match.rule->options.nat64 && out == flow->nat_out &&
         stateless_covers_way(engine, &inside.src, out))
@@ -106,6 +106,18 @@ static enum validity of_unowned_flow(const struct engine *engine, const struct f
                     stateless_maps(engine, &reply.dst, &original.src));
 }
 
+/* Its backend has left the file. The service may have moved, or another may have its address. */
+static bool successor_refuses(const struct engine *engine, const struct flow *flow,
+                              const struct target *target)
+{
+    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+    const struct service *service = target->heir == ID_NONE
+                                        ? service_for(engine->snapshot, &client)
+                                        : engine_target(engine, target->heir)->service;
+
+    return service && service_screen(service, &client.src) != DROP_NONE;
+}
+
 enum validity flow_validity(const struct engine *engine, const struct flow *flow)
 {
     const struct target *target = engine_target(engine, flow->id);
@@ -114,9 +126,7 @@ enum validity flow_validity(const struct engine *engine, const struct flow *flow
         return FLOW_FORBIDDEN;
     if (target->translates_source)
         return of_rule_flow(engine, flow, target);
-    if (target->heir != ID_NONE &&
-        service_screen(engine_target(engine, target->heir)->service,
-                       (struct addr[]){engine_tuple(engine, flow, ORIGINAL).src}) != DROP_NONE)
+    if (!target->backend && successor_refuses(engine, flow, target))
         return FLOW_FORBIDDEN;
     if (target->fate == FATE_FINISH)
         return FLOW_OUTDATED;
@@ -131,6 +141,18 @@ static void end_stranded(struct engine *engine, struct flow *flow)
     if (flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) != CLASS_CLOSED)
         tcp_reset(engine, flow, flow->inbound ? REPLY : ORIGINAL);
     flow_evict(engine, flow);
+}
+
+static bool meets_static_rule(const struct engine *engine, const struct flow *flow)
+{
+    for (enum side side = ORIGINAL; side < SIDES; side++) {
+        struct tuple tuple = engine_tuple(engine, flow, side);
+
+        if (stateless_covers(engine, &tuple.src) ||
+            prefix_table_find(engine->snapshot->static_outside_table, &tuple.dst) != PREFIX_NONE)
+            return true;
+    }
+    return false;
 }
 
 bool flow_revalidate(struct engine *engine, struct flow *flow)
@@ -150,9 +172,25 @@ bool flow_revalidate(struct engine *engine, struct flow *flow)
     if (!(flow->flags & FLOW_LIVE))
         return false;
     retired_review(engine, flow);
+    if (validity == FLOW_OUTDATED && meets_static_rule(engine, flow))
+        __atomic_store_n(&engine->has_older_flows, true, __ATOMIC_RELEASE);
     if (target->rule && validity == FLOW_VALID)
         flow->nat_out = target->rule->options.out;
     if (target->rule && !flow->lease_kind && rule_limits_hosts(target->rule))
         lease_count_late(engine, flow);
+    return true;
+}
+
+bool older_flows_have_gone(const struct engine *engine)
+{
+    for (unsigned worker = 0; worker < engine->workers; worker++) {
+        const struct engine *other = engine->all_engines[worker];
+
+        /* Twice, since a review that starts in between takes its finding back. */
+        if (!engine_has_reviewed(other, engine->snapshot) ||
+            __atomic_load_n(&other->has_older_flows, __ATOMIC_ACQUIRE) ||
+            !engine_has_reviewed(other, engine->snapshot))
+            return false;
+    }
     return true;
 }

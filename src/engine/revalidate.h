@@ -22,3 +22,12 @@ static inline bool validity_ends(enum validity validity, const struct flow *flow
 
 /* Acts on a running flow's validity. False if that has ended it. */
 bool flow_revalidate(struct engine *engine, struct flow *flow);
+
+/* From any thread. */
+static inline bool engine_has_reviewed(const struct engine *engine, const struct snapshot *snapshot)
+{
+    return __atomic_load_n(&engine->reviewed_serial, __ATOMIC_ACQUIRE) == snapshot->routing_serial;
+}
+
+/* Whether no worker has a connection whose packets a newer static rule would take. */
+bool older_flows_have_gone(const struct engine *engine);

@@ -210,6 +210,7 @@ struct engine {
     struct rte_mempool *mbufs;
     const struct ownership *ownership;
     const struct accounts *all_accounts;
+    struct engine *const *all_engines;
     struct account *accounts;
     struct service_state *services;
     uint16_t output_counts[HOST_DEVICE + 1];
@@ -228,7 +229,11 @@ struct engine {
     struct store mappings, public_ports, permits, pairings, quotas;
     struct store retired;
     uint64_t retired_changes;
-    uint64_t reviewed_serial;     /* the routing under which all flows have been revalidated */
+    uint64_t reviewed_serial; /* the routing under which all flows have been revalidated */
+    /* Connections that are older than a static rule for one of their addresses. */
+    bool has_older_flows;         /* by this review, or else the last */
+    bool statics_wait;            /* some worker may have one, so a packet must look there first */
+    uint64_t rereview_ms;         /* while it has some: when to see whether they have gone */
     struct quarantine quarantine; /* the same on every worker */
     struct store persistence;
     uint32_t persistence_at;

@@ -251,7 +251,8 @@ bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flow
 {
     struct plan plan;
 
-    if (!look_up_plan(engine, packet, &plan) || !(plan.beyond_flows || flows_ruled_out))
+    if (!look_up_plan(engine, packet, &plan) ||
+        !(flows_ruled_out || (plan.beyond_flows && !(engine->statics_wait && packet->trackable))))
         return false;
     if (plan.refusal == DROP_NONE && plan.from_insider)
         plan.refusal = admit_insider(engine, packet, &plan.to);

@@ -6,6 +6,7 @@ import pytest
 
 from lab import FAMILIES, VIP, Site, TcpServer, UdpServer, curl, wait_for
 from lab.daemon import merged
+from lab.support import PATIENCE
 from lab.traffic import ask, echoes, readable
 
 every_family = pytest.mark.parametrize("family", FAMILIES)
@@ -152,6 +153,20 @@ def test_a_service_s_old_address_serves_its_connections_but_takes_no_more(lab):
     weir.wait_for_drop("no-rule")
 
 
+@pytest.mark.parametrize("outside", ["198.51.100.70", "198.51.100.16"])
+def test_connections_run_on_when_their_host_gets_static_nat(lab, office, outside):
+    server = TcpServer(office.remote, 7)
+    weir = lab.weir(office.snat(), workers=3)
+    connections = [office.pc1.connect(office.remote.ip[4], 7) for _ in range(20)]
+    weir.reload({"static-nat": {"pc1": {"inside": office.pc1.ip[4], "outside": outside,
+                                        "out": "wan"}}})
+    assert all(echoes(each, 100) for each in connections)
+    assert echoes(office.pc1.connect(office.remote.ip[4], 7)) and server.peers[-1][0] == outside
+    weir.stop()
+    lab.weir(weir.config, workers=2)
+    assert all(echoes(each, 100) for each in connections)
+
+
 class TwoUplinks:
     """One machine at the far end of both, with the server's address on its loopback."""
 
@@ -190,6 +205,16 @@ def test_flows_follow_the_default_route_to_another_uplink(lab, office, server):
         assert is_reset(connection) and ask(nearby) == b"hello"
 
 
+def test_hosts_are_reset_if_the_uplink_has_changed_during_a_restart(lab, office):
+    uplinks = TwoUplinks(lab, office)
+    TcpServer(office.remote, 7)
+    weir = lab.weir(uplinks.config("wan"), workers=3)
+    connections = [office.pc1.connect(uplinks.SERVER, 7) for _ in range(20)]
+    weir.stop()
+    lab.weir(uplinks.config("backup"), workers=3)
+    assert all(readable(each, PATIENCE) and is_reset(each) for each in connections)
+
+
 def test_connections_wait_for_a_route_that_comes_back(lab, office):
     uplinks = TwoUplinks(lab, office)
     TcpServer(office.remote, 7)
@@ -221,11 +246,37 @@ def test_hosts_keep_their_address_while_the_pool_grows_and_over_a_restart(lab, o
     assert all(len(each) == 1 for each in before)
     weir.reload(merged(config, addresses("public4", "198.51.100.16/29", "198.51.100.24")))
     assert in_use() == before
+    weir.reload(merged(weir.config, {
+        "pools": {"public4": None, "renamed": weir.config["pools"]["public4"]},
+        "snat": {"office4": {"pool": "renamed"}}}))
+    assert in_use() == before
     weir.stop()
     weir = lab.weir(weir.config, workers=2)
     assert in_use() == before
     weir.text("flows", "flush")
     assert {"198.51.100.24"} in in_use()
+
+
+def test_a_restart_leaves_a_host_the_address_of_its_youngest_flow(lab, office):
+    server, old, new = TcpServer(office.remote, 7), office.public[4], "198.51.100.17"
+    hosts = [office.lan.address(4, number) for number in range(100, 130)]
+    office.pc1.configure(*(f"address add {host}/24 dev eth0" for host in hosts))
+    weir, connections = lab.weir(office.snat(), workers=3), []
+
+    def in_use():
+        for host in hosts:
+            connections.append(office.pc1.bound(socket.SOCK_STREAM, host))
+            connections[-1].connect((office.remote.ip[4], 7))
+            assert ask(connections[-1]) == b"hello"
+        return {address for address, _ in server.peers[-len(hosts):]}
+
+    assert in_use() == {old}
+    for pool in ([new], [old, new]):
+        weir.reload(merged(weir.config, addresses("public4", *pool)))
+        assert in_use() == {new}
+    weir.stop()
+    lab.weir(weir.config, workers=3)
+    assert in_use() == {new}
 
 
 @every_mapping
@@ -253,6 +304,17 @@ def test_a_tighter_filter_shuts_out_those_that_it_had_let_in(lab, office):
         sender.sendto(b"let me in", public)
     weir.wait_for_drop("filtered", 2)
     assert not readable(inside) and seen_as(inside, peer) == public
+
+
+def test_a_denied_client_loses_its_connection_to_a_backend_that_has_left_the_file(lab):
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    weir = site.weir(2, echo=site.service(4, 7))
+    connection = site.client.connect(VIP[4], 7)
+    weir.reload(merged(weir.config, {"services": {"echo": {"backends": ["10.0.0.12:7"]}}}))
+    assert ask(connection) == b"hello"
+    weir.reload(merged(weir.config, {"services": {"echo": {"deny": [site.client.ip[4]]}}}))
+    assert readable(connection, PATIENCE) and is_reset(connection)
 
 
 def test_a_client_that_a_reload_denies_loses_its_flows(lab):
