@@ -18,6 +18,7 @@ enum {
     WITNESSES = 8,
     GATEWAYS_MAX = 64, /* of a port; the rest are judged by their link */
     QUERY_GAP_MS = 10,
+    SILENT_HOSTS_MAX = 64, /* between two queries */
     /* When watchful: how long an answer counts, and the rounds without one that make a loss. */
     FRESH_MS = 1500,
     MISSES_MAX = 4,
@@ -58,6 +59,8 @@ struct paths {
     struct overload overload;
     unsigned ticks;
     uint64_t queried_ms;
+    struct neighbor_query silent_hosts[SILENT_HOSTS_MAX];
+    unsigned silent_host_count;
     struct link_watch links[PORTS_MAX];
 };
 
@@ -224,6 +227,8 @@ static bool query_neighbors(struct paths *paths)
     for (unsigned port = 0; port < paths->snapshot->port_count; port++)
         if (paths->links[port].wanted_ms)
             add_queries(&queries, &paths->links[port], port, now);
+    while (paths->silent_host_count)
+        *APPEND(queries) = paths->silent_hosts[--paths->silent_host_count];
 
     /* A call to a stalled worker would stall the control core with it. */
     bool made = !queries.count || worker_is_turning(paths->dataplane, 0);
@@ -446,6 +451,14 @@ static enum silence explain_no_contact(struct paths *paths, unsigned port, struc
     return SILENCE_AMBIGUOUS;
 }
 
+/* It may have a new MAC, which weir would otherwise learn too late to spare it a verdict. */
+static void ask_silent_host(struct paths *paths, unsigned port, const struct addr *addr)
+{
+    if (paths->silent_host_count < SILENT_HOSTS_MAX)
+        paths->silent_hosts[paths->silent_host_count++] =
+            (struct neighbor_query){.port = port, .addr = *addr, .fresh_ms = TICK_MS};
+}
+
 enum silence paths_explain_silence(struct paths *paths, const struct addr *addr, uint64_t since_ms,
                                    bool last, struct error *cause)
 {
@@ -464,6 +477,8 @@ enum silence paths_explain_silence(struct paths *paths, const struct addr *addr,
         return own_fault(cause, "the link of port ", port_name(paths, port), " is down");
     if (overload_spoiled(&paths->overload, device, since_ms, clock_ms()))
         return own_fault(cause, "weir is stalled or overloaded", "", "");
+    if (addr_is_unset(&route->via))
+        ask_silent_host(paths, port, addr);
     if (contact->heard_ms < since_ms) {
         want_answer(link, since_ms);
         if (clock_ms() >= paths->queried_ms + QUERY_GAP_MS)

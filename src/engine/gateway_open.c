@@ -70,6 +70,7 @@ static enum drop ask_address_owner(struct engine *engine, struct flow *flow, enu
                                          .remote = mapping_hash_remote(engine, &outside.src),
                                          .tuple = {inside.src, outside.dst, inside.src_port,
                                                    outside.dst_port, inside.protocol},
+                                         .opened_ms = flow->created_ms,
                                          .after = lease_state_of(engine, flow),
                                          .imported = flow->imported,
                                          .displaced = flow->displaced,
@@ -245,6 +246,7 @@ static void take_lease(struct engine *engine, struct flow *flow, const struct me
     flow->lease = answer->lease;
     flow->lease_state = answer->after;
     flow->nat.generation = answer->generation;
+    flow->nat.permitted = answer->permitted;
     if (answer->kind == MESSAGE_MAP_OUT && !flow->imported) {
         struct tuple reply = engine_tuple(engine, flow, REPLY);
 

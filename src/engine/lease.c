@@ -20,18 +20,24 @@ static uint32_t idle_ms(const struct engine *engine, const struct flow *flow)
     return (uint32_t)engine->now_ms - flow->seen_ms;
 }
 
+/* An exchange with DNS or NTP is one question and its answer. */
+uint32_t datagram_patience_ms(const struct flow *flow)
+{
+    be16 port = flow->inbound ? flow->tuples[ORIGINAL].src_port : flow->tuples[ORIGINAL].dst_port;
+
+    return flow->protocol == IPPROTO_UDP && (port == htons(DNS_PORT) || port == htons(NTP_PORT))
+               ? QUERY_IDLE_MS
+               : DATAGRAM_IDLE_MS;
+}
+
 /* After so long without a packet, a flow that is not an established connection counts as idle. */
 static uint32_t patience_ms(const struct engine *engine, const struct flow *flow)
 {
-    uint16_t remote = ntohs(flow->tuples[flow->inbound ? ORIGINAL : REPLY].src_port);
-
     if (!engine_target(engine, flow->id)->translates_source)
         return SERVICE_IDLE_MS;
     if (flow->protocol == IPPROTO_TCP)
         return HALF_OPEN_IDLE_MS;
-    return flow->protocol == IPPROTO_UDP && (remote == DNS_PORT || remote == NTP_PORT)
-               ? QUERY_IDLE_MS
-               : DATAGRAM_IDLE_MS;
+    return datagram_patience_ms(flow);
 }
 
 enum lease_state lease_state_of(const struct engine *engine, const struct flow *flow)
@@ -46,7 +52,7 @@ enum lease_state lease_state_of(const struct engine *engine, const struct flow *
 }
 
 static bool tell(struct engine *engine, const struct flow *flow, enum lease_state before,
-                 enum lease_state after)
+                 enum lease_state after, bool permitted)
 {
     return mail_tell(engine, flow->lease.worker,
                      &(struct message){.kind = MESSAGE_LEASE,
@@ -58,14 +64,15 @@ static bool tell(struct engine *engine, const struct flow *flow, enum lease_stat
                                                     : flow_outside(engine, flow),
                                        .generation = flow->nat.generation,
                                        .before = before,
-                                       .after = after});
+                                       .after = after,
+                                       .permitted = permitted});
 }
 
 void lease_update(struct engine *engine, struct flow *flow)
 {
     enum lease_state state = lease_state_of(engine, flow);
 
-    if (state == flow->lease_state || !tell(engine, flow, flow->lease_state, state))
+    if (state == flow->lease_state || !tell(engine, flow, flow->lease_state, state, false))
         return;
     flow->lease_state = state;
     /* Without a hop its next packet takes the general path, which tells the owner again. */
@@ -90,13 +97,19 @@ void lease_count_late(struct engine *engine, struct flow *flow)
     flow->lease_kind = LEASE_HOST;
     flow->lease = (struct lease){0, mapping_owner(engine, &outside.dst)};
     flow->lease_state = lease_state_of(engine, flow);
-    if (!tell(engine, flow, LEASE_ABSENT, flow->lease_state))
+    if (!tell(engine, flow, LEASE_ABSENT, flow->lease_state, false))
         flow->lease_kind = LEASE_NONE;
+}
+
+void lease_permit_late(struct engine *engine, struct flow *flow)
+{
+    flow->nat.permitted = tell(engine, flow, flow->lease_state, flow->lease_state, true);
 }
 
 bool lease_release(struct engine *engine, struct flow *flow)
 {
-    if (!tell(engine, flow, flow->lease_state, LEASE_ABSENT))
+    if (!tell(engine, flow, flow->lease_state, LEASE_ABSENT,
+              flow->lease_kind == LEASE_MAPPING && flow->nat.permitted))
         return false;
     flow->lease_kind = LEASE_NONE;
     flow->lease_state = LEASE_OPEN;

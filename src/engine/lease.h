@@ -22,6 +22,9 @@ static inline struct tuple flow_outside(const struct engine *engine, const struc
     return engine_tuple(engine, flow, flow->inbound ? ORIGINAL : REPLY);
 }
 
+/* How long a UDP or ping flow must be silent before it makes way for another. */
+uint32_t datagram_patience_ms(const struct flow *flow);
+
 enum lease_state lease_state_of(const struct engine *engine, const struct flow *flow);
 /* Tells the owner of a change. With a full ring, that is left to the flow's next timer. */
 void lease_update(struct engine *engine, struct flow *flow);
@@ -29,6 +32,8 @@ void lease_update(struct engine *engine, struct flow *flow);
 uint32_t lease_wait_ms(const struct engine *engine, const struct flow *flow);
 /* Has a running flow counted, under a limit that a reload has added. */
 void lease_count_late(struct engine *engine, struct flow *flow);
+/* Likewise lets its remote address in, under address-dependent filtering. */
+void lease_permit_late(struct engine *engine, struct flow *flow);
 /* Any kind of lease. False if the owner cannot be told yet. */
 bool lease_release(struct engine *engine, struct flow *flow);
 

@@ -11,7 +11,10 @@
 #include "unanswered.h"
 #include "view.h"
 
-enum { SETTLES_A_TURN = 1024 };
+enum { SETTLES_A_TURN = 1024, IDLE_LOOKS = 32 };
+
+/* Idle flows make way for handshakes, but a flood of those gets only this part of the table. */
+enum { UNANSWERED_SHARE = 16 };
 
 /* Health checks and one-packet services open flows far faster than usual timeouts end them. */
 enum { BRIEF_TIMEOUT_MS = 15000 };
@@ -33,6 +36,7 @@ static void count_as(struct engine *engine, uint32_t id, enum flow_class class, 
     count_in(account, class, step);
     engine->counters.flows_active += step;
     engine->counters.flows_closed += class == CLASS_CLOSED ? step : 0;
+    engine->unanswered_flows += class == CLASS_UNANSWERED ? step : 0;
 }
 
 static void count_flow(struct engine *engine, const struct flow *flow, int step)
@@ -47,14 +51,30 @@ static struct wheel *wheel_of(struct engine *engine, const struct flow *flow)
     return &engine->flows.wheels[flow->from_host && class == CLASS_UNANSWERED ? HOST_WHEEL : class];
 }
 
+/* It stops at the flow that it finds, so that looking again finds the same. */
+static uint32_t find_idle_datagram_flow(struct engine *engine)
+{
+    for (unsigned looks = 0; looks < IDLE_LOOKS && engine->none_idle_ms != engine->now_ms;
+         looks++) {
+        const struct flow *flow = &engine->flows.records[engine->idle_at];
+
+        if (flow_is_running(flow) && flow->protocol != IPPROTO_TCP && !flow->from_host &&
+            (uint32_t)engine->now_ms - flow->seen_ms >= datagram_patience_ms(flow))
+            return engine->idle_at;
+        engine->idle_at = engine->idle_at + 1 < engine->flows.extent ? engine->idle_at + 1 : 0;
+    }
+    engine->none_idle_ms = engine->now_ms;
+    return WHEEL_NONE;
+}
+
 static uint32_t first_to_evict(struct engine *engine)
 {
-    uint32_t number = WHEEL_NONE;
+    uint32_t number = wheel_first(&engine->flows.wheels[CLASS_CLOSED]);
 
-    for (enum flow_class class = CLASS_CLOSED; class != CLASS_ESTABLISHED && number == WHEEL_NONE;
-         class += 1)
-        number = wheel_first(&engine->flows.wheels[class]);
-    return number;
+    if (number == WHEEL_NONE &&
+        engine->unanswered_flows <= engine->counters.flows_capacity / UNANSWERED_SHARE)
+        number = find_idle_datagram_flow(engine);
+    return number == WHEEL_NONE ? wheel_first(&engine->flows.wheels[CLASS_UNANSWERED]) : number;
 }
 
 static bool evict(struct engine *engine, uint32_t number)

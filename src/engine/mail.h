@@ -50,6 +50,7 @@ struct message {
     union {
         uint32_t generation; /* of a mapping's slot */
         uint32_t scope;      /* of a pairing */
+        uint32_t opened_ms;  /* the flow, in a request for a mapping */
     };
     uint8_t attempt;                /* of a host that seeks an address with room */
     uint8_t holder;                 /* of a refused claim's stub, plus one */
@@ -57,6 +58,7 @@ struct message {
     uint16_t rehearsed : 1;         /* the asker is an understudy, so nothing may come of it */
     uint16_t imported : 1, displaced : 1, last_resort : 1; /* as in the asker's record */
     uint16_t keeps_copy : 1;                               /* of the pairing */
+    uint16_t permitted : 1; /* the flow has a permit, which it now gets or gives back */
 };
 
 static_assert(sizeof(struct message) == 64, "a message is one cache line");

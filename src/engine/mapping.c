@@ -151,8 +151,7 @@ static struct mapping *create(struct engine *engine, const struct nat_rule *rule
                                 .host = quota_take(engine, &key->addr, rule->id),
                                 .rule = rule->id,
                                 .pool = rule->pool->id,
-                                .generation = mapping->generation,
-                                .filtering = rule->options.filtering};
+                                .generation = mapping->generation};
     mapping->public->mapping = mapping;
     engine->accounts[mapping->pool].flows++;
     engine->counters.mappings++;
@@ -167,17 +166,17 @@ static void grant(const struct engine *engine, struct message *request, uint32_t
     request->generation = generation;
 }
 
-static enum drop join(struct engine *engine, struct mapping *mapping, uint32_t remote,
-                      struct message *request)
+static enum drop join(struct engine *engine, struct mapping *mapping, const struct nat_rule *rule,
+                      uint32_t remote, struct message *request)
 {
     struct permit_key key = permit_key(engine, mapping, remote);
 
+    request->permitted = rule->options.filtering == FILTERING_ADDRESS_DEPENDENT;
     if (!request->rehearsed) {
-        bool permitted =
-            mapping->filtering != FILTERING_ADDRESS_DEPENDENT || add_permit(engine, &key);
+        bool fits = !request->permitted || add_permit(engine, &key);
 
-        change(engine, mapping, LEASE_ABSENT, permitted ? request->after : LEASE_ABSENT);
-        if (!permitted)
+        change(engine, mapping, LEASE_ABSENT, fits ? request->after : LEASE_ABSENT);
+        if (!fits)
             return DROP_FLOW_TABLE_FULL;
     }
     grant(engine, request, key.slot, key.generation);
@@ -205,7 +204,10 @@ static enum drop map_anew(struct engine *engine, const struct nat_rule *rule,
     struct store_key outside = public_key(&request->tuple, port);
     struct mapping *mapping = create(engine, rule, key, &outside);
 
-    return mapping ? join(engine, mapping, request->remote, request) : DROP_FLOW_TABLE_FULL;
+    if (!mapping)
+        return DROP_FLOW_TABLE_FULL;
+    mapping->created_ms = request->opened_ms;
+    return join(engine, mapping, rule, request->remote, request);
 }
 
 /* A reload may have taken the mapping's port from the pool. */
@@ -228,7 +230,9 @@ enum drop mapping_serve_out(struct engine *engine, struct message *request)
     /* The two workers' snapshots differ for a moment during a reload. */
     if (!rule)
         return DROP_FLOW_ENDED;
-    if (mapping && is_outdated(engine, mapping, rule)) {
+    if (mapping && (is_outdated(engine, mapping, rule) ||
+                    (is_superseded(mapping, request) &&
+                     ntohs(asked->dst_port) != mapping->public->key.number))) {
         if (!request->rehearsed)
             destroy(engine, mapping);
         mapping = NULL;
@@ -241,15 +245,14 @@ enum drop mapping_serve_out(struct engine *engine, struct message *request)
     if (!request->rehearsed)
         mapping->rule = rule->id;
     asked->dst_port = htons(mapping->public->key.number);
-    return join(engine, mapping, request->remote, request);
+    return join(engine, mapping, rule, request->remote, request);
 }
 
 static bool lets_in(const struct engine *engine, const struct mapping *mapping,
                     const struct nat_rule *rule, uint32_t remote)
 {
     struct permit_key key = permit_key(engine, mapping, remote);
-    /* A reload tightens the filter at once, but loosens it only for new mappings. */
-    enum filtering filtering = RTE_MIN((enum filtering)mapping->filtering, rule->options.filtering);
+    enum filtering filtering = rule->options.filtering;
 
     return filtering == FILTERING_ENDPOINT_INDEPENDENT ||
            (filtering == FILTERING_ADDRESS_DEPENDENT && store_find(&engine->permits, &key));
@@ -278,16 +281,22 @@ enum drop mapping_serve_in(struct engine *engine, struct message *request)
         .dst_port = original.src_port,
         .protocol = original.protocol,
     };
-    return join(engine, mapping, remote, request);
+    return join(engine, mapping, rule, remote, request);
 }
 
 void mapping_serve_change(struct engine *engine, const struct message *notice)
 {
     struct mapping *mapping = store_used_at(&engine->mappings, notice->lease.slot);
 
-    if (notice->after == LEASE_ABSENT)
-        drop_permit(engine, &(struct permit_key){notice->lease.slot, notice->generation,
-                                                 mapping_hash_remote(engine, &notice->tuple.src)});
+    if (notice->permitted) {
+        struct permit_key key = {notice->lease.slot, notice->generation,
+                                 mapping_hash_remote(engine, &notice->tuple.src)};
+
+        if (notice->after == LEASE_ABSENT)
+            drop_permit(engine, &key);
+        else
+            add_permit(engine, &key);
+    }
     /* The port tells apart the few that the generation, which wraps, would not. */
     if (mapping && mapping->generation == notice->generation &&
         mapping->public->key.number == ntohs(notice->tuple.dst_port))

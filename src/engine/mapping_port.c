@@ -89,12 +89,27 @@ static bool would_take_reserve(const struct engine *engine, const struct pool *p
            address->established >= size - reserve;
 }
 
+static int port_of_import(const struct engine *engine, const struct pool *pool,
+                          const struct message *request)
+{
+    struct store_key key = public_key(&request->tuple, ntohs(request->tuple.dst_port));
+    const struct public_port *holder = store_find(&engine->public_ports, &key);
+
+    return pool_offers(engine->snapshot, pool, &key.addr, key.protocol, key.number) &&
+                   (!holder || is_superseded(holder->mapping, request))
+               ? (int)key.number
+               : -1;
+}
+
 /* The inside port if it is free; else a random one, likely of the same parity (RFC 4787). */
 int mapping_choose_port(struct engine *engine, const struct pool *pool, const struct quota *host,
                         const struct message *request)
 {
+    if (request->imported)
+        return port_of_import(engine, pool, request);
+
     const struct tuple *asked = &request->tuple;
-    uint16_t wish = ntohs(request->imported ? asked->dst_port : asked->src_port);
+    uint16_t wish = ntohs(asked->src_port);
     struct public_search search = {{.address_count = 1,
                                     .ports = pool->ports,
                                     .port = wish,
@@ -107,8 +122,6 @@ int mapping_choose_port(struct engine *engine, const struct pool *pool, const st
                                    host};
     enum vacancy vacancy = VACANCY_TAKEN;
 
-    if (request->imported)
-        return probe(&search.place) > VACANCY_TAKEN ? wish : -1;
     if (!would_take_reserve(engine, pool, host, asked)) {
         if (!request->displaced && probe(&search.place) == VACANCY_FREE)
             return wish;

@@ -9,9 +9,8 @@ struct mapping {
     struct quota *host; /* or NULL */
     uint32_t flows[LEASE_ABSENT];
     uint32_t rule, pool;
-    uint32_t changed_ms;
+    uint32_t created_ms, changed_ms;
     uint32_t generation : GENERATION_BITS; /* of the slot: it rises as a mapping ends */
-    uint32_t filtering : 2;
 };
 
 struct public_port {
@@ -28,6 +27,12 @@ static inline uint32_t mapping_open_flows(const struct mapping *mapping)
 {
     return mapping->flows[LEASE_OPEN] + mapping->flows[LEASE_ESTABLISHED] +
            mapping->flows[LEASE_IDLE];
+}
+
+/* Flows go on after their mapping has lost its port. On import, the younger ones own the port. */
+static inline bool is_superseded(const struct mapping *mapping, const struct message *request)
+{
+    return request->imported && (int32_t)(request->opened_ms - mapping->created_ms) > 0;
 }
 
 /* A public port for a new mapping, or -1. Another mapping may have to give it up. */

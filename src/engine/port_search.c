@@ -176,6 +176,7 @@ enum vacancy port_search_run(struct engine *engine, struct port_search *search)
         return VACANCY_TAKEN;
     search->address = best.address;
     search->port = best.port;
+    search->rank = best.rank;
     return best.vacancy;
 }
 

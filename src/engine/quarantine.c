@@ -92,6 +92,14 @@ static bool may_go_on(const struct flow *flow)
     return !flow->one_packet || flow->state != STATE_UDP_ANSWERED;
 }
 
+/* After a reload, the port's next holder may get it under the other kind of mapping. */
+static bool may_change_scope(const struct target *target, enum port_scope scope)
+{
+    return target->translates_source &&
+           (!target->rule || (target->rule->options.mapping == MAPPING_ENDPOINT_INDEPENDENT) !=
+                                 (scope == PORT_OF_MAPPING));
+}
+
 void quarantine_flow(const struct engine *engine, const struct flow *flow)
 {
     if (!may_go_on(flow))
@@ -100,8 +108,13 @@ void quarantine_flow(const struct engine *engine, const struct flow *flow)
     struct tuple inside = flow_inside(engine, flow), reply = flow_outside(engine, flow);
     enum port_scope scope = flow->lease_kind == LEASE_MAPPING ? PORT_OF_MAPPING : PORT_OF_FLOW;
 
-    if (!addr_equal(&inside.src, &reply.dst))
-        enter(engine, place_of(engine, &reply, scope), client_of(engine, &inside));
+    if (addr_equal(&inside.src, &reply.dst))
+        return;
+    enter(engine, place_of(engine, &reply, scope), client_of(engine, &inside));
+    if (may_change_scope(engine_target(engine, flow->id), scope))
+        enter(engine,
+              place_of(engine, &reply, scope == PORT_OF_FLOW ? PORT_OF_MAPPING : PORT_OF_FLOW),
+              client_of(engine, &inside));
 }
 
 void quarantine_stray(const struct engine *engine, const struct tuple *tuple, bool from_backend)

@@ -59,7 +59,7 @@ static bool suits_rule(const struct engine *engine, const struct flow *flow,
         (!flow->displaced || tuple_equal(&forwarded, outside)))
         return tuple_equal(&forwarded, outside);
     return is_of_pool(engine, rule->pool, outside) &&
-           (mapped ? flow->pool == ID_NONE : flow->lease_kind != LEASE_MAPPING);
+           (mapped ? flow->lease_kind == LEASE_MAPPING : flow->pool != ID_NONE);
 }
 
 /* A service comes before any rule. */
@@ -178,6 +178,9 @@ bool flow_revalidate(struct engine *engine, struct flow *flow)
         flow->nat_out = target->rule->options.out;
     if (target->rule && !flow->lease_kind && rule_limits_hosts(target->rule))
         lease_count_late(engine, flow);
+    if (target->rule && flow->lease_kind == LEASE_MAPPING && !flow->nat.permitted &&
+        target->rule->options.filtering == FILTERING_ADDRESS_DEPENDENT)
+        lease_permit_late(engine, flow);
     return true;
 }
 

@@ -230,6 +230,9 @@ struct engine {
     struct store retired;
     uint64_t retired_changes;
     uint64_t reviewed_serial; /* the routing under which all flows have been revalidated */
+    uint32_t unanswered_flows;
+    uint32_t idle_at;      /* the record at which the next search for an idle flow starts */
+    uint64_t none_idle_ms; /* when such a search last found none */
     /* Connections that are older than a static rule for one of their addresses. */
     bool has_older_flows;         /* by this review, or else the last */
     bool statics_wait;            /* some worker may have one, so a packet must look there first */

@@ -292,3 +292,16 @@ def test_a_lone_node_withdraws_only_what_needs_the_link(lab):
                 wait_for(lambda: state(weir) == "link-down", "everything to go")
             wait_for(lambda: VIP[4] in prefixes(weir), "the other to return")
     wait_for(lambda: prefixes(weir) == everything, "everything to return")
+
+
+def test_a_backend_that_changes_its_mac_in_silence_keeps_its_connections(lab):
+    site = Site(lab, servers=2)
+    weir = start(site, HARSH | {"fall": 5})
+    connections = [site.client.connect(VIP[4], 7) for _ in range(10)]
+    passes = backends(weir)[0]["check"]["passes"]
+    # With its entry for weir kept, it has no reason to send ARP.
+    site.server.configure("link set eth0 address 02:00:00:00:00:78", *(
+        f"neigh replace {address} lladdr {weir.port('lan')['mac']} dev eth0"
+        for address in (site.lan.address(4, 1), site.local[4])))
+    wait_for(lambda: backends(weir)[0]["check"]["passes"] > passes + 3, "further passes")
+    assert all(ask(each) == b"hello" for each in connections)

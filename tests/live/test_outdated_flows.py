@@ -7,10 +7,11 @@ import pytest
 from lab import FAMILIES, VIP, Site, TcpServer, UdpServer, curl, wait_for
 from lab.daemon import merged
 from lab.support import PATIENCE
-from lab.traffic import ask, echoes, readable
+from lab.traffic import ask, echoes, exchange, readable
 
+MAPPINGS = ["endpoint-independent", "per-destination"]
 every_family = pytest.mark.parametrize("family", FAMILIES)
-every_mapping = pytest.mark.parametrize("mapping", ["endpoint-independent", "per-destination"])
+every_mapping = pytest.mark.parametrize("mapping", MAPPINGS)
 
 
 def seen_as(sender, receiver):
@@ -66,8 +67,9 @@ def test_a_steady_sender_follows_other_changes_of_its_rule(lab, office, mapping)
         ({"pools": {"own": {"addresses": ["198.51.100.17"]}},
           "snat": {"pc1": {"from": [office.pc1.ip[4]], "out": "wan", "pool": "own"}}},
          ("198.51.100.17", 5000)),
-        ({"services": {"vpn": {"listen": "198.51.100.17:500", "protocol": "udp", "mode": "dnat",
-                               "backends": [f"{office.pc1.ip[4]}:5000"]}}}, ("198.51.100.17", 500)),
+        ({"services": {"vpn": {"listen": "198.51.100.17:7500", "protocol": "udp", "mode": "dnat",
+                               "backends": [f"{office.pc1.ip[4]}:5000"]}}},
+         ("198.51.100.17", 7500)),
         ({"services": {"vpn": None}}, ("198.51.100.17", 5000)),
         ({"snat": {"pc1": {"except": [office.remote.ip[4]]}}, "forwarding": True},
          (office.pc1.ip[4], 5000)),
@@ -306,6 +308,34 @@ def test_a_tighter_filter_shuts_out_those_that_it_had_let_in(lab, office):
     assert not readable(inside) and seen_as(inside, peer) == public
 
 
+def test_an_open_mapping_follows_each_change_of_filtering(lab, office):
+    weir = lab.weir(office.snat(), workers=3)
+    inside = office.pc1.udp(4)
+    public = seen_as(inside, office.remote.udp(4))
+    for filtering, admitted in (("address-dependent", [office.remote]),
+                                ("endpoint-independent", [office.remote, office.stranger]),
+                                ("address-dependent", [office.remote]),
+                                ("address-and-port-dependent", [])):
+        weir.reload(office.snat(filtering=filtering))
+        for host in (office.remote, office.stranger):
+            filtered = weir.dropped("filtered")
+            host.udp(4).sendto(b"let me in", public)
+            if host in admitted:
+                assert inside.recv(100) == b"let me in"
+            else:
+                weir.wait_for_drop("filtered", filtered + 1)
+
+
+@pytest.mark.parametrize("mappings", [MAPPINGS, MAPPINGS[::-1]])
+def test_a_port_is_in_quarantine_after_its_rule_has_changed_its_mapping(lab, office, mappings):
+    weir = lab.weir(office.snat(mapping=mappings[0]))
+    peer = office.remote.udp(4)
+    first = seen_as(office.pc1.udp(4, 5000), peer)
+    weir.reload(office.snat(mapping=mappings[1]))
+    wait_for(lambda: not weir.flows(), "the flow to end")
+    assert seen_as(office.pc2.udp(4, 5000), peer) != first
+
+
 def test_a_denied_client_loses_its_connection_to_a_backend_that_has_left_the_file(lab):
     site = Site(lab)
     TcpServer(site.server, 7)
@@ -344,6 +374,29 @@ def test_replies_follow_the_router_that_now_brings_the_packets(lab):
     assert all(echoes(each, 100) for each in flows)
     site.client.configure("link set eth0 address 02:00:00:00:12:34")
     assert all(echoes(each, 100) for each in flows)
+
+
+def test_a_restart_gives_no_port_back_to_the_host_that_had_to_give_it_up(lab, office):
+    config = office.snat({"ports": "2000-2063"}, filtering="endpoint-independent")
+    weir = lab.weir(config, workers=3)
+    peer, other_peer = office.remote.udp(4), office.remote.udp(4)
+    for greedy in [office.pc1.udp(4) for _ in range(64)]:
+        seen_as(greedy, peer)
+    modest = {each: seen_as(each, other_peer) for each in [office.pc2.udp(4) for _ in range(15)]}
+    weir.stop()
+    lab.weir(config, workers=2)
+    for inside, public in modest.items():
+        office.stranger.udp(4).sendto(b"for pc2", public)
+        assert inside.recv(100) == b"for pc2"
+
+
+def test_an_address_whose_ports_are_those_of_closed_connections_is_not_full(lab, office):
+    TcpServer(office.remote, 7)
+    weir = lab.weir(office.snat({"ports": "2000-2019"}))
+    for _ in range(4):
+        connections = [office.pc1.connect(office.remote.ip[4], 7) for _ in range(15)]
+        assert all(exchange(each, b"hello") == b"hello" for each in connections)
+    assert not weir.ctl("pools")["pools"][0]["full"]
 
 
 def test_a_full_address_is_named_and_a_pool_has_its_true_size(lab, office):

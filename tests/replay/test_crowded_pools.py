@@ -215,3 +215,15 @@ def test_closed_connections_do_not_count_against_a_host(start, mapping, limit):
         assert len(pairs) == 10
         close(stage, pairs)
     assert stage.finish().drops == {"host-limit": 6}
+
+
+def test_finished_queries_make_way_in_a_full_table(start):
+    stage = start({"memory": {"flows": 1500}}, dns=service(port=53, protocol="udp"), web=service())
+    [steady] = send(stage, queries(0, 1))
+    for second in range(1, 41):
+        legs = queries(second * 60, 60)
+        left = send(stage, legs)
+        assert all(left) and answer(stage, left) == [each.back for each in legs]
+        assert answer(stage, [steady]) == [queries(0, 1)[0].back]
+        stage.wait(1)
+    assert len(connect(stage, [Leg("192.0.2.1", 5000 + n, VIP[4], 80) for n in range(20)])) == 20

@@ -49,11 +49,12 @@ struct lease {
 /* From LEASE_CLOSED on, a flow counts in no limit. The last is only for telling of a change. */
 enum lease_state { LEASE_OPEN, LEASE_ESTABLISHED, LEASE_IDLE, LEASE_CLOSED, LEASE_ABSENT };
 
-enum { PAIRING_BITS = 24, GENERATION_BITS = 24 };
+enum { PAIRING_BITS = 24, GENERATION_BITS = 23 };
 
 struct __attribute__((packed)) nat_references {
     uint32_t pairing : PAIRING_BITS;       /* its host's slot at this worker */
     uint32_t generation : GENERATION_BITS; /* of its mapping's slot */
+    uint32_t permitted : 1;                /* it lets its remote address in through the mapping */
 };
 
 enum delivery { DELIVERY_DIRECT, DELIVERY_IPIP, DELIVERY_GUE };
