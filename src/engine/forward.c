@@ -38,8 +38,8 @@ static bool repeats_syn_in_vain(const struct engine *engine, const struct flow *
 }
 
 /* True if the flow has ended, because what it chose at its first packet holds no more. */
-static bool ends_as_outdated(struct engine *engine, struct flow *flow, enum side side,
-                             const struct packet *packet)
+static __rte_noinline bool ends_as_outdated(struct engine *engine, struct flow *flow,
+                                            enum side side, const struct packet *packet)
 {
     if (!flow_is_running(flow))
         return false;
@@ -334,8 +334,8 @@ static enum drop check(const struct engine *engine, struct flow *flow, enum side
 }
 
 /* The router that brought the first packet may have failed over. A blind segment moves nothing. */
-static void follow_sender(const struct engine *engine, struct flow *flow,
-                          const struct packet *packet)
+static __rte_noinline void follow_sender(const struct engine *engine, struct flow *flow,
+                                         const struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
 
