@@ -13,6 +13,11 @@ groups:
           rate(weir_drops_total{reason=~"flow-table-full|ports-exhausted|neighbor-table-full|hold-full|handoff-full|no-buffer|tx-full"}[5m]) > 0
         labels: {severity: critical}
         annotations: {summary: "Packets are dropped as {{ $labels.reason }}. Run `weirctl drops`."}
+      - alert: WeirPoolAddressFull
+        expr: weir_pool_address_full == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.address }} of pool {{ $labels.pool }} has no port to spare."}
       - alert: WeirFlowTableFilling
         expr: (weir_flows - weir_flows_closed) / weir_flows_capacity > 0.8
         for: 5m

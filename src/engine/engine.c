@@ -17,7 +17,7 @@ static void adopt(struct engine *engine, const struct snapshot *snapshot)
     engine->serial = snapshot->serial;
     if (rerouted) {
         engine->hops.routing_serial = snapshot->routing_serial;
-        engine->statics_wait = engine->workers > 1 && snapshot->static_rule_count;
+        statics_await_review(engine, snapshot);
         hops_reroute(engine);
         if (engine->worker == 0)
             discovery_restart(engine, UINT64_MAX);

@@ -281,8 +281,7 @@ enum drop gateway_displace(struct engine *engine, struct flow *flow)
     if (!rule || flow->inbound || (flow->displaced && flow->tries >= TRIES_MAX) ||
         (flow->lease_kind && !lease_release(engine, flow)))
         return DROP_TUPLE_IN_USE;
-    flow->tries =
-        rule->options.mapping == MAPPING_PER_DESTINATION ? 0 : flow->tries + TRIES_MAX / 3;
+    flow->tries = rule->options.mapping == MAPPING_PER_DESTINATION ? 0 : flow->tries + 1;
     flow->displaced = true;
     return find_address(engine, flow, rule);
 }

@@ -120,11 +120,13 @@ uint32_t lease_rank_as_victim(const struct engine *engine, const struct flow *ho
 {
     uint32_t idle = idle_ms(engine, holder);
 
-    if (holder->flags & FLOW_PENDING || holder->pool == ID_NONE || flow_is_established_tcp(holder))
+    if (holder->flags & FLOW_PENDING || flow_is_established_tcp(holder))
         return 0;
     if (flow_is_over(holder))
         return port_rank(RANK_CLOSED, idle);
-    return idle >= patience_ms(engine, holder) ? port_rank(RANK_IDLE, idle) : 0;
+    return holder->pool != ID_NONE && idle >= patience_ms(engine, holder)
+               ? port_rank(RANK_IDLE, idle)
+               : 0;
 }
 
 /* A port has one mapping, so a flow that is on it with another has lost its own. */

@@ -172,7 +172,9 @@ bool flow_revalidate(struct engine *engine, struct flow *flow)
     if (!(flow->flags & FLOW_LIVE))
         return false;
     retired_review(engine, flow);
-    if (validity == FLOW_OUTDATED && meets_static_rule(engine, flow))
+    if ((validity == FLOW_OUTDATED ||
+         (flow->id == ID_NONE && flow->imported && !flow->from_host)) &&
+        meets_static_rule(engine, flow))
         __atomic_store_n(&engine->has_older_flows, true, __ATOMIC_RELEASE);
     if (target->rule && validity == FLOW_VALID)
         flow->nat_out = target->rule->options.out;

@@ -29,5 +29,10 @@ static inline bool engine_has_reviewed(const struct engine *engine, const struct
     return __atomic_load_n(&engine->reviewed_serial, __ATOMIC_ACQUIRE) == snapshot->routing_serial;
 }
 
+static inline void statics_await_review(struct engine *engine, const struct snapshot *snapshot)
+{
+    engine->statics_wait = engine->workers > 1 && snapshot->static_rule_count;
+}
+
 /* Whether no worker has a connection whose packets a newer static rule would take. */
 bool older_flows_have_gone(const struct engine *engine);

@@ -7,6 +7,7 @@
 #include "gateway.h"
 #include "lifetime.h"
 #include "opening.h"
+#include "revalidate.h"
 #include "sharing.h"
 #include "source.h"
 #include "tcp.h"
@@ -204,8 +205,29 @@ void flow_import_finish(struct engine *engine, struct flow *flow, const struct p
                        : DROP_NO_ROUTE);
 }
 
+/* For a flow whose rule has gone by its name: the one that has taken over its host and address. */
+static uint32_t succeeding_rule(const struct engine *engine, const struct portable_flow *in)
+{
+    enum side inner = in->traits & TRAIT_INBOUND ? REPLY : ORIGINAL;
+    const struct tuple *outside = &in->tuples[side_other(inner)];
+    const struct route *route = snapshot_route(engine->snapshot, &outside->src);
+    const struct nat_rule *rule =
+        route && in->traits & (TRAIT_MAPPED | TRAIT_TAKES_PORT)
+            ? gateway_match(engine, &in->tuples[inner], &outside->src, PORT_NONE, route->port).rule
+            : NULL;
+
+    return rule && pool_has(engine->snapshot, rule->pool, &outside->dst) ? rule->id : ID_NONE;
+}
+
 static void restore(struct engine *engine, const struct portable_flow *in)
 {
+    struct portable_flow adopted;
+
+    if (unlikely(in->id == ID_NONE)) {
+        adopted = *in;
+        adopted.id = succeeding_rule(engine, in);
+        in = &adopted;
+    }
     if (portable_has_expired(engine, in) ||
         flow_table_find(&engine->flows, &in->tuples[ORIGINAL]).flow)
         return;
@@ -226,6 +248,8 @@ void engine_import_flows(struct engine *engine, const struct portable_flow *flow
     flows_settle(engine);
     /* The configuration may have changed while weir was down. */
     flows_review(engine);
+    for (unsigned worker = 0; worker < engine->workers; worker++)
+        statics_await_review(engine->all_engines[worker], engine->snapshot);
 }
 
 bool engine_read_mail(struct engine *engine)

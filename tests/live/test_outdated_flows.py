@@ -169,6 +169,33 @@ def test_connections_run_on_when_their_host_gets_static_nat(lab, office, outside
     assert all(echoes(each, 100) for each in connections)
 
 
+def test_connections_keep_their_ports_when_their_rule_is_renamed_during_a_restart(lab, office):
+    TcpServer(office.remote, 7)
+    config = office.snat({"ports": "2000-2039"})
+    weir = lab.weir(config, workers=2)
+    connections = [office.pc1.connect(office.remote.ip[4], 7) for _ in range(20)]
+    weir.stop()
+    weir = lab.weir(config | {"snat": {"renamed": config["snat"]["office4"]}}, workers=3)
+    assert weir.ports_in_use() == [20, 0]
+    connections += [office.pc2.connect(office.remote.ip[4], 7) for _ in range(20)]
+    assert all(echoes(each, 100) for each in connections) and not weir.dropped("tuple-in-use")
+
+
+def test_forwarded_connections_outlive_their_service_on_a_static_address(lab, office):
+    TcpServer(office.pc1, 7)
+    config = {"static-nat": {"pc1": {"inside": office.pc1.ip[4], "outside": office.public[4],
+                                     "out": "wan"}}}
+    weir = lab.weir(config | {"services": {"echo": {
+        "listen": f"{office.public[4]}:7007", "mode": "dnat",
+        "backends": [f"{office.pc1.ip[4]}:7"]}}}, workers=3)
+    connections = [office.remote.connect(office.public[4], 7007) for _ in range(20)]
+    weir.reload(config)
+    assert all(echoes(each, 100) for each in connections)
+    weir.stop()
+    lab.weir(config, workers=3)
+    assert all(echoes(each, 100) for each in connections)
+
+
 class TwoUplinks:
     """One machine at the far end of both, with the server's address on its loopback."""
 
