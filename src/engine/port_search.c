@@ -1,5 +1,7 @@
 #include "port_search.h"
 
+#include "weir/base/divisor.h"
+
 enum {
     RUN_LOOKUPS = 4,
     RUN_STEPS = 16 * WORKERS_MAX,
@@ -46,23 +48,12 @@ static struct stride stride_of(const struct port_search *search, uint64_t places
     return (struct stride){places % search->address_count, places / search->address_count};
 }
 
-static uint64_t common_divisor(uint64_t a, uint64_t b)
-{
-    while (b) {
-        uint64_t rest = a % b;
-
-        a = b;
-        b = rest;
-    }
-    return a;
-}
-
 /* It reaches every place once, and no long stretch of taken ports holds it up. */
 static struct stride random_stride(struct engine *engine, const struct port_search *search)
 {
     uint64_t places = places_of(search), length = random_next(&engine->random) % places;
 
-    while (common_divisor(places, length) != 1)
+    while (greatest_divisor(places, length) != 1)
         length++;
     return stride_of(search, length);
 }

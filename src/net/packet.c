@@ -101,6 +101,12 @@ bool packet_quotes_another(const struct packet *packet)
                                    : type == ICMP6_REDIRECT);
 }
 
+/* Between two other hosts, a message is no business of this link's. */
+static bool is_routed(const struct packet *packet)
+{
+    return addr_is_routable(&packet->tuple.src) && addr_is_routable(&packet->tuple.dst);
+}
+
 static void classify_icmp(struct packet *packet)
 {
     const struct icmp_header *icmp = packet_icmp(packet);
@@ -118,7 +124,7 @@ static void classify_icmp(struct packet *packet)
     } else if (icmp_type_is_error(packet->family, icmp->type)) {
         packet->kind = KIND_ICMP_ERROR;
     } else if (!ipv4 && (icmp->type == ICMP6_SOLICITATION || icmp->type == ICMP6_ADVERTISEMENT ||
-                         icmp->type == ICMP6_LISTENER_QUERY)) {
+                         (icmp->type == ICMP6_LISTENER_QUERY && !is_routed(packet)))) {
         packet->kind = KIND_DISCOVERY;
     }
 }

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/divisor.h"
 #include "weir/net/keyed_hash.h"
 
 /*
@@ -33,17 +34,6 @@ static int compare_weights(const void *left, const void *right)
     if (a->weight != b->weight)
         return a->weight < b->weight ? -1 : 1;
     return compare_endpoints(a, b);
-}
-
-static uint32_t greatest_divisor(uint32_t a, uint32_t b)
-{
-    while (b) {
-        uint32_t rest = a % b;
-
-        a = b;
-        b = rest;
-    }
-    return a;
 }
 
 /* Brings the weights to their lowest terms, and returns their sum. */

@@ -1,0 +1,15 @@
+/* The greatest common divisor, which C's library lacks. */
+#pragma once
+
+#include <stdint.h>
+
+static inline uint64_t greatest_divisor(uint64_t a, uint64_t b)
+{
+    while (b) {
+        uint64_t rest = a % b;
+
+        a = b;
+        b = rest;
+    }
+    return a;
+}
