@@ -31,7 +31,8 @@ if get_option('races')
   add_project_link_arguments('-fsanitize=thread', language: 'c')
 endif
 
-includes = include_directories('include')
+# A layer's own headers in other folders are reached as "LAYER/FOLDER/NAME.h".
+includes = include_directories('include', 'src')
 dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 # Drivers are loaded at run time. The few whose own functions weir calls are also linked, from here.
 dpdk_drivers = dpdk.get_variable(pkgconfig: 'libdir')

@@ -28,11 +28,12 @@ unit_tests = [
 # These use tests/rig, and no layer above config.
 rig_tests = [
   'checksum',
+  'class_cache',
+  'client_address',
   'collisions',
   'copies',
   'engine',
   'faults',
-  'introduction',
   'lifetime',
   'model',
   'model_changes',
@@ -41,7 +42,6 @@ rig_tests = [
   'port_search',
   'storm',
   'storm_leaks',
-  'survey',
   'tag_index',
   'unanswered',
   'waiting',
@@ -54,12 +54,8 @@ foreach layer : ['control', 'io', 'config', 'engine', 'flow', 'policy', 'net']
   test_dependencies += get_variable(layer, [])
 endforeach
 
-# A layer's private headers are reached as "LAYER/NAME.h".
-private_includes = include_directories('../src')
-
 foreach name : unit_tests + rig_tests
   program = executable('test_' + name, 'unit/test_' + name + '.c',
-    include_directories: private_includes,
     dependencies: name in rig_tests ? rig : test_dependencies)
   test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 300)
 endforeach

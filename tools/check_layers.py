@@ -17,9 +17,9 @@ INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<(weir/[^>]+)>)')
 def fault(layer: str, directory: Path, file: Path, header: str) -> str | None:
     """What is wrong with this include in a file of the layer that lives in `directory`."""
     if not header.startswith("weir/") or ".." in header:
-        found = (file.parent / header).resolve()
-        if found.is_relative_to(directory.resolve()) and found.exists():
-            return None
+        for found in ((file.parent / header).resolve(), (directory.parent / header).resolve()):
+            if found.is_relative_to(directory.resolve()) and found.exists():
+                return None
         return f"{header} is neither a public header nor one of {layer}'s own"
     other = header.split("/")[1]
     if other == layer or RANK.get(other, len(RANKS)) < RANK[layer]:

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "check.h"
-#include "scalars.h"
+#include "config/check/check.h"
+#include "config/types/scalars.h"
 
 #define REMOVE(list, item) \
     memmove(item, (item) + 1, ((list).items + --(list).count - (item)) * sizeof(*(item)))

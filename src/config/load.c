@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "check.h"
-#include "text.h"
+#include "config/check/check.h"
+#include "config/yaml/text.h"
 
 static bool section_is_sound(const struct reader *reader, const char *key)
 {

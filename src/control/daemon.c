@@ -8,15 +8,15 @@
 #include "weir/base/log.h"
 #include "weir/config/load.h"
 
-#include "announcer.h"
-#include "handlers.h"
-#include "lookout.h"
-#include "metrics.h"
-#include "monitor.h"
-#include "notify.h"
-#include "reload.h"
-#include "server.h"
-#include "socket_file.h"
+#include "control/commands/handlers.h"
+#include "control/events/event_hub.h"
+#include "control/ha/route_announce.h"
+#include "control/metrics/http.h"
+#include "control/monitor/periodic.h"
+#include "control/rpc/server.h"
+#include "control/rpc/socket_file.h"
+#include "control/state/reload.h"
+#include "control/util/systemd.h"
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 

@@ -1,13 +1,13 @@
 /* A worker's turn, apart from its bursts. */
-#include "client.h"
-#include "discovery.h"
-#include "dispatch.h"
-#include "expiry.h"
-#include "hop.h"
-#include "ledger.h"
-#include "reassembly.h"
-#include "revalidate.h"
-#include "sharing.h"
+#include "engine/balance/client.h"
+#include "engine/conntrack/revalidate.h"
+#include "engine/core/packet_count.h"
+#include "engine/neighbor/arp_nd.h"
+#include "engine/neighbor/nexthop.h"
+#include "engine/output/reassembly.h"
+#include "engine/pipeline/slowpath.h"
+#include "engine/pipeline/timers.h"
+#include "engine/sync/sync.h"
 
 static void adopt(struct engine *engine, const struct snapshot *snapshot)
 {

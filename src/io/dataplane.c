@@ -12,9 +12,9 @@
 #include "weir/engine/inspect.h"
 
 #include "dataplane_private.h"
-#include "eal.h"
-#include "host_virtio.h"
-#include "sysfs.h"
+#include "io/eal/eal.h"
+#include "io/kernel/host_virtio.h"
+#include "io/os/sysfs.h"
 
 enum { GRACE_POLL_US = 20 };
 

@@ -3,9 +3,9 @@
 
 #include <pthread.h>
 
-#include "host.h"
-#include "link_events.h"
-#include "nic.h"
+#include "io/device/nic.h"
+#include "io/kernel/host.h"
+#include "io/os/link_events.h"
 
 /* Of a ring between two workers, or between one and the courier. */
 enum { RING_FRAMES = 1024 };

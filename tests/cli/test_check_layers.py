@@ -13,7 +13,8 @@ def check(root, file, line):
     return subprocess.run([ROOT / "tools/check_layers.py", root], capture_output=True, text=True)
 
 
-@pytest.mark.parametrize("header", ['"weir/net/a.h"', '"weir/engine/a.h"', '"own.h"', "<stdio.h>"])
+@pytest.mark.parametrize("header", ['"weir/net/a.h"', '"weir/engine/a.h"', '"own.h"',
+                                    '"engine/own.h"', "<stdio.h>"])
 def test_own_and_lower_headers_pass(tmp_path, header):
     done = check(tmp_path, "src/engine/a.c", f"#include {header}")
     assert (done.returncode, done.stderr) == (0, "")
@@ -24,6 +25,7 @@ def test_own_and_lower_headers_pass(tmp_path, header):
     ("src/net/a.c", " # include <weir/io/a.h>", ":2: net may not include weir/io/a.h"),
     ("include/weir/io/a.h", '#include "weir/control/a.h"', ":2: io may not include"),
     ("src/policy/a.c", '#include "weir/flow/a.h"', ":2: policy may not include"),
+    ("src/engine/a.c", '#include "net/private.h"', ":2: net/private.h is neither"),
     ("src/engine/a.c", '#include "../net/private.h"', ":2: ../net/private.h is neither"),
     ("src/engine/a.c", '#include "weir/net/../io/a.h"', ":2: weir/net/../io/a.h is neither"),
     ("tools/weirctl/a.c", '#include "private.h"', ":2: private.h is neither"),

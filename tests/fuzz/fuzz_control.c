@@ -7,8 +7,8 @@
 
 #include "weir/net/wire.h"
 
-#include "control/handlers.h"
-#include "control/server.h"
+#include "control/commands/handlers.h"
+#include "control/rpc/server.h"
 #include "node.h"
 
 enum { WAITS_MAX = 4, TURNS_MAX = 1000000 };

@@ -1,7 +1,7 @@
 /* A backend's answer to an HTTP check. The verdict may not depend on how TCP has cut it up. */
 #include <string.h>
 
-#include "control/health_probe.h"
+#include "control/health/probe.h"
 #include "fuzz.h"
 
 /* An input begins with the size of the pieces, and the length of the text to expect. */

@@ -6,7 +6,7 @@
 
 #include "weir/io/sockets.h"
 
-#include "control/metrics.h"
+#include "control/metrics/http.h"
 #include "node.h"
 
 /* An input begins with the size of the pieces. Only the first few are that small. */

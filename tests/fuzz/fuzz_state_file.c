@@ -7,9 +7,9 @@
 #include "weir/engine/inspect.h"
 #include "weir/net/wire.h"
 
-#include "control/replace.h"
-#include "control/state_file.h"
-#include "control/state_format.h"
+#include "control/persist/state_file.h"
+#include "control/persist/state_format.h"
+#include "control/util/atomic_file.h"
 #include "node.h"
 
 /* An input begins with the seconds for which weir was stopped, and the flags of later segments. */

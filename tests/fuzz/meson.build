@@ -28,7 +28,6 @@ own_link_args = {'engine': engine_link_args, 'metrics': ['-Wl,--wrap=socket_list
 
 foreach name, runs : fuzz_targets
   target = {'sources': ['fuzz_' + name + '.c'] + (name in with_node ? ['node.c'] : []),
-            'include_directories': private_includes,
             'dependencies': name in with_rig ? [rig, io] : test_dependencies}
   if get_option('sanitized')
     program = executable('fuzz_' + name, kwargs: target,

@@ -13,7 +13,7 @@
 #include "weir/engine/inspect.h"
 #include "weir/net/build.h"
 
-#include "control/lookout.h"
+#include "control/events/event_hub.h"
 #include "io/dataplane_private.h"
 
 enum { FLOWS_USED = 12, SEQUENCE = 1000, TURNS_MAX = 10000, HOUR_MS = 3600000 };

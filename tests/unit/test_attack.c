@@ -1,4 +1,4 @@
-#include "control/attack.h"
+#include "control/monitor/syn_flood_detect.h"
 #include "unit.h"
 
 static const struct synproxy_thresholds thresholds = {

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/call.h"
+#include "control/rpc/call.h"
 #include "unit.h"
 
 #define REQUEST(rest) "{\"jsonrpc\":\"2.0\",\"id\":7," rest "}"

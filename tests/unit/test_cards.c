@@ -10,7 +10,7 @@
 #include <rte_thash.h>
 
 #include "compiling.h"
-#include "io/nic.h"
+#include "io/device/nic.h"
 
 enum { TABLE_MAX = 512, FLOWS = 512 };
 

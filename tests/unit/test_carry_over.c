@@ -4,7 +4,7 @@
 #include "weir/config/edit.h"
 #include "weir/config/load.h"
 
-#include "control/carry_over.h"
+#include "control/state/carry_over.h"
 #include "unit.h"
 
 #define CHECKED "health: {type: tcp}, "

@@ -3,7 +3,7 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "control/filter.h"
+#include "control/events/bpf_filter.h"
 #include "unit.h"
 
 static sem_t answers;

@@ -10,7 +10,7 @@
 
 #include "weir/base/clock.h"
 
-#include "control/health.h"
+#include "control/health/health.h"
 #include "unit.h"
 
 enum { PATIENCE_MS = 30000, MANY = 500 };

@@ -1,7 +1,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "control/health_probe.h"
+#include "control/health/probe.h"
 #include "unit.h"
 
 #define OK "HTTP/1.1 200 OK\r\n"

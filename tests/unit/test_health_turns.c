@@ -6,7 +6,7 @@
 
 #include "weir/base/clock.h"
 
-#include "control/health.h"
+#include "control/health/health.h"
 #include "unit.h"
 
 enum { DESCRIPTORS = 64, IN_FLIGHT = DESCRIPTORS / 2, BACKENDS = 50, PATIENCE_MS = 30000 };

@@ -1,6 +1,6 @@
 /* What counts against a backend: the evidence of its checks, and weir's own overload. */
-#include "control/health_verdict.h"
-#include "control/overload.h"
+#include "control/health/overload.h"
+#include "control/health/verdict.h"
 #include "unit.h"
 
 /*

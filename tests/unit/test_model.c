@@ -3,7 +3,7 @@
  * The model knows only what the manual promises. Which port and backend a flow gets is weir's
  * choice: the first packet shows it, and the model then holds weir to it.
  */
-#include "weir/engine/rehearse.h"
+#include "weir/engine/explain.h"
 #include "weir/engine/transfer.h"
 
 #include "modes.h"

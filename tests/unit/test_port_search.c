@@ -1,4 +1,4 @@
-#include "engine/port_search.h"
+#include "engine/nat/port_search.h"
 #include "unit.h"
 
 enum { FIRST = 1024, PORTS = 65536 - FIRST, NONE = 0 };

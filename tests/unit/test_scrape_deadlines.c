@@ -8,8 +8,8 @@
 
 #include "weir/io/sockets.h"
 
-#include "control/exposition.h"
-#include "control/metrics.h"
+#include "control/metrics/http.h"
+#include "control/metrics/prometheus.h"
 #include "unit.h"
 
 enum { PAGE_SIZE_MIB = 64, TURNS = 4, GIVE_UP_S = 200 };

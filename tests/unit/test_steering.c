@@ -5,7 +5,7 @@
 #include <rte_flow.h>
 
 #include "compiling.h"
-#include "io/nic.h"
+#include "io/device/nic.h"
 
 enum { RULES_MAX = 16, WORKERS = 2 };
 

@@ -1,4 +1,4 @@
-#include "control/watchdog.h"
+#include "control/ha/watchdog.h"
 #include "unit.h"
 
 static uint32_t blame(bool runnable, uint64_t ran_ms)

@@ -1,7 +1,7 @@
 /* What the engines know of weir's own addresses: which are full, and which are still in use. */
 #pragma once
 
-#include "weir/engine/crew.h"
+#include "weir/engine/engines.h"
 
 enum { FULL_FOR_MS = 60000, FULL_ADDRESSES_MAX = 256 };
 

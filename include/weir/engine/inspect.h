@@ -1,7 +1,7 @@
 /* Looking into engines: counters from any thread, and listings on the worker's own. */
 #pragma once
 
-#include "weir/engine/crew.h"
+#include "weir/engine/engines.h"
 #include "weir/flow/state.h"
 #include "weir/net/tuple.h"
 

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "weir/engine/crew.h"
+#include "weir/engine/engines.h"
 #include "weir/flow/portable.h"
 
 /* Each node numbers the others for itself, from 1. A set of them is a mask. */

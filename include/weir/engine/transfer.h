@@ -1,7 +1,7 @@
 /* Taking flows out of engines and putting them into others, whatever their number. */
 #pragma once
 
-#include "weir/engine/crew.h"
+#include "weir/engine/engines.h"
 #include "weir/flow/portable.h"
 
 /* These run on the worker's thread, or while no worker runs, after engine_begin(). */

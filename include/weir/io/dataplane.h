@@ -3,7 +3,7 @@
 
 #include "weir/config/compile.h"
 #include "weir/doctor/doctor.h"
-#include "weir/engine/crew.h"
+#include "weir/engine/engines.h"
 
 struct dataplane;
 

@@ -3,7 +3,7 @@
 
 #include "weir/config/model.h"
 #include "weir/doctor/doctor.h"
-#include "weir/engine/crew.h"
+#include "weir/engine/engines.h"
 
 /* The control core is lcore 0. */
 #define WORKER_LCORE(worker) ((worker) + 1)

@@ -4,7 +4,7 @@
 #include <jansson.h>
 
 #include "weir/config/model.h"
-#include "weir/engine/crew.h"
+#include "weir/engine/engines.h"
 
 json_t *stats_json(const struct crew *crew, const struct config *config,
                    const struct snapshot *snapshot);

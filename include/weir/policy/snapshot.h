@@ -5,9 +5,9 @@
 #pragma once
 
 #include "weir/net/prefix_table.h"
+#include "weir/policy/class_cache.h"
 #include "weir/policy/groups.h"
 #include "weir/policy/options.h"
-#include "weir/policy/survey.h"
 #include "weir/policy/timeouts.h"
 
 /*

@@ -1,0 +1,17 @@
+/* What has happened to a packet, in words. Replay's and weirctl's traces share them. */
+#pragma once
+
+#include <stdio.h>
+
+#include "weir/engine/engine.h"
+#include "weir/io/dissect.h"
+
+const char *packet_event_name(enum packet_event event);
+
+/* Where the packet came in or leaves, or NULL for an event that has no port. */
+const char *observed_port(const struct snapshot *snapshot, const struct observation *seen,
+                          const struct glance *glance);
+
+/* One line, without its end. The observation's frame is not used. */
+void narrate(FILE *out, const struct snapshot *snapshot, unsigned workers,
+             const struct observation *seen, const struct glance *glance);

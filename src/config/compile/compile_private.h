@@ -1,0 +1,100 @@
+/* What the compile*.c files share. */
+#pragma once
+
+#include "weir/config/compile.h"
+#include "weir/net/keyed_hash.h"
+
+#include "config/key_map.h"
+
+/* What the flows of a removed thing still need. */
+struct remnant {
+    uint32_t id;
+    struct timeouts timeouts;
+    struct addr dnat_backend;    /* or unset */
+    struct key service, backend; /* by which a backend is known again; else zero */
+};
+
+/* The static rules' array and tables are large, so snapshots share them. */
+struct static_rules;
+
+/* Every snapshot is the first member of one of these. */
+struct compiled {
+    struct snapshot snapshot;
+    struct static_rules *statics;
+    struct listener *listeners;    /* of all sites */
+    struct port_forward *forwards; /* likewise */
+    struct remnant *remnants;      /* by rising id */
+    uint32_t remnant_count;
+    uint64_t routing_digest;
+};
+
+static inline const struct compiled *compiled_of(const struct snapshot *snapshot)
+{
+    return (const struct compiled *)snapshot;
+}
+
+struct compilation {
+    struct compiler *compiler;
+    const struct config *config;
+    const struct snapshot *previous; /* an empty one at first */
+    struct compiled *compiled;
+    struct snapshot *snapshot;
+    enum fate removed;
+    struct error *error;
+};
+
+struct id_record {
+    bool taken;
+    uint32_t parent;   /* a backend's service */
+    uint32_t children; /* a service's backends that are still taken */
+};
+
+enum id_range { IDS_OF_SERVICES, IDS_OF_OTHERS, ID_RANGES };
+
+struct compiler {
+    struct host_facts facts;
+    uint32_t lowest_free[ID_RANGES];       /* none is free below this */
+    uint32_t id_limit;                     /* none is taken from here on */
+    const struct retired_address *retired; /* or NULL, for those of the previous snapshot */
+    size_t retired_count;
+    struct id_record ids[IDS_MAX];
+};
+
+/* Fails when the range is used up. */
+bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32_t *id);
+
+/* The steps, in the order in which they run. */
+void compile_ports(struct compilation *c);
+void compile_routes(struct compilation *c);
+bool compile_pools(struct compilation *c);
+bool compile_nat_rules(struct compilation *c);
+bool compile_services(struct compilation *c);
+void compile_static_rules(struct compilation *c);
+void compile_targets(struct compilation *c);
+void compile_sites(struct compilation *c);
+void compile_shared_addresses(struct compilation *c);
+void compile_routing_digest(struct compilation *c);
+void compile_retired(struct compilation *c);
+void compile_wanted(struct compilation *c);
+void compile_announced(struct compilation *c);
+void compile_groups(struct compilation *c);
+void compile_routing_serial(struct compilation *c);
+
+void static_rules_release(struct static_rules *statics);
+
+enum timeout_defaults { DEFAULTS_OF_SERVICES, DEFAULTS_OF_GATEWAYS };
+
+struct timeouts resolve_timeouts(const struct timeouts *own, const struct config *config,
+                                 enum timeout_defaults defaults);
+
+size_t count_backends(const struct snapshot *snapshot);
+/* True if new flows go to a backend that has passed its check, or needs none. */
+bool service_has_healthy_backend(const struct config_service *service);
+/* What its verdict means for a backend's flows. */
+enum fate backend_fate(const struct config_service *service, const struct config_backend *backend,
+                       bool has_healthy);
+/* True if the flows of the one are no longer such as the other would make. */
+bool service_moved(const struct service *before, const struct service *now);
+
+/* Builds a table, and frees the entries. */
+struct prefix_table *table_from(struct prefix_entry *entries, size_t count);

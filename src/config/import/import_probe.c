@@ -1,0 +1,162 @@
+/* What keepalived's checkers send, and what they expect in return. */
+#include <resolv.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/buffer.h"
+
+#include "config/types/scalars.h"
+#include "import.h"
+
+static void add_statuses(struct import *import, struct statement *codes,
+                         struct config_health *health)
+{
+    struct port_range range;
+    struct error error;
+
+    codes->used = true;
+    for (size_t i = 1; i < codes->words.count; i++) {
+        if (!import_within(import, codes->line, health->status.count + 1, STATUSES_MAX,
+                           "status codes"))
+            break;
+        if (value_parse(NULL, &status_range_type, word(codes, i), &range, &error))
+            *APPEND(health->status) = range;
+        else
+            import_skip(import, codes, error.text);
+    }
+}
+
+/* Unlike most settings, these add up over several lines. */
+static void convert_statuses(struct import *import, const struct statement *url,
+                             struct config_health *health)
+{
+    health->status.count = 0;
+    for (size_t i = 0; i < url->children.count; i++) {
+        if (is_one_of(word(url->children.items[i], 0), "status_code"))
+            add_statuses(import, url->children.items[i], health);
+    }
+    if (!health->status.count)
+        *APPEND(health->status) = (struct port_range){200, 299};
+}
+
+static bool is_literal(const char *regex)
+{
+    return !regex[strcspn(regex, "\\^$.|?*+()[]{}")];
+}
+
+static void convert_url(struct import *import, struct statement *url, struct config_health *health)
+{
+    struct statement *path = take(url, "path"), *regex = take(url, "regex");
+
+    url->used = true;
+    if (!path)
+        note(import, url->line, "keepalived ignores a url without a path, but weir will ask for /");
+    import_carry(import, path, &health_type, health, "path");
+    import_carry(import, take(url, "virtualhost"), &health_type, health, "host");
+    convert_statuses(import, url, health);
+    if (regex && is_literal(word(regex, 1)) && !has_child(url, "regex_no_match regex_options"))
+        import_carry(import, regex, &health_type, health, "expect");
+    else if (regex)
+        import_skip(import, regex, "health.expect takes plain text, so only the status counts");
+}
+
+void convert_http_probe(struct import *import, const struct statement *checker,
+                        struct config_health *health)
+{
+    struct statement *chosen = NULL, *version = take(checker, "http_protocol");
+
+    for (size_t i = checker->children.count; i--;) {
+        struct statement *url = checker->children.items[i];
+
+        if (is_one_of(word(url, 0), "url") && (!chosen || has_child(url, "path")))
+            chosen = url;
+    }
+    if (chosen)
+        convert_url(import, chosen, health);
+    if (version && !is_one_of(word(version, 1), "1.1"))
+        import_skip(import, version, "weir asks in HTTP/1.1");
+    /* weir always sends the name. */
+    take(checker, "enable_sni");
+}
+
+/* In keepalived's hexadecimal, a digit that is left over at the end of a word is a byte. */
+static void convert_hex(struct import *import, struct statement *statement,
+                        struct config_health *health, const char *key)
+{
+    struct buffer hex;
+
+    if (!*word(statement, 1))
+        return;
+    buffer_open(&hex);
+    fputs("hex:", hex.out);
+    for (size_t i = 1; i < statement->words.count; i++) {
+        const char *digits = word(statement, i);
+        size_t paired = strlen(digits) / 2 * 2;
+
+        fprintf(hex.out, "%.*s%s%s", (int)paired, digits, digits[paired] ? "0" : "",
+                digits + paired);
+    }
+
+    char *text = buffer_close(&hex);
+
+    import_set(import, statement, &health_type, health, key, text);
+    free(text);
+}
+
+void convert_udp_probe(struct import *import, const struct statement *checker,
+                       struct config_health *health)
+{
+    convert_hex(import, take(checker, "payload"), health, "send");
+    convert_hex(import, take(checker, "require_reply"), health, "expect");
+    if (!health->send.size)
+        note(import, checker->line,
+             "without a payload keepalived sends filler, and weir an empty datagram; see "
+             "health.send");
+}
+
+static uint16_t convert_dns_type(struct import *import, struct statement *type)
+{
+    static const struct {
+        const char *name;
+        uint16_t number;
+    } types[] = {{"A", ns_t_a},       {"NS", ns_t_ns},       {"CNAME", ns_t_cname},
+                 {"SOA", ns_t_soa},   {"MX", ns_t_mx},       {"TXT", ns_t_txt},
+                 {"AAAA", ns_t_aaaa}, {"RRSIG", ns_t_rrsig}, {"DNSKEY", ns_t_dnskey}};
+
+    for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
+        if (is_one_of(word(type, 1), types[i].name))
+            return types[i].number;
+    }
+    if (type)
+        import_skip(import, type, "keepalived does not know it either, and asks for the SOA");
+    return ns_t_soa;
+}
+
+static struct bytes bytes_of(const uint8_t *data, size_t size)
+{
+    return (struct bytes){memcpy(xcalloc(size + 1, 1), data, size), size};
+}
+
+void convert_dns_probe(struct import *import, const struct statement *checker,
+                       struct config_health *health)
+{
+    /* An id, "recursion desired", and one question. */
+    uint8_t query[NS_HFIXEDSZ + NS_MAXCDNAME + NS_QFIXEDSZ] = {0xc0, 0xde, 1, 0, 0, 1};
+    struct statement *name = take(checker, "name");
+    int name_size = dn_comp(word(name, 1), query + NS_HFIXEDSZ, NS_MAXCDNAME, NULL, NULL);
+
+    if (name_size < 0) {
+        import_skip(import, name, "it is not a domain name, so the check asks about the root");
+        query[NS_HFIXEDSZ] = 0;
+        name_size = 1;
+    }
+
+    uint8_t *end = query + NS_HFIXEDSZ + name_size;
+
+    NS_PUT16(convert_dns_type(import, take(checker, "type")), end);
+    NS_PUT16(ns_c_in, end);
+    health->send = bytes_of(query, end - query);
+    health->expect = bytes_of(query, NS_INT16SZ);
+    note(import, checker->line,
+         "DNS_CHECK becomes a UDP check that any answer passes, even an error; see health.expect");
+}

@@ -1,0 +1,430 @@
+/* From a virtual_server to one service for each of its addresses. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/words.h"
+#include "weir/config/edit.h"
+#include "weir/policy/schedule.h"
+
+#include "config/types/scalars.h"
+#include "import.h"
+
+enum { FTP_PORT = 21 };
+
+struct method {
+    bool known;
+    enum service_mode mode;
+    uint32_t gue_port;
+};
+
+struct conversion {
+    struct import *import;
+    struct statement *virtual;
+    struct config_service service; /* all but its name and address */
+    struct inherited inherited;
+    struct statement *weight; /* of real servers that have none */
+    struct method method;     /* of servers that name none */
+    uint32_t health_line;     /* of the first server with a checker, or 0 */
+};
+
+static void convert_tunnel(struct import *import, struct statement *statement,
+                           struct method *method)
+{
+    for (size_t i = 2; i < statement->words.count && method->known; i++) {
+        const char *setting = word(statement, i);
+
+        if (is_one_of(setting, "gue"))
+            method->mode = MODE_GUE;
+        else if (is_one_of(setting, "port"))
+            method->known = number_parse(word(statement, ++i), 1, UINT16_MAX, &method->gue_port);
+        else if (is_one_of(setting, "csum remcsum"))
+            note(import, statement->line, "the tunnel's %s is not carried over", setting);
+        else
+            method->known = is_one_of(setting, "type ipip nocsum");
+    }
+    if (method->known && method->mode == MODE_GUE && !method->gue_port && !import->from_ipvsadm) {
+        method->mode = MODE_IPIP;
+        note(import, statement->line, "without a port keepalived ignores gue, so the mode is ipip");
+    }
+}
+
+static struct method convert_method(struct import *import, struct statement *statement,
+                                    struct method fallback)
+{
+    static const char *const names[] = {[MODE_FULLNAT] = "FNAT FULLNAT",
+                                        [MODE_DNAT] = "NAT",
+                                        [MODE_DSR] = "DR",
+                                        [MODE_IPIP] = "TUN"};
+    struct method method = {0};
+
+    if (!statement)
+        return fallback;
+    for (size_t mode = 0; mode < ARRAY_SIZE(names); mode++) {
+        if (is_one_of(word(statement, 1), names[mode]))
+            method = (struct method){.known = true, .mode = mode};
+    }
+    if (has_word("dr tun", word(statement, 1)))
+        note(import, statement->line,
+             "%s is carried over, but keepalived knows it only in capitals and ignored it",
+             statement_text(statement).text);
+    if (method.mode == MODE_IPIP)
+        convert_tunnel(import, statement, &method);
+    return method;
+}
+
+/* The first server decides the service's mode. */
+static bool adopt_method(struct conversion *conversion, struct statement *real,
+                         struct method method)
+{
+    struct service_options *options = &conversion->service.options;
+    uint32_t gue_port = method.gue_port ? method.gue_port : options->gue_port;
+
+    if (!method.known)
+        return import_skip(conversion->import, real,
+                           "weir forwards by NAT, FULLNAT, DR, IPIP and GUE, and by nothing else");
+    if (conversion->service.backends.count)
+        return (method.mode == options->mode && gue_port == options->gue_port) ||
+               import_skip(conversion->import, real,
+                           "a service has one mode, and its first server has another");
+    options->mode = method.mode;
+    options->gue_port = gue_port;
+    return true;
+}
+
+/* ipvsadm joins an address and its port, and keepalived does not. */
+static bool convert_endpoint(struct import *import, struct statement *statement,
+                             struct endpoint *endpoint)
+{
+    uint32_t port = 0;
+    bool parsed = endpoint_parse(word(statement, 1), endpoint);
+
+    if (parsed && addr_is_loopback(&endpoint->addr))
+        return import_skip(
+            import, statement,
+            is_one_of(word(statement, 0), "sorry_server")
+                ? "weir cannot forward to its own machine's loopback address, so clients are "
+                  "refused while every server is down"
+                : "weir cannot forward to or from its own machine's loopback address");
+    if (!parsed || !addr_is_unicast(&endpoint->addr) ||
+        (*word(statement, 2) && !number_parse(word(statement, 2), 0, UINT16_MAX, &port)))
+        return import_skip(import, statement,
+                           statement->spelling
+                               ? "it needs a unicast address and a port; save with ipvsadm-save -n"
+                               : "it needs a unicast address and a port, both in numbers");
+    if (port)
+        endpoint->port = port;
+    return true;
+}
+
+static void adopt_health(struct conversion *conversion, const struct statement *real,
+                         const struct endpoint *server)
+{
+    struct config_health health = {0}, *adopted = &conversion->service.health;
+
+    convert_health(conversion->import, real, server, conversion->inherited, &health);
+    if (!conversion->health_line && health.type != HEALTH_NONE) {
+        struct config_health none = *adopted;
+
+        *adopted = health;
+        health = none;
+        conversion->health_line = real->line;
+        if (conversion->service.backends.count)
+            note(conversion->import, real->line,
+                 "a service has one health check, so the servers above get this one's too");
+    } else if (!config_health_equal(&health, adopted)) {
+        note(conversion->import, real->line,
+             "a service has one health check, so this server gets that of the first one");
+    }
+    config_health_free(&health);
+}
+
+static void convert_weight(struct import *import, struct statement *weight,
+                           struct config_backend *backend)
+{
+    uint32_t large;
+
+    if (!weight || !number_parse(word(weight, 1), UINT16_MAX + 1, UINT32_MAX, &large)) {
+        import_carry(import, weight, &backend_type, backend, "weight");
+        return;
+    }
+    backend->options.weight = UINT16_MAX;
+    note(import, weight->line, "%s is lowered to %d, which is the most",
+         statement_text(weight).text, UINT16_MAX);
+}
+
+static void convert_server(struct conversion *conversion, struct statement *real,
+                           struct method method, bool backup)
+{
+    struct import *import = conversion->import;
+    struct config_backend backend = {.place = {real->line, 1}};
+
+    real->used = true;
+    record_set_defaults(&backend_type, &backend);
+    if (!convert_endpoint(import, real, &backend.options.endpoint) ||
+        !adopt_method(conversion, real, method))
+        return;
+    backend.options.backup = backup;
+
+    struct statement *weight = take(real, "weight");
+
+    convert_weight(import, weight || backup ? weight : conversion->weight, &backend);
+    import_carry(import, take(real, "uthreshold"), &backend_type, &backend, "max-connections");
+    if (!backup)
+        adopt_health(conversion, real, &backend.options.endpoint);
+    else if (conversion->health_line)
+        note(import, real->line,
+             "a service has one health check, so the sorry server must pass it too");
+    *APPEND(conversion->service.backends) = backend;
+}
+
+static void convert_servers(struct conversion *conversion)
+{
+    struct import *import = conversion->import;
+    const struct statement *virtual = conversion->virtual;
+    struct statement *sorry = take(virtual, "sorry_server");
+
+    /* weir leaves connections on a backup when the others return. */
+    take(virtual, "sorry_server_inhibit");
+    if (!import->from_ipvsadm) {
+        conversion->weight = take(virtual, "weight");
+        if (!has_child(virtual, "real_server"))
+            note(import, virtual->line,
+                 "keepalived ignores a virtual_server without a real_server, but weir will answer "
+                 "on its address");
+    }
+    conversion->service.options.mode = conversion->method.mode;
+    for (size_t i = 0; i < virtual->children.count && !import->refusal.cause; i++) {
+        struct statement *real = virtual->children.items[i];
+
+        if (is_one_of(word(real, 0), "real_server"))
+            convert_server(conversion, real,
+                           convert_method(import, take(real, "lvs_method"), conversion->method),
+                           false);
+    }
+    for (size_t i = 0; i < virtual->children.count; i++) {
+        if (is_one_of(word(virtual->children.items[i], 0), "real_server"))
+            note_lost_checkers(import, virtual->children.items[i], &conversion->service.health);
+    }
+    if (sorry)
+        convert_server(
+            conversion, sorry,
+            convert_method(import, take(virtual, "sorry_server_lvs_method"), conversion->method),
+            true);
+}
+
+/* Gives the statement if it turns something on that fits the service. */
+static struct statement *take_switch(struct conversion *conversion, const char *keywords, bool fits,
+                                     const char *why_not)
+{
+    struct statement *statement = take(conversion->virtual, keywords);
+
+    if (!import_switch(conversion->import, statement))
+        return NULL;
+    return fits || import_skip(conversion->import, statement, why_not) ? statement : NULL;
+}
+
+static void convert_client_address(struct conversion *conversion)
+{
+    struct service_options *options = &conversion->service.options;
+    bool fits = options->protocol == IPPROTO_TCP && options->mode == MODE_FULLNAT;
+    struct statement *proxy = take(conversion->virtual, "proxy_protocol");
+
+    /* The forks send TOA unless told otherwise, so their backends count on it. */
+    if (fits)
+        options->client_address = CLIENT_ADDRESS_TOA;
+    else if (options->mode == MODE_FULLNAT)
+        note(conversion->import, conversion->virtual->line,
+             "weir sends no UOA, so UDP servers will not learn the client's address");
+    if (!proxy || is_one_of(word(proxy, 1), "disable off false no 0"))
+        return;
+    if (!fits) {
+        import_skip(conversion->import, proxy, "it needs TCP and FULLNAT");
+        return;
+    }
+    if (is_one_of(word(proxy, 1), "v1 v1-insecure"))
+        options->client_address = CLIENT_ADDRESS_PROXY_V1;
+    else if (is_one_of(word(proxy, 1), "v2 v2-insecure"))
+        options->client_address = CLIENT_ADDRESS_PROXY_V2;
+    if (!is_one_of(word(proxy, 1), "v1 v2"))
+        note(conversion->import, proxy->line,
+             "%s is not carried over in full: weir sends v1 or v2, and never a client's own header",
+             statement_text(proxy).text);
+}
+
+static void convert_switches(struct conversion *conversion)
+{
+    struct config_service *service = &conversion->service;
+    struct service_options *options = &service->options;
+    struct statement *timeout = take(conversion->virtual, "establish_timeout est_timeout");
+    bool is_tcp = options->protocol == IPPROTO_TCP;
+
+    options->one_packet = take_switch(conversion, "ops", !is_tcp, "it needs UDP") != NULL;
+    if (take_switch(conversion, "syn_proxy", is_tcp && mode_translates(options->mode),
+                    "it needs TCP, and NAT or FULLNAT"))
+        options->synproxy = SYNPROXY_ALWAYS;
+    import_duration(conversion->import, timeout, word(timeout, 1), TIMEOUT_MAX_MS,
+                    &service->timeouts.ms[is_tcp ? TIMEOUT_TCP_ESTABLISHED : TIMEOUT_UDP]);
+    /* DPVS then ends the connections of a server with weight 0. */
+    if (take_switch(conversion, "expire_quiescent_conn", conversion->health_line,
+                    "the service has no health check"))
+        service->health.on_down = ON_DOWN_RESET;
+    convert_client_address(conversion);
+}
+
+/* Where IPVS ignores a server's port, keepalived still checks that port. */
+static void settle_ports(const struct conversion *conversion, struct config_service *service,
+                         uint16_t port)
+{
+    bool direct = !mode_translates(service->options.mode);
+
+    if (!direct && (port || service->options.mode != MODE_DNAT))
+        return;
+    for (size_t i = 0; i < service->backends.count; i++) {
+        struct config_backend *backend = &service->backends.items[i];
+        uint16_t own = backend->options.endpoint.port;
+
+        if (!own || own == port)
+            continue;
+        if (backend->place.line == conversion->health_line && !backend->options.backup &&
+            !service->health.port)
+            service->health.port = own;
+        backend->options.endpoint.port = 0;
+        note(conversion->import, backend->place.line,
+             "port %u is not carried over: %s keep the port that the client chose", own,
+             direct ? "DR and tunnels" : "IPVS's services on port 0");
+    }
+}
+
+static void check_granularity(struct import *import, const struct statement *origin,
+                              const struct persistence *persistence, enum family family)
+{
+    if (family == IPV4 ? persistence->prefix[IPV6] < 128 : persistence->prefix[IPV4] < 32)
+        note(import, origin->line,
+             "its granularity of persistence has no effect: IPv4 takes a netmask, and IPv6 a "
+             "length");
+}
+
+static bool add_service(struct conversion *conversion, struct statement *origin,
+                        struct endpoint endpoint)
+{
+    struct import *import = conversion->import;
+
+    import->backend_count += conversion->service.backends.count;
+    if (!import_within(import, origin->line, import->config->services.count + 1, SERVICES_MAX,
+                       "services") ||
+        !import_within(import, origin->line, conversion->service.backends.count,
+                       SERVICE_BACKENDS_MAX, "backends in a service") ||
+        !import_within(import, origin->line, import->backend_count, BACKENDS_MAX,
+                       "backends over all services") ||
+        !import_spend(import, origin,
+                      conversion->service.allow.count + conversion->service.deny.count))
+        return false;
+
+    struct config_service *service = APPEND(import->config->services);
+    char *name = xasprintf("%s-%s", protocol_word(conversion->service.options.protocol),
+                           addr_text(&endpoint.addr).text);
+
+    *service = conversion->service;
+    value_retain(&service_type, service);
+    service->name = endpoint.port ? xasprintf("%s-%u", name, endpoint.port) : xstrdup(name);
+    service->place = (struct place){origin->line, 1};
+    service->options.listen = (struct listen){endpoint.addr, {1, UINT16_MAX}};
+    if (endpoint.port)
+        service->options.listen.ports = (struct port_range){endpoint.port, endpoint.port};
+    check_granularity(import, origin, &service->options.persistence, addr_family(&endpoint.addr));
+    settle_ports(conversion, service, endpoint.port);
+    if (endpoint.port == FTP_PORT && service->options.protocol == IPPROTO_TCP)
+        note(import, origin->line,
+             "weir does not follow FTP's data connections as IPVS does: give them a service for "
+             "the passive ports, and both services source-hash");
+    free(name);
+    return true;
+}
+
+static void add_group_member(struct conversion *conversion, struct statement *member)
+{
+    struct address_range range;
+    uint32_t port = 0;
+
+    if (is_one_of(word(member, 0), "fwmark"))
+        import_skip(conversion->import, member, "weir has no firewall marks");
+    else if (*word(member, 1) && !number_parse(word(member, 1), 0, UINT16_MAX, &port))
+        import_skip(conversion->import, member, "its port is not a number up to 65535");
+    else if (convert_range(conversion->import, member, word(member, 0), &range))
+        for (uint32_t i = 0; i < range.count; i++) {
+            if (!add_service(conversion, member,
+                             (struct endpoint){addr_add(&range.first, i), port}))
+                break;
+        }
+}
+
+/* Gives either the group or the endpoint that the virtual server listens on. */
+static bool find_addresses(struct import *import, struct statement *virtual,
+                           struct statement **group, struct endpoint *endpoint)
+{
+    if (is_one_of(word(virtual, 1), "fwmark match"))
+        return import_skip(import, virtual, "weir's services listen on an address");
+    if (!is_one_of(word(virtual, 1), "group"))
+        return convert_endpoint(import, virtual, endpoint);
+    *group = named_statement(import, "virtual_server_group", word(virtual, 2));
+    if (!*group)
+        return import_skip(import, virtual, "no such group is defined");
+    (*group)->used = true;
+    return import_spend(import, virtual, (*group)->children.count);
+}
+
+static bool has_member_on_every_port(const struct statement *group)
+{
+    for (size_t i = 0; i < group->children.count; i++) {
+        const char *port = word(group->children.items[i], 1);
+
+        if (!port[strspn(port, "0")])
+            return true;
+    }
+    return false;
+}
+
+static bool convert_settings(struct conversion *conversion, bool every_port)
+{
+    struct import *import = conversion->import;
+    struct statement *virtual = conversion->virtual;
+    const struct statement *protocol = take(virtual, "protocol");
+
+    conversion->inherited = inherit_from_virtual(import, virtual);
+    conversion->method = convert_method(import, take(virtual, "lb_kind lvs_method"),
+                                        (struct method){.known = true, .mode = MODE_DNAT});
+    if (!conversion->method.known)
+        return import_skip(import, virtual, "weir has no such forwarding method for services");
+    if (protocol && !is_one_of(word(protocol, 1), "tcp udp"))
+        return import_skip(import, virtual, "weir's services are TCP or UDP");
+    if (!protocol)
+        note(import, virtual->line,
+             "it has no protocol, so it is UDP, as keepalived makes it; if TCP was meant, add "
+             "\"protocol TCP\"");
+    if (!is_one_of(word(protocol, 1), "tcp"))
+        conversion->service.options.protocol = IPPROTO_UDP;
+    convert_servers(conversion);
+    convert_scheduler(import, virtual, &conversion->service);
+    convert_persistence(import, virtual, every_port, &conversion->service.options.persistence);
+    convert_switches(conversion);
+    convert_address_groups(import, virtual, &conversion->service);
+    return true;
+}
+
+void convert_virtual_server(struct import *import, struct statement *virtual)
+{
+    struct conversion conversion = {.import = import, .virtual = virtual};
+    struct statement *group = NULL;
+    struct endpoint endpoint = {0};
+
+    virtual->used = true;
+    record_set_defaults(&service_type, &conversion.service);
+    if (find_addresses(import, virtual, &group, &endpoint) &&
+        convert_settings(&conversion, group ? has_member_on_every_port(group) : !endpoint.port)) {
+        if (!group)
+            add_service(&conversion, virtual, endpoint);
+        for (size_t i = 0; group && i < group->children.count && !import->refusal.cause; i++)
+            add_group_member(&conversion, group->children.items[i]);
+    }
+    value_release(&service_type, &conversion.service);
+}

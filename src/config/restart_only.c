@@ -1,0 +1,54 @@
+/* What is fixed once the EAL and the devices are set up. */
+#include "config/schema/schema.h"
+
+static const char *const fixed_keys[] = {"workers", "idle",     "control",  "memory",
+                                         "cluster", "announce", "eal-args", NULL};
+static const char *const fixed_device_keys[] = {"device", "mtu", "mac", "host-interface", NULL};
+static const char *const fixed_vlan_keys[] = {"host-interface", NULL};
+
+static const char *changed_key(const struct type *type, const char *const *keys, struct operand a,
+                               struct operand b)
+{
+    struct error unused;
+
+    for (; *keys; keys++) {
+        if (!field_equal(field_find(type, *keys, &unused), a, b))
+            return *keys;
+    }
+    return NULL;
+}
+
+static bool can_reload_port(const struct config *running, const struct config *next,
+                            const struct config_port *port, struct error *error)
+{
+    const struct config_port *old = port_named(running, port->name);
+
+    if (!old)
+        return fail(error, "adding port %s needs a restart", quote(port->name).text);
+
+    bool stays_vlan = old->device.kind == DEVICE_VLAN && port->device.kind == DEVICE_VLAN;
+    const char *key = changed_key(ports_type.item, stays_vlan ? fixed_vlan_keys : fixed_device_keys,
+                                  (struct operand){running, old}, (struct operand){next, port});
+
+    return !key ||
+           fail(error, "changing the %s of port %s needs a restart", key, quote(port->name).text);
+}
+
+bool config_can_reload(const struct config *running, const struct config *next, struct error *error)
+{
+    const char *key = changed_key(&config_type, fixed_keys, (struct operand){running, running},
+                                  (struct operand){next, next});
+
+    if (key)
+        return fail(error, "changing \"%s\" needs a restart", key);
+    for (size_t i = 0; i < running->ports.count; i++) {
+        if (!port_named(next, running->ports.items[i].name))
+            return fail(error, "removing port %s needs a restart",
+                        quote(running->ports.items[i].name).text);
+    }
+    for (size_t i = 0; i < next->ports.count; i++) {
+        if (!can_reload_port(running, next, &next->ports.items[i], error))
+            return false;
+    }
+    return true;
+}

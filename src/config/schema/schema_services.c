@@ -1,0 +1,168 @@
+/* The keys of services, their backends and their health checks. */
+#include <string.h>
+#include <sys/param.h>
+
+#include "config/types/scalars.h"
+#include "schema.h"
+
+enum { HOUR_MS = 3600000, HEALTH_TIMEOUT_MS = 1000, RATE_MAX = 1000000 };
+
+#define BACKEND(...) FIELD(config_backend, __VA_ARGS__)
+static const struct field backend_fields[] = {
+    BACKEND("address", options.endpoint, &endpoint_type, .required = true),
+    BACKEND("weight", options.weight, NUMBER(0, UINT16_MAX), .fallback = "1"),
+    BACKEND("backup", options.backup, &flag_type),
+    BACKEND("max-connections", options.max_connections, NUMBER(0, UINT32_MAX)),
+    BACKEND("drain", drain, &flag_type),
+    {0},
+};
+
+const struct type backend_type = RECORD(config_backend, backend_fields, .noun = "a backend",
+                                        .shorthand = backend_fields, PLACED(config_backend));
+
+/* These go into an HTTP request as they stand. */
+static bool parse_word(const struct scalar *scalar, void *value)
+{
+    return parse_text(scalar, value) && !strchr(scalar->text, ' ');
+}
+
+static bool parse_path(const struct scalar *scalar, void *value)
+{
+    return parse_word(scalar, value) && scalar->text[0] == '/';
+}
+
+static const struct type http_path_type =
+    STRING(parse_path, .max = 1024, .expects = "a path that starts with / and has no spaces");
+static const struct type http_host_type = STRING(parse_word, .max = 255, .expects = "a host name");
+
+static uint32_t default_health_timeout(const struct config_health *health)
+{
+    return MIN(health->interval_ms, HEALTH_TIMEOUT_MS);
+}
+
+static bool has_default_timeout(const struct config *config, const void *record)
+{
+    const struct config_health *health = record;
+
+    return health->timeout_ms == default_health_timeout(health);
+}
+
+static void finish_health(const struct node *node, void *value)
+{
+    struct config_health *health = value;
+
+    if (!health->timeout_ms)
+        health->timeout_ms = default_health_timeout(health);
+}
+
+#define HEALTH(...) FIELD(config_health, __VA_ARGS__)
+static const struct field health_fields[] = {
+    HEALTH("type", type,
+           CHOICE([HEALTH_NONE] = "none", [HEALTH_TCP] = "tcp", [HEALTH_HTTP] = "http",
+                  [HEALTH_HTTPS] = "https", [HEALTH_UDP] = "udp", [HEALTH_PING] = "ping"),
+           .required = true),
+    HEALTH("port", port, NUMBER(1, UINT16_MAX)),
+    HEALTH("path", path, &http_path_type, .fallback = "/"),
+    HEALTH("host", host, &http_host_type),
+    HEALTH("status", status, LIST_OF(&status_range_type, .min = 1, .max = STATUSES_MAX),
+           .fallback = "200-399"),
+    HEALTH("send", send, &bytes_type),
+    HEALTH("expect", expect, &bytes_type),
+    HEALTH("interval", interval_ms, DURATION(10, HOUR_MS), .fallback = "2s"),
+    HEALTH("timeout", timeout_ms, DURATION(1, HOUR_MS), .implied = has_default_timeout),
+    HEALTH("fall", fall, NUMBER(1, 1000), .fallback = "3"),
+    HEALTH("rise", rise, NUMBER(1, 1000), .fallback = "2"),
+    HEALTH("on-down", on_down, CHOICE([ON_DOWN_KEEP] = "keep", [ON_DOWN_RESET] = "reset")),
+    {0},
+};
+
+const struct type health_type =
+    RECORD(config_health, health_fields, .shorthand = health_fields, .finish = finish_health);
+
+#define THRESHOLD(...) FIELD(synproxy_thresholds, __VA_ARGS__)
+static const struct field threshold_fields[] = {
+    THRESHOLD("syn-rate", syn_rate, NUMBER(1, UINT32_MAX), .fallback = "20000"),
+    THRESHOLD("half-open", half_open, NUMBER(1, UINT32_MAX), .fallback = "4096"),
+    THRESHOLD("table-fill", table_fill, NUMBER(1, 100), .fallback = "80"),
+    {0},
+};
+
+static const struct type thresholds_type = RECORD(synproxy_thresholds, threshold_fields);
+
+static bool has_default_burst(const struct config *config, const void *record)
+{
+    const struct source_rate *limit = record;
+
+    return limit->burst == limit->rate;
+}
+
+static void finish_source_rate(const struct node *node, void *value)
+{
+    struct source_rate *limit = value;
+
+    if (!limit->burst)
+        limit->burst = limit->rate;
+}
+
+static const struct field source_rate_fields[] = {
+    FIELD(source_rate, "rate", rate, NUMBER(0, RATE_MAX), .required = true),
+    FIELD(source_rate, "burst", burst, NUMBER(1, RATE_MAX), .implied = has_default_burst),
+    {0},
+};
+
+static const struct type source_rate_type = RECORD(
+    source_rate, source_rate_fields, .shorthand = source_rate_fields, .finish = finish_source_rate);
+
+static const struct field persistence_fields[] = {
+    FIELD(persistence, "timeout", timeout_ms, DURATION(0, TIMEOUT_MAX_MS, .may_be_off = true),
+          .required = true),
+    FIELD(persistence, "ipv4-prefix", prefix[IPV4], NUMBER(0, 32), .fallback = "32"),
+    FIELD(persistence, "ipv6-prefix", prefix[IPV6], NUMBER(0, 128), .fallback = "128"),
+    {0},
+};
+
+const struct type persistence_type =
+    RECORD(persistence, persistence_fields, .shorthand = persistence_fields);
+
+#define SERVICE(...) FIELD(config_service, __VA_ARGS__)
+static const struct field service_fields[] = {
+    SERVICE("listen", options.listen, &listen_type, .required = true),
+    SERVICE("protocol", options.protocol, &protocol_type, .fallback = "tcp"),
+    SERVICE("mode", options.mode,
+            CHOICE([MODE_FULLNAT] = "fullnat", [MODE_DNAT] = "dnat", [MODE_DSR] = "dsr",
+                   [MODE_IPIP] = "ipip", [MODE_GUE] = "gue")),
+    SERVICE("pool", pool, &pool_reference_type),
+    SERVICE("active", active, &node_reference_type),
+    SERVICE("scheduler", options.scheduler,
+            CHOICE([SCHEDULER_MAGLEV] = "maglev", [SCHEDULER_ROUND_ROBIN] = "round-robin",
+                   [SCHEDULER_LEAST_CONNECTIONS] = "least-connections",
+                   [SCHEDULER_SOURCE_HASH] = "source-hash")),
+    SERVICE("persistence", options.persistence, &persistence_type),
+    SERVICE("one-packet", options.one_packet, &flag_type),
+    SERVICE("reply-via", options.reply_via,
+            CHOICE([REPLY_VIA_ROUTE] = "route", [REPLY_VIA_SENDER] = "sender")),
+    SERVICE("hairpin", options.hairpin, &flag_type, .fallback = "true"),
+    SERVICE("gue-port", options.gue_port, NUMBER(1, UINT16_MAX), .fallback = "6080"),
+    SERVICE("client-address", options.client_address,
+            CHOICE([CLIENT_ADDRESS_NONE] = "none", [CLIENT_ADDRESS_TOA] = "toa",
+                   [CLIENT_ADDRESS_PROXY_V1] = "proxy-v1", [CLIENT_ADDRESS_PROXY_V2] = "proxy-v2")),
+    /* Kinds up to 8 are the options that TCP itself needs. */
+    SERVICE("toa-kind", options.toa_kind, NUMBER(9, UINT8_MAX), .fallback = "254"),
+    SERVICE("synproxy", options.synproxy,
+            CHOICE([SYNPROXY_OFF] = "off", [SYNPROXY_AUTO] = "auto", [SYNPROXY_ALWAYS] = "always")),
+    SERVICE("synproxy-auto", options.synproxy_auto, &thresholds_type),
+    SERVICE("allow", allow, &networks_type),
+    SERVICE("deny", deny, &networks_type),
+    SERVICE("max-connections", options.max_connections, NUMBER(0, UINT32_MAX)),
+    SERVICE("source-rate", options.source_rate, &source_rate_type),
+    SERVICE("timeouts", timeouts, &timeouts_type),
+    SERVICE("reset-on-timeout", options.reset_on_timeout, &flag_type, .fallback = "true"),
+    SERVICE("health", health, &health_type),
+    SERVICE("fail-open", options.fail_open, &flag_type),
+    SERVICE("backends", backends,
+            LIST_OF(&backend_type, .noun = "backend", .key = backend_fields, .max = BACKENDS_MAX)),
+    {0},
+};
+
+const struct type service_type =
+    RECORD(config_service, service_fields, .noun = "a service", PLACED(config_service));

@@ -1,0 +1,66 @@
+#include "weir/engine/replication.h"
+
+#include "control/util/json.h"
+#include "handlers.h"
+
+static json_t *peer_json(const struct peer_status *peer)
+{
+    bool connected = peer->state != PEER_DOWN;
+    const struct member members[] = {
+        {"name", json_text(peer->name)},
+        {"address", json_text(backend_text(&peer->address).text)},
+        {"state", json_text(peer_state_name(peer->state))},
+        {"problem", json_text(peer->problem)},
+        {"is_backup", json_boolean(peer->is_backup)},
+        {"is_backed_up", json_boolean(peer->is_backed_up)},
+        {"in_sync", connected ? json_boolean(peer->in_sync) : json_null()},
+        {"lag_ms", connected ? json_count(peer->lag_ms) : json_null()},
+        {"queued_bytes", json_count(peer->queued_bytes)},
+        {"sent", json_count(peer->sent)},
+        {"received", json_count(peer->received)},
+        {"overflows", json_count(peer->overflows)},
+        {"connections", json_count(peer->connections)},
+    };
+
+    return JSON_OF(members);
+}
+
+static json_t *counters_json(const struct running *running)
+{
+    struct replication_counters counters = crew_replication_counters(running->crew);
+    const struct member members[] = {
+        {"connections_refused", json_count(cluster_refusals(running->cluster))},
+#define X(member, help) {#member, json_count(counters.member)},
+        REPLICATION_COUNTERS(X)
+#undef X
+    };
+
+    return JSON_OF(members);
+}
+
+void handle_cluster(struct running *running, struct call *call)
+{
+    const struct config *config = running->config;
+
+    if (!running->cluster) {
+        call_refuse(call, "this node is in no cluster: its file has no `cluster`");
+        return;
+    }
+
+    json_t *peers = json_array();
+
+    for (size_t i = 0; i < cluster_peer_count(running->cluster); i++) {
+        struct peer_status peer = cluster_peer(running->cluster, i);
+
+        json_array_append_new(peers, peer_json(&peer));
+    }
+
+    const struct member members[] = {
+        {"node", json_text(config->cluster.nodes.items[config->cluster.node].name)},
+        {"in_sync", json_boolean(cluster_is_in_sync(running->cluster))},
+        {"peers", peers},
+        {"counters", counters_json(running)},
+    };
+
+    call->result = JSON_OF(members);
+}

@@ -1,0 +1,164 @@
+/* Commands on the configuration as a whole, and on timeouts. */
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "weir/base/log.h"
+
+#include "control/persist/state_file.h"
+#include "control/state/config_save.h"
+#include "handlers.h"
+
+static const struct {
+    const char *name;
+    json_int_t services_ms, rules_ms;
+} built_in[TIMEOUT_COUNT] = {
+#define X(id, key, of_services, of_rules) {key, (of_services)*1000LL, (of_rules)*1000LL},
+    TIMEOUTS(X)
+#undef X
+};
+
+void handle_reload(struct running *running, struct call *call)
+{
+    struct report report = {0};
+
+    answer_with_report(call, reload(running, &report), "changes", &report);
+}
+
+void handle_config_show(struct running *running, struct call *call)
+{
+    char *text = config_dump(running->config);
+
+    call->result = json_pack("{so so}", "text", json_text(text), "state_file",
+                             json_text(state_file_path(running->state_file)));
+    free(text);
+}
+
+void handle_config_diff(struct running *running, struct call *call)
+{
+    struct report report = {0};
+    struct config *file = read_file(running, &report);
+
+    if (file)
+        report.changes = config_diff(file, running->config);
+    answer_with_report(call, file, "differences", &report);
+    config_free(file);
+}
+
+/* What is missing or not a regular file holds no edit, and is for save_file() to judge. */
+static bool check_unedited(const struct running *running, struct error *error)
+{
+    struct stat status;
+    struct report report = {0};
+
+    if (stat(running->path, &status) != 0 || !S_ISREG(status.st_mode))
+        return true;
+
+    struct config *file = read_file(running, &report);
+    bool unedited =
+        file && (config_equal(file, running->filed) || config_equal(file, running->config));
+
+    if (!unedited)
+        fail(error,
+             "the file has changed since weir loaded it%s, and a save would overwrite that edit. "
+             "`config diff` shows %s, and `config save --force` overwrites %s and keeps a backup",
+             file ? "" : " and has errors now",
+             file ? "how it differs from what runs, `reload` applies it" : "them", running->path);
+    config_free(file);
+    report_free(&report);
+    return unedited;
+}
+
+void handle_config_save(struct running *running, struct call *call)
+{
+    struct saved saved = {0};
+    struct error error;
+    char *text = config_dump_for_saving(running->config, &error);
+
+    if (text && (call_flag(call, "force") || check_unedited(running, &error)) &&
+        save_file(running->path, text, &saved, &error)) {
+        config_free(running->filed);
+        running->filed = running_draft(running);
+        state_file_checkpoint(running);
+        log_info("saved the running configuration to %s", saved.path);
+        call->result =
+            json_pack("{so so}", "path", json_text(saved.path), "backup", json_text(saved.backup));
+    } else {
+        call_refuse(call, "%s", error.text);
+    }
+    free(saved.path);
+    free(saved.backup);
+    free(text);
+}
+
+static json_t *global_timeout_json(const struct config *config, enum timeout timeout)
+{
+    json_int_t ms = config->timeouts.ms[timeout];
+    const struct member members[] = {
+        {"name", json_text(built_in[timeout].name)},
+        {"services_ms", json_count(ms ? ms : built_in[timeout].services_ms)},
+        {"rules_ms", json_count(ms ? ms : built_in[timeout].rules_ms)},
+        {"from", json_text(ms ? "global" : "built-in")},
+    };
+
+    return JSON_OF(members);
+}
+
+static void add_overrides(json_t *overrides, const char *service, const char *rule,
+                          const struct timeouts *own)
+{
+    for (unsigned i = 0; i < TIMEOUT_COUNT; i++)
+        if (own->ms[i])
+            json_array_append_new(overrides, json_pack("{ss? ss? ss so}", "service", service,
+                                                       "rule", rule, "name", built_in[i].name, "ms",
+                                                       json_count(own->ms[i])));
+}
+
+void handle_timeouts(struct running *running, struct call *call)
+{
+    const struct config *config = running->config;
+    json_t *timeouts = json_array(), *overrides = json_array();
+
+    for (unsigned i = 0; i < TIMEOUT_COUNT; i++)
+        json_array_append_new(timeouts, global_timeout_json(config, i));
+    for (size_t i = 0; i < config->services.count; i++)
+        add_overrides(overrides, config->services.items[i].name, NULL,
+                      &config->services.items[i].timeouts);
+    for (size_t i = 0; i < config->nat_rules.count; i++)
+        add_overrides(overrides, NULL, config->nat_rules.items[i].name,
+                      &config->nat_rules.items[i].timeouts);
+    call->result = json_pack("{so so}", "timeouts", timeouts, "overrides", overrides);
+}
+
+static bool check_scope(const struct running *running, struct call *call, const char *service,
+                        const char *rule)
+{
+    size_t index;
+
+    if (service && rule)
+        return call_reject(call, "a timeout is for a `service` or a `rule`, not both");
+    return (!service || find_service(running, call, service, &index)) &&
+           (!rule || find_rule(running, call, rule, &index));
+}
+
+void handle_timeouts_set(struct running *running, struct call *call)
+{
+    const char *service = call_text(call, "service"), *rule = call_text(call, "rule");
+    enum timeout_scope scope = service ? TIMEOUT_SCOPE_SERVICE
+                               : rule  ? TIMEOUT_SCOPE_NAT_RULE
+                                       : TIMEOUT_SCOPE_GLOBAL;
+
+    if (!check_scope(running, call, service, rule))
+        return;
+
+    struct config *draft = running_draft(running);
+    struct error error;
+
+    if (config_set_timeout(draft, scope, service ? service : rule, call_text(call, "timeout"),
+                           call_text(call, "duration"), &error)) {
+        answer_with_commit(running, call, draft);
+    } else {
+        call_reject(call, "%s", error.text);
+        config_free(draft);
+    }
+}

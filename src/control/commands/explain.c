@@ -1,0 +1,164 @@
+/* What would become of a packet. */
+#include "weir/engine/explain.h"
+
+#include "weir/io/trace_text.h"
+
+#include "flows.h"
+
+/* For a source that names no port, and a ping that names no identifier. */
+enum { ANY_PORT = 49152 };
+
+static bool read_endpoint(struct call *call, const char *name, struct endpoint *endpoint)
+{
+    const char *text = call_text(call, name);
+
+    return endpoint_parse(text, endpoint) ||
+           call_reject(call, "`%s` must be ADDR, ADDR:PORT or [ADDR]:PORT, not `%s`", name, text);
+}
+
+static bool read_tuple(struct call *call, struct tuple *tuple)
+{
+    uint32_t protocol = protocol_named(call_text(call, "protocol"));
+    struct endpoint src, dst;
+
+    if (!protocol)
+        return call_reject(call, "`protocol` must be tcp, udp or icmp, not `%s`",
+                           call_text(call, "protocol"));
+    if (!read_endpoint(call, "source", &src) || !read_endpoint(call, "destination", &dst))
+        return false;
+    if (addr_family(&src.addr) != addr_family(&dst.addr))
+        return call_reject(call, "the source and the destination must both be IPv4, or both IPv6");
+    if (protocol != IPPROTO_ICMP && !dst.port)
+        return call_reject(call, "the destination needs a port, as in ADDR:80 or [ADDR]:80");
+    if (protocol == IPPROTO_ICMP && src.port && dst.port)
+        return call_reject(call, "a ping's identifier is the port of its source, or for a reply, "
+                                 "of its destination; not of both");
+    if (!src.port && (protocol != IPPROTO_ICMP || !dst.port))
+        src.port = ANY_PORT;
+    *tuple = (struct tuple){src.addr, dst.addr, htons(src.port), htons(dst.port), protocol};
+    return true;
+}
+
+static bool read_port(const struct snapshot *snapshot, struct call *call, const struct addr *src,
+                      unsigned *port)
+{
+    const char *name = call_text(call, "port");
+
+    if (!name) {
+        const struct route *route = snapshot_route(snapshot, src);
+
+        *port = route ? route->port : 0;
+        return route || snapshot->port_count == 1 ||
+               call_refuse(call,
+                           "no route leads back to %s: name the port that it arrives on "
+                           "with --port",
+                           addr_text(src).text);
+    }
+    *port = snapshot_port_named(snapshot, name);
+    return *port != PORT_NONE || call_refuse(call, "there is no port `%s`", name);
+}
+
+static json_t *next_hop_json(const struct snapshot *snapshot, const struct forecast *forecast)
+{
+    if (!forecast->has_neighbor)
+        return json_null();
+
+    json_t *hop = neighbor_json(snapshot, &forecast->neighbor);
+
+    json_object_del(hop, "port");
+    if (!forecast->neighbor_known)
+        json_object_set_new(hop, "state", json_string("unknown"));
+    return hop;
+}
+
+static json_t *departure_json(const struct snapshot *snapshot, const struct forecast *forecast,
+                              const struct glance *glance)
+{
+    if (forecast->fate != PACKET_FORWARDED)
+        return json_null();
+
+    const struct tuple *tuple = &glance->tuple;
+    const struct member members[] = {
+        {"port", json_text(snapshot->ports[forecast->port].name)},
+        {"to_host", json_boolean(forecast->to_host)},
+        {"src", json_text(glance_end(glance, &tuple->src, tuple->src_port).text)},
+        {"dst", json_text(glance_end(glance, &tuple->dst, tuple->dst_port).text)},
+        {"next_hop", next_hop_json(snapshot, forecast)},
+    };
+
+    return JSON_OF(members);
+}
+
+static bool moves(const struct prefix *from, const struct addr *before, const struct prefix *to,
+                  const struct addr *after)
+{
+    return prefix_contains(from, before) && prefix_contains(to, after);
+}
+
+/* Static rules have no id, so they are known by what they have done. */
+static const char *static_rule_name(const struct config *config, const struct tuple *before,
+                                    const struct tuple *after)
+{
+    for (size_t i = 0; i < config->static_rules.count; i++) {
+        const struct static_options *rule = &config->static_rules.items[i].options;
+
+        if (moves(&rule->outside, &before->dst, &rule->inside, &after->dst) ||
+            moves(&rule->inside, &before->src, &rule->outside, &after->src))
+            return config->static_rules.items[i].name;
+    }
+    return NULL;
+}
+
+static json_t *forecast_json(const struct running *running, const struct tuple *tuple,
+                             unsigned port, const struct forecast *forecast)
+{
+    struct glance glance = glance_at_frame(forecast->frame, forecast->size);
+    bool dropped = forecast->fate == PACKET_DROPPED;
+    const struct member members[] = {
+        {"protocol", json_text(protocol_text(tuple->protocol))},
+        {"packet", tuple_json(tuple)},
+        {"port", json_text(running->snapshot->ports[port].name)},
+        {"worker", json_count(forecast->worker)},
+        {"fate", json_text(packet_event_name(forecast->fate))},
+        {"reason", json_text(dropped ? drop_name(forecast->reason) : NULL)},
+        {"advice", json_text(dropped ? drop_advice(forecast->reason) : NULL)},
+        {"note", json_text(forecast->note)},
+        {"cookie", json_boolean(forecast->cookie)},
+        {"flow_exists", json_boolean(forecast->flow_exists)},
+        {"flow", forecast->has_flow ? flow_json(running->registry, &forecast->flow) : json_null()},
+        {"out", departure_json(running->snapshot, forecast, &glance)},
+    };
+    json_t *object = JSON_OF(members);
+
+    add_owner(object, running->registry, forecast->id);
+    if (forecast->id == ID_NONE && forecast->fate == PACKET_FORWARDED)
+        json_object_set_new(object, "rule",
+                            json_text(static_rule_name(running->config, tuple, &glance.tuple)));
+    return object;
+}
+
+static void take_step(struct engine *engine, void *rehearsal)
+{
+    rehearsal_step(engine, rehearsal);
+}
+
+void handle_explain(struct running *running, struct call *call)
+{
+    struct tuple tuple = {0};
+    struct error error;
+    unsigned port = 0, worker;
+
+    if (!read_tuple(call, &tuple) || !read_port(running->snapshot, call, &tuple.src, &port))
+        return;
+
+    struct rehearsal *rehearsal = rehearsal_create(running->crew, &tuple, port, &error);
+
+    if (!rehearsal) {
+        call_refuse(call, "%s", error.text);
+        return;
+    }
+    while (rehearsal_next(rehearsal, &worker))
+        dataplane_call(running->dataplane, worker, take_step, rehearsal);
+    call->result = forecast_json(running, &tuple, port, rehearsal_forecast(rehearsal));
+    rehearsal_free(rehearsal);
+}

@@ -1,0 +1,89 @@
+#include "flow_filter.h"
+
+#include <stdlib.h>
+#include <strings.h>
+
+#include "weir/base/alloc.h"
+
+static const struct {
+    uint32_t number;
+    const char *name;
+} protocols[] = {{IPPROTO_TCP, "tcp"}, {IPPROTO_UDP, "udp"}, {IPPROTO_ICMP, "icmp"}};
+
+uint32_t protocol_named(const char *name)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(protocols); i++)
+        if (strcasecmp(name, protocols[i].name) == 0)
+            return protocols[i].number;
+    return 0;
+}
+
+const char *protocol_text(uint32_t protocol)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(protocols); i++)
+        if (protocol == protocols[i].number)
+            return protocols[i].name;
+    return "other";
+}
+
+uint32_t states_named(const char *name)
+{
+    uint32_t states = 0;
+
+    for (unsigned state = 0; state < FLOW_STATE_COUNT; state++)
+        if (strcasecmp(name, flow_state_name(state)) == 0)
+            states |= 1U << state;
+    return states;
+}
+
+bool endpoint_match_parse(const char *text, struct endpoint_match *match)
+{
+    struct endpoint endpoint;
+
+    *match = (struct endpoint_match){.has_prefix = true};
+    if (prefix_parse(text, &match->prefix))
+        return true;
+    match->has_prefix = *text != ':';
+
+    char *whole = xasprintf("%s%s", match->has_prefix ? "" : "0.0.0.0", text);
+    bool parsed = endpoint_parse(whole, &endpoint);
+
+    free(whole);
+    if (!parsed)
+        return false;
+    match->prefix = (struct prefix){endpoint.addr, 128};
+    match->has_port = text[strlen(text) - 1] != ']';
+    match->port = endpoint.port;
+    return true;
+}
+
+static bool endpoint_matches(const struct endpoint_match *match, const struct addr *addr,
+                             uint16_t port)
+{
+    return (!match->has_prefix || prefix_contains(&match->prefix, addr)) &&
+           (!match->has_port || match->port == port);
+}
+
+static bool owner_matches(const struct flow_filter *filter, uint32_t id)
+{
+    const struct entry *entry = &filter->registry->entries[id];
+
+    if (filter->rule && filter->rule != id)
+        return false;
+    if (entry->kind != ENTRY_BACKEND)
+        return !filter->service && !filter->backend.has_prefix && !filter->backend.has_port;
+    return (!filter->service || filter->service == entry->service) &&
+           endpoint_matches(&filter->backend, &entry->endpoint.addr, entry->endpoint.port);
+}
+
+bool flow_filter_matches(const void *context, const struct flow_view *flow)
+{
+    const struct flow_filter *filter = context;
+    const struct tuple *tuple = &flow->tuples[ORIGINAL];
+
+    return (!filter->protocol || filter->protocol == tuple->protocol) &&
+           (!filter->states || (filter->states >> flow->state & 1)) &&
+           endpoint_matches(&filter->source, &tuple->src, ntohs(tuple->src_port)) &&
+           endpoint_matches(&filter->destination, &tuple->dst, ntohs(tuple->dst_port)) &&
+           owner_matches(filter, flow->id);
+}

@@ -1,0 +1,31 @@
+/* What each command does. */
+#pragma once
+
+#include "weir/engine/inspect.h"
+
+#include "control/rpc/call.h"
+#include "control/state/reload.h"
+#include "control/state/running.h"
+
+typedef void handler(struct running *running, struct call *call);
+
+#define X(id, ...) handler handle_##id;
+COMMANDS(X)
+#undef X
+
+/* Runs the handler of its command. Fits a server. */
+void handle_call(void *running, struct call *call);
+
+/* These refuse the call when there is no such thing. */
+bool find_service(const struct running *running, struct call *call, const char *name,
+                  size_t *index);
+bool find_rule(const struct running *running, struct call *call, const char *name, size_t *index);
+
+/* Answers with the report's changes under `key`, or with its cause if not `done`. Frees it. */
+void answer_with_report(struct call *call, bool done, const char *key, struct report *report);
+/* Commits the draft, ending the flows of what it has removed, and answers with the changes. */
+void answer_with_commit(struct running *running, struct call *call, struct config *draft);
+
+json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_view *neighbor);
+
+void add_full_addresses(json_t *list, const struct running *running, const struct pool *pool);

@@ -1,0 +1,75 @@
+/* What this node announces, and taking it out of service. */
+#include "control/ha/announce_plan.h"
+#include "control/ha/route_announce.h"
+#include "control/persist/state_file.h"
+#include "handlers.h"
+
+enum { ANNOUNCEMENTS_PAGE = 1024 };
+
+static const char *role_of(uint32_t metric)
+{
+    return metric == METRIC_ACTIVE    ? "active"
+           : metric == METRIC_STANDBY ? "standby"
+                                      : "last-resort";
+}
+
+static json_t *announcement_json(const struct announcement *announcement)
+{
+    const struct member members[] = {
+        {"prefix", json_text(prefix_text(&announcement->prefix).text)},
+        {"role", json_text(role_of(announcement->metric))},
+        {"metric", json_count(announcement->metric)},
+    };
+
+    return JSON_OF(members);
+}
+
+void handle_announcements(struct running *running, struct call *call)
+{
+    struct announcer *announcer = running->announcer;
+    struct announcement page[ANNOUNCEMENTS_PAGE];
+    size_t first = call_number(call, "cursor", 0), next = first + ARRAY_SIZE(page);
+    size_t count = announcer ? announcer_list(announcer, first, page, ARRAY_SIZE(page)) : 0;
+    json_t *rows = json_array();
+
+    for (size_t i = first; i < count && i < next; i++)
+        json_array_append_new(rows, announcement_json(&page[i - first]));
+
+    const struct member members[] = {
+        {"state", json_text(announcer ? announcer_state(announcer) : "off")},
+        {"announcements", rows},
+        {"cursor", next < count ? json_count(next) : json_null()},
+    };
+
+    call->result = JSON_OF(members);
+}
+
+static void set_drain(struct running *running, struct call *call, bool drained)
+{
+    if (!running->announcer) {
+        call_refuse(call,
+                    "this weir announces no routes; that takes `announce: true` or a cluster");
+        return;
+    }
+
+    json_t *changes = json_array(), *warnings = json_array();
+
+    if (announcer_hold(running->announcer, HOLD_DRAINED, drained))
+        json_array_append_new(changes, json_text(drained ? "node: drained" : "node: enabled"));
+    running->node_drained = drained;
+    state_file_checkpoint(running);
+    if (drained && running->cluster && !cluster_backup_lag(running->cluster, &(uint32_t){0}))
+        json_array_append_new(warnings, json_text("warning: this node's backup is not up, so its "
+                                                  "flows may stop until `node enable`"));
+    call->result = json_pack("{so so}", "changes", changes, "warnings", warnings);
+}
+
+void handle_node_drain(struct running *running, struct call *call)
+{
+    set_drain(running, call, true);
+}
+
+void handle_node_enable(struct running *running, struct call *call)
+{
+    set_drain(running, call, false);
+}

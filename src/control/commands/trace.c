@@ -1,0 +1,231 @@
+/*
+ * Live packets, for `trace` and `capture`. A packet that matches gets a number in its mbuf, by
+ * which it is known again after translation, a wait or a change of worker.
+ */
+#include <stdlib.h>
+
+#include <rte_mbuf_dyn.h>
+
+#include "weir/io/trace_text.h"
+
+#include "control/events/bpf_filter.h"
+#include "control/events/event_hub.h"
+#include "flows.h"
+
+enum { TRACE_BYTES = DROP_EXAMPLE_BYTES, COMPILE_PAUSE_MS = 2, NUMBER_MASK = INT32_MAX };
+
+/* For one seat. A number from before its present tracer's first is as good as none. */
+struct mark {
+    uint32_t number : 31, ended : 1;
+};
+
+struct packet_record {
+    struct observation seen;
+    uint32_t number, size, kept;
+    uint8_t bytes[];
+};
+
+struct tracer {
+    struct watcher watcher; /* first, so that the rest can be got at */
+    struct filter *filter;
+    bool with_data;
+    bool armed; /* every worker observes, so no packet can slip out of sight */
+    uint32_t snap_length, limit;
+    uint32_t base;         /* the seat's last number before this tracer */
+    uint32_t begun, ended; /* packets; workers count them */
+};
+
+static struct mark *mark_of(const struct tracer *tracer, const struct rte_mbuf *frame)
+{
+    return RTE_MBUF_DYNFIELD(frame, tracer->watcher.running->lookout->mark_offset, struct mark *) +
+           tracer->watcher.seat;
+}
+
+/* From 1, or 0 if the packet is not one of this tracer's. */
+static uint32_t number_of(const struct tracer *tracer, const struct mark *mark)
+{
+    uint32_t number = (mark->number - tracer->base) & NUMBER_MASK;
+
+    return mark->number && number <= __atomic_load_n(&tracer->begun, __ATOMIC_RELAXED) ? number : 0;
+}
+
+static uint32_t begin_packet(struct tracer *tracer, struct mark *mark)
+{
+    uint32_t begun = __atomic_load_n(&tracer->begun, __ATOMIC_RELAXED);
+
+    do {
+        if (begun == tracer->limit)
+            return 0;
+    } while (!__atomic_compare_exchange_n(&tracer->begun, &begun, begun + 1, true, __ATOMIC_RELAXED,
+                                          __ATOMIC_RELAXED));
+    *mark = (struct mark){.number = tracer->base + begun + 1};
+    return begun + 1;
+}
+
+static bool is_worth_a_look(enum packet_event event)
+{
+    return event == PACKET_RECEIVED || event == PACKET_FORWARDED || event == PACKET_DROPPED;
+}
+
+static void show_to(struct tracer *tracer, const struct observation *seen)
+{
+    const uint8_t *bytes = rte_pktmbuf_mtod(seen->frame, const uint8_t *);
+    struct mark *mark = mark_of(tracer, seen->frame);
+    uint32_t size = seen->frame->data_len;
+
+    if (seen->event == PACKET_RECEIVED || seen->event == PACKET_GENERATED)
+        *mark = (struct mark){0};
+    if (!__atomic_load_n(&tracer->armed, __ATOMIC_ACQUIRE))
+        return;
+
+    uint32_t number = number_of(tracer, mark);
+
+    if (!number && is_worth_a_look(seen->event) && filter_matches(tracer->filter, bytes, size))
+        number = begin_packet(tracer, mark);
+    if (!number)
+        return;
+
+    struct packet_record record = {*seen, number, size, RTE_MIN(size, tracer->snap_length)};
+
+    /* A capture has no use for the rest, and must not count them as lost. */
+    if (!tracer->with_data || is_worth_a_look(seen->event))
+        feed_put(tracer->watcher.feed, seen->worker, &record, offsetof(struct packet_record, bytes),
+                 bytes, record.kept);
+    /* A device may still refuse a packet that was forwarded. */
+    if (seen->event >= PACKET_FORWARDED && !mark->ended) {
+        mark->ended = true;
+        __atomic_add_fetch(&tracer->ended, 1, __ATOMIC_RELEASE);
+    }
+}
+
+static void on_packet(void *audience, const struct observation *seen)
+{
+    for (unsigned seat = 0; seat < SEATS; seat++) {
+        struct watcher *watcher = audience_seat(audience, seat);
+
+        if (watcher)
+            show_to((struct tracer *)watcher, seen);
+    }
+}
+
+static void observe(struct engine *engine, void *audience)
+{
+    engine_observe(engine, audience ? on_packet : NULL, audience);
+}
+
+static json_t *story_json(const struct running *running, const struct observation *seen,
+                          const struct glance *glance)
+{
+    char text[1024] = "";
+    FILE *out = fmemopen(text, sizeof(text) - 1, "w");
+
+    if (out) {
+        narrate(out, running->snapshot, crew_size(running->crew), seen, glance);
+        fclose(out);
+    }
+    return json_text(text);
+}
+
+static void write_event(FILE *out, struct watcher *watcher, const void *bytes, uint64_t time_ns)
+{
+    const struct tracer *tracer = (const struct tracer *)watcher;
+    const struct running *running = watcher->running;
+    const struct packet_record *record = bytes;
+    const struct observation *seen = &record->seen;
+    struct glance glance = glance_at_part(record->bytes, record->kept, record->size);
+    const struct member members[] = {
+        {"event", json_text(packet_event_name(seen->event))},
+        {"time", json_text(time_text(time_ns).text)},
+        {"packet", json_count(record->number)},
+        {"worker", json_count(seen->worker)},
+        {"port", json_text(observed_port(running->snapshot, seen, &glance))},
+        {"reason", json_text(seen->event == PACKET_DROPPED ? drop_name(seen->reason) : NULL)},
+        {"size", json_count(record->size)},
+        {"text", story_json(running, seen, &glance)},
+    };
+    json_t *event = JSON_OF(members);
+
+    add_owner(event, running->registry, seen->id);
+    if (tracer->with_data) {
+        json_object_set_new(event, "time_ns", json_count(time_ns));
+        json_object_set_new(event, "data", json_hex(record->bytes, record->kept));
+    }
+
+    char *text = json_into_text(event);
+
+    fprintf(out, ",%s", text);
+    free(text);
+}
+
+static void leave(void *state)
+{
+    struct tracer *tracer = state;
+
+    watcher_leave(&tracer->watcher);
+    if (tracer->armed)
+        tracer->watcher.running->lookout->packet_numbers[tracer->watcher.seat] += tracer->begun;
+    filter_free(tracer->filter);
+}
+
+static bool prepare(struct call *call, bool with_data)
+{
+    struct tracer *tracer = call->state = xcalloc(1, sizeof(*tracer));
+    const char *expression = call_text(call, "filter");
+
+    call->release = leave;
+    tracer->with_data = with_data;
+    tracer->snap_length = with_data ? call_number(call, "snap_length", 0) : TRACE_BYTES;
+    tracer->snap_length = tracer->snap_length ? tracer->snap_length : UINT16_MAX;
+    tracer->limit = call_number(call, "count", NUMBER_MASK - 1);
+    if (!call_may_stream(call))
+        return false;
+    tracer->filter = filter_start(expression ? expression : "");
+    return tracer->filter || call_refuse(call, "too many filters are still being compiled");
+}
+
+static bool arm(struct running *running, struct call *call, struct tracer *tracer)
+{
+    static const struct rte_mbuf_dynfield field = {
+        .name = "weir_marks", .size = SEATS * sizeof(struct mark), .align = alignof(struct mark)};
+    struct lookout *lookout = running->lookout;
+
+    if (filter_error(tracer->filter))
+        return call_reject(call, "bad filter: %s", filter_error(tracer->filter));
+    if (lookout->mark_offset <= 0)
+        lookout->mark_offset = rte_mbuf_dynfield_register(&field);
+    if (lookout->mark_offset < 0)
+        return call_refuse(call, "packet buffers have no room for a trace's marks");
+    lookout->packet_audience.observe = observe;
+    if (!watcher_join(&tracer->watcher, &lookout->packet_audience, running, call))
+        return false;
+    tracer->base = lookout->packet_numbers[tracer->watcher.seat];
+    __atomic_store_n(&tracer->armed, true, __ATOMIC_RELEASE);
+    return true;
+}
+
+static void trace_packets(struct running *running, struct call *call, bool with_data)
+{
+    if (!call->state && !prepare(call, with_data))
+        return;
+
+    struct tracer *tracer = call->state;
+
+    call->pause_ms = COMPILE_PAUSE_MS;
+    if (!filter_is_settled(tracer->filter) || (!tracer->armed && !arm(running, call, tracer)))
+        return;
+
+    bool all_ended = __atomic_load_n(&tracer->ended, __ATOMIC_ACQUIRE) >= tracer->limit;
+
+    if (watcher_relay(&tracer->watcher, call, write_event) && all_ended)
+        call->result = json_pack("{so}", "lost", json_count(tracer->watcher.reported));
+}
+
+void handle_trace(struct running *running, struct call *call)
+{
+    trace_packets(running, call, false);
+}
+
+void handle_capture(struct running *running, struct call *call)
+{
+    trace_packets(running, call, true);
+}

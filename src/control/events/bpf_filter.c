@@ -1,0 +1,95 @@
+#include "bpf_filter.h"
+
+#include <pcap/pcap.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/thread.h"
+
+enum { EXPRESSION_MAX = 4096, SNAP_LENGTH = 262144 };
+
+/* A thread outlives a client that leaves, and a name server can keep it waiting. */
+static unsigned compiling;
+
+struct filter {
+    unsigned holders; /* its owner, and its thread until that is done */
+    bool settled;
+    char *expression;
+    struct bpf_program program;
+    struct error error;
+};
+
+void filter_free(struct filter *filter)
+{
+    if (!filter || __atomic_sub_fetch(&filter->holders, 1, __ATOMIC_ACQ_REL))
+        return;
+    pcap_freecode(&filter->program);
+    free(filter->expression);
+    free(filter);
+}
+
+static bool has_loop(const struct bpf_program *program)
+{
+    for (unsigned i = 0; i < program->bf_len; i++)
+        if (program->bf_insns[i].code == (BPF_JMP | BPF_JA) && (int32_t)program->bf_insns[i].k < 0)
+            return true;
+    return false;
+}
+
+static void *compile_filter(void *argument)
+{
+    struct filter *filter = argument;
+    pcap_t *link = pcap_open_dead(DLT_EN10MB, SNAP_LENGTH);
+
+    if (!link)
+        fail(&filter->error, "out of memory");
+    else if (strlen(filter->expression) > EXPRESSION_MAX)
+        fail(&filter->error, "it is longer than %d bytes", EXPRESSION_MAX);
+    else if (pcap_compile(link, &filter->program, filter->expression, 1, PCAP_NETMASK_UNKNOWN))
+        fail(&filter->error, "%s", pcap_geterr(link));
+    else if (has_loop(&filter->program))
+        fail(&filter->error, "`protochain` loops, which could stall a worker");
+    if (link)
+        pcap_close(link);
+    __atomic_sub_fetch(&compiling, 1, __ATOMIC_RELAXED);
+    __atomic_store_n(&filter->settled, true, __ATOMIC_RELEASE);
+    filter_free(filter);
+    return NULL;
+}
+
+struct filter *filter_start(const char *expression)
+{
+    if (__atomic_load_n(&compiling, __ATOMIC_RELAXED) == FILTERS_COMPILING_MAX)
+        return NULL;
+
+    struct filter *filter = xcalloc(1, sizeof(*filter));
+    pthread_t thread;
+
+    *filter = (struct filter){.holders = 2, .expression = xstrdup(expression)};
+    __atomic_add_fetch(&compiling, 1, __ATOMIC_RELAXED);
+    if (thread_start(&thread, "weir-filter", compile_filter, filter, &filter->error)) {
+        pthread_detach(thread);
+        return filter;
+    }
+    __atomic_sub_fetch(&compiling, 1, __ATOMIC_RELAXED);
+    filter->holders = 1;
+    filter_free(filter);
+    return NULL;
+}
+
+bool filter_is_settled(const struct filter *filter)
+{
+    return __atomic_load_n(&filter->settled, __ATOMIC_ACQUIRE);
+}
+
+const char *filter_error(const struct filter *filter)
+{
+    return *filter->error.text ? filter->error.text : NULL;
+}
+
+bool filter_matches(const struct filter *filter, const uint8_t *frame, uint32_t size)
+{
+    return pcap_offline_filter(&filter->program, &(struct pcap_pkthdr){.caplen = size, .len = size},
+                               frame);
+}

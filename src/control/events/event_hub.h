@@ -1,0 +1,41 @@
+/* What the commands that look on share: their audiences, and how fast packets are being dropped. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "weir/engine/inspect.h"
+
+#include "subscribers.h"
+
+enum { DROP_SAMPLES = 5 }; /* one a second */
+
+struct drop_sample {
+    uint64_t at_ms;
+    uint64_t drops[DROP_COUNT];
+};
+
+struct lookout {
+    struct audience flow_audience, packet_audience;
+    /* The last number that each seat of the second has given to a packet. It never starts over. */
+    uint32_t packet_numbers[SEATS];
+    int mark_offset; /* of what a traced packet carries in its mbuf; zero until one is traced */
+
+    const struct crew *crew;
+    struct event *timer;
+    unsigned oldest;
+    struct drop_sample samples[DROP_SAMPLES];
+};
+
+struct lookout *lookout_create(struct event_base *events, const struct crew *crew);
+void lookout_free(struct lookout *lookout);
+
+/* Whether every client that watches has been given all from before a time of clock_ns(). */
+bool lookout_has_read(const struct lookout *lookout, uint64_t at_ns);
+/* Packets a second over the last few seconds, given the reason's count now. */
+double lookout_drop_rate(const struct lookout *lookout, enum drop reason, uint64_t count);
+
+/* A count that has gone back, as that of an id in new hands, has no rate. */
+static inline double per_second(uint64_t then, uint64_t now, uint64_t elapsed_ms)
+{
+    return now > then && elapsed_ms ? (double)(now - then) * 1000 / (double)elapsed_ms : 0;
+}

@@ -1,0 +1,309 @@
+#include "prometheus.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include <rte_cycles.h>
+
+#include "weir/engine/addresses.h"
+#include "weir/engine/replication.h"
+
+#include "control/commands/handlers.h"
+#include "metric_table.h"
+
+enum { IDS_A_STEP = 256 };
+
+/* A metric's lines must stand together, so each gathers in a buffer of its own. */
+struct exposition {
+    struct evbuffer *lines[METRIC_COUNT];
+    /* Ids outlive reloads, so a change between two steps repeats and skips nothing that stays. */
+    uint32_t next_id;
+};
+
+static const struct {
+    const char *name, *type, *help;
+} metrics[] = {
+#define X(id, name, type, help) {"weir_" name, #type, help},
+    METRICS(X)
+#undef X
+};
+
+struct labels {
+    char text[1024];
+};
+
+/* `outer` may be NULL. Names are far shorter than the room here. */
+static struct labels with(const struct labels *outer, const char *name, const char *value)
+{
+    struct labels labels;
+    char *at = outer ? stpcpy(stpcpy(labels.text, outer->text), ",") : labels.text;
+
+    at = stpcpy(stpcpy(at, name), "=\"");
+    for (; *value && at < labels.text + sizeof(labels.text) * 3 / 4; value++) {
+        if (strchr("\\\"\n", *value))
+            *at++ = '\\';
+        *at++ = (char)(*value == '\n' ? 'n' : *value);
+    }
+    stpcpy(at, "\"");
+    return labels;
+}
+
+static void put(struct exposition *page, enum metric metric, const struct labels *labels,
+                uint64_t value)
+{
+    evbuffer_add_printf(page->lines[metric], labels ? "%s{%s} %" PRIu64 "\n" : "%s%s %" PRIu64 "\n",
+                        metrics[metric].name, labels ? labels->text : "", value);
+}
+
+static void put_with(struct exposition *page, enum metric metric, const struct labels *outer,
+                     const char *name, const char *text, uint64_t value)
+{
+    struct labels labels = with(outer, name, text);
+
+    put(page, metric, &labels, value);
+}
+
+static void put_totals(struct exposition *page, const struct crew *crew)
+{
+    struct counters sum;
+
+    crew_counters(crew, &sum);
+    put_with(page, METRIC_BUILD, NULL, "version", WEIR_VERSION, 1);
+    put(page, METRIC_RECEIVED, NULL, sum.received);
+    put(page, METRIC_GENERATED, NULL, sum.generated);
+    put(page, METRIC_SENT, NULL, sum.sent);
+    put(page, METRIC_CONSUMED, NULL, sum.consumed);
+    put(page, METRIC_HELD, NULL, sum.held);
+    for (enum drop reason = 0; reason < DROP_COUNT; reason++)
+        put_with(page, METRIC_DROPS, NULL, "reason", drop_name(reason), sum.drops[reason]);
+    put(page, METRIC_FLOWS, NULL, sum.flows_active);
+    put(page, METRIC_FLOWS_CLOSED, NULL, sum.flows_closed);
+    put(page, METRIC_FLOWS_CAPACITY, NULL, sum.flows_capacity);
+    put(page, METRIC_FLOWS_CREATED, NULL, sum.flows_created);
+    put(page, METRIC_FLOWS_EXPIRED, NULL, sum.flows_expired);
+    put(page, METRIC_FLOWS_EVICTED, NULL, sum.flows_evicted);
+    put(page, METRIC_FLOWS_MEMORY, NULL, sum.memory_bytes);
+    put(page, METRIC_MAPPINGS, NULL, sum.mappings);
+    put(page, METRIC_PERSISTENT, NULL, sum.persistent_clients);
+}
+
+static void put_worker(struct exposition *page, const struct running *running, unsigned worker)
+{
+    struct worker_status status;
+    struct counters counters;
+    char number[16];
+
+    snprintf(number, sizeof(number), "%u", worker);
+    dataplane_worker_status(running->dataplane, worker, &status);
+    engine_counters(crew_engine(running->crew, worker), &counters);
+
+    struct labels labels = with(NULL, "worker", number);
+
+    evbuffer_add_printf(page->lines[METRIC_WORKER_BUSY], "%s{%s} %.6f\n",
+                        metrics[METRIC_WORKER_BUSY].name, labels.text,
+                        (double)status.busy_cycles / (double)rte_get_tsc_hz());
+    put(page, METRIC_WORKER_RECEIVED, &labels, counters.received);
+    put(page, METRIC_WORKER_HANDED_OFF, &labels, counters.handed_off);
+    put(page, METRIC_WORKER_FLOWS, &labels, counters.flows_active);
+}
+
+static void put_device(struct exposition *page, const struct running *running, unsigned device)
+{
+    const struct snapshot *snapshot = running->snapshot;
+    struct labels labels = with(NULL, "port", snapshot->ports[snapshot->devices[device].port].name);
+    struct device_status status;
+
+    dataplane_device_status(running->dataplane, device, &status);
+    put(page, METRIC_PORT_UP, &labels, status.link_up);
+    put(page, METRIC_RX_PACKETS, &labels, status.rx_packets);
+    put(page, METRIC_RX_BYTES, &labels, status.rx_bytes);
+    put(page, METRIC_RX_MISSED, &labels, status.rx_missed);
+    put(page, METRIC_RX_NO_BUFFER, &labels, status.rx_no_buffer);
+    put(page, METRIC_RX_ERRORS, &labels, status.rx_errors);
+    put(page, METRIC_TX_PACKETS, &labels, status.tx_packets);
+    put(page, METRIC_TX_BYTES, &labels, status.tx_bytes);
+    put(page, METRIC_TX_ERRORS, &labels, status.tx_errors);
+    put(page, METRIC_RSS_CHECKED, &labels, status.rss_checked);
+    put(page, METRIC_RSS_MISPLACED, &labels, status.rss_misplaced);
+}
+
+static void put_pool(struct exposition *page, const struct running *running,
+                     const struct pool *pool)
+{
+    const struct crew *crew = running->crew;
+    struct labels labels = with(NULL, "pool", pool->name);
+    struct addr full[FULL_ADDRESSES_MAX];
+    unsigned count = crew_full_addresses(crew, running->snapshot, pool,
+                                         dataplane_now_ms(running->dataplane), full);
+
+    for (unsigned i = 0; i < count; i++)
+        put_with(page, METRIC_POOL_FULL, &labels, "address", addr_text(&full[i]).text, 1);
+    put_with(page, METRIC_POOL_USED, NULL, "pool", pool->name, crew_account(crew, pool->id).flows);
+    put_with(page, METRIC_POOL_SIZE, NULL, "pool", pool->name, pool->size);
+}
+
+/* `open` is the first of one kind's USAGE_METRICS. With no traffic given, it is the account's. */
+static void put_usage(struct exposition *page, enum metric open, const struct labels *labels,
+                      const struct account *account, const struct traffic *traffic)
+{
+    static const char *const directions[SIDES] = {"in", "out"};
+    enum metric shift = open - METRIC_RULE_OPEN;
+    struct traffic own = {0};
+
+    traffic_add(&own, account);
+    traffic = traffic ? traffic : &own;
+    put(page, open, labels, account->open);
+    put(page, METRIC_RULE_CREATED + shift, labels, account->created);
+    for (enum side side = ORIGINAL; side < SIDES; side++) {
+        struct labels way = with(labels, "direction", directions[side]);
+
+        put(page, METRIC_RULE_PACKETS + shift, &way, traffic->packets[side]);
+        put(page, METRIC_RULE_BYTES + shift, &way, traffic->bytes[side]);
+    }
+}
+
+static void put_service(struct exposition *page, const struct running *running,
+                        const struct service *service)
+{
+    struct labels labels = with(NULL, "service", service->name);
+    struct account account = crew_account(running->crew, service->id);
+    struct traffic traffic = registry_traffic(running->registry, running->crew, service);
+    const struct config_service *settings =
+        &running->config->services.items[service - running->snapshot->services];
+    uint64_t eligible = 0, unreachable = 0;
+
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        eligible += service->backends[i].eligible;
+        unreachable += settings->backends.items[i].unreachable;
+    }
+    put_usage(page, METRIC_SERVICE_OPEN, &labels, &account, &traffic);
+    put(page, METRIC_SERVICE_HALF_OPEN, &labels, account.half_open);
+    put(page, METRIC_SERVICE_ELIGIBLE, &labels, eligible);
+    put(page, METRIC_SERVICE_UNREACHABLE, &labels, unreachable);
+    put(page, METRIC_SERVICE_PROXYING, &labels, service->proxying);
+#define X(event, name)                                            \
+    put_with(page, METRIC_SERVICE_EVENTS, &labels, "event", name, \
+             crew_service_events(running->crew, service->id, SERVICE_EVENT_##event));
+    SERVICE_EVENTS(X)
+#undef X
+}
+
+static void put_backend(struct exposition *page, const struct running *running,
+                        const struct service *service, const struct backend *backend)
+{
+    const struct config_service *settings =
+        &running->config->services.items[service - running->snapshot->services];
+    struct labels outer = with(NULL, "service", service->name);
+    struct labels labels = with(&outer, "backend", backend_text(&backend->options.endpoint).text);
+    struct account account = registry_account(running->registry, running->crew, backend->id);
+
+    put_usage(page, METRIC_BACKEND_OPEN, &labels, &account, NULL);
+    put(page, METRIC_BACKEND_UP, &labels,
+        !settings->backends.items[backend - service->backends].failed);
+    put(page, METRIC_BACKEND_ELIGIBLE, &labels, backend->eligible);
+}
+
+static void put_rule(struct exposition *page, const struct crew *crew, const struct nat_rule *rule)
+{
+    struct labels labels = with(NULL, "rule", rule->name);
+    struct account account = crew_account(crew, rule->id);
+
+    put_usage(page, METRIC_RULE_OPEN, &labels, &account, NULL);
+}
+
+static void put_peer(struct exposition *page, const struct peer_status *peer)
+{
+    struct labels labels = with(NULL, "peer", peer->name);
+
+    put(page, METRIC_PEER_UP, &labels, peer->state == PEER_UP);
+    if (peer->state != PEER_DOWN)
+        evbuffer_add_printf(page->lines[METRIC_PEER_LAG], "%s{%s} %.3f\n",
+                            metrics[METRIC_PEER_LAG].name, labels.text, peer->lag_ms / 1e3);
+    put(page, METRIC_PEER_QUEUED, &labels, peer->queued_bytes);
+    put(page, METRIC_PEER_SENT, &labels, peer->sent);
+    put(page, METRIC_PEER_RECEIVED, &labels, peer->received);
+    put(page, METRIC_PEER_OVERFLOWS, &labels, peer->overflows);
+}
+
+static void put_cluster(struct exposition *page, const struct running *running)
+{
+    const struct cluster *cluster = running->cluster;
+    struct replication_counters counters = crew_replication_counters(running->crew);
+
+    put(page, METRIC_CLUSTER_IN_SYNC, NULL, cluster_is_in_sync(cluster));
+    put_with(page, METRIC_CLUSTER_EVENTS, NULL, "event", "connections_refused",
+             cluster_refusals(cluster));
+#define X(member, help) \
+    put_with(page, METRIC_CLUSTER_EVENTS, NULL, "event", #member, counters.member);
+    REPLICATION_COUNTERS(X)
+#undef X
+    for (size_t i = 0; i < cluster_peer_count(cluster); i++) {
+        struct peer_status peer = cluster_peer(cluster, i);
+
+        put_peer(page, &peer);
+    }
+}
+
+static void put_fixtures(struct exposition *page, const struct running *running)
+{
+    put_totals(page, running->crew);
+    for (unsigned worker = 0; worker < crew_size(running->crew); worker++)
+        put_worker(page, running, worker);
+    for (unsigned device = 0; device < running->snapshot->device_count; device++)
+        put_device(page, running, device);
+    for (uint32_t i = 0; i < running->snapshot->pool_count; i++)
+        put_pool(page, running, &running->snapshot->pools[i]);
+    if (running->cluster)
+        put_cluster(page, running);
+}
+
+static void put_id(struct exposition *page, const struct running *running, uint32_t id)
+{
+    const struct target *target = &running->snapshot->targets[id];
+
+    if (id == ID_NONE)
+        put_fixtures(page, running);
+    else if (target->backend)
+        put_backend(page, running, target->service, target->backend);
+    else if (target->service && target->service->id == id)
+        put_service(page, running, target->service);
+    else if (target->rule)
+        put_rule(page, running->crew, target->rule);
+}
+
+struct evbuffer *exposition_step(struct exposition *exposition, const struct running *running)
+{
+    uint32_t count = running->snapshot->target_count;
+
+    for (unsigned left = IDS_A_STEP; left && exposition->next_id < count; left--)
+        put_id(exposition, running, exposition->next_id++);
+    if (exposition->next_id < count)
+        return NULL;
+
+    struct evbuffer *out = evbuffer_new();
+
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
+        if (!evbuffer_get_length(exposition->lines[metric]))
+            continue;
+        evbuffer_add_printf(out, "# HELP %s %s\n# TYPE %s %s\n", metrics[metric].name,
+                            metrics[metric].help, metrics[metric].name, metrics[metric].type);
+        evbuffer_add_buffer(out, exposition->lines[metric]);
+    }
+    return out;
+}
+
+struct exposition *exposition_create(void)
+{
+    struct exposition *exposition = xcalloc(1, sizeof(*exposition));
+
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        exposition->lines[metric] = evbuffer_new();
+    return exposition;
+}
+
+void exposition_free(struct exposition *exposition)
+{
+    for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
+        evbuffer_free(exposition->lines[metric]);
+    free(exposition);
+}

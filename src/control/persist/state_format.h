@@ -1,0 +1,206 @@
+/*
+ * The state file: a header, records up to RECORD_END, options up to OPTION_END, and the CRC-32C of
+ * all before it. Names come before the flows that use their numbers. A reader skips options that it
+ * does not know, so what is new can go there without a new version.
+ */
+#pragma once
+
+#include <rte_hash_crc.h>
+
+#include "weir/engine/transfer.h"
+#include "weir/net/codec.h"
+#include "weir/net/keyed_hash.h"
+
+#include "control/state/running.h"
+#include "instance.h"
+
+#define STATE_MAGIC "weirflow"
+
+enum { STATE_VERSION = 1, STATE_MAGIC_SIZE = 8, BOOT_ID_SIZE = 36 };
+
+enum record_kind {
+    RECORD_END = 0,
+    RECORD_PORT = 1,
+    RECORD_SERVICE = 2,
+    RECORD_BACKEND = 3, /* of the last service */
+    RECORD_SNAT = 4,
+    RECORD_NAT64 = 5,
+    RECORD_CLIENT = 6,
+    RECORD_FLOW = 7,
+};
+
+/* Each is its kind, the size of its value in four bytes, and the value. */
+enum option_kind {
+    OPTION_END = 0,
+    OPTION_CLOCKS = 1,
+    OPTION_OWNER = 2,
+    OPTION_CHECKPOINT = 3,     /* written while weir ran, without flows */
+    OPTION_FILED_CONFIG = 4,   /* as YAML, and only if it differs from the next */
+    OPTION_RUNNING_CONFIG = 5, /* likewise */
+    OPTION_NODE_DRAINED = 6,
+    OPTION_SERVICE = 7,   /* a state_service, then a state_verdict for each checked backend */
+    OPTION_BACKED_UP = 8, /* the node's backup had the flows that are older than so many ms */
+    OPTION_QUARANTINE_LAYOUT = 9,
+    OPTION_QUARANTINED_PORTS = 10, /* a batch of them */
+};
+
+struct state_header {
+    char magic[STATE_MAGIC_SIZE];
+    uint32_t version;
+    uint64_t saved_ms;
+    struct hash_key cookie_secret;
+};
+
+/* A port, a service or a rule. */
+struct state_name {
+    uint32_t number;
+    char name[CODEC_TEXT_MAX + 1];
+};
+
+struct state_backend {
+    uint32_t id;
+    struct endpoint endpoint;
+    uint8_t drained; /* by a command, not by the file */
+};
+
+struct state_clocks {
+    char boot_id[BOOT_ID_SIZE]; /* zeroes if the kernel did not tell */
+    uint64_t boot_ms;           /* CLOCK_BOOTTIME, which nobody can set */
+    uint64_t engine_ms;
+};
+
+struct state_service {
+    char name[CODEC_TEXT_MAX + 1];
+    uint8_t under_attack;
+};
+
+enum verdict_flag { VERDICT_FAILED = 1, VERDICT_PASSED = 2, VERDICT_UNREACHABLE = 4 };
+
+struct state_verdict {
+    struct endpoint endpoint;
+    uint8_t flags;
+};
+
+static inline void state_header_code(struct codec *codec, struct state_header *header)
+{
+    codec_bytes(codec, header->magic, sizeof(header->magic));
+    codec_u32(codec, &header->version);
+    codec_u64(codec, &header->saved_ms);
+    codec_u64(codec, &header->cookie_secret.words[0]);
+    codec_u64(codec, &header->cookie_secret.words[1]);
+}
+
+static inline void state_name_code(struct codec *codec, struct state_name *record)
+{
+    codec_u32(codec, &record->number);
+    codec_text(codec, record->name);
+}
+
+static inline void state_backend_code(struct codec *codec, struct state_backend *record)
+{
+    codec_u32(codec, &record->id);
+    codec_endpoint(codec, &record->endpoint);
+    codec_u8(codec, &record->drained);
+}
+
+static inline void state_clocks_code(struct codec *codec, struct state_clocks *clocks)
+{
+    codec_bytes(codec, clocks->boot_id, sizeof(clocks->boot_id));
+    codec_u64(codec, &clocks->boot_ms);
+    codec_u64(codec, &clocks->engine_ms);
+}
+
+static inline void state_owner_code(struct codec *codec, struct instance *owner)
+{
+    codec_u32(codec, &owner->netns);
+    codec_u32(codec, &owner->socket);
+    codec_u32(codec, &owner->file);
+    codec_u32(codec, &owner->devices);
+}
+
+static inline void state_service_code(struct codec *codec, struct state_service *service)
+{
+    codec_text(codec, service->name);
+    codec_u8(codec, &service->under_attack);
+}
+
+static inline void state_verdict_code(struct codec *codec, struct state_verdict *verdict)
+{
+    codec_endpoint(codec, &verdict->endpoint);
+    codec_u8(codec, &verdict->flags);
+}
+
+static inline void state_layout_code(struct codec *codec, struct quarantine_layout *layout)
+{
+    codec_u64(codec, &layout->key.words[0]);
+    codec_u64(codec, &layout->key.words[1]);
+    codec_u32(codec, &layout->mask);
+}
+
+static inline void state_quarantined_code(struct codec *codec, struct quarantined_port *port)
+{
+    codec_u32(codec, &port->place);
+    codec_u32(codec, &port->mark);
+    codec_u32(codec, &port->left_ms);
+}
+
+/* Start from UINT32_MAX, and invert the result. */
+static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t size)
+{
+    for (size_t step; size; data += step, size -= step) {
+        step = size < 1 << 30 ? size : 1 << 30;
+        crc = rte_hash_crc(data, step, crc);
+    }
+    return crc;
+}
+
+/* state_write.c */
+
+struct state_order {
+    struct instance owner;
+    bool checkpoint;  /* the workers run, so leave out all that they hold */
+    bool with_config; /* commands have changed it */
+};
+
+struct state_written {
+    uint64_t flows, bytes;
+};
+
+/* False, with errno, if it could not all be written. */
+bool state_write(const struct running *running, const struct state_order *order, int descriptor,
+                 struct state_written *written);
+
+/* state_read.c */
+
+/* A file that has passed the check. The codecs point into it. */
+struct state_content {
+    struct state_header header;
+    struct codec records, options;
+    uint64_t flows, downtime_ms;
+    bool has_clocks, has_owner, is_checkpoint, node_drained;
+    uint32_t backed_up_age_ms; /* or zero */
+    struct state_clocks clocks;
+    struct instance owner;
+    struct quarantine_layout quarantine;       /* zeroed if it has none */
+    struct codec filed_config, running_config; /* zeroed if it has none */
+};
+
+/* Whether all of it can be read. Changes nothing, so that a bad file is never half used. */
+bool state_check(struct codec file, struct state_content *content, struct error *error);
+void state_read(struct running *running, const struct state_content *content);
+
+/* state_options.c */
+
+/* As they stand now, but for the engines'. */
+struct state_clocks state_clocks_now(void);
+/* False at the end, and once `options` has failed. */
+bool state_next_option(struct codec *options, uint8_t *kind, struct codec *value);
+/* Fills in what follows from `header` and `options`. False if one makes no sense. */
+bool state_check_options(struct state_content *content);
+
+/* state_resume.c */
+
+#define DROPPED_CHANGE "dropped what a command had changed: %s"
+
+/* Brings back what commands had changed, and if the file is `fresh`, what weir had found out. */
+void state_resume(struct running *running, const struct state_content *content, bool fresh);

@@ -1,0 +1,274 @@
+/* From the engines and the running configuration to the state file. */
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/random.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/clock.h"
+#include "weir/config/edit.h"
+
+#include "control/state/carry_over.h"
+#include "control/util/atomic_file.h"
+#include "state_format.h"
+
+enum { BUFFER_SIZE = 1 << 18, RECORD_SIZE_MAX = CODEC_TEXT_MAX + 64, BATCH = 64 };
+/* A flow goes to the backup once its handshake is over. */
+enum { HANDSHAKE_MS = 1000 };
+
+struct writer {
+    int descriptor;
+    int error_number;
+    uint32_t crc;
+    struct state_written written;
+    struct codec codec;
+    uint8_t buffer[BUFFER_SIZE];
+};
+
+static void write_out(struct writer *writer, const void *data, size_t size)
+{
+    writer->crc = state_checksum(writer->crc, data, size);
+    writer->written.bytes += size;
+    if (!writer->error_number && !write_all(writer->descriptor, data, size))
+        writer->error_number = errno;
+}
+
+static void flush(struct writer *writer)
+{
+    write_out(writer, writer->buffer, writer->codec.at - writer->buffer);
+    writer->codec.at = writer->buffer;
+}
+
+static struct codec *begin_record(struct writer *writer, uint8_t kind)
+{
+    if (writer->codec.end - writer->codec.at < RECORD_SIZE_MAX)
+        flush(writer);
+    codec_u8(&writer->codec, &kind);
+    return &writer->codec;
+}
+
+static void write_name(struct writer *writer, enum record_kind kind, uint32_t number,
+                       const char *name)
+{
+    struct state_name record = {.number = number};
+
+    snprintf(record.name, sizeof(record.name), "%s", name);
+    state_name_code(begin_record(writer, kind), &record);
+}
+
+static void write_service(struct writer *writer, const struct running *running, uint32_t index,
+                          const struct directory *in_filed)
+{
+    const struct service *service = &running->snapshot->services[index];
+    const struct config_backend *settings = running->config->services.items[index].backends.items;
+
+    write_name(writer, RECORD_SERVICE, service->id, service->name);
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        struct state_backend record = {
+            service->backends[i].id, settings[i].options.endpoint,
+            drained_by_command(service->name, &settings[i], running->filed, in_filed)};
+
+        state_backend_code(begin_record(writer, RECORD_BACKEND), &record);
+    }
+}
+
+static void write_names(struct writer *writer, const struct running *running)
+{
+    const struct snapshot *snapshot = running->snapshot;
+    struct directory *in_filed = directory_create(running->filed);
+
+    for (uint32_t i = 0; i < snapshot->port_count; i++)
+        write_name(writer, RECORD_PORT, i, snapshot->ports[i].name);
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        write_service(writer, running, i, in_filed);
+    directory_free(in_filed);
+    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
+        const struct nat_rule *rule = &snapshot->nat_rules[i];
+
+        write_name(writer, rule->options.nat64 ? RECORD_NAT64 : RECORD_SNAT, rule->id, rule->name);
+    }
+}
+
+static void write_clients(struct writer *writer, const struct engine *engine)
+{
+    struct portable_client clients[BATCH];
+    uint32_t cursor = 0;
+
+    for (unsigned count; (count = engine_export_clients(engine, &cursor, clients, BATCH));)
+        for (unsigned i = 0; i < count; i++)
+            portable_client_code(begin_record(writer, RECORD_CLIENT), &clients[i]);
+}
+
+static void write_flows(struct writer *writer, const struct engine *engine)
+{
+    struct portable_flow flows[BATCH];
+    uint32_t cursor = 0;
+
+    for (unsigned count; (count = engine_export_flows(engine, &cursor, flows, BATCH));
+         writer->written.flows += count)
+        for (unsigned i = 0; i < count; i++)
+            portable_flow_code(begin_record(writer, RECORD_FLOW), &flows[i]);
+}
+
+static void write_records(struct writer *writer, const struct running *running)
+{
+    const struct crew *crew = running->crew;
+
+    /* A worker may have stopped before it saw the last snapshot, and the one it knows is freed. */
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        engine_begin(crew_engine(crew, worker), running->snapshot,
+                     dataplane_now_ms(running->dataplane));
+    write_names(writer, running);
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        write_clients(writer, crew_engine(crew, worker));
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        write_flows(writer, crew_engine(crew, worker));
+}
+
+static void write_option(struct writer *writer, enum option_kind kind, const void *value,
+                         uint32_t size)
+{
+    codec_u32(begin_record(writer, kind), &size);
+    if (size > writer->codec.end - writer->codec.at) {
+        flush(writer);
+        write_out(writer, value, size);
+    } else if (size) {
+        codec_bytes(&writer->codec, (void *)value, size);
+    }
+}
+
+static void write_origin(struct writer *writer, const struct running *running,
+                         struct instance owner)
+{
+    struct state_clocks clocks = state_clocks_now();
+    uint8_t value[RECORD_SIZE_MAX];
+    struct codec codec = {value, value + sizeof(value), .writing = true};
+
+    clocks.engine_ms = dataplane_now_ms(running->dataplane);
+    state_clocks_code(&codec, &clocks);
+    write_option(writer, OPTION_CLOCKS, value, codec.at - value);
+    codec.at = value;
+    state_owner_code(&codec, &owner);
+    write_option(writer, OPTION_OWNER, value, codec.at - value);
+}
+
+static void write_backup(struct writer *writer, const struct cluster *cluster)
+{
+    uint32_t lag_ms;
+
+    if (cluster && cluster_backup_lag(cluster, &lag_ms))
+        write_option(writer, OPTION_BACKED_UP, &(be32){htonl(lag_ms + HANDSHAKE_MS)}, sizeof(be32));
+}
+
+static void write_quarantine(struct writer *writer, const struct crew *crew)
+{
+    const struct engine *engine = crew_engine(crew, 0);
+    struct quarantine_layout layout = engine_quarantine_layout(engine);
+    struct quarantined_port ports[BATCH];
+    uint8_t value[sizeof(ports)];
+    struct codec codec = {value, value + sizeof(value), .writing = true};
+    uint32_t cursor = 0;
+
+    for (unsigned worker = 0; worker < crew_size(crew); worker++)
+        engine_quarantine_datagram_flows(crew_engine(crew, worker));
+    state_layout_code(&codec, &layout);
+    write_option(writer, OPTION_QUARANTINE_LAYOUT, value, codec.at - value);
+    for (unsigned count; (count = engine_export_quarantine(engine, &cursor, ports, BATCH));) {
+        codec.at = value;
+        for (unsigned i = 0; i < count; i++)
+            state_quarantined_code(&codec, &ports[i]);
+        write_option(writer, OPTION_QUARANTINED_PORTS, value, codec.at - value);
+    }
+}
+
+static void write_config(struct writer *writer, enum option_kind kind, const struct config *config)
+{
+    char *text = config_dump(config);
+
+    write_option(writer, kind, text, strlen(text));
+    free(text);
+}
+
+static void write_findings(struct writer *writer, const struct config_service *service)
+{
+    size_t checked = service->health.type == HEALTH_NONE ? 0 : service->backends.count;
+    size_t room = RECORD_SIZE_MAX + checked * sizeof(struct state_verdict);
+    uint8_t *value = xcalloc(room, 1);
+    struct codec codec = {value, value + room, .writing = true};
+    struct state_service head = {.under_attack = service->under_attack};
+
+    snprintf(head.name, sizeof(head.name), "%s", service->name);
+    state_service_code(&codec, &head);
+    for (size_t i = 0; i < checked; i++) {
+        const struct config_backend *backend = &service->backends.items[i];
+        struct state_verdict verdict = {backend->options.endpoint,
+                                        (backend->failed ? VERDICT_FAILED : 0) |
+                                            (backend->passed ? VERDICT_PASSED : 0) |
+                                            (backend->unreachable ? VERDICT_UNREACHABLE : 0)};
+
+        state_verdict_code(&codec, &verdict);
+    }
+    if (checked || service->under_attack)
+        write_option(writer, OPTION_SERVICE, value, codec.at - value);
+    free(value);
+}
+
+static void write_options(struct writer *writer, const struct running *running,
+                          const struct state_order *order)
+{
+    write_origin(writer, running, order->owner);
+    if (order->checkpoint) {
+        write_option(writer, OPTION_CHECKPOINT, NULL, 0);
+    } else {
+        write_backup(writer, running->cluster);
+        write_quarantine(writer, running->crew);
+    }
+    if (order->with_config) {
+        write_config(writer, OPTION_FILED_CONFIG, running->filed);
+        write_config(writer, OPTION_RUNNING_CONFIG, running->config);
+    }
+    if (running->node_drained)
+        write_option(writer, OPTION_NODE_DRAINED, NULL, 0);
+    for (size_t i = 0; !order->checkpoint && i < running->config->services.count; i++)
+        write_findings(writer, &running->config->services.items[i]);
+}
+
+static void write_state(struct writer *writer, const struct running *running,
+                        const struct state_order *order)
+{
+    struct state_header header = {.version = STATE_VERSION, .saved_ms = wall_clock_ms()};
+
+    /* With the true key but no flows, a repeated first request would be served twice. */
+    if (!order->checkpoint)
+        header.cookie_secret = engine_cookie_secret(crew_engine(running->crew, 0));
+    else if (getrandom(&header.cookie_secret, sizeof(header.cookie_secret), 0) < 0)
+        writer->error_number = errno;
+    memcpy(header.magic, STATE_MAGIC, sizeof(header.magic));
+    state_header_code(&writer->codec, &header);
+    if (!order->checkpoint)
+        write_records(writer, running);
+    begin_record(writer, RECORD_END);
+    write_options(writer, running, order);
+    begin_record(writer, OPTION_END);
+    flush(writer);
+    codec_u32(&writer->codec, &(uint32_t){~writer->crc});
+    flush(writer);
+}
+
+bool state_write(const struct running *running, const struct state_order *order, int descriptor,
+                 struct state_written *written)
+{
+    struct writer *writer = xcalloc(1, sizeof(*writer));
+
+    writer->descriptor = descriptor;
+    writer->crc = UINT32_MAX;
+    writer->codec = (struct codec){writer->buffer, writer->buffer + BUFFER_SIZE, .writing = true};
+    write_state(writer, running, order);
+    *written = writer->written;
+
+    int error_number = writer->error_number;
+
+    free(writer);
+    errno = error_number;
+    return !error_number;
+}

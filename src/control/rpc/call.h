@@ -1,0 +1,64 @@
+/* One JSON-RPC request, from its checks to its response. It does no input or output. */
+#pragma once
+
+#include <jansson.h>
+
+#include "weir/base/error.h"
+#include "weir/control/commands.h"
+
+#include "control/util/json.h"
+
+struct call {
+    const struct command *command;
+    json_t *params; /* an object that agrees with the command's parameters */
+    json_t *id;     /* NULL for a notification */
+    json_t *result, *error;
+    char *result_text; /* in place of `result`, where building that would take too long */
+    /*
+     * A handler that gives neither result nor error is run again after `pause_ms`, and other work
+     * goes on in between. With a pause it is only waiting, and ends if its client leaves.
+     */
+    unsigned pause_ms;
+    /* For the handler to keep things in between its runs. They are freed with the call. */
+    void *state;
+    json_t *partial;
+    void (*release)(void *state); /* if set, for what `state` holds */
+
+    /* A call that streams sends notifications until it is done. */
+    char *notice;
+    bool streaming;
+    bool congested; /* its client is far behind, so nothing should be sent */
+    bool batched;
+};
+
+enum { BATCH_MAX = 256 };
+
+/* What one line asked for. Calls that are not valid have their error already. */
+struct message {
+    struct call *calls;
+    size_t count;
+    bool batch;
+};
+
+struct message message_parse(const char *line, size_t size);
+/* Stands for a line that could not be read. */
+struct message message_invalid(enum rpc_code code, const char *cause);
+void message_free(struct message *message);
+
+bool call_is_done(const struct call *call);
+/* Empties a call that is done. The caller frees the response, which is NULL for a notification. */
+char *call_finish(struct call *call);
+
+/* A parameter's value, or what stands for its absence: NULL, `absent` or false. */
+const char *call_text(const struct call *call, const char *name);
+int64_t call_number(const struct call *call, const char *name, int64_t absent);
+bool call_flag(const struct call *call, const char *name);
+
+/* Both return false. The first is for a malformed value, the second for what weir will not do. */
+bool call_reject(struct call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
+bool call_refuse(struct call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+/* Rejects the call if notifications would land in the middle of a batch's answer. */
+bool call_may_stream(struct call *call);
+/* Takes events as JSON, between commas, at most once a run. Only the first may be sent empty. */
+void call_notify(struct call *call, const char *events);

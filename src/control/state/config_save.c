@@ -1,0 +1,90 @@
+#include "config_save.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "weir/base/alloc.h"
+
+#include "control/util/atomic_file.h"
+
+struct revision {
+    const char *text;
+    const struct stat *old; /* NULL if there is no file yet */
+    struct saved *saved;
+};
+
+static bool holds_text(const char *path, const char *text)
+{
+    FILE *file = fopen(path, "re");
+    int byte;
+
+    if (!file)
+        return false;
+    while ((byte = getc(file)) != EOF && *text && byte == (unsigned char)*text)
+        text++;
+    fclose(file);
+    return byte == EOF && !*text;
+}
+
+/* A hard link, so the backup has the very bytes, mode and owner. It never replaces another. */
+static bool keep_backup(struct saved *saved, struct error *error)
+{
+    for (unsigned number = 1;; number++) {
+        char *backup = xasprintf("%s.bak.%u", saved->path, number);
+
+        if (link(saved->path, backup) == 0) {
+            saved->backup = backup;
+            return true;
+        }
+
+        bool taken = errno == EEXIST || fail(error, "cannot make the backup %s: %m", backup);
+
+        free(backup);
+        if (!taken)
+            return false;
+    }
+}
+
+static bool fill(int descriptor, const char *path, void *context, struct error *error)
+{
+    const struct revision *revision = context;
+    const struct stat *old = revision->old;
+
+    if (old && (fchown(descriptor, old->st_uid, old->st_gid) != 0 ||
+                fchmod(descriptor, old->st_mode & ALLPERMS) != 0))
+        return fail(error, "cannot keep the owner and mode of %s: %m", path);
+    if (!write_all(descriptor, revision->text, strlen(revision->text)))
+        return fail(error, "cannot write %s: %m", path);
+    return !old || keep_backup(revision->saved, error);
+}
+
+static bool replace(const char *text, const struct stat *old, struct saved *saved,
+                    struct error *error)
+{
+    bool replaced =
+        replace_file(saved->path, true, fill, &(struct revision){text, old, saved}, error);
+
+    if (!replaced && saved->backup)
+        unlink(saved->backup);
+    return replaced;
+}
+
+bool save_file(const char *path, const char *text, struct saved *saved, struct error *error)
+{
+    struct stat old;
+
+    *saved = (struct saved){.path = realpath(path, NULL)};
+    if (!saved->path && errno == ENOENT && lstat(path, &old) != 0) {
+        saved->path = xstrdup(path);
+        return replace(text, NULL, saved, error);
+    }
+    if (!saved->path || stat(saved->path, &old) != 0)
+        return fail(error, "cannot follow %s: %m", path);
+    if (!S_ISREG(old.st_mode))
+        return fail(error, "%s is not a regular file", saved->path);
+    return holds_text(saved->path, text) || replace(text, &old, saved, error);
+}

@@ -1,0 +1,129 @@
+#include "id_names.h"
+
+#include <stdlib.h>
+
+#include "weir/base/alloc.h"
+#include "weir/engine/inspect.h"
+
+struct registry *registry_create(void)
+{
+    return xcalloc(1, sizeof(struct registry));
+}
+
+static void clear(struct entry *entry)
+{
+    free(entry->name);
+    free(entry->owner_text);
+    *entry = (struct entry){0};
+}
+
+void registry_free(struct registry *registry)
+{
+    for (uint32_t id = 0; registry && id < registry->id_limit; id++)
+        clear(&registry->entries[id]);
+    free(registry);
+}
+
+static struct entry *enter(struct registry *registry, uint32_t id, enum entry_kind kind,
+                           const char *name)
+{
+    struct entry *entry = &registry->entries[id];
+
+    entry->kind = kind;
+    if (name && !entry->name)
+        entry->name = xstrdup(name);
+    if (id >= registry->id_limit)
+        registry->id_limit = id + 1;
+    return entry;
+}
+
+static void enter_service(struct registry *registry, const struct service *service)
+{
+    enter(registry, service->id, ENTRY_SERVICE, service->name);
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        struct entry *entry = enter(registry, service->backends[i].id, ENTRY_BACKEND, NULL);
+
+        entry->service = service->id;
+        entry->endpoint = service->backends[i].options.endpoint;
+    }
+}
+
+static void link_removed(struct registry *registry, uint32_t id, uint32_t heir)
+{
+    struct entry *backend = &registry->entries[id];
+    struct entry *service = &registry->entries[backend->service];
+
+    backend->next_removed = service->next_removed;
+    service->next_removed = id;
+    if (heir == ID_NONE)
+        return;
+    backend->next_former = registry->entries[heir].next_former;
+    registry->entries[heir].next_former = id;
+}
+
+void registry_follow(struct registry *registry, const struct snapshot *snapshot)
+{
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        enter_service(registry, &snapshot->services[i]);
+    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)
+        enter(registry, snapshot->nat_rules[i].id, ENTRY_RULE, snapshot->nat_rules[i].name);
+    for (uint32_t id = 0; id < registry->id_limit; id++)
+        registry->entries[id].next_removed = registry->entries[id].next_former = ID_NONE;
+    for (uint32_t id = 0; id < registry->id_limit; id++)
+        if (registry->entries[id].kind == ENTRY_BACKEND && !snapshot->targets[id].backend)
+            link_removed(registry, id, snapshot->targets[id].heir);
+}
+
+void registry_reclaim(struct registry *registry, uint32_t id, const struct account *account)
+{
+    struct entry *entry = &registry->entries[id];
+
+    if (entry->kind == ENTRY_BACKEND)
+        traffic_add(&registry->services[entry->service].reclaimed, account);
+    if (entry->kind == ENTRY_SERVICE)
+        registry->services[id] = (struct service_entry){0};
+    clear(entry);
+}
+
+void traffic_add(struct traffic *sum, const struct account *account)
+{
+    for (unsigned side = 0; side < SIDES; side++) {
+        sum->packets[side] += account->traffic[side].packets;
+        sum->bytes[side] += account->traffic[side].bytes;
+    }
+}
+
+static void add_backend(struct traffic *sum, const struct crew *crew, uint32_t id)
+{
+    struct account account = crew_account(crew, id);
+
+    traffic_add(sum, &account);
+}
+
+struct traffic registry_traffic(const struct registry *registry, const struct crew *crew,
+                                const struct service *service)
+{
+    struct traffic sum = registry->services[service->id].reclaimed;
+
+    for (uint32_t i = 0; i < service->backend_count; i++)
+        add_backend(&sum, crew, service->backends[i].id);
+    for (uint32_t id = registry->entries[service->id].next_removed; id != ID_NONE;
+         id = registry->entries[id].next_removed)
+        add_backend(&sum, crew, id);
+    return sum;
+}
+
+struct account registry_account(const struct registry *registry, const struct crew *crew,
+                                uint32_t backend)
+{
+    struct account sum = crew_account(crew, backend);
+
+    for (uint32_t id = backend; (id = registry->entries[id].next_former) != ID_NONE;) {
+        struct account former = crew_account(crew, id);
+
+        sum.flows += former.flows;
+        sum.open += former.open;
+        sum.half_open += former.half_open;
+    }
+    return sum;
+}

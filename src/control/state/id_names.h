@@ -1,0 +1,58 @@
+/*
+ * What the control core remembers of each id. Unlike a snapshot, it still knows a removed backend
+ * while flows hold its id, and what that backend carried once they no longer do.
+ */
+#pragma once
+
+#include "weir/engine/engines.h"
+
+#include "control/monitor/syn_flood_detect.h"
+
+enum entry_kind { ENTRY_UNUSED, ENTRY_SERVICE, ENTRY_BACKEND, ENTRY_RULE };
+
+struct traffic {
+    uint64_t packets[SIDES], bytes[SIDES];
+};
+
+struct entry {
+    enum entry_kind kind;
+    char *name;               /* of a service or rule */
+    uint32_t service;         /* of a backend */
+    struct endpoint endpoint; /* of a backend */
+    char *owner_text;         /* as listings give it, once one has */
+    uint64_t emptied_ns;      /* when it was first seen removed and without flows, or 0 */
+    bool drained;             /* of a backend: the end of its drain has been logged */
+    /* Starts at a service, and leads through its removed backends to ID_NONE. */
+    uint32_t next_removed;
+    /* Likewise from a backend, through the ids that it had before. */
+    uint32_t next_former;
+};
+
+struct service_entry {
+    struct traffic reclaimed;
+    struct attack_watch watch;
+    uint64_t proxy_switches; /* by `synproxy: auto`, on or off */
+};
+
+struct registry {
+    struct entry entries[IDS_MAX];
+    struct service_entry services[SERVICE_IDS_MAX];
+    uint32_t id_limit; /* no entry from here on has been used */
+};
+
+struct registry *registry_create(void);
+void registry_free(struct registry *registry);
+
+/* After a snapshot has been published, and after ids have been reclaimed. */
+void registry_follow(struct registry *registry, const struct snapshot *snapshot);
+/* Before the id's account is zeroed. */
+void registry_reclaim(struct registry *registry, uint32_t id, const struct account *account);
+
+void traffic_add(struct traffic *sum, const struct account *account);
+/* All that the service has carried, whatever has become of its backends. */
+struct traffic registry_traffic(const struct registry *registry, const struct crew *crew,
+                                const struct service *service);
+
+/* With the flows from before a reload gave the backend a new id. */
+struct account registry_account(const struct registry *registry, const struct crew *crew,
+                                uint32_t backend);

@@ -1,0 +1,67 @@
+#include "atomic_file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "weir/base/alloc.h"
+
+bool write_all(int descriptor, const void *data, size_t size)
+{
+    for (const char *at = data; size;) {
+        ssize_t written = write(descriptor, at, size);
+
+        if (written < 0 && errno == EINTR)
+            continue;
+        if (written < 0)
+            return false;
+        at += written;
+        size -= written;
+    }
+    return true;
+}
+
+/* Makes a rename last. It has happened either way, so a failure here is not the save's. */
+static void sync_directory(const char *path)
+{
+    char *copy = xstrdup(path);
+    int directory = open(dirname(copy), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (directory >= 0) {
+        fsync(directory);
+        close(directory);
+    }
+    free(copy);
+}
+
+bool replace_file(const char *path, bool sync, file_filler *fill, void *context,
+                  struct error *error)
+{
+    /* Always the same name, so that what a crash leaves of it does not pile up. */
+    char *temporary = xasprintf("%s.weir-new", path);
+
+    unlink(temporary);
+
+    int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+
+    if (descriptor < 0) {
+        fail(error, "cannot create a file beside %s: %m", path);
+        free(temporary);
+        return false;
+    }
+
+    bool replaced = fill(descriptor, path, context, error) &&
+                    (!sync || fsync(descriptor) == 0 || fail(error, "cannot write %s: %m", path)) &&
+                    (rename(temporary, path) == 0 || fail(error, "cannot replace %s: %m", path));
+
+    close(descriptor);
+    if (!replaced)
+        unlink(temporary);
+    else if (sync)
+        sync_directory(path);
+    free(temporary);
+    return replaced;
+}

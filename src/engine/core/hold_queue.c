@@ -1,0 +1,83 @@
+#include "hold_queue.h"
+
+#include "packet_count.h"
+
+void holds_init(struct holds *holds)
+{
+    holds->first_free = 1;
+    for (unsigned node = 1; node < HOLD_MAX; node++)
+        holds->nodes[node].next = node + 1;
+}
+
+void holds_free(struct holds *holds)
+{
+    for (unsigned node = 1; node <= HOLD_MAX; node++)
+        rte_pktmbuf_free(holds->nodes[node].mbuf);
+}
+
+static void join(struct holds *holds, uint16_t *queue, uint16_t tail)
+{
+    struct hold_node *nodes = holds->nodes;
+
+    if (*queue) {
+        uint16_t first = nodes[*queue].next;
+
+        nodes[*queue].next = nodes[tail].next;
+        nodes[tail].next = first;
+        nodes[tail].length += nodes[*queue].length;
+    }
+    *queue = tail;
+}
+
+bool hold_add(struct engine *engine, uint16_t *queue, unsigned limit, struct rte_mbuf *mbuf,
+              const char *note)
+{
+    struct holds *holds = &engine->holds;
+    uint16_t node = holds->first_free;
+
+    /* The second test counts a chain's every mbuf, so that holds cannot empty the pool. */
+    if (!node || engine->counters.held - engine->reassembly.fragments >= HOLD_MAX ||
+        holds->nodes[*queue].length >= limit) {
+        ledger_drop(engine, mbuf, DROP_HOLD_FULL);
+        return false;
+    }
+    holds->first_free = holds->nodes[node].next;
+    holds->nodes[node] = (struct hold_node){mbuf, node, 1};
+    join(holds, queue, node);
+    engine->counters.held += mbuf->nb_segs;
+    ledger_observe(engine, PACKET_HELD, mbuf, note);
+    return true;
+}
+
+struct rte_mbuf *hold_take(struct engine *engine, uint16_t *queue)
+{
+    struct holds *holds = &engine->holds;
+
+    if (!*queue)
+        return NULL;
+
+    struct hold_node *last = &holds->nodes[*queue];
+    uint16_t first = last->next;
+    struct rte_mbuf *mbuf = holds->nodes[first].mbuf;
+
+    last->next = holds->nodes[first].next;
+    if (!--last->length)
+        *queue = 0;
+    holds->nodes[first] = (struct hold_node){.next = holds->first_free};
+    holds->first_free = first;
+    engine->counters.held -= mbuf->nb_segs;
+    return mbuf;
+}
+
+void hold_release(struct engine *engine, uint16_t *queue)
+{
+    if (*queue)
+        join(&engine->holds, &engine->holds.again, *queue);
+    *queue = 0;
+}
+
+void hold_drop(struct engine *engine, uint16_t *queue, enum drop reason)
+{
+    while (*queue)
+        ledger_drop(engine, hold_take(engine, queue), reason);
+}

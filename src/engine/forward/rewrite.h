@@ -1,0 +1,84 @@
+/*
+ * How lanes send. A lane changes no packet or flow until it is sure, so that whatever it refuses
+ * can go to the general path as it came.
+ */
+#pragma once
+
+#include "engine/output/output.h"
+#include "engine/pipeline/fastpath.h"
+
+/* The last route through a gateway that a run has used. No hop goes away during a run. */
+struct route_memo {
+    const struct route *route;
+    struct hop *hop;
+};
+
+static __rte_always_inline struct hop *lane_hop(struct engine *engine, struct route_memo *memo,
+                                                const struct route *route, struct addr dst)
+{
+    if (likely(route == memo->route))
+        return memo->hop;
+
+    struct hop *hop = hop_resolve_route(engine, route, dst).hop;
+
+    if (hop && hop != &engine->hops.sender && !addr_is_unset(&route->via))
+        *memo = (struct route_memo){route, hop};
+    return hop;
+}
+
+static __rte_always_inline bool lane_may_send(const struct engine *engine, struct datagram_at at,
+                                              const struct hop *hop)
+{
+    return output_is_clear(engine, hop, at.size) && *ip_ttl(at.ip, at.family) > 1;
+}
+
+/* Lowers the TTL, and sends. Takes the change to the sum of the addresses. */
+static __rte_always_inline void lane_route(struct engine *engine, struct datagram_at at,
+                                           struct hop *hop, int64_t addresses)
+{
+    struct ipv4 *ipv4 = (struct ipv4 *)at.ip;
+
+    if (at.family == IPV4)
+        ipv4->checksum = checksum_changed(ipv4->checksum, addresses - htons(0x100));
+    --*ip_ttl(at.ip, at.family);
+    datagram_trim(at);
+    output_queue(engine, hop, at.frame, at.ip - sizeof(struct ethernet));
+}
+
+/* Mends the transport checksum first, for which the ports count too. */
+static __rte_always_inline void lane_send(struct engine *engine, struct datagram_at at,
+                                          struct hop *hop, int64_t addresses, int64_t ports,
+                                          uint8_t protocol)
+{
+    struct tcp *tcp = datagram_payload(at);
+    struct udp *udp = datagram_payload(at);
+
+    if (protocol == IPPROTO_TCP)
+        tcp->checksum = checksum_changed(tcp->checksum, addresses + ports);
+    else
+        udp->checksum =
+            udp_checksum_kept(udp->checksum, checksum_changed(udp->checksum, addresses + ports));
+    lane_route(engine, at, hop, addresses);
+}
+
+/* Gives the packet the reverse of the other side's tuple, and sends it. */
+static __rte_always_inline void lane_translate(struct engine *engine, struct datagram_at at,
+                                               const struct flow *flow, enum side side,
+                                               struct hop *hop, uint8_t protocol)
+{
+    const struct short_tuple *narrow = &flow->tuples[side_other(side)];
+    const void *src = &narrow->dst, *dst = &narrow->src;
+
+    if (at.family == IPV6) {
+        src = &engine->flows.wide[flow_number(&engine->flows, flow)][side_other(side)].dst;
+        dst = &engine->flows.wide[flow_number(&engine->flows, flow)][side_other(side)].src;
+    }
+
+    size_t size = addr_size(at.family);
+    uint8_t *field = ip_addresses(at.ip, at.family);
+    uint32_t ports = *(const any_u32 *)&narrow->src_port, swapped = ports << 16 | ports >> 16;
+    int64_t addresses = sum_replace(field, src, size) + sum_replace(field + size, dst, size);
+
+    lane_send(engine, at, hop, addresses,
+              sum_replace(datagram_payload(at), &swapped, sizeof(swapped)), protocol);
+}

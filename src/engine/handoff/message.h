@@ -1,0 +1,91 @@
+/*
+ * Messages between workers, over one ring for each ordered pair. A worker has a bounded number of
+ * requests unanswered at each peer, and that much of the ring is kept for answers, so an answer is
+ * never lost and nothing needs a timeout.
+ */
+#pragma once
+
+#include "engine/core/state.h"
+
+enum message_kind {
+    /* Requests. Each comes back with `answered` set, and a verdict. */
+    MESSAGE_RATE,    /* may this client open a flow? */
+    MESSAGE_PERSIST, /* which backend has this client? */
+    MESSAGE_PAIR,    /* which public address has this inside host? */
+    MESSAGE_QUOTA,   /* may it open a flow with a port of its own? */
+    MESSAGE_MAP_OUT, /* which public endpoint has this inside one? */
+    MESSAGE_MAP_IN,  /* and the reverse */
+    MESSAGE_EVICT,   /* end the flow that holds this tuple, if it gives way */
+    MESSAGE_CLAIM,   /* reserve this tuple with a stub */
+    /* Notices. */
+    MESSAGE_UNCLAIM,
+    MESSAGE_UNPAIR,
+    MESSAGE_LEASE, /* its flow has changed, or ended */
+    MESSAGE_PACKET,
+    MESSAGE_NEIGHBOR,
+};
+
+struct message {
+    uint8_t kind;
+    bool answered;
+    int8_t verdict; /* enum drop */
+    uint8_t lease_kind;
+    uint32_t flow; /* the asker's record */
+    uint32_t id;
+    union {
+        struct lease lease;
+        uint32_t remote;     /* in a request for a mapping */
+        uint32_t created_ms; /* in one for a pairing */
+    };
+    union {
+        struct tuple tuple;
+        struct rte_mbuf *mbuf;
+        struct {
+            struct addr addr;
+            struct mac mac;
+            uint8_t port;
+            bool overrides, invited;
+        } neighbor;
+    };
+    union {
+        uint32_t generation; /* of a mapping's slot */
+        uint32_t scope;      /* of a pairing */
+        uint32_t opened_ms;  /* the flow, in a request for a mapping */
+    };
+    uint8_t attempt;                /* of a host that seeks an address with room */
+    uint8_t holder;                 /* of a refused claim's stub, plus one */
+    uint16_t before : 3, after : 3; /* enum lease_state */
+    uint16_t rehearsed : 1;         /* the asker is an understudy, so nothing may come of it */
+    uint16_t imported : 1, displaced : 1, last_resort : 1; /* as in the asker's record */
+    uint16_t keeps_copy : 1;                               /* of the pairing */
+    uint16_t permitted : 1; /* the flow has a permit, which it now gets or gives back */
+};
+
+static_assert(sizeof(struct message) == 64, "a message is one cache line");
+
+unsigned mail_ring_size(unsigned workers);
+
+/* Whether the engine serves this worker's requests itself. An understudy serves none. */
+static inline bool mail_is_own(const struct engine *engine, unsigned worker)
+{
+    return worker == engine->worker && !engine->rehearsal;
+}
+
+/* These are for other workers, and return false if there is no room. */
+bool mail_notify(struct engine *engine, unsigned worker, const struct message *notice);
+bool mail_request(struct engine *engine, unsigned worker, const struct message *request);
+
+/* A notice for any worker, this one too. */
+bool mail_tell(struct engine *engine, unsigned worker, struct message *notice);
+
+/* Whether every other worker could take a request, and still leave room for first packets. */
+bool mail_can_ask_all(const struct engine *engine);
+
+void mail_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf);
+
+/* Acts on a request or a notice, which may be this worker's own, and fills in any answer. */
+void mail_serve(struct engine *engine, unsigned from, struct message *message);
+/* Reads a bounded number of messages from each peer. True if there were any. */
+bool mail_read(struct engine *engine);
+/* Frees the packets that are still on their way to this worker. */
+void mail_discard(struct engine *engine);

@@ -1,0 +1,350 @@
+#include "port_alloc.h"
+
+#include "weir/net/keyed_hash.h"
+
+#include "engine/conntrack/flow_life.h"
+#include "engine/handoff/stub.h"
+#include "engine/setup/flow_setup.h"
+#include "engine/snat/lease.h"
+#include "engine/snat/pairing.h"
+#include "full_address.h"
+#include "port_search.h"
+#include "quarantine.h"
+
+struct source_search {
+    struct port_search place;
+    struct engine *engine;
+    struct flow *flow;          /* NULL in a search for another worker */
+    const struct tuple *client; /* likewise */
+    const struct addr *addresses;
+    struct tuple *reply;
+    bool has_reserved;
+    bool takes_stubs; /* as a last resort, unless they are the asker's own */
+    unsigned asker;
+    unsigned owner; /* only places whose replies come to this worker, unless WORKER_NONE */
+};
+
+static void move_reply(const struct source_search *search)
+{
+    search->reply->dst = search->addresses[search->place.address];
+    tuple_set_ports(search->reply, search->reply->src_port, htons(search->place.port));
+}
+
+/* The counts are this worker's, so the margin is wide. */
+static uint32_t rank_as_hog(const struct source_search *search, const struct flow *holder)
+{
+    uint32_t theirs = pairing_flows(search->engine->actual, holder);
+
+    return search->flow && search->flow->paired && flow_is_running(holder) &&
+                   holder->pool != ID_NONE && !flow_is_established_tcp(holder) &&
+                   theirs > FAIR_SHARE_MIN &&
+                   theirs > 2 * pairing_flows(search->engine, search->flow) + 1
+               ? port_rank(RANK_UNFAIR, theirs)
+               : 0;
+}
+
+static enum vacancy probe_holder(const struct source_search *search, const struct flow *holder,
+                                 uint32_t *rank)
+{
+    if (search->flow && opening_may_replace(search->engine, search->flow, holder))
+        return VACANCY_CLOSED;
+    *rank = lease_rank_as_victim(search->engine->actual, holder);
+    *rank = *rank ? *rank : rank_as_hog(search, holder);
+    return *rank ? VACANCY_LAST_RESORT : VACANCY_TAKEN;
+}
+
+static inline enum vacancy probe(struct port_search *place)
+{
+    const struct source_search *search = container_of(place, const struct source_search, place);
+    const struct engine *engine = search->engine->actual;
+    const struct tuple *reply = search->reply;
+
+    move_reply(search);
+    if (search->owner != WORKER_NONE && ownership_of(engine->ownership, reply) != search->owner)
+        return VACANCY_NOT_OURS;
+    if (search->has_reserved &&
+        snapshot_reserves(engine->snapshot, &reply->dst, reply->protocol, place->port))
+        return VACANCY_TAKEN;
+
+    struct match holder = flow_table_find(&engine->flows, reply);
+
+    if (holder.flow)
+        return probe_holder(search, holder.flow, &place->rank);
+
+    unsigned elsewhere = stub_worker(engine, reply);
+
+    if (elsewhere != WORKER_NONE) {
+        place->rank = port_rank(RANK_ELSEWHERE, 0);
+        return search->takes_stubs && elsewhere != search->asker ? VACANCY_LAST_RESORT
+                                                                 : VACANCY_TAKEN;
+    }
+
+    uint32_t left_ms = quarantine_left_ms(search->engine, reply, PORT_OF_FLOW, search->client);
+
+    if (!left_ms)
+        return VACANCY_FREE;
+    place->rank = quarantine_rank(left_ms);
+    return VACANCY_LAST_RESORT;
+}
+
+static uint64_t space(const struct port_search *place)
+{
+    const struct source_search *search = container_of(place, const struct source_search, place);
+    const struct tuple *reply = search->reply;
+    const uint64_t words[] = {search->addresses->halves[0],
+                              search->addresses->halves[1],
+                              place->address_count,
+                              place->ports.first,
+                              reply->src.halves[0],
+                              reply->src.halves[1],
+                              reply->protocol,
+                              reply->protocol == IPPROTO_ICMP ? 0 : reply->src_port,
+                              search->owner};
+
+    return siphash(&(struct hash_key){0}, words, sizeof(words));
+}
+
+/* This worker's own places need no stub. When they are gone, the others' are tried in turn. */
+static enum vacancy run_lap(struct source_search *search)
+{
+    const struct engine *engine = search->engine;
+    enum vacancy vacancy = port_search_run(search->engine, &search->place);
+
+    while (vacancy == VACANCY_TAKEN && search->owner != WORKER_NONE) {
+        search->owner = (search->owner + 1) % engine->workers;
+        if (search->owner == engine->worker)
+            break;
+        vacancy = port_search_run(search->engine, &search->place);
+    }
+    return vacancy;
+}
+
+static uint64_t space_of_all_workers(const struct source_search *search)
+{
+    struct source_search all = *search;
+
+    all.owner = WORKER_NONE;
+    return space(&all.place);
+}
+
+static void allow_last_resort(struct source_search *search)
+{
+    search->flow->last_resort = search->place.takes_last_resort = search->takes_stubs = true;
+}
+
+/* No worker has a free place, so the second lap settles for less. */
+static enum vacancy run_second_lap(struct source_search *search)
+{
+    if (search->place.takes_last_resort)
+        return VACANCY_TAKEN;
+    port_search_note_crowded(search->engine, space_of_all_workers(search));
+    allow_last_resort(search);
+    return run_lap(search);
+}
+
+static enum vacancy run(struct source_search *search)
+{
+    if (!search->flow->tries && search->owner != WORKER_NONE &&
+        port_search_is_crowded(search->engine, space_of_all_workers(search)))
+        allow_last_resort(search);
+
+    enum vacancy vacancy = run_lap(search);
+
+    return vacancy == VACANCY_TAKEN ? run_second_lap(search) : vacancy;
+}
+
+/* The next place of this worker's own. Its bucket will be in the cache when a flow asks for it. */
+static uint64_t foresee(const struct source_search *search)
+{
+    enum { STEPS_A_WORKER = 4 };
+    const struct engine *engine = search->engine->actual;
+    struct port_search next = {.address_count = search->place.address_count,
+                               .ports = search->place.ports,
+                               .address = search->place.address,
+                               .port = search->place.port};
+    struct tuple reply = *search->reply;
+    unsigned steps = STEPS_A_WORKER * engine->workers;
+
+    do {
+        port_search_step(&next);
+        reply.dst = search->addresses[next.address];
+        tuple_set_ports(&reply, reply.src_port, htons(next.port));
+    } while (search->owner == engine->worker && --steps &&
+             ownership_of(engine->ownership, &reply) != engine->worker);
+    flow_table_prefetch(&engine->flows, &reply);
+    return (uint64_t)next.address << 32 | next.port;
+}
+
+/* Each backend's flows go round the pool in order, so the next place is the longest unused. */
+static enum vacancy run_from_cursor(struct source_search *search, uint64_t *cursor)
+{
+    struct port_search *place = &search->place;
+
+    place->address = *cursor >> 32;
+    place->port = (uint32_t)*cursor;
+    if (place->address >= place->address_count || !port_range_has(place->ports, place->port))
+        port_search_randomise(search->engine, place);
+
+    /* The first place is nearly always free, which spares setting up a search. */
+    enum vacancy vacancy = probe(place) == VACANCY_FREE ? VACANCY_FREE : run(search);
+
+    *cursor = foresee(search);
+    return vacancy;
+}
+
+/* The client's own port if it can be had; else a random one. */
+static enum vacancy run_from_wish(struct source_search *search, bool keeps_any_port)
+{
+    struct port_search *place = &search->place;
+    unsigned owner = search->owner;
+
+    place->port = ntohs(search->reply->dst_port);
+    if (!search->flow->tries && (keeps_any_port || port_range_has(place->ports, place->port))) {
+        if (keeps_any_port)
+            search->owner = WORKER_NONE;
+
+        enum vacancy vacancy = probe(place);
+
+        if (vacancy >= VACANCY_CLOSED)
+            return vacancy;
+        search->owner = owner;
+    }
+    port_search_randomise(search->engine, place);
+    return run(search);
+}
+
+/* The worker that refused a claim has named a vacant place of its own, unless it has none. */
+static enum vacancy run_from_answer(struct source_search *search)
+{
+    struct engine *engine = search->engine;
+    struct port_search *place = &search->place;
+    struct tuple refused = engine_tuple(engine, search->flow, REPLY);
+
+    place->port = ntohs(search->reply->dst_port);
+    while (place->address + 1 < place->address_count &&
+           !addr_equal(&search->addresses[place->address], &search->reply->dst))
+        place->address++;
+    if (!port_range_has(place->ports, place->port))
+        port_search_randomise(engine, place);
+    if (search->owner != WORKER_NONE)
+        search->owner = ownership_of(engine->ownership, &refused);
+    if (!tuple_equal(&refused, search->reply)) {
+        enum vacancy vacancy = probe(place);
+
+        return vacancy > VACANCY_TAKEN ? vacancy : run(search);
+    }
+    if (search->owner == WORKER_NONE)
+        return VACANCY_TAKEN;
+    search->owner = (search->owner + 1) % engine->workers;
+    return search->owner == engine->worker ? run_second_lap(search) : run(search);
+}
+
+static const struct pool *pool_of(const struct target *target)
+{
+    if (target->rule)
+        return target->rule->pool;
+    return target->service && target->service->options.mode == MODE_FULLNAT ? target->service->pool
+                                                                            : NULL;
+}
+
+void source_count_port(struct engine *engine, struct flow *flow)
+{
+    const struct pool *pool = pool_of(engine_target(engine, flow->id));
+
+    if (pool && flow->pool == ID_NONE) {
+        flow->pool = pool->id;
+        engine->accounts[pool->id].flows++;
+    }
+}
+
+/* A service may use any address of its pool. Others keep `*wished`. */
+static struct source_search search_for(struct engine *engine, const struct target *target,
+                                       const struct addr *wished, struct tuple *reply)
+{
+    const struct pool *pool = pool_of(target);
+    bool any_address = pool && target->service;
+    enum family family = tuple_family(reply);
+    /* No port changes the owner of a ping. */
+    bool by_owner = engine->workers > 1 && reply->protocol != IPPROTO_ICMP;
+
+    return (struct source_search){
+        .place = {.address_count = any_address ? pool->address_count[family] : 1,
+                  .ports = pool ? pool->ports : (struct port_range){1024, UINT16_MAX},
+                  .takes_last_resort = !by_owner,
+                  .probe = probe,
+                  .space = space},
+        .engine = engine,
+        .addresses = any_address ? pool->addresses[family] : wished,
+        .reply = reply,
+        .has_reserved = pool && pool->has_sites,
+        .owner = by_owner ? engine->worker : WORKER_NONE,
+    };
+}
+
+void source_suggest(struct engine *engine, unsigned asker, struct message *refused)
+{
+    const struct target *target = engine_target(engine, refused->id);
+    struct tuple reply = refused->tuple;
+    struct source_search search = search_for(engine, target, &refused->tuple.dst, &reply);
+
+    if (!pool_of(target) || !search.place.address_count)
+        return;
+    port_search_randomise(engine, &search.place);
+    search.place.takes_last_resort |= search.takes_stubs = refused->last_resort;
+    search.asker = asker;
+    if (port_search_run(engine, &search.place) == VACANCY_TAKEN)
+        return;
+    move_reply(&search);
+    refused->tuple = reply;
+}
+
+static enum drop take_last_resort(struct engine *engine, struct flow *flow,
+                                  const struct tuple *reply)
+{
+    struct flow *holder = flow_table_find(&engine->actual->flows, reply).flow;
+
+    flow->last_resort = true;
+    if (!holder)
+        return opening_take_reply(engine, flow, reply);
+    if (!engine->rehearsal)
+        flow_evict(engine, holder);
+    return opening_take_free_reply(engine, flow, reply);
+}
+
+enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply)
+{
+    const struct target *target = engine_target(engine, flow->id);
+    const struct pool *pool = pool_of(target);
+    struct addr wished = reply.dst;
+    struct source_search search = search_for(engine, target, &wished, &reply);
+
+    if (flow->id != ID_NONE && !target->rule && !target->service)
+        return DROP_FLOW_ENDED;
+    if (flow->from_host && flow->id == ID_NONE)
+        return flow->tries ? DROP_TUPLE_IN_USE : opening_take_reply(engine, flow, &reply);
+    if (!search.place.address_count)
+        return DROP_PORTS_EXHAUSTED;
+
+    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+
+    search.flow = flow;
+    search.client = &client;
+    search.place.takes_last_resort |= search.takes_stubs = flow->last_resort;
+    search.asker = engine->worker;
+
+    enum vacancy vacancy = pool && flow->tries ? run_from_answer(&search)
+                           : pool && target->service
+                               ? run_from_cursor(&search, &engine->accounts[flow->id].cursor)
+                               : run_from_wish(&search, !pool);
+
+    if (vacancy == VACANCY_TAKEN && target->rule)
+        full_address_note(engine, pool, &wished);
+    if (vacancy == VACANCY_TAKEN)
+        return DROP_PORTS_EXHAUSTED;
+    source_count_port(engine, flow);
+    move_reply(&search);
+    if (vacancy == VACANCY_LAST_RESORT)
+        return take_last_resort(engine, flow, &reply);
+    return vacancy == VACANCY_FREE ? opening_take_free_reply(engine, flow, &reply)
+                                   : opening_take_reply(engine, flow, &reply);
+}

@@ -1,0 +1,30 @@
+/*
+ * Ports whose last flow did not provably end. The far end may still send to them, so they go to
+ * another client only when no other port is to be had.
+ *
+ * One table serves all workers, because a flow ends at one and its port is chosen at another. It
+ * has a word for each place, and a newer entry overwrites an older.
+ */
+#pragma once
+
+#include "engine/core/state.h"
+
+enum { QUARANTINE_MS = 600000 };
+
+/* What a port is shared by: flows to one remote endpoint, or all flows of a mapping. */
+enum port_scope { PORT_OF_FLOW, PORT_OF_MAPPING };
+
+size_t quarantine_bytes(uint32_t flows);
+bool quarantine_create(struct quarantine *quarantine, uint32_t flows, int socket);
+
+/* For a flow that is ending. Does nothing if its ends are known to be done with it. */
+void quarantine_flow(const struct engine *engine, const struct flow *flow);
+/*
+ * For a datagram to a pool that has no flow: its sender still uses the port. Only a backend is
+ * believed without an entry, or any outsider could spoil a pool.
+ */
+void quarantine_stray(const struct engine *engine, const struct tuple *tuple, bool from_backend);
+
+/* How long the reply's port is still kept from the client, which is the source of `inside`. */
+uint32_t quarantine_left_ms(const struct engine *engine, const struct tuple *reply,
+                            enum port_scope scope, const struct tuple *inside);

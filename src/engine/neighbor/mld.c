@@ -1,0 +1,160 @@
+#include "mld.h"
+
+#include "engine/core/packet_count.h"
+#include "engine/handoff/message.h"
+#include "engine/output/output.h"
+
+/* RFC 3810's defaults. */
+enum { ROBUSTNESS = 2, UNSOLICITED_REPORT_MS = 1000, OLDER_QUERIER_PRESENT_MS = 260000 };
+/* A switch may wait longer, but until it has the answer it may drop solicitations. */
+enum { RESPONSE_DELAY_MAX_MS = 1000 };
+enum { FRAMES_A_TURN = 8 };
+
+static uint32_t random_below(struct engine *engine, uint32_t limit)
+{
+    return hash_scale(random_next(&engine->random), limit);
+}
+
+static void send_frame(struct engine *engine, unsigned port, struct rte_mbuf *frame,
+                       const char *note)
+{
+    struct ethernet *ethernet = rte_pktmbuf_mtod(frame, struct ethernet *);
+
+    ethernet->src = engine_port(engine, port)->mac;
+    ledger_generate(engine, frame, port, note);
+    output_frame(engine, hop_to_sender(engine, port, &ethernet->dst), frame, ID_NONE, NULL);
+}
+
+/* Returns how many of the groups it has dealt with. */
+static uint32_t report(struct engine *engine, unsigned port, enum mld_news news,
+                       const uint32_t *groups, uint32_t count)
+{
+    struct rte_mbuf *frame = ledger_allocate(engine);
+    bool version1 = engine->now_ms < engine->mld.ports[port].version1_until_ms;
+
+    if (!frame)
+        return count;
+    count = mld_build_report(frame, &engine_port(engine, port)->link_local,
+                             &(struct mld_report){version1, news, groups, count});
+    send_frame(engine, port, frame, "MLD report");
+    return count;
+}
+
+/* A switch sends a multicast router every group. */
+static void advertise(struct engine *engine, unsigned port)
+{
+    struct rte_mbuf *frame = ledger_allocate(engine);
+
+    engine->mld.ports[port].advertise_ms = engine->now_ms + MLD_ADVERTISEMENT_SECONDS * 1000ULL;
+    if (!frame)
+        return;
+    mld_build_router_advertisement(frame, &engine_port(engine, port)->link_local);
+    send_frame(engine, port, frame, "multicast router advertisement");
+}
+
+static bool has_round(const struct mld_port *state)
+{
+    return state->changes || state->queried || state->reported;
+}
+
+/* One frame of a round, which goes through the joined groups and, after a change, the left ones. */
+static void continue_round(struct engine *engine, unsigned port)
+{
+    const struct port_groups *groups = &engine_port(engine, port)->groups;
+    struct mld_port *state = &engine->mld.ports[port];
+    uint32_t end = groups->joined + (state->changes ? groups->left : 0), at = state->reported;
+
+    if (at < groups->joined)
+        state->reported += report(engine, port, state->changes ? MLD_JOINED : MLD_STILL_JOINED,
+                                  groups->items + at, groups->joined - at);
+    else if (at < end)
+        state->reported += report(engine, port, MLD_LEFT, groups->items + at, end - at);
+    if (at == 0)
+        state->queried = false;
+    if (state->reported < end)
+        return;
+    if (groups->needs_all)
+        advertise(engine, port);
+    state->reported = 0;
+    state->changes -= state->changes > 0;
+    state->round_ms = engine->now_ms + 1;
+    if (!state->queried)
+        state->round_ms += random_below(engine, UNSOLICITED_REPORT_MS);
+}
+
+void mld_work(struct engine *engine)
+{
+    struct mld *mld = &engine->mld;
+    unsigned frames = 0;
+
+    if (engine->now_ms < mld->due_ms)
+        return;
+    mld->due_ms = UINT64_MAX;
+    for (unsigned port = 0; port < engine->snapshot->port_count; port++) {
+        const struct mld_port *state = &mld->ports[port];
+
+        for (; has_round(state) && engine->now_ms >= state->round_ms && frames < FRAMES_A_TURN;
+             frames++)
+            continue_round(engine, port);
+        if (has_round(state))
+            mld->due_ms = RTE_MIN(mld->due_ms, state->round_ms);
+        if (!engine_port(engine, port)->groups.needs_all || engine->offline)
+            continue;
+        if (engine->now_ms >= state->advertise_ms)
+            advertise(engine, port);
+        mld->due_ms = RTE_MIN(mld->due_ms, state->advertise_ms);
+    }
+}
+
+void mld_restart(struct engine *engine, uint64_t devices)
+{
+    for (unsigned port = 0; port < engine->snapshot->port_count && !engine->offline; port++) {
+        struct mld_port *state = &engine->mld.ports[port];
+
+        if (devices >> engine_port(engine, port)->options.device & 1) {
+            state->changes = ROBUSTNESS;
+            state->round_ms = state->reported = 0;
+        }
+    }
+    engine->mld.due_ms = 0;
+}
+
+static void answer_general(struct engine *engine, struct mld_port *state, uint32_t within_ms)
+{
+    /* The other half is for sending a long answer. A replay may end with the query. */
+    uint32_t limit = engine->offline ? 0 : RTE_MIN(within_ms / 2, (uint32_t)RESPONSE_DELAY_MAX_MS);
+    uint64_t due_ms = engine->now_ms + random_below(engine, limit);
+
+    state->round_ms = has_round(state) ? RTE_MIN(state->round_ms, due_ms) : due_ms;
+    state->queried = true;
+    engine->mld.due_ms = 0;
+    mld_work(engine);
+}
+
+static void answer(struct engine *engine, unsigned port, const struct mld_query *query)
+{
+    const struct port_groups *groups = &engine_port(engine, port)->groups;
+    struct mld_port *state = &engine->mld.ports[port];
+
+    if (query->version1)
+        state->version1_until_ms = engine->now_ms + OLDER_QUERIER_PRESENT_MS;
+    if (query->question == MLD_ALL_GROUPS)
+        answer_general(engine, state, query->within_ms);
+    else if (query->question == MLD_ONE_GROUP && port_has_joined(groups, query->group))
+        report(engine, port, MLD_STILL_JOINED, &query->group, 1);
+}
+
+void mld_receive(struct engine *engine, const struct packet *packet)
+{
+    unsigned port = parcel_of(packet->mbuf)->port;
+    struct mld_query query;
+
+    if (!mld_parse(packet, &query)) {
+        ledger_drop(engine, packet->mbuf, DROP_MALFORMED);
+    } else if (engine->worker != 0) {
+        mail_hand_off(engine, 0, packet->mbuf);
+    } else {
+        ledger_consume(engine, packet->mbuf, "MLD query");
+        answer(engine, port, &query);
+    }
+}

@@ -1,0 +1,146 @@
+#include "icmp_reset.h"
+
+#include "weir/net/rewrite.h"
+
+#include "engine/core/packet_count.h"
+#include "output.h"
+
+enum { STRAY_RESETS_A_SECOND = 10000, STRAY_RESET_BURST = 1000, ICMP_BURST_MAX = 100 };
+
+static bool spend_one(struct engine *engine, struct bucket *bucket, uint64_t rate, uint64_t burst)
+{
+    if (!bucket_fill(bucket, engine->now_ms, rate, burst))
+        return false;
+    bucket_spend(bucket, 1);
+    return true;
+}
+
+static bool may_complain_of(const struct packet *packet)
+{
+    /* Weir's own packets, errors, and fragments that may be part of an error (RFC 1812). */
+    return !(parcel_of(packet->mbuf)->flags & PARCEL_GENERATED) && !packet->fragment_offset &&
+           !packet_quotes_another(packet);
+}
+
+static void send_answer(struct engine *engine, const struct packet *cause, struct hop *hop,
+                        struct packet *answer, const char *note)
+{
+    ledger_generate(engine, answer->mbuf, parcel_of(cause->mbuf)->port, note);
+    output_packet(engine, hop, answer, ID_NONE, NULL);
+}
+
+static void complain(struct engine *engine, const struct packet *packet, bool to_sender,
+                     bool as_destination, enum icmp_complaint complaint, uint32_t mtu)
+{
+    uint32_t rate = engine->snapshot->options.icmp_rate;
+    struct addr sender = packet_src(packet), dst = packet_dst(packet);
+    const struct addr *own =
+        port_source(engine_port(engine, parcel_of(packet->mbuf)->port), &sender);
+
+    if (as_destination || (!own && snapshot_owns(engine->snapshot, &dst)))
+        own = &dst;
+    if (!own || !may_complain_of(packet) ||
+        !spend_one(engine, &engine->icmp_bucket, rate, RTE_MIN(rate, (uint32_t)ICMP_BURST_MAX)))
+        return;
+
+    struct hop *hop = answer_hop(engine, packet, to_sender);
+    struct rte_mbuf *mbuf = hop ? ledger_allocate(engine) : NULL;
+    struct packet error;
+
+    if (!mbuf)
+        return;
+    packet_build_error(&error, mbuf, own, packet, complaint, mtu);
+    send_answer(engine, packet, hop, &error, "ICMP error");
+}
+
+void answer_complain(struct engine *engine, const struct packet *packet,
+                     enum icmp_complaint complaint, uint32_t mtu)
+{
+    complain(engine, packet, false, false, complaint, mtu);
+}
+
+static bool is_for_tunnel(const struct engine *engine, const struct packet *inner, bool gue)
+{
+    const struct site *site = snapshot_site(engine->snapshot, &inner->tuple.dst);
+    const struct service *service =
+        site && inner->trackable
+            ? site_service(site, inner->tuple.protocol, ntohs(inner->tuple.dst_port))
+            : NULL;
+
+    return service && service->options.mode == (gue ? MODE_GUE : MODE_IPIP) &&
+           addr_is_routable(&inner->tuple.src);
+}
+
+bool answer_relay_too_big(struct engine *engine, const struct packet *error)
+{
+    uint32_t mtu = packet_error_mtu(error);
+    struct packet outer, inner;
+
+    if (!mtu || packet_quote(error, &outer) || !packet_quote_inner(&outer, &inner) ||
+        !is_for_tunnel(engine, &inner, outer.kind == KIND_UDP))
+        return false;
+
+    uint32_t overhead = inner.ip - outer.ip;
+    uint32_t least = inner.family == IPV6 ? IPV6_MIN_MTU : IPV4_USUAL_MIN_MTU;
+
+    /* From the service's address, since that of this port may be private. */
+    inner.mbuf = error->mbuf;
+    if (snapshot_route(engine->snapshot, &inner.tuple.src))
+        complain(engine, &inner, false, true, COMPLAINT_TOO_BIG,
+                 RTE_MAX(mtu, least + overhead) - overhead);
+    return true;
+}
+
+/* RFC 9293: the sequence number is what the segment acknowledges, or no RST would be believed. */
+static void reset(struct engine *engine, const struct packet *packet, bool to_sender)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+    struct tuple back = tuple_reversed(&packet->tuple);
+    struct segment segment = {.seq = ntohl(tcp->ack), .flags = TCP_RST};
+    struct hop *hop = answer_hop(engine, packet, to_sender);
+    struct rte_mbuf *mbuf = hop ? ledger_allocate(engine) : NULL;
+    struct packet answer;
+
+    if (!mbuf)
+        return;
+    if (!(tcp->flags & TCP_ACK))
+        segment = (struct segment){.ack = ntohl(tcp->seq) + packet_tcp_data_size(packet) + 1,
+                                   .flags = TCP_RST | TCP_ACK};
+    packet_build_tcp(&answer, mbuf, &back, &segment);
+    send_answer(engine, packet, hop, &answer, "RST");
+}
+
+void answer_stray(struct engine *engine, const struct packet *packet, bool to_sender)
+{
+    if (packet->kind == KIND_TCP && (packet_tcp(packet)->flags & (TCP_ACK | TCP_RST)) == TCP_ACK &&
+        !(parcel_of(packet->mbuf)->flags & PARCEL_UNSURE) &&
+        spend_one(engine, &engine->reset_bucket, STRAY_RESETS_A_SECOND, STRAY_RESET_BURST))
+        reset(engine, packet, to_sender);
+}
+
+void answer_refuse(struct engine *engine, const struct packet *packet, bool to_sender)
+{
+    if (packet->kind != KIND_TCP)
+        complain(engine, packet, to_sender, true, COMPLAINT_PORT, 0);
+    else if (!(packet_tcp(packet)->flags & TCP_RST))
+        reset(engine, packet, to_sender);
+}
+
+void answer_ping(struct engine *engine, struct packet *packet, bool to_sender)
+{
+    struct hop *hop = answer_hop(engine, packet, to_sender);
+    struct parcel request = *parcel_of(packet->mbuf), *reply = parcel_of(packet->mbuf);
+
+    if (!hop) {
+        ledger_drop(engine, packet->mbuf, DROP_NO_ROUTE);
+        return;
+    }
+    ledger_recycle(engine, packet->mbuf, "ping");
+    packet_reflect_echo(packet);
+    ledger_generate(engine, packet->mbuf, request.port, "echo reply");
+    if (request.fragment_limit || packet->size > hop_mtu(engine, hop)) {
+        reply->fragment_limit = request.fragment_limit;
+        reply->fragment_id = output_fresh_id(engine, &packet->tuple.dst);
+    }
+    output_packet(engine, hop, packet, ID_NONE, NULL);
+}

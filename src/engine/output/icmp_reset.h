@@ -1,0 +1,38 @@
+/* What weir says by itself to a packet's sender. None of it is larger than RFC 1812 allows. */
+#pragma once
+
+#include "weir/net/build.h"
+
+#include "engine/neighbor/nexthop.h"
+
+/* By route, else to the MAC that sent it. `to_sender` skips the route. */
+static inline struct hop *answer_hop(struct engine *engine, const struct packet *packet,
+                                     bool to_sender)
+{
+    const struct parcel *parcel = parcel_of(packet->mbuf);
+    struct addr src = packet_src(packet);
+
+    if (parcel->flags & PARCEL_FROM_HOST)
+        return hop_to_host(engine, parcel->port);
+    if (parcel->loops)
+        return hop_towards(engine, &src).hop;
+
+    const struct route *route =
+        to_sender || addr_is_link_local(&src) ? NULL : snapshot_route(engine->snapshot, &src);
+
+    return route ? hop_back(engine, packet, route, &src)
+                 : hop_to_sender(engine, parcel->port, &packet_ethernet(packet)->src);
+}
+
+/* These leave the packet to the caller. An ICMP error, at a limited rate. */
+void answer_complain(struct engine *engine, const struct packet *packet,
+                     enum icmp_complaint complaint, uint32_t mtu);
+/* For a router's "too big" about a tunnel's packet: tells the client. False for any other error. */
+bool answer_relay_too_big(struct engine *engine, const struct packet *error);
+/* A RST, at a limited rate, for a segment that has no flow. */
+void answer_stray(struct engine *engine, const struct packet *packet, bool to_sender);
+/* A RST or "port unreachable", for a packet that may not open one. */
+void answer_refuse(struct engine *engine, const struct packet *packet, bool to_sender);
+
+/* Turns the packet into its echo reply and sends that. */
+void answer_ping(struct engine *engine, struct packet *packet, bool to_sender);

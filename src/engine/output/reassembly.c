@@ -1,0 +1,262 @@
+#include "reassembly.h"
+
+#include "weir/net/fragment.h"
+#include "weir/net/rewrite.h"
+
+#include "engine/core/packet_count.h"
+
+enum {
+    TIMEOUT_MS = 10000,
+    PIECES_MAX = 256, /* a full datagram over an MTU of 296 */
+    EXPIRIES_A_TURN = 16,
+    /* Brought into the first mbuf: all headers, and the whole of any ICMP error. */
+    HEAD_SIZE = 1504,
+};
+
+struct datagram {
+    struct store_key key;
+    struct datagram *older, *newer;
+    /* In order of offset. Only the first keeps its headers. */
+    struct rte_mbuf *pieces;
+    uint64_t expires_ms;
+    uint32_t size; /* known once the last fragment has come */
+    uint32_t have, first_size;
+    uint16_t count, largest;
+    bool congested;      /* a router's mark on any fragment must survive (RFC 3168) */
+    enum drop condemned; /* what becomes of fragments that are still to come (RFC 5722) */
+};
+
+size_t reassembly_bytes(uint32_t fragments)
+{
+    return store_bytes(fragments, sizeof(struct datagram));
+}
+
+bool reassembly_create(struct reassembly *reassembly, uint32_t fragments, int socket,
+                       struct random *random)
+{
+    return store_create(&reassembly->store, fragments, sizeof(struct datagram), socket, random);
+}
+
+void reassembly_free(struct reassembly *reassembly)
+{
+    for (struct datagram *datagram = reassembly->oldest; datagram; datagram = datagram->newer)
+        rte_pktmbuf_free(datagram->pieces);
+    store_free(&reassembly->store);
+}
+
+static struct rte_mbuf *take_pieces(struct engine *engine, struct datagram *datagram)
+{
+    struct rte_mbuf *pieces = datagram->pieces;
+
+    if (pieces)
+        pieces->nb_segs = datagram->count;
+    engine->counters.held -= datagram->count;
+    engine->reassembly.fragments -= datagram->count;
+    datagram->pieces = NULL;
+    datagram->count = 0;
+    return pieces;
+}
+
+static void condemn(struct engine *engine, struct datagram *datagram, enum drop reason)
+{
+    datagram->condemned = reason;
+    if (datagram->pieces)
+        ledger_drop(engine, take_pieces(engine, datagram), reason);
+}
+
+static void forget(struct reassembly *reassembly, struct datagram *datagram)
+{
+    *(datagram->older ? &datagram->older->newer : &reassembly->oldest) = datagram->newer;
+    *(datagram->newer ? &datagram->newer->older : &reassembly->newest) = datagram->older;
+    store_remove(&reassembly->store, datagram);
+}
+
+static void give_up_oldest(struct engine *engine, enum drop reason)
+{
+    condemn(engine, engine->reassembly.oldest, reason);
+    forget(&engine->reassembly, engine->reassembly.oldest);
+}
+
+/* The port is part of the key, so that nobody outside can add to a datagram from inside. */
+static struct store_key key_of(const struct engine *engine, const struct packet *fragment)
+{
+    const struct parcel *parcel = parcel_of(fragment->mbuf);
+
+    return (struct store_key){
+        .addr = fragment->tuple.src,
+        .scope = siphash(&engine->fragment_key, &fragment->tuple.dst, sizeof(struct addr)),
+        .number = fragment_id(fragment),
+        .protocol = (fragment->family == IPV4 ? fragment->protocol : 0) | parcel->port << 8 |
+                    (parcel->flags & PARCEL_FROM_HOST) << 16,
+    };
+}
+
+static struct datagram *datagram_of(struct engine *engine, const struct packet *fragment)
+{
+    struct reassembly *reassembly = &engine->reassembly;
+    struct store_key key = key_of(engine, fragment);
+
+    while (reassembly->fragments >= reassembly->store.capacity)
+        give_up_oldest(engine, DROP_FRAGMENT_LIMIT);
+
+    struct datagram *datagram = store_find(&reassembly->store, &key);
+
+    if (datagram)
+        return datagram;
+    if (reassembly->store.count == reassembly->store.capacity)
+        give_up_oldest(engine, DROP_FRAGMENT_LIMIT);
+    datagram = store_add(&reassembly->store, &key);
+    if (!datagram)
+        return NULL;
+    *datagram = (struct datagram){.key = key,
+                                  .older = reassembly->newest,
+                                  .expires_ms = engine->now_ms + TIMEOUT_MS,
+                                  .condemned = DROP_NONE};
+    *(reassembly->newest ? &reassembly->newest->newer : &reassembly->oldest) = datagram;
+    reassembly->newest = datagram;
+    return datagram;
+}
+
+static uint32_t piece_start(struct rte_mbuf *piece)
+{
+    return parcel_of(piece)->fragment_offset;
+}
+
+static uint32_t piece_end(const struct datagram *datagram, struct rte_mbuf *piece)
+{
+    return piece_start(piece) ? piece_start(piece) + piece->data_len : datagram->first_size;
+}
+
+/* The link to put the fragment at, or NULL. A mere repeat does not condemn its datagram. */
+static struct rte_mbuf **place_of(struct engine *engine, struct datagram *datagram,
+                                  const struct packet *fragment, uint32_t end)
+{
+    struct rte_mbuf **link = &datagram->pieces;
+    uint32_t start = fragment->fragment_offset;
+
+    while (*link && piece_end(datagram, *link) <= start)
+        link = &(*link)->next;
+    if (*link && piece_start(*link) == start && piece_end(datagram, *link) == end)
+        return NULL;
+
+    bool overlaps = *link && (piece_start(*link) < end || !fragment->more_fragments);
+    bool disagrees = datagram->size && (end > datagram->size || !fragment->more_fragments);
+
+    if (!overlaps && !disagrees)
+        return link;
+    condemn(engine, datagram, DROP_FRAGMENT_OVERLAP);
+    return NULL;
+}
+
+static enum drop insert(struct engine *engine, struct datagram *datagram, struct packet *fragment,
+                        uint32_t size)
+{
+    struct rte_mbuf *mbuf = fragment->mbuf;
+    uint32_t end = fragment->fragment_offset + size;
+
+    if (datagram->count == PIECES_MAX)
+        condemn(engine, datagram, DROP_FRAGMENT_LIMIT);
+    if (datagram->condemned != DROP_NONE)
+        return datagram->condemned;
+
+    struct rte_mbuf **link = place_of(engine, datagram, fragment, end);
+
+    if (!link)
+        return DROP_FRAGMENT_OVERLAP;
+    ledger_observe(engine, PACKET_HELD, mbuf, "for reassembly");
+    parcel_of(mbuf)->fragment_offset = fragment->fragment_offset;
+    if (fragment->fragment_offset)
+        rte_pktmbuf_adj(mbuf, mbuf->data_len - size);
+    else
+        datagram->first_size = size;
+    mbuf->next = *link;
+    *link = mbuf;
+    if (!fragment->more_fragments)
+        datagram->size = end;
+    datagram->largest = RTE_MAX(datagram->largest, (uint16_t)fragment->size);
+    datagram->congested |= (packet_tos(fragment) & IP_ECN_MASK) == IP_ECN_CONGESTED;
+    datagram->have += size;
+    datagram->count++;
+    engine->counters.held++;
+    engine->reassembly.fragments++;
+    return DROP_NONE;
+}
+
+static void pull_up(struct rte_mbuf *head)
+{
+    for (struct rte_mbuf *piece = head->next; piece && head->data_len < HEAD_SIZE;
+         piece = piece->next) {
+        unsigned room = RTE_MIN(HEAD_SIZE - head->data_len, rte_pktmbuf_tailroom(head));
+        unsigned size =
+            piece->data_len <= room ? piece->data_len : RTE_ALIGN_FLOOR(room, FRAGMENT_UNIT);
+
+        memcpy(rte_pktmbuf_mtod_offset(head, void *, head->data_len),
+               rte_pktmbuf_mtod(piece, void *), size);
+        head->data_len += size;
+        piece->data_off += size;
+        piece->data_len -= size;
+        if (piece->data_len)
+            break;
+    }
+}
+
+static struct rte_mbuf *complete(struct engine *engine, struct datagram *datagram)
+{
+    struct rte_mbuf *head = take_pieces(engine, datagram);
+    uint32_t size = datagram->size;
+    bool congested = datagram->congested;
+    struct packet first;
+
+    parcel_of(head)->fragment_limit = datagram->largest;
+    forget(&engine->reassembly, datagram);
+    packet_parse(&first, head, UINT32_MAX);
+    parcel_of(head)->fragment_id = fragment_id(&first);
+
+    uint32_t uncounted =
+        first.family == IPV6 ? sizeof(struct ipv6) + sizeof(struct ipv6_fragment) : 0;
+
+    if (fragment_data_at(&first) - uncounted + size > IP_LENGTH_MAX) {
+        ledger_drop(engine, head, DROP_MALFORMED);
+        return NULL;
+    }
+    if (congested && packet_tos(&first) & IP_ECN_MASK)
+        packet_set_ecn(&first, IP_ECN_CONGESTED);
+    fragment_make_whole(&first, size);
+    pull_up(head);
+    return head;
+}
+
+struct rte_mbuf *reassembly_add(struct engine *engine, struct packet *fragment)
+{
+    uint32_t size = fragment->size - fragment_data_at(fragment);
+
+    /* A chain is a datagram that was reassembled already, and held another fragment header. */
+    if (!size || (fragment->more_fragments && size % FRAGMENT_UNIT) || fragment->mbuf->next ||
+        fragment->fragment_offset + size > IP_LENGTH_MAX) {
+        ledger_drop(engine, fragment->mbuf, DROP_MALFORMED);
+        return NULL;
+    }
+
+    struct datagram *datagram = datagram_of(engine, fragment);
+    enum drop refusal = datagram ? insert(engine, datagram, fragment, size) : DROP_FRAGMENT_LIMIT;
+
+    if (refusal != DROP_NONE) {
+        ledger_drop(engine, fragment->mbuf, refusal);
+        return NULL;
+    }
+    return datagram->have == datagram->size ? complete(engine, datagram) : NULL;
+}
+
+uint64_t reassembly_next_ms(const struct engine *engine)
+{
+    return engine->reassembly.oldest ? engine->reassembly.oldest->expires_ms : UINT64_MAX;
+}
+
+bool reassembly_expire(struct engine *engine)
+{
+    unsigned count = 0;
+
+    for (; count < EXPIRIES_A_TURN && reassembly_next_ms(engine) <= engine->now_ms; count++)
+        give_up_oldest(engine, DROP_FRAGMENT_TIMEOUT);
+    return count > 0;
+}

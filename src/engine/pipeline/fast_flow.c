@@ -1,0 +1,114 @@
+#include "fast_flow.h"
+
+#include "engine/conntrack/tcp.h"
+#include "engine/forward/rewrite.h"
+
+enum {
+    BOTH_IPV6 = FLOW_IPV6 << ORIGINAL | FLOW_IPV6 << REPLY,
+    SPECIAL = FLOW_PENDING | FLOW_DETACHED | FLOW_ONE_WAY | FLOW_HEADER_DUE | FLOW_TOA_DUE |
+              FLOW_VIA_SENDER,
+};
+
+/* Whether the flow keeps the family, and is special in no way but `wanted`. */
+static __rte_always_inline bool is_of_kind(const struct flow *flow, enum family family,
+                                           unsigned wanted)
+{
+    return (flow->flags & (BOTH_IPV6 | SPECIAL)) == ((family == IPV6 ? BOTH_IPV6 : 0) | wanted);
+}
+
+/* A flow's state implies its protocol. */
+static __rte_always_inline bool track(struct match match, struct datagram_at at, uint8_t protocol,
+                                      bool one_way)
+{
+    struct flow *flow = match.flow;
+    uint32_t size = at.size - ip_header_size(at.family);
+    struct tcp *tcp = datagram_payload(at);
+    const struct udp *udp = datagram_payload(at);
+
+    if (protocol == IPPROTO_UDP)
+        return (flow->state == STATE_UDP_ANSWERED ||
+                (flow->state == STATE_UDP_UNANSWERED && match.side == ORIGINAL)) &&
+               ntohs(udp->length) == size;
+    if (unlikely(flow->flags & (FLOW_SHIFTED | FLOW_TOA)))
+        return !one_way && tcp_edit_plain(flow, match.side, tcp, size);
+    return one_way ? tcp_track_plain_one_way(flow, tcp, size)
+                   : tcp_track_plain(flow, match.side, tcp, size, ntohl(tcp->ack));
+}
+
+static __rte_always_inline bool pass(struct engine *engine, struct match match,
+                                     struct datagram_at at, struct hop *hop, uint8_t protocol,
+                                     bool one_way)
+{
+    if (unlikely(!track(match, at, protocol, one_way)))
+        return false;
+
+    struct account *account = &engine->accounts[match.flow->id];
+
+    match.flow->seen_ms = engine->now_ms;
+    account->traffic[match.side].packets++;
+    account->traffic[match.side].bytes += at.size;
+    if (one_way)
+        lane_route(engine, at, hop, 0);
+    else
+        lane_translate(engine, at, match.flow, match.side, hop, protocol);
+    return true;
+}
+
+static __rte_always_inline bool try_flow(struct engine *engine, const struct arrival *arrival,
+                                         struct match match, enum family family, bool one_way)
+{
+    const struct flow *flow = match.flow;
+    struct datagram_at at = arrival_datagram(arrival, family);
+    struct flow_key key = datagram_key(at);
+    uint32_t ref = flow->hops[match.side];
+    struct hop *hop = hop_at(engine, ref);
+
+    if (unlikely((flow->flags & FLOW_GUARDED << match.side &&
+                  flow_guarded_port(flow, match.side) != arrival->port) ||
+                 !flow_has_endpoints(&engine->flows, match, key) || hop->ref != ref ||
+                 !lane_may_send(engine, at, hop)))
+        return false;
+    if (key.protocol == IPPROTO_TCP)
+        return pass(engine, match, at, hop, IPPROTO_TCP, one_way);
+    return key.protocol == IPPROTO_UDP && pass(engine, match, at, hop, IPPROTO_UDP, one_way);
+}
+
+/* The general path follows a client to another router. */
+static __rte_noinline bool try_via_sender(struct engine *engine, const struct arrival *arrival,
+                                          struct match match, enum family family)
+{
+    const struct ethernet *ethernet = (const struct ethernet *)arrival->ip - 1;
+
+    if (match.side == ORIGINAL && (arrival->port != match.flow->sender_port ||
+                                   !mac_equal(&ethernet->src, &match.flow->sender)))
+        return false;
+    return family == IPV4 ? try_flow(engine, arrival, match, IPV4, false)
+                          : try_flow(engine, arrival, match, IPV6, false);
+}
+
+static __rte_always_inline bool forward(struct engine *engine, const struct arrival *arrival,
+                                        enum side side, enum family family)
+{
+    struct match match = {&engine->flows.records[arrival->guess / SIDES], side};
+
+    if (likely(is_of_kind(match.flow, family, 0)))
+        return try_flow(engine, arrival, match, family, false);
+    if (is_of_kind(match.flow, family, FLOW_VIA_SENDER))
+        return try_via_sender(engine, arrival, match, family);
+    return side == ORIGINAL &&
+           is_of_kind(match.flow, family, FLOW_ONE_WAY | (match.flow->flags & FLOW_VIA_SENDER)) &&
+           match.flow->delivery == DELIVERY_DIRECT &&
+           try_flow(engine, arrival, match, family, true);
+}
+
+static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *arrival,
+                                               enum family family)
+{
+    while (arrival->lane == LANE_FLOW + family &&
+           likely(arrival->guess % SIDES == ORIGINAL ? forward(engine, arrival, ORIGINAL, family)
+                                                     : forward(engine, arrival, REPLY, family)))
+        arrival++;
+    return arrival;
+}
+
+LANE_RUNS(flow_lane_runs, run);

@@ -1,0 +1,64 @@
+#include "ingress.h"
+
+#include "slowpath.h"
+
+static bool is_tag(const uint8_t *type)
+{
+    return *(const any_u16 *)type == htons(ETHER_VLAN) ||
+           *(const any_u16 *)type == htons(ETHER_QINQ);
+}
+
+static enum drop strip_tag(const struct device *device, struct rte_mbuf *frame, unsigned *port)
+{
+    uint8_t *data = rte_pktmbuf_mtod(frame, uint8_t *), *tag = data + 2 * sizeof(struct mac);
+
+    if (frame->data_len < sizeof(struct ethernet) + VLAN_TAG_SIZE)
+        return DROP_TRUNCATED;
+
+    /* A tag with no VLAN only carries a priority. */
+    *port = device_port(device, ntohs(*(any_u16 *)(tag + 2)) & VLAN_ID_MASK);
+    if (*port == PORT_NONE || *(any_u16 *)tag != htons(ETHER_VLAN) || is_tag(tag + VLAN_TAG_SIZE))
+        return DROP_UNKNOWN_VLAN;
+    memmove(data + VLAN_TAG_SIZE, data, 2 * sizeof(struct mac));
+    rte_pktmbuf_adj(frame, VLAN_TAG_SIZE);
+    return DROP_NONE;
+}
+
+/* An mbuf has room for any frame within the MTU, so a chain that does not fit is over it. */
+static enum drop make_contiguous(struct rte_mbuf *frame)
+{
+    if (rte_pktmbuf_linearize(frame) == 0)
+        return frame->data_len < sizeof(struct ethernet) ? DROP_TRUNCATED : DROP_NONE;
+    rte_pktmbuf_free(frame->next);
+    frame->next = NULL;
+    frame->nb_segs = 1;
+    frame->pkt_len = frame->data_len;
+    return DROP_OVER_MTU;
+}
+
+unsigned ingress_unusual(struct engine *engine, unsigned device, struct rte_mbuf *frame)
+{
+    unsigned port = engine->snapshot->devices[device].port;
+    enum drop verdict = make_contiguous(frame);
+
+    if (verdict == DROP_NONE &&
+        is_tag(rte_pktmbuf_mtod_offset(frame, uint8_t *, 2 * sizeof(struct mac))))
+        verdict = strip_tag(&engine->snapshot->devices[device], frame, &port);
+    if (verdict == DROP_NONE)
+        return port;
+    *parcel_of(frame) = (struct parcel){.port = engine->snapshot->devices[device].port};
+    ledger_drop(engine, frame, verdict);
+    return PORT_NONE;
+}
+
+void ingress_dispatch(struct engine *engine, unsigned port, struct rte_mbuf *frame)
+{
+    const struct mac *to = &rte_pktmbuf_mtod(frame, struct ethernet *)->dst;
+    bool for_us = engine->offline || mac_equal(to, &engine_port(engine, port)->mac);
+
+    *parcel_of(frame) = (struct parcel){.port = port, .flags = for_us ? 0 : PARCEL_TO_GROUP};
+    if (for_us || to->bytes[0] & 1)
+        dispatch_frame(engine, frame, engine_port(engine, port)->options.mtu);
+    else
+        ledger_drop(engine, frame, DROP_OTHER_MAC);
+}

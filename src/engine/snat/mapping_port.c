@@ -1,0 +1,138 @@
+/* Choosing the public port of a new mapping. */
+#include "engine/nat/full_address.h"
+#include "engine/nat/port_search.h"
+#include "engine/nat/quarantine.h"
+#include "mapping_private.h"
+
+/* A sixteenth of an address's TCP ports is kept from hosts that hold more than that already. */
+enum { RESERVE_SHARE = 16 };
+
+struct public_search {
+    struct port_search place;
+    const struct engine *engine;
+    const struct pool *pool;
+    const struct message *request;
+    const struct quota *host;
+};
+
+static uint32_t ports_of(const struct quota *host, uint32_t protocol)
+{
+    return host ? host->ports[quota_protocol(protocol)] : 0;
+}
+
+/* Zero if the mapping keeps its port. The margin keeps equals from taking each other's in turn. */
+static uint32_t rank_as_victim(const struct public_search *search, const struct mapping *mapping)
+{
+    uint32_t age_ms = (uint32_t)search->engine->now_ms - mapping->changed_ms;
+    uint32_t mine = ports_of(search->host, mapping->key.protocol);
+    uint32_t theirs = ports_of(mapping->host, mapping->key.protocol);
+
+    if (mapping->flows[LEASE_ESTABLISHED])
+        return 0;
+    if (!mapping->flows[LEASE_OPEN])
+        return port_rank(mapping->flows[LEASE_IDLE] ? RANK_IDLE : RANK_CLOSED, age_ms);
+    return search->request->last_resort && theirs > FAIR_SHARE_MIN && theirs > mine + 1 + mine / 8
+               ? port_rank(RANK_UNFAIR, theirs)
+               : 0;
+}
+
+static enum vacancy probe(struct port_search *place)
+{
+    const struct public_search *search = container_of(place, const struct public_search, place);
+    const struct tuple *asked = &search->request->tuple;
+    struct store_key key = public_key(asked, place->port);
+
+    if (!pool_offers(search->engine->snapshot, search->pool, &key.addr, key.protocol, place->port))
+        return VACANCY_TAKEN;
+
+    const struct public_port *holder = store_find(&search->engine->public_ports, &key);
+
+    if (holder) {
+        place->rank = rank_as_victim(search, holder->mapping);
+        return place->rank ? VACANCY_LAST_RESORT : VACANCY_TAKEN;
+    }
+
+    struct tuple outside = {
+        .dst = asked->dst, .dst_port = htons(place->port), .protocol = asked->protocol};
+    uint32_t left_ms = quarantine_left_ms(search->engine, &outside, PORT_OF_MAPPING, asked);
+
+    place->rank = quarantine_rank(left_ms);
+    return left_ms ? VACANCY_LAST_RESORT : VACANCY_FREE;
+}
+
+/* A host that finds an address full must not keep a poorer one from searching it. */
+static uint64_t space(const struct port_search *place)
+{
+    const struct public_search *search = container_of(place, const struct public_search, place);
+    const struct tuple *asked = &search->request->tuple;
+    uint32_t wealth = rte_fls_u32(ports_of(search->host, asked->protocol) >> 8);
+    const uint64_t words[] = {asked->dst.halves[0], asked->dst.halves[1], asked->protocol,
+                              place->ports.first, search->request->last_resort ? wealth + 1 : 0};
+
+    return siphash(&(struct hash_key){0}, words, sizeof(words));
+}
+
+/* An established connection never gives up its port, so fairness must keep some from a hog. */
+static bool would_take_reserve(const struct engine *engine, const struct pool *pool,
+                               const struct quota *host, const struct tuple *asked)
+{
+    if (asked->protocol != IPPROTO_TCP || !host || host->established <= FAIR_SHARE_MIN)
+        return false;
+
+    const struct quota *address = quota_find(engine, &asked->dst, pool->id);
+    uint32_t size = pool->has_sites && snapshot_site(engine->snapshot, &asked->dst)
+                        ? pool->fewest_ports
+                        : pool->ports.last - pool->ports.first + 1u;
+    uint32_t reserve = size / RESERVE_SHARE;
+
+    return address && reserve >= FAIR_SHARE_MIN && host->established > reserve &&
+           address->established >= size - reserve;
+}
+
+static int port_of_import(const struct engine *engine, const struct pool *pool,
+                          const struct message *request)
+{
+    struct store_key key = public_key(&request->tuple, ntohs(request->tuple.dst_port));
+    const struct public_port *holder = store_find(&engine->public_ports, &key);
+
+    return pool_offers(engine->snapshot, pool, &key.addr, key.protocol, key.number) &&
+                   (!holder || is_superseded(holder->mapping, request))
+               ? (int)key.number
+               : -1;
+}
+
+/* The inside port if it is free; else a random one, likely of the same parity (RFC 4787). */
+int mapping_choose_port(struct engine *engine, const struct pool *pool, const struct quota *host,
+                        const struct message *request)
+{
+    if (request->imported)
+        return port_of_import(engine, pool, request);
+
+    const struct tuple *asked = &request->tuple;
+    uint16_t wish = ntohs(asked->src_port);
+    struct public_search search = {{.address_count = 1,
+                                    .ports = pool->ports,
+                                    .port = wish,
+                                    .takes_last_resort = true,
+                                    .probe = probe,
+                                    .space = space},
+                                   engine,
+                                   pool,
+                                   request,
+                                   host};
+    enum vacancy vacancy = VACANCY_TAKEN;
+
+    if (!would_take_reserve(engine, pool, host, asked)) {
+        if (!request->displaced && probe(&search.place) == VACANCY_FREE)
+            return wish;
+        port_search_randomise(engine, &search.place);
+        if ((search.place.port ^ wish) & 1)
+            port_search_step(&search.place);
+        vacancy = port_search_run(engine, &search.place);
+    }
+    if (!request->rehearsed &&
+        (vacancy == VACANCY_TAKEN ||
+         (vacancy == VACANCY_LAST_RESORT && search.place.rank < port_rank(RANK_IDLE, 0))))
+        full_address_note(engine, pool, &asked->dst);
+    return vacancy == VACANCY_TAKEN ? -1 : (int)search.place.port;
+}

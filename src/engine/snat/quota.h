@@ -1,0 +1,37 @@
+/*
+ * What each inside host holds under a rule: for `host-flows` and `host-ports`, and for its fair
+ * share of a public address. The counts lie with the owner of that address. Closed flows are left
+ * out, since they give way.
+ */
+#pragma once
+
+#include "engine/handoff/message.h"
+
+enum { NAT_PROTOCOLS = 3 };
+
+struct quota {
+    struct store_key key;
+    uint32_t users; /* mappings and flows that count here, closed ones too */
+    uint32_t flows;
+    uint32_t ports[NAT_PROTOCOLS];
+    uint32_t established; /* ports that no other host can take over */
+};
+
+size_t quotas_bytes(uint32_t capacity);
+bool quotas_provide(struct engine *engine, uint32_t capacity, int socket, struct random *random);
+
+static inline unsigned quota_protocol(uint32_t protocol)
+{
+    return protocol == IPPROTO_TCP ? 0 : protocol == IPPROTO_UDP ? 1 : 2;
+}
+
+/* A public address has one too, under the id of its pool. These give NULL for none, or no room. */
+struct quota *quota_find(const struct engine *engine, const struct addr *addr, uint32_t id);
+struct quota *quota_take(struct engine *engine, const struct addr *addr, uint32_t id);
+void quota_put(struct engine *engine, struct quota *quota);
+
+bool quota_is_spent(const struct quota *host, const struct nat_rule *rule, bool takes_port);
+
+/* For flows that have a port of their own, and no mapping. The tuple's source is the host. */
+enum drop quota_serve(struct engine *engine, struct message *request);
+void quota_serve_change(struct engine *engine, const struct message *notice);

@@ -1,0 +1,117 @@
+/* Flows for a node that asks: one by its tuple, or all that it should have, a page at a time. */
+#include "weir/engine/transfer.h"
+
+#include "engine/conntrack/flow_life.h"
+#include "engine/handoff/stub.h"
+#include "sync.h"
+
+enum { PAGE_NOTES = 512, PAGE_LOOKS = 4096, CLIENTS_A_PAGE = 256 };
+
+/* One that is still in its handshake will do, unless weir itself is shaking hands. */
+static bool can_be_lent(const struct flow *flow)
+{
+    return flow_is_running(flow) && flow->state != STATE_TCP_CONNECTING;
+}
+
+static void lend(struct engine *engine, struct flow *flow, unsigned node)
+{
+    struct share *share = share_of(engine, flow);
+
+    if (!share->shared) {
+        sharing_begin(engine, flow);
+        sharing_tell(engine, flow, NOTE_FLOW);
+    }
+    if (!(sharing_keepers(engine, share->owner) & node_bit(node)))
+        share->guest = node;
+
+    struct note answer = sharing_describe(engine, flow, NOTE_ANSWER);
+
+    answer.to = node_bit(node);
+    sharing_post(engine, &answer);
+}
+
+void replicas_answer(struct engine *engine, struct note *question)
+{
+    struct flow *flow = flow_table_find(&engine->flows, &question->tuple).flow;
+    unsigned elsewhere = flow ? WORKER_NONE : stub_worker(engine, &question->tuple);
+
+    if (flow && (flow->flags & FLOW_DETACHED || flow->from_host))
+        flow = NULL;
+    if (flow && can_be_lent(flow)) {
+        lend(engine, flow, question->from);
+        return;
+    }
+    if (elsewhere != WORKER_NONE) {
+        question->to = node_bit(NODE_SELF);
+        question->worker = elsewhere;
+    } else {
+        question->to = node_bit(question->from);
+        question->kind = flow ? NOTE_NOT_YET : NOTE_NO;
+    }
+    sharing_post(engine, question);
+}
+
+static bool belongs_on(const struct engine *engine, const struct flow *flow,
+                       const struct page *page)
+{
+    const struct share *share = share_of(engine, flow);
+
+    return flow_is_frozen(flow) &&
+           (page->owners | (share->carried ? page->carried : 0)) & node_bit(share->owner);
+}
+
+/* Of a restored flow that nobody has mentioned. Other protocols time out soon enough. */
+static bool ended_while_stopped(const struct engine *engine, const struct flow *flow,
+                                const struct page *page)
+{
+    uint32_t now = engine->now_ms;
+
+    return page->prunes && flow->imported && flow->protocol == IPPROTO_TCP &&
+           !flow_is_shared(engine, flow) && now - flow->created_ms > now - page->returned_before_ms;
+}
+
+static void give_flows(struct engine *engine, struct page *page, uint64_t to)
+{
+    uint32_t end = RTE_MIN(engine->flows.extent, page->flow_at + PAGE_LOOKS);
+
+    for (unsigned count = 0; page->flow_at < end && count < PAGE_NOTES; page->flow_at++) {
+        struct flow *flow = &engine->flows.records[page->flow_at];
+
+        if (!belongs_on(engine, flow, page))
+            continue;
+        if (ended_while_stopped(engine, flow, page)) {
+            flow_end(engine, flow);
+            continue;
+        }
+        /* It came from the state file, and no packet has used it since. */
+        if (!flow_is_shared(engine, flow))
+            sharing_begin(engine, flow);
+
+        struct note note = sharing_describe(engine, flow, NOTE_FLOW);
+
+        note.to = to;
+        count += sharing_post(engine, &note);
+    }
+    page->done = page->flow_at >= engine->flows.extent;
+}
+
+static void give_clients(struct engine *engine, struct page *page, uint64_t to)
+{
+    struct portable_client clients[CLIENTS_A_PAGE];
+    unsigned count = engine_export_clients(engine, &page->client_at, clients, CLIENTS_A_PAGE);
+
+    for (unsigned i = 0; i < count; i++)
+        sharing_post(engine, &(struct note){.kind = NOTE_CLIENT, .to = to, .client = clients[i]});
+    page->with_clients = count > 0;
+}
+
+bool replicas_page(struct engine *engine, struct note *request)
+{
+    if (sharing_room(engine) <= PAGE_NOTES)
+        return false;
+    if (request->page.with_clients)
+        give_clients(engine, &request->page, node_bit(request->from));
+    else
+        give_flows(engine, &request->page, node_bit(request->from));
+    return sharing_post(engine, request);
+}

@@ -1,0 +1,103 @@
+/* What another node has seen of a flow, added to what this one has. The order does not matter. */
+#include "engine/conntrack/flow_life.h"
+#include "engine/conntrack/tcp.h"
+#include "engine/setup/flow_import_export.h"
+#include "sync.h"
+
+bool replica_is_same(const struct engine *engine, const struct flow *flow,
+                     const struct portable_flow *in)
+{
+    for (enum side side = ORIGINAL; side < SIDES; side++) {
+        struct tuple tuple = engine_tuple(engine, flow, side);
+
+        if (!tuple_equal(&tuple, &in->tuples[side]))
+            return false;
+    }
+    return flow->protocol != IPPROTO_TCP ||
+           (flow->isn == in->isn && flow->state != STATE_TCP_CONNECTING);
+}
+
+/* The side's SYN passed through the other node, after this one had taken the flow. */
+static void take_syn(struct flow *flow, const struct portable_flow *in, enum side side)
+{
+    flow->next[side] = in->sides[side].next;
+    flow->acked[side] = in->sides[side].acked;
+    flow->ts_last[side] = in->sides[side].ts_last;
+    flow->seq_shift[side] = in->sides[side].seq_shift;
+    flow->cookie_gap = in->cookie_gap;
+    for (enum side each = ORIGINAL; each < SIDES; each++)
+        flow_set_scale(flow, each, in->sides[each].scale);
+}
+
+/* Whether the other node has seen a packet that this one has not heard of. */
+static bool has_run_elsewhere(const struct engine *engine, const struct flow *flow,
+                              const struct portable_flow *in)
+{
+    return (uint64_t)in->idle_ms + TIME_SLACK_MS <
+           (uint32_t)engine->now_ms - share_of(engine, flow)->known_ms;
+}
+
+static void merge_side(struct engine *engine, struct flow *flow, const struct portable_flow *in,
+                       enum side side)
+{
+    const struct portable_side *from = &in->sides[side];
+
+    if (!(from->marks & MARK_SYN))
+        return;
+    if (!(flow->marks[side] & MARK_SYN))
+        take_syn(flow, in, side);
+    if (serial_after(from->next, flow->next[side])) {
+        flow->next[side] = from->next;
+        flow->ts_last[side] = from->ts_last;
+        /* A side that goes on beyond its RST did not send it. */
+        flow->marks[side] &= ~MARK_RESET;
+        sharing_doubt(engine, flow);
+    } else if (has_run_elsewhere(engine, flow, in) && !tcp_seq_fits(flow, side, from->next)) {
+        /* By more than 2 GiB, so that its numbers look like earlier ones. */
+        sharing_doubt(engine, flow);
+    }
+    if (serial_after(from->acked, flow->acked[side]))
+        flow->acked[side] = from->acked;
+    flow->window[side] = RTE_MAX(flow->window[side], from->window);
+    flow->marks[side] |= from->marks;
+    /* The FIN and its acknowledgement may have passed through different nodes. */
+    if (flow->marks[side] & MARK_FIN && flow->acked[side] == flow->next[side])
+        flow->marks[side] |= MARK_FIN_ACKED;
+}
+
+static enum flow_state merge_tcp(struct engine *engine, struct flow *flow,
+                                 const struct portable_flow *in)
+{
+    for (enum side side = ORIGINAL; side < SIDES; side++)
+        merge_side(engine, flow, in, side);
+    if (!(in->traits & TRAIT_HEADER_DUE))
+        flow->flags &= ~FLOW_HEADER_DUE;
+    if (!(in->traits & TRAIT_TOA_DUE))
+        flow->flags &= ~FLOW_TOA_DUE;
+    return tcp_state_of(flow);
+}
+
+bool replica_merge(struct engine *engine, struct flow *flow, const struct portable_flow *in)
+{
+    struct share *share = share_of(engine, flow);
+    uint32_t now = engine->now_ms, next[SIDES] = {flow->next[ORIGINAL], flow->next[REPLY]};
+    enum flow_state state = flow->protocol == IPPROTO_TCP ? merge_tcp(engine, flow, in)
+                            : in->traits & TRAIT_ANSWERED ? portable_state(in)
+                                                          : flow->state;
+
+    /* A later packet elsewhere does not tell the others of the numbers that were seen here. */
+    share->owes = share->shared && state == STATE_TCP_ESTABLISHED && sharing_has_news(engine, flow);
+    if (in->idle_ms < now - flow->seen_ms)
+        flow->seen_ms = now - in->idle_ms;
+    if (!share->shared || in->idle_ms < now - share->known_ms)
+        share->known_ms = now - in->idle_ms;
+    share->shared = true;
+    if (state != flow->state) {
+        flow_set_state(engine, flow, state);
+        /* Two halves of a close make a state that no other holder may know yet. */
+        if (share->carried && state != portable_state(in))
+            sharing_tell(engine, flow, NOTE_FLOW);
+    }
+    share->phase = flow_phase(flow);
+    return memcmp(next, flow->next, sizeof(next)) != 0;
+}

@@ -1,0 +1,204 @@
+#include "weir/net/rewrite.h"
+
+#include "engine/conntrack/flow_life.h"
+#include "engine/conntrack/tcp.h"
+#include "engine/core/hold_queue.h"
+#include "engine/core/packet_count.h"
+#include "engine/forward/client_address.h"
+#include "engine/forward/forward.h"
+#include "engine/output/icmp_reset.h"
+#include "engine/output/output.h"
+#include "engine/setup/flow_setup.h"
+#include "synproxy.h"
+
+void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,
+                    const struct handshake *handshake)
+{
+    const struct tcp *tcp = packet_tcp(ack);
+    const struct tcp_options *client = &handshake->client;
+
+    flow->flags |= FLOW_PROXIED;
+    flow->isn = ntohl(tcp->seq) - 1;
+    flow->next[ORIGINAL] = flow->acked[ORIGINAL] = ntohl(tcp->seq);
+    /* Until the backend answers, its side stands in the cookie's numbering. */
+    flow->next[REPLY] = flow->acked[REPLY] = ntohl(tcp->ack);
+    flow->ts_last[ORIGINAL] = client->tsval;
+    flow->ts_last[REPLY] = client->tsecr;
+    flow->window[ORIGINAL] = ntohs(tcp->window);
+    flow->mss[ORIGINAL] = client->mss;
+    flow->marks[ORIGINAL] = MARK_SYN | tcp_option_marks(client) | (handshake->ecn ? MARK_ECN : 0);
+    flow->offered_scale = client->scale == SCALE_NONE ? 0 : handshake->offered_scale;
+    flow_set_scale(flow, ORIGINAL, client->scale);
+    flow->seen_ms = engine->now_ms;
+}
+
+static uint16_t backend_link_mss(struct engine *engine, struct flow *flow)
+{
+    const struct hop *hop = hop_of_flow(engine, flow, ORIGINAL).hop;
+
+    if (!hop || hop->state == HOP_LOOP)
+        return tcp_mss_for_mtu(flow_family(flow, REPLY), UINT16_MAX);
+    return output_port_mss(engine, hop_port(hop), flow_family(flow, REPLY));
+}
+
+void synproxy_send_syn(struct engine *engine, struct flow *flow)
+{
+    unsigned scale = flow_scale(flow, ORIGINAL);
+    uint32_t window = (uint32_t)flow->window[ORIGINAL] << (scale == SCALE_NONE ? 0 : scale);
+
+    tcp_send_syn(engine, flow, RTE_MIN(flow->mss[ORIGINAL], backend_link_mss(engine, flow)),
+                 RTE_MIN(window, (uint32_t)UINT16_MAX));
+}
+
+void synproxy_connect(struct engine *engine, struct flow *flow)
+{
+    if (!flow->passed)
+        flow->first_backend = flow->id;
+    tcp_rebase(engine, flow);
+    flow->flags |= FLOW_SHIFTED;
+    synproxy_send_syn(engine, flow);
+}
+
+static void learn(struct engine *engine, const struct flow *flow, const struct tcp_options *backend)
+{
+    const struct service *service = synproxy_service(engine, flow);
+
+    if (!service)
+        return;
+
+    struct learned *learned = synproxy_learned(engine, service->id);
+
+    learned->lacks |=
+        flow->marks[ORIGINAL] & ~flow->marks[REPLY] & (MARK_SACK | MARK_TIMESTAMPS | MARK_ECN);
+    /* Some stacks answer with no more than the client's MSS, which says nothing of their own. */
+    if (flow->mss[REPLY] < flow->mss[ORIGINAL])
+        learned->mss = RTE_MIN(flow->mss[REPLY], learned->mss ? learned->mss : UINT16_MAX);
+    if (flow_scale(flow, ORIGINAL) != SCALE_NONE) {
+        learned->scale = backend->scale == SCALE_NONE ? 0 : backend->scale;
+        learned->has_scale = true;
+    }
+}
+
+static void confirm(struct engine *engine, struct flow *flow)
+{
+    /* This ACK may open a connection, even if the backend has had one from it before. */
+    if (flow->flags & FLOW_TOA)
+        flow->flags |= FLOW_TOA_DUE;
+    if (flow->flags & FLOW_HEADER_DUE)
+        introduction_send(engine, flow);
+    else
+        tcp_acknowledge_backend(engine, flow, NULL, 0);
+}
+
+static void establish(struct engine *engine, struct flow *flow, const struct packet *syn_ack)
+{
+    const struct tcp *tcp = packet_tcp(syn_ack);
+    struct tcp_options backend = tcp_options_read(tcp);
+    uint32_t first_byte = ntohl(tcp->seq) + 1;
+    uint16_t mss =
+        backend.mss ? RTE_MAX(backend.mss, (uint16_t)MSS_MIN) : tcp_default_mss(syn_ack->family);
+    uint8_t marks =
+        tcp_option_marks(&backend) | ((tcp->flags & (TCP_ECE | TCP_CWR)) == TCP_ECE ? MARK_ECN : 0);
+
+    if (introduction_applies(flow))
+        introduction_note_syn_ack(engine, flow, tcp);
+    flow->marks[REPLY] = MARK_SYN | MARK_SYN_ACKED | (marks & flow->marks[ORIGINAL]);
+    flow->marks[ORIGINAL] |= MARK_SYN_ACKED;
+    flow->mss[REPLY] = RTE_MIN(mss, backend_link_mss(engine, flow));
+    flow->seq_shift[REPLY] = flow->next[REPLY] - first_byte;
+    flow->next[REPLY] = flow->acked[REPLY] = first_byte;
+    /* The backend's clock, or weir's in its place, goes on from the timestamp of the cookie. */
+    backend.tsval = backend.has_timestamp ? backend.tsval : (uint32_t)engine->now_ms;
+    flow->ts_shift[REPLY] = flow->ts_last[REPLY] - backend.tsval;
+    flow->ts_last[REPLY] = backend.tsval;
+    learn(engine, flow, &backend);
+    if (flow_scale(flow, ORIGINAL) == SCALE_NONE)
+        flow->scales = 0;
+    else if (backend.scale == SCALE_NONE)
+        flow->flags |= FLOW_UNSCALED_BACKEND;
+    else
+        flow_set_scale(flow, REPLY, backend.scale);
+    flow->tries = 0;
+    tcp_settle_state(engine, flow);
+    confirm(engine, flow);
+    hold_release(engine, &flow->held);
+}
+
+static bool answers_syn(const struct engine *engine, const struct flow *flow, const struct tcp *tcp)
+{
+    return tcp->flags & TCP_ACK && tcp_peer_ack(engine, flow, REPLY, tcp) == flow->isn + 1;
+}
+
+static void hear_backend(struct engine *engine, struct flow *flow, struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+
+    if (!answers_syn(engine, flow, tcp) || !(tcp->flags & (TCP_SYN | TCP_RST))) {
+        /* It has an old connection on this tuple. The RST clears the way for the next SYN. */
+        answer_stray(engine, packet, false);
+        ledger_drop(engine, packet->mbuf, DROP_TCP_HANDSHAKE);
+        return;
+    }
+    if (tcp->flags & TCP_RST)
+        synproxy_pass_over(engine, flow);
+    else
+        establish(engine, flow, packet);
+    ledger_consume(engine, packet->mbuf, "the backend's answer to weir's SYN");
+}
+
+static void hear_client(struct engine *engine, struct flow *flow, struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+    uint32_t seq = ntohl(tcp->seq), size = packet_tcp_data_size(packet) + !!(tcp->flags & TCP_FIN);
+
+    if (tcp->flags & TCP_RST && serial_between(seq, flow->acked[ORIGINAL], flow->next[ORIGINAL])) {
+        ledger_consume(engine, packet->mbuf, "the client gave up");
+        flow->next[ORIGINAL] = flow->acked[ORIGINAL];
+        tcp_reset(engine, flow, REPLY);
+        flow_end(engine, flow);
+    } else if (tcp->flags & (TCP_RST | TCP_SYN) || ntohl(tcp->ack) != flow->next[REPLY] ||
+               seq - flow->acked[ORIGINAL] > WINDOW_SLACK) {
+        ledger_drop(engine, packet->mbuf,
+                    tcp->flags & TCP_RST ? DROP_TCP_BAD_RESET : DROP_TCP_HANDSHAKE);
+    } else if (size) {
+        tcp_advance(flow, ORIGINAL, seq + size, flow->next[REPLY], ntohs(tcp->window));
+        opening_hold(engine, flow, packet);
+    } else {
+        tcp_advance(flow, ORIGINAL, seq, flow->next[REPLY], ntohs(tcp->window));
+        ledger_consume(engine, packet->mbuf, "the client's answer to a cookie");
+    }
+}
+
+static bool intercept_repeat(struct engine *engine, struct flow *flow, enum side side,
+                             struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+
+    if (side == ORIGINAL ? ntohl(tcp->seq) != flow->isn : !answers_syn(engine, flow, tcp))
+        return false;
+    if (side == REPLY && ntohl(tcp->seq) + 1 == flow->acked[REPLY])
+        confirm(engine, flow);
+    ledger_consume(engine, packet->mbuf, "a repeat from the handshake");
+    return true;
+}
+
+bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
+                        struct packet *packet)
+{
+    if (flow->state == STATE_TCP_CONNECTING) {
+        if (side == ORIGINAL)
+            hear_client(engine, flow, packet);
+        else
+            hear_backend(engine, flow, packet);
+        return true;
+    }
+    if (packet_tcp(packet)->flags & TCP_SYN)
+        return intercept_repeat(engine, flow, side, packet);
+    /* A backend without ECN would never echo the mark, so the client gets a loss instead. */
+    if (side == ORIGINAL && synproxy_bleaches_ecn(flow) &&
+        (packet_tos(packet) & IP_ECN_MASK) == IP_ECN_CONGESTED) {
+        ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+        return true;
+    }
+    return false;
+}

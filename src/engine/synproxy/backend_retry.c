@@ -1,0 +1,104 @@
+#include "engine/balance/service.h"
+#include "engine/conntrack/flow_life.h"
+#include "engine/conntrack/tcp.h"
+#include "engine/core/hold_queue.h"
+#include "engine/setup/flow_setup.h"
+#include "synproxy.h"
+
+/* With tcp_retry_ms(): a silent backend has 1.75 s, and the last one left 7.75 s. */
+enum { SYNS_BEFORE_PASSING_OVER = 3, SYNS_MAX = 9 };
+
+/* The scheduler's second choice; after that, the others in turn, so that each is tried once. */
+static const struct backend *next_backend(struct engine *engine, const struct flow *flow,
+                                          const struct service *service)
+{
+    const struct backend *current = engine_target(engine, flow->id)->backend, *next = NULL;
+    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+    uint32_t candidates = 0;
+
+    if (!flow->passed || !current)
+        return flow->passed < UINT8_MAX ? service_pick(engine, service, &client, flow->id) : NULL;
+    for (uint32_t step = 1; step < service->backend_count && candidates < flow->passed; step++) {
+        const struct backend *backend =
+            &service->backends[(current - service->backends + step) % service->backend_count];
+
+        if (!backend->eligible || backend->id == flow->first_backend ||
+            service_backend_is_full(engine, backend))
+            continue;
+        next = next ? next : backend;
+        candidates++;
+    }
+    return candidates == flow->passed && flow->passed < UINT8_MAX ? next : NULL;
+}
+
+static void take_over_handshake(struct flow *successor, struct flow *flow)
+{
+    successor->flags |= FLOW_PROXIED | (flow->flags & (FLOW_GUARDED << ORIGINAL | FLOW_VIA_SENDER));
+    successor->guarded_port = flow->sender_port;
+    memcpy(successor->next, flow->next, sizeof(flow->next));
+    memcpy(successor->acked, flow->acked, sizeof(flow->acked));
+    memcpy(successor->ts_last, flow->ts_last, sizeof(flow->ts_last));
+    successor->window[ORIGINAL] = flow->window[ORIGINAL];
+    successor->mss[ORIGINAL] = flow->mss[ORIGINAL];
+    successor->marks[ORIGINAL] = flow->marks[ORIGINAL];
+    successor->scales = flow->scales;
+    successor->offered_scale = flow->offered_scale;
+    successor->isn = flow->isn;
+    successor->first_backend = flow->first_backend;
+    successor->passed = flow->passed + 1;
+    successor->from_host = flow->from_host;
+    successor->sender = flow->sender;
+    successor->sender_port = flow->sender_port;
+    successor->lease = flow->lease;
+    successor->lease_kind = flow->lease_kind;
+    successor->held = flow->held;
+    flow->lease_kind = LEASE_NONE;
+    flow->held = 0;
+}
+
+/* A new record, so that the old reply tuple and its stub are given up as any other flow's are. */
+static void move_on(struct engine *engine, struct flow *flow, const struct service *service,
+                    const struct backend *backend)
+{
+    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+
+    flow_detach(engine, flow);
+
+    struct flow *successor =
+        backend ? flow_create(engine, &client, service->id, STATE_TCP_CONNECTING, true) : NULL;
+
+    if (!successor) {
+        service_count_refusal(engine, engine->accounts[flow->id].parent, DROP_NO_BACKEND);
+        hold_drop(engine, &flow->held, DROP_NO_BACKEND);
+        tcp_reset(engine, flow, ORIGINAL);
+        flow_end(engine, flow);
+        return;
+    }
+    service_count(engine, service->id, SERVICE_EVENT_BACKEND_RETRY);
+    take_over_handshake(successor, flow);
+    flow_end(engine, flow);
+    opening_finish(engine, successor, NULL,
+                   service_use_backend(engine, successor, service, backend));
+}
+
+void synproxy_pass_over(struct engine *engine, struct flow *flow)
+{
+    const struct service *service = synproxy_service(engine, flow);
+
+    move_on(engine, flow, service, service ? next_backend(engine, flow, service) : NULL);
+}
+
+void synproxy_retry(struct engine *engine, struct flow *flow)
+{
+    const struct service *service = synproxy_service(engine, flow);
+    const struct backend *other = service && flow->tries >= SYNS_BEFORE_PASSING_OVER
+                                      ? next_backend(engine, flow, service)
+                                      : NULL;
+
+    if (other || flow->tries >= SYNS_MAX || !flow_remaining_ms(engine, flow)) {
+        move_on(engine, flow, service, other);
+        return;
+    }
+    synproxy_send_syn(engine, flow);
+    flow_reschedule(engine, flow);
+}

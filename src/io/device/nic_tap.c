@@ -1,0 +1,70 @@
+/*
+ * A tap, read and written directly. DPDK's tap driver does the same, but sends nothing over 1,522
+ * bytes, raises a signal for each frame, and gives both ends one MAC, which a bridge cannot serve.
+ */
+#include <errno.h>
+#include <net/if.h>
+#include <unistd.h>
+
+#include <rte_ether.h>
+
+#include "io/os/netif.h"
+#include "io/os/tap.h"
+#include "nic.h"
+
+/* Enough for some thousands of clients that connect at once. */
+enum { TAP_QUEUE_FRAMES = 16384 };
+
+static bool open_tap(struct nic *nic, const struct config_device *device __rte_unused,
+                     struct error *error)
+{
+    /* A persistent tap may have been made with one queue. */
+    while (nic->rx_queues < nic->platform->setup.workers) {
+        int tap = tap_open(nic->name, nic->rx_queues ? TAP_NEXT_QUEUE : TAP_FIRST_QUEUE);
+
+        if (tap < 0)
+            break;
+        nic->queues[nic->rx_queues++].tap = tap;
+    }
+    if (nic->rx_queues == 0)
+        return fail(error, "cannot create the tap: %s", tap_trouble(errno));
+    nic->tx_queues = nic->rx_queues;
+    rte_eth_random_addr(nic->mac.bytes);
+    netif_set_queue_length(nic->name, TAP_QUEUE_FRAMES);
+    netif_set_mtu(nic->name, nic->mtu);
+    return nic_raise_interface(nic, error);
+}
+
+/* A tap that has moved to another namespace still works, but cannot be asked. */
+static bool tap_link_is_up(const struct nic *nic)
+{
+    return !netif_is_here(nic->name) || netif_is_up(nic->name);
+}
+
+static bool tap_has_gone(const struct nic *nic)
+{
+    return !tap_name(nic->queues[0].tap, (char[IFNAMSIZ]){0});
+}
+
+static void tap_status(struct nic *nic, struct device_status *status)
+{
+    nic_add_queue_counts(nic, status);
+    status->rx_missed = netif_unsent_frames(nic->name);
+}
+
+static void close_tap(struct nic *nic)
+{
+    for (unsigned i = 0; i < nic->rx_queues; i++)
+        close(nic->queues[i].tap);
+}
+
+const struct nic_kind tap_nic = {
+    .label = "tap",
+    .held_mbufs = nic_holds_nothing,
+    .open = open_tap,
+    .accept_all = nic_has_no_filter,
+    .link_is_up = tap_link_is_up,
+    .has_gone = tap_has_gone,
+    .status = tap_status,
+    .close = close_tap,
+};

@@ -1,0 +1,234 @@
+#include "host.h"
+
+#include <errno.h>
+#include <net/if.h>
+#include <poll.h>
+#include <sys/epoll.h>
+#include <unistd.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+#include "host_routing.h"
+#include "host_virtio.h"
+#include "io/os/netif.h"
+#include "io/os/tap.h"
+
+/* Bursts from one ring or tap in one go, so that a flood on one leaves time for the others. */
+enum { BURSTS_MAX = 4 };
+
+struct host_port {
+    char *name;   /* NULL if the port has no interface */
+    int tap;      /* or -1 for virtio-user */
+    bool removed; /* by someone else; the courier notices */
+    uint16_t virtio;
+    struct host_routing routing;
+};
+
+struct host {
+    const struct platform *platform;
+    int epoll;
+    unsigned port_count;
+    struct host_port ports[PORTS_MAX];
+};
+
+static bool open_virtio(struct host *host, unsigned index, const struct config_port *config)
+{
+    struct error cause;
+
+    if (!virtio_is_offered())
+        return false;
+    if (virtio_open(config->host_interface, index, host->platform, &host->ports[index].virtio,
+                    &cause))
+        return true;
+    log_info("port %s: using a tap for %s, not virtio-user: %s", config->name,
+             config->host_interface, cause.text);
+    return false;
+}
+
+static bool open_port(struct host *host, unsigned index, const struct config_port *config,
+                      struct error *error)
+{
+    bool is_tap = !open_virtio(host, index, config);
+    int tap = is_tap ? tap_open(config->host_interface, TAP_ALONE) : -1;
+    struct epoll_event event = {.events = EPOLLIN, .data.u32 = index};
+
+    if (is_tap && tap < 0)
+        return fail(error,
+                    "port %s: cannot create the host interface %s: %s. To do without it, set "
+                    "`host-interface: none` on the port",
+                    config->name, config->host_interface, tap_trouble(errno));
+    host->ports[index].name = xstrdup(config->host_interface);
+    host->ports[index].tap = tap;
+    /* The engine routes and resolves for the kernel. */
+    netif_silence(config->host_interface);
+    /* Answers to health checks come in here, even if the machine's own route leads elsewhere. */
+    netif_loosen_rp_filter(config->host_interface);
+    if (is_tap && epoll_ctl(host->epoll, EPOLL_CTL_ADD, tap, &event) != 0)
+        return fail(error, "cannot watch %s: %s", config->host_interface, strerror(errno));
+    return true;
+}
+
+static bool open_ports(struct host *host, const struct config *config, struct error *error)
+{
+    if (host->epoll < 0)
+        return fail(error, "cannot watch the host interfaces: %s", strerror(errno));
+    for (unsigned i = 0; i < host->port_count; i++)
+        if (config->ports.items[i].host_interface &&
+            !open_port(host, i, &config->ports.items[i], error))
+            return false;
+    return true;
+}
+
+struct host *host_open(const struct config *config, const struct platform *platform,
+                       struct error *error)
+{
+    struct host *host = xcalloc(1, sizeof(*host));
+
+    host->platform = platform;
+    host->port_count = config->ports.count;
+    host->epoll = epoll_create1(EPOLL_CLOEXEC);
+    if (open_ports(host, config, error))
+        return host;
+    host_close(host);
+    return NULL;
+}
+
+static bool is_virtio(const struct host_port *port)
+{
+    return port->name && port->tap < 0;
+}
+
+static bool is_present(const struct host_port *port)
+{
+    return port->name && !__atomic_load_n(&port->removed, __ATOMIC_RELAXED);
+}
+
+const char *host_kind(const struct host *host, unsigned port)
+{
+    if (!host || !is_present(&host->ports[port]))
+        return NULL;
+    return is_virtio(&host->ports[port]) ? "virtio-user" : "tap";
+}
+
+const char *host_name(const struct host *host, unsigned port)
+{
+    return host ? host->ports[port].name : NULL;
+}
+
+static void close_port(struct host_port *port)
+{
+    if (!port->name)
+        return;
+    host_routing_clear(&port->routing, port->name);
+    if (is_virtio(port))
+        virtio_close(port->virtio);
+    else
+        close(port->tap);
+    free(port->name);
+}
+
+void host_close(struct host *host)
+{
+    if (!host)
+        return;
+    for (unsigned i = 0; i < host->port_count; i++)
+        close_port(&host->ports[i]);
+    if (host->epoll >= 0)
+        close(host->epoll);
+    free(host);
+}
+
+void host_follow(struct host *host, const struct snapshot *snapshot)
+{
+    for (unsigned i = 0; i < host->port_count; i++) {
+        const struct port *port = &snapshot->ports[i];
+        const char *name = host->ports[i].name;
+
+        if (!is_present(&host->ports[i]))
+            continue;
+        if (!netif_set_mac(name, &port->mac) || !netif_set_mtu(name, port->options.mtu) ||
+            !netif_change_flags(name, IFF_UP, 0))
+            log_warning("cannot set up the host interface %s: %s", name, strerror(errno));
+        host_routing_follow(&host->ports[i].routing, name, snapshot, i);
+    }
+}
+
+void host_mend(struct host *host)
+{
+    for (struct host_port *port = host->ports; port < host->ports + host->port_count; port++)
+        if (is_present(port) && netif_is_up(port->name))
+            host_routing_mend(&port->routing, port->name);
+}
+
+static struct queue port_queue(const struct host *host, unsigned index)
+{
+    return (struct queue){.tap = host->ports[index].tap,
+                          .port = host->ports[index].virtio,
+                          .mbufs = host->platform->setup.worker[0].mbufs};
+}
+
+/* The kernel counts what it refuses, as when the operator has taken the interface down. */
+static void deliver(struct host *host, struct rte_mbuf *frame)
+{
+    struct queue queue = port_queue(host, frame->port);
+
+    if (!is_present(&host->ports[frame->port]) || queue_send(&queue, &frame, 1) == 0)
+        rte_pktmbuf_free(frame);
+}
+
+bool host_deliver(struct host *host, struct rte_ring *to_host)
+{
+    struct rte_mbuf *frames[BURSTS_MAX * BURST_MAX];
+    unsigned count = rte_ring_sc_dequeue_burst(to_host, (void **)frames, ARRAY_SIZE(frames), NULL);
+
+    for (unsigned i = 0; i < count; i++)
+        deliver(host, frames[i]);
+    return count > 0;
+}
+
+/* Reads no more than fits, so that the kernel's queue pushes back on its senders. */
+static bool collect(const struct host *host, unsigned index, struct rte_ring *from_host)
+{
+    struct rte_mbuf *frames[BURSTS_MAX * BURST_MAX];
+    struct queue queue = port_queue(host, index);
+    unsigned room = RTE_MIN(rte_ring_free_count(from_host), (unsigned)ARRAY_SIZE(frames));
+    unsigned count = queue_receive(&queue, frames, room);
+
+    for (unsigned i = 0; i < count; i++)
+        frames[i]->port = index;
+    rte_ring_sp_enqueue_burst(from_host, (void **)frames, count, NULL);
+    return count > 0;
+}
+
+bool host_collect(struct host *host, struct rte_ring *from_host)
+{
+    struct epoll_event ready[PORTS_MAX];
+    int count = epoll_wait(host->epoll, ready, PORTS_MAX, 0);
+    bool busy = count > 0;
+
+    for (unsigned i = 0; i < host->port_count; i++)
+        if (is_virtio(&host->ports[i]))
+            busy |= collect(host, i, from_host);
+    for (int i = 0; i < count; i++) {
+        struct host_port *port = &host->ports[ready[i].data.u32];
+
+        /* A deleted tap stays ready for ever. */
+        if ((ready[i].events & EPOLLERR) && netif_flags(port->name) < 0) {
+            log_warning("the host interface %s was removed; restart weir to get it back",
+                        port->name);
+            epoll_ctl(host->epoll, EPOLL_CTL_DEL, port->tap, NULL);
+            __atomic_store_n(&port->removed, true, __ATOMIC_RELAXED);
+        } else {
+            collect(host, ready[i].data.u32, from_host);
+        }
+    }
+    return busy;
+}
+
+void host_await(const struct host *host, uint64_t microseconds)
+{
+    struct timespec limit = {.tv_nsec = (long)microseconds * 1000};
+
+    ppoll(&(struct pollfd){.fd = host->epoll, .events = POLLIN}, 1, &limit, NULL);
+}

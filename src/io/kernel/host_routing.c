@@ -1,0 +1,197 @@
+#include "host_routing.h"
+
+#include <errno.h>
+#include <net/if.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+#include "io/os/netlink.h"
+
+/* Above what DHCP clients and network managers use, so the machine's own routes win a tie. */
+enum { ROUTE_METRIC = 100000 };
+
+struct session {
+    struct mnl_socket *socket;
+    const char *name;
+    unsigned interface;
+};
+
+static struct prefix entry_prefix(const struct host_entry *entry)
+{
+    return (struct prefix){entry->addr, entry->length};
+}
+
+/* The subnet's route comes with the others, so that it has their metric. */
+static void describe_address(struct nlmsghdr *message, const struct host_entry *entry,
+                             unsigned interface)
+{
+    struct ifaddrmsg *header = mnl_nlmsg_put_extra_header(message, sizeof(*header));
+    struct prefix prefix = entry_prefix(entry);
+
+    header->ifa_family = netlink_family(&entry->addr);
+    header->ifa_prefixlen = prefix_written_length(&prefix);
+    header->ifa_index = interface;
+    netlink_put_addr(message, IFA_LOCAL, &entry->addr);
+    netlink_put_addr(message, IFA_ADDRESS, &entry->addr);
+    mnl_attr_put_u32(message, IFA_FLAGS, IFA_F_NODAD | IFA_F_NOPREFIXROUTE);
+}
+
+/* It names no gateway, because the engine chooses the next hop. */
+static void describe_route(struct nlmsghdr *message, const struct host_entry *entry,
+                           unsigned interface)
+{
+    struct prefix prefix = entry_prefix(entry);
+
+    /* Each interface has its own metric, so that two may have a route to one prefix. */
+    netlink_put_route(message, &prefix, interface, RT_TABLE_MAIN, ROUTE_METRIC + interface);
+    if (!addr_is_unset(&entry->source))
+        netlink_put_addr(message, RTA_PREFSRC, &entry->source);
+}
+
+enum { REMOVE = 0, PUT = NLM_F_CREATE | NLM_F_REPLACE, PUT_IF_ABSENT = NLM_F_CREATE | NLM_F_EXCL };
+
+static bool request(const struct session *session, const struct host_entry *entry, uint16_t how)
+{
+    static const uint16_t types[2][2] = {{RTM_DELADDR, RTM_NEWADDR}, {RTM_DELROUTE, RTM_NEWROUTE}};
+    struct netlink_buffer buffer = {0};
+    struct nlmsghdr *message = netlink_begin(&buffer, types[entry->is_route][how != REMOVE], how);
+
+    (entry->is_route ? describe_route : describe_address)(message, entry, session->interface);
+    return netlink_request(session->socket, &buffer);
+}
+
+/* Addresses come first, because routes name them. */
+static int compare_entries(const void *a, const void *b)
+{
+    const struct host_entry *first = a, *second = b;
+
+    return first->is_route != second->is_route ? (int)first->is_route - (int)second->is_route
+                                               : memcmp(a, b, sizeof(*first));
+}
+
+static void add_route(struct host_routing *routing, const struct port *port,
+                      const struct route *route)
+{
+    const struct addr *peer = addr_is_unset(&route->via) || addr_is_link_local(&route->via)
+                                  ? &route->to.addr
+                                  : &route->via;
+    const struct addr *source = port_source(port, peer);
+
+    /* Replies could not come back to the kernel through a port without such an address. */
+    if (source && !addr_is_link_local(source) &&
+        addr_family(source) == addr_family(&route->to.addr))
+        routing->entries[routing->count++] = (struct host_entry){
+            addr_masked(&route->to.addr, route->to.length), *source, route->to.length, true};
+}
+
+static struct host_routing wanted_routing(const struct snapshot *snapshot, uint32_t index)
+{
+    const struct port *port = &snapshot->ports[index];
+    struct host_routing routing = {
+        .entries = xcalloc(port->address_count + snapshot->route_count, sizeof(struct host_entry)),
+    };
+
+    for (uint32_t i = 0; i < port->address_count; i++)
+        routing.entries[routing.count++] = (struct host_entry){.addr = port->addresses[i].addr,
+                                                               .length = port->addresses[i].length};
+    for (uint32_t i = 0; i < snapshot->route_count; i++)
+        if (snapshot->routes[i].port == index)
+            add_route(&routing, port, &snapshot->routes[i]);
+    qsort(routing.entries, routing.count, sizeof(struct host_entry), compare_entries);
+    return routing;
+}
+
+static void remove_stale(const struct session *session, const struct host_routing *present,
+                         const struct host_routing *wanted)
+{
+    for (size_t i = present->count; i-- > 0;)
+        if (wanted->count == 0 || !bsearch(&present->entries[i], wanted->entries, wanted->count,
+                                           sizeof(struct host_entry), compare_entries))
+            request(session, &present->entries[i], REMOVE);
+}
+
+/* Also those that were there, since the kernel drops some along with an address. */
+static void add_all(const struct session *session, const struct host_routing *wanted)
+{
+    bool warned = false;
+
+    for (size_t i = 0; i < wanted->count; i++) {
+        struct prefix prefix = entry_prefix(&wanted->entries[i]);
+
+        if (request(session, &wanted->entries[i], PUT) || warned)
+            continue;
+        log_warning("cannot give the host interface %s the %s %s: %s", session->name,
+                    wanted->entries[i].is_route ? "route to" : "address", prefix_text(&prefix).text,
+                    errno == EACCES ? "IPv6 is disabled" : strerror(errno));
+        warned = true;
+    }
+}
+
+static struct session session_open(const char *name)
+{
+    return (struct session){mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), name,
+                            if_nametoindex(name)};
+}
+
+/* Takes `wanted` over. */
+static void change(struct host_routing *routing, const char *name, struct host_routing wanted)
+{
+    struct session session = session_open(name);
+
+    if (session.socket && session.interface) {
+        remove_stale(&session, routing, &wanted);
+        add_all(&session, &wanted);
+    } else if (wanted.count > 0) {
+        log_warning("cannot give the host interface %s its addresses: %s", name, strerror(errno));
+    }
+    if (session.socket)
+        mnl_socket_close(session.socket);
+    free(routing->entries);
+    *routing = wanted;
+}
+
+void host_routing_follow(struct host_routing *routing, const char *interface,
+                         const struct snapshot *snapshot, uint32_t port)
+{
+    change(routing, interface, wanted_routing(snapshot, port));
+}
+
+/* The kernel drops a kind and family whole, which its first shows. Others are tried in turn. */
+static bool has_lost_some(const struct session *session, const struct host_routing *routing)
+{
+    bool tried[2][FAMILIES] = {0};
+
+    for (size_t i = 0; i < routing->count; i++) {
+        const struct host_entry *entry = &routing->entries[i];
+        bool *once = &tried[entry->is_route][addr_family(&entry->addr)];
+
+        if ((!*once || i == routing->mendings % routing->count) &&
+            request(session, entry, PUT_IF_ABSENT))
+            return true;
+        *once = true;
+    }
+    return false;
+}
+
+void host_routing_mend(struct host_routing *routing, const char *interface)
+{
+    struct session session = session_open(interface);
+
+    routing->mendings++;
+    if (!session.socket)
+        return;
+    if (session.interface && has_lost_some(&session, routing)) {
+        log_warning("the host interface %s had lost addresses or routes, which are put back",
+                    interface);
+        add_all(&session, routing);
+    }
+    mnl_socket_close(session.socket);
+}
+
+void host_routing_clear(struct host_routing *routing, const char *interface)
+{
+    change(routing, interface, (struct host_routing){0});
+}

@@ -1,0 +1,238 @@
+#include "pcap_read.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <pcap/pcap.h>
+#include <pcap/sll.h>
+#include <poll.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "weir/base/alloc.h"
+#include "weir/base/log.h"
+
+#define MICROSECOND_MAGIC 0xa1b2c3d4U
+/* An EtherType for experiments, which stands for whatever is not IP. */
+#define ETHERTYPE_OTHER 0x88b5
+
+struct link {
+    int type;
+    size_t header_size;
+    void (*translate)(const uint8_t *bytes, struct captured *packet);
+};
+
+struct capture {
+    const char *path;
+    pcap_t *pcap;
+    const struct link *link;
+    bool precise, filtered, piped;
+    struct bpf_program filter;
+    uint64_t count;
+};
+
+static void from_ethernet(const uint8_t *bytes, struct captured *packet)
+{
+    memcpy(&packet->header, bytes, sizeof(packet->header));
+}
+
+static void from_cooked(const uint8_t *bytes, struct captured *packet)
+{
+    struct sll_header cooked;
+
+    memcpy(&cooked, bytes, sizeof(cooked));
+    packet->header.ether_type = cooked.sll_protocol;
+    if (ntohs(cooked.sll_halen) == ETH_ALEN)
+        memcpy(packet->header.ether_shost, cooked.sll_addr, ETH_ALEN);
+}
+
+static void from_cooked_v2(const uint8_t *bytes, struct captured *packet)
+{
+    struct sll2_header cooked;
+
+    memcpy(&cooked, bytes, sizeof(cooked));
+    packet->header.ether_type = cooked.sll2_protocol;
+    if (cooked.sll2_halen == ETH_ALEN)
+        memcpy(packet->header.ether_shost, cooked.sll2_addr, ETH_ALEN);
+}
+
+static void from_raw(const uint8_t *bytes, struct captured *packet)
+{
+    bool ipv6 = packet->size > 0 && bytes[0] >> 4 == 6;
+
+    packet->header.ether_type = htons(ipv6 ? ETHERTYPE_IPV6 : ETHERTYPE_IP);
+}
+
+/* The family is in either byte order, and each system has its own number for IPv6. */
+static void from_loopback(const uint8_t *bytes, struct captured *packet)
+{
+    enum { INET = 2, LINUX6 = 10, WINDOWS6 = 23, NETBSD6 = 24, FREEBSD6 = 28, DARWIN6 = 30 };
+    static const uint16_t types[UINT8_MAX + 1] = {
+        [INET] = ETHERTYPE_IP,      [LINUX6] = ETHERTYPE_IPV6,   [WINDOWS6] = ETHERTYPE_IPV6,
+        [NETBSD6] = ETHERTYPE_IPV6, [FREEBSD6] = ETHERTYPE_IPV6, [DARWIN6] = ETHERTYPE_IPV6,
+    };
+    uint16_t type = types[bytes[0] | bytes[3]];
+
+    packet->header.ether_type = htons(type ? type : ETHERTYPE_OTHER);
+}
+
+static const struct link links[] = {
+    {DLT_EN10MB, ETH_HLEN, from_ethernet},
+    {DLT_LINUX_SLL, SLL_HDR_LEN, from_cooked},
+    {DLT_LINUX_SLL2, SLL2_HDR_LEN, from_cooked_v2},
+    {DLT_RAW, 0, from_raw},
+    {DLT_IPV4, 0, from_raw},
+    {DLT_IPV6, 0, from_raw},
+    {DLT_NULL, sizeof(uint32_t), from_loopback},
+    {DLT_LOOP, sizeof(uint32_t), from_loopback},
+};
+
+/* libpcap does not tell a file's own precision. The bytes go back, because a pipe cannot seek. */
+static uint32_t peek_magic(FILE *file)
+{
+    uint8_t bytes[sizeof(uint32_t)] = {0};
+    uint32_t magic;
+
+    for (size_t count = fread(bytes, 1, sizeof(bytes), file); count > 0; count--)
+        ungetc(bytes[count - 1], file);
+    memcpy(&magic, bytes, sizeof(magic));
+    return magic;
+}
+
+static bool open_file(struct capture *capture, struct error *error)
+{
+    FILE *file = strcmp(capture->path, "-") == 0 ? stdin : fopen(capture->path, "rbe");
+    char cause[PCAP_ERRBUF_SIZE];
+
+    if (!file)
+        return fail(error, "cannot read %s: %s", capture->path, strerror(errno));
+
+    uint32_t magic = peek_magic(file);
+    struct stat status;
+
+    capture->piped = fstat(fileno(file), &status) == 0 && S_ISFIFO(status.st_mode);
+    capture->precise = magic != MICROSECOND_MAGIC && magic != __builtin_bswap32(MICROSECOND_MAGIC);
+    capture->pcap =
+        pcap_fopen_offline_with_tstamp_precision(file, PCAP_TSTAMP_PRECISION_NANO, cause);
+    if (capture->pcap)
+        return true;
+    fclose(file);
+    return fail(error, "%s is not an uncompressed pcap or pcapng capture: %s", capture->path,
+                cause);
+}
+
+static bool find_link(struct capture *capture, struct error *error)
+{
+    int type = pcap_datalink(capture->pcap);
+
+    for (size_t i = 0; i < ARRAY_SIZE(links); i++)
+        if (links[i].type == type)
+            capture->link = &links[i];
+    return capture->link ||
+           fail(error,
+                "%s has the link type %s; replay reads Ethernet, Linux cooked, raw IP and BSD "
+                "loopback",
+                capture->path, pcap_datalink_val_to_description_or_dlt(type));
+}
+
+static bool compile_filter(struct capture *capture, const char *filter, struct error *error)
+{
+    if (pcap_compile(capture->pcap, &capture->filter, filter, true, PCAP_NETMASK_UNKNOWN) != 0)
+        return fail(error, "--filter does not apply to %s: %s", capture->path,
+                    pcap_geterr(capture->pcap));
+    capture->filtered = true;
+    return true;
+}
+
+struct capture *capture_open(const char *path, const char *filter, struct error *error)
+{
+    struct capture *capture = xcalloc(1, sizeof(*capture));
+
+    capture->path = path;
+    if (open_file(capture, error) && find_link(capture, error) &&
+        (!filter || compile_filter(capture, filter, error)))
+        return capture;
+    capture_close(capture);
+    return NULL;
+}
+
+void capture_close(struct capture *capture)
+{
+    if (!capture)
+        return;
+    if (capture->filtered)
+        pcap_freecode(&capture->filter);
+    if (capture->pcap)
+        pcap_close(capture->pcap);
+    free(capture);
+}
+
+static struct captured translate(const struct capture *capture, const struct pcap_pkthdr *record,
+                                 const uint8_t *bytes)
+{
+    size_t skipped = capture->link->header_size;
+    struct captured packet = {
+        .number = capture->count,
+        /* The file's seconds are unsigned, though libpcap reads them as signed. */
+        .time_ns = (uint32_t)record->ts.tv_sec * NANOSECONDS + (uint32_t)record->ts.tv_usec,
+        .headless = record->caplen < skipped,
+        .header = {.ether_dhost = {2, 0, 0, 0, 0, 0xfd}, .ether_shost = {2, 0, 0, 0, 0, 0xfe}},
+        .payload = bytes,
+    };
+
+    if (packet.headless)
+        return packet;
+    packet.payload += skipped;
+    packet.size = record->caplen - skipped;
+    packet.original_size = (record->len > record->caplen ? record->len : record->caplen) - skipped;
+    capture->link->translate(bytes, &packet);
+    return packet;
+}
+
+static enum capture_result stop_early(const struct capture *capture, struct error *error)
+{
+    if (feof(pcap_file(capture->pcap))) {
+        log_warning("%s ends in the middle of packet %" PRIu64 ", which is left out", capture->path,
+                    capture->count + 1);
+        return CAPTURE_END;
+    }
+    fail(error, "cannot read %s past packet %" PRIu64 ": %s", capture->path, capture->count,
+         pcap_geterr(capture->pcap));
+    return CAPTURE_DAMAGED;
+}
+
+enum capture_result capture_next(struct capture *capture, struct captured *packet,
+                                 struct error *error)
+{
+    struct pcap_pkthdr *record;
+    const uint8_t *bytes;
+    int status;
+
+    while ((status = pcap_next_ex(capture->pcap, &record, &bytes)) == 1) {
+        capture->count++;
+        if (!capture->filtered || pcap_offline_filter(&capture->filter, record, bytes)) {
+            *packet = translate(capture, record, bytes);
+            return CAPTURE_PACKET;
+        }
+    }
+    return status == PCAP_ERROR_BREAK ? CAPTURE_END : stop_early(capture, error);
+}
+
+bool capture_may_block(const struct capture *capture)
+{
+    return capture->piped &&
+           poll(&(struct pollfd){fileno(pcap_file(capture->pcap)), POLLIN, 0}, 1, 0) == 0;
+}
+
+bool capture_is_precise(const struct capture *capture)
+{
+    return capture->precise;
+}
+
+bool capture_is_file(const struct capture *capture, const char *path)
+{
+    struct stat ours, other;
+
+    return fstat(fileno(pcap_file(capture->pcap)), &ours) == 0 && stat(path, &other) == 0 &&
+           ours.st_dev == other.st_dev && ours.st_ino == other.st_ino;
+}
