@@ -44,13 +44,13 @@ static uint64_t available_bytes(void)
 
 bool memory_suffices(const struct rig *rig, size_t more)
 {
-    struct patient patient = platform_patient(&rig->plan);
+    struct requirements requirements = platform_requirements(&rig->plan);
     uint64_t needed = more, available = available_bytes();
     struct error lack;
 
-    if (rig->plan.hugepages == HUGEPAGES_OFF || !doctor_finds_hugepages(&patient, &lack))
+    if (rig->plan.hugepages == HUGEPAGES_OFF || !doctor_finds_hugepages(&requirements, &lack))
         for (int node = 0; node < NODES_MAX; node++)
-            needed += patient.bytes[node];
+            needed += requirements.bytes[node];
     return needed <= available || fail(rig->error,
                                        "it needs %" PRIu64 " MiB of memory, and %" PRIu64
                                        " MiB are available; --flows makes it smaller",
@@ -60,7 +60,7 @@ bool memory_suffices(const struct rig *rig, size_t more)
 /* A rig's workers are on one node, so they share a heap and a pool. */
 size_t memory_in_use(const struct rig *rig)
 {
-    const struct crew_setup *setup = &rig->engines.platform.setup;
+    const struct engines_setup *setup = &rig->engines.platform.setup;
     struct rte_malloc_socket_stats heap = {0};
     const struct rte_mempool_memhdr *chunk;
 
@@ -84,16 +84,16 @@ struct holdings holdings_of(const struct rig *rig)
     };
 
     for (unsigned worker = 0; worker < rig->station_count; worker++) {
-        struct audit audit = engine_audit(crew_engine(rig->engines.crew, worker));
+        struct audit audit = engine_audit(engines_at(rig->engines.engines, worker));
 
         holdings.records += audit.records;
         holdings.index_entries += audit.index_entries;
         holdings.timers += audit.timers;
     }
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
-        holdings.ports += crew_account(rig->engines.crew, snapshot->pools[i].id).flows;
+        holdings.ports += engines_account(rig->engines.engines, snapshot->pools[i].id).flows;
     for (uint32_t id = 0; id < snapshot->target_count; id++) {
-        struct account account = crew_account(rig->engines.crew, id);
+        struct account account = engines_account(rig->engines.engines, id);
 
         holdings.accounted += (uint64_t)account.flows + account.open + account.half_open;
     }

@@ -33,14 +33,14 @@ bool rig_plan(struct rig *rig, const char *yaml, enum hugepages hugepages, struc
 
 static bool open_stations(struct rig *rig)
 {
-    rig->station_count = crew_size(rig->engines.crew);
+    rig->station_count = engines_count(rig->engines.engines);
     ownership_init(&rig->ownership, rig->station_count);
-    rig->bulletin.snapshot = rig->engines.snapshot;
-    rig->bulletin.readers = worker_readers_create(rig->station_count);
-    if (!rig->bulletin.readers)
+    rig->worker_shared.snapshot = rig->engines.snapshot;
+    rig->worker_shared.readers = worker_readers_create(rig->station_count);
+    if (!rig->worker_shared.readers)
         return fail(rig->error, "no memory for the workers");
     for (unsigned i = 0; i < rig->station_count; i++)
-        if (!station_open(&rig->stations[i], &rig->engines, &rig->bulletin, i, rig->error))
+        if (!station_open(&rig->stations[i], &rig->engines, &rig->worker_shared, i, rig->error))
             return false;
     return true;
 }
@@ -77,9 +77,9 @@ bool rig_reload(struct rig *rig, const char *yaml)
 
     if (!config)
         return false;
-    rig->bulletin.snapshot =
-        compile(rig->engines.compiler, config, rig->bulletin.snapshot, FATE_END, rig->error);
-    return rig->bulletin.snapshot != NULL;
+    rig->worker_shared.snapshot =
+        compile(rig->engines.compiler, config, rig->worker_shared.snapshot, FATE_END, rig->error);
+    return rig->worker_shared.snapshot != NULL;
 }
 
 static unsigned owner_of(const struct rig *rig, const struct bench_packet *packet)
@@ -184,6 +184,6 @@ struct counters rig_counters(const struct rig *rig)
 {
     struct counters counters;
 
-    crew_counters(rig->engines.crew, &counters);
+    engines_counters(rig->engines.engines, &counters);
     return counters;
 }

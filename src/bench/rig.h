@@ -14,7 +14,7 @@ enum { STATIONS_MAX = 3 };
 struct rig {
     struct platform_plan plan;
     struct standalone engines;
-    struct bulletin bulletin;
+    struct worker_shared worker_shared;
     struct ownership ownership;
     struct station stations[STATIONS_MAX];
     unsigned station_count;

@@ -29,17 +29,17 @@ static bool open_port(struct station *station, enum side side, struct rte_mempoo
         rte_eth_tx_queue_setup(id, 0, 0, SOCKET_ID_ANY, NULL) != 0 || rte_eth_dev_start(id) != 0)
         return false;
     port->queue = (struct queue){.tap = -1, .port = id, .mbufs = mbufs};
-    worker->inlets[worker->inlet_count++] = (struct inlet){&port->queue, side};
-    worker->outlets[side].queue = &port->queue;
+    worker->rx_sources[worker->rx_source_count++] = (struct rx_source){&port->queue, side};
+    worker->tx_targets[side].queue = &port->queue;
     return true;
 }
 
 bool station_open(struct station *station, const struct standalone *engines,
-                  const struct bulletin *bulletin, unsigned index, struct error *error)
+                  const struct worker_shared *worker_shared, unsigned index, struct error *error)
 {
-    const struct crew_setup *setup = &engines->platform.setup;
+    const struct engines_setup *setup = &engines->platform.setup;
 
-    station->worker = worker_create(index, crew_engine(engines->crew, index), bulletin,
+    station->worker = worker_create(index, engines_at(engines->engines, index), worker_shared,
                                     setup->worker[index].socket);
     if (!station->worker)
         return fail(error, "no memory for a worker");

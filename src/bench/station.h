@@ -35,6 +35,6 @@ struct station {
 };
 
 bool station_open(struct station *station, const struct standalone *engines,
-                  const struct bulletin *bulletin, unsigned index, struct error *error);
+                  const struct worker_shared *worker_shared, unsigned index, struct error *error);
 /* Turns the input into frames, runs the worker until it has taken them, and reads the output. */
 void station_step(struct station *station);

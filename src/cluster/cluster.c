@@ -67,7 +67,7 @@ static bool awaits_link(const struct cluster *cluster)
 static bool has_come_into_sync(struct cluster *cluster)
 {
     bool awaits = cluster->in_sync || evbuffer_get_length(cluster->detained) ||
-                  !crew_has_read_notes(cluster->crew);
+                  !engines_has_read_notes(cluster->engines);
 
     FOR_EACH_PEER(peer, cluster)
         awaits |= is_awaited(cluster, peer);
@@ -91,7 +91,7 @@ static void tell_workers(const struct cluster *cluster)
         membership.connected |= peer->session ? node_bit(peer->node) : 0;
         membership.complete &= peer->session && peer->session->caught_up;
     }
-    crew_set_membership(cluster->crew, &membership);
+    engines_set_membership(cluster->engines, &membership);
 }
 
 static void on_tick(evutil_socket_t timer, short what, void *argument)
@@ -102,7 +102,7 @@ static void on_tick(evutil_socket_t timer, short what, void *argument)
     if (what & EV_READ && read(timer, &expiries, sizeof(expiries)) < 0)
         return;
     cluster->now_ms = dataplane_now_ms(cluster->dataplane);
-    meeting_attend(cluster);
+    handshake_attend(cluster);
     if (awaits_link(cluster))
         cluster->linked_ms = cluster->now_ms;
 
@@ -139,7 +139,7 @@ static void enrol(struct cluster *cluster, const struct config *config)
                                                  .backup = backups[node],
                                                  .address = settings->address};
     }
-    crew_join(cluster->crew, backups);
+    engines_join(cluster->engines, backups);
     tell_workers(cluster);
 }
 
@@ -153,7 +153,7 @@ static bool start_events(struct cluster *cluster, struct event_base *events, str
     cluster->listener = socket_listen(address, BIND_EVEN_ABSENT);
     if (cluster->listener < 0)
         return fail(error, "cannot listen for peers on %s: %m", backend_text(address).text);
-    cluster->acceptor = acceptor_create(events, cluster->listener, meeting_accept, cluster);
+    cluster->acceptor = acceptor_create(events, cluster->listener, handshake_accept, cluster);
     cluster->tick = event_new(events, cluster->timer, EV_READ | EV_PERSIST, on_tick, cluster);
     event_add(cluster->tick, NULL);
     return true;
@@ -166,7 +166,7 @@ struct cluster *cluster_create(struct event_base *events, struct dataplane *data
     struct cluster *cluster = xcalloc(1, sizeof(*cluster));
 
     cluster->dataplane = dataplane;
-    cluster->crew = dataplane_crew(dataplane);
+    cluster->engines = dataplane_engines(dataplane);
     cluster->snapshot = snapshot;
     cluster->directory = directory_create(config);
     cluster->detained = evbuffer_new();
@@ -179,8 +179,8 @@ struct cluster *cluster_create(struct event_base *events, struct dataplane *data
         cluster_free(cluster);
         return NULL;
     }
-    for (unsigned worker = 0; worker < crew_size(cluster->crew); worker++) {
-        struct engine *engine = crew_engine(cluster->crew, worker);
+    for (unsigned worker = 0; worker < engines_count(cluster->engines); worker++) {
+        struct engine *engine = engines_at(cluster->engines, worker);
 
         engine_begin(engine, snapshot, cluster->now_ms);
         engine_set_cookie_secret(engine, &cluster->keys.cookie_secret);
@@ -230,7 +230,7 @@ void cluster_free(struct cluster *cluster)
 {
     if (!cluster)
         return;
-    meeting_end_all(cluster);
+    handshake_end_all(cluster);
     acceptor_free(cluster->acceptor);
     if (cluster->tick)
         event_free(cluster->tick);

@@ -130,7 +130,7 @@ static struct caller *free_place(struct cluster *cluster)
     return place;
 }
 
-void meeting_accept(void *context, int descriptor, const struct addr *caller)
+void handshake_accept(void *context, int descriptor, const struct addr *caller)
 {
     struct cluster *cluster = context;
 
@@ -192,7 +192,7 @@ static void attend_peer(struct cluster *cluster, struct member *peer)
     peer->dial_ms = cluster->now_ms + REDIAL_MS;
 }
 
-void meeting_attend(struct cluster *cluster)
+void handshake_attend(struct cluster *cluster)
 {
     const struct member *self = &cluster->members[NODE_SELF];
 
@@ -211,7 +211,7 @@ void meeting_attend(struct cluster *cluster)
     }
 }
 
-void meeting_end_all(struct cluster *cluster)
+void handshake_end_all(struct cluster *cluster)
 {
     for (unsigned i = 0; i < CALLERS_MAX; i++)
         channel_free(cluster->callers[i].channel);

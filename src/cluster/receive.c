@@ -8,15 +8,15 @@ enum { ROOM_KEPT = 2048 };
 
 static void deliver(const struct cluster *cluster, const struct note *note)
 {
-    const struct crew *crew = cluster->crew;
+    const struct engines *engines = cluster->engines;
     const struct tuple *tuple = note_has_flow(note) ? &note->flow.tuples[ORIGINAL] : &note->tuple;
 
     if (note->kind != NOTE_CLIENT) {
-        engine_put_note(crew_engine(crew, crew_owner(crew, tuple)), note);
+        engine_put_note(engines_at(engines, engines_owner(engines, tuple)), note);
         return;
     }
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        engine_put_note(crew_engine(crew, worker), note);
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        engine_put_note(engines_at(engines, worker), note);
 }
 
 static void read_note(struct cluster *cluster, struct member *peer, uint8_t kind,
@@ -83,7 +83,7 @@ void receive_all(struct cluster *cluster, struct member *peer)
     /* Each note may lead to one of those, so this is what bounds them. */
     if (evbuffer_get_length(cluster->detained))
         return;
-    for (unsigned room = crew_note_room(cluster->crew);
+    for (unsigned room = engines_note_room(cluster->engines);
          room > ROOM_KEPT && channel_next(peer->channel, &kind, &body); room--) {
         peer->heard_ms = cluster->now_ms;
         read_frame(cluster, peer, kind, &body);

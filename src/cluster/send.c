@@ -88,7 +88,7 @@ static void pass_between_workers(struct cluster *cluster)
     struct note note;
 
     while (evbuffer_copyout(cluster->detained, &note, sizeof(note)) > 0 &&
-           engine_put_note(crew_engine(cluster->crew, note.worker), &note))
+           engine_put_note(engines_at(cluster->engines, note.worker), &note))
         evbuffer_drain(cluster->detained, sizeof(note));
 }
 
@@ -123,7 +123,8 @@ static void resend_some(struct cluster *cluster, struct member *peer)
     if (resend->awaited || channel_backlog(peer->channel) > BACKLOG_LOW ||
         (judges_restored(cluster, peer) && !peer->ever_caught_up))
         return;
-    if (resend->running && resend->page.done && ++resend->worker == crew_size(cluster->crew)) {
+    if (resend->running && resend->page.done &&
+        ++resend->worker == engines_count(cluster->engines)) {
         resend->running = false;
         send_signal(peer, FRAME_RESENT);
     } else if (resend->running && resend->page.done) {
@@ -132,19 +133,20 @@ static void resend_some(struct cluster *cluster, struct member *peer)
         *resend = (struct resend){.running = true, .page = first_page(cluster, peer)};
         send_signal(peer, FRAME_RESENDING);
     }
-    resend->awaited = resend->running && engine_put_note(crew_engine(cluster->crew, resend->worker),
-                                                         &(struct note){.kind = NOTE_PAGE,
-                                                                        .from = peer->node,
-                                                                        .page = resend->page});
+    resend->awaited =
+        resend->running &&
+        engine_put_note(
+            engines_at(cluster->engines, resend->worker),
+            &(struct note){.kind = NOTE_PAGE, .from = peer->node, .page = resend->page});
 }
 
 void send_all(struct cluster *cluster)
 {
-    uint64_t lost = crew_replication_counters(cluster->crew).changes_lost;
+    uint64_t lost = engines_replication_counters(cluster->engines).changes_lost;
 
     cluster->oldest_ms = cluster->now_ms;
-    for (unsigned worker = 0; worker < crew_size(cluster->crew); worker++)
-        empty_worker(cluster, crew_engine(cluster->crew, worker));
+    for (unsigned worker = 0; worker < engines_count(cluster->engines); worker++)
+        empty_worker(cluster, engines_at(cluster->engines, worker));
     pass_between_workers(cluster);
     FOR_EACH_PEER(peer, cluster) {
         if (!peer->session)

@@ -73,7 +73,7 @@ struct caller {
 
 struct cluster {
     struct dataplane *dataplane;
-    struct crew *crew;
+    struct engines *engines;
     const struct snapshot *snapshot;
     struct directory *directory; /* of the snapshot */
     struct keys keys;
@@ -106,9 +106,9 @@ enum { NUMBER_UNKNOWN = UINT32_MAX };
 
 /* meeting.c: from a socket to a session, and back. */
 
-acceptor_handler meeting_accept;
-void meeting_attend(struct cluster *cluster);
-void meeting_end_all(struct cluster *cluster);
+acceptor_handler handshake_accept;
+void handshake_attend(struct cluster *cluster);
+void handshake_end_all(struct cluster *cluster);
 /* NUMBER_UNKNOWN if the cluster has no such node. */
 uint32_t node_named(const struct cluster *cluster, const char *name);
 

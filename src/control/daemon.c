@@ -98,7 +98,7 @@ static bool forward(struct daemon *daemon, struct error *error)
 
     if (!running_launch(running, error))
         return false;
-    running->lookout = lookout_create(daemon->events, running->crew);
+    running->event_hub = event_hub_create(daemon->events, running->engines);
     running_check_health(running, daemon->events);
 
     bool announces = running->config->announce.enabled;
@@ -109,7 +109,7 @@ static bool forward(struct daemon *daemon, struct error *error)
 
     announcer_free(running->announcer);
     running->announcer = NULL;
-    lookout_free(running->lookout);
+    event_hub_free(running->event_hub);
     return served;
 }
 

@@ -130,14 +130,14 @@ void check_siblings(struct exam *exam)
         if (!CPU_ISSET(cpu, &exam->workers) || CPU_ISSET(cpu, &seen))
             continue;
 
-        cpu_set_t sharing = both(core_of(exam, cpu), &used);
+        cpu_set_t session_sync = both(core_of(exam, cpu), &used);
 
-        CPU_OR(&seen, &seen, &sharing);
-        if (CPU_COUNT(&sharing) > 1)
+        CPU_OR(&seen, &seen, &session_sync);
+        if (CPU_COUNT(&session_sync) > 1)
             find(exam, VERDICT_WARNING,
                  "CPUs %s are threads of one core, and slow each other; use only one in `workers` "
                  "and `control.cpu` (`lscpu -e` lists the cores)",
-                 cpus_text(&sharing).text);
+                 cpus_text(&session_sync).text);
     }
     if (exam->findings.count == before && !is_empty(exam->workers))
         find(exam, VERDICT_OK, "no two of weir's CPUs share a core");

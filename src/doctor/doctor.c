@@ -45,9 +45,10 @@ void mend_at_boot(struct exam *exam, const char *parameters)
          parameters, exam->check);
 }
 
-static struct exam begin(const struct patient *patient)
+static struct exam begin(const struct requirements *requirements)
 {
-    struct exam exam = {.patient = patient, .config = patient->config, .root = patient->root};
+    struct exam exam = {
+        .requirements = requirements, .config = requirements->config, .root = requirements->root};
 
     exam.online = file_cpus(exam.root, CPU_DIRECTORY "/online");
     for (size_t i = 0; i < exam.config->workers.count; i++)
@@ -69,9 +70,9 @@ static void check_port(struct exam *exam, const struct check *check, const struc
     }
 }
 
-struct findings doctor_examine(const struct patient *patient)
+struct findings doctor_examine(const struct requirements *requirements)
 {
-    struct exam exam = begin(patient);
+    struct exam exam = begin(requirements);
 
     for (const struct check *check = checks; check < checks + ARRAY_SIZE(checks); check++) {
         exam.check = check->name;
@@ -135,9 +136,9 @@ void findings_blame(const struct findings *findings, struct error *error)
     }
 }
 
-bool doctor_finds_hugepages(const struct patient *patient, struct error *lack)
+bool doctor_finds_hugepages(const struct requirements *requirements, struct error *lack)
 {
-    struct exam exam = begin(patient);
+    struct exam exam = begin(requirements);
     bool found = true;
 
     find_hugepages(&exam, VERDICT_ERROR);

@@ -8,7 +8,7 @@
 #include "files.h"
 
 struct exam {
-    const struct patient *patient;
+    const struct requirements *requirements;
     const struct config *config;
     const char *root;
     cpu_set_t online, workers; /* the workers' CPUs that are online */

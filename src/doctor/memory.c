@@ -7,7 +7,7 @@ enum { SMALL_PAGE_MIB = 2, LARGE_PAGE_MIB = 1024 };
 
 static long needed_mib(const struct exam *exam, int node)
 {
-    return (long)(exam->patient->bytes[node] >> 20);
+    return (long)(exam->requirements->bytes[node] >> 20);
 }
 
 /* A kernel without NUMA has no directory for its one node. */

@@ -47,14 +47,14 @@ void engine_receive_from_host(struct engine *engine, struct rte_mbuf **frames, u
     for (unsigned i = 0; i < count; i++) {
         struct rte_mbuf *frame = frames[i];
 
-        *parcel_of(frame) = (struct parcel){.port = frame->port, .flags = PARCEL_FROM_HOST};
+        *packet_meta(frame) = (struct packet_meta){.port = frame->port, .flags = META_FROM_HOST};
         if (engine->observer)
-            ledger_tell(engine, (struct observation){.event = PACKET_RECEIVED,
-                                                     .frame = frame,
-                                                     .port = frame->port,
-                                                     .note = "from the host"});
+            trace_emit(engine, (struct observation){.event = PACKET_RECEIVED,
+                                                    .frame = frame,
+                                                    .port = frame->port,
+                                                    .note = "from the host"});
         if (frame->data_len < sizeof(struct ethernet))
-            ledger_drop(engine, frame, DROP_TRUNCATED);
+            packet_drop(engine, frame, DROP_TRUNCATED);
         else
             dispatch_frame(engine, frame, DISPATCH_ANY_SIZE);
         dispatch_again(engine);
@@ -63,17 +63,17 @@ void engine_receive_from_host(struct engine *engine, struct rte_mbuf **frames, u
 
 bool engine_work(struct engine *engine)
 {
-    bool worked = engine->workers > 1 && mail_read(engine);
+    bool worked = engine->workers > 1 && messages_read(engine);
 
     if (engine->now_ms != engine->chores_ms) {
         engine->chores_ms = engine->now_ms;
         discovery_work(engine);
         persistence_expire(engine);
     }
-    if (engine->sharing) {
-        sharing_watch_peers(engine);
+    if (engine->session_sync) {
+        sync_watch_peers(engine);
         worked |= replicas_work(engine);
-        inquiries_expire(engine);
+        peer_lookups_expire(engine);
     }
     worked |= reassembly_expire(engine);
     worked |= flows_work(engine);
@@ -107,7 +107,7 @@ void engine_sent(struct engine *engine, unsigned device, unsigned count)
 
     *(host ? &engine->counters.consumed : &engine->counters.sent) += count;
     for (unsigned i = count; i < engine->output_counts[device]; i++)
-        ledger_drop(engine, engine->outputs[device][i], host ? DROP_HOST_FULL : DROP_TX_FULL);
+        packet_drop(engine, engine->outputs[device][i], host ? DROP_HOST_FULL : DROP_TX_FULL);
     engine->output_counts[device] = 0;
 }
 

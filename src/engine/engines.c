@@ -28,22 +28,22 @@ enum {
     HOSTS_MIN = 4096,
 };
 
-struct crew {
-    struct crew_setup setup;
+struct engines {
+    struct engines_setup setup;
     struct random random;
     unsigned needs; /* all that were ever provided */
     struct accounts accounts;
     struct quarantine quarantine;
-    struct engine *engines[WORKERS_MAX];
+    struct engine *by_worker[WORKERS_MAX];
 };
 
-static unsigned reta_size_of(const struct crew_setup *setup)
+static unsigned reta_size_of(const struct engines_setup *setup)
 {
     return setup->reta_size ? setup->reta_size : RETA_SIZE;
 }
 
 /* The worker's share of the RETA, and enough more that an even hash fills the whole table. */
-static uint32_t capacity_of(const struct crew_setup *setup, unsigned worker)
+static uint32_t capacity_of(const struct engines_setup *setup, unsigned worker)
 {
     unsigned size = reta_size_of(setup);
     unsigned slots = size / setup->workers + (worker < size % setup->workers);
@@ -64,7 +64,7 @@ static uint32_t records_for(uint32_t capacity)
 }
 
 /* For what spans flows, which one worker may keep for all of them. */
-static uint32_t shared_capacity_of(const struct crew_setup *setup, uint32_t capacity)
+static uint32_t shared_capacity_of(const struct engines_setup *setup, uint32_t capacity)
 {
     uint64_t all = (uint64_t)records_for(capacity_of(setup, 0)) * setup->workers;
 
@@ -80,12 +80,12 @@ static uint32_t hosts_for(uint32_t shared_capacity)
 
 static_assert(LEASE_SLOTS_MAX / FLOWS_A_HOST + HOSTS_MIN < 1 << PAIRING_BITS, "a flow names any");
 
-static size_t ring_bytes(const struct crew_setup *setup)
+static size_t ring_bytes(const struct engines_setup *setup)
 {
-    return rte_ring_get_memsize_elem(sizeof(struct message), mail_ring_size(setup->workers));
+    return rte_ring_get_memsize_elem(sizeof(struct message), message_ring_size(setup->workers));
 }
 
-static size_t table_bytes(const struct crew_setup *setup, unsigned worker, unsigned needs)
+static size_t table_bytes(const struct engines_setup *setup, unsigned worker, unsigned needs)
 {
     uint32_t capacity = capacity_of(setup, worker), records = records_for(capacity);
     uint32_t shared = shared_capacity_of(setup, capacity);
@@ -95,10 +95,10 @@ static size_t table_bytes(const struct crew_setup *setup, unsigned worker, unsig
            (needs & NEED_HOSTS ? pairings_bytes(hosts_for(shared)) + quotas_bytes(hosts_for(shared))
                                : 0) +
            retired_bytes(records) + persistence_bytes(shared, needs) + client_rates_bytes(needs) +
-           sharing_bytes(records, needs);
+           sync_bytes(records, needs);
 }
 
-size_t crew_worker_bytes(const struct crew_setup *setup, unsigned needs)
+size_t engines_worker_bytes(const struct engines_setup *setup, unsigned needs)
 {
     return table_bytes(setup, 0, needs) + sizeof(struct engine) + sizeof(struct ownership) +
            IDS_MAX * sizeof(struct account) + SERVICE_IDS_MAX * sizeof(struct service_state) +
@@ -107,10 +107,10 @@ size_t crew_worker_bytes(const struct crew_setup *setup, unsigned needs)
            (setup->workers - 1) * ring_bytes(setup) + ALLOCATION_OVERHEAD;
 }
 
-unsigned crew_worker_mbufs(const struct crew_setup *setup)
+unsigned engines_worker_mbufs(const struct engines_setup *setup)
 {
     /* Rings that are all full at once would mean that every other worker has stalled. */
-    unsigned rings = RTE_MIN(setup->workers - 1, 2u) * mail_ring_size(setup->workers);
+    unsigned rings = RTE_MIN(setup->workers - 1, 2u) * message_ring_size(setup->workers);
 
     return HOLD_MAX + setup->fragments + rings + OUTPUT_MAX;
 }
@@ -124,20 +124,20 @@ static struct hash_key next_key(struct random *random)
     return key;
 }
 
-static void derive_keys(struct crew *crew, struct engine *engine)
+static void derive_keys(struct engines *engines, struct engine *engine)
 {
-    struct random common = {crew->setup.secret, UINT64_MAX / 2};
+    struct random common = {engines->setup.secret, UINT64_MAX / 2};
     struct hash_key cookie_secret = next_key(&common);
 
     cookie_keys_init(&engine->cookie_keys, &cookie_secret);
     engine->fragment_key = next_key(&common);
     engine->client_key = next_key(&common);
-    engine->random.key = next_key(&crew->random);
+    engine->random.key = next_key(&engines->random);
 }
 
-static bool create_tables(struct crew *crew, struct engine *engine, int socket)
+static bool create_tables(struct engines *engines, struct engine *engine, int socket)
 {
-    const struct crew_setup *setup = &crew->setup;
+    const struct engines_setup *setup = &engines->setup;
     uint32_t capacity = capacity_of(setup, engine->worker);
     struct ownership *ownership = rte_malloc_socket("ownership", sizeof(*ownership), 0, socket);
 
@@ -151,115 +151,115 @@ static bool create_tables(struct crew *crew, struct engine *engine, int socket)
     ownership_narrow(ownership, reta_size_of(setup));
     engine->counters.flows_capacity = capacity;
     engine->host_reserve = host_reserve_of(capacity);
-    return flow_table_create(&engine->flows, records_for(capacity), socket, &crew->random) &&
+    return flow_table_create(&engine->flows, records_for(capacity), socket, &engines->random) &&
            store_create(&engine->hops.store, setup->neighbors, sizeof(struct hop), socket,
-                        &crew->random) &&
-           retired_create(engine, records_for(capacity), socket, &crew->random) &&
-           reassembly_create(&engine->reassembly, setup->fragments, socket, &crew->random);
+                        &engines->random) &&
+           retired_create(engine, records_for(capacity), socket, &engines->random) &&
+           reassembly_create(&engine->reassembly, setup->fragments, socket, &engines->random);
 }
 
-static bool create_engine(struct crew *crew, unsigned worker)
+static bool create_engine(struct engines *engines, unsigned worker)
 {
-    const struct crew_setup *setup = &crew->setup;
+    const struct engines_setup *setup = &engines->setup;
     struct engine *engine =
         rte_zmalloc_socket("engine", sizeof(*engine), 0, setup->worker[worker].socket);
 
-    crew->engines[worker] = engine;
+    engines->by_worker[worker] = engine;
     if (!engine)
         return false;
-    engine->actual = engine;
+    engine->live = engine;
     engine->worker = worker;
     engine->workers = setup->workers;
     engine->offline = setup->offline;
     engine->mbufs = setup->worker[worker].mbufs;
-    engine->all_accounts = &crew->accounts;
-    engine->all_engines = crew->engines;
-    engine->quarantine = crew->quarantine;
+    engine->all_accounts = &engines->accounts;
+    engine->all_engines = engines->by_worker;
+    engine->quarantine = engines->quarantine;
     engine->first_retired = WHEEL_NONE;
-    engine->requests_max = mail_ring_size(setup->workers) / 4;
-    derive_keys(crew, engine);
+    engine->requests_max = message_ring_size(setup->workers) / 4;
+    derive_keys(engines, engine);
     holds_init(&engine->holds);
-    if (!create_tables(crew, engine, setup->worker[worker].socket))
+    if (!create_tables(engines, engine, setup->worker[worker].socket))
         return false;
     hops_init(engine);
-    crew->accounts.of_worker[worker] = engine->accounts;
+    engines->accounts.of_worker[worker] = engine->accounts;
     return true;
 }
 
 /* On the reader's node. */
-static bool connect_engines(struct crew *crew, unsigned from, unsigned to)
+static bool connect_engines(struct engines *engines, unsigned from, unsigned to)
 {
-    const struct crew_setup *setup = &crew->setup;
-    struct rte_ring *ring = ring_create(sizeof(struct message), mail_ring_size(setup->workers),
+    const struct engines_setup *setup = &engines->setup;
+    struct rte_ring *ring = ring_create(sizeof(struct message), message_ring_size(setup->workers),
                                         setup->worker[to].socket);
 
-    crew->engines[from]->peers[to].to = crew->engines[to]->peers[from].from = ring;
+    engines->by_worker[from]->peers[to].to = engines->by_worker[to]->peers[from].from = ring;
     return ring != NULL;
 }
 
-static bool no_memory(const struct crew *crew, unsigned needs, struct error *error)
+static bool no_memory(const struct engines *engines, unsigned needs, struct error *error)
 {
     return fail(error,
                 "no memory for the flow tables, which take %zu MiB for each worker: "
                 "lower memory.flows, add workers or reserve more hugepages",
-                crew_worker_bytes(&crew->setup, needs) >> 20);
+                engines_worker_bytes(&engines->setup, needs) >> 20);
 }
 
-struct crew *crew_create(const struct crew_setup *setup, struct error *error)
+struct engines *engines_create(const struct engines_setup *setup, struct error *error)
 {
-    struct crew *crew = xcalloc(1, sizeof(*crew));
-    bool made = quarantine_create(&crew->quarantine, setup->flows, setup->worker[0].socket);
+    struct engines *engines = xcalloc(1, sizeof(*engines));
+    bool made = quarantine_create(&engines->quarantine, setup->flows, setup->worker[0].socket);
 
-    crew->setup = *setup;
-    crew->random.key = setup->secret;
-    crew->accounts.workers = setup->workers;
+    engines->setup = *setup;
+    engines->random.key = setup->secret;
+    engines->accounts.workers = setup->workers;
     for (unsigned worker = 0; made && worker < setup->workers; worker++)
-        made = create_engine(crew, worker);
+        made = create_engine(engines, worker);
     for (unsigned from = 0; from < setup->workers; from++)
         for (unsigned to = 0; made && to < setup->workers; to++)
-            made = from == to || connect_engines(crew, from, to);
-    if (made && crew_provide(crew, 0, error))
-        return crew;
-    no_memory(crew, 0, error);
-    crew_free(crew);
+            made = from == to || connect_engines(engines, from, to);
+    if (made && engines_provide(engines, 0, error))
+        return engines;
+    no_memory(engines, 0, error);
+    engines_free(engines);
     return NULL;
 }
 
-static bool provide(struct crew *crew, struct engine *engine, unsigned needs)
+static bool provide(struct engines *engines, struct engine *engine, unsigned needs)
 {
-    int socket = crew->setup.worker[engine->worker].socket;
-    uint32_t shared = shared_capacity_of(&crew->setup, engine->counters.flows_capacity);
+    int socket = engines->setup.worker[engine->worker].socket;
+    uint32_t shared = shared_capacity_of(&engines->setup, engine->counters.flows_capacity);
 
     return (!(needs & NEED_IPV6) || flow_table_add_ipv6(&engine->flows, socket)) &&
-           (crew->setup.workers == 1 ||
-            index_create(&engine->stubs, engine->flows.size, socket, &crew->random)) &&
-           mappings_provide(engine, shared, needs, socket, &crew->random) &&
+           (engines->setup.workers == 1 ||
+            index_create(&engine->stubs, engine->flows.size, socket, &engines->random)) &&
+           mappings_provide(engine, shared, needs, socket, &engines->random) &&
            (!(needs & NEED_HOSTS) ||
-            (pairings_provide(engine, hosts_for(shared), socket, &crew->random) &&
-             quotas_provide(engine, hosts_for(shared), socket, &crew->random))) &&
-           persistence_provide(engine, shared, needs, socket, &crew->random) &&
+            (pairings_provide(engine, hosts_for(shared), socket, &engines->random) &&
+             quotas_provide(engine, hosts_for(shared), socket, &engines->random))) &&
+           persistence_provide(engine, shared, needs, socket, &engines->random) &&
            client_rates_provide(engine, needs, socket) &&
-           sharing_provide(engine, needs, socket, &crew->random);
+           sync_provide(engine, needs, socket, &engines->random);
 }
 
-bool crew_provide(struct crew *crew, unsigned needs, struct error *error)
+bool engines_provide(struct engines *engines, unsigned needs, struct error *error)
 {
-    needs |= crew->needs;
-    for (unsigned worker = 0; worker < crew->setup.workers; worker++) {
-        struct engine *engine = crew->engines[worker];
+    needs |= engines->needs;
+    for (unsigned worker = 0; worker < engines->setup.workers; worker++) {
+        struct engine *engine = engines->by_worker[worker];
 
-        if (!provide(crew, engine, needs))
-            return no_memory(crew, needs, error);
-        __atomic_store_n(&engine->counters.memory_bytes, table_bytes(&crew->setup, worker, needs),
-                         __ATOMIC_RELAXED);
+        if (!provide(engines, engine, needs))
+            return no_memory(engines, needs, error);
+        __atomic_store_n(&engine->counters.memory_bytes,
+                         table_bytes(&engines->setup, worker, needs), __ATOMIC_RELAXED);
     }
-    crew->needs = needs;
+    engines->needs = needs;
     return true;
 }
 
 static void free_engine(struct engine *engine)
 {
-    mail_discard(engine);
+    messages_discard(engine);
     for (unsigned from = 0; from < engine->workers; from++)
         rte_free(engine->peers[from].from);
     for (unsigned device = 0; device <= HOST_DEVICE; device++)
@@ -276,7 +276,7 @@ static void free_engine(struct engine *engine)
     store_free(&engine->quotas);
     store_free(&engine->retired);
     store_free(&engine->persistence);
-    sharing_free(engine->sharing);
+    sync_free(engine->session_sync);
     rte_free(engine->rates);
     rte_free(engine->services);
     rte_free(engine->accounts);
@@ -284,32 +284,32 @@ static void free_engine(struct engine *engine)
     rte_free(engine);
 }
 
-void crew_free(struct crew *crew)
+void engines_free(struct engines *engines)
 {
-    for (unsigned worker = 0; crew && worker < crew->setup.workers; worker++)
-        if (crew->engines[worker])
-            free_engine(crew->engines[worker]);
-    if (crew)
-        rte_free(crew->quarantine.entries);
-    free(crew);
+    for (unsigned worker = 0; engines && worker < engines->setup.workers; worker++)
+        if (engines->by_worker[worker])
+            free_engine(engines->by_worker[worker]);
+    if (engines)
+        rte_free(engines->quarantine.entries);
+    free(engines);
 }
 
-unsigned crew_size(const struct crew *crew)
+unsigned engines_count(const struct engines *engines)
 {
-    return crew->setup.workers;
+    return engines->setup.workers;
 }
 
-struct engine *crew_engine(const struct crew *crew, unsigned worker)
+struct engine *engines_at(const struct engines *engines, unsigned worker)
 {
-    return crew->engines[worker];
+    return engines->by_worker[worker];
 }
 
-const struct accounts *crew_accounts(const struct crew *crew)
+const struct accounts *engines_accounts(const struct engines *engines)
 {
-    return &crew->accounts;
+    return &engines->accounts;
 }
 
-int crew_socket(const struct crew *crew, unsigned worker)
+int engines_socket(const struct engines *engines, unsigned worker)
 {
-    return crew->setup.worker[worker].socket;
+    return engines->setup.worker[worker].socket;
 }

@@ -56,9 +56,9 @@ static struct platform_plan make_plan(const struct config *config, const char *r
 struct findings dataplane_examine(const struct config *config, const char *root)
 {
     struct platform_plan plan = make_plan(config, root);
-    struct patient patient = platform_patient(&plan);
+    struct requirements requirements = platform_requirements(&plan);
 
-    return doctor_examine(&patient);
+    return doctor_examine(&requirements);
 }
 
 static bool open_nics(struct dataplane *dataplane, const struct config *config, struct error *error)
@@ -94,14 +94,14 @@ static bool open_host(struct dataplane *dataplane, const struct config *config, 
     return dataplane->host != NULL;
 }
 
-static bool create_crew(struct dataplane *dataplane, struct error *error)
+static bool create_engines(struct dataplane *dataplane, struct error *error)
 {
-    struct crew_setup *setup = &dataplane->platform.setup;
+    struct engines_setup *setup = &dataplane->platform.setup;
 
     if (getrandom(&setup->secret, sizeof(setup->secret), 0) != sizeof(setup->secret))
         return fail(error, "the kernel gives no random numbers: %s", strerror(errno));
-    dataplane->crew = crew_create(setup, error);
-    return dataplane->crew != NULL;
+    dataplane->engines = engines_create(setup, error);
+    return dataplane->engines != NULL;
 }
 
 static struct dataplane *open_dataplane(const struct config *config, struct error *error)
@@ -110,13 +110,13 @@ static struct dataplane *open_dataplane(const struct config *config, struct erro
     struct platform_plan plan = make_plan(config, "");
 
     dataplane->facts = host_facts_offline();
-    bulletin_set_clock(&dataplane->bulletin);
-    dataplane->bulletin.may_sleep = config->idle == IDLE_SLEEP;
+    worker_shared_set_clock(&dataplane->worker_shared);
+    dataplane->worker_shared.may_sleep = config->idle == IDLE_SLEEP;
     for (size_t i = 0; i < config->workers.count; i++)
         dataplane->cpus[i] = config->workers.items[i];
     if (platform_start(&dataplane->platform, &plan, error) && open_nics(dataplane, config, error) &&
-        open_host(dataplane, config, error) && create_crew(dataplane, error) &&
-        wiring_create(dataplane, error))
+        open_host(dataplane, config, error) && create_engines(dataplane, error) &&
+        queue_map_create(dataplane, error))
         return dataplane;
     dataplane_close(dataplane);
     return NULL;
@@ -143,10 +143,10 @@ static void wake_workers(struct dataplane *dataplane)
 /* Sleeps rather than spins, because a worker may share this CPU. */
 void dataplane_await_turns(struct dataplane *dataplane)
 {
-    uint64_t token = rte_rcu_qsbr_start(dataplane->bulletin.readers);
+    uint64_t token = rte_rcu_qsbr_start(dataplane->worker_shared.readers);
 
     wake_workers(dataplane);
-    while (!rte_rcu_qsbr_check(dataplane->bulletin.readers, token, false))
+    while (!rte_rcu_qsbr_check(dataplane->worker_shared.readers, token, false))
         usleep(GRACE_POLL_US);
 }
 
@@ -175,13 +175,13 @@ static void follow_routing(struct dataplane *dataplane, const struct snapshot *s
 bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snapshot,
                        struct error *error)
 {
-    const struct snapshot *previous = dataplane->bulletin.snapshot;
+    const struct snapshot *previous = dataplane->worker_shared.snapshot;
 
     if (!fits_devices(dataplane, snapshot, error) ||
         !platform_provide(&dataplane->platform, snapshot->needs, error) ||
-        !crew_provide(dataplane->crew, snapshot->needs, error))
+        !engines_provide(dataplane->engines, snapshot->needs, error))
         return false;
-    __atomic_store_n(&dataplane->bulletin.snapshot, snapshot, __ATOMIC_RELEASE);
+    __atomic_store_n(&dataplane->worker_shared.snapshot, snapshot, __ATOMIC_RELEASE);
     if (!previous || previous->routing_serial != snapshot->routing_serial)
         follow_routing(dataplane, snapshot);
     if (dataplane->running) {
@@ -194,12 +194,12 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 
 uint64_t dataplane_now_ms(const struct dataplane *dataplane)
 {
-    return bulletin_now_ms(&dataplane->bulletin);
+    return worker_shared_now_ms(&dataplane->worker_shared);
 }
 
 void dataplane_set_clock(struct dataplane *dataplane, uint64_t now_ms)
 {
-    dataplane->bulletin.clock_offset_ms = now_ms - clock_ms();
+    dataplane->worker_shared.clock_offset_ms = now_ms - clock_ms();
 }
 
 bool dataplane_start(struct dataplane *dataplane, struct error *error)
@@ -211,15 +211,15 @@ bool dataplane_start(struct dataplane *dataplane, struct error *error)
             return fail(error, "worker %u has no thread; `eal-args` must not choose cores", i);
     dataplane_await_turns(dataplane);
     eal_log_openly(true);
-    return courier_start(dataplane, error);
+    return host_thread_start(dataplane, error);
 }
 
 void dataplane_stop(struct dataplane *dataplane)
 {
     if (!dataplane->running)
         return;
-    courier_stop(dataplane);
-    __atomic_store_n(&dataplane->bulletin.stop, true, __ATOMIC_RELAXED);
+    host_thread_stop(dataplane);
+    __atomic_store_n(&dataplane->worker_shared.stop, true, __ATOMIC_RELAXED);
     wake_workers(dataplane);
     rte_eal_mp_wait_lcore();
     dataplane->running = false;
@@ -235,7 +235,7 @@ void dataplane_close(struct dataplane *dataplane)
     for (unsigned i = 0; i < dataplane->nic_count; i++)
         nic_close(&dataplane->nics[i]);
     link_events_close(dataplane->link_events);
-    wiring_free(dataplane);
+    queue_map_free(dataplane);
     free(dataplane);
 }
 
@@ -244,9 +244,9 @@ const struct host_facts *dataplane_facts(const struct dataplane *dataplane)
     return &dataplane->facts;
 }
 
-struct crew *dataplane_crew(const struct dataplane *dataplane)
+struct engines *dataplane_engines(const struct dataplane *dataplane)
 {
-    return dataplane->crew;
+    return dataplane->engines;
 }
 
 bool dataplane_uses_hugepages(const struct dataplane *dataplane)

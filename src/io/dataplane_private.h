@@ -7,16 +7,17 @@
 #include "io/kernel/host.h"
 #include "io/os/link_events.h"
 
-/* Of a ring between two workers, or between one and the courier. */
+/* Of a ring between two workers, or between one and the host thread. */
 enum { RING_FRAMES = 1024 };
 
 struct dataplane {
-    struct bulletin bulletin; /* first and apart, because every turn of a worker reads it */
+    struct worker_shared
+        worker_shared; /* first and apart, because every turn of a worker reads it */
     char apart[RTE_CACHE_LINE_SIZE];
 
     struct platform platform;
     struct host_facts facts;
-    struct crew *crew;
+    struct engines *engines;
     struct nic nics[DEVICES_MAX];
     unsigned nic_count;
     struct mnl_socket *link_events;
@@ -25,9 +26,9 @@ struct dataplane {
     bool running;
 
     struct host *host; /* NULL if no port has a host interface */
-    pthread_t courier;
-    bool courier_runs;
-    uint64_t courier_turns;
+    pthread_t host_thread;
+    bool host_thread_runs;
+    uint64_t host_thread_turns;
     unsigned rounds;
 };
 
@@ -35,9 +36,9 @@ struct dataplane {
 void dataplane_await_turns(struct dataplane *dataplane);
 
 /* Creates the workers, and connects them to the devices, the host and each other. */
-bool wiring_create(struct dataplane *dataplane, struct error *error);
-void wiring_free(struct dataplane *dataplane);
+bool queue_map_create(struct dataplane *dataplane, struct error *error);
+void queue_map_free(struct dataplane *dataplane);
 
 /* These do nothing without a host interface. */
-bool courier_start(struct dataplane *dataplane, struct error *error);
-void courier_stop(struct dataplane *dataplane);
+bool host_thread_start(struct dataplane *dataplane, struct error *error);
+void host_thread_stop(struct dataplane *dataplane);

@@ -70,7 +70,7 @@ static void watch_link(struct dataplane *dataplane, struct nic *nic)
 static void watch_card(struct dataplane *dataplane, struct nic *nic, struct nic *card)
 {
     if (ethdev_take_event(card, CARD_RESTARTED))
-        nic_refit(nic, dataplane->bulletin.snapshot);
+        nic_refit(nic, dataplane->worker_shared.snapshot);
 
     bool newly = ethdev_take_event(card, CARD_ASKS_FOR_RESET) && !card->out_of_service;
 
@@ -79,7 +79,7 @@ static void watch_card(struct dataplane *dataplane, struct nic *nic, struct nic 
         dataplane_await_turns(dataplane);
     }
     if (newly || (card->out_of_service && dataplane->rounds % ROUNDS_A_SECOND == 0))
-        nic_restore(nic, card, dataplane->bulletin.snapshot);
+        nic_restore(nic, card, dataplane->worker_shared.snapshot);
 }
 
 static void watch_resets(struct dataplane *dataplane, struct nic *nic)

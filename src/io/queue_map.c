@@ -12,12 +12,12 @@ static struct rte_ring *create_ring(const struct dataplane *dataplane, unsigned 
                        dataplane->platform.setup.worker[worker].socket);
 }
 
-static bool wire_outlet(struct dataplane *dataplane, unsigned index, const struct nic *nic)
+static bool wire_tx_target(struct dataplane *dataplane, unsigned index, const struct nic *nic)
 {
-    struct outlet *outlet = &dataplane->workers[index]->outlets[nic->index];
+    struct tx_target *tx_target = &dataplane->workers[index]->tx_targets[nic->index];
 
     if (index < nic->tx_queues) {
-        outlet->queue = &nic->queues[index];
+        tx_target->queue = &nic->queues[index];
         return true;
     }
     if (nic->tx_queues == 0)
@@ -25,10 +25,10 @@ static bool wire_outlet(struct dataplane *dataplane, unsigned index, const struc
 
     struct worker *carrier = dataplane->workers[index % nic->tx_queues];
 
-    outlet->ring = create_ring(dataplane, index);
+    tx_target->ring = create_ring(dataplane, index);
     carrier->relays[carrier->relay_count++] =
-        (struct outlet){&nic->queues[carrier->index], outlet->ring};
-    return outlet->ring != NULL;
+        (struct tx_target){&nic->queues[carrier->index], tx_target->ring};
+    return tx_target->ring != NULL;
 }
 
 static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
@@ -38,9 +38,10 @@ static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
     for (unsigned i = 0; i < workers; i++) {
         struct worker *worker = dataplane->workers[i];
 
-        for (unsigned queue = i; queue < nic_inlets(nic); queue += workers)
-            worker->inlets[worker->inlet_count++] = (struct inlet){&nic->queues[queue], nic->index};
-        if (!wire_outlet(dataplane, i, nic))
+        for (unsigned queue = i; queue < nic_rx_sources(nic); queue += workers)
+            worker->rx_sources[worker->rx_source_count++] =
+                (struct rx_source){&nic->queues[queue], nic->index};
+        if (!wire_tx_target(dataplane, i, nic))
             return false;
     }
     if (nic->needs_pulse && nic->tx_queues > 0)
@@ -52,10 +53,10 @@ static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
 static bool wire_host(struct dataplane *dataplane)
 {
     for (unsigned i = 0; i < dataplane->platform.setup.workers; i++) {
-        struct outlet *outlet = &dataplane->workers[i]->outlets[HOST_DEVICE];
+        struct tx_target *tx_target = &dataplane->workers[i]->tx_targets[HOST_DEVICE];
 
-        outlet->ring = create_ring(dataplane, i);
-        if (!outlet->ring)
+        tx_target->ring = create_ring(dataplane, i);
+        if (!tx_target->ring)
             return false;
     }
     dataplane->workers[0]->from_host = create_ring(dataplane, 0);
@@ -64,14 +65,14 @@ static bool wire_host(struct dataplane *dataplane)
 
 static bool wire(struct dataplane *dataplane)
 {
-    const struct crew_setup *setup = &dataplane->platform.setup;
+    const struct engines_setup *setup = &dataplane->platform.setup;
 
-    dataplane->bulletin.readers = worker_readers_create(setup->workers);
-    if (!dataplane->bulletin.readers)
+    dataplane->worker_shared.readers = worker_readers_create(setup->workers);
+    if (!dataplane->worker_shared.readers)
         return false;
     for (unsigned i = 0; i < setup->workers; i++) {
-        dataplane->workers[i] = worker_create(i, crew_engine(dataplane->crew, i),
-                                              &dataplane->bulletin, setup->worker[i].socket);
+        dataplane->workers[i] = worker_create(i, engines_at(dataplane->engines, i),
+                                              &dataplane->worker_shared, setup->worker[i].socket);
         if (!dataplane->workers[i])
             return false;
     }
@@ -81,21 +82,21 @@ static bool wire(struct dataplane *dataplane)
     return !dataplane->host || wire_host(dataplane);
 }
 
-bool wiring_create(struct dataplane *dataplane, struct error *error)
+bool queue_map_create(struct dataplane *dataplane, struct error *error)
 {
     return wire(dataplane) || fail(error, "no memory for the workers and their rings");
 }
 
 /* The mbufs that are still in rings go with their pools. */
-void wiring_free(struct dataplane *dataplane)
+void queue_map_free(struct dataplane *dataplane)
 {
     for (unsigned i = 0; i < WORKERS_MAX && dataplane->workers[i]; i++) {
         struct worker *worker = dataplane->workers[i];
 
         for (unsigned device = 0; device <= HOST_DEVICE; device++)
-            rte_free(worker->outlets[device].ring);
+            rte_free(worker->tx_targets[device].ring);
         rte_free(worker->from_host);
         rte_free(worker);
     }
-    rte_free(dataplane->bulletin.readers);
+    rte_free(dataplane->worker_shared.readers);
 }

@@ -21,12 +21,12 @@ static json_t *packets_json(const struct counters *counters)
     return packets;
 }
 
-static uint64_t ports_in_use(const struct crew *crew, const struct snapshot *snapshot)
+static uint64_t ports_in_use(const struct engines *engines, const struct snapshot *snapshot)
 {
     uint64_t sum = 0;
 
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
-        sum += crew_account(crew, snapshot->pools[i].id).flows;
+        sum += engines_account(engines, snapshot->pools[i].id).flows;
     return sum;
 }
 
@@ -72,16 +72,17 @@ static json_t *worker_json(const struct engine *engine, unsigned cpu)
     return worker;
 }
 
-json_t *stats_json(const struct crew *crew, const struct config *config,
+json_t *stats_json(const struct engines *engines, const struct config *config,
                    const struct snapshot *snapshot)
 {
     json_t *workers = json_array();
     struct counters sum;
 
-    crew_counters(crew, &sum);
-    for (unsigned i = 0; i < crew_size(crew); i++)
-        json_array_append_new(workers, worker_json(crew_engine(crew, i), config->workers.items[i]));
+    engines_counters(engines, &sum);
+    for (unsigned i = 0; i < engines_count(engines); i++)
+        json_array_append_new(workers,
+                              worker_json(engines_at(engines, i), config->workers.items[i]));
     return json_pack("{so so so so}", "packets", packets_json(&sum), "flows",
-                     flows_json(&sum, ports_in_use(crew, snapshot)), "drops", drops_json(&sum),
+                     flows_json(&sum, ports_in_use(engines, snapshot)), "drops", drops_json(&sum),
                      "workers", workers);
 }

@@ -18,7 +18,7 @@ const char *packet_event_name(enum packet_event event)
 }
 
 const char *observed_port(const struct snapshot *snapshot, const struct observation *seen,
-                          const struct glance *glance)
+                          const struct dissection *dissection)
 {
     if (seen->event != PACKET_RECEIVED && seen->event != PACKET_FORWARDED)
         return NULL;
@@ -26,9 +26,9 @@ const char *observed_port(const struct snapshot *snapshot, const struct observat
         return "no port";
 
     const struct port *port = &snapshot->ports[seen->port];
-    unsigned tagged = device_port(&snapshot->devices[port->options.device], glance->vlan);
+    unsigned tagged = device_port(&snapshot->devices[port->options.device], dissection->vlan);
 
-    return glance->vlan && tagged != PORT_NONE ? snapshot->ports[tagged].name : port->name;
+    return dissection->vlan && tagged != PORT_NONE ? snapshot->ports[tagged].name : port->name;
 }
 
 static void print_owner(FILE *out, const struct snapshot *snapshot, uint32_t id)
@@ -41,10 +41,10 @@ static void print_owner(FILE *out, const struct snapshot *snapshot, uint32_t id)
         fprintf(out, "; rule %s", target->rule->name);
 }
 
-void narrate(FILE *out, const struct snapshot *snapshot, unsigned workers,
-             const struct observation *seen, const struct glance *glance)
+void trace_text(FILE *out, const struct snapshot *snapshot, unsigned workers,
+                const struct observation *seen, const struct dissection *dissection)
 {
-    const char *port = observed_port(snapshot, seen, glance);
+    const char *port = observed_port(snapshot, seen, dissection);
 
     fputs(events[seen->event].verb, out);
     if (port)
@@ -55,7 +55,7 @@ void narrate(FILE *out, const struct snapshot *snapshot, unsigned workers,
         fprintf(out, " by worker %u", seen->worker);
     /* What weir makes is written only after this event. */
     if (seen->event != PACKET_GENERATED)
-        fprintf(out, ": %s", glance_text(glance).text);
+        fprintf(out, ": %s", dissection_text(dissection).text);
     if (seen->event == PACKET_FORWARDED)
         print_owner(out, snapshot, seen->id);
     if (seen->note)

@@ -20,8 +20,8 @@ enum {
 /* An idle worker polls on for a moment, then naps for a growing share of the time it has idled. */
 enum { SPIN_US = 20, NAP_MIN_US = 30, NAP_MAX_US = 1000, NAP_SHARE = 16, TIMER_SLACK_NS = 5000 };
 
-struct worker *worker_create(unsigned index, struct engine *engine, const struct bulletin *bulletin,
-                             int socket)
+struct worker *worker_create(unsigned index, struct engine *engine,
+                             const struct worker_shared *worker_shared, int socket)
 {
     struct worker *worker = rte_zmalloc_socket("worker", sizeof(*worker), 0, socket);
 
@@ -29,7 +29,7 @@ struct worker *worker_create(unsigned index, struct engine *engine, const struct
         return NULL;
     worker->index = index;
     worker->engine = engine;
-    worker->bulletin = bulletin;
+    worker->worker_shared = worker_shared;
     sem_init(&worker->alarm, 0, 0);
     sem_init(&worker->answered, 0, 0);
     return worker;
@@ -49,20 +49,20 @@ struct rte_rcu_qsbr *worker_readers_create(unsigned workers)
     return readers;
 }
 
-void bulletin_set_clock(struct bulletin *bulletin)
+void worker_shared_set_clock(struct worker_shared *worker_shared)
 {
-    bulletin->clock_offset_ms = wall_clock_ms() - clock_ms();
+    worker_shared->clock_offset_ms = wall_clock_ms() - clock_ms();
 }
 
-uint64_t bulletin_now_ms(const struct bulletin *bulletin)
+uint64_t worker_shared_now_ms(const struct worker_shared *worker_shared)
 {
-    return clock_ms() + bulletin->clock_offset_ms;
+    return clock_ms() + worker_shared->clock_offset_ms;
 }
 
 /* The kernel's clock, so that all workers agree and none drifts. The TSC says when to read it. */
 static void update_clock(struct worker *worker, uint64_t cycles)
 {
-    worker->now_ms = bulletin_now_ms(worker->bulletin);
+    worker->now_ms = worker_shared_now_ms(worker->worker_shared);
     worker->clock_due = cycles + rte_get_tsc_hz() / CLOCK_READS_A_SECOND;
 }
 
@@ -96,11 +96,13 @@ static unsigned transmit(struct queue *queue, struct rte_mbuf **frames, unsigned
     return sent;
 }
 
-static unsigned let_out(const struct outlet *outlet, struct rte_mbuf **frames, unsigned count)
+static unsigned let_out(const struct tx_target *tx_target, struct rte_mbuf **frames, unsigned count)
 {
-    if (likely(outlet->queue != NULL))
-        return transmit(outlet->queue, frames, count);
-    return outlet->ring ? rte_ring_sp_enqueue_burst(outlet->ring, (void **)frames, count, NULL) : 0;
+    if (likely(tx_target->queue != NULL))
+        return transmit(tx_target->queue, frames, count);
+    return tx_target->ring
+               ? rte_ring_sp_enqueue_burst(tx_target->ring, (void **)frames, count, NULL)
+               : 0;
 }
 
 static void flush(struct worker *worker)
@@ -110,18 +112,18 @@ static void flush(struct worker *worker)
         struct rte_mbuf **frames;
         unsigned count = engine_output(worker->engine, device, &frames);
 
-        engine_sent(worker->engine, device, let_out(&worker->outlets[device], frames, count));
+        engine_sent(worker->engine, device, let_out(&worker->tx_targets[device], frames, count));
     }
 }
 
-static bool poll_inlet(struct worker *worker, const struct inlet *inlet)
+static bool poll_rx_source(struct worker *worker, const struct rx_source *rx_source)
 {
     struct rte_mbuf *frames[BURST_MAX];
-    unsigned count = queue_receive(inlet->queue, frames, BURST_MAX);
+    unsigned count = queue_receive(rx_source->queue, frames, BURST_MAX);
 
     if (count == 0)
         return false;
-    engine_receive(worker->engine, inlet->device, frames, count);
+    engine_receive(worker->engine, rx_source->device, frames, count);
     flush(worker);
     return true;
 }
@@ -143,7 +145,7 @@ static bool poll_host(struct worker *worker)
 }
 
 /* What the device refuses stays in the ring, so that the sender's engine counts the drops. */
-static bool poll_relay(const struct outlet *relay)
+static bool poll_relay(const struct tx_target *relay)
 {
     struct rte_mbuf *frames[BURST_MAX];
     unsigned count = rte_ring_dequeue_burst_start(relay->ring, (void **)frames, BURST_MAX, NULL);
@@ -174,29 +176,29 @@ static bool answer_call(struct worker *worker)
 static void pulse(struct worker *worker)
 {
     for (uint64_t devices = worker->pulsed; devices; devices &= devices - 1)
-        queue_send(worker->outlets[rte_bsf64(devices)].queue, (struct rte_mbuf *[1]){NULL}, 0);
+        queue_send(worker->tx_targets[rte_bsf64(devices)].queue, (struct rte_mbuf *[1]){NULL}, 0);
 }
 
 bool worker_turn(struct worker *worker, uint64_t cycles)
 {
-    const struct bulletin *bulletin = worker->bulletin;
+    const struct worker_shared *worker_shared = worker->worker_shared;
     bool busy = false;
 
     if (cycles >= worker->clock_due) {
         update_clock(worker, cycles);
         pulse(worker);
     }
-    engine_begin(worker->engine, __atomic_load_n(&bulletin->snapshot, __ATOMIC_ACQUIRE),
+    engine_begin(worker->engine, __atomic_load_n(&worker_shared->snapshot, __ATOMIC_ACQUIRE),
                  worker->now_ms);
-    for (unsigned i = 0; i < worker->inlet_count; i++)
-        busy |= poll_inlet(worker, &worker->inlets[i]);
+    for (unsigned i = 0; i < worker->rx_source_count; i++)
+        busy |= poll_rx_source(worker, &worker->rx_sources[i]);
     busy |= poll_host(worker);
     busy |= engine_work(worker->engine);
     flush(worker);
     for (unsigned i = 0; i < worker->relay_count; i++)
         busy |= poll_relay(&worker->relays[i]);
     busy |= answer_call(worker);
-    rte_rcu_qsbr_quiescent(bulletin->readers, worker->index);
+    rte_rcu_qsbr_quiescent(worker_shared->readers, worker->index);
     return busy;
 }
 
@@ -233,10 +235,10 @@ int worker_run(void *argument)
     worker->thread = gettid();
     name_thread(worker->index);
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
-    while (!__atomic_load_n(&worker->bulletin->stop, __ATOMIC_RELAXED)) {
+    while (!__atomic_load_n(&worker->worker_shared->stop, __ATOMIC_RELAXED)) {
         bool busy = worker_turn(worker, before);
 
-        if (!busy && worker->bulletin->may_sleep)
+        if (!busy && worker->worker_shared->may_sleep)
             rest(worker, before - last_busy);
 
         uint64_t after = rte_rdtsc();

@@ -49,15 +49,15 @@ void packet_seal(struct packet *packet)
 }
 
 void packet_build_error(struct packet *packet, struct rte_mbuf *mbuf, const struct addr *src,
-                        const struct packet *offender, enum icmp_complaint complaint, uint32_t mtu)
+                        const struct packet *offender, enum icmp_error_kind kind, uint32_t mtu)
 {
     static const struct icmp_header headers[FAMILIES][3] = {
-        [IPV4] = {[COMPLAINT_TTL] = {.type = ICMP4_TIME_EXCEEDED},
-                  [COMPLAINT_TOO_BIG] = {.type = ICMP4_UNREACHABLE, .code = 4},
-                  [COMPLAINT_PORT] = {.type = ICMP4_UNREACHABLE, .code = 3}},
-        [IPV6] = {[COMPLAINT_TTL] = {.type = ICMP6_TIME_EXCEEDED},
-                  [COMPLAINT_TOO_BIG] = {.type = ICMP6_TOO_BIG},
-                  [COMPLAINT_PORT] = {.type = ICMP6_UNREACHABLE, .code = 4}},
+        [IPV4] = {[ICMP_ERROR_TTL] = {.type = ICMP4_TIME_EXCEEDED},
+                  [ICMP_ERROR_TOO_BIG] = {.type = ICMP4_UNREACHABLE, .code = 4},
+                  [ICMP_ERROR_PORT] = {.type = ICMP4_UNREACHABLE, .code = 3}},
+        [IPV6] = {[ICMP_ERROR_TTL] = {.type = ICMP6_TIME_EXCEEDED},
+                  [ICMP_ERROR_TOO_BIG] = {.type = ICMP6_TOO_BIG},
+                  [ICMP_ERROR_PORT] = {.type = ICMP6_UNREACHABLE, .code = 4}},
     };
     enum family family = offender->family;
     struct tuple tuple = {*src, packet_src(offender), .protocol = IPPROTO_ICMP};
@@ -65,7 +65,7 @@ void packet_build_error(struct packet *packet, struct rte_mbuf *mbuf, const stru
     size_t quoted = RTE_MIN(room, (size_t)(offender->end - offender->ip));
 
     packet_build(packet, mbuf, &tuple, sizeof(struct icmp_header) + quoted, DEFAULT_TTL);
-    *packet_icmp(packet) = headers[family][complaint];
+    *packet_icmp(packet) = headers[family][kind];
     packet_icmp(packet)->word = htonl(mtu);
     memcpy(packet_icmp(packet) + 1, offender->ip, quoted);
     packet_seal(packet);

@@ -256,9 +256,10 @@ void prefix_table_prefetch(const struct prefix_table *table, struct addr addr)
 }
 
 void prefix_table_visit(const struct prefix_table *table,
-                        void (*visitor)(void *context, const struct prefix *prefix), void *context)
+                        void (*http_client)(void *context, const struct prefix *prefix),
+                        void *context)
 {
     for (size_t i = 0; table && i <= table->slot_mask; i++)
         if (table->slots[i].used)
-            visitor(context, &(struct prefix){table->slots[i].network, table->slots[i].length});
+            http_client(context, &(struct prefix){table->slots[i].network, table->slots[i].length});
 }

@@ -18,7 +18,7 @@ static struct tables tables_of(const struct snapshot *snapshot)
                             snapshot->retired_table}};
 }
 
-bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr)
+bool class_cache_is_external(const struct snapshot *snapshot, struct addr addr)
 {
     struct tables tables = tables_of(snapshot);
 
@@ -39,7 +39,7 @@ static struct addr last_of(const struct prefix *prefix)
 
 static void mark_near(void *context, const struct prefix *prefix)
 {
-    struct survey *survey = context;
+    struct class_cache *class_cache = context;
 
     if (addr_family(&prefix->addr) != IPV4)
         return;
@@ -47,7 +47,7 @@ static void mark_near(void *context, const struct prefix *prefix)
     uint32_t last = ntohl(last_of(prefix).words[3]) >> BLOCK_BITS;
 
     for (uint32_t block = ntohl(prefix->addr.words[3]) >> BLOCK_BITS; block <= last; block++)
-        survey->far[block / 32] &= ~(1u << block % 32);
+        class_cache->far[block / 32] &= ~(1u << block % 32);
 }
 
 static void mark_snat_source(void *context, const struct prefix *prefix)
@@ -63,19 +63,19 @@ static void find_far_blocks(struct snapshot *snapshot)
         uint8_t length;
     } unroutable[] = {
         {0, 8}, {127u << 24, 8}, {0xa9feu << 16, 16}, {224u << 24, 4}, {UINT32_MAX, 32}};
-    struct survey *survey = &snapshot->survey;
+    struct class_cache *class_cache = &snapshot->class_cache;
     struct tables tables = tables_of(snapshot);
 
-    memset(survey->far, 0xff, sizeof(survey->far));
+    memset(class_cache->far, 0xff, sizeof(class_cache->far));
     for (size_t i = 0; i < ARRAY_SIZE(unroutable); i++)
-        mark_near(survey, &(struct prefix){addr_from_ipv4(htonl(unroutable[i].first)),
-                                           IPV4_MAPPED_BITS + unroutable[i].length});
+        mark_near(class_cache, &(struct prefix){addr_from_ipv4(htonl(unroutable[i].first)),
+                                                IPV4_MAPPED_BITS + unroutable[i].length});
     for (unsigned i = 0; i < TABLES; i++)
-        prefix_table_visit(tables.all[i], mark_near, survey);
-    prefix_table_visit(snapshot->snat_table, mark_snat_source, survey);
+        prefix_table_visit(tables.all[i], mark_near, class_cache);
+    prefix_table_visit(snapshot->snat_table, mark_snat_source, class_cache);
 }
 
-bool survey_has_several_rules(const struct snapshot *snapshot, const struct addr *inside)
+bool class_cache_has_several_rules(const struct snapshot *snapshot, const struct addr *inside)
 {
     struct prefix_cursor cursor = {0};
 
@@ -83,14 +83,14 @@ bool survey_has_several_rules(const struct snapshot *snapshot, const struct addr
     return prefix_table_next(snapshot->static_inside_table, inside, &cursor) != PREFIX_NONE;
 }
 
-struct static_way survey_way(const struct snapshot *snapshot, uint32_t rule, struct addr inside,
-                             struct addr outside)
+struct static_way class_cache_way(const struct snapshot *snapshot, uint32_t rule,
+                                  struct addr inside, struct addr outside)
 {
     const struct static_options *options = &snapshot->static_rules[rule];
     const struct route *route = snapshot_route(snapshot, &inside);
     bool plain = route && addr_is_routable(&inside) && addr_is_routable(&outside) &&
                  !snapshot_site(snapshot, &inside) && !snapshot_site(snapshot, &outside) &&
-                 !survey_has_several_rules(snapshot, &inside);
+                 !class_cache_has_several_rules(snapshot, &inside);
     struct addr flip = {
         .halves = {options->inside.addr.halves[0] ^ options->outside.addr.halves[0],
                    options->inside.addr.halves[1] ^ options->outside.addr.halves[1]}};
@@ -126,7 +126,7 @@ static void find_ways(struct snapshot *snapshot)
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++) {
         const struct static_options *rule = &snapshot->static_rules[i];
 
-        ways[i] = survey_way(snapshot, i, rule->inside.addr, rule->outside.addr);
+        ways[i] = class_cache_way(snapshot, i, rule->inside.addr, rule->outside.addr);
         ways[i].varies =
             !is_routable_throughout(&rule->inside) || !is_routable_throughout(&rule->outside);
     }
@@ -140,19 +140,19 @@ static void find_ways(struct snapshot *snapshot)
         mark_split(ways, snapshot->static_inside_table, &site);
         mark_split(ways, snapshot->static_outside_table, &site);
     }
-    snapshot->survey.ways = ways;
+    snapshot->class_cache.ways = ways;
 }
 
-void survey_make(struct snapshot *snapshot)
+void class_cache_make(struct snapshot *snapshot)
 {
     for (uint32_t i = 0; i < snapshot->service_count; i++)
-        snapshot->survey.proxying |= snapshot->services[i].proxying;
+        snapshot->class_cache.proxying |= snapshot->services[i].proxying;
     find_far_blocks(snapshot);
     if (snapshot->static_rule_count)
         find_ways(snapshot);
 }
 
-void survey_free(struct survey *survey)
+void class_cache_free(struct class_cache *class_cache)
 {
-    free(survey->ways);
+    free(class_cache->ways);
 }

@@ -9,14 +9,14 @@
 
 enum { LINES_MAX = 32 };
 
-static struct config *filed;
+static struct config *on_disk;
 
 int LLVMFuzzerInitialize(int *argc __attribute__((unused)), char ***argv __attribute__((unused)))
 {
     struct diagnostics diagnostics = {0};
 
-    filed = config_load_file("tests/fuzz/seeds/config/cluster-gateway.yaml", &diagnostics);
-    REQUIRE(filed, "%s", diagnostics.errors.items[0]);
+    on_disk = config_load_file("tests/fuzz/seeds/config/cluster-gateway.yaml", &diagnostics);
+    REQUIRE(on_disk, "%s", diagnostics.errors.items[0]);
     diagnostics_free(&diagnostics);
     return 0;
 }
@@ -66,7 +66,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct host_facts facts = host_facts_offline();
     struct compiler *compiler = compiler_create(&facts);
-    struct config *config = config_copy(filed);
+    struct config *config = config_copy(on_disk);
     struct snapshot *snapshot = NULL;
     char *text = xasprintf("%.*s", (int)size, (const char *)data), *rest = text;
 

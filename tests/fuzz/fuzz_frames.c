@@ -10,7 +10,7 @@
 #include "fuzz.h"
 #include "rig/storm.h"
 
-enum arrival {
+enum rx_packet {
     ON_WAN = 1,
     FROM_HOST = 2,
     CHECKED_BY_NIC = 4,
@@ -53,31 +53,31 @@ static void fit_length(struct frame *frame)
 static void describe(const struct frame *frame)
 {
     uint8_t *exact = xmemdup(frame->bytes, frame->size, 1);
-    struct glance glance = glance_at_frame(exact, frame->size);
-    struct glance_text text = glance_text(&glance);
+    struct dissection dissection = dissect_frame(exact, frame->size);
+    struct dissection_text text = dissection_text(&dissection);
 
     REQUIRE(strstr(text.text, " bytes"), "`%s` is cut short", text.text);
     free(exact);
 }
 
-static void arrive(enum arrival arrival, const uint8_t *bytes, size_t size)
+static void arrive(enum rx_packet rx_packet, const uint8_t *bytes, size_t size)
 {
-    unsigned port = arrival & ON_WAN ? WAN : LAN;
+    unsigned port = rx_packet & ON_WAN ? WAN : LAN;
     struct frame frame = {.size = RTE_MIN(size, (size_t)FRAME_MAX),
-                          .device = arrival & FROM_HOST ? HOST_DEVICE : port,
-                          .port = arrival & FROM_HOST ? port : 0,
-                          .checked = arrival & CHECKED_BY_NIC};
+                          .device = rx_packet & FROM_HOST ? HOST_DEVICE : port,
+                          .port = rx_packet & FROM_HOST ? port : 0,
+                          .checked = rx_packet & CHECKED_BY_NIC};
 
     memcpy(frame.bytes, bytes, frame.size);
-    if (arrival & FITTED)
+    if (rx_packet & FITTED)
         fit_length(&frame);
-    if (!(arrival & UNSEALED))
+    if (!(rx_packet & UNSEALED))
         frame_seal(&frame);
     describe(&frame);
-    storm->pace = arrival & WAITS_FOR_NEXT ? BURST_MAX : 1;
+    storm->pace = rx_packet & WAITS_FOR_NEXT ? BURST_MAX : 1;
     storm_arrive(storm, &frame);
     storm->pace = 1;
-    for (unsigned i = 0; i < arrival / ANSWERED * ANSWERS_IN_A_ROUND && storm->heard.count; i++)
+    for (unsigned i = 0; i < rx_packet / ANSWERED * ANSWERS_IN_A_ROUND && storm->heard.count; i++)
         storm_step(storm);
 }
 

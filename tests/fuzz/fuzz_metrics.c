@@ -1,4 +1,4 @@
-/* What a visitor writes to the metrics port. The answer may not depend on how TCP has cut it up. */
+/* What a client writes to the metrics port. The answer may not depend on how TCP has cut it up. */
 #include <event2/buffer.h>
 #include <signal.h>
 #include <sys/socket.h>

@@ -49,7 +49,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 static struct bufferevent *call_node(void)
 {
-    meeting_accept(node->running.cluster, 0, &(struct addr){0});
+    handshake_accept(node->running.cluster, 0, &(struct addr){0});
     bufferevent_trigger_event(pair[0], BEV_EVENT_CONNECTED, 0);
     bufferevent_enable(pair[1], EV_READ | EV_WRITE);
     return pair[1];

@@ -71,7 +71,7 @@ static bool restore(void)
     if (ours)
         state_file_take_over(&node->running);
     node_settle(node, 0);
-    crew_counters(node->running.crew, &counters);
+    engines_counters(node->running.engines, &counters);
     REQUIRE(!ours || !holds_flows(), "a crash would bring the flows back: %s", node->last_log);
 
     bool used = unlink(aside) != 0 && ours;

@@ -129,7 +129,7 @@ struct node *node_start(void)
     REQUIRE(running_launch(running, &error), "%s", error.text);
     sched_setaffinity(0, sizeof(cpus), &cpus);
     dataplane_stop(running->dataplane);
-    running->lookout = lookout_create(node->events, running->crew);
+    running->event_hub = event_hub_create(node->events, running->engines);
     /* On a loop that never runs, so that no address in an input is ever connected to. */
     running_check_health(running, event_base_new());
     stderr = fopencookie(node, "w", (cookie_io_functions_t){.write = keep_log_quiet});
@@ -179,8 +179,8 @@ static bool take_turns(struct running *running)
     uint64_t now_ms = dataplane_now_ms(running->dataplane);
     bool busy = false;
 
-    for (unsigned worker = 0; worker < crew_size(running->crew); worker++) {
-        struct engine *engine = crew_engine(running->crew, worker);
+    for (unsigned worker = 0; worker < engines_count(running->engines); worker++) {
+        struct engine *engine = engines_at(running->engines, worker);
 
         engine_begin(engine, running->snapshot, now_ms);
         busy |= engine_work(engine);
@@ -200,7 +200,7 @@ void node_work(struct node *node)
 
 void node_settle(struct node *node, uint64_t pause_ms)
 {
-    node->running.dataplane->bulletin.clock_offset_ms += pause_ms;
+    node->running.dataplane->worker_shared.clock_offset_ms += pause_ms;
     node_work(node);
     event_base_loop(node->events, EVLOOP_NONBLOCK | EVLOOP_ONCE);
     node_work(node);
@@ -235,7 +235,7 @@ static void send_packet(struct node *node, const struct tuple *tuple, uint8_t tc
     const struct route *route = snapshot_route(running->snapshot, &tuple->src);
     const struct port *port = &running->snapshot->ports[route ? route->port : 0];
     struct rte_mbuf *mbuf = rte_pktmbuf_alloc(running->dataplane->platform.setup.worker[0].mbufs);
-    struct engine *engine = crew_engine(running->crew, 0);
+    struct engine *engine = engines_at(running->engines, 0);
     struct packet packet;
 
     REQUIRE(mbuf, "the mbufs have leaked");
@@ -277,9 +277,9 @@ void node_use_flows(struct node *node, uint8_t tcp_flags)
 {
     static struct flow_page page;
 
-    for (unsigned worker = 0; worker < crew_size(node->running.crew); worker++) {
+    for (unsigned worker = 0; worker < engines_count(node->running.engines); worker++) {
         page.cursor = 0;
-        engine_list_flows(crew_engine(node->running.crew, worker), &page);
+        engine_list_flows(engines_at(node->running.engines, worker), &page);
         for (unsigned i = 0; i < page.count && i < FLOWS_USED; i++)
             for (enum side side = ORIGINAL; side < SIDES; side++)
                 if (tuple_family(&page.flows[i].tuples[side]) ==
@@ -293,8 +293,8 @@ static void flush_flows(struct node *node)
 {
     static struct flow_page page = {.flush = true};
 
-    for (unsigned worker = 0; worker < crew_size(node->running.crew); worker++) {
-        struct engine *engine = crew_engine(node->running.crew, worker);
+    for (unsigned worker = 0; worker < engines_count(node->running.engines); worker++) {
+        struct engine *engine = engines_at(node->running.engines, worker);
 
         for (page.cursor = 0, page.done = false; !page.done; take_output(engine))
             engine_list_flows(engine, &page);
@@ -303,7 +303,7 @@ static void flush_flows(struct node *node)
 
 static void require_empty(const struct running *running, uint32_t id)
 {
-    struct account account = crew_account(running->crew, id);
+    struct account account = engines_account(running->engines, id);
 
     REQUIRE(!account.flows && !account.open && !account.half_open, "id %u has %u flows", id,
             account.flows);
@@ -314,7 +314,7 @@ static void require_nothing_left(const struct running *running)
     const struct snapshot *snapshot = running->snapshot;
     struct counters sum;
 
-    crew_counters(running->crew, &sum);
+    engines_counters(running->engines, &sum);
     REQUIRE(!sum.flows_active && !sum.flows_closed && !sum.stubs && !sum.mappings,
             "%" PRIu64 " flows, %" PRIu64 " stubs, %" PRIu64 " mappings", sum.flows_active,
             sum.stubs, sum.mappings);

@@ -15,7 +15,7 @@ static void publish(struct box *box, enum fate removed)
     struct error error;
     struct snapshot *next = compile(box->compiler, box->config, box->snapshot, removed, &error);
 
-    if (!next || !crew_provide(box->crew, next->needs, &error))
+    if (!next || !engines_provide(box->engines, next->needs, &error))
         fail_msg("%s", error.text);
     box->previous = box->snapshot;
     box->snapshot = next;
@@ -36,19 +36,19 @@ struct box *box_start(const struct box_plan *plan)
     box->now_ms = plan->start_ms ? plan->start_ms : 20 * MINUTE_MS;
     buffers_open(&box->buffers, plan->litter);
 
-    struct crew_setup setup = {.workers = plan->workers,
-                               .flows = box->config->memory.flows,
-                               .neighbors = box->config->memory.neighbors,
-                               .fragments = box->config->memory.fragments,
-                               .secret = {{plan->secret, GOLDEN_RATIO_64}},
-                               .offline = !plan->online};
+    struct engines_setup setup = {.workers = plan->workers,
+                                  .flows = box->config->memory.flows,
+                                  .neighbors = box->config->memory.neighbors,
+                                  .fragments = box->config->memory.fragments,
+                                  .secret = {{plan->secret, GOLDEN_RATIO_64}},
+                                  .offline = !plan->online};
 
     for (unsigned worker = 0; worker < plan->workers; worker++) {
         setup.worker[worker].socket = SOCKET_ID_ANY;
         setup.worker[worker].mbufs = box->buffers.pool;
     }
-    box->crew = crew_create(&setup, &error);
-    if (!box->crew)
+    box->engines = engines_create(&setup, &error);
+    if (!box->engines)
         fail_msg("%s", error.text);
     publish(box, FATE_FINISH);
     for (unsigned worker = 0; worker < plan->workers; worker++)
@@ -58,7 +58,7 @@ struct box *box_start(const struct box_plan *plan)
 
 void box_stop(struct box *box)
 {
-    crew_free(box->crew);
+    engines_free(box->engines);
     buffers_close(&box->buffers);
     snapshot_free(box->previous);
     snapshot_free(box->snapshot);
@@ -70,7 +70,7 @@ void box_stop(struct box *box)
 
 static bool forget_service(void *context, uint32_t id)
 {
-    crew_forget_service(context, id);
+    engines_forget_service(context, id);
     return true;
 }
 
@@ -80,8 +80,8 @@ void box_reload(struct box *box, const char *settings, enum fate removed)
     for (unsigned worker = 0; worker < box->workers; worker++)
         box_engine(box, worker);
     snapshot_free(box->previous);
-    compiler_reclaim(box->compiler, box->snapshot, crew_accounts(box->crew), forget_service,
-                     box->crew);
+    compiler_reclaim(box->compiler, box->snapshot, engines_accounts(box->engines), forget_service,
+                     box->engines);
     if (settings) {
         config_free(box->config);
         box->config = config_of(settings);
@@ -91,7 +91,7 @@ void box_reload(struct box *box, const char *settings, enum fate removed)
 
 struct engine *box_engine(struct box *box, unsigned worker)
 {
-    struct engine *engine = crew_engine(box->crew, worker);
+    struct engine *engine = engines_at(box->engines, worker);
 
     engine_begin(engine, box->lagging >> worker & 1 ? box->previous : box->snapshot, box->now_ms);
     return engine;
@@ -168,7 +168,7 @@ bool box_work(struct box *box, unsigned worker)
 void box_settle(struct box *box, uint64_t pause_ms)
 {
     box->now_ms += pause_ms;
-    /* A turn without work may still have posted mail, so it takes two quiet rounds. */
+    /* A turn without work may still have posted messages, so it takes two quiet rounds. */
     for (unsigned quiet = 0, worker = 0; quiet < 2 * box->workers; worker++)
         quiet = box_work(box, worker % box->workers) ? 0 : quiet + 1;
 }
@@ -179,7 +179,7 @@ unsigned box_send(struct box *box, unsigned device, const struct sketch *sketch)
 
     box->sent.count = 0;
     frame_write(&frame, device, sketch);
-    box_give(box, crew_owner(box->crew, &sketch->tuple), &frame, 1);
+    box_give(box, engines_owner(box->engines, &sketch->tuple), &frame, 1);
     box_settle(box, 0);
     return box->sent.count;
 }
@@ -204,7 +204,7 @@ struct counters box_counters(const struct box *box)
 {
     struct counters sum;
 
-    crew_counters(box->crew, &sum);
+    engines_counters(box->engines, &sum);
     return sum;
 }
 
@@ -262,7 +262,7 @@ void box_assert_drains(struct box *box)
     box_assert_balanced(box);
     assert_int_equal(left_over(box), 0);
     for (uint32_t id = 0; id < box->snapshot->target_count; id = box_next_id(box, id)) {
-        struct account account = crew_account(box->crew, id);
+        struct account account = engines_account(box->engines, id);
 
         assert_int_equal(account.flows | account.open | account.half_open, 0);
     }

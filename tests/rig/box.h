@@ -14,7 +14,7 @@ struct box_plan {
     const char *settings;
     unsigned workers;
     bool online;       /* neighbors must be resolved */
-    bool traced;       /* so every packet takes the general path */
+    bool traced;       /* so every packet takes the slow path */
     uint64_t start_ms; /* 0 is some minutes after boot */
     uint64_t secret;
     uint8_t litter;
@@ -27,7 +27,7 @@ struct box {
     struct snapshot *previous;
     uint64_t lagging;          /* a bit for each worker that takes one more turn under `previous` */
     uint32_t service_id_limit; /* above every id that a service has had */
-    struct crew *crew;
+    struct engines *engines;
     unsigned workers;
     struct buffers buffers;
     uint64_t now_ms;
@@ -46,7 +46,7 @@ void box_reload(struct box *box, const char *settings, enum fate removed);
 struct engine *box_engine(struct box *box, unsigned worker);
 /* One burst, from the device that its first frame names. */
 void box_give(struct box *box, unsigned worker, const struct frame *frames, unsigned count);
-/* Ends the worker's turn: its mail and timers, then its output. True if there was work. */
+/* Ends the worker's turn: its messages and timers, then its output. True if there was work. */
 bool box_work(struct box *box, unsigned worker);
 /* Lets time pass in one step, then gives turns to all until none has work. */
 void box_settle(struct box *box, uint64_t pause_ms);

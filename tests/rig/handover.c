@@ -42,7 +42,8 @@ void box_restore(struct box *box, struct box *saved)
     for (unsigned worker = 0; worker < saved->workers; worker++) {
         for (uint32_t at = 0; engine_export_flows(box_engine(saved, worker), &at, &flow, 1);) {
             flow = through_encoding(flow);
-            engine_import_flows(box_engine(box, crew_owner(box->crew, flow.tuples)), &flow, 1);
+            engine_import_flows(box_engine(box, engines_owner(box->engines, flow.tuples)), &flow,
+                                1);
         }
     }
     box_settle(box, 0);
@@ -52,15 +53,15 @@ void box_join(struct box *box)
 {
     struct error error;
 
-    assert_true(crew_provide(box->crew, NEED_CLUSTER, &error));
-    crew_join(box->crew, (uint8_t[CLUSTER_NODES_MAX]){NODE_PEER, NODE_SELF});
-    crew_set_membership(box->crew, &(struct membership){node_bit(NODE_PEER), box->now_ms,
-                                                        .complete = true, .admitting = true});
+    assert_true(engines_provide(box->engines, NEED_CLUSTER, &error));
+    engines_join(box->engines, (uint8_t[CLUSTER_NODES_MAX]){NODE_PEER, NODE_SELF});
+    engines_set_membership(box->engines, &(struct membership){node_bit(NODE_PEER), box->now_ms,
+                                                              .complete = true, .admitting = true});
 }
 
 static void put(struct box *box, unsigned worker, const struct note *note)
 {
-    assert_true(engine_put_note(crew_engine(box->crew, worker), note));
+    assert_true(engine_put_note(engines_at(box->engines, worker), note));
 }
 
 void box_resend(struct box *box)
@@ -80,7 +81,7 @@ static void send_to_peer(struct box *peer, struct note note)
     note.owner = !note.owner;
     if (has_flow)
         note.flow = through_encoding(note.flow);
-    put(peer, crew_owner(peer->crew, has_flow ? note.flow.tuples : &note.tuple), &note);
+    put(peer, engines_owner(peer->engines, has_flow ? note.flow.tuples : &note.tuple), &note);
 }
 
 static unsigned carry_notes(struct box *box, struct box *peer)
@@ -90,7 +91,7 @@ static unsigned carry_notes(struct box *box, struct box *peer)
 
     box_settle(box, 0);
     for (unsigned worker = 0; worker < box->workers; worker++) {
-        for (; engine_take_notes(crew_engine(box->crew, worker), &note, 1); count++) {
+        for (; engine_take_notes(engines_at(box->engines, worker), &note, 1); count++) {
             if (note.kind == NOTE_PAGE && !note.page.done)
                 put(box, worker, &note);
             else if (note.kind != NOTE_PAGE && note.to == node_bit(NODE_SELF))
@@ -116,7 +117,7 @@ void box_settle_retired(struct box *box)
     unsigned count = 0;
 
     box_settle(box, 0);
-    assert_true(crew_has_reviewed(box->crew, box->snapshot));
+    assert_true(engines_has_reviewed(box->engines, box->snapshot));
     for (unsigned worker = 0; worker < box->workers; worker++) {
         for (unsigned i = engine_list_retired(box_engine(box, worker), uses); i--;) {
             unsigned at = 0;

@@ -74,7 +74,8 @@ uint8_t leak_storm_holder(struct leak_storm *storm, const struct tuple *reply)
     return holder_at(storm, storm->box, reply);
 }
 
-static void narrate(const struct leak_storm *storm, const char *event, const struct sketch *packet)
+static void trace_text(const struct leak_storm *storm, const char *event,
+                       const struct sketch *packet)
 {
     if (!storm->verbose)
         return;
@@ -132,7 +133,7 @@ static void deliver(struct leak_storm *storm, const struct frame *frame, struct 
 
     if (has_inner && !is_error)
         packet = inner;
-    narrate(storm, is_error ? "out, quoting" : "out", has_inner ? &inner : &packet);
+    trace_text(storm, is_error ? "out, quoting" : "out", has_inner ? &inner : &packet);
     /* What weir says to a server, it says for the client that has the tuple. */
     if (!client && packet.flags && !(packet.flags & TCP_RST) && packet.urgent == NO_TAG)
         packet.urgent = holder_at(storm, from, (struct tuple[]){tuple_reversed(&packet.tuple)});
@@ -181,14 +182,14 @@ static void give(struct leak_storm *storm, const struct frame *frame)
         delay(storm, frame);
     if (is_lost(storm, &packet))
         return;
-    narrate(storm, "in ", &packet);
+    trace_text(storm, "in ", &packet);
     if (frame->device == BYPASS) {
         deliver(storm, frame, box);
         return;
     }
 
-    unsigned worker =
-        befalls(storm, 4) ? roll(&storm->dice, box->workers) : crew_owner(box->crew, &packet.tuple);
+    unsigned worker = befalls(storm, 4) ? roll(&storm->dice, box->workers)
+                                        : engines_owner(box->engines, &packet.tuple);
 
     box_give(box, worker, frame, 1);
     work(storm, box, worker);
@@ -218,7 +219,7 @@ static void carry(struct leak_storm *storm)
 
 static void flush(struct leak_storm *storm, unsigned worker)
 {
-    narrate(storm, "flush", NULL);
+    trace_text(storm, "flush", NULL);
     box_flush(storm->box, worker);
 }
 
@@ -226,7 +227,7 @@ static void restart(struct leak_storm *storm, bool with_state)
 {
     struct box *next = start_box(storm);
 
-    narrate(storm, with_state ? "restart" : "restart without state", NULL);
+    trace_text(storm, with_state ? "restart" : "restart without state", NULL);
     if (with_state)
         box_restore(next, storm->box);
     box_stop(storm->box);
@@ -240,7 +241,7 @@ static void fail_over(struct leak_storm *storm, bool dies)
 {
     struct box *box = storm->box;
 
-    narrate(storm, "failover", NULL);
+    trace_text(storm, "failover", NULL);
     storm->box = storm->backup;
     storm->backup = box;
     storm->split = one_in(&storm->dice, 3);
@@ -256,7 +257,7 @@ static void change_layout(struct leak_storm *storm)
 {
     enum fate removed = roll(&storm->dice, 2) ? FATE_END : FATE_FINISH;
 
-    narrate(storm, "new pools and routes", NULL);
+    trace_text(storm, "new pools and routes", NULL);
     storm->layout = roll(&storm->dice, LAYOUTS);
 
     char *settings = settings_of(storm);

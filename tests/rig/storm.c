@@ -155,7 +155,7 @@ static unsigned receiver_of(struct storm *storm, const struct frames *burst)
     struct sketch first;
 
     if (burst->count && !one_in(&storm->dice, 3) && frame_read(burst->items, &first))
-        return crew_owner(storm->twins[FAST]->crew, &first.tuple);
+        return engines_owner(storm->twins[FAST]->engines, &first.tuple);
     return roll(&storm->dice, storm->weather.workers);
 }
 

@@ -26,8 +26,8 @@ void twins_compare_counters(struct box *const twins[TWINS], unsigned worker)
 {
     struct counters fast, general;
 
-    engine_counters(crew_engine(twins[FAST]->crew, worker), &fast);
-    engine_counters(crew_engine(twins[GENERAL]->crew, worker), &general);
+    engine_counters(engines_at(twins[FAST]->engines, worker), &fast);
+    engine_counters(engines_at(twins[GENERAL]->engines, worker), &general);
     for (enum drop reason = 0; reason < DROP_COUNT; reason++)
         if (fast.drops[reason] != general.drops[reason])
             fail_msg("the fast path has %lu drops as %s, the general one %lu", fast.drops[reason],
@@ -35,14 +35,14 @@ void twins_compare_counters(struct box *const twins[TWINS], unsigned worker)
     assert_memory_equal(&fast, &general, sizeof(fast));
 }
 
-static void compare_accounts(const struct crew *fast, const struct crew *general, uint32_t id)
+static void compare_accounts(const struct engines *fast, const struct engines *general, uint32_t id)
 {
-    struct account first = crew_account(fast, id), second = crew_account(general, id);
+    struct account first = engines_account(fast, id), second = engines_account(general, id);
 
     assert_memory_equal(&first, &second, offsetof(struct account, cursor));
     for (unsigned event = 0; id < SERVICE_IDS_MAX && event < SERVICE_EVENT_COUNT; event++)
-        assert_int_equal(crew_service_events(fast, id, event),
-                         crew_service_events(general, id, event));
+        assert_int_equal(engines_service_events(fast, id, event),
+                         engines_service_events(general, id, event));
 }
 
 static int by_tuple(const void *a, const void *b)
@@ -85,5 +85,5 @@ void twins_compare_state(struct box *const twins[TWINS], unsigned worker)
         compare_flows(&fast[i], &general[i]);
     for (uint32_t id = 0; id < snapshot->target_count; id = box_next_id(twins[FAST], id))
         if (id == ID_NONE || snapshot->targets[id].service || snapshot->targets[id].rule)
-            compare_accounts(twins[FAST]->crew, twins[GENERAL]->crew, id);
+            compare_accounts(twins[FAST]->engines, twins[GENERAL]->engines, id);
 }

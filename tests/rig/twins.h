@@ -1,5 +1,5 @@
 /*
- * Two boxes that get the same bursts. One is traced, so it takes the general path where the other
+ * Two boxes that get the same bursts. One is traced, so it takes the slow path where the other
  * takes the fast one, and their mbufs come with different litter. Neither may make a difference.
  */
 #pragma once

@@ -32,18 +32,18 @@ struct outcome {
 /* What a reload gives when the running service is under attack, and its first backend is out. */
 static struct outcome reloaded(const char *before, const char *after)
 {
-    struct config *filed = with_service(before), *next = with_service(after);
-    struct config *running = config_copy(filed);
+    struct config *on_disk = with_service(before), *next = with_service(after);
+    struct config *running = config_copy(on_disk);
     struct config_service *service = running->services.items;
 
     service->under_attack = service->backends.items->failed = service->backends.items->drain = true;
-    carry_over(next, running, filed);
+    carry_over(next, running, on_disk);
     service = next->services.items;
 
     struct outcome outcome = {service->under_attack, service->backends.items[0],
                               service->backends.items[service->backends.count - 1]};
 
-    config_free(filed);
+    config_free(on_disk);
     config_free(running);
     config_free(next);
     return outcome;

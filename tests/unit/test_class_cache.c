@@ -1,4 +1,5 @@
-/* Static NAT's lane trusts the survey, and must agree with the general path where that may err. */
+/* Static NAT's fast path trusts the classification cache, and must agree with the slow path where
+ * that may err. */
 #include "rig/twins.h"
 
 static const char settings[] =
@@ -42,7 +43,7 @@ static const char *const addresses[] = {
 };
 /* clang-format on */
 
-TEST(the_lane_and_the_general_path_agree_on_every_pair_of_addresses)
+TEST(the_fast_and_the_slow_path_agree_on_every_pair_of_addresses)
 {
     struct box *twins[TWINS];
     unsigned sent = 0;
@@ -92,33 +93,34 @@ TEST(a_ping_opens_no_second_flow_under_a_tuple_that_is_taken)
     box_stop(box);
 }
 
-TEST(a_far_block_holds_only_strangers)
+TEST(a_far_block_holds_only_external_addresses)
 {
     struct rig rig = {0};
     const struct snapshot *snapshot = rig_load(&rig, settings);
     unsigned far = 0;
 
-    for (uint32_t block = 0; block < SURVEY_BLOCKS; block++) {
+    for (uint32_t block = 0; block < CLASS_CACHE_BLOCKS; block++) {
         struct addr ends[] = {addr_from_ipv4(htonl(block << 16)),
                               addr_from_ipv4(htonl(block << 16 | 0xffff))};
 
-        if (!survey_is_far(&snapshot->survey, ends))
+        if (!class_cache_is_far(&snapshot->class_cache, ends))
             continue;
-        assert_true(survey_is_stranger(snapshot, ends[0]) && survey_is_stranger(snapshot, ends[1]));
+        assert_true(class_cache_is_external(snapshot, ends[0]) &&
+                    class_cache_is_external(snapshot, ends[1]));
         far++;
     }
-    assert_true(far > SURVEY_BLOCKS * 9 / 10);
-    assert_false(survey_is_far(&snapshot->survey, ADDR("100.64.200.200")));
-    assert_false(survey_is_far(&snapshot->survey, ADDR("2001:db8:9::808:808")));
+    assert_true(far > CLASS_CACHE_BLOCKS * 9 / 10);
+    assert_false(class_cache_is_far(&snapshot->class_cache, ADDR("100.64.200.200")));
+    assert_false(class_cache_is_far(&snapshot->class_cache, ADDR("2001:db8:9::808:808")));
     rig_free(&rig);
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_lane_and_the_general_path_agree_on_every_pair_of_addresses),
+        cmocka_unit_test(the_fast_and_the_slow_path_agree_on_every_pair_of_addresses),
         cmocka_unit_test(a_ping_opens_no_second_flow_under_a_tuple_that_is_taken),
-        cmocka_unit_test(a_far_block_holds_only_strangers),
+        cmocka_unit_test(a_far_block_holds_only_external_addresses),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -94,12 +94,12 @@ TEST(without_aes_the_mac_is_siphash)
 
 static void check_binding(bool use_aes)
 {
-    struct cookie_keys keys = keys_of(1, use_aes), strangers = keys_of(2, use_aes);
+    struct cookie_keys keys = keys_of(1, use_aes), externals = keys_of(2, use_aes);
     struct tuple client = client_at(40000);
     uint32_t cookie = cookie_for(&keys, &client);
 
     assert_true(accepts(&keys, &client, ISN, cookie));
-    assert_false(accepts(&strangers, &client, ISN, cookie));
+    assert_false(accepts(&externals, &client, ISN, cookie));
     for (unsigned bit = 0; bit < 32; bit++) {
         assert_false(accepts(&keys, &client, ISN, cookie ^ 1u << bit));
         assert_false(accepts(&keys, &client, ISN ^ 1u << bit, cookie));

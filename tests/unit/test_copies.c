@@ -22,9 +22,9 @@ static struct box *start_node(const char *settings)
 {
     struct box *box = box_start(&(struct box_plan){.settings = settings, .workers = 1});
 
-    crew_join(box->crew, (uint8_t[CLUSTER_NODES_MAX]){PEER, NODE_SELF});
-    crew_set_membership(
-        box->crew,
+    engines_join(box->engines, (uint8_t[CLUSTER_NODES_MAX]){PEER, NODE_SELF});
+    engines_set_membership(
+        box->engines,
         &(struct membership){.connected = node_bit(PEER), .complete = true, .admitting = true});
     return box;
 }
@@ -106,7 +106,7 @@ TEST(a_flow_is_followed_after_its_peer_has_died_with_the_latest_numbers)
 {
     struct box *owner = start_node(NODE("a")), *backup = carried_copy(owner);
 
-    crew_set_membership(backup->crew, &(struct membership){.admitting = true});
+    engines_set_membership(backup->engines, &(struct membership){.admitting = true});
     box_settle(backup, SECOND_MS);
     assert_int_equal(from_client(backup, TCP_ACK, CLIENT_ISN + FAR), 1);
     assert_int_equal(from_client(backup, TCP_RST, CLIENT_ISN + FAR), 1);
@@ -179,8 +179,8 @@ TEST(a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved
         struct box *box = start_node(NODE("b"));
         struct sketch syn = {.tuple = from_client_to(443), .flags = TCP_SYN, .window = 1000};
 
-        crew_set_membership(box->crew,
-                            &(struct membership){node_bit(PEER), box->now_ms, true, true});
+        engines_set_membership(box->engines,
+                               &(struct membership){node_bit(PEER), box->now_ms, true, true});
         box_settle(box, moved ? SECOND_MS : HOUR_MS);
 
         struct sketch request = sketch_answer(box_pass(box, WAN, syn));

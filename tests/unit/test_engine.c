@@ -121,12 +121,12 @@ static void a_flush_gives_back_every_port(void **state)
 
     open_flows(box, 100);
     box_settle(box, 1);
-    assert_int_equal(crew_account(box->crew, pool).flows, 100);
+    assert_int_equal(engines_account(box->engines, pool).flows, 100);
     assert_int_not_equal(box_counters(box).stubs, 0);
     for (unsigned worker = 0; worker < WORKERS; worker++)
         box_flush(box, worker);
     box_settle(box, 1);
-    assert_int_equal(crew_account(box->crew, pool).flows, 0);
+    assert_int_equal(engines_account(box->engines, pool).flows, 0);
     assert_int_equal(box_counters(box).stubs + box_counters(box).mappings, 0);
 }
 

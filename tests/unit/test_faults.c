@@ -124,21 +124,21 @@ TEST(a_datagram_may_run_out_of_mbufs_at_any_fragment)
     stop(box);
 }
 
-TEST(a_crew_that_cannot_get_one_of_its_tables_says_so_and_keeps_none)
+TEST(engines_that_cannot_get_one_of_their_tables_say_so_and_keep_none)
 {
     struct box *box = start((struct box_plan){.workers = 1});
-    struct crew_setup setup = {.workers = 2, .flows = 64, .neighbors = 16, .fragments = 16};
+    struct engines_setup setup = {.workers = 2, .flows = 64, .neighbors = 16, .fragments = 16};
     unsigned blocks = heap.blocks, allowance = 0;
     struct error error;
 
     for (bool made = false; !made; allowance++) {
         heap.allowance = allowance;
 
-        struct crew *crew = crew_create(&setup, &error);
+        struct engines *engines = engines_create(&setup, &error);
 
-        made = crew && crew_provide(crew, 2 * NEED_CLUSTER - 1, &error);
+        made = engines && engines_provide(engines, 2 * NEED_CLUSTER - 1, &error);
         assert_true(made || strstr(error.text, "lower memory.flows"));
-        crew_free(crew);
+        engines_free(engines);
         assert_int_equal(heap.blocks, blocks);
     }
     assert_true(allowance > 20);
@@ -153,7 +153,7 @@ static struct sketch owned_by(const struct box *box, unsigned worker, unsigned *
     for (;;) {
         struct sketch request = datagram(IPV4, (*client)++, service);
 
-        if (crew_owner(box->crew, &request.tuple) == worker)
+        if (engines_owner(box->engines, &request.tuple) == worker)
             return request;
     }
 }
@@ -402,7 +402,7 @@ TEST(keys_that_rss_sends_to_one_worker_fill_only_its_share)
     box_pass(box, LAN, reply);
     for (unsigned i = 0; i < FLOWS; i++)
         box_pass(box, WAN, owned_by(box, 2, &client, PLAIN));
-    engine_counters(crew_engine(box->crew, 2), &share);
+    engine_counters(engines_at(box->engines, 2), &share);
     assert_in_range(share.flows_capacity, FLOWS / 4, FLOWS / 3);
     assert_int_equal(box_counters(box).flows_active, share.flows_capacity);
     assert_restored(box_pass(box, LAN, reply), early);
@@ -462,7 +462,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(without_mbufs_flows_and_cookies_go_on_and_the_rest_is_repeated),
         cmocka_unit_test(a_datagram_may_run_out_of_mbufs_at_any_fragment),
-        cmocka_unit_test(a_crew_that_cannot_get_one_of_its_tables_says_so_and_keeps_none),
+        cmocka_unit_test(engines_that_cannot_get_one_of_their_tables_say_so_and_keep_none),
         cmocka_unit_test(a_stalled_worker_fills_its_ring_and_loses_no_stub_or_port),
         cmocka_unit_test(a_silent_neighbor_is_asked_four_times_and_then_given_up),
         cmocka_unit_test(a_scan_of_an_empty_subnet_leaves_room_for_others),

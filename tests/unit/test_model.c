@@ -23,7 +23,7 @@ struct variant {
     bool lacks_rss;
     bool restarts; /* with another number of workers each time */
     bool clustered;
-    bool explains; /* each first packet is rehearsed, and must then fare as forecast */
+    bool explains; /* each first packet is explained, and must then fare so */
 };
 
 struct world {
@@ -141,7 +141,7 @@ static unsigned receiver_of(const struct world *world, const struct frame *frame
 
     assert_true(frame_read(frame, &packet));
     return !world->variant.lacks_rss
-               ? crew_owner(world->box->crew, &packet.tuple)
+               ? engines_owner(world->box->engines, &packet.tuple)
                : digest_of(&packet.tuple, sizeof(packet.tuple), 0) % world->box->workers;
 }
 
@@ -192,30 +192,30 @@ static void carry(struct world *world)
     }
 }
 
-static struct forecast explain(struct box *box, const struct tuple *tuple)
+static struct explanation explain(struct box *box, const struct tuple *tuple)
 {
     struct error error;
-    struct rehearsal *rehearsal = rehearsal_create(
-        box->crew, tuple, snapshot_route(box->snapshot, &tuple->src)->port, &error);
+    struct explainer *explainer = explainer_create(
+        box->engines, tuple, snapshot_route(box->snapshot, &tuple->src)->port, &error);
     unsigned worker;
 
-    while (rehearsal_next(rehearsal, &worker))
-        rehearsal_step(box_engine(box, worker), rehearsal);
+    while (explainer_next(explainer, &worker))
+        explainer_step(box_engine(box, worker), explainer);
 
-    struct forecast forecast = *rehearsal_forecast(rehearsal);
+    struct explanation explanation = *explainer_result(explainer);
 
-    rehearsal_free(rehearsal);
-    return forecast;
+    explainer_free(explainer);
+    return explanation;
 }
 
-static void open_as_forecast(struct world *world, struct talk *talk)
+static void open_as_explained(struct world *world, struct talk *talk)
 {
     const struct peer *peers = talk->peers;
     unsigned tricks = talk->mode->tricks;
 
     carry(world);
 
-    struct forecast before = explain(world->box, &peers[ORIGINAL].tuple);
+    struct explanation before = explain(world->box, &peers[ORIGINAL].tuple);
 
     peer_open(talk->peers);
     carry(world);
@@ -226,7 +226,7 @@ static void open_as_forecast(struct world *world, struct talk *talk)
         return;
     assert_memory_equal(&before.flow.tuples[REPLY], &peers[REPLY].tuple, sizeof(struct tuple));
 
-    struct forecast after = explain(world->box, &peers[REPLY].tuple);
+    struct explanation after = explain(world->box, &peers[REPLY].tuple);
 
     assert_true(after.fate == PACKET_FORWARDED && after.flow_exists);
     assert_memory_equal(after.flow.tuples, before.flow.tuples, sizeof(after.flow.tuples));
@@ -262,7 +262,7 @@ static void begin(struct world *world, struct talk *talk)
     talk->peers[REPLY].wants_toa = mode->tricks & TOA;
     talk->peers[REPLY].client = tuple;
     if (world->variant.explains)
-        open_as_forecast(world, talk);
+        open_as_explained(world, talk);
     else
         peer_open(talk->peers);
 }
@@ -418,11 +418,11 @@ TEST(bursts_and_traces_change_no_byte)
 
 TEST(workers_change_only_the_choice_of_ports)
 {
-    static const unsigned crews[] = {2, 2, 3, 4, 7};
+    static const unsigned engine_sets[] = {2, 2, 3, 4, 7};
     struct outcome alone = PLAY({.workers = 1}, .burst_size = 32);
 
-    for (size_t i = 0; i < RTE_DIM(crews); i++) {
-        struct outcome outcome = PLAY({.workers = crews[i]}, 32, .lacks_rss = i % 2 == 0);
+    for (size_t i = 0; i < RTE_DIM(engine_sets); i++) {
+        struct outcome outcome = PLAY({.workers = engine_sets[i]}, 32, .lacks_rss = i % 2 == 0);
 
         assert_int_equal(outcome.flows, alone.flows);
         assert_int_equal(outcome.backends, alone.backends);
@@ -445,7 +445,7 @@ TEST(hosts_do_not_notice_which_node_carries_them)
     PLAY({.workers = 2}, 32, .clustered = true);
 }
 
-TEST(a_rehearsal_foretells_each_flow_and_changes_nothing)
+TEST(explain_foretells_each_flow_and_changes_nothing)
 {
     PLAY({.workers = 3}, 32, .explains = true);
 }
@@ -458,7 +458,7 @@ int main(void)
         cmocka_unit_test(hosts_do_not_notice_the_clock_wrap),
         cmocka_unit_test(hosts_do_not_notice_restarts),
         cmocka_unit_test(hosts_do_not_notice_which_node_carries_them),
-        cmocka_unit_test(a_rehearsal_foretells_each_flow_and_changes_nothing),
+        cmocka_unit_test(explain_foretells_each_flow_and_changes_nothing),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -312,7 +312,7 @@ static void carry(struct world *world, unsigned pause_ms)
             const struct frame *frame = &wave.items[i];
 
             assert_true(frame_read(frame, &packet));
-            box_give(box, crew_owner(box->crew, &packet.tuple), frame, 1);
+            box_give(box, engines_owner(box->engines, &packet.tuple), frame, 1);
             box_settle(box, 0);
         }
         free(wave.items);

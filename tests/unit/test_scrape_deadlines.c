@@ -25,22 +25,22 @@ int clock_gettime(clockid_t clock_id, struct timespec *tp)
 }
 
 /* In place of the metrics: a page that outlasts any deadline. */
-struct exposition *exposition_create(void)
+struct prometheus *prometheus_create(void)
 {
     return xcalloc(1, 1);
 }
 
-void exposition_free(struct exposition *exposition)
+void prometheus_free(struct prometheus *prometheus)
 {
-    free(exposition);
+    free(prometheus);
 }
 
-struct evbuffer *exposition_step(struct exposition *exposition, const struct running *running)
+struct evbuffer *prometheus_step(struct prometheus *prometheus, const struct running *running)
 {
     static char mebibyte[1 << 20];
     struct evbuffer *page = evbuffer_new();
 
-    (void)exposition, (void)running;
+    (void)prometheus, (void)running;
     for (unsigned i = 0; i < PAGE_SIZE_MIB; i++)
         evbuffer_add_reference(page, mebibyte, sizeof(mebibyte), NULL, NULL);
     return page;

@@ -154,7 +154,7 @@ TEST(the_queue_is_one_more_and_outside_the_table)
 
     load(PLAIN);
     assert_int_equal(device_info().nb_rx_queues, WORKERS + 1);
-    assert_int_equal(nic_inlets(&nic), WORKERS + 1);
+    assert_int_equal(nic_rx_sources(&nic), WORKERS + 1);
     assert_int_equal(rte_eth_dev_rss_reta_query(nic.port, groups, 128), 0);
     for (unsigned i = 0; i < 128; i++)
         used |= 1U << groups[i / 64].reta[i % 64];

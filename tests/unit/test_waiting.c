@@ -38,7 +38,7 @@ TEST(rings_are_shorter_with_more_workers)
             box_start(&(struct box_plan){.settings = SERVICE, .workers = rows[i].workers});
         struct sketch packet = stray_ack(1024);
 
-        while (crew_owner(box->crew, &packet.tuple) == 0)
+        while (engines_owner(box->engines, &packet.tuple) == 0)
             packet.tuple.src_port++;
         give_to_first_worker(box, packet, rows[i].room + 1);
         assert_int_equal(box_counters(box).drops[DROP_HANDOFF_FULL], 1);
@@ -56,8 +56,8 @@ TEST(a_silent_peer_holds_only_so_much_for_a_tuple_and_for_all)
                                                "b: {address: '10.9.0.2:1', backup: a}}}\n",
                            .workers = 1});
 
-    crew_join(box->crew, (uint8_t[CLUSTER_NODES_MAX]){PEER, NODE_SELF});
-    crew_set_membership(box->crew, &(struct membership){.connected = node_bit(PEER)});
+    engines_join(box->engines, (uint8_t[CLUSTER_NODES_MAX]){PEER, NODE_SELF});
+    engines_set_membership(box->engines, &(struct membership){.connected = node_bit(PEER)});
     for (unsigned tuples = 1; tuples <= TUPLES; tuples++) {
         give_to_first_worker(box, stray_ack(tuples), FOR_ONE + 1);
         box_settle(box, 0);

@@ -130,12 +130,12 @@ static enum status run_command(const struct invocation *invocation)
 {
     const char *path = invocation->socket ? invocation->socket : DEFAULT_CONTROL_SOCKET;
     bool streams = stream_is_asked_for(invocation);
-    bool patient = streams || json_object_get(invocation->params, "wait");
+    bool requirements = streams || json_object_get(invocation->params, "wait");
     struct session session = {.invocation = invocation, .view = view_of(invocation)};
     struct error error;
 
     session.table.columns = session.view->streamed;
-    session.connection = connection_open(path, patient, &error);
+    session.connection = connection_open(path, requirements, &error);
     if (!session.connection)
         return complain(STATUS_UNUSABLE, error.text);
 

@@ -8,7 +8,7 @@
 
 enum { NODES_MAX = 32 };
 
-struct patient {
+struct requirements {
     const struct config *config;
     const char *root;        /* what /sys and /proc lie under; empty for this machine */
     size_t bytes[NODES_MAX]; /* the memory that weir needs on each NUMA node */
@@ -29,7 +29,7 @@ struct findings {
     size_t count;
 };
 
-struct findings doctor_examine(const struct patient *patient);
+struct findings doctor_examine(const struct requirements *requirements);
 void findings_free(struct findings *findings);
 void findings_print(const struct findings *findings, FILE *out);
 size_t findings_count(const struct findings *findings, enum verdict verdict);
@@ -37,4 +37,4 @@ size_t findings_count(const struct findings *findings, enum verdict verdict);
 void findings_blame(const struct findings *findings, struct error *error);
 
 /* Whether every node has enough free, whatever `memory.hugepages` says. */
-bool doctor_finds_hugepages(const struct patient *patient, struct error *lack);
+bool doctor_finds_hugepages(const struct requirements *requirements, struct error *lack);

@@ -6,9 +6,9 @@
 enum { FULL_FOR_MS = 60000, FULL_ADDRESSES_MAX = 256 };
 
 /* The pool's addresses that had no port to spare for a flow lately. From any thread. */
-unsigned crew_full_addresses(const struct crew *crew, const struct snapshot *snapshot,
-                             const struct pool *pool, uint64_t now_ms,
-                             struct addr addresses[FULL_ADDRESSES_MAX]);
+unsigned engines_full_addresses(const struct engines *engines, const struct snapshot *snapshot,
+                                const struct pool *pool, uint64_t now_ms,
+                                struct addr addresses[FULL_ADDRESSES_MAX]);
 
 /* The most retired addresses that one worker's connections can keep. */
 enum { RETIRED_MAX = 1 << 14 };
@@ -19,8 +19,8 @@ struct retired_use {
 };
 
 /* Whether every worker has looked its flows over under this snapshot. From any thread. */
-bool crew_has_reviewed(const struct crew *crew, const struct snapshot *snapshot);
+bool engines_has_reviewed(const struct engines *engines, const struct snapshot *snapshot);
 /* It rises whenever a worker's list of retired addresses changes. From any thread. */
-uint64_t crew_retired_changes(const struct crew *crew);
+uint64_t engines_retired_changes(const struct engines *engines);
 /* On the worker's thread. Returns how many. */
 unsigned engine_list_retired(const struct engine *engine, struct retired_use uses[RETIRED_MAX]);

@@ -89,5 +89,5 @@ struct observation {
 
 typedef void engine_observer(void *context, const struct observation *observation);
 
-/* While an observer is set, every packet takes the general path. NULL removes it. */
+/* While an observer is set, every packet takes the slow path. NULL removes it. */
 void engine_observe(struct engine *engine, engine_observer *observer, void *context);

@@ -6,7 +6,7 @@
 #include "weir/net/keyed_hash.h"
 #include "weir/policy/account.h"
 
-struct crew_setup {
+struct engines_setup {
     unsigned workers;
     uint32_t flows;         /* over all workers */
     uint32_t neighbors;     /* for each */
@@ -21,21 +21,21 @@ struct crew_setup {
     } worker[WORKERS_MAX];
 };
 
-struct crew;
+struct engines;
 
 /* An upper bound on what one worker takes from its socket. Needs no EAL, sockets or mempools. */
-size_t crew_worker_bytes(const struct crew_setup *setup, unsigned needs);
+size_t engines_worker_bytes(const struct engines_setup *setup, unsigned needs);
 /* The most mbufs that one worker holds or has on their way to others. Likewise. */
-unsigned crew_worker_mbufs(const struct crew_setup *setup);
+unsigned engines_worker_mbufs(const struct engines_setup *setup);
 
-struct crew *crew_create(const struct crew_setup *setup, struct error *error);
+struct engines *engines_create(const struct engines_setup *setup, struct error *error);
 /* Also frees the mbufs that the engines hold. */
-void crew_free(struct crew *crew);
+void engines_free(struct engines *engines);
 
 /* Adds the tables that a snapshot needs, before it is published. Workers may be running. */
-bool crew_provide(struct crew *crew, unsigned needs, struct error *error);
+bool engines_provide(struct engines *engines, unsigned needs, struct error *error);
 
-unsigned crew_size(const struct crew *crew);
-struct engine *crew_engine(const struct crew *crew, unsigned worker);
-int crew_socket(const struct crew *crew, unsigned worker);
-const struct accounts *crew_accounts(const struct crew *crew);
+unsigned engines_count(const struct engines *engines);
+struct engine *engines_at(const struct engines *engines, unsigned worker);
+int engines_socket(const struct engines *engines, unsigned worker);
+const struct accounts *engines_accounts(const struct engines *engines);

@@ -1,12 +1,12 @@
 /*
- * What would become of a packet. The engine's own code decides: it runs in an understudy, which
+ * What would become of a packet. The engine's own code decides: it runs in a dry-run engine, which
  * reads the workers' tables and writes only its own.
  */
 #pragma once
 
 #include "weir/engine/inspect.h"
 
-struct forecast {
+struct explanation {
     enum packet_event fate; /* PACKET_FORWARDED, PACKET_CONSUMED, PACKET_DROPPED or PACKET_HELD */
     enum drop reason;
     const char *note; /* as in an observation */
@@ -26,15 +26,15 @@ struct forecast {
     uint8_t frame[DROP_EXAMPLE_BYTES];
 };
 
-struct rehearsal;
+struct explainer;
 
 /* For the control side. For ICMP, the packet is an echo request unless it has `dst_port`. */
-struct rehearsal *rehearsal_create(const struct crew *crew, const struct tuple *tuple,
+struct explainer *explainer_create(const struct engines *engines, const struct tuple *tuple,
                                    unsigned port, struct error *error);
-void rehearsal_free(struct rehearsal *rehearsal);
+void explainer_free(struct explainer *explainer);
 
 /* The worker whose thread must take the next step. False once there is none. */
-bool rehearsal_next(const struct rehearsal *rehearsal, unsigned *worker);
+bool explainer_next(const struct explainer *explainer, unsigned *worker);
 /* On that thread, after engine_begin(). The snapshot must stay the same through all steps. */
-void rehearsal_step(struct engine *engine, struct rehearsal *rehearsal);
-const struct forecast *rehearsal_forecast(const struct rehearsal *rehearsal);
+void explainer_step(struct engine *engine, struct explainer *explainer);
+const struct explanation *explainer_result(const struct explainer *explainer);

@@ -17,13 +17,14 @@ struct counters {
 
 /* From any thread. */
 void engine_counters(const struct engine *engine, struct counters *counters);
-void crew_counters(const struct crew *crew, struct counters *sum);
+void engines_counters(const struct engines *engines, struct counters *sum);
 uint64_t counters_dropped(const struct counters *counters);
 /* The counters of an id, summed over the workers. */
-struct account crew_account(const struct crew *crew, uint32_t id);
-uint64_t crew_service_events(const struct crew *crew, uint32_t id, enum service_event event);
+struct account engines_account(const struct engines *engines, uint32_t id);
+uint64_t engines_service_events(const struct engines *engines, uint32_t id,
+                                enum service_event event);
 /* For a service's id that is being reclaimed: zeroes its events and what was learned about it. */
-void crew_forget_service(struct crew *crew, uint32_t id);
+void engines_forget_service(struct engines *engines, uint32_t id);
 /* Where the worker's flow records lie, for asking the kernel which node that is. */
 const void *engine_flow_memory(const struct engine *engine);
 

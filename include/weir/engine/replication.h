@@ -63,14 +63,14 @@ struct membership {
 };
 
 /* Before the workers start. `backups` has each node's, or the node itself if it has none. */
-void crew_join(struct crew *crew, const uint8_t backups[CLUSTER_NODES_MAX]);
+void engines_join(struct engines *engines, const uint8_t backups[CLUSTER_NODES_MAX]);
 
 /* The rest are for the control core, while the workers run. */
 
-void crew_set_membership(struct crew *crew, const struct membership *membership);
+void engines_set_membership(struct engines *engines, const struct membership *membership);
 /* The fewest notes that any worker has room for. */
-unsigned crew_note_room(const struct crew *crew);
-bool crew_has_read_notes(const struct crew *crew);
+unsigned engines_note_room(const struct engines *engines);
+bool engines_has_read_notes(const struct engines *engines);
 bool engine_put_note(struct engine *engine, const struct note *note);
 unsigned engine_take_notes(struct engine *engine, struct note *notes, unsigned room);
 
@@ -90,4 +90,4 @@ struct replication_counters {
 #undef X
 };
 
-struct replication_counters crew_replication_counters(const struct crew *crew);
+struct replication_counters engines_replication_counters(const struct engines *engines);

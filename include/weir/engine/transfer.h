@@ -14,16 +14,16 @@ unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,
 
 /*
  * Takes up to BURST_MAX flows whose original tuples this worker owns, with ids and ports of the
- * current snapshot. Some need other workers' answers, which engine_read_mail() or engine_work()
+ * current snapshot. Some need other workers' answers, which engine_read_messages() or engine_work()
  * brings. One that has expired, or whose tuples are taken, is left out.
  */
 void engine_import_flows(struct engine *engine, const struct portable_flow *flows, unsigned count);
 /* Does nothing unless this worker owns the client, and has no backend for it yet. */
 void engine_import_client(struct engine *engine, const struct portable_client *in);
 /* True if there was any. */
-bool engine_read_mail(struct engine *engine);
+bool engine_read_messages(struct engine *engine);
 
-unsigned crew_owner(const struct crew *crew, const struct tuple *tuple);
+unsigned engines_owner(const struct engines *engines, const struct tuple *tuple);
 
 struct hash_key engine_cookie_secret(const struct engine *engine);
 /* Also accepts, for as long as they can be valid, cookies that it has not itself sent. */

@@ -24,7 +24,7 @@ void dataplane_set_clock(struct dataplane *dataplane, uint64_t now_ms);
 void dataplane_close(struct dataplane *dataplane);
 
 const struct host_facts *dataplane_facts(const struct dataplane *dataplane);
-struct crew *dataplane_crew(const struct dataplane *dataplane);
+struct engines *dataplane_engines(const struct dataplane *dataplane);
 
 /*
  * Provides the tables that the snapshot needs, swaps it in, and returns once no worker uses the

@@ -4,7 +4,7 @@
 #include "weir/net/tuple.h"
 #include "weir/net/wire.h"
 
-struct glance {
+struct dissection {
     uint16_t ether_type; /* within any tags */
     uint16_t vlan;       /* of the outer tag, or 0 */
     bool has_addresses;  /* IP, or ARP */
@@ -16,16 +16,16 @@ struct glance {
 };
 
 /* `payload` follows an Ethernet header of this type. */
-struct glance glance_at(uint16_t ether_type, const uint8_t *payload, size_t size);
-struct glance glance_at_frame(const uint8_t *frame, size_t size);
+struct dissection dissect(uint16_t ether_type, const uint8_t *payload, size_t size);
+struct dissection dissect_frame(const uint8_t *frame, size_t size);
 /* Likewise, for a frame of which only the start was kept. */
-struct glance glance_at_part(const uint8_t *frame, size_t kept, size_t size);
+struct dissection dissect_part(const uint8_t *frame, size_t kept, size_t size);
 
 /* One of its addresses, with the port if it has ports. */
-struct text glance_end(const struct glance *glance, const struct addr *addr, be16 port);
+struct text dissection_end(const struct dissection *dissection, const struct addr *addr, be16 port);
 
-struct glance_text {
+struct dissection_text {
     char text[224];
 };
 
-struct glance_text glance_text(const struct glance *glance);
+struct dissection_text dissection_text(const struct dissection *dissection);

@@ -23,7 +23,7 @@ struct platform_plan {
 };
 
 struct platform {
-    struct crew_setup setup; /* all but `secret` and `offline` */
+    struct engines_setup setup; /* all but `secret` and `offline` */
     bool hugepages;
     unsigned pools;
     unsigned needs; /* the NEED_ bits that there is memory for */
@@ -36,11 +36,11 @@ struct platform {
  */
 bool platform_start(struct platform *platform, const struct platform_plan *plan,
                     struct error *error);
-/* Finds memory for the tables that crew_provide() is about to add. Workers may be running. */
+/* Finds memory for the tables that engines_provide() is about to add. Workers may be running. */
 bool platform_provide(struct platform *platform, unsigned needs, struct error *error);
 
 /* What a live plan asks of the machine. Starts nothing. */
-struct patient platform_patient(const struct platform_plan *plan);
+struct requirements platform_requirements(const struct platform_plan *plan);
 
 /* The bytes after its headroom that an mbuf needs for this MTU. A multiple of 1024. */
 unsigned frame_room(unsigned mtu);

@@ -22,14 +22,14 @@ struct announcements {
 /* Sorts them, and keeps the best of each prefix. */
 void announcements_settle(struct announcements *announcements);
 
-struct beacon;
+struct route_export;
 
-struct beacon *beacon_open(uint32_t table, struct error *error);
-void beacon_close(struct beacon *beacon);
+struct route_export *route_export_open(uint32_t table, struct error *error);
+void route_export_close(struct route_export *route_export);
 
 /* Makes the table hold these, which are settled. What the kernel refuses is logged. */
-void beacon_show(struct beacon *beacon, struct announcements wanted);
+void route_export_show(struct route_export *route_export, struct announcements wanted);
 /* Puts back what went with a flush of the table, or with the tap. */
-void beacon_mend(struct beacon *beacon, struct announcements wanted);
+void route_export_mend(struct route_export *route_export, struct announcements wanted);
 /* What the table holds. Valid until the next change. */
-struct announcements beacon_shown(const struct beacon *beacon);
+struct announcements route_export_shown(const struct route_export *route_export);

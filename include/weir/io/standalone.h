@@ -8,10 +8,10 @@ struct standalone {
     struct platform platform;
     struct compiler *compiler;
     struct snapshot *snapshot;
-    struct crew *crew;
+    struct engines *engines;
 };
 
-/* `offline` is as in crew_setup. The same seed makes the same choices. */
+/* `offline` is as in engines_setup. The same seed makes the same choices. */
 bool standalone_start(struct standalone *standalone, const struct platform_plan *plan, bool offline,
                       uint64_t seed, struct error *error);
 /* Also after a failure, or on a zeroed one. The engines stay, as the platform does. */

@@ -6,5 +6,5 @@
 #include "weir/config/model.h"
 #include "weir/engine/engines.h"
 
-json_t *stats_json(const struct crew *crew, const struct config *config,
+json_t *stats_json(const struct engines *engines, const struct config *config,
                    const struct snapshot *snapshot);

@@ -14,7 +14,7 @@
 enum { QUEUES_MAX = WORKERS_MAX };
 
 /* What all workers read, and only the control core writes. */
-struct bulletin {
+struct worker_shared {
     const struct snapshot *snapshot;
     struct rte_rcu_qsbr *readers;
     bool may_sleep;
@@ -23,16 +23,16 @@ struct bulletin {
 };
 
 /* The workers' clock starts at the wall's, so that cookies outlast a restart, but never jumps. */
-void bulletin_set_clock(struct bulletin *bulletin);
-uint64_t bulletin_now_ms(const struct bulletin *bulletin);
+void worker_shared_set_clock(struct worker_shared *worker_shared);
+uint64_t worker_shared_now_ms(const struct worker_shared *worker_shared);
 
-struct inlet {
+struct rx_source {
     struct queue *queue;
     unsigned device;
 };
 
 /* Has a queue or a ring to a thread that has one. Every ring has one writer and one reader. */
-struct outlet {
+struct tx_target {
     struct queue *queue;
     struct rte_ring *ring;
 };
@@ -45,9 +45,9 @@ struct worker_call {
 struct worker {
     unsigned index;
     struct engine *engine;
-    const struct bulletin *bulletin;
+    const struct worker_shared *worker_shared;
     struct rte_ring *from_host; /* or NULL */
-    unsigned inlet_count, relay_count;
+    unsigned rx_source_count, relay_count;
     uint64_t pulsed; /* a bit for each device whose driver needs bursts even with nothing to send */
     const struct worker_call *call; /* set while the control core waits */
 
@@ -55,24 +55,24 @@ struct worker {
     uint64_t busy_cycles, total_cycles;
     pid_t thread;
 
-    struct outlet outlets[HOST_DEVICE + 1];
-    struct inlet inlets[DEVICES_MAX * QUEUES_MAX];
+    struct tx_target tx_targets[HOST_DEVICE + 1];
+    struct rx_source rx_sources[DEVICES_MAX * QUEUES_MAX];
     /* Rings from workers that lack a queue, each with the queue that it leads to. */
-    struct outlet relays[DEVICES_MAX * WORKERS_MAX];
+    struct tx_target relays[DEVICES_MAX * WORKERS_MAX];
 
     alignas(RTE_CACHE_LINE_SIZE) sem_t alarm;
     sem_t answered;
 };
 
 /* Has no inlets or outlets yet. NULL if the socket is out of memory. Free it with rte_free(). */
-struct worker *worker_create(unsigned index, struct engine *engine, const struct bulletin *bulletin,
-                             int socket);
+struct worker *worker_create(unsigned index, struct engine *engine,
+                             const struct worker_shared *worker_shared, int socket);
 /* Likewise. */
 struct rte_rcu_qsbr *worker_readers_create(unsigned workers);
 
 /* Polls everything once. `cycles` is the TSC now. True if there was work. */
 bool worker_turn(struct worker *worker, uint64_t cycles);
-/* Takes a worker's turns until the bulletin says stop. For rte_eal_remote_launch(). */
+/* Takes a worker's turns until the shared state says stop. For rte_eal_remote_launch(). */
 int worker_run(void *argument);
 
 /* These two are for the control core. */

@@ -155,7 +155,7 @@ static inline void packet_build_tcp(struct packet *packet, struct rte_mbuf *mbuf
         sum_bytes(ip_addresses(packet->ip, packet->family), 2 * (size_t)addr_size(packet->family)));
 }
 
-enum icmp_complaint { COMPLAINT_TTL, COMPLAINT_TOO_BIG, COMPLAINT_PORT };
+enum icmp_error_kind { ICMP_ERROR_TTL, ICMP_ERROR_TOO_BIG, ICMP_ERROR_PORT };
 
 /* The most that an ICMP error may have after its IP header (RFC 1812, 4443). */
 static inline unsigned icmp_error_room(enum family family)
@@ -165,7 +165,7 @@ static inline unsigned icmp_error_room(enum family family)
 
 /* An ICMP error from `src` that quotes as much of `offender` as there is room for. */
 void packet_build_error(struct packet *packet, struct rte_mbuf *mbuf, const struct addr *src,
-                        const struct packet *offender, enum icmp_complaint complaint, uint32_t mtu);
+                        const struct packet *offender, enum icmp_error_kind kind, uint32_t mtu);
 
 /* Turns an echo request into its reply, in place. */
 void packet_reflect_echo(struct packet *packet);

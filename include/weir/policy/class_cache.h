@@ -6,7 +6,7 @@
 struct route;
 struct snapshot;
 
-/* How packets pass between a stranger and one address of a static rule. */
+/* How packets pass between an external address and one address of a static rule. */
 struct static_way {
     struct addr flip;          /* the bits in which the inside and outside prefixes differ */
     const struct route *route; /* to the inside; NULL if more than the rule bears on them */
@@ -15,31 +15,32 @@ struct static_way {
     bool checksum_neutral;
 };
 
-enum { SURVEY_BLOCKS = 1 << 16 };
+enum { CLASS_CACHE_BLOCKS = 1 << 16 };
 
-struct survey {
+struct class_cache {
     bool proxying;           /* some service answers with cookies */
     struct static_way *ways; /* by rule */
-    /* A bit for each IPv4 /16 that holds only strangers. */
-    uint32_t far[SURVEY_BLOCKS / 32];
+    /* A bit for each IPv4 /16 that holds only external addresses. */
+    uint32_t far[CLASS_CACHE_BLOCKS / 32];
 };
 
 /* The last step of making a snapshot. */
-void survey_make(struct snapshot *snapshot);
-void survey_free(struct survey *survey);
+void class_cache_make(struct snapshot *snapshot);
+void class_cache_free(struct class_cache *class_cache);
 
-struct static_way survey_way(const struct snapshot *snapshot, uint32_t rule, struct addr inside,
-                             struct addr outside);
+struct static_way class_cache_way(const struct snapshot *snapshot, uint32_t rule,
+                                  struct addr inside, struct addr outside);
 /* Then a flow may translate its packets otherwise than the rule for their way out would. */
-bool survey_has_several_rules(const struct snapshot *snapshot, const struct addr *inside);
+bool class_cache_has_several_rules(const struct snapshot *snapshot, const struct addr *inside);
 
-/* A stranger is a routable address known only to routes, or to a rule for every source. */
-bool survey_is_stranger(const struct snapshot *snapshot, struct addr addr);
+/* An external address is a routable address known only to routes, or to a rule for every source. */
+bool class_cache_is_external(const struct snapshot *snapshot, struct addr addr);
 
-/* True for most IPv4 strangers, and for nothing else. */
-static inline bool survey_is_far(const struct survey *survey, const struct addr *addr)
+/* True for most IPv4 external addresses, and for nothing else. */
+static inline bool class_cache_is_far(const struct class_cache *class_cache,
+                                      const struct addr *addr)
 {
     uint32_t block = ntohl(addr_ipv4(addr)) >> 16;
 
-    return addr_family(addr) == IPV4 && survey->far[block / 32] >> block % 32 & 1;
+    return addr_family(addr) == IPV4 && class_cache->far[block / 32] >> block % 32 & 1;
 }

@@ -144,7 +144,8 @@ struct target {
     bool reset_on_timeout;
     bool translates_source; /* it is a NAT rule, or was one */
     enum fate fate;
-    uint32_t heir; /* of a removed backend: the id that it has had since it came back, or ID_NONE */
+    uint32_t successor_id; /* of a removed backend: the id that it has had since it came back, or
+                              ID_NONE */
 };
 
 /* A next hop that is worth resolving before a packet needs it. */
@@ -221,7 +222,7 @@ struct snapshot {
     struct prefix_table *static_inside_table;
     struct prefix_table *static_outside_table;
 
-    struct survey survey;
+    struct class_cache class_cache;
 };
 
 /* Each of these gives NULL when there is none. */
@@ -279,7 +280,7 @@ static inline bool snapshot_has_retired(const struct snapshot *snapshot, const s
 
 static inline bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr)
 {
-    return !survey_is_far(&snapshot->survey, addr) &&
+    return !class_cache_is_far(&snapshot->class_cache, addr) &&
            (snapshot_configures(snapshot, addr) || snapshot_has_retired(snapshot, addr));
 }
 
@@ -288,7 +289,7 @@ static inline bool snapshot_is_snat_source(const struct snapshot *snapshot, cons
 {
     struct prefix_cursor cursor = {0};
 
-    return snapshot->snat_table && !survey_is_far(&snapshot->survey, addr) &&
+    return snapshot->snat_table && !class_cache_is_far(&snapshot->class_cache, addr) &&
            prefix_table_next(snapshot->snat_table, addr, &cursor) != PREFIX_NONE &&
            prefix_written_length(&(struct prefix){*addr, cursor.length});
 }

@@ -129,7 +129,7 @@ static bool run_steps(struct compilation *c)
     compile_announced(c);
     compile_groups(c);
     compile_routing_serial(c);
-    survey_make(c->snapshot);
+    class_cache_make(c->snapshot);
     return true;
 }
 
@@ -225,10 +225,10 @@ void snapshot_free(struct snapshot *snapshot)
     free(snapshot->targets);
     free(snapshot->retired);
     prefix_table_release(snapshot->retired_table);
-    survey_free(&snapshot->survey);
+    class_cache_free(&snapshot->class_cache);
     static_rules_release(compiled->statics);
     free(compiled->listeners);
     free(compiled->forwards);
-    free(compiled->remnants);
+    free(compiled->tombstones);
     free(compiled);
 }

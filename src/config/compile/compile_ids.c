@@ -85,19 +85,19 @@ static void target_present(struct compilation *c)
     }
 }
 
-static int compare_remnant(const void *id, const void *remnant)
+static int compare_tombstone(const void *id, const void *tombstone)
 {
-    return (int)*(const uint32_t *)id - (int)((const struct remnant *)remnant)->id;
+    return (int)*(const uint32_t *)id - (int)((const struct tombstone *)tombstone)->id;
 }
 
-static const struct remnant *remnant_of(const struct snapshot *snapshot, uint32_t id)
+static const struct tombstone *tombstone_of(const struct snapshot *snapshot, uint32_t id)
 {
     const struct compiled *compiled = compiled_of(snapshot);
 
-    if (!compiled->remnant_count)
+    if (!compiled->tombstone_count)
         return NULL;
-    return bsearch(&id, compiled->remnants, compiled->remnant_count, sizeof(struct remnant),
-                   compare_remnant);
+    return bsearch(&id, compiled->tombstones, compiled->tombstone_count, sizeof(struct tombstone),
+                   compare_tombstone);
 }
 
 static bool is_watched_tcp(const struct target *target)
@@ -134,25 +134,25 @@ static struct key backend_key(const struct target *target)
     return key;
 }
 
-static void target_removed(struct compilation *c, uint32_t id, struct remnant *remnant)
+static void target_removed(struct compilation *c, uint32_t id, struct tombstone *tombstone)
 {
     const struct target never_published = {.timeouts = &c->snapshot->timeouts, .fate = FATE_END};
     const struct target *before =
         id < c->previous->target_count ? &c->previous->targets[id] : &never_published;
-    const struct remnant *earlier = remnant_of(c->previous, id);
+    const struct tombstone *earlier = tombstone_of(c->previous, id);
     const struct service *service = c->snapshot->targets[c->compiler->ids[id].parent].service;
 
-    *remnant = earlier ? *earlier : (struct remnant){.id = id, .timeouts = *before->timeouts};
+    *tombstone = earlier ? *earlier : (struct tombstone){.id = id, .timeouts = *before->timeouts};
     if (service)
-        remnant->timeouts = service->timeouts;
+        tombstone->timeouts = service->timeouts;
     if (before->backend) {
-        remnant->service = service_key(before);
-        remnant->backend = backend_key(before);
+        tombstone->service = service_key(before);
+        tombstone->backend = backend_key(before);
     }
     if (before->backend && before->service->options.mode == MODE_DNAT)
-        remnant->dnat_backend = before->backend->options.endpoint.addr;
+        tombstone->dnat_backend = before->backend->options.endpoint.addr;
     c->snapshot->targets[id] = (struct target){
-        .timeouts = &remnant->timeouts,
+        .timeouts = &tombstone->timeouts,
         .reset_on_timeout = before->reset_on_timeout,
         .translates_source = before->translates_source,
         .fate = earlier ? before->fate : fate_on_leaving(c, before),
@@ -167,12 +167,12 @@ static void target_absent(struct compilation *c)
 
     for (uint32_t id = 0; id < snapshot->target_count; id++)
         removed += !snapshot->targets[id].timeouts && c->compiler->ids[id].taken;
-    compiled->remnants = xcalloc(removed, sizeof(struct remnant));
+    compiled->tombstones = xcalloc(removed, sizeof(struct tombstone));
     for (uint32_t id = 0; id < snapshot->target_count; id++) {
         if (snapshot->targets[id].timeouts)
             continue;
         if (c->compiler->ids[id].taken)
-            target_removed(c, id, &compiled->remnants[compiled->remnant_count++]);
+            target_removed(c, id, &compiled->tombstones[compiled->tombstone_count++]);
         else
             snapshot->targets[id] =
                 (struct target){.timeouts = &snapshot->timeouts, .fate = FATE_END};
@@ -206,22 +206,22 @@ static bool is_ending(const struct compilation *c, uint32_t id)
  * A backend that comes back, or whose service has moved, has a new id while its old flows run on.
  * To the operator they are that backend's, so they end when its own do.
  */
-static void tie_remnants(struct compilation *c)
+static void tie_tombstones(struct compilation *c)
 {
     struct key_map ids = map_namesakes(c);
     struct target *targets = c->snapshot->targets;
 
-    for (uint32_t i = 0; i < c->compiled->remnant_count; i++) {
-        const struct remnant *remnant = &c->compiled->remnants[i];
-        uint32_t namesake = key_map_find(&ids, remnant->backend);
+    for (uint32_t i = 0; i < c->compiled->tombstone_count; i++) {
+        const struct tombstone *tombstone = &c->compiled->tombstones[i];
+        uint32_t namesake = key_map_find(&ids, tombstone->backend);
 
-        if (is_ending(c, namesake) || is_ending(c, key_map_find(&ids, remnant->service)))
-            targets[remnant->id].fate = FATE_END;
+        if (is_ending(c, namesake) || is_ending(c, key_map_find(&ids, tombstone->service)))
+            targets[tombstone->id].fate = FATE_END;
         if (namesake == INDEX_NONE || !targets[namesake].backend)
             continue;
-        targets[remnant->id].heir = namesake;
-        if (targets[remnant->id].fate != FATE_END)
-            targets[remnant->id].fate =
+        targets[tombstone->id].successor_id = namesake;
+        if (targets[tombstone->id].fate != FATE_END)
+            targets[tombstone->id].fate =
                 is_watched_tcp(&targets[namesake]) ? FATE_WATCH : FATE_FINISH;
     }
     key_map_free(&ids);
@@ -234,7 +234,7 @@ static bool flows_are_affected(const struct compilation *c)
         const struct target *before = &c->previous->targets[id], *now = &c->snapshot->targets[id];
         bool unnamed = id != ID_NONE && !before->service && !before->rule;
 
-        if (unnamed && (before->fate == FATE_END || !remnant_of(c->snapshot, id)))
+        if (unnamed && (before->fate == FATE_END || !tombstone_of(c->snapshot, id)))
             continue;
         if (before->fate != now->fate ||
             memcmp(before->timeouts, now->timeouts, sizeof(struct timeouts)) != 0)
@@ -251,8 +251,8 @@ void compile_targets(struct compilation *c)
     snapshot->targets = xcalloc(snapshot->target_count, sizeof(struct target));
     target_present(c);
     target_absent(c);
-    if (c->compiled->remnant_count)
-        tie_remnants(c);
+    if (c->compiled->tombstone_count)
+        tie_tombstones(c);
     snapshot->flows_serial = !c->previous->serial || flows_are_affected(c)
                                  ? snapshot->serial
                                  : c->previous->flows_serial;
@@ -265,7 +265,7 @@ static bool snapshot_uses(const struct snapshot *snapshot, uint32_t id)
         return false;
     if (snapshot->targets[id].service || snapshot->targets[id].rule)
         return true;
-    return snapshot->targets[id].fate == FATE_LIVE && !remnant_of(snapshot, id);
+    return snapshot->targets[id].fate == FATE_LIVE && !tombstone_of(snapshot, id);
 }
 
 /*

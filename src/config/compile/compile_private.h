@@ -7,7 +7,7 @@
 #include "config/key_map.h"
 
 /* What the flows of a removed thing still need. */
-struct remnant {
+struct tombstone {
     uint32_t id;
     struct timeouts timeouts;
     struct addr dnat_backend;    /* or unset */
@@ -23,8 +23,8 @@ struct compiled {
     struct static_rules *statics;
     struct listener *listeners;    /* of all sites */
     struct port_forward *forwards; /* likewise */
-    struct remnant *remnants;      /* by rising id */
-    uint32_t remnant_count;
+    struct tombstone *tombstones;  /* by rising id */
+    uint32_t tombstone_count;
     uint64_t routing_digest;
 };
 

@@ -60,8 +60,8 @@ static void add_dnat_backends(struct compilation *c, struct key_map *indexes)
             site_at(snapshot, indexes, &service->backends[j].options.endpoint.addr)->dnat_backend =
                 true;
     }
-    for (uint32_t i = 0; i < c->compiled->remnant_count; i++) {
-        const struct addr *addr = &c->compiled->remnants[i].dnat_backend;
+    for (uint32_t i = 0; i < c->compiled->tombstone_count; i++) {
+        const struct addr *addr = &c->compiled->tombstones[i].dnat_backend;
 
         if (!addr_is_unset(addr))
             site_at(snapshot, indexes, addr)->dnat_backend = true;
@@ -81,7 +81,7 @@ void compile_sites(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
     size_t capacity = (size_t)snapshot->port_count * PORT_ADDRESSES_MAX + snapshot->service_count +
-                      count_backends(snapshot) + c->compiled->remnant_count;
+                      count_backends(snapshot) + c->compiled->tombstone_count;
     struct key_map indexes = key_map_create(capacity);
 
     snapshot->sites = xreallocarray(NULL, capacity, sizeof(struct site));

@@ -175,7 +175,7 @@ void handle_backend_drain(struct running *running, struct call *call)
 
     const struct drain_wait *wait = call->state;
     const struct backend *backend = &running->snapshot->services[at.service].backends[at.backend];
-    uint64_t open = registry_account(running->registry, running->crew, backend->id).open;
+    uint64_t open = registry_account(running->registry, running->engines, backend->id).open;
     bool waits = call_flag(call, "wait") || call_text(call, "wait");
 
     running_check_drain(running, at.service, at.backend);

@@ -27,7 +27,7 @@ static json_t *peer_json(const struct peer_status *peer)
 
 static json_t *counters_json(const struct running *running)
 {
-    struct replication_counters counters = crew_replication_counters(running->crew);
+    struct replication_counters counters = engines_replication_counters(running->engines);
     const struct member members[] = {
         {"connections_refused", json_count(cluster_refusals(running->cluster))},
 #define X(member, help) {#member, json_count(counters.member)},

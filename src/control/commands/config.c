@@ -56,7 +56,7 @@ static bool check_unedited(const struct running *running, struct error *error)
 
     struct config *file = read_file(running, &report);
     bool unedited =
-        file && (config_equal(file, running->filed) || config_equal(file, running->config));
+        file && (config_equal(file, running->on_disk) || config_equal(file, running->config));
 
     if (!unedited)
         fail(error,
@@ -77,8 +77,8 @@ void handle_config_save(struct running *running, struct call *call)
 
     if (text && (call_flag(call, "force") || check_unedited(running, &error)) &&
         save_file(running->path, text, &saved, &error)) {
-        config_free(running->filed);
-        running->filed = running_draft(running);
+        config_free(running->on_disk);
+        running->on_disk = running_draft(running);
         state_file_checkpoint(running);
         log_info("saved the running configuration to %s", saved.path);
         call->result =

@@ -20,10 +20,10 @@ static json_t *example_json(const struct running *running, const struct drop_exa
         return json_null();
 
     const struct snapshot *snapshot = running->snapshot;
-    struct glance glance = glance_at_part(example->bytes, example->kept, example->size);
+    struct dissection dissection = dissect_part(example->bytes, example->kept, example->size);
     bool has_port = example->port < snapshot->port_count;
     const struct member members[] = {
-        {"packet", json_text(glance_text(&glance).text)},
+        {"packet", json_text(dissection_text(&dissection).text)},
         {"port", json_text(has_port ? snapshot->ports[example->port].name : NULL)},
         {"age_ms", json_count(dataplane_now_ms(running->dataplane) - example->at_ms)},
         {"data", json_hex(example->bytes, example->kept)},
@@ -47,7 +47,7 @@ static json_t *drop_json(const struct running *running, enum drop reason, uint64
     const struct member members[] = {
         {"reason", json_text(drop_name(reason))},
         {"count", json_count(count)},
-        {"rate", json_real(lookout_drop_rate(running->lookout, reason, count))},
+        {"rate", json_real(event_hub_drop_rate(running->event_hub, reason, count))},
         {"example", example_json(running, example)},
         {"full_addresses", full_addresses_json(running, reason)},
         {"advice", json_text(drop_advice(reason))},
@@ -68,8 +68,8 @@ void handle_drops(struct running *running, struct call *call)
     enum drop order[DROP_COUNT];
     struct counters counters;
 
-    crew_counters(running->crew, &counters);
-    for (unsigned worker = 0; worker < crew_size(running->crew); worker++)
+    engines_counters(running->engines, &counters);
+    for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
         dataplane_call(running->dataplane, worker, collect_examples, examples);
     for (int i = 0; i < DROP_COUNT; i++)
         order[i] = i;

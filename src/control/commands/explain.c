@@ -58,32 +58,33 @@ static bool read_port(const struct snapshot *snapshot, struct call *call, const 
     return *port != PORT_NONE || call_refuse(call, "there is no port `%s`", name);
 }
 
-static json_t *next_hop_json(const struct snapshot *snapshot, const struct forecast *forecast)
+static json_t *next_hop_json(const struct snapshot *snapshot, const struct explanation *explanation)
 {
-    if (!forecast->has_neighbor)
+    if (!explanation->has_neighbor)
         return json_null();
 
-    json_t *hop = neighbor_json(snapshot, &forecast->neighbor);
+    json_t *hop = neighbor_json(snapshot, &explanation->neighbor);
 
     json_object_del(hop, "port");
-    if (!forecast->neighbor_known)
+    if (!explanation->neighbor_known)
         json_object_set_new(hop, "state", json_string("unknown"));
     return hop;
 }
 
-static json_t *departure_json(const struct snapshot *snapshot, const struct forecast *forecast,
-                              const struct glance *glance)
+static json_t *departure_json(const struct snapshot *snapshot,
+                              const struct explanation *explanation,
+                              const struct dissection *dissection)
 {
-    if (forecast->fate != PACKET_FORWARDED)
+    if (explanation->fate != PACKET_FORWARDED)
         return json_null();
 
-    const struct tuple *tuple = &glance->tuple;
+    const struct tuple *tuple = &dissection->tuple;
     const struct member members[] = {
-        {"port", json_text(snapshot->ports[forecast->port].name)},
-        {"to_host", json_boolean(forecast->to_host)},
-        {"src", json_text(glance_end(glance, &tuple->src, tuple->src_port).text)},
-        {"dst", json_text(glance_end(glance, &tuple->dst, tuple->dst_port).text)},
-        {"next_hop", next_hop_json(snapshot, forecast)},
+        {"port", json_text(snapshot->ports[explanation->port].name)},
+        {"to_host", json_boolean(explanation->to_host)},
+        {"src", json_text(dissection_end(dissection, &tuple->src, tuple->src_port).text)},
+        {"dst", json_text(dissection_end(dissection, &tuple->dst, tuple->dst_port).text)},
+        {"next_hop", next_hop_json(snapshot, explanation)},
     };
 
     return JSON_OF(members);
@@ -109,37 +110,38 @@ static const char *static_rule_name(const struct config *config, const struct tu
     return NULL;
 }
 
-static json_t *forecast_json(const struct running *running, const struct tuple *tuple,
-                             unsigned port, const struct forecast *forecast)
+static json_t *explanation_json(const struct running *running, const struct tuple *tuple,
+                                unsigned port, const struct explanation *explanation)
 {
-    struct glance glance = glance_at_frame(forecast->frame, forecast->size);
-    bool dropped = forecast->fate == PACKET_DROPPED;
+    struct dissection dissection = dissect_frame(explanation->frame, explanation->size);
+    bool dropped = explanation->fate == PACKET_DROPPED;
     const struct member members[] = {
         {"protocol", json_text(protocol_text(tuple->protocol))},
         {"packet", tuple_json(tuple)},
         {"port", json_text(running->snapshot->ports[port].name)},
-        {"worker", json_count(forecast->worker)},
-        {"fate", json_text(packet_event_name(forecast->fate))},
-        {"reason", json_text(dropped ? drop_name(forecast->reason) : NULL)},
-        {"advice", json_text(dropped ? drop_advice(forecast->reason) : NULL)},
-        {"note", json_text(forecast->note)},
-        {"cookie", json_boolean(forecast->cookie)},
-        {"flow_exists", json_boolean(forecast->flow_exists)},
-        {"flow", forecast->has_flow ? flow_json(running->registry, &forecast->flow) : json_null()},
-        {"out", departure_json(running->snapshot, forecast, &glance)},
+        {"worker", json_count(explanation->worker)},
+        {"fate", json_text(packet_event_name(explanation->fate))},
+        {"reason", json_text(dropped ? drop_name(explanation->reason) : NULL)},
+        {"advice", json_text(dropped ? drop_advice(explanation->reason) : NULL)},
+        {"note", json_text(explanation->note)},
+        {"cookie", json_boolean(explanation->cookie)},
+        {"flow_exists", json_boolean(explanation->flow_exists)},
+        {"flow",
+         explanation->has_flow ? flow_json(running->registry, &explanation->flow) : json_null()},
+        {"out", departure_json(running->snapshot, explanation, &dissection)},
     };
     json_t *object = JSON_OF(members);
 
-    add_owner(object, running->registry, forecast->id);
-    if (forecast->id == ID_NONE && forecast->fate == PACKET_FORWARDED)
+    add_owner(object, running->registry, explanation->id);
+    if (explanation->id == ID_NONE && explanation->fate == PACKET_FORWARDED)
         json_object_set_new(object, "rule",
-                            json_text(static_rule_name(running->config, tuple, &glance.tuple)));
+                            json_text(static_rule_name(running->config, tuple, &dissection.tuple)));
     return object;
 }
 
-static void take_step(struct engine *engine, void *rehearsal)
+static void take_step(struct engine *engine, void *explainer)
 {
-    rehearsal_step(engine, rehearsal);
+    explainer_step(engine, explainer);
 }
 
 void handle_explain(struct running *running, struct call *call)
@@ -151,14 +153,14 @@ void handle_explain(struct running *running, struct call *call)
     if (!read_tuple(call, &tuple) || !read_port(running->snapshot, call, &tuple.src, &port))
         return;
 
-    struct rehearsal *rehearsal = rehearsal_create(running->crew, &tuple, port, &error);
+    struct explainer *explainer = explainer_create(running->engines, &tuple, port, &error);
 
-    if (!rehearsal) {
+    if (!explainer) {
         call_refuse(call, "%s", error.text);
         return;
     }
-    while (rehearsal_next(rehearsal, &worker))
-        dataplane_call(running->dataplane, worker, take_step, rehearsal);
-    call->result = forecast_json(running, &tuple, port, rehearsal_forecast(rehearsal));
-    rehearsal_free(rehearsal);
+    while (explainer_next(explainer, &worker))
+        dataplane_call(running->dataplane, worker, take_step, explainer);
+    call->result = explanation_json(running, &tuple, port, explainer_result(explainer));
+    explainer_free(explainer);
 }

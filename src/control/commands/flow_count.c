@@ -21,38 +21,38 @@ struct shard {
     size_t size, count;
 };
 
-struct census {
+struct flow_counts {
     enum property property;
     struct hash_key secret;
     uint64_t flows, groups;
     struct shard shards[SHARDS];
 };
 
-struct census *census_create(const char *property)
+struct flow_counts *flow_counts_create(const char *property)
 {
     for (size_t i = 0; i < ARRAY_SIZE(properties); i++) {
         if (strcmp(property, properties[i]) != 0)
             continue;
 
-        struct census *census = xcalloc(1, sizeof(*census));
+        struct flow_counts *flow_counts = xcalloc(1, sizeof(*flow_counts));
 
-        census->property = i;
-        arc4random_buf(&census->secret, sizeof(census->secret));
-        return census;
+        flow_counts->property = i;
+        arc4random_buf(&flow_counts->secret, sizeof(flow_counts->secret));
+        return flow_counts;
     }
     return NULL;
 }
 
-void census_free(struct census *census)
+void flow_counts_free(struct flow_counts *flow_counts)
 {
-    for (unsigned i = 0; census && i < SHARDS; i++)
-        free(census->shards[i].slots);
-    free(census);
+    for (unsigned i = 0; flow_counts && i < SHARDS; i++)
+        free(flow_counts->shards[i].slots);
+    free(flow_counts);
 }
 
-static uint64_t hash_of_key(const struct census *census, const struct addr *key)
+static uint64_t hash_of_key(const struct flow_counts *flow_counts, const struct addr *key)
 {
-    return siphash(&census->secret, key, sizeof(*key));
+    return siphash(&flow_counts->secret, key, sizeof(*key));
 }
 
 static struct group *slot_for(const struct shard *shard, uint64_t hash, const struct addr *key)
@@ -64,7 +64,7 @@ static struct group *slot_for(const struct shard *shard, uint64_t hash, const st
     return &shard->slots[at];
 }
 
-static void grow(const struct census *census, struct shard *shard)
+static void grow(const struct flow_counts *flow_counts, struct shard *shard)
 {
     struct shard old = *shard;
 
@@ -74,7 +74,7 @@ static void grow(const struct census *census, struct shard *shard)
         const struct addr *key = &old.slots[i].key;
 
         if (old.slots[i].flows)
-            *slot_for(shard, hash_of_key(census, key), key) = old.slots[i];
+            *slot_for(shard, hash_of_key(flow_counts, key), key) = old.slots[i];
     }
     free(old.slots);
 }
@@ -93,23 +93,24 @@ static uint32_t number_of(enum property property, const struct registry *registr
     return flow->id;
 }
 
-void census_add(struct census *census, const struct registry *registry,
-                const struct flow_view *flow)
+void flow_counts_add(struct flow_counts *flow_counts, const struct registry *registry,
+                     const struct flow_view *flow)
 {
-    struct addr key = census->property == BY_SOURCE
-                          ? flow->tuples[ORIGINAL].src
-                          : (struct addr){.words = {number_of(census->property, registry, flow)}};
-    uint64_t hash = hash_of_key(census, &key);
-    struct shard *shard = &census->shards[hash % SHARDS];
+    struct addr key =
+        flow_counts->property == BY_SOURCE
+            ? flow->tuples[ORIGINAL].src
+            : (struct addr){.words = {number_of(flow_counts->property, registry, flow)}};
+    uint64_t hash = hash_of_key(flow_counts, &key);
+    struct shard *shard = &flow_counts->shards[hash % SHARDS];
 
     if (4 * shard->count >= 3 * shard->size)
-        grow(census, shard);
+        grow(flow_counts, shard);
 
     struct group *group = slot_for(shard, hash, &key);
 
     shard->count += !group->flows;
-    census->groups += !group->flows;
-    census->flows++;
+    flow_counts->groups += !group->flows;
+    flow_counts->flows++;
     *group = (struct group){key, group->flows + 1};
 }
 
@@ -121,12 +122,13 @@ static int largest_first(const void *left, const void *right)
 }
 
 /* `best` has room for twice `limit`. Only what may be among the largest is ever sorted. */
-static void choose_largest(const struct census *census, struct group *best, size_t limit)
+static void choose_largest(const struct flow_counts *flow_counts, struct group *best, size_t limit)
 {
     size_t count = 0;
     uint64_t floor = 0;
 
-    for (const struct shard *shard = census->shards; shard < census->shards + SHARDS; shard++) {
+    for (const struct shard *shard = flow_counts->shards; shard < flow_counts->shards + SHARDS;
+         shard++) {
         for (size_t i = 0; i < shard->size; i++) {
             if (shard->slots[i].flows <= floor)
                 continue;
@@ -161,17 +163,19 @@ static json_t *group_json(enum property property, const struct registry *registr
     return row;
 }
 
-json_t *census_result(const struct census *census, const struct registry *registry, uint64_t limit)
+json_t *flow_counts_result(const struct flow_counts *flow_counts, const struct registry *registry,
+                           uint64_t limit)
 {
-    size_t shown = limit < census->groups ? limit : census->groups;
+    size_t shown = limit < flow_counts->groups ? limit : flow_counts->groups;
     struct group *best = xcalloc(2 * shown + 1, sizeof(*best));
     json_t *counts = json_array();
 
     if (shown)
-        choose_largest(census, best, shown);
+        choose_largest(flow_counts, best, shown);
     for (size_t i = 0; i < shown; i++)
-        json_array_append_new(counts, group_json(census->property, registry, &best[i]));
+        json_array_append_new(counts, group_json(flow_counts->property, registry, &best[i]));
     free(best);
-    return json_pack("{ss so so so}", "by", properties[census->property], "counts", counts,
-                     "groups", json_count(census->groups), "total", json_count(census->flows));
+    return json_pack("{ss so so so}", "by", properties[flow_counts->property], "counts", counts,
+                     "groups", json_count(flow_counts->groups), "total",
+                     json_count(flow_counts->flows));
 }

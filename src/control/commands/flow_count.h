@@ -7,13 +7,14 @@
 
 #include "control/state/id_names.h"
 
-struct census;
+struct flow_counts;
 
 /* NULL if flows cannot be counted by that. */
-struct census *census_create(const char *property);
-void census_free(struct census *census);
+struct flow_counts *flow_counts_create(const char *property);
+void flow_counts_free(struct flow_counts *flow_counts);
 
-void census_add(struct census *census, const struct registry *registry,
-                const struct flow_view *flow);
+void flow_counts_add(struct flow_counts *flow_counts, const struct registry *registry,
+                     const struct flow_view *flow);
 /* The largest `limit` groups, and how many groups and flows there are in all. */
-json_t *census_result(const struct census *census, const struct registry *registry, uint64_t limit);
+json_t *flow_counts_result(const struct flow_counts *flow_counts, const struct registry *registry,
+                           uint64_t limit);

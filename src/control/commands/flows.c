@@ -18,7 +18,7 @@ struct flow_walk {
     unsigned worker, last_worker;
     unsigned pages;
     uint64_t total;
-    struct census *census;
+    struct flow_counts *flow_counts;
     struct flow_page page;
     struct flow_view found[ANSWER_FLOWS + FLOW_PAGE];
 };
@@ -53,7 +53,7 @@ static bool read_owner(const struct running *running, struct call *call, struct 
 bool flows_read_filter(const struct running *running, struct call *call, struct flow_filter *filter)
 {
     const char *protocol = call_text(call, "protocol"), *state = call_text(call, "state");
-    unsigned worker = call_number(call, "worker", 0), workers = crew_size(running->crew);
+    unsigned worker = call_number(call, "worker", 0), workers = engines_count(running->engines);
 
     *filter = (struct flow_filter){.registry = running->registry,
                                    .protocol = protocol ? protocol_named(protocol) : 0,
@@ -73,7 +73,7 @@ bool flows_read_filter(const struct running *running, struct call *call, struct 
 /* A cursor has the worker above the 32 bits of that worker's own cursor. */
 static bool start_walk(const struct running *running, struct call *call)
 {
-    unsigned workers = crew_size(running->crew);
+    unsigned workers = engines_count(running->engines);
     int64_t first = call_number(call, "worker", 0);
     int64_t last = call_number(call, "worker", workers - 1);
     int64_t cursor = call_number(call, "cursor", first << 32);
@@ -162,9 +162,9 @@ static void page_flows(struct running *running, struct call *call)
         answer_with_page(call, running->registry, walk, last);
 }
 
-static void release_census(void *walk)
+static void release_flow_counts(void *walk)
 {
-    census_free(((struct flow_walk *)walk)->census);
+    flow_counts_free(((struct flow_walk *)walk)->flow_counts);
 }
 
 static void count_flows(struct running *running, struct call *call, const char *property)
@@ -174,19 +174,19 @@ static void count_flows(struct running *running, struct call *call, const char *
 
     if (!walk)
         return;
-    call->release = release_census;
-    walk->census = walk->census ? walk->census : census_create(property);
-    if (!walk->census) {
+    call->release = release_flow_counts;
+    walk->flow_counts = walk->flow_counts ? walk->flow_counts : flow_counts_create(property);
+    if (!walk->flow_counts) {
         call_reject(call,
                     "flows are counted by state, source, service, backend or worker, not `%s`",
                     property);
         return;
     }
     for (unsigned i = 0; i < walk->page.count; i++)
-        census_add(walk->census, running->registry, &walk->page.flows[i]);
+        flow_counts_add(walk->flow_counts, running->registry, &walk->page.flows[i]);
     if (is_over(walk))
-        call->result =
-            census_result(walk->census, running->registry, limit < GROUPS_MAX ? limit : GROUPS_MAX);
+        call->result = flow_counts_result(walk->flow_counts, running->registry,
+                                          limit < GROUPS_MAX ? limit : GROUPS_MAX);
 }
 
 void handle_flows(struct running *running, struct call *call)

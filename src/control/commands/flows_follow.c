@@ -15,21 +15,21 @@ struct follower {
 };
 
 /* On a worker. Filters wait for the control core, which alone may read the registry. */
-static void on_flow(void *audience, const struct flow_view *flow, bool opened)
+static void on_flow(void *subscribers, const struct flow_view *flow, bool opened)
 {
     struct flow_record record = {*flow, opened};
 
-    for (unsigned seat = 0; seat < SEATS; seat++) {
-        struct watcher *watcher = audience_seat(audience, seat);
+    for (unsigned subscriber = 0; subscriber < SUBSCRIBER_SLOTS; subscriber++) {
+        struct watcher *watcher = subscribers_take_slot(subscribers, subscriber);
 
         if (watcher)
-            feed_put(watcher->feed, flow->worker, &record, sizeof(record), NULL, 0);
+            event_ring_put(watcher->event_ring, flow->worker, &record, sizeof(record), NULL, 0);
     }
 }
 
-static void observe(struct engine *engine, void *audience)
+static void observe(struct engine *engine, void *subscribers)
 {
-    engine_observe_flows(engine, audience ? on_flow : NULL, audience);
+    engine_observe_flows(engine, subscribers ? on_flow : NULL, subscribers);
 }
 
 static void write_event(FILE *out, struct watcher *watcher, const void *bytes, uint64_t time_ns)
@@ -56,13 +56,13 @@ static void leave(void *follower)
 static bool start(struct running *running, struct call *call)
 {
     struct follower *follower = call->state = xcalloc(1, sizeof(*follower));
-    struct audience *audience = &running->lookout->flow_audience;
+    struct subscribers *subscribers = &running->event_hub->flow_subscribers;
 
     follower->worker = call_number(call, "worker", -1);
     follower->limit = call_number(call, "limit", INT64_MAX);
     call->release = leave;
-    audience->observe = observe;
-    return call_may_stream(call) && watcher_join(&follower->watcher, audience, running, call);
+    subscribers->observe = observe;
+    return call_may_stream(call) && watcher_join(&follower->watcher, subscribers, running, call);
 }
 
 void flows_follow(struct running *running, struct call *call)

@@ -80,7 +80,7 @@ void handle_neighbors(struct running *running, struct call *call)
         return;
     drop_repeats(walk);
     walk->page = (struct neighbor_page){0};
-    if (++walk->worker < crew_size(running->crew))
+    if (++walk->worker < engines_count(running->engines))
         return;
 
     json_t *neighbors = json_array();

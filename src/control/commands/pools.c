@@ -16,8 +16,8 @@ static json_t *range_json(const struct address_range *range)
 void add_full_addresses(json_t *list, const struct running *running, const struct pool *pool)
 {
     struct addr full[FULL_ADDRESSES_MAX];
-    unsigned count = crew_full_addresses(running->crew, running->snapshot, pool,
-                                         dataplane_now_ms(running->dataplane), full);
+    unsigned count = engines_full_addresses(running->engines, running->snapshot, pool,
+                                            dataplane_now_ms(running->dataplane), full);
 
     for (unsigned i = 0; i < count; i++)
         json_array_append_new(list, json_text(addr_text(&full[i]).text));
@@ -46,7 +46,7 @@ static json_t *pool_json(const struct running *running, size_t index, struct ret
         {"addresses", addresses},
         {"ports", json_sprintf("%u-%u", pool->ports.first, pool->ports.last)},
         {"size", json_count(pool->size)},
-        {"ports_in_use", json_count(crew_account(running->crew, pool->id).flows)},
+        {"ports_in_use", json_count(engines_account(running->engines, pool->id).flows)},
         {"full", full},
         {"retired", retired},
     };

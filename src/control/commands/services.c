@@ -53,7 +53,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     const struct config_service *owner = &running->config->services.items[service];
     const struct config_backend *settings = &owner->backends.items[index];
     const struct backend *backend = &running->snapshot->services[service].backends[index];
-    struct account account = registry_account(running->registry, running->crew, backend->id);
+    struct account account = registry_account(running->registry, running->engines, backend->id);
     struct traffic traffic = {0};
     const struct member members[] = {
         {"address", json_text(backend_text(&backend->options.endpoint).text)},
@@ -73,13 +73,13 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     return object;
 }
 
-static json_t *events_json(const struct crew *crew, uint32_t id)
+static json_t *events_json(const struct engines *engines, uint32_t id)
 {
     json_t *events = json_object();
 
 #define X(event, name)                \
     json_object_set_new(events, name, \
-                        json_count(crew_service_events(crew, id, SERVICE_EVENT_##event)));
+                        json_count(engines_service_events(engines, id, SERVICE_EVENT_##event)));
     SERVICE_EVENTS(X)
 #undef X
     return events;
@@ -97,8 +97,8 @@ static json_t *setting_json(const struct running *running, size_t index, const c
 static json_t *service_json(const struct running *running, size_t index)
 {
     const struct service *service = &running->snapshot->services[index];
-    struct account account = crew_account(running->crew, service->id);
-    struct traffic traffic = registry_traffic(running->registry, running->crew, service);
+    struct account account = engines_account(running->engines, service->id);
+    struct traffic traffic = registry_traffic(running->registry, running->engines, service);
     json_t *backends = json_array();
     const struct member synproxy[] = {
         {"mode", setting_json(running, index, "synproxy")},
@@ -117,7 +117,7 @@ static json_t *service_json(const struct running *running, size_t index)
     json_t *object = JSON_OF(members);
 
     add_usage(object, &account, &traffic);
-    json_object_set_new(object, "events", events_json(running->crew, service->id));
+    json_object_set_new(object, "events", events_json(running->engines, service->id));
     for (size_t i = 0; i < service->backend_count; i++)
         json_array_append_new(backends, backend_json(running, index, i));
     json_object_set_new(object, "backends", backends);

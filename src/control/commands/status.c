@@ -10,7 +10,7 @@
 
 void handle_stats(struct running *running, struct call *call)
 {
-    call->result = stats_json(running->crew, running->config, running->snapshot);
+    call->result = stats_json(running->engines, running->config, running->snapshot);
 }
 
 static json_t *node_json(int node)
@@ -116,7 +116,7 @@ static json_t *worker_json(const struct running *running, size_t worker)
     struct counters counters;
 
     dataplane_worker_status(running->dataplane, worker, &status);
-    engine_counters(crew_engine(running->crew, worker), &counters);
+    engine_counters(engines_at(running->engines, worker), &counters);
 
     double busy =
         status.total_cycles ? (double)status.busy_cycles / (double)status.total_cycles : 0;
@@ -156,7 +156,7 @@ void handle_ports(struct running *running, struct call *call)
 
 void handle_workers(struct running *running, struct call *call)
 {
-    call->result = listing(running, "workers", crew_size(running->crew), worker_json);
+    call->result = listing(running, "workers", engines_count(running->engines), worker_json);
     json_object_set_new(call->result, "hugepages",
                         json_boolean(dataplane_uses_hugepages(running->dataplane)));
 }

@@ -47,11 +47,11 @@ static double rate_of(const struct span *span, uint64_t then, uint64_t now)
 static struct usage read_usage(const struct running *running, uint32_t id)
 {
     const struct target *target = &running->snapshot->targets[id];
-    struct account account = crew_account(running->crew, id);
+    struct account account = engines_account(running->engines, id);
     struct traffic traffic = {0};
 
     if (target->service && !target->backend)
-        traffic = registry_traffic(running->registry, running->crew, target->service);
+        traffic = registry_traffic(running->registry, running->engines, target->service);
     else
         traffic_add(&traffic, &account);
     return (struct usage){traffic.packets[ORIGINAL] + traffic.packets[REPLY],
@@ -64,12 +64,12 @@ static void take_reading(const struct running *running, struct reading *reading)
     const struct snapshot *snapshot = running->snapshot;
 
     reading->at_ms = clock_ms();
-    crew_counters(running->crew, &reading->counters);
+    engines_counters(running->engines, &reading->counters);
     for (unsigned i = 0; i < snapshot->device_count; i++)
         dataplane_device_status(running->dataplane, i, &reading->devices[i]);
-    for (unsigned i = 0; i < crew_size(running->crew); i++) {
+    for (unsigned i = 0; i < engines_count(running->engines); i++) {
         dataplane_worker_status(running->dataplane, i, &reading->workers[i]);
-        engine_counters(crew_engine(running->crew, i), &reading->of_worker[i]);
+        engine_counters(engines_at(running->engines, i), &reading->of_worker[i]);
     }
     for (uint32_t id = 0; id < snapshot->target_count; id++)
         if (snapshot->targets[id].service || snapshot->targets[id].rule)
@@ -120,7 +120,7 @@ static json_t *usage_row(const struct span *span, uint32_t id)
 {
     const struct member members[] = {
         {"open",
-         json_count(registry_account(span->running->registry, span->running->crew, id).open)},
+         json_count(registry_account(span->running->registry, span->running->engines, id).open)},
         {"created", json_real(RATE(span, of_id[id].created))},
         {"packets", json_real(RATE(span, of_id[id].packets))},
         {"bits_in", json_real(8 * RATE(span, of_id[id].bytes[ORIGINAL]))},
@@ -135,7 +135,7 @@ static json_t *usage_row(const struct span *span, uint32_t id)
 static json_t *pool_row(const struct span *span, uint32_t i)
 {
     const struct pool *pool = &span->running->snapshot->pools[i];
-    uint64_t used = crew_account(span->running->crew, pool->id).flows;
+    uint64_t used = engines_account(span->running->engines, pool->id).flows;
     const struct member members[] = {
         {"name", json_text(pool->name)},
         {"ports_in_use", json_count(used)},
@@ -182,7 +182,7 @@ static double pool_weight(const struct span *span, uint32_t i)
 {
     const struct pool *pool = &span->running->snapshot->pools[i];
 
-    return crew_account(span->running->crew, pool->id).flows / ((double)pool->size + 1);
+    return engines_account(span->running->engines, pool->id).flows / ((double)pool->size + 1);
 }
 
 /* What is dropping now comes before what has dropped most. */
@@ -235,7 +235,7 @@ static json_t *frame_json(const struct span *span)
         {"capacity", json_count(now->flows_capacity)},
         {"fill_percent", percent_json(now->flows_active, now->flows_capacity)},
         {"ports", section(span, snapshot->device_count, in_order, port_row)},
-        {"workers", section(span, crew_size(span->running->crew), in_order, worker_row)},
+        {"workers", section(span, engines_count(span->running->engines), in_order, worker_row)},
         {"services", section(span, snapshot->target_count, service_weight, usage_row)},
         {"backends", section(span, snapshot->target_count, backend_weight, usage_row)},
         {"pools", section(span, snapshot->pool_count, pool_weight, pool_row)},

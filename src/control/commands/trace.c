@@ -14,7 +14,7 @@
 
 enum { TRACE_BYTES = DROP_EXAMPLE_BYTES, COMPILE_PAUSE_MS = 2, NUMBER_MASK = INT32_MAX };
 
-/* For one seat. A number from before its present tracer's first is as good as none. */
+/* For one slot. A number from before its present tracer's first is as good as none. */
 struct mark {
     uint32_t number : 31, ended : 1;
 };
@@ -31,14 +31,15 @@ struct tracer {
     bool with_data;
     bool armed; /* every worker observes, so no packet can slip out of sight */
     uint32_t snap_length, limit;
-    uint32_t base;         /* the seat's last number before this tracer */
+    uint32_t base;         /* the slot's last number before this tracer */
     uint32_t begun, ended; /* packets; workers count them */
 };
 
 static struct mark *mark_of(const struct tracer *tracer, const struct rte_mbuf *frame)
 {
-    return RTE_MBUF_DYNFIELD(frame, tracer->watcher.running->lookout->mark_offset, struct mark *) +
-           tracer->watcher.seat;
+    return RTE_MBUF_DYNFIELD(frame, tracer->watcher.running->event_hub->mark_offset,
+                             struct mark *) +
+           tracer->watcher.subscriber;
 }
 
 /* From 1, or 0 if the packet is not one of this tracer's. */
@@ -89,8 +90,8 @@ static void show_to(struct tracer *tracer, const struct observation *seen)
 
     /* A capture has no use for the rest, and must not count them as lost. */
     if (!tracer->with_data || is_worth_a_look(seen->event))
-        feed_put(tracer->watcher.feed, seen->worker, &record, offsetof(struct packet_record, bytes),
-                 bytes, record.kept);
+        event_ring_put(tracer->watcher.event_ring, seen->worker, &record,
+                       offsetof(struct packet_record, bytes), bytes, record.kept);
     /* A device may still refuse a packet that was forwarded. */
     if (seen->event >= PACKET_FORWARDED && !mark->ended) {
         mark->ended = true;
@@ -98,29 +99,29 @@ static void show_to(struct tracer *tracer, const struct observation *seen)
     }
 }
 
-static void on_packet(void *audience, const struct observation *seen)
+static void on_packet(void *subscribers, const struct observation *seen)
 {
-    for (unsigned seat = 0; seat < SEATS; seat++) {
-        struct watcher *watcher = audience_seat(audience, seat);
+    for (unsigned subscriber = 0; subscriber < SUBSCRIBER_SLOTS; subscriber++) {
+        struct watcher *watcher = subscribers_take_slot(subscribers, subscriber);
 
         if (watcher)
             show_to((struct tracer *)watcher, seen);
     }
 }
 
-static void observe(struct engine *engine, void *audience)
+static void observe(struct engine *engine, void *subscribers)
 {
-    engine_observe(engine, audience ? on_packet : NULL, audience);
+    engine_observe(engine, subscribers ? on_packet : NULL, subscribers);
 }
 
 static json_t *story_json(const struct running *running, const struct observation *seen,
-                          const struct glance *glance)
+                          const struct dissection *dissection)
 {
     char text[1024] = "";
     FILE *out = fmemopen(text, sizeof(text) - 1, "w");
 
     if (out) {
-        narrate(out, running->snapshot, crew_size(running->crew), seen, glance);
+        trace_text(out, running->snapshot, engines_count(running->engines), seen, dissection);
         fclose(out);
     }
     return json_text(text);
@@ -132,16 +133,16 @@ static void write_event(FILE *out, struct watcher *watcher, const void *bytes, u
     const struct running *running = watcher->running;
     const struct packet_record *record = bytes;
     const struct observation *seen = &record->seen;
-    struct glance glance = glance_at_part(record->bytes, record->kept, record->size);
+    struct dissection dissection = dissect_part(record->bytes, record->kept, record->size);
     const struct member members[] = {
         {"event", json_text(packet_event_name(seen->event))},
         {"time", json_text(time_text(time_ns).text)},
         {"packet", json_count(record->number)},
         {"worker", json_count(seen->worker)},
-        {"port", json_text(observed_port(running->snapshot, seen, &glance))},
+        {"port", json_text(observed_port(running->snapshot, seen, &dissection))},
         {"reason", json_text(seen->event == PACKET_DROPPED ? drop_name(seen->reason) : NULL)},
         {"size", json_count(record->size)},
-        {"text", story_json(running, seen, &glance)},
+        {"text", story_json(running, seen, &dissection)},
     };
     json_t *event = JSON_OF(members);
 
@@ -163,7 +164,8 @@ static void leave(void *state)
 
     watcher_leave(&tracer->watcher);
     if (tracer->armed)
-        tracer->watcher.running->lookout->packet_numbers[tracer->watcher.seat] += tracer->begun;
+        tracer->watcher.running->event_hub->packet_numbers[tracer->watcher.subscriber] +=
+            tracer->begun;
     filter_free(tracer->filter);
 }
 
@@ -185,20 +187,21 @@ static bool prepare(struct call *call, bool with_data)
 
 static bool arm(struct running *running, struct call *call, struct tracer *tracer)
 {
-    static const struct rte_mbuf_dynfield field = {
-        .name = "weir_marks", .size = SEATS * sizeof(struct mark), .align = alignof(struct mark)};
-    struct lookout *lookout = running->lookout;
+    static const struct rte_mbuf_dynfield field = {.name = "weir_marks",
+                                                   .size = SUBSCRIBER_SLOTS * sizeof(struct mark),
+                                                   .align = alignof(struct mark)};
+    struct event_hub *event_hub = running->event_hub;
 
     if (filter_error(tracer->filter))
         return call_reject(call, "bad filter: %s", filter_error(tracer->filter));
-    if (lookout->mark_offset <= 0)
-        lookout->mark_offset = rte_mbuf_dynfield_register(&field);
-    if (lookout->mark_offset < 0)
+    if (event_hub->mark_offset <= 0)
+        event_hub->mark_offset = rte_mbuf_dynfield_register(&field);
+    if (event_hub->mark_offset < 0)
         return call_refuse(call, "packet buffers have no room for a trace's marks");
-    lookout->packet_audience.observe = observe;
-    if (!watcher_join(&tracer->watcher, &lookout->packet_audience, running, call))
+    event_hub->packet_subscribers.observe = observe;
+    if (!watcher_join(&tracer->watcher, &event_hub->packet_subscribers, running, call))
         return false;
-    tracer->base = lookout->packet_numbers[tracer->watcher.seat];
+    tracer->base = event_hub->packet_numbers[tracer->watcher.subscriber];
     __atomic_store_n(&tracer->armed, true, __ATOMIC_RELEASE);
     return true;
 }

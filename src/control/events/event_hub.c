@@ -6,40 +6,41 @@
 
 static void take_sample(evutil_socket_t unused, short what, void *argument)
 {
-    struct lookout *lookout = argument;
-    struct drop_sample *sample = &lookout->samples[lookout->oldest];
+    struct event_hub *event_hub = argument;
+    struct drop_sample *sample = &event_hub->samples[event_hub->oldest];
     struct counters counters;
 
     (void)unused, (void)what;
-    crew_counters(lookout->crew, &counters);
+    engines_counters(event_hub->engines, &counters);
     sample->at_ms = clock_ms();
     memcpy(sample->drops, counters.drops, sizeof(sample->drops));
-    lookout->oldest = (lookout->oldest + 1) % DROP_SAMPLES;
+    event_hub->oldest = (event_hub->oldest + 1) % DROP_SAMPLES;
 }
 
-struct lookout *lookout_create(struct event_base *events, const struct crew *crew)
+struct event_hub *event_hub_create(struct event_base *events, const struct engines *engines)
 {
-    struct lookout *lookout = xcalloc(1, sizeof(*lookout));
+    struct event_hub *event_hub = xcalloc(1, sizeof(*event_hub));
 
-    lookout->crew = crew;
+    event_hub->engines = engines;
     for (unsigned i = 0; i < DROP_SAMPLES; i++)
-        take_sample(-1, EV_TIMEOUT, lookout);
-    lookout->timer = event_new(events, -1, EV_PERSIST, take_sample, lookout);
-    event_add(lookout->timer, &(struct timeval){.tv_sec = 1});
-    return lookout;
+        take_sample(-1, EV_TIMEOUT, event_hub);
+    event_hub->timer = event_new(events, -1, EV_PERSIST, take_sample, event_hub);
+    event_add(event_hub->timer, &(struct timeval){.tv_sec = 1});
+    return event_hub;
 }
 
-void lookout_free(struct lookout *lookout)
+void event_hub_free(struct event_hub *event_hub)
 {
-    event_free(lookout->timer);
-    free(lookout);
+    event_free(event_hub->timer);
+    free(event_hub);
 }
 
-bool lookout_has_read(const struct lookout *lookout, uint64_t at_ns)
+bool event_hub_has_read(const struct event_hub *event_hub, uint64_t at_ns)
 {
-    for (unsigned seat = 0; seat < SEATS; seat++) {
-        const struct watcher *of_flows = lookout->flow_audience.seats[seat],
-                             *of_packets = lookout->packet_audience.seats[seat];
+    for (unsigned subscriber = 0; subscriber < SUBSCRIBER_SLOTS; subscriber++) {
+        const struct watcher *of_flows = event_hub->flow_subscribers.subscriber_slots[subscriber],
+                             *of_packets =
+                                 event_hub->packet_subscribers.subscriber_slots[subscriber];
 
         if ((of_flows && of_flows->read_ns <= at_ns) ||
             (of_packets && of_packets->read_ns <= at_ns))
@@ -48,9 +49,9 @@ bool lookout_has_read(const struct lookout *lookout, uint64_t at_ns)
     return true;
 }
 
-double lookout_drop_rate(const struct lookout *lookout, enum drop reason, uint64_t count)
+double event_hub_drop_rate(const struct event_hub *event_hub, enum drop reason, uint64_t count)
 {
-    const struct drop_sample *then = &lookout->samples[lookout->oldest];
+    const struct drop_sample *then = &event_hub->samples[event_hub->oldest];
 
     return per_second(then->drops[reason], count, clock_ms() - then->at_ms);
 }

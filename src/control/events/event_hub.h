@@ -1,4 +1,5 @@
-/* What the commands that look on share: their audiences, and how fast packets are being dropped. */
+/* What the commands that look on share: their subscribers, and how fast packets are being dropped.
+ */
 #pragma once
 
 #include <event2/event.h>
@@ -14,25 +15,25 @@ struct drop_sample {
     uint64_t drops[DROP_COUNT];
 };
 
-struct lookout {
-    struct audience flow_audience, packet_audience;
-    /* The last number that each seat of the second has given to a packet. It never starts over. */
-    uint32_t packet_numbers[SEATS];
+struct event_hub {
+    struct subscribers flow_subscribers, packet_subscribers;
+    /* The last number that each slot of the second has given to a packet. It never starts over. */
+    uint32_t packet_numbers[SUBSCRIBER_SLOTS];
     int mark_offset; /* of what a traced packet carries in its mbuf; zero until one is traced */
 
-    const struct crew *crew;
+    const struct engines *engines;
     struct event *timer;
     unsigned oldest;
     struct drop_sample samples[DROP_SAMPLES];
 };
 
-struct lookout *lookout_create(struct event_base *events, const struct crew *crew);
-void lookout_free(struct lookout *lookout);
+struct event_hub *event_hub_create(struct event_base *events, const struct engines *engines);
+void event_hub_free(struct event_hub *event_hub);
 
 /* Whether every client that watches has been given all from before a time of clock_ns(). */
-bool lookout_has_read(const struct lookout *lookout, uint64_t at_ns);
+bool event_hub_has_read(const struct event_hub *event_hub, uint64_t at_ns);
 /* Packets a second over the last few seconds, given the reason's count now. */
-double lookout_drop_rate(const struct lookout *lookout, enum drop reason, uint64_t count);
+double event_hub_drop_rate(const struct event_hub *event_hub, enum drop reason, uint64_t count);
 
 /* A count that has gone back, as that of an id in new hands, has no rate. */
 static inline double per_second(uint64_t then, uint64_t now, uint64_t elapsed_ms)

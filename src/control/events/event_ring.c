@@ -15,10 +15,10 @@ enum { CELL = 64, RING_BYTES = 4 << 20 };
 struct record {
     uint64_t at_ns;
     uint64_t cells;
-    uint8_t bytes[FEED_RECORD_MAX + CELL];
+    uint8_t bytes[EVENT_RING_RECORD_MAX + CELL];
 };
 
-struct lane {
+struct fastpath {
     uint64_t lost;
     struct record writing;
     struct record read; /* has no cells while it is empty */
@@ -26,70 +26,73 @@ struct lane {
     void *memory;
 };
 
-struct feed {
+struct event_ring {
     unsigned workers;
-    struct lane lanes[];
+    struct fastpath fastpaths[];
 };
 
-struct feed *feed_create(unsigned workers)
+struct event_ring *event_ring_create(unsigned workers)
 {
-    struct feed *feed = xcalloc(1, sizeof(*feed) + workers * sizeof(struct lane));
+    struct event_ring *event_ring =
+        xcalloc(1, sizeof(*event_ring) + workers * sizeof(struct fastpath));
     size_t size = rte_ring_get_memsize_elem(CELL, RING_BYTES / CELL) + alignof(struct rte_ring);
 
-    feed->workers = workers;
-    for (struct lane *lane = feed->lanes; lane < feed->lanes + workers; lane++) {
-        lane->memory = xcalloc(1, size);
+    event_ring->workers = workers;
+    for (struct fastpath *fastpath = event_ring->fastpaths;
+         fastpath < event_ring->fastpaths + workers; fastpath++) {
+        fastpath->memory = xcalloc(1, size);
         /* Now, so that no worker waits for the kernel to find a page. */
-        explicit_bzero(lane->memory, size);
-        explicit_bzero(&lane->writing, sizeof(lane->writing));
-        lane->ring = RTE_PTR_ALIGN_CEIL(lane->memory, alignof(struct rte_ring));
-        rte_ring_init(lane->ring, "feed", RING_BYTES / CELL, RING_F_SP_ENQ | RING_F_SC_DEQ);
+        explicit_bzero(fastpath->memory, size);
+        explicit_bzero(&fastpath->writing, sizeof(fastpath->writing));
+        fastpath->ring = RTE_PTR_ALIGN_CEIL(fastpath->memory, alignof(struct rte_ring));
+        rte_ring_init(fastpath->ring, "feed", RING_BYTES / CELL, RING_F_SP_ENQ | RING_F_SC_DEQ);
     }
-    return feed;
+    return event_ring;
 }
 
-void feed_free(struct feed *feed)
+void event_ring_free(struct event_ring *event_ring)
 {
-    for (unsigned worker = 0; feed && worker < feed->workers; worker++)
-        free(feed->lanes[worker].memory);
-    free(feed);
+    for (unsigned worker = 0; event_ring && worker < event_ring->workers; worker++)
+        free(event_ring->fastpaths[worker].memory);
+    free(event_ring);
 }
 
-void feed_put(struct feed *feed, unsigned worker, const void *head, size_t head_size,
-              const void *tail, size_t tail_size)
+void event_ring_put(struct event_ring *event_ring, unsigned worker, const void *head,
+                    size_t head_size, const void *tail, size_t tail_size)
 {
-    struct lane *lane = &feed->lanes[worker];
-    struct record *record = &lane->writing;
+    struct fastpath *fastpath = &event_ring->fastpaths[worker];
+    struct record *record = &fastpath->writing;
 
     record->cells = (offsetof(struct record, bytes) + head_size + tail_size + CELL - 1) / CELL;
-    if (rte_ring_free_count(lane->ring) < record->cells) {
-        __atomic_store_n(&lane->lost, lane->lost + 1, __ATOMIC_RELAXED);
+    if (rte_ring_free_count(fastpath->ring) < record->cells) {
+        __atomic_store_n(&fastpath->lost, fastpath->lost + 1, __ATOMIC_RELAXED);
         return;
     }
     record->at_ns = clock_ns(CLOCK_MONOTONIC);
     memcpy(record->bytes, head, head_size);
     if (tail_size)
         memcpy(record->bytes + head_size, tail, tail_size);
-    rte_ring_sp_enqueue_bulk_elem(lane->ring, record, CELL, record->cells, NULL);
+    rte_ring_sp_enqueue_bulk_elem(fastpath->ring, record, CELL, record->cells, NULL);
 }
 
-static bool has_record(struct lane *lane)
+static bool has_record(struct fastpath *fastpath)
 {
-    struct record *record = &lane->read;
+    struct record *record = &fastpath->read;
 
-    if (!record->cells && rte_ring_sc_dequeue_bulk_elem(lane->ring, record, CELL, 1, NULL))
-        rte_ring_sc_dequeue_bulk_elem(lane->ring, (uint8_t *)record + CELL, CELL, record->cells - 1,
-                                      NULL);
+    if (!record->cells && rte_ring_sc_dequeue_bulk_elem(fastpath->ring, record, CELL, 1, NULL))
+        rte_ring_sc_dequeue_bulk_elem(fastpath->ring, (uint8_t *)record + CELL, CELL,
+                                      record->cells - 1, NULL);
     return record->cells;
 }
 
-const void *feed_take(struct feed *feed, uint64_t until_ns, uint64_t *at_ns)
+const void *event_ring_take(struct event_ring *event_ring, uint64_t until_ns, uint64_t *at_ns)
 {
     struct record *oldest = NULL;
 
-    for (struct lane *lane = feed->lanes; lane < feed->lanes + feed->workers; lane++)
-        if (has_record(lane) && (!oldest || lane->read.at_ns < oldest->at_ns))
-            oldest = &lane->read;
+    for (struct fastpath *fastpath = event_ring->fastpaths;
+         fastpath < event_ring->fastpaths + event_ring->workers; fastpath++)
+        if (has_record(fastpath) && (!oldest || fastpath->read.at_ns < oldest->at_ns))
+            oldest = &fastpath->read;
     if (!oldest || oldest->at_ns > until_ns)
         return NULL;
     oldest->cells = 0;
@@ -97,11 +100,11 @@ const void *feed_take(struct feed *feed, uint64_t until_ns, uint64_t *at_ns)
     return oldest->bytes;
 }
 
-uint64_t feed_lost(const struct feed *feed)
+uint64_t event_ring_lost(const struct event_ring *event_ring)
 {
     uint64_t lost = 0;
 
-    for (unsigned worker = 0; worker < feed->workers; worker++)
-        lost += __atomic_load_n(&feed->lanes[worker].lost, __ATOMIC_RELAXED);
+    for (unsigned worker = 0; worker < event_ring->workers; worker++)
+        lost += __atomic_load_n(&event_ring->fastpaths[worker].lost, __ATOMIC_RELAXED);
     return lost;
 }

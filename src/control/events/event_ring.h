@@ -8,20 +8,20 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { FEED_RECORD_MAX = 1 << 17 };
+enum { EVENT_RING_RECORD_MAX = 1 << 17 };
 
-struct feed;
+struct event_ring;
 
-struct feed *feed_create(unsigned workers);
-void feed_free(struct feed *feed);
+struct event_ring *event_ring_create(unsigned workers);
+void event_ring_free(struct event_ring *event_ring);
 
 /* On that worker's thread. The record is the two parts joined. */
-void feed_put(struct feed *feed, unsigned worker, const void *head, size_t head_size,
-              const void *tail, size_t tail_size);
+void event_ring_put(struct event_ring *event_ring, unsigned worker, const void *head,
+                    size_t head_size, const void *tail, size_t tail_size);
 
 /*
  * The oldest record up to `until_ns` of clock_ns(), or NULL. It is good until the next call. With a
  * limit that has passed, no record comes before one that caused it on another worker.
  */
-const void *feed_take(struct feed *feed, uint64_t until_ns, uint64_t *at_ns);
-uint64_t feed_lost(const struct feed *feed);
+const void *event_ring_take(struct event_ring *event_ring, uint64_t until_ns, uint64_t *at_ns);
+uint64_t event_ring_lost(const struct event_ring *event_ring);

@@ -10,45 +10,47 @@
 
 enum { RECORDS_A_STEP = 256, SKIPS_A_STEP = 65536, REST_MS = 10 };
 
-static void inform_workers(struct running *running, struct audience *audience)
+static void inform_workers(struct running *running, struct subscribers *subscribers)
 {
-    struct audience *present = NULL;
+    struct subscribers *present = NULL;
 
-    for (unsigned seat = 0; seat < SEATS; seat++)
-        if (audience->seats[seat])
-            present = audience;
-    for (unsigned worker = 0; worker < crew_size(running->crew); worker++)
-        dataplane_call(running->dataplane, worker, audience->observe, present);
+    for (unsigned subscriber = 0; subscriber < SUBSCRIBER_SLOTS; subscriber++)
+        if (subscribers->subscriber_slots[subscriber])
+            present = subscribers;
+    for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
+        dataplane_call(running->dataplane, worker, subscribers->observe, present);
 }
 
-bool watcher_join(struct watcher *watcher, struct audience *audience, struct running *running,
+bool watcher_join(struct watcher *watcher, struct subscribers *subscribers, struct running *running,
                   struct call *call)
 {
-    unsigned seat = 0;
+    unsigned subscriber = 0;
 
-    while (seat < SEATS && audience->seats[seat])
-        seat++;
-    if (seat == SEATS)
-        return call_refuse(call, "%d clients are watching already, which is the most", SEATS);
-    *watcher =
-        (struct watcher){running, audience, seat, .feed = feed_create(crew_size(running->crew))};
-    __atomic_store_n(&audience->seats[seat], watcher, __ATOMIC_RELEASE);
-    inform_workers(running, audience);
+    while (subscriber < SUBSCRIBER_SLOTS && subscribers->subscriber_slots[subscriber])
+        subscriber++;
+    if (subscriber == SUBSCRIBER_SLOTS)
+        return call_refuse(call, "%d clients are watching already, which is the most",
+                           SUBSCRIBER_SLOTS);
+    *watcher = (struct watcher){running, subscribers, subscriber,
+                                .event_ring = event_ring_create(engines_count(running->engines))};
+    __atomic_store_n(&subscribers->subscriber_slots[subscriber], watcher, __ATOMIC_RELEASE);
+    inform_workers(running, subscribers);
     return true;
 }
 
 void watcher_leave(struct watcher *watcher)
 {
-    if (!watcher->feed)
+    if (!watcher->event_ring)
         return;
-    __atomic_store_n(&watcher->audience->seats[watcher->seat], NULL, __ATOMIC_RELEASE);
-    inform_workers(watcher->running, watcher->audience);
-    feed_free(watcher->feed);
+    __atomic_store_n(&watcher->subscribers->subscriber_slots[watcher->subscriber], NULL,
+                     __ATOMIC_RELEASE);
+    inform_workers(watcher->running, watcher->subscribers);
+    event_ring_free(watcher->event_ring);
 }
 
 static void report_loss(FILE *out, struct watcher *watcher)
 {
-    uint64_t lost = feed_lost(watcher->feed) + watcher->skipped;
+    uint64_t lost = event_ring_lost(watcher->event_ring) + watcher->skipped;
 
     if (lost > watcher->reported)
         fprintf(out, ",{\"event\":\"lost\",\"time\":\"%s\",\"count\":%" PRIu64 "}",
@@ -58,7 +60,7 @@ static void report_loss(FILE *out, struct watcher *watcher)
 
 static const void *take(struct watcher *watcher, uint64_t now_ns)
 {
-    const void *record = feed_take(watcher->feed, now_ns, &watcher->read_ns);
+    const void *record = event_ring_take(watcher->event_ring, now_ns, &watcher->read_ns);
 
     if (!record)
         watcher->read_ns = now_ns;

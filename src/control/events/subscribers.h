@@ -4,35 +4,36 @@
 #include "control/rpc/call.h"
 #include "event_ring.h"
 
-enum { SEATS = 4 };
+enum { SUBSCRIBER_SLOTS = 4 };
 
 struct engine;
 struct running;
 
 struct watcher {
     struct running *running;
-    struct audience *audience;
-    unsigned seat;
-    struct feed *feed;
+    struct subscribers *subscribers;
+    unsigned subscriber;
+    struct event_ring *event_ring;
     uint64_t read_ns;  /* it has taken every record from before this time */
     uint64_t skipped;  /* records that were taken while the client was not reading */
     uint64_t reported; /* losses that it has been told of */
 };
 
-/* Workers read the seats while they are being filled and emptied. */
-struct audience {
-    struct watcher *seats[SEATS];
+/* Workers read the slots while they are being filled and emptied. */
+struct subscribers {
+    struct watcher *subscriber_slots[SUBSCRIBER_SLOTS];
     /* Has an engine observed for this audience, or with NULL, not at all. */
-    void (*observe)(struct engine *engine, void *audience);
+    void (*observe)(struct engine *engine, void *subscribers);
 };
 
-static inline struct watcher *audience_seat(const struct audience *audience, unsigned seat)
+static inline struct watcher *subscribers_take_slot(const struct subscribers *subscribers,
+                                                    unsigned subscriber)
 {
-    return __atomic_load_n(&audience->seats[seat], __ATOMIC_ACQUIRE);
+    return __atomic_load_n(&subscribers->subscriber_slots[subscriber], __ATOMIC_ACQUIRE);
 }
 
-/* Both return once every worker knows. The first refuses the call if no seat is free. */
-bool watcher_join(struct watcher *watcher, struct audience *audience, struct running *running,
+/* Both return once every worker knows. The first refuses the call if no slot is free. */
+bool watcher_join(struct watcher *watcher, struct subscribers *subscribers, struct running *running,
                   struct call *call);
 void watcher_leave(struct watcher *watcher);
 

@@ -79,7 +79,7 @@ static bool serves_on(const struct planner *planner, uint32_t id,
     const struct running *running = planner->running;
 
     return status && status->answers && planner->snapshot->targets[id].fate == FATE_WATCH &&
-           registry_account(running->registry, running->crew, id).open;
+           registry_account(running->registry, running->engines, id).open;
 }
 
 /* A drained backend counts, since its flows still need the address. */

@@ -32,7 +32,7 @@ struct announcer {
     unsigned looks;
 
     pthread_mutex_t lock; /* over the rest, which the watchdog's thread uses too */
-    struct beacon *beacon;
+    struct route_export *route_export;
     struct announcements planned;
     unsigned holds;
 };
@@ -55,7 +55,7 @@ static struct announcements wanted(const struct announcer *announcer)
 
 static void show(struct announcer *announcer)
 {
-    beacon_show(announcer->beacon, wanted(announcer));
+    route_export_show(announcer->route_export, wanted(announcer));
 }
 
 /* For either thread. */
@@ -164,7 +164,7 @@ size_t announcer_list(struct announcer *announcer, size_t first, struct announce
 {
     pthread_mutex_lock(&announcer->lock);
 
-    struct announcements shown = beacon_shown(announcer->beacon);
+    struct announcements shown = route_export_shown(announcer->route_export);
 
     for (size_t i = 0; i < room && first + i < shown.count; i++)
         page[i] = shown.items[first + i];
@@ -185,7 +185,7 @@ static void on_timer(evutil_socket_t unused, short what, void *argument)
         tell_peers(announcer);
     if (++announcer->looks % LOOKS_A_MENDING == 0) {
         pthread_mutex_lock(&announcer->lock);
-        beacon_mend(announcer->beacon, wanted(announcer));
+        route_export_mend(announcer->route_export, wanted(announcer));
         pthread_mutex_unlock(&announcer->lock);
     }
 }
@@ -209,9 +209,9 @@ static void on_cluster(void *argument)
 struct announcer *announcer_create(struct event_base *events, const struct running *running,
                                    struct error *error)
 {
-    struct beacon *beacon = beacon_open(running->config->announce.table, error);
+    struct route_export *route_export = route_export_open(running->config->announce.table, error);
 
-    if (!beacon)
+    if (!route_export)
         return NULL;
 
     struct announcer *announcer = xcalloc(1, sizeof(*announcer));
@@ -222,7 +222,7 @@ struct announcer *announcer_create(struct event_base *events, const struct runni
         .awaits_checks = true,
         .timer = event_new(events, -1, EV_PERSIST, on_timer, announcer),
         .lock = PTHREAD_MUTEX_INITIALIZER,
-        .beacon = beacon,
+        .route_export = route_export,
         .holds = 1u << HOLD_SYNCING | (unsigned)running->node_drained << HOLD_DRAINED,
     };
     event_add(announcer->timer, &period);
@@ -245,7 +245,7 @@ void announcer_free(struct announcer *announcer)
     if (announcer->running->cluster)
         cluster_listen(announcer->running->cluster, NULL, NULL);
     watchdog_stop(announcer->watchdog);
-    beacon_close(announcer->beacon);
+    route_export_close(announcer->route_export);
     event_free(announcer->timer);
     free(announcer->planned.items);
     free(announcer);

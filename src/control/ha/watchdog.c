@@ -95,7 +95,7 @@ static bool has_stalled(struct watchdog *watchdog, unsigned index)
 static void *watch(void *argument)
 {
     struct watchdog *watchdog = argument;
-    unsigned workers = crew_size(dataplane_crew(watchdog->dataplane));
+    unsigned workers = engines_count(dataplane_engines(watchdog->dataplane));
     bool reported = false;
 
     while (!__atomic_load_n(&watchdog->stop, __ATOMIC_RELAXED)) {

@@ -20,8 +20,8 @@ enum {
     BATCH_MS = 50,
     WARNING_GAP_MS = 60000,
     /* After silence, neighbors have time to answer a question and its first repeat. */
-    INQUIRY_MS = 600,
-    INQUIRY_STEP_MS = 25,
+    PEER_LOOKUP_MS = 600,
+    PEER_LOOKUP_STEP_MS = 25,
 };
 
 /* A check waits for its timer, in the queue, for its probe, and after silence for its path. */
@@ -129,10 +129,10 @@ static void finish_check(struct check *check)
                         &(struct attempt){.backend = &check->backend.addr,
                                           .started_ms = check->started_ms,
                                           .has_passed = check->status.passed,
-                                          .last = now >= check->ended_ms + INQUIRY_MS});
+                                          .last = now >= check->ended_ms + PEER_LOOKUP_MS});
 
     if (evidence == EVIDENCE_UNDECIDED) {
-        arm(check->timer, INQUIRY_STEP_MS);
+        arm(check->timer, PEER_LOOKUP_STEP_MS);
         return;
     }
     if (evidence != EVIDENCE_PASS)

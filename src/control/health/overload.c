@@ -42,7 +42,7 @@ static void count_losses(struct overload *overload, struct dataplane *dataplane,
     struct counters counters;
     uint64_t dropped = 0;
 
-    crew_counters(dataplane_crew(dataplane), &counters);
+    engines_counters(dataplane_engines(dataplane), &counters);
     for (size_t i = 0; i < ARRAY_SIZE(shortages); i++)
         dropped += counters.drops[shortages[i]];
     count_loss(&overload->engines, counters.received, dropped, span);
@@ -63,7 +63,7 @@ void overload_sample(struct overload *overload, struct dataplane *dataplane, uns
                    (host_turns && host_turns == overload->host_turns);
 
     overload->host_turns = host_turns;
-    for (unsigned i = 0; i < crew_size(dataplane_crew(dataplane)); i++) {
+    for (unsigned i = 0; i < engines_count(dataplane_engines(dataplane)); i++) {
         uint64_t turns = dataplane_worker_progress(dataplane, i).cycles;
 
         stalled |= turns == overload->turns[i];

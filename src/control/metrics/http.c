@@ -16,18 +16,18 @@
 
 #include "prometheus.h"
 
-enum { VISITORS_MAX = 64, SCRAPES_MAX = 4, REQUEST_MAX = 8192 };
+enum { HTTP_CLIENTS_MAX = 64, SCRAPES_MAX = 4, REQUEST_MAX = 8192 };
 /* Seconds for the whole request, or for any progress with the answer; and for the whole answer. */
 enum { PATIENCE_S = 10, SCRAPE_S = 120 };
 
-struct visitor {
-    TAILQ_ENTRY(visitor) link;
+struct http_client {
+    TAILQ_ENTRY(http_client) link;
     struct metrics *metrics;
     struct bufferevent *stream;
     struct event *deadline, *turn;
     size_t request_size;
     const char *refusal;           /* the status that the request's first line has earned */
-    struct exposition *exposition; /* makes it a scrape, until the answer has been read */
+    struct prometheus *prometheus; /* makes it a scrape, until the answer has been read */
 };
 
 struct metrics {
@@ -35,30 +35,30 @@ struct metrics {
     struct event_base *events;
     int listener;
     struct acceptor *acceptor;
-    TAILQ_HEAD(, visitor) visitors; /* the oldest first */
-    unsigned visitor_count, scrapes;
+    TAILQ_HEAD(, http_client) http_clients; /* the oldest first */
+    unsigned http_client_count, scrapes;
 };
 
-static void dismiss(struct visitor *visitor)
+static void dismiss(struct http_client *http_client)
 {
-    struct metrics *metrics = visitor->metrics;
+    struct metrics *metrics = http_client->metrics;
 
-    TAILQ_REMOVE(&metrics->visitors, visitor, link);
-    metrics->visitor_count--;
-    if (visitor->exposition) {
+    TAILQ_REMOVE(&metrics->http_clients, http_client, link);
+    metrics->http_client_count--;
+    if (http_client->prometheus) {
         metrics->scrapes--;
-        exposition_free(visitor->exposition);
+        prometheus_free(http_client->prometheus);
     }
-    event_free(visitor->deadline);
-    event_free(visitor->turn);
-    bufferevent_free(visitor->stream);
-    free(visitor);
+    event_free(http_client->deadline);
+    event_free(http_client->turn);
+    bufferevent_free(http_client->stream);
+    free(http_client);
 }
 
 /* Takes the body over. */
-static void answer(struct visitor *visitor, const char *status, struct evbuffer *body)
+static void answer(struct http_client *http_client, const char *status, struct evbuffer *body)
 {
-    struct evbuffer *output = bufferevent_get_output(visitor->stream);
+    struct evbuffer *output = bufferevent_get_output(http_client->stream);
 
     evbuffer_add_printf(output,
                         "HTTP/1.1 %s\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n"
@@ -70,34 +70,34 @@ static void answer(struct visitor *visitor, const char *status, struct evbuffer 
 
 static void on_turn(evutil_socket_t unused, short what, void *argument)
 {
-    struct visitor *visitor = argument;
-    struct evbuffer *page = exposition_step(visitor->exposition, visitor->metrics->running);
+    struct http_client *http_client = argument;
+    struct evbuffer *page = prometheus_step(http_client->prometheus, http_client->metrics->running);
 
     (void)unused, (void)what;
     if (page)
-        answer(visitor, "200 OK", page);
+        answer(http_client, "200 OK", page);
     else
-        evtimer_add(visitor->turn, &(struct timeval){0});
+        evtimer_add(http_client->turn, &(struct timeval){0});
 }
 
-static void end_request(struct visitor *visitor, const char *refusal)
+static void end_request(struct http_client *http_client, const char *refusal)
 {
-    struct metrics *metrics = visitor->metrics;
+    struct metrics *metrics = http_client->metrics;
 
-    bufferevent_disable(visitor->stream, EV_READ);
+    bufferevent_disable(http_client->stream, EV_READ);
     if (!refusal && metrics->scrapes == SCRAPES_MAX)
         refusal = "503 Too many scrapes at once";
     if (refusal) {
         struct evbuffer *body = evbuffer_new();
 
         evbuffer_add_printf(body, "%s\n", refusal);
-        answer(visitor, refusal, body);
+        answer(http_client, refusal, body);
         return;
     }
     metrics->scrapes++;
-    visitor->exposition = exposition_create();
-    evtimer_add(visitor->deadline, &(struct timeval){.tv_sec = SCRAPE_S});
-    evtimer_add(visitor->turn, &(struct timeval){0});
+    http_client->prometheus = prometheus_create();
+    evtimer_add(http_client->deadline, &(struct timeval){.tv_sec = SCRAPE_S});
+    evtimer_add(http_client->turn, &(struct timeval){0});
 }
 
 static const char *judge_request_line(char *line)
@@ -118,7 +118,7 @@ static const char *judge_request_line(char *line)
 }
 
 /* False if no whole line has come. `*last` is set by the empty one that ends the request. */
-static bool read_line(struct visitor *visitor, struct evbuffer *input, bool *last)
+static bool read_line(struct http_client *http_client, struct evbuffer *input, bool *last)
 {
     size_t before = evbuffer_get_length(input);
     char *line = evbuffer_readln(input, NULL, EVBUFFER_EOL_CRLF);
@@ -126,77 +126,77 @@ static bool read_line(struct visitor *visitor, struct evbuffer *input, bool *las
     if (!line)
         return false;
     *last = !*line;
-    if (!visitor->request_size)
-        visitor->refusal = judge_request_line(line);
-    visitor->request_size += before - evbuffer_get_length(input);
+    if (!http_client->request_size)
+        http_client->refusal = judge_request_line(line);
+    http_client->request_size += before - evbuffer_get_length(input);
     free(line);
     return true;
 }
 
 static void on_readable(struct bufferevent *stream, void *argument)
 {
-    struct visitor *visitor = argument;
+    struct http_client *http_client = argument;
     struct evbuffer *input = bufferevent_get_input(stream);
     bool whole = false;
 
-    while (!whole && read_line(visitor, input, &whole))
+    while (!whole && read_line(http_client, input, &whole))
         continue;
-    if (visitor->request_size + (whole ? 0 : evbuffer_get_length(input)) > REQUEST_MAX)
-        end_request(visitor, "431 A request takes at most 8 KiB");
+    if (http_client->request_size + (whole ? 0 : evbuffer_get_length(input)) > REQUEST_MAX)
+        end_request(http_client, "431 A request takes at most 8 KiB");
     else if (whole)
-        end_request(visitor, visitor->refusal);
+        end_request(http_client, http_client->refusal);
 }
 
-static void on_written(struct bufferevent *stream, void *visitor)
+static void on_written(struct bufferevent *stream, void *http_client)
 {
     (void)stream;
-    dismiss(visitor);
+    dismiss(http_client);
 }
 
-static void on_end(struct bufferevent *stream, short what, void *visitor)
+static void on_end(struct bufferevent *stream, short what, void *http_client)
 {
     (void)stream, (void)what;
-    dismiss(visitor);
+    dismiss(http_client);
 }
 
-static void on_deadline(evutil_socket_t unused, short what, void *visitor)
+static void on_deadline(evutil_socket_t unused, short what, void *http_client)
 {
     (void)unused, (void)what;
-    dismiss(visitor);
+    dismiss(http_client);
 }
 
 /* The oldest that is no scrape makes way, so that silent connections keep nobody out. */
 static void make_room(struct metrics *metrics)
 {
-    struct visitor *visitor = TAILQ_FIRST(&metrics->visitors);
+    struct http_client *http_client = TAILQ_FIRST(&metrics->http_clients);
 
-    while (visitor->exposition)
-        visitor = TAILQ_NEXT(visitor, link);
-    dismiss(visitor);
+    while (http_client->prometheus)
+        http_client = TAILQ_NEXT(http_client, link);
+    dismiss(http_client);
 }
 
 static void on_connection(void *argument, int descriptor, const struct addr *caller)
 {
     struct metrics *metrics = argument;
-    struct visitor *visitor = xcalloc(1, sizeof(*visitor));
+    struct http_client *http_client = xcalloc(1, sizeof(*http_client));
     const struct timeval patience = {.tv_sec = PATIENCE_S};
 
     (void)caller;
-    if (metrics->visitor_count == VISITORS_MAX)
+    if (metrics->http_client_count == HTTP_CLIENTS_MAX)
         make_room(metrics);
-    *visitor = (struct visitor){
+    *http_client = (struct http_client){
         .metrics = metrics,
         .stream = bufferevent_socket_new(metrics->events, descriptor, BEV_OPT_CLOSE_ON_FREE),
-        .deadline = evtimer_new(metrics->events, on_deadline, visitor),
-        .turn = evtimer_new(metrics->events, on_turn, visitor),
+        .deadline = evtimer_new(metrics->events, on_deadline, http_client),
+        .turn = evtimer_new(metrics->events, on_turn, http_client),
     };
-    bufferevent_setcb(visitor->stream, on_readable, on_written, on_end, visitor);
-    bufferevent_set_timeouts(visitor->stream, NULL, &patience);
-    bufferevent_set_max_single_write(visitor->stream, 256 << 10);
-    bufferevent_enable(visitor->stream, EV_READ);
-    evtimer_add(visitor->deadline, &patience);
-    TAILQ_INSERT_TAIL(&metrics->visitors, visitor, link);
-    metrics->visitor_count++;
+    bufferevent_setcb(http_client->stream, on_readable, on_written, on_end, http_client);
+    bufferevent_set_timeouts(http_client->stream, NULL, &patience);
+    bufferevent_set_max_single_write(http_client->stream, 256 << 10);
+    bufferevent_enable(http_client->stream, EV_READ);
+    evtimer_add(http_client->deadline, &patience);
+    TAILQ_INSERT_TAIL(&metrics->http_clients, http_client, link);
+    metrics->http_client_count++;
 }
 
 struct metrics *metrics_create(struct event_base *events, const struct running *running,
@@ -219,7 +219,7 @@ struct metrics *metrics_create(struct event_base *events, const struct running *
         .listener = listener,
         .acceptor = acceptor_create(events, listener, on_connection, metrics),
     };
-    TAILQ_INIT(&metrics->visitors);
+    TAILQ_INIT(&metrics->http_clients);
     return metrics;
 }
 
@@ -227,10 +227,10 @@ void metrics_free(struct metrics *metrics)
 {
     if (!metrics)
         return;
-    for (struct visitor *visitor = TAILQ_FIRST(&metrics->visitors), *next; visitor;
-         visitor = next) {
-        next = TAILQ_NEXT(visitor, link);
-        dismiss(visitor);
+    for (struct http_client *http_client = TAILQ_FIRST(&metrics->http_clients), *next; http_client;
+         http_client = next) {
+        next = TAILQ_NEXT(http_client, link);
+        dismiss(http_client);
     }
     acceptor_free(metrics->acceptor);
     close(metrics->listener);

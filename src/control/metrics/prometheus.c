@@ -14,7 +14,7 @@
 enum { IDS_A_STEP = 256 };
 
 /* A metric's lines must stand together, so each gathers in a buffer of its own. */
-struct exposition {
+struct prometheus {
     struct evbuffer *lines[METRIC_COUNT];
     /* Ids outlive reloads, so a change between two steps repeats and skips nothing that stays. */
     uint32_t next_id;
@@ -48,14 +48,14 @@ static struct labels with(const struct labels *outer, const char *name, const ch
     return labels;
 }
 
-static void put(struct exposition *page, enum metric metric, const struct labels *labels,
+static void put(struct prometheus *page, enum metric metric, const struct labels *labels,
                 uint64_t value)
 {
     evbuffer_add_printf(page->lines[metric], labels ? "%s{%s} %" PRIu64 "\n" : "%s%s %" PRIu64 "\n",
                         metrics[metric].name, labels ? labels->text : "", value);
 }
 
-static void put_with(struct exposition *page, enum metric metric, const struct labels *outer,
+static void put_with(struct prometheus *page, enum metric metric, const struct labels *outer,
                      const char *name, const char *text, uint64_t value)
 {
     struct labels labels = with(outer, name, text);
@@ -63,11 +63,11 @@ static void put_with(struct exposition *page, enum metric metric, const struct l
     put(page, metric, &labels, value);
 }
 
-static void put_totals(struct exposition *page, const struct crew *crew)
+static void put_totals(struct prometheus *page, const struct engines *engines)
 {
     struct counters sum;
 
-    crew_counters(crew, &sum);
+    engines_counters(engines, &sum);
     put_with(page, METRIC_BUILD, NULL, "version", WEIR_VERSION, 1);
     put(page, METRIC_RECEIVED, NULL, sum.received);
     put(page, METRIC_GENERATED, NULL, sum.generated);
@@ -87,7 +87,7 @@ static void put_totals(struct exposition *page, const struct crew *crew)
     put(page, METRIC_PERSISTENT, NULL, sum.persistent_clients);
 }
 
-static void put_worker(struct exposition *page, const struct running *running, unsigned worker)
+static void put_worker(struct prometheus *page, const struct running *running, unsigned worker)
 {
     struct worker_status status;
     struct counters counters;
@@ -95,7 +95,7 @@ static void put_worker(struct exposition *page, const struct running *running, u
 
     snprintf(number, sizeof(number), "%u", worker);
     dataplane_worker_status(running->dataplane, worker, &status);
-    engine_counters(crew_engine(running->crew, worker), &counters);
+    engine_counters(engines_at(running->engines, worker), &counters);
 
     struct labels labels = with(NULL, "worker", number);
 
@@ -107,7 +107,7 @@ static void put_worker(struct exposition *page, const struct running *running, u
     put(page, METRIC_WORKER_FLOWS, &labels, counters.flows_active);
 }
 
-static void put_device(struct exposition *page, const struct running *running, unsigned device)
+static void put_device(struct prometheus *page, const struct running *running, unsigned device)
 {
     const struct snapshot *snapshot = running->snapshot;
     struct labels labels = with(NULL, "port", snapshot->ports[snapshot->devices[device].port].name);
@@ -127,23 +127,24 @@ static void put_device(struct exposition *page, const struct running *running, u
     put(page, METRIC_RSS_MISPLACED, &labels, status.rss_misplaced);
 }
 
-static void put_pool(struct exposition *page, const struct running *running,
+static void put_pool(struct prometheus *page, const struct running *running,
                      const struct pool *pool)
 {
-    const struct crew *crew = running->crew;
+    const struct engines *engines = running->engines;
     struct labels labels = with(NULL, "pool", pool->name);
     struct addr full[FULL_ADDRESSES_MAX];
-    unsigned count = crew_full_addresses(crew, running->snapshot, pool,
-                                         dataplane_now_ms(running->dataplane), full);
+    unsigned count = engines_full_addresses(engines, running->snapshot, pool,
+                                            dataplane_now_ms(running->dataplane), full);
 
     for (unsigned i = 0; i < count; i++)
         put_with(page, METRIC_POOL_FULL, &labels, "address", addr_text(&full[i]).text, 1);
-    put_with(page, METRIC_POOL_USED, NULL, "pool", pool->name, crew_account(crew, pool->id).flows);
+    put_with(page, METRIC_POOL_USED, NULL, "pool", pool->name,
+             engines_account(engines, pool->id).flows);
     put_with(page, METRIC_POOL_SIZE, NULL, "pool", pool->name, pool->size);
 }
 
 /* `open` is the first of one kind's USAGE_METRICS. With no traffic given, it is the account's. */
-static void put_usage(struct exposition *page, enum metric open, const struct labels *labels,
+static void put_usage(struct prometheus *page, enum metric open, const struct labels *labels,
                       const struct account *account, const struct traffic *traffic)
 {
     static const char *const directions[SIDES] = {"in", "out"};
@@ -162,12 +163,12 @@ static void put_usage(struct exposition *page, enum metric open, const struct la
     }
 }
 
-static void put_service(struct exposition *page, const struct running *running,
+static void put_service(struct prometheus *page, const struct running *running,
                         const struct service *service)
 {
     struct labels labels = with(NULL, "service", service->name);
-    struct account account = crew_account(running->crew, service->id);
-    struct traffic traffic = registry_traffic(running->registry, running->crew, service);
+    struct account account = engines_account(running->engines, service->id);
+    struct traffic traffic = registry_traffic(running->registry, running->engines, service);
     const struct config_service *settings =
         &running->config->services.items[service - running->snapshot->services];
     uint64_t eligible = 0, unreachable = 0;
@@ -183,19 +184,19 @@ static void put_service(struct exposition *page, const struct running *running,
     put(page, METRIC_SERVICE_PROXYING, &labels, service->proxying);
 #define X(event, name)                                            \
     put_with(page, METRIC_SERVICE_EVENTS, &labels, "event", name, \
-             crew_service_events(running->crew, service->id, SERVICE_EVENT_##event));
+             engines_service_events(running->engines, service->id, SERVICE_EVENT_##event));
     SERVICE_EVENTS(X)
 #undef X
 }
 
-static void put_backend(struct exposition *page, const struct running *running,
+static void put_backend(struct prometheus *page, const struct running *running,
                         const struct service *service, const struct backend *backend)
 {
     const struct config_service *settings =
         &running->config->services.items[service - running->snapshot->services];
     struct labels outer = with(NULL, "service", service->name);
     struct labels labels = with(&outer, "backend", backend_text(&backend->options.endpoint).text);
-    struct account account = registry_account(running->registry, running->crew, backend->id);
+    struct account account = registry_account(running->registry, running->engines, backend->id);
 
     put_usage(page, METRIC_BACKEND_OPEN, &labels, &account, NULL);
     put(page, METRIC_BACKEND_UP, &labels,
@@ -203,15 +204,16 @@ static void put_backend(struct exposition *page, const struct running *running,
     put(page, METRIC_BACKEND_ELIGIBLE, &labels, backend->eligible);
 }
 
-static void put_rule(struct exposition *page, const struct crew *crew, const struct nat_rule *rule)
+static void put_rule(struct prometheus *page, const struct engines *engines,
+                     const struct nat_rule *rule)
 {
     struct labels labels = with(NULL, "rule", rule->name);
-    struct account account = crew_account(crew, rule->id);
+    struct account account = engines_account(engines, rule->id);
 
     put_usage(page, METRIC_RULE_OPEN, &labels, &account, NULL);
 }
 
-static void put_peer(struct exposition *page, const struct peer_status *peer)
+static void put_peer(struct prometheus *page, const struct peer_status *peer)
 {
     struct labels labels = with(NULL, "peer", peer->name);
 
@@ -225,10 +227,10 @@ static void put_peer(struct exposition *page, const struct peer_status *peer)
     put(page, METRIC_PEER_OVERFLOWS, &labels, peer->overflows);
 }
 
-static void put_cluster(struct exposition *page, const struct running *running)
+static void put_cluster(struct prometheus *page, const struct running *running)
 {
     const struct cluster *cluster = running->cluster;
-    struct replication_counters counters = crew_replication_counters(running->crew);
+    struct replication_counters counters = engines_replication_counters(running->engines);
 
     put(page, METRIC_CLUSTER_IN_SYNC, NULL, cluster_is_in_sync(cluster));
     put_with(page, METRIC_CLUSTER_EVENTS, NULL, "event", "connections_refused",
@@ -244,10 +246,10 @@ static void put_cluster(struct exposition *page, const struct running *running)
     }
 }
 
-static void put_fixtures(struct exposition *page, const struct running *running)
+static void put_fixtures(struct prometheus *page, const struct running *running)
 {
-    put_totals(page, running->crew);
-    for (unsigned worker = 0; worker < crew_size(running->crew); worker++)
+    put_totals(page, running->engines);
+    for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
         put_worker(page, running, worker);
     for (unsigned device = 0; device < running->snapshot->device_count; device++)
         put_device(page, running, device);
@@ -257,7 +259,7 @@ static void put_fixtures(struct exposition *page, const struct running *running)
         put_cluster(page, running);
 }
 
-static void put_id(struct exposition *page, const struct running *running, uint32_t id)
+static void put_id(struct prometheus *page, const struct running *running, uint32_t id)
 {
     const struct target *target = &running->snapshot->targets[id];
 
@@ -268,42 +270,42 @@ static void put_id(struct exposition *page, const struct running *running, uint3
     else if (target->service && target->service->id == id)
         put_service(page, running, target->service);
     else if (target->rule)
-        put_rule(page, running->crew, target->rule);
+        put_rule(page, running->engines, target->rule);
 }
 
-struct evbuffer *exposition_step(struct exposition *exposition, const struct running *running)
+struct evbuffer *prometheus_step(struct prometheus *prometheus, const struct running *running)
 {
     uint32_t count = running->snapshot->target_count;
 
-    for (unsigned left = IDS_A_STEP; left && exposition->next_id < count; left--)
-        put_id(exposition, running, exposition->next_id++);
-    if (exposition->next_id < count)
+    for (unsigned left = IDS_A_STEP; left && prometheus->next_id < count; left--)
+        put_id(prometheus, running, prometheus->next_id++);
+    if (prometheus->next_id < count)
         return NULL;
 
     struct evbuffer *out = evbuffer_new();
 
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++) {
-        if (!evbuffer_get_length(exposition->lines[metric]))
+        if (!evbuffer_get_length(prometheus->lines[metric]))
             continue;
         evbuffer_add_printf(out, "# HELP %s %s\n# TYPE %s %s\n", metrics[metric].name,
                             metrics[metric].help, metrics[metric].name, metrics[metric].type);
-        evbuffer_add_buffer(out, exposition->lines[metric]);
+        evbuffer_add_buffer(out, prometheus->lines[metric]);
     }
     return out;
 }
 
-struct exposition *exposition_create(void)
+struct prometheus *prometheus_create(void)
 {
-    struct exposition *exposition = xcalloc(1, sizeof(*exposition));
+    struct prometheus *prometheus = xcalloc(1, sizeof(*prometheus));
 
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
-        exposition->lines[metric] = evbuffer_new();
-    return exposition;
+        prometheus->lines[metric] = evbuffer_new();
+    return prometheus;
 }
 
-void exposition_free(struct exposition *exposition)
+void prometheus_free(struct prometheus *prometheus)
 {
     for (enum metric metric = 0; metric < METRIC_COUNT; metric++)
-        evbuffer_free(exposition->lines[metric]);
-    free(exposition);
+        evbuffer_free(prometheus->lines[metric]);
+    free(prometheus);
 }

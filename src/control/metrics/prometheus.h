@@ -5,10 +5,10 @@
 
 #include "control/state/running.h"
 
-struct exposition;
+struct prometheus;
 
-struct exposition *exposition_create(void);
-void exposition_free(struct exposition *exposition);
+struct prometheus *prometheus_create(void);
+void prometheus_free(struct prometheus *prometheus);
 
 /* Does bounded work. The last step gives the text, which the caller frees; the others NULL. */
-struct evbuffer *exposition_step(struct exposition *exposition, const struct running *running);
+struct evbuffer *prometheus_step(struct prometheus *prometheus, const struct running *running);

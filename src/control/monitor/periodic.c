@@ -54,8 +54,8 @@ static char *judge_service(struct running *running, size_t index, struct attack_
         watch->samples = 0;
         return NULL;
     }
-    sample.syns = crew_service_events(running->crew, id, SERVICE_EVENT_SYN);
-    sample.half_open = crew_account(running->crew, id).half_open;
+    sample.syns = engines_service_events(running->engines, id, SERVICE_EVENT_SYN);
+    sample.half_open = engines_account(running->engines, id).half_open;
 
     bool now = attack_judge(watch, &service->options.synproxy_auto, &sample, service->under_attack,
                             &cause);
@@ -114,7 +114,7 @@ static void on_round(evutil_socket_t unused, short what, void *argument)
     struct counters counters;
 
     (void)unused, (void)what;
-    crew_counters(running->crew, &counters);
+    engines_counters(running->engines, &counters);
     switch_proxies(running, &counters, now_ms);
     warn_of_drops(monitor, &counters, now_ms);
     retired_settle(running);

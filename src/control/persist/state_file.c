@@ -52,7 +52,7 @@ static bool fill(int descriptor, const char *path, void *context, struct error *
 static struct saving plan_saving(const struct running *running, bool checkpoint)
 {
     struct state_order order = {running->state_file->place.instance, checkpoint,
-                                !config_equal(running->filed, running->config)};
+                                !config_equal(running->on_disk, running->config)};
 
     return (struct saving){.running = running, .order = order};
 }
@@ -116,7 +116,7 @@ const char *state_file_path(const struct state_file *file)
 /* The next start will not know of them, so this is the last chance to say. */
 static void log_unsaved_changes(const struct running *running)
 {
-    struct lines changes = config_diff(running->filed, running->config);
+    struct lines changes = config_diff(running->on_disk, running->config);
 
     for (size_t i = 0; i < changes.count; i++)
         log_warning(DROPPED_CHANGE, changes.items[i]);
@@ -145,7 +145,7 @@ static bool has_state(const struct running *running, const struct counters *coun
     const struct config *config = running->config;
 
     return counters->flows_active || config->services.count || config->pools.count ||
-           running->node_drained || !config_equal(running->filed, config);
+           running->node_drained || !config_equal(running->on_disk, config);
 }
 
 bool state_file_save(const struct running *running, struct error *error)
@@ -155,7 +155,7 @@ bool state_file_save(const struct running *running, struct error *error)
 
     if (!file->taken_over)
         return true;
-    crew_counters(running->crew, &counters);
+    engines_counters(running->engines, &counters);
     if (!file->place.named && !has_state(running, &counters)) {
         state_place_clear(&file->place, NULL);
         return true;
@@ -201,7 +201,7 @@ static void restore_flows(struct running *running, const struct state_content *c
     if (content->backed_up_age_ms)
         running->state_file->backed_up_ms =
             dataplane_now_ms(running->dataplane) - content->downtime_ms - content->backed_up_age_ms;
-    crew_counters(running->crew, &counters);
+    engines_counters(running->engines, &counters);
     log_info("restored %" PRIu64 " of %" PRIu64 " flows from %s in %" PRIu64 " ms",
              counters.flows_active, content->flows, path, clock_ms() - started);
     if (counters.flows_active < content->flows &&

@@ -35,7 +35,7 @@ enum option_kind {
     OPTION_CLOCKS = 1,
     OPTION_OWNER = 2,
     OPTION_CHECKPOINT = 3,     /* written while weir ran, without flows */
-    OPTION_FILED_CONFIG = 4,   /* as YAML, and only if it differs from the next */
+    OPTION_ON_DISK_CONFIG = 4, /* as YAML, and only if it differs from the next */
     OPTION_RUNNING_CONFIG = 5, /* likewise */
     OPTION_NODE_DRAINED = 6,
     OPTION_SERVICE = 7,   /* a state_service, then a state_verdict for each checked backend */
@@ -181,8 +181,8 @@ struct state_content {
     uint32_t backed_up_age_ms; /* or zero */
     struct state_clocks clocks;
     struct instance owner;
-    struct quarantine_layout quarantine;       /* zeroed if it has none */
-    struct codec filed_config, running_config; /* zeroed if it has none */
+    struct quarantine_layout quarantine;         /* zeroed if it has none */
+    struct codec on_disk_config, running_config; /* zeroed if it has none */
 };
 
 /* Whether all of it can be read. Changes nothing, so that a bad file is never half used. */

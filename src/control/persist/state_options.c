@@ -73,8 +73,8 @@ static void check_option(struct state_content *content, uint8_t kind, struct cod
     case OPTION_CHECKPOINT:
         content->is_checkpoint = true;
         break;
-    case OPTION_FILED_CONFIG:
-        content->filed_config = *value;
+    case OPTION_ON_DISK_CONFIG:
+        content->on_disk_config = *value;
         break;
     case OPTION_RUNNING_CONFIG:
         content->running_config = *value;
@@ -111,5 +111,5 @@ bool state_check_options(struct state_content *content)
         check_option(content, kind, &value);
     content->downtime_ms = downtime_ms(content);
     return !options.failed && !value.failed &&
-           !content->filed_config.at == !content->running_config.at;
+           !content->on_disk_config.at == !content->running_config.at;
 }

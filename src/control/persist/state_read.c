@@ -72,27 +72,27 @@ static uint32_t id_today(const struct reader *reader, uint32_t id)
 
 static void read_client(struct reader *reader, struct portable_client *client)
 {
-    const struct crew *crew = reader->running->crew;
+    const struct engines *engines = reader->running->engines;
 
     if (client->remaining_ms <= reader->downtime_ms)
         return;
     client->backend = id_today(reader, client->backend);
     client->remaining_ms -= reader->downtime_ms;
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        engine_import_client(crew_engine(crew, worker), client);
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        engine_import_client(engines_at(engines, worker), client);
 }
 
 static void import_batch(struct reader *reader, unsigned owner)
 {
-    const struct crew *crew = reader->running->crew;
+    const struct engines *engines = reader->running->engines;
     struct batch *batch = &reader->batches[owner];
 
-    engine_import_flows(crew_engine(crew, owner), batch->flows, batch->count);
+    engine_import_flows(engines_at(engines, owner), batch->flows, batch->count);
     batch->count = 0;
-    for (bool any = crew_size(crew) > 1; any;) {
+    for (bool any = engines_count(engines) > 1; any;) {
         any = false;
-        for (unsigned worker = 0; worker < crew_size(crew); worker++)
-            any |= engine_read_mail(crew_engine(crew, worker));
+        for (unsigned worker = 0; worker < engines_count(engines); worker++)
+            any |= engine_read_messages(engines_at(engines, worker));
     }
 }
 
@@ -137,7 +137,7 @@ static void read_flow(struct reader *reader, struct portable_flow *flow)
     if (!bring_up_to_date(reader, flow))
         return;
 
-    unsigned owner = crew_owner(reader->running->crew, &flow->tuples[ORIGINAL]);
+    unsigned owner = engines_owner(reader->running->engines, &flow->tuples[ORIGINAL]);
     struct batch *batch = &reader->batches[owner];
 
     batch->flows[batch->count++] = *flow;
@@ -221,20 +221,20 @@ static void continue_clock(struct running *running, const struct state_content *
         dataplane_set_clock(running->dataplane, content->clocks.engine_ms + content->downtime_ms);
 }
 
-static void read_quarantine(const struct crew *crew, const struct state_content *content)
+static void read_quarantine(const struct engines *engines, const struct state_content *content)
 {
     struct codec options = content->options, value;
     struct quarantined_port port = {0};
 
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        engine_adopt_quarantine_layout(crew_engine(crew, worker), &content->quarantine);
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        engine_adopt_quarantine_layout(engines_at(engines, worker), &content->quarantine);
     for (uint8_t kind = 0; state_next_option(&options, &kind, &value);) {
         while (kind == OPTION_QUARANTINED_PORTS && value.at < value.end) {
             state_quarantined_code(&value, &port);
             if (port.left_ms <= content->downtime_ms)
                 continue;
             port.left_ms -= content->downtime_ms;
-            engine_import_quarantine(crew_engine(crew, 0), &content->quarantine, &port);
+            engine_import_quarantine(engines_at(engines, 0), &content->quarantine, &port);
         }
     }
 }
@@ -254,17 +254,17 @@ void state_read(struct running *running, const struct state_content *content)
     reader->downtime_ms = content->downtime_ms;
     for (size_t i = 0; i < ARRAY_SIZE(reader->ports); i++)
         reader->ports[i] = PORT_NONE;
-    for (unsigned worker = 0; worker < crew_size(running->crew); worker++) {
-        struct engine *engine = crew_engine(running->crew, worker);
+    for (unsigned worker = 0; worker < engines_count(running->engines); worker++) {
+        struct engine *engine = engines_at(running->engines, worker);
 
         engine_begin(engine, running->snapshot, dataplane_now_ms(running->dataplane));
         engine_set_cookie_secret(engine, &content->header.cookie_secret);
     }
     if (content->quarantine.mask)
-        read_quarantine(running->crew, content);
+        read_quarantine(running->engines, content);
     while (next_record(&records, &record))
         read_record(reader, &record);
-    for (unsigned worker = 0; worker < crew_size(running->crew); worker++)
+    for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
         import_batch(reader, worker);
     if (!reader->has_drains)
         config_free(reader->draft);

@@ -10,7 +10,7 @@
 
 /* The two configurations of the run that stopped. */
 struct last_run {
-    struct config *filed, *running;
+    struct config *on_disk, *running;
 };
 
 static struct config *load_stored(struct codec text)
@@ -31,14 +31,14 @@ static struct config *choose_config(const struct running *running, const struct 
 {
     struct error unused;
 
-    if (config_equal(last->filed, running->filed) &&
+    if (config_equal(last->on_disk, running->on_disk) &&
         config_can_reload(running->config, last->running, &unused))
         return config_copy(last->running);
 
     struct config *draft = running_draft(running);
 
     log_info("%s has changed since the last run loaded it", running->path);
-    carry_over(draft, last->running, last->filed);
+    carry_over(draft, last->running, last->on_disk);
     return draft;
 }
 
@@ -50,8 +50,8 @@ static int compare_lines(const void *a, const void *b)
 /* In full, because an operator needs each dropped change to make it again. */
 static void log_changes(const struct last_run *last, const struct config *now)
 {
-    struct lines made = config_diff(last->filed, last->running);
-    struct lines held = config_diff(last->filed, now);
+    struct lines made = config_diff(last->on_disk, last->running);
+    struct lines held = config_diff(last->on_disk, now);
 
     if (held.count)
         qsort(held.items, held.count, sizeof(char *), compare_lines);
@@ -138,9 +138,9 @@ void state_resume(struct running *running, const struct state_content *content, 
     struct last_run last = {0};
     struct error error;
 
-    if (content->filed_config.at)
-        last.filed = load_stored(content->filed_config);
-    if (last.filed)
+    if (content->on_disk_config.at)
+        last.on_disk = load_stored(content->on_disk_config);
+    if (last.on_disk)
         last.running = load_stored(content->running_config);
 
     struct config *draft = last.running ? choose_config(running, &last) : running_draft(running);
@@ -155,6 +155,6 @@ void state_resume(struct running *running, const struct state_content *content, 
         log_changes(&last, running->config);
     if (content->node_drained)
         resume_node_drain(running);
-    config_free(last.filed);
+    config_free(last.on_disk);
     config_free(last.running);
 }

@@ -57,7 +57,7 @@ static void write_name(struct writer *writer, enum record_kind kind, uint32_t nu
 }
 
 static void write_service(struct writer *writer, const struct running *running, uint32_t index,
-                          const struct directory *in_filed)
+                          const struct directory *in_file)
 {
     const struct service *service = &running->snapshot->services[index];
     const struct config_backend *settings = running->config->services.items[index].backends.items;
@@ -66,7 +66,7 @@ static void write_service(struct writer *writer, const struct running *running, 
     for (uint32_t i = 0; i < service->backend_count; i++) {
         struct state_backend record = {
             service->backends[i].id, settings[i].options.endpoint,
-            drained_by_command(service->name, &settings[i], running->filed, in_filed)};
+            drained_by_command(service->name, &settings[i], running->on_disk, in_file)};
 
         state_backend_code(begin_record(writer, RECORD_BACKEND), &record);
     }
@@ -75,13 +75,13 @@ static void write_service(struct writer *writer, const struct running *running, 
 static void write_names(struct writer *writer, const struct running *running)
 {
     const struct snapshot *snapshot = running->snapshot;
-    struct directory *in_filed = directory_create(running->filed);
+    struct directory *in_file = directory_create(running->on_disk);
 
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         write_name(writer, RECORD_PORT, i, snapshot->ports[i].name);
     for (uint32_t i = 0; i < snapshot->service_count; i++)
-        write_service(writer, running, i, in_filed);
-    directory_free(in_filed);
+        write_service(writer, running, i, in_file);
+    directory_free(in_file);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
         const struct nat_rule *rule = &snapshot->nat_rules[i];
 
@@ -112,17 +112,17 @@ static void write_flows(struct writer *writer, const struct engine *engine)
 
 static void write_records(struct writer *writer, const struct running *running)
 {
-    const struct crew *crew = running->crew;
+    const struct engines *engines = running->engines;
 
     /* A worker may have stopped before it saw the last snapshot, and the one it knows is freed. */
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        engine_begin(crew_engine(crew, worker), running->snapshot,
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        engine_begin(engines_at(engines, worker), running->snapshot,
                      dataplane_now_ms(running->dataplane));
     write_names(writer, running);
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        write_clients(writer, crew_engine(crew, worker));
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        write_flows(writer, crew_engine(crew, worker));
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        write_clients(writer, engines_at(engines, worker));
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        write_flows(writer, engines_at(engines, worker));
 }
 
 static void write_option(struct writer *writer, enum option_kind kind, const void *value,
@@ -160,17 +160,17 @@ static void write_backup(struct writer *writer, const struct cluster *cluster)
         write_option(writer, OPTION_BACKED_UP, &(be32){htonl(lag_ms + HANDSHAKE_MS)}, sizeof(be32));
 }
 
-static void write_quarantine(struct writer *writer, const struct crew *crew)
+static void write_quarantine(struct writer *writer, const struct engines *engines)
 {
-    const struct engine *engine = crew_engine(crew, 0);
+    const struct engine *engine = engines_at(engines, 0);
     struct quarantine_layout layout = engine_quarantine_layout(engine);
     struct quarantined_port ports[BATCH];
     uint8_t value[sizeof(ports)];
     struct codec codec = {value, value + sizeof(value), .writing = true};
     uint32_t cursor = 0;
 
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        engine_quarantine_datagram_flows(crew_engine(crew, worker));
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        engine_quarantine_datagram_flows(engines_at(engines, worker));
     state_layout_code(&codec, &layout);
     write_option(writer, OPTION_QUARANTINE_LAYOUT, value, codec.at - value);
     for (unsigned count; (count = engine_export_quarantine(engine, &cursor, ports, BATCH));) {
@@ -221,10 +221,10 @@ static void write_options(struct writer *writer, const struct running *running,
         write_option(writer, OPTION_CHECKPOINT, NULL, 0);
     } else {
         write_backup(writer, running->cluster);
-        write_quarantine(writer, running->crew);
+        write_quarantine(writer, running->engines);
     }
     if (order->with_config) {
-        write_config(writer, OPTION_FILED_CONFIG, running->filed);
+        write_config(writer, OPTION_ON_DISK_CONFIG, running->on_disk);
         write_config(writer, OPTION_RUNNING_CONFIG, running->config);
     }
     if (running->node_drained)
@@ -240,7 +240,7 @@ static void write_state(struct writer *writer, const struct running *running,
 
     /* With the true key but no flows, a repeated first request would be served twice. */
     if (!order->checkpoint)
-        header.cookie_secret = engine_cookie_secret(crew_engine(running->crew, 0));
+        header.cookie_secret = engine_cookie_secret(engines_at(running->engines, 0));
     else if (getrandom(&header.cookie_secret, sizeof(header.cookie_secret), 0) < 0)
         writer->error_number = errno;
     memcpy(header.magic, STATE_MAGIC, sizeof(header.magic));

@@ -11,20 +11,20 @@ static struct config_backend *backend_in(const struct config *config,
 }
 
 bool drained_by_command(const char *service, const struct config_backend *backend,
-                        const struct config *filed, const struct directory *in_filed)
+                        const struct config *on_disk, const struct directory *in_file)
 {
     if (!backend->drain)
         return false;
 
     const struct config_backend *written = backend_in(
-        filed, in_filed, directory_service(in_filed, service), &backend->options.endpoint);
+        on_disk, in_file, directory_service(in_file, service), &backend->options.endpoint);
 
     return !written || !written->drain;
 }
 
-void carry_over(struct config *next, const struct config *running, const struct config *filed)
+void carry_over(struct config *next, const struct config *running, const struct config *on_disk)
 {
-    struct directory *in_next = directory_create(next), *in_filed = directory_create(filed);
+    struct directory *in_next = directory_create(next), *in_file = directory_create(on_disk);
 
     for (size_t i = 0; i < running->services.count; i++) {
         const struct config_service *before = &running->services.items[i];
@@ -47,9 +47,9 @@ void carry_over(struct config *next, const struct config *running, const struct 
                 now->passed = was->passed;
                 now->unreachable = was->unreachable;
             }
-            now->drain |= drained_by_command(before->name, was, filed, in_filed);
+            now->drain |= drained_by_command(before->name, was, on_disk, in_file);
         }
     }
     directory_free(in_next);
-    directory_free(in_filed);
+    directory_free(in_file);
 }

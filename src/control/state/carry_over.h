@@ -7,8 +7,8 @@
  * Gives `next`, which comes from the file, what no file says: health verdicts, SYN proxies that
  * have turned themselves on, and drains that `filed`, the file before, did not ask for.
  */
-void carry_over(struct config *next, const struct config *running, const struct config *filed);
+void carry_over(struct config *next, const struct config *running, const struct config *on_disk);
 
 /* Whether a service's backend drains although the file does not say so. */
 bool drained_by_command(const char *service, const struct config_backend *backend,
-                        const struct config *filed, const struct directory *in_filed);
+                        const struct config *on_disk, const struct directory *in_file);

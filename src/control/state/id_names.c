@@ -48,17 +48,17 @@ static void enter_service(struct registry *registry, const struct service *servi
     }
 }
 
-static void link_removed(struct registry *registry, uint32_t id, uint32_t heir)
+static void link_removed(struct registry *registry, uint32_t id, uint32_t successor_id)
 {
     struct entry *backend = &registry->entries[id];
     struct entry *service = &registry->entries[backend->service];
 
     backend->next_removed = service->next_removed;
     service->next_removed = id;
-    if (heir == ID_NONE)
+    if (successor_id == ID_NONE)
         return;
-    backend->next_former = registry->entries[heir].next_former;
-    registry->entries[heir].next_former = id;
+    backend->next_former = registry->entries[successor_id].next_former;
+    registry->entries[successor_id].next_former = id;
 }
 
 void registry_follow(struct registry *registry, const struct snapshot *snapshot)
@@ -71,7 +71,7 @@ void registry_follow(struct registry *registry, const struct snapshot *snapshot)
         registry->entries[id].next_removed = registry->entries[id].next_former = ID_NONE;
     for (uint32_t id = 0; id < registry->id_limit; id++)
         if (registry->entries[id].kind == ENTRY_BACKEND && !snapshot->targets[id].backend)
-            link_removed(registry, id, snapshot->targets[id].heir);
+            link_removed(registry, id, snapshot->targets[id].successor_id);
 }
 
 void registry_reclaim(struct registry *registry, uint32_t id, const struct account *account)
@@ -93,33 +93,33 @@ void traffic_add(struct traffic *sum, const struct account *account)
     }
 }
 
-static void add_backend(struct traffic *sum, const struct crew *crew, uint32_t id)
+static void add_backend(struct traffic *sum, const struct engines *engines, uint32_t id)
 {
-    struct account account = crew_account(crew, id);
+    struct account account = engines_account(engines, id);
 
     traffic_add(sum, &account);
 }
 
-struct traffic registry_traffic(const struct registry *registry, const struct crew *crew,
+struct traffic registry_traffic(const struct registry *registry, const struct engines *engines,
                                 const struct service *service)
 {
     struct traffic sum = registry->services[service->id].reclaimed;
 
     for (uint32_t i = 0; i < service->backend_count; i++)
-        add_backend(&sum, crew, service->backends[i].id);
+        add_backend(&sum, engines, service->backends[i].id);
     for (uint32_t id = registry->entries[service->id].next_removed; id != ID_NONE;
          id = registry->entries[id].next_removed)
-        add_backend(&sum, crew, id);
+        add_backend(&sum, engines, id);
     return sum;
 }
 
-struct account registry_account(const struct registry *registry, const struct crew *crew,
+struct account registry_account(const struct registry *registry, const struct engines *engines,
                                 uint32_t backend)
 {
-    struct account sum = crew_account(crew, backend);
+    struct account sum = engines_account(engines, backend);
 
     for (uint32_t id = backend; (id = registry->entries[id].next_former) != ID_NONE;) {
-        struct account former = crew_account(crew, id);
+        struct account former = engines_account(engines, id);
 
         sum.flows += former.flows;
         sum.open += former.open;

@@ -50,9 +50,9 @@ void registry_reclaim(struct registry *registry, uint32_t id, const struct accou
 
 void traffic_add(struct traffic *sum, const struct account *account);
 /* All that the service has carried, whatever has become of its backends. */
-struct traffic registry_traffic(const struct registry *registry, const struct crew *crew,
+struct traffic registry_traffic(const struct registry *registry, const struct engines *engines,
                                 const struct service *service);
 
 /* With the flows from before a reload gave the backend a new id. */
-struct account registry_account(const struct registry *registry, const struct crew *crew,
+struct account registry_account(const struct registry *registry, const struct engines *engines,
                                 uint32_t backend);

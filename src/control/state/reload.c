@@ -58,7 +58,7 @@ static bool apply_file(struct running *running, const struct config *file, struc
 
     struct config *next = config_copy(file);
 
-    carry_over(next, running->config, running->filed);
+    carry_over(next, running->config, running->on_disk);
     return commit_and_log(running, next, FATE_FINISH, report);
 }
 
@@ -74,8 +74,8 @@ static bool read_and_apply(struct running *running, struct report *report)
         config_free(file);
         return false;
     }
-    config_free(running->filed);
-    running->filed = file;
+    config_free(running->on_disk);
+    running->on_disk = file;
     state_file_checkpoint(running);
     log_info("reloaded %s: %zu change%s", running->path, report->changes.count,
              report->changes.count == 1 ? "" : "s");

@@ -27,7 +27,7 @@ struct retired_uses retired_collect(const struct running *running)
     struct retired_uses uses = {0};
     size_t kept = 0;
 
-    for (unsigned worker = 0; worker < crew_size(running->crew); worker++) {
+    for (unsigned worker = 0; worker < engines_count(running->engines); worker++) {
         uses.items = xreallocarray(uses.items, uses.count + RETIRED_MAX, sizeof(*uses.items));
         dataplane_call(running->dataplane, worker, collect_from, &uses);
     }
@@ -69,10 +69,10 @@ void retired_settle(struct running *running)
 {
     struct retired_watch *watch = &running->retired;
 
-    if (!crew_has_reviewed(running->crew, running->snapshot))
+    if (!engines_has_reviewed(running->engines, running->snapshot))
         return;
 
-    uint64_t changes = crew_retired_changes(running->crew);
+    uint64_t changes = engines_retired_changes(running->engines);
 
     if (changes == watch->changes && running->snapshot->retired_count == watch->count)
         return;
@@ -103,8 +103,8 @@ void retired_settle_soon(struct running *running)
 {
     if (running->retired.settling || running->snapshot->retired_count == running->retired.count)
         return;
-    for (unsigned ms = 0; ms < PATIENCE_MS && !crew_has_reviewed(running->crew, running->snapshot);
-         ms++)
+    for (unsigned ms = 0;
+         ms < PATIENCE_MS && !engines_has_reviewed(running->engines, running->snapshot); ms++)
         usleep(1000);
     retired_settle(running);
 }

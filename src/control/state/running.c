@@ -13,13 +13,13 @@
 bool running_start(struct running *running, const char *path, struct config *config,
                    struct event_base *events, struct error *error)
 {
-    *running = (struct running){.path = path, .filed = config, .config = config_copy(config)};
+    *running = (struct running){.path = path, .on_disk = config, .config = config_copy(config)};
     if (!state_file_open(running, events, error))
         return false;
     running->dataplane = dataplane_open(running->config, error);
     if (!running->dataplane)
         return false;
-    running->crew = dataplane_crew(running->dataplane);
+    running->engines = dataplane_engines(running->dataplane);
     running->compiler = compiler_create(dataplane_facts(running->dataplane));
     running->snapshot = compile(running->compiler, running->config, NULL, FATE_FINISH, error);
     if (!running->snapshot)
@@ -92,7 +92,7 @@ void running_stop(struct running *running)
     compiler_free(running->compiler);
     registry_free(running->registry);
     config_free(running->config);
-    config_free(running->filed);
+    config_free(running->on_disk);
     *running = (struct running){0};
 }
 
@@ -138,14 +138,14 @@ static bool release_id(void *context, uint32_t id)
     struct reclaiming *reclaiming = context;
     struct running *running = reclaiming->running;
     struct entry *entry = &running->registry->entries[id];
-    struct account account = crew_account(running->crew, id);
+    struct account account = engines_account(running->engines, id);
 
     /* What its flows and packets have left in a feed is named only when it is read. */
     if (!entry->emptied_ns)
         entry->emptied_ns = clock_ns(CLOCK_MONOTONIC);
-    if (!lookout_has_read(running->lookout, entry->emptied_ns))
+    if (!event_hub_has_read(running->event_hub, entry->emptied_ns))
         return false;
-    crew_forget_service(running->crew, id);
+    engines_forget_service(running->engines, id);
     registry_reclaim(running->registry, id, &account);
     reclaiming->any = true;
     return true;
@@ -155,8 +155,8 @@ void running_reclaim(struct running *running)
 {
     struct reclaiming reclaiming = {running, false};
 
-    compiler_reclaim(running->compiler, running->snapshot, crew_accounts(running->crew), release_id,
-                     &reclaiming);
+    compiler_reclaim(running->compiler, running->snapshot, engines_accounts(running->engines),
+                     release_id, &reclaiming);
     if (reclaiming.any)
         registry_follow(running->registry, running->snapshot);
 }
@@ -167,7 +167,7 @@ bool running_check_drain(struct running *running, size_t service, size_t backend
     uint32_t id = running->snapshot->services[service].backends[backend].id;
     struct entry *entry = &running->registry->entries[id];
     bool drained = settings->backends.items[backend].drain &&
-                   registry_account(running->registry, running->crew, id).open == 0;
+                   registry_account(running->registry, running->engines, id).open == 0;
 
     if (drained && !entry->drained)
         log_info("service %s: backend %s has finished draining", settings->name,

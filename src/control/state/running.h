@@ -16,19 +16,19 @@ struct retired_watch {
 
 struct running {
     const char *path;
-    struct config *filed; /* the file as it was last loaded or saved */
+    struct config *on_disk; /* the file as it was last loaded or saved */
     /* Services, backends, pools, ports and rules have the same indexes in these two. */
     struct config *config;
     struct snapshot *snapshot;
     struct dataplane *dataplane;
-    struct crew *crew;
+    struct engines *engines;
     struct compiler *compiler;
     struct registry *registry;
     struct health *health;
     struct paths *paths;
     struct announcer *announcer; /* NULL unless routes are announced */
     struct cluster *cluster;     /* or NULL */
-    struct lookout *lookout;     /* while the event loop runs */
+    struct event_hub *event_hub; /* while the event loop runs */
     struct state_file *state_file;
     bool node_drained; /* by `node drain` */
     struct retired_watch retired;

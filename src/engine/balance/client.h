@@ -11,13 +11,13 @@ uint64_t client_tag(const struct engine *engine, const struct store_key *key);
 unsigned client_owner(const struct engine *engine, const struct service *service,
                       enum message_kind kind, const struct addr *client);
 
-/* client_rate.c */
+/* rate_limit.c */
 
 size_t client_rates_bytes(unsigned needs);
 bool client_rates_provide(struct engine *engine, unsigned needs, int socket);
 enum drop client_rate_serve(struct engine *engine, const struct message *request);
 
-/* client_persistence.c */
+/* persistence.c */
 
 size_t persistence_bytes(uint32_t capacity, unsigned needs);
 bool persistence_provide(struct engine *engine, uint32_t capacity, unsigned needs, int socket,

@@ -72,7 +72,7 @@ enum drop persistence_serve(struct engine *engine, struct message *request)
     if (!backend || (!target->backend && service_backend_is_full(engine, backend)))
         return DROP_NO_BACKEND;
     request->id = backend->id;
-    if (request->rehearsed)
+    if (request->dry_run)
         return DROP_NONE;
     client = remember(engine, &key, client, service, backend->id);
     /* With the table full, the client is served but not remembered. */

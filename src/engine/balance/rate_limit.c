@@ -51,7 +51,7 @@ enum drop client_rate_serve(struct engine *engine, const struct message *request
     struct store_key key = client_key(service, MESSAGE_RATE, &request->tuple.src);
     uint64_t tag = client_tag(engine, &key);
     struct rate_set *set = &engine->rates[tag % RATE_SETS], copy = *set;
-    uint64_t *paid_until = debt_of(request->rehearsed ? &copy : set, tag);
+    uint64_t *paid_until = debt_of(request->dry_run ? &copy : set, tag);
     uint64_t now = engine->now_ms * NS_PER_MS, cost = 1000ULL * NS_PER_MS / limit->rate;
     /* The clock moves by the millisecond, so a millisecond's worth must fit. */
     uint64_t credit = RTE_MAX(RTE_MAX(limit->burst, 1u) * cost, (uint64_t)NS_PER_MS);

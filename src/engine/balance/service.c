@@ -62,7 +62,7 @@ bool shares_subnet(const struct engine *engine, const struct addr *client,
            (route && addr_is_unset(&route->via) && prefix_contains(&route->to, client));
 }
 
-enum drop redirect(struct engine *engine, struct flow *flow, struct tuple reply, bool hairpin)
+enum drop dnat_redirect(struct engine *engine, struct flow *flow, struct tuple reply, bool hairpin)
 {
     if (hairpin && !flow->from_host && shares_subnet(engine, &reply.dst, &reply.src))
         reply.dst = engine_tuple(engine, flow, ORIGINAL).dst;
@@ -81,7 +81,7 @@ static enum drop return_directly(struct engine *engine, struct flow *flow,
     return flow_set_tuple(&engine->flows, flow, REPLY, &reply) ? DROP_NONE : DROP_NO_ROUTE;
 }
 
-static void plan_introduction(struct flow *flow, const struct service_options *options)
+static void plan_client_address(struct flow *flow, const struct service_options *options)
 {
     if (options->client_address == CLIENT_ADDRESS_TOA) {
         flow->flags |= FLOW_TOA | FLOW_TOA_DUE;
@@ -108,20 +108,20 @@ enum drop service_use_backend(struct engine *engine, struct flow *flow,
     reply.src = backend->options.endpoint.addr;
     tuple_set_ports(&reply, port ? htons(port) : reply.src_port, reply.dst_port);
     if (options->mode == MODE_DNAT)
-        return redirect(engine, flow, reply, options->hairpin);
+        return dnat_redirect(engine, flow, reply, options->hairpin);
     if (options->mode != MODE_FULLNAT)
         return return_directly(engine, flow, options, reply);
     if (is_inside(engine, &reply.src))
         flow_guard(engine, flow, REPLY, &reply.src);
-    plan_introduction(flow, options);
+    plan_client_address(flow, options);
     return source_choose(engine, flow, reply);
 }
 
 static enum drop ask_owner(struct engine *engine, struct flow *flow, const struct service *service,
                            enum message_kind kind, const struct tuple *client)
 {
-    return opening_ask(engine, flow, client_owner(engine, service, kind, &client->src),
-                       &(struct message){.kind = kind, .id = service->id, .tuple = *client});
+    return flow_setup_ask(engine, flow, client_owner(engine, service, kind, &client->src),
+                          &(struct message){.kind = kind, .id = service->id, .tuple = *client});
 }
 
 static enum drop choose_backend(struct engine *engine, struct flow *flow,
@@ -159,23 +159,23 @@ static void open_flow(struct engine *engine, const struct service *service, stru
         service_count(engine, service->id, SERVICE_EVENT_CONNECTION_LIMIT);
         if (handshake)
             answer_refuse(engine, packet, options->reply_via == REPLY_VIA_SENDER);
-        ledger_drop(engine, packet->mbuf, DROP_CONNECTION_LIMIT);
+        packet_drop(engine, packet->mbuf, DROP_CONNECTION_LIMIT);
         return;
     }
 
-    struct flow *flow = opening_begin(engine, packet, service->id);
+    struct flow *flow = flow_setup_begin(engine, packet, service->id);
 
     if (!flow)
         return;
-    if (options->reply_via == REPLY_VIA_SENDER && !parcel_of(packet->mbuf)->loops)
+    if (options->reply_via == REPLY_VIA_SENDER && !packet_meta(packet->mbuf)->loops)
         flow->flags |= FLOW_VIA_SENDER;
     flow->sender = packet_ethernet(packet)->src;
     if (handshake)
         synproxy_adopt(engine, flow, packet, handshake);
-    opening_finish(engine, flow, packet,
-                   options->source_rate.rate
-                       ? ask_owner(engine, flow, service, MESSAGE_RATE, &packet->tuple)
-                       : choose_backend(engine, flow, service, &packet->tuple));
+    flow_setup_finish(engine, flow, packet,
+                      options->source_rate.rate
+                          ? ask_owner(engine, flow, service, MESSAGE_RATE, &packet->tuple)
+                          : choose_backend(engine, flow, service, &packet->tuple));
 }
 
 /* While cookies are out, silence: the segment may be data that overtook its handshake. */
@@ -185,7 +185,7 @@ static enum drop admit_segment(struct engine *engine, const struct service *serv
     struct handshake handshake;
     bool expected = synproxy_expects_cookies(engine, service);
     /* Another node may be under an attack that this one does not see. */
-    bool possible = expected || (engine->sharing && service->options.synproxy != SYNPROXY_OFF);
+    bool possible = expected || (engine->session_sync && service->options.synproxy != SYNPROXY_OFF);
     bool valid = possible && synproxy_verify(engine, service, packet, &handshake);
 
     if (!valid && !expected) {
@@ -208,7 +208,7 @@ static enum drop admit(struct engine *engine, const struct service *service, str
     /* A cookie goes to the true holder of the address, so only its answer need be checked. */
     if (!(service->proxying && packet_is_syn(packet)) && has_forged_source(engine, packet))
         return DROP_REVERSE_PATH;
-    if (!opening_is_possible(packet))
+    if (!flow_setup_is_possible(packet))
         return admit_segment(engine, service, packet);
     if (service->proxying && packet->kind == KIND_TCP) {
         synproxy_answer_one(engine, service, packet);
@@ -227,5 +227,5 @@ void service_admit(struct engine *engine, const struct service *service, struct 
     if (verdict == DROP_NONE)
         return;
     service_count_refusal(engine, service->id, verdict);
-    ledger_drop(engine, packet->mbuf, verdict);
+    packet_drop(engine, packet->mbuf, verdict);
 }

@@ -32,4 +32,4 @@ void service_count_refusal(struct engine *engine, uint32_t id, enum drop reason)
 bool shares_subnet(const struct engine *engine, const struct addr *client,
                    const struct addr *target);
 /* A step of opening: on to the reply's source. A hairpin comes from the address it called. */
-enum drop redirect(struct engine *engine, struct flow *flow, struct tuple reply, bool hairpin);
+enum drop dnat_redirect(struct engine *engine, struct flow *flow, struct tuple reply, bool hairpin);

@@ -120,7 +120,7 @@ struct flow *flow_create(struct engine *engine, const struct tuple *original, ui
         flow_table_give_back(&engine->flows, flow);
         return NULL;
     }
-    if (engine->sharing)
+    if (engine->session_sync)
         *share_of(engine, flow) = (struct share){0};
     flow->flags |= FLOW_LIVE | FLOW_PENDING;
     flow->id = id;
@@ -162,7 +162,7 @@ uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow)
 static void schedule(struct engine *engine, struct flow *flow)
 {
     uint32_t wait = flow_awaits_retry(flow)        ? tcp_retry_ms(flow)
-                    : flow_is_shared(engine, flow) ? sharing_wait_ms(engine, flow)
+                    : flow_is_shared(engine, flow) ? sync_wait_ms(engine, flow)
                                                    : flow_remaining_ms(engine, flow);
 
     /* Eviction goes by the wheel. Were it by timeout, any new SYN would go before old datagrams. */
@@ -243,7 +243,7 @@ static bool unclaim(struct engine *engine, struct flow *flow)
                              .flow = flow_number(&engine->flows, flow),
                              .tuple = engine_tuple(engine, flow, REPLY)};
 
-    flow->has_stub = !mail_tell(engine, ownership_of(engine->ownership, &notice.tuple), &notice);
+    flow->has_stub = !message_send(engine, ownership_of(engine->ownership, &notice.tuple), &notice);
     return !flow->has_stub;
 }
 
@@ -284,7 +284,7 @@ void flow_end(struct engine *engine, struct flow *flow)
 void flow_evict(struct engine *engine, struct flow *flow)
 {
     if (flow_is_shared(engine, flow) && flow_state_class(flow->state) != CLASS_CLOSED)
-        sharing_tell(engine, flow, NOTE_END);
+        sync_tell(engine, flow, NOTE_END);
     flow_end(engine, flow);
 }
 
@@ -295,7 +295,7 @@ void flow_abort(struct engine *engine, struct flow *flow)
         tcp_reset(engine, flow, REPLY);
     }
     if (flow_is_shared(engine, flow))
-        sharing_tell(engine, flow, NOTE_END);
+        sync_tell(engine, flow, NOTE_END);
     flow_end(engine, flow);
 }
 

@@ -20,7 +20,7 @@ void flow_reschedule(struct engine *engine, struct flow *flow);
 /* Its timer is for repeating a SYN or a PROXY header, and not for its timeout. */
 static inline bool flow_awaits_retry(const struct flow *flow)
 {
-    return flow->state == STATE_TCP_CONNECTING || introduction_awaits_retry(flow);
+    return flow->state == STATE_TCP_CONNECTING || client_address_awaits_retry(flow);
 }
 
 /* Under direct return the client's FIN is all that is seen, and the answer may be yet to come. */

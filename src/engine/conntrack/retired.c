@@ -115,20 +115,20 @@ void retired_forget(struct engine *engine, struct flow *flow)
             count_out(engine, flow, side);
 }
 
-bool crew_has_reviewed(const struct crew *crew, const struct snapshot *snapshot)
+bool engines_has_reviewed(const struct engines *engines, const struct snapshot *snapshot)
 {
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        if (!engine_has_reviewed(crew_engine(crew, worker), snapshot))
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        if (!engine_has_reviewed(engines_at(engines, worker), snapshot))
             return false;
     return true;
 }
 
-uint64_t crew_retired_changes(const struct crew *crew)
+uint64_t engines_retired_changes(const struct engines *engines)
 {
     uint64_t changes = 0;
 
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        changes += __atomic_load_n(&crew_engine(crew, worker)->retired_changes, __ATOMIC_RELAXED);
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        changes += __atomic_load_n(&engines_at(engines, worker)->retired_changes, __ATOMIC_RELAXED);
     return changes;
 }
 

@@ -55,7 +55,7 @@ static bool suits_rule(const struct engine *engine, const struct flow *flow,
     if (flow->inbound && flow->state == STATE_UDP_UNANSWERED &&
         rule->options.filtering != FILTERING_ENDPOINT_INDEPENDENT)
         return false;
-    if (gateway_forwarded_port(engine, rule, inside, &forwarded) &&
+    if (snat_forwarded_port(engine, rule, inside, &forwarded) &&
         (!flow->displaced || tuple_equal(&forwarded, outside)))
         return tuple_equal(&forwarded, outside);
     return is_of_pool(engine, rule->pool, outside) &&
@@ -81,7 +81,7 @@ static enum validity of_rule_flow(const struct engine *engine, const struct flow
     unsigned in = flow->flags & FLOW_GUARDED << inner ? flow_guarded_port(flow, inner) : PORT_NONE;
     /* With no route nothing leaves, and the route may come back. */
     unsigned out = route ? route->port : flow->nat_out;
-    struct nat_match match = gateway_match(engine, &inside, &outside.src, in, out);
+    struct nat_match match = snat_match(engine, &inside, &outside.src, in, out);
 
     if (match.outsider)
         return FLOW_FORBIDDEN;
@@ -111,9 +111,9 @@ static bool successor_refuses(const struct engine *engine, const struct flow *fl
                               const struct target *target)
 {
     struct tuple client = engine_tuple(engine, flow, ORIGINAL);
-    const struct service *service = target->heir == ID_NONE
+    const struct service *service = target->successor_id == ID_NONE
                                         ? service_for(engine->snapshot, &client)
-                                        : engine_target(engine, target->heir)->service;
+                                        : engine_target(engine, target->successor_id)->service;
 
     return service && service_screen(service, &client.src) != DROP_NONE;
 }
@@ -159,7 +159,7 @@ bool flow_revalidate(struct engine *engine, struct flow *flow)
 {
     const struct target *target = engine_target(engine, flow->id);
     enum validity validity = flow_validity(engine, flow);
-    bool ends = validity_ends(validity, flow), judges = sharing_judges_fate(engine, flow);
+    bool ends = validity_ends(validity, flow), judges = sync_judges_fate(engine, flow);
 
     if (ends && flow->state == STATE_TCP_CONNECTING && target->fate == FATE_END)
         synproxy_pass_over(engine, flow);

@@ -19,7 +19,7 @@ uint32_t tcp_peer_ack(const struct engine *engine, const struct flow *flow, enum
 {
     uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
 
-    return side == REPLY && flow->proxy_version ? introduction_hide(engine, flow, tcp->flags, ack)
+    return side == REPLY && flow->proxy_version ? client_address_hide(engine, flow, tcp->flags, ack)
                                                 : ack;
 }
 
@@ -52,7 +52,7 @@ static bool is_unwanted(const struct flow *flow, enum side side, const struct tc
     if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN) &&
         mark & ~flow->marks[side_other(side)])
         return true;
-    return side == ORIGINAL && !mark && introduction_forbids(flow, tcp, kind);
+    return side == ORIGINAL && !mark && client_address_forbids(flow, tcp, kind);
 }
 
 /* Options may lie at odd offsets, so their sum is taken before and after. */
@@ -128,7 +128,7 @@ static __rte_always_inline bool edit_plain(struct flow *flow, enum side side, st
         (size - sizeof(*tcp) > flow->mss[side_other(side)] || tcp_supplies_timestamps(flow) ||
          synproxy_bleaches_ecn(flow)))
         return false;
-    if ((side == ORIGINAL && introduction_suspects(flow, ntohl(tcp->seq), ack)) ||
+    if ((side == ORIGINAL && client_address_suspects(flow, ntohl(tcp->seq), ack)) ||
         !tcp_track_plain(flow, side, tcp, size, ack))
         return false;
     edit_header(flow, side, tcp, ntohl(tcp->seq), ack);
@@ -161,15 +161,15 @@ void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, st
     struct tcp *tcp = packet_tcp(packet);
     uint32_t seq = ntohl(tcp->seq), ack = tcp_peer_ack(engine, flow, side, tcp);
 
-    if (side == ORIGINAL && introduction_applies(flow))
-        introduction_spoil_cookie(flow, packet, &seq, &ack);
+    if (side == ORIGINAL && client_address_applies(flow))
+        client_address_spoil_cookie(flow, packet, &seq, &ack);
     if (side == ORIGINAL && flow->proxy_version)
-        seq = introduction_make_room(engine, flow, tcp->flags, seq);
+        seq = client_address_make_room(engine, flow, tcp->flags, seq);
     edit_header(flow, side, tcp, seq, ack);
     if (side == ORIGINAL && synproxy_bleaches_ecn(flow) && !(tcp->flags & TCP_SYN))
         packet_set_ecn(packet, 0);
-    if (side == ORIGINAL && introduction_applies(flow))
-        introduction_edit(engine, flow, packet);
+    if (side == ORIGINAL && client_address_applies(flow))
+        client_address_edit(engine, flow, packet);
     else if (side == REPLY && tcp_supplies_timestamps(flow) && !(tcp->flags & (TCP_SYN | TCP_RST)))
         supply_timestamp(engine, flow, packet);
 }
@@ -178,7 +178,7 @@ void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, st
 static uint32_t added_size(const struct flow *flow, enum side side)
 {
     if (side == ORIGINAL)
-        return introduction_toa_size(flow);
+        return client_address_toa_size(flow);
     return tcp_supplies_timestamps(flow) ? TIMESTAMP_PADDED : 0;
 }
 
@@ -228,12 +228,12 @@ void tcp_inherit(struct flow *flow, const struct flow *predecessor)
 static void go_past_predecessor(const struct engine *engine, struct flow *flow)
 {
     uint32_t old_seq = flow->seq_shift[ORIGINAL], old_ts = flow->ts_shift[ORIGINAL];
-    uint32_t seq = introduction_make_room(engine, flow, TCP_SYN, flow->isn),
+    uint32_t seq = client_address_make_room(engine, flow, TCP_SYN, flow->isn),
              ts = flow->ts_last[ORIGINAL];
     bool ts_counts = flow->rebase_timestamps && flow->marks[ORIGINAL] & MARK_TIMESTAMPS;
 
     flow->seq_shift[ORIGINAL] =
-        serial_after(seq, old_seq) && !introduction_hides_numbers(engine, flow)
+        serial_after(seq, old_seq) && !client_address_hides_numbers(engine, flow)
             ? 0
             : old_seq + REBASE_SEQ_MARGIN + (seq & REBASE_SEQ_SPREAD) - seq;
     flow->ts_shift[ORIGINAL] =
@@ -247,7 +247,7 @@ void tcp_rebase(struct engine *engine, struct flow *flow)
     if (flow->rebase)
         go_past_predecessor(engine, flow);
     /* An imported flow's backend has seen its numbers already. */
-    if (introduction_hides_numbers(engine, flow) &&
+    if (client_address_hides_numbers(engine, flow) &&
         !(flow->imported && flow->flags & FLOW_PROXIED)) {
         flow->seq_shift[ORIGINAL] +=
             random_next(&engine->random) & (flow->rebase ? SECRET_SEQ_SPREAD : UINT32_MAX);

@@ -179,8 +179,8 @@ static enum drop track_odd_syn_ack(struct engine *engine, struct flow *flow,
     /* A repeat answers this connection's SYN. Any other is an earlier connection's. */
     if (seen->ack - flow->isn - 1 >= SYN_DATA_MAX)
         return DROP_TCP_OUT_OF_WINDOW;
-    return introduction_is_second_cookie(flow, seen->seq, seen->ack) ? DROP_TCP_HANDSHAKE
-                                                                     : DROP_NONE;
+    return client_address_is_second_cookie(flow, seen->seq, seen->ack) ? DROP_TCP_HANDSHAKE
+                                                                       : DROP_NONE;
 }
 
 static enum drop track_syn_ack(struct engine *engine, struct flow *flow, const struct seen *seen)
@@ -192,11 +192,11 @@ static enum drop track_syn_ack(struct engine *engine, struct flow *flow, const s
     else if (!fits)
         return track_odd_syn_ack(engine, flow, seen);
     /* The other nodes have the first answer's numbers, and would not guard a second cookie. */
-    if (introduction_applies(flow) && flow_is_shared(engine, flow) &&
+    if (client_address_applies(flow) && flow_is_shared(engine, flow) &&
         flow->marks[REPLY] & MARK_SYN && seen->seq != flow->acked[REPLY])
         return DROP_TCP_HANDSHAKE;
-    if (introduction_applies(flow))
-        introduction_note_syn_ack(engine, flow, seen->tcp);
+    if (client_address_applies(flow))
+        client_address_note_syn_ack(engine, flow, seen->tcp);
     /* A server that uses cookies may answer a repeated SYN with another sequence number. */
     if (!(flow->marks[seen->side] & MARK_SYN_ACKED))
         learn_syn(flow, seen);
@@ -215,8 +215,8 @@ static bool is_stale(const struct engine *engine, const struct flow *flow, enum 
  * For what seems to be of an earlier connection. A node that has taken the flow over may only be
  * behind, so it asks the receiver for its numbers. The sender's next try then fits, or its own RST.
  */
-static enum drop refuse_stranger(struct engine *engine, struct flow *flow, const struct seen *seen,
-                                 enum drop reason)
+static enum drop refuse_unknown_peer(struct engine *engine, struct flow *flow,
+                                     const struct seen *seen, enum drop reason)
 {
     if (is_stale(engine, flow, seen->peer))
         tcp_challenge(engine, flow, seen->peer);
@@ -235,7 +235,7 @@ static enum drop track_reset(struct engine *engine, struct flow *flow, const str
     bool exact = flow->marks[side] & MARK_SYN && serial_between(seen->seq, first, flow->next[side]);
 
     /* A backend with SYN cookies resets data that overtook a lost header, but takes the next. */
-    if (side == REPLY && introduction_awaits_retry(flow) && !(seen->tcp->flags & TCP_ACK))
+    if (side == REPLY && client_address_awaits_retry(flow) && !(seen->tcp->flags & TCP_ACK))
         return DROP_TCP_HANDSHAKE;
     if (exact || (opening && acknowledges_peer(flow, seen)) || answers_late_syn(flow, seen)) {
         flow->marks[side] |= MARK_RESET;
@@ -246,7 +246,7 @@ static enum drop track_reset(struct engine *engine, struct flow *flow, const str
     if (opening)
         return side == ORIGINAL && flow->from_host ? DROP_NONE : DROP_TCP_BAD_RESET;
     if (!tcp_may_belong(flow, side, seen->seq, seen->ack))
-        return refuse_stranger(engine, flow, seen, DROP_TCP_BAD_RESET);
+        return refuse_unknown_peer(engine, flow, seen, DROP_TCP_BAD_RESET);
     /* Another node may have carried the side so far, and then only its peer can judge. */
     return is_stale(engine, flow, side) || tcp_seq_fits(flow, side, seen->seq) ? DROP_NONE
                                                                                : DROP_TCP_BAD_RESET;
@@ -288,11 +288,11 @@ static enum drop track_misfit(struct engine *engine, struct flow *flow, const st
     if (seen->side == REPLY && !flow_both_marked(flow, MARK_SYN_ACKED))
         return refuse_during_handshake(engine, flow, seen);
     if (!tcp_may_belong(flow, seen->side, seen->seq, seen->ack))
-        return refuse_stranger(engine, flow, seen, DROP_TCP_OUT_OF_WINDOW);
+        return refuse_unknown_peer(engine, flow, seen, DROP_TCP_OUT_OF_WINDOW);
     if (seen->side == REPLY)
         return DROP_NONE;
     /* It could complete a handshake of the backend's that weir has not introduced. */
-    if (introduction_applies(flow))
+    if (client_address_applies(flow))
         return flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE) ? DROP_TCP_HANDSHAKE
                                                               : DROP_TCP_OUT_OF_WINDOW;
     if (flow_both_marked(flow, MARK_SYN_ACKED))
@@ -317,16 +317,16 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
     tcp_advance(flow, seen->side, seen->end, seen->ack, ntohs(seen->tcp->window));
     /* A side that goes on beyond its RST did not send it. But an introduction stays lapsed. */
     if (*marks & MARK_RESET && seen->end == flow->next[seen->side] && seen->end != seen->seq &&
-        !introduction_applies(flow))
+        !client_address_applies(flow))
         *marks &= ~MARK_RESET;
     if (seen->tcp->flags & TCP_FIN && seen->end == flow->next[seen->side])
         *marks |= MARK_FIN;
     if (*peer_marks & MARK_FIN && seen->ack == flow->next[seen->peer])
         *peer_marks |= MARK_FIN_ACKED;
     if (seen->side == REPLY && flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE))
-        introduction_note_reply(flow, ntohl(seen->tcp->ack), seen->end != seen->seq);
-    if (seen->side == ORIGINAL && introduction_applies(flow))
-        introduction_note_segment(engine, flow, seen->seq, seen->ack);
+        client_address_note_reply(flow, ntohl(seen->tcp->ack), seen->end != seen->seq);
+    if (seen->side == ORIGINAL && client_address_applies(flow))
+        client_address_note_segment(engine, flow, seen->seq, seen->ack);
     tcp_settle_state(engine, flow);
     note_timestamp(flow, seen);
     return DROP_NONE;
@@ -389,12 +389,12 @@ enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
                         .peer = side_other(side)};
 
     seen.end = seen.seq + packet_tcp_data_size(packet) + !!(tcp->flags & (TCP_SYN | TCP_FIN));
-    if (tcp->flags & TCP_SYN && side == ORIGINAL && introduction_applies(flow)) {
-        if (!introduction_admits_syn(engine, flow, packet))
+    if (tcp->flags & TCP_SYN && side == ORIGINAL && client_address_applies(flow)) {
+        if (!client_address_admits_syn(engine, flow, packet))
             return DROP_TCP_HANDSHAKE;
         seen.end = seen.seq + 1;
     } else if (side == ORIGINAL && !(tcp->flags & TCP_RST) &&
-               introduction_is_intruded(flow, packet)) {
+               client_address_is_intruded(flow, packet)) {
         return DROP_TCP_HANDSHAKE;
     }
     if (flow->flags & FLOW_ONE_WAY)

@@ -24,7 +24,7 @@ static bool is_open_tcp(const struct flow *flow)
 
 static bool is_timed(const struct engine *engine, const struct flow *flow)
 {
-    return is_open_tcp(flow) && !(flow->flags & FLOW_ONE_WAY) && !engine->sharing;
+    return is_open_tcp(flow) && !(flow->flags & FLOW_ONE_WAY) && !engine->session_sync;
 }
 
 void unanswered_review(const struct engine *engine, struct flow *flow)

@@ -18,7 +18,7 @@ void unanswered_review(const struct engine *engine, struct flow *flow);
 
 /* The rest are for watched flows. */
 
-/* Whether that side's packets must keep to the general path, where they are seen. */
+/* Whether that side's packets must keep to the slow path, where they are seen. */
 bool unanswered_needs_packets(const struct engine *engine, const struct flow *flow, enum side side);
 /* Before a packet is tracked. True if it has ended the flow, and must be admitted anew. */
 bool unanswered_on_packet(struct engine *engine, struct flow *flow, enum side side,

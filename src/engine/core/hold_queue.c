@@ -38,14 +38,14 @@ bool hold_add(struct engine *engine, uint16_t *queue, unsigned limit, struct rte
     /* The second test counts a chain's every mbuf, so that holds cannot empty the pool. */
     if (!node || engine->counters.held - engine->reassembly.fragments >= HOLD_MAX ||
         holds->nodes[*queue].length >= limit) {
-        ledger_drop(engine, mbuf, DROP_HOLD_FULL);
+        packet_drop(engine, mbuf, DROP_HOLD_FULL);
         return false;
     }
     holds->first_free = holds->nodes[node].next;
     holds->nodes[node] = (struct hold_node){mbuf, node, 1};
     join(holds, queue, node);
     engine->counters.held += mbuf->nb_segs;
-    ledger_observe(engine, PACKET_HELD, mbuf, note);
+    trace_observe(engine, PACKET_HELD, mbuf, note);
     return true;
 }
 
@@ -79,5 +79,5 @@ void hold_release(struct engine *engine, uint16_t *queue)
 void hold_drop(struct engine *engine, uint16_t *queue, enum drop reason)
 {
     while (*queue)
-        ledger_drop(engine, hold_take(engine, queue), reason);
+        packet_drop(engine, hold_take(engine, queue), reason);
 }

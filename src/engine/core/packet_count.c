@@ -2,7 +2,7 @@
 
 enum { EXAMPLE_EVERY_MS = 1000 };
 
-void ledger_tell(struct engine *engine, struct observation observation)
+void trace_emit(struct engine *engine, struct observation observation)
 {
     observation.worker = engine->worker;
     if (observation.event != PACKET_DROPPED)
@@ -19,29 +19,29 @@ static __rte_noinline void keep_example(struct engine *engine, struct rte_mbuf *
     example->at_ms = engine->now_ms;
     example->size = mbuf->pkt_len;
     example->kept = RTE_MIN(mbuf->data_len, sizeof(example->bytes));
-    /* What the device refuses may have come by the fast path, which writes no parcel. */
-    example->port = reason == DROP_TX_FULL ? PORT_NONE : parcel_of(mbuf)->port;
+    /* What the device refuses may have come by the fast path, which writes no metadata. */
+    example->port = reason == DROP_TX_FULL ? PORT_NONE : packet_meta(mbuf)->port;
     memcpy(example->bytes, rte_pktmbuf_mtod(mbuf, void *), example->kept);
 }
 
-void ledger_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason)
+void packet_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason)
 {
     engine->counters.drops[reason] += mbuf->nb_segs;
     if (unlikely(engine->now_ms - engine->examples[reason].at_ms >= EXAMPLE_EVERY_MS))
         keep_example(engine, mbuf, reason);
     if (engine->observer)
-        ledger_tell(engine,
-                    (struct observation){.event = PACKET_DROPPED, .frame = mbuf, .reason = reason});
+        trace_emit(engine,
+                   (struct observation){.event = PACKET_DROPPED, .frame = mbuf, .reason = reason});
     rte_pktmbuf_free(mbuf);
 }
 
-void ledger_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
+void packet_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
 {
-    ledger_recycle(engine, mbuf, note);
+    packet_recycle(engine, mbuf, note);
     rte_pktmbuf_free(mbuf);
 }
 
-struct rte_mbuf *ledger_allocate(struct engine *engine)
+struct rte_mbuf *packet_allocate(struct engine *engine)
 {
     struct rte_mbuf *mbuf = rte_pktmbuf_alloc(engine->mbufs);
 

@@ -6,34 +6,34 @@
 
 #include "state.h"
 
-void ledger_tell(struct engine *engine, struct observation observation);
+void trace_emit(struct engine *engine, struct observation observation);
 
-static inline void ledger_observe(struct engine *engine, enum packet_event event,
-                                  const struct rte_mbuf *mbuf, const char *note)
+static inline void trace_observe(struct engine *engine, enum packet_event event,
+                                 const struct rte_mbuf *mbuf, const char *note)
 {
     if (unlikely(engine->observer))
-        ledger_tell(engine, (struct observation){.event = event, .frame = mbuf, .note = note});
+        trace_emit(engine, (struct observation){.event = event, .frame = mbuf, .note = note});
 }
 
-void ledger_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason);
-void ledger_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note);
+void packet_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason);
+void packet_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note);
 /* Consumed, but the mbuf is kept for an answer. */
-static inline void ledger_recycle(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
+static inline void packet_recycle(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
 {
     engine->counters.consumed += mbuf->nb_segs;
-    ledger_observe(engine, PACKET_CONSUMED, mbuf, note);
+    trace_observe(engine, PACKET_CONSUMED, mbuf, note);
 }
 
 /* An empty mbuf. If there is none, a packet counts as generated and dropped. */
-struct rte_mbuf *ledger_allocate(struct engine *engine);
-/* Counts a packet that has just been built, and gives it a parcel. */
-static inline void ledger_generate(struct engine *engine, struct rte_mbuf *mbuf, unsigned port,
+struct rte_mbuf *packet_allocate(struct engine *engine);
+/* Counts a packet that has just been built, and gives it its metadata. */
+static inline void packet_generate(struct engine *engine, struct rte_mbuf *mbuf, unsigned port,
                                    const char *note)
 {
-    *parcel_of(mbuf) = (struct parcel){.port = port, .flags = PARCEL_GENERATED};
+    *packet_meta(mbuf) = (struct packet_meta){.port = port, .flags = META_GENERATED};
     engine->counters.generated += mbuf->nb_segs;
     if (unlikely(engine->observer))
-        ledger_tell(engine,
-                    (struct observation){
-                        .event = PACKET_GENERATED, .frame = mbuf, .port = port, .note = note});
+        trace_emit(engine,
+                   (struct observation){
+                       .event = PACKET_GENERATED, .frame = mbuf, .port = port, .note = note});
 }

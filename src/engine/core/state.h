@@ -18,17 +18,17 @@ enum {
     RETIRING_RESERVE = 256,
 };
 
-enum parcel_flag {
-    PARCEL_FROM_HOST = 1 << 0,
-    PARCEL_GENERATED = 1 << 1,
-    PARCEL_AT_FLOW = 1 << 2,  /* a stub has sent it to this worker */
-    PARCEL_TO_GROUP = 1 << 3, /* it came to a broadcast or multicast MAC */
-    PARCEL_ASKED = 1 << 6,    /* the other nodes have had their chance to supply its flow */
-    PARCEL_UNSURE = 1 << 7,   /* and one of them may have it still, so it must draw no RST */
+enum meta_flag {
+    META_FROM_HOST = 1 << 0,
+    META_GENERATED = 1 << 1,
+    META_AT_FLOW = 1 << 2,  /* a stub has sent it to this worker */
+    META_TO_GROUP = 1 << 3, /* it came to a broadcast or multicast MAC */
+    META_ASKED = 1 << 6,    /* the other nodes have had their chance to supply its flow */
+    META_UNSURE = 1 << 7,   /* and one of them may have it still, so it must draw no RST */
 };
 
 /* What travels with a packet off the fast path, in its mbuf's private area. */
-struct parcel {
+struct packet_meta {
     uint8_t port; /* that it came in on */
     uint8_t flags;
     uint8_t loops;            /* times that it was translated to an address of weir's own */
@@ -37,9 +37,9 @@ struct parcel {
     uint32_t fragment_id;
 };
 
-static_assert(sizeof(struct parcel) <= ENGINE_MBUF_PRIVATE_SIZE, "a parcel fits its mbuf");
+static_assert(sizeof(struct packet_meta) <= ENGINE_MBUF_PRIVATE_SIZE, "a parcel fits its mbuf");
 
-static inline struct parcel *parcel_of(struct rte_mbuf *mbuf)
+static inline struct packet_meta *packet_meta(struct rte_mbuf *mbuf)
 {
     return rte_mbuf_to_priv(mbuf);
 }
@@ -183,9 +183,9 @@ struct quarantine {
 };
 
 struct datagram;
-struct rehearsal;
+struct explainer;
 struct rate_set;
-struct sharing;
+struct session_sync;
 
 struct reassembly {
     struct store store;
@@ -199,14 +199,14 @@ struct engine {
     uint64_t now_ms;
     unsigned worker, workers;
     bool offline;
-    bool lookups_stale; /* the general path has run since this burst was looked up */
+    bool lookups_stale; /* the slow path has run since this burst was looked up */
     engine_observer *observer;
     void *observer_context;
     flow_observer *flow_observer;
     void *flow_observer_context;
-    /* Set in an understudy, which rehearses a packet for `actual`. Else that is this engine. */
-    struct rehearsal *rehearsal;
-    const struct engine *actual;
+    /* Set in a dry-run engine, which tries a packet for `live`. Else that is this engine. */
+    struct explainer *explainer;
+    const struct engine *live;
     struct rte_mempool *mbufs;
     const struct ownership *ownership;
     const struct accounts *all_accounts;
@@ -216,7 +216,7 @@ struct engine {
     uint16_t output_counts[HOST_DEVICE + 1];
 
     struct flow_table flows;
-    struct sharing *sharing; /* NULL without a cluster */
+    struct session_sync *session_sync; /* NULL without a cluster */
     uint32_t host_reserve;
     uint32_t first_retired; /* through the table's links, or WHEEL_NONE */
     uint32_t sweep_at, sweep_left,

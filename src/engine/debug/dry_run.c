@@ -13,17 +13,17 @@
 enum { FLOWS = 32, HOPS = 32 };
 
 /* On the heap, whose pages cost nothing until they are touched. */
-struct understudy {
+struct dry_run {
     struct engine engine;
     struct account accounts[IDS_MAX];
     struct service_state services[SERVICE_IDS_MAX];
     void *memory;
 };
 
-struct engine *understudy_create(int socket)
+struct engine *dry_run_create(int socket)
 {
-    void *memory = xcalloc(1, sizeof(struct understudy) + alignof(struct understudy));
-    struct understudy *whole = RTE_PTR_ALIGN_CEIL(memory, alignof(struct understudy));
+    void *memory = xcalloc(1, sizeof(struct dry_run) + alignof(struct dry_run));
+    struct dry_run *whole = RTE_PTR_ALIGN_CEIL(memory, alignof(struct dry_run));
     struct engine *engine = &whole->engine;
 
     whole->memory = memory;
@@ -40,62 +40,62 @@ struct engine *understudy_create(int socket)
         hops_init(engine);
         return engine;
     }
-    understudy_free(engine);
+    dry_run_free(engine);
     return NULL;
 }
 
-void understudy_free(struct engine *understudy)
+void dry_run_free(struct engine *dry_run)
 {
     for (unsigned device = 0; device <= HOST_DEVICE; device++)
-        rte_pktmbuf_free_bulk(understudy->outputs[device], understudy->output_counts[device]);
-    holds_free(&understudy->holds);
-    flow_table_free(&understudy->flows);
-    store_free(&understudy->hops.store);
-    free(((struct understudy *)understudy)->memory);
+        rte_pktmbuf_free_bulk(dry_run->outputs[device], dry_run->output_counts[device]);
+    holds_free(&dry_run->holds);
+    flow_table_free(&dry_run->flows);
+    store_free(&dry_run->hops.store);
+    free(((struct dry_run *)dry_run)->memory);
 }
 
-void understudy_take_part(struct engine *understudy, struct engine *actual)
+void dry_run_take_part(struct engine *dry_run, struct engine *live)
 {
     /* A worker whose part goes on keeps the choices that it has made in it. */
-    if (understudy->actual != actual) {
-        understudy->random = actual->random;
-        understudy->sweeps = actual->sweeps;
+    if (dry_run->live != live) {
+        dry_run->random = live->random;
+        dry_run->sweeps = live->sweeps;
     }
-    understudy->actual = actual;
-    understudy->snapshot = actual->snapshot;
-    understudy->now_ms = RTE_MAX(understudy->now_ms, actual->now_ms);
-    understudy->worker = actual->worker;
-    understudy->workers = actual->workers;
-    understudy->mbufs = actual->mbufs;
-    understudy->ownership = actual->ownership;
-    understudy->all_accounts = actual->all_accounts;
-    understudy->client_key = actual->client_key;
-    understudy->cookie_keys = actual->cookie_keys;
-    understudy->counters.flows_capacity = flows_have_room(actual) ? FLOWS : 0;
+    dry_run->live = live;
+    dry_run->snapshot = live->snapshot;
+    dry_run->now_ms = RTE_MAX(dry_run->now_ms, live->now_ms);
+    dry_run->worker = live->worker;
+    dry_run->workers = live->workers;
+    dry_run->mbufs = live->mbufs;
+    dry_run->ownership = live->ownership;
+    dry_run->all_accounts = live->all_accounts;
+    dry_run->client_key = live->client_key;
+    dry_run->cookie_keys = live->cookie_keys;
+    dry_run->counters.flows_capacity = flows_have_room(live) ? FLOWS : 0;
 }
 
-void understudy_learn_service(struct engine *understudy, const struct service *service)
+void dry_run_learn_service(struct engine *dry_run, const struct service *service)
 {
-    const struct engine *actual = understudy->actual;
+    const struct engine *live = dry_run->live;
 
-    understudy->services[service->id] = actual->services[service->id];
-    understudy->accounts[service->id].cursor = actual->accounts[service->id].cursor;
+    dry_run->services[service->id] = live->services[service->id];
+    dry_run->accounts[service->id].cursor = live->accounts[service->id].cursor;
     for (uint32_t i = 0; i < service->backend_count; i++) {
         uint32_t id = service->backends[i].id;
 
         /* Writing a zero would only make the kernel find a page. */
-        if (actual->accounts[id].cursor)
-            understudy->accounts[id].cursor = actual->accounts[id].cursor;
+        if (live->accounts[id].cursor)
+            dry_run->accounts[id].cursor = live->accounts[id].cursor;
     }
 }
 
-struct flow *understudy_copy_flow(struct engine *understudy, const struct flow *flow)
+struct flow *dry_run_copy_flow(struct engine *dry_run, const struct flow *flow)
 {
-    struct flow_table *table = &understudy->flows;
-    struct tuple original = engine_tuple(understudy->actual, flow, ORIGINAL);
-    struct tuple reply = engine_tuple(understudy->actual, flow, REPLY);
+    struct flow_table *table = &dry_run->flows;
+    struct tuple original = engine_tuple(dry_run->live, flow, ORIGINAL);
+    struct tuple reply = engine_tuple(dry_run->live, flow, REPLY);
     /* As for the host, because a full table has had room for this one. */
-    struct flow *copy = flow_create(understudy, &original, flow->id, flow->state, true);
+    struct flow *copy = flow_create(dry_run, &original, flow->id, flow->state, true);
 
     if (!copy)
         return NULL;
@@ -109,19 +109,19 @@ struct flow *understudy_copy_flow(struct engine *understudy, const struct flow *
         flow_unindex(table, copy, ORIGINAL);
     (flow->reply_indexed ? flow_index : flow_set_tuple)(table, copy, REPLY, &reply);
     if (flow_is_running(flow))
-        flow_start(understudy, copy);
+        flow_start(dry_run, copy);
     return copy;
 }
 
-void understudy_serve(struct engine *actual, unsigned from, struct message *request)
+void dry_run_serve(struct engine *live, unsigned from, struct message *request)
 {
-    uint64_t *place = &actual->accounts[request->id].cursor, cursor = *place;
-    struct random random = actual->random;
-    struct sweeps sweeps = actual->sweeps;
+    uint64_t *place = &live->accounts[request->id].cursor, cursor = *place;
+    struct random random = live->random;
+    struct sweeps sweeps = live->sweeps;
 
-    request->rehearsed = true;
-    mail_serve(actual, from, request);
+    request->dry_run = true;
+    message_serve(live, from, request);
     *place = cursor;
-    actual->random = random;
-    actual->sweeps = sweeps;
+    live->random = random;
+    live->sweeps = sweeps;
 }

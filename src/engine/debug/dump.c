@@ -22,11 +22,11 @@ void engine_counters(const struct engine *engine, struct counters *counters)
     add_counters(counters, engine);
 }
 
-void crew_counters(const struct crew *crew, struct counters *sum)
+void engines_counters(const struct engines *engines, struct counters *sum)
 {
     *sum = (struct counters){0};
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        add_counters(sum, crew_engine(crew, worker));
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        add_counters(sum, engines_at(engines, worker));
 }
 
 uint64_t counters_dropped(const struct counters *counters)
@@ -38,12 +38,12 @@ uint64_t counters_dropped(const struct counters *counters)
     return dropped;
 }
 
-struct account crew_account(const struct crew *crew, uint32_t id)
+struct account engines_account(const struct engines *engines, uint32_t id)
 {
     struct account sum = {0};
 
-    for (unsigned worker = 0; worker < crew_size(crew); worker++) {
-        const struct account *account = &crew_engine(crew, worker)->accounts[id];
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        const struct account *account = &engines_at(engines, worker)->accounts[id];
 
         for (enum side side = ORIGINAL; side < SIDES; side++) {
             sum.traffic[side].packets += READ(account->traffic[side].packets);
@@ -58,19 +58,20 @@ struct account crew_account(const struct crew *crew, uint32_t id)
     return sum;
 }
 
-uint64_t crew_service_events(const struct crew *crew, uint32_t id, enum service_event event)
+uint64_t engines_service_events(const struct engines *engines, uint32_t id,
+                                enum service_event event)
 {
     uint64_t sum = 0;
 
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        sum += READ(crew_engine(crew, worker)->services[id].events[event]);
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        sum += READ(engines_at(engines, worker)->services[id].events[event]);
     return sum;
 }
 
-void crew_forget_service(struct crew *crew, uint32_t id)
+void engines_forget_service(struct engines *engines, uint32_t id)
 {
-    for (unsigned worker = 0; id < SERVICE_IDS_MAX && worker < crew_size(crew); worker++)
-        crew_engine(crew, worker)->services[id] = (struct service_state){0};
+    for (unsigned worker = 0; id < SERVICE_IDS_MAX && worker < engines_count(engines); worker++)
+        engines_at(engines, worker)->services[id] = (struct service_state){0};
 }
 
 const void *engine_flow_memory(const struct engine *engine)

@@ -1,6 +1,6 @@
 /*
- * A rehearsal goes from worker to worker as the packet and its requests would. Each step is short,
- * and runs on the thread of the worker whose tables it reads.
+ * An explanation goes from worker to worker as the packet and its requests would. Each step is
+ * short, and runs on the thread of the worker whose tables it reads.
  */
 #include "explain.h"
 
@@ -24,8 +24,8 @@ enum { WINDOW = 65535 };
 
 enum act { ACT_BUILD, ACT_ARRIVE, ACT_SERVE, ACT_RESUME, ACT_OVER };
 
-struct rehearsal {
-    struct engine *understudy;
+struct explainer {
+    struct engine *dry_run;
     enum act act;
     unsigned worker;
     struct tuple tuple;
@@ -35,112 +35,111 @@ struct rehearsal {
     bool redirected;        /* a stub has sent it on since it was last translated */
     struct segment answer;  /* what a client would say to the last segment that weir made */
     struct message request;
-    struct forecast forecast;
+    struct explanation explanation;
 };
 
-static void go(struct rehearsal *rehearsal, enum act act, unsigned worker)
+static void go(struct explainer *explainer, enum act act, unsigned worker)
 {
-    rehearsal->act = act;
-    rehearsal->worker = worker;
+    explainer->act = act;
+    explainer->worker = worker;
 }
 
-static void set_out(struct rehearsal *rehearsal, const struct tuple *tuple)
+static void set_out(struct explainer *explainer, const struct tuple *tuple)
 {
-    rehearsal->redirected = false;
-    go(rehearsal, ACT_ARRIVE, ownership_of(rehearsal->understudy->ownership, tuple));
+    explainer->redirected = false;
+    go(explainer, ACT_ARRIVE, ownership_of(explainer->dry_run->ownership, tuple));
 }
 
-bool rehearsal_post(struct rehearsal *rehearsal, unsigned worker, const struct message *message)
+bool explainer_post(struct explainer *explainer, unsigned worker, const struct message *message)
 {
     if (message->kind <= MESSAGE_CLAIM) {
-        rehearsal->request = *message;
-        go(rehearsal, ACT_SERVE, worker);
+        explainer->request = *message;
+        go(explainer, ACT_SERVE, worker);
     } else if (message->kind == MESSAGE_PACKET) {
-        go(rehearsal, ACT_ARRIVE, worker);
+        go(explainer, ACT_ARRIVE, worker);
     }
     return true;
 }
 
-static void find_neighbor(struct forecast *forecast, const struct engine *understudy)
+static void find_neighbor(struct explanation *explanation, const struct engine *dry_run)
 {
-    const struct store *store = &understudy->hops.store;
+    const struct store *store = &dry_run->hops.store;
 
     for (uint32_t slot = 0; slot < store->extent; slot++) {
         const struct hop *hop = store_used_at(store, slot);
 
-        if (!hop || hop_port(hop) != forecast->port || addr_is_unset(&hop->key.addr) ||
-            memcmp(&hop->dst, forecast->frame, sizeof(hop->dst)) != 0)
+        if (!hop || hop_port(hop) != explanation->port || addr_is_unset(&hop->key.addr) ||
+            memcmp(&hop->dst, explanation->frame, sizeof(hop->dst)) != 0)
             continue;
 
-        const struct hop *known = hop->state == HOP_STATIC
-                                      ? hop
-                                      : hop_find(understudy->actual, hop_port(hop), &hop->key.addr);
+        const struct hop *known =
+            hop->state == HOP_STATIC ? hop : hop_find(dry_run->live, hop_port(hop), &hop->key.addr);
 
-        forecast->has_neighbor = true;
-        forecast->neighbor_known = known && known->state <= HOP_STATIC;
-        forecast->neighbor = forecast->neighbor_known
-                                 ? hop_view_of(understudy->actual, known)
-                                 : (struct neighbor_view){.addr = hop->key.addr};
+        explanation->has_neighbor = true;
+        explanation->neighbor_known = known && known->state <= HOP_STATIC;
+        explanation->neighbor = explanation->neighbor_known
+                                    ? hop_view_of(dry_run->live, known)
+                                    : (struct neighbor_view){.addr = hop->key.addr};
     }
 }
 
-static void note_departure(struct forecast *forecast, const struct engine *understudy,
+static void note_departure(struct explanation *explanation, const struct engine *dry_run,
                            const struct observation *seen)
 {
-    unsigned to_host = understudy->output_counts[HOST_DEVICE];
+    unsigned to_host = dry_run->output_counts[HOST_DEVICE];
 
-    forecast->port = seen->port;
-    forecast->to_host = to_host && understudy->outputs[HOST_DEVICE][to_host - 1] == seen->frame;
-    forecast->size = RTE_MIN(seen->frame->data_len, sizeof(forecast->frame));
-    memcpy(forecast->frame, rte_pktmbuf_mtod(seen->frame, const void *), forecast->size);
+    explanation->port = seen->port;
+    explanation->to_host = to_host && dry_run->outputs[HOST_DEVICE][to_host - 1] == seen->frame;
+    explanation->size = RTE_MIN(seen->frame->data_len, sizeof(explanation->frame));
+    memcpy(explanation->frame, rte_pktmbuf_mtod(seen->frame, const void *), explanation->size);
     if (seen->id != ID_NONE)
-        forecast->id = seen->id;
-    find_neighbor(forecast, understudy);
+        explanation->id = seen->id;
+    find_neighbor(explanation, dry_run);
 }
 
-static void prepare_answer(struct rehearsal *rehearsal, const struct rte_mbuf *frame)
+static void prepare_answer(struct explainer *explainer, const struct rte_mbuf *frame)
 {
     struct packet packet;
 
     if (!packet_parse(&packet, (struct rte_mbuf *)frame, UINT32_MAX) && packet.kind == KIND_TCP)
-        rehearsal->answer = (struct segment){.seq = ntohl(packet_tcp(&packet)->ack),
+        explainer->answer = (struct segment){.seq = ntohl(packet_tcp(&packet)->ack),
                                              .ack = ntohl(packet_tcp(&packet)->seq) + 1,
                                              .flags = TCP_ACK};
 }
 
 static void observe_packet(void *context, const struct observation *seen)
 {
-    struct rehearsal *rehearsal = context;
-    struct forecast *forecast = &rehearsal->forecast;
+    struct explainer *explainer = context;
+    struct explanation *explanation = &explainer->explanation;
 
     if (seen->event == PACKET_GENERATED)
-        prepare_answer(rehearsal, seen->frame);
+        prepare_answer(explainer, seen->frame);
     /* After a cookie, what goes on is the SYN that weir makes for the backend. */
-    if (seen->event == PACKET_GENERATED && forecast->cookie && forecast->has_flow &&
-        forecast->fate != PACKET_DROPPED)
-        rehearsal->frame = (struct rte_mbuf *)seen->frame;
-    if (seen->frame != rehearsal->frame || seen->event == PACKET_GENERATED ||
+    if (seen->event == PACKET_GENERATED && explanation->cookie && explanation->has_flow &&
+        explanation->fate != PACKET_DROPPED)
+        explainer->frame = (struct rte_mbuf *)seen->frame;
+    if (seen->frame != explainer->frame || seen->event == PACKET_GENERATED ||
         seen->event == PACKET_HANDED_OFF)
         return;
-    forecast->fate = seen->event;
-    forecast->reason = seen->reason;
-    forecast->note = seen->note;
-    forecast->worker = seen->worker;
+    explanation->fate = seen->event;
+    explanation->reason = seen->reason;
+    explanation->note = seen->note;
+    explanation->worker = seen->worker;
     if (seen->event == PACKET_FORWARDED)
-        note_departure(forecast, rehearsal->understudy, seen);
+        note_departure(explanation, explainer->dry_run, seen);
     if (seen->event != PACKET_HELD)
-        rehearsal->frame = NULL;
+        explainer->frame = NULL;
 }
 
 static void observe_flow(void *context, const struct flow_view *flow, bool opened)
 {
-    struct forecast *forecast = context;
+    struct explanation *explanation = context;
 
-    forecast->has_flow = opened;
-    forecast->flow_exists = false;
-    forecast->flow = *flow;
+    explanation->has_flow = opened;
+    explanation->flow_exists = false;
+    explanation->flow = *flow;
     if (opened && flow->id != ID_NONE)
-        forecast->id = flow->id;
+        explanation->id = flow->id;
 }
 
 static void build_tcp(struct packet *packet, struct rte_mbuf *frame, struct tuple tuple,
@@ -165,32 +164,32 @@ static void build_datagram(struct rte_mbuf *frame, const struct tuple *tuple)
                                  .id = tuple->src_port | tuple->dst_port};
 }
 
-static bool new_frame(struct rehearsal *rehearsal, struct parcel parcel)
+static bool new_frame(struct explainer *explainer, struct packet_meta meta)
 {
-    rehearsal->frame = ledger_allocate(rehearsal->understudy);
-    if (rehearsal->frame) {
-        *parcel_of(rehearsal->frame) = parcel;
+    explainer->frame = packet_allocate(explainer->dry_run);
+    if (explainer->frame) {
+        *packet_meta(explainer->frame) = meta;
     } else {
-        rehearsal->forecast.fate = PACKET_DROPPED;
-        rehearsal->forecast.reason = DROP_NO_BUFFER;
+        explainer->explanation.fate = PACKET_DROPPED;
+        explainer->explanation.reason = DROP_NO_BUFFER;
     }
-    return rehearsal->frame;
+    return explainer->frame;
 }
 
-static void build(struct rehearsal *rehearsal)
+static void build(struct explainer *explainer)
 {
-    const struct tuple *tuple = &rehearsal->tuple;
+    const struct tuple *tuple = &explainer->tuple;
     struct packet packet;
 
-    if (!new_frame(rehearsal, (struct parcel){.port = rehearsal->port}))
+    if (!new_frame(explainer, (struct packet_meta){.port = explainer->port}))
         return;
     if (tuple->protocol == IPPROTO_TCP)
-        build_tcp(&packet, rehearsal->frame, *tuple, (struct segment){.flags = TCP_SYN});
+        build_tcp(&packet, explainer->frame, *tuple, (struct segment){.flags = TCP_SYN});
     else
-        build_datagram(rehearsal->frame, tuple);
-    memset(rte_pktmbuf_mtod(rehearsal->frame, void *), 0, 2 * sizeof(struct mac));
-    rehearsal->fresh = true;
-    set_out(rehearsal, tuple);
+        build_datagram(explainer->frame, tuple);
+    memset(rte_pktmbuf_mtod(explainer->frame, void *), 0, 2 * sizeof(struct mac));
+    explainer->fresh = true;
+    set_out(explainer, tuple);
 }
 
 /* On a connection that lives, the packet in question is the next that its side would send. */
@@ -207,156 +206,156 @@ static void fit_segment(struct packet *packet, const struct flow *flow, enum sid
                          .flags = (begun ? 0 : TCP_SYN) | (begun || side == REPLY ? TCP_ACK : 0)});
 }
 
-/* Gives the understudy the packet's flow. False if another worker has it. */
-static bool bring_flow(struct rehearsal *rehearsal, struct packet *packet)
+/* Gives the dry-run engine the packet's flow. False if another worker has it. */
+static bool bring_flow(struct explainer *explainer, struct packet *packet)
 {
-    struct engine *understudy = rehearsal->understudy;
-    const struct engine *actual = understudy->actual;
-    struct match match = flow_table_find(&actual->flows, &packet->tuple);
-    unsigned holder = stub_worker(actual, &packet->tuple);
+    struct engine *dry_run = explainer->dry_run;
+    const struct engine *live = dry_run->live;
+    struct match match = flow_table_find(&live->flows, &packet->tuple);
+    unsigned holder = stub_worker(live, &packet->tuple);
 
     /* The packet has opened a flow, or its flow has made way and sent it back to the owner. */
-    if (flow_table_find(&understudy->flows, &packet->tuple).flow ||
-        (!match.flow && rehearsal->redirected))
+    if (flow_table_find(&dry_run->flows, &packet->tuple).flow ||
+        (!match.flow && explainer->redirected))
         return true;
     if (!match.flow && holder != WORKER_NONE) {
-        rehearsal->redirected = true;
-        go(rehearsal, ACT_ARRIVE, holder);
+        explainer->redirected = true;
+        go(explainer, ACT_ARRIVE, holder);
         return false;
     }
-    if (!match.flow || !understudy_copy_flow(understudy, match.flow))
+    if (!match.flow || !dry_run_copy_flow(dry_run, match.flow))
         return true;
 
-    struct flow_view view = flow_view_of(actual, match.flow);
+    struct flow_view view = flow_view_of(live, match.flow);
 
-    observe_flow(&rehearsal->forecast, &view, true);
-    rehearsal->forecast.flow_exists = true;
-    if (rehearsal->fresh && packet->kind == KIND_TCP)
+    observe_flow(&explainer->explanation, &view, true);
+    explainer->explanation.flow_exists = true;
+    if (explainer->fresh && packet->kind == KIND_TCP)
         fit_segment(packet, match.flow, match.side);
     return true;
 }
 
 /* Plays the client too, if the SYN gets a cookie. */
-static void call_on(struct rehearsal *rehearsal, const struct service *service, struct packet *syn)
+static void call_on(struct explainer *explainer, const struct service *service, struct packet *syn)
 {
-    struct engine *understudy = rehearsal->understudy;
-    const uint64_t *cookies = &understudy->services[service->id].events[SERVICE_EVENT_COOKIE_SENT];
-    struct parcel parcel = *parcel_of(syn->mbuf);
+    struct engine *dry_run = explainer->dry_run;
+    const uint64_t *cookies = &dry_run->services[service->id].events[SERVICE_EVENT_COOKIE_SENT];
+    struct packet_meta meta = *packet_meta(syn->mbuf);
     struct tuple tuple = syn->tuple;
     uint64_t cookies_before = *cookies;
 
-    dispatch_frame(understudy, syn->mbuf, DISPATCH_ANY_SIZE);
-    if (*cookies == cookies_before || !new_frame(rehearsal, parcel))
+    dispatch_frame(dry_run, syn->mbuf, DISPATCH_ANY_SIZE);
+    if (*cookies == cookies_before || !new_frame(explainer, meta))
         return;
-    rehearsal->forecast.cookie = true;
-    rehearsal->forecast.has_flow = false;
-    build_tcp(syn, rehearsal->frame, tuple, rehearsal->answer);
-    dispatch_frame(understudy, rehearsal->frame, DISPATCH_ANY_SIZE);
+    explainer->explanation.cookie = true;
+    explainer->explanation.has_flow = false;
+    build_tcp(syn, explainer->frame, tuple, explainer->answer);
+    dispatch_frame(dry_run, explainer->frame, DISPATCH_ANY_SIZE);
 }
 
-static void arrive(struct rehearsal *rehearsal)
+static void arrive(struct explainer *explainer)
 {
-    struct engine *understudy = rehearsal->understudy;
+    struct engine *dry_run = explainer->dry_run;
     struct packet packet;
-    bool sound = packet_parse(&packet, rehearsal->frame, UINT32_MAX) == DEFECT_NONE;
+    bool sound = packet_parse(&packet, explainer->frame, UINT32_MAX) == DEFECT_NONE;
 
-    if (sound && !bring_flow(rehearsal, &packet))
+    if (sound && !bring_flow(explainer, &packet))
         return;
 
-    const struct service *service = sound ? dispatch_service(understudy, &packet) : NULL;
+    const struct service *service = sound ? dispatch_service(dry_run, &packet) : NULL;
 
-    rehearsal->fresh = false;
+    explainer->fresh = false;
     if (service) {
-        understudy_learn_service(understudy, service);
-        if (engine_target(understudy, rehearsal->forecast.id)->service != service)
-            rehearsal->forecast.id = service->id;
+        dry_run_learn_service(dry_run, service);
+        if (engine_target(dry_run, explainer->explanation.id)->service != service)
+            explainer->explanation.id = service->id;
     }
     if (service && packet_is_syn(&packet))
-        call_on(rehearsal, service, &packet);
+        call_on(explainer, service, &packet);
     else
-        dispatch_frame(understudy, rehearsal->frame, DISPATCH_ANY_SIZE);
+        dispatch_frame(dry_run, explainer->frame, DISPATCH_ANY_SIZE);
 }
 
 /* The packet goes on if it was set free, or has turned back in. Nothing else does. */
-static void take_released(struct rehearsal *rehearsal)
+static void take_released(struct explainer *explainer)
 {
-    struct engine *understudy = rehearsal->understudy;
+    struct engine *dry_run = explainer->dry_run;
     struct packet packet;
 
-    for (struct rte_mbuf *frame; (frame = hold_take(understudy, &understudy->holds.again));) {
-        if (frame != rehearsal->frame || packet_parse(&packet, frame, UINT32_MAX))
+    for (struct rte_mbuf *frame; (frame = hold_take(dry_run, &dry_run->holds.again));) {
+        if (frame != explainer->frame || packet_parse(&packet, frame, UINT32_MAX))
             rte_pktmbuf_free(frame);
-        else if (flow_table_find(&understudy->flows, &packet.tuple).flow)
-            go(rehearsal, ACT_ARRIVE, understudy->worker);
+        else if (flow_table_find(&dry_run->flows, &packet.tuple).flow)
+            go(explainer, ACT_ARRIVE, dry_run->worker);
         else
-            set_out(rehearsal, &packet.tuple);
+            set_out(explainer, &packet.tuple);
     }
 }
 
 /* A flow that was refused still tells which rule refused it. */
-static void note_last_owner(struct rehearsal *rehearsal)
+static void note_last_owner(struct explainer *explainer)
 {
-    const struct flow_table *flows = &rehearsal->understudy->flows;
+    const struct flow_table *flows = &explainer->dry_run->flows;
 
     if (flows->extent && flows->records[flows->extent - 1].id != ID_NONE)
-        rehearsal->forecast.id = flows->records[flows->extent - 1].id;
+        explainer->explanation.id = flows->records[flows->extent - 1].id;
 }
 
-void rehearsal_step(struct engine *engine, struct rehearsal *rehearsal)
+void explainer_step(struct engine *engine, struct explainer *explainer)
 {
-    struct engine *understudy = rehearsal->understudy;
-    enum act act = rehearsal->act;
+    struct engine *dry_run = explainer->dry_run;
+    enum act act = explainer->act;
 
     if (act == ACT_SERVE) {
-        understudy_serve(engine, understudy->worker, &rehearsal->request);
-        go(rehearsal, ACT_RESUME, understudy->worker);
+        dry_run_serve(engine, dry_run->worker, &explainer->request);
+        go(explainer, ACT_RESUME, dry_run->worker);
         return;
     }
-    rehearsal->act = ACT_OVER;
-    understudy_take_part(understudy, engine);
+    explainer->act = ACT_OVER;
+    dry_run_take_part(dry_run, engine);
     if (act == ACT_BUILD)
-        build(rehearsal);
+        build(explainer);
     else if (act == ACT_ARRIVE)
-        arrive(rehearsal);
+        arrive(explainer);
     else
-        opening_resume(understudy, &rehearsal->request);
-    take_released(rehearsal);
-    if (rehearsal->forecast.fate == PACKET_DROPPED)
-        note_last_owner(rehearsal);
+        flow_setup_resume(dry_run, &explainer->request);
+    take_released(explainer);
+    if (explainer->explanation.fate == PACKET_DROPPED)
+        note_last_owner(explainer);
 }
 
-struct rehearsal *rehearsal_create(const struct crew *crew, const struct tuple *tuple,
+struct explainer *explainer_create(const struct engines *engines, const struct tuple *tuple,
                                    unsigned port, struct error *error)
 {
-    struct engine *understudy = understudy_create(crew_socket(crew, 0));
+    struct engine *dry_run = dry_run_create(engines_socket(engines, 0));
 
-    if (!understudy) {
+    if (!dry_run) {
         fail(error, "no memory is left beside the flow tables: reserve a few more hugepages");
         return NULL;
     }
 
-    struct rehearsal *rehearsal = xcalloc(1, sizeof(*rehearsal));
+    struct explainer *explainer = xcalloc(1, sizeof(*explainer));
 
-    *rehearsal = (struct rehearsal){.understudy = understudy, .tuple = *tuple, .port = port};
-    understudy->rehearsal = rehearsal;
-    engine_observe(understudy, observe_packet, rehearsal);
-    engine_observe_flows(understudy, observe_flow, &rehearsal->forecast);
-    return rehearsal;
+    *explainer = (struct explainer){.dry_run = dry_run, .tuple = *tuple, .port = port};
+    dry_run->explainer = explainer;
+    engine_observe(dry_run, observe_packet, explainer);
+    engine_observe_flows(dry_run, observe_flow, &explainer->explanation);
+    return explainer;
 }
 
-void rehearsal_free(struct rehearsal *rehearsal)
+void explainer_free(struct explainer *explainer)
 {
-    understudy_free(rehearsal->understudy);
-    free(rehearsal);
+    dry_run_free(explainer->dry_run);
+    free(explainer);
 }
 
-bool rehearsal_next(const struct rehearsal *rehearsal, unsigned *worker)
+bool explainer_next(const struct explainer *explainer, unsigned *worker)
 {
-    *worker = rehearsal->worker;
-    return rehearsal->act != ACT_OVER;
+    *worker = explainer->worker;
+    return explainer->act != ACT_OVER;
 }
 
-const struct forecast *rehearsal_forecast(const struct rehearsal *rehearsal)
+const struct explanation *explainer_result(const struct explainer *explainer)
 {
-    return &rehearsal->forecast;
+    return &explainer->explanation;
 }

@@ -32,7 +32,7 @@ static unsigned header_size(const struct engine *engine, const struct flow *flow
     return flow->proxy_version ? write_header(engine, flow, header) : 0;
 }
 
-void introduction_send(struct engine *engine, struct flow *flow)
+void client_address_send(struct engine *engine, struct flow *flow)
 {
     uint8_t header[PROXY_HEADER_MAX];
     unsigned size = write_header(engine, flow, header);
@@ -42,17 +42,17 @@ void introduction_send(struct engine *engine, struct flow *flow)
     tcp_acknowledge_backend(engine, flow, header, size);
 }
 
-void introduction_precede(struct engine *engine, struct flow *flow, const struct packet *packet)
+void client_address_precede(struct engine *engine, struct flow *flow, const struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
-    bool timer_runs = introduction_awaits_retry(flow);
+    bool timer_runs = client_address_awaits_retry(flow);
 
     /* Only once the client has proved its address. Then the timer repeats it, for a while. */
     if (flow->marks[REPLY] & MARK_SYN_ACKED && !(tcp->flags & TCP_SYN) && !timer_runs)
-        introduction_send(engine, flow);
+        client_address_send(engine, flow);
 }
 
-bool introduction_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn)
+bool client_address_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn)
 {
     /* Its data would take the header's place, and cannot be cut from a chain. */
     if (syn->mbuf->next || !packet_is_syn(syn))
@@ -80,13 +80,13 @@ static uint64_t *cookies_until_ms(const struct engine *engine, const struct flow
     return &engine->services[engine->accounts[flow->id].parent].backend_cookies_until_ms;
 }
 
-bool introduction_hides_numbers(const struct engine *engine, const struct flow *flow)
+bool client_address_hides_numbers(const struct engine *engine, const struct flow *flow)
 {
     return flow->proxy_version ||
            (flow->flags & FLOW_TOA && engine->now_ms < *cookies_until_ms(engine, flow));
 }
 
-void introduction_note_syn_ack(struct engine *engine, struct flow *flow, const struct tcp *tcp)
+void client_address_note_syn_ack(struct engine *engine, struct flow *flow, const struct tcp *tcp)
 {
     uint32_t seq = ntohl(tcp->seq);
 
@@ -97,21 +97,21 @@ void introduction_note_syn_ack(struct engine *engine, struct flow *flow, const s
     }
     /* TOA's guard costs room in the segments, so it is only for what could be a cookie. */
     flow->cookie_gap = flow->proxy_version || may_be_cookie(flow, tcp)
-                           ? seq - introduction_make_room(engine, flow, TCP_SYN, flow->isn)
+                           ? seq - client_address_make_room(engine, flow, TCP_SYN, flow->isn)
                            : 0;
     if (flow->cookie_gap)
         *cookies_until_ms(engine, flow) = engine->now_ms + COOKIES_FOR_MS;
 }
 
-bool introduction_is_second_cookie(const struct flow *flow, uint32_t seq, uint32_t ack)
+bool client_address_is_second_cookie(const struct flow *flow, uint32_t seq, uint32_t ack)
 {
-    return introduction_applies(flow) && ack == flow->isn + 1 && seq + 1 != flow->acked[REPLY];
+    return client_address_applies(flow) && ack == flow->isn + 1 && seq + 1 != flow->acked[REPLY];
 }
 
-void introduction_note_segment(const struct engine *engine, struct flow *flow, uint32_t seq,
-                               uint32_t ack)
+void client_address_note_segment(const struct engine *engine, struct flow *flow, uint32_t seq,
+                                 uint32_t ack)
 {
-    if (!introduction_fits_cookie(flow, seq, ack))
+    if (!client_address_fits_cookie(flow, seq, ack))
         return;
     if (age_ms(engine, flow) >= COOKIES_FOR_MS)
         flow->cookie_gap = 0;
@@ -123,17 +123,17 @@ void introduction_note_segment(const struct engine *engine, struct flow *flow, u
  * Data may acknowledge a few bytes less, and a bare ACK may lie a few bytes on, at no cost to the
  * connection. A keep-alive goes back instead, since it must stay old to draw its answer.
  */
-void introduction_spoil_cookie(const struct flow *flow, struct packet *packet, uint32_t *seq,
-                               uint32_t *ack)
+void client_address_spoil_cookie(const struct flow *flow, struct packet *packet, uint32_t *seq,
+                                 uint32_t *ack)
 {
     bool is_header =
-        parcel_of(packet->mbuf)->flags & PARCEL_GENERATED && packet_tcp_data_size(packet);
+        packet_meta(packet->mbuf)->flags & META_GENERATED && packet_tcp_data_size(packet);
 
     if (packet_tcp(packet)->flags & (TCP_SYN | TCP_RST) || is_header)
         return;
-    if (introduction_is_rewound(flow, *seq) && packet_tcp_data_size(packet))
+    if (client_address_is_rewound(flow, *seq) && packet_tcp_data_size(packet))
         segment_truncate(packet, 0);
-    if (flow->flags & FLOW_TOA_DUE || !introduction_fits_cookie(flow, *seq, *ack))
+    if (flow->flags & FLOW_TOA_DUE || !client_address_fits_cookie(flow, *seq, *ack))
         return;
 
     uint32_t excess = *ack - *seq - flow->cookie_gap;
@@ -146,7 +146,7 @@ void introduction_spoil_cookie(const struct flow *flow, struct packet *packet, u
         *seq += excess + COOKIE_SLACK + 1;
 }
 
-void introduction_note_reply(struct flow *flow, uint32_t ack, bool has_data)
+void client_address_note_reply(struct flow *flow, uint32_t ack, bool has_data)
 {
     ack -= tcp_seq_shift(flow, ORIGINAL);
     if (serial_after(ack, flow->isn))
@@ -156,8 +156,8 @@ void introduction_note_reply(struct flow *flow, uint32_t ack, bool has_data)
         flow->flags &= ~FLOW_TOA_DUE;
 }
 
-uint32_t introduction_make_room(const struct engine *engine, const struct flow *flow, uint8_t flags,
-                                uint32_t seq)
+uint32_t client_address_make_room(const struct engine *engine, const struct flow *flow,
+                                  uint8_t flags, uint32_t seq)
 {
     bool aborts_handshake =
         flags & TCP_RST && seq == flow->isn + 1 && !(flow->marks[REPLY] & MARK_SYN_ACKED);
@@ -165,8 +165,8 @@ uint32_t introduction_make_room(const struct engine *engine, const struct flow *
     return flags & TCP_SYN || aborts_handshake ? seq - header_size(engine, flow) : seq;
 }
 
-uint32_t introduction_hide(const struct engine *engine, const struct flow *flow, uint8_t flags,
-                           uint32_t ack)
+uint32_t client_address_hide(const struct engine *engine, const struct flow *flow, uint8_t flags,
+                             uint32_t ack)
 {
     if (!(flow->flags & FLOW_HEADER_DUE) && !(flags & (TCP_SYN | TCP_RST)))
         return ack;
@@ -178,26 +178,26 @@ uint32_t introduction_hide(const struct engine *engine, const struct flow *flow,
     return first_byte - ack <= size ? first_byte : ack;
 }
 
-bool introduction_forbids(const struct flow *flow, const struct tcp *tcp, uint8_t kind)
+bool client_address_forbids(const struct flow *flow, const struct tcp *tcp, uint8_t kind)
 {
     if (flow->flags & FLOW_TOA && kind == flow->toa_kind)
         return true;
     /* Fast Open would put data first; MPTCP would count the header, and leaves no room for TOA. */
-    return introduction_applies(flow) && tcp->flags & TCP_SYN &&
+    return client_address_applies(flow) && tcp->flags & TCP_SYN &&
            (kind == OPTION_FAST_OPEN || kind == OPTION_EXPERIMENTAL || kind == OPTION_MPTCP);
 }
 
-unsigned introduction_toa_size(const struct flow *flow)
+unsigned client_address_toa_size(const struct flow *flow)
 {
     return flow->flags & FLOW_TOA_DUE ? 4 + addr_size(flow_family(flow, ORIGINAL)) : 0;
 }
 
-void introduction_edit(struct engine *engine, const struct flow *flow, struct packet *packet)
+void client_address_edit(struct engine *engine, const struct flow *flow, struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
     uint8_t option[TOA_MAX];
 
-    if ((tcp->flags & TCP_SYN || introduction_has_lapsed(flow)) && packet_tcp_data_size(packet) &&
+    if ((tcp->flags & TCP_SYN || client_address_has_lapsed(flow)) && packet_tcp_data_size(packet) &&
         !packet->mbuf->next)
         segment_truncate(packet, 0);
     if (!(flow->flags & FLOW_TOA_DUE) || tcp->flags & (TCP_SYN | TCP_RST))

@@ -17,12 +17,12 @@ enum { HEADER_TRIES_MAX = 12 };
 /* Linux adds the index of an MSS to its cookies, and any other index is as valid. */
 enum { COOKIE_SLACK = 7 };
 
-static inline bool introduction_applies(const struct flow *flow)
+static inline bool client_address_applies(const struct flow *flow)
 {
     return flow->flags & FLOW_TOA || flow->proxy_version;
 }
 
-static inline bool introduction_awaits_retry(const struct flow *flow)
+static inline bool client_address_awaits_retry(const struct flow *flow)
 {
     return flow->flags & FLOW_HEADER_DUE && flow->tries && flow->tries < HEADER_TRIES_MAX &&
            flow_state_class(flow->state) == CLASS_ESTABLISHED;
@@ -32,83 +32,83 @@ static inline bool introduction_awaits_retry(const struct flow *flow)
  * The backend's socket may be gone. If it uses SYN cookies, a segment can then open another
  * connection without a SYN, and so without an introduction. So the client's data is cut off.
  */
-static inline bool introduction_has_lapsed(const struct flow *flow)
+static inline bool client_address_has_lapsed(const struct flow *flow)
 {
-    return introduction_applies(flow) &&
+    return client_address_applies(flow) &&
            ((flow->marks[ORIGINAL] | flow->marks[REPLY]) & MARK_RESET ||
             flow->marks[ORIGINAL] & MARK_FIN_ACKED);
 }
 
 /* Both numbers are as tracked. */
-static inline bool introduction_fits_cookie(const struct flow *flow, uint32_t seq, uint32_t ack)
+static inline bool client_address_fits_cookie(const struct flow *flow, uint32_t seq, uint32_t ack)
 {
     return flow->cookie_gap && serial_near(ack - seq, flow->cookie_gap, COOKIE_SLACK);
 }
 
 /* Whether a segment of any size that starts here could cover the PROXY header's place. */
-static inline bool introduction_starts_early(const struct flow *flow, uint32_t seq)
+static inline bool client_address_starts_early(const struct flow *flow, uint32_t seq)
 {
     return flow->proxy_version && flow->isn - seq <= UINT16_MAX;
 }
 
 /* The same numbers come again after 4 GiB, but then before they are acknowledged. */
-static inline bool introduction_is_rewound(const struct flow *flow, uint32_t seq)
+static inline bool client_address_is_rewound(const struct flow *flow, uint32_t seq)
 {
-    return introduction_starts_early(flow, seq) && serial_after(flow->acked[ORIGINAL], seq);
+    return client_address_starts_early(flow, seq) && serial_after(flow->acked[ORIGINAL], seq);
 }
 
 /* A client must not write where a PROXY header belongs, nor send data that cannot be cut off. */
-static inline bool introduction_is_intruded(const struct flow *flow, const struct packet *segment)
+static inline bool client_address_is_intruded(const struct flow *flow, const struct packet *segment)
 {
     uint32_t seq = ntohl(packet_tcp(segment)->seq);
 
     return (flow->flags & FLOW_HEADER_DUE && !serial_after(seq, flow->isn)) ||
            (segment->mbuf->next &&
-            (introduction_has_lapsed(flow) || introduction_is_rewound(flow, seq)));
+            (client_address_has_lapsed(flow) || client_address_is_rewound(flow, seq)));
 }
 
-/* Whether a client's segment must take the general path. */
-static inline bool introduction_suspects(const struct flow *flow, uint32_t seq, uint32_t ack)
+/* Whether a client's segment must take the slow path. */
+static inline bool client_address_suspects(const struct flow *flow, uint32_t seq, uint32_t ack)
 {
-    return introduction_applies(flow) &&
-           (introduction_fits_cookie(flow, seq, ack) || introduction_starts_early(flow, seq));
+    return client_address_applies(flow) &&
+           (client_address_fits_cookie(flow, seq, ack) || client_address_starts_early(flow, seq));
 }
 
 /* Whether the client's numbers get the secret shift. Under TOA, only while cookies are about. */
-bool introduction_hides_numbers(const struct engine *engine, const struct flow *flow);
+bool client_address_hides_numbers(const struct engine *engine, const struct flow *flow);
 /* Before the SYN-ACK is recorded. */
-void introduction_note_syn_ack(struct engine *engine, struct flow *flow, const struct tcp *tcp);
+void client_address_note_syn_ack(struct engine *engine, struct flow *flow, const struct tcp *tcp);
 /* Whether a SYN-ACK that came after the handshake would tell the client of another cookie. */
-bool introduction_is_second_cookie(const struct flow *flow, uint32_t seq, uint32_t ack);
+bool client_address_is_second_cookie(const struct flow *flow, uint32_t seq, uint32_t ack);
 /* Before a client's segment is edited. TOA is due again on one that would pass for a cookie. */
-void introduction_note_segment(const struct engine *engine, struct flow *flow, uint32_t seq,
-                               uint32_t ack);
+void client_address_note_segment(const struct engine *engine, struct flow *flow, uint32_t seq,
+                                 uint32_t ack);
 /* Moves a client's segment off a valid cookie, if it has one. Before its numbers are edited. */
-void introduction_spoil_cookie(const struct flow *flow, struct packet *packet, uint32_t *seq,
-                               uint32_t *ack);
+void client_address_spoil_cookie(const struct flow *flow, struct packet *packet, uint32_t *seq,
+                                 uint32_t *ack);
 
 /* Sends the PROXY header, and sets the timer for its next try. */
-void introduction_send(struct engine *engine, struct flow *flow);
+void client_address_send(struct engine *engine, struct flow *flow);
 /* Sends it ahead of a client's segment, if that is called for. */
-void introduction_precede(struct engine *engine, struct flow *flow, const struct packet *packet);
+void client_address_precede(struct engine *engine, struct flow *flow, const struct packet *packet);
 /*
  * Only the flow's own SYN may pass, and only during its handshake. Any other could open a
  * connection at the backend that weir does not introduce, and in which the client writes its own
  * header.
  */
-bool introduction_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn);
+bool client_address_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn);
 /* Learns from a backend's segment, with `ack` as it was sent, whether it knows its client. */
-void introduction_note_reply(struct flow *flow, uint32_t ack, bool has_data);
+void client_address_note_reply(struct flow *flow, uint32_t ack, bool has_data);
 
 /* A client's sequence number as the backend must see it. */
-uint32_t introduction_make_room(const struct engine *engine, const struct flow *flow, uint8_t flags,
-                                uint32_t seq);
+uint32_t client_address_make_room(const struct engine *engine, const struct flow *flow,
+                                  uint8_t flags, uint32_t seq);
 /* A backend's acknowledgement as the client must see it. */
-uint32_t introduction_hide(const struct engine *engine, const struct flow *flow, uint8_t flags,
-                           uint32_t ack);
+uint32_t client_address_hide(const struct engine *engine, const struct flow *flow, uint8_t flags,
+                             uint32_t ack);
 
 /* Whether a client's option must not reach the backend. */
-bool introduction_forbids(const struct flow *flow, const struct tcp *tcp, uint8_t kind);
-unsigned introduction_toa_size(const struct flow *flow);
+bool client_address_forbids(const struct flow *flow, const struct tcp *tcp, uint8_t kind);
+unsigned client_address_toa_size(const struct flow *flow);
 /* The changes to a client's segment that alter its size. */
-void introduction_edit(struct engine *engine, const struct flow *flow, struct packet *packet);
+void client_address_edit(struct engine *engine, const struct flow *flow, struct packet *packet);

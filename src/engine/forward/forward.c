@@ -19,11 +19,10 @@
 
 static bool is_from_new_sender(const struct flow *flow, enum side side, const struct packet *packet)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
 
-    return flow->flags & FLOW_VIA_SENDER && side == ORIGINAL && !flow->from_host &&
-           !parcel->loops &&
-           (parcel->port != flow->sender_port ||
+    return flow->flags & FLOW_VIA_SENDER && side == ORIGINAL && !flow->from_host && !meta->loops &&
+           (meta->port != flow->sender_port ||
             !mac_equal(&packet_ethernet(packet)->src, &flow->sender));
 }
 
@@ -49,7 +48,7 @@ static __rte_noinline bool ends_as_outdated(struct engine *engine, struct flow *
     /* A datagram proves nothing, so replies follow it to another port only as a new flow's. */
     if (!repeats_syn_in_vain(engine, flow, packet) &&
         !(packet->kind == KIND_UDP && is_from_new_sender(flow, side, packet) &&
-          parcel_of(packet->mbuf)->port != flow->sender_port && !flow_is_shared(engine, flow) &&
+          packet_meta(packet->mbuf)->port != flow->sender_port && !flow_is_shared(engine, flow) &&
           !(flow->flags & FLOW_GUARDED << ORIGINAL)))
         return false;
     flow_evict(engine, flow);
@@ -62,7 +61,7 @@ bool flow_yields(struct engine *engine, struct flow *flow, enum side side,
     if ((unlikely(engine->sweep_left || flow->flags & (FLOW_VIA_SENDER | FLOW_LATE_SYN)) &&
          ends_as_outdated(engine, flow, side, packet)) ||
         (flow_is_watched(engine, flow) && unanswered_on_packet(engine, flow, side, packet))) {
-        parcel_of(packet->mbuf)->flags &= ~PARCEL_AT_FLOW;
+        packet_meta(packet->mbuf)->flags &= ~META_AT_FLOW;
         return true;
     }
     /* With an identifier of zero, a request's tuple looks like a reply's. */
@@ -80,7 +79,7 @@ bool flow_yields(struct engine *engine, struct flow *flow, enum side side,
     else
         return false;
     /* A stub may have sent it here, and now it has to go back to its owner. */
-    parcel_of(packet->mbuf)->flags &= ~PARCEL_AT_FLOW;
+    packet_meta(packet->mbuf)->flags &= ~META_AT_FLOW;
     return true;
 }
 
@@ -104,7 +103,7 @@ void flow_guard(const struct engine *engine, struct flow *flow, enum side side,
 static bool passes_guard(const struct engine *engine, struct flow *flow, enum side side,
                          const struct packet *packet)
 {
-    unsigned port = parcel_of(packet->mbuf)->port;
+    unsigned port = packet_meta(packet->mbuf)->port;
 
     if (!(flow->flags & FLOW_GUARDED << side) || flow_guarded_port(flow, side) == port)
         return true;
@@ -131,7 +130,7 @@ static uint32_t quoted_seq_shift(const struct engine *engine, const struct flow 
     uint32_t shift = tcp_seq_shift(flow, side_other(side));
 
     return side == REPLY && !(flow->marks[REPLY] & MARK_SYN)
-               ? introduction_make_room(engine, flow, TCP_SYN, shift)
+               ? client_address_make_room(engine, flow, TCP_SYN, shift)
                : shift;
 }
 
@@ -165,7 +164,7 @@ static bool translate(struct engine *engine, const struct flow *flow, enum side 
                       const struct hop *hop, struct packet *packet)
 {
     struct tuple other = engine_tuple(engine, flow, side_other(side)), to = tuple_reversed(&other);
-    struct parcel *parcel = parcel_of(packet->mbuf);
+    struct packet_meta *meta = packet_meta(packet->mbuf);
     bool source_stays = addr_equal(&to.src, &packet->tuple.src);
 
     if (packet->kind == KIND_ICMP_ERROR)
@@ -173,9 +172,9 @@ static bool translate(struct engine *engine, const struct flow *flow, enum side 
     packet_rewrite(packet, &to);
     if (source_stays || !needs_fresh_id(engine, flow, hop, packet))
         return true;
-    parcel->fragment_id = output_fresh_id(engine, &to.dst);
+    meta->fragment_id = output_fresh_id(engine, &to.dst);
     if (packet->family == IPV4)
-        packet_set_ipv4_id(packet, parcel->fragment_id);
+        packet_set_ipv4_id(packet, meta->fragment_id);
     if (packet->family == IPV4 && flow_crosses_families(flow))
         packet_allow_fragments(packet);
     return true;
@@ -191,7 +190,7 @@ static bool encapsulate(struct engine *engine, const struct flow *flow, const st
 {
     struct tuple backend = engine_tuple(engine, flow, REPLY);
     const struct addr *own = port_source(engine_port(engine, hop_port(hop)), &backend.src);
-    struct parcel *parcel = parcel_of(packet->mbuf);
+    struct packet_meta *meta = packet_meta(packet->mbuf);
     bool gue = flow->delivery == DELIVERY_GUE;
 
     if (!own || hop->state == HOP_LOOP)
@@ -205,9 +204,9 @@ static bool encapsulate(struct engine *engine, const struct flow *flow, const st
     bool whole = packet_dont_fragment(packet) && !packet->mbuf->next &&
                  packet->size + tunnel_overhead(tuple_family(&tunnel), gue) <= hop_mtu(engine, hop);
 
-    parcel->fragment_limit = 0;
-    parcel->fragment_id = whole ? 0 : output_fresh_id(engine, &tunnel.dst);
-    packet_encapsulate(packet, &tunnel, whole, parcel->fragment_id);
+    meta->fragment_limit = 0;
+    meta->fragment_id = whole ? 0 : output_fresh_id(engine, &tunnel.dst);
+    packet_encapsulate(packet, &tunnel, whole, meta->fragment_id);
     return true;
 }
 
@@ -216,25 +215,26 @@ void flow_deliver(struct engine *engine, struct flow *flow, enum side side, stru
 {
     output_pass(engine, packet, hop);
     if (is_tunnelled(flow, side) && !encapsulate(engine, flow, hop, packet))
-        ledger_drop(engine, packet->mbuf, DROP_NO_ROUTE);
+        packet_drop(engine, packet->mbuf, DROP_NO_ROUTE);
     else
         output_packet(engine, hop, packet, flow->id, note);
 }
 
-/* Handshakes and packets from other workers have missed their lane, but most can leave by it. */
-static __rte_always_inline bool emit_by_lane(struct engine *engine, const struct flow *flow,
-                                             enum side side, struct hop *hop, struct packet *packet,
-                                             enum family family)
+/* Handshakes and packets from other workers have missed their fast path, but most can leave by it.
+ */
+static __rte_always_inline bool emit_by_fastpath(struct engine *engine, const struct flow *flow,
+                                                 enum side side, struct hop *hop,
+                                                 struct packet *packet, enum family family)
 {
     struct datagram_at at = {packet->mbuf, packet->ip, packet->size, family};
 
     if (flow_crosses_families(flow) || flow->flags & FLOW_ONE_WAY || engine->observer ||
         packet->mbuf->next || (packet->kind != KIND_TCP && packet->kind != KIND_UDP) ||
-        packet->payload != datagram_payload(at) || parcel_of(packet->mbuf)->fragment_limit ||
-        !output_counts_as_hop(packet) || !lane_may_send(engine, at, hop))
+        packet->payload != datagram_payload(at) || packet_meta(packet->mbuf)->fragment_limit ||
+        !output_counts_as_hop(packet) || !fastpath_may_send(engine, at, hop))
         return false;
     output_clamp_syn(engine, packet, hop);
-    lane_translate(engine, at, flow, side, hop, packet->protocol);
+    fastpath_translate(engine, at, flow, side, hop, packet->protocol);
     return true;
 }
 
@@ -243,13 +243,13 @@ static void emit(struct engine *engine, struct flow *flow, enum side side, struc
 {
     if (packet->kind == KIND_TCP && tcp_needs_edit(flow))
         tcp_edit(engine, flow, side, packet);
-    if (packet->family == IPV4 ? emit_by_lane(engine, flow, side, hop, packet, IPV4)
-                               : emit_by_lane(engine, flow, side, hop, packet, IPV6))
+    if (packet->family == IPV4 ? emit_by_fastpath(engine, flow, side, hop, packet, IPV4)
+                               : emit_by_fastpath(engine, flow, side, hop, packet, IPV6))
         return;
     if (flow->flags & FLOW_ONE_WAY || translate(engine, flow, side, hop, packet))
         flow_deliver(engine, flow, side, hop, packet, side == ORIGINAL ? "flow" : "flow, reply");
     else
-        ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+        packet_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
 }
 
 /* A segment that would outgrow the other side's MSS or the link goes as several. */
@@ -259,7 +259,7 @@ static void emit_in_pieces(struct engine *engine, struct flow *flow, enum side s
     uint32_t room = tcp_room(engine, flow, side, hop, packet);
 
     while (packet_tcp_data_size(packet) > room) {
-        struct rte_mbuf *mbuf = ledger_allocate(engine);
+        struct rte_mbuf *mbuf = packet_allocate(engine);
         struct packet rest;
 
         if (!mbuf) {
@@ -267,8 +267,8 @@ static void emit_in_pieces(struct engine *engine, struct flow *flow, enum side s
             break;
         }
         segment_split(packet, room, &rest, mbuf);
-        ledger_generate(engine, mbuf, parcel_of(packet->mbuf)->port, "rest of a segment");
-        *parcel_of(mbuf) = *parcel_of(packet->mbuf);
+        packet_generate(engine, mbuf, packet_meta(packet->mbuf)->port, "rest of a segment");
+        *packet_meta(mbuf) = *packet_meta(packet->mbuf);
         emit(engine, flow, side, hop, packet);
         *packet = rest;
     }
@@ -279,18 +279,18 @@ void flow_send_segment(struct engine *engine, struct flow *flow, enum side side,
                        const struct segment *segment, const char *note)
 {
     struct way way = hop_of_flow(engine, flow, side);
-    struct rte_mbuf *mbuf = ledger_allocate(engine);
+    struct rte_mbuf *mbuf = packet_allocate(engine);
     struct tuple tuple = engine_tuple(engine, flow, side);
     struct packet packet;
 
     if (!mbuf)
         return;
     packet_build_tcp(&packet, mbuf, &tuple, segment);
-    ledger_generate(engine, mbuf, way.hop ? hop_port(way.hop) : 0, note);
+    packet_generate(engine, mbuf, way.hop ? hop_port(way.hop) : 0, note);
     if (way.hop)
         emit(engine, flow, side, way.hop, &packet);
     else
-        ledger_drop(engine, mbuf, way.refusal);
+        packet_drop(engine, mbuf, way.refusal);
 }
 
 static bool fits(struct engine *engine, const struct flow *flow, enum side side,
@@ -346,7 +346,7 @@ static __rte_noinline void follow_sender(const struct engine *engine, struct flo
                                            tcp_peer_ack(engine, flow, ORIGINAL, tcp)))))
         return;
     flow->sender = packet_ethernet(packet)->src;
-    flow->sender_port = parcel_of(packet->mbuf)->port;
+    flow->sender_port = packet_meta(packet->mbuf)->port;
     flow->hops[REPLY] = 0;
 }
 
@@ -391,7 +391,7 @@ static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
     engine->accounts[flow->id].traffic[side].packets++;
     engine->accounts[flow->id].traffic[side].bytes += packet->size;
     if (tcp && side == ORIGINAL && flow->flags & FLOW_HEADER_DUE)
-        introduction_precede(engine, flow, packet);
+        client_address_precede(engine, flow, packet);
     if (tcp && tcp_may_split(flow, packet))
         emit_in_pieces(engine, flow, side, way.hop, packet);
     else
@@ -402,12 +402,12 @@ static enum drop pass(struct engine *engine, struct flow *flow, enum side side,
 static enum drop pass_in_cluster(struct engine *engine, struct flow *flow, enum side side,
                                  struct packet *packet)
 {
-    if (!sharing_relearn(engine, flow, side, packet))
+    if (!sync_relearn(engine, flow, side, packet))
         return DROP_NONE;
 
     enum drop verdict = pass(engine, flow, side, packet);
 
-    sharing_notice(engine, flow);
+    sync_notice(engine, flow);
     return verdict;
 }
 
@@ -416,9 +416,9 @@ void flow_forward(struct engine *engine, struct flow *flow, enum side side, stru
     enum drop verdict = check(engine, flow, side, packet);
 
     if (verdict == DROP_NONE && flow->flags & FLOW_PENDING)
-        opening_hold(engine, flow, packet);
+        flow_setup_hold(engine, flow, packet);
     else if (verdict == DROP_NONE)
-        verdict = (engine->sharing ? pass_in_cluster : pass)(engine, flow, side, packet);
+        verdict = (engine->session_sync ? pass_in_cluster : pass)(engine, flow, side, packet);
     if (verdict != DROP_NONE)
-        ledger_drop(engine, packet->mbuf, verdict);
+        packet_drop(engine, packet->mbuf, verdict);
 }

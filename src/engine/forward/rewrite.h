@@ -1,6 +1,6 @@
 /*
- * How lanes send. A lane changes no packet or flow until it is sure, so that whatever it refuses
- * can go to the general path as it came.
+ * How fast paths send. A fast path changes no packet or flow until it is sure, so that whatever it
+ * refuses can go to the slow path as it came.
  */
 #pragma once
 
@@ -13,8 +13,8 @@ struct route_memo {
     struct hop *hop;
 };
 
-static __rte_always_inline struct hop *lane_hop(struct engine *engine, struct route_memo *memo,
-                                                const struct route *route, struct addr dst)
+static __rte_always_inline struct hop *fastpath_hop(struct engine *engine, struct route_memo *memo,
+                                                    const struct route *route, struct addr dst)
 {
     if (likely(route == memo->route))
         return memo->hop;
@@ -26,15 +26,15 @@ static __rte_always_inline struct hop *lane_hop(struct engine *engine, struct ro
     return hop;
 }
 
-static __rte_always_inline bool lane_may_send(const struct engine *engine, struct datagram_at at,
-                                              const struct hop *hop)
+static __rte_always_inline bool fastpath_may_send(const struct engine *engine,
+                                                  struct datagram_at at, const struct hop *hop)
 {
     return output_is_clear(engine, hop, at.size) && *ip_ttl(at.ip, at.family) > 1;
 }
 
 /* Lowers the TTL, and sends. Takes the change to the sum of the addresses. */
-static __rte_always_inline void lane_route(struct engine *engine, struct datagram_at at,
-                                           struct hop *hop, int64_t addresses)
+static __rte_always_inline void fastpath_route(struct engine *engine, struct datagram_at at,
+                                               struct hop *hop, int64_t addresses)
 {
     struct ipv4 *ipv4 = (struct ipv4 *)at.ip;
 
@@ -46,9 +46,9 @@ static __rte_always_inline void lane_route(struct engine *engine, struct datagra
 }
 
 /* Mends the transport checksum first, for which the ports count too. */
-static __rte_always_inline void lane_send(struct engine *engine, struct datagram_at at,
-                                          struct hop *hop, int64_t addresses, int64_t ports,
-                                          uint8_t protocol)
+static __rte_always_inline void fastpath_send(struct engine *engine, struct datagram_at at,
+                                              struct hop *hop, int64_t addresses, int64_t ports,
+                                              uint8_t protocol)
 {
     struct tcp *tcp = datagram_payload(at);
     struct udp *udp = datagram_payload(at);
@@ -58,13 +58,13 @@ static __rte_always_inline void lane_send(struct engine *engine, struct datagram
     else
         udp->checksum =
             udp_checksum_kept(udp->checksum, checksum_changed(udp->checksum, addresses + ports));
-    lane_route(engine, at, hop, addresses);
+    fastpath_route(engine, at, hop, addresses);
 }
 
 /* Gives the packet the reverse of the other side's tuple, and sends it. */
-static __rte_always_inline void lane_translate(struct engine *engine, struct datagram_at at,
-                                               const struct flow *flow, enum side side,
-                                               struct hop *hop, uint8_t protocol)
+static __rte_always_inline void fastpath_translate(struct engine *engine, struct datagram_at at,
+                                                   const struct flow *flow, enum side side,
+                                                   struct hop *hop, uint8_t protocol)
 {
     const struct short_tuple *narrow = &flow->tuples[side_other(side)];
     const void *src = &narrow->dst, *dst = &narrow->src;
@@ -79,6 +79,6 @@ static __rte_always_inline void lane_translate(struct engine *engine, struct dat
     uint32_t ports = *(const any_u32 *)&narrow->src_port, swapped = ports << 16 | ports >> 16;
     int64_t addresses = sum_replace(field, src, size) + sum_replace(field + size, dst, size);
 
-    lane_send(engine, at, hop, addresses,
-              sum_replace(datagram_payload(at), &swapped, sizeof(swapped)), protocol);
+    fastpath_send(engine, at, hop, addresses,
+                  sum_replace(datagram_payload(at), &swapped, sizeof(swapped)), protocol);
 }

@@ -71,7 +71,7 @@ static void send_reset(struct engine *engine, struct flow *flow, enum side end, 
 {
     enum side from = side_other(end);
     struct way way = hop_of_flow(engine, flow, from);
-    struct rte_mbuf *mbuf = way.hop ? ledger_allocate(engine) : NULL;
+    struct rte_mbuf *mbuf = way.hop ? packet_allocate(engine) : NULL;
     bool as_client = end == REPLY && flow->flags & FLOW_ONE_WAY;
     struct tuple tuple = engine_tuple(engine, flow, as_client ? ORIGINAL : end);
     struct packet packet;
@@ -81,14 +81,14 @@ static void send_reset(struct engine *engine, struct flow *flow, enum side end, 
     if (!as_client)
         tuple = tuple_reversed(&tuple);
     if (end == REPLY)
-        seq = introduction_make_room(engine, flow, TCP_RST, seq);
+        seq = client_address_make_room(engine, flow, TCP_RST, seq);
     /* With ACK, because an end that is still in SYN_SENT believes no other. */
     packet_build_tcp(
         &packet, mbuf, &tuple,
         &(struct segment){.seq = seq + tcp_seq_shift(flow, from),
                           .ack = flow->next[end],
                           .flags = TCP_RST | (flow->marks[end] & MARK_SYN ? TCP_ACK : 0)});
-    ledger_generate(engine, mbuf,
+    packet_generate(engine, mbuf,
                     way.hop->state == HOP_LOOP ? flow->sender_port : hop_port(way.hop), "RST");
     flow_deliver(engine, flow, from, way.hop, &packet, NULL);
 }

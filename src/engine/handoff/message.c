@@ -17,7 +17,7 @@
 enum { READ_MAX = 2 * BURST_MAX };
 
 /* Smaller with many workers, because the number of rings grows with their square. */
-unsigned mail_ring_size(unsigned workers)
+unsigned message_ring_size(unsigned workers)
 {
     return workers <= 4 ? 8192 : workers <= 16 ? 2048 : 512;
 }
@@ -27,35 +27,35 @@ static void post(struct engine *engine, unsigned worker, const struct message *m
     rte_ring_sp_enqueue_elem(engine->peers[worker].to, (void *)message, sizeof(*message));
 }
 
-bool mail_notify(struct engine *engine, unsigned worker, const struct message *notice)
+bool message_notify(struct engine *engine, unsigned worker, const struct message *notice)
 {
-    if (unlikely(engine->rehearsal))
-        return rehearsal_post(engine->rehearsal, worker, notice);
+    if (unlikely(engine->explainer))
+        return explainer_post(engine->explainer, worker, notice);
     if (rte_ring_free_count(engine->peers[worker].to) <= engine->requests_max)
         return false;
     post(engine, worker, notice);
     return true;
 }
 
-bool mail_request(struct engine *engine, unsigned worker, const struct message *request)
+bool message_request(struct engine *engine, unsigned worker, const struct message *request)
 {
     struct peer *peer = &engine->peers[worker];
 
-    if (peer->unanswered == engine->requests_max || !mail_notify(engine, worker, request))
+    if (peer->unanswered == engine->requests_max || !message_notify(engine, worker, request))
         return false;
     peer->unanswered++;
     return true;
 }
 
-bool mail_tell(struct engine *engine, unsigned worker, struct message *notice)
+bool message_send(struct engine *engine, unsigned worker, struct message *notice)
 {
-    if (!mail_is_own(engine, worker))
-        return mail_notify(engine, worker, notice);
-    mail_serve(engine, worker, notice);
+    if (!worker_is_self(engine, worker))
+        return message_notify(engine, worker, notice);
+    message_serve(engine, worker, notice);
     return true;
 }
 
-bool mail_can_ask_all(const struct engine *engine)
+bool message_can_ask_all(const struct engine *engine)
 {
     for (unsigned worker = 0; worker < engine->workers; worker++) {
         const struct peer *peer = &engine->peers[worker];
@@ -67,15 +67,15 @@ bool mail_can_ask_all(const struct engine *engine)
     return true;
 }
 
-void mail_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf)
+void packet_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf)
 {
     unsigned packets = mbuf->nb_segs;
 
-    ledger_observe(engine, PACKET_HANDED_OFF, mbuf, NULL);
-    if (mail_notify(engine, worker, &(struct message){.kind = MESSAGE_PACKET, .mbuf = mbuf}))
+    trace_observe(engine, PACKET_HANDED_OFF, mbuf, NULL);
+    if (message_notify(engine, worker, &(struct message){.kind = MESSAGE_PACKET, .mbuf = mbuf}))
         engine->counters.handed_off += packets;
     else
-        ledger_drop(engine, mbuf, DROP_HANDOFF_FULL);
+        packet_drop(engine, mbuf, DROP_HANDOFF_FULL);
 }
 
 static enum drop serve_claim(struct engine *engine, unsigned from, struct message *request)
@@ -131,7 +131,7 @@ static enum drop act_on(struct engine *engine, unsigned from, struct message *me
     return DROP_NONE;
 }
 
-void mail_serve(struct engine *engine, unsigned from, struct message *message)
+void message_serve(struct engine *engine, unsigned from, struct message *message)
 {
     message->verdict = (int8_t)act_on(engine, from, message);
     message->answered = true;
@@ -141,9 +141,9 @@ static void read_message(struct engine *engine, unsigned from, struct message *m
 {
     if (message->answered) {
         engine->peers[from].unanswered--;
-        opening_resume(engine, message);
+        flow_setup_resume(engine, message);
     } else {
-        mail_serve(engine, from, message);
+        message_serve(engine, from, message);
         if (message->kind <= MESSAGE_CLAIM)
             post(engine, from, message);
     }
@@ -164,7 +164,7 @@ static void prefetch_packets(const struct message *messages, unsigned count)
     for (unsigned i = 0; i < count; i++) {
         if (messages[i].kind == MESSAGE_PACKET) {
             __builtin_prefetch(messages[i].mbuf, 1);
-            __builtin_prefetch(parcel_of(messages[i].mbuf));
+            __builtin_prefetch(packet_meta(messages[i].mbuf));
         }
     }
     for (unsigned i = 0; i < count; i++)
@@ -172,7 +172,7 @@ static void prefetch_packets(const struct message *messages, unsigned count)
             __builtin_prefetch(rte_pktmbuf_mtod(messages[i].mbuf, void *), 1);
 }
 
-bool mail_read(struct engine *engine)
+bool messages_read(struct engine *engine)
 {
     struct message messages[READ_MAX];
     bool any = false;
@@ -188,7 +188,7 @@ bool mail_read(struct engine *engine)
     return any;
 }
 
-void mail_discard(struct engine *engine)
+void messages_discard(struct engine *engine)
 {
     struct message messages[READ_MAX];
 

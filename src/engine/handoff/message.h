@@ -55,7 +55,7 @@ struct message {
     uint8_t attempt;                /* of a host that seeks an address with room */
     uint8_t holder;                 /* of a refused claim's stub, plus one */
     uint16_t before : 3, after : 3; /* enum lease_state */
-    uint16_t rehearsed : 1;         /* the asker is an understudy, so nothing may come of it */
+    uint16_t dry_run : 1;           /* the asker is a dry-run engine, so nothing may come of it */
     uint16_t imported : 1, displaced : 1, last_resort : 1; /* as in the asker's record */
     uint16_t keeps_copy : 1;                               /* of the pairing */
     uint16_t permitted : 1; /* the flow has a permit, which it now gets or gives back */
@@ -63,29 +63,29 @@ struct message {
 
 static_assert(sizeof(struct message) == 64, "a message is one cache line");
 
-unsigned mail_ring_size(unsigned workers);
+unsigned message_ring_size(unsigned workers);
 
-/* Whether the engine serves this worker's requests itself. An understudy serves none. */
-static inline bool mail_is_own(const struct engine *engine, unsigned worker)
+/* Whether the engine serves this worker's requests itself. A dry-run engine serves none. */
+static inline bool worker_is_self(const struct engine *engine, unsigned worker)
 {
-    return worker == engine->worker && !engine->rehearsal;
+    return worker == engine->worker && !engine->explainer;
 }
 
 /* These are for other workers, and return false if there is no room. */
-bool mail_notify(struct engine *engine, unsigned worker, const struct message *notice);
-bool mail_request(struct engine *engine, unsigned worker, const struct message *request);
+bool message_notify(struct engine *engine, unsigned worker, const struct message *notice);
+bool message_request(struct engine *engine, unsigned worker, const struct message *request);
 
 /* A notice for any worker, this one too. */
-bool mail_tell(struct engine *engine, unsigned worker, struct message *notice);
+bool message_send(struct engine *engine, unsigned worker, struct message *notice);
 
 /* Whether every other worker could take a request, and still leave room for first packets. */
-bool mail_can_ask_all(const struct engine *engine);
+bool message_can_ask_all(const struct engine *engine);
 
-void mail_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf);
+void packet_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf);
 
 /* Acts on a request or a notice, which may be this worker's own, and fills in any answer. */
-void mail_serve(struct engine *engine, unsigned from, struct message *message);
+void message_serve(struct engine *engine, unsigned from, struct message *message);
 /* Reads a bounded number of messages from each peer. True if there were any. */
-bool mail_read(struct engine *engine);
+bool messages_read(struct engine *engine);
 /* Frees the packets that are still on their way to this worker. */
-void mail_discard(struct engine *engine);
+void messages_discard(struct engine *engine);

@@ -30,15 +30,15 @@ enum drop stub_claim(struct engine *engine, unsigned from, struct message *reque
         request->holder = holder + 1;
         return DROP_TUPLE_IN_USE;
     }
-    if (request->rehearsed)
+    if (request->dry_run)
         return DROP_NONE;
     if (match.flow)
         flow_evict(engine, match.flow);
     if (!index_add(&engine->stubs, &request->tuple, stub_value(from, request->flow)))
         return DROP_FLOW_TABLE_FULL;
     engine->counters.stubs += holder == WORKER_NONE;
-    if (engine->sharing)
-        inquiry_satisfy(engine, &request->tuple);
+    if (engine->session_sync)
+        peer_lookup_satisfy(engine, &request->tuple);
     return DROP_NONE;
 }
 
@@ -48,7 +48,7 @@ enum drop stub_evict(struct engine *engine, const struct message *request)
 
     if (holder && !lease_gives_way(engine, holder, request))
         return DROP_TUPLE_IN_USE;
-    if (holder && !request->rehearsed)
+    if (holder && !request->dry_run)
         flow_evict(engine, holder);
     return DROP_NONE;
 }

@@ -31,14 +31,14 @@ static bool is_among(const struct addr *addr, const struct addr *addresses, unsi
     return false;
 }
 
-unsigned crew_full_addresses(const struct crew *crew, const struct snapshot *snapshot,
-                             const struct pool *pool, uint64_t now_ms,
-                             struct addr addresses[FULL_ADDRESSES_MAX])
+unsigned engines_full_addresses(const struct engines *engines, const struct snapshot *snapshot,
+                                const struct pool *pool, uint64_t now_ms,
+                                struct addr addresses[FULL_ADDRESSES_MAX])
 {
     unsigned count = 0;
 
-    for (unsigned worker = 0; worker < crew_size(crew); worker++) {
-        const struct full_note *notes = crew_engine(crew, worker)->full_notes;
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        const struct full_note *notes = engines_at(engines, worker)->full_notes;
 
         for (unsigned i = 0; i < FULL_NOTES && count < FULL_ADDRESSES_MAX; i++) {
             if (READ(notes[i].pool) != pool->id || READ(notes[i].until_ms) <= now_ms)

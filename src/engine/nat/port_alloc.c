@@ -33,7 +33,7 @@ static void move_reply(const struct source_search *search)
 /* The counts are this worker's, so the margin is wide. */
 static uint32_t rank_as_hog(const struct source_search *search, const struct flow *holder)
 {
-    uint32_t theirs = pairing_flows(search->engine->actual, holder);
+    uint32_t theirs = pairing_flows(search->engine->live, holder);
 
     return search->flow && search->flow->paired && flow_is_running(holder) &&
                    holder->pool != ID_NONE && !flow_is_established_tcp(holder) &&
@@ -46,9 +46,9 @@ static uint32_t rank_as_hog(const struct source_search *search, const struct flo
 static enum vacancy probe_holder(const struct source_search *search, const struct flow *holder,
                                  uint32_t *rank)
 {
-    if (search->flow && opening_may_replace(search->engine, search->flow, holder))
+    if (search->flow && flow_setup_may_replace(search->engine, search->flow, holder))
         return VACANCY_CLOSED;
-    *rank = lease_rank_as_victim(search->engine->actual, holder);
+    *rank = lease_rank_as_victim(search->engine->live, holder);
     *rank = *rank ? *rank : rank_as_hog(search, holder);
     return *rank ? VACANCY_LAST_RESORT : VACANCY_TAKEN;
 }
@@ -56,7 +56,7 @@ static enum vacancy probe_holder(const struct source_search *search, const struc
 static inline enum vacancy probe(struct port_search *place)
 {
     const struct source_search *search = container_of(place, const struct source_search, place);
-    const struct engine *engine = search->engine->actual;
+    const struct engine *engine = search->engine->live;
     const struct tuple *reply = search->reply;
 
     move_reply(search);
@@ -157,7 +157,7 @@ static enum vacancy run(struct source_search *search)
 static uint64_t foresee(const struct source_search *search)
 {
     enum { STEPS_A_WORKER = 4 };
-    const struct engine *engine = search->engine->actual;
+    const struct engine *engine = search->engine->live;
     struct port_search next = {.address_count = search->place.address_count,
                                .ports = search->place.ports,
                                .address = search->place.address,
@@ -301,14 +301,14 @@ void source_suggest(struct engine *engine, unsigned asker, struct message *refus
 static enum drop take_last_resort(struct engine *engine, struct flow *flow,
                                   const struct tuple *reply)
 {
-    struct flow *holder = flow_table_find(&engine->actual->flows, reply).flow;
+    struct flow *holder = flow_table_find(&engine->live->flows, reply).flow;
 
     flow->last_resort = true;
     if (!holder)
-        return opening_take_reply(engine, flow, reply);
-    if (!engine->rehearsal)
+        return flow_setup_take_reply(engine, flow, reply);
+    if (!engine->explainer)
         flow_evict(engine, holder);
-    return opening_take_free_reply(engine, flow, reply);
+    return flow_setup_take_free_reply(engine, flow, reply);
 }
 
 enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply)
@@ -321,7 +321,7 @@ enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple r
     if (flow->id != ID_NONE && !target->rule && !target->service)
         return DROP_FLOW_ENDED;
     if (flow->from_host && flow->id == ID_NONE)
-        return flow->tries ? DROP_TUPLE_IN_USE : opening_take_reply(engine, flow, &reply);
+        return flow->tries ? DROP_TUPLE_IN_USE : flow_setup_take_reply(engine, flow, &reply);
     if (!search.place.address_count)
         return DROP_PORTS_EXHAUSTED;
 
@@ -345,6 +345,6 @@ enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple r
     move_reply(&search);
     if (vacancy == VACANCY_LAST_RESORT)
         return take_last_resort(engine, flow, &reply);
-    return vacancy == VACANCY_FREE ? opening_take_free_reply(engine, flow, &reply)
-                                   : opening_take_reply(engine, flow, &reply);
+    return vacancy == VACANCY_FREE ? flow_setup_take_free_reply(engine, flow, &reply)
+                                   : flow_setup_take_reply(engine, flow, &reply);
 }

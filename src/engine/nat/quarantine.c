@@ -49,7 +49,7 @@ static inline uint64_t mix(const struct engine *engine, const struct addr *addr,
 static inline struct place place_of(const struct engine *engine, const struct tuple *reply,
                                     enum port_scope scope)
 {
-    const struct quarantine *quarantine = &engine->actual->quarantine;
+    const struct quarantine *quarantine = &engine->live->quarantine;
     uint64_t remote = scope == PORT_OF_MAPPING
                           ? reply->protocol
                           : mix(engine, &reply->src, reply->src_port << 8 | reply->protocol);
@@ -78,7 +78,7 @@ static void enter(const struct engine *engine, struct place place, uint32_t clie
 {
     union entry entry = {{engine->now_ms + QUARANTINE_MS, place.tag, client}};
 
-    if (!engine->rehearsal)
+    if (!engine->explainer)
         __atomic_store_n(place.word, entry.word, __ATOMIC_RELAXED);
 }
 

@@ -32,7 +32,7 @@ static inline const struct static_options *rule_in(const struct engine *engine,
 static bool is_hidden(const struct engine *engine, const struct addr *router,
                       const struct addr *destination, unsigned egress)
 {
-    return gateway_covers(engine, &(struct tuple){.src = *router, .dst = *destination}) ||
+    return snat_covers(engine, &(struct tuple){.src = *router, .dst = *destination}) ||
            rule_in(engine, engine->snapshot->static_inside_table, router, egress);
 }
 
@@ -71,14 +71,14 @@ void stateless_send(struct engine *engine, struct packet *packet, struct way way
                     const struct tuple *to, const char *note)
 {
     if (!way.hop) {
-        ledger_drop(engine, packet->mbuf, way.refusal);
+        packet_drop(engine, packet->mbuf, way.refusal);
         return;
     }
     if ((way.hop->state != HOP_HOST && !output_check_ttl(engine, packet)) ||
         !output_check_size(engine, packet, way.hop, packet->family, 0))
         return;
     if (to && !readdress(engine, packet, to, way.hop->key.number)) {
-        ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+        packet_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
         return;
     }
     output_pass(engine, packet, way.hop);
@@ -88,23 +88,24 @@ void stateless_send(struct engine *engine, struct packet *packet, struct way way
 /* The target's replies would not pass `out`, so only a flow can translate them back. */
 static enum drop admit_insider(struct engine *engine, struct packet *packet, const struct tuple *to)
 {
-    if (!opening_is_possible(packet))
+    if (!flow_setup_is_possible(packet))
         return packet->trackable ? DROP_NO_FLOW : DROP_UNTRANSLATABLE;
 
-    struct flow *flow = opening_begin(engine, packet, ID_NONE);
+    struct flow *flow = flow_setup_begin(engine, packet, ID_NONE);
 
     if (flow)
-        opening_finish(engine, flow, packet, redirect(engine, flow, tuple_reversed(to), true));
+        flow_setup_finish(engine, flow, packet,
+                          dnat_redirect(engine, flow, tuple_reversed(to), true));
     return DROP_NONE;
 }
 
 /* A service has the packet's outside port, and would take the answers unless a flow does. */
 static void admit_shadowed(struct engine *engine, struct packet *packet, const struct tuple *to)
 {
-    struct flow *flow = opening_begin(engine, packet, ID_NONE);
+    struct flow *flow = flow_setup_begin(engine, packet, ID_NONE);
 
     if (flow)
-        opening_finish(engine, flow, packet, source_choose(engine, flow, tuple_reversed(to)));
+        flow_setup_finish(engine, flow, packet, source_choose(engine, flow, tuple_reversed(to)));
 }
 
 struct plan {
@@ -133,7 +134,7 @@ static void plan_inbound(const struct engine *engine, const struct packet *packe
                          struct plan *plan)
 {
     const struct static_options *rule = plan->by_destination;
-    const struct parcel *parcel = parcel_of(packet->mbuf);
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
 
     prefer_way_out(engine, packet, plan, rule->out);
     if (!addr_move(&plan->to.dst, &rule->inside, rule->checksum_neutral))
@@ -143,8 +144,8 @@ static void plan_inbound(const struct engine *engine, const struct packet *packe
     plan->route = snapshot_route(engine->snapshot, &plan->to.dst);
     if (!plan->route)
         plan->refusal = DROP_NO_ROUTE;
-    plan->from_insider = !plan->by_source && !parcel->loops &&
-                         (parcel->port != rule->out || parcel->flags & PARCEL_FROM_HOST ||
+    plan->from_insider = !plan->by_source && !meta->loops &&
+                         (meta->port != rule->out || meta->flags & META_FROM_HOST ||
                           (plan->route && plan->route->port == rule->out &&
                            shares_subnet(engine, &packet->tuple.src, &plan->to.dst)));
     plan->beyond_flows = !plan->by_source && !plan->from_insider &&
@@ -160,7 +161,7 @@ static bool plan_outbound(const struct engine *engine, const struct packet *pack
 
     plan->route = destination.route;
     plan->beyond_flows = !destination.is_ours && !snapshot_site(engine->snapshot, &tuple->src) &&
-                         !survey_has_several_rules(engine->snapshot, &tuple->src);
+                         !class_cache_has_several_rules(engine->snapshot, &tuple->src);
     if (destination.egress == PORT_NONE)
         return false;
     prefer_way_out(engine, packet, plan, destination.egress);
@@ -222,7 +223,7 @@ static bool make_plan(const struct engine *engine, const struct packet *packet,
 {
     *plan = (struct plan){
         .by_source =
-            parcel_of(packet->mbuf)->flags & PARCEL_FROM_HOST ? NULL : rule_at(engine, rules[0]),
+            packet_meta(packet->mbuf)->flags & META_FROM_HOST ? NULL : rule_at(engine, rules[0]),
         .by_destination = rule_at(engine, rules[1]),
         .to = packet->tuple,
         .refusal = DROP_NONE,
@@ -256,7 +257,7 @@ bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flow
         return false;
     if (plan.refusal == DROP_NONE && plan.from_insider)
         plan.refusal = admit_insider(engine, packet, &plan.to);
-    else if (plan.refusal == DROP_NONE && plan.shadowed && opening_is_possible(packet))
+    else if (plan.refusal == DROP_NONE && plan.shadowed && flow_setup_is_possible(packet))
         admit_shadowed(engine, packet, &plan.to);
     else if (plan.refusal == DROP_NONE)
         stateless_send(engine, packet,
@@ -264,7 +265,7 @@ bool stateless_try_rules(struct engine *engine, struct packet *packet, bool flow
                                   : hop_towards(engine, &plan.to.dst),
                        &plan.to, "static NAT");
     if (plan.refusal != DROP_NONE)
-        ledger_drop(engine, packet->mbuf, plan.refusal);
+        packet_drop(engine, packet->mbuf, plan.refusal);
     return true;
 }
 
@@ -288,7 +289,7 @@ static bool is_stray_reply(const struct engine *engine, const struct packet *pac
     const struct site *site = snapshot_site(engine->snapshot, &packet->tuple.src);
 
     return site && site->dnat_backend && packet->kind == KIND_TCP && !packet_is_syn(packet) &&
-           !engine_port(engine, egress)->forwards_to[parcel_of(packet->mbuf)->port];
+           !engine_port(engine, egress)->forwards_to[packet_meta(packet->mbuf)->port];
 }
 
 bool has_forged_inside_source(const struct engine *engine, const struct packet *packet)
@@ -301,7 +302,7 @@ bool has_forged_inside_source(const struct engine *engine, const struct packet *
 static enum drop check_forwarding(const struct engine *engine, const struct packet *packet,
                                   const struct route *route)
 {
-    const struct port *port = engine_port(engine, parcel_of(packet->mbuf)->port);
+    const struct port *port = engine_port(engine, packet_meta(packet->mbuf)->port);
 
     if (!route)
         return forwards_anywhere(engine, port) ? DROP_NO_ROUTE : DROP_NO_RULE;
@@ -325,7 +326,7 @@ static void forward_error(struct engine *engine, struct packet *error, const str
                        is_hidden(engine, &router, &tuple.dst, route->port) ? &tuple : NULL,
                        "forwarding");
     else
-        ledger_drop(engine, error->mbuf, DROP_BAD_ADDRESS);
+        packet_drop(engine, error->mbuf, DROP_BAD_ADDRESS);
 }
 
 void stateless_forward(struct engine *engine, struct packet *packet, const struct route *route)
@@ -333,7 +334,7 @@ void stateless_forward(struct engine *engine, struct packet *packet, const struc
     enum drop verdict = check_forwarding(engine, packet, route);
 
     if (verdict != DROP_NONE)
-        ledger_drop(engine, packet->mbuf, verdict);
+        packet_drop(engine, packet->mbuf, verdict);
     else if (packet->kind == KIND_ICMP_ERROR)
         forward_error(engine, packet, route);
     else

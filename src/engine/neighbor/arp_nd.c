@@ -29,13 +29,13 @@ enum {
 static void say(struct engine *engine, unsigned port, struct discovery message,
                 const struct mac *to)
 {
-    struct rte_mbuf *frame = ledger_allocate(engine);
+    struct rte_mbuf *frame = packet_allocate(engine);
 
     if (!frame)
         return;
     message.mac = engine_port(engine, port)->mac;
     discovery_build(frame, &message, to);
-    ledger_generate(engine, frame, port, message.question ? "neighbor query" : "neighbor answer");
+    packet_generate(engine, frame, port, message.question ? "neighbor query" : "neighbor answer");
     output_frame(engine,
                  hop_to_sender(engine, port, &rte_pktmbuf_mtod(frame, struct ethernet *)->dst),
                  frame, ID_NONE, NULL);
@@ -71,7 +71,7 @@ void discovery_await(struct engine *engine, struct hop *hop, struct rte_mbuf *fr
 
     if (!hop->probes) {
         if (!bucket_fill(resolutions, engine->now_ms, RESOLUTIONS_A_SECOND, RESOLUTIONS_BURST)) {
-            ledger_drop(engine, frame, DROP_NEIGHBOR_UNRESOLVED);
+            packet_drop(engine, frame, DROP_NEIGHBOR_UNRESOLVED);
             return;
         }
         bucket_spend(resolutions, 1);
@@ -138,18 +138,18 @@ static void tell_everyone(struct engine *engine, unsigned port, const struct dis
     /* A worker whose ring is full asks for itself later. */
     for (unsigned worker = 0; worker < engine->workers; worker++)
         if (worker != engine->worker)
-            mail_notify(engine, worker, &notice);
+            message_notify(engine, worker, &notice);
     discovery_learn(engine, &notice);
 }
 
 void discovery_receive(struct engine *engine, struct rte_mbuf *frame,
                        const struct discovery *message)
 {
-    unsigned port = parcel_of(frame)->port;
+    unsigned port = packet_meta(frame)->port;
     bool for_us = answers_for(engine, engine_port(engine, port), &message->target);
     bool has_sender = !addr_is_unset(&message->sender);
 
-    ledger_consume(engine, frame, "neighbor discovery");
+    packet_consume(engine, frame, "neighbor discovery");
     if (mac_equal(&message->mac, &engine_port(engine, port)->mac))
         return;
     if (message->question && for_us)

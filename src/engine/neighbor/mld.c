@@ -21,7 +21,7 @@ static void send_frame(struct engine *engine, unsigned port, struct rte_mbuf *fr
     struct ethernet *ethernet = rte_pktmbuf_mtod(frame, struct ethernet *);
 
     ethernet->src = engine_port(engine, port)->mac;
-    ledger_generate(engine, frame, port, note);
+    packet_generate(engine, frame, port, note);
     output_frame(engine, hop_to_sender(engine, port, &ethernet->dst), frame, ID_NONE, NULL);
 }
 
@@ -29,7 +29,7 @@ static void send_frame(struct engine *engine, unsigned port, struct rte_mbuf *fr
 static uint32_t report(struct engine *engine, unsigned port, enum mld_news news,
                        const uint32_t *groups, uint32_t count)
 {
-    struct rte_mbuf *frame = ledger_allocate(engine);
+    struct rte_mbuf *frame = packet_allocate(engine);
     bool version1 = engine->now_ms < engine->mld.ports[port].version1_until_ms;
 
     if (!frame)
@@ -43,7 +43,7 @@ static uint32_t report(struct engine *engine, unsigned port, enum mld_news news,
 /* A switch sends a multicast router every group. */
 static void advertise(struct engine *engine, unsigned port)
 {
-    struct rte_mbuf *frame = ledger_allocate(engine);
+    struct rte_mbuf *frame = packet_allocate(engine);
 
     engine->mld.ports[port].advertise_ms = engine->now_ms + MLD_ADVERTISEMENT_SECONDS * 1000ULL;
     if (!frame)
@@ -146,15 +146,15 @@ static void answer(struct engine *engine, unsigned port, const struct mld_query 
 
 void mld_receive(struct engine *engine, const struct packet *packet)
 {
-    unsigned port = parcel_of(packet->mbuf)->port;
+    unsigned port = packet_meta(packet->mbuf)->port;
     struct mld_query query;
 
     if (!mld_parse(packet, &query)) {
-        ledger_drop(engine, packet->mbuf, DROP_MALFORMED);
+        packet_drop(engine, packet->mbuf, DROP_MALFORMED);
     } else if (engine->worker != 0) {
-        mail_hand_off(engine, 0, packet->mbuf);
+        packet_hand_off(engine, 0, packet->mbuf);
     } else {
-        ledger_consume(engine, packet->mbuf, "MLD query");
+        packet_consume(engine, packet->mbuf, "MLD query");
         answer(engine, port, &query);
     }
 }

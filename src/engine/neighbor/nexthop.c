@@ -157,7 +157,7 @@ struct hop *hop_to_sender(struct engine *engine, unsigned port, const struct mac
 struct hop *hop_back_unresolved(struct engine *engine, const struct packet *packet,
                                 const struct route *route, struct way way)
 {
-    unsigned port = parcel_of(packet->mbuf)->port;
+    unsigned port = packet_meta(packet->mbuf)->port;
     bool flooded =
         way.hop ? unresolved_is_flooded(engine) : way.refusal == DROP_NEIGHBOR_TABLE_FULL;
 
@@ -210,7 +210,7 @@ struct way hop_of_flow(struct engine *engine, struct flow *flow, enum side side)
 
     struct way way = find_way(engine, flow, side);
 
-    /* Without a hop, a side's packets keep to the general path, where a copy learns from them. */
+    /* Without a hop, a side's packets keep to the slow path, where a copy learns from them. */
     bool learning = flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side;
     bool watched = flow_is_watched(engine, flow) && unanswered_needs_packets(engine, flow, side);
 

@@ -15,48 +15,48 @@ static bool spend_one(struct engine *engine, struct bucket *bucket, uint64_t rat
     return true;
 }
 
-static bool may_complain_of(const struct packet *packet)
+static bool may_send_error_about(const struct packet *packet)
 {
     /* Weir's own packets, errors, and fragments that may be part of an error (RFC 1812). */
-    return !(parcel_of(packet->mbuf)->flags & PARCEL_GENERATED) && !packet->fragment_offset &&
+    return !(packet_meta(packet->mbuf)->flags & META_GENERATED) && !packet->fragment_offset &&
            !packet_quotes_another(packet);
 }
 
 static void send_answer(struct engine *engine, const struct packet *cause, struct hop *hop,
                         struct packet *answer, const char *note)
 {
-    ledger_generate(engine, answer->mbuf, parcel_of(cause->mbuf)->port, note);
+    packet_generate(engine, answer->mbuf, packet_meta(cause->mbuf)->port, note);
     output_packet(engine, hop, answer, ID_NONE, NULL);
 }
 
-static void complain(struct engine *engine, const struct packet *packet, bool to_sender,
-                     bool as_destination, enum icmp_complaint complaint, uint32_t mtu)
+static void send_error(struct engine *engine, const struct packet *packet, bool to_sender,
+                       bool as_destination, enum icmp_error_kind kind, uint32_t mtu)
 {
     uint32_t rate = engine->snapshot->options.icmp_rate;
     struct addr sender = packet_src(packet), dst = packet_dst(packet);
     const struct addr *own =
-        port_source(engine_port(engine, parcel_of(packet->mbuf)->port), &sender);
+        port_source(engine_port(engine, packet_meta(packet->mbuf)->port), &sender);
 
     if (as_destination || (!own && snapshot_owns(engine->snapshot, &dst)))
         own = &dst;
-    if (!own || !may_complain_of(packet) ||
+    if (!own || !may_send_error_about(packet) ||
         !spend_one(engine, &engine->icmp_bucket, rate, RTE_MIN(rate, (uint32_t)ICMP_BURST_MAX)))
         return;
 
     struct hop *hop = answer_hop(engine, packet, to_sender);
-    struct rte_mbuf *mbuf = hop ? ledger_allocate(engine) : NULL;
+    struct rte_mbuf *mbuf = hop ? packet_allocate(engine) : NULL;
     struct packet error;
 
     if (!mbuf)
         return;
-    packet_build_error(&error, mbuf, own, packet, complaint, mtu);
+    packet_build_error(&error, mbuf, own, packet, kind, mtu);
     send_answer(engine, packet, hop, &error, "ICMP error");
 }
 
-void answer_complain(struct engine *engine, const struct packet *packet,
-                     enum icmp_complaint complaint, uint32_t mtu)
+void icmp_send_error(struct engine *engine, const struct packet *packet, enum icmp_error_kind kind,
+                     uint32_t mtu)
 {
-    complain(engine, packet, false, false, complaint, mtu);
+    send_error(engine, packet, false, false, kind, mtu);
 }
 
 static bool is_for_tunnel(const struct engine *engine, const struct packet *inner, bool gue)
@@ -86,8 +86,8 @@ bool answer_relay_too_big(struct engine *engine, const struct packet *error)
     /* From the service's address, since that of this port may be private. */
     inner.mbuf = error->mbuf;
     if (snapshot_route(engine->snapshot, &inner.tuple.src))
-        complain(engine, &inner, false, true, COMPLAINT_TOO_BIG,
-                 RTE_MAX(mtu, least + overhead) - overhead);
+        send_error(engine, &inner, false, true, ICMP_ERROR_TOO_BIG,
+                   RTE_MAX(mtu, least + overhead) - overhead);
     return true;
 }
 
@@ -98,7 +98,7 @@ static void reset(struct engine *engine, const struct packet *packet, bool to_se
     struct tuple back = tuple_reversed(&packet->tuple);
     struct segment segment = {.seq = ntohl(tcp->ack), .flags = TCP_RST};
     struct hop *hop = answer_hop(engine, packet, to_sender);
-    struct rte_mbuf *mbuf = hop ? ledger_allocate(engine) : NULL;
+    struct rte_mbuf *mbuf = hop ? packet_allocate(engine) : NULL;
     struct packet answer;
 
     if (!mbuf)
@@ -113,7 +113,7 @@ static void reset(struct engine *engine, const struct packet *packet, bool to_se
 void answer_stray(struct engine *engine, const struct packet *packet, bool to_sender)
 {
     if (packet->kind == KIND_TCP && (packet_tcp(packet)->flags & (TCP_ACK | TCP_RST)) == TCP_ACK &&
-        !(parcel_of(packet->mbuf)->flags & PARCEL_UNSURE) &&
+        !(packet_meta(packet->mbuf)->flags & META_UNSURE) &&
         spend_one(engine, &engine->reset_bucket, STRAY_RESETS_A_SECOND, STRAY_RESET_BURST))
         reset(engine, packet, to_sender);
 }
@@ -121,7 +121,7 @@ void answer_stray(struct engine *engine, const struct packet *packet, bool to_se
 void answer_refuse(struct engine *engine, const struct packet *packet, bool to_sender)
 {
     if (packet->kind != KIND_TCP)
-        complain(engine, packet, to_sender, true, COMPLAINT_PORT, 0);
+        send_error(engine, packet, to_sender, true, ICMP_ERROR_PORT, 0);
     else if (!(packet_tcp(packet)->flags & TCP_RST))
         reset(engine, packet, to_sender);
 }
@@ -129,15 +129,15 @@ void answer_refuse(struct engine *engine, const struct packet *packet, bool to_s
 void answer_ping(struct engine *engine, struct packet *packet, bool to_sender)
 {
     struct hop *hop = answer_hop(engine, packet, to_sender);
-    struct parcel request = *parcel_of(packet->mbuf), *reply = parcel_of(packet->mbuf);
+    struct packet_meta request = *packet_meta(packet->mbuf), *reply = packet_meta(packet->mbuf);
 
     if (!hop) {
-        ledger_drop(engine, packet->mbuf, DROP_NO_ROUTE);
+        packet_drop(engine, packet->mbuf, DROP_NO_ROUTE);
         return;
     }
-    ledger_recycle(engine, packet->mbuf, "ping");
+    packet_recycle(engine, packet->mbuf, "ping");
     packet_reflect_echo(packet);
-    ledger_generate(engine, packet->mbuf, request.port, "echo reply");
+    packet_generate(engine, packet->mbuf, request.port, "echo reply");
     if (request.fragment_limit || packet->size > hop_mtu(engine, hop)) {
         reply->fragment_limit = request.fragment_limit;
         reply->fragment_id = output_fresh_id(engine, &packet->tuple.dst);

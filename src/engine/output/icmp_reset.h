@@ -9,24 +9,24 @@
 static inline struct hop *answer_hop(struct engine *engine, const struct packet *packet,
                                      bool to_sender)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
     struct addr src = packet_src(packet);
 
-    if (parcel->flags & PARCEL_FROM_HOST)
-        return hop_to_host(engine, parcel->port);
-    if (parcel->loops)
+    if (meta->flags & META_FROM_HOST)
+        return hop_to_host(engine, meta->port);
+    if (meta->loops)
         return hop_towards(engine, &src).hop;
 
     const struct route *route =
         to_sender || addr_is_link_local(&src) ? NULL : snapshot_route(engine->snapshot, &src);
 
     return route ? hop_back(engine, packet, route, &src)
-                 : hop_to_sender(engine, parcel->port, &packet_ethernet(packet)->src);
+                 : hop_to_sender(engine, meta->port, &packet_ethernet(packet)->src);
 }
 
 /* These leave the packet to the caller. An ICMP error, at a limited rate. */
-void answer_complain(struct engine *engine, const struct packet *packet,
-                     enum icmp_complaint complaint, uint32_t mtu);
+void icmp_send_error(struct engine *engine, const struct packet *packet, enum icmp_error_kind kind,
+                     uint32_t mtu);
 /* For a router's "too big" about a tunnel's packet: tells the client. False for any other error. */
 bool answer_relay_too_big(struct engine *engine, const struct packet *error);
 /* A RST, at a limited rate, for a segment that has no flow. */

@@ -14,30 +14,30 @@ enum { LOOPS_MAX = 3 };
 
 void output_expire(struct engine *engine, struct packet *packet)
 {
-    answer_complain(engine, packet, COMPLAINT_TTL, 0);
-    ledger_drop(engine, packet->mbuf, DROP_TTL_EXPIRED);
+    icmp_send_error(engine, packet, ICMP_ERROR_TTL, 0);
+    packet_drop(engine, packet->mbuf, DROP_TTL_EXPIRED);
 }
 
-/* Notes in the parcel how an IPv4 packet without DF may be cut once it has an IPv6 header. */
+/* Notes in the metadata how an IPv4 packet without DF may be cut once it has an IPv6 header. */
 static void allow_ipv6_fragments(struct engine *engine, struct packet *packet)
 {
-    struct parcel *parcel = parcel_of(packet->mbuf);
+    struct packet_meta *meta = packet_meta(packet->mbuf);
 
-    parcel->fragment_limit = engine->snapshot->options.ipv6_min_mtu;
-    parcel->fragment_id = ntohs(packet_ipv4(packet)->id);
+    meta->fragment_limit = engine->snapshot->options.ipv6_min_mtu;
+    meta->fragment_id = ntohs(packet_ipv4(packet)->id);
 }
 
 bool output_check_unusual_size(struct engine *engine, struct packet *packet, const struct hop *hop,
                                enum family family, int growth)
 {
-    struct parcel *parcel = parcel_of(packet->mbuf);
+    struct packet_meta *meta = packet_meta(packet->mbuf);
     uint32_t mtu = hop_mtu(engine, hop);
     /* A reassembled datagram is as hard to pass as its largest fragment. */
     uint32_t size =
-        parcel->fragment_limit ? RTE_MIN(parcel->fragment_limit, packet->size) : packet->size;
+        meta->fragment_limit ? RTE_MIN(meta->fragment_limit, packet->size) : packet->size;
 
     if (packet->size + growth > IP_LENGTH_MAX + (family == IPV6 ? sizeof(struct ipv6) : 0)) {
-        ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+        packet_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
         return false;
     }
     if (!packet_dont_fragment(packet)) {
@@ -45,19 +45,19 @@ bool output_check_unusual_size(struct engine *engine, struct packet *packet, con
             allow_ipv6_fragments(engine, packet);
         return true;
     }
-    if (parcel->fragment_limit && growth > 0)
-        parcel->fragment_limit = RTE_MIN(
-            parcel->fragment_limit + growth + sizeof(struct ipv6_fragment), (size_t)UINT16_MAX);
+    if (meta->fragment_limit && growth > 0)
+        meta->fragment_limit = RTE_MIN(meta->fragment_limit + growth + sizeof(struct ipv6_fragment),
+                                       (size_t)UINT16_MAX);
 
     /* An IPv6 sender cannot go below 1280, and its fragments become IPv4 ones without DF. */
     bool must_cut = packet->family == IPV6 && growth &&
-                    (size <= IPV6_MIN_MTU || (family == IPV4 && parcel->fragment_limit));
+                    (size <= IPV6_MIN_MTU || (family == IPV4 && meta->fragment_limit));
 
     if (size + growth <= mtu || must_cut)
         return true;
-    answer_complain(engine, packet, COMPLAINT_TOO_BIG,
+    icmp_send_error(engine, packet, ICMP_ERROR_TOO_BIG,
                     RTE_MAX(mtu - growth, packet->family == IPV6 ? (uint32_t)IPV6_MIN_MTU : 0));
-    ledger_drop(engine, packet->mbuf, DROP_TOO_BIG);
+    packet_drop(engine, packet->mbuf, DROP_TOO_BIG);
     return false;
 }
 
@@ -73,7 +73,8 @@ void output_clamp_syn(const struct engine *engine, struct packet *packet, const 
     if (packet->kind != KIND_TCP || !(packet_tcp(packet)->flags & TCP_SYN))
         return;
 
-    unsigned in = parcel_of(packet->mbuf)->port, out = hop->state == HOP_LOOP ? in : hop_port(hop);
+    unsigned in = packet_meta(packet->mbuf)->port,
+             out = hop->state == HOP_LOOP ? in : hop_port(hop);
     uint32_t mss = RTE_MIN(output_clamp(engine, in, packet->family),
                            output_clamp(engine, out, packet->family));
 
@@ -97,48 +98,48 @@ void output_frame(struct engine *engine, struct hop *hop, struct rte_mbuf *frame
         return;
     }
     if (unlikely(engine->output_counts[hop->device] == OUTPUT_MAX)) {
-        ledger_drop(engine, frame, hop->state == HOP_HOST ? DROP_HOST_FULL : DROP_TX_FULL);
+        packet_drop(engine, frame, hop->state == HOP_HOST ? DROP_HOST_FULL : DROP_TX_FULL);
         return;
     }
     frame->port = hop_port(hop);
     output_queue(engine, hop, frame, rte_pktmbuf_mtod(frame, uint8_t *));
     if (unlikely(engine->observer))
-        ledger_tell(engine, (struct observation){.event = PACKET_FORWARDED,
-                                                 .frame = frame,
-                                                 .port = hop_port(hop),
-                                                 .id = id,
-                                                 .note = note});
+        trace_emit(engine, (struct observation){.event = PACKET_FORWARDED,
+                                                .frame = frame,
+                                                .port = hop_port(hop),
+                                                .id = id,
+                                                .note = note});
 }
 
 static void output_fragments(struct engine *engine, struct hop *hop, struct packet *packet,
                              uint32_t mtu, uint32_t id)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
-    struct fragmenter fragmenter = {.packet = packet, .mtu = mtu, .ipv6_id = parcel->fragment_id};
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
+    struct fragmenter fragmenter = {.packet = packet, .mtu = mtu, .ipv6_id = meta->fragment_id};
 
     if (!fragmenter_fits(&fragmenter) || packet->fragment_header_at) {
-        ledger_drop(engine, packet->mbuf, DROP_TOO_BIG);
+        packet_drop(engine, packet->mbuf, DROP_TOO_BIG);
         return;
     }
     for (bool more = true; more;) {
-        struct rte_mbuf *piece = ledger_allocate(engine);
+        struct rte_mbuf *piece = packet_allocate(engine);
 
         if (!piece)
             break;
         more = fragmenter_next(&fragmenter, piece);
-        ledger_generate(engine, piece, hop_port(hop), "fragment");
+        packet_generate(engine, piece, hop_port(hop), "fragment");
         output_frame(engine, hop, piece, id, NULL);
     }
-    ledger_consume(engine, packet->mbuf, "sent on in new fragments");
+    packet_consume(engine, packet->mbuf, "sent on in new fragments");
 }
 
 static void loop_back(struct engine *engine, struct rte_mbuf *mbuf)
 {
-    struct parcel *parcel = parcel_of(mbuf);
+    struct packet_meta *meta = packet_meta(mbuf);
 
-    parcel->flags &= ~(PARCEL_AT_FLOW | PARCEL_FROM_HOST);
-    if (++parcel->loops > LOOPS_MAX)
-        ledger_drop(engine, mbuf, DROP_BAD_ADDRESS);
+    meta->flags &= ~(META_AT_FLOW | META_FROM_HOST);
+    if (++meta->loops > LOOPS_MAX)
+        packet_drop(engine, mbuf, DROP_BAD_ADDRESS);
     else
         hold_add(engine, &engine->holds.again, HOLD_MAX, mbuf, "to turn back in");
 }

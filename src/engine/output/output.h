@@ -8,9 +8,9 @@
 /* Whether weir is the packet's router, rather than its source or its host's way out. */
 static inline bool output_counts_as_hop(const struct packet *packet)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
 
-    return !parcel->loops && !(parcel->flags & (PARCEL_FROM_HOST | PARCEL_GENERATED));
+    return !meta->loops && !(meta->flags & (META_FROM_HOST | META_GENERATED));
 }
 
 void output_expire(struct engine *engine, struct packet *packet);
@@ -48,7 +48,7 @@ uint32_t output_fresh_id(struct engine *engine, const struct addr *dst);
 static inline uint32_t output_piece_size(const struct engine *engine, const struct hop *hop,
                                          const struct packet *packet)
 {
-    uint32_t limit = parcel_of(packet->mbuf)->fragment_limit, mtu = hop_mtu(engine, hop);
+    uint32_t limit = packet_meta(packet->mbuf)->fragment_limit, mtu = hop_mtu(engine, hop);
     /* Tiny fragments on the way in must not make thousands on the way out. */
     uint32_t floor = packet->family == IPV4 ? IPV4_USUAL_MIN_MTU : IPV6_MIN_MTU;
 

@@ -61,7 +61,7 @@ static void condemn(struct engine *engine, struct datagram *datagram, enum drop 
 {
     datagram->condemned = reason;
     if (datagram->pieces)
-        ledger_drop(engine, take_pieces(engine, datagram), reason);
+        packet_drop(engine, take_pieces(engine, datagram), reason);
 }
 
 static void forget(struct reassembly *reassembly, struct datagram *datagram)
@@ -80,14 +80,14 @@ static void give_up_oldest(struct engine *engine, enum drop reason)
 /* The port is part of the key, so that nobody outside can add to a datagram from inside. */
 static struct store_key key_of(const struct engine *engine, const struct packet *fragment)
 {
-    const struct parcel *parcel = parcel_of(fragment->mbuf);
+    const struct packet_meta *meta = packet_meta(fragment->mbuf);
 
     return (struct store_key){
         .addr = fragment->tuple.src,
         .scope = siphash(&engine->fragment_key, &fragment->tuple.dst, sizeof(struct addr)),
         .number = fragment_id(fragment),
-        .protocol = (fragment->family == IPV4 ? fragment->protocol : 0) | parcel->port << 8 |
-                    (parcel->flags & PARCEL_FROM_HOST) << 16,
+        .protocol = (fragment->family == IPV4 ? fragment->protocol : 0) | meta->port << 8 |
+                    (meta->flags & META_FROM_HOST) << 16,
     };
 }
 
@@ -119,7 +119,7 @@ static struct datagram *datagram_of(struct engine *engine, const struct packet *
 
 static uint32_t piece_start(struct rte_mbuf *piece)
 {
-    return parcel_of(piece)->fragment_offset;
+    return packet_meta(piece)->fragment_offset;
 }
 
 static uint32_t piece_end(const struct datagram *datagram, struct rte_mbuf *piece)
@@ -163,8 +163,8 @@ static enum drop insert(struct engine *engine, struct datagram *datagram, struct
 
     if (!link)
         return DROP_FRAGMENT_OVERLAP;
-    ledger_observe(engine, PACKET_HELD, mbuf, "for reassembly");
-    parcel_of(mbuf)->fragment_offset = fragment->fragment_offset;
+    trace_observe(engine, PACKET_HELD, mbuf, "for reassembly");
+    packet_meta(mbuf)->fragment_offset = fragment->fragment_offset;
     if (fragment->fragment_offset)
         rte_pktmbuf_adj(mbuf, mbuf->data_len - size);
     else
@@ -207,16 +207,16 @@ static struct rte_mbuf *complete(struct engine *engine, struct datagram *datagra
     bool congested = datagram->congested;
     struct packet first;
 
-    parcel_of(head)->fragment_limit = datagram->largest;
+    packet_meta(head)->fragment_limit = datagram->largest;
     forget(&engine->reassembly, datagram);
     packet_parse(&first, head, UINT32_MAX);
-    parcel_of(head)->fragment_id = fragment_id(&first);
+    packet_meta(head)->fragment_id = fragment_id(&first);
 
     uint32_t uncounted =
         first.family == IPV6 ? sizeof(struct ipv6) + sizeof(struct ipv6_fragment) : 0;
 
     if (fragment_data_at(&first) - uncounted + size > IP_LENGTH_MAX) {
-        ledger_drop(engine, head, DROP_MALFORMED);
+        packet_drop(engine, head, DROP_MALFORMED);
         return NULL;
     }
     if (congested && packet_tos(&first) & IP_ECN_MASK)
@@ -233,7 +233,7 @@ struct rte_mbuf *reassembly_add(struct engine *engine, struct packet *fragment)
     /* A chain is a datagram that was reassembled already, and held another fragment header. */
     if (!size || (fragment->more_fragments && size % FRAGMENT_UNIT) || fragment->mbuf->next ||
         fragment->fragment_offset + size > IP_LENGTH_MAX) {
-        ledger_drop(engine, fragment->mbuf, DROP_MALFORMED);
+        packet_drop(engine, fragment->mbuf, DROP_MALFORMED);
         return NULL;
     }
 
@@ -241,7 +241,7 @@ struct rte_mbuf *reassembly_add(struct engine *engine, struct packet *fragment)
     enum drop refusal = datagram ? insert(engine, datagram, fragment, size) : DROP_FRAGMENT_LIMIT;
 
     if (refusal != DROP_NONE) {
-        ledger_drop(engine, fragment->mbuf, refusal);
+        packet_drop(engine, fragment->mbuf, refusal);
         return NULL;
     }
     return datagram->have == datagram->size ? complete(engine, datagram) : NULL;

@@ -10,25 +10,25 @@
 #include "slowpath.h"
 
 struct burst {
-    struct arrival arrivals[BURST_MAX + 1], *end;
+    struct rx_packet rx_packets[BURST_MAX + 1], *end;
     bool placed; /* its tuples have been hashed, which an empty table gives no reason for */
 };
 
 /* What a port asks of a frame, in a form that stays in registers. */
-struct gate {
+struct port_filter {
     uint64_t mac, mac_mask;
     uint32_t mtu;
     uint8_t port;
 };
 
-static inline struct gate gate_of(const struct engine *engine, unsigned index)
+static inline struct port_filter port_filter_of(const struct engine *engine, unsigned index)
 {
     const struct port *port = engine_port(engine, index);
-    struct gate gate = {.mtu = port->options.mtu, .port = index};
+    struct port_filter port_filter = {.mtu = port->options.mtu, .port = index};
 
-    memcpy(&gate.mac, &port->mac, sizeof(port->mac));
-    memset(&gate.mac_mask, engine->offline ? 0 : 0xff, sizeof(port->mac));
-    return gate;
+    memcpy(&port_filter.mac, &port->mac, sizeof(port->mac));
+    memset(&port_filter.mac_mask, engine->offline ? 0 : 0xff, sizeof(port->mac));
+    return port_filter;
 }
 
 /* The datagram's size if its header is plain and sound, else zero. */
@@ -50,30 +50,31 @@ static __rte_always_inline uint32_t plain_size(const uint8_t *ip, const struct r
     return ntohs(ipv4->length);
 }
 
-static __rte_always_inline bool enter_lane_of(struct gate gate, struct arrival *arrival,
-                                              enum family family)
+static __rte_always_inline bool enter_fastpath_of(struct port_filter port_filter,
+                                                  struct rx_packet *rx_packet, enum family family)
 {
-    uint32_t size = plain_size(arrival->ip, arrival->frame, family);
+    uint32_t size = plain_size(rx_packet->ip, rx_packet->frame, family);
 
-    if (unlikely(size < ip_header_size(family) + sizeof(struct udp) || size > gate.mtu ||
-                 size + sizeof(struct ethernet) > arrival->frame->data_len))
+    if (unlikely(size < ip_header_size(family) + sizeof(struct udp) || size > port_filter.mtu ||
+                 size + sizeof(struct ethernet) > rx_packet->frame->data_len))
         return false;
-    arrival->size = size;
-    arrival->port = gate.port;
-    arrival->lane = LANE_NO_FLOW + family;
+    rx_packet->size = size;
+    rx_packet->port = port_filter.port;
+    rx_packet->fastpath = FASTPATH_NO_FLOW + family;
     return true;
 }
 
-static __rte_always_inline bool enter_lane(struct gate gate, struct arrival *arrival)
+static __rte_always_inline bool enter_fastpath(struct port_filter port_filter,
+                                               struct rx_packet *rx_packet)
 {
-    const struct ethernet *ethernet = (const struct ethernet *)arrival->ip - 1;
+    const struct ethernet *ethernet = (const struct ethernet *)rx_packet->ip - 1;
 
-    if (unlikely((*(const any_u64 *)ethernet ^ gate.mac) & gate.mac_mask ||
-                 arrival->frame->nb_segs != 1))
+    if (unlikely((*(const any_u64 *)ethernet ^ port_filter.mac) & port_filter.mac_mask ||
+                 rx_packet->frame->nb_segs != 1))
         return false;
     if (likely(ethernet->type == ether_type(IPV4)))
-        return enter_lane_of(gate, arrival, IPV4);
-    return ethernet->type == ether_type(IPV6) && enter_lane_of(gate, arrival, IPV6);
+        return enter_fastpath_of(port_filter, rx_packet, IPV4);
+    return ethernet->type == ether_type(IPV6) && enter_fastpath_of(port_filter, rx_packet, IPV6);
 }
 
 static inline uint8_t *ip_of(const struct rte_mbuf *frame)
@@ -81,48 +82,49 @@ static inline uint8_t *ip_of(const struct rte_mbuf *frame)
     return rte_pktmbuf_mtod_offset(frame, uint8_t *, sizeof(struct ethernet));
 }
 
-/* A frame that is tagged or chained may yet enter a lane. */
+/* A frame that is tagged or chained may yet enter a fast path. */
 static __rte_noinline void sort_unusual(struct engine *engine, unsigned device,
-                                        struct arrival *arrival)
+                                        struct rx_packet *rx_packet)
 {
-    unsigned port = ingress_port(engine, device, arrival->frame);
+    unsigned port = ingress_port(engine, device, rx_packet->frame);
 
-    arrival->port = port;
-    arrival->lane = port == PORT_NONE ? LANE_DROPPED : LANE_GENERAL;
+    rx_packet->port = port;
+    rx_packet->fastpath = port == PORT_NONE ? FASTPATH_DROPPED : FASTPATH_NONE;
     if (port == PORT_NONE)
         return;
-    arrival->ip = ip_of(arrival->frame);
-    enter_lane(gate_of(engine, port), arrival);
+    rx_packet->ip = ip_of(rx_packet->frame);
+    enter_fastpath(port_filter_of(engine, port), rx_packet);
 }
 
 static __rte_noinline void sort(struct engine *engine, unsigned device, struct burst *burst)
 {
-    struct gate gate = gate_of(engine, engine->snapshot->devices[device].port);
+    struct port_filter port_filter = port_filter_of(engine, engine->snapshot->devices[device].port);
 
-    for (struct arrival *arrival = burst->arrivals, *end = burst->end; arrival < end; arrival++)
-        if (unlikely(!enter_lane(gate, arrival)))
-            sort_unusual(engine, device, arrival);
+    for (struct rx_packet *rx_packet = burst->rx_packets, *end = burst->end; rx_packet < end;
+         rx_packet++)
+        if (unlikely(!enter_fastpath(port_filter, rx_packet)))
+            sort_unusual(engine, device, rx_packet);
 }
 
-static __rte_always_inline void place_one(const struct flow_table *table, struct arrival *arrival,
-                                          enum family family)
+static __rte_always_inline void place_one(const struct flow_table *table,
+                                          struct rx_packet *rx_packet, enum family family)
 {
     struct tag_place place =
-        flow_table_place(table, datagram_key(arrival_datagram(arrival, family)));
+        flow_table_place(table, datagram_key(rx_packet_datagram(rx_packet, family)));
 
-    arrival->place = place;
+    rx_packet->place = place;
     tag_index_prefetch(&table->index, place);
 }
 
 /* A prefetch waits for its page walk, and only those of a tight loop overlap. */
 static __rte_noinline void place(const struct flow_table *restrict table, struct burst *burst,
-                                 struct arrival *first)
+                                 struct rx_packet *first)
 {
-    for (struct arrival *arrival = first, *end = burst->end; arrival < end; arrival++) {
-        if (likely(arrival->lane == LANE_NO_FLOW + IPV4))
-            place_one(table, arrival, IPV4);
-        else if (arrival->lane == LANE_NO_FLOW + IPV6)
-            place_one(table, arrival, IPV6);
+    for (struct rx_packet *rx_packet = first, *end = burst->end; rx_packet < end; rx_packet++) {
+        if (likely(rx_packet->fastpath == FASTPATH_NO_FLOW + IPV4))
+            place_one(table, rx_packet, IPV4);
+        else if (rx_packet->fastpath == FASTPATH_NO_FLOW + IPV6)
+            place_one(table, rx_packet, IPV6);
     }
     burst->placed = true;
 }
@@ -131,77 +133,80 @@ static __rte_noinline void look_up(const struct flow_table *restrict table, stru
 {
     struct wide_addresses(*wide)[SIDES] = __atomic_load_n(&table->wide, __ATOMIC_RELAXED);
 
-    for (struct arrival *arrival = burst->arrivals, *end = burst->end; arrival < end; arrival++) {
-        unsigned lane = arrival->lane;
-        uint32_t guess = likely(lane < LANE_GENERAL)
-                             ? tag_index_guess(&table->index, arrival->place)
+    for (struct rx_packet *rx_packet = burst->rx_packets, *end = burst->end; rx_packet < end;
+         rx_packet++) {
+        unsigned fastpath = rx_packet->fastpath;
+        uint32_t guess = likely(fastpath < FASTPATH_NONE)
+                             ? tag_index_guess(&table->index, rx_packet->place)
                              : TAG_ABSENT;
 
         if (unlikely(guess == TAG_ABSENT))
             continue;
-        arrival->guess = guess;
-        arrival->lane = lane - LANE_NO_FLOW + LANE_FLOW;
+        rx_packet->guess = guess;
+        rx_packet->fastpath = fastpath - FASTPATH_NO_FLOW + FASTPATH_FLOW;
         __builtin_prefetch(&table->records[guess / SIDES], 1);
-        if (lane == LANE_NO_FLOW + IPV6 && wide)
+        if (fastpath == FASTPATH_NO_FLOW + IPV6 && wide)
             __builtin_prefetch(&wide[guess / SIDES]);
     }
 }
 
-static __rte_always_inline void leave_lane_of(struct engine *engine, const struct arrival *arrival,
-                                              enum family family)
+static __rte_always_inline void
+leave_fastpath_of(struct engine *engine, const struct rx_packet *rx_packet, enum family family)
 {
     struct packet packet;
 
-    *parcel_of(arrival->frame) = (struct parcel){.port = arrival->port};
-    if (!datagram_is_sound(arrival_datagram(arrival, family))) {
-        dispatch_frame(engine, arrival->frame, DISPATCH_ANY_SIZE);
+    *packet_meta(rx_packet->frame) = (struct packet_meta){.port = rx_packet->port};
+    if (!datagram_is_sound(rx_packet_datagram(rx_packet, family))) {
+        dispatch_frame(engine, rx_packet->frame, DISPATCH_ANY_SIZE);
         return;
     }
-    datagram_parse(arrival_datagram(arrival, family), &packet);
+    datagram_parse(rx_packet_datagram(rx_packet, family), &packet);
     /* An earlier packet of the burst may have ended the flow, or opened the one that was missed. */
     dispatch_whole(engine, &packet,
-                   flow_table_find_at(&engine->flows, &packet.tuple, arrival->place));
+                   flow_table_find_at(&engine->flows, &packet.tuple, rx_packet->place));
 }
 
-static __rte_noinline void finish_generally(struct engine *engine, const struct arrival *arrival)
+static __rte_noinline void finish_generally(struct engine *engine,
+                                            const struct rx_packet *rx_packet)
 {
     engine->lookups_stale = true;
-    if (arrival->lane == LANE_GENERAL)
-        ingress_dispatch(engine, arrival->port, arrival->frame);
-    else if (arrival->lane < LANE_GENERAL && arrival->lane % FAMILIES == IPV4)
-        leave_lane_of(engine, arrival, IPV4);
-    else if (arrival->lane < LANE_GENERAL)
-        leave_lane_of(engine, arrival, IPV6);
+    if (rx_packet->fastpath == FASTPATH_NONE)
+        ingress_dispatch(engine, rx_packet->port, rx_packet->frame);
+    else if (rx_packet->fastpath < FASTPATH_NONE && rx_packet->fastpath % FAMILIES == IPV4)
+        leave_fastpath_of(engine, rx_packet, IPV4);
+    else if (rx_packet->fastpath < FASTPATH_NONE)
+        leave_fastpath_of(engine, rx_packet, IPV6);
     dispatch_again(engine);
 }
 
-/* Returns the first arrival that no lane has taken, which may be the same. */
-static inline struct arrival *run_lanes(struct engine *engine, struct arrival *arrival)
+/* Returns the first packet that no fast path has taken, which may be the same. */
+static inline struct rx_packet *run_fastpaths(struct engine *engine, struct rx_packet *rx_packet)
 {
-    enum family family = arrival->lane % FAMILIES;
-    struct arrival *next = arrival;
+    enum family family = rx_packet->fastpath % FAMILIES;
+    struct rx_packet *next = rx_packet;
 
-    if (arrival->lane >= LANE_GENERAL)
-        return arrival;
-    if (arrival->lane == LANE_FLOW + family)
-        return flow_lane_runs[family](engine, arrival);
+    if (rx_packet->fastpath >= FASTPATH_NONE)
+        return rx_packet;
+    if (rx_packet->fastpath == FASTPATH_FLOW + family)
+        return flow_fastpath_runs[family](engine, rx_packet);
     if (engine->snapshot->static_rule_count)
-        next = static_lane_runs[family](engine, arrival);
-    if (next == arrival && engine->snapshot->survey.proxying)
-        next = cookie_lane_runs[family](engine, arrival);
+        next = static_fastpath_runs[family](engine, rx_packet);
+    if (next == rx_packet && engine->snapshot->class_cache.proxying)
+        next = cookie_fastpath_runs[family](engine, rx_packet);
     return next;
 }
 
 static void finish(struct engine *engine, struct burst *burst)
 {
     engine->lookups_stale = false;
-    burst->end->lane = LANE_DROPPED;
-    for (struct arrival *arrival = burst->arrivals, *next; arrival < burst->end; arrival = next) {
-        next = run_lanes(engine, arrival);
-        if (next != arrival)
+    burst->end->fastpath = FASTPATH_DROPPED;
+    for (struct rx_packet *rx_packet = burst->rx_packets, *next; rx_packet < burst->end;
+         rx_packet = next) {
+        next = run_fastpaths(engine, rx_packet);
+        if (next != rx_packet)
             continue;
         if (unlikely(!burst->placed))
-            place(&engine->flows, burst, arrival);
+            place(&engine->flows, burst, rx_packet);
         finish_generally(engine, next++);
     }
 }
@@ -211,9 +216,9 @@ static void receive_observed(struct engine *engine, unsigned device, struct rte_
 {
     for (unsigned i = 0; i < count; i++) {
         rte_pktmbuf_linearize(frames[i]);
-        ledger_tell(engine, (struct observation){.event = PACKET_RECEIVED,
-                                                 .frame = frames[i],
-                                                 .port = engine->snapshot->devices[device].port});
+        trace_emit(engine, (struct observation){.event = PACKET_RECEIVED,
+                                                .frame = frames[i],
+                                                .port = engine->snapshot->devices[device].port});
 
         unsigned port = ingress_port(engine, device, frames[i]);
 
@@ -228,24 +233,24 @@ static void receive(struct engine *engine, unsigned device, struct rte_mbuf **fr
 {
     struct burst burst;
 
-    burst.end = burst.arrivals + count;
+    burst.end = burst.rx_packets + count;
     for (unsigned i = 0; i < count; i++) {
         uint8_t *ip = ip_of(frames[i]);
 
         __builtin_prefetch(ip, 1);
-        burst.arrivals[i].frame = frames[i];
-        burst.arrivals[i].ip = ip;
+        burst.rx_packets[i].frame = frames[i];
+        burst.rx_packets[i].ip = ip;
     }
     sort(engine, device, &burst);
     burst.placed = false;
     if (engine->counters.flows_active) {
-        place(&engine->flows, &burst, burst.arrivals);
+        place(&engine->flows, &burst, burst.rx_packets);
         look_up(&engine->flows, &burst);
     }
-    static_lane_prefetch(engine->snapshot, burst.arrivals, burst.end);
+    static_fastpath_prefetch(engine->snapshot, burst.rx_packets, burst.end);
     finish(engine, &burst);
     if (engine->unsigned_answers.count)
-        cookie_lane_sign(engine);
+        cookie_fastpath_sign(engine);
 }
 
 void engine_receive(struct engine *engine, unsigned device, struct rte_mbuf **frames,

@@ -43,12 +43,12 @@ static inline struct destination destination_of(const struct engine *engine,
 static inline bool routes_back(const struct engine *engine, const struct packet *packet,
                                const struct addr *source)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
 
-    if (parcel->loops || parcel->flags & PARCEL_FROM_HOST)
+    if (meta->loops || meta->flags & META_FROM_HOST)
         return true;
 
     const struct route *route = snapshot_route(engine->snapshot, source);
 
-    return route && route->port == parcel->port;
+    return route && route->port == meta->port;
 }

@@ -48,67 +48,68 @@ static __rte_always_inline bool pass(struct engine *engine, struct match match,
     account->traffic[match.side].packets++;
     account->traffic[match.side].bytes += at.size;
     if (one_way)
-        lane_route(engine, at, hop, 0);
+        fastpath_route(engine, at, hop, 0);
     else
-        lane_translate(engine, at, match.flow, match.side, hop, protocol);
+        fastpath_translate(engine, at, match.flow, match.side, hop, protocol);
     return true;
 }
 
-static __rte_always_inline bool try_flow(struct engine *engine, const struct arrival *arrival,
+static __rte_always_inline bool try_flow(struct engine *engine, const struct rx_packet *rx_packet,
                                          struct match match, enum family family, bool one_way)
 {
     const struct flow *flow = match.flow;
-    struct datagram_at at = arrival_datagram(arrival, family);
+    struct datagram_at at = rx_packet_datagram(rx_packet, family);
     struct flow_key key = datagram_key(at);
     uint32_t ref = flow->hops[match.side];
     struct hop *hop = hop_at(engine, ref);
 
     if (unlikely((flow->flags & FLOW_GUARDED << match.side &&
-                  flow_guarded_port(flow, match.side) != arrival->port) ||
+                  flow_guarded_port(flow, match.side) != rx_packet->port) ||
                  !flow_has_endpoints(&engine->flows, match, key) || hop->ref != ref ||
-                 !lane_may_send(engine, at, hop)))
+                 !fastpath_may_send(engine, at, hop)))
         return false;
     if (key.protocol == IPPROTO_TCP)
         return pass(engine, match, at, hop, IPPROTO_TCP, one_way);
     return key.protocol == IPPROTO_UDP && pass(engine, match, at, hop, IPPROTO_UDP, one_way);
 }
 
-/* The general path follows a client to another router. */
-static __rte_noinline bool try_via_sender(struct engine *engine, const struct arrival *arrival,
+/* The slow path follows a client to another router. */
+static __rte_noinline bool try_via_sender(struct engine *engine, const struct rx_packet *rx_packet,
                                           struct match match, enum family family)
 {
-    const struct ethernet *ethernet = (const struct ethernet *)arrival->ip - 1;
+    const struct ethernet *ethernet = (const struct ethernet *)rx_packet->ip - 1;
 
-    if (match.side == ORIGINAL && (arrival->port != match.flow->sender_port ||
+    if (match.side == ORIGINAL && (rx_packet->port != match.flow->sender_port ||
                                    !mac_equal(&ethernet->src, &match.flow->sender)))
         return false;
-    return family == IPV4 ? try_flow(engine, arrival, match, IPV4, false)
-                          : try_flow(engine, arrival, match, IPV6, false);
+    return family == IPV4 ? try_flow(engine, rx_packet, match, IPV4, false)
+                          : try_flow(engine, rx_packet, match, IPV6, false);
 }
 
-static __rte_always_inline bool forward(struct engine *engine, const struct arrival *arrival,
+static __rte_always_inline bool forward(struct engine *engine, const struct rx_packet *rx_packet,
                                         enum side side, enum family family)
 {
-    struct match match = {&engine->flows.records[arrival->guess / SIDES], side};
+    struct match match = {&engine->flows.records[rx_packet->guess / SIDES], side};
 
     if (likely(is_of_kind(match.flow, family, 0)))
-        return try_flow(engine, arrival, match, family, false);
+        return try_flow(engine, rx_packet, match, family, false);
     if (is_of_kind(match.flow, family, FLOW_VIA_SENDER))
-        return try_via_sender(engine, arrival, match, family);
+        return try_via_sender(engine, rx_packet, match, family);
     return side == ORIGINAL &&
            is_of_kind(match.flow, family, FLOW_ONE_WAY | (match.flow->flags & FLOW_VIA_SENDER)) &&
            match.flow->delivery == DELIVERY_DIRECT &&
-           try_flow(engine, arrival, match, family, true);
+           try_flow(engine, rx_packet, match, family, true);
 }
 
-static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *arrival,
-                                               enum family family)
+static __rte_always_inline struct rx_packet *run(struct engine *engine, struct rx_packet *rx_packet,
+                                                 enum family family)
 {
-    while (arrival->lane == LANE_FLOW + family &&
-           likely(arrival->guess % SIDES == ORIGINAL ? forward(engine, arrival, ORIGINAL, family)
-                                                     : forward(engine, arrival, REPLY, family)))
-        arrival++;
-    return arrival;
+    while (rx_packet->fastpath == FASTPATH_FLOW + family &&
+           likely(rx_packet->guess % SIDES == ORIGINAL
+                      ? forward(engine, rx_packet, ORIGINAL, family)
+                      : forward(engine, rx_packet, REPLY, family)))
+        rx_packet++;
+    return rx_packet;
 }
 
-LANE_RUNS(flow_lane_runs, run);
+FASTPATH_RUNS(flow_fastpath_runs, run);

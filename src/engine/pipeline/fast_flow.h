@@ -3,4 +3,4 @@
 
 #include "fastpath.h"
 
-extern lane_run *const flow_lane_runs[FAMILIES];
+extern fastpath_run *const flow_fastpath_runs[FAMILIES];

@@ -9,17 +9,17 @@ enum { RULES_IN_CACHE = 4096 };
 /* Which of a packet's addresses is the rule's. */
 enum mapped { MAPPED_SOURCE, MAPPED_DESTINATION, MAPPED_ENDS };
 
-/* MAPPED_ENDS if neither address is a stranger. */
+/* MAPPED_ENDS if neither address is external. */
 static __rte_always_inline enum mapped mapped_end(const struct snapshot *snapshot,
                                                   struct datagram_at at)
 {
     struct addr src = datagram_address(at, 0), dst = datagram_address(at, 1);
 
-    if (survey_is_far(&snapshot->survey, &dst))
+    if (class_cache_is_far(&snapshot->class_cache, &dst))
         return MAPPED_SOURCE;
-    if (survey_is_far(&snapshot->survey, &src) || survey_is_stranger(snapshot, src))
+    if (class_cache_is_far(&snapshot->class_cache, &src) || class_cache_is_external(snapshot, src))
         return MAPPED_DESTINATION;
-    return survey_is_stranger(snapshot, dst) ? MAPPED_SOURCE : MAPPED_ENDS;
+    return class_cache_is_external(snapshot, dst) ? MAPPED_SOURCE : MAPPED_ENDS;
 }
 
 static inline const struct prefix_table *rules_of(const struct snapshot *snapshot,
@@ -36,62 +36,62 @@ static __rte_always_inline void prefetch(const struct snapshot *snapshot, struct
         struct addr addr = datagram_address(at, mapped);
         uint32_t rule;
 
-        if (survey_is_far(&snapshot->survey, &addr))
+        if (class_cache_is_far(&snapshot->class_cache, &addr))
             continue;
         if (!second_step)
             prefix_table_prefetch(rules_of(snapshot, mapped), addr);
         else if ((rule = prefix_table_find(rules_of(snapshot, mapped), &addr)) != PREFIX_NONE)
-            __builtin_prefetch(&snapshot->survey.ways[rule]);
+            __builtin_prefetch(&snapshot->class_cache.ways[rule]);
     }
 }
 
-void static_lane_prefetch(const struct snapshot *snapshot, const struct arrival *first,
-                          const struct arrival *end)
+void static_fastpath_prefetch(const struct snapshot *snapshot, const struct rx_packet *first,
+                              const struct rx_packet *end)
 {
     for (unsigned step = 0; step < 2 && snapshot->static_rule_count > RULES_IN_CACHE; step++) {
-        for (const struct arrival *arrival = first; arrival < end; arrival++) {
-            if (arrival->lane == LANE_NO_FLOW + IPV4)
-                prefetch(snapshot, arrival_datagram(arrival, IPV4), step);
-            else if (arrival->lane == LANE_NO_FLOW + IPV6)
-                prefetch(snapshot, arrival_datagram(arrival, IPV6), step);
+        for (const struct rx_packet *rx_packet = first; rx_packet < end; rx_packet++) {
+            if (rx_packet->fastpath == FASTPATH_NO_FLOW + IPV4)
+                prefetch(snapshot, rx_packet_datagram(rx_packet, IPV4), step);
+            else if (rx_packet->fastpath == FASTPATH_NO_FLOW + IPV6)
+                prefetch(snapshot, rx_packet_datagram(rx_packet, IPV6), step);
         }
     }
 }
 
-/* The route that the packet takes, or NULL if the general path must decide. */
+/* The route that the packet takes, or NULL if the slow path must decide. */
 static __rte_always_inline const struct route *route_of(const struct snapshot *snapshot,
                                                         const struct static_way *way,
                                                         enum mapped mapped, unsigned port,
-                                                        const struct addr *stranger)
+                                                        const struct addr *external)
 {
     if (!way->route)
         return NULL;
     if (mapped == MAPPED_SOURCE) {
-        const struct route *route = snapshot_route(snapshot, stranger);
+        const struct route *route = snapshot_route(snapshot, external);
 
         return port == way->in && route && route->port == way->out ? route : NULL;
     }
     /* Only a flow can translate the answers to an insider. */
     if (port != way->out || (way->in == way->out && addr_is_unset(&way->route->via) &&
-                             prefix_contains(&way->route->to, (struct addr[]){*stranger})))
+                             prefix_contains(&way->route->to, (struct addr[]){*external})))
         return NULL;
     return way->route;
 }
 
-static __rte_always_inline bool pass(struct engine *engine, const struct arrival *arrival,
+static __rte_always_inline bool pass(struct engine *engine, const struct rx_packet *rx_packet,
                                      struct route_memo *memo, enum mapped mapped,
                                      enum family family)
 {
     const struct snapshot *snapshot = engine->snapshot;
-    struct datagram_at at = arrival_datagram(arrival, family);
+    struct datagram_at at = rx_packet_datagram(rx_packet, family);
     struct addr from = datagram_address(at, mapped), to = from;
     uint32_t rule = prefix_table_find(rules_of(snapshot, mapped), &from);
 
     if (rule == PREFIX_NONE)
         return false;
 
-    const struct static_way *way = &snapshot->survey.ways[rule];
-    struct addr stranger =
+    const struct static_way *way = &snapshot->class_cache.ways[rule];
+    struct addr external =
         datagram_address(at, mapped == MAPPED_SOURCE ? MAPPED_DESTINATION : MAPPED_SOURCE);
     struct static_way particular;
 
@@ -102,31 +102,31 @@ static __rte_always_inline bool pass(struct engine *engine, const struct arrival
                          sum_bytes(&from, sizeof(from))))
         return false;
     if (unlikely(way->varies)) {
-        particular = survey_way(snapshot, rule, mapped == MAPPED_SOURCE ? from : to,
-                                mapped == MAPPED_SOURCE ? to : from);
+        particular = class_cache_way(snapshot, rule, mapped == MAPPED_SOURCE ? from : to,
+                                     mapped == MAPPED_SOURCE ? to : from);
         way = &particular;
     }
 
-    const struct route *route = route_of(snapshot, way, mapped, arrival->port, &stranger);
+    const struct route *route = route_of(snapshot, way, mapped, rx_packet->port, &external);
     struct hop *hop =
-        route ? lane_hop(engine, memo, route, mapped == MAPPED_SOURCE ? stranger : to) : NULL;
+        route ? fastpath_hop(engine, memo, route, mapped == MAPPED_SOURCE ? external : to) : NULL;
 
-    if (unlikely(!hop || !lane_may_send(engine, at, hop)))
+    if (unlikely(!hop || !fastpath_may_send(engine, at, hop)))
         return false;
 
     uint8_t *field = ip_addresses(at.ip, family) + (size_t)mapped * addr_size(family);
 
-    lane_send(engine, at, hop,
-              sum_replace(field, family == IPV6 ? (const void *)&to : (be32[]){addr_ipv4(&to)},
-                          addr_size(family)),
-              0, *ip_protocol(at.ip, family));
+    fastpath_send(engine, at, hop,
+                  sum_replace(field, family == IPV6 ? (const void *)&to : (be32[]){addr_ipv4(&to)},
+                              addr_size(family)),
+                  0, *ip_protocol(at.ip, family));
     return true;
 }
 
-static __rte_always_inline bool take(struct engine *engine, const struct arrival *arrival,
+static __rte_always_inline bool take(struct engine *engine, const struct rx_packet *rx_packet,
                                      struct route_memo *memos, enum family family)
 {
-    struct datagram_at at = arrival_datagram(arrival, family);
+    struct datagram_at at = rx_packet_datagram(rx_packet, family);
     const struct tcp *tcp = datagram_payload(at);
 
     /* A SYN may need its MSS clamped. */
@@ -137,22 +137,22 @@ static __rte_always_inline bool take(struct engine *engine, const struct arrival
     enum mapped mapped = mapped_end(engine->snapshot, at);
 
     if (mapped == MAPPED_SOURCE)
-        return pass(engine, arrival, &memos[MAPPED_SOURCE], MAPPED_SOURCE, family);
+        return pass(engine, rx_packet, &memos[MAPPED_SOURCE], MAPPED_SOURCE, family);
     return mapped == MAPPED_DESTINATION &&
-           pass(engine, arrival, &memos[MAPPED_DESTINATION], MAPPED_DESTINATION, family);
+           pass(engine, rx_packet, &memos[MAPPED_DESTINATION], MAPPED_DESTINATION, family);
 }
 
-static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *arrival,
-                                               enum family family)
+static __rte_always_inline struct rx_packet *run(struct engine *engine, struct rx_packet *rx_packet,
+                                                 enum family family)
 {
     struct route_memo memos[MAPPED_ENDS] = {0};
 
     if (unlikely(engine->statics_wait))
-        return arrival;
-    while (arrival->lane == LANE_NO_FLOW + family && !lane_may_have_flow(engine, arrival) &&
-           take(engine, arrival, memos, family))
-        arrival++;
-    return arrival;
+        return rx_packet;
+    while (rx_packet->fastpath == FASTPATH_NO_FLOW + family &&
+           !fastpath_may_have_flow(engine, rx_packet) && take(engine, rx_packet, memos, family))
+        rx_packet++;
+    return rx_packet;
 }
 
-LANE_RUNS(static_lane_runs, run);
+FASTPATH_RUNS(static_fastpath_runs, run);

@@ -14,21 +14,21 @@ static bool replies_to_sender(const struct site *site)
 
 void local_receive(struct engine *engine, struct packet *packet, const struct site *site)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
-    const struct port *port = engine_port(engine, parcel->port);
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
+    const struct port *port = engine_port(engine, meta->port);
     const struct tuple *tuple = &packet->tuple;
 
     if (has_forged_source(engine, packet))
-        ledger_drop(engine, packet->mbuf, DROP_REVERSE_PATH);
+        packet_drop(engine, packet->mbuf, DROP_REVERSE_PATH);
     else if (packet->kind == KIND_ECHO_REQUEST)
         answer_ping(engine, packet, replies_to_sender(site));
     else if (site && site->port != PORT_NONE && port->has_host && packet->trackable &&
-             !(parcel->flags & PARCEL_FROM_HOST) && !parcel->loops &&
+             !(meta->flags & META_FROM_HOST) && !meta->loops &&
              port_host_allows(port, tuple->protocol, ntohs(tuple->dst_port)))
-        stateless_send(engine, packet, (struct way){hop_to_host(engine, parcel->port), DROP_NONE},
+        stateless_send(engine, packet, (struct way){hop_to_host(engine, meta->port), DROP_NONE},
                        NULL, "host-allow");
     else
-        ledger_drop(engine, packet->mbuf, DROP_NO_RULE);
+        packet_drop(engine, packet->mbuf, DROP_NO_RULE);
 }
 
 /* A flow is what lets answers in. It is needed only where `host-allow` would not. */
@@ -36,20 +36,20 @@ void local_send(struct engine *engine, struct packet *packet, const struct desti
 {
     const struct tuple *tuple = &packet->tuple;
     const struct site *source = snapshot_site(engine->snapshot, &tuple->src);
-    const struct port *port = engine_port(engine, parcel_of(packet->mbuf)->port);
+    const struct port *port = engine_port(engine, packet_meta(packet->mbuf)->port);
     struct addr sender = packet_src(packet);
 
     if (!addr_equal(&sender, &tuple->src) || !source || source->port == PORT_NONE) {
-        ledger_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
-    } else if (!destination->route || !opening_is_possible(packet) ||
+        packet_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
+    } else if (!destination->route || !flow_setup_is_possible(packet) ||
                port_host_allows(port, tuple->protocol, ntohs(tuple->src_port))) {
         stateless_send(engine, packet, hop_by_route(engine, destination->route, &tuple->dst), NULL,
                        "from the host");
     } else {
-        struct flow *flow = opening_begin(engine, packet, ID_NONE);
+        struct flow *flow = flow_setup_begin(engine, packet, ID_NONE);
 
         if (flow)
-            opening_finish(engine, flow, packet,
-                           source_choose(engine, flow, tuple_reversed(tuple)));
+            flow_setup_finish(engine, flow, packet,
+                              source_choose(engine, flow, tuple_reversed(tuple)));
     }
 }

@@ -46,8 +46,8 @@ unsigned ingress_unusual(struct engine *engine, unsigned device, struct rte_mbuf
         verdict = strip_tag(&engine->snapshot->devices[device], frame, &port);
     if (verdict == DROP_NONE)
         return port;
-    *parcel_of(frame) = (struct parcel){.port = engine->snapshot->devices[device].port};
-    ledger_drop(engine, frame, verdict);
+    *packet_meta(frame) = (struct packet_meta){.port = engine->snapshot->devices[device].port};
+    packet_drop(engine, frame, verdict);
     return PORT_NONE;
 }
 
@@ -56,9 +56,9 @@ void ingress_dispatch(struct engine *engine, unsigned port, struct rte_mbuf *fra
     const struct mac *to = &rte_pktmbuf_mtod(frame, struct ethernet *)->dst;
     bool for_us = engine->offline || mac_equal(to, &engine_port(engine, port)->mac);
 
-    *parcel_of(frame) = (struct parcel){.port = port, .flags = for_us ? 0 : PARCEL_TO_GROUP};
+    *packet_meta(frame) = (struct packet_meta){.port = port, .flags = for_us ? 0 : META_TO_GROUP};
     if (for_us || to->bytes[0] & 1)
         dispatch_frame(engine, frame, engine_port(engine, port)->options.mtu);
     else
-        ledger_drop(engine, frame, DROP_OTHER_MAC);
+        packet_drop(engine, frame, DROP_OTHER_MAC);
 }

@@ -16,5 +16,5 @@ static inline unsigned ingress_port(struct engine *engine, unsigned device, stru
     return engine->snapshot->devices[device].port;
 }
 
-/* Gives the frame its parcel and sends it down the general path. */
+/* Gives the frame its metadata and sends it down the slow path. */
 void ingress_dispatch(struct engine *engine, unsigned port, struct rte_mbuf *frame);

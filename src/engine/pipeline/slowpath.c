@@ -35,39 +35,39 @@ static bool is_group(const struct addr *addr)
 
 static void refuse_addresses(struct engine *engine, struct packet *packet)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
     const struct tuple *tuple = &packet->tuple;
     const struct site *site = snapshot_site(engine->snapshot, &tuple->dst);
-    bool for_port = addr_equal(&tuple->dst, &engine_port(engine, parcel->port)->link_local) ||
-                    (site && site->port == parcel->port);
+    bool for_port = addr_equal(&tuple->dst, &engine_port(engine, meta->port)->link_local) ||
+                    (site && site->port == meta->port);
 
     /* The kernel greets every new interface with multicast, which is no fault of anybody's. */
-    if (is_group(&tuple->dst) && parcel->flags & PARCEL_FROM_HOST)
-        ledger_consume(engine, packet->mbuf, "the host's multicast");
+    if (is_group(&tuple->dst) && meta->flags & META_FROM_HOST)
+        packet_consume(engine, packet->mbuf, "the host's multicast");
     else if (is_group(&tuple->dst))
-        ledger_drop(engine, packet->mbuf, DROP_NOT_UNICAST);
+        packet_drop(engine, packet->mbuf, DROP_NOT_UNICAST);
     else if (for_port && packet->kind == KIND_ECHO_REQUEST &&
              (addr_is_link_local(&tuple->src) || addr_is_routable(&tuple->src)))
         local_receive(engine, packet, NULL);
     else
-        ledger_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
+        packet_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
 }
 
 static void claim_by_rule(struct engine *engine, struct packet *packet, const struct site *site)
 {
     struct destination destination = destination_of(engine, &packet->tuple, site);
-    bool from_host = parcel_of(packet->mbuf)->flags & PARCEL_FROM_HOST;
+    bool from_host = packet_meta(packet->mbuf)->flags & META_FROM_HOST;
 
     if (from_host && !destination.is_ours)
         local_send(engine, packet, &destination);
-    else if (!from_host && gateway_admit(engine, packet, &destination))
+    else if (!from_host && snat_admit(engine, packet, &destination))
         return;
     else if (destination.pool)
-        gateway_admit_inbound(engine, packet, destination.pool);
+        snat_admit_inbound(engine, packet, destination.pool);
     else if (destination.site)
         local_receive(engine, packet, destination.site);
     else if (destination.is_ours)
-        ledger_drop(engine, packet->mbuf, DROP_NO_RULE);
+        packet_drop(engine, packet->mbuf, DROP_NO_RULE);
     else
         stateless_forward(engine, packet, destination.route);
 }
@@ -79,15 +79,15 @@ static void claim(struct engine *engine, struct packet *packet)
 
     if (unlikely(packet->kind == KIND_ICMP_ERROR) && site && site->port != PORT_NONE &&
         answer_relay_too_big(engine, packet)) {
-        ledger_consume(engine, packet->mbuf, "too big for a tunnel");
+        packet_consume(engine, packet->mbuf, "too big for a tunnel");
         return;
     }
-    if (engine->sharing && inquiry_takes(engine, packet, service))
+    if (engine->session_sync && peer_lookup_takes(engine, packet, service))
         return;
     if (service && packet->kind == KIND_ICMP_ERROR)
-        ledger_drop(engine, packet->mbuf, DROP_NO_FLOW);
+        packet_drop(engine, packet->mbuf, DROP_NO_FLOW);
     else if (service && packet->kind == KIND_TCP && !tcp_flags_are_sane(packet_tcp(packet)->flags))
-        ledger_drop(engine, packet->mbuf, DROP_TCP_FLAGS);
+        packet_drop(engine, packet->mbuf, DROP_TCP_FLAGS);
     else if (service)
         service_admit(engine, service, packet);
     else if (!stateless_translate(engine, packet, true))
@@ -96,7 +96,7 @@ static void claim(struct engine *engine, struct packet *packet)
 
 static void dispatch_miss(struct engine *engine, struct packet *packet)
 {
-    struct parcel *parcel = parcel_of(packet->mbuf);
+    struct packet_meta *meta = packet_meta(packet->mbuf);
 
     if (!addresses_pass(packet)) {
         refuse_addresses(engine, packet);
@@ -109,13 +109,13 @@ static void dispatch_miss(struct engine *engine, struct packet *packet)
 
     if (worker == engine->worker) {
         claim(engine, packet);
-    } else if (parcel->flags & PARCEL_AT_FLOW) {
+    } else if (meta->flags & META_AT_FLOW) {
         /* The flow has ended, and its stub is about to. */
-        ledger_drop(engine, packet->mbuf, DROP_NO_FLOW);
+        packet_drop(engine, packet->mbuf, DROP_NO_FLOW);
     } else {
         if (ownership_of(engine->ownership, &packet->tuple) == engine->worker)
-            parcel->flags |= PARCEL_AT_FLOW;
-        mail_hand_off(engine, worker, packet->mbuf);
+            meta->flags |= META_AT_FLOW;
+        packet_hand_off(engine, worker, packet->mbuf);
     }
 }
 
@@ -132,7 +132,7 @@ static bool needs_reassembly(const struct engine *engine, const struct packet *f
 {
     const struct tuple *tuple = &fragment->tuple;
 
-    return snapshot_owns(engine->snapshot, &tuple->dst) || gateway_covers(engine, tuple) ||
+    return snapshot_owns(engine->snapshot, &tuple->dst) || snat_covers(engine, tuple) ||
            snapshot_site(engine->snapshot, &tuple->src) || stateless_covers(engine, &tuple->src);
 }
 
@@ -153,7 +153,7 @@ static struct rte_mbuf *dispatch_fragment(struct engine *engine, struct packet *
     else if (!needs_reassembly(engine, fragment))
         stateless_forward(engine, fragment, snapshot_route(engine->snapshot, &fragment->tuple.dst));
     else if (datagram_owner(engine, fragment) != engine->worker)
-        mail_hand_off(engine, datagram_owner(engine, fragment), fragment->mbuf);
+        packet_hand_off(engine, datagram_owner(engine, fragment), fragment->mbuf);
     else
         return reassembly_add(engine, fragment);
     return NULL;
@@ -164,14 +164,14 @@ static void dispatch_discovery(struct engine *engine, struct rte_mbuf *frame,
 {
     struct discovery message;
 
-    if (parcel_of(frame)->flags & PARCEL_FROM_HOST)
-        ledger_consume(engine, frame, "the host's neighbor discovery");
+    if (packet_meta(frame)->flags & META_FROM_HOST)
+        packet_consume(engine, frame, "the host's neighbor discovery");
     else if (packet && packet_icmp(packet)->type == ICMP6_LISTENER_QUERY)
         mld_receive(engine, packet);
     else if (packet ? discovery_parse_icmp(packet, &message) : discovery_parse_arp(frame, &message))
         discovery_receive(engine, frame, &message);
     else
-        ledger_drop(engine, frame, DROP_MALFORMED);
+        packet_drop(engine, frame, DROP_MALFORMED);
 }
 
 /* False if the frame has been dealt with, as anything but a unicast IP packet is. */
@@ -184,11 +184,11 @@ static inline bool parse(struct engine *engine, struct packet *packet, struct rt
         rte_pktmbuf_mtod(frame, struct ethernet *)->type == htons(ETHER_ARP))
         dispatch_discovery(engine, frame, NULL);
     else if (defect)
-        ledger_drop(engine, frame, defect_reasons[defect]);
+        packet_drop(engine, frame, defect_reasons[defect]);
     else if (packet->kind == KIND_DISCOVERY)
         dispatch_discovery(engine, frame, packet);
-    else if (parcel_of(frame)->flags & PARCEL_TO_GROUP)
-        ledger_drop(engine, frame, DROP_NOT_UNICAST);
+    else if (packet_meta(frame)->flags & META_TO_GROUP)
+        packet_drop(engine, frame, DROP_NOT_UNICAST);
     else
         return true;
     return false;
@@ -199,8 +199,8 @@ void dispatch_frame(struct engine *engine, struct rte_mbuf *frame, uint32_t mtu)
     struct packet packet;
 
     /* It may have waited through a reload that took its port away. */
-    if (parcel_of(frame)->port >= engine->snapshot->port_count) {
-        ledger_drop(engine, frame, DROP_UNKNOWN_VLAN);
+    if (packet_meta(frame)->port >= engine->snapshot->port_count) {
+        packet_drop(engine, frame, DROP_UNKNOWN_VLAN);
         return;
     }
     for (; frame && parse(engine, &packet, frame, mtu); mtu = DISPATCH_ANY_SIZE) {

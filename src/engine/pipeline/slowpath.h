@@ -1,11 +1,11 @@
-/* The general path: any frame, to whatever claims it first. */
+/* The slow path: any frame, to whatever claims it first. */
 #pragma once
 
 #include "engine/handoff/stub.h"
 
 #define DISPATCH_ANY_SIZE UINT32_MAX
 
-/* Takes an untagged frame that has its parcel. */
+/* Takes an untagged frame that has its metadata. */
 void dispatch_frame(struct engine *engine, struct rte_mbuf *frame, uint32_t mtu);
 /* Likewise, for a packet that is no fragment and has just been looked up. */
 void dispatch_whole(struct engine *engine, struct packet *packet, struct match match);

@@ -18,17 +18,16 @@ static void on_timer(struct engine *engine, struct flow *flow)
         return;
     if (flow->state == STATE_TCP_CONNECTING) {
         synproxy_retry(engine, flow);
-    } else if (introduction_awaits_retry(flow)) {
-        introduction_send(engine, flow);
-    } else if (flow_is_shared(engine, flow) ? sharing_renew(engine, flow)
+    } else if (client_address_awaits_retry(flow)) {
+        client_address_send(engine, flow);
+    } else if (flow_is_shared(engine, flow) ? sync_renew(engine, flow)
                                             : flow_remaining_ms(engine, flow) > 0) {
         if (flow_has_nat_lease(flow))
             lease_update(engine, flow);
         flow_reschedule(engine, flow);
     } else {
         engine->counters.flows_expired++;
-        if (engine_target(engine, flow->id)->reset_on_timeout &&
-            sharing_judges_idleness(engine, flow))
+        if (engine_target(engine, flow->id)->reset_on_timeout && sync_judges_idleness(engine, flow))
             flow_abort(engine, flow);
         else
             flow_end(engine, flow);
@@ -95,8 +94,8 @@ static bool expire_some(struct engine *engine)
 
 static void review(struct engine *engine, struct flow *flow)
 {
-    if (flow_is_shared(engine, flow) && sharing_holders(engine, flow) & engine->sharing->lost)
-        sharing_lose_holder(engine, flow);
+    if (flow_is_shared(engine, flow) && sync_holders(engine, flow) & engine->session_sync->lost)
+        sync_lose_holder(engine, flow);
     unanswered_review(engine, flow);
 
     if (flow_revalidate(engine, flow) && !flow_awaits_retry(flow))

@@ -38,7 +38,8 @@ static uint32_t trait_if(bool condition, enum trait trait)
 
 static uint32_t cookie_gap_of(const struct flow *flow)
 {
-    return introduction_applies(flow) && flow->state != STATE_TCP_CONNECTING ? flow->cookie_gap : 0;
+    return client_address_applies(flow) && flow->state != STATE_TCP_CONNECTING ? flow->cookie_gap
+                                                                               : 0;
 }
 
 static uint32_t traits_of(const struct flow *flow)
@@ -64,10 +65,10 @@ static uint32_t traits_of(const struct flow *flow)
 
 void flow_export(const struct engine *engine, const struct flow *flow, struct portable_flow *out)
 {
-    uint32_t heir = engine_target(engine, flow->id)->heir;
+    uint32_t successor_id = engine_target(engine, flow->id)->successor_id;
 
     *out = (struct portable_flow){
-        .id = heir == ID_NONE ? flow->id : heir,
+        .id = successor_id == ID_NONE ? flow->id : successor_id,
         .sender_port = flow->sender_port,
         .sender = flow->sender,
         .traits = traits_of(flow),
@@ -169,13 +170,13 @@ static enum drop rejoin(struct engine *engine, struct flow *flow, const struct p
     if (in->traits & TRAIT_TAKES_PORT)
         source_count_port(engine, flow);
     if (rule)
-        return gateway_rejoin(engine, flow, rule);
+        return snat_rejoin(engine, flow, rule);
     if (in->traits & TRAIT_PERSISTENT && target->backend &&
         target->service->options.persistence.timeout_ms)
-        return opening_ask(
+        return flow_setup_ask(
             engine, flow, client_owner(engine, target->service, MESSAGE_PERSIST, &client->src),
             &(struct message){.kind = MESSAGE_PERSIST, .id = in->id, .tuple = *client});
-    return opening_keep_reply(engine, flow);
+    return flow_setup_keep_reply(engine, flow);
 }
 
 bool portable_has_expired(const struct engine *engine, const struct portable_flow *in)
@@ -200,10 +201,10 @@ struct flow *flow_import(struct engine *engine, const struct portable_flow *in)
 
 void flow_import_finish(struct engine *engine, struct flow *flow, const struct portable_flow *in)
 {
-    opening_finish(engine, flow, NULL,
-                   flow_set_tuple(&engine->flows, flow, REPLY, &in->tuples[REPLY])
-                       ? rejoin(engine, flow, in)
-                       : DROP_NO_ROUTE);
+    flow_setup_finish(engine, flow, NULL,
+                      flow_set_tuple(&engine->flows, flow, REPLY, &in->tuples[REPLY])
+                          ? rejoin(engine, flow, in)
+                          : DROP_NO_ROUTE);
 }
 
 /* For a flow whose rule has gone by its name: the one that has taken over its host and address. */
@@ -214,7 +215,7 @@ static uint32_t succeeding_rule(const struct engine *engine, const struct portab
     const struct route *route = snapshot_route(engine->snapshot, &outside->src);
     const struct nat_rule *rule =
         route && in->traits & (TRAIT_MAPPED | TRAIT_TAKES_PORT)
-            ? gateway_match(engine, &in->tuples[inner], &outside->src, PORT_NONE, route->port).rule
+            ? snat_match(engine, &in->tuples[inner], &outside->src, PORT_NONE, route->port).rule
             : NULL;
 
     return rule && pool_has(engine->snapshot, rule->pool, &outside->dst) ? rule->id : ID_NONE;
@@ -253,14 +254,14 @@ void engine_import_flows(struct engine *engine, const struct portable_flow *flow
         statics_await_review(engine->all_engines[worker], engine->snapshot);
 }
 
-bool engine_read_mail(struct engine *engine)
+bool engine_read_messages(struct engine *engine)
 {
-    return mail_read(engine);
+    return messages_read(engine);
 }
 
-unsigned crew_owner(const struct crew *crew, const struct tuple *tuple)
+unsigned engines_owner(const struct engines *engines, const struct tuple *tuple)
 {
-    return ownership_of(crew_engine(crew, 0)->ownership, tuple);
+    return ownership_of(engines_at(engines, 0)->ownership, tuple);
 }
 
 struct hash_key engine_cookie_secret(const struct engine *engine)

@@ -29,39 +29,39 @@ static enum flow_state first_state(const struct packet *packet)
     return packet->kind == KIND_UDP ? STATE_UDP_UNANSWERED : STATE_ICMP_UNANSWERED;
 }
 
-struct flow *opening_begin(struct engine *engine, struct packet *packet, uint32_t id)
+struct flow *flow_setup_begin(struct engine *engine, struct packet *packet, uint32_t id)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
-    bool from_host = parcel->flags & PARCEL_FROM_HOST;
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
+    bool from_host = meta->flags & META_FROM_HOST;
 
     if (!output_check_ttl(engine, packet))
         return NULL;
-    if (!from_host && !parcel->loops && snapshot_owns(engine->snapshot, &packet->tuple.src)) {
-        ledger_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
+    if (!from_host && !meta->loops && snapshot_owns(engine->snapshot, &packet->tuple.src)) {
+        packet_drop(engine, packet->mbuf, DROP_BAD_ADDRESS);
         return NULL;
     }
     /* A request with identifier zero is here even if its tuple is another ping's reply. */
     if (packet->kind == KIND_ECHO_REQUEST &&
-        flow_table_find(&engine->actual->flows, &packet->tuple).flow) {
-        ledger_drop(engine, packet->mbuf, DROP_TUPLE_IN_USE);
+        flow_table_find(&engine->live->flows, &packet->tuple).flow) {
+        packet_drop(engine, packet->mbuf, DROP_TUPLE_IN_USE);
         return NULL;
     }
-    if (!from_host && engine->sharing && !MEMBERSHIP(engine, admitting)) {
-        ledger_drop(engine, packet->mbuf, DROP_NOT_IN_SYNC);
+    if (!from_host && engine->session_sync && !MEMBERSHIP(engine, admitting)) {
+        packet_drop(engine, packet->mbuf, DROP_NOT_IN_SYNC);
         return NULL;
     }
 
     struct flow *flow = flow_create(engine, &packet->tuple, id, first_state(packet), from_host);
 
     if (!flow) {
-        ledger_drop(engine, packet->mbuf, DROP_FLOW_TABLE_FULL);
+        packet_drop(engine, packet->mbuf, DROP_FLOW_TABLE_FULL);
         return NULL;
     }
     flow->from_host = from_host;
-    flow->sender_port = parcel->port;
+    flow->sender_port = meta->port;
     if ((engine_target(engine, id)->rule || is_inside(engine, &packet->tuple.src)) &&
         output_counts_as_hop(packet))
-        flow_guard_at(flow, ORIGINAL, parcel->port);
+        flow_guard_at(flow, ORIGINAL, meta->port);
     return flow;
 }
 
@@ -83,7 +83,7 @@ static struct message claim_of(const struct flow *flow, enum message_kind kind,
 static enum drop choose_again(struct engine *engine, struct flow *flow, const struct tuple *next)
 {
     if (engine_target(engine, flow->id)->translates_source && flow->pool == ID_NONE)
-        return gateway_displace(engine, flow);
+        return snat_displace(engine, flow);
     return ++flow->tries < CLAIMS_MAX ? source_choose(engine, flow, *next) : DROP_PORTS_EXHAUSTED;
 }
 
@@ -101,7 +101,7 @@ static enum drop on_conflict(struct engine *engine, struct flow *flow, unsigned 
     struct message request = claim_of(flow, MESSAGE_EVICT, &reply);
 
     flow->tries++;
-    return opening_ask(engine, flow, holder, &request);
+    return flow_setup_ask(engine, flow, holder, &request);
 }
 
 static enum drop after_claim(struct engine *engine, struct flow *flow, const struct message *answer)
@@ -121,7 +121,7 @@ static enum drop after_eviction(struct engine *engine, struct flow *flow,
                                 const struct message *answer)
 {
     if (answer->verdict == DROP_NONE)
-        return engine->rehearsal ? DROP_NONE : opening_take_reply(engine, flow, &answer->tuple);
+        return engine->explainer ? DROP_NONE : flow_setup_take_reply(engine, flow, &answer->tuple);
     if (flow->pool != ID_NONE)
         flow->tries += CLAIMS_MAX / EVICTIONS_MAX;
     return choose_again(engine, flow, &answer->tuple);
@@ -134,24 +134,24 @@ static enum drop next_step(struct engine *engine, struct flow *flow, const struc
     if (answer->kind == MESSAGE_EVICT)
         return after_eviction(engine, flow, answer);
     if (answer->kind != MESSAGE_RATE && answer->kind != MESSAGE_PERSIST)
-        return gateway_answered(engine, flow, answer);
+        return snat_answered(engine, flow, answer);
     if (answer->verdict != DROP_NONE && !flow->imported)
         return answer->verdict;
     if (answer->lease_kind) {
         flow->lease_kind = answer->lease_kind;
         flow->lease = answer->lease;
     }
-    return flow->imported ? opening_keep_reply(engine, flow)
+    return flow->imported ? flow_setup_keep_reply(engine, flow)
                           : service_answered(engine, flow, answer);
 }
 
-enum drop opening_ask(struct engine *engine, struct flow *flow, unsigned worker,
-                      struct message *request)
+enum drop flow_setup_ask(struct engine *engine, struct flow *flow, unsigned worker,
+                         struct message *request)
 {
     request->flow = flow_number(&engine->flows, flow);
-    if (!mail_is_own(engine, worker))
-        return mail_request(engine, worker, request) ? OPENING_WAITS : DROP_HANDOFF_FULL;
-    mail_serve(engine, worker, request);
+    if (!worker_is_self(engine, worker))
+        return message_request(engine, worker, request) ? FLOW_SETUP_WAITS : DROP_HANDOFF_FULL;
+    message_serve(engine, worker, request);
     return next_step(engine, flow, request);
 }
 
@@ -159,13 +159,13 @@ static bool same_client(const struct engine *engine, const struct flow *flow,
                         const struct flow *holder)
 {
     struct tuple first = engine_tuple(engine, flow, ORIGINAL),
-                 second = engine_tuple(engine->actual, holder, ORIGINAL);
+                 second = engine_tuple(engine->live, holder, ORIGINAL);
 
     return tuple_equal(&first, &second);
 }
 
-bool opening_may_replace(const struct engine *engine, const struct flow *flow,
-                         const struct flow *holder)
+bool flow_setup_may_replace(const struct engine *engine, const struct flow *flow,
+                            const struct flow *holder)
 {
     return flow_is_over(holder) ||
            (holder->flags & FLOW_DETACHED && same_client(engine, flow, holder));
@@ -185,26 +185,26 @@ static bool makes_way(const struct engine *engine, const struct flow *flow,
 {
     struct message claim = claim_of(flow, MESSAGE_CLAIM, reply);
 
-    return opening_may_replace(engine, flow, holder) ||
-           lease_gives_way(engine->actual, holder, &claim);
+    return flow_setup_may_replace(engine, flow, holder) ||
+           lease_gives_way(engine->live, holder, &claim);
 }
 
-enum drop opening_take_reply(struct engine *engine, struct flow *flow, const struct tuple *reply)
+enum drop flow_setup_take_reply(struct engine *engine, struct flow *flow, const struct tuple *reply)
 {
-    struct match holder = flow_table_find(&engine->actual->flows, reply);
-    unsigned elsewhere = holder.flow ? WORKER_NONE : stub_worker(engine->actual, reply);
+    struct match holder = flow_table_find(&engine->live->flows, reply);
+    unsigned elsewhere = holder.flow ? WORKER_NONE : stub_worker(engine->live, reply);
 
     if (holder.flow ? !makes_way(engine, flow, holder.flow, reply) : elsewhere != WORKER_NONE) {
         flow_set_tuple(&engine->flows, flow, REPLY, reply);
         return on_conflict(engine, flow, elsewhere, reply);
     }
-    if (holder.flow && !engine->rehearsal)
+    if (holder.flow && !engine->explainer)
         replace(engine, flow, holder);
-    return opening_take_free_reply(engine, flow, reply);
+    return flow_setup_take_free_reply(engine, flow, reply);
 }
 
-enum drop opening_take_free_reply(struct engine *engine, struct flow *flow,
-                                  const struct tuple *reply)
+enum drop flow_setup_take_free_reply(struct engine *engine, struct flow *flow,
+                                     const struct tuple *reply)
 {
     unsigned owner = ownership_of(engine->ownership, reply);
 
@@ -216,17 +216,17 @@ enum drop opening_take_free_reply(struct engine *engine, struct flow *flow,
 
     struct message claim = claim_of(flow, MESSAGE_CLAIM, reply);
 
-    return opening_ask(engine, flow, owner, &claim);
+    return flow_setup_ask(engine, flow, owner, &claim);
 }
 
-enum drop opening_keep_reply(struct engine *engine, struct flow *flow)
+enum drop flow_setup_keep_reply(struct engine *engine, struct flow *flow)
 {
     struct tuple reply = engine_tuple(engine, flow, REPLY);
 
     /* Replies that waited for a copy go on only now, and are looked up once it has their tuple. */
-    if (engine->sharing)
-        inquiry_satisfy(engine, &reply);
-    return flow->flags & FLOW_ONE_WAY ? DROP_NONE : opening_take_reply(engine, flow, &reply);
+    if (engine->session_sync)
+        peer_lookup_satisfy(engine, &reply);
+    return flow->flags & FLOW_ONE_WAY ? DROP_NONE : flow_setup_take_reply(engine, flow, &reply);
 }
 
 static unsigned hold_limit(const struct engine *engine, const struct flow *flow)
@@ -238,7 +238,7 @@ static unsigned hold_limit(const struct engine *engine, const struct flow *flow)
     return held < NEARLY_FULL ? HELD_IN_A_CROWD_MAX : 0;
 }
 
-void opening_hold(struct engine *engine, struct flow *flow, struct packet *packet)
+void flow_setup_hold(struct engine *engine, struct flow *flow, struct packet *packet)
 {
     hold_add(engine, &flow->held, hold_limit(engine, flow), packet->mbuf, "for its flow to open");
 }
@@ -261,17 +261,17 @@ static void refuse(struct engine *engine, struct flow *flow, struct packet *pack
     else if (packet && reason == DROP_NO_BACKEND)
         answer_refuse(engine, packet, flow->flags & FLOW_VIA_SENDER);
     if (packet)
-        ledger_drop(engine, packet->mbuf, reason);
+        packet_drop(engine, packet->mbuf, reason);
     hold_drop(engine, &flow->held, reason);
     flow_end(engine, flow);
 }
 
-void opening_finish(struct engine *engine, struct flow *flow, struct packet *packet,
-                    enum drop verdict)
+void flow_setup_finish(struct engine *engine, struct flow *flow, struct packet *packet,
+                       enum drop verdict)
 {
-    if (verdict == OPENING_WAITS) {
+    if (verdict == FLOW_SETUP_WAITS) {
         if (packet)
-            opening_hold(engine, flow, packet);
+            flow_setup_hold(engine, flow, packet);
         return;
     }
     if (verdict != DROP_NONE) {
@@ -279,7 +279,7 @@ void opening_finish(struct engine *engine, struct flow *flow, struct packet *pac
         return;
     }
     flow_start(engine, flow);
-    if (unlikely(flow->imported || flow->recheck) && !engine->rehearsal)
+    if (unlikely(flow->imported || flow->recheck) && !engine->explainer)
         retired_review(engine, flow);
     if (flow->state == STATE_TCP_CONNECTING)
         synproxy_connect(engine, flow);
@@ -288,7 +288,7 @@ void opening_finish(struct engine *engine, struct flow *flow, struct packet *pac
         flow_forward(engine, flow, ORIGINAL, packet);
 }
 
-void opening_resume(struct engine *engine, const struct message *answer)
+void flow_setup_resume(struct engine *engine, const struct message *answer)
 {
     struct flow *flow = &engine->flows.records[answer->flow];
     enum drop verdict = next_step(engine, flow, answer);
@@ -297,5 +297,5 @@ void opening_resume(struct engine *engine, const struct message *answer)
     if (verdict == DROP_NONE && (flow->recheck || engine->sweep_left) && !flow->imported &&
         !flow_is_shared(engine, flow) && validity_ends(flow_validity(engine, flow), flow))
         verdict = DROP_FLOW_ENDED;
-    opening_finish(engine, flow, NULL, verdict);
+    flow_setup_finish(engine, flow, NULL, verdict);
 }

@@ -1,4 +1,5 @@
-/* Takes the quarantine of ports out of one crew and into another, whatever their tables' sizes. */
+/* Takes the quarantine of ports out of one set of engines and into another, whatever their tables'
+ * sizes. */
 #include "weir/engine/transfer.h"
 
 #include "engine/conntrack/flow_life.h"

@@ -54,18 +54,18 @@ enum lease_state lease_state_of(const struct engine *engine, const struct flow *
 static bool tell(struct engine *engine, const struct flow *flow, enum lease_state before,
                  enum lease_state after, bool permitted)
 {
-    return mail_tell(engine, flow->lease.worker,
-                     &(struct message){.kind = MESSAGE_LEASE,
-                                       .lease_kind = flow->lease_kind,
-                                       .id = flow->id,
-                                       .lease = flow->lease,
-                                       .tuple = flow->lease_kind == LEASE_HOST
-                                                    ? flow_inside(engine, flow)
-                                                    : flow_outside(engine, flow),
-                                       .generation = flow->nat.generation,
-                                       .before = before,
-                                       .after = after,
-                                       .permitted = permitted});
+    return message_send(engine, flow->lease.worker,
+                        &(struct message){.kind = MESSAGE_LEASE,
+                                          .lease_kind = flow->lease_kind,
+                                          .id = flow->id,
+                                          .lease = flow->lease,
+                                          .tuple = flow->lease_kind == LEASE_HOST
+                                                       ? flow_inside(engine, flow)
+                                                       : flow_outside(engine, flow),
+                                          .generation = flow->nat.generation,
+                                          .before = before,
+                                          .after = after,
+                                          .permitted = permitted});
 }
 
 void lease_update(struct engine *engine, struct flow *flow)
@@ -75,7 +75,7 @@ void lease_update(struct engine *engine, struct flow *flow)
     if (state == flow->lease_state || !tell(engine, flow, flow->lease_state, state, false))
         return;
     flow->lease_state = state;
-    /* Without a hop its next packet takes the general path, which tells the owner again. */
+    /* Without a hop its next packet takes the slow path, which tells the owner again. */
     if (state == LEASE_IDLE)
         flow->hops[ORIGINAL] = flow->hops[REPLY] = 0;
 }

@@ -172,7 +172,7 @@ static enum drop join(struct engine *engine, struct mapping *mapping, const stru
     struct permit_key key = permit_key(engine, mapping, remote);
 
     request->permitted = rule->options.filtering == FILTERING_ADDRESS_DEPENDENT;
-    if (!request->rehearsed) {
+    if (!request->dry_run) {
         bool fits = !request->permitted || add_permit(engine, &key);
 
         change(engine, mapping, LEASE_ABSENT, fits ? request->after : LEASE_ABSENT);
@@ -196,7 +196,7 @@ static enum drop map_anew(struct engine *engine, const struct nat_rule *rule,
     if (port < 0)
         return DROP_PORTS_EXHAUSTED;
     request->tuple.dst_port = htons(port);
-    if (request->rehearsed) {
+    if (request->dry_run) {
         grant(engine, request, engine->mappings.capacity, 0);
         return DROP_NONE;
     }
@@ -233,7 +233,7 @@ enum drop mapping_serve_out(struct engine *engine, struct message *request)
     if (mapping && (is_outdated(engine, mapping, rule) ||
                     (is_superseded(mapping, request) &&
                      ntohs(asked->dst_port) != mapping->public->key.number))) {
-        if (!request->rehearsed)
+        if (!request->dry_run)
             destroy(engine, mapping);
         mapping = NULL;
     }
@@ -242,7 +242,7 @@ enum drop mapping_serve_out(struct engine *engine, struct message *request)
     if (request->imported ? ntohs(asked->dst_port) != mapping->public->key.number
                           : quota_is_spent(mapping->host, rule, !mapping_open_flows(mapping)))
         return request->imported ? DROP_TUPLE_IN_USE : DROP_HOST_LIMIT;
-    if (!request->rehearsed)
+    if (!request->dry_run)
         mapping->rule = rule->id;
     asked->dst_port = htons(mapping->public->key.number);
     return join(engine, mapping, rule, request->remote, request);

@@ -130,7 +130,7 @@ int mapping_choose_port(struct engine *engine, const struct pool *pool, const st
             port_search_step(&search.place);
         vacancy = port_search_run(engine, &search.place);
     }
-    if (!request->rehearsed &&
+    if (!request->dry_run &&
         (vacancy == VACANCY_TAKEN ||
          (vacancy == VACANCY_LAST_RESORT && search.place.rank < port_rank(RANK_IDLE, 0))))
         full_address_note(engine, pool, &asked->dst);

@@ -74,7 +74,7 @@ const struct addr *pairing_join(struct engine *engine, struct flow *flow,
                                 const struct nat_rule *rule, const struct addr *host)
 {
     struct pairing *pairing =
-        engine->rehearsal
+        engine->explainer
             ? NULL
             : pairing_at(engine, &(struct store_key){.addr = *host, .scope = pairing_scope(rule)});
 
@@ -105,10 +105,11 @@ bool pairing_leave(struct engine *engine, struct flow *flow)
     unsigned owner =
         pairing->flows > 1 ? engine->worker : pairing_owner(engine, &pairing->key.addr);
 
-    if (owner != engine->worker && !mail_notify(engine, owner,
-                                                &(struct message){.kind = MESSAGE_UNPAIR,
-                                                                  .scope = pairing->key.scope,
-                                                                  .tuple.src = pairing->key.addr}))
+    if (owner != engine->worker &&
+        !message_notify(engine, owner,
+                        &(struct message){.kind = MESSAGE_UNPAIR,
+                                          .scope = pairing->key.scope,
+                                          .tuple.src = pairing->key.addr}))
         return false;
     flow->paired = false;
     pairing->flows--;

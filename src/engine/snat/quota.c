@@ -74,7 +74,7 @@ enum drop quota_serve(struct engine *engine, struct message *request)
         quota_is_spent(quota_find(engine, &request->tuple.src, rule->id), rule, true))
         return DROP_HOST_LIMIT;
     request->before = LEASE_ABSENT;
-    if (!request->rehearsed)
+    if (!request->dry_run)
         quota_serve_change(engine, request);
     request->lease_kind = LEASE_HOST;
     request->lease = (struct lease){0, engine->worker};

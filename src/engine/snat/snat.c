@@ -73,7 +73,7 @@ static struct nat_match snat_rule(const struct snapshot *snapshot, const struct 
     return (struct nat_match){0};
 }
 
-bool gateway_covers(const struct engine *engine, const struct tuple *tuple)
+bool snat_covers(const struct engine *engine, const struct tuple *tuple)
 {
     const struct snapshot *snapshot = engine->snapshot;
     const struct route *route = snapshot_route(snapshot, &tuple->dst);
@@ -82,8 +82,8 @@ bool gateway_covers(const struct engine *engine, const struct tuple *tuple)
            (route && snat_rule(snapshot, tuple, route->port, false).rule);
 }
 
-struct nat_match gateway_match(const struct engine *engine, const struct tuple *inside,
-                               const struct addr *remote, unsigned in, unsigned out)
+struct nat_match snat_match(const struct engine *engine, const struct tuple *inside,
+                            const struct addr *remote, unsigned in, unsigned out)
 {
     const struct snapshot *snapshot = engine->snapshot;
     bool from_outside = in < snapshot->port_count && engine_port(engine, in)->faces_outside;
@@ -129,28 +129,27 @@ static enum drop admit(struct engine *engine, const struct nat_rule *rule, struc
         return DROP_BAD_ADDRESS;
     if (!routes_back(engine, packet, &packet->tuple.src))
         return DROP_REVERSE_PATH;
-    if (!opening_is_possible(packet)) {
+    if (!flow_setup_is_possible(packet)) {
         answer_stray(engine, packet, false);
         return packet->trackable ? DROP_NO_FLOW : DROP_UNTRANSLATABLE;
     }
 
-    struct flow *flow = opening_begin(engine, packet, rule->id);
+    struct flow *flow = flow_setup_begin(engine, packet, rule->id);
 
     if (flow)
-        opening_finish(engine, flow, packet, gateway_open(engine, flow, rule));
+        flow_setup_finish(engine, flow, packet, snat_open(engine, flow, rule));
     return DROP_NONE;
 }
 
-bool gateway_admit(struct engine *engine, struct packet *packet,
-                   const struct destination *destination)
+bool snat_admit(struct engine *engine, struct packet *packet, const struct destination *destination)
 {
     const struct snapshot *snapshot = engine->snapshot;
-    const struct parcel *parcel = parcel_of(packet->mbuf);
-    bool from_outside = engine_port(engine, parcel->port)->faces_outside;
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
+    bool from_outside = engine_port(engine, meta->port)->faces_outside;
     struct nat_match match = {0};
     enum drop verdict = DROP_NO_ROUTE;
 
-    if (parcel->loops)
+    if (meta->loops)
         return false;
     if (!destination->is_ours)
         match = nat64_rule(snapshot, &packet->tuple, from_outside);
@@ -167,32 +166,32 @@ bool gateway_admit(struct engine *engine, struct packet *packet,
              !listed(snapshot->snat_table, &packet->tuple.src))
         return false;
     if (verdict != DROP_NONE)
-        ledger_drop(engine, packet->mbuf, verdict);
+        packet_drop(engine, packet->mbuf, verdict);
     return true;
 }
 
-void gateway_admit_inbound(struct engine *engine, struct packet *packet, const struct pool *pool)
+void snat_admit_inbound(struct engine *engine, struct packet *packet, const struct pool *pool)
 {
-    const struct parcel *parcel = parcel_of(packet->mbuf);
-    bool from_outside = pool->out != PORT_NONE && (parcel->port == pool->out || parcel->loops);
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
+    bool from_outside = pool->out != PORT_NONE && (meta->port == pool->out || meta->loops);
 
     if (packet->kind == KIND_UDP)
         quarantine_stray(engine, &packet->tuple, pool->has_services && !from_outside);
     /* Backends learn that their connection has gone. The outside learns nothing (RFC 5382). */
-    if (!from_outside || !opening_is_possible(packet)) {
+    if (!from_outside || !flow_setup_is_possible(packet)) {
         if (pool->has_services && !from_outside)
             answer_stray(engine, packet, false);
-        ledger_drop(engine, packet->mbuf, DROP_NO_FLOW);
+        packet_drop(engine, packet->mbuf, DROP_NO_FLOW);
         return;
     }
     if (pool->filtering == FILTERING_ADDRESS_AND_PORT_DEPENDENT ||
         addr_is_ipv4_link_local(&packet->tuple.src)) {
-        ledger_drop(engine, packet->mbuf, DROP_FILTERED);
+        packet_drop(engine, packet->mbuf, DROP_FILTERED);
         return;
     }
 
-    struct flow *flow = opening_begin(engine, packet, ID_NONE);
+    struct flow *flow = flow_setup_begin(engine, packet, ID_NONE);
 
     if (flow)
-        opening_finish(engine, flow, packet, gateway_open_inbound(engine, flow));
+        flow_setup_finish(engine, flow, packet, snat_open_inbound(engine, flow));
 }

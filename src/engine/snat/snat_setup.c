@@ -17,8 +17,8 @@ static const struct nat_rule *rule_of(const struct engine *engine, const struct 
     return engine_target(engine, flow->id)->rule;
 }
 
-bool gateway_forwarded_port(const struct engine *engine, const struct nat_rule *rule,
-                            const struct tuple *inside, struct tuple *outside)
+bool snat_forwarded_port(const struct engine *engine, const struct nat_rule *rule,
+                         const struct tuple *inside, struct tuple *outside)
 {
     const struct site *site = rule->pool->has_sites && !rule->options.nat64
                                   ? snapshot_site(engine->snapshot, &inside->src)
@@ -49,32 +49,32 @@ static enum drop ask_address(struct engine *engine, struct flow *flow, const str
     /* While the host may be moving, its next flows must ask too. */
     if (attempt)
         pairing_learn(engine, flow, &(struct addr){0});
-    return opening_ask(engine, flow, pairing_owner(engine, &asked.src),
-                       &(struct message){.kind = MESSAGE_PAIR,
-                                         .id = rule->id,
-                                         .tuple = asked,
-                                         .scope = pairing_scope(rule),
-                                         .attempt = attempt,
-                                         .created_ms = flow->created_ms,
-                                         .imported = flow->imported,
-                                         .keeps_copy = flow->paired});
+    return flow_setup_ask(engine, flow, pairing_owner(engine, &asked.src),
+                          &(struct message){.kind = MESSAGE_PAIR,
+                                            .id = rule->id,
+                                            .tuple = asked,
+                                            .scope = pairing_scope(rule),
+                                            .attempt = attempt,
+                                            .created_ms = flow->created_ms,
+                                            .imported = flow->imported,
+                                            .keeps_copy = flow->paired});
 }
 
 static enum drop ask_address_owner(struct engine *engine, struct flow *flow, enum message_kind kind)
 {
     struct tuple inside = flow_inside(engine, flow), outside = flow_outside(engine, flow);
 
-    return opening_ask(engine, flow, mapping_owner(engine, &outside.dst),
-                       &(struct message){.kind = kind,
-                                         .id = flow->id,
-                                         .remote = mapping_hash_remote(engine, &outside.src),
-                                         .tuple = {inside.src, outside.dst, inside.src_port,
-                                                   outside.dst_port, inside.protocol},
-                                         .opened_ms = flow->created_ms,
-                                         .after = lease_state_of(engine, flow),
-                                         .imported = flow->imported,
-                                         .displaced = flow->displaced,
-                                         .last_resort = flow->last_resort});
+    return flow_setup_ask(engine, flow, mapping_owner(engine, &outside.dst),
+                          &(struct message){.kind = kind,
+                                            .id = flow->id,
+                                            .remote = mapping_hash_remote(engine, &outside.src),
+                                            .tuple = {inside.src, outside.dst, inside.src_port,
+                                                      outside.dst_port, inside.protocol},
+                                            .opened_ms = flow->created_ms,
+                                            .after = lease_state_of(engine, flow),
+                                            .imported = flow->imported,
+                                            .displaced = flow->displaced,
+                                            .last_resort = flow->last_resort});
 }
 
 static bool is_from_forwarded_port(const struct engine *engine, const struct flow *flow,
@@ -83,7 +83,7 @@ static bool is_from_forwarded_port(const struct engine *engine, const struct flo
     struct tuple inside = flow_inside(engine, flow), outside = flow_outside(engine, flow);
     struct tuple forwarded = outside;
 
-    return !flow->displaced && gateway_forwarded_port(engine, rule, &inside, &forwarded) &&
+    return !flow->displaced && snat_forwarded_port(engine, rule, &inside, &forwarded) &&
            tuple_equal(&forwarded, &outside);
 }
 
@@ -92,8 +92,8 @@ static enum drop take_tuple(struct engine *engine, struct flow *flow)
 {
     struct tuple reply = engine_tuple(engine, flow, REPLY);
 
-    return flow->imported ? opening_keep_reply(engine, flow)
-                          : opening_take_reply(engine, flow, &reply);
+    return flow->imported ? flow_setup_keep_reply(engine, flow)
+                          : flow_setup_take_reply(engine, flow, &reply);
 }
 
 static enum drop take_unmapped(struct engine *engine, struct flow *flow,
@@ -137,10 +137,10 @@ static enum drop find_address(struct engine *engine, struct flow *flow, const st
                    : ask_address(engine, flow, rule, (struct addr){0}, 0);
 }
 
-enum drop gateway_open(struct engine *engine, struct flow *flow, const struct nat_rule *rule)
+enum drop snat_open(struct engine *engine, struct flow *flow, const struct nat_rule *rule)
 {
     struct tuple inside = engine_tuple(engine, flow, ORIGINAL), reply = tuple_reversed(&inside);
-    bool forwarded = gateway_forwarded_port(engine, rule, &inside, &reply);
+    bool forwarded = snat_forwarded_port(engine, rule, &inside, &reply);
 
     if (rule->options.nat64) {
         reply.src = addr_extract(&rule->options.prefix, &inside.dst);
@@ -151,13 +151,13 @@ enum drop gateway_open(struct engine *engine, struct flow *flow, const struct na
     return forwarded ? go_unmapped(engine, flow, rule) : find_address(engine, flow, rule);
 }
 
-enum drop gateway_open_inbound(struct engine *engine, struct flow *flow)
+enum drop snat_open_inbound(struct engine *engine, struct flow *flow)
 {
     struct message request = {
         .kind = MESSAGE_MAP_IN, .tuple = engine_tuple(engine, flow, ORIGINAL), .after = LEASE_OPEN};
 
     flow->inbound = true;
-    return opening_ask(engine, flow, mapping_owner(engine, &request.tuple.dst), &request);
+    return flow_setup_ask(engine, flow, mapping_owner(engine, &request.tuple.dst), &request);
 }
 
 static enum drop rejoin_lease(struct engine *engine, struct flow *flow, const struct nat_rule *rule)
@@ -177,7 +177,7 @@ static enum drop pin_address(struct engine *engine, struct flow *flow, const str
     return take_tuple(engine, flow);
 }
 
-enum drop gateway_rejoin(struct engine *engine, struct flow *flow, const struct nat_rule *rule)
+enum drop snat_rejoin(struct engine *engine, struct flow *flow, const struct nat_rule *rule)
 {
     struct addr public = flow_outside(engine, flow).dst;
 
@@ -255,7 +255,7 @@ static void take_lease(struct engine *engine, struct flow *flow, const struct me
     }
 }
 
-enum drop gateway_answered(struct engine *engine, struct flow *flow, const struct message *answer)
+enum drop snat_answered(struct engine *engine, struct flow *flow, const struct message *answer)
 {
     const struct nat_rule *rule = rule_of(engine, flow);
 
@@ -274,7 +274,7 @@ enum drop gateway_answered(struct engine *engine, struct flow *flow, const struc
 }
 
 /* A mapping with other flows keeps its port, and so comes back with the same conflict. */
-enum drop gateway_displace(struct engine *engine, struct flow *flow)
+enum drop snat_displace(struct engine *engine, struct flow *flow)
 {
     const struct nat_rule *rule = rule_of(engine, flow);
 

@@ -16,102 +16,105 @@ enum {
     HELD_FOR_ALL_MAX = HOLD_MAX / 2,
 };
 
-static struct inquiry *find(struct inquiries *inquiries, const struct tuple *tuple)
+static struct peer_lookup *find(struct peer_lookups *peer_lookups, const struct tuple *tuple)
 {
-    uint64_t slot =
-        inquiries->first == inquiries->next ? INDEX_ABSENT : index_find(&inquiries->index, tuple);
+    uint64_t slot = peer_lookups->first == peer_lookups->next
+                        ? INDEX_ABSENT
+                        : index_find(&peer_lookups->index, tuple);
 
-    return slot == INDEX_ABSENT ? NULL : &inquiries->entries[slot];
+    return slot == INDEX_ABSENT ? NULL : &peer_lookups->entries[slot];
 }
 
-static bool may_ask(struct engine *engine, struct inquiries *inquiries)
+static bool may_ask(struct engine *engine, struct peer_lookups *peer_lookups)
 {
-    return inquiries->next - inquiries->first < INQUIRIES_MAX &&
-           bucket_fill(&inquiries->bucket, engine->now_ms, FRUITLESS_A_SECOND / engine->workers,
+    return peer_lookups->next - peer_lookups->first < PEER_LOOKUPS_MAX &&
+           bucket_fill(&peer_lookups->bucket, engine->now_ms, FRUITLESS_A_SECOND / engine->workers,
                        FRUITLESS_BURST / engine->workers);
 }
 
-/* The inquiry for the tuple, which may be under way already. NULL if nobody can be asked now. */
-static struct inquiry *ask(struct engine *engine, const struct tuple *tuple)
+/* The peer lookup for the tuple, which may be under way already. NULL if nobody can be asked now.
+ */
+static struct peer_lookup *ask(struct engine *engine, const struct tuple *tuple)
 {
-    struct sharing *sharing = engine->sharing;
-    struct inquiries *inquiries = &sharing->inquiries;
-    struct inquiry *inquiry = find(inquiries, tuple);
+    struct session_sync *session_sync = engine->session_sync;
+    struct peer_lookups *peer_lookups = &session_sync->peer_lookups;
+    struct peer_lookup *peer_lookup = find(peer_lookups, tuple);
     uint64_t peers = MEMBERSHIP(engine, connected);
-    uint32_t slot = inquiries->next % INQUIRIES_MAX;
+    uint32_t slot = peer_lookups->next % PEER_LOOKUPS_MAX;
 
-    if (inquiry || !peers)
-        return inquiry;
-    if (!may_ask(engine, inquiries) ||
-        !sharing_post(engine,
-                      &(struct note){.kind = NOTE_QUESTION, .to = peers, .tuple = *tuple}) ||
-        !index_add(&inquiries->index, tuple, slot)) {
-        sharing->counters.questions_withheld++;
+    if (peer_lookup || !peers)
+        return peer_lookup;
+    if (!may_ask(engine, peer_lookups) ||
+        !sync_post(engine, &(struct note){.kind = NOTE_QUESTION, .to = peers, .tuple = *tuple}) ||
+        !index_add(&peer_lookups->index, tuple, slot)) {
+        session_sync->counters.questions_withheld++;
         return NULL;
     }
-    bucket_spend(&inquiries->bucket, 1);
-    sharing->counters.questions++;
-    inquiries->next++;
-    inquiries->entries[slot] = (struct inquiry){.tuple = *tuple,
-                                                .awaited = peers,
-                                                .asked_ms = engine->now_ms,
-                                                .unsure = !MEMBERSHIP(engine, complete)};
-    return &inquiries->entries[slot];
+    bucket_spend(&peer_lookups->bucket, 1);
+    session_sync->counters.questions++;
+    peer_lookups->next++;
+    peer_lookups->entries[slot] = (struct peer_lookup){.tuple = *tuple,
+                                                       .awaited = peers,
+                                                       .asked_ms = engine->now_ms,
+                                                       .unsure = !MEMBERSHIP(engine, complete)};
+    return &peer_lookups->entries[slot];
 }
 
-static void conclude(struct engine *engine, struct inquiry *inquiry)
+static void conclude(struct engine *engine, struct peer_lookup *peer_lookup)
 {
-    struct inquiries *inquiries = &engine->sharing->inquiries;
-    uint16_t last = inquiry->held;
+    struct peer_lookups *peer_lookups = &engine->session_sync->peer_lookups;
+    uint16_t last = peer_lookup->held;
 
-    for (uint16_t node = last, left = inquiry->packets; left && !inquiry->unsure; left--) {
-        parcel_of(engine->holds.nodes[node].mbuf)->flags &= ~PARCEL_UNSURE;
+    for (uint16_t node = last, left = peer_lookup->packets; left && !peer_lookup->unsure; left--) {
+        packet_meta(engine->holds.nodes[node].mbuf)->flags &= ~META_UNSURE;
         node = engine->holds.nodes[node].next;
     }
-    hold_release(engine, &inquiry->held);
-    index_remove(&inquiries->index, &inquiry->tuple);
-    inquiries->packets -= inquiry->packets;
-    inquiry->awaited = 0;
+    hold_release(engine, &peer_lookup->held);
+    index_remove(&peer_lookups->index, &peer_lookup->tuple);
+    peer_lookups->packets -= peer_lookup->packets;
+    peer_lookup->awaited = 0;
 }
 
-void inquiry_satisfy(struct engine *engine, const struct tuple *tuple)
+void peer_lookup_satisfy(struct engine *engine, const struct tuple *tuple)
 {
-    struct inquiries *inquiries = &engine->sharing->inquiries;
-    struct inquiry *inquiry = find(inquiries, tuple);
+    struct peer_lookups *peer_lookups = &engine->session_sync->peer_lookups;
+    struct peer_lookup *peer_lookup = find(peer_lookups, tuple);
 
-    if (!inquiry)
+    if (!peer_lookup)
         return;
-    bucket_refund(&inquiries->bucket, 1);
-    engine->sharing->counters.questions_answered++;
-    inquiry->unsure = true;
-    conclude(engine, inquiry);
+    bucket_refund(&peer_lookups->bucket, 1);
+    engine->session_sync->counters.questions_answered++;
+    peer_lookup->unsure = true;
+    conclude(engine, peer_lookup);
 }
 
-void inquiry_hear_nothing(struct engine *engine, const struct tuple *tuple, const struct note *note)
+void peer_lookup_hear_nothing(struct engine *engine, const struct tuple *tuple,
+                              const struct note *note)
 {
-    struct inquiry *inquiry = find(&engine->sharing->inquiries, tuple);
+    struct peer_lookup *peer_lookup = find(&engine->session_sync->peer_lookups, tuple);
 
-    if (!inquiry)
+    if (!peer_lookup)
         return;
-    inquiry->unsure |= note->kind != NOTE_NO;
-    inquiry->awaited &= ~node_bit(note->from);
-    if (!inquiry->awaited)
-        conclude(engine, inquiry);
+    peer_lookup->unsure |= note->kind != NOTE_NO;
+    peer_lookup->awaited &= ~node_bit(note->from);
+    if (!peer_lookup->awaited)
+        conclude(engine, peer_lookup);
 }
 
-void inquiries_expire(struct engine *engine)
+void peer_lookups_expire(struct engine *engine)
 {
-    struct inquiries *inquiries = &engine->sharing->inquiries;
+    struct peer_lookups *peer_lookups = &engine->session_sync->peer_lookups;
 
-    for (; inquiries->first != inquiries->next; inquiries->first++) {
-        struct inquiry *inquiry = &inquiries->entries[inquiries->first % INQUIRIES_MAX];
+    for (; peer_lookups->first != peer_lookups->next; peer_lookups->first++) {
+        struct peer_lookup *peer_lookup =
+            &peer_lookups->entries[peer_lookups->first % PEER_LOOKUPS_MAX];
 
-        if (!inquiry->awaited)
+        if (!peer_lookup->awaited)
             continue;
-        if ((uint32_t)engine->now_ms - inquiry->asked_ms < PATIENCE_MS)
+        if ((uint32_t)engine->now_ms - peer_lookup->asked_ms < PATIENCE_MS)
             return;
-        inquiry->unsure = true;
-        conclude(engine, inquiry);
+        peer_lookup->unsure = true;
+        conclude(engine, peer_lookup);
     }
 }
 
@@ -146,40 +149,41 @@ static bool is_worth_asking(const struct engine *engine, const struct packet *pa
     const struct snapshot *snapshot = engine->snapshot;
 
     if (!packet->trackable || packet->tuple.protocol == IPPROTO_ICMP || packet_is_syn(packet) ||
-        parcel_of(packet->mbuf)->flags & (PARCEL_ASKED | PARCEL_FROM_HOST | PARCEL_GENERATED))
+        packet_meta(packet->mbuf)->flags & (META_ASKED | META_FROM_HOST | META_GENERATED))
         return false;
     if (service)
         return is_worth_asking_for_service(engine, packet, service);
     if (packet->kind == KIND_UDP && !may_have_moved(engine, snapshot->timeouts.ms[TIMEOUT_UDP]))
         return false;
     return snapshot_pool(snapshot, &packet->tuple.dst) ||
-           (gateway_covers(engine, &packet->tuple) && !stateless_would_translate(engine, packet));
+           (snat_covers(engine, &packet->tuple) && !stateless_would_translate(engine, packet));
 }
 
 static bool hold(struct engine *engine, struct packet *packet, const struct tuple *tuple)
 {
-    struct inquiries *inquiries = &engine->sharing->inquiries;
-    struct inquiry *inquiry = inquiries->packets < HELD_FOR_ALL_MAX ? ask(engine, tuple) : NULL;
+    struct peer_lookups *peer_lookups = &engine->session_sync->peer_lookups;
+    struct peer_lookup *peer_lookup =
+        peer_lookups->packets < HELD_FOR_ALL_MAX ? ask(engine, tuple) : NULL;
 
-    parcel_of(packet->mbuf)->flags |= PARCEL_ASKED | PARCEL_UNSURE;
-    if (!inquiry)
+    packet_meta(packet->mbuf)->flags |= META_ASKED | META_UNSURE;
+    if (!peer_lookup)
         return false;
-    if (hold_add(engine, &inquiry->held, HELD_FOR_ONE_MAX, packet->mbuf,
+    if (hold_add(engine, &peer_lookup->held, HELD_FOR_ONE_MAX, packet->mbuf,
                  "for the other nodes to be asked")) {
-        inquiry->packets++;
-        inquiries->packets++;
+        peer_lookup->packets++;
+        peer_lookups->packets++;
     }
     return true;
 }
 
-bool inquiry_takes(struct engine *engine, struct packet *packet, const struct service *service)
+bool peer_lookup_takes(struct engine *engine, struct packet *packet, const struct service *service)
 {
     return is_worth_asking(engine, packet, service) && hold(engine, packet, &packet->tuple);
 }
 
-bool inquiry_takes_misfit(struct engine *engine, struct packet *packet, const struct flow *flow)
+bool peer_lookup_takes_misfit(struct engine *engine, struct packet *packet, const struct flow *flow)
 {
     struct tuple original = engine_tuple(engine, flow, ORIGINAL);
 
-    return !(parcel_of(packet->mbuf)->flags & PARCEL_ASKED) && hold(engine, packet, &original);
+    return !(packet_meta(packet->mbuf)->flags & META_ASKED) && hold(engine, packet, &original);
 }

@@ -5,7 +5,7 @@
 
 #include "engine/core/state.h"
 
-enum { INQUIRIES_MAX = 8192 };
+enum { PEER_LOOKUPS_MAX = 8192 };
 /* Ages are relative, so times that come from another node are out by the lag. */
 enum { TIME_SLACK_MS = 1000 };
 
@@ -22,7 +22,7 @@ struct share {
     uint8_t owes : 1; /* the others may lack its numbers, though `known_ms` does not show it */
 };
 
-struct inquiry {
+struct peer_lookup {
     struct tuple tuple;
     uint64_t awaited; /* nodes; none once it is over */
     uint32_t asked_ms;
@@ -31,14 +31,14 @@ struct inquiry {
 };
 
 /* In the order of their asking, so the first is the next to be given up. */
-struct inquiries {
+struct peer_lookups {
     struct tuple_index index;
     struct bucket bucket;
     uint32_t first, next, packets;
-    struct inquiry entries[INQUIRIES_MAX];
+    struct peer_lookup entries[PEER_LOOKUPS_MAX];
 };
 
-struct sharing {
+struct session_sync {
     struct membership membership; /* the control core writes it */
     uint8_t backups[CLUSTER_NODES_MAX];
     struct rte_ring *in, *out;
@@ -47,118 +47,118 @@ struct sharing {
     uint64_t connected; /* as this worker last saw it */
     uint64_t lost;      /* peers whose flows the review has yet to doubt */
     struct replication_counters counters;
-    struct inquiries inquiries;
+    struct peer_lookups peer_lookups;
     struct share shares[];
 };
 
 #define MEMBERSHIP(engine, member) \
-    __atomic_load_n(&(engine)->sharing->membership.member, __ATOMIC_RELAXED)
+    __atomic_load_n(&(engine)->session_sync->membership.member, __ATOMIC_RELAXED)
 
 static inline struct share *share_of(const struct engine *engine, const struct flow *flow)
 {
-    return &engine->sharing->shares[flow_number(&engine->flows, flow)];
+    return &engine->session_sync->shares[flow_number(&engine->flows, flow)];
 }
 
 static inline bool flow_is_shared(const struct engine *engine, const struct flow *flow)
 {
-    return engine->sharing && share_of(engine, flow)->shared;
+    return engine->session_sync && share_of(engine, flow)->shared;
 }
 
 static inline bool flow_is_copy(const struct engine *engine, const struct flow *flow)
 {
-    return engine->sharing && share_of(engine, flow)->owner != NODE_SELF;
+    return engine->session_sync && share_of(engine, flow)->owner != NODE_SELF;
 }
 
-/* sharing_rings.c */
+/* sync_rings.c */
 
-size_t sharing_bytes(uint32_t records, unsigned needs);
-bool sharing_provide(struct engine *engine, unsigned needs, int socket, struct random *random);
-void sharing_free(struct sharing *sharing);
+size_t sync_bytes(uint32_t records, unsigned needs);
+bool sync_provide(struct engine *engine, unsigned needs, int socket, struct random *random);
+void sync_free(struct session_sync *session_sync);
 /* False if the ring is full. */
-bool sharing_post(struct engine *engine, struct note *note);
-unsigned sharing_room(const struct engine *engine);
+bool sync_post(struct engine *engine, struct note *note);
+unsigned sync_room(const struct engine *engine);
 
-/* sharing.c */
+/* sync.c */
 
 /* The nodes that keep every flow of an owner. */
-static inline uint64_t sharing_keepers(const struct engine *engine, unsigned owner)
+static inline uint64_t sync_keepers(const struct engine *engine, unsigned owner)
 {
-    return node_bit(owner) | node_bit(engine->sharing->backups[owner]);
+    return node_bit(owner) | node_bit(engine->session_sync->backups[owner]);
 }
 
-static inline bool sharing_has_news(const struct engine *engine, const struct flow *flow)
+static inline bool sync_has_news(const struct engine *engine, const struct flow *flow)
 {
     const struct share *share = share_of(engine, flow);
 
     return share->owes || flow->seen_ms != share->known_ms;
 }
 
-static inline uint64_t sharing_holders(const struct engine *engine, const struct flow *flow)
+static inline uint64_t sync_holders(const struct engine *engine, const struct flow *flow)
 {
     const struct share *share = share_of(engine, flow);
 
-    return (sharing_keepers(engine, share->owner) | node_bit(share->guest)) & ~node_bit(NODE_SELF);
+    return (sync_keepers(engine, share->owner) | node_bit(share->guest)) & ~node_bit(NODE_SELF);
 }
 
 /* The flow may have run elsewhere, so the next segment from each side is believed. */
-void sharing_doubt(struct engine *engine, struct flow *flow);
+void sync_doubt(struct engine *engine, struct flow *flow);
 /* Likewise, and it is taken to have been used as late as a holder could have left that untold. */
-void sharing_lose_holder(struct engine *engine, struct flow *flow);
+void sync_lose_holder(struct engine *engine, struct flow *flow);
 /* Has the flows of a peer that has gone doubted, since nobody can ask it how far it took them. */
-void sharing_watch_peers(struct engine *engine);
+void sync_watch_peers(struct engine *engine);
 /* Whether its translation is final, and of use to another node. */
 bool flow_is_frozen(const struct flow *flow);
 /* What of a flow, beside its numbers and its last activity, can change once it is frozen. */
 uint8_t flow_phase(const struct flow *flow);
-struct note sharing_describe(const struct engine *engine, const struct flow *flow,
-                             enum note_kind kind);
-void sharing_begin(struct engine *engine, struct flow *flow);
+struct note sync_describe(const struct engine *engine, const struct flow *flow,
+                          enum note_kind kind);
+void sync_begin(struct engine *engine, struct flow *flow);
 /* Tells the other holders. */
-void sharing_tell(struct engine *engine, struct flow *flow, enum note_kind kind);
+void sync_tell(struct engine *engine, struct flow *flow, enum note_kind kind);
 
-/* Before a packet takes the general path through a flow. False if the packet has been taken. */
-bool sharing_relearn(struct engine *engine, struct flow *flow, enum side side,
-                     struct packet *packet);
+/* Before a packet takes the slow path through a flow. False if the packet has been taken. */
+bool sync_relearn(struct engine *engine, struct flow *flow, enum side side, struct packet *packet);
 /* And after. */
-void sharing_notice(struct engine *engine, struct flow *flow);
+void sync_notice(struct engine *engine, struct flow *flow);
 
 /* For a shared flow's timer. Tells of its traffic if that is due, and says whether it lives on. */
-bool sharing_renew(struct engine *engine, struct flow *flow);
-uint32_t sharing_wait_ms(const struct engine *engine, const struct flow *flow);
+bool sync_renew(struct engine *engine, struct flow *flow);
+uint32_t sync_wait_ms(const struct engine *engine, const struct flow *flow);
 /* Whether this node can know that the flow has been idle on all of them. */
-bool sharing_judges_idleness(const struct engine *engine, const struct flow *flow);
+bool sync_judges_idleness(const struct engine *engine, const struct flow *flow);
 /* Whether this node's view of the flow's backend or rule is the one that counts. */
-bool sharing_judges_fate(const struct engine *engine, const struct flow *flow);
+bool sync_judges_fate(const struct engine *engine, const struct flow *flow);
 
-/* replica.c */
+/* sync_receive.c */
 
 /* Acts on a bounded number of notes. True if there were any. */
 bool replicas_work(struct engine *engine);
 /* For a peer's flow that could not be opened, before it ends. */
 void replica_refused(struct engine *engine, const struct flow *flow, enum drop reason);
 
-/* replica_merge.c */
+/* sync_merge.c */
 
 bool replica_is_same(const struct engine *engine, const struct flow *flow,
                      const struct portable_flow *in);
 /* True if the other node has seen either side go further. */
 bool replica_merge(struct engine *engine, struct flow *flow, const struct portable_flow *in);
 
-/* replica_give.c */
+/* sync_dump.c */
 
 void replicas_answer(struct engine *engine, struct note *question);
 /* False if the ring has no room for a page yet. */
 bool replicas_page(struct engine *engine, struct note *request);
 
-/* inquiry.c */
+/* peer_lookup.c */
 
 /* True if the packet, which has no flow, is taken until the peers have said whether they have. */
-bool inquiry_takes(struct engine *engine, struct packet *packet, const struct service *service);
+bool peer_lookup_takes(struct engine *engine, struct packet *packet, const struct service *service);
 /* Likewise, for a segment that does not fit this node's numbers for its flow. */
-bool inquiry_takes_misfit(struct engine *engine, struct packet *packet, const struct flow *flow);
+bool peer_lookup_takes_misfit(struct engine *engine, struct packet *packet,
+                              const struct flow *flow);
 /* A flow or a stub now has the tuple. */
-void inquiry_satisfy(struct engine *engine, const struct tuple *tuple);
+void peer_lookup_satisfy(struct engine *engine, const struct tuple *tuple);
 /* A node has nothing to add. */
-void inquiry_hear_nothing(struct engine *engine, const struct tuple *tuple,
-                          const struct note *note);
-void inquiries_expire(struct engine *engine);
+void peer_lookup_hear_nothing(struct engine *engine, const struct tuple *tuple,
+                              const struct note *note);
+void peer_lookups_expire(struct engine *engine);

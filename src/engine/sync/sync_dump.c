@@ -18,16 +18,16 @@ static void lend(struct engine *engine, struct flow *flow, unsigned node)
     struct share *share = share_of(engine, flow);
 
     if (!share->shared) {
-        sharing_begin(engine, flow);
-        sharing_tell(engine, flow, NOTE_FLOW);
+        sync_begin(engine, flow);
+        sync_tell(engine, flow, NOTE_FLOW);
     }
-    if (!(sharing_keepers(engine, share->owner) & node_bit(node)))
+    if (!(sync_keepers(engine, share->owner) & node_bit(node)))
         share->guest = node;
 
-    struct note answer = sharing_describe(engine, flow, NOTE_ANSWER);
+    struct note answer = sync_describe(engine, flow, NOTE_ANSWER);
 
     answer.to = node_bit(node);
-    sharing_post(engine, &answer);
+    sync_post(engine, &answer);
 }
 
 void replicas_answer(struct engine *engine, struct note *question)
@@ -48,7 +48,7 @@ void replicas_answer(struct engine *engine, struct note *question)
         question->to = node_bit(question->from);
         question->kind = flow ? NOTE_NOT_YET : NOTE_NO;
     }
-    sharing_post(engine, question);
+    sync_post(engine, question);
 }
 
 static bool belongs_on(const struct engine *engine, const struct flow *flow,
@@ -85,12 +85,12 @@ static void give_flows(struct engine *engine, struct page *page, uint64_t to)
         }
         /* It came from the state file, and no packet has used it since. */
         if (!flow_is_shared(engine, flow))
-            sharing_begin(engine, flow);
+            sync_begin(engine, flow);
 
-        struct note note = sharing_describe(engine, flow, NOTE_FLOW);
+        struct note note = sync_describe(engine, flow, NOTE_FLOW);
 
         note.to = to;
-        count += sharing_post(engine, &note);
+        count += sync_post(engine, &note);
     }
     page->done = page->flow_at >= engine->flows.extent;
 }
@@ -101,17 +101,17 @@ static void give_clients(struct engine *engine, struct page *page, uint64_t to)
     unsigned count = engine_export_clients(engine, &page->client_at, clients, CLIENTS_A_PAGE);
 
     for (unsigned i = 0; i < count; i++)
-        sharing_post(engine, &(struct note){.kind = NOTE_CLIENT, .to = to, .client = clients[i]});
+        sync_post(engine, &(struct note){.kind = NOTE_CLIENT, .to = to, .client = clients[i]});
     page->with_clients = count > 0;
 }
 
 bool replicas_page(struct engine *engine, struct note *request)
 {
-    if (sharing_room(engine) <= PAGE_NOTES)
+    if (sync_room(engine) <= PAGE_NOTES)
         return false;
     if (request->page.with_clients)
         give_clients(engine, &request->page, node_bit(request->from));
     else
         give_flows(engine, &request->page, node_bit(request->from));
-    return sharing_post(engine, request);
+    return sync_post(engine, request);
 }

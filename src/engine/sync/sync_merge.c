@@ -51,10 +51,10 @@ static void merge_side(struct engine *engine, struct flow *flow, const struct po
         flow->ts_last[side] = from->ts_last;
         /* A side that goes on beyond its RST did not send it. */
         flow->marks[side] &= ~MARK_RESET;
-        sharing_doubt(engine, flow);
+        sync_doubt(engine, flow);
     } else if (has_run_elsewhere(engine, flow, in) && !tcp_seq_fits(flow, side, from->next)) {
         /* By more than 2 GiB, so that its numbers look like earlier ones. */
-        sharing_doubt(engine, flow);
+        sync_doubt(engine, flow);
     }
     if (serial_after(from->acked, flow->acked[side]))
         flow->acked[side] = from->acked;
@@ -86,7 +86,7 @@ bool replica_merge(struct engine *engine, struct flow *flow, const struct portab
                                                           : flow->state;
 
     /* A later packet elsewhere does not tell the others of the numbers that were seen here. */
-    share->owes = share->shared && state == STATE_TCP_ESTABLISHED && sharing_has_news(engine, flow);
+    share->owes = share->shared && state == STATE_TCP_ESTABLISHED && sync_has_news(engine, flow);
     if (in->idle_ms < now - flow->seen_ms)
         flow->seen_ms = now - in->idle_ms;
     if (!share->shared || in->idle_ms < now - share->known_ms)
@@ -96,7 +96,7 @@ bool replica_merge(struct engine *engine, struct flow *flow, const struct portab
         flow_set_state(engine, flow, state);
         /* Two halves of a close make a state that no other holder may know yet. */
         if (share->carried && state != portable_state(in))
-            sharing_tell(engine, flow, NOTE_FLOW);
+            sync_tell(engine, flow, NOTE_FLOW);
     }
     share->phase = flow_phase(flow);
     return memcmp(next, flow->next, sizeof(next)) != 0;

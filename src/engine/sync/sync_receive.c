@@ -16,19 +16,19 @@ static void pass_to_owner_of(struct engine *engine, struct note *note, const str
 {
     note->to = node_bit(NODE_SELF);
     note->worker = ownership_of(engine->ownership, tuple);
-    engine->sharing->counters.copies_refused += !sharing_post(engine, note);
+    engine->session_sync->counters.copies_refused += !sync_post(engine, note);
 }
 
 /* The tuple's holder may be at any worker, and so may the news that it has closed. */
 void replica_refused(struct engine *engine, const struct flow *flow, enum drop reason)
 {
-    struct note note = sharing_describe(engine, flow, NOTE_CONTEST);
+    struct note note = sync_describe(engine, flow, NOTE_CONTEST);
 
     note.rounds = share_of(engine, flow)->rounds + 1;
     if (reason == DROP_TUPLE_IN_USE && note.rounds <= ROUNDS_MAX)
         pass_to_owner_of(engine, &note, &note.flow.tuples[REPLY]);
     else
-        engine->sharing->counters.copies_refused++;
+        engine->session_sync->counters.copies_refused++;
 }
 
 static void make_copy(struct engine *engine, const struct note *note)
@@ -36,24 +36,23 @@ static void make_copy(struct engine *engine, const struct note *note)
     struct flow *flow = flow_import(engine, &note->flow);
 
     if (!flow) {
-        engine->sharing->counters.copies_refused++;
+        engine->session_sync->counters.copies_refused++;
         return;
     }
     *share_of(engine, flow) = (struct share){
         .known_ms = flow->seen_ms,
         .owner = note->owner,
-        .guest =
-            sharing_keepers(engine, note->owner) & node_bit(note->from) ? NODE_SELF : note->from,
+        .guest = sync_keepers(engine, note->owner) & node_bit(note->from) ? NODE_SELF : note->from,
         .phase = flow_phase(flow),
         .shared = true,
         .unaware = note->unaware,
         .stale = 1 << ORIGINAL | 1 << REPLY,
         .rounds = note->rounds,
     };
-    engine->sharing->counters.copies_made += !note->rounds;
+    engine->session_sync->counters.copies_made += !note->rounds;
     flow_import_finish(engine, flow, &note->flow);
     if (flow->flags & FLOW_LIVE)
-        inquiry_satisfy(engine, &note->flow.tuples[ORIGINAL]);
+        peer_lookup_satisfy(engine, &note->flow.tuples[ORIGINAL]);
 }
 
 static bool is_closed(enum flow_state state)
@@ -83,18 +82,18 @@ static bool take_flow(struct engine *engine, const struct note *note)
 {
     const struct portable_flow *in = &note->flow;
     struct match holder = flow_table_find(&engine->flows, &in->tuples[ORIGINAL]);
-    bool kept = sharing_keepers(engine, note->owner) & node_bit(NODE_SELF);
+    bool kept = sync_keepers(engine, note->owner) & node_bit(NODE_SELF);
 
     if (holder.flow && replica_is_same(engine, holder.flow, in)) {
-        if (!(sharing_keepers(engine, note->owner) & node_bit(note->from)))
+        if (!(sync_keepers(engine, note->owner) & node_bit(note->from)))
             share_of(engine, holder.flow)->guest = note->from;
         if (replica_merge(engine, holder.flow, in))
-            inquiry_satisfy(engine, &in->tuples[ORIGINAL]);
+            peer_lookup_satisfy(engine, &in->tuples[ORIGINAL]);
         else if (note->kind == NOTE_ANSWER)
-            inquiry_hear_nothing(engine, &in->tuples[ORIGINAL], note);
+            peer_lookup_hear_nothing(engine, &in->tuples[ORIGINAL], note);
         return true;
     }
-    if (must_wait_for(holder.flow) || !mail_can_ask_all(engine))
+    if (must_wait_for(holder.flow) || !message_can_ask_all(engine))
         return false;
     if ((!kept && note->kind != NOTE_ANSWER) || portable_has_expired(engine, in) ||
         (holder.flow && !succeeds(engine, in, holder.flow)))
@@ -141,7 +140,7 @@ static bool wins(const struct note *challenger, const struct note *holder)
 static void give_way(struct engine *engine, struct flow *flow)
 {
     if (!is_closed(flow->state)) {
-        engine->sharing->counters.conflicts++;
+        engine->session_sync->counters.conflicts++;
         /* Only the client is told: to the server the tuple is the winner's. */
         if (flow->protocol == IPPROTO_TCP && !flow_is_copy(engine, flow))
             tcp_reset(engine, flow, ORIGINAL);
@@ -160,10 +159,10 @@ static bool contest(struct engine *engine, struct note *note)
     if (elsewhere != WORKER_NONE) {
         note->to = node_bit(NODE_SELF);
         note->worker = elsewhere;
-        return sharing_post(engine, note);
+        return sync_post(engine, note);
     }
     if (holder && !replica_is_same(engine, holder, &note->flow)) {
-        struct note held = sharing_describe(engine, holder, NOTE_FLOW);
+        struct note held = sync_describe(engine, holder, NOTE_FLOW);
 
         held.unaware |= !flow_is_shared(engine, holder) && !MEMBERSHIP(engine, complete);
         if (!wins(note, &held))
@@ -196,7 +195,7 @@ static bool act_on(struct engine *engine, struct note *note)
         break;
     case NOTE_NO:
     case NOTE_NOT_YET:
-        inquiry_hear_nothing(engine, &note->tuple, note);
+        peer_lookup_hear_nothing(engine, &note->tuple, note);
         break;
     }
     return true;
@@ -204,17 +203,18 @@ static bool act_on(struct engine *engine, struct note *note)
 
 bool replicas_work(struct engine *engine)
 {
-    struct sharing *sharing = engine->sharing;
+    struct session_sync *session_sync = engine->session_sync;
     unsigned count = 0;
 
     for (; count < NOTES_A_TURN; count++) {
-        if (!sharing->has_next &&
-            rte_ring_sc_dequeue_elem(sharing->in, &sharing->next, sizeof(sharing->next)) != 0)
+        if (!session_sync->has_next &&
+            rte_ring_sc_dequeue_elem(session_sync->in, &session_sync->next,
+                                     sizeof(session_sync->next)) != 0)
             break;
-        sharing->has_next = !act_on(engine, &sharing->next);
+        session_sync->has_next = !act_on(engine, &session_sync->next);
         dispatch_again(engine);
         /* A page is a turn's work by itself. */
-        if (sharing->has_next || sharing->next.kind == NOTE_PAGE)
+        if (session_sync->has_next || session_sync->next.kind == NOTE_PAGE)
             return true;
     }
     return count > 0;

@@ -14,74 +14,75 @@ static size_t ring_bytes(unsigned size)
 
 static size_t own_bytes(uint32_t records)
 {
-    return sizeof(struct sharing) + records * sizeof(struct share);
+    return sizeof(struct session_sync) + records * sizeof(struct share);
 }
 
-size_t sharing_bytes(uint32_t records, unsigned needs)
+size_t sync_bytes(uint32_t records, unsigned needs)
 {
     if (!(needs & NEED_CLUSTER))
         return 0;
     return own_bytes(records) + ring_bytes(NOTES_IN) + ring_bytes(NOTES_OUT) +
-           index_bytes(INQUIRIES_MAX);
+           index_bytes(PEER_LOOKUPS_MAX);
 }
 
-bool sharing_provide(struct engine *engine, unsigned needs, int socket, struct random *random)
+bool sync_provide(struct engine *engine, unsigned needs, int socket, struct random *random)
 {
-    if (!(needs & NEED_CLUSTER) || engine->sharing)
+    if (!(needs & NEED_CLUSTER) || engine->session_sync)
         return true;
 
-    struct sharing *sharing =
+    struct session_sync *session_sync =
         rte_zmalloc_socket("sharing", own_bytes(engine->flows.size), 0, socket);
-    bool made = sharing && (sharing->in = ring_create(sizeof(struct note), NOTES_IN, socket)) &&
-                (sharing->out = ring_create(sizeof(struct note), NOTES_OUT, socket)) &&
-                index_create(&sharing->inquiries.index, INQUIRIES_MAX, socket, random);
+    bool made = session_sync &&
+                (session_sync->in = ring_create(sizeof(struct note), NOTES_IN, socket)) &&
+                (session_sync->out = ring_create(sizeof(struct note), NOTES_OUT, socket)) &&
+                index_create(&session_sync->peer_lookups.index, PEER_LOOKUPS_MAX, socket, random);
 
     if (!made) {
-        sharing_free(sharing);
+        sync_free(session_sync);
         return false;
     }
     /* Replay and the benchmark never join, and act as a node whose peers are all down. */
-    sharing->membership.admitting = true;
-    engine->sharing = sharing;
+    session_sync->membership.admitting = true;
+    engine->session_sync = session_sync;
     return true;
 }
 
-void sharing_free(struct sharing *sharing)
+void sync_free(struct session_sync *session_sync)
 {
-    if (!sharing)
+    if (!session_sync)
         return;
-    index_free(&sharing->inquiries.index);
-    rte_free(sharing->in);
-    rte_free(sharing->out);
-    rte_free(sharing);
+    index_free(&session_sync->peer_lookups.index);
+    rte_free(session_sync->in);
+    rte_free(session_sync->out);
+    rte_free(session_sync);
 }
 
-bool sharing_post(struct engine *engine, struct note *note)
+bool sync_post(struct engine *engine, struct note *note)
 {
     note->at_ms = engine->now_ms;
-    return rte_ring_sp_enqueue_elem(engine->sharing->out, note, sizeof(*note)) == 0;
+    return rte_ring_sp_enqueue_elem(engine->session_sync->out, note, sizeof(*note)) == 0;
 }
 
-unsigned sharing_room(const struct engine *engine)
+unsigned sync_room(const struct engine *engine)
 {
-    return rte_ring_free_count(engine->sharing->out);
+    return rte_ring_free_count(engine->session_sync->out);
 }
 
-static struct sharing *sharing_at(const struct crew *crew, unsigned worker)
+static struct session_sync *sync_at(const struct engines *engines, unsigned worker)
 {
-    return crew_engine(crew, worker)->sharing;
+    return engines_at(engines, worker)->session_sync;
 }
 
-void crew_join(struct crew *crew, const uint8_t backups[CLUSTER_NODES_MAX])
+void engines_join(struct engines *engines, const uint8_t backups[CLUSTER_NODES_MAX])
 {
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        memcpy(sharing_at(crew, worker)->backups, backups, CLUSTER_NODES_MAX);
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        memcpy(sync_at(engines, worker)->backups, backups, CLUSTER_NODES_MAX);
 }
 
-void crew_set_membership(struct crew *crew, const struct membership *membership)
+void engines_set_membership(struct engines *engines, const struct membership *membership)
 {
-    for (unsigned worker = 0; worker < crew_size(crew); worker++) {
-        struct membership *known = &sharing_at(crew, worker)->membership;
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        struct membership *known = &sync_at(engines, worker)->membership;
 
         __atomic_store_n(&known->connected, membership->connected, __ATOMIC_RELAXED);
         __atomic_store_n(&known->changed_ms, membership->changed_ms, __ATOMIC_RELAXED);
@@ -90,36 +91,37 @@ void crew_set_membership(struct crew *crew, const struct membership *membership)
     }
 }
 
-unsigned crew_note_room(const struct crew *crew)
+unsigned engines_note_room(const struct engines *engines)
 {
     unsigned room = NOTES_IN;
 
-    for (unsigned worker = 0; worker < crew_size(crew); worker++)
-        room = RTE_MIN(room, rte_ring_free_count(sharing_at(crew, worker)->in));
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        room = RTE_MIN(room, rte_ring_free_count(sync_at(engines, worker)->in));
     return room;
 }
 
-bool crew_has_read_notes(const struct crew *crew)
+bool engines_has_read_notes(const struct engines *engines)
 {
-    return crew_note_room(crew) == rte_ring_get_capacity(sharing_at(crew, 0)->in);
+    return engines_note_room(engines) == rte_ring_get_capacity(sync_at(engines, 0)->in);
 }
 
 bool engine_put_note(struct engine *engine, const struct note *note)
 {
-    return rte_ring_sp_enqueue_elem(engine->sharing->in, (void *)note, sizeof(*note)) == 0;
+    return rte_ring_sp_enqueue_elem(engine->session_sync->in, (void *)note, sizeof(*note)) == 0;
 }
 
 unsigned engine_take_notes(struct engine *engine, struct note *notes, unsigned room)
 {
-    return rte_ring_sc_dequeue_burst_elem(engine->sharing->out, notes, sizeof(*notes), room, NULL);
+    return rte_ring_sc_dequeue_burst_elem(engine->session_sync->out, notes, sizeof(*notes), room,
+                                          NULL);
 }
 
-struct replication_counters crew_replication_counters(const struct crew *crew)
+struct replication_counters engines_replication_counters(const struct engines *engines)
 {
     struct replication_counters sum = {0};
 
-    for (unsigned worker = 0; worker < crew_size(crew); worker++) {
-        const struct replication_counters *counters = &sharing_at(crew, worker)->counters;
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        const struct replication_counters *counters = &sync_at(engines, worker)->counters;
 
 #define X(member, help) sum.member += __atomic_load_n(&counters->member, __ATOMIC_RELAXED);
         REPLICATION_COUNTERS(X)

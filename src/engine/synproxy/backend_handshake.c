@@ -85,7 +85,7 @@ static void confirm(struct engine *engine, struct flow *flow)
     if (flow->flags & FLOW_TOA)
         flow->flags |= FLOW_TOA_DUE;
     if (flow->flags & FLOW_HEADER_DUE)
-        introduction_send(engine, flow);
+        client_address_send(engine, flow);
     else
         tcp_acknowledge_backend(engine, flow, NULL, 0);
 }
@@ -100,8 +100,8 @@ static void establish(struct engine *engine, struct flow *flow, const struct pac
     uint8_t marks =
         tcp_option_marks(&backend) | ((tcp->flags & (TCP_ECE | TCP_CWR)) == TCP_ECE ? MARK_ECN : 0);
 
-    if (introduction_applies(flow))
-        introduction_note_syn_ack(engine, flow, tcp);
+    if (client_address_applies(flow))
+        client_address_note_syn_ack(engine, flow, tcp);
     flow->marks[REPLY] = MARK_SYN | MARK_SYN_ACKED | (marks & flow->marks[ORIGINAL]);
     flow->marks[ORIGINAL] |= MARK_SYN_ACKED;
     flow->mss[REPLY] = RTE_MIN(mss, backend_link_mss(engine, flow));
@@ -136,14 +136,14 @@ static void hear_backend(struct engine *engine, struct flow *flow, struct packet
     if (!answers_syn(engine, flow, tcp) || !(tcp->flags & (TCP_SYN | TCP_RST))) {
         /* It has an old connection on this tuple. The RST clears the way for the next SYN. */
         answer_stray(engine, packet, false);
-        ledger_drop(engine, packet->mbuf, DROP_TCP_HANDSHAKE);
+        packet_drop(engine, packet->mbuf, DROP_TCP_HANDSHAKE);
         return;
     }
     if (tcp->flags & TCP_RST)
         synproxy_pass_over(engine, flow);
     else
         establish(engine, flow, packet);
-    ledger_consume(engine, packet->mbuf, "the backend's answer to weir's SYN");
+    packet_consume(engine, packet->mbuf, "the backend's answer to weir's SYN");
 }
 
 static void hear_client(struct engine *engine, struct flow *flow, struct packet *packet)
@@ -152,20 +152,20 @@ static void hear_client(struct engine *engine, struct flow *flow, struct packet 
     uint32_t seq = ntohl(tcp->seq), size = packet_tcp_data_size(packet) + !!(tcp->flags & TCP_FIN);
 
     if (tcp->flags & TCP_RST && serial_between(seq, flow->acked[ORIGINAL], flow->next[ORIGINAL])) {
-        ledger_consume(engine, packet->mbuf, "the client gave up");
+        packet_consume(engine, packet->mbuf, "the client gave up");
         flow->next[ORIGINAL] = flow->acked[ORIGINAL];
         tcp_reset(engine, flow, REPLY);
         flow_end(engine, flow);
     } else if (tcp->flags & (TCP_RST | TCP_SYN) || ntohl(tcp->ack) != flow->next[REPLY] ||
                seq - flow->acked[ORIGINAL] > WINDOW_SLACK) {
-        ledger_drop(engine, packet->mbuf,
+        packet_drop(engine, packet->mbuf,
                     tcp->flags & TCP_RST ? DROP_TCP_BAD_RESET : DROP_TCP_HANDSHAKE);
     } else if (size) {
         tcp_advance(flow, ORIGINAL, seq + size, flow->next[REPLY], ntohs(tcp->window));
-        opening_hold(engine, flow, packet);
+        flow_setup_hold(engine, flow, packet);
     } else {
         tcp_advance(flow, ORIGINAL, seq, flow->next[REPLY], ntohs(tcp->window));
-        ledger_consume(engine, packet->mbuf, "the client's answer to a cookie");
+        packet_consume(engine, packet->mbuf, "the client's answer to a cookie");
     }
 }
 
@@ -178,7 +178,7 @@ static bool intercept_repeat(struct engine *engine, struct flow *flow, enum side
         return false;
     if (side == REPLY && ntohl(tcp->seq) + 1 == flow->acked[REPLY])
         confirm(engine, flow);
-    ledger_consume(engine, packet->mbuf, "a repeat from the handshake");
+    packet_consume(engine, packet->mbuf, "a repeat from the handshake");
     return true;
 }
 
@@ -197,7 +197,7 @@ bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side
     /* A backend without ECN would never echo the mark, so the client gets a loss instead. */
     if (side == ORIGINAL && synproxy_bleaches_ecn(flow) &&
         (packet_tos(packet) & IP_ECN_MASK) == IP_ECN_CONGESTED) {
-        ledger_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+        packet_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
         return true;
     }
     return false;

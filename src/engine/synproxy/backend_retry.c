@@ -77,8 +77,8 @@ static void move_on(struct engine *engine, struct flow *flow, const struct servi
     service_count(engine, service->id, SERVICE_EVENT_BACKEND_RETRY);
     take_over_handshake(successor, flow);
     flow_end(engine, flow);
-    opening_finish(engine, successor, NULL,
-                   service_use_backend(engine, successor, service, backend));
+    flow_setup_finish(engine, successor, NULL,
+                      service_use_backend(engine, successor, service, backend));
 }
 
 void synproxy_pass_over(struct engine *engine, struct flow *flow)

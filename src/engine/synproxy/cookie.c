@@ -40,7 +40,7 @@ static void read_stamp(struct handshake *handshake, uint32_t stamp, uint32_t coo
 
 static uint16_t link_mss(const struct engine *engine, const struct packet *packet)
 {
-    return output_port_mss(engine, parcel_of(packet->mbuf)->port, packet->family);
+    return output_port_mss(engine, packet_meta(packet->mbuf)->port, packet->family);
 }
 
 /* What weir can offer to the clients of one service on one port. */
@@ -121,11 +121,11 @@ void synproxy_answer_one(struct engine *engine, const struct service *service, s
 {
     struct hop *hop = answer_hop(engine, syn, service->options.reply_via == REPLY_VIA_SENDER);
     struct rte_mbuf *mbuf = syn->mbuf;
-    unsigned port = parcel_of(mbuf)->port;
+    unsigned port = packet_meta(mbuf)->port;
 
     if (!hop || mbuf->next) {
         service_count(engine, service->id, SERVICE_EVENT_SYN);
-        ledger_drop(engine, mbuf, hop ? DROP_TCP_HANDSHAKE : DROP_NEIGHBOR_TABLE_FULL);
+        packet_drop(engine, mbuf, hop ? DROP_TCP_HANDSHAKE : DROP_NEIGHBOR_TABLE_FULL);
         return;
     }
 
@@ -137,10 +137,10 @@ void synproxy_answer_one(struct engine *engine, const struct service *service, s
 
     cookies_make(&engine->cookie_keys, &input, 1, &cookie);
     count_cookies(engine, service, 1);
-    ledger_recycle(engine, mbuf, "answered with a cookie");
+    packet_recycle(engine, mbuf, "answered with a cookie");
     packet_build_tcp(syn, mbuf, &back,
                      (struct segment[]){complete_offer(&offer, input.isn, cookie)});
-    ledger_generate(engine, mbuf, port, "SYN cookie");
+    packet_generate(engine, mbuf, port, "SYN cookie");
     output_packet(engine, hop, syn, ID_NONE, NULL);
 }
 
@@ -176,7 +176,7 @@ static __rte_always_inline bool queue_answer(struct engine *engine, const struct
                                     ? NULL
                                     : snapshot_route(engine->snapshot, &client.src);
     struct hop *hop = route
-                          ? lane_hop(engine, memo, route, client.src)
+                          ? fastpath_hop(engine, memo, route, client.src)
                           : hop_to_sender(engine, aim->port, &((struct ethernet *)at.ip - 1)->src);
     struct unsigned_answers *answers = &engine->unsigned_answers;
 
@@ -196,13 +196,13 @@ static __rte_always_inline bool queue_answer(struct engine *engine, const struct
     return true;
 }
 
-static __rte_always_inline struct arrival *run(struct engine *engine, struct arrival *first,
-                                               enum family family)
+static __rte_always_inline struct rx_packet *run(struct engine *engine, struct rx_packet *first,
+                                                 enum family family)
 {
-    if (!is_syn(arrival_datagram(first, family)))
+    if (!is_syn(rx_packet_datagram(first, family)))
         return first;
 
-    struct tuple tuple = datagram_tuple(arrival_datagram(first, family));
+    struct tuple tuple = datagram_tuple(rx_packet_datagram(first, family));
     const struct site *site = snapshot_site(engine->snapshot, &tuple.dst);
     const struct service *service =
         site ? site_service(site, IPPROTO_TCP, ntohs(tuple.dst_port)) : NULL;
@@ -213,20 +213,20 @@ static __rte_always_inline struct arrival *run(struct engine *engine, struct arr
     struct aim aim = {service, terms_of(engine, service, first->port, family), tuple.dst,
                       tuple.dst_port, first->port};
     struct route_memo memo = {0};
-    struct arrival *arrival = first;
+    struct rx_packet *rx_packet = first;
 
-    while (arrival->lane == LANE_NO_FLOW + family && arrival->port == aim.port &&
-           !lane_may_have_flow(engine, arrival) &&
-           queue_answer(engine, &aim, &memo, arrival_datagram(arrival, family)))
-        arrival++;
-    if (arrival > first)
-        count_cookies(engine, service, arrival - first);
-    engine->counters.consumed += arrival - first;
-    engine->counters.generated += arrival - first;
-    return arrival;
+    while (rx_packet->fastpath == FASTPATH_NO_FLOW + family && rx_packet->port == aim.port &&
+           !fastpath_may_have_flow(engine, rx_packet) &&
+           queue_answer(engine, &aim, &memo, rx_packet_datagram(rx_packet, family)))
+        rx_packet++;
+    if (rx_packet > first)
+        count_cookies(engine, service, rx_packet - first);
+    engine->counters.consumed += rx_packet - first;
+    engine->counters.generated += rx_packet - first;
+    return rx_packet;
 }
 
-LANE_RUNS(cookie_lane_runs, run);
+FASTPATH_RUNS(cookie_fastpath_runs, run);
 
 static __rte_always_inline void write_answer(struct unsigned_answer *answer,
                                              const struct cookie_input *syn, uint32_t cookie,
@@ -241,7 +241,7 @@ static __rte_always_inline void write_answer(struct unsigned_answer *answer,
                   &segment, size, ip_header_write(ip, &fields, family));
 }
 
-void cookie_lane_sign(struct engine *engine)
+void cookie_fastpath_sign(struct engine *engine)
 {
     struct unsigned_answers *answers = &engine->unsigned_answers;
     uint32_t cookies[BURST_MAX];

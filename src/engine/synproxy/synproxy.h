@@ -13,11 +13,12 @@ struct handshake {
     bool ecn;
 };
 
-/* synproxy_client.c */
+/* cookie.c */
 
-/* For LANE_NO_FLOW: they answer the SYNs that get a cookie. The burst must end with a signing. */
-extern lane_run *const cookie_lane_runs[FAMILIES];
-void cookie_lane_sign(struct engine *engine);
+/* For FASTPATH_NO_FLOW: they answer the SYNs that get a cookie. The burst must end with a signing.
+ */
+extern fastpath_run *const cookie_fastpath_runs[FAMILIES];
+void cookie_fastpath_sign(struct engine *engine);
 /* Turns the SYN into its SYN-ACK, and sends that. */
 void synproxy_answer_one(struct engine *engine, const struct service *service, struct packet *syn);
 
@@ -28,7 +29,7 @@ bool synproxy_verify(const struct engine *engine, const struct service *service,
 bool synproxy_supersedes(const struct engine *engine, const struct flow *flow,
                          const struct packet *packet);
 
-/* synproxy_backend.c */
+/* backend_handshake.c */
 
 /* Records the client's half of the handshake in a new flow. */
 void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,
@@ -39,7 +40,7 @@ void synproxy_send_syn(struct engine *engine, struct flow *flow);
 bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
                         struct packet *packet);
 
-/* synproxy_failover.c */
+/* backend_retry.c */
 
 /* Repeats the SYN, or gives up on the backend. */
 void synproxy_retry(struct engine *engine, struct flow *flow);

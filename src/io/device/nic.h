@@ -54,7 +54,7 @@ struct nic {
     struct bond *bond;              /* a bond only */
 };
 
-static inline unsigned nic_inlets(const struct nic *nic)
+static inline unsigned nic_rx_sources(const struct nic *nic)
 {
     return nic->rx_queues + nic->has_host_queue;
 }

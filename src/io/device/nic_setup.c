@@ -57,7 +57,7 @@ static void count_queues(struct nic *nic, const struct rte_eth_dev_info *info, u
 
 static enum spreading best_spreading(const struct nic *nic, const struct rte_eth_dev_info *info)
 {
-    if (nic_inlets(nic) < 2 || !(info->flow_type_rss_offloads & RSS_TYPES))
+    if (nic_rx_sources(nic) < 2 || !(info->flow_type_rss_offloads & RSS_TYPES))
         return SPREAD_NOT;
     return info->hash_key_size > 0 && info->hash_key_size <= RSS_KEY_SIZE ? SPREAD_WITH_OUR_KEY
                                                                           : SPREAD_WITH_ITS_KEY;
@@ -84,7 +84,7 @@ static bool configure(const struct nic *nic, const struct rte_eth_dev_info *info
         rss->rss_key_len = info->hash_key_size;
     }
     eal_forget_errors();
-    if (rte_eth_dev_configure(nic->port, nic_inlets(nic), nic->tx_queues, &conf) != 0)
+    if (rte_eth_dev_configure(nic->port, nic_rx_sources(nic), nic->tx_queues, &conf) != 0)
         return fail(error, "the device refuses %u queues with an MTU of %u%s", nic->rx_queues,
                     nic->driver_mtu, eal_errors());
     /* ena tells its card only on this call. Other drivers have the MTU already, and may refuse. */
@@ -102,11 +102,11 @@ static int set_up_queues(struct nic *nic, const struct rte_eth_dev_info *info)
 
     /* On ixgbe, one full queue would otherwise hold up the frames of all the others. */
     rx.rx_drop_en = 1;
-    for (unsigned i = 0; code == 0 && i < RTE_MAX(nic_inlets(nic), nic->tx_queues); i++) {
+    for (unsigned i = 0; code == 0 && i < RTE_MAX(nic_rx_sources(nic), nic->tx_queues); i++) {
         struct queue *queue = &nic->queues[i];
 
         queue->port = nic->port;
-        if (i < nic_inlets(nic))
+        if (i < nic_rx_sources(nic))
             code = rte_eth_rx_queue_setup(nic->port, i, rx_size, queue->node, &rx, queue->mbufs);
         if (code == 0 && i < nic->tx_queues)
             code = rte_eth_tx_queue_setup(nic->port, i, tx_size, queue->node, NULL);

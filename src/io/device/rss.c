@@ -15,7 +15,7 @@ enum { SAMPLES_A_WATCH = 8, SAMPLES_A_VERDICT = 128, TOLERATED_ONE_IN = 8 };
 
 static void predict(struct nic *nic)
 {
-    const struct crew_setup *setup = &nic->platform->setup;
+    const struct engines_setup *setup = &nic->platform->setup;
 
     if (!nic->rss.ownership)
         nic->rss.ownership = xcalloc(1, sizeof(*nic->rss.ownership));
@@ -83,7 +83,7 @@ void rss_load_table(struct nic *nic)
     }
 }
 
-void rss_agree(struct crew_setup *setup, struct nic *nics, unsigned count)
+void rss_agree(struct engines_setup *setup, struct nic *nics, unsigned count)
 {
     for (const struct nic *nic = nics; nic < nics + count; nic++)
         if (nic->rss.loaded && nic->rss.table_size == RTE_ETH_RSS_RETA_SIZE_64)
@@ -102,14 +102,14 @@ void rss_sample(struct queue *queue, struct rte_mbuf *const *frames, unsigned co
     uint64_t wanted = counter_read(&samples->wanted) - samples->taken;
 
     for (unsigned i = 0; i < count && i < wanted; i++) {
-        struct glance glance =
-            glance_at_frame(rte_pktmbuf_mtod(frames[i], const uint8_t *), frames[i]->data_len);
+        struct dissection dissection =
+            dissect_frame(rte_pktmbuf_mtod(frames[i], const uint8_t *), frames[i]->data_len);
 
         counter_add(&samples->taken, 1);
-        if (!glance.has_ports)
+        if (!dissection.has_ports)
             continue;
         counter_add(&samples->counts.checked, 1);
-        if (ownership_of(samples->ownership, &glance.tuple) % samples->queues != queue->index)
+        if (ownership_of(samples->ownership, &dissection.tuple) % samples->queues != queue->index)
             counter_add(&samples->counts.misplaced, 1);
     }
 }

@@ -19,8 +19,8 @@ struct rss {
 /* For a started device. Sets `loaded` if it has weir's key, and each of its cards takes the table.
  */
 void rss_load_table(struct nic *nic);
-/* Once all are open: narrows the crew's table to the smallest card's, and gives that to each. */
-void rss_agree(struct crew_setup *setup, struct nic *nics, unsigned count);
+/* Once all are open: narrows the engines' table to the smallest card's, and gives that to each. */
+void rss_agree(struct engines_setup *setup, struct nic *nics, unsigned count);
 /* Judges the frames sampled so far, and asks the workers for a few more. */
 void rss_watch(struct nic *nic);
 struct rss_counts rss_counts(const struct nic *nic);

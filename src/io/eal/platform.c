@@ -75,13 +75,13 @@ static int worker_node(const struct platform_plan *plan, unsigned worker)
 
 static unsigned mbufs_a_worker(const struct platform *platform, const struct platform_plan *plan)
 {
-    struct crew_setup setup = platform->setup;
+    struct engines_setup setup = platform->setup;
 
     /* Engines that take turns on one thread leave nothing in the rings between them. */
     if (!plan->live)
         setup.workers = 1;
-    /* A cache fills to one and a half times its size. The host's courier has one too. */
-    return crew_worker_mbufs(&setup) + plan->held_mbufs + 4 * MBUF_CACHE;
+    /* A cache fills to one and a half times its size. The host thread has one too. */
+    return engines_worker_mbufs(&setup) + plan->held_mbufs + 4 * MBUF_CACHE;
 }
 
 static void divide(struct platform *platform, const struct platform_plan *plan,
@@ -101,46 +101,48 @@ static void divide(struct platform *platform, const struct platform_plan *plan,
         share->mbufs += mbufs;
         share->mbuf_bytes += mbufs * mbuf_size;
         share->table_bytes +=
-            crew_worker_bytes(&platform->setup, platform->needs) + SPARE_BYTES_A_WORKER;
+            engines_worker_bytes(&platform->setup, platform->needs) + SPARE_BYTES_A_WORKER;
     }
 }
 
-static void add_cards(struct patient *patient, const struct config_device *device)
+static void add_cards(struct requirements *requirements, const struct config_device *device)
 {
     for (size_t i = 0; i < config_part_count(device); i++) {
-        int node = machine_card_node(patient->root, config_part(device, i));
+        int node = machine_card_node(requirements->root, config_part(device, i));
 
         if (node >= 0)
-            patient->bytes[node] +=
-                CARD_BYTES + patient->config->workers.count * CARD_BYTES_A_WORKER;
+            requirements->bytes[node] +=
+                CARD_BYTES + requirements->config->workers.count * CARD_BYTES_A_WORKER;
     }
 }
 
-static struct patient patient_of(const struct platform_plan *plan, const struct share *shares)
+static struct requirements requirements_of(const struct platform_plan *plan,
+                                           const struct share *shares)
 {
-    struct patient patient = {.config = plan->config, .root = plan->live ? plan->root : ""};
+    struct requirements requirements = {.config = plan->config,
+                                        .root = plan->live ? plan->root : ""};
 
     for (int node = 0; node < NODES_MAX; node++)
         if (shares[node].workers)
-            patient.bytes[node] = RTE_ALIGN_CEIL(
+            requirements.bytes[node] = RTE_ALIGN_CEIL(
                 shares[node].table_bytes + shares[node].mbuf_bytes + DRIVER_BYTES, HUGE_PAGE);
     if (!plan->live)
-        return patient;
-    patient.bytes[machine_cpu_node(plan->root, plan->config->control.cpu)] += CONTROL_BYTES;
+        return requirements;
+    requirements.bytes[machine_cpu_node(plan->root, plan->config->control.cpu)] += CONTROL_BYTES;
     for (size_t i = 0; i < plan->config->ports.count; i++)
-        add_cards(&patient, &plan->config->ports.items[i].device);
-    return patient;
+        add_cards(&requirements, &plan->config->ports.items[i].device);
+    return requirements;
 }
 
 static bool choose_pages(struct platform *platform, const struct platform_plan *plan,
                          const struct share *shares, struct error *error)
 {
-    struct patient patient = patient_of(plan, shares);
+    struct requirements requirements = requirements_of(plan, shares);
     struct error lack;
 
     if (plan->hugepages == HUGEPAGES_OFF)
         return true;
-    platform->hugepages = doctor_finds_hugepages(&patient, &lack);
+    platform->hugepages = doctor_finds_hugepages(&requirements, &lack);
     if (!platform->hugepages && plan->hugepages == HUGEPAGES_REQUIRED)
         return fail(error, "`memory.hugepages` is required, but %s", lack.text);
     if (!platform->hugepages && plan->live)
@@ -235,13 +237,13 @@ static struct platform platform_for(const struct config *config)
                              .needs = config_needs(config)};
 }
 
-struct patient platform_patient(const struct platform_plan *plan)
+struct requirements platform_requirements(const struct platform_plan *plan)
 {
     struct platform platform = platform_for(plan->config);
     struct share shares[NODES_MAX] = {0};
 
     divide(&platform, plan, shares);
-    return patient_of(plan, shares);
+    return requirements_of(plan, shares);
 }
 
 bool platform_start(struct platform *platform, const struct platform_plan *plan,
@@ -262,9 +264,9 @@ bool platform_start(struct platform *platform, const struct platform_plan *plan,
 
 bool platform_provide(struct platform *platform, unsigned needs, struct error *error)
 {
-    const struct crew_setup *setup = &platform->setup;
-    size_t more = crew_worker_bytes(setup, platform->needs | needs) -
-                  crew_worker_bytes(setup, platform->needs);
+    const struct engines_setup *setup = &platform->setup;
+    size_t more = engines_worker_bytes(setup, platform->needs | needs) -
+                  engines_worker_bytes(setup, platform->needs);
     unsigned workers[NODES_MAX] = {0};
 
     /* The EAL takes further hugepages by itself. */

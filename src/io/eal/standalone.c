@@ -4,7 +4,7 @@ bool standalone_start(struct standalone *standalone, const struct platform_plan 
                       uint64_t seed, struct error *error)
 {
     struct host_facts facts = host_facts_offline();
-    struct crew_setup *setup = &standalone->platform.setup;
+    struct engines_setup *setup = &standalone->platform.setup;
     struct random random = {.key = {{seed, GOLDEN_RATIO_64}}};
 
     standalone->compiler = compiler_create(&facts);
@@ -14,8 +14,9 @@ bool standalone_start(struct standalone *standalone, const struct platform_plan 
     setup->secret.words[0] = random_next(&random);
     setup->secret.words[1] = random_next(&random);
     setup->offline = offline;
-    standalone->crew = crew_create(setup, error);
-    return standalone->crew && crew_provide(standalone->crew, standalone->snapshot->needs, error);
+    standalone->engines = engines_create(setup, error);
+    return standalone->engines &&
+           engines_provide(standalone->engines, standalone->snapshot->needs, error);
 }
 
 void standalone_stop(struct standalone *standalone)

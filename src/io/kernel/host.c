@@ -20,7 +20,7 @@ enum { BURSTS_MAX = 4 };
 struct host_port {
     char *name;   /* NULL if the port has no interface */
     int tap;      /* or -1 for virtio-user */
-    bool removed; /* by someone else; the courier notices */
+    bool removed; /* by someone else; the host thread notices */
     uint16_t virtio;
     struct host_routing routing;
 };

@@ -19,7 +19,7 @@ void host_follow(struct host *host, const struct snapshot *snapshot);
 /* Gives those that are up what they have lost since. */
 void host_mend(struct host *host);
 
-/* The rest are for the courier's thread. */
+/* The rest are for the host thread. */
 
 /* Each moves a bounded number of frames between a ring and the kernel. True if there were any. */
 bool host_deliver(struct host *host, struct rte_ring *to_host);

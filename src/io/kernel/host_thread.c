@@ -17,7 +17,7 @@ static bool carry(struct dataplane *dataplane)
     bool busy = false;
 
     for (unsigned i = 0; i < dataplane->platform.setup.workers; i++)
-        busy |= host_deliver(dataplane->host, dataplane->workers[i]->outlets[HOST_DEVICE].ring);
+        busy |= host_deliver(dataplane->host, dataplane->workers[i]->tx_targets[HOST_DEVICE].ring);
     if (!host_collect(dataplane->host, first->from_host))
         return busy;
     worker_wake(first);
@@ -31,34 +31,34 @@ static void *run(void *argument)
 
     /* For a cache of mbufs. It works without one too. */
     rte_thread_register();
-    while (__atomic_load_n(&dataplane->courier_runs, __ATOMIC_RELAXED)) {
+    while (__atomic_load_n(&dataplane->host_thread_runs, __ATOMIC_RELAXED)) {
         host_await(dataplane->host, pause_us);
         pause_us =
             carry(dataplane) ? PAUSE_MIN_US : RTE_MIN(pause_us * 5 / 4, (uint64_t)PAUSE_MAX_US);
-        __atomic_add_fetch(&dataplane->courier_turns, 1, __ATOMIC_RELAXED);
+        __atomic_add_fetch(&dataplane->host_thread_turns, 1, __ATOMIC_RELAXED);
     }
     rte_thread_unregister();
     return NULL;
 }
 
-bool courier_start(struct dataplane *dataplane, struct error *error)
+bool host_thread_start(struct dataplane *dataplane, struct error *error)
 {
     if (!dataplane->host)
         return true;
-    dataplane->courier_runs = true;
-    if (thread_start(&dataplane->courier, "weir-host", run, dataplane, error))
+    dataplane->host_thread_runs = true;
+    if (thread_start(&dataplane->host_thread, "weir-host", run, dataplane, error))
         return true;
-    dataplane->courier_runs = false;
+    dataplane->host_thread_runs = false;
     return false;
 }
 
 uint64_t dataplane_host_turns(const struct dataplane *dataplane)
 {
-    return __atomic_load_n(&dataplane->courier_turns, __ATOMIC_RELAXED);
+    return __atomic_load_n(&dataplane->host_thread_turns, __ATOMIC_RELAXED);
 }
 
-void courier_stop(struct dataplane *dataplane)
+void host_thread_stop(struct dataplane *dataplane)
 {
-    if (__atomic_exchange_n(&dataplane->courier_runs, false, __ATOMIC_RELAXED))
-        pthread_join(dataplane->courier, NULL);
+    if (__atomic_exchange_n(&dataplane->host_thread_runs, false, __ATOMIC_RELAXED))
+        pthread_join(dataplane->host_thread, NULL);
 }

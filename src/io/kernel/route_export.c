@@ -13,7 +13,7 @@
 #include "io/os/netlink.h"
 #include "io/os/tap.h"
 
-struct beacon {
+struct route_export {
     int tap;
     char name[IFNAMSIZ];
     unsigned interface;
@@ -51,55 +51,56 @@ void announcements_settle(struct announcements *announcements)
     announcements->count = kept;
 }
 
-static bool open_tap(struct beacon *beacon)
+static bool open_tap(struct route_export *route_export)
 {
-    char *name = beacon->name;
+    char *name = route_export->name;
 
     /* The kernel picks a free number, so the tap is never one that would outlast the process. */
-    beacon->tap = tap_open("weir-routes%d", TAP_ALONE);
-    if (beacon->tap < 0 || !tap_name(beacon->tap, name))
+    route_export->tap = tap_open("weir-routes%d", TAP_ALONE);
+    if (route_export->tap < 0 || !tap_name(route_export->tap, name))
         return false;
-    beacon->interface = if_nametoindex(name);
+    route_export->interface = if_nametoindex(name);
     netif_silence(name);
     return netif_change_flags(name, IFF_UP, 0);
 }
 
-struct beacon *beacon_open(uint32_t table, struct error *error)
+struct route_export *route_export_open(uint32_t table, struct error *error)
 {
-    struct beacon *beacon = xcalloc(1, sizeof(*beacon));
+    struct route_export *route_export = xcalloc(1, sizeof(*route_export));
 
-    beacon->table = table;
-    if (open_tap(beacon))
-        beacon->socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
-    if (beacon->socket)
-        return beacon;
+    route_export->table = table;
+    if (open_tap(route_export))
+        route_export->socket = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC);
+    if (route_export->socket)
+        return route_export;
     fail(error,
          "cannot create the tap that announces routes: %s. To do without it, set "
          "`announce: false`",
          tap_trouble(errno));
-    beacon_close(beacon);
+    route_export_close(route_export);
     return NULL;
 }
 
-void beacon_close(struct beacon *beacon)
+void route_export_close(struct route_export *route_export)
 {
-    if (beacon->socket)
-        mnl_socket_close(beacon->socket);
-    if (beacon->tap >= 0)
-        close(beacon->tap);
-    free(beacon->shown.items);
-    free(beacon);
+    if (route_export->socket)
+        mnl_socket_close(route_export->socket);
+    if (route_export->tap >= 0)
+        close(route_export->tap);
+    free(route_export->shown.items);
+    free(route_export);
 }
 
 /* Appends, so that another weir's route in the same table stays. */
-static bool request(const struct beacon *beacon, const struct announcement *route, uint16_t type)
+static bool request(const struct route_export *route_export, const struct announcement *route,
+                    uint16_t type)
 {
     struct netlink_buffer buffer = {0};
     uint16_t flags = type == RTM_NEWROUTE ? NLM_F_CREATE | NLM_F_APPEND : 0;
 
-    netlink_put_route(netlink_begin(&buffer, type, flags), &route->prefix, beacon->interface,
-                      beacon->table, route->metric);
-    return netlink_request(beacon->socket, &buffer);
+    netlink_put_route(netlink_begin(&buffer, type, flags), &route->prefix, route_export->interface,
+                      route_export->table, route->metric);
+    return netlink_request(route_export->socket, &buffer);
 }
 
 static bool holds(struct announcements settled, const struct announcement *route)
@@ -108,15 +109,15 @@ static bool holds(struct announcements settled, const struct announcement *route
 }
 
 /* Adds before it removes, so that a prefix whose metric changes is never absent. */
-void beacon_show(struct beacon *beacon, struct announcements wanted)
+void route_export_show(struct route_export *route_export, struct announcements wanted)
 {
-    struct announcements before = beacon->shown;
+    struct announcements before = route_export->shown;
     struct announcements now = {xcalloc(wanted.count, sizeof(*wanted.items)), 0};
 
     for (size_t i = 0; i < wanted.count; i++) {
         const struct announcement *route = &wanted.items[i];
 
-        if (holds(before, route) || request(beacon, route, RTM_NEWROUTE))
+        if (holds(before, route) || request(route_export, route, RTM_NEWROUTE))
             now.items[now.count++] = *route;
         else if (now.count == i)
             log_warning("cannot announce %s: %s", prefix_text(&route->prefix).text,
@@ -124,66 +125,66 @@ void beacon_show(struct beacon *beacon, struct announcements wanted)
     }
     for (size_t i = 0; i < before.count; i++)
         if (!holds(now, &before.items[i]))
-            request(beacon, &before.items[i], RTM_DELROUTE);
+            request(route_export, &before.items[i], RTM_DELROUTE);
     free(before.items);
-    beacon->shown = now;
+    route_export->shown = now;
 }
 
 /* The kernel drops a family whole, which its first shows. The others are tried in turn. */
-static bool has_lost_some(const struct beacon *beacon)
+static bool has_lost_some(const struct route_export *route_export)
 {
     bool tried[FAMILIES] = {0};
 
-    for (size_t i = 0; i < beacon->shown.count; i++) {
-        const struct announcement *route = &beacon->shown.items[i];
+    for (size_t i = 0; i < route_export->shown.count; i++) {
+        const struct announcement *route = &route_export->shown.items[i];
         bool *once = &tried[addr_family(&route->prefix.addr)];
 
-        if ((!*once || i == beacon->mendings % beacon->shown.count) &&
-            request(beacon, route, RTM_NEWROUTE))
+        if ((!*once || i == route_export->mendings % route_export->shown.count) &&
+            request(route_export, route, RTM_NEWROUTE))
             return true;
         *once = true;
     }
     return false;
 }
 
-static bool replace_tap(struct beacon *beacon)
+static bool replace_tap(struct route_export *route_export)
 {
-    bool had_one = beacon->tap >= 0;
+    bool had_one = route_export->tap >= 0;
 
     if (had_one)
-        close(beacon->tap);
-    if (open_tap(beacon))
+        close(route_export->tap);
+    if (open_tap(route_export))
         return true;
     if (had_one)
         log_error("the tap that announces routes is gone, and cannot be created again: %s",
                   tap_trouble(errno));
-    if (beacon->tap >= 0)
-        close(beacon->tap);
-    beacon->tap = -1;
+    if (route_export->tap >= 0)
+        close(route_export->tap);
+    route_export->tap = -1;
     return false;
 }
 
-void beacon_mend(struct beacon *beacon, struct announcements wanted)
+void route_export_mend(struct route_export *route_export, struct announcements wanted)
 {
-    bool is_gone = !tap_name(beacon->tap, beacon->name);
+    bool is_gone = !tap_name(route_export->tap, route_export->name);
 
-    beacon->mendings++;
-    if ((is_gone && !replace_tap(beacon)) || !netif_is_here(beacon->name))
+    route_export->mendings++;
+    if ((is_gone && !replace_tap(route_export)) || !netif_is_here(route_export->name))
         return;
 
-    bool was_down = !netif_is_up(beacon->name);
+    bool was_down = !netif_is_up(route_export->name);
 
-    if (!netif_change_flags(beacon->name, IFF_UP, 0) ||
-        !(is_gone || was_down || has_lost_some(beacon)))
+    if (!netif_change_flags(route_export->name, IFF_UP, 0) ||
+        !(is_gone || was_down || has_lost_some(route_export)))
         return;
-    log_warning("table %u had lost announced routes, which are put back", beacon->table);
-    for (size_t i = 0; i < beacon->shown.count; i++)
-        request(beacon, &beacon->shown.items[i], RTM_NEWROUTE);
+    log_warning("table %u had lost announced routes, which are put back", route_export->table);
+    for (size_t i = 0; i < route_export->shown.count; i++)
+        request(route_export, &route_export->shown.items[i], RTM_NEWROUTE);
     /* Those that could not be shown in the meantime. */
-    beacon_show(beacon, wanted);
+    route_export_show(route_export, wanted);
 }
 
-struct announcements beacon_shown(const struct beacon *beacon)
+struct announcements route_export_shown(const struct route_export *route_export)
 {
-    return beacon->shown;
+    return route_export->shown;
 }

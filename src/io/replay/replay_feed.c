@@ -12,7 +12,7 @@ static uint64_t now_ms(const struct replay *replay)
 
 static struct engine *engine_of(const struct replay *replay, unsigned worker)
 {
-    return crew_engine(replay->engines.crew, worker);
+    return engines_at(replay->engines.engines, worker);
 }
 
 static unsigned worker_count(const struct replay *replay)
@@ -82,7 +82,7 @@ static uint64_t unclaimed(const struct replay *replay)
 {
     struct counters sum;
 
-    crew_counters(replay->engines.crew, &sum);
+    engines_counters(replay->engines.engines, &sum);
     return sum.drops[DROP_NO_FLOW] + sum.drops[DROP_NO_RULE] + sum.drops[DROP_FILTERED] +
            sum.drops[DROP_BAD_ADDRESS];
 }
@@ -120,42 +120,42 @@ static void give_burst(struct replay *replay)
 }
 
 /* A card hashes the ports of whole TCP and UDP packets, and only the addresses of the rest. */
-static unsigned choose_worker(struct replay *replay, const struct glance *glance)
+static unsigned choose_worker(struct replay *replay, const struct dissection *dissection)
 {
-    struct tuple tuple = glance->tuple;
+    struct tuple tuple = dissection->tuple;
 
     if (replay->options->spray)
         return hash_scale(random_next(&replay->spray), worker_count(replay));
-    if (!glance->has_addresses || glance->ether_type == ETHERTYPE_ARP)
+    if (!dissection->has_addresses || dissection->ether_type == ETHERTYPE_ARP)
         return 0;
-    if (!glance->has_ports)
+    if (!dissection->has_ports)
         tuple.protocol = IPPROTO_NONE;
     return ownership_of(&replay->ownership, &tuple);
 }
 
 /* PORT_NONE if `auto` finds no route back to the source. */
 static uint32_t choose_port(const struct replay *replay, const struct source *source,
-                            const struct glance *glance)
+                            const struct dissection *dissection)
 {
     const struct snapshot *snapshot = replay->engines.snapshot;
 
     if (source->port != PORT_NONE)
         return source->port;
-    if (!glance->has_addresses)
+    if (!dissection->has_addresses)
         return snapshot->devices[0].port;
 
-    const struct route *route = snapshot_route(snapshot, &glance->tuple.src);
+    const struct route *route = snapshot_route(snapshot, &dissection->tuple.src);
 
     return route ? route->port : PORT_NONE;
 }
 
 /* Whether it would be a reply, had weir's part been played by whatever was there at the time. */
-static bool may_be_foreign_reply(const struct snapshot *snapshot, const struct glance *glance,
-                                 uint32_t port)
+static bool may_be_foreign_reply(const struct snapshot *snapshot,
+                                 const struct dissection *dissection, uint32_t port)
 {
-    const struct tuple *tuple = &glance->tuple;
+    const struct tuple *tuple = &dissection->tuple;
 
-    if (!glance->has_addresses || glance->ether_type == ETHERTYPE_ARP)
+    if (!dissection->has_addresses || dissection->ether_type == ETHERTYPE_ARP)
         return false;
 
     const struct site *site = snapshot_site(snapshot, &tuple->src);
@@ -195,12 +195,12 @@ static enum drop obstacle(const struct replay *replay, const struct captured *pa
     return packet->original_size > mtu + 2 * VLAN_TAG_SIZE ? DROP_OVER_MTU : DROP_NONE;
 }
 
-static void lose(struct replay *replay, const struct source *source, const struct glance *glance,
-                 enum drop reason)
+static void lose(struct replay *replay, const struct source *source,
+                 const struct dissection *dissection, enum drop reason)
 {
     give_burst(replay);
     advance(replay, source->packet.time_ns);
-    trace_loss(replay, source, glance, reason);
+    trace_loss(replay, source, dissection, reason);
     engine_count_lost(engine_of(replay, 0), reason);
 }
 
@@ -216,11 +216,11 @@ static void join_burst(struct replay *replay, unsigned device, uint64_t time_ns)
     burst->device = device;
 }
 
-static void take(struct replay *replay, const struct source *source, const struct glance *glance,
-                 uint32_t port)
+static void take(struct replay *replay, const struct source *source,
+                 const struct dissection *dissection, uint32_t port)
 {
     const struct port_options *options = &replay->engines.snapshot->ports[port].options;
-    unsigned worker = choose_worker(replay, glance);
+    unsigned worker = choose_worker(replay, dissection);
     struct burst *burst = &replay->burst;
 
     join_burst(replay, options->device, source->packet.time_ns);
@@ -228,12 +228,12 @@ static void take(struct replay *replay, const struct source *source, const struc
     struct rte_mbuf *frame = rte_pktmbuf_alloc(replay->engines.platform.setup.worker[worker].mbufs);
 
     if (!frame) {
-        lose(replay, source, glance, DROP_NO_BUFFER);
+        lose(replay, source, dissection, DROP_NO_BUFFER);
         return;
     }
-    fill(frame, &source->packet, glance->vlan ? 0 : options->vlan);
+    fill(frame, &source->packet, dissection->vlan ? 0 : options->vlan);
     trace_arrival(replay, source, frame);
-    burst->foreign_replies += may_be_foreign_reply(replay->engines.snapshot, glance, port);
+    burst->foreign_replies += may_be_foreign_reply(replay->engines.snapshot, dissection, port);
     burst->workers[burst->count] = worker;
     burst->frames[burst->count++] = frame;
 }
@@ -241,17 +241,17 @@ static void take(struct replay *replay, const struct source *source, const struc
 static void feed(struct replay *replay, const struct source *source)
 {
     const struct captured *packet = &source->packet;
-    struct glance glance =
-        glance_at(ntohs(packet->header.ether_type), packet->payload, packet->size);
-    uint32_t port = choose_port(replay, source, &glance);
+    struct dissection dissection =
+        dissect(ntohs(packet->header.ether_type), packet->payload, packet->size);
+    uint32_t port = choose_port(replay, source, &dissection);
     enum drop reason = obstacle(replay, packet, port);
 
     if (port != PORT_NONE)
         replay->sinks[port].received++;
     if (reason == DROP_NONE)
-        take(replay, source, &glance, port);
+        take(replay, source, &dissection, port);
     else
-        lose(replay, source, &glance, reason);
+        lose(replay, source, &dissection, reason);
 }
 
 static void read_ahead(struct replay *replay, struct source *source)

@@ -62,7 +62,7 @@ void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf 
     const struct snapshot *snapshot = replay->engines.snapshot;
     const uint8_t *bytes = rte_pktmbuf_mtod(frame, const uint8_t *);
     uint32_t port =
-        device_port(&snapshot->devices[device], glance_at_frame(bytes, frame->data_len).vlan);
+        device_port(&snapshot->devices[device], dissect_frame(bytes, frame->data_len).vlan);
     struct sink *sink = &replay->sinks[port == PORT_NONE ? snapshot->devices[device].port : port];
     uint64_t fraction = replay->now_ns % NANOSECONDS;
     struct pcap_pkthdr record = {
@@ -86,7 +86,7 @@ void record_flush(struct replay *replay)
 static bool write_stats(const struct replay *replay, struct error *error)
 {
     char *path = xasprintf("%s/stats.json", replay->options->directory);
-    json_t *stats = stats_json(replay->engines.crew, replay->config, replay->engines.snapshot);
+    json_t *stats = stats_json(replay->engines.engines, replay->config, replay->engines.snapshot);
     FILE *file = fopen(path, "we");
     bool written = file && json_dumpf(stats, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
 
@@ -156,7 +156,7 @@ void print_summary(const struct replay *replay)
 {
     struct counters sum;
 
-    crew_counters(replay->engines.crew, &sum);
+    engines_counters(replay->engines.engines, &sum);
     printf("%s%-16s %10s %10s\n", replay->options->trace ? "\n" : "", "PORT", "IN", "OUT");
     for (size_t i = 0; i < replay->config->ports.count; i++)
         printf("%-16s %10" PRIu64 " %10" PRIu64 "\n", replay->config->ports.items[i].name,

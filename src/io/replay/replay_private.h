@@ -72,4 +72,4 @@ void trace_arrival(const struct replay *replay, const struct source *source,
                    struct rte_mbuf *frame);
 /* For a packet that never reaches an engine. */
 void trace_loss(const struct replay *replay, const struct source *source,
-                const struct glance *glance, enum drop reason);
+                const struct dissection *dissection, enum drop reason);

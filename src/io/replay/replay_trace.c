@@ -38,13 +38,14 @@ static void observe(void *context, const struct observation *seen)
 {
     struct replay *replay = context;
     struct origin *origin = origin_of(replay, seen->frame);
-    struct glance glance =
-        glance_at_frame(rte_pktmbuf_mtod(seen->frame, const uint8_t *), seen->frame->data_len);
+    struct dissection dissection =
+        dissect_frame(rte_pktmbuf_mtod(seen->frame, const uint8_t *), seen->frame->data_len);
 
     if (seen->event == PACKET_GENERATED)
         *origin = (struct origin){MADE_BY_WEIR, ++replay->generated};
     print_origin(replay, *origin);
-    narrate(stdout, replay->engines.snapshot, crew_size(replay->engines.crew), seen, &glance);
+    trace_text(stdout, replay->engines.snapshot, engines_count(replay->engines.engines), seen,
+               &dissection);
     putchar('\n');
 }
 
@@ -59,8 +60,8 @@ bool trace_start(struct replay *replay, struct error *error)
     replay->origin_offset = rte_mbuf_dynfield_register(&field);
     if (replay->origin_offset < 0)
         return fail(error, "packet buffers have no room for what --trace notes");
-    for (unsigned worker = 0; worker < crew_size(replay->engines.crew); worker++)
-        engine_observe(crew_engine(replay->engines.crew, worker), observe, replay);
+    for (unsigned worker = 0; worker < engines_count(replay->engines.engines); worker++)
+        engine_observe(engines_at(replay->engines.engines, worker), observe, replay);
     return true;
 }
 
@@ -71,10 +72,10 @@ void trace_arrival(const struct replay *replay, const struct source *source, str
 }
 
 void trace_loss(const struct replay *replay, const struct source *source,
-                const struct glance *glance, enum drop reason)
+                const struct dissection *dissection, enum drop reason)
 {
     if (!replay->options->trace)
         return;
     print_origin(replay, next_of(replay, source));
-    printf("dropped as %s: %s\n", drop_name(reason), glance_text(glance).text);
+    printf("dropped as %s: %s\n", drop_name(reason), dissection_text(dissection).text);
 }
