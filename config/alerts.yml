@@ -14,10 +14,10 @@ groups:
         labels: {severity: critical}
         annotations: {summary: "Packets are dropped as {{ $labels.reason }}. Run `weirctl drops`."}
       - alert: WeirPoolAddressFull
-        expr: weir_pool_address_full == 1
+        expr: weir_pool_full_addresses > 0
         for: 5m
         labels: {severity: warning}
-        annotations: {summary: "{{ $labels.address }} of pool {{ $labels.pool }} has no port to spare."}
+        annotations: {summary: "Pool {{ $labels.pool }} has an address with no port to spare."}
       - alert: WeirFlowTableFilling
         expr: (weir_flows - weir_flows_closed) / weir_flows_capacity > 0.8
         for: 5m

@@ -440,5 +440,7 @@ def test_a_full_address_is_named_and_a_pool_has_its_true_size(lab, office):
     assert [(pool["size"], pool["full"]) for pool in weir.ctl("pools")["pools"]] == [
         (20, [full]), (64512 - (last - first + 1), [])]
     assert f"full: {full}" in weir.text("drops") and full in weir.text("pools").split()
-    assert f'weir_pool_address_full{{pool="public4",address="{full}"}} 1' in curl(
-        lab.gateway, "127.0.0.1", "/metrics", 9480).decode()
+    assert {f'weir_pool_address_full{{pool="public4",address="{full}"}} 1',
+            'weir_pool_full_addresses{pool="public4"} 1',
+            'weir_pool_full_addresses{pool="public6"} 0'} <= set(
+        curl(lab.gateway, "127.0.0.1", "/metrics", 9480).decode().splitlines())

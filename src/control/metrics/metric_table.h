@@ -43,6 +43,7 @@
     X(RSS_MISPLACED, "port_rss_misplaced_total", counter, "Samples that were on the wrong one.") \
     X(POOL_USED, "pool_ports_in_use", gauge, "Ports that flows and mappings hold.")              \
     X(POOL_SIZE, "pool_ports", gauge, "The ports that it can hand out.")                         \
+    X(POOL_FULL_COUNT, "pool_full_addresses", gauge, "Addresses that ran out lately.")           \
     X(POOL_FULL, "pool_address_full", gauge, "1 for an address that ran out lately.")            \
     X(CLUSTER_IN_SYNC, "cluster_in_sync", gauge, "1 once the node has its flows.")               \
     X(CLUSTER_EVENTS, "cluster_events_total", counter, "Copies, questions and refusals.")        \
