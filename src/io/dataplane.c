@@ -263,6 +263,16 @@ void dataplane_call(struct dataplane *dataplane, unsigned worker,
         function(dataplane->workers[worker]->engine, argument);
 }
 
+bool dataplane_try_call(struct dataplane *dataplane, unsigned worker,
+                        void (*function)(struct engine *engine, void *argument), void *argument)
+{
+    if (dataplane->running)
+        return worker_try_call(dataplane->workers[worker],
+                               &(struct worker_call){function, argument});
+    dataplane_call(dataplane, worker, function, argument);
+    return true;
+}
+
 void dataplane_device_status(struct dataplane *dataplane, unsigned device,
                              struct device_status *status)
 {

@@ -61,8 +61,9 @@ static void watch_link(struct dataplane *dataplane, struct nic *nic)
         nic->rounds_up = 0;
     set_link(nic, up);
     for (size_t i = 0; up && i < ARRAY_SIZE(announced_after_seconds); i++)
-        if (nic->rounds_up == announced_after_seconds[i] * ROUNDS_A_SECOND)
-            dataplane_call(dataplane, 0, announce, nic);
+        if (nic->rounds_up == announced_after_seconds[i] * ROUNDS_A_SECOND &&
+            !dataplane_try_call(dataplane, 0, announce, nic))
+            return;
     nic->rounds_up += nic->rounds_up < UINT_MAX;
 }
 

@@ -163,11 +163,13 @@ static bool answer_call(struct worker *worker)
 {
     const struct worker_call *call = __atomic_load_n(&worker->call, __ATOMIC_ACQUIRE);
 
+    /* Whoever takes it first, this or a caller that gives up, decides whether it runs. */
+    if (unlikely(call))
+        call = __atomic_exchange_n(&worker->call, NULL, __ATOMIC_ACQUIRE);
     if (likely(!call))
         return false;
     call->function(worker->engine, call->argument);
     flush(worker);
-    __atomic_store_n(&worker->call, NULL, __ATOMIC_RELAXED);
     sem_post(&worker->answered);
     return true;
 }
@@ -262,10 +264,31 @@ void worker_wake(struct worker *worker)
         sem_post(&worker->alarm);
 }
 
+static void await_answer(struct worker *worker)
+{
+    while (sem_wait(&worker->answered) != 0)
+        continue; /* a signal came */
+}
+
 void worker_call(struct worker *worker, const struct worker_call *call)
 {
     __atomic_store_n(&worker->call, call, __ATOMIC_RELEASE);
     worker_wake(worker);
-    while (sem_wait(&worker->answered) != 0)
-        continue; /* a signal came */
+    await_answer(worker);
+}
+
+bool worker_try_call(struct worker *worker, const struct worker_call *call)
+{
+    enum { PATIENCE_NS = 10000000, SECOND_NS = 1000000000 };
+    uint64_t until_ns = clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
+
+    __atomic_store_n(&worker->call, call, __ATOMIC_RELEASE);
+    worker_wake(worker);
+    if (sem_clockwait(&worker->answered, CLOCK_MONOTONIC,
+                      &(struct timespec){until_ns / SECOND_NS, until_ns % SECOND_NS}) == 0)
+        return true;
+    if (__atomic_exchange_n(&worker->call, NULL, __ATOMIC_RELAXED))
+        return false;
+    await_answer(worker);
+    return true;
 }

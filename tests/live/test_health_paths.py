@@ -2,6 +2,7 @@
 
 import signal
 import socket
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -305,3 +306,12 @@ def test_a_backend_that_changes_its_mac_in_silence_keeps_its_connections(lab):
         for address in (site.lan.address(4, 1), site.local[4])))
     wait_for(lambda: backends(weir)[0]["check"]["passes"] > passes + 3, "further passes")
     assert all(ask(each) == b"hello" for each in connections)
+
+
+def test_the_control_core_answers_while_a_worker_is_stalled_after_a_link_has_come_up(lab):
+    """The announcements of a new link are repeated 4 s later, and each is the worker's to send."""
+    weir = Site(lab).weir()
+    weir.text("neighbors")  # by its answer, the worker has had its first turns
+    with frozen(weir, "weir-worker-0"):
+        time.sleep(4.5)
+        assert "ports:" in weir.text("config", "show")

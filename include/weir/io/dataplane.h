@@ -36,6 +36,10 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 /* Runs the function on the worker's thread between two bursts, and waits for it. */
 void dataplane_call(struct dataplane *dataplane, unsigned worker,
                     void (*function)(struct engine *engine, void *argument), void *argument);
+/* For what recurs. False if the worker does not start it at once: the control core must not stall.
+ */
+bool dataplane_try_call(struct dataplane *dataplane, unsigned worker,
+                        void (*function)(struct engine *engine, void *argument), void *argument);
 
 /* While the workers run, the control core looks after the devices this often. */
 enum { DATAPLANE_ROUND_MS = 100 };

@@ -49,7 +49,7 @@ struct worker {
     struct rte_ring *from_host; /* or NULL */
     unsigned rx_source_count, relay_count;
     uint64_t pulsed; /* a bit for each device whose driver needs bursts even with nothing to send */
-    const struct worker_call *call; /* set while the control core waits */
+    const struct worker_call *call; /* set until the worker takes it */
 
     uint64_t now_ms, clock_due;
     uint64_t busy_cycles, total_cycles;
@@ -75,6 +75,7 @@ bool worker_turn(struct worker *worker, uint64_t cycles);
 /* Takes a worker's turns until the shared state says stop. For rte_eal_remote_launch(). */
 int worker_run(void *argument);
 
-/* These two are for the control core. */
+/* These are for the control core. */
 void worker_wake(struct worker *worker);
 void worker_call(struct worker *worker, const struct worker_call *call);
+bool worker_try_call(struct worker *worker, const struct worker_call *call);

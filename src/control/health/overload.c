@@ -1,7 +1,6 @@
 #include "overload.h"
 
 #include <sys/param.h>
-#include <unistd.h>
 
 #include "weir/base/alloc.h"
 #include "weir/engine/inspect.h"
@@ -12,8 +11,6 @@ enum {
     /* One packet in this many. With less, `fall` checks in a row are hardly ever lost. */
     LOSS_SHARE = 16,
     SPOILING_SHARE = 4,
-    TURN_LOOKS = 50,
-    TURN_LOOK_US = 100,
 };
 
 /* Drops that may hit a check, whichever port the load comes from. */
@@ -92,16 +89,4 @@ bool overload_spoiled(const struct overload *overload, unsigned device, uint64_t
     return covers_much(overload->stall, since_ms, now_ms) ||
            covers_much(overload->engines.period, since_ms, now_ms) ||
            covers_much(overload->devices[device].period, since_ms, now_ms);
-}
-
-bool worker_is_turning(const struct dataplane *dataplane, unsigned worker)
-{
-    uint64_t before = dataplane_worker_progress(dataplane, worker).cycles;
-
-    for (unsigned looks = 0; looks < TURN_LOOKS; looks++) {
-        usleep(TURN_LOOK_US);
-        if (dataplane_worker_progress(dataplane, worker).cycles != before)
-            return true;
-    }
-    return false;
 }

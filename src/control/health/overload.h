@@ -24,6 +24,3 @@ void overload_sample(struct overload *overload, struct dataplane *dataplane, uns
 /* Whether it took up much of the time since `since_ms`, for packets through the device. */
 bool overload_spoiled(const struct overload *overload, unsigned device, uint64_t since_ms,
                       uint64_t now_ms);
-
-/* Waits a moment for the worker to end a turn. */
-bool worker_is_turning(const struct dataplane *dataplane, unsigned worker);

@@ -230,11 +230,8 @@ static bool query_neighbors(struct paths *paths)
     while (paths->silent_host_count)
         *APPEND(queries) = paths->silent_hosts[--paths->silent_host_count];
 
-    /* A call to a stalled worker would stall the control core with it. */
-    bool made = !queries.count || worker_is_turning(paths->dataplane, 0);
+    bool made = !queries.count || dataplane_try_call(paths->dataplane, 0, run_queries, &queries);
 
-    if (made && queries.count)
-        dataplane_call(paths->dataplane, 0, run_queries, &queries);
     for (size_t i = 0; made && i < queries.count; i++) {
         const struct neighbor_query *query = &queries.items[i];
 
