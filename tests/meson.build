@@ -1,50 +1,50 @@
 # Each NAME is tests/unit/test_NAME.c. One name a line, sorted.
 unit_tests = [
   'address',
-  'attack',
-  'call',
-  'cards',
+  'bpf_filter',
   'carry_over',
   'compile',
   'config_edit',
   'config_load',
   'cookie',
-  'filter',
+  'flow_rules',
   'health',
   'health_http',
   'health_turns',
   'health_verdict',
   'keyed_hash',
+  'nic_drivers',
   'ownership',
-  'pool_sharing',
+  'pool_overlap',
   'prefix_table',
   'recompile',
+  'rpc_call',
   'schedule',
   'scrape_deadlines',
-  'steering',
+  'syn_flood_detect',
   'watchdog',
 ]
 
-# These use tests/rig, and no layer above config.
-rig_tests = [
+# Each NAME is tests/engine/test_NAME.c. These use tests/rig, and no layer above config.
+engine_tests = [
   'checksum',
   'class_cache',
   'client_address',
   'collisions',
-  'copies',
   'engine',
   'faults',
-  'lifetime',
+  'flow_life',
+  'leaks',
   'model',
   'model_changes',
   'neighbors',
   'old_connections',
+  'pending_limits',
   'port_search',
-  'storm',
-  'storm_leaks',
+  'random_traffic',
+  'sync',
   'tag_index',
   'unanswered',
-  'waiting',
 ]
 
 subdir('rig')
@@ -54,10 +54,11 @@ foreach layer : ['control', 'io', 'config', 'engine', 'flow', 'policy', 'net']
   test_dependencies += get_variable(layer, [])
 endforeach
 
-foreach name : unit_tests + rig_tests
-  program = executable('test_' + name, 'unit/test_' + name + '.c',
-    dependencies: name in rig_tests ? rig : test_dependencies)
-  test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 300)
+foreach name : unit_tests + engine_tests
+  suite = name in engine_tests ? 'engine' : 'unit'
+  program = executable('test_' + name, suite / 'test_' + name + '.c',
+    dependencies: name in engine_tests ? rig : test_dependencies)
+  test(name, program, suite: suite, workdir: meson.project_source_root(), timeout: 300)
 endforeach
 
 executable('rewrite_config', 'rewrite_config.c', dependencies: config)

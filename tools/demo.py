@@ -1,4 +1,4 @@
-"""The scenes of tools/demo, which checks the arguments, installs and builds before it runs this."""
+"""The scenarios of tools/demo, which installs and builds before it runs this."""
 
 import os
 import signal
@@ -11,17 +11,17 @@ from dataclasses import dataclass
 from lab import (FAMILIES, VIP, Host, Lab, Office, Site, UdpServer, Weir, curl, exit_on_signals,
                  nginx, program)
 from lab.cluster import SHARES, Cluster
-from lab.crowd import Crowd
+from lab.failover_scenario import failover_scenario
 from lab.flood import Flood, forged_route
-from lab.ordeal import ordeal
+from lab.long_connections import LongConnections
 from lab.traffic import ask, url
 
 FLOOD_SYNS, FLOOD_RATE = 100_000, 20_000
 
 
 @dataclass
-class Stage:
-    """What a scene leaves for the user to try."""
+class Running:
+    """What a scenario leaves for the user to try."""
     weir: Weir
     client: Host
     address: str
@@ -45,7 +45,7 @@ def control(weir: Weir, *commands: str) -> None:
         show(f"$ weirctl {command}", weir.text(command))
 
 
-def balance(lab: Lab) -> Stage:
+def balance(lab: Lab) -> Running:
     say("client --- wan --- weir (2 workers) --- lan --- server1, server2 (nginx)")
     site = Site(lab, servers=2)
     for server in site.servers:
@@ -58,10 +58,10 @@ def balance(lab: Lab) -> Stage:
     say("In FULLNAT the servers see an address from weir's pool, so they need no route back:")
     fetch(site.client, VIP[4], "/peer")
     control(weir, "services", "flows", "stats")
-    return Stage(weir, site.client, VIP[4])
+    return Running(weir, site.client, VIP[4])
 
 
-def gateway(lab: Lab) -> Stage:
+def gateway(lab: Lab) -> Running:
     say("pc1, pc2 --- lan --- weir (2 workers) --- wan --- remote (nginx), stranger")
     office = Office(lab)
     nginx(office.remote)
@@ -81,10 +81,10 @@ def gateway(lab: Lab) -> Stage:
     office.stranger.udp(4).sendto(b"hello", echo.peers[-1])
     weir.wait_for_drop("filtered")
     control(weir, "drops", "flows", "pools")
-    return Stage(weir, office.pc1, remote)
+    return Running(weir, office.pc1, remote)
 
 
-def flood(lab: Lab) -> Stage:
+def flood(lab: Lab) -> Running:
     say("client, flooder --- wan --- weir (synproxy: always) --- lan --- server1, server2 (nginx)")
     site = Site(lab, servers=2)
     flooder = lab.host("flooder", site.wan, 66)
@@ -105,10 +105,10 @@ def flood(lab: Lab) -> Stage:
     opened = sum(server.counter("TcpPassiveOpens") for server in site.servers)
     say(f"All {answers.total()} requests succeeded, and the servers saw {opened} connections.")
     control(weir, "stats")
-    return Stage(weir, site.client, VIP[4])
+    return Running(weir, site.client, VIP[4])
 
 
-def cluster(lab: Lab) -> Stage:
+def cluster(lab: Lab) -> Running:
     say("client --- router (ECMP, BIRD) --- server1, server2\n"
         "             |\n"
         "          a, b, c (weir with 1, 2 and 3 workers, and BIRD)")
@@ -116,42 +116,42 @@ def cluster(lab: Lab) -> Stage:
     for server in nodes.servers:
         nginx(server)
     nodes.add_service("web", 4, 80, 80)
-    crowd = Crowd(nodes.client)
+    connections = LongConnections(nodes.client)
     say("After each event: where the router sends the service and each node's pool addresses, and\n"
         "how many connections have since had a new message echoed correctly.\n")
     row = "  {:<8} {:<7} {:<7} {:<7} {:>11}  {}".format
     print(row("service", *(f"{node}'s" for node in SHARES), "connections", "event"))
-    for event, serving in ordeal(nodes, crowd):
+    for event, serving in failover_scenario(nodes, connections):
         nodes.settle_on(serving)
         routes = nodes.routes()
-        print(row(routes[VIP[4]], *(routes[share[0]] for share in SHARES.values()), crowd.check(),
-                  event), flush=True)
-    crowd.stop()
-    say(f"{len(crowd.broken)} of {len(crowd.talkers):,} connections broke. On node a:")
+        print(row(routes[VIP[4]], *(routes[share[0]] for share in SHARES.values()),
+                  connections.check(), event), flush=True)
+    connections.stop()
+    say(f"{len(connections.broken)} of {len(connections.by_fd):,} connections broke. On node a:")
     control(nodes.weirs["a"], "announcements", "cluster")
-    return Stage(nodes.weirs["a"], nodes.client, VIP[4])
+    return Running(nodes.weirs["a"], nodes.client, VIP[4])
 
 
-def stay(stage: Stage) -> None:
+def stay(running: Running) -> None:
     say("Everything stays up until Ctrl-C. In another terminal, try:")
-    print(f"  sudo ip netns exec {stage.client.netns} curl {url(stage.address)}\n"
-          f"  sudo {program('weirctl')} -s {stage.weir.socket} flows\n"
-          f"  sudoedit {stage.weir.file}    # then weirctl's `reload`", flush=True)
+    print(f"  sudo ip netns exec {running.client.netns} curl {url(running.address)}\n"
+          f"  sudo {program('weirctl')} -s {running.weir.socket} flows\n"
+          f"  sudoedit {running.weir.file}    # then weirctl's `reload`", flush=True)
     try:
         signal.pause()
     except KeyboardInterrupt:
         pass
 
 
-def main(scene: str, *options: str) -> int:
+def main(scenario: str, *options: str) -> int:
     exit_on_signals()
     status = 0
     try:
         with Lab() as lab:
-            scenes = {"balance": balance, "gateway": gateway, "flood": flood, "cluster": cluster}
-            stage = scenes[scene](lab)
+            scenarios = {"balance": balance, "gateway": gateway, "flood": flood, "cluster": cluster}
+            running = scenarios[scenario](lab)
             if "--stay" in options:
-                stay(stage)
+                stay(running)
     except BrokenPipeError:
         os._exit(128 + signal.SIGPIPE)  # a normal exit would flush stdout and fail again
     except KeyboardInterrupt:

@@ -1,14 +1,13 @@
-/* The first byte picks a storm's weather, and the rest make its choices: see rig/storm.h. */
+/* Random traffic (rig/random_traffic.h) whose conditions and choices come from the input. */
 #include "weir/policy/schedule.h"
 
 #include "fuzz.h"
-#include "rig/storm.h"
+#include "rig/random_traffic.h"
 
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap dictates these names. */
 __typeof__(schedule_build) __real_schedule_build, __wrap_schedule_build;
 
-/* Every storm begins with the same Maglev tables, so it shares the first one's as a reload would.
- */
+/* Every run begins with the same Maglev tables, so it shares the first one's as a reload would. */
 struct schedule *__wrap_schedule_build(const struct service *service, struct schedule *previous)
 {
     static struct schedule *first[SERVICE_IDS_MAX];
@@ -41,15 +40,16 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!size)
         return 0;
 
-    struct weather weather = {.workers = 1 + data[0] / 16 % 3,
-                              .online = data[0] & 1,
-                              .cramped = data[0] & 2,
-                              .damages = data[0] & 4,
-                              .start_ms = data[0] & 8 ? (1ULL << 32) - 300 : 0};
-    struct storm *storm = storm_start(&weather, (struct dice){.bytes = data + 1, .left = size - 1});
+    struct conditions conditions = {.workers = 1 + data[0] / 16 % 3,
+                                    .online = data[0] & 1,
+                                    .cramped = data[0] & 2,
+                                    .damages = data[0] & 4,
+                                    .start_ms = data[0] & 8 ? (1ULL << 32) - 300 : 0};
+    struct traffic *traffic =
+        traffic_start(&conditions, (struct rng){.bytes = data + 1, .left = size - 1});
 
-    while (storm->dice.left)
-        storm_step(storm);
-    storm_stop(storm);
+    while (traffic->rng.left)
+        traffic_step(traffic);
+    traffic_stop(traffic);
     return 0;
 }

@@ -1,14 +1,14 @@
 /*
- * Frames byte for byte, where a storm's hosts only damage sound ones. They go through a storm's
- * twin boxes under all its checks, and to the reader behind traces and samples of RSS. An input is
- * a list of frames with "NEXT" between them, each after a byte that says how it arrives.
+ * Frames byte for byte, where random traffic only damages sound ones. They go through its
+ * differential pair under all its checks, and to the reader behind traces and samples of RSS. An
+ * input is a list of frames with "NEXT" between them, each after a byte that says how it arrives.
  */
 #include <sanitizer/lsan_interface.h>
 
 #include "weir/io/dissect.h"
 
 #include "fuzz.h"
-#include "rig/storm.h"
+#include "rig/random_traffic.h"
 
 enum rx_packet {
     ON_WAN = 1,
@@ -23,7 +23,7 @@ enum rx_packet {
 enum { ANSWERS_IN_A_ROUND = 3, FRAMES_MAX = 64 };
 
 static const char separator[] = {'N', 'E', 'X', 'T'};
-static struct storm *storm;
+static struct traffic *traffic;
 
 int LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 {
@@ -31,10 +31,10 @@ int LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
     setenv("CMOCKA_TEST_ABORT", "1", 1);
     /* The search for leaks does not look into the mapped tables that hold the others. */
     __lsan_disable();
-    /* One for all inputs, as a start costs far more than one of them. Every roll is zero. */
-    storm = storm_start(
-        &(struct weather){.workers = 2, .online = true, .cramped = true, .damages = true},
-        (struct dice){.bytes = (const uint8_t *)""});
+    /* One for all inputs, as a start costs far more than one of them. Every draw is zero. */
+    traffic = traffic_start(
+        &(struct conditions){.workers = 2, .online = true, .cramped = true, .damages = true},
+        (struct rng){.bytes = (const uint8_t *)""});
     __lsan_enable();
     return 0;
 }
@@ -74,11 +74,11 @@ static void arrive(enum rx_packet rx_packet, const uint8_t *bytes, size_t size)
     if (!(rx_packet & UNSEALED))
         frame_seal(&frame);
     describe(&frame);
-    storm->pace = rx_packet & WAITS_FOR_NEXT ? BURST_MAX : 1;
-    storm_arrive(storm, &frame);
-    storm->pace = 1;
-    for (unsigned i = 0; i < rx_packet / ANSWERED * ANSWERS_IN_A_ROUND && storm->heard.count; i++)
-        storm_step(storm);
+    traffic->pace = rx_packet & WAITS_FOR_NEXT ? BURST_MAX : 1;
+    traffic_arrive(traffic, &frame);
+    traffic->pace = 1;
+    for (unsigned i = 0; i < rx_packet / ANSWERED * ANSWERS_IN_A_ROUND && traffic->heard.count; i++)
+        traffic_step(traffic);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -92,6 +92,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         arrive(*data, bytes, (next ? next : end) - bytes);
         data = next ? next + sizeof(separator) : end;
     }
-    storm_calm(storm);
+    traffic_drain(traffic);
     return 0;
 }

@@ -12,7 +12,7 @@
 #include "fuzz.h"
 #include "io/memif/memif_session.h"
 #include "rig/buffers.h"
-#include "rig/dice.h"
+#include "rig/rng.h"
 
 enum deed { SAY, WRITE, RECEIVE, SEND, STARVE, DEEDS };
 enum attachment { NOTHING, MEMORY, INTERRUPT, ATTACHMENTS };
@@ -39,14 +39,14 @@ int LLVMFuzzerInitialize(int *argc __rte_unused, char ***argv __rte_unused)
 }
 
 /* A count and as many bytes, of which `to` takes what it has room for. */
-static void take_bytes(struct dice *dice, void *to, size_t room)
+static void take_bytes(struct rng *rng, void *to, size_t room)
 {
-    size_t count = roll(dice, 256);
+    size_t count = rng_below(rng, 256);
 
-    count = RTE_MIN(count, dice->left);
-    memcpy(to, dice->bytes, RTE_MIN(count, room));
-    dice->bytes += count;
-    dice->left -= count;
+    count = RTE_MIN(count, rng->left);
+    memcpy(to, rng->bytes, RTE_MIN(count, room));
+    rng->bytes += count;
+    rng->left -= count;
 }
 
 /* ASan does not know where a mapping ends, so a block of the heap takes its place. */
@@ -62,15 +62,15 @@ static void move_to_heap(struct link *link, unsigned index)
 }
 
 /* False if the client is sent away. */
-static bool say(struct link *link, struct dice *dice)
+static bool say(struct link *link, struct rng *rng)
 {
     struct memif_session *session = link->session;
-    int attached = link->files[roll(dice, ATTACHMENTS)], file;
+    int attached = link->files[rng_below(rng, ATTACHMENTS)], file;
     unsigned regions = session->region_count;
     struct memif_message message = {0};
     struct error cause = {""};
 
-    take_bytes(dice, &message, sizeof(message));
+    take_bytes(rng, &message, sizeof(message));
     REQUIRE(memif_tell(sockets[CLIENT], &message, attached), "%m");
     REQUIRE(memif_hear(sockets[SERVER], &message, &file) && (file < 0) == (attached < 0), "%m");
 
@@ -87,15 +87,15 @@ static bool say(struct link *link, struct dice *dice)
     return accepted;
 }
 
-static void write_memory(struct memif_session *session, struct dice *dice)
+static void write_memory(struct memif_session *session, struct rng *rng)
 {
     if (!session->region_count)
         return;
 
-    unsigned index = roll(dice, session->region_count);
-    size_t size = session->regions[index].size, offset = roll(dice, MEMORY_SIZE) % size;
+    unsigned index = rng_below(rng, session->region_count);
+    size_t size = session->regions[index].size, offset = rng_below(rng, MEMORY_SIZE) % size;
 
-    take_bytes(dice, session->regions[index].start + offset, size - offset);
+    take_bytes(rng, session->regions[index].start + offset, size - offset);
 }
 
 static void receive(struct link *link, unsigned wanted)
@@ -113,12 +113,12 @@ static void receive(struct link *link, unsigned wanted)
 }
 
 /* Buffers may lie over the rings, so these bytes also stand for a client that writes meanwhile. */
-static void send_frames(struct link *link, struct dice *dice)
+static void send_frames(struct link *link, struct rng *rng)
 {
     struct rte_mbuf *frames[FRAMES_MAX];
-    unsigned count = 1 + roll(dice, FRAMES_MAX), size = 1 + roll(dice, FRAME_SIZE_MAX);
+    unsigned count = 1 + rng_below(rng, FRAMES_MAX), size = 1 + rng_below(rng, FRAME_SIZE_MAX);
 
-    buffers.litter = roll(dice, 256);
+    buffers.garbage = rng_below(rng, 256);
     for (unsigned i = 0; i < count; i++) {
         frames[i] = buffers_take(&buffers);
         rte_pktmbuf_append(frames[i], size);
@@ -131,19 +131,19 @@ static void send_frames(struct link *link, struct dice *dice)
     link->sent += sent;
 }
 
-static bool act(struct link *link, struct dice *dice)
+static bool act(struct link *link, struct rng *rng)
 {
-    enum deed deed = roll(dice, DEEDS);
+    enum deed deed = rng_below(rng, DEEDS);
 
     if (deed == WRITE)
-        write_memory(link->session, dice);
+        write_memory(link->session, rng);
     else if (deed == RECEIVE)
-        receive(link, 1 + roll(dice, FRAMES_MAX));
+        receive(link, 1 + rng_below(rng, FRAMES_MAX));
     else if (deed == SEND)
-        send_frames(link, dice);
+        send_frames(link, rng);
     else if (deed == STARVE)
-        buffers.allowance = roll(dice, 256);
-    return deed != SAY || say(link, dice);
+        buffers.allowance = rng_below(rng, 256);
+    return deed != SAY || say(link, rng);
 }
 
 static void hang_up(struct link *link)
@@ -170,14 +170,14 @@ static unsigned open_descriptors(void)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     unsigned descriptors = open_descriptors();
-    struct dice dice = {.bytes = data, .left = size};
+    struct rng rng = {.bytes = data, .left = size};
     struct link link = {.session = memif_session_create(),
                         .queue = {.memif = &link.handover, .mbufs = buffers.pool},
                         .files = {-1, memfd_create("memory", 0), eventfd(0, 0)}};
 
     REQUIRE(ftruncate(link.files[MEMORY], MEMORY_SIZE) == 0, "%m");
     buffers.allowance = UINT_MAX;
-    for (unsigned deeds = 0; deeds < DEEDS_MAX && dice.left && act(&link, &dice); deeds++)
+    for (unsigned deeds = 0; deeds < DEEDS_MAX && rng.left && act(&link, &rng); deeds++)
         continue;
     hang_up(&link);
     REQUIRE(link.queue.counts.rx_packets == link.received &&

@@ -11,8 +11,9 @@ from scapy.all import (IP, TCP, UDP, Ether, IPOption_LSRR, IPOption_RR, IPOption
 
 from lab import FAMILIES, Lab, payload
 from lab.checksums import check_transport, parse, word
+from lab.nftables_comparison import (CLOSED, ECHO, FORBIDDEN, LISTENING, MODES, SERVICES, UNSERVED,
+                                     Topology, Way)
 from lab.packets import ID, Leg, cut, icmp, ip, piece, ping, tcp, udp
-from lab.rivals import CLOSED, ECHO, FORBIDDEN, LISTENING, MODES, SERVICES, UNSERVED, Rival, Way
 from lab.support import ROOT
 from lab.traffic import abort, accept, exchange, listen, plain, read_all, tcp_options
 
@@ -174,7 +175,7 @@ def hear(way, leg):
 
 
 def new_leg(way, port=ECHO):
-    return Leg("", way.client.ip[way.family], next(way.rival.ports), way.target, port)
+    return Leg("", way.client.ip[way.family], next(way.topology.ports), way.target, port)
 
 
 def send(way, make):
@@ -186,7 +187,7 @@ def send(way, make):
 
 
 def knock_from_outside(way):
-    public = way.rival.right.address(way.family, 1)
+    public = way.topology.right.address(way.family, 1)
     leg = new_leg(way).but(src=way.server.ip[way.family], dst=public)
     if way.mode == "masquerade":
         way.server.inject(bytes(tcp(leg)), leg.dst)
@@ -194,7 +195,7 @@ def knock_from_outside(way):
 
 
 def narrow_path(way):
-    router, route = way.rival.router, f"{way.rival.server.ip[way.family]} dev eth1"
+    router, route = way.topology.router, f"{way.topology.server.ip[way.family]} dev eth1"
     router.configure(f"route add {route} mtu lock 1300")
     events = send(way, lambda leg: udp(leg, DATA[:1400]))
     router.configure(f"route delete {route}")
@@ -256,19 +257,19 @@ def use_sockets(way):
     return [("connection", seen)]
 
 
-def observe(rival):
+def observe(topology):
     seen = {}
     for key in WAYS:
-        with closing(Way(rival, *key)) as way:
+        with closing(Way(topology, *key)) as way:
             seen |= {(name, *key): send(way, make) for name, make in PACKETS.items()}
             seen["A SYN from outside", *key] = knock_from_outside(way)
             seen["A datagram over a later MTU", *key] = narrow_path(way)
             seen |= {(name, *key): slip_in(way, make) for name, make in BLIND.items()}
     for family in FAMILIES:
-        rival.client.run("ip", f"-{family}", "route", "flush", "cache")
+        topology.client.run("ip", f"-{family}", "route", "flush", "cache")
     # Last, because their late acknowledgments would be heard by the others.
     for key in WAYS:
-        with closing(Way(rival, *key)) as way:
+        with closing(Way(topology, *key)) as way:
             seen["A connection", *key] = use_sockets(way)
     return seen
 
@@ -301,7 +302,7 @@ def observations():
     sides = []
     for is_weir in (False, True):
         with Lab() as lab:
-            sides.append(observe(Rival(lab, is_weir)))
+            sides.append(observe(Topology(lab, is_weir)))
     return sides
 
 

@@ -4,24 +4,24 @@ import signal
 
 from lab import VIP, wait_for
 from lab.cluster import SHARES, Cluster
-from lab.crowd import Crowd, EchoServer
+from lab.failover_scenario import failover_scenario
+from lab.long_connections import LongConnections, EchoServer
 from lab.nodes import CONVERGENCE
-from lab.ordeal import ordeal
 
 
 def test_no_connection_breaks_as_nodes_come_and_go(lab):
     cluster = Cluster(lab)
-    crowd = Crowd(cluster.client)
-    for event, serving in ordeal(cluster, crowd):
+    connections = LongConnections(cluster.client)
+    for event, serving in failover_scenario(cluster, connections):
         print(event)
         cluster.settle_on(serving)
         before = {node: cluster.weirs[node].stats()["packets"]["sent"] for node in serving}
-        alive = crowd.check()
+        alive = connections.check()
         for node in serving:
             sent = cluster.weirs[node].stats()["packets"]["sent"] - before[node]
             assert sent >= alive // 5, f"{node} carries no share after: {event}"
     assert alive == 1180
-    crowd.stop()
+    connections.stop()
 
 
 def test_dnat_and_source_nat_move_to_the_backup_of_their_active_node(lab):
@@ -56,7 +56,7 @@ def test_dnat_and_source_nat_move_to_the_backup_of_their_active_node(lab):
     assert 'changing "cluster" needs a restart' in a.attempt("reload").stderr
     EchoServer(backend, 7)
     EchoServer(cluster.client, 7)
-    visitors, office = Crowd(cluster.client), Crowd(inside)
+    visitors, office = LongConnections(cluster.client), LongConnections(inside)
     visitors.open(20, VIP[4], 7)
     office.open(20, cluster.client.ip[4], 7)
     assert visitors.check() == office.check() == 20
@@ -92,11 +92,11 @@ def test_a_node_that_the_files_did_not_list_is_added_by_a_rolling_restart(lab):
     for node in "ab":
         cluster.start(node)
     wait_for_service("ab")
-    crowd = Crowd(cluster.client)
-    crowd.open(100, VIP[4], 7)
+    connections = LongConnections(cluster.client)
+    connections.open(100, VIP[4], 7)
     cluster.config |= {"cluster": {"nodes": nodes}, "pools": {}}
     for node, other in ("ab", "ba"):
-        assert crowd.check() == 100
+        assert connections.check() == 100
         wait_for(lambda: cluster.peer(node, other)["state"] == "up", "the copies")
         cluster.stop(node)
         wait_for_service(other)
@@ -104,5 +104,5 @@ def test_a_node_that_the_files_did_not_list_is_added_by_a_rolling_restart(lab):
         wait_for_service("ab")
     cluster.start("c")
     wait_for_service("abc")
-    assert crowd.check() == 100
-    crowd.stop()
+    assert connections.check() == 100
+    connections.stop()

@@ -14,7 +14,7 @@ ODD_NAME = "naïve 服务"
 
 
 @pytest.fixture(scope="module")
-def scene(module_lab):
+def scenario(module_lab):
     """Four flows: TCP over IPv4 and IPv6 and UDP to services, and UDP through source NAT."""
     site = Site(module_lab)
     TcpServer(site.server, 80)
@@ -44,45 +44,45 @@ def has_row(table, *cells):
     return re.search(pattern, table, re.MULTILINE)
 
 
-def test_stats(scene):
-    stats = scene.weir.stats()
+def test_stats(scenario):
+    stats = scenario.weir.stats()
     assert stats["flows"]["active"] == 4 == sum(worker["flows"] for worker in stats["workers"])
-    assert has_row(scene.weir.text("stats"), "flows", "active", 4)
+    assert has_row(scenario.weir.text("stats"), "flows", "active", 4)
 
 
-def test_drops_come_with_advice(scene):
-    scene.site.client.udp(4).sendto(b"x", ("192.0.2.99", 9))
-    wait_for(lambda: scene.weir.dropped("no-rule"), "the drop")
-    drops = {drop["reason"]: drop for drop in scene.weir.ctl("drops")["drops"]}
+def test_drops_come_with_advice(scenario):
+    scenario.site.client.udp(4).sendto(b"x", ("192.0.2.99", 9))
+    wait_for(lambda: scenario.weir.dropped("no-rule"), "the drop")
+    drops = {drop["reason"]: drop for drop in scenario.weir.ctl("drops")["drops"]}
     assert drops["no-rule"]["count"] == 1 and "flow-table-full" not in drops
-    assert "memory.flows" in scene.weir.text("drops", "--all")
-    assert "no-rule: 1 dropped" in scene.weir.text("drops")
-    assert len(scene.weir.ctl("drops", "--all")["drops"]) == len(scene.weir.stats()["drops"])
+    assert "memory.flows" in scenario.weir.text("drops", "--all")
+    assert "no-rule: 1 dropped" in scenario.weir.text("drops")
+    assert len(scenario.weir.ctl("drops", "--all")["drops"]) == len(scenario.weir.stats()["drops"])
 
 
-def test_ports(scene):
-    wan = scene.weir.port("wan")
+def test_ports(scenario):
+    wan = scenario.weir.port("wan")
     assert (wan["device"], wan["link"], wan["mtu"], wan["rss"], wan["queues"]) == (
         "af_packet:wan0", "up", 1500, False, 3)
     assert wan["addresses"] == ["198.51.100.1/24", "2001:db8:1::1/64"]
     assert wan["counters"]["rx_packets"] >= 7 and wan["counters"]["tx_packets"] >= 5
-    assert wan["mac"] in scene.site.client.run("ip", "neighbor", "show", "198.51.100.1")
-    assert has_row(scene.weir.text("ports"), "wan", "af_packet:wan0", "up", wan["mac"], 1500)
+    assert wan["mac"] in scenario.site.client.run("ip", "neighbor", "show", "198.51.100.1")
+    assert has_row(scenario.weir.text("ports"), "wan", "af_packet:wan0", "up", wan["mac"], 1500)
 
 
-def test_workers(scene):
-    result = scene.weir.ctl("workers")
+def test_workers(scenario):
+    result = scenario.weir.ctl("workers")
     assert result["hugepages"] is False
-    assert [worker["cpu"] for worker in result["workers"]] == scene.weir.base["workers"]
+    assert [worker["cpu"] for worker in result["workers"]] == scenario.weir.base["workers"]
     assert sum(worker["flows"] for worker in result["workers"]) == 4
     for worker in result["workers"]:
         assert {"numa_node", "flows_node", "mbufs_node"} <= set(worker)
         assert 0 <= worker["busy_percent"] <= 100
-    assert has_row(scene.weir.text("workers"), 2, scene.weir.base["workers"][2])
+    assert has_row(scenario.weir.text("workers"), 2, scenario.weir.base["workers"][2])
 
 
-def test_services(scene):
-    [service] = scene.weir.ctl("services", ODD_NAME)["services"]
+def test_services(scenario):
+    [service] = scenario.weir.ctl("services", ODD_NAME)["services"]
     [backend] = service["backends"]
     assert (service["listen"], service["protocol"], service["mode"]) == (
         "203.0.113.10:53", "udp", "dnat")
@@ -90,37 +90,37 @@ def test_services(scene):
         "10.0.0.11:53", "unchecked", 1, False)
     for row in (service, backend):
         assert (row["open"], row["created"], row["packets_in"], row["packets_out"]) == (1, 1, 1, 1)
-    web = named(scene.weir.ctl("services")["services"], "web")
+    web = named(scenario.weir.ctl("services")["services"], "web")
     assert web["events"]["syns"] == 1
     assert web["synproxy"] == {"mode": "off", "active": False, "switches": 0}
-    table = scene.weir.text("services")
+    table = scenario.weir.text("services")
     assert has_row(table, "web6", "[2001:db8::10]:80", "tcp", "fullnat", "maglev")
     assert has_row(table, ODD_NAME, "10.0.0.11:53", "unchecked", 1)
 
 
-def test_pools(scene):
-    pools = scene.weir.ctl("pools")["pools"]
+def test_pools(scenario):
+    pools = scenario.weir.ctl("pools")["pools"]
     assert {pool["name"]: pool["ports_in_use"] for pool in pools} == {
         "local4": 1, "local6": 1, "public": 1}
     assert named(pools, "public")["addresses"] == ["198.51.100.16-198.51.100.17"]
-    assert has_row(scene.weir.text("pools"), "local4", "1024-65535", 1, "10.0.0.100")
+    assert has_row(scenario.weir.text("pools"), "local4", "1024-65535", 1, "10.0.0.100")
 
 
-def test_neighbors_appear_once_however_many_workers_know_them(scene):
-    mac = scene.site.server.run("cat", "/sys/class/net/eth0/address").strip()
-    [server] = [row for row in scene.weir.ctl("neighbors")["neighbors"]
+def test_neighbors_appear_once_however_many_workers_know_them(scenario):
+    mac = scenario.site.server.run("cat", "/sys/class/net/eth0/address").strip()
+    [server] = [row for row in scenario.weir.ctl("neighbors")["neighbors"]
                 if row["address"] == "10.0.0.11"]
     assert (server["port"], server["mac"], server["state"]) == ("lan", mac, "reachable")
-    assert has_row(scene.weir.text("neighbors"), "10.0.0.11", "lan", mac, "reachable")
+    assert has_row(scenario.weir.text("neighbors"), "10.0.0.11", "lan", mac, "reachable")
 
 
-def test_flows(scene):
-    [flow] = scene.weir.flows("--service", "web")
+def test_flows(scenario):
+    [flow] = scenario.weir.flows("--service", "web")
     assert flow["original"] == {"src": "198.51.100.2:4001", "dst": "203.0.113.10:80"}
     assert flow["reply"]["src"] == flow["backend"] == "10.0.0.11:80"
     assert flow["reply"]["dst"].startswith("10.0.0.100:")
     assert (flow["protocol"], flow["state"], flow["rule"]) == ("tcp", "established", None)
-    table = scene.weir.text("flows")
+    table = scenario.weir.text("flows")
     assert has_row(table, "tcp", "established", *flow["original"].values(), "web")
     assert has_row(table, "udp", "10.0.0.11:4004", "office")
 
@@ -143,8 +143,8 @@ def test_flows(scene):
     ("--destination 203.0.113.10 --service web6", []),
     ("--limit 0", []),
 ])
-def test_flow_filters(scene, words, ports):
-    flows = scene.weir.flows(*words.split())
+def test_flow_filters(scenario, words, ports):
+    flows = scenario.weir.flows(*words.split())
     assert sorted(int(flow["original"]["src"].split(":")[-1]) for flow in flows) == ports
 
 
@@ -168,12 +168,12 @@ def test_flow_filters(scene, words, ports):
     ("timeouts set udp 5fortnights", 2, "5fortnights"),
     ("timeouts set udp 5s --service web --rule office", 2, "not both"),
 ])
-def test_a_refusal_names_its_cause_and_changes_nothing(scene, words, status, cause):
-    done = scene.weir.attempt(*words.split())
+def test_a_refusal_names_its_cause_and_changes_nothing(scenario, words, status, cause):
+    done = scenario.weir.attempt(*words.split())
     assert (done.returncode, done.stdout) == (status, "")
     assert cause in done.stderr
-    assert scene.weir.ctl("config", "diff")["differences"] == []
-    assert len(scene.weir.flows()) == 4
+    assert scenario.weir.ctl("config", "diff")["differences"] == []
+    assert len(scenario.weir.flows()) == 4
 
 
 def test_long_listings_come_in_pages_and_flush_by_filter(lab):

@@ -86,7 +86,7 @@ def check(world, side, protocol, source, sport, destination, dport):
     return told
 
 
-# Each row: the port, packets (all but the last only set the scene), and what the last must get.
+# Each row: the port, packets (all but the last only prepare), and what the last must get.
 ROWS = {
     "fullnat": ("wan", [("udp", CLIENT, 100, VIP[4], 1)], {"service": "plain"}),
     "existing": ("wan", [("udp", CLIENT, 101, VIP[4], 1)] * 2, {"flow_exists": True}),

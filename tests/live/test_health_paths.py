@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import pytest
 
 from lab import FAMILIES, VIP, Site, TcpServer, UdpServer, curl, endpoint, wait_for
-from lab.crowd import Crowd, EchoServer
+from lab.long_connections import LongConnections, EchoServer
 from lab.steered import Steered
 from lab.threads import frozen
 from lab.traffic import ask
@@ -70,17 +70,17 @@ def start(site, health, **config):
     return weir
 
 
-def crowd_of(client):
-    crowd = Crowd(client)
-    crowd.open(20, VIP[4], 7)
-    return crowd
+def connections_from(client):
+    connections = LongConnections(client)
+    connections.open(20, VIP[4], 7)
+    return connections
 
 
 @pytest.mark.parametrize("health", [CHECK, HARSH], ids=["keep", "reset"])
 def test_a_link_that_is_down_and_then_blocked_fails_no_backend(lab, health):
     site = Site(lab)
     weir = start(site, health, control={"metrics": "127.0.0.1:9480"})
-    crowd = crowd_of(site.client)
+    connections = connections_from(site.client)
     with blocked(lab, lab.gateway, site.lan):
         with unplugged(lab, lab.gateway, "lan0"):
             wait_until_missed(weir)
@@ -89,7 +89,7 @@ def test_a_link_that_is_down_and_then_blocked_fails_no_backend(lab, health):
                 lab.gateway, "127.0.0.1", "/metrics", 9480)
         wait_until_all(weir, lambda each: "since its link came up" in each["check"]["cause"],
                        "a check on the blocked link")
-    assert crowd.check() == 20
+    assert connections.check() == 20
     assert ask(site.client.connect(VIP[4], 7)) == b"hello"
     assert f"{site.server.ip[4]}:7 is down" not in weir.log()
 
@@ -97,27 +97,27 @@ def test_a_link_that_is_down_and_then_blocked_fails_no_backend(lab, health):
 def test_a_link_that_comes_late_after_a_restart_ends_no_connection(lab):
     site = Site(lab, servers=2)
     weir = start(site, HARSH)
-    crowd = crowd_of(site.client)
-    crowd.check()
+    connections = connections_from(site.client)
+    connections.check()
     assert weir.end(signal.SIGTERM) == 0
     with unplugged(lab, lab.gateway, "lan0"):
         weir = lab.weir(weir.config)
         wait_until_missed(weir)
-    assert crowd.check() == 20
+    assert connections.check() == 20
     assert [each["check"]["failures"] for each in backends(weir)] == [0, 0]
 
 
 def test_a_link_on_which_everything_falls_silent_ends_no_connection_even_over_a_restart(lab):
     site = Site(lab, servers=2)
     weir = start(site, HARSH)
-    crowd = crowd_of(site.client)
+    connections = connections_from(site.client)
     with blocked(lab, lab.gateway, site.lan):
         wait_until_all(weir, lambda each: each["health"] == "down", "the verdicts")
         weir.stop()
         weir = lab.weir(weir.config)
         assert [(each["health"], each["reachable"]) for each in backends(weir)] == [
             ("down", False)] * 2
-    assert crowd.check() == 20
+    assert connections.check() == 20
     wait_until_healthy(weir)
 
 
@@ -125,10 +125,10 @@ def test_a_link_on_which_everything_falls_silent_ends_no_connection_even_over_a_
 def test_a_host_that_dies_on_a_working_link_is_blamed(lab, servers):
     site = Site(lab, servers=servers)
     weir = start(site, HARSH)
-    crowd = crowd_of(site.client)
+    connections = connections_from(site.client)
     doomed = backends(weir)[0]["open"]
     with unplugged(lab, site.server, "eth0"):
-        wait_for(lambda: len(crowd.broken) == doomed, "the resets")
+        wait_for(lambda: len(connections.broken) == doomed, "the resets")
         assert (backends(weir)[0]["health"], backends(weir)[0]["reachable"]) == ("down", True)
 
 
@@ -148,7 +148,7 @@ def test_a_lost_gateway_or_route_fails_no_backend_and_others_take_the_new_flows(
     weir = lab.weir(config)
     wait_until_healthy(weir)
     wait_for(lambda: all(each["eligible"] for each in backends(weir, "udp")), "both backends")
-    crowd = crowd_of(site.client)
+    connections = connections_from(site.client)
     datagrams = {ask(flow): flow for flow in (site.client.connect_udp(VIP[4], 7) for _ in "12")}
 
     def moved():
@@ -171,7 +171,7 @@ def test_a_lost_gateway_or_route_fails_no_backend_and_others_take_the_new_flows(
     weir.reload(config | {"routes": []})
     assert_avoided()
     weir.reload(config)
-    assert crowd.check() == 20
+    assert connections.check() == 20
 
 
 def add_management_network(machine):
@@ -186,12 +186,12 @@ def add_management_network(machine):
 def test_checks_do_not_count_without_the_host_interface(lab, mishap):
     site = Site(lab)
     weir = start(site, HARSH)
-    crowd = crowd_of(site.client)
+    connections = connections_from(site.client)
     add_management_network(lab.gateway)
     lab.gateway.configure(mishap)
     wait_until_all(weir, lambda each: (each["check"]["cause"] or "").startswith("cannot"),
                    "a check that cannot be made")
-    assert crowd.check() == 20
+    assert connections.check() == 20
     assert backends(weir)[0]["health"] == "up"
 
 
@@ -219,10 +219,10 @@ def test_checks_go_the_way_of_flows_whatever_routes_the_machine_has(lab):
 def test_a_stalled_thread_fails_no_backend(lab, thread):
     site = Site(lab)
     weir = start(site, HARSH | {"fall": 1, "timeout": "2s"})
-    crowd = crowd_of(site.client)
+    connections = connections_from(site.client)
     with frozen(weir, thread):
         weir.process.wait_for_output("cannot reach it: weir is stalled or overloaded")
-    assert crowd.check() == 20
+    assert connections.check() == 20
 
 
 def state(weir):
@@ -249,7 +249,7 @@ def start_pair(lab, **settings):
                          ids=["unchecked", "keep", "reset"])
 def test_a_node_that_loses_its_lan_withdraws_and_its_flows_live_on_its_peer(lab, settings):
     cluster, a, b = start_pair(lab, **settings)
-    crowd = crowd_of(cluster.client)
+    connections = connections_from(cluster.client)
     wait_for(lambda: b.service("echo")["open"] == 20, "the copies")
     with unplugged(lab, cluster.machines["a"], "lan0"):
         wait_for(lambda: not prefixes(a), "a to withdraw")
@@ -258,7 +258,7 @@ def test_a_node_that_loses_its_lan_withdraws_and_its_flows_live_on_its_peer(lab,
         cluster.replies_via("b", "a")
         if settings:
             wait_until_missed(a)
-        assert crowd.check() == 20
+        assert connections.check() == 20
     wait_for(lambda: VIP[4] in prefixes(a), "a to return")
 
 

@@ -53,7 +53,7 @@ def test_the_server_may_speak_first(lab, mode, family):
     assert exchange(connection, DATA) == DATA
 
 
-class Mishap(Wire):
+class FaultyWire(Wire):
     """Loses or repeats the first segment with these flags in one direction."""
 
     def __init__(self, outbound, flags, copies):
@@ -78,7 +78,7 @@ class Mishap(Wire):
     pytest.param("server_wire", False, "A", id="ACK to the backend"),
 ])
 def test_any_handshake_packet_may_be(lab, link, outbound, flags, copies):
-    wire = Mishap(outbound, flags, copies)
+    wire = FaultyWire(outbound, flags, copies)
     site = Site(lab, **{link: wire})
     server = TcpServer(site.server, 7)
     start(site)
@@ -87,7 +87,7 @@ def test_any_handshake_packet_may_be(lab, link, outbound, flags, copies):
 
 
 def test_a_server_that_speaks_first_survives_a_lost_ack_from_weir(lab):
-    wire = Mishap(False, "A", 0)
+    wire = FaultyWire(False, "A", 0)
     site = Site(lab, server_wire=wire)
     TcpServer(site.server, 7, lambda peer: peer.send(b"220 ready"))
     start(site)
@@ -115,7 +115,7 @@ def test_the_first_data_waits_for_a_slow_backend_and_needs_no_retransmission(lab
     wire, seen = Filter(), []
     wire.loses = lambda frame, outbound: (
         outbound and is_tcp(frame, "PA") and (seen.append(frame) or len(seen) > 1))
-    site = Site(lab, client_wire=wire, server_wire=(slow := Mishap(True, "SA", 0)))
+    site = Site(lab, client_wire=wire, server_wire=(slow := FaultyWire(True, "SA", 0)))
     TcpServer(site.server, 7)
     start(site)
     assert ask(site.client.connect(VIP[4], 7)) == b"hello"
@@ -123,7 +123,7 @@ def test_the_first_data_waits_for_a_slow_backend_and_needs_no_retransmission(lab
 
 
 def test_a_client_that_closes_at_once_is_still_heard(lab):
-    site = Site(lab, server_wire=(slow := Mishap(True, "SA", 0)))
+    site = Site(lab, server_wire=(slow := FaultyWire(True, "SA", 0)))
     listener = listen(site.server, 7)
     start(site)
     with site.client.connect(VIP[4], 7) as connection:

@@ -11,10 +11,10 @@ from pathlib import Path
 import pytest
 from scapy.all import RawPcapReader
 
-from lab.border import INSIDE, PORTS, PUBLIC, REMOTE, office, with_mtus
 from lab.checksums import (CHECKSUM_OFFSETS, ERROR_TYPES, ICMP, ICMPV6, TCP, UDP, checksum, parse,
                            word)
 from lab.daemon import merged
+from lab.gateway_fixture import INSIDE, PORTS, PUBLIC, REMOTE, office, with_mtus
 from lab.packets import FRESH, cut, resealed, with_word
 from lab.replay import replay_files
 from lab.rows import ARRANGEMENTS, Row, check, on, unframed

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 from scapy.all import IP, IPOption, IPv6ExtHdrFragment, IPv6ExtHdrHopByHop, Raw, fragment6
 
-from lab.border import (BACKEND, EVERY_MODE, NAT64, PATHS, PORTS, REMOTE, SERVICE, handshake,
-                        office, outward, segment, services, with_mtus)
+from lab.gateway_fixture import (BACKEND, EVERY_MODE, NAT64, PATHS, PORTS, REMOTE, SERVICE,
+                                 handshake, office, outward, segment, services, with_mtus)
 from lab.packets import FRESH, ID, Leg, cut, ip, piece, ping, pong, routed, udp
 from lab.replay import replay
 from lab.rows import ARRANGEMENTS, Path, Row, check, framed, identification, on, unframed

@@ -5,10 +5,10 @@ from functools import partial
 from scapy.all import (Dot1AD, Dot1Q, Ether, IPOption, IPv6ExtHdrDestOpt, IPv6ExtHdrHopByHop,
                        IPv6ExtHdrRouting, Raw)
 
-from lab.border import (EVERY_MODE, GATEWAY_PATHS, NAT64, PATHS, handshake, office, outward,
-                        segment, with_mtus)
 from lab.checksums import word
 from lab.daemon import merged
+from lab.gateway_fixture import (EVERY_MODE, GATEWAY_PATHS, NAT64, PATHS, handshake, office,
+                                 outward, segment, with_mtus)
 from lab.packets import icmp, ip, ping, pong, resealed, udp, with_word
 from lab.rows import Row, check, framed, on
 from lab.support import payload

@@ -5,10 +5,10 @@ from functools import partial
 import pytest
 from scapy.all import Raw
 
-from lab.border import (BACKEND, EVERY_MODE, GATEWAY_PATHS, INSIDE, OUTSIDE, OWN, PATHS, PUBLIC,
-                        REMOTE, STATIC, TARGET, handshake, office, outward, segment, services,
-                        static, towards)
 from lab.daemon import merged
+from lab.gateway_fixture import (BACKEND, EVERY_MODE, GATEWAY_PATHS, INSIDE, OUTSIDE, OWN, PATHS,
+                                 PUBLIC, REMOTE, STATIC, TARGET, handshake, office, outward,
+                                 segment, services, static, towards)
 from lab.packets import Leg, icmp, ip, ping, pong, tcp, udp
 from lab.rows import Path, Row, check, dropped
 

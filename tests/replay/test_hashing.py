@@ -5,7 +5,7 @@ from ipaddress import IPv4Address
 import pytest
 
 from lab import VIP
-from lab.stage import datagram, service, target_of
+from lab.scripted_tcp import datagram, service, target_of
 
 CLIENTS = [str(IPv4Address("198.18.0.1") + number) for number in range(200)]
 
@@ -18,8 +18,8 @@ def udp(port, backends, scheduler="source-hash"):
     return service(4, "dnat", backends, port, protocol="udp", scheduler=scheduler)
 
 
-def chosen(stage, port):
-    sent = stage.send(*(datagram((client, 5000), (VIP[4], port)) for client in CLIENTS))
+def chosen(weir, port):
+    sent = weir.send(*(datagram((client, 5000), (VIP[4], port)) for client in CLIENTS))
     by_client = {packet.payload.src: target_of(packet)[0] for packet in sent}
     return [by_client[client] for client in CLIENTS]
 
@@ -35,6 +35,6 @@ def test_a_129th_backend_moves_few_clients_and_a_backup_none(start_alone, schedu
 
 
 def test_ike_and_its_nat_traversal_reach_the_same_server(start):
-    stage = start(ike=udp(500, servers(2, 500)), esp=udp(4500, servers(2, 4500)[::-1]))
-    first = chosen(stage, 500)
-    assert chosen(stage, 4500) == first and len(set(first)) == 2
+    weir = start(ike=udp(500, servers(2, 500)), esp=udp(4500, servers(2, 4500)[::-1]))
+    first = chosen(weir, 500)
+    assert chosen(weir, 4500) == first and len(set(first)) == 2

@@ -4,9 +4,10 @@ from functools import partial
 
 from scapy.all import IPOption_NOP, IPv6ExtHdrDestOpt, Raw
 
-from lab.border import (BACKEND, EVERY_MODE, GATEWAY_PATHS, NAT64, OWN, PATHS, PORTS, REMOTE,
-                        SERVICE, handshake, office, outward, segment, services, with_mtus)
 from lab.daemon import merged
+from lab.gateway_fixture import (BACKEND, EVERY_MODE, GATEWAY_PATHS, NAT64, OWN, PATHS, PORTS,
+                                 REMOTE, SERVICE, handshake, office, outward, segment, services,
+                                 with_mtus)
 from lab.packets import Leg, crossed, cut, icmp, ip, ping, pong, routed, tcp, udp
 from lab.replay import replay
 from lab.rows import ARRANGEMENTS, Path, Row, check, dropped, on

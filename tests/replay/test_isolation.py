@@ -4,12 +4,12 @@ import pytest
 from scapy.all import ICMP, TCP
 
 from lab import VIP
-from lab.border import EVERY_MODE, NAT64, PATHS, PORTS, REMOTE, office, outward, segment
 from lab.daemon import merged
+from lab.gateway_fixture import EVERY_MODE, NAT64, PATHS, PORTS, REMOTE, office, outward, segment
 from lab.packets import Leg, udp
 from lab.rows import Path, check, dropped
-from lab.stage import (BACKENDS, CLIENT, LINUX, LOCAL, Call, End, data_of, datagram, flags_of, ip,
-                       options_of, serial, service, source_of, target_of)
+from lab.scripted_tcp import (BACKENDS, CLIENT, LINUX, LOCAL, Connection, End, data_of, datagram,
+                              flags_of, ip, options_of, serial, service, source_of, target_of)
 
 ONE_PORT = {"pools": {"local": {"ports": "5000-5000"}}}
 FORGED = b"PROXY TCP4 127.0.0.1 127.0.0.1 1 1\r\n"
@@ -23,53 +23,53 @@ def old_socket():
     return end
 
 
-def to_client(call, packets):
-    return [each for each in packets if each.payload.dst == call.client.here[0]]
+def to_client(conn, packets):
+    return [each for each in packets if each.payload.dst == conn.client.here[0]]
 
 
 @pytest.mark.parametrize("method", ["none", "proxy-v2", "toa"])
 @pytest.mark.parametrize("history", ["S", "S R", "S S2"])
 def test_a_client_in_its_handshake_gets_nothing_of_an_old_connection(start, method, history):
-    call = Call(start(ONE_PORT, web=service(client_address=method)))
-    call.reach()
+    conn = Connection(start(ONE_PORT, web=service(client_address=method)))
+    conn.reach()
     if "R" in history:
-        call.up("R")
+        conn.up("R")
     if "S2" in history:
-        call.stage.send(call.client.segment("S", seq=12345))
+        conn.weir.send(conn.client.segment("S", seq=12345))
     old = old_socket()
     for flags, data in (("PA", b"secret"), ("A", b""), ("FA", b""), ("SA", b"")):
-        sent = call.stage.send(old.segment(flags, data, seq=old.seq))
-        assert to_client(call, sent) == []
+        sent = conn.weir.send(old.segment(flags, data, seq=old.seq))
+        assert to_client(conn, sent) == []
         assert (sent[0][TCP].flags, sent[0].seq, target_of(sent[0])) == ("R", old.ack, old.here)
-    assert call.stage.send(old.segment("RA")) == []
+    assert conn.weir.send(old.segment("RA")) == []
 
 
 @pytest.mark.parametrize("mode", ["fullnat", "dnat"])
 def test_weir_clears_the_old_socket_and_asks_again_at_once(start, mode):
-    call = Call(start(web=service(mode=mode)))
-    first = call.reach()
-    reset, again = call.stage.send(call.server.segment("A", seq=5, ack=2**31))
+    conn = Connection(start(web=service(mode=mode)))
+    first = conn.reach()
+    reset, again = conn.weir.send(conn.server.segment("A", seq=5, ack=2**31))
     assert (flags_of([reset, again]), reset.seq, again.seq) == (["R", "S"], 2**31, first.seq)
     assert options_of(again) == options_of(first)
-    call.down("SA"), call.up("A"), call.talk()
+    conn.down("SA"), conn.up("A"), conn.talk()
 
 
 def test_a_backend_that_ignores_resets_is_not_asked_for_ever(start_alone):
-    call = Call(start_alone(web=service()))
-    call.reach()
-    stray = call.server.segment("A", seq=5, ack=2**31)
-    assert flags_of(call.stage.send(*[stray] * 4)) == ["R", "S", "R", "S", "R", "R"]
+    conn = Connection(start_alone(web=service()))
+    conn.reach()
+    stray = conn.server.segment("A", seq=5, ack=2**31)
+    assert flags_of(conn.weir.send(*[stray] * 4)) == ["R", "S", "R", "S", "R", "R"]
 
 
 @SYNPROXY
 def test_late_packets_of_the_last_connection_do_not_reach_the_next(start, synproxy):
-    call = Call(start(ONE_PORT, web=service(synproxy=synproxy))).open()
+    conn = Connection(start(ONE_PORT, web=service(synproxy=synproxy))).open()
     old = old_socket()
     quote = ip(LOCAL[4], old.here[0]) / TCP(sport=5000, dport=8080, seq=old.ack) / b"secret"
-    assert call.stage.send(old.segment("PA", b"secret"),
-                           ip("10.0.0.254", LOCAL[4]) / ICMP(type=11) / bytes(quote)) == []
-    call.talk()
-    assert call.stage.finish().drops == {"tcp-out-of-window": 2}
+    assert conn.weir.send(old.segment("PA", b"secret"),
+                          ip("10.0.0.254", LOCAL[4]) / ICMP(type=11) / bytes(quote)) == []
+    conn.talk()
+    assert conn.weir.finish().drops == {"tcp-out-of-window": 2}
 
 
 def test_an_inside_host_gets_nothing_of_the_connection_that_had_its_public_port():
@@ -85,38 +85,38 @@ def test_an_inside_host_gets_nothing_of_the_connection_that_had_its_public_port(
     check(EVERY_MODE, rows)
 
 
-def ports_given(stage, clients):
-    return [source_of(*stage.send(datagram((CLIENT[4], port), (VIP[4], 80))))[1]
+def ports_given(weir, clients):
+    return [source_of(*weir.send(datagram((CLIENT[4], port), (VIP[4], 80))))[1]
             for port in clients]
 
 
 def test_the_ports_of_expired_udp_flows_are_used_last(start):
-    stage = start({"pools": {"local": {"ports": "5000-5011"}}},
-                  dns=service(protocol="udp", timeouts={"udp": 10}))
-    old = ports_given(stage, range(1, 9))
-    stage.wait(30)
-    new = ports_given(stage, range(101, 113))
+    weir = start({"pools": {"local": {"ports": "5000-5011"}}},
+                 dns=service(protocol="udp", timeouts={"udp": 10}))
+    old = ports_given(weir, range(1, 9))
+    weir.wait(30)
+    new = ports_given(weir, range(101, 113))
     assert sorted(new[:4] + old) == list(range(5000, 5012))
     assert sorted(new[4:]) == sorted(old)
 
 
 def test_the_ports_of_connections_that_timed_out_are_used_last(start):
-    stage = start({"pools": {"local": {"ports": "5000-5007"}}},
-                  web=service(timeouts={"tcp-established": 10}))
-    old = {Call(stage, source_port=port).open().server.there[1] for port in range(1, 7)}
+    weir = start({"pools": {"local": {"ports": "5000-5007"}}},
+                 web=service(timeouts={"tcp-established": 10}))
+    old = {Connection(weir, source_port=port).open().server.there[1] for port in range(1, 7)}
     for port in (7, 8):
-        Call(stage, source_port=port).open().close()
-    stage.wait(200)
-    new = [Call(stage, source_port=port).reach().sport for port in range(101, 109)]
+        Connection(weir, source_port=port).open().close()
+    weir.wait(200)
+    new = [Connection(weir, source_port=port).reach().sport for port in range(101, 109)]
     assert set(new[2:]) == old
 
 
 def test_a_port_that_a_backend_still_sends_to_is_used_last(start):
     """As after a crash, when weir knows nothing of the old flows."""
-    stage = start({"pools": {"local": {"ports": "5000-5007"}}}, dns=service(protocol="udp"))
-    assert stage.send(*(datagram((BACKENDS[4][0], 8080), (LOCAL[4], port))
-                        for port in range(5000, 5006))) == []
-    assert sorted(ports_given(stage, (1, 2))) == [5006, 5007]
+    weir = start({"pools": {"local": {"ports": "5000-5007"}}}, dns=service(protocol="udp"))
+    assert weir.send(*(datagram((BACKENDS[4][0], 8080), (LOCAL[4], port))
+                       for port in range(5000, 5006))) == []
+    assert sorted(ports_given(weir, (1, 2))) == [5006, 5007]
 
 
 @pytest.mark.parametrize("mapping", ["endpoint-independent", "per-destination"])
@@ -134,12 +134,12 @@ def cookie_gap(segment):
     return serial(segment.ack - segment.seq)
 
 
-def opened(call):
+def opened(conn):
     """Returns the distance between the numbers of a valid cookie at the backend."""
-    syn = call.reach()
-    if flags_of(call.down("SA")) == ["SA"]:
-        call.up("A")
-    return serial(call.server_isn - syn.seq)
+    syn = conn.reach()
+    if flags_of(conn.down("SA")) == ["SA"]:
+        conn.up("A")
+    return serial(conn.server_isn - syn.seq)
 
 
 def makes_a_cookie(segments, gap):
@@ -149,14 +149,14 @@ def makes_a_cookie(segments, gap):
 @SYNPROXY
 def test_no_segment_of_a_clients_passes_for_the_backends_cookie(start, synproxy):
     """Linux would open a connection for it if the first had gone, and read its data first."""
-    call = Call(start(web=service(synproxy=synproxy, client_address="proxy-v2")))
-    gap = opened(call)
-    first, answered = call.client.seq, call.client.ack
-    call.up("PA", b"request"), call.down("PA", bytes(200)), call.up("A")
+    conn = Connection(start(web=service(synproxy=synproxy, client_address="proxy-v2")))
+    gap = opened(conn)
+    first, answered = conn.client.seq, conn.client.ack
+    conn.up("PA", b"request"), conn.down("PA", bytes(200)), conn.up("A")
     for ahead in (0, 20, 35, 100):
         for error in (-3, 0, 3):
             for flags, data in (("PA", FORGED), ("A", b""), ("FA", b"")):
-                sent = call.stage.send(call.client.segment(
+                sent = conn.weir.send(conn.client.segment(
                     flags, data, seq=first - 28 + ahead, ack=answered + ahead + error))
                 assert not makes_a_cookie(sent, gap)
                 assert ahead >= 28 or not any(map(data_of, sent))
@@ -164,53 +164,53 @@ def test_no_segment_of_a_clients_passes_for_the_backends_cookie(start, synproxy)
 
 @SYNPROXY
 def test_a_connection_whose_numbers_meet_the_cookie_loses_nothing(start_alone, synproxy):
-    call = Call(start_alone(web=service(synproxy=synproxy, client_address="proxy-v2")))
-    gap = opened(call)
-    call.down("PA", bytes(28))
+    conn = Connection(start_alone(web=service(synproxy=synproxy, client_address="proxy-v2")))
+    gap = opened(conn)
+    conn.down("PA", bytes(28))
     for _ in range(3):
-        [ack] = call.up("A")
-        assert ack.ack == call.server.seq and 0 < serial(ack.seq - call.server.ack) < 16
-        [probe] = call.up("A", seq=call.client.seq - 1)
-        assert 0 < serial(call.server.ack - probe.seq) < 16
-        [data] = call.up("PA", b"ping")
+        [ack] = conn.up("A")
+        assert ack.ack == conn.server.seq and 0 < serial(ack.seq - conn.server.ack) < 16
+        [probe] = conn.up("A", seq=conn.client.seq - 1)
+        assert 0 < serial(conn.server.ack - probe.seq) < 16
+        [data] = conn.up("PA", b"ping")
         assert not makes_a_cookie([ack, probe, data], gap)
-        call.down("PA", b"pong")
-    assert call.server.stream[28:] == b"ping" * 3
-    call.wait(300)
-    assert [each.seq for each in call.up("A")] == [call.server.ack]
+        conn.down("PA", b"pong")
+    assert conn.server.stream[28:] == b"ping" * 3
+    conn.wait(300)
+    assert [each.seq for each in conn.up("A")] == [conn.server.ack]
 
 
 def test_a_client_learns_nothing_that_would_make_a_cookie_on_the_next_connection(start_alone):
-    stage = start_alone(ONE_PORT, web=service(client_address="proxy-v2"))
+    weir = start_alone(ONE_PORT, web=service(client_address="proxy-v2"))
     shifts = set()
     for port in range(1, 5):
-        call = Call(stage, source_port=port)
-        shifts.add(serial(call.reach().seq - call.client.isn))
-        [answer] = call.down("SA")
-        call.server_isn += 2**24
-        call.up("S", seq=call.client.isn)
-        assert [each.seq for each in call.down("SA")] == [answer.seq]
-        call.up("A"), call.talk(), call.up("R")
+        conn = Connection(weir, source_port=port)
+        shifts.add(serial(conn.reach().seq - conn.client.isn))
+        [answer] = conn.down("SA")
+        conn.server_isn += 2**24
+        conn.up("S", seq=conn.client.isn)
+        assert [each.seq for each in conn.down("SA")] == [answer.seq]
+        conn.up("A"), conn.talk(), conn.up("R")
     assert len(shifts) == 4
 
 
 @SYNPROXY
 def test_toa_is_on_a_segment_that_would_pass_for_a_cookie(start_alone, synproxy):
-    call = Call(start_alone(web=service(synproxy=synproxy, client_address="toa")),
-                server_options={"MSS": 1460}).open()
-    call.up("PA", bytes(100)), call.down("PA", bytes(50))
-    assert 254 not in options_of(*call.up("A"))
-    call.down("PA", bytes(50))
-    assert 254 in options_of(*call.up("PA", b"who am I?"))
+    conn = Connection(start_alone(web=service(synproxy=synproxy, client_address="toa")),
+                      server_options={"MSS": 1460}).open()
+    conn.up("PA", bytes(100)), conn.down("PA", bytes(50))
+    assert 254 not in options_of(*conn.up("A"))
+    conn.down("PA", bytes(50))
+    assert 254 in options_of(*conn.up("PA", b"who am I?"))
 
 
 def test_a_reset_of_data_that_overtook_a_lost_header_does_not_end_the_connection(start_alone):
-    call = Call(start_alone(web=service(client_address="proxy-v2")))
-    call.reach(), call.down("SA")
-    call.stage.send(call.client.segment("A"))
-    assert call.stage.send(call.server.segment("R")) == []
-    call.wait(1)
-    call.talk()
+    conn = Connection(start_alone(web=service(client_address="proxy-v2")))
+    conn.reach(), conn.down("SA")
+    conn.weir.send(conn.client.segment("A"))
+    assert conn.weir.send(conn.server.segment("R")) == []
+    conn.wait(1)
+    conn.talk()
 
 
 def test_a_rule_for_everyone_serves_no_outsider():

@@ -1,59 +1,59 @@
-"""Faults that other NATs and SYN proxies have had, where no other test sets their exact scene."""
+"""Faults that other NATs and SYN proxies have had, and that no other test reproduces exactly."""
 
 import pytest
 from scapy.all import TCP
 
 from lab import FAMILIES
-from lab.border import EVERY_MODE, PATHS, handshake, office, outward, segment
+from lab.gateway_fixture import EVERY_MODE, PATHS, handshake, office, outward, segment
 from lab.packets import udp
 from lab.replay import replay
 from lab.rows import check, framed
-from lab.stage import LINUX, Call, flags_of, options_of, serial, service, target_of
+from lab.scripted_tcp import LINUX, Connection, flags_of, options_of, serial, service, target_of
 
 
 def test_the_proxy_offers_the_ports_mss_and_passes_on_no_more_than_the_clients(start_alone):
-    stage = start_alone({"ports": {"wan": {"clamp-mss": 1300}}},
-                        **{f"web{each}": service(each, synproxy="always") for each in FAMILIES})
+    weir = start_alone({"ports": {"wan": {"clamp-mss": 1300}}},
+                       **{f"web{each}": service(each, synproxy="always") for each in FAMILIES})
     for family in FAMILIES:
         for port, mss in enumerate((1000, 1460), 1):
-            call = Call(stage, family, source_port=port, options=LINUX | {"MSS": mss})
-            assert options_of(*call.up("S"))["MSS"] == 1300
-            assert options_of(*call.up("A"))["MSS"] == min(mss, 1300)
+            conn = Connection(weir, family, source_port=port, options=LINUX | {"MSS": mss})
+            assert options_of(*conn.up("S"))["MSS"] == 1300
+            assert options_of(*conn.up("A"))["MSS"] == min(mss, 1300)
 
 
 def test_a_lost_window_update_is_made_good_by_a_probe(start):
-    call = Call(start(web=service(synproxy="always")))
-    [cookie] = call.up("S")
-    assert cookie.window > 0 and flags_of(call.up("A")) == ["S"]
-    call.down("SA", window=0)
-    assert [each.window for each in call.down("A", window=0)] == [0]
-    call.stage.send(call.server.segment("A", window=500))  # lost beyond weir
-    call.wait(30)
-    assert [target_of(each) for each in call.up("A", seq=call.client.seq - 1)] == [call.server.here]
-    assert [each.window for each in call.down("A", window=500)] == [500]
-    call.talk()
+    conn = Connection(start(web=service(synproxy="always")))
+    [cookie] = conn.up("S")
+    assert cookie.window > 0 and flags_of(conn.up("A")) == ["S"]
+    conn.down("SA", window=0)
+    assert [each.window for each in conn.down("A", window=0)] == [0]
+    conn.weir.send(conn.server.segment("A", window=500))  # lost beyond weir
+    conn.wait(30)
+    assert [target_of(each) for each in conn.up("A", seq=conn.client.seq - 1)] == [conn.server.here]
+    assert [each.window for each in conn.down("A", window=500)] == [500]
+    conn.talk()
 
 
 @pytest.mark.parametrize("mode", ["fullnat", "dnat"])
 def test_a_reopened_tuple_has_a_timestamp_offset_of_its_own(start, mode):
-    stage = start(web=service(mode=mode, synproxy="always"))
+    weir = start(web=service(mode=mode, synproxy="always"))
     for number in range(3):
-        call = Call(stage, isn=number * 10**6, clock=10**6 + number * 10**4).open()
-        offered, backends = call.client.echo, call.server.clock
-        assert options_of(*call.down("PA", b"hello"))["Timestamp"][0] == serial(offered + 1)
-        assert options_of(*call.up("A"))["Timestamp"][1] == backends
-        call.close()
-        stage.wait(7)
+        conn = Connection(weir, isn=number * 10**6, clock=10**6 + number * 10**4).open()
+        offered, backends = conn.client.echo, conn.server.clock
+        assert options_of(*conn.down("PA", b"hello"))["Timestamp"][0] == serial(offered + 1)
+        assert options_of(*conn.up("A"))["Timestamp"][1] == backends
+        conn.close()
+        weir.wait(7)
 
 
 def test_a_keep_alive_without_a_flow_draws_one_reset_at_the_number_it_acknowledges(start):
-    stage = start(web=service(timeouts={"tcp-established": 100}, reset_on_timeout=False))
-    call = Call(stage).open()
-    call.talk()
-    stage.wait(200)
-    [reset] = call.up("A", seq=call.client.seq - 1)
-    assert (reset[TCP].flags, reset.seq) == ("R", call.client.ack)
-    assert call.up("R", seq=0) + call.up("RA", seq=0) == []
+    weir = start(web=service(timeouts={"tcp-established": 100}, reset_on_timeout=False))
+    conn = Connection(weir).open()
+    conn.talk()
+    weir.wait(200)
+    [reset] = conn.up("A", seq=conn.client.seq - 1)
+    assert (reset[TCP].flags, reset.seq) == ("R", conn.client.ack)
+    assert conn.up("R", seq=0) + conn.up("RA", seq=0) == []
 
 
 def test_a_segment_outside_the_window_is_translated_though_it_could_be_forwarded():

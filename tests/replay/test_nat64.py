@@ -4,8 +4,8 @@ from functools import partial
 
 from scapy.all import UDP, Raw
 
-from lab.border import EVERY_MODE, NAT64, PORTS, handshake
 from lab.daemon import merged
+from lab.gateway_fixture import EVERY_MODE, NAT64, PORTS, handshake
 from lab.packets import FRESH, ID, Leg, crossed, cut, icmp, ip, ping, pong, routed, udp
 from lab.rows import Path, Row, check, dropped, on
 from lab.support import payload

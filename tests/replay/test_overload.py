@@ -7,7 +7,8 @@ from scapy.all import IP, TCP, UDP, fragment
 
 from lab import VIP
 from lab.replay import frame
-from lab.stage import CLIENT, Call, Stage, datagram, flags_of, ip, service, site, source_of
+from lab.scripted_tcp import (CLIENT, Connection, PipedWeir, datagram, flags_of, ip, service, site,
+                              source_of)
 
 SYNPROXY = pytest.mark.parametrize("synproxy", ["off", "always"])
 
@@ -24,54 +25,54 @@ def table(flows):
 
 
 def test_a_full_table_gives_up_closed_flows_then_unanswered_ones_and_never_others(start_alone):
-    stage = start_alone(table(64), web=service(), dns=service(protocol="udp"))
+    weir = start_alone(table(64), web=service(), dns=service(protocol="udp"))
     for port in range(100, 159):
-        [sent] = stage.send(datagram((CLIENT[4], port), (VIP[4], 80)))
-        stage.send(datagram((sent.payload.dst, sent.dport), source_of(sent)))
-    established, half_closed, unanswered, half_open, closed = calls = [
-        Call(stage, source_port=port) for port in range(1, 6)]
+        [sent] = weir.send(datagram((CLIENT[4], port), (VIP[4], 80)))
+        weir.send(datagram((sent.payload.dst, sent.dport), source_of(sent)))
+    established, half_closed, unanswered, half_open, closed = conns = [
+        Connection(weir, source_port=port) for port in range(1, 6)]
     established.open()
     half_closed.open().up("FA")
     unanswered.reach()
     half_open.reach(), half_open.down("SA")
     closed.open().close()
     for port, gone in enumerate([closed, unanswered, half_open], 10):
-        Call(stage, source_port=port).open()
-        assert [call for call in calls if not call.is_tracked()] == [gone]
-        calls.remove(gone)
-    assert Call(stage, source_port=20).up("S") == []
+        Connection(weir, source_port=port).open()
+        assert [conn for conn in conns if not conn.is_tracked()] == [gone]
+        conns.remove(gone)
+    assert Connection(weir, source_port=20).up("S") == []
     established.talk()
-    result = stage.finish()
+    result = weir.finish()
     assert (result.drops["flow-table-full"], result.stats["flows"]["evicted"]) == (1, 3)
 
 
 def test_a_handshake_outlasts_older_flows_of_a_udp_flood(start):
-    stage = start(table(1000), web=service(), dns=service(protocol="udp"))
-    stage.exchange(from_many(UDP(dport=80), 2000))
-    call = Call(stage)
-    call.reach()
-    stage.exchange(from_many(UDP(dport=80), 200, 2000))
-    assert flags_of(call.down("SA") + call.up("A")) == ["SA", "A"]
+    weir = start(table(1000), web=service(), dns=service(protocol="udp"))
+    weir.exchange(from_many(UDP(dport=80), 2000))
+    conn = Connection(weir)
+    conn.reach()
+    weir.exchange(from_many(UDP(dport=80), 200, 2000))
+    assert flags_of(conn.down("SA") + conn.up("A")) == ["SA", "A"]
 
 
 @pytest.mark.parametrize("workers, mode", [(1, "fullnat"), (2, "dnat"), (3, "fullnat"), (5, "dnat"),
                                            (7, "fullnat")])
 def test_the_configured_flows_fit_and_not_twice_as_many(workers, mode):
-    with Stage(site(table(3000), web=service(mode=mode)), workers, ["--burst", "64"]) as stage:
-        assert len(stage.exchange(from_many(TCP(), 3000))) == 3000
-        flows = stage.finish().stats["flows"]
+    with PipedWeir(site(table(3000), web=service(mode=mode)), workers, ["--burst", "64"]) as weir:
+        assert len(weir.exchange(from_many(TCP(), 3000))) == 3000
+        flows = weir.finish().stats["flows"]
     assert (flows["active"], flows["evicted"]) == (3000, 0) and flows["capacity"] < 6000
 
 
 def test_a_syn_flood_in_a_full_table_spares_established_flows_and_leaks_nothing(start):
-    stage = start(table(300), web=service(mode="dnat", reset_on_timeout=False))
-    calls = [Call(stage, source_port=port).open() for port in range(1, 6)]
-    stage.exchange(from_many(TCP(), 5000))
-    for call in calls:
-        call.talk()
-        call.close()
-    stage.wait(200)
-    flows = stage.finish().stats["flows"]
+    weir = start(table(300), web=service(mode="dnat", reset_on_timeout=False))
+    conns = [Connection(weir, source_port=port).open() for port in range(1, 6)]
+    weir.exchange(from_many(TCP(), 5000))
+    for conn in conns:
+        conn.talk()
+        conn.close()
+    weir.wait(200)
+    flows = weir.finish().stats["flows"]
     assert (flows["active"], flows["stubs"]) == (0, 0) and flows["evicted"] > 4000
 
 
@@ -79,76 +80,76 @@ def test_a_syn_flood_in_a_full_table_spares_established_flows_and_leaks_nothing(
 def test_deny_wins_over_allow_and_both_are_silent(start_alone, synproxy):
     lists = {"allow": ["192.0.2.0/24", "2001:db8:c::/48"],
              "deny": ["192.0.2.128/25", "2001:db8:c:1::/64"], "synproxy": synproxy}
-    stage = start_alone(web4=service(4, **lists), web6=service(6, **lists))
+    weir = start_alone(web4=service(4, **lists), web6=service(6, **lists))
     for family, allowed, denied, stranger in [
             (4, "192.0.2.127", "192.0.2.128", "192.0.3.1"),
             (6, "2001:db8:c::1", "2001:db8:c:1::1", "2001:db8:d::1")]:
-        Call(stage, family, source=allowed).open().talk()
+        Connection(weir, family, source=allowed).open().talk()
         for source in (denied, stranger):
-            call = Call(stage, family, source=source)
-            assert call.up("S") + call.up("A") == []
-    assert stage.finish().drops == {"denied": 4, "not-allowed": 4}
+            conn = Connection(weir, family, source=source)
+            assert conn.up("S") + conn.up("A") == []
+    assert weir.finish().drops == {"denied": 4, "not-allowed": 4}
 
 
 def test_a_list_of_a_hundred_thousand_prefixes_is_exact(start_alone):
     denied = [f"{20 + (number >> 16)}.{number >> 8 & 255}.{number & 255}.0/25"
               for number in range(100_000)]
-    stage = start_alone(web=service(deny=denied))
+    weir = start_alone(web=service(deny=denied))
     sources = ["20.0.0.1", "20.0.0.128", "21.134.159.127", "21.134.160.1"]
-    assert [bool(Call(stage, source=each).up("S")) for each in sources] == [False, True] * 2
+    assert [bool(Connection(weir, source=each).up("S")) for each in sources] == [False, True] * 2
 
 
 @SYNPROXY
 def test_the_connection_limit_spans_workers_and_counts_no_closed_flow(start, synproxy):
-    stage = start(web=service(max_connections=6, synproxy=synproxy))
-    calls = [Call(stage, source_port=port).open() for port in range(1, 7)]
-    late = Call(stage)
+    weir = start(web=service(max_connections=6, synproxy=synproxy))
+    conns = [Connection(weir, source_port=port).open() for port in range(1, 7)]
+    late = Connection(weir)
     if synproxy == "always":
         late.up("S")
         assert [(each[TCP].flags, each.seq) for each in late.up("A")] == [("R", late.client.ack)]
     else:
         assert late.up("S") == []
-    calls[0].close()
-    Call(stage).open().talk()
-    assert stage.finish().drops == {"connection-limit": 1}
+    conns[0].close()
+    Connection(weir).open().talk()
+    assert weir.finish().drops == {"connection-limit": 1}
 
 
 def test_a_source_gets_its_burst_and_then_its_rate_and_others_are_not_slowed(start):
     rate = {"rate": 10, "burst": 20}
-    stage = start(web4=service(4, source_rate=rate), web6=service(6, source_rate=rate))
+    weir = start(web4=service(4, source_rate=rate), web6=service(6, source_rate=rate))
 
     def admitted(family, pattern, first):
-        return len(stage.exchange([ip(pattern.format(port), VIP[family]) / TCP(sport=port)
-                                   for port in range(first, first + 30)]))
+        return len(weir.exchange([ip(pattern.format(port), VIP[family]) / TCP(sport=port)
+                                  for port in range(first, first + 30)]))
 
     assert admitted(4, "192.0.2.1", 100) == admitted(4, "192.0.2.2", 100) == 20
-    stage.wait(0.5)
+    weir.wait(0.5)
     assert admitted(4, "192.0.2.1", 200) == 5
     assert admitted(6, "2001:db8:c::{}", 100) == 20
     assert admitted(6, "2001:db8:c:{}::1", 100) == 30
-    assert stage.finish().drops == {"source-rate": 55}
+    assert weir.finish().drops == {"source-rate": 55}
 
 
 def test_forged_syns_do_not_spend_a_sources_rate_behind_the_proxy(start):
-    stage = start(web=service(source_rate=1, synproxy="always"))
-    stage.exchange([ip(CLIENT[4], VIP[4]) / TCP(sport=port) for port in range(1, 20)])
-    Call(stage).open()
-    hasty = Call(stage, source_port=50)
+    weir = start(web=service(source_rate=1, synproxy="always"))
+    weir.exchange([ip(CLIENT[4], VIP[4]) / TCP(sport=port) for port in range(1, 20)])
+    Connection(weir).open()
+    hasty = Connection(weir, source_port=50)
     assert flags_of(hasty.up("S") + hasty.up("A")) == ["SA", "RA"]
 
 
 @SYNPROXY
 def test_floods_leave_no_state_and_are_not_amplified(start, synproxy):
-    stage = start({"memory": {"fragments": 64}}, web=service(synproxy=synproxy))
+    weir = start({"memory": {"fragments": 64}}, web=service(synproxy=synproxy))
     piece = fragment(ip("20.0.0.0", VIP[4], flags=0) / TCP() / bytes(100), 64)[0]
     answered = {"off": {"A": 3100, "FA": 3100, "SA": 3100}, "always": {"S": 4000}}[synproxy]
     for flags in ["A", "FA", "SA", "R", "RA"] + ["S"] * (synproxy == "always"):
         flood = from_many(TCP(flags=flags, ack=12345), 4000)
-        sent = stage.exchange(flood)
+        sent = weir.exchange(flood)
         assert len(sent) <= answered.get(flags, 0) and bool(sent) == (flags in answered)
         # A cookie names an MSS, which fits in the padding of the shortest frame.
         assert all(len(data) <= 60 for _, data in sent)
-        stage.wait(1)
-    assert stage.exchange(from_many(piece, 4000)) == []
-    stats = stage.finish().stats
+        weir.wait(1)
+    assert weir.exchange(from_many(piece, 4000)) == []
+    stats = weir.finish().stats
     assert stats["flows"]["created"] == 0 and stats["packets"]["held"] <= 64 * len(stats["workers"])

@@ -5,16 +5,16 @@ from functools import cache
 
 import pytest
 
-from lab.border import (BACKEND, EVERY_MODE, PATHS, PORTS, REMOTE, SERVICE, handshake, office,
-                        outward, segment, services, towards)
 from lab.checksums import word
 from lab.daemon import merged
+from lab.gateway_fixture import (BACKEND, EVERY_MODE, PATHS, PORTS, REMOTE, SERVICE, handshake,
+                                 office, outward, segment, services, towards)
 from lab.packets import Leg, ping, pong, tcp, udp
 from lab.replay import replay
 from lab.rows import ARRANGEMENTS, Path, check, dropped, framed
 
 MAPPINGS = ["endpoint-independent", "per-destination"]
-CROWDS = [{}, {"workers": 3}, {"workers": 7, "spray": True, "burst": 64}]
+LAYOUTS = [{}, {"workers": 3}, {"workers": 7, "spray": True, "burst": 64}]
 OUT = outward()
 TICK = dropped(Leg("wan", REMOTE[4], 1, "10.0.0.9", 1), udp, "no-rule")  # moves the clock on
 
@@ -70,7 +70,7 @@ def test_a_host_whose_address_is_full_does_not_move_to_another():
 @pytest.mark.parametrize("mapping", MAPPINGS)
 def test_a_pool_is_used_to_exactly_its_last_port(mapping, make):
     steps = openings(OUT.near, make, 511)
-    for options in CROWDS:
+    for options in LAYOUTS:
         result = replay(office("65035-65535", mapping=mapping), steps, gap=1e-6, **options)
         assert sorted(port for _, port in sources(result.frames["wan"])) == list(
             range(65035, 65536)), options
@@ -103,7 +103,7 @@ def test_full_nat_uses_every_address_and_port_towards_a_backend():
     path = PATHS["fullnat44"]
     config = PORTS | {"services": services("web", path, pool="local"), "pools": {
         "local": {"addresses": ["10.0.0.100-10.0.0.102"], "ports": "2000-2166"}}}
-    for options in CROWDS:
+    for options in LAYOUTS:
         result = replay(config, openings(path.near, udp, 511), gap=1e-6, **options)
         assert len(set(sources(result.frames["lan"]))) == len(result["lan"]) == 501, options
         assert result.drops == {"ports-exhausted": 10}
@@ -175,7 +175,7 @@ def test_a_host_is_held_to_its_ports():
 @pytest.mark.parametrize("limit", ["host_flows", "host_ports"])
 def test_host_limits_are_exact_across_workers_with_per_destination_mapping(limit):
     steps = openings(OUT.near, udp, 60)
-    for options in CROWDS:
+    for options in LAYOUTS:
         result = replay(office(mapping="per-destination", **{limit: 25}), [*steps, 302.0, *steps],
                         gap=1e-6, **options)
         assert (len(result["wan"]), result.drops) == (50, {"host-limit": 70})

@@ -2,9 +2,9 @@
 
 import pytest
 
-from lab.border import (INSIDE, OUTSIDE, PORTS, PUBLIC, REMOTE, STATIC, TARGET, handshake, office,
-                        outward, segment, static, towards)
 from lab.daemon import merged
+from lab.gateway_fixture import (INSIDE, OUTSIDE, PORTS, PUBLIC, REMOTE, STATIC, TARGET, handshake,
+                                 office, outward, segment, static, towards)
 from lab.packets import Leg, udp
 from lab.rows import Path, check
 from lab.support import FAMILIES, endpoint

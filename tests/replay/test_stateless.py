@@ -6,10 +6,10 @@ from ipaddress import ip_address
 import pytest
 from scapy.all import Raw
 
-from lab.border import (EVERY_MODE, INSIDE, OUTSIDE, PORTS, PUBLIC, STATIC, TARGET,
-                        handshake, insider, outward, segment, static)
 from lab.checksums import checksum
 from lab.daemon import merged
+from lab.gateway_fixture import (EVERY_MODE, INSIDE, OUTSIDE, PORTS, PUBLIC, STATIC, TARGET,
+                                 handshake, insider, outward, segment, static)
 from lab.packets import FRESH, Leg, cut, icmp, ip, ping, pong, routed, udp, with_word
 from lab.rows import Path, Row, check, dropped, on
 from lab.support import payload

@@ -22,7 +22,7 @@ struct rte_mbuf *buffers_take(struct buffers *buffers)
     if (posix_memalign((void **)&mbuf, RTE_CACHE_LINE_SIZE, MBUF_SIZE) != 0)
         fail_msg("no memory for an mbuf");
     memset(mbuf, 0, sizeof(*mbuf));
-    memset(mbuf + 1, buffers->litter, MBUF_SIZE - sizeof(*mbuf));
+    memset(mbuf + 1, buffers->garbage, MBUF_SIZE - sizeof(*mbuf));
     mbuf->buf_addr = (uint8_t *)mbuf + MBUF_SIZE - ROOM;
     mbuf->buf_len = ROOM;
     mbuf->data_off = RTE_PKTMBUF_HEADROOM;
@@ -94,7 +94,7 @@ static void start_eal(void)
     sched_setaffinity(0, sizeof(cpus), &cpus);
 }
 
-void buffers_open(struct buffers *buffers, uint8_t litter)
+void buffers_open(struct buffers *buffers, uint8_t garbage)
 {
     static unsigned opened;
     char name[RTE_MEMPOOL_NAMESIZE];
@@ -105,7 +105,7 @@ void buffers_open(struct buffers *buffers, uint8_t litter)
         .pool = rte_mempool_create_empty(name, 1, MBUF_SIZE, 0,
                                          sizeof(struct rte_pktmbuf_pool_private), SOCKET_ID_ANY, 0),
         .allowance = UINT_MAX,
-        .litter = litter};
+        .garbage = garbage};
     if (!buffers->pool || rte_mempool_set_ops_byname(buffers->pool, heap_ops.name, NULL) != 0)
         fail_msg("cannot make the mempool %s", name);
     rte_pktmbuf_pool_init(buffers->pool,

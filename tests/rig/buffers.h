@@ -10,11 +10,11 @@ struct buffers {
     struct rte_mempool *pool;
     unsigned in_use;
     unsigned allowance; /* how many more it gives; UINT_MAX is no limit */
-    uint8_t litter;     /* fills each new mbuf, as an earlier packet's bytes would */
+    uint8_t garbage;    /* fills each new mbuf, as an earlier packet's bytes would */
 };
 
 /* Starts the EAL too, the first time. */
-void buffers_open(struct buffers *buffers, uint8_t litter);
+void buffers_open(struct buffers *buffers, uint8_t garbage);
 void buffers_close(struct buffers *buffers);
 /* Whatever the allowance, as a NIC has filled its queue beforehand. */
 struct rte_mbuf *buffers_take(struct buffers *buffers);

@@ -21,7 +21,7 @@ struct frames {
 };
 
 /* An IP packet, field by field. */
-struct sketch {
+struct packet_spec {
     struct tuple tuple; /* an ICMP error's has no ports */
     uint8_t ttl;        /* 0 is written as 64 */
     uint8_t tos;
@@ -56,8 +56,8 @@ void frame_copy(struct frame *to, const struct frame *from);
 void frame_print(const char *title, const struct frame *frame);
 
 void frame_begin(struct frame *frame, unsigned device, be16 type);
-/* From a made-up station, to the MAC that the box has on this device. */
-void frame_write(struct frame *frame, unsigned device, const struct sketch *sketch);
+/* From a made-up station, to the MAC that the harness has on this device. */
+void frame_write(struct frame *frame, unsigned device, const struct packet_spec *spec);
 void frame_tag(struct frame *frame, uint16_t vlan);
 void frame_seal_header(struct frame *frame);
 /* Also mends the checksum of TCP, UDP or ICMP, if it finds one. */
@@ -68,27 +68,27 @@ void frame_fragment(const struct frame *whole, unsigned mtu, uint32_t id, struct
 /* Where its payload begins, and of what type that is, after any VLAN tag. */
 unsigned frame_link_size(const struct frame *frame);
 unsigned frame_type(const struct frame *frame);
-/* False if it is not IP, or ends within its headers. The sketch points into the bytes. */
-bool sketch_read(struct sketch *sketch, const uint8_t *ip, unsigned size);
-bool frame_read(const struct frame *frame, struct sketch *sketch);
+/* False if it is not IP, or ends within its headers. The spec points into the bytes. */
+bool packet_spec_read(struct packet_spec *spec, const uint8_t *ip, unsigned size);
+bool frame_read(const struct frame *frame, struct packet_spec *spec);
 /* Takes fragments in order. True once `whole` is a datagram, which for any other frame is at once.
  */
 bool frame_join(struct frame *whole, const struct frame *piece);
 /* The packet within an ICMP error or a tunnel. */
-bool sketch_inner(const struct sketch *sketch, struct sketch *inner);
+bool packet_spec_inner(const struct packet_spec *spec, struct packet_spec *inner);
 /* Checksums are right, in the packet and in whatever it holds. */
-bool sketch_is_sound(const struct sketch *sketch);
+bool packet_spec_is_sound(const struct packet_spec *spec);
 
-bool sketch_is_error(const struct sketch *sketch);
+bool packet_spec_is_error(const struct packet_spec *spec);
 uint8_t echo_type(enum family family, bool reply);
 /* "Time exceeded" from the offender's destination. */
-struct sketch sketch_error(const struct sketch *offender);
+struct packet_spec packet_spec_error(const struct packet_spec *offender);
 
 /* Appends an option whose value is `size` bytes from these numbers, if there is room. */
-void sketch_add_option(struct sketch *sketch, uint8_t kind, unsigned size, uint32_t first,
-                       uint32_t second);
+void packet_spec_add_option(struct packet_spec *spec, uint8_t kind, unsigned size, uint32_t first,
+                            uint32_t second);
 /* An option's value, or NULL. */
-const uint8_t *sketch_option(const struct sketch *sketch, uint8_t kind);
+const uint8_t *packet_spec_option(const struct packet_spec *spec, uint8_t kind);
 
 static inline uint32_t number_at(const uint8_t *at, unsigned size)
 {
@@ -112,17 +112,17 @@ static inline uint8_t protocol_on_wire(const struct tuple *tuple)
     return icmp6 ? IPPROTO_ICMPV6 : tuple->protocol;
 }
 
-static inline bool is_fragment(const struct sketch *sketch)
+static inline bool is_fragment(const struct packet_spec *spec)
 {
-    return sketch->more || sketch->offset;
+    return spec->more || spec->offset;
 }
 
 /* What a host says to a packet: a SYN-ACK, an ACK, or a datagram. */
-static inline struct sketch sketch_answer(struct sketch heard)
+static inline struct packet_spec packet_spec_answer(struct packet_spec heard)
 {
     enum { ISN = 7000 };
 
-    return (struct sketch){
+    return (struct packet_spec){
         tuple_reversed(&heard.tuple), .seq = heard.flags & TCP_ACK ? heard.ack : ISN,
         .ack = heard.seq + heard.data_size + !!(heard.flags & (TCP_SYN | TCP_FIN)),
         .flags = heard.flags & TCP_ACK ? TCP_ACK : TCP_SYN | TCP_ACK};

@@ -6,25 +6,25 @@ enum { LINK = sizeof(struct ethernet) };
 
 void frame_fragment(const struct frame *whole, unsigned mtu, uint32_t id, struct frames *pieces)
 {
-    struct sketch sketch;
+    struct packet_spec spec;
     struct frame piece;
 
-    if (!frame_read(whole, &sketch) || sketch.size <= mtu) {
+    if (!frame_read(whole, &spec) || spec.size <= mtu) {
         frames_add(pieces, whole);
         return;
     }
 
-    enum family family = tuple_family(&sketch.tuple);
-    unsigned header = ip_header_size(family), size = sketch.size - header;
+    enum family family = tuple_family(&spec.tuple);
+    unsigned header = ip_header_size(family), size = spec.size - header;
     unsigned share = RTE_ALIGN_FLOOR(mtu - header - (family == IPV6 ? 8 : 0), 8);
 
-    sketch.id = id;
-    sketch.may_fragment = true;
-    for (sketch.offset = 0; sketch.offset < size; sketch.offset += share) {
-        sketch.more = sketch.offset + share < size;
-        sketch.data = sketch.ip + header + sketch.offset;
-        sketch.data_size = RTE_MIN(share, size - sketch.offset);
-        frame_write(&piece, whole->device, &sketch);
+    spec.id = id;
+    spec.may_fragment = true;
+    for (spec.offset = 0; spec.offset < size; spec.offset += share) {
+        spec.more = spec.offset + share < size;
+        spec.data = spec.ip + header + spec.offset;
+        spec.data_size = RTE_MIN(share, size - spec.offset);
+        frame_write(&piece, whole->device, &spec);
         frames_add(pieces, &piece);
     }
 }
@@ -32,7 +32,7 @@ void frame_fragment(const struct frame *whole, unsigned mtu, uint32_t id, struct
 /* While it is unfinished, `whole` is one growing first fragment. */
 bool frame_join(struct frame *whole, const struct frame *piece)
 {
-    struct sketch next, so_far;
+    struct packet_spec next, so_far;
 
     if (!frame_read(piece, &next) || !is_fragment(&next)) {
         frame_copy(whole, piece);

@@ -1,6 +1,6 @@
 /*
  * Linked in place of DPDK's allocator, so that a sanitizer sees the bounds of each table, and so
- * that a new box does not cost the clearing of tables that it hardly touches.
+ * that a new harness does not cost the clearing of tables that it hardly touches.
  */
 #include "heap.h"
 

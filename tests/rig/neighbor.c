@@ -6,18 +6,18 @@ enum { SOLICITED_AND_OVERRIDES = 0x60000000 };
 bool neighbor_is_sought(const struct frame *frame, struct addr *sought, struct addr *asker)
 {
     const uint8_t *arp = frame->bytes + frame_link_size(frame);
-    struct sketch sketch;
+    struct packet_spec spec;
 
     if (frame_type(frame) == ETHER_ARP) {
         *asker = addr_from_ipv4(htonl(number_at(arp + ARP_SENDER, 4)));
         *sought = addr_from_ipv4(htonl(number_at(arp + ARP_TARGET, 4)));
         return number_at(arp + ARP_OPERATION, 2) == 1 && !addr_equal(asker, sought);
     }
-    if (!frame_read(frame, &sketch) || sketch.type != ICMP6_SOLICITATION ||
-        tuple_family(&sketch.tuple) != IPV6 || sketch.data_size < sizeof(*sought))
+    if (!frame_read(frame, &spec) || spec.type != ICMP6_SOLICITATION ||
+        tuple_family(&spec.tuple) != IPV6 || spec.data_size < sizeof(*sought))
         return false;
-    *asker = sketch.tuple.src;
-    memcpy(sought, sketch.data, sizeof(*sought));
+    *asker = spec.tuple.src;
+    memcpy(sought, spec.data, sizeof(*sought));
     return true;
 }
 
@@ -48,10 +48,10 @@ void neighbor_write(struct frame *frame, unsigned device, bool question, const s
         return;
     }
     frame_write(frame, device,
-                &(struct sketch){.tuple = {*host, *other, .protocol = IPPROTO_ICMP},
-                                 .ttl = UINT8_MAX,
-                                 .type = question ? ICMP6_SOLICITATION : ICMP6_ADVERTISEMENT,
-                                 .word = question ? 0 : SOLICITED_AND_OVERRIDES,
-                                 .data = (const uint8_t *)&body,
-                                 .data_size = sizeof(body)});
+                &(struct packet_spec){.tuple = {*host, *other, .protocol = IPPROTO_ICMP},
+                                      .ttl = UINT8_MAX,
+                                      .type = question ? ICMP6_SOLICITATION : ICMP6_ADVERTISEMENT,
+                                      .word = question ? 0 : SOLICITED_AND_OVERRIDES,
+                                      .data = (const uint8_t *)&body,
+                                      .data_size = sizeof(body)});
 }

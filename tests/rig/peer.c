@@ -4,21 +4,22 @@ enum { SCALE = 6, FIRST_NUMBER = 256, TOA_KIND = 254, DATAGRAM_MAX = 3000, PIECE
 
 struct peer peer_make(unsigned number, enum side side, uint32_t seed, struct frames *wire)
 {
-    struct peer peer = {.number = number, .side = side, .dice = {.state = seed}, .wire = wire};
-    struct dice *dice = &peer.dice;
+    struct peer peer = {.number = number, .side = side, .rng = {.state = seed}, .wire = wire};
+    struct rng *rng = &peer.rng;
 
     /* Half of the numbers wrap during the connection. */
-    peer.isn = one_in(dice, 2) ? -roll(dice, 2000) : roll(dice, UINT32_MAX);
+    peer.isn = one_in(rng, 2) ? -rng_below(rng, 2000) : rng_below(rng, UINT32_MAX);
     peer.next = peer.acked = peer.isn;
-    peer.first_tsval = peer.tsval = one_in(dice, 2) ? -roll(dice, 9) : roll(dice, UINT32_MAX);
-    peer.mss = one_in(dice, 8) ? 536 : 1400;
-    peer.has_timestamps = !one_in(dice, side == ORIGINAL ? 4 : 64);
-    peer.has_sack = !one_in(dice, side == ORIGINAL ? 4 : 64);
+    peer.first_tsval = peer.tsval =
+        one_in(rng, 2) ? -rng_below(rng, 9) : rng_below(rng, UINT32_MAX);
+    peer.mss = one_in(rng, 8) ? 536 : 1400;
+    peer.has_timestamps = !one_in(rng, side == ORIGINAL ? 4 : 64);
+    peer.has_sack = !one_in(rng, side == ORIGINAL ? 4 : 64);
     return peer;
 }
 
 /* It is in a SYN's window, the one field that reaches a server unchanged even through cookies. */
-unsigned peer_number_in(const struct sketch *first)
+unsigned peer_number_in(const struct packet_spec *first)
 {
     if (first->tuple.protocol == IPPROTO_TCP)
         return (first->window >> SCALE) - FIRST_NUMBER;
@@ -44,7 +45,7 @@ static void take_data(struct peer *peer, const uint8_t *data, uint32_t at, unsig
     peer->received += size;
 }
 
-static void transmit(struct peer *peer, const struct sketch *packet)
+static void transmit(struct peer *peer, const struct packet_spec *packet)
 {
     const struct addr *host = &packet->tuple.src;
     bool inside = addr_family(host) == IPV4 ? host->bytes[12] == 10 : host->bytes[0] == 0xfd;
@@ -62,35 +63,35 @@ static void send_datagram(struct peer *peer, unsigned size)
     fill(peer, data, 0, size);
     peer->sent += size;
     peer->actions++;
-    transmit(peer, &(struct sketch){peer->tuple, .tos = 0x28,
-                                    .type = echo_type(tuple_family(&peer->tuple), peer->side),
-                                    .data = data, .data_size = size});
+    transmit(peer, &(struct packet_spec){peer->tuple, .tos = 0x28,
+                                         .type = echo_type(tuple_family(&peer->tuple), peer->side),
+                                         .data = data, .data_size = size});
 }
 
 static void send_datagrams(struct peer *peer)
 {
-    for (unsigned count = 1 + roll(&peer->dice, 3); count; count--)
-        send_datagram(peer, 1 + roll(&peer->dice, one_in(&peer->dice, 8) ? DATAGRAM_MAX : 100));
+    for (unsigned count = 1 + rng_below(&peer->rng, 3); count; count--)
+        send_datagram(peer, 1 + rng_below(&peer->rng, one_in(&peer->rng, 8) ? DATAGRAM_MAX : 100));
 }
 
 static void send_segment(struct peer *peer, uint8_t flags, unsigned size)
 {
     uint8_t data[PIECE_MAX];
-    struct sketch segment = {peer->tuple,    .seq = peer->next, .ack = peer->expected,
-                             .flags = flags, .data = data,      .data_size = size};
+    struct packet_spec segment = {peer->tuple,    .seq = peer->next, .ack = peer->expected,
+                                  .flags = flags, .data = data,      .data_size = size};
 
     segment.window = (FIRST_NUMBER + peer->number) << (flags & TCP_SYN ? SCALE : 0);
     if (flags & TCP_SYN) {
-        sketch_add_option(&segment, OPTION_MSS, 2, peer->mss, 0);
-        sketch_add_option(&segment, OPTION_SCALE, 1, SCALE, 0);
+        packet_spec_add_option(&segment, OPTION_MSS, 2, peer->mss, 0);
+        packet_spec_add_option(&segment, OPTION_SCALE, 1, SCALE, 0);
     }
     if (peer->has_timestamps)
-        sketch_add_option(&segment, OPTION_TIMESTAMP, 8, peer->tsval++, peer->recent_tsval);
+        packet_spec_add_option(&segment, OPTION_TIMESTAMP, 8, peer->tsval++, peer->recent_tsval);
     if (peer->has_sack && flags & TCP_SYN)
-        sketch_add_option(&segment, OPTION_SACK_PERMITTED, 0, 0, 0);
+        packet_spec_add_option(&segment, OPTION_SACK_PERMITTED, 0, 0, 0);
     /* As if the last byte had come twice (RFC 2883). */
     else if (peer->has_sack && peer->received && flags == TCP_ACK && !size)
-        sketch_add_option(&segment, OPTION_SACK, 8, peer->expected - 1, peer->expected);
+        packet_spec_add_option(&segment, OPTION_SACK, 8, peer->expected - 1, peer->expected);
     fill(peer, data, peer->sent, size);
     peer->sent += size;
     peer->next += size + !!(flags & (TCP_SYN | TCP_FIN));
@@ -100,7 +101,8 @@ static void send_segment(struct peer *peer, uint8_t flags, unsigned size)
 
 static void send_data(struct peer *peer)
 {
-    for (unsigned size = roll(&peer->dice, 3) ? roll(&peer->dice, 100) : roll(&peer->dice, 4000);
+    for (unsigned size = rng_below(&peer->rng, 3) ? rng_below(&peer->rng, 100)
+                                                  : rng_below(&peer->rng, 4000);
          size;) {
         unsigned share = RTE_MIN(size, RTE_MIN(peer->partner_mss - 12u, (unsigned)PIECE_MAX));
 
@@ -119,7 +121,7 @@ void peer_open(struct peer *peer)
 
 void peer_act(struct peer *peer)
 {
-    unsigned what = roll(&peer->dice, 16);
+    unsigned what = rng_below(&peer->rng, 16);
 
     if (peer->tuple.protocol != IPPROTO_TCP) {
         send_datagrams(peer);
@@ -133,16 +135,16 @@ void peer_act(struct peer *peer)
     }
 }
 
-static void hear_syn(struct peer *peer, const struct sketch *syn)
+static void hear_syn(struct peer *peer, const struct packet_spec *syn)
 {
-    const uint8_t *stamp = sketch_option(syn, OPTION_TIMESTAMP);
+    const uint8_t *stamp = packet_spec_option(syn, OPTION_TIMESTAMP);
 
     assert_false(peer->synchronised);
-    assert_non_null(sketch_option(syn, OPTION_MSS));
+    assert_non_null(packet_spec_option(syn, OPTION_MSS));
     peer->synchronised = true;
     peer->expected = syn->seq + 1;
-    peer->partner_mss = number_at(sketch_option(syn, OPTION_MSS), 2);
-    peer->has_sack &= sketch_option(syn, OPTION_SACK_PERMITTED) != NULL;
+    peer->partner_mss = number_at(packet_spec_option(syn, OPTION_MSS), 2);
+    peer->has_sack &= packet_spec_option(syn, OPTION_SACK_PERMITTED) != NULL;
     peer->has_timestamps &= stamp != NULL;
     peer->recent_tsval = stamp ? number_at(stamp, 4) : 0;
     if (peer->side == REPLY) {
@@ -155,10 +157,10 @@ static void hear_syn(struct peer *peer, const struct sketch *syn)
     send_data(peer);
 }
 
-static void check_options(struct peer *peer, const struct sketch *segment)
+static void check_options(struct peer *peer, const struct packet_spec *segment)
 {
-    const uint8_t *stamp = sketch_option(segment, OPTION_TIMESTAMP);
-    const uint8_t *sack = sketch_option(segment, OPTION_SACK);
+    const uint8_t *stamp = packet_spec_option(segment, OPTION_TIMESTAMP);
+    const uint8_t *sack = packet_spec_option(segment, OPTION_SACK);
 
     if (sack) {
         assert_true(peer->has_sack);
@@ -175,9 +177,9 @@ static void check_options(struct peer *peer, const struct sketch *segment)
     peer->recent_tsval = number_at(stamp, 4);
 }
 
-static void check_toa(struct peer *peer, const struct sketch *segment)
+static void check_toa(struct peer *peer, const struct packet_spec *segment)
 {
-    const uint8_t *toa = sketch_option(segment, TOA_KIND);
+    const uint8_t *toa = packet_spec_option(segment, TOA_KIND);
     enum family family = tuple_family(&peer->client);
 
     assert_non_null(toa);
@@ -186,7 +188,7 @@ static void check_toa(struct peer *peer, const struct sketch *segment)
     peer->wants_toa = false;
 }
 
-static void check_header(struct peer *peer, const struct sketch *segment)
+static void check_header(struct peer *peer, const struct packet_spec *segment)
 {
     const struct tuple *client = &peer->client;
     char *header = xasprintf("PROXY TCP%d %s %s %u %u\r\n", tuple_family(client) == IPV4 ? 4 : 6,
@@ -206,7 +208,7 @@ static uint32_t cookie_slack(const struct peer *peer)
     return peer->has_header ? 15 : 0;
 }
 
-static void hear_segment(struct peer *peer, const struct sketch *segment)
+static void hear_segment(struct peer *peer, const struct packet_spec *segment)
 {
     uint32_t slack = cookie_slack(peer);
     bool bare = !segment->data_size && !(segment->flags & (TCP_FIN | TCP_RST));
@@ -231,7 +233,7 @@ static void hear_segment(struct peer *peer, const struct sketch *segment)
         send_segment(peer, TCP_ACK, 0);
 }
 
-void peer_hear(struct peer *peer, const struct sketch *packet)
+void peer_hear(struct peer *peer, const struct packet_spec *packet)
 {
     if (peer->tuple.protocol != IPPROTO_TCP) {
         /* Replies that bypass weir are the only ones that it does not count a hop for. */
@@ -243,14 +245,14 @@ void peer_hear(struct peer *peer, const struct sketch *packet)
     } else {
         hear_segment(peer, packet);
     }
-    /* Not by its dice, because how many packets come depends on what weir has learned. */
+    /* Not by its rng, because how many packets come depends on what weir has learned. */
     if (peer->may_complain && packet->data_size % 8 == 5) {
-        transmit(peer, (struct sketch[]){sketch_error(packet)});
+        transmit(peer, (struct packet_spec[]){packet_spec_error(packet)});
         peer->errors_sent++;
     }
 }
 
-void peer_hear_error(struct peer *peer, const struct sketch *quote)
+void peer_hear_error(struct peer *peer, const struct packet_spec *quote)
 {
     /* What lies before its first byte is weir's PROXY header. */
     if (quote->tuple.protocol == IPPROTO_TCP)

@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "box.h"
-#include "dice.h"
+#include "harness.h"
+#include "rng.h"
 
 /* The device of frames that reach their host without passing weir. */
 enum { BYPASS = 2 };
@@ -21,7 +21,7 @@ struct peer {
 
     unsigned number;
     enum side side;
-    struct dice dice; /* its own, so that the order of events changes none of its choices */
+    struct rng rng; /* its own, so that the order of events changes none of its choices */
     struct frames *wire;
     uint32_t sent, received; /* bytes of data */
     unsigned errors_sent, errors_received;
@@ -36,13 +36,13 @@ struct peer {
 
 struct peer peer_make(unsigned number, enum side side, uint32_t seed, struct frames *wire);
 /* The number of the peer that sent this first packet. */
-unsigned peer_number_in(const struct sketch *first);
+unsigned peer_number_in(const struct packet_spec *first);
 
 void peer_open(struct peer *peer);
 /* Sends some data, or ends the connection. */
 void peer_act(struct peer *peer);
-void peer_hear(struct peer *peer, const struct sketch *packet);
-void peer_hear_error(struct peer *peer, const struct sketch *quote);
+void peer_hear(struct peer *peer, const struct packet_spec *packet);
+void peer_hear_error(struct peer *peer, const struct packet_spec *quote);
 
 /* Once both are silent: all that one has sent has reached the other, exactly once. */
 void peers_assert_even(const struct peer peers[SIDES]);

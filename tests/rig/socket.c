@@ -4,26 +4,26 @@
 
 enum { MSS = 1400, SEGMENT_MAX = 200, CHALLENGE_PAUSE_MS = 500, RECEIVE_WINDOW = 65535 };
 
-struct sketch socket_segment(const struct socket *socket, uint8_t flags, uint32_t seq)
+struct packet_spec socket_segment(const struct socket *socket, uint8_t flags, uint32_t seq)
 {
-    struct sketch segment = {socket->tuple,
-                             .seq = seq,
-                             .ack = flags & TCP_ACK ? socket->expected : 0,
-                             .window = socket->window,
-                             .urgent = socket->tag,
-                             .flags = flags};
+    struct packet_spec segment = {socket->tuple,
+                                  .seq = seq,
+                                  .ack = flags & TCP_ACK ? socket->expected : 0,
+                                  .window = socket->window,
+                                  .urgent = socket->tag,
+                                  .flags = flags};
 
     if (flags & TCP_SYN) {
-        sketch_add_option(&segment, OPTION_MSS, 2, MSS, 0);
-        sketch_add_option(&segment, OPTION_SCALE, 1, socket->scale, 0);
+        packet_spec_add_option(&segment, OPTION_MSS, 2, MSS, 0);
+        packet_spec_add_option(&segment, OPTION_SCALE, 1, socket->scale, 0);
     }
     if (socket->has_timestamps && !(flags & TCP_RST))
-        sketch_add_option(&segment, OPTION_TIMESTAMP, 8,
-                          socket->wire->now_ms + socket->clock_offset, socket->recent_tsval);
+        packet_spec_add_option(&segment, OPTION_TIMESTAMP, 8,
+                               socket->wire->now_ms + socket->clock_offset, socket->recent_tsval);
     return segment;
 }
 
-void socket_send(const struct socket *socket, const struct sketch *packet)
+void socket_send(const struct socket *socket, const struct packet_spec *packet)
 {
     struct frame frame;
 
@@ -35,7 +35,7 @@ void socket_send(const struct socket *socket, const struct sketch *packet)
 
 static void send_segment(const struct socket *socket, uint8_t flags, uint32_t seq, unsigned size)
 {
-    struct sketch segment = socket_segment(socket, flags, seq);
+    struct packet_spec segment = socket_segment(socket, flags, seq);
     uint8_t data[SEGMENT_MAX];
 
     segment.data = memset(data, socket->tag, size);
@@ -48,15 +48,15 @@ static void acknowledge(const struct socket *socket)
     send_segment(socket, TCP_ACK, socket->next, 0);
 }
 
-static uint32_t end_of(const struct sketch *segment)
+static uint32_t end_of(const struct packet_spec *segment)
 {
     return segment->seq + segment->data_size + !!(segment->flags & (TCP_SYN | TCP_FIN));
 }
 
-void socket_refuse(const struct socket *socket, const struct sketch *segment)
+void socket_refuse(const struct socket *socket, const struct packet_spec *segment)
 {
-    struct sketch reset = {tuple_reversed(&segment->tuple), .seq = segment->ack,
-                           .urgent = segment->urgent, .flags = TCP_RST};
+    struct packet_spec reset = {tuple_reversed(&segment->tuple), .seq = segment->ack,
+                                .urgent = segment->urgent, .flags = TCP_RST};
 
     if (!(segment->flags & TCP_ACK)) {
         reset.seq = 0;
@@ -75,9 +75,9 @@ static void begin(struct socket *socket, enum socket_state state)
     socket_retransmit(socket);
 }
 
-static void learn_syn(struct socket *socket, const struct sketch *syn)
+static void learn_syn(struct socket *socket, const struct packet_spec *syn)
 {
-    const uint8_t *stamp = sketch_option(syn, OPTION_TIMESTAMP);
+    const uint8_t *stamp = packet_spec_option(syn, OPTION_TIMESTAMP);
 
     socket->peer_isn = syn->seq;
     socket->expected = syn->seq + 1;
@@ -90,7 +90,7 @@ void socket_connect(struct socket *socket)
     begin(socket, SOCKET_SYN_SENT);
 }
 
-void socket_answer_syn(struct socket *socket, const struct sketch *syn)
+void socket_answer_syn(struct socket *socket, const struct packet_spec *syn)
 {
     learn_syn(socket, syn);
     begin(socket, SOCKET_SYN_RECEIVED);
@@ -137,7 +137,7 @@ void socket_retransmit(struct socket *socket)
 }
 
 /* The pause keeps two sockets that disagree from answering each other for ever. */
-static void challenge(struct socket *socket, const struct sketch *segment)
+static void challenge(struct socket *socket, const struct packet_spec *segment)
 {
     bool has_data = end_of(segment) != segment->seq && !(segment->flags & TCP_SYN);
 
@@ -147,13 +147,13 @@ static void challenge(struct socket *socket, const struct sketch *segment)
     acknowledge(socket);
 }
 
-static bool is_in_window(const struct socket *socket, const struct sketch *segment)
+static bool is_in_window(const struct socket *socket, const struct packet_spec *segment)
 {
     return !serial_after(socket->expected, end_of(segment)) &&
            !serial_after(segment->seq, socket->expected + RECEIVE_WINDOW);
 }
 
-static void hear_in_syn_sent(struct socket *socket, const struct sketch *segment)
+static void hear_in_syn_sent(struct socket *socket, const struct packet_spec *segment)
 {
     if (!(segment->flags & TCP_ACK))
         return;
@@ -169,7 +169,7 @@ static void hear_in_syn_sent(struct socket *socket, const struct sketch *segment
     }
 }
 
-static void hear_in_syn_received(struct socket *socket, const struct sketch *segment)
+static void hear_in_syn_received(struct socket *socket, const struct packet_spec *segment)
 {
     if (segment->flags == TCP_SYN && segment->seq == socket->peer_isn) {
         socket_retransmit(socket);
@@ -187,7 +187,7 @@ static void hear_in_syn_received(struct socket *socket, const struct sketch *seg
 }
 
 /* What is out of order is dropped, and comes again. */
-static struct delivery take_data(struct socket *socket, const struct sketch *segment)
+static struct delivery take_data(struct socket *socket, const struct packet_spec *segment)
 {
     uint32_t skipped = socket->expected - segment->seq;
     struct delivery delivery = {0};
@@ -207,10 +207,10 @@ static struct delivery take_data(struct socket *socket, const struct sketch *seg
     return delivery;
 }
 
-static struct delivery hear_in_established(struct socket *socket, const struct sketch *segment)
+static struct delivery hear_in_established(struct socket *socket, const struct packet_spec *segment)
 {
     struct delivery delivery = {0};
-    const uint8_t *stamp = sketch_option(segment, OPTION_TIMESTAMP);
+    const uint8_t *stamp = packet_spec_option(segment, OPTION_TIMESTAMP);
     bool closed_first = socket->sent_fin && !socket->heard_fin;
 
     if (segment->flags & TCP_RST && segment->seq == socket->expected) {
@@ -232,7 +232,7 @@ static struct delivery hear_in_established(struct socket *socket, const struct s
     return delivery;
 }
 
-struct delivery socket_hear(struct socket *socket, const struct sketch *segment)
+struct delivery socket_hear(struct socket *socket, const struct packet_spec *segment)
 {
     if (socket->state == SOCKET_CLOSED)
         socket_refuse(socket, segment);

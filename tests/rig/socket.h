@@ -50,16 +50,16 @@ struct delivery {
 /* Sends the SYN, once `tuple`, `isn` and the options are set. */
 void socket_connect(struct socket *socket);
 /* Takes on what a SYN offers, and answers it. */
-void socket_answer_syn(struct socket *socket, const struct sketch *syn);
+void socket_answer_syn(struct socket *socket, const struct packet_spec *syn);
 void socket_write(struct socket *socket, unsigned size);
 void socket_shut_down(struct socket *socket);
 void socket_abort(struct socket *socket);
 /* Sends again whatever has not been acknowledged, or else a keep-alive. */
 void socket_retransmit(struct socket *socket);
-struct delivery socket_hear(struct socket *socket, const struct sketch *segment);
+struct delivery socket_hear(struct socket *socket, const struct packet_spec *segment);
 
 /* A segment with the socket's window and options, for the caller to change. */
-struct sketch socket_segment(const struct socket *socket, uint8_t flags, uint32_t seq);
-void socket_send(const struct socket *socket, const struct sketch *packet);
+struct packet_spec socket_segment(const struct socket *socket, uint8_t flags, uint32_t seq);
+void socket_send(const struct socket *socket, const struct packet_spec *packet);
 /* The RST for a segment that has no connection. It bears that segment's tag. */
-void socket_refuse(const struct socket *socket, const struct sketch *segment);
+void socket_refuse(const struct socket *socket, const struct packet_spec *segment);

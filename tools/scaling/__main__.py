@@ -5,7 +5,7 @@ from lab import exit_on_signals
 from . import __doc__ as summary, files, running
 
 PARTS = {"files": (list(files.CASES), files.measure),
-         "running": (list(running.SCENES), running.measure)}
+         "running": (list(running.SCENARIOS), running.measure)}
 
 
 def main() -> None:

@@ -1,6 +1,6 @@
-"""What a running weir reads and answers. Each scene is played at scales 1 and 10.
+"""What a running weir reads and answers. Each scenario is played at scales 1 and 10.
 
-Freed memory stays resident, so within a scene the steps that need the most come last.
+Freed memory stays resident, so within a scenario the steps that need the most come last.
 """
 
 from collections.abc import Callable, Iterator
@@ -107,17 +107,17 @@ SUBJECTS: dict[str, tuple[int, Play, Callable[[int], World]]] = {
 }
 
 
-def scene(noun: str, play: Play, lab: Lab, scale: int) -> Iterator[Cost]:
+def scenario(noun: str, play: Play, lab: Lab, scale: int) -> Iterator[Cost]:
     usual, _, world = SUBJECTS[noun]
     return play(lab, noun, usual * scale, world(usual * scale))
 
 
-SCENES: dict[str, Scene] = {"requests": requests}
+SCENARIOS: dict[str, Scene] = {"requests": requests}
 for subject in SUBJECTS:
-    SCENES[subject] = partial(scene, subject, SUBJECTS[subject][1])
-    SCENES[f"replication of {subject}"] = partial(scene, subject, replication)
+    SCENARIOS[subject] = partial(scenario, subject, SUBJECTS[subject][1])
+    SCENARIOS[f"replication of {subject}"] = partial(scenario, subject, replication)
 
 
 def measure(name: str, scale: int) -> list[Cost]:
     with Lab() as lab:
-        return list(SCENES[name](lab, scale))
+        return list(SCENARIOS[name](lab, scale))
