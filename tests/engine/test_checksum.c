@@ -1,3 +1,4 @@
+/* Incremental checksum updates agree with a full computation. */
 #include <string.h>
 
 #include "weir/net/checksum.h"

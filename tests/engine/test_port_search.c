@@ -1,3 +1,4 @@
+/* The search for a free port finds the last one, at a bounded cost. */
 #include "engine/nat/port_search.h"
 #include "unit/unit.h"
 

@@ -1,3 +1,4 @@
+/* The hash index of flows, up to and past a full table. */
 #include <string.h>
 
 #include "weir/flow/tag_index.h"

@@ -1,3 +1,4 @@
+/* Starts and stops the whole node that some fuzz targets talk to. */
 #include "node.h"
 
 #include <ftw.h>

@@ -1,3 +1,5 @@
+"""The fixture that boots a module's QEMU guest."""
+
 import pytest
 
 from lab.kernel import Unavailable

@@ -1,3 +1,5 @@
+"""Fixtures for the live tests, which need root."""
+
 import os
 
 import pytest

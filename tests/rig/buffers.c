@@ -1,3 +1,4 @@
+/* An mbuf pool for tests, which needs no EAL. */
 #include "buffers.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Compares what the fast path and the slow path made of the same bursts. */
 #include "diff_pair.h"
 
 #include "weir/engine/transfer.h"

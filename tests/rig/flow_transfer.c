@@ -1,3 +1,4 @@
+/* Moves flows between harnesses, as a restart or replication would. */
 #include "flow_transfer.h"
 
 #include "weir/engine/addresses.h"

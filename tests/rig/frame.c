@@ -1,3 +1,4 @@
+/* Builds frames from packet specs, and parses them back. */
 #include "frame.h"
 
 #include <stdio.h>

@@ -1,3 +1,4 @@
+/* Fragments and reassembles the frames of tests. */
 #include <rte_common.h>
 
 #include "frame.h"

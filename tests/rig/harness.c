@@ -1,3 +1,4 @@
+/* Builds engines from a configuration, and drives them in virtual time. */
 #include "harness.h"
 
 #include "weir/engine/transfer.h"

@@ -1,3 +1,4 @@
+/* Writes and answers ARP and neighbor discovery frames for tests. */
 #include "neighbor.h"
 
 enum { ARP_OPERATION = 6, ARP_MAC = 8, ARP_SENDER = 14, ARP_TARGET = 24, ARP_SIZE = 28 };

@@ -1,3 +1,4 @@
+/* The strict TCP and UDP endpoint of the model test. */
 #include "peer.h"
 
 enum { SCALE = 6, FIRST_NUMBER = 256, TOA_KIND = 254, DATAGRAM_MAX = 3000, PIECE_MAX = 1200 };

@@ -1,3 +1,4 @@
+/* Runs random traffic: its bursts, its changes of configuration and its checks. */
 #include "random_traffic.h"
 
 #include <limits.h>

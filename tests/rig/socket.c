@@ -1,3 +1,4 @@
+/* A small model of a Linux TCP socket. */
 #include "socket.h"
 
 #include <rte_common.h>

@@ -1,3 +1,4 @@
+/* Parsing, printing and arithmetic of addresses, prefixes and MACs. */
 #include "unit.h"
 
 TEST(addresses_are_written_in_their_shortest_form)

@@ -1,3 +1,4 @@
+/* Which verdicts, drains and attack states outlast a reload. */
 #include <stdlib.h>
 #include <string.h>
 

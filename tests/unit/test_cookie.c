@@ -1,3 +1,4 @@
+/* What a SYN cookie signs and carries, and how long it lasts. */
 #include <openssl/evp.h>
 
 #include "weir/net/cookie.h"

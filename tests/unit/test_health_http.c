@@ -1,3 +1,4 @@
+/* How an HTTP check judges a response. */
 #include <stdlib.h>
 #include <string.h>
 

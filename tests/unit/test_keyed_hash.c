@@ -1,3 +1,4 @@
+/* SipHash, and the random numbers that come from it. */
 #include "weir/net/keyed_hash.h"
 
 #include "unit.h"

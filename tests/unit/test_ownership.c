@@ -1,3 +1,4 @@
+/* Software RSS agrees with the specification and with DPDK. */
 #include <rte_thash.h>
 
 #include "weir/net/keyed_hash.h"

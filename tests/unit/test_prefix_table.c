@@ -1,3 +1,4 @@
+/* Longest-prefix lookups, against a linear search. */
 #include "weir/net/keyed_hash.h"
 #include "weir/net/prefix_table.h"
 

@@ -1,3 +1,4 @@
+/* JSON-RPC requests, notifications and batches, good and bad. */
 #include <stdlib.h>
 #include <string.h>
 

@@ -1,3 +1,4 @@
+/* The schedulers: shares by weight, and how few clients move when backends change. */
 #include <math.h>
 #include <stdlib.h>
 

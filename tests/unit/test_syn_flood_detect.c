@@ -1,3 +1,4 @@
+/* When `synproxy: auto` turns on and off. */
 #include "control/monitor/syn_flood_detect.h"
 #include "unit.h"
 

@@ -1,3 +1,4 @@
+/* How long the watchdog holds a worker to have been stalled. */
 #include "control/ha/watchdog.h"
 #include "unit.h"
 

@@ -1,3 +1,5 @@
+"""Reads the arguments of tools/scale, and prints the table of each part."""
+
 import argparse
 
 from lab import exit_on_signals
