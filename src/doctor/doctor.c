@@ -4,12 +4,12 @@
 #include "weir/base/log.h"
 #include "weir/config/words.h"
 
-#include "exam.h"
+#include "checks.h"
 
 static const struct check {
     const char *name;
-    void (*of_machine)(struct exam *exam);
-    void (*of_device)(struct exam *exam, const char *label, const struct config_device *device);
+    void (*of_machine)(struct doctor *doctor);
+    void (*of_device)(struct doctor *doctor, const char *label, const struct config_device *device);
 } checks[] = {
     {"cpus", .of_machine = check_cpus},
     {"features", .of_machine = check_features},
@@ -25,63 +25,64 @@ static const struct check {
     {"sockets", .of_machine = check_sockets},
 };
 
-void exam_find(struct exam *exam, enum verdict verdict, char *text)
+void doctor_add_finding(struct doctor *doctor, enum finding_level level, char *text)
 {
     make_printable(text);
-    *APPEND(exam->findings) = (struct finding){exam->check, verdict, text, NULL};
+    *APPEND(doctor->findings) = (struct finding){doctor->check, level, text, NULL};
 }
 
-void exam_mend(struct exam *exam, char *command)
+void doctor_add_fix(struct doctor *doctor, char *command)
 {
     make_printable(command);
-    exam->findings.items[exam->findings.count - 1].command = command;
+    doctor->findings.items[doctor->findings.count - 1].command = command;
 }
 
-void mend_at_boot(struct exam *exam, const char *parameters)
+void fix_at_boot(struct doctor *doctor, const char *parameters)
 {
-    mend(exam,
-         "mkdir -p /etc/default/grub.d && echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX %s\"' > "
-         "/etc/default/grub.d/weir-%s.cfg && update-grub",
-         parameters, exam->check);
+    fix(doctor,
+        "mkdir -p /etc/default/grub.d && echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX %s\"' > "
+        "/etc/default/grub.d/weir-%s.cfg && update-grub",
+        parameters, doctor->check);
 }
 
-static struct exam begin(const struct requirements *requirements)
+static struct doctor begin(const struct requirements *requirements)
 {
-    struct exam exam = {
+    struct doctor doctor = {
         .requirements = requirements, .config = requirements->config, .root = requirements->root};
 
-    exam.online = file_cpus(exam.root, CPU_DIRECTORY "/online");
-    for (size_t i = 0; i < exam.config->workers.count; i++)
-        CPU_SET(exam.config->workers.items[i], &exam.workers);
-    CPU_AND(&exam.workers, &exam.workers, &exam.online);
-    return exam;
+    doctor.online = file_cpus(doctor.root, CPU_DIRECTORY "/online");
+    for (size_t i = 0; i < doctor.config->workers.count; i++)
+        CPU_SET(doctor.config->workers.items[i], &doctor.workers);
+    CPU_AND(&doctor.workers, &doctor.workers, &doctor.online);
+    return doctor;
 }
 
-static void check_port(struct exam *exam, const struct check *check, const struct config_port *port)
+static void check_port(struct doctor *doctor, const struct check *check,
+                       const struct config_port *port)
 {
     for (size_t i = 0; i < config_part_count(&port->device); i++) {
         const struct config_device *device = config_part(&port->device, i);
         char *name = config_device_text(device);
         char *label = xasprintf("port %s, %s", port->name, name);
 
-        check->of_device(exam, label, device);
+        check->of_device(doctor, label, device);
         free(label);
         free(name);
     }
 }
 
-struct findings doctor_examine(const struct requirements *requirements)
+struct findings doctor_check(const struct requirements *requirements)
 {
-    struct exam exam = begin(requirements);
+    struct doctor doctor = begin(requirements);
 
     for (const struct check *check = checks; check < checks + ARRAY_SIZE(checks); check++) {
-        exam.check = check->name;
+        doctor.check = check->name;
         if (check->of_machine)
-            check->of_machine(&exam);
-        for (size_t i = 0; check->of_device && i < exam.config->ports.count; i++)
-            check_port(&exam, check, &exam.config->ports.items[i]);
+            check->of_machine(&doctor);
+        for (size_t i = 0; check->of_device && i < doctor.config->ports.count; i++)
+            check_port(&doctor, check, &doctor.config->ports.items[i]);
     }
-    return exam.findings;
+    return doctor.findings;
 }
 
 void findings_free(struct findings *findings)
@@ -96,23 +97,23 @@ void findings_free(struct findings *findings)
 void findings_print(const struct findings *findings, FILE *out)
 {
     static const char *const words[] = {
-        [VERDICT_OK] = "ok", [VERDICT_WARNING] = "warning", [VERDICT_ERROR] = "error"};
+        [FINDING_OK] = "ok", [FINDING_WARNING] = "warning", [FINDING_ERROR] = "error"};
 
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
 
-        fprintf(out, "%-8s %-11s %s\n", words[finding->verdict], finding->check, finding->text);
+        fprintf(out, "%-8s %-11s %s\n", words[finding->level], finding->check, finding->text);
         if (finding->command)
             fprintf(out, "%20s $ %s\n", "", finding->command);
     }
 }
 
-size_t findings_count(const struct findings *findings, enum verdict verdict)
+size_t findings_count(const struct findings *findings, enum finding_level level)
 {
     size_t count = 0;
 
     for (size_t i = 0; i < findings->count; i++)
-        count += findings->items[i].verdict == verdict;
+        count += findings->items[i].level == level;
     return count;
 }
 
@@ -123,12 +124,12 @@ static bool fail_with(const struct finding *finding, struct error *error)
     return fail(error, "%s; run `%s`", finding->text, finding->command);
 }
 
-void findings_blame(const struct findings *findings, struct error *error)
+void findings_explain_failure(const struct findings *findings, struct error *error)
 {
-    size_t left = findings_count(findings, VERDICT_ERROR);
+    size_t left = findings_count(findings, FINDING_ERROR);
 
     for (size_t i = 0; i < findings->count; i++) {
-        if (findings->items[i].verdict != VERDICT_ERROR)
+        if (findings->items[i].level != FINDING_ERROR)
             continue;
         fail_with(&findings->items[i], error);
         if (--left)
@@ -138,13 +139,13 @@ void findings_blame(const struct findings *findings, struct error *error)
 
 bool doctor_finds_hugepages(const struct requirements *requirements, struct error *lack)
 {
-    struct exam exam = begin(requirements);
+    struct doctor doctor = begin(requirements);
     bool found = true;
 
-    find_hugepages(&exam, VERDICT_ERROR);
-    for (size_t i = 0; found && i < exam.findings.count; i++)
-        if (exam.findings.items[i].verdict != VERDICT_OK)
-            found = fail_with(&exam.findings.items[i], lack);
-    findings_free(&exam.findings);
+    report_hugepages(&doctor, FINDING_ERROR);
+    for (size_t i = 0; found && i < doctor.findings.count; i++)
+        if (doctor.findings.items[i].level != FINDING_OK)
+            found = fail_with(&doctor.findings.items[i], lack);
+    findings_free(&doctor.findings);
     return found;
 }

@@ -58,7 +58,7 @@ struct findings dataplane_examine(const struct config *config, const char *root)
     struct platform_plan plan = make_plan(config, root);
     struct requirements requirements = platform_requirements(&plan);
 
-    return doctor_examine(&requirements);
+    return doctor_check(&requirements);
 }
 
 static bool open_nics(struct dataplane *dataplane, const struct config *config, struct error *error)
@@ -129,7 +129,7 @@ struct dataplane *dataplane_open(const struct config *config, struct error *erro
     struct dataplane *dataplane = open_dataplane(config, error);
 
     if (!dataplane)
-        findings_blame(&findings, error);
+        findings_explain_failure(&findings, error);
     findings_free(&findings);
     return dataplane;
 }

@@ -32,8 +32,8 @@ static int run(const struct invocation *invocation)
         return EXIT_FAILURE;
 
     struct findings findings = dataplane_examine(config, root);
-    size_t errors = findings_count(&findings, VERDICT_ERROR);
-    size_t warnings = findings_count(&findings, VERDICT_WARNING);
+    size_t errors = findings_count(&findings, FINDING_ERROR);
+    size_t warnings = findings_count(&findings, FINDING_WARNING);
 
     findings_print(&findings, stdout);
     printf("\n%zu error%s, %zu warning%s\n", errors, errors == 1 ? "" : "s", warnings,

@@ -40,7 +40,7 @@ bool discovery_parse_arp(const struct rte_mbuf *frame, struct discovery *message
         return false;
     *message = (struct discovery){
         /* A request for one's own address is an announcement. */
-        .question = arp->operation == htons(ARP_REQUEST) && arp->sender != arp->target,
+        .request = arp->operation == htons(ARP_REQUEST) && arp->sender != arp->target,
         .overrides = true,
         .sender = arp->sender ? addr_from_ipv4(arp->sender) : (struct addr){.halves = {0}},
         .mac = arp->sender_mac,
@@ -65,7 +65,7 @@ static bool read_mac_option(const struct packet *packet, uint8_t type, struct ma
 bool discovery_parse_icmp(const struct packet *packet, struct discovery *message)
 {
     const struct neighbor_message *icmp = (const struct neighbor_message *)packet->payload;
-    bool question = icmp->type == ICMP6_SOLICITATION;
+    bool request = icmp->type == ICMP6_SOLICITATION;
     struct addr subject;
 
     /* RFC 4861 and 6980: it crossed no router, and was never a fragment. */
@@ -75,14 +75,14 @@ bool discovery_parse_icmp(const struct packet *packet, struct discovery *message
         return false;
     memcpy(&subject, icmp->target, sizeof(subject));
     *message = (struct discovery){
-        .question = question,
-        .overrides = question || icmp->flags & FLAG_OVERRIDE,
-        .sender = question ? packet->tuple.src : subject,
+        .request = request,
+        .overrides = request || icmp->flags & FLAG_OVERRIDE,
+        .sender = request ? packet->tuple.src : subject,
         .mac = packet_ethernet(packet)->src,
-        .target = question ? subject : packet->tuple.dst,
+        .target = request ? subject : packet->tuple.dst,
     };
     return addr_family(&subject) == IPV6 &&
-           read_mac_option(packet, question ? SOURCE_MAC_OPTION : TARGET_MAC_OPTION,
+           read_mac_option(packet, request ? SOURCE_MAC_OPTION : TARGET_MAC_OPTION,
                            &message->mac) &&
            mac_is_station(&message->mac);
 }
@@ -91,7 +91,7 @@ static struct mac build_arp(struct rte_mbuf *frame, const struct discovery *mess
                             const struct mac *to)
 {
     struct ethernet *ethernet = rte_pktmbuf_mtod(frame, struct ethernet *);
-    bool announcement = !message->question && !to;
+    bool announcement = !message->request && !to;
 
     frame->pkt_len = frame->data_len = sizeof(*ethernet) + sizeof(struct arp);
     ethernet->type = htons(ETHER_ARP);
@@ -113,7 +113,7 @@ static struct addr icmp_destination(const struct discovery *message)
 {
     const struct addr all_nodes = {.bytes = {0xff, 0x02, [15] = 1}};
 
-    if (message->question)
+    if (message->request)
         return addr_solicited_node(&message->target);
     return message->solicited ? message->target : all_nodes;
 }
@@ -122,7 +122,7 @@ static struct mac build_icmp(struct rte_mbuf *frame, const struct discovery *mes
                              const struct mac *to)
 {
     struct tuple tuple = {message->sender, icmp_destination(message), .protocol = IPPROTO_ICMP};
-    bool question = message->question;
+    bool request = message->request;
     struct packet packet;
 
     packet_build(&packet, frame, &tuple, sizeof(struct neighbor_message) + OPTION_UNIT,
@@ -131,13 +131,13 @@ static struct mac build_icmp(struct rte_mbuf *frame, const struct discovery *mes
     struct neighbor_message *icmp = (struct neighbor_message *)packet.payload;
 
     *icmp = (struct neighbor_message){
-        .type = question ? ICMP6_SOLICITATION : ICMP6_ADVERTISEMENT,
+        .type = request ? ICMP6_SOLICITATION : ICMP6_ADVERTISEMENT,
         .flags =
-            question ? 0 : FLAG_ROUTER | FLAG_OVERRIDE | (message->solicited ? FLAG_SOLICITED : 0),
+            request ? 0 : FLAG_ROUTER | FLAG_OVERRIDE | (message->solicited ? FLAG_SOLICITED : 0),
     };
-    memcpy(icmp->target, question ? &message->target : &message->sender, sizeof(icmp->target));
+    memcpy(icmp->target, request ? &message->target : &message->sender, sizeof(icmp->target));
     icmp->options[0] =
-        (struct mac_option){question ? SOURCE_MAC_OPTION : TARGET_MAC_OPTION, 1, message->mac};
+        (struct mac_option){request ? SOURCE_MAC_OPTION : TARGET_MAC_OPTION, 1, message->mac};
     packet_seal(&packet);
     return to && message->solicited ? *to : mac_of_group(&tuple.dst);
 }

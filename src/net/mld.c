@@ -52,9 +52,9 @@ bool mld_parse(const struct packet *packet, struct mld_query *query)
     struct addr group = addr_of_wire(message->group, IPV6), like = addr_solicited_node(&group);
 
     *query = (struct mld_query){
-        .question = addr_is_unset(&group)       ? MLD_ALL_GROUPS
-                    : addr_equal(&group, &like) ? MLD_ONE_GROUP
-                                                : MLD_OTHER_GROUP,
+        .scope = addr_is_unset(&group)       ? MLD_ALL_GROUPS
+                 : addr_equal(&group, &like) ? MLD_ONE_GROUP
+                                             : MLD_OTHER_GROUP,
         .version1 = size == sizeof(*message),
         .group = mld_group_of(&group),
         /* From 32,768 on, version 2's code stands for more than its value. */
@@ -85,7 +85,7 @@ static uint32_t build_version1(struct packet *packet, struct rte_mbuf *frame,
                                const struct addr *src, const struct mld_report *report)
 {
     struct addr group = mld_group_address(*report->groups);
-    bool left = report->news == MLD_LEFT;
+    bool left = report->type == MLD_LEFT;
 
     begin(packet, frame, src, left ? well_known(ALL_ROUTERS) : group, sizeof(struct message));
 
@@ -112,7 +112,7 @@ static uint32_t build_version2(struct packet *packet, struct rte_mbuf *frame,
     for (uint32_t i = 0; i < count; i++) {
         struct addr group = mld_group_address(report->groups[i]);
 
-        records[i].type = report->news;
+        records[i].type = report->type;
         memcpy(records[i].group, &group, sizeof(group));
     }
     return count;

@@ -256,10 +256,9 @@ void prefix_table_prefetch(const struct prefix_table *table, struct addr addr)
 }
 
 void prefix_table_visit(const struct prefix_table *table,
-                        void (*http_client)(void *context, const struct prefix *prefix),
-                        void *context)
+                        void (*visit)(void *context, const struct prefix *prefix), void *context)
 {
     for (size_t i = 0; table && i <= table->slot_mask; i++)
         if (table->slots[i].used)
-            http_client(context, &(struct prefix){table->slots[i].network, table->slots[i].length});
+            visit(context, &(struct prefix){table->slots[i].network, table->slots[i].length});
 }

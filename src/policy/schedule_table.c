@@ -43,7 +43,7 @@ static uint64_t reduce_weights(struct member *members, uint32_t count)
     uint64_t total = 0;
 
     for (uint32_t i = 0; i < count; i++)
-        divisor = greatest_divisor(members[i].weight, divisor);
+        divisor = gcd(members[i].weight, divisor);
     for (uint32_t i = 0; i < count; i++) {
         members[i].weight /= divisor;
         total += members[i].weight;

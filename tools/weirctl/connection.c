@@ -20,10 +20,10 @@ static const char *hint(int cause)
     return "";
 }
 
-FILE *connection_open(const char *path, bool requirements, struct error *error)
+FILE *connection_open(const char *path, bool no_timeout, struct error *error)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
-    struct timeval patience = {.tv_sec = requirements ? 0 : PATIENCE_S};
+    struct timeval patience = {.tv_sec = no_timeout ? 0 : PATIENCE_S};
     size_t length = strlen(path);
 
     if (length == 0 || length >= sizeof(address.sun_path)) {

@@ -6,8 +6,8 @@
 
 #include "weir/base/error.h"
 
-/* A patient connection waits for answers without limit. Close it with fclose(). */
-FILE *connection_open(const char *path, bool requirements, struct error *error);
+/* With `no_timeout` it waits for answers without limit. Close it with fclose(). */
+FILE *connection_open(const char *path, bool no_timeout, struct error *error);
 
 bool connection_send(FILE *connection, const char *method, json_t *params, struct error *error);
 /* The next line, or NULL. */

@@ -22,7 +22,7 @@ struct session {
     json_t *result;     /* of any other command */
 };
 
-static enum status complain(enum status status, const char *cause)
+static enum status print_error(enum status status, const char *cause)
 {
     fflush(stdout);
     print_line(stderr, "weirctl: ", cause);
@@ -34,8 +34,8 @@ static enum status report_error(const json_t *error)
     bool misused = json_integer_value(value_at(error, "code")) == RPC_INVALID_PARAMS;
 
     print_lines(stderr, "", value_at(error, "data.errors"));
-    return complain(misused ? STATUS_UNUSABLE : STATUS_REFUSED,
-                    json_string_value(value_at(error, "message")));
+    return print_error(misused ? STATUS_UNUSABLE : STATUS_REFUSED,
+                       json_string_value(value_at(error, "message")));
 }
 
 static void stream_rows(struct session *session, const json_t *rows, bool last)
@@ -103,7 +103,7 @@ static enum status converse(struct session *session)
         json_t *result = json_object_get(response, "result");
 
         if (!response)
-            return complain(STATUS_UNUSABLE, error.text);
+            return print_error(STATUS_UNUSABLE, error.text);
         if (!result)
             status = report_error(json_object_get(response, "error"));
         more = result && take_page(session, result);
@@ -121,7 +121,7 @@ static enum status listen_to(const struct invocation *invocation, FILE *connecti
     enum status status = STATUS_OK;
 
     if (!stream_run(invocation, connection, &refusal, &error))
-        status = refusal ? report_error(refusal) : complain(STATUS_UNUSABLE, error.text);
+        status = refusal ? report_error(refusal) : print_error(STATUS_UNUSABLE, error.text);
     json_decref(refusal);
     return status;
 }
@@ -130,14 +130,14 @@ static enum status run_command(const struct invocation *invocation)
 {
     const char *path = invocation->socket ? invocation->socket : DEFAULT_CONTROL_SOCKET;
     bool streams = stream_is_asked_for(invocation);
-    bool requirements = streams || json_object_get(invocation->params, "wait");
+    bool no_timeout = streams || json_object_get(invocation->params, "wait");
     struct session session = {.invocation = invocation, .view = view_of(invocation)};
     struct error error;
 
     session.table.columns = session.view->streamed;
-    session.connection = connection_open(path, requirements, &error);
+    session.connection = connection_open(path, no_timeout, &error);
     if (!session.connection)
-        return complain(STATUS_UNUSABLE, error.text);
+        return print_error(STATUS_UNUSABLE, error.text);
 
     enum status status = streams ? listen_to(invocation, session.connection) : converse(&session);
 
@@ -154,7 +154,7 @@ int main(int argc, char **argv)
 
     setlocale(LC_CTYPE, "");
     if (!parse_arguments(argc - 1, argv + 1, &invocation, &error)) {
-        status = complain(STATUS_UNUSABLE, error.text);
+        status = print_error(STATUS_UNUSABLE, error.text);
         print_help(stderr, &invocation);
     } else if (invocation.help) {
         print_help(stdout, &invocation);
@@ -165,6 +165,6 @@ int main(int argc, char **argv)
     }
     json_decref(invocation.params);
     if (fflush(stdout) != 0 || ferror(stdout))
-        return complain(STATUS_UNUSABLE, "cannot write to standard output");
+        return print_error(STATUS_UNUSABLE, "cannot write to standard output");
     return status;
 }

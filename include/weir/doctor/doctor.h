@@ -15,13 +15,13 @@ struct requirements {
 };
 
 /* With a warning weir runs, but slower or less safely. */
-enum verdict { VERDICT_OK, VERDICT_WARNING, VERDICT_ERROR };
+enum finding_level { FINDING_OK, FINDING_WARNING, FINDING_ERROR };
 
 struct finding {
     const char *check;
-    enum verdict verdict;
+    enum finding_level level;
     char *text;
-    char *command; /* mends it, in a root shell; NULL if no command can */
+    char *command; /* fixes it, in a root shell; NULL if no command can */
 };
 
 struct findings {
@@ -29,12 +29,12 @@ struct findings {
     size_t count;
 };
 
-struct findings doctor_examine(const struct requirements *requirements);
+struct findings doctor_check(const struct requirements *requirements);
 void findings_free(struct findings *findings);
 void findings_print(const struct findings *findings, FILE *out);
-size_t findings_count(const struct findings *findings, enum verdict verdict);
+size_t findings_count(const struct findings *findings, enum finding_level level);
 /* After a failed start: logs the errors found, if any, but puts the last in place of `error`. */
-void findings_blame(const struct findings *findings, struct error *error);
+void findings_explain_failure(const struct findings *findings, struct error *error);
 
 /* Whether every node has enough free, whatever `memory.hugepages` says. */
 bool doctor_finds_hugepages(const struct requirements *requirements, struct error *lack);

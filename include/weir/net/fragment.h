@@ -1,4 +1,4 @@
-/* Cutting datagrams into fragments, and taking the fragment's marks off one that is whole again. */
+/* Cutting datagrams into fragments, and mending the header of one that is reassembled. */
 #pragma once
 
 #include "weir/net/packet.h"

@@ -18,10 +18,10 @@ static inline struct addr mld_group_address(uint32_t group)
     return addr_solicited_node(&(struct addr){.words = {[3] = htonl(group)}});
 }
 
-enum mld_question { MLD_ALL_GROUPS, MLD_ONE_GROUP, MLD_OTHER_GROUP };
+enum mld_scope { MLD_ALL_GROUPS, MLD_ONE_GROUP, MLD_OTHER_GROUP };
 
 struct mld_query {
-    enum mld_question question;
+    enum mld_scope scope;
     bool version1;
     uint32_t group;
     uint16_t within_ms; /* the sender allows at least this long for the answer */
@@ -29,12 +29,12 @@ struct mld_query {
 
 bool mld_parse(const struct packet *packet, struct mld_query *query);
 
-/* The values are version 2's record types, for a listener that takes every source. */
-enum mld_news { MLD_STILL_JOINED = 2, MLD_LEFT = 3, MLD_JOINED = 4 };
+/* The values are version 2's, for a listener that takes every source. */
+enum mld_record_type { MLD_STILL_JOINED = 2, MLD_LEFT = 3, MLD_JOINED = 4 };
 
 struct mld_report {
     bool version1;
-    enum mld_news news;
+    enum mld_record_type type;
     const uint32_t *groups;
     uint32_t count; /* at least one */
 };

@@ -100,8 +100,7 @@ prefix_table_find(const struct prefix_table *table, const struct addr *addr)
 
 /* Shows each prefix, without its host bits, in no order. */
 void prefix_table_visit(const struct prefix_table *table,
-                        void (*http_client)(void *context, const struct prefix *prefix),
-                        void *context);
+                        void (*visit)(void *context, const struct prefix *prefix), void *context);
 
 /* Start from a zeroed cursor to visit every match, longest first. */
 struct prefix_cursor {

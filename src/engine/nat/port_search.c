@@ -53,7 +53,7 @@ static struct stride random_stride(struct engine *engine, const struct port_sear
 {
     uint64_t places = places_of(search), length = random_next(&engine->random) % places;
 
-    while (greatest_divisor(places, length) != 1)
+    while (gcd(places, length) != 1)
         length++;
     return stride_of(search, length);
 }

@@ -35,7 +35,7 @@ static void say(struct engine *engine, unsigned port, struct discovery message,
         return;
     message.mac = engine_port(engine, port)->mac;
     discovery_build(frame, &message, to);
-    packet_generate(engine, frame, port, message.question ? "neighbor query" : "neighbor answer");
+    packet_generate(engine, frame, port, message.request ? "neighbor query" : "neighbor answer");
     output_frame(engine,
                  hop_to_sender(engine, port, &rte_pktmbuf_mtod(frame, struct ethernet *)->dst),
                  frame, ID_NONE, NULL);
@@ -53,7 +53,7 @@ static void probe(struct engine *engine, struct hop *hop)
     hop->probed_ms = engine->now_ms;
     say(engine, hop_port(hop),
         (struct discovery){
-            .question = true, .sender = source ? *source : fallback, .target = hop->key.addr},
+            .request = true, .sender = source ? *source : fallback, .target = hop->key.addr},
         NULL);
 }
 
@@ -152,7 +152,7 @@ void discovery_receive(struct engine *engine, struct rte_mbuf *frame,
     packet_consume(engine, frame, "neighbor discovery");
     if (mac_equal(&message->mac, &engine_port(engine, port)->mac))
         return;
-    if (message->question && for_us)
+    if (message->request && for_us)
         say(engine, port,
             (struct discovery){
                 .solicited = has_sender, .sender = message->target, .target = message->sender},

@@ -26,7 +26,7 @@ static void send_frame(struct engine *engine, unsigned port, struct rte_mbuf *fr
 }
 
 /* Returns how many of the groups it has dealt with. */
-static uint32_t report(struct engine *engine, unsigned port, enum mld_news news,
+static uint32_t report(struct engine *engine, unsigned port, enum mld_record_type type,
                        const uint32_t *groups, uint32_t count)
 {
     struct rte_mbuf *frame = packet_allocate(engine);
@@ -35,7 +35,7 @@ static uint32_t report(struct engine *engine, unsigned port, enum mld_news news,
     if (!frame)
         return count;
     count = mld_build_report(frame, &engine_port(engine, port)->link_local,
-                             &(struct mld_report){version1, news, groups, count});
+                             &(struct mld_report){version1, type, groups, count});
     send_frame(engine, port, frame, "MLD report");
     return count;
 }
@@ -138,9 +138,9 @@ static void answer(struct engine *engine, unsigned port, const struct mld_query 
 
     if (query->version1)
         state->version1_until_ms = engine->now_ms + OLDER_QUERIER_PRESENT_MS;
-    if (query->question == MLD_ALL_GROUPS)
+    if (query->scope == MLD_ALL_GROUPS)
         answer_general(engine, state, query->within_ms);
-    else if (query->question == MLD_ONE_GROUP && port_has_joined(groups, query->group))
+    else if (query->scope == MLD_ONE_GROUP && port_has_joined(groups, query->group))
         report(engine, port, MLD_STILL_JOINED, &query->group, 1);
 }
 
