@@ -1,12 +1,12 @@
 /* A worker's turn, apart from its bursts. */
 #include "engine/balance/client.h"
-#include "engine/conntrack/revalidate.h"
 #include "engine/core/packet_count.h"
 #include "engine/neighbor/arp_nd.h"
 #include "engine/neighbor/nexthop.h"
 #include "engine/output/reassembly.h"
 #include "engine/pipeline/slowpath.h"
 #include "engine/pipeline/timers.h"
+#include "engine/setup/revalidate.h"
 #include "engine/sync/sync.h"
 
 static void adopt(struct engine *engine, const struct snapshot *snapshot)

@@ -13,7 +13,7 @@
 
 #include <rte_mbuf.h>
 
-#include "weir/engine/drop.h"
+#include "weir/policy/drop.h"
 #include "weir/policy/snapshot.h"
 
 enum {

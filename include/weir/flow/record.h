@@ -89,7 +89,7 @@ struct flow {
     union {
         uint32_t late_syn;      /* what would acknowledge a SYN that came out of turn */
         uint32_t first_backend; /* while connecting */
-        uint32_t cookie_gap;    /* see engine/forward/client_address.h */
+        uint32_t cookie_gap;    /* see engine/tcp/client_address.h */
     };
     uint32_t created_ms;
     struct lease lease;

@@ -2,14 +2,14 @@
 
 #include "engine/core/hold_queue.h"
 #include "engine/debug/dump.h"
-#include "engine/forward/client_address.h"
+#include "engine/forward/unanswered.h"
 #include "engine/nat/quarantine.h"
 #include "engine/snat/lease.h"
 #include "engine/snat/pairing.h"
 #include "engine/sync/sync.h"
+#include "engine/tcp/client_address.h"
+#include "engine/tcp/tcp.h"
 #include "retired.h"
-#include "tcp.h"
-#include "unanswered.h"
 
 enum { SETTLES_A_TURN = 1024, IDLE_LOOKS = 32 };
 

@@ -1,8 +1,8 @@
 /* A flow from its record's first use to its last: accounts, timers, eviction and removal. */
 #pragma once
 
-#include "engine/core/state.h"
-#include "engine/forward/client_address.h"
+#include "engine/core/context.h"
+#include "engine/tcp/client_address.h"
 
 /* A pending flow with its original tuple indexed, or NULL if the table is full. */
 struct flow *flow_create(struct engine *engine, const struct tuple *original, uint32_t id,

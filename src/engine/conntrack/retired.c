@@ -3,8 +3,8 @@
 #include "weir/engine/addresses.h"
 #include "weir/net/rewrite.h"
 
+#include "engine/setup/revalidate.h"
 #include "engine/sync/sync.h"
-#include "revalidate.h"
 
 struct entry {
     struct store_key key;

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 size_t retired_bytes(uint32_t records);
 bool retired_create(struct engine *engine, uint32_t records, int socket, struct random *random);

@@ -1,7 +1,7 @@
 /* Queues of packets that wait for a next hop, a flow or the other nodes. All share one limit. */
 #pragma once
 
-#include "state.h"
+#include "context.h"
 
 /* Drops the packet if the queue is at `limit` or all nodes are taken. */
 bool hold_add(struct engine *engine, uint16_t *queue, unsigned limit, struct rte_mbuf *mbuf,

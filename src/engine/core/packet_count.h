@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "state.h"
+#include "context.h"
 
 void trace_emit(struct engine *engine, struct observation observation);
 

@@ -1,6 +1,6 @@
 #include "weir/engine/audit.h"
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 struct audit engine_audit(const struct engine *engine)
 {

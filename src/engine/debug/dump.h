@@ -1,7 +1,7 @@
 /* Flows and hops as those outside the engine see them. */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 struct flow_view flow_view_of(const struct engine *engine, const struct flow *flow);
 /* For a hop up to HOP_STATIC. */

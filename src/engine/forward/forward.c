@@ -3,19 +3,19 @@
 #include "weir/net/rewrite.h"
 #include "weir/net/segment.h"
 
-#include "client_address.h"
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/revalidate.h"
-#include "engine/conntrack/tcp.h"
-#include "engine/conntrack/unanswered.h"
 #include "engine/core/packet_count.h"
 #include "engine/output/output.h"
 #include "engine/pipeline/destination.h"
 #include "engine/setup/flow_setup.h"
+#include "engine/setup/revalidate.h"
 #include "engine/snat/lease.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/synproxy.h"
+#include "engine/tcp/client_address.h"
+#include "engine/tcp/tcp.h"
 #include "rewrite.h"
+#include "unanswered.h"
 
 static bool is_from_new_sender(const struct flow *flow, enum side side, const struct packet *packet)
 {

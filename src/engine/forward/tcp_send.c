@@ -1,8 +1,8 @@
 /* Segments that weir itself sends on a flow. */
-#include "client_address.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/core/packet_count.h"
 #include "engine/output/icmp_reset.h"
+#include "engine/tcp/client_address.h"
+#include "engine/tcp/tcp.h"
 #include "forward.h"
 
 enum { REPEATED_SYNS_MAX = 2 };

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 enum message_kind {
     /* Requests. Each comes back with `answered` set, and a verdict. */

@@ -1,7 +1,7 @@
 /* Looking for a vacant address and port: quick when there are many, and bounded when not. */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 /* From worst to best. */
 enum vacancy {

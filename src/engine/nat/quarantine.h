@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 enum { QUARANTINE_MS = 600000 };
 

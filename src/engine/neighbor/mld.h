@@ -6,7 +6,7 @@
 
 #include "weir/net/mld.h"
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 /* Consumes the packet. */
 void mld_receive(struct engine *engine, const struct packet *packet);

@@ -1,7 +1,7 @@
 #include "nexthop.h"
 
-#include "engine/conntrack/unanswered.h"
 #include "engine/core/packet_count.h"
+#include "engine/forward/unanswered.h"
 #include "engine/sync/sync.h"
 #include "unresolved.h"
 

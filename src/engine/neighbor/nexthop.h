@@ -1,7 +1,7 @@
 /* Next hops: where a packet leaves, and with which MACs. Each worker has its own table. */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 enum { HOP_SLOT_MASK = 0xffff };
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 /* For a hop that has become unresolved, and for one that is about to be resolved or removed. */
 void unresolved_add(struct engine *engine, struct hop *hop);

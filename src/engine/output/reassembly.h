@@ -1,7 +1,7 @@
 /* Fragments wait at their datagram's owner, in bounded number and time, until it is whole. */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 size_t reassembly_bytes(uint32_t fragments);
 bool reassembly_create(struct reassembly *reassembly, uint32_t fragments, int socket,

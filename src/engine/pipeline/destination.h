@@ -1,7 +1,7 @@
 /* What a packet's destination is to weir. */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 struct destination {
     const struct site *site;   /* set only for a port's or a service's address */

@@ -1,7 +1,7 @@
 #include "fast_flow.h"
 
-#include "engine/conntrack/tcp.h"
 #include "engine/forward/rewrite.h"
+#include "engine/tcp/tcp.h"
 
 enum {
     BOTH_IPV6 = FLOW_IPV6 << ORIGINAL | FLOW_IPV6 << REPLY,

@@ -3,7 +3,7 @@
 
 #include "weir/net/datagram.h"
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 /*
  * Below FASTPATH_NONE, a frame is for weir's MAC and has a plain, sound IP header. Its family is

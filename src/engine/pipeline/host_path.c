@@ -1,8 +1,8 @@
 #include "host_path.h"
 
 #include "engine/core/packet_count.h"
+#include "engine/forward/stateless.h"
 #include "engine/nat/port_alloc.h"
-#include "engine/nat/static_nat.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/setup/flow_setup.h"
 

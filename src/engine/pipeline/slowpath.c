@@ -3,18 +3,18 @@
 #include "weir/net/fragment.h"
 
 #include "engine/balance/service.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
 #include "engine/forward/forward.h"
+#include "engine/forward/stateless.h"
 #include "engine/handoff/stub.h"
-#include "engine/nat/static_nat.h"
 #include "engine/neighbor/arp_nd.h"
 #include "engine/neighbor/mld.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/output/reassembly.h"
 #include "engine/snat/snat.h"
 #include "engine/sync/sync.h"
+#include "engine/tcp/tcp.h"
 #include "host_path.h"
 
 static const enum drop defect_reasons[] = {

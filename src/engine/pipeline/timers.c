@@ -1,12 +1,12 @@
 #include "timers.h"
 
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/revalidate.h"
-#include "engine/conntrack/unanswered.h"
-#include "engine/forward/client_address.h"
+#include "engine/forward/unanswered.h"
+#include "engine/setup/revalidate.h"
 #include "engine/snat/lease.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/synproxy.h"
+#include "engine/tcp/client_address.h"
 
 /* A turn's timers and its review each get so many looks at flows. An ending counts as several. */
 enum { LOOKS_A_TURN = 96, LOOKS_AN_ENDING = 4 };

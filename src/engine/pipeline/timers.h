@@ -1,7 +1,7 @@
 /* What a turn does for flows that no packet visits: timers, and the review after a change. */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 /* Has every flow looked over for a changed fate or timeout. */
 void flows_review(struct engine *engine);

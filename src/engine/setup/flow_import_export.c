@@ -4,14 +4,14 @@
 
 #include "engine/balance/client.h"
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/revalidate.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/forward/forward.h"
 #include "engine/nat/port_alloc.h"
 #include "engine/pipeline/timers.h"
 #include "engine/snat/snat.h"
 #include "engine/sync/sync.h"
+#include "engine/tcp/tcp.h"
 #include "flow_setup.h"
+#include "revalidate.h"
 
 static const struct {
     enum flow_flag flag;

@@ -3,7 +3,7 @@
 
 #include "weir/flow/portable.h"
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 void flow_export(const struct engine *engine, const struct flow *flow, struct portable_flow *out);
 enum flow_state portable_state(const struct portable_flow *in);

@@ -3,20 +3,20 @@
 #include "engine/balance/service.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/conntrack/retired.h"
-#include "engine/conntrack/revalidate.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
 #include "engine/forward/forward.h"
+#include "engine/forward/stateless.h"
 #include "engine/handoff/stub.h"
 #include "engine/nat/port_alloc.h"
-#include "engine/nat/static_nat.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/output/output.h"
 #include "engine/snat/lease.h"
 #include "engine/snat/snat.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/synproxy.h"
+#include "engine/tcp/tcp.h"
+#include "revalidate.h"
 
 enum { HELD_FOR_FLOW_MAX = 128, CLAIMS_MAX = 200, EVICTIONS_MAX = 4 };
 /* A backend can be silent for seconds. Its flows must leave room for others' first requests. */

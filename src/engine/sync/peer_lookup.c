@@ -1,7 +1,7 @@
 /* A packet with no flow here may have one on another node. It waits while the peers are asked. */
 #include "engine/balance/service.h"
 #include "engine/core/hold_queue.h"
-#include "engine/nat/static_nat.h"
+#include "engine/forward/stateless.h"
 #include "engine/setup/flow_setup.h"
 #include "engine/snat/snat.h"
 #include "engine/synproxy/synproxy.h"

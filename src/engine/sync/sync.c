@@ -1,9 +1,9 @@
 #include "sync.h"
 
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/pipeline/timers.h"
 #include "engine/setup/flow_import_export.h"
+#include "engine/tcp/tcp.h"
 
 /* How long a flow outlives its timeout, so that news of a last-moment packet can arrive. */
 enum { GRACE_MS = 2000 };

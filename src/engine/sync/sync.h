@@ -3,7 +3,7 @@
 
 #include "weir/engine/replication.h"
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 enum { PEER_LOOKUPS_MAX = 8192 };
 /* Ages are relative, so times that come from another node are out by the lag. */

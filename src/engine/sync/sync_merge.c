@@ -1,7 +1,7 @@
 /* What another node has seen of a flow, added to what this one has. The order does not matter. */
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/setup/flow_import_export.h"
+#include "engine/tcp/tcp.h"
 #include "sync.h"
 
 bool replica_is_same(const struct engine *engine, const struct flow *flow,

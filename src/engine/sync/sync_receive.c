@@ -4,10 +4,10 @@
 #include "weir/engine/transfer.h"
 
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/handoff/stub.h"
 #include "engine/pipeline/slowpath.h"
 #include "engine/setup/flow_import_export.h"
+#include "engine/tcp/tcp.h"
 #include "sync.h"
 
 enum { NOTES_A_TURN = 64, ROUNDS_MAX = 3 };

@@ -1,14 +1,14 @@
 #include "weir/net/rewrite.h"
 
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
-#include "engine/forward/client_address.h"
 #include "engine/forward/forward.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/output/output.h"
 #include "engine/setup/flow_setup.h"
+#include "engine/tcp/client_address.h"
+#include "engine/tcp/tcp.h"
 #include "synproxy.h"
 
 void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,

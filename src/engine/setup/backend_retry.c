@@ -1,9 +1,9 @@
 #include "engine/balance/service.h"
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/tcp.h"
 #include "engine/core/hold_queue.h"
-#include "engine/setup/flow_setup.h"
-#include "synproxy.h"
+#include "engine/synproxy/synproxy.h"
+#include "engine/tcp/tcp.h"
+#include "flow_setup.h"
 
 /* With tcp_retry_ms(): a silent backend has 1.75 s, and the last one left 7.75 s. */
 enum { SYNS_BEFORE_PASSING_OVER = 3, SYNS_MAX = 9 };

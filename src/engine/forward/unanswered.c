@@ -5,9 +5,9 @@
  */
 #include "unanswered.h"
 
-#include "engine/forward/forward.h"
-#include "flow_life.h"
-#include "tcp.h"
+#include "engine/conntrack/flow_life.h"
+#include "engine/tcp/tcp.h"
+#include "forward.h"
 
 enum {
     UNIT_MS = 100, /* of a flow's `unanswered` */

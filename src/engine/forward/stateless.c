@@ -1,15 +1,15 @@
-#include "static_nat.h"
+#include "stateless.h"
 
 #include "weir/net/rewrite.h"
 
 #include "engine/balance/service.h"
 #include "engine/core/packet_count.h"
-#include "engine/forward/forward.h"
+#include "engine/nat/port_alloc.h"
 #include "engine/output/output.h"
 #include "engine/pipeline/slowpath.h"
 #include "engine/setup/flow_setup.h"
 #include "engine/snat/snat.h"
-#include "port_alloc.h"
+#include "forward.h"
 
 /* An inside prefix may have a rule for each way out. With PORT_NONE, any will do. */
 static inline const struct static_options *rule_in(const struct engine *engine,

@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 /* One that is connecting has a timer of its own, which passes a silent backend over. */
 static inline bool flow_is_watched(const struct engine *engine, const struct flow *flow)

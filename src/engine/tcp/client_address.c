@@ -4,8 +4,8 @@
 #include "weir/net/segment.h"
 
 #include "engine/conntrack/flow_life.h"
-#include "engine/conntrack/tcp.h"
-#include "forward.h"
+#include "engine/forward/forward.h"
+#include "tcp.h"
 
 enum { OPTION_EXPERIMENTAL = 254 };
 /* A cookie lasts two minutes, and a client may repeat its SYN for two more. */

@@ -1,7 +1,7 @@
 #include "weir/net/rewrite.h"
 #include "weir/net/segment.h"
 
-#include "engine/forward/client_address.h"
+#include "client_address.h"
 #include "engine/synproxy/synproxy.h"
 #include "tcp.h"
 

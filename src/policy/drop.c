@@ -1,4 +1,4 @@
-#include "weir/engine/drop.h"
+#include "weir/policy/drop.h"
 
 static const struct {
     const char *name, *advice;

@@ -1,8 +1,8 @@
 #include "weir/net/tcp_options.h"
 
-#include "engine/forward/client_address.h"
+#include "client_address.h"
+#include "engine/conntrack/flow_life.h"
 #include "engine/sync/sync.h"
-#include "flow_life.h"
 #include "tcp.h"
 
 enum { SYN_DATA_MAX = 16384 };

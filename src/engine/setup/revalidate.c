@@ -1,14 +1,14 @@
 #include "revalidate.h"
 
 #include "engine/balance/service.h"
-#include "engine/nat/static_nat.h"
+#include "engine/conntrack/flow_life.h"
+#include "engine/conntrack/retired.h"
+#include "engine/forward/stateless.h"
 #include "engine/snat/lease.h"
 #include "engine/snat/snat.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/synproxy.h"
-#include "flow_life.h"
-#include "retired.h"
-#include "tcp.h"
+#include "engine/tcp/tcp.h"
 
 static enum validity valid_if(bool condition)
 {

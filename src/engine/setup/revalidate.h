@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 enum validity {
     FLOW_VALID,

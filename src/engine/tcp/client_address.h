@@ -11,7 +11,7 @@
  */
 #pragma once
 
-#include "engine/core/state.h"
+#include "engine/core/context.h"
 
 enum { HEADER_TRIES_MAX = 12 };
 /* Linux adds the index of an MSS to its cookies, and any other index is as valid. */
