@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "config/check/check.h"
-#include "config/yaml/text.h"
+#include "config/yaml/file.h"
 
 static bool section_is_sound(const struct reader *reader, const char *key)
 {

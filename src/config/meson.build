@@ -52,16 +52,16 @@ config_sources = [
   'types/scalars_reference.c',
   'types/words.c',
   'types/write.c',
+  'yaml/file.c',
   'yaml/node.c',
   'yaml/node_parse.c',
   'yaml/node_print.c',
   'yaml/report.c',
   'yaml/syntax.c',
-  'yaml/text.c',
   'yaml/unicode.c',
 ]
 
-config_needs = [policy, dependency('yaml-0.1')]
+config_needs = [policy, dependency('yaml-0.1'), cc.find_library('unistring')]
 config = declare_dependency(
   dependencies: config_needs,
   link_with: static_library('config', config_sources,

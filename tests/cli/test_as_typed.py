@@ -44,16 +44,17 @@ SAVED = {
     "cr": swap("\n", "\r"),
     "crlf-twice": swap("\n", "\r\r\n"),
     "no-last-newline": str.rstrip,
-    "dos-end-mark": lambda text: text + "\x1a",
-    "blank-lines-with-tabs": swap("\n", "\n \t\n"),
-    "trailing-blanks": swap("\n", " \t\n"),
+    "trailing-blanks": swap("(?<=.)\n", " \t\n"),
     "indented-whole": swap("^", "    "),
-    "non-breaking-spaces": swap(" (?![^\"\n]*\"$)", "\u00a0"),
-    "zero-width-spaces": swap("\n", "\u200b\n"),
-    "bom-of-each-joined-file": lambda text: "\ufeff# part one\n\ufeff" + text,
-    **{encoding: saved_as(encoding)
-       for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")},
-    **{encoding: saved_as(encoding, "負荷分散") for encoding in ("gbk", "shift-jis")},
+    "utf-8-sig": saved_as("utf-8-sig"),
+}
+JOINED = swap(r"\A", "\ufeff# part one\n\ufeff")
+BLANK_TABS = swap("\n", "\n \t\n")
+COMMENTS = {"cp1252": saved_as("cp1252"),
+            **{encoding: saved_as(encoding, "負荷分散表") for encoding in ("gbk", "shift-jis")}}
+PASTED = {
+    "non-breaking-spaces": (swap(" (?![^\"\n]*\"$)", "\u00a0"), "<U+00A0>"),
+    "zero-width-spaces": (swap("\n", "\u200b\n"), "<U+200B>"),
 }
 
 
@@ -61,6 +62,79 @@ SAVED = {
 @pytest.mark.parametrize("way", SAVED)
 def test_however_a_file_was_saved_it_reads_the_same(name, way):
     assert_same(name, SAVED[way])
+
+
+@pytest.mark.parametrize("name", CONFIGS)
+@pytest.mark.parametrize("change", [saved_as("utf-16"), JOINED])
+def test_a_configuration_with_byte_order_marks_reads_the_same(name, change):
+    assert_same(name, change)
+
+
+@pytest.mark.parametrize("name", [IPVSADM, KEEPALIVED])
+def test_the_import_names_a_byte_order_mark_between_joined_files(name):
+    assert re.search(r":2: .<U\+FEFF>.* is read as it stands; remove the invisible character",
+                     read(name, JOINED(original(name)))[2])
+
+
+@pytest.mark.parametrize("name", [IPVSADM, KEEPALIVED])
+@pytest.mark.parametrize("change", [BLANK_TABS, swap("\n", "\n\f\v\n"), *COMMENTS.values()])
+def test_the_import_passes_over_blanks_and_comments_in_any_encoding(name, change):
+    assert_same(name, change)
+
+
+@pytest.mark.parametrize("name", [IPVSADM, KEEPALIVED])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_the_import_names_utf16_as_the_cause(name, encoding):
+    status, _, messages = read(name, saved_as(encoding)(original(name)))
+    assert status == 1 and re.fullmatch(
+        r"/dev/stdin:1:\d: a zero byte: the file is in UTF-16, or is not text; "
+        r"convert it with `iconv -f UTF-16 -t UTF-8`\n", messages)
+
+
+@pytest.mark.parametrize("name", [*CONFIGS, IPVSADM, KEEPALIVED])
+@pytest.mark.parametrize("way", PASTED)
+def test_an_invisible_character_is_named(name, way):
+    change, spelled = PASTED[way]
+    status, _, messages = read(name, change(original(name)))
+    assert re.search(re.escape(spelled) + ".*; remove the invisible character", messages)
+    assert status == 1 or name not in CONFIGS
+
+
+@pytest.mark.parametrize("name, change, note", [
+    (IPVSADM, swap("(^| )--?", r"\1–"), "write a plain - in place of the typographic dash"),
+    (KEEPALIVED, swap('"(.*)"', r"“\1”"), "write plain quotes in place of the curly ones")])
+def test_the_import_names_a_web_pages_punctuation(name, change, note):
+    assert f"is read as it stands; {note}" in read(name, change(original(name)))[2]
+
+
+CHECKED = """virtual_server 192.0.2.1 80 {
+    lb_kind NAT
+    real_server 10.0.0.1 80 {
+        HTTP_GET {
+            url {
+                path /büro
+                regex "grün"
+            }
+        }
+    }
+}
+"""
+
+
+def test_imported_text_stays_text():
+    written = read(KEEPALIVED, CHECKED)[1]
+    assert 'path: "/büro"' in written and 'expect: "grün"' in written
+
+
+def test_bytes_that_are_not_utf8_leave_the_new_file_valid(tmp_path):
+    path = bytes(tmp_path) + b"/b\xfcro.conf"
+    with open(path, "wb") as file:
+        file.write(CHECKED.encode("latin-1"))
+    done = subprocess.run([program("weir"), "import", path], capture_output=True, timeout=PATIENCE)
+    written = done.stdout.decode()
+    assert 'b<0xFC>ro.conf:6: "path /b<0xFC>ro" is not carried over' in written
+    assert "expect: hex:6772fc6e" in written
+    assert read(CONFIGS[0], written)[0] == 0
 
 
 TYPED = {
@@ -79,14 +153,12 @@ TYPED = {
     "joined-values": (IPVSADM, swap(" (-[wps]) ", r" \1")),
     "long-flags": (IPVSADM, swap(" -w ", " --weight=")),
     "quoted-addresses": (IPVSADM, swap(r"(\[\S+)", r"'\1'")),
-    "dashes-from-a-web-page": (IPVSADM, swap("(^| )--?", r"\1–")),
     "respelled-service": (IPVSADM, swap(r"-a -t \[2001:db8:9:", "-a -t [2001:DB8:9:0:")),
     "tabs-between-flags": (IPVSADM, swap(" ", "\t")),
     "tab-indents": (KEEPALIVED, swap("    ", "\t")),
     "capital-keywords": (KEEPALIVED, swap(r"^ *[a-z_]+", lambda found: found[0].upper())),
     "small-values": (KEEPALIVED, str.lower),
     "tight-braces": (KEEPALIVED, swap(" {", "{")),
-    "curly-quotes": (KEEPALIVED, swap('"(.*)"', r"“\1”")),
 }
 
 
@@ -112,6 +184,10 @@ MISTYPED = {
     "full-width-comma": (swap("21, ", "21，"), "full-width"),
     "list-without-brackets": (swap(r"\[(10.0.0.21.*)\]", r"\1"), "put a list in brackets"),
     "markdown-fence": (lambda text: f"```yaml\n{text}```\n", "Markdown fence"),
+    "dos-end-mark": (lambda text: text + "\x1a", "control character 0x1a: remove it"),
+    "blank-lines-with-tabs": (BLANK_TABS, "a tab indents this line"),
+    **{encoding: (change, "UTF-8 octet: this is not text in UTF-8 or UTF-16")
+       for encoding, change in COMMENTS.items()},
     "utf-32": (lambda text: text.encode("utf-32"), "not text in UTF-8 or UTF-16"),
 }
 

@@ -24,7 +24,7 @@ def address(base, offset):
     return IPv4Address(base) + offset
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_errors_keep_their_place_in_any_encoding(tmp_path, encoding):
     text = "# Büro…\n" + PORT + "pools: {büro: {adresses: 10.0.0.2}}\nidle: never\n"
     result = check(tmp_path, text.replace("\n", "\r\n").encode(encoding))
@@ -32,6 +32,25 @@ def test_errors_keep_their_place_in_any_encoding(tmp_path, encoding):
     assert result.stderr.splitlines() == [
         'weir.yaml:3:16: unknown key "adresses"; did you mean "addresses"?',
         'weir.yaml:4:7: idle: "never" is not sleep or poll']
+
+
+NOT_TEXT = "this is not text in UTF-8 or UTF-16 with a byte order mark; convert it with iconv"
+
+
+@pytest.mark.parametrize("encoding, message", [
+    ("cp1252", "2:4: invalid leading UTF-8 octet"),
+    ("utf-16-le", "1:2: control character 0x00"), ("utf-16-be", "1:1: control character 0x00")])
+def test_another_encoding_is_refused_at_its_first_byte(tmp_path, encoding, message):
+    result = check(tmp_path, ("#\r\n# Büro…\r\n" + PORT).encode(encoding))
+    assert (result.returncode, result.stderr) == (1, f"weir.yaml:{message}: {NOT_TEXT}\n")
+
+
+@pytest.mark.parametrize("text, message", [
+    ("#\r\n%TAG ! x\r\n---", "2:1: %TAG directives are not supported"),
+    ("# 😀\r\nports:\r\n\ta: b", "3:1: a tab indents this line; YAML takes only spaces there"),
+    ("#\r\n# 😀\x01", "2:4: control character 0x01: remove it")])
+def test_bad_yaml_in_utf16_keeps_its_place_and_cause(tmp_path, text, message):
+    assert check(tmp_path, text.encode("utf-16")).stderr == f"weir.yaml:{message}\n"
 
 
 def test_json_indented_with_tabs_is_accepted(tmp_path):

@@ -2,7 +2,7 @@
 #include "weir/base/buffer.h"
 
 #include "config/schema/schema.h"
-#include "config/yaml/text.h"
+#include "config/yaml/file.h"
 #include "loading.h"
 
 #define WEB NETWORK "services:\n  web: {listen: 192.0.2.1:80, pool: local, backends: 10.0.0.5:80}\n"

@@ -333,18 +333,34 @@ TEST(values_are_read_as_people_write_them)
     config_free(config);
 }
 
-TEST(odd_spaces_count_as_spaces_except_in_quotes)
+TEST(text_is_read_as_it_stands)
 {
-    struct config *config =
-        load("\ufeff" NETWORK "\t\n\t# caf\xe9\x85 it's\n"
-             "services:\r\n\u00a0\u00a0s:\u00a0{listen:\u200b 192.0.2.1:80, mode: dnat,\r"
-             "    health: {type: http, expect: \"caf\xe9\u00a0ok\"}}\n---\n\x1a");
+    struct config *config = load("\ufeff" NETWORK "# café\u00a0it's\n"
+                                 "services:\r\n  s: {listen: 192.0.2.1:80, mode: dnat,\r"
+                                 "    health: {type: http, expect: \"café\u00a0ok\"}}\n---\n");
 
     assert_string_equal(config->services.items[0].health.expect.data, "café\u00a0ok");
     config_free(config);
 }
 
-TEST(utf16_is_read_with_or_without_its_mark)
+TEST(what_is_not_plain_text_names_its_place_and_cause)
+{
+    static const struct refusal rows[] = {
+        {"a: b\r\n\r# café caf\xe9 x", "f:3:11: invalid trailing UTF-8 octet: this is not text in"},
+        {"\ufeff# \x85", "f:1:3: invalid leading UTF-8 octet: this is not text in"},
+        {"a: b\n\x1a", "f:2:1: control character 0x1a: remove it"},
+        {"a: [b]\n\t\n", "f:2:1: a tab indents this line"},
+        {"a: [b]\n\t# c", "f:2:1: a tab indents this line"},
+        {"a:\n\u00a0\u00a0b: c", "f:2:1: found \"<U+00A0><U+00A0>b\"; remove the invisible"},
+        {"a: ready\u200b", "f:1:4: found \"ready<U+200B>\"; remove the invisible"},
+        {"a: \"\u00a0\"\nb:\u00a0c\nd: e", "f:2:3: bad YAML: found <U+00A0>; remove the invisible"},
+        {"#\r%TAG ! x\r---", "f:2:1: %TAG directives"},
+    };
+
+    assert_refusals(rows, ARRAY_SIZE(rows));
+}
+
+TEST(utf16_is_read_with_its_mark_only)
 {
     static const uint16_t text[] = u"\ufeff" NETWORK "  grün😀: {addresses: 10.1.0.1}";
 
@@ -359,8 +375,11 @@ TEST(utf16_is_read_with_or_without_its_mark)
         struct config *config =
             config_load_text("f", (char *)(units + skipped), sizeof(units) - 2 * skipped, &found);
 
-        assert_non_null(config);
-        assert_string_equal(config->pools.items[2].name, "grün😀");
+        if (skipped)
+            assert_contains(found.errors.items[0],
+                            "control character 0x00: this is not text in UTF-8 or UTF-16 with a");
+        else
+            assert_string_equal(config->pools.items[2].name, "grün😀");
         diagnostics_free(&found);
         config_free(config);
     }
@@ -413,8 +432,9 @@ int main(void)
         cmocka_unit_test(a_vlan_takes_after_its_parent),
         cmocka_unit_test(the_chosen_cpus_outlast_pinning),
         cmocka_unit_test(values_are_read_as_people_write_them),
-        cmocka_unit_test(odd_spaces_count_as_spaces_except_in_quotes),
-        cmocka_unit_test(utf16_is_read_with_or_without_its_mark),
+        cmocka_unit_test(text_is_read_as_it_stands),
+        cmocka_unit_test(what_is_not_plain_text_names_its_place_and_cause),
+        cmocka_unit_test(utf16_is_read_with_its_mark_only),
         cmocka_unit_test(a_reload_names_what_needs_a_restart),
     };
 

@@ -6,7 +6,6 @@
 
 #include "weir/base/words.h"
 
-#include "config/yaml/unicode.h"
 #include "import.h"
 
 enum argument { ARGUMENT_NONE, ARGUMENT_REQUIRED, ARGUMENT_OPTIONAL };
@@ -74,26 +73,14 @@ static const struct flag *find_flag(const char *text, const char *command)
     return has_word(own->spellings, text) ? own : &unknown_flag;
 }
 
-/*
- * No argument has a space, so quotes can go. A web page turns `-` or `--` into one long dash, and
- * the length of the name after it tells which.
- */
-static char *plain_punctuation(const char *line)
+/* No argument has a space, so the shell's quotes can go. */
+static char *without_quotes(const char *line)
 {
-    char *plain = xcalloc(strlen(line) + 1, 1), *end = plain;
+    char *plain = xcalloc(strlen(line) + 1, 1);
 
-    while (*line) {
-        const char *start = line;
-        uint32_t point = utf8_next(&line);
-
-        if (is_typographic_dash(point))
-            end = stpcpy(end, (end == plain || isblank((unsigned char)end[-1])) &&
-                                      strspn(line, "abcdefghijklmnopqrstuvwxyz") > 1
-                                  ? "--"
-                                  : "-");
-        else if (point != '"' && point != '\'' && !is_curly_quote(point))
-            end = mempcpy(end, start, line - start);
-    }
+    for (char *end = plain; *line; line++)
+        if (*line != '"' && *line != '\'')
+            *end++ = *line;
     return plain;
 }
 
@@ -121,7 +108,7 @@ static void split_letters(struct lines *words, const char *letters)
 static struct lines split_command(const char *line)
 {
     struct lines words = {0};
-    char *plain = plain_punctuation(line);
+    char *plain = without_quotes(line);
 
     line = plain;
     for (char *token; (token = next_token(&line)); free(token)) {

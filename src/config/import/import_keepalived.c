@@ -6,7 +6,7 @@
 
 #include "weir/base/buffer.h"
 
-#include "config/yaml/text.h"
+#include "config/yaml/file.h"
 #include "import.h"
 
 struct blocks {

@@ -2,8 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weir/base/log.h"
-
 #include "import.h"
 
 bool import_within(struct import *import, uint32_t line, size_t amount, size_t limit,
@@ -111,8 +109,9 @@ static void add_line(const struct import *import, const struct source **source,
     char *line = xasprintf("%s:%u: %s", (*source)->path, finding->place.line - (*source)->base,
                            finding->cause);
 
-    make_printable(line);
-    *APPEND(*lines) = line;
+    /* A note becomes a comment of the new file, and a path may have any bytes. */
+    *APPEND(*lines) = spell_out(line);
+    free(line);
 }
 
 void import_deliver(struct import *import, struct diagnostics *diagnostics)

@@ -1,11 +1,12 @@
-/* From files to words, within the limits. */
+/* From files to words, within the limits. As in keepalived, a file is bytes in no encoding. */
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/yaml/text.h"
+#include "config/yaml/file.h"
+#include "config/yaml/unicode.h"
 #include "import.h"
 
-#define BLANKS " \t"
+#define BLANKS " \t\f\v"
 #define MARKS "{}\",="
 
 /* Marks count too, since each may start a word in one syntax or the other. */
@@ -21,12 +22,26 @@ static size_t count_words(const char *line)
     return words;
 }
 
+/* keepalived and ipvsadm read a pasted dash or no-break space as it stands too. */
+static void note_lookalikes(struct import *import, const char *line)
+{
+    line += strspn(line, BLANKS);
+
+    char *bare = xasprintf("%.*s", (int)strcspn(line, "#!\"\n"), line);
+    const char *advice = punctuation_advice(bare);
+
+    if (*advice)
+        note(import, import->line_count, "%s is read as it stands%s", quote(bare).text, advice);
+    free(bare);
+}
+
 static void count_lines(struct import *import, const char *text)
 {
     for (const char *end;; text = end + 1) {
         end = strchrnul(text, '\n');
         import->line_count++;
         import->words_read += count_words(text);
+        note_lookalikes(import, text);
         if (!import_within(import, import->line_count, end - text, IMPORT_LINE_MAX,
                            "bytes in a line") ||
             !import_within(import, import->line_count, import->words_read, IMPORT_WORDS_MAX,
@@ -36,37 +51,40 @@ static void count_lines(struct import *import, const char *text)
     }
 }
 
+/* Ends each line with LF alone, and leaves out a byte order mark. False at a zero byte. */
+static bool split_lines(char *text, size_t size, struct report *report)
+{
+    const char *at = text + (strncmp(text, UTF8_BOM, 3) ? 0 : 3), *end = text + size;
+    struct place place = {1, 1};
+
+    for (; *at; at++) {
+        if (at[0] == '\r' && at[1] == '\n')
+            continue;
+        *text = (char)(*at == '\r' ? '\n' : *at);
+        place = *text++ == '\n' ? (struct place){place.line + 1, 1}
+                                : (struct place){place.line, place.column + 1};
+    }
+    *text = '\0';
+    return at == end ||
+           report_error(report, place,
+                        "a zero byte: the file is in UTF-16, or is not text; convert it with "
+                        "`iconv -f UTF-16 -t UTF-8`");
+}
+
 char *import_read(struct import *import, const char *path, uint32_t *base, struct report *report)
 {
     size_t size = 0;
-    char *bytes = file_read(path, &size, report);
-    char *text = bytes ? text_decode(bytes, size, report) : NULL;
+    char *text = file_read(path, &size, report);
 
-    free(bytes);
     import->bytes_read += size;
-    if (!text)
+    if (!text || !split_lines(text, size, report)) {
+        free(text);
         return NULL;
+    }
     *base = import->line_count;
     *APPEND(import->sources) = (struct source){xstrdup(path), *base};
     count_lines(import, text);
     return text;
-}
-
-/* Text that was copied from a web page has the curly kind. */
-static char *next_quoted(const char **line)
-{
-    static const char *const pairs[][2] = {{"\"", "\""}, {"“", "”"}};
-
-    for (size_t i = 0; i < ARRAY_SIZE(pairs); i++) {
-        if (strncmp(*line, pairs[i][0], strlen(pairs[i][0])) != 0)
-            continue;
-
-        const char *start = *line + strlen(pairs[i][0]), *end = strstr(start, pairs[i][1]);
-
-        *line = end ? end + strlen(pairs[i][1]) : strchr(start, '\0');
-        return xasprintf("%.*s", (int)((end ? end : *line) - start), start);
-    }
-    return NULL;
 }
 
 char *next_token(const char **line)
@@ -75,11 +93,12 @@ char *next_token(const char **line)
 
     if (!*start || *start == '#' || *start == '!')
         return NULL;
+    if (*start == '"') {
+        const char *end = strchrnul(start + 1, '"');
 
-    char *quoted = next_quoted(line);
-
-    if (quoted)
-        return quoted;
+        *line = end + (*end == '"');
+        return xasprintf("%.*s", (int)(end - start - 1), start + 1);
+    }
     *line += strchr("{}", *start) ? 1 : strcspn(start, *start == '$' ? BLANKS : BLANKS "{}#!");
     return xasprintf("%.*s", (int)(*line - start), start);
 }

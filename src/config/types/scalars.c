@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistr.h>
 
 #include "config/yaml/unicode.h"
 
@@ -188,19 +189,6 @@ void release_string(void *value)
     free(*(char **)value);
 }
 
-static bool is_visible_utf8(const char *text)
-{
-    while (*text) {
-        const char *start = text;
-        char encoded[4];
-        uint32_t point = utf8_next(&text);
-
-        if (!is_visible(point) || utf8_put(encoded, point) != (size_t)(text - start))
-            return false;
-    }
-    return true;
-}
-
 /* Stores even what it refuses, so that a port or pool with a bad name still has one. */
 bool parse_text(const struct scalar *scalar, void *value)
 {
@@ -210,9 +198,11 @@ bool parse_text(const struct scalar *scalar, void *value)
     if (scalar->size > scalar->type->max)
         return fail(scalar->error, "%s is longer than the limit of %u bytes",
                     quote(scalar->text).text, scalar->type->max);
-    return is_visible_utf8(scalar->text) ||
-           fail(scalar->error, "%s holds a character that cannot be shown",
-                quote(scalar->text).text);
+    for (const char *at = scalar->text; *at;)
+        if (!is_visible(utf8_next(&at)))
+            return fail(scalar->error, "%s holds a character that cannot be shown",
+                        quote(scalar->text).text);
+    return true;
 }
 
 const struct type name_type = STRING(parse_text, .max = NAME_MAX_BYTES);
@@ -274,8 +264,9 @@ static char *format_bytes(const struct type *type, const struct config *config, 
     bool is_text = !bytes->size || strncasecmp(bytes->data, hex_prefix, strlen(hex_prefix)) != 0;
 
     for (size_t i = 0; i < bytes->size; i++)
-        is_text &= isprint((unsigned char)bytes->data[i]) || isspace((unsigned char)bytes->data[i]);
-    if (is_text)
+        is_text &=
+            !iscntrl((unsigned char)bytes->data[i]) || isspace((unsigned char)bytes->data[i]);
+    if (is_text && !u8_check((const uint8_t *)bytes->data, bytes->size))
         return xstrdup(bytes->size ? bytes->data : "");
 
     char *text = xcalloc(sizeof(hex_prefix) + 2 * bytes->size, 1);

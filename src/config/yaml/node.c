@@ -1,3 +1,4 @@
+/* Makes, searches and frees the nodes of a document. */
 #include "node.h"
 
 #include <stdlib.h>

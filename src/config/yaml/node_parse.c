@@ -3,9 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "file.h"
 #include "node.h"
 #include "syntax.h"
-#include "text.h"
+#include "unicode.h"
 
 enum { DEPTH_MAX = 16, VALUES_MAX = 4000000, ANCHORS_MAX = 250000, SCALAR_MAX = 4096 };
 /* A long value counts as several, or its aliases could fill the memory. */
@@ -17,9 +18,8 @@ struct anchor {
 };
 
 struct parser {
-    yaml_parser_t yaml;
+    struct yaml_input input;
     yaml_event_t event;
-    const char *text;
     struct document *document;
     struct report *report;
     void *anchors; /* a tsearch() tree */
@@ -29,8 +29,8 @@ struct parser {
 static bool advance(struct parser *parser)
 {
     yaml_event_delete(&parser->event);
-    return yaml_parser_parse(&parser->yaml, &parser->event) ||
-           report_syntax(&parser->yaml, parser->text, parser->report);
+    return yaml_parser_parse(&parser->input.yaml, &parser->event) ||
+           report_syntax(&parser->input, parser->report);
 }
 
 #define refuse_event(parser, ...) \
@@ -104,6 +104,15 @@ static void check_tag(struct parser *parser, const yaml_char_t *tag)
         refuse_event(parser, "the tag %s is not supported", quote(text).text);
 }
 
+/* YAML takes a no-break space and its kin for a part of the word beside it. */
+static bool check_plain(struct parser *parser, const char *text)
+{
+    for (const char *at = text; *at;)
+        if (is_hidden(utf8_next(&at)))
+            return refuse_event(parser, "found %s" HIDDEN_ADVICE, quote(text).text);
+    return true;
+}
+
 static struct node *parse_scalar(struct parser *parser)
 {
     const yaml_event_t *event = &parser->event;
@@ -122,7 +131,8 @@ static struct node *parse_scalar(struct parser *parser)
     if (!node->quoted && (!size || !strcmp(node->text, "~") || !strcasecmp(node->text, "null")))
         node->kind = NODE_NULL;
     check_tag(parser, event->data.scalar.tag);
-    if (!set_anchor(parser, event->data.scalar.anchor, node) || !count_values(parser, node->weight))
+    if ((!node->quoted && !check_plain(parser, node->text)) ||
+        !set_anchor(parser, event->data.scalar.anchor, node) || !count_values(parser, node->weight))
         return NULL;
     return node;
 }
@@ -268,6 +278,8 @@ static bool parse_stream(struct parser *parser)
 
     *root = node_create(parser->document, NODE_NULL);
     (*root)->place = (struct place){1, 1};
+    if (!advance(parser) || !refuse_tag_directives(&parser->input, parser->report))
+        return false;
     while (advance(parser)) {
         if (parser->event.type == YAML_STREAM_END_EVENT)
             return true;
@@ -288,35 +300,19 @@ static bool parse_stream(struct parser *parser)
     return false;
 }
 
-/* libyaml compares each of these directives with all before it. */
-static bool refuse_tag_directives(const char *text, struct report *report)
-{
-    const char *found = strstr(text, "\n%TAG");
-    struct place place = {2, 1};
-
-    if (!found)
-        return true;
-    for (; text < found; text++)
-        place.line += *text == '\n';
-    return report_error(report, place, "%%TAG directives are not supported");
-}
-
 bool document_parse(struct document *document, const char *bytes, size_t size,
                     struct report *report)
 {
-    char *text = text_decode(bytes, size, report);
-    struct parser parser = {.text = text, .document = document, .report = report};
+    struct parser parser = {
+        .input = {.bytes = bytes, .size = size}, .document = document, .report = report};
 
-    if (!text)
-        return false;
-    yaml_parser_initialize(&parser.yaml);
-    yaml_parser_set_input_string(&parser.yaml, (const unsigned char *)text, strlen(text));
+    yaml_parser_initialize(&parser.input.yaml);
+    yaml_parser_set_input_string(&parser.input.yaml, (const unsigned char *)bytes, size);
 
-    bool parsed = refuse_tag_directives(text, report) && parse_stream(&parser);
+    bool parsed = file_size_allowed(size, report) && parse_stream(&parser);
 
     yaml_event_delete(&parser.event);
-    yaml_parser_delete(&parser.yaml);
+    yaml_parser_delete(&parser.input.yaml);
     tdestroy(parser.anchors, free_anchor);
-    free(text);
     return parsed;
 }

@@ -26,16 +26,16 @@ static bool can_stand_bare(const char *text)
     return true;
 }
 
-static void print_character(FILE *out, uint32_t point)
+static void print_character(FILE *out, const char **text)
 {
     static const char escaped[] = "\"\\\n\r\t", letters[] = "\"\\nrt";
-    const char *found = point < 0x80 ? strchr(escaped, (int)point) : NULL;
-    char bytes[4];
+    const char *start = *text, *found = strchr(escaped, *start);
+    uint32_t point = utf8_next(text);
 
     if (found)
         fprintf(out, "\\%c", letters[found - escaped]);
     else if (is_visible(point))
-        fwrite(bytes, 1, utf8_put(bytes, point), out);
+        fwrite(start, 1, *text - start, out);
     else
         fprintf(out, "\\u%04x", point);
 }
@@ -48,7 +48,7 @@ static void print_scalar(FILE *out, const char *text)
     }
     fputc('"', out);
     while (*text)
-        print_character(out, utf8_next(&text));
+        print_character(out, &text);
     fputc('"', out);
 }
 

@@ -1,3 +1,4 @@
+/* Sorts and delivers errors and warnings, and words the parts that many of them share. */
 #include "report.h"
 
 #include <ctype.h>
@@ -10,7 +11,7 @@
 
 #include "unicode.h"
 
-enum { QUOTED_MAX = 100, GUESSED_MAX = 64 };
+enum { QUOTED_MAX = 100, GUESSED_MAX = 64, SPELLED_MAX = sizeof("<U+0000>") };
 
 bool report_is_full(const struct report *report, enum severity severity)
 {
@@ -118,16 +119,35 @@ void diagnostics_free(struct diagnostics *diagnostics)
     lines_free(&diagnostics->warnings);
 }
 
+/* Moves one character from `text` to `out`, which has room for SPELLED_MAX bytes. */
+static char *spell_next(const char **text, char *out)
+{
+    const char *start = *text;
+    uint32_t point = utf8_next(text);
+
+    if (point == NOT_UTF8)
+        return out + sprintf(out, "<0x%02X>", (uint8_t)*start);
+    if (!is_visible(point))
+        return out + sprintf(out, "<U+%04X>", point);
+    return mempcpy(out, start, *text - start);
+}
+
+char *spell_out(const char *text)
+{
+    char *spelled = xcalloc(strlen(text) + 1, SPELLED_MAX);
+
+    for (char *end = spelled; *text;)
+        end = spell_next(&text, end);
+    return spelled;
+}
+
 struct quoted quote(const char *text)
 {
     struct quoted out = {"\""};
     char *end = out.text + 1;
 
-    while (*text && end < out.text + QUOTED_MAX) {
-        uint32_t point = utf8_next(&text);
-
-        end += is_visible(point) ? utf8_put(end, point) : (size_t)sprintf(end, "<U+%04X>", point);
-    }
+    while (*text && end < out.text + QUOTED_MAX)
+        end = spell_next(&text, end);
     sprintf(end, "%s\"", *text ? "..." : "");
     return out;
 }
@@ -143,6 +163,10 @@ const char *punctuation_advice(const char *text)
             return "; write a plain - in place of the typographic dash";
         if (is_full_width(point))
             return "; write plain ASCII in place of the full-width characters";
+        if (is_hidden(point))
+            return HIDDEN_ADVICE;
+        if (point == NOT_UTF8)
+            return "; write it in UTF-8";
     }
     return "";
 }

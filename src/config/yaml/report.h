@@ -37,9 +37,12 @@ struct quoted {
 };
 
 struct quoted quote(const char *text);
+/* All of the text, spelled in the same way. The caller frees it. */
+char *spell_out(const char *text);
 
 #define TIGHT_COLON_ADVICE "; a key's colon needs a space after it"
-/* `; write a plain ...` if the text has a word processor's stand-in for YAML's punctuation. */
+#define HIDDEN_ADVICE "; remove the invisible character, or write a plain space"
+/* `; write ...` or the like, if the text has a word processor's stand-in for plain characters. */
 const char *punctuation_advice(const char *text);
 
 /* Finds which of the words that it is shown is the likeliest to have been meant. */

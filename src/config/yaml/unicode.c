@@ -1,84 +1,51 @@
+/* Steps through UTF-8, and sorts characters by how they look. */
 #include "unicode.h"
 
 #include <string.h>
+#include <unistr.h>
 
-static uint32_t from_windows_1252(uint8_t byte)
-{
-    static const uint16_t upper_controls[] = u"€\ufffd‚ƒ„…†‡ˆ‰Š‹Œ\ufffdŽ\ufffd"
-                                             u"\ufffd‘’“”•–—˜™š›œ\ufffdžŸ";
-
-    return byte >= 0x80 && byte < 0xa0 ? upper_controls[byte - 0x80] : byte;
-}
-
-bool is_surrogate(uint32_t point)
-{
-    return point >= 0xd800 && point < 0xe000;
-}
-
-static unsigned utf8_length(uint8_t lead)
-{
-    return lead >= 0xf0 ? 4 : lead >= 0xe0 ? 3 : lead >= 0xc0 ? 2 : 1;
-}
+#include "weir/base/alloc.h"
 
 uint32_t utf8_next(const char **text)
 {
-    static const uint32_t smallest[] = {[2] = 0x80, [3] = 0x800, [4] = 0x10000};
-    const uint8_t *bytes = (const uint8_t *)*text;
-    unsigned length = utf8_length(bytes[0]), taken = 1;
-    uint32_t point = bytes[0] & (0xff >> length);
+    ucs4_t point;
+    int length = u8_strmbtouc(&point, (const uint8_t *)*text);
 
-    while (taken < length && (bytes[taken] & 0xc0) == 0x80)
-        point = point << 6 | (bytes[taken++] & 0x3f);
-    if (length == 1 || taken < length || point < smallest[length] || point > 0x10ffff ||
-        is_surrogate(point)) {
-        *text += 1;
-        return from_windows_1252(bytes[0]);
-    }
-    *text += length;
-    return point;
-}
-
-size_t utf8_put(char *out, uint32_t point)
-{
-    size_t length = point < 0x80 ? 1 : point < 0x800 ? 2 : point < 0x10000 ? 3 : 4;
-
-    for (size_t i = length - 1; i > 0; i--, point >>= 6)
-        out[i] = (char)(0x80 | (point & 0x3f));
-    out[0] = (char)(length == 1 ? point : (0xf00 >> length) | point);
-    return length;
+    *text += length < 0 ? 1 : length;
+    return length < 0 ? NOT_UTF8 : point;
 }
 
 void utf8_drop_partial_end(char *text)
 {
-    size_t size = strlen(text), lead = size;
+    const uint8_t *partial = u8_check((uint8_t *)text, strlen(text));
 
-    while (lead > 0 && (text[--lead] & 0xc0) == 0x80)
-        continue;
-    if (lead + utf8_length(text[lead]) > size)
-        text[lead] = '\0';
+    if (partial)
+        text[partial - (uint8_t *)text] = '\0';
 }
 
-bool is_odd_space(uint32_t point)
+bool is_hidden(uint32_t point)
 {
-    return point == 0xa0 || (point >= 0x2000 && point <= 0x200a) || point == 0x202f ||
-           point == 0x3000;
-}
+    static const struct {
+        uint32_t first, last;
+    } ranges[] = {
+        {0x80, 0xa0},     /* controls, and the no-break space */
+        {0x2000, 0x200f}, /* spaces of other widths, and marks of direction */
+        {0x2028, 0x202f}, /* line separators, and more of both */
+        {0x2060, 0x2069}, /* joiners */
+        {0x3000, 0x3000}, /* the ideographic space */
+        {0xfeff, 0xfeff}, /* the byte order mark */
+        {0xfffe, 0xffff}, /* which YAML forbids */
+    };
 
-bool has_no_width(uint32_t point)
-{
-    return point == 0xfeff || (point >= 0x200b && point <= 0x200f) ||
-           (point >= 0x202a && point <= 0x202e) || (point >= 0x2060 && point <= 0x2069);
-}
-
-bool upsets_yaml(uint32_t point)
-{
-    return (point >= 0x7f && point < 0xa0) || point == 0x2028 || point == 0x2029 ||
-           point == 0xfffe || point == 0xffff;
+    for (size_t i = 0; i < ARRAY_SIZE(ranges) && point >= ranges[i].first; i++)
+        if (point <= ranges[i].last)
+            return true;
+    return false;
 }
 
 bool is_visible(uint32_t point)
 {
-    return point >= ' ' && !upsets_yaml(point) && !is_odd_space(point) && !has_no_width(point);
+    return point >= ' ' && point != 0x7f && point != NOT_UTF8 && !is_hidden(point);
 }
 
 bool is_curly_quote(uint32_t point)

@@ -3,17 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-
-/* The length of the UTF-8 character that the text starts with, or 0. jansson is the judge. */
-static size_t character_length(const char *text)
-{
-    unsigned char lead = *text;
-    size_t length = lead < 0x80 ? 1 : lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-    json_t *probe = json_stringn(text, strnlen(text, length));
-
-    json_decref(probe);
-    return probe ? length : 0;
-}
+#include <unistr.h>
 
 json_t *json_text(const char *text)
 {
@@ -23,14 +13,10 @@ json_t *json_text(const char *text)
         return string;
 
     char *copy = xstrdup(text);
+    uint8_t *end = (uint8_t *)strchr(copy, '\0');
 
-    for (char *at = copy; *at;) {
-        size_t length = character_length(at);
-
-        if (!length)
-            *at++ = '?';
-        at += length;
-    }
+    for (uint8_t *at = (uint8_t *)copy; (at = (uint8_t *)u8_check(at, end - at));)
+        *at = '?';
     string = json_string(copy);
     free(copy);
     return string;
