@@ -1,4 +1,4 @@
-# A load balancer between the internet and a subnet of servers. See docs/deployment.md.
+# A load balancer between the internet and a subnet of servers. See docs/balancer.md.
 ports:
   wan:
     device: af_packet:eth0 # for a NIC that DPDK drives: pci:0000:3b:00.0

@@ -1,5 +1,5 @@
 # Node a of three behind a router. The others differ only in `node` and the port's addresses.
-# bird-node.conf and bird-router.conf go with it. See docs/deployment.md.
+# bird-node.conf and bird-router.conf go with it. See docs/cluster.md.
 
 cluster:
   node: a

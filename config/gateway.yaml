@@ -1,4 +1,4 @@
-# An office's gateway to the internet. See docs/deployment.md.
+# An office's gateway to the internet. See docs/gateway.md.
 ports:
   wan:
     device: af_packet:eth0 # for a NIC that DPDK drives: pci:0000:3b:00.0

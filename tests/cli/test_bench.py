@@ -44,7 +44,7 @@ def test_every_scenario_but_the_soak_runs_by_default_and_passes_its_own_checks(d
 
 
 def test_the_manual_names_every_scenario():
-    manual = (ROOT / "docs/benchmark.md").read_text()
+    manual = (ROOT / "docs/performance.md").read_text()
     assert [name for name in listed() if f"`{name}`" not in manual] == []
 
 

@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and the tests that it names exist."""
+"""The manual's links lead somewhere, the tests that it names exist, and it has every drop."""
 
 import re
 
@@ -46,3 +46,10 @@ def test_every_requirement_has_a_test_or_a_reason():
     verdicts = re.findall(r"^\| .* \| (.*) \|$", RFCS, re.MULTILINE)
     assert verdicts and [verdict for verdict in verdicts if not verdict.startswith(
         ("`test_", "Not met", "Does not apply", "Test, or why not"))] == []
+
+
+def test_the_manual_lists_exactly_the_drop_reasons():
+    [table] = ROOT.glob("include/weir/*/drop.h")
+    reasons = re.findall(r'X\(\w+, "([\w-]+)"', table.read_text())
+    section = (ROOT / "docs/troubleshooting.md").read_text().split("## Drop reasons")[1]
+    assert reasons and sorted(re.findall(r"`([\w-]+)`", section)) == sorted(reasons)

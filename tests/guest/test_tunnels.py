@@ -12,7 +12,7 @@ from lab.traffic import ask, exchange
 WAYS = list(itertools.product(("ipip", "gue"), FAMILIES, FAMILIES))
 FIRST_PORT = 7000
 
-# As docs/services.md has it.
+# As docs/balancer.md has it.
 BACKEND = f"""
 ip address add {VIP[4]} dev lo
 ip address add {VIP[6]} dev lo

@@ -179,7 +179,7 @@ def crc32c(data):
 
 
 def format_1(version=1, age=0.0, protocol=17, end=b"\0"):
-    """Written from docs/restart.md, so that a change of the format cannot pass unnoticed."""
+    """Written from docs/compatibility.md, so that a change of the format cannot pass unnoticed."""
     def tuple_of(src, dst, src_port, dst_port):
         return struct.pack("!4s4sHH", *map(socket.inet_aton, (src, dst)), src_port, dst_port)
 
