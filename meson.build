@@ -37,6 +37,8 @@ dpdk = dependency('libdpdk', version: '>=22.11', include_type: 'system')
 # Drivers are loaded at run time. The few whose own functions weir calls are also linked, from here.
 dpdk_drivers = dpdk.get_variable(pkgconfig: 'libdir')
 
+# LTO stays off: it saves a few percent, but makes the fast paths' inlining unreliable.
+
 cpu = get_option('cpu')
 if cpu == 'portable'
   cpu = host_machine.cpu_family() == 'x86_64' ? 'x86-64-v3' : ''

@@ -66,6 +66,7 @@ static enum spreading best_spreading(const struct nic *nic, const struct rte_eth
 static bool configure(const struct nic *nic, const struct rte_eth_dev_info *info,
                       struct error *error)
 {
+    /* Each frame is in one buffer and leaves with finished checksums, so little is offloaded. */
     struct rte_eth_conf conf = {
         .rxmode = {.mtu = nic->driver_mtu,
                    .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM},
