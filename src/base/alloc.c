@@ -1,3 +1,4 @@
+/* Allocation that ends the process when memory runs out, for blocks, lists and buffers. */
 #include "weir/base/alloc.h"
 
 #include <stdarg.h>
@@ -6,8 +7,10 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #include "weir/base/buffer.h"
+#include "weir/base/list.h"
 #include "weir/base/log.h"
 
 static void *checked(void *memory)
@@ -63,6 +66,14 @@ char *xasprintf(const char *format, ...)
     int length = vasprintf(&text, format, arguments);
     va_end(arguments);
     return checked(length < 0 ? NULL : text);
+}
+
+void *room_for_one_more(void *items, size_t count, size_t size)
+{
+    if (!items || powerof2(count))
+        items = xreallocarray(items, count ? 2 * count : 1, size);
+    memset((char *)items + count * size, 0, size);
+    return items;
 }
 
 void buffer_open(struct buffer *buffer)

@@ -1,3 +1,4 @@
+/* Writes the cause of a failure. */
 #include "weir/base/error.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* Makes directories, and closes descriptors. */
 #include "weir/base/files.h"
 
 #include <errno.h>

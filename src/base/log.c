@@ -1,3 +1,4 @@
+/* Writes lines of the log, without control characters. */
 #include "weir/base/log.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* Starts a named thread that takes no signals. */
 #include "weir/base/thread.h"
 
 #include <signal.h>

@@ -1,3 +1,4 @@
+/* Finds a word in a list. */
 #include "weir/base/words.h"
 
 #include <string.h>

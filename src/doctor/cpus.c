@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/buffer.h"
 #include "weir/base/words.h"
 
 #include "checks.h"
@@ -55,7 +56,7 @@ static cpu_set_t reserved_cpus(const struct doctor *doctor)
     return reserved;
 }
 
-static bool find_missing(struct doctor *doctor, const char *setting, unsigned cpu)
+static bool report_missing(struct doctor *doctor, const char *setting, unsigned cpu)
 {
     if (CPU_ISSET(cpu, &doctor->online))
         return false;
@@ -76,10 +77,10 @@ void check_cpus(struct doctor *doctor)
         return;
     }
 
-    bool missing = find_missing(doctor, "control.cpu", config->control.cpu);
+    bool missing = report_missing(doctor, "control.cpu", config->control.cpu);
 
     for (size_t i = 0; i < config->workers.count; i++)
-        missing |= find_missing(doctor, "workers", config->workers.items[i]);
+        missing |= report_missing(doctor, "workers", config->workers.items[i]);
     if (missing)
         return;
     if ((size_t)CPU_COUNT(&doctor->workers) < config->workers.count ||
@@ -130,15 +131,15 @@ void check_siblings(struct doctor *doctor)
         if (!CPU_ISSET(cpu, &doctor->workers) || CPU_ISSET(cpu, &seen))
             continue;
 
-        cpu_set_t session_sync = both(core_of(doctor, cpu), &used);
+        cpu_set_t siblings = both(core_of(doctor, cpu), &used);
 
-        CPU_OR(&seen, &seen, &session_sync);
-        if (CPU_COUNT(&session_sync) > 1)
+        CPU_OR(&seen, &seen, &siblings);
+        if (CPU_COUNT(&siblings) > 1)
             report(
                 doctor, FINDING_WARNING,
                 "CPUs %s are threads of one core, and slow each other; use only one in `workers` "
                 "and `control.cpu` (`lscpu -e` lists the cores)",
-                cpus_text(&session_sync).text);
+                cpus_text(&siblings).text);
     }
     if (doctor->findings.count == before && !is_empty(doctor->workers))
         report(doctor, FINDING_OK, "no two of weir's CPUs share a core");
@@ -203,21 +204,17 @@ static bool hits_worker(const struct doctor *doctor, const char *irq)
 static char *interrupts_on_workers(const struct doctor *doctor)
 {
     glob_t irqs = file_names(doctor->root, IRQ_DIRECTORY "/[1-9]*");
-    char *list = xstrdup("");
+    struct buffer list;
 
+    buffer_open(&list);
     for (size_t i = 0; i < irqs.gl_pathc; i++) {
         const char *irq = irqs.gl_pathv[i];
 
-        if (irq[strspn(irq, "0123456789")] || !hits_worker(doctor, irq))
-            continue;
-
-        char *longer = xasprintf("%s %s", list, irq);
-
-        free(list);
-        list = longer;
+        if (!irq[strspn(irq, "0123456789")] && hits_worker(doctor, irq))
+            fprintf(list.out, " %s", irq);
     }
     globfree(&irqs);
-    return list;
+    return buffer_close(&list);
 }
 
 void check_interrupts(struct doctor *doctor)

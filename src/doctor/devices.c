@@ -138,7 +138,7 @@ static void check_group(struct doctor *doctor, const char *label, const char *ad
     globfree(&mates);
 }
 
-static void find_no_iommu(struct doctor *doctor, const char *label, enum finding_level level)
+static void report_no_iommu(struct doctor *doctor, const char *label, enum finding_level level)
 {
     bool is_intel =
         !strcmp(file_value(doctor->root, "/proc/cpuinfo", "vendor_id").text, "GenuineIntel");
@@ -170,7 +170,7 @@ void check_iommu(struct doctor *doctor, const char *label, const struct config_d
     if (has_group && strcmp(group.text, "vfio-noiommu") != 0)
         check_group(doctor, label, address.text);
     else
-        find_no_iommu(doctor, label, does_without ? FINDING_WARNING : FINDING_ERROR);
+        report_no_iommu(doctor, label, does_without ? FINDING_WARNING : FINDING_ERROR);
 }
 
 static long node_of(const struct doctor *doctor, const struct config_device *device)

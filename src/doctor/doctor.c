@@ -1,3 +1,4 @@
+/* Runs every check, and counts and prints their findings. */
 #include <stdlib.h>
 
 #include "weir/base/list.h"
@@ -6,7 +7,7 @@
 
 #include "checks.h"
 
-static const struct check {
+static const struct check_row {
     const char *name;
     void (*of_machine)(struct doctor *doctor);
     void (*of_device)(struct doctor *doctor, const char *label, const struct config_device *device);
@@ -57,7 +58,7 @@ static struct doctor begin(const struct requirements *requirements)
     return doctor;
 }
 
-static void check_port(struct doctor *doctor, const struct check *check,
+static void check_port(struct doctor *doctor, const struct check_row *check,
                        const struct config_port *port)
 {
     for (size_t i = 0; i < config_part_count(&port->device); i++) {
@@ -75,7 +76,7 @@ struct findings doctor_check(const struct requirements *requirements)
 {
     struct doctor doctor = begin(requirements);
 
-    for (const struct check *check = checks; check < checks + ARRAY_SIZE(checks); check++) {
+    for (const struct check_row *check = checks; check < checks + ARRAY_SIZE(checks); check++) {
         doctor.check = check->name;
         if (check->of_machine)
             check->of_machine(&doctor);

@@ -1,3 +1,4 @@
+/* Reads lines, numbers, links and lists of CPUs from /sys and /proc. */
 #include "files.h"
 
 #include <ctype.h>
@@ -83,10 +84,7 @@ cpu_set_t file_cpus(const char *root, const char *format, ...)
 
 static void keep_last_part(char *path)
 {
-    const char *slash = strrchr(path, '/');
-
-    if (slash)
-        memmove(path, slash + 1, strlen(slash + 1) + 1);
+    memmove(path, basename(path), strlen(basename(path)) + 1);
 }
 
 struct line file_link(const char *root, const char *format, ...)

@@ -1,3 +1,4 @@
+/* Finds the NUMA nodes of CPUs and NICs, and counts receive queues. */
 #include "weir/doctor/machine.h"
 
 #include "weir/doctor/doctor.h"

@@ -1,3 +1,4 @@
+/* Whether TCP's buffers can grow large enough for replication. */
 #include <stdlib.h>
 
 #include "checks.h"

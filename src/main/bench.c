@@ -1,3 +1,4 @@
+/* `weir bench`: measures the data path. */
 #include "weir/bench/bench.h"
 
 #include <stdlib.h>
@@ -8,11 +9,11 @@
 
 enum { JSON, LIST, QUICK, PACKETS, FLOWS, NO_HUGEPAGES };
 
-static bool read_options(const struct invocation *invocation, struct bench_options *options,
+static bool read_options(const struct arguments *arguments, struct bench_options *options,
                          const char **names, struct error *error)
 {
-    for (unsigned i = 0; i < invocation->count; i++) {
-        const struct given *given = &invocation->items[i];
+    for (unsigned i = 0; i < arguments->count; i++) {
+        const struct given *given = &arguments->items[i];
 
         if (given->option != OPERAND)
             continue;
@@ -21,25 +22,25 @@ static bool read_options(const struct invocation *invocation, struct bench_optio
                         given->value);
         names[options->name_count++] = given->value;
     }
-    return option_number(invocation, PACKETS, 1, INT64_MAX / 100, &options->packets, error) &&
-           option_number(invocation, FLOWS, 1, BENCH_FLOWS_MAX, &options->flows, error);
+    return option_number(arguments, PACKETS, 1, INT64_MAX / 100, &options->packets, error) &&
+           option_number(arguments, FLOWS, 1, BENCH_FLOWS_MAX, &options->flows, error);
 }
 
-static int run(const struct invocation *invocation)
+static int run(const struct arguments *arguments)
 {
-    const char **names = xcalloc(invocation->count, sizeof(*names));
+    const char **names = xcalloc(arguments->count, sizeof(*names));
     struct bench_options options = {
         .names = names,
-        .quick = option_given(invocation, QUICK),
-        .no_hugepages = option_given(invocation, NO_HUGEPAGES),
-        .json = option_given(invocation, JSON),
+        .quick = option_given(arguments, QUICK),
+        .no_hugepages = option_given(arguments, NO_HUGEPAGES),
+        .json = option_given(arguments, JSON),
     };
     int status = EXIT_SUCCESS;
     struct error error;
 
-    if (!read_options(invocation, &options, names, &error))
-        status = exit_for_usage(invocation->command, &error);
-    else if (option_given(invocation, LIST))
+    if (!read_options(arguments, &options, names, &error))
+        status = exit_for_usage(arguments->command, &error);
+    else if (option_given(arguments, LIST))
         bench_list_scenarios(stdout);
     else if (!bench_run(&options, &error))
         status = exit_for_failure(&error);
@@ -47,7 +48,7 @@ static int run(const struct invocation *invocation)
     return status;
 }
 
-const struct command bench_command = {
+const struct subcommand bench_command = {
     .name = "bench",
     .summary = "Measure the data path on this CPU",
     .operands = "[SCENARIO...]",

@@ -1,3 +1,4 @@
+/* `weir check`: validates a configuration. */
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -9,14 +10,14 @@
 
 enum { CONFIG };
 
-static int run(const struct invocation *invocation)
+static int run(const struct arguments *arguments)
 {
-    struct config *config = config_load_or_report(option_text(invocation, CONFIG));
+    struct config *config = config_load_or_report(option_text(arguments, CONFIG));
 
     if (!config)
         return EXIT_FAILURE;
 
-    char *path = xstrdup(option_text(invocation, CONFIG));
+    char *path = xstrdup(option_text(arguments, CONFIG));
 
     make_printable(path);
     printf("%s: ok\n", path);
@@ -25,7 +26,7 @@ static int run(const struct invocation *invocation)
     return EXIT_SUCCESS;
 }
 
-const struct command check_command = {
+const struct subcommand check_command = {
     .name = "check",
     .summary = "Validate a configuration, without privileges or devices",
     .options = {[CONFIG] = CONFIG_OPTION},

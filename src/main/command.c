@@ -1,3 +1,4 @@
+/* Parses a subcommand's options, and prints its help. */
 #include "command.h"
 
 #include <ctype.h>
@@ -19,7 +20,7 @@ struct grammar {
     struct option names[COMMAND_OPTIONS_MAX + 2];
 };
 
-static int option_count(const struct command *command)
+static int option_count(const struct subcommand *command)
 {
     int count = 0;
 
@@ -28,7 +29,7 @@ static int option_count(const struct command *command)
     return count;
 }
 
-static void print_usage(FILE *out, const struct command *command)
+static void print_usage(FILE *out, const struct subcommand *command)
 {
     bool optional = false;
 
@@ -46,7 +47,7 @@ static void print_usage(FILE *out, const struct command *command)
             command->operands ? command->operands : "");
 }
 
-static void print_help(const struct command *command)
+static void print_help(const struct subcommand *command)
 {
     print_usage(stdout, command);
     printf("\n%s.\n\n", command->summary);
@@ -59,7 +60,7 @@ static void print_help(const struct command *command)
     }
 }
 
-static struct grammar grammar_of(const struct command *command)
+static struct grammar grammar_of(const struct subcommand *command)
 {
     struct grammar grammar = {.letters = "-:h", .names = {{"help", no_argument, NULL, 'h'}}};
     char *letter = strchr(grammar.letters, '\0');
@@ -78,7 +79,7 @@ static struct grammar grammar_of(const struct command *command)
     return grammar;
 }
 
-static int index_of(const struct command *command, int code)
+static int index_of(const struct subcommand *command, int code)
 {
     for (int i = 0; i < option_count(command); i++)
         if (code == GETOPT_INDEXED + i || code == command->options[i].letter)
@@ -86,23 +87,23 @@ static int index_of(const struct command *command, int code)
     return OPERAND;
 }
 
-static bool is_complete(const struct invocation *invocation, struct error *error)
+static bool is_complete(const struct arguments *arguments, struct error *error)
 {
-    const struct command *command = invocation->command;
+    const struct subcommand *command = arguments->command;
 
-    if (!command->operands && option_given(invocation, OPERAND))
-        return fail(error, "unexpected argument \"%s\"", option_text(invocation, OPERAND));
+    if (!command->operands && option_given(arguments, OPERAND))
+        return fail(error, "unexpected argument \"%s\"", option_text(arguments, OPERAND));
     for (int i = 0; i < option_count(command); i++)
-        if (command->options[i].required && !option_given(invocation, i))
+        if (command->options[i].required && !option_given(arguments, i))
             return fail(error, "--%s %s is missing", command->options[i].name,
                         command->options[i].value);
     return true;
 }
 
-static bool parse(struct invocation *invocation, int argc, char **argv, bool *help,
+static bool parse(struct arguments *arguments, int argc, char **argv, bool *help,
                   struct error *error)
 {
-    struct grammar grammar = grammar_of(invocation->command);
+    struct grammar grammar = grammar_of(arguments->command);
 
     for (int code; (code = getopt_long(argc, argv, grammar.letters, grammar.names, NULL)) != -1;) {
         *help = code == 'h';
@@ -114,55 +115,55 @@ static bool parse(struct invocation *invocation, int argc, char **argv, bool *he
             return fail(error, "unknown option %s", argv[optind - 1]);
         if (code == ':' || (optarg && !*optarg && code != GETOPT_OPERAND))
             return fail(error, "an option lacks its value at \"%s\"", argv[optind - 1]);
-        invocation->items[invocation->count++] =
-            (struct given){index_of(invocation->command, code), optarg};
+        arguments->items[arguments->count++] =
+            (struct given){index_of(arguments->command, code), optarg};
     }
     while (optind < argc)
-        invocation->items[invocation->count++] = (struct given){OPERAND, argv[optind++]};
-    return is_complete(invocation, error);
+        arguments->items[arguments->count++] = (struct given){OPERAND, argv[optind++]};
+    return is_complete(arguments, error);
 }
 
-int command_main(const struct command *command, int argc, char **argv)
+int command_main(const struct subcommand *command, int argc, char **argv)
 {
-    struct invocation invocation = {command, xcalloc(argc, sizeof(struct given)), 0};
+    struct arguments arguments = {command, xcalloc(argc, sizeof(struct given)), 0};
     int status = EXIT_SUCCESS;
     struct error error;
     bool help = false;
 
-    if (!parse(&invocation, argc, argv, &help, &error))
+    if (!parse(&arguments, argc, argv, &help, &error))
         status = exit_for_usage(command, &error);
     else if (help)
         print_help(command);
     else
-        status = command->run(&invocation);
-    free(invocation.items);
+        status = command->run(&arguments);
+    free(arguments.items);
     return status;
 }
 
-static const struct given *last_given(const struct invocation *invocation, int option)
+static const struct given *last_given(const struct arguments *arguments, int option)
 {
-    for (unsigned i = invocation->count; i-- > 0;)
-        if (invocation->items[i].option == option)
-            return &invocation->items[i];
+    for (unsigned i = arguments->count; i-- > 0;)
+        if (arguments->items[i].option == option)
+            return &arguments->items[i];
     return NULL;
 }
 
-bool option_given(const struct invocation *invocation, int option)
+bool option_given(const struct arguments *arguments, int option)
 {
-    return last_given(invocation, option) != NULL;
+    return last_given(arguments, option) != NULL;
 }
 
-const char *option_text(const struct invocation *invocation, int option)
+const char *option_text(const struct arguments *arguments, int option)
 {
-    const struct given *given = last_given(invocation, option);
+    const struct given *given = last_given(arguments, option);
 
     return given ? given->value : NULL;
 }
 
-bool option_number(const struct invocation *invocation, int option, uint64_t least, uint64_t most,
+bool option_number(const struct arguments *arguments, int option, uint64_t least, uint64_t most,
                    uint64_t *number, struct error *error)
 {
-    const char *text = option_text(invocation, option);
+    const char *text = option_text(arguments, option);
     char *end;
 
     if (!text)
@@ -171,11 +172,11 @@ bool option_number(const struct invocation *invocation, int option, uint64_t lea
     *number = strtoull(text, &end, 10);
     if (!isdigit((unsigned char)*text) || *end || errno || *number < least || *number > most)
         return fail(error, "--%s takes a number from %" PRIu64 " to %" PRIu64 ", not \"%s\"",
-                    invocation->command->options[option].name, least, most, text);
+                    arguments->command->options[option].name, least, most, text);
     return true;
 }
 
-int exit_for_usage(const struct command *command, const struct error *error)
+int exit_for_usage(const struct subcommand *command, const struct error *error)
 {
     log_error("%s", error->text);
     print_usage(stderr, command);

@@ -24,19 +24,19 @@ struct given {
 
 enum { OPERAND = -1 };
 
-struct invocation {
-    const struct command *command;
+struct arguments {
+    const struct subcommand *command;
     struct given *items;
     unsigned count;
 };
 
-struct command {
+struct subcommand {
     const char *name;
     const char *summary;
     const char *operands; /* their name in the help, or NULL if it takes none */
     struct command_option options[COMMAND_OPTIONS_MAX];
     /* Returns the exit status. */
-    int (*run)(const struct invocation *invocation);
+    int (*run)(const struct arguments *arguments);
 };
 
 #define CONFIG_OPTION                                    \
@@ -44,19 +44,19 @@ struct command {
         "config", 'c', "FILE", "the configuration", true \
     }
 
-extern const struct command run_command, check_command, doctor_command, replay_command,
+extern const struct subcommand run_command, check_command, doctor_command, replay_command,
     bench_command, import_command;
 
 /* Reads the options and runs the command, or explains. `argv[0]` is the command's name. */
-int command_main(const struct command *command, int argc, char **argv);
+int command_main(const struct subcommand *command, int argc, char **argv);
 
-bool option_given(const struct invocation *invocation, int option);
+bool option_given(const struct arguments *arguments, int option);
 /* The last value given, or NULL. */
-const char *option_text(const struct invocation *invocation, int option);
+const char *option_text(const struct arguments *arguments, int option);
 /* Leaves `number` alone if the option was not given. */
-bool option_number(const struct invocation *invocation, int option, uint64_t least, uint64_t most,
+bool option_number(const struct arguments *arguments, int option, uint64_t least, uint64_t most,
                    uint64_t *number, struct error *error);
 
 /* Each prints the error and returns an exit status. */
-int exit_for_usage(const struct command *command, const struct error *error);
+int exit_for_usage(const struct subcommand *command, const struct error *error);
 int exit_for_failure(const struct error *error);

@@ -1,3 +1,4 @@
+/* `weir doctor`: says what a machine lacks. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -18,15 +19,15 @@ static bool check_root(const char *root, struct error *error)
     return found;
 }
 
-static int run(const struct invocation *invocation)
+static int run(const struct arguments *arguments)
 {
-    const char *root = option_given(invocation, ROOT) ? option_text(invocation, ROOT) : "";
+    const char *root = option_given(arguments, ROOT) ? option_text(arguments, ROOT) : "";
     struct error error;
 
     if (!check_root(root, &error))
         return exit_for_failure(&error);
 
-    struct config *config = config_load_or_report(option_text(invocation, CONFIG));
+    struct config *config = config_load_or_report(option_text(arguments, CONFIG));
 
     if (!config)
         return EXIT_FAILURE;
@@ -43,7 +44,7 @@ static int run(const struct invocation *invocation)
     return errors ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
-const struct command doctor_command = {
+const struct subcommand doctor_command = {
     .name = "doctor",
     .summary = "Say what this machine lacks for a configuration, and how to mend it",
     .options =

@@ -1,6 +1,6 @@
+/* `weir import`: converts from keepalived or ipvsadm. */
 #include "weir/config/import.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -13,21 +13,21 @@ static int print_result(const char *text)
 
     if (fputs(text, stdout) != EOF && fflush(stdout) == 0)
         return EXIT_SUCCESS;
-    fail(&error, "cannot write the configuration: %s", strerror(errno));
+    fail(&error, "cannot write the configuration: %m");
     return exit_for_failure(&error);
 }
 
-static int run(const struct invocation *invocation)
+static int run(const struct arguments *arguments)
 {
     struct diagnostics diagnostics = {0};
     struct error error;
 
-    if (invocation->count != 1) {
+    if (arguments->count != 1) {
         fail(&error, "give one file: the output of ipvsadm-save -n, or a keepalived.conf");
-        return exit_for_usage(invocation->command, &error);
+        return exit_for_usage(arguments->command, &error);
     }
 
-    const char *path = invocation->items[0].value;
+    const char *path = arguments->items[0].value;
     char *text = config_import(strcmp(path, "-") ? path : "/dev/stdin", &diagnostics);
 
     diagnostics_print(&diagnostics);
@@ -39,7 +39,7 @@ static int run(const struct invocation *invocation)
     return status;
 }
 
-const struct command import_command = {
+const struct subcommand import_command = {
     .name = "import",
     .summary = "Print the configuration for an ipvsadm-save or keepalived.conf file",
     .operands = "FILE",

@@ -1,3 +1,4 @@
+/* weir: chooses the subcommand. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -9,7 +10,7 @@
 
 #include "command.h"
 
-static const struct command *const commands[] = {
+static const struct subcommand *const commands[] = {
     &run_command, &check_command, &doctor_command, &replay_command, &bench_command, &import_command,
 };
 

@@ -1,3 +1,4 @@
+/* `weir replay`: runs captures through the engine. */
 #include "weir/io/replay.h"
 
 #include <stdlib.h>
@@ -26,18 +27,18 @@ static bool add_input(struct replay_options *options, char *text, struct error *
 }
 
 /* Further inputs may follow one --in. */
-static bool read_options(const struct invocation *invocation, struct replay_options *options,
+static bool read_options(const struct arguments *arguments, struct replay_options *options,
                          struct error *error)
 {
     uint64_t burst = 1;
 
-    for (const struct given *given = invocation->items;
-         given < invocation->items + invocation->count; given++)
+    for (const struct given *given = arguments->items; given < arguments->items + arguments->count;
+         given++)
         if ((given->option == IN || given->option == OPERAND) &&
             !add_input(options, given->value, error))
             return false;
-    if (!option_number(invocation, SEED, 0, UINT64_MAX, &options->seed, error) ||
-        !option_number(invocation, BURST, 1, BURST_MAX, &burst, error))
+    if (!option_number(arguments, SEED, 0, UINT64_MAX, &options->seed, error) ||
+        !option_number(arguments, BURST, 1, BURST_MAX, &burst, error))
         return false;
     options->burst = burst;
     return true;
@@ -57,25 +58,25 @@ static int run_with(const char *path, const struct replay_options *options)
     return done ? EXIT_SUCCESS : exit_for_failure(&error);
 }
 
-static int run(const struct invocation *invocation)
+static int run(const struct arguments *arguments)
 {
     struct replay_options options = {
-        .inputs.items = xcalloc(invocation->count, sizeof(struct replay_input)),
-        .directory = option_text(invocation, OUT),
-        .filter = option_text(invocation, FILTER),
-        .trace = option_given(invocation, TRACE),
-        .spray = option_given(invocation, SPRAY),
+        .inputs.items = xcalloc(arguments->count, sizeof(struct replay_input)),
+        .directory = option_text(arguments, OUT),
+        .filter = option_text(arguments, FILTER),
+        .trace = option_given(arguments, TRACE),
+        .spray = option_given(arguments, SPRAY),
     };
     struct error error;
-    int status = read_options(invocation, &options, &error)
-                     ? run_with(option_text(invocation, CONFIG), &options)
-                     : exit_for_usage(invocation->command, &error);
+    int status = read_options(arguments, &options, &error)
+                     ? run_with(option_text(arguments, CONFIG), &options)
+                     : exit_for_usage(arguments->command, &error);
 
     free(options.inputs.items);
     return status;
 }
 
-const struct command replay_command = {
+const struct subcommand replay_command = {
     .name = "replay",
     .summary = "Run captures through the engine, offline",
     .operands = "[PORT=CAPTURE...]",

@@ -1,15 +1,16 @@
+/* `weir run`: starts the daemon. */
 #include "weir/control/daemon.h"
 
 #include "command.h"
 
 enum { CONFIG };
 
-static int run(const struct invocation *invocation)
+static int run(const struct arguments *arguments)
 {
-    return daemon_run(option_text(invocation, CONFIG));
+    return daemon_run(option_text(arguments, CONFIG));
 }
 
-const struct command run_command = {
+const struct subcommand run_command = {
     .name = "run",
     .summary = "Forward traffic, in the foreground, until SIGTERM or SIGINT",
     .options = {[CONFIG] = CONFIG_OPTION},

@@ -1,3 +1,4 @@
+/* Compares, parses and prints addresses, prefixes, endpoints and MACs. */
 #include "weir/net/address.h"
 
 #include <ctype.h>

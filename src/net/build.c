@@ -1,3 +1,4 @@
+/* Finishes packets, and builds ICMP errors, echo replies and tunnel headers. */
 #include "weir/net/build.h"
 
 #include "weir/net/rewrite.h"

@@ -1,3 +1,4 @@
+/* Signs and checks SYN cookies, with AES where the CPU has it and else with SipHash. */
 #include "weir/net/cookie.h"
 
 #ifdef __x86_64__

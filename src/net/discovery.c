@@ -1,3 +1,4 @@
+/* Parses and builds ARP packets, and neighbor solicitations and advertisements. */
 #include "weir/net/discovery.h"
 
 #include "weir/net/build.h"

@@ -1,3 +1,4 @@
+/* Fragments IPv4 and IPv6 datagrams, and mends the header of a reassembled one. */
 #include "weir/net/fragment.h"
 
 #include "weir/net/build.h"

@@ -1,9 +1,8 @@
+/* SipHash-2-4, written out because library versions allocate or dispatch on every call. */
 #include "weir/net/keyed_hash.h"
 
 #include <endian.h>
 #include <string.h>
-
-/* Written out because library versions allocate or dispatch on every call. */
 
 static inline uint64_t rotate(uint64_t value, unsigned bits)
 {

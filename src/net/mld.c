@@ -1,3 +1,4 @@
+/* Parses MLD queries, and builds reports and multicast router advertisements. */
 #include "weir/net/mld.h"
 
 #include "weir/net/build.h"

@@ -1,3 +1,4 @@
+/* Parses and validates a packet's headers, and those that an ICMP error quotes. */
 #include "weir/net/packet.h"
 
 enum { IPV4_OPTION_END, IPV4_OPTION_NOP, IPV4_LOOSE_ROUTE = 131, IPV4_STRICT_ROUTE = 137 };

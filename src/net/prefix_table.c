@@ -1,3 +1,4 @@
+/* Builds longest-prefix tables, and probes their hash. */
 #include "weir/net/prefix_table.h"
 
 #include <stdlib.h>

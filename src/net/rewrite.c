@@ -1,3 +1,4 @@
+/* Rewrites a packet's addresses, ports and family, and updates its checksums. */
 #include "weir/net/rewrite.h"
 
 #include "weir/net/build.h"

@@ -1,3 +1,4 @@
+/* Inserts TCP options, clamps the MSS, and splits segments. */
 #include "weir/net/segment.h"
 
 #include "weir/net/build.h"

@@ -1,3 +1,4 @@
+/* Finds the command that a command line names, and parses its parameters. */
 #include "arguments.h"
 
 #include <ctype.h>

@@ -1,3 +1,4 @@
+/* Sends JSON-RPC requests to the control socket, and reads its lines. */
 #include "connection.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Prints the results of `drops`, `flows --count-by` and `explain`. */
 #include "findings.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* Prints the list of commands, and each command's usage. */
 #include "help.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Copies the rows of a JSON listing to standard output without parsing them. */
 #include "rows.h"
 
 #include <stdbool.h>

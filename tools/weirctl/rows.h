@@ -1,5 +1,4 @@
-/* Rows of a long listing, printed without building them first, which would take most of its time.
- */
+/* Rows of a long listing, printed unparsed, since parsing would take most of the time. */
 #pragma once
 
 #include <stddef.h>

@@ -1,3 +1,4 @@
+/* Reads the events of a streaming command until it ends, and shows them. */
 #include "stream.h"
 
 #include <assert.h>

@@ -1,28 +1,15 @@
+/* Measures and prints the columns of a table. */
 #include "table.h"
 
 #include <stdlib.h>
-#include <string.h>
-#include <wchar.h>
+#include <uniwidth.h>
 
 #include "weir/base/alloc.h"
 
-/* In terminal cells. Bytes that the locale does not know take one each. */
+/* In terminal cells. */
 static int text_width(const char *text)
 {
-    mbstate_t state = {0};
-    int width = 0;
-
-    for (size_t left = strlen(text); left;) {
-        wchar_t character = (unsigned char)*text;
-        size_t length = character < 0x80 ? 1 : mbrtowc(&character, text, left, &state);
-        bool known = length <= left && wcwidth(character) >= 0;
-
-        length = length <= left ? length : 1;
-        width += known ? wcwidth(character) : 1;
-        text += length;
-        left -= length;
-    }
-    return width;
+    return u8_strwidth((const uint8_t *)text, "UTF-8");
 }
 
 static char *cell_text(const struct column *column, const json_t *row)

@@ -1,3 +1,4 @@
+/* Finds values in JSON, and formats numbers, sizes and durations. */
 #include "text.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* The columns or the printer for each command's result. */
 #include "views.h"
 
 #include <stdlib.h>

@@ -1,10 +1,8 @@
 /* Reads a file whole, up to a limit. */
 #include "file.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 
 bool file_size_allowed(size_t size, struct report *report)
@@ -19,7 +17,7 @@ char *file_read(const char *path, size_t *size, struct report *report)
     FILE *file = fopen(path, "re");
 
     if (!file) {
-        report_error(report, (struct place){0}, "cannot open the file: %s", strerror(errno));
+        report_error(report, (struct place){0}, "cannot open the file: %m");
         return NULL;
     }
 
@@ -34,7 +32,7 @@ char *file_read(const char *path, size_t *size, struct report *report)
         bytes[*size] = '\0';
     }
     if (ferror(file))
-        report_error(report, (struct place){0}, "cannot read the file: %s", strerror(errno));
+        report_error(report, (struct place){0}, "cannot read the file: %m");
     if (ferror(file) || !file_size_allowed(*size, report)) {
         free(bytes);
         bytes = NULL;

@@ -1,3 +1,4 @@
+/* Takes a check through its steps: connect, PROXY header, TLS, request and reply. */
 #include "probe.h"
 
 #include <errno.h>
