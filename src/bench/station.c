@@ -28,7 +28,7 @@ static bool open_port(struct station *station, enum side side, struct rte_mempoo
         rte_eth_rx_queue_setup(id, 0, 0, SOCKET_ID_ANY, NULL, mbufs) != 0 ||
         rte_eth_tx_queue_setup(id, 0, 0, SOCKET_ID_ANY, NULL) != 0 || rte_eth_dev_start(id) != 0)
         return false;
-    port->queue = (struct queue){.tap = -1, .port = id, .mbufs = mbufs};
+    port->queue = (struct queue){&ethdev_driver, .descriptor = -1, .port = id, .mbufs = mbufs};
     worker->rx_sources[worker->rx_source_count++] = (struct rx_source){&port->queue, side};
     worker->tx_targets[side].queue = &port->queue;
     return true;

@@ -47,8 +47,11 @@ static struct platform_plan make_plan(const struct config *config, const char *r
         if (kind->shares_mbufs && nic_serves_host(config, port->options.device))
             plan.host_mbufs += config_part_count(&port->device) * ETHDEV_DESCRIPTORS;
         plan.shared_mbufs |= kind->shares_mbufs;
+
+        unsigned held = kind->held_mbufs ? kind->held_mbufs(&port->device, &plan) : 0;
+
         /* A worker has either a queue of the device or a ring to another worker. */
-        plan.held_mbufs += RTE_MAX(kind->held_mbufs(&port->device, &plan), (unsigned)RING_FRAMES);
+        plan.held_mbufs += RTE_MAX(held, (unsigned)RING_FRAMES);
     }
     return plan;
 }

@@ -86,7 +86,7 @@ static unsigned transmit(struct queue *queue, struct rte_mbuf **frames, unsigned
 
     pad(frames, count);
     for (unsigned refusals = 0; sent < count && refusals < SEND_REFUSALS_MAX;) {
-        unsigned taken = queue_send(queue, frames + sent, count - sent);
+        unsigned taken = queue->driver->send(queue, frames + sent, count - sent);
 
         sent += taken;
         refusals = taken ? 0 : refusals + 1;
@@ -119,7 +119,7 @@ static void flush(struct worker *worker)
 static bool poll_rx_source(struct worker *worker, const struct rx_source *rx_source)
 {
     struct rte_mbuf *frames[BURST_MAX];
-    unsigned count = queue_receive(rx_source->queue, frames, BURST_MAX);
+    unsigned count = rx_source->queue->driver->receive(rx_source->queue, frames, BURST_MAX);
 
     if (count == 0)
         return false;
@@ -178,7 +178,8 @@ static bool answer_call(struct worker *worker)
 static void pulse(struct worker *worker)
 {
     for (uint64_t devices = worker->pulsed; devices; devices &= devices - 1)
-        queue_send(worker->tx_targets[rte_bsf64(devices)].queue, (struct rte_mbuf *[1]){NULL}, 0);
+        ethdev_driver.send(worker->tx_targets[rte_bsf64(devices)].queue,
+                           (struct rte_mbuf *[1]){NULL}, 0);
 }
 
 bool worker_turn(struct worker *worker, uint64_t cycles)

@@ -1,7 +1,7 @@
 """Opening devices: each kind, too few queues, links that change, and why a start fails."""
 
 import json
-import resource
+import signal
 
 import pytest
 
@@ -94,6 +94,25 @@ def test_af_packet_ignores_what_the_kernel_sends(lab):
     assert weir.stats()["packets"]["received"] < 50
 
 
+def test_af_packet_counts_the_frames_that_a_full_ring_misses(lab):
+    def counted():
+        counters = weir.port("wan")["counters"]
+        return counters["rx_missed"] > 0 and counters["rx_packets"] + counters["rx_missed"] >= 5000
+
+    site = Site(lab, mtu=9000)  # so a ring has about 3,600 slots
+    weir = site.weir()
+    site.client.ping("198.51.100.1")
+    flow = site.client.udp(4)
+    weir.process.popen.send_signal(signal.SIGSTOP)
+    try:
+        for _ in range(5000):
+            flow.sendto(b"flood", ("198.51.100.1", 9))
+    finally:
+        weir.process.popen.send_signal(signal.SIGCONT)
+    wait_for(counted, "every frame to be received or missed")
+    site.client.ping("198.51.100.1")
+
+
 def test_af_packet_leaves_the_interface_as_it_found_it(lab):
     def state():
         [link] = json.loads(lab.gateway.run("ip", "-d", "-j", "link", "show", "wan0"))
@@ -111,10 +130,9 @@ def test_af_packet_leaves_the_interface_as_it_found_it(lab):
 
 
 @pytest.mark.parametrize("device", ["tap:wan1", "af_packet:wan0"])
-def test_it_runs_without_root_in_a_user_namespace(lab, device):
+def test_it_runs_without_root_or_locked_memory_in_a_user_namespace(lab, device):
     file = write(lab.gateway, one_port(device))
-    limit = min(8 << 20, resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] % 2**63)
-    weir = lab.gateway.spawn("prlimit", f"--memlock={limit}", "unshare", "-Urn", "sh", "-c",
+    weir = lab.gateway.spawn("prlimit", "--memlock=65536", "unshare", "-Urn", "sh", "-c",
                              'ip link add wan0 type veth && exec "$0" run -c "$1"',
                              program("weir"), file)
     weir.wait_for_output("weir: ready")

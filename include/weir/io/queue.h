@@ -5,6 +5,7 @@
 
 struct memif_handover;
 struct ownership;
+struct queue;
 
 /* Each counter has one writer, and another thread reads it. */
 static inline void counter_add(uint64_t *counter, uint64_t more)
@@ -29,12 +30,27 @@ struct rss_samples {
     unsigned queues;
 };
 
+struct queue_driver {
+    unsigned (*receive)(struct queue *queue, struct rte_mbuf **frames, unsigned count);
+    /* Returns how many were taken, from the front. The rest stay the caller's. */
+    unsigned (*send)(struct queue *queue, struct rte_mbuf **frames, unsigned count);
+};
+
+extern const struct queue_driver ethdev_driver, tap_driver;
+
+/* Of a packet socket. */
+struct packet_ring {
+    char *start;
+    unsigned slots, slot_size, next;
+};
+
 struct queue {
-    /* With neither of these, it is a DPDK port's. */
-    int tap; /* a descriptor, or -1 */
+    const struct queue_driver *driver;
+    int descriptor; /* of a tap or packet socket, which is readable while frames wait; else -1 */
+    struct packet_ring rx_ring, tx_ring;
     struct memif_handover *memif;
-    uint16_t port, index;
-    bool paused; /* while the control core resets the port */
+    uint16_t port, index; /* DPDK's */
+    bool paused;          /* while the control core resets the port */
     struct rss_samples samples;
     int node; /* of the thread that uses it */
     struct rte_mempool *mbufs;
@@ -43,7 +59,3 @@ struct queue {
         uint64_t rx_packets, rx_bytes, rx_no_buffer, tx_packets, tx_bytes, tx_errors;
     } counts;
 } __rte_cache_aligned;
-
-unsigned queue_receive(struct queue *queue, struct rte_mbuf **frames, unsigned count);
-/* Returns how many were taken, from the front. The rest stay the caller's. */
-unsigned queue_send(struct queue *queue, struct rte_mbuf **frames, unsigned count);

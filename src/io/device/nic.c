@@ -22,18 +22,8 @@ const struct nic_kind *nic_kind_of(const struct config_port *port)
     return kinds[port->device.kind];
 }
 
-unsigned nic_holds_nothing(const struct config_device *device __rte_unused,
-                           const struct platform_plan *plan __rte_unused)
-{
-    return 0;
-}
-
-bool nic_has_no_filter(struct nic *nic __rte_unused)
-{
-    return true;
-}
-
-void nic_add_queue_counts(const struct nic *nic, struct device_status *status)
+/* For the devices whose frames weir moves itself. */
+static void add_queue_counts(const struct nic *nic, struct device_status *status)
 {
     for (const struct queue *queue = nic->queues; queue < nic->queues + nic->rx_queues; queue++) {
         status->rx_packets += counter_read(&queue->counts.rx_packets);
@@ -99,7 +89,7 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
         return fail(error, "no memory for the queues of port %s", port->name);
     for (unsigned i = 0; i < QUEUES_MAX; i++)
         nic->queues[i] = (struct queue){
-            .tap = -1,
+            .descriptor = -1,
             .index = i,
             .node = platform->node[i % platform->setup.workers],
             .mbufs = platform->setup.worker[i % platform->setup.workers].mbufs,
@@ -158,7 +148,7 @@ void nic_follow(struct nic *nic, const struct snapshot *snapshot)
 
         if (port->options.device != nic->index || passes_filter(nic, port))
             continue;
-        nic->promiscuous = nic->kind->accept_all(nic);
+        nic->promiscuous = !nic->kind->accept_all || nic->kind->accept_all(nic);
         if (!nic->promiscuous)
             log_warning("port %s: the device has no promiscuous mode, so frames for %s may not "
                         "arrive",
@@ -185,6 +175,7 @@ void nic_status(struct nic *nic, struct device_status *status)
         .rss_misplaced = sampled.misplaced,
         .host_queue = nic->steering.count > 0,
     };
+    add_queue_counts(nic, status);
     if (takes_calls(nic))
         nic->kind->status(nic, status);
 }

@@ -9,7 +9,6 @@
 #include "rss.h"
 
 struct bond;
-struct packet_sockets;
 
 /* From best to worst. */
 enum spreading { SPREAD_WITH_OUR_KEY, SPREAD_WITH_ITS_KEY, SPREAD_NOT };
@@ -42,7 +41,6 @@ struct nic {
 
     bool has_port; /* DPDK has probed it as `port` */
     uint16_t port;
-    unsigned driver_mtu;
     enum spreading spreading;
     bool fills_every_queue; /* of its driver, so one that is left out would lose its share */
     struct rss rss;
@@ -50,8 +48,9 @@ struct nic {
     bool out_of_service;    /* until a reset succeeds; nothing may ask the driver */
     unsigned resets_failed; /* since it went out of service */
 
-    struct packet_sockets *sockets; /* af_packet only */
-    struct bond *bond;              /* a bond only */
+    uint64_t rx_missed;   /* af_packet only */
+    unsigned sysctls_set; /* likewise: a bit for each that must be put back */
+    struct bond *bond;    /* a bond only */
 };
 
 static inline unsigned nic_rx_sources(const struct nic *nic)
@@ -62,10 +61,10 @@ static inline unsigned nic_rx_sources(const struct nic *nic)
 struct nic_kind {
     const char *label;
     bool shares_mbufs; /* its driver needs mbufs in the EAL's own memory */
-    /* The most mbufs that it holds for one worker. */
+    /* The most mbufs that it holds for one worker. NULL for none. */
     unsigned (*held_mbufs)(const struct config_device *device, const struct platform_plan *plan);
     bool (*open)(struct nic *nic, const struct config_device *device, struct error *error);
-    /* Lets in frames for other MACs than the device's own. False if it cannot. */
+    /* Lets in frames for other MACs than the device's own, or fails. NULL if it has no filter. */
     bool (*accept_all)(struct nic *nic);
     bool (*link_is_up)(const struct nic *nic);
     bool (*has_gone)(const struct nic *nic); /* NULL if it cannot be deleted */
@@ -84,7 +83,7 @@ enum { ETHDEV_DESCRIPTORS = 2048 };
 
 unsigned ethdev_held_mbufs(const struct config_device *device, const struct platform_plan *plan);
 bool ethdev_probe(struct nic *nic, const char *devargs, struct error *error);
-bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error);
+bool ethdev_start(struct nic *nic, struct error *error);
 /* True once for each time that the driver has told of it. */
 bool ethdev_take_event(struct nic *nic, enum card_event event);
 bool ethdev_takes_calls(const struct nic *nic);
@@ -117,10 +116,6 @@ bool bond_member_status(struct nic *nic, unsigned index, struct member_status *s
 bool nic_raise_interface(struct nic *nic, struct error *error);
 bool nic_interface_is_up(const struct nic *nic);
 bool nic_interface_has_gone(const struct nic *nic);
-bool nic_has_no_filter(struct nic *nic);
-/* For the devices whose frames weir moves itself. */
-void nic_add_queue_counts(const struct nic *nic, struct device_status *status);
-unsigned nic_holds_nothing(const struct config_device *device, const struct platform_plan *plan);
 
 /* For the dataplane. */
 const struct nic_kind *nic_kind_of(const struct config_port *port); /* NULL for a VLAN */

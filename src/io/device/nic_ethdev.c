@@ -8,6 +8,28 @@
 #include "io/eal/eal.h"
 #include "nic.h"
 
+static bool is_paused(const struct queue *queue)
+{
+    return unlikely(__atomic_load_n(&queue->paused, __ATOMIC_ACQUIRE));
+}
+
+static unsigned receive_from_port(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    if (is_paused(queue))
+        return 0;
+    count = rte_eth_rx_burst(queue->port, queue->index, frames, count);
+    if (unlikely(counter_read(&queue->samples.wanted) != queue->samples.taken))
+        rss_sample(queue, frames, count);
+    return count;
+}
+
+static unsigned send_to_port(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    return is_paused(queue) ? 0 : rte_eth_tx_burst(queue->port, queue->index, frames, count);
+}
+
+const struct queue_driver ethdev_driver = {receive_from_port, send_to_port};
+
 unsigned ethdev_held_mbufs(const struct config_device *device,
                            const struct platform_plan *plan __rte_unused)
 {
@@ -131,7 +153,7 @@ void ethdev_accept_multicast(struct nic *nic)
 
 bool ethdev_start_for_all(struct nic *nic, struct error *error)
 {
-    if (!ethdev_start(nic, nic->mtu, error))
+    if (!ethdev_start(nic, error))
         return false;
     ethdev_accept_multicast(nic);
     return true;

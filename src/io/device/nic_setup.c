@@ -27,9 +27,9 @@ static bool read_offer(const struct nic *nic, struct rte_eth_dev_info *info, str
 
     if (code != 0)
         return refuse("read what the device offers", code, error);
-    if (nic->driver_mtu < info->min_mtu || nic->driver_mtu > info->max_mtu)
+    if (nic->mtu < info->min_mtu || nic->mtu > info->max_mtu)
         return fail(error, "the device takes an `mtu` from %u to %u, not %u", info->min_mtu,
-                    info->max_mtu, nic->driver_mtu);
+                    info->max_mtu, nic->mtu);
     return true;
 }
 
@@ -68,7 +68,7 @@ static bool configure(const struct nic *nic, const struct rte_eth_dev_info *info
 {
     /* Each frame is in one buffer and leaves with finished checksums, so little is offloaded. */
     struct rte_eth_conf conf = {
-        .rxmode = {.mtu = nic->driver_mtu,
+        .rxmode = {.mtu = nic->mtu,
                    .offloads = info->rx_offload_capa & RTE_ETH_RX_OFFLOAD_IPV4_CKSUM},
     };
     struct rte_eth_rss_conf *rss = &conf.rx_adv_conf.rss_conf;
@@ -87,10 +87,10 @@ static bool configure(const struct nic *nic, const struct rte_eth_dev_info *info
     eal_forget_errors();
     if (rte_eth_dev_configure(nic->port, nic_rx_sources(nic), nic->tx_queues, &conf) != 0)
         return fail(error, "the device refuses %u queues with an MTU of %u%s", nic->rx_queues,
-                    nic->driver_mtu, eal_errors());
+                    nic->mtu, eal_errors());
     /* ena tells its card only on this call. Other drivers have the MTU already, and may refuse. */
-    if (nic->driver_mtu > RTE_ETHER_MTU)
-        rte_eth_dev_set_mtu(nic->port, nic->driver_mtu);
+    if (nic->mtu > RTE_ETHER_MTU)
+        rte_eth_dev_set_mtu(nic->port, nic->mtu);
     eal_forget_errors();
     return true;
 }
@@ -106,6 +106,7 @@ static int set_up_queues(struct nic *nic, const struct rte_eth_dev_info *info)
     for (unsigned i = 0; code == 0 && i < RTE_MAX(nic_rx_sources(nic), nic->tx_queues); i++) {
         struct queue *queue = &nic->queues[i];
 
+        queue->driver = &ethdev_driver;
         queue->port = nic->port;
         if (i < nic_rx_sources(nic))
             code = rte_eth_rx_queue_setup(nic->port, i, rx_size, queue->node, &rx, queue->mbufs);
@@ -174,11 +175,10 @@ static bool start_with_fewer_queues(struct nic *nic, const struct rte_eth_dev_in
     return false;
 }
 
-bool ethdev_start(struct nic *nic, unsigned mtu, struct error *error)
+bool ethdev_start(struct nic *nic, struct error *error)
 {
     struct rte_eth_dev_info info;
 
-    nic->driver_mtu = mtu;
     if (!read_offer(nic, &info, error))
         return false;
     learn_drivers(nic);

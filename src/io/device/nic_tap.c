@@ -15,6 +15,61 @@
 /* Enough for some thousands of clients that connect at once. */
 enum { TAP_QUEUE_FRAMES = 16384 };
 
+static struct rte_mbuf *read_frame(struct queue *queue)
+{
+    struct rte_mbuf *frame = rte_pktmbuf_alloc(queue->mbufs);
+
+    if (!frame) {
+        counter_add(&queue->counts.rx_no_buffer, 1);
+        return NULL;
+    }
+
+    /* A longer frame is cut to the mbuf's room, where it is still over every MTU. */
+    ssize_t size =
+        read(queue->descriptor, rte_pktmbuf_mtod(frame, void *), rte_pktmbuf_tailroom(frame));
+
+    if (size <= 0) {
+        rte_pktmbuf_free(frame);
+        return NULL;
+    }
+    frame->pkt_len = frame->data_len = size;
+    counter_add(&queue->counts.rx_packets, 1);
+    counter_add(&queue->counts.rx_bytes, size);
+    return frame;
+}
+
+static bool write_frame(struct queue *queue, struct rte_mbuf *frame)
+{
+    if (write(queue->descriptor, rte_pktmbuf_mtod(frame, void *), frame->data_len) < 0) {
+        counter_add(&queue->counts.tx_errors, 1);
+        return false;
+    }
+    counter_add(&queue->counts.tx_packets, 1);
+    counter_add(&queue->counts.tx_bytes, frame->data_len);
+    rte_pktmbuf_free(frame);
+    return true;
+}
+
+static unsigned read_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    unsigned received = 0;
+
+    while (received < count && (frames[received] = read_frame(queue)))
+        received++;
+    return received;
+}
+
+static unsigned write_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    unsigned sent = 0;
+
+    while (sent < count && write_frame(queue, frames[sent]))
+        sent++;
+    return sent;
+}
+
+const struct queue_driver tap_driver = {read_frames, write_frames};
+
 static bool open_tap(struct nic *nic, const struct config_device *device __rte_unused,
                      struct error *error)
 {
@@ -24,7 +79,8 @@ static bool open_tap(struct nic *nic, const struct config_device *device __rte_u
 
         if (tap < 0)
             break;
-        nic->queues[nic->rx_queues++].tap = tap;
+        nic->queues[nic->rx_queues].driver = &tap_driver;
+        nic->queues[nic->rx_queues++].descriptor = tap;
     }
     if (nic->rx_queues == 0)
         return fail(error, "cannot create the tap: %s", tap_trouble(errno));
@@ -43,26 +99,23 @@ static bool tap_link_is_up(const struct nic *nic)
 
 static bool tap_has_gone(const struct nic *nic)
 {
-    return !tap_name(nic->queues[0].tap, (char[IFNAMSIZ]){0});
+    return !tap_name(nic->queues[0].descriptor, (char[IFNAMSIZ]){0});
 }
 
 static void tap_status(struct nic *nic, struct device_status *status)
 {
-    nic_add_queue_counts(nic, status);
     status->rx_missed = netif_unsent_frames(nic->name);
 }
 
 static void close_tap(struct nic *nic)
 {
     for (unsigned i = 0; i < nic->rx_queues; i++)
-        close(nic->queues[i].tap);
+        close(nic->queues[i].descriptor);
 }
 
 const struct nic_kind tap_nic = {
     .label = "tap",
-    .held_mbufs = nic_holds_nothing,
     .open = open_tap,
-    .accept_all = nic_has_no_filter,
     .link_is_up = tap_link_is_up,
     .has_gone = tap_has_gone,
     .status = tap_status,

@@ -163,7 +163,8 @@ void host_mend(struct host *host)
 
 static struct queue port_queue(const struct host *host, unsigned index)
 {
-    return (struct queue){.tap = host->ports[index].tap,
+    return (struct queue){.driver = is_virtio(&host->ports[index]) ? &ethdev_driver : &tap_driver,
+                          .descriptor = host->ports[index].tap,
                           .port = host->ports[index].virtio,
                           .mbufs = host->platform->setup.worker[0].mbufs};
 }
@@ -173,7 +174,7 @@ static void deliver(struct host *host, struct rte_mbuf *frame)
 {
     struct queue queue = port_queue(host, frame->port);
 
-    if (!is_present(&host->ports[frame->port]) || queue_send(&queue, &frame, 1) == 0)
+    if (!is_present(&host->ports[frame->port]) || queue.driver->send(&queue, &frame, 1) == 0)
         rte_pktmbuf_free(frame);
 }
 
@@ -193,7 +194,7 @@ static bool collect(const struct host *host, unsigned index, struct rte_ring *fr
     struct rte_mbuf *frames[BURSTS_MAX * BURST_MAX];
     struct queue queue = port_queue(host, index);
     unsigned room = RTE_MIN(rte_ring_free_count(from_host), (unsigned)ARRAY_SIZE(frames));
-    unsigned count = queue_receive(&queue, frames, room);
+    unsigned count = queue.driver->receive(&queue, frames, room);
 
     for (unsigned i = 0; i < count; i++)
         frames[i]->port = index;

@@ -37,6 +37,6 @@ struct memif_message memif_greeting(void);
 bool memif_session_answer(struct memif_session *session, struct memif_message *message, int file,
                           struct error *error);
 
-/* As queue_receive() and queue_send(). */
+/* Those of its queue_driver. */
 unsigned memif_receive(struct queue *queue, struct rte_mbuf **frames, unsigned count);
 unsigned memif_send(struct queue *queue, struct rte_mbuf **frames, unsigned count);

@@ -133,6 +133,8 @@ static void *serve(void *argument)
     return NULL;
 }
 
+static const struct queue_driver memif_driver = {memif_receive, memif_send};
+
 static bool open_memif(struct nic *nic, const struct config_device *device __rte_unused,
                        struct error *error)
 {
@@ -140,6 +142,7 @@ static bool open_memif(struct nic *nic, const struct config_device *device __rte
 
     server->port_name = nic->port_name;
     server->control = -1;
+    nic->queues[0].driver = &memif_driver;
     nic->queues[0].memif = &server->handover;
     nic->rx_queues = nic->tx_queues = 1;
     rte_eth_random_addr(nic->mac.bytes);
@@ -156,7 +159,6 @@ static bool memif_link_is_up(const struct nic *nic)
 
 static void memif_status(struct nic *nic, struct device_status *status)
 {
-    nic_add_queue_counts(nic, status);
     status->rx_errors = counter_read(&server_of(nic)->handover.rx_errors);
 }
 
@@ -178,9 +180,7 @@ static void close_memif(struct nic *nic)
 
 const struct nic_kind memif_nic = {
     .label = "memif",
-    .held_mbufs = nic_holds_nothing,
     .open = open_memif,
-    .accept_all = nic_has_no_filter,
     .link_is_up = memif_link_is_up,
     .status = memif_status,
     .close = close_memif,

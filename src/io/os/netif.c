@@ -72,16 +72,21 @@ bool netif_set_mtu(const char *name, unsigned mtu)
            ask(name, SIOCSIFMTU, &(struct ifreq){.ifr_mtu = (int)mtu});
 }
 
-bool netif_set_mac(const char *name, const struct mac *mac)
+struct mac netif_mac(const char *name)
 {
     struct ifreq request = {0};
 
-    if (ask(name, SIOCGIFHWADDR, &request) &&
-        memcmp(request.ifr_hwaddr.sa_data, mac, sizeof(*mac)) == 0)
-        return true;
-    request.ifr_hwaddr.sa_family = ARPHRD_ETHER;
+    ask(name, SIOCGIFHWADDR, &request);
+    return *(struct mac *)request.ifr_hwaddr.sa_data;
+}
+
+bool netif_set_mac(const char *name, const struct mac *mac)
+{
+    struct ifreq request = {.ifr_hwaddr.sa_family = ARPHRD_ETHER};
+    struct mac present = netif_mac(name);
+
     memcpy(request.ifr_hwaddr.sa_data, mac, sizeof(*mac));
-    return ask(name, SIOCSIFHWADDR, &request);
+    return mac_equal(&present, mac) || ask(name, SIOCSIFHWADDR, &request);
 }
 
 bool netif_rename(const char *name, const char *new_name)

@@ -14,6 +14,7 @@ bool netif_change_flags(const char *name, int set, int clear);
 /* -1 if there is no such interface. */
 int netif_mtu(const char *name);
 bool netif_set_mtu(const char *name, unsigned mtu);
+struct mac netif_mac(const char *name);
 bool netif_set_mac(const char *name, const struct mac *mac);
 bool netif_rename(const char *name, const char *new_name);
 bool netif_set_queue_length(const char *name, unsigned frames);
