@@ -82,6 +82,26 @@ def test_the_import_passes_over_blanks_and_comments_in_any_encoding(name, change
     assert_same(name, change)
 
 
+REMARKS = {
+    "every-byte": bytes(byte for byte in range(1, 256) if byte not in b"\r\n"),
+    "ends-in-a-backslash": "負荷分散表".encode("shift-jis"),
+    "listing": b"Prot LocalAddress:Port Scheduler Flags",
+}
+
+
+@pytest.mark.parametrize("name", [IPVSADM, KEEPALIVED])
+@pytest.mark.parametrize("mark", [b"#", b"!"])
+@pytest.mark.parametrize("remark", REMARKS)
+def test_a_comment_at_the_end_of_each_line_changes_nothing(name, mark, remark):
+    ending = b" " + mark + REMARKS[remark] + b"\n"
+    assert_same(name, lambda text: text.encode().replace(b"\n", ending))
+
+
+@pytest.mark.parametrize("mark", "#!")
+def test_a_command_in_a_comment_does_not_make_keepalived_conf_a_script(mark):
+    assert_same(KEEPALIVED, swap(r"\A", f"{mark} was: ipvsadm -C; ipvsadm -A -t 192.0.2.1:80\n"))
+
+
 @pytest.mark.parametrize("name", [IPVSADM, KEEPALIVED])
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
 def test_the_import_names_utf16_as_the_cause(name, encoding):
@@ -124,6 +144,13 @@ CHECKED = """virtual_server 192.0.2.1 80 {
 def test_imported_text_stays_text():
     written = read(KEEPALIVED, CHECKED)[1]
     assert 'path: "/büro"' in written and 'expect: "grün"' in written
+
+
+@pytest.mark.parametrize("typed, meant", [
+    (r"up\!\#1 # why", "up!#1"), ("up!#1", "up"), ('"up!#1"', "up!#1")])
+def test_a_backslash_or_quotes_keep_a_comment_mark_in_a_word(typed, meant):
+    written = read(KEEPALIVED, CHECKED.replace('"grün"', typed))[1]
+    assert re.search(r'expect: "?([^"\s,}]*)', written)[1] == meant
 
 
 def test_bytes_that_are_not_utf8_leave_the_new_file_valid(tmp_path):

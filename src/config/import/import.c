@@ -55,7 +55,6 @@ static char *keep_if_loadable(char *result, struct lines *errors)
 
 static void convert(struct import *import, char *text)
 {
-    import->from_ipvsadm = looks_like_ipvsadm(text);
     if (import->from_ipvsadm)
         parse_ipvsadm(import, text);
     else
@@ -93,9 +92,11 @@ char *config_import(const char *path, struct diagnostics *diagnostics)
     struct report report = {0};
     uint32_t base;
     char *text = import_read(&import, path, &base, &report), *result = NULL;
+    enum import_format format = import_format_of(text && !import.refusal.cause ? text : "");
 
     record_set_defaults(&config_type, import.config);
-    if (text && strstr(text, "Prot LocalAddress:Port")) {
+    import.from_ipvsadm = format == IMPORT_IPVSADM;
+    if (format == IMPORT_IPVSADM_LISTING) {
         report_error(&report, (struct place){0},
                      "this is a listing from ipvsadm -L; give the output of ipvsadm-save -n");
     } else if (text) {

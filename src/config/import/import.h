@@ -16,6 +16,10 @@ enum {
     IMPORT_ADDRESSES_MAX = 1000000, /* from groups, counted for each service that names one */
 };
 
+#define COMMENT_MARKS "#!"
+
+enum import_format { IMPORT_KEEPALIVED, IMPORT_IPVSADM, IMPORT_IPVSADM_LISTING };
+
 struct statement {
     uint32_t line;      /* counted on through included files */
     struct lines words; /* never empty, but for the root */
@@ -87,7 +91,8 @@ void named_free(struct import *import);
 /* Takes the next word, brace or quoted string off a line. NULL at its end or at a comment. */
 char *next_token(const char **line);
 
-bool looks_like_ipvsadm(const char *text);
+/* By the first line that only ipvsadm would have, comments aside. */
+enum import_format import_format_of(const char *text);
 void parse_ipvsadm(struct import *import, char *text);
 void parse_keepalived(struct import *import, char *text);
 

@@ -163,18 +163,23 @@ static char *next_command(char **line)
     return command;
 }
 
-bool looks_like_ipvsadm(const char *text)
+enum import_format import_format_of(const char *text)
 {
-    for (bool found = false;; text++) {
-        char *line = xasprintf("%.*s", (int)strcspn(text, "\n"), text), *rest = line;
+    enum import_format format = IMPORT_KEEPALIVED;
 
-        for (const char *command; !found && (command = next_command(&rest));)
-            found = starts_with_verb(command, ADD_SERVICE " " ADD_SERVER);
+    for (; text && format == IMPORT_KEEPALIVED; text = strchr(text, '\n')) {
+        text += *text == '\n';
+
+        char *line = xasprintf("%.*s", (int)strcspn(text, COMMENT_MARKS "\n"), text), *rest = line;
+
+        if (strstr(line, "Prot LocalAddress:Port"))
+            format = IMPORT_IPVSADM_LISTING;
+        for (const char *command; (command = next_command(&rest));)
+            if (starts_with_verb(command, ADD_SERVICE " " ADD_SERVER))
+                format = IMPORT_IPVSADM;
         free(line);
-        text = strchr(text, '\n');
-        if (found || !text)
-            return found;
     }
+    return format;
 }
 
 static void add_flag(struct statement *command, const struct flag *flag, const char *spelling,
@@ -313,7 +318,8 @@ static uint32_t join_lines(char *text)
 {
     uint32_t lines = 1;
 
-    for (char *end; *(end = text + strcspn(text, "#\n")) == '\n' && end > text && end[-1] == '\\';
+    for (char *end;
+         *(end = text + strcspn(text, COMMENT_MARKS "\n")) == '\n' && end > text && end[-1] == '\\';
          text = end + 1, lines++)
         end[-1] = end[0] = ' ';
     return lines;

@@ -27,7 +27,7 @@ static void note_lookalikes(struct import *import, const char *line)
 {
     line += strspn(line, BLANKS);
 
-    char *bare = xasprintf("%.*s", (int)strcspn(line, "#!\"\n"), line);
+    char *bare = xasprintf("%.*s", (int)strcspn(line, COMMENT_MARKS "\"\n"), line);
     const char *advice = punctuation_advice(bare);
 
     if (*advice)
@@ -87,11 +87,24 @@ char *import_read(struct import *import, const char *path, uint32_t *base, struc
     return text;
 }
 
+/* As in keepalived, a backslash makes a comment mark part of the word. */
+static char *next_bare_word(const char **line)
+{
+    const char *ends = **line == '$' ? BLANKS : BLANKS "{}" COMMENT_MARKS, *at = *line;
+    char bare[IMPORT_LINE_MAX];
+    int size = 0;
+
+    for (; size < IMPORT_LINE_MAX && !strchr(ends, *at); bare[size++] = *at++)
+        at += at[0] == '\\' && at[1] && strchr(COMMENT_MARKS, at[1]);
+    *line = at;
+    return xasprintf("%.*s", size, bare);
+}
+
 char *next_token(const char **line)
 {
     const char *start = *line += strspn(*line, BLANKS);
 
-    if (!*start || *start == '#' || *start == '!')
+    if (!*start || strchr(COMMENT_MARKS, *start))
         return NULL;
     if (*start == '"') {
         const char *end = strchrnul(start + 1, '"');
@@ -99,6 +112,5 @@ char *next_token(const char **line)
         *line = end + (*end == '"');
         return xasprintf("%.*s", (int)(end - start - 1), start + 1);
     }
-    *line += strchr("{}", *start) ? 1 : strcspn(start, *start == '$' ? BLANKS : BLANKS "{}#!");
-    return xasprintf("%.*s", (int)(*line - start), start);
+    return strchr("{}", *start) ? xasprintf("%c", *(*line)++) : next_bare_word(line);
 }
