@@ -25,6 +25,10 @@ static const struct row {
     {CHUNKED "5\r\nhello\r\n0\r\n\r\n", "5", LACKS, false},
     {CHUNKED "ready\r\n", "ready", "malformed chunk", false},
     {"HTTP/1.1 103 Hints\r\nLink: x\r\n\r\nHTTP/1.1 204 None\r\n\r\n", "", "passed", false},
+    /* Sloppy servers, which pass although libcurl would refuse them. */
+    {"HTTP/1.2 200 OK\r\n\r\nready", "ready", "passed", true},
+    {"HTTP/1 200 OK\r\n\r\nready", "ready", "passed", true},
+    {OK "Connection close\r\n\r\nready", "ready", "passed", true},
     {"HTTP/1.1 399 X\r\nContent-Length: 0\r\n\r\n", "", "passed", false},
     {"HTTP/1.1 503 Busy\r\nContent-Length: 5\r\n\r\nready", "ready", "HTTP status 503", false},
     {"SSH-2.0-OpenSSH 200\r\n", "", "the reply is not HTTP", false},
