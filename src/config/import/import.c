@@ -62,9 +62,9 @@ static void convert(struct import *import, char *text)
     for (size_t i = 0; i < import->root.children.count && !import->refusal.cause; i++) {
         struct statement *statement = import->root.children.items[i];
 
-        if (is_one_of(word(statement, 0), "virtual_server") && !statement->skipped)
+        if (is_one_of(statement_word(statement, 0), "virtual_server") && !statement->skipped)
             convert_virtual_server(import, statement);
-        else if (is_one_of(word(statement, 0), "global_defs"))
+        else if (is_one_of(statement_word(statement, 0), "global_defs"))
             convert_global_defs(import, statement);
     }
     drop_refused_services(import);

@@ -1,4 +1,6 @@
 /*
+ * What the files of the import share: the tree of statements, the notes and the converters.
+ *
  * Both input formats become one tree of statements in keepalived's vocabulary. Converting marks
  * the statements that it uses, so whatever is left unmarked is exactly what must be reported.
  */
@@ -72,11 +74,11 @@ struct statement *statement_add(struct statement *parent, uint32_t line, const c
 void statement_add_word(struct statement *statement, const char *text);
 void statement_free(struct statement *statement);
 /* Empty past the last word. */
-const char *word(const struct statement *statement, size_t index);
+const char *statement_word(const struct statement *statement, size_t index);
 /* `keywords` are spellings of one thing, with spaces between them. */
 bool is_one_of(const char *text, const char *keywords);
 /* Marks and gives the last child with such a keyword, or NULL. */
-struct statement *take(const struct statement *parent, const char *keywords);
+struct statement *statement_take(const struct statement *parent, const char *keywords);
 bool has_child(const struct statement *parent, const char *keywords);
 struct quoted statement_text(const struct statement *statement);
 

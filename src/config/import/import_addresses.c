@@ -89,14 +89,15 @@ static void add_prefixes(struct import *import, struct statement *statement, con
 static const char *collect(struct import *import, const struct statement *virtual,
                            const struct group_kind *kind, add_addresses *add, void *list)
 {
-    struct statement *reference = take(virtual, kind->reference);
-    struct statement *group = named_statement(import, kind->definition, word(reference, 1));
+    struct statement *reference = statement_take(virtual, kind->reference);
+    struct statement *group =
+        named_statement(import, kind->definition, statement_word(reference, 1));
 
     for (size_t i = 0; i < virtual->children.count; i++) {
         struct statement *child = virtual->children.items[i];
 
-        if (is_one_of(word(child, 0), kind->single))
-            add(import, child, word(child, 1), list);
+        if (is_one_of(statement_word(child, 0), kind->single))
+            add(import, child, statement_word(child, 1), list);
     }
     if (reference && !group)
         import_skip(import, reference, "no such group is defined");
@@ -104,8 +105,8 @@ static const char *collect(struct import *import, const struct statement *virtua
         return NULL;
     group->used = true;
     for (size_t i = 0; i < group->children.count && import_spend(import, reference, 1); i++)
-        add(import, group->children.items[i], word(group->children.items[i], 0), list);
-    return word(group, 1);
+        add(import, group->children.items[i], statement_word(group->children.items[i], 0), list);
+    return statement_word(group, 1);
 }
 
 static int compare_ranges(const void *a, const void *b)

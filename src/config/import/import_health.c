@@ -37,11 +37,11 @@ static struct inherited inherit(struct inherited outer, const struct statement *
                                 struct statement *retry)
 {
     return (struct inherited){
-        .interval = either(take(block, "delay_loop"), outer.interval),
-        .timeout = either(take(block, "connect_timeout"), outer.timeout),
+        .interval = either(statement_take(block, "delay_loop"), outer.interval),
+        .timeout = either(statement_take(block, "connect_timeout"), outer.timeout),
         .retry = either(retry, outer.retry),
-        .retry_delay = either(take(block, "delay_before_retry"), outer.retry_delay),
-        .host = either(take(block, "virtualhost"), outer.host),
+        .retry_delay = either(statement_take(block, "delay_before_retry"), outer.retry_delay),
+        .host = either(statement_take(block, "virtualhost"), outer.host),
         .on_down = outer.on_down,
     };
 }
@@ -49,9 +49,9 @@ static struct inherited inherit(struct inherited outer, const struct statement *
 static struct inherited inherit_from_server(struct import *import, struct inherited outer,
                                             const struct statement *server)
 {
-    struct statement *retry = take(server, "retry");
+    struct statement *retry = statement_take(server, "retry");
 
-    if (is_one_of(word(retry, 1), "0")) {
+    if (is_one_of(statement_word(retry, 1), "0")) {
         import_skip(import, retry, "keepalived ignores it too, unless it is inside a checker");
         retry = NULL;
     }
@@ -61,7 +61,7 @@ static struct inherited inherit_from_server(struct import *import, struct inheri
 /* keepalived removes a failed server, unless it is told to give it weight 0. */
 struct inherited inherit_from_virtual(struct import *import, const struct statement *virtual)
 {
-    bool inhibits = import_switch(import, take(virtual, "inhibit_on_failure"));
+    bool inhibits = import_switch(import, statement_take(virtual, "inhibit_on_failure"));
 
     return inherit_from_server(
         import, (struct inherited){.on_down = inhibits ? ON_DOWN_KEEP : ON_DOWN_RESET}, virtual);
@@ -70,10 +70,10 @@ struct inherited inherit_from_virtual(struct import *import, const struct statem
 static struct inherited inherit_from_real(struct import *import, struct inherited outer,
                                           const struct statement *real)
 {
-    struct statement *inhibit = take(real, "inhibit_on_failure");
+    struct statement *inhibit = statement_take(real, "inhibit_on_failure");
     bool inhibits = true;
 
-    if (*word(inhibit, 1) && !flag_parse(word(inhibit, 1), &inhibits))
+    if (*statement_word(inhibit, 1) && !flag_parse(statement_word(inhibit, 1), &inhibits))
         import_skip(import, inhibit, "it is neither on nor off");
     else if (inhibit)
         outer.on_down = inhibits ? ON_DOWN_KEEP : ON_DOWN_RESET;
@@ -85,7 +85,7 @@ static uint32_t timer_or(struct import *import, struct statement *timer, uint32_
 {
     uint32_t ms;
 
-    if (!import_duration(import, timer, word(timer, 1), DURATION_MAX_MS, &ms))
+    if (!import_duration(import, timer, statement_word(timer, 1), DURATION_MAX_MS, &ms))
         return fallback_ms;
     if (ms || !min_ms)
         return MAX(ms, min_ms);
@@ -107,7 +107,8 @@ static void convert_timing(struct import *import, const struct checker_kind *kin
                               kind->retry_delay_ms ? kind->retry_delay_ms : loop);
     uint32_t retries = kind->retries;
 
-    if (settings.retry && !number_parse(word(settings.retry, 1), 0, RETRIES_MAX, &retries))
+    if (settings.retry &&
+        !number_parse(statement_word(settings.retry, 1), 0, RETRIES_MAX, &retries))
         import_skip(import, settings.retry, "it is not a number from 0 to 999");
 
     uint64_t mean = (loop + retries * delay) / (retries + 1);
@@ -125,13 +126,14 @@ static void convert_timing(struct import *import, const struct checker_kind *kin
 static void convert_target(struct import *import, const struct statement *checker,
                            const struct endpoint *server, struct config_health *health)
 {
-    struct statement *address = take(checker, "connect_ip");
+    struct statement *address = statement_take(checker, "connect_ip");
     struct addr addr;
 
-    if (address && !(addr_parse(word(address, 1), &addr) && addr_equal(&addr, &server->addr)))
+    if (address &&
+        !(addr_parse(statement_word(address, 1), &addr) && addr_equal(&addr, &server->addr)))
         import_skip(import, address, "weir will check the server's own address instead");
     if (health->type != HEALTH_PING)
-        import_carry(import, take(checker, "connect_port"), &health_type, health, "port");
+        import_carry(import, statement_take(checker, "connect_port"), &health_type, health, "port");
     if (health->port == server->port)
         health->port = 0;
 }
@@ -143,7 +145,7 @@ static struct statement *choose_checker(const struct statement *real,
         for (size_t i = 0; i < real->children.count; i++) {
             struct statement *checker = real->children.items[i];
 
-            if (is_one_of(word(checker, 0), (*kind)->keyword) &&
+            if (is_one_of(statement_word(checker, 0), (*kind)->keyword) &&
                 (!(*kind)->needs || has_child(checker, (*kind)->needs)))
                 return checker;
         }
@@ -163,7 +165,7 @@ void convert_health(struct import *import, const struct statement *real,
     if (!checker)
         return;
     checker->used = true;
-    settings = inherit(settings, checker, take(checker, kind->retry_key));
+    settings = inherit(settings, checker, statement_take(checker, kind->retry_key));
     health->type = kind->type;
     health->on_down = settings.on_down;
     convert_timing(import, kind, settings, health);
@@ -179,7 +181,7 @@ void convert_health(struct import *import, const struct statement *real,
 /* NULL if the statement is no checker. */
 static const char *why_lost(const struct statement *statement)
 {
-    const char *keyword = word(statement, 0);
+    const char *keyword = statement_word(statement, 0);
 
     if (is_one_of(keyword, "MISC_CHECK"))
         return "weir runs no scripts";

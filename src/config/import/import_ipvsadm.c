@@ -231,7 +231,7 @@ static void move_options(struct statement *from, struct statement *to)
 static void fold_method(struct import *import, struct statement *real)
 {
     static const char *const settings[] = {"type", "port", "nocsum"};
-    struct statement *method = take(real, "lvs_method");
+    struct statement *method = statement_take(real, "lvs_method");
 
     if (!method) {
         method = statement_add(real, real->line, "lvs_method");
@@ -242,10 +242,10 @@ static void fold_method(struct import *import, struct statement *real)
              "save synproxy");
     }
     for (size_t i = 0; i < ARRAY_SIZE(settings); i++) {
-        const struct statement *setting = take(real, settings[i]);
+        const struct statement *setting = statement_take(real, settings[i]);
 
         for (size_t j = 0; setting && j < setting->words.count; j++)
-            statement_add_word(method, word(setting, j));
+            statement_add_word(method, statement_word(setting, j));
     }
 }
 
@@ -255,9 +255,9 @@ static struct text service_key(const struct statement *service)
     struct endpoint endpoint;
     struct text key;
 
-    if (endpoint_parse(word(service, 1), &endpoint))
+    if (endpoint_parse(statement_word(service, 1), &endpoint))
         return backend_text(&endpoint);
-    snprintf(key.text, sizeof(key.text), "%s", word(service, 1));
+    snprintf(key.text, sizeof(key.text), "%s", statement_word(service, 1));
     return key;
 }
 
@@ -266,10 +266,12 @@ static void add_service(struct import *import, struct statement *command,
 {
     struct statement *virtual = statement_add(&import->root, command->line, "virtual_server");
 
-    statement_add_word(virtual, word(service, 1));
-    statement_add_word(statement_add(virtual, command->line, "protocol"), word(service, 0));
+    statement_add_word(virtual, statement_word(service, 1));
+    statement_add_word(statement_add(virtual, command->line, "protocol"),
+                       statement_word(service, 0));
     virtual->spelling = xstrdup(command->spelling);
-    named_add(import, word(service, 0), service_key(service).text, import->root.children.count - 1);
+    named_add(import, statement_word(service, 0), service_key(service).text,
+              import->root.children.count - 1);
     move_options(command, virtual);
 }
 
@@ -278,7 +280,7 @@ static void add_server(struct import *import, struct statement *command,
 {
     struct statement *real = statement_add(virtual, command->line, "real_server");
 
-    statement_add_word(real, word(address, 1));
+    statement_add_word(real, statement_word(address, 1));
     real->spelling = xstrdup(address->spelling);
     move_options(command, real);
     fold_method(import, real);
@@ -286,8 +288,8 @@ static void add_server(struct import *import, struct statement *command,
 
 static const char *apply(struct import *import, struct statement *command)
 {
-    const char *verb = word(command, 0);
-    const struct statement *service = take(command, "tcp udp");
+    const char *verb = statement_word(command, 0);
+    const struct statement *service = statement_take(command, "tcp udp");
 
     if (!has_word(ADDING, verb))
         return "only commands that add something are read";
@@ -298,9 +300,9 @@ static const char *apply(struct import *import, struct statement *command)
         return NULL;
     }
 
-    struct statement *virtual = named_statement(import, word(service, 0),
+    struct statement *virtual = named_statement(import, statement_word(service, 0),
                                                 service_key(service).text);
-    const struct statement *address = take(command, "real_server");
+    const struct statement *address = statement_take(command, "real_server");
 
     if (!virtual)
         return "no -A line before it adds its service";
@@ -334,7 +336,7 @@ static void set_timeouts(struct import *import, const struct statement *command)
     timeouts->spelling = xstrdup(command->spelling);
     for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
         statement_add_word(timeouts, names[i]);
-        statement_add_word(timeouts, word(command, i + 1));
+        statement_add_word(timeouts, statement_word(command, i + 1));
     }
 }
 
@@ -346,7 +348,7 @@ static void clear_services(struct import *import)
         if (statement->overridden)
             break; /* by an earlier -C */
         statement->overridden = true;
-        if (is_one_of(word(statement, 0), "virtual_server"))
+        if (is_one_of(statement_word(statement, 0), "virtual_server"))
             import_skip(import, statement, "a later -C removes it");
     }
     named_free(import);
@@ -359,9 +361,9 @@ static size_t parse_command(struct import *import, const char *typed, uint32_t l
     size_t words = command.words.count;
 
     command.spelling = xstrdup(typed);
-    if (has_word(CLEAR, word(&command, 0))) {
+    if (has_word(CLEAR, statement_word(&command, 0))) {
         clear_services(import);
-    } else if (has_word(SET_TIMEOUTS, word(&command, 0))) {
+    } else if (has_word(SET_TIMEOUTS, statement_word(&command, 0))) {
         set_timeouts(import, &command);
     } else if (words) {
         parse_flags(&command, &command.words);

@@ -92,7 +92,8 @@ static char *include_pattern(const char *from, const char *name)
 
 static void include(struct blocks *blocks, struct statement *statement)
 {
-    char *pattern = include_pattern(blocks->reading[blocks->include_depth], word(statement, 1));
+    char *pattern =
+        include_pattern(blocks->reading[blocks->include_depth], statement_word(statement, 1));
     glob_t found = {0};
 
     statement->used = true;
@@ -127,8 +128,8 @@ static void parse_line(struct blocks *blocks, const char *text, uint32_t line)
             statement = statement_add(blocks->open[blocks->depth], line, token);
         }
     }
-    if (statement &&
-        is_one_of(word(statement, 0), "include includer includem includew includeb includea"))
+    if (statement && is_one_of(statement_word(statement, 0),
+                               "include includer includem includew includeb includea"))
         include(blocks, statement);
 }
 
@@ -149,6 +150,6 @@ void parse_keepalived(struct import *import, char *text)
     for (size_t i = 0; i < import->root.children.count; i++) {
         struct statement *statement = import->root.children.items[i];
 
-        named_add(import, word(statement, 0), word(statement, 1), i);
+        named_add(import, statement_word(statement, 0), statement_word(statement, 1), i);
     }
 }

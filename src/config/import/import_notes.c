@@ -72,7 +72,7 @@ static const struct {
 
 static const char *reason_for(const struct statement *statement)
 {
-    const char *keyword = word(statement, 0);
+    const char *keyword = statement_word(statement, 0);
 
     if (statement->overridden)
         return "a later line replaces it";

@@ -19,7 +19,7 @@ static void add_statuses(struct import *import, struct statement *codes,
         if (!import_within(import, codes->line, health->status.count + 1, STATUSES_MAX,
                            "status codes"))
             break;
-        if (value_parse(NULL, &status_range_type, word(codes, i), &range, &error))
+        if (value_parse(NULL, &status_range_type, statement_word(codes, i), &range, &error))
             *APPEND(health->status) = range;
         else
             import_skip(import, codes, error.text);
@@ -32,7 +32,7 @@ static void convert_statuses(struct import *import, const struct statement *url,
 {
     health->status.count = 0;
     for (size_t i = 0; i < url->children.count; i++) {
-        if (is_one_of(word(url->children.items[i], 0), "status_code"))
+        if (is_one_of(statement_word(url->children.items[i], 0), "status_code"))
             add_statuses(import, url->children.items[i], health);
     }
     if (!health->status.count)
@@ -46,15 +46,16 @@ static bool is_literal(const char *regex)
 
 static void convert_url(struct import *import, struct statement *url, struct config_health *health)
 {
-    struct statement *path = take(url, "path"), *regex = take(url, "regex");
+    struct statement *path = statement_take(url, "path"), *regex = statement_take(url, "regex");
 
     url->used = true;
     if (!path)
         note(import, url->line, "keepalived ignores a url without a path, but weir will ask for /");
     import_carry(import, path, &health_type, health, "path");
-    import_carry(import, take(url, "virtualhost"), &health_type, health, "host");
+    import_carry(import, statement_take(url, "virtualhost"), &health_type, health, "host");
     convert_statuses(import, url, health);
-    if (regex && is_literal(word(regex, 1)) && !has_child(url, "regex_no_match regex_options"))
+    if (regex && is_literal(statement_word(regex, 1)) &&
+        !has_child(url, "regex_no_match regex_options"))
         import_carry(import, regex, &health_type, health, "expect");
     else if (regex)
         import_skip(import, regex, "health.expect takes plain text, so only the status counts");
@@ -63,20 +64,20 @@ static void convert_url(struct import *import, struct statement *url, struct con
 void convert_http_probe(struct import *import, const struct statement *checker,
                         struct config_health *health)
 {
-    struct statement *chosen = NULL, *version = take(checker, "http_protocol");
+    struct statement *chosen = NULL, *version = statement_take(checker, "http_protocol");
 
     for (size_t i = checker->children.count; i--;) {
         struct statement *url = checker->children.items[i];
 
-        if (is_one_of(word(url, 0), "url") && (!chosen || has_child(url, "path")))
+        if (is_one_of(statement_word(url, 0), "url") && (!chosen || has_child(url, "path")))
             chosen = url;
     }
     if (chosen)
         convert_url(import, chosen, health);
-    if (version && !is_one_of(word(version, 1), "1.1"))
+    if (version && !is_one_of(statement_word(version, 1), "1.1"))
         import_skip(import, version, "weir asks in HTTP/1.1");
     /* weir always sends the name. */
-    take(checker, "enable_sni");
+    statement_take(checker, "enable_sni");
 }
 
 /* In keepalived's hexadecimal, a digit that is left over at the end of a word is a byte. */
@@ -85,12 +86,12 @@ static void convert_hex(struct import *import, struct statement *statement,
 {
     struct buffer hex;
 
-    if (!*word(statement, 1))
+    if (!*statement_word(statement, 1))
         return;
     buffer_open(&hex);
     fputs("hex:", hex.out);
     for (size_t i = 1; i < statement->words.count; i++) {
-        const char *digits = word(statement, i);
+        const char *digits = statement_word(statement, i);
         size_t paired = strlen(digits) / 2 * 2;
 
         fprintf(hex.out, "%.*s%s%s", (int)paired, digits, digits[paired] ? "0" : "",
@@ -106,8 +107,8 @@ static void convert_hex(struct import *import, struct statement *statement,
 void convert_udp_probe(struct import *import, const struct statement *checker,
                        struct config_health *health)
 {
-    convert_hex(import, take(checker, "payload"), health, "send");
-    convert_hex(import, take(checker, "require_reply"), health, "expect");
+    convert_hex(import, statement_take(checker, "payload"), health, "send");
+    convert_hex(import, statement_take(checker, "require_reply"), health, "expect");
     if (!health->send.size)
         note(import, checker->line,
              "without a payload keepalived sends filler, and weir an empty datagram; see "
@@ -124,7 +125,7 @@ static uint16_t convert_dns_type(struct import *import, struct statement *type)
                  {"AAAA", ns_t_aaaa}, {"RRSIG", ns_t_rrsig}, {"DNSKEY", ns_t_dnskey}};
 
     for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
-        if (is_one_of(word(type, 1), types[i].name))
+        if (is_one_of(statement_word(type, 1), types[i].name))
             return types[i].number;
     }
     if (type)
@@ -142,8 +143,8 @@ void convert_dns_probe(struct import *import, const struct statement *checker,
 {
     /* An id, "recursion desired", and one question. */
     uint8_t query[NS_HFIXEDSZ + NS_MAXCDNAME + NS_QFIXEDSZ] = {0xc0, 0xde, 1, 0, 0, 1};
-    struct statement *name = take(checker, "name");
-    int name_size = dn_comp(word(name, 1), query + NS_HFIXEDSZ, NS_MAXCDNAME, NULL, NULL);
+    struct statement *name = statement_take(checker, "name");
+    int name_size = dn_comp(statement_word(name, 1), query + NS_HFIXEDSZ, NS_MAXCDNAME, NULL, NULL);
 
     if (name_size < 0) {
         import_skip(import, name, "it is not a domain name, so the check asks about the root");
@@ -153,7 +154,7 @@ void convert_dns_probe(struct import *import, const struct statement *checker,
 
     uint8_t *end = query + NS_HFIXEDSZ + name_size;
 
-    NS_PUT16(convert_dns_type(import, take(checker, "type")), end);
+    NS_PUT16(convert_dns_type(import, statement_take(checker, "type")), end);
     NS_PUT16(ns_c_in, end);
     health->send = bytes_of(query, end - query);
     health->expect = bytes_of(query, NS_INT16SZ);

@@ -49,18 +49,18 @@ static void rank_for_failover(struct import *import, const struct statement *vir
 static void convert_hash_flags(struct import *import, const struct statement *virtual,
                                struct statement *scheduler, struct config_service *service)
 {
-    struct statement *target = take(virtual, "hash_target");
-    struct statement *port = take(virtual, "sh-port mh-port");
+    struct statement *target = statement_take(virtual, "hash_target");
+    struct statement *port = statement_take(virtual, "sh-port mh-port");
 
     /* weir always falls back to another backend. */
-    take(virtual, "sh-fallback mh-fallback flag-1");
+    statement_take(virtual, "sh-fallback mh-fallback flag-1");
     if (port && port->line < scheduler->line) {
         import_skip(import, port, "keepalived ignores it too, since it comes before the scheduler");
         port = NULL;
     }
-    if (take(virtual, "flag-2") || port)
+    if (statement_take(virtual, "flag-2") || port)
         service->options.scheduler = SCHEDULER_MAGLEV;
-    if (target && !is_one_of(word(target, 1), "sip"))
+    if (target && !is_one_of(statement_word(target, 1), "sip"))
         import_skip(import, target, "weir hashes the client's address");
 }
 
@@ -87,13 +87,13 @@ void convert_scheduler(struct import *import, const struct statement *virtual,
         {"sh mh conhash", SCHEDULER_SOURCE_HASH, convert_hash_flags},
         {"sed nq twos lblc lblcr", SCHEDULER_LEAST_CONNECTIONS, note_stand_in},
     };
-    struct statement *statement = take(virtual, "lb_algo lvs_sched");
+    struct statement *statement = statement_take(virtual, "lb_algo lvs_sched");
 
     service->options.scheduler = statement ? SCHEDULER_MAGLEV : SCHEDULER_LEAST_CONNECTIONS;
     if (!statement)
         return;
     for (size_t i = 0; i < ARRAY_SIZE(schedulers); i++) {
-        if (!is_one_of(word(statement, 1), schedulers[i].names))
+        if (!is_one_of(statement_word(statement, 1), schedulers[i].names))
             continue;
         service->options.scheduler = schedulers[i].scheduler;
         if (schedulers[i].adjust)
@@ -122,13 +122,13 @@ static bool granularity_parse(const char *text, struct persistence *persistence)
 void convert_persistence(struct import *import, const struct statement *virtual, bool every_port,
                          struct persistence *persistence)
 {
-    struct statement *timeout = take(virtual, "persistence_timeout");
-    struct statement *granularity = take(virtual, "persistence_granularity");
+    struct statement *timeout = statement_take(virtual, "persistence_timeout");
+    struct statement *granularity = statement_take(virtual, "persistence_granularity");
 
-    if (timeout && !*word(timeout, 1))
+    if (timeout && !*statement_word(timeout, 1))
         persistence->timeout_ms = PERSISTENCE_MS;
     else
-        import_duration(import, timeout, word(timeout, 1), TIMEOUT_MAX_MS,
+        import_duration(import, timeout, statement_word(timeout, 1), TIMEOUT_MAX_MS,
                         &persistence->timeout_ms);
     if (!persistence->timeout_ms && every_port) {
         persistence->timeout_ms = PERSISTENCE_MS;
@@ -139,7 +139,7 @@ void convert_persistence(struct import *import, const struct statement *virtual,
         return;
     if (!persistence->timeout_ms && import->from_ipvsadm)
         import_skip(import, granularity, "without -p it has no effect");
-    else if (!granularity_parse(word(granularity, 1), persistence))
+    else if (!granularity_parse(statement_word(granularity, 1), persistence))
         import_skip(import, granularity, "it is neither a netmask nor a length");
     if (!persistence->timeout_ms && !import->from_ipvsadm)
         persistence->timeout_ms = PERSISTENCE_MS;

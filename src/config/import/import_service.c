@@ -31,12 +31,13 @@ static void convert_tunnel(struct import *import, struct statement *statement,
                            struct method *method)
 {
     for (size_t i = 2; i < statement->words.count && method->known; i++) {
-        const char *setting = word(statement, i);
+        const char *setting = statement_word(statement, i);
 
         if (is_one_of(setting, "gue"))
             method->mode = MODE_GUE;
         else if (is_one_of(setting, "port"))
-            method->known = number_parse(word(statement, ++i), 1, UINT16_MAX, &method->gue_port);
+            method->known =
+                number_parse(statement_word(statement, ++i), 1, UINT16_MAX, &method->gue_port);
         else if (is_one_of(setting, "csum remcsum"))
             note(import, statement->line, "the tunnel's %s is not carried over", setting);
         else
@@ -60,10 +61,10 @@ static struct method convert_method(struct import *import, struct statement *sta
     if (!statement)
         return fallback;
     for (size_t mode = 0; mode < ARRAY_SIZE(names); mode++) {
-        if (is_one_of(word(statement, 1), names[mode]))
+        if (is_one_of(statement_word(statement, 1), names[mode]))
             method = (struct method){.known = true, .mode = mode};
     }
-    if (has_word("dr tun", word(statement, 1)))
+    if (has_word("dr tun", statement_word(statement, 1)))
         note(import, statement->line,
              "%s is carried over, but keepalived knows it only in capitals and ignored it",
              statement_text(statement).text);
@@ -96,17 +97,18 @@ static bool convert_endpoint(struct import *import, struct statement *statement,
                              struct endpoint *endpoint)
 {
     uint32_t port = 0;
-    bool parsed = endpoint_parse(word(statement, 1), endpoint);
+    bool parsed = endpoint_parse(statement_word(statement, 1), endpoint);
 
     if (parsed && addr_is_loopback(&endpoint->addr))
         return import_skip(
             import, statement,
-            is_one_of(word(statement, 0), "sorry_server")
+            is_one_of(statement_word(statement, 0), "sorry_server")
                 ? "weir cannot forward to its own machine's loopback address, so clients are "
                   "refused while every server is down"
                 : "weir cannot forward to or from its own machine's loopback address");
     if (!parsed || !addr_is_unicast(&endpoint->addr) ||
-        (*word(statement, 2) && !number_parse(word(statement, 2), 0, UINT16_MAX, &port)))
+        (*statement_word(statement, 2) &&
+         !number_parse(statement_word(statement, 2), 0, UINT16_MAX, &port)))
         return import_skip(import, statement,
                            statement->spelling
                                ? "it needs a unicast address and a port; save with ipvsadm-save -n"
@@ -143,7 +145,7 @@ static void convert_weight(struct import *import, struct statement *weight,
 {
     uint32_t large;
 
-    if (!weight || !number_parse(word(weight, 1), UINT16_MAX + 1, UINT32_MAX, &large)) {
+    if (!weight || !number_parse(statement_word(weight, 1), UINT16_MAX + 1, UINT32_MAX, &large)) {
         import_carry(import, weight, &backend_type, backend, "weight");
         return;
     }
@@ -165,10 +167,11 @@ static void convert_server(struct conversion *conversion, struct statement *real
         return;
     backend.options.backup = backup;
 
-    struct statement *weight = take(real, "weight");
+    struct statement *weight = statement_take(real, "weight");
 
     convert_weight(import, weight || backup ? weight : conversion->weight, &backend);
-    import_carry(import, take(real, "uthreshold"), &backend_type, &backend, "max-connections");
+    import_carry(import, statement_take(real, "uthreshold"), &backend_type, &backend,
+                 "max-connections");
     if (!backup)
         adopt_health(conversion, real, &backend.options.endpoint);
     else if (conversion->health_line)
@@ -181,12 +184,12 @@ static void convert_servers(struct conversion *conversion)
 {
     struct import *import = conversion->import;
     const struct statement *virtual = conversion->virtual;
-    struct statement *sorry = take(virtual, "sorry_server");
+    struct statement *sorry = statement_take(virtual, "sorry_server");
 
     /* weir leaves connections on a backup when the others return. */
-    take(virtual, "sorry_server_inhibit");
+    statement_take(virtual, "sorry_server_inhibit");
     if (!import->from_ipvsadm) {
-        conversion->weight = take(virtual, "weight");
+        conversion->weight = statement_take(virtual, "weight");
         if (!has_child(virtual, "real_server"))
             note(import, virtual->line,
                  "keepalived ignores a virtual_server without a real_server, but weir will answer "
@@ -196,27 +199,28 @@ static void convert_servers(struct conversion *conversion)
     for (size_t i = 0; i < virtual->children.count && !import->refusal.cause; i++) {
         struct statement *real = virtual->children.items[i];
 
-        if (is_one_of(word(real, 0), "real_server"))
-            convert_server(conversion, real,
-                           convert_method(import, take(real, "lvs_method"), conversion->method),
-                           false);
+        if (is_one_of(statement_word(real, 0), "real_server"))
+            convert_server(
+                conversion, real,
+                convert_method(import, statement_take(real, "lvs_method"), conversion->method),
+                false);
     }
     for (size_t i = 0; i < virtual->children.count; i++) {
-        if (is_one_of(word(virtual->children.items[i], 0), "real_server"))
+        if (is_one_of(statement_word(virtual->children.items[i], 0), "real_server"))
             note_lost_checkers(import, virtual->children.items[i], &conversion->service.health);
     }
     if (sorry)
-        convert_server(
-            conversion, sorry,
-            convert_method(import, take(virtual, "sorry_server_lvs_method"), conversion->method),
-            true);
+        convert_server(conversion, sorry,
+                       convert_method(import, statement_take(virtual, "sorry_server_lvs_method"),
+                                      conversion->method),
+                       true);
 }
 
 /* Gives the statement if it turns something on that fits the service. */
 static struct statement *take_switch(struct conversion *conversion, const char *keywords, bool fits,
                                      const char *why_not)
 {
-    struct statement *statement = take(conversion->virtual, keywords);
+    struct statement *statement = statement_take(conversion->virtual, keywords);
 
     if (!import_switch(conversion->import, statement))
         return NULL;
@@ -227,7 +231,7 @@ static void convert_client_address(struct conversion *conversion)
 {
     struct service_options *options = &conversion->service.options;
     bool fits = options->protocol == IPPROTO_TCP && options->mode == MODE_FULLNAT;
-    struct statement *proxy = take(conversion->virtual, "proxy_protocol");
+    struct statement *proxy = statement_take(conversion->virtual, "proxy_protocol");
 
     /* The forks send TOA unless told otherwise, so their backends count on it. */
     if (fits)
@@ -235,17 +239,17 @@ static void convert_client_address(struct conversion *conversion)
     else if (options->mode == MODE_FULLNAT)
         note(conversion->import, conversion->virtual->line,
              "weir sends no UOA, so UDP servers will not learn the client's address");
-    if (!proxy || is_one_of(word(proxy, 1), "disable off false no 0"))
+    if (!proxy || is_one_of(statement_word(proxy, 1), "disable off false no 0"))
         return;
     if (!fits) {
         import_skip(conversion->import, proxy, "it needs TCP and FULLNAT");
         return;
     }
-    if (is_one_of(word(proxy, 1), "v1 v1-insecure"))
+    if (is_one_of(statement_word(proxy, 1), "v1 v1-insecure"))
         options->client_address = CLIENT_ADDRESS_PROXY_V1;
-    else if (is_one_of(word(proxy, 1), "v2 v2-insecure"))
+    else if (is_one_of(statement_word(proxy, 1), "v2 v2-insecure"))
         options->client_address = CLIENT_ADDRESS_PROXY_V2;
-    if (!is_one_of(word(proxy, 1), "v1 v2"))
+    if (!is_one_of(statement_word(proxy, 1), "v1 v2"))
         note(conversion->import, proxy->line,
              "%s is not carried over in full: weir sends v1 or v2, and never a client's own header",
              statement_text(proxy).text);
@@ -255,14 +259,15 @@ static void convert_switches(struct conversion *conversion)
 {
     struct config_service *service = &conversion->service;
     struct service_options *options = &service->options;
-    struct statement *timeout = take(conversion->virtual, "establish_timeout est_timeout");
+    struct statement *timeout =
+        statement_take(conversion->virtual, "establish_timeout est_timeout");
     bool is_tcp = options->protocol == IPPROTO_TCP;
 
     options->one_packet = take_switch(conversion, "ops", !is_tcp, "it needs UDP") != NULL;
     if (take_switch(conversion, "syn_proxy", is_tcp && mode_translates(options->mode),
                     "it needs TCP, and NAT or FULLNAT"))
         options->synproxy = SYNPROXY_ALWAYS;
-    import_duration(conversion->import, timeout, word(timeout, 1), TIMEOUT_MAX_MS,
+    import_duration(conversion->import, timeout, statement_word(timeout, 1), TIMEOUT_MAX_MS,
                     &service->timeouts.ms[is_tcp ? TIMEOUT_TCP_ESTABLISHED : TIMEOUT_UDP]);
     /* DPVS then ends the connections of a server with weight 0. */
     if (take_switch(conversion, "expire_quiescent_conn", conversion->health_line,
@@ -346,11 +351,12 @@ static void add_group_member(struct conversion *conversion, struct statement *me
     struct address_range range;
     uint32_t port = 0;
 
-    if (is_one_of(word(member, 0), "fwmark"))
+    if (is_one_of(statement_word(member, 0), "fwmark"))
         import_skip(conversion->import, member, "weir has no firewall marks");
-    else if (*word(member, 1) && !number_parse(word(member, 1), 0, UINT16_MAX, &port))
+    else if (*statement_word(member, 1) &&
+             !number_parse(statement_word(member, 1), 0, UINT16_MAX, &port))
         import_skip(conversion->import, member, "its port is not a number up to 65535");
-    else if (convert_range(conversion->import, member, word(member, 0), &range))
+    else if (convert_range(conversion->import, member, statement_word(member, 0), &range))
         for (uint32_t i = 0; i < range.count; i++) {
             if (!add_service(conversion, member,
                              (struct endpoint){addr_add(&range.first, i), port}))
@@ -362,11 +368,11 @@ static void add_group_member(struct conversion *conversion, struct statement *me
 static bool find_addresses(struct import *import, struct statement *virtual,
                            struct statement **group, struct endpoint *endpoint)
 {
-    if (is_one_of(word(virtual, 1), "fwmark match"))
+    if (is_one_of(statement_word(virtual, 1), "fwmark match"))
         return import_skip(import, virtual, "weir's services listen on an address");
-    if (!is_one_of(word(virtual, 1), "group"))
+    if (!is_one_of(statement_word(virtual, 1), "group"))
         return convert_endpoint(import, virtual, endpoint);
-    *group = named_statement(import, "virtual_server_group", word(virtual, 2));
+    *group = named_statement(import, "virtual_server_group", statement_word(virtual, 2));
     if (!*group)
         return import_skip(import, virtual, "no such group is defined");
     (*group)->used = true;
@@ -376,7 +382,7 @@ static bool find_addresses(struct import *import, struct statement *virtual,
 static bool has_member_on_every_port(const struct statement *group)
 {
     for (size_t i = 0; i < group->children.count; i++) {
-        const char *port = word(group->children.items[i], 1);
+        const char *port = statement_word(group->children.items[i], 1);
 
         if (!port[strspn(port, "0")])
             return true;
@@ -388,20 +394,20 @@ static bool convert_settings(struct conversion *conversion, bool every_port)
 {
     struct import *import = conversion->import;
     struct statement *virtual = conversion->virtual;
-    const struct statement *protocol = take(virtual, "protocol");
+    const struct statement *protocol = statement_take(virtual, "protocol");
 
     conversion->inherited = inherit_from_virtual(import, virtual);
-    conversion->method = convert_method(import, take(virtual, "lb_kind lvs_method"),
+    conversion->method = convert_method(import, statement_take(virtual, "lb_kind lvs_method"),
                                         (struct method){.known = true, .mode = MODE_DNAT});
     if (!conversion->method.known)
         return import_skip(import, virtual, "weir has no such forwarding method for services");
-    if (protocol && !is_one_of(word(protocol, 1), "tcp udp"))
+    if (protocol && !is_one_of(statement_word(protocol, 1), "tcp udp"))
         return import_skip(import, virtual, "weir's services are TCP or UDP");
     if (!protocol)
         note(import, virtual->line,
              "it has no protocol, so it is UDP, as keepalived makes it; if TCP was meant, add "
              "\"protocol TCP\"");
-    if (!is_one_of(word(protocol, 1), "tcp"))
+    if (!is_one_of(statement_word(protocol, 1), "tcp"))
         conversion->service.options.protocol = IPPROTO_UDP;
     convert_servers(conversion);
     convert_scheduler(import, virtual, &conversion->service);

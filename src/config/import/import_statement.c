@@ -34,7 +34,7 @@ void statement_free(struct statement *statement)
     lines_free(&statement->words);
 }
 
-const char *word(const struct statement *statement, size_t index)
+const char *statement_word(const struct statement *statement, size_t index)
 {
     return statement && index < statement->words.count ? statement->words.items[index] : "";
 }
@@ -51,12 +51,12 @@ bool is_one_of(const char *text, const char *keywords)
     return false;
 }
 
-struct statement *take(const struct statement *parent, const char *keywords)
+struct statement *statement_take(const struct statement *parent, const char *keywords)
 {
     struct statement *last = NULL;
 
     for (size_t i = 0; i < parent->children.count; i++) {
-        if (!is_one_of(word(parent->children.items[i], 0), keywords))
+        if (!is_one_of(statement_word(parent->children.items[i], 0), keywords))
             continue;
         if (last)
             last->overridden = true;
@@ -70,7 +70,7 @@ struct statement *take(const struct statement *parent, const char *keywords)
 bool has_child(const struct statement *parent, const char *keywords)
 {
     for (size_t i = 0; i < parent->children.count; i++) {
-        if (is_one_of(word(parent->children.items[i], 0), keywords))
+        if (is_one_of(statement_word(parent->children.items[i], 0), keywords))
             return true;
     }
     return false;
@@ -81,8 +81,9 @@ struct quoted statement_text(const struct statement *statement)
     if (statement->spelling)
         return quote(statement->spelling);
 
-    char *text = xasprintf("%s%s%s%s%s", word(statement, 0), *word(statement, 1) ? " " : "",
-                           word(statement, 1), *word(statement, 2) ? " " : "", word(statement, 2));
+    char *text = xasprintf("%s%s%s%s%s", statement_word(statement, 0),
+                           *statement_word(statement, 1) ? " " : "", statement_word(statement, 1),
+                           *statement_word(statement, 2) ? " " : "", statement_word(statement, 2));
     struct quoted quoted = quote(text);
 
     free(text);
@@ -162,17 +163,17 @@ bool import_set(struct import *import, struct statement *statement, const struct
 /* A statement whose value is its first argument ends there. */
 static void note_rest(struct import *import, const struct statement *statement, const char *value)
 {
-    if (value == word(statement, 1) && *word(statement, 2))
+    if (value == statement_word(statement, 1) && *statement_word(statement, 2))
         note(import, statement->line,
              "the line from %s on is not carried over: each setting takes a line of its own",
-             quote(word(statement, 2)).text);
+             quote(statement_word(statement, 2)).text);
 }
 
 void import_carry(struct import *import, struct statement *statement, const struct type *type,
                   void *record, const char *key)
 {
-    if (statement && import_set(import, statement, type, record, key, word(statement, 1)))
-        note_rest(import, statement, word(statement, 1));
+    if (statement && import_set(import, statement, type, record, key, statement_word(statement, 1)))
+        note_rest(import, statement, statement_word(statement, 1));
 }
 
 bool import_duration(struct import *import, struct statement *statement, const char *text,
@@ -195,7 +196,7 @@ bool import_duration(struct import *import, struct statement *statement, const c
 
 bool import_switch(struct import *import, const struct statement *statement)
 {
-    if (!is_one_of(word(statement, 1), "disable off false no 0"))
+    if (!is_one_of(statement_word(statement, 1), "disable off false no 0"))
         return statement != NULL;
     if (!import->from_ipvsadm)
         note(import, statement->line, "%s turns it on, since keepalived reads no value here",

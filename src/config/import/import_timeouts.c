@@ -13,13 +13,14 @@ static void convert_timeouts(struct import *import, struct statement *statement)
         uint32_t ms;
 
         while (state < TIMEOUT_COUNT &&
-               !(names[state] && is_one_of(word(statement, i), names[state])))
+               !(names[state] && is_one_of(statement_word(statement, i), names[state])))
             state++;
         /* To IPVS, 0 means no change. */
         if (state == TIMEOUT_COUNT)
             note(import, statement->line, "%s is not carried over: it is not tcp, tcpfin or udp",
-                 quote(word(statement, i)).text);
-        else if (import_duration(import, statement, word(statement, ++i), TIMEOUT_MAX_MS, &ms) &&
+                 quote(statement_word(statement, i)).text);
+        else if (import_duration(import, statement, statement_word(statement, ++i), TIMEOUT_MAX_MS,
+                                 &ms) &&
                  ms)
             import->config->timeouts.ms[state] = ms;
     }
@@ -33,9 +34,9 @@ void convert_global_defs(struct import *import, struct statement *globals)
     for (size_t i = 0; i < globals->children.count; i++) {
         struct statement *setting = globals->children.items[i];
 
-        if (is_one_of(word(setting, 0), "lvs_timeouts")) {
+        if (is_one_of(statement_word(setting, 0), "lvs_timeouts")) {
             convert_timeouts(import, setting);
-        } else if (is_one_of(word(setting, 0), "lvs_sync_daemon")) {
+        } else if (is_one_of(statement_word(setting, 0), "lvs_sync_daemon")) {
             import_skip(import, setting, "connections outlive a failover only under \"cluster\"");
         } else {
             mark_used(setting);

@@ -58,7 +58,7 @@ struct probe {
     struct result result;
 };
 
-bool conclude(struct result *result, enum outcome outcome, const char *format, ...)
+bool probe_conclude(struct result *result, enum outcome outcome, const char *format, ...)
 {
     va_list arguments;
 
@@ -74,7 +74,7 @@ bool conclude(struct result *result, enum outcome outcome, const char *format, .
 /* Here and below, true means that the probe is over. */
 static bool cannot_check(struct probe *probe, const char *what, int error)
 {
-    return conclude(&probe->result, OUTCOME_UNTRIED, "cannot %s: %s", what, strerror(error));
+    return probe_conclude(&probe->result, OUTCOME_UNTRIED, "cannot %s: %s", what, strerror(error));
 }
 
 static bool socket_failed(struct probe *probe, int error)
@@ -86,8 +86,8 @@ static bool socket_failed(struct probe *probe, int error)
 
     bool silent = error == EHOSTUNREACH || error == ENETUNREACH || error == ETIMEDOUT;
 
-    return conclude(&probe->result, silent ? OUTCOME_SILENT : OUTCOME_FAILED, "%s",
-                    strerror(error));
+    return probe_conclude(&probe->result, silent ? OUTCOME_SILENT : OUTCOME_FAILED, "%s",
+                          strerror(error));
 }
 
 static bool tls_failed(struct probe *probe, int returned)
@@ -101,7 +101,7 @@ static bool tls_failed(struct probe *probe, int returned)
     }
     if (error == SSL_ERROR_SYSCALL && system_error)
         return socket_failed(probe, system_error);
-    return conclude(&probe->result, OUTCOME_FAILED, "TLS: %s", reason ? reason : "closed");
+    return probe_conclude(&probe->result, OUTCOME_FAILED, "TLS: %s", reason ? reason : "closed");
 }
 
 /*
@@ -136,7 +136,7 @@ static bool start_tls(struct probe *probe)
 
     probe->tls = SSL_new(probe->order.tls);
     if (!probe->tls || !SSL_set_fd(probe->tls, probe->fd))
-        return conclude(&probe->result, OUTCOME_UNTRIED, "cannot set up TLS");
+        return probe_conclude(&probe->result, OUTCOME_UNTRIED, "cannot set up TLS");
     SSL_set_connect_state(probe->tls);
     /* A server name has no port, and is never an address (RFC 6066). */
     if (host && !endpoint_parse(host, &literal)) {
@@ -150,7 +150,7 @@ static bool start_tls(struct probe *probe)
 
 static bool begin_tcp(struct probe *probe)
 {
-    return conclude(&probe->result, OUTCOME_PASSED, "passed");
+    return probe_conclude(&probe->result, OUTCOME_PASSED, "passed");
 }
 
 static bool begin_http(struct probe *probe)
@@ -192,8 +192,8 @@ static bool judge_udp(struct probe *probe, const char *data, size_t size)
     const struct bytes *expect = &probe->order.settings->expect;
 
     if (expect->size && !memmem(data, size, expect->data, expect->size))
-        return conclude(&probe->result, OUTCOME_FAILED, "the reply lacks the expected text");
-    return conclude(&probe->result, OUTCOME_PASSED, "passed");
+        return probe_conclude(&probe->result, OUTCOME_FAILED, "the reply lacks the expected text");
+    return probe_conclude(&probe->result, OUTCOME_PASSED, "passed");
 }
 
 /* A raw socket gets all ICMP from its peer, and for IPv4 with the IP header in front. */
@@ -207,7 +207,7 @@ static bool judge_ping(struct probe *probe, const char *data, size_t size)
     memcpy(&reply, data + size - sizeof(reply), sizeof(reply));
     return reply.type == probe->family->echo_reply &&
            memcmp(reply.token, request->token, sizeof(reply.token)) == 0 &&
-           conclude(&probe->result, OUTCOME_PASSED, "passed");
+           probe_conclude(&probe->result, OUTCOME_PASSED, "passed");
 }
 
 static const struct {
@@ -370,8 +370,8 @@ static bool out_of_time(struct probe *probe, uint64_t now)
         probe->deadline_ms = now + timeout_ms;
         return false;
     }
-    return conclude(&probe->result, OUTCOME_SILENT, "no %s within %u ms",
-                    probe->stage == STAGE_CONNECT ? "connection" : "answer", timeout_ms);
+    return probe_conclude(&probe->result, OUTCOME_SILENT, "no %s within %u ms",
+                          probe->stage == STAGE_CONNECT ? "connection" : "answer", timeout_ms);
 }
 
 static void on_event(evutil_socket_t fd, short what, void *argument);

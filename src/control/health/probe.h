@@ -20,7 +20,7 @@ struct result {
 };
 
 /* Keeps an earlier outcome. Returns true, so that a step can conclude and leave in one line. */
-bool conclude(struct result *result, enum outcome outcome, const char *format, ...)
+bool probe_conclude(struct result *result, enum outcome outcome, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 struct probe_order {

@@ -1,4 +1,7 @@
-/* libevent's HTTP client opens its own sockets and does not say why one failed. */
+/*
+ * Writes an HTTP check's request, and judges the response. libcurl refuses sloppy replies that must
+ * pass, and libevent's client opens its own sockets and does not say why one failed.
+ */
 #include <ctype.h>
 #include <event2/buffer.h>
 #include <stdlib.h>
@@ -54,7 +57,7 @@ void http_reader_free(struct http_reader *reader)
 static void give_up(struct http_reader *reader, struct result *result, const char *cause)
 {
     reader->part = PART_NONE;
-    conclude(result, OUTCOME_FAILED, "%s", cause);
+    probe_conclude(result, OUTCOME_FAILED, "%s", cause);
 }
 
 static void end_body(struct http_reader *reader, struct result *result)
@@ -103,9 +106,9 @@ static void end_headers(struct http_reader *reader, struct result *result)
         return;
     }
     if (!status_passes(reader->settings, reader->status))
-        conclude(result, OUTCOME_FAILED, "HTTP status %u", reader->status);
+        probe_conclude(result, OUTCOME_FAILED, "HTTP status %u", reader->status);
     else if (!reader->settings->expect.size)
-        conclude(result, OUTCOME_PASSED, "passed");
+        probe_conclude(result, OUTCOME_PASSED, "passed");
     reader->part = reader->chunked ? PART_CHUNK_SIZE : PART_BODY;
     if (reader->status == 204 || reader->status == 304 || (!reader->chunked && !reader->left))
         end_body(reader, result);
@@ -177,7 +180,7 @@ static bool read_body(struct http_reader *reader, struct result *result)
     size_t kept = evbuffer_get_length(reader->body);
 
     if (expect->size && evbuffer_search(reader->body, expect->data, expect->size, NULL).pos >= 0)
-        conclude(result, OUTCOME_PASSED, "passed");
+        probe_conclude(result, OUTCOME_PASSED, "passed");
     if (kept > expect->size)
         evbuffer_drain(reader->body, kept - expect->size);
     if (!reader->left && reader->chunked)
