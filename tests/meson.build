@@ -2,7 +2,6 @@
 unit_tests = [
   'address',
   'bpf_filter',
-  'carry_over',
   'compile',
   'config_edit',
   'config_load',
@@ -19,6 +18,7 @@ unit_tests = [
   'prefix_table',
   'recompile',
   'rpc_call',
+  'runtime',
   'schedule',
   'scrape_deadlines',
   'syn_flood_detect',

@@ -26,7 +26,7 @@ FOLDERS: dict[str, str] = {
 
     # io
 
-    # control
+    "control": "util state persist health ha rpc events metrics monitor commands .",
 }
 
 

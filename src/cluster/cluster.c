@@ -167,8 +167,7 @@ struct cluster *cluster_create(struct event_base *events, struct dataplane *data
 
     cluster->dataplane = dataplane;
     cluster->engines = dataplane_engines(dataplane);
-    cluster->snapshot = snapshot;
-    cluster->directory = directory_create(config);
+    cluster_follow(cluster, config, snapshot);
     cluster->detained = evbuffer_new();
     cluster->listener = cluster->timer = -1;
     cluster->now_ms = cluster->started_ms = cluster->moved_ms = dataplane_now_ms(dataplane);
@@ -198,6 +197,9 @@ void cluster_follow(struct cluster *cluster, const struct config *config,
                     const struct snapshot *snapshot)
 {
     cluster->snapshot = snapshot;
+    if (cluster->config_serial == snapshot->config_serial)
+        return;
+    cluster->config_serial = snapshot->config_serial;
     directory_free(cluster->directory);
     cluster->directory = directory_create(config);
     /* An id may stand for something else now. */

@@ -129,11 +129,11 @@ static uint32_t ours(const struct cluster *cluster, struct session *session, uin
 
     if (!meaning)
         return NUMBER_UNKNOWN;
-    if (meaning->serial != snapshot->serial)
+    if (meaning->serial != cluster->config_serial)
         meaning->ours = number >= FIRST_TARGET ? find_target(cluster, meaning)
                         : number >= FIRST_PORT ? find_port(snapshot, meaning)
                                                : node_named(cluster, meaning->text);
-    meaning->serial = snapshot->serial;
+    meaning->serial = cluster->config_serial;
     return meaning->ours;
 }
 

@@ -20,7 +20,7 @@ enum {
 
 /* One of a peer's numbers, and this node's for the same thing. */
 struct meaning {
-    uint64_t serial; /* of the snapshot that `ours` was found in */
+    uint64_t serial; /* the config_serial under which `ours` was found */
     uint32_t ours;
     enum name_kind kind;
     struct endpoint endpoint;
@@ -75,7 +75,8 @@ struct cluster {
     struct dataplane *dataplane;
     struct engines *engines;
     const struct snapshot *snapshot;
-    struct directory *directory; /* of the snapshot */
+    uint64_t config_serial;      /* the snapshot's */
+    struct directory *directory; /* likewise */
     struct keys keys;
     struct member members[CLUSTER_NODES_MAX]; /* this node is the first */
     unsigned member_count;

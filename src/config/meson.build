@@ -19,6 +19,7 @@ config_sources = [
   'compile/compile_services.c',
   'compile/compile_shared_addresses.c',
   'compile/compile_sites.c',
+  'compile/compile_status.c',
   'directory.c',
   'edit.c',
   'import/import.c',

@@ -15,8 +15,8 @@
 #include "control/monitor/periodic.h"
 #include "control/rpc/server.h"
 #include "control/rpc/socket_file.h"
-#include "control/state/reload.h"
 #include "control/util/systemd.h"
+#include "lifecycle.h"
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
 

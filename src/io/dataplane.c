@@ -143,14 +143,40 @@ static void wake_workers(struct dataplane *dataplane)
         worker_wake(dataplane->workers[i]);
 }
 
-/* Sleeps rather than spins, because a worker may share this CPU. */
-void dataplane_await_turns(struct dataplane *dataplane)
+static struct grace begin_grace(struct dataplane *dataplane, unsigned turns)
 {
-    uint64_t token = rte_rcu_qsbr_start(dataplane->worker_shared.readers);
+    struct grace grace = {rte_rcu_qsbr_start(dataplane->worker_shared.readers), turns};
 
     wake_workers(dataplane);
-    while (!rte_rcu_qsbr_check(dataplane->worker_shared.readers, token, false))
+    return grace;
+}
+
+bool dataplane_grace_is_over(struct dataplane *dataplane, struct grace *grace)
+{
+    while (grace->turns_left &&
+           rte_rcu_qsbr_check(dataplane->worker_shared.readers, grace->token, false))
+        if (--grace->turns_left)
+            *grace = begin_grace(dataplane, grace->turns_left);
+    return !grace->turns_left;
+}
+
+/* Sleeps rather than spins, because a worker may share this CPU. */
+void dataplane_await_grace(struct dataplane *dataplane, struct grace *grace)
+{
+    while (!dataplane_grace_is_over(dataplane, grace))
         usleep(GRACE_POLL_US);
+}
+
+void dataplane_await_turns(struct dataplane *dataplane)
+{
+    dataplane_await_grace(dataplane, (struct grace[]){begin_grace(dataplane, 1)});
+}
+
+struct grace dataplane_swap(struct dataplane *dataplane, const struct snapshot *snapshot)
+{
+    __atomic_store_n(&dataplane->worker_shared.snapshot, snapshot, __ATOMIC_RELEASE);
+    /* An engine keeps its snapshot past the end of a turn, until the next has begun. */
+    return dataplane->running ? begin_grace(dataplane, 2) : (struct grace){0};
 }
 
 static bool fits_devices(const struct dataplane *dataplane, const struct snapshot *snapshot,
@@ -184,14 +210,12 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
         !platform_provide(&dataplane->platform, snapshot->needs, error) ||
         !engines_provide(dataplane->engines, snapshot->needs, error))
         return false;
-    __atomic_store_n(&dataplane->worker_shared.snapshot, snapshot, __ATOMIC_RELEASE);
+
+    struct grace grace = dataplane_swap(dataplane, snapshot);
+
     if (!previous || previous->routing_serial != snapshot->routing_serial)
         follow_routing(dataplane, snapshot);
-    if (dataplane->running) {
-        /* An engine keeps its snapshot past the end of a turn, until the next has begun. */
-        dataplane_await_turns(dataplane);
-        dataplane_await_turns(dataplane);
-    }
+    dataplane_await_grace(dataplane, &grace);
     return true;
 }
 

@@ -29,14 +29,6 @@ bool class_cache_is_external(const struct snapshot *snapshot, struct addr addr)
            !addr_is_ipv4_link_local(&addr);
 }
 
-static struct addr last_of(const struct prefix *prefix)
-{
-    struct addr mask = addr_mask(prefix->length);
-
-    return (struct addr){.halves = {prefix->addr.halves[0] | ~mask.halves[0],
-                                    prefix->addr.halves[1] | ~mask.halves[1]}};
-}
-
 static void mark_near(void *context, const struct prefix *prefix)
 {
     struct class_cache *class_cache = context;
@@ -44,7 +36,7 @@ static void mark_near(void *context, const struct prefix *prefix)
     if (addr_family(&prefix->addr) != IPV4)
         return;
 
-    uint32_t last = ntohl(last_of(prefix).words[3]) >> BLOCK_BITS;
+    uint32_t last = ntohl(prefix_last(prefix).words[3]) >> BLOCK_BITS;
 
     for (uint32_t block = ntohl(prefix->addr.words[3]) >> BLOCK_BITS; block <= last; block++)
         class_cache->far[block / 32] &= ~(1u << block % 32);
@@ -106,7 +98,7 @@ struct static_way class_cache_way(const struct snapshot *snapshot, uint32_t rule
 static bool is_routable_throughout(const struct prefix *prefix)
 {
     return prefix_written_length(prefix) >= BLOCK_BITS && addr_is_routable(&prefix->addr) &&
-           addr_is_routable((struct addr[]){last_of(prefix)});
+           addr_is_routable((struct addr[]){prefix_last(prefix)});
 }
 
 /* Marks the rules that have the prefix as a part. */
@@ -145,8 +137,6 @@ static void find_ways(struct snapshot *snapshot)
 
 void class_cache_make(struct snapshot *snapshot)
 {
-    for (uint32_t i = 0; i < snapshot->service_count; i++)
-        snapshot->class_cache.proxying |= snapshot->services[i].proxying;
     find_far_blocks(snapshot);
     if (snapshot->static_rule_count)
         find_ways(snapshot);

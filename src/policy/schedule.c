@@ -12,7 +12,7 @@ static inline bool usable(const struct backend *backend, const struct schedule_r
 {
     uint32_t limit = backend->options.max_connections;
 
-    return backend->eligible && backend->id != request->avoid &&
+    return request->statuses[backend->id].eligible && backend->id != request->avoid &&
            (!limit || accounts_open(request->accounts, backend->id) < limit);
 }
 
@@ -67,7 +67,7 @@ static inline uint32_t hash_port(const struct member *member, uint64_t seed)
 static const struct backend *draw_usable(const struct service *service,
                                          const struct schedule_request *request, uint64_t seed)
 {
-    const struct schedule *schedule = service->schedule;
+    const struct schedule *schedule = request->schedule;
     struct draw addresses = {.lowest = INFINITY};
 
     for (uint32_t i = 0; i < schedule->host_count; i++) {
@@ -130,7 +130,7 @@ static const struct backend *pick_by_hash(const struct service *service,
 {
     for (unsigned probe = 0; probe < PROBES_MAX; probe++, hash = mix(hash)) {
         const struct backend *backend =
-            &service->backends[member_for(service->schedule, hash)->index];
+            &service->backends[member_for(request->schedule, hash)->index];
 
         if (usable(backend, request))
             return backend;
@@ -142,7 +142,7 @@ static const struct backend *pick_by_hash(const struct service *service,
 static const struct backend *next_turn(const struct service *service,
                                        const struct schedule_request *request)
 {
-    const struct schedule *schedule = service->schedule;
+    const struct schedule *schedule = request->schedule;
     const struct slots *turns = &schedule->turns;
     uint32_t start = request->worker * turns->size / request->accounts->workers;
     uint16_t turn = turns->owners[((*request->cursor)++ + start) % turns->size];
@@ -163,7 +163,7 @@ static const struct backend *pick_in_turn(const struct service *service,
 static const struct backend *pick_least_loaded(const struct service *service,
                                                const struct schedule_request *request)
 {
-    const struct schedule *schedule = service->schedule;
+    const struct schedule *schedule = request->schedule;
     uint32_t at = hash_scale(mix(*request->cursor) >> 32, schedule->eligible_count);
     const struct backend *least = pick_in_turn(service, request);
     uint64_t least_open = least ? accounts_open(request->accounts, least->id) : 0;
@@ -172,7 +172,8 @@ static const struct backend *pick_least_loaded(const struct service *service,
         const struct backend *backend = &service->backends[schedule->members[at].index];
         uint64_t open = accounts_open(request->accounts, backend->id);
 
-        if (open * least->options.weight < least_open * backend->options.weight &&
+        if (open * request->statuses[least->id].weight <
+                least_open * request->statuses[backend->id].weight &&
             usable(backend, request)) {
             least = backend;
             least_open = open;
@@ -187,7 +188,7 @@ const struct backend *schedule_pick(const struct service *service,
 {
     const struct tuple *client = request->client;
 
-    if (!service->schedule->eligible_count)
+    if (!request->schedule->eligible_count)
         return NULL;
     switch (service->options.scheduler) {
     case SCHEDULER_MAGLEV:

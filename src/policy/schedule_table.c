@@ -262,7 +262,8 @@ static struct maglev *table_of_ports(const struct host *host, const struct host 
     return xmemdup(&maglev, 1, sizeof(maglev));
 }
 
-static void group_by_address(struct schedule *schedule, const struct service *service)
+static void group_by_address(struct schedule *schedule, const struct service *service,
+                             const struct id_status *statuses)
 {
     uint32_t count = schedule->member_count;
     struct member *sorted = xmemdup(schedule->members, count, sizeof(*sorted));
@@ -274,7 +275,7 @@ static void group_by_address(struct schedule *schedule, const struct service *se
         bool eligible = false;
 
         for (; end < count && addr_equal(&sorted[end].addr, &sorted[first].addr); end++)
-            eligible |= service->backends[sorted[end].index].eligible;
+            eligible |= statuses[service->backends[sorted[end].index].id].eligible;
         schedule->address_count++;
         if (eligible)
             schedule->hosts[schedule->host_count++] =
@@ -309,16 +310,17 @@ static void fill_turns(struct schedule *schedule)
     schedule->turns = fill_slots(schedule->members, schedule->eligible_count, tier->size, false);
 }
 
-static void add_member(struct schedule *schedule, const struct service *service, uint32_t index)
+static void add_member(struct schedule *schedule, const struct backend *backends, uint32_t index,
+                       uint32_t weight)
 {
-    const struct backend_options *options = &service->backends[index].options;
+    const struct endpoint *endpoint = &backends[index].options.endpoint;
 
-    if (options->weight)
+    if (weight)
         schedule->members[schedule->member_count++] =
-            (struct member){options->endpoint.addr, options->endpoint.port, index, options->weight};
+            (struct member){endpoint->addr, endpoint->port, index, weight};
 }
 
-static struct schedule inputs_of(const struct service *service)
+static struct schedule inputs_of(const struct service *service, const struct id_status *statuses)
 {
     struct schedule inputs = {
         .references = 1,
@@ -329,15 +331,15 @@ static struct schedule inputs_of(const struct service *service)
     bool serving[2] = {false, false}; /* by `backup`: backups count only while they serve */
 
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        if (backends[i].eligible) {
+        if (statuses[backends[i].id].eligible) {
             serving[backends[i].options.backup] = true;
-            add_member(&inputs, service, i);
+            add_member(&inputs, backends, i, statuses[backends[i].id].weight);
         }
     }
     inputs.eligible_count = inputs.member_count;
     for (uint32_t i = 0; inputs.hashed && i < service->backend_count; i++) {
-        if (!backends[i].eligible && serving[backends[i].options.backup])
-            add_member(&inputs, service, i);
+        if (!statuses[backends[i].id].eligible && serving[backends[i].options.backup])
+            add_member(&inputs, backends, i, statuses[backends[i].id].weight);
     }
     return inputs;
 }
@@ -349,20 +351,26 @@ static bool same_inputs(const struct schedule *a, const struct schedule *b)
            memcmp(a->members, b->members, a->member_count * sizeof(*a->members)) == 0;
 }
 
-struct schedule *schedule_build(const struct service *service, struct schedule *previous)
+struct schedule *schedule_build(const struct service *service, const struct id_status *statuses,
+                                struct schedule *previous)
 {
-    struct schedule schedule = inputs_of(service);
+    struct schedule schedule = inputs_of(service, statuses);
 
     if (previous && same_inputs(&schedule, previous)) {
         free(schedule.members);
-        previous->references++;
+        schedule_share(previous);
         return previous;
     }
     if (schedule.eligible_count) {
-        group_by_address(&schedule, service);
+        group_by_address(&schedule, service, statuses);
         (schedule.hashed ? fill_hashes : fill_turns)(&schedule);
     }
     return xmemdup(&schedule, 1, sizeof(schedule));
+}
+
+void schedule_share(struct schedule *schedule)
+{
+    schedule->references++;
 }
 
 void schedule_release(struct schedule *schedule)

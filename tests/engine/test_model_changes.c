@@ -148,7 +148,7 @@ static void configure(const struct world *world, struct harness *harness)
     harness->config = config_of(settings);
     for (size_t i = 0; i < harness->config->services.count; i++)
         for (size_t j = 0; j < BACKENDS; j++)
-            harness->config->services.items[i].backends.items[j].failed = world->failed[j];
+            harness_set_failed(harness, i, j, world->failed[j]);
     harness_reload(harness, NULL, FATE_FINISH);
     free(settings);
 }

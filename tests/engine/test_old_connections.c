@@ -298,7 +298,7 @@ TEST(no_keep_alive_to_a_failed_backend_passes_for_its_cookie)
     harness_pass(harness, LAN, call.server);
     harness_pass(harness, WAN, changed(call.client, TCP_ACK, 100, 0));
     service->options.fail_open = false;
-    service->backends.items[0].failed = true;
+    harness_set_failed(harness, TOA - PLAIN, 0, true);
     harness_reload(harness, NULL, FATE_FINISH);
     harness->sent.count = 0;
     for (unsigned steps = 0; steps < 50 && !harness->sent.count; steps++)

@@ -27,7 +27,8 @@ static struct config_backend *backend_of_flow(void)
 
 static void set_failed(bool failed)
 {
-    backend_of_flow()->failed = failed;
+    harness_set_failed(harness, 0,
+                       backend_of_flow() - harness->config->services.items->backends.items, failed);
     harness_reload(harness, NULL, FATE_END);
     harness_settle(harness, 0);
 }
@@ -36,7 +37,7 @@ static void begin(const char *settings, uint8_t protocol)
 {
     harness = harness_start(&(struct harness_plan){.settings = settings, .workers = 1});
     for (size_t i = 0; i < harness->config->services.items->backends.count; i++)
-        harness->config->services.items->backends.items[i].passed = true;
+        harness_set_failed(harness, 0, i, false);
     harness_reload(harness, NULL, FATE_END);
     client = (struct packet_spec){
         {addr_of("192.0.2.7"), addr_of("203.0.113.1"), htons(5000), htons(80), protocol},

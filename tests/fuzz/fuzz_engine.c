@@ -8,13 +8,14 @@
 __typeof__(schedule_build) __real_schedule_build, __wrap_schedule_build;
 
 /* Every run begins with the same Maglev tables, so it shares the first one's as a reload would. */
-struct schedule *__wrap_schedule_build(const struct service *service, struct schedule *previous)
+struct schedule *__wrap_schedule_build(const struct service *service,
+                                       const struct id_status *statuses, struct schedule *previous)
 {
     static struct schedule *first[SERVICE_IDS_MAX];
 
     if (!first[service->id])
-        first[service->id] = __real_schedule_build(service, NULL);
-    return __real_schedule_build(service, previous ? previous : first[service->id]);
+        first[service->id] = __real_schedule_build(service, statuses, NULL);
+    return __real_schedule_build(service, statuses, previous ? previous : first[service->id]);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */
 

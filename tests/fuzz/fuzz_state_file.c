@@ -82,7 +82,7 @@ static bool restore(void)
 
 static uint32_t weight(void)
 {
-    return node->running.config->services.items[0].backends.items[0].options.weight;
+    return node->running.config->services.items[0].backends.items[0].weight;
 }
 
 /* As a command would, so that the save has a configuration to carry. */
@@ -91,7 +91,7 @@ static void set_weight(uint32_t value)
     struct config *draft = running_draft(&node->running);
     struct error error;
 
-    draft->services.items[0].backends.items[0].options.weight = value;
+    draft->services.items[0].backends.items[0].weight = value;
     REQUIRE(running_commit(&node->running, draft, FATE_END, &error), "%s", error.text);
 }
 

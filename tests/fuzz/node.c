@@ -10,11 +10,13 @@
 #include <rte_ether.h>
 
 #include "weir/base/alloc.h"
+#include "weir/cluster/cluster.h"
 #include "weir/config/edit.h"
 #include "weir/engine/inspect.h"
 #include "weir/net/build.h"
 
 #include "control/events/event_hub.h"
+#include "control/monitor/periodic.h"
 #include "io/dataplane_private.h"
 
 enum { FLOWS_USED = 12, SEQUENCE = 1000, TURNS_MAX = 10000, HOUR_MS = 3600000 };

@@ -4,8 +4,8 @@
  */
 #pragma once
 
+#include "control/lifecycle.h"
 #include "control/rpc/socket_file.h"
-#include "control/state/running.h"
 #include "fuzz.h"
 
 struct node {

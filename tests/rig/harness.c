@@ -21,6 +21,7 @@ static void publish(struct harness *harness, enum fate removed)
         fail_msg("%s", error.text);
     harness->previous = harness->snapshot;
     harness->snapshot = next;
+    runtime_prune(compiler_runtime(harness->compiler), harness->config, next);
     for (uint32_t i = 0; i < next->service_count; i++)
         harness->service_id_limit = RTE_MAX(harness->service_id_limit, next->services[i].id + 1);
 }
@@ -89,6 +90,26 @@ void harness_reload(struct harness *harness, const char *settings, enum fate rem
         harness->config = config_of(settings);
     }
     publish(harness, removed);
+}
+
+void harness_set_failed(struct harness *harness, size_t service, size_t backend, bool failed)
+{
+    struct backend_runtime *states = compiler_runtime(harness->compiler)->backends;
+    struct config_health *health = &harness->config->services.items[service].health;
+    const struct service *compiled = &harness->snapshot->services[service];
+
+    if (health->type == HEALTH_NONE)
+        health->type = HEALTH_TCP;
+    for (uint32_t i = 0; i < compiled->backend_count; i++)
+        states[compiled->backends[i].id].verdict.passed = true;
+    states[compiled->backends[backend].id].verdict.failed = failed;
+}
+
+void harness_set_attacked(struct harness *harness, size_t service, bool attacked)
+{
+    compiler_runtime(harness->compiler)
+        ->services[harness->snapshot->services[service].id]
+        .under_attack = attacked;
 }
 
 struct engine *harness_engine(struct harness *harness, unsigned worker)

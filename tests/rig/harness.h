@@ -41,6 +41,9 @@ void harness_stop(struct harness *harness);
 
 /* Applies `harness->config` after a test has changed it, or replaces it if `settings` is set. */
 void harness_reload(struct harness *harness, const char *settings, enum fate removed);
+/* For the next reload, by indexes. The service gets a health check, which all have once passed. */
+void harness_set_failed(struct harness *harness, size_t service, size_t backend, bool failed);
+void harness_set_attacked(struct harness *harness, size_t service, bool attacked);
 
 /* A worker's engine, ready to be called. */
 struct engine *harness_engine(struct harness *harness, unsigned worker);

@@ -277,11 +277,9 @@ static void change_verdicts(struct leak_traffic *traffic)
     struct config *config = traffic->harness->config;
 
     for (size_t i = 0; i < config->services.count; i++) {
-        struct config_service *service = &config->services.items[i];
-
-        service->under_attack = rng_below(&traffic->rng, 2);
-        for (size_t j = 0; j < service->backends.count; j++)
-            service->backends.items[j].failed = j && one_in(&traffic->rng, 3);
+        harness_set_attacked(traffic->harness, i, rng_below(&traffic->rng, 2));
+        for (size_t j = 0; j < config->services.items[i].backends.count; j++)
+            harness_set_failed(traffic->harness, i, j, j && one_in(&traffic->rng, 3));
     }
     harness_reload(traffic->harness, NULL, FATE_FINISH);
 }

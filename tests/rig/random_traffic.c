@@ -254,10 +254,11 @@ static void change_settings(struct traffic *traffic)
         struct config_service *services = harness->config->services.items;
         struct config_service *chosen = &services[choice % harness->config->services.count];
 
-        chosen->backends.items[choice / 16 % chosen->backends.count].failed = choice % 5 == 4;
+        harness_set_failed(harness, chosen - services, choice / 16 % chosen->backends.count,
+                           choice % 5 == 4);
         chosen->health.on_down = choice % 3 ? ON_DOWN_KEEP : ON_DOWN_RESET;
         for (size_t i = 0; i < harness->config->services.count; i++)
-            services[i].under_attack = attacked >> i & 1;
+            harness_set_attacked(harness, i, !settings && attacked >> i & 1);
         harness_reload(harness, settings, choice & 128 ? FATE_END : FATE_FINISH);
         harness->lagging = lagging;
     }

@@ -42,7 +42,15 @@ static inline const struct snapshot *rig_compile(struct rig *rig, enum fate remo
         fail_msg("%s", error.text);
     snapshot_free(rig->snapshot);
     rig->snapshot = next;
+    runtime_prune(compiler_runtime(rig->compiler), rig->config, next);
     return next;
+}
+
+/* By their indexes. */
+static inline struct backend_runtime *rig_backend(struct rig *rig, size_t service, size_t backend)
+{
+    return &compiler_runtime(rig->compiler)
+                ->backends[rig->snapshot->services[service].backends[backend].id];
 }
 
 static inline const struct snapshot *rig_load(struct rig *rig, const char *text)

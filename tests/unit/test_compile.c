@@ -223,18 +223,20 @@ TEST(backups_and_failing_open_come_only_after_what_is_healthy)
 
         service->options.fail_open = standings[row].fail_open;
         for (unsigned i = 0; i < 3; i++) {
-            service->backends.items[i].failed = strchr("fb", standings[row].states[i]);
-            service->backends.items[i].passed = standings[row].states[i] != 'n';
-            service->backends.items[i].unreachable = standings[row].states[i] == 'u';
+            rig_backend(&rig, 0, i)->verdict =
+                (struct verdict){.failed = strchr("fb", standings[row].states[i]),
+                                 .passed = standings[row].states[i] != 'n',
+                                 .unreachable = standings[row].states[i] == 'u'};
             service->backends.items[i].drain = strchr("db", standings[row].states[i]);
-            service->backends.items[i].options.weight = standings[row].states[i] != 'z';
+            service->backends.items[i].weight = standings[row].states[i] != 'z';
         }
 
         const struct snapshot *snapshot = rig_compile(&rig, FATE_END);
 
         for (unsigned i = 0; i < 3; i++) {
-            const struct backend *backend = &snapshot->services->backends[i];
-            bool ends = snapshot->targets[backend->id].fate == FATE_END;
+            const struct id_status *backend =
+                &snapshot->statuses[snapshot->services->backends[i].id];
+            bool ends = backend->fate == FATE_END;
 
             /* Persistence waits for the first check. */
             assert_true(backend->keeps_clients == backend->eligible ||

@@ -269,7 +269,7 @@ TEST(defaults_are_filled_in)
     assert_int_equal(service->options.persistence.prefix[IPV6], 128);
     assert_int_equal(service->health.timeout_ms, 300);
     assert_int_equal(service->health.status.items[0].last, 399);
-    assert_int_equal(service->backends.items[0].options.weight, 1);
+    assert_int_equal(service->backends.items[0].weight, 1);
     config_free(config);
 }
 

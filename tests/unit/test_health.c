@@ -10,14 +10,15 @@
 
 #include "weir/base/clock.h"
 
+#include "compiling.h"
 #include "control/health/health.h"
-#include "unit.h"
 
 enum { PATIENCE_MS = 30000, MANY = 500 };
 
 static struct world {
     struct event_base *base;
     struct health *health;
+    struct rig rig;
     struct config config;
     struct config_service service;
     struct config_backend backends[MANY];
@@ -31,11 +32,10 @@ static struct world {
     char host[64], server_name[64];
 } world;
 
-static void on_changed(void *context)
+static void on_changed(void *context, const uint32_t *services, size_t count)
 {
-    (void)context;
+    (void)context, (void)services, (void)count;
     world.callbacks++;
-    health_mark(world.health, &world.config);
 }
 
 /* Binds the server's socket, makes it the only backend, and chooses the check. */
@@ -55,17 +55,25 @@ static void begin(enum health_type type, const char *address)
         (struct endpoint){addr_of(address), ntohs(((struct sockaddr_in *)&name)->sin_port)};
     world.service = (struct config_service){
         .name = "web",
+        .pool = INDEX_NONE,
         .backends = {world.backends, 1},
         .health = {type, 5, PATIENCE_MS, .rise = 2, .fall = 3, .path = "/", .status = {&status, 1}},
     };
     world.config.services.items = &world.service;
     world.config.services.count = 1;
-    world.health = health_create(world.base, on_changed, NULL);
+    world.config.cluster.node = NO_NODE;
+    world.rig = (struct rig){compiler_create((struct host_facts[]){host_facts_offline()}),
+                             &world.config, NULL};
+    rig_compile(&world.rig, FATE_END);
+    world.health =
+        health_create(world.base, compiler_runtime(world.rig.compiler), NULL, on_changed, NULL);
 }
 
 static void end(void)
 {
     health_free(world.health);
+    world.rig.config = NULL;
+    rig_free(&world.rig);
     if (world.udp)
         event_free(world.udp);
     if (world.http)
@@ -78,25 +86,34 @@ static void end(void)
 
 static const struct health_status *status_of(unsigned backend)
 {
-    return health_of(world.health, "web", &world.backends[backend].options.endpoint);
+    return health_of(world.health, world.rig.snapshot->services->backends[backend].id);
 }
 
-#define RUN_UNTIL(condition)                                                         \
-    for (uint64_t deadline =                                                         \
-             (health_follow(world.health, &world.config), clock_ms() + PATIENCE_MS); \
-         !(condition); event_base_loop(world.base, EVLOOP_ONCE))                     \
+static struct verdict *verdict_of(unsigned backend)
+{
+    return &rig_backend(&world.rig, 0, backend)->verdict;
+}
+
+static void follow(void)
+{
+    health_follow(world.health, &world.config, rig_compile(&world.rig, FATE_END));
+}
+
+#define RUN_UNTIL(condition)                                                     \
+    for (uint64_t deadline = (follow(), clock_ms() + PATIENCE_MS); !(condition); \
+         event_base_loop(world.base, EVLOOP_ONCE))                               \
     assert_true(clock_ms() < deadline)
 
 static void assert_passes(void)
 {
     uint64_t passes = status_of(0) ? status_of(0)->passes : 0;
 
-    RUN_UNTIL(status_of(0)->passes > passes && !world.backends[0].failed);
+    RUN_UNTIL(status_of(0)->passes > passes && !verdict_of(0)->failed);
 }
 
 static void assert_fails_with(const char *cause)
 {
-    RUN_UNTIL(world.backends[0].failed);
+    RUN_UNTIL(verdict_of(0)->failed);
     assert_string_equal(status_of(0)->cause, cause);
 }
 
@@ -236,8 +253,8 @@ TEST(the_first_check_does_not_wait_for_the_interval)
     world.backends[1].options = world.backends[0].options;
     world.backends[1].options.endpoint.addr = addr_of("127.0.0.2");
     world.service.backends.count = 2;
-    RUN_UNTIL(world.backends[0].passed && status_of(1)->failures);
-    assert_false(world.backends[1].passed);
+    RUN_UNTIL(verdict_of(0)->passed && status_of(1)->failures);
+    assert_false(verdict_of(1)->passed);
     end();
 }
 
@@ -245,7 +262,7 @@ TEST(verdicts_of_the_last_run_hold_until_checks_overturn_them)
 {
     begin(HEALTH_TCP, "127.0.0.1");
     serve_http();
-    world.backends[0].failed = true;
+    verdict_of(0)->failed = true;
     RUN_UNTIL(!status_of(0)->failed);
     assert_int_equal(status_of(0)->passes, world.service.health.rise);
     end();
@@ -316,7 +333,6 @@ TEST(the_port_is_the_checks_else_the_backends_else_the_services)
     world.backends[0].options.endpoint.port = port ^ 1;
     world.service.options.listen.ports.first = port ^ 1;
     world.service.health.port = port;
-    health_follow(world.health, &world.config);
     assert_passes();
     end();
 }
@@ -346,15 +362,20 @@ TEST(status_survives_a_change_for_backends_that_remain)
     world.backends[0].options.endpoint.addr = addr_of("127.0.0.2");
     world.service.backends.count = 2;
     world.service.health.interval_ms++;
-    health_follow(world.health, &world.config);
-    health_mark(world.health, &world.config);
-    assert_false(world.backends[0].failed);
-    assert_true(world.backends[1].failed);
+    follow();
+    assert_false(verdict_of(0)->failed);
+    assert_true(verdict_of(1)->failed);
+
+    uint64_t failures = status_of(1)->failures;
+
+    world.service.options.listen.ports.last++;
+    follow();
+    assert_true(verdict_of(1)->failed);
+    assert_int_equal(status_of(1)->failures, failures);
 
     world.service.health.type = HEALTH_NONE;
-    health_mark(world.health, &world.config);
-    assert_false(world.backends[1].failed);
-    health_follow(world.health, &world.config);
+    follow();
+    assert_false(verdict_of(1)->failed);
     assert_null(status_of(1));
     end();
 }
@@ -364,7 +385,7 @@ static unsigned count_failed(void)
     unsigned failed = 0;
 
     for (unsigned i = 0; i < MANY; i++)
-        failed += world.backends[i].failed;
+        failed += verdict_of(i)->failed;
     return failed;
 }
 

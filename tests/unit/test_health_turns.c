@@ -6,8 +6,8 @@
 
 #include "weir/base/clock.h"
 
+#include "compiling.h"
 #include "control/health/health.h"
-#include "unit.h"
 
 enum { DESCRIPTORS = 64, IN_FLIGHT = DESCRIPTORS / 2, BACKENDS = 50, PATIENCE_MS = 30000 };
 
@@ -21,9 +21,9 @@ static void on_question(evutil_socket_t server, short what, void *unused)
     recvfrom(server, NULL, 0, 0, &askers[asked++], &(socklen_t){sizeof(*askers)});
 }
 
-static void on_verdicts(void *unused)
+static void on_verdicts(void *unused, const uint32_t *services, size_t count)
 {
-    (void)unused;
+    (void)unused, (void)services, (void)count;
 }
 
 static void assert_asked(struct event_base *events, unsigned expected)
@@ -52,20 +52,26 @@ TEST(checks_take_half_of_the_descriptors_and_the_rest_wait)
 
     struct config_service service = {
         .name = "dns",
+        .pool = INDEX_NONE,
         .backends = {backends, BACKENDS},
         .health = {HEALTH_UDP, 5, 2 * PATIENCE_MS, .port = ntohs(address.sin_port)}};
     struct event_base *events = event_base_new();
     struct event *listening = event_new(events, server, EV_READ | EV_PERSIST, on_question, NULL);
-    struct health *health = health_create(events, on_verdicts, NULL);
+    struct rig rig = {compiler_create((struct host_facts[]){host_facts_offline()}), &config, NULL};
+    struct health *health =
+        health_create(events, compiler_runtime(rig.compiler), NULL, on_verdicts, NULL);
 
     config.services.items = &service;
     config.services.count = 1;
+    config.cluster.node = NO_NODE;
     event_add(listening, NULL);
-    health_follow(health, &config);
+    health_follow(health, &config, rig_compile(&rig, FATE_END));
     assert_asked(events, IN_FLIGHT);
     assert_int_equal(sendto(server, "!", 1, 0, &askers[0], sizeof(*askers)), 1);
     assert_asked(events, IN_FLIGHT + 1);
     health_free(health);
+    rig.config = NULL;
+    rig_free(&rig);
     event_free(listening);
     event_base_free(events);
     close(server);

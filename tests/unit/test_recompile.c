@@ -50,11 +50,11 @@ TEST(a_removed_backend_keeps_its_fate_timeouts_and_site)
     rig_load(&rig, ONLY_WEB("10.0.0.11, 10.0.0.12"));
     rig.config->services.items->backends.count--;
     rig_compile(&rig, FATE_END);
-    assert_int_equal(rig.snapshot->targets[kept].fate, FATE_LIVE);
+    assert_int_equal(rig.snapshot->statuses[kept].fate, FATE_LIVE);
     rig_load(&rig, PORTS);
     rig_load(&rig, PORTS);
-    assert_int_equal(rig.snapshot->targets[commanded].fate, FATE_END);
-    assert_int_equal(rig.snapshot->targets[reloaded].fate, FATE_FINISH);
+    assert_int_equal(rig.snapshot->statuses[commanded].fate, FATE_END);
+    assert_int_equal(rig.snapshot->statuses[reloaded].fate, FATE_FINISH);
     assert_null(rig.snapshot->targets[reloaded].service);
     assert_int_equal(rig.snapshot->targets[reloaded].timeouts->ms[TIMEOUT_UDP], 9000);
     assert_true(snapshot_site(rig.snapshot, ADDR("10.0.0.13"))->dnat_backend);
@@ -71,7 +71,7 @@ TEST(the_flows_of_a_service_that_moved_may_finish)
     rig_compile(&rig, FATE_END);
     assert_int_equal(rig.snapshot->services->id, web);
     assert_int_not_equal(backend_id(&rig, 0, 0), before);
-    assert_int_equal(rig.snapshot->targets[before].fate, FATE_FINISH);
+    assert_int_equal(rig.snapshot->statuses[before].fate, FATE_FINISH);
     rig_free(&rig);
 }
 
@@ -219,11 +219,12 @@ TEST(a_change_to_one_of_many_services_rebuilds_only_its_schedule)
 
     compile_and_print_time(&rig, "2,300 services");
     for (unsigned i = 0; i < SERVICES; i++)
-        schedules[i] = rig.snapshot->services[i].schedule;
-    rig.config->services.items[7].backends.items[3].failed = true;
+        schedules[i] = rig.snapshot->schedules[rig.snapshot->services[i].id];
+    rig_backend(&rig, 7, 3)->drained = true;
     compile_and_print_time(&rig, "one backend changed");
     for (unsigned i = 0; i < SERVICES; i++)
-        assert_int_equal(rig.snapshot->services[i].schedule == schedules[i], i != 7);
+        assert_int_equal(rig.snapshot->schedules[rig.snapshot->services[i].id] == schedules[i],
+                         i != 7);
     assert_int_equal(rig.snapshot->wanted_count, SERVICES * BACKENDS_EACH);
     rig_free(&rig);
 }

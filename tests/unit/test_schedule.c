@@ -12,6 +12,8 @@ enum { BACKENDS = SERVICE_BACKENDS_MAX, CLIENTS = 100000, WORKERS = 2, NOBODY = 
 struct bench {
     struct service service;
     struct backend backends[BACKENDS];
+    struct id_status statuses[BACKENDS];
+    struct schedule *schedule;
     struct account accounts_of[WORKERS][BACKENDS];
     struct accounts accounts;
     struct schedule_request request;
@@ -27,14 +29,13 @@ static struct bench *bench_create(enum scheduler scheduler, uint32_t count, cons
     for (uint32_t i = 0; i < count; i++) {
         struct endpoint endpoint = {addr_add(ADDR("10.0.0.1"), i), 80};
 
-        bench->backends[i] =
-            (struct backend){.id = i,
-                             .options = {.endpoint = endpoint, .weight = weights ? weights[i] : 1},
-                             .eligible = true};
+        bench->backends[i] = (struct backend){.id = i, .options.endpoint = endpoint};
+        bench->statuses[i] =
+            (struct id_status){.weight = weights ? weights[i] : 1, .eligible = true};
     }
     bench->service = (struct service){
         .options.scheduler = scheduler, .backends = bench->backends, .backend_count = count};
-    bench->service.schedule = schedule_build(&bench->service, NULL);
+    bench->schedule = schedule_build(&bench->service, bench->statuses, NULL);
     bench->accounts = (struct accounts){{bench->accounts_of[0], bench->accounts_of[1]}, WORKERS};
     bench->request = (struct schedule_request){
         .accounts = &bench->accounts, .cursor = &bench->cursor, .avoid = NOBODY};
@@ -43,18 +44,18 @@ static struct bench *bench_create(enum scheduler scheduler, uint32_t count, cons
 
 static void bench_free(struct bench *bench)
 {
-    schedule_release(bench->service.schedule);
+    schedule_release(bench->schedule);
     free(bench);
 }
 
 /* True if the schedule was shared. */
 static bool rebuild(struct bench *bench)
 {
-    struct schedule *before = bench->service.schedule;
+    struct schedule *before = bench->schedule;
 
-    bench->service.schedule = schedule_build(&bench->service, before);
+    bench->schedule = schedule_build(&bench->service, bench->statuses, before);
 
-    bool shared = bench->service.schedule == before;
+    bool shared = bench->schedule == before;
 
     schedule_release(before);
     return shared;
@@ -67,6 +68,8 @@ static uint32_t pick(struct bench *bench, uint32_t host, uint16_t port)
     struct schedule_request request = bench->request;
 
     request.client = &client;
+    request.schedule = bench->schedule;
+    request.statuses = bench->statuses;
 
     const struct backend *backend = schedule_pick(&bench->service, &request);
 
@@ -115,12 +118,12 @@ TEST(shares_follow_the_current_weights_after_any_update)
         struct bench *bench = bench_create(scheduler, 4, WEIGHTS(1, 2, 3, 10));
 
         assert_shares(bench, WEIGHTS(1, 2, 3, 10), 0.04);
-        bench->backends[3].eligible = false;
+        bench->statuses[3].eligible = false;
         assert_false(rebuild(bench));
         assert_shares(bench, WEIGHTS(1, 2, 3, 0), 0.04);
         assert_true(rebuild(bench));
-        bench->backends[3].options.weight = 4;
-        bench->backends[3].eligible = true;
+        bench->statuses[3].weight = 4;
+        bench->statuses[3].eligible = true;
         assert_false(rebuild(bench));
         assert_shares(bench, WEIGHTS(1, 2, 3, 4), 0.04);
         bench_free(bench);
@@ -147,7 +150,7 @@ TEST(no_eligible_backend_gives_none)
         struct bench *bench = bench_create(scheduler, 1, NULL);
 
         assert_int_equal(pick(bench, 1, 1), 0);
-        bench->backends[0].eligible = false;
+        bench->statuses[0].eligible = false;
         rebuild(bench);
         assert_int_equal(pick(bench, 1, 1), NOBODY);
         bench_free(bench);
@@ -198,7 +201,7 @@ TEST(maglev_moves_few_other_flows_when_a_backend_goes)
 
         unsigned its_own = bench->picks[1];
 
-        bench->backends[1].eligible = false;
+        bench->statuses[1].eligible = false;
         rebuild(bench);
 
         unsigned others = run_clients(bench) - its_own;
@@ -218,7 +221,7 @@ TEST(maglev_ignores_the_order_of_backends_and_the_scale_of_weights)
     bench->backends[0] = bench->backends[3];
     bench->backends[3] = first;
     for (unsigned i = 0; i < 4; i++)
-        bench->backends[i].options.weight *= 100;
+        bench->statuses[i].weight *= 100;
     assert_false(rebuild(bench));
     assert_int_equal(run_clients(bench), 0);
     bench_free(bench);
@@ -268,7 +271,7 @@ TEST(few_clients_move_at_any_size_whether_backends_differ_by_address_or_by_port)
         assert_few(moved_needlessly(bench, last, last), count, "a removal");
         bench->service.backend_count++;
         assert_few(moved_needlessly(bench, last, last), count, "an addition");
-        bench->backends[0].options.weight = 3;
+        bench->statuses[0].weight = 3;
         assert_few(moved_needlessly(bench, 0, 0), count, "a weight");
         bench_free(bench);
     }
@@ -284,7 +287,7 @@ TEST(few_clients_move_among_backends_of_many_weights)
         struct bench *bench = bench_create(SCHEDULER_MAGLEV, count, weights);
 
         run_clients(bench);
-        bench->backends[2].options.weight++;
+        bench->statuses[2].weight++;
         assert_few(moved_needlessly(bench, 2, 2), count, "a weight");
         bench->service.backend_count--;
         assert_few(moved_needlessly(bench, count - 1, count - 1), count, "a removal");
@@ -307,11 +310,11 @@ TEST(an_outage_spares_the_clients_of_other_backends_and_its_end_brings_all_back)
         share_addresses(unharmed, cases[i].ports, 80);
         run_clients(bench);
         for (uint32_t id = 0; id < cases[i].count; id++)
-            shares[id] = bench->backends[id].eligible = id >= cases[i].failed;
+            shares[id] = bench->statuses[id].eligible = id >= cases[i].failed;
         assert_few(moved_needlessly(bench, 0, cases[i].failed - 1), cases[i].count, "an outage");
         assert_shares(bench, shares, 0.15);
         for (uint32_t id = 0; id < cases[i].failed; id++)
-            bench->backends[id].eligible = true;
+            bench->statuses[id].eligible = true;
         rebuild(bench);
         for (uint32_t client = 0; client < CLIENTS; client++)
             assert_int_equal(pick(bench, client, 1), pick(unharmed, client, 1));
@@ -325,9 +328,9 @@ TEST(idle_backups_and_backends_without_weight_move_nobody)
     struct bench *bench = bench_create(SCHEDULER_SOURCE_HASH, 400, NULL);
 
     for (uint32_t id = 128; id < 400; id++) {
-        bench->backends[id].eligible = false;
+        bench->statuses[id].eligible = false;
         bench->backends[id].options.backup = id % 2;
-        bench->backends[id].options.weight = id % 2;
+        bench->statuses[id].weight = id % 2;
     }
     rebuild(bench);
     run_clients(bench);
@@ -351,7 +354,7 @@ TEST(services_on_the_same_servers_agree_on_the_server_whatever_their_ports)
 
         /* The second time a heavy server is full, so that clients run out of probes. */
         for (uint32_t id = 0; i % 2 && id < ports; id++) {
-            one->backends[id].options.weight = other->backends[id].options.weight = 1000;
+            one->statuses[id].weight = other->statuses[id].weight = 1000;
             one->backends[id].options.max_connections = one->accounts_of[0][id].open = 1;
             other->backends[id].options.max_connections = other->accounts_of[0][id].open = 1;
         }

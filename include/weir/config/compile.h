@@ -1,8 +1,9 @@
-/* From a configuration to a snapshot. */
+/* From a configuration and run-time state to a snapshot. */
 #pragma once
 
 #include "weir/base/error.h"
 #include "weir/config/model.h"
+#include "weir/config/runtime.h"
 #include "weir/policy/account.h"
 #include "weir/policy/snapshot.h"
 
@@ -16,11 +17,12 @@ struct host_facts {
 /* Made-up MACs, Linux's default ephemeral ports and no host: for replay, benchmarks and tests. */
 struct host_facts host_facts_offline(void);
 
-/* Remembers ids from one snapshot to the next. */
+/* Remembers ids from one snapshot to the next, and the run-time state that is kept by them. */
 struct compiler;
 
 struct compiler *compiler_create(const struct host_facts *facts);
 void compiler_free(struct compiler *compiler);
+struct runtime *compiler_runtime(struct compiler *compiler);
 
 /*
  * Compiles the successor of `previous`, which is NULL at first. The flows of what has gone since
@@ -30,6 +32,13 @@ void compiler_free(struct compiler *compiler);
  */
 struct snapshot *compile(struct compiler *compiler, const struct config *config,
                          const struct snapshot *previous, enum fate removed, struct error *error);
+/*
+ * Gives what compile() would, if nothing has changed since `previous` but the run-time state,
+ * weights and drains of the services with these ids. It cannot fail.
+ */
+struct snapshot *compile_update(const struct compiler *compiler, const struct config *config,
+                                const struct snapshot *previous, const uint32_t *services,
+                                size_t count);
 void snapshot_free(struct snapshot *snapshot);
 
 /*
@@ -51,3 +60,10 @@ unsigned config_needs(const struct config *config);
 void compiler_reclaim(struct compiler *compiler, const struct snapshot *current,
                       const struct accounts *accounts, bool (*release)(void *context, uint32_t id),
                       void *context);
+
+/*
+ * Once `current` is published: forgets the verdicts and attacks that its configuration has no use
+ * for, and the drains that it has taken over, so that a later change does not bring them back.
+ */
+void runtime_prune(struct runtime *runtime, const struct config *config,
+                   const struct snapshot *current);

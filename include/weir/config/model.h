@@ -148,11 +148,8 @@ struct config_health {
 struct config_backend {
     struct place place;
     struct backend_options options;
+    uint32_t weight; /* 0 to 65535 */
     bool drain;
-    /* The rest is never in a file. */
-    bool failed;      /* by its health check */
-    bool passed;      /* it has passed a check at some time */
-    bool unreachable; /* for a reason that may be weir's own, such as a link that is down */
 };
 
 struct config_service {
@@ -165,7 +162,6 @@ struct config_service {
     struct prefix_list allow, deny;
     struct config_health health;
     LIST(struct config_backend) backends;
-    bool under_attack; /* what `synproxy: auto` has decided; never in a file */
 };
 
 struct config_nat_rule {

@@ -33,6 +33,17 @@ struct engines *dataplane_engines(const struct dataplane *dataplane);
 bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snapshot,
                        struct error *error);
 
+/* The wait until no worker uses a snapshot that has been replaced. */
+struct grace {
+    uint64_t token;
+    unsigned turns_left;
+};
+
+/* Publishes a result of compile_update(), which needs nothing new, and does not wait. */
+struct grace dataplane_swap(struct dataplane *dataplane, const struct snapshot *snapshot);
+bool dataplane_grace_is_over(struct dataplane *dataplane, struct grace *grace);
+void dataplane_await_grace(struct dataplane *dataplane, struct grace *grace);
+
 /* Runs the function on the worker's thread between two bursts, and waits for it. */
 void dataplane_call(struct dataplane *dataplane, unsigned worker,
                     void (*function)(struct engine *engine, void *argument), void *argument);

@@ -127,6 +127,15 @@ static inline struct addr addr_masked(const struct addr *addr, unsigned length)
 /* The prefix may have host bits set. An IPv6 prefix contains no IPv4 address, not even ::/0. */
 bool prefix_contains(const struct prefix *prefix, const struct addr *addr);
 bool prefix_overlaps(const struct prefix *a, const struct prefix *b);
+
+static inline struct addr prefix_last(const struct prefix *prefix)
+{
+    struct addr mask = addr_mask(prefix->length);
+
+    return (struct addr){.halves = {prefix->addr.halves[0] | ~mask.halves[0],
+                                    prefix->addr.halves[1] | ~mask.halves[1]}};
+}
+
 /* The length as people write it. */
 unsigned prefix_written_length(const struct prefix *prefix);
 

@@ -72,7 +72,6 @@ struct service_options {
 
 struct backend_options {
     struct endpoint endpoint; /* port 0 keeps the port that the client asked for */
-    uint32_t weight;          /* 0 to 65535 */
     uint32_t max_connections; /* 0 is no limit */
     bool backup;
 };

@@ -12,10 +12,14 @@ enum { SERVICE_BACKENDS_MAX = UINT16_MAX };
  * NULL) if it would come out the same. The hashing schedulers depend on neither the order of the
  * backends nor a secret, so restarts and other nodes agree.
  */
-struct schedule *schedule_build(const struct service *service, struct schedule *previous);
+struct schedule *schedule_build(const struct service *service, const struct id_status *statuses,
+                                struct schedule *previous);
+void schedule_share(struct schedule *schedule);
 void schedule_release(struct schedule *schedule);
 
 struct schedule_request {
+    const struct schedule *schedule;
+    const struct id_status *statuses;
     const struct tuple *client;
     const struct accounts *accounts;
     uint64_t *cursor; /* this worker's, for this service; any value is a valid start */

@@ -65,11 +65,7 @@ struct pool {
 struct backend {
     uint32_t id;
     struct backend_options options;
-    bool eligible;      /* the scheduler may choose it */
-    bool keeps_clients; /* persistence may: it is eligible, or lacks only its first check */
 };
-
-struct schedule;
 
 struct service {
     char *name;
@@ -79,10 +75,8 @@ struct service {
     const struct pool *pool;           /* or NULL */
     uint32_t active;                   /* the node of a DNAT service in a cluster, else NO_NODE */
     struct prefix_table *allow, *deny; /* NULL is off */
-    bool proxying;                     /* SYNs get cookies now */
     struct backend *backends;
     uint32_t backend_count;
-    struct schedule *schedule; /* shared between snapshots while its inputs stay the same */
 };
 
 struct nat_rule {
@@ -143,9 +137,17 @@ struct target {
     const struct timeouts *timeouts; /* never NULL */
     bool reset_on_timeout;
     bool translates_source; /* it is a NAT rule, or was one */
-    enum fate fate;
-    uint32_t successor_id; /* of a removed backend: the id that it has had since it came back, or
-                              ID_NONE */
+    uint32_t successor_id;  /* of a removed backend: the id that it has had since it came back, or
+                               ID_NONE */
+};
+
+/* What verdicts, drains, weights and SYN floods change of an id. */
+struct id_status {
+    uint16_t weight;
+    enum fate fate : 8;
+    bool eligible : 1;      /* the scheduler may choose this backend */
+    bool keeps_clients : 1; /* persistence may: it is eligible, or lacks only its first check */
+    bool proxying : 1;      /* this service answers SYNs with cookies */
 };
 
 /* A next hop that is worth resolving before a packet needs it. */
@@ -168,6 +170,7 @@ enum need {
 struct snapshot {
     uint64_t serial;
     /* Each is the serial of the last snapshot that changed what it names. */
+    uint64_t config_serial;  /* anything but statuses and schedules */
     uint64_t routing_serial; /* where packets go, or what a new flow would be given */
     uint64_t flows_serial;   /* any target's fate or timeouts, so flows must be looked over */
 
@@ -209,6 +212,9 @@ struct snapshot {
     uint32_t retired_count;
     struct target *targets; /* by id, for every id that a flow may hold */
     uint32_t target_count;
+    /* An update of some services replaces these two, and shares all else with its predecessor. */
+    struct id_status *statuses;  /* like the targets */
+    struct schedule **schedules; /* by service id */
 
     /* Each gives an index into the array that it is named for. */
     struct prefix_table *route_table;
@@ -256,6 +262,17 @@ const struct service *site_service(const struct site *site, uint32_t protocol, u
 unsigned snapshot_port_named(const struct snapshot *snapshot, const char *name);
 /* The port's subnet that contains the address. */
 const struct prefix *port_subnet(const struct port *port, const struct addr *addr);
+
+static inline uint32_t service_id_limit(const struct snapshot *snapshot)
+{
+    return snapshot->target_count < SERVICE_IDS_MAX ? snapshot->target_count : SERVICE_IDS_MAX;
+}
+
+static inline bool service_is_proxying(const struct snapshot *snapshot,
+                                       const struct service *service)
+{
+    return snapshot->statuses[service->id].proxying;
+}
 
 /* True for a port's or a service's address. The site may be NULL. */
 static inline bool site_is_ours(const struct site *site)

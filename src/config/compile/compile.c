@@ -148,7 +148,8 @@ struct snapshot *compile(struct compiler *compiler, const struct config *config,
         .error = error,
     };
 
-    c.snapshot->serial = c.previous->serial + 1;
+    *compiled = (struct compiled){.origin = compiled, .references = 1};
+    c.snapshot->serial = c.snapshot->config_serial = c.previous->serial + 1;
     c.snapshot->needs = config_needs(config);
     c.snapshot->options = config->options;
     c.snapshot->timeouts = resolve_timeouts(&config->timeouts, config, DEFAULTS_OF_GATEWAYS);
@@ -206,19 +207,16 @@ static void free_services(struct snapshot *snapshot)
         free(service->backends);
         prefix_table_release(service->allow);
         prefix_table_release(service->deny);
-        schedule_release(service->schedule);
     }
     free(snapshot->services);
     free(snapshot->sites);
     prefix_table_release(snapshot->site_table);
 }
 
-void snapshot_free(struct snapshot *snapshot)
+static void free_origin(struct compiled *compiled)
 {
-    struct compiled *compiled = (struct compiled *)snapshot;
+    struct snapshot *snapshot = &compiled->snapshot;
 
-    if (!snapshot)
-        return;
     free_links(snapshot);
     free_nat(snapshot);
     free_services(snapshot);
@@ -231,4 +229,21 @@ void snapshot_free(struct snapshot *snapshot)
     free(compiled->forwards);
     free(compiled->tombstones);
     free(compiled);
+}
+
+void snapshot_free(struct snapshot *snapshot)
+{
+    if (!snapshot)
+        return;
+
+    struct compiled *origin = compiled_of(snapshot)->origin;
+
+    for (uint32_t id = 0; id < service_id_limit(snapshot); id++)
+        schedule_release(snapshot->schedules[id]);
+    free(snapshot->schedules);
+    free(snapshot->statuses);
+    if (snapshot != &origin->snapshot)
+        free(snapshot);
+    if (!--origin->references)
+        free_origin(origin);
 }

@@ -22,19 +22,11 @@ static void join(struct port_groups *groups, const struct addr *addr)
     groups->items[at] = group;
 }
 
-static struct addr last_of(const struct prefix *prefix)
-{
-    struct addr mask = addr_mask(prefix->length);
-
-    return (struct addr){.halves = {prefix->addr.halves[0] | ~mask.halves[0],
-                                    prefix->addr.halves[1] | ~mask.halves[1]}};
-}
-
 /* Joins for the addresses from `first` to `last` that lie in the subnet, if they can all fit. */
 static void join_within(struct port_groups *groups, const struct prefix *subnet, struct addr first,
                         struct addr last)
 {
-    struct addr low = addr_masked(&subnet->addr, subnet->length), high = last_of(subnet);
+    struct addr low = addr_masked(&subnet->addr, subnet->length), high = prefix_last(subnet);
 
     if (addr_compare(&first, &low) < 0)
         first = low;
@@ -68,7 +60,7 @@ static void join_subnet(struct port_groups *groups, const struct compilation *c,
         const struct prefix *outside = &c->snapshot->static_rules[i].outside;
 
         if (addr_family(&outside->addr) == IPV6)
-            join_within(groups, subnet, outside->addr, last_of(outside));
+            join_within(groups, subnet, outside->addr, prefix_last(outside));
     }
 }
 
@@ -125,7 +117,7 @@ static bool uses_ipv6(const struct compilation *c)
 
     for (uint32_t i = 0; i < c->snapshot->route_count; i++)
         routed |= addr_family(&c->snapshot->routes[i].to.addr) == IPV6;
-    return routed || config_needs(c->config) & NEED_IPV6;
+    return routed || c->snapshot->needs & NEED_IPV6;
 }
 
 void compile_groups(struct compilation *c)

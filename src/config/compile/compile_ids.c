@@ -30,6 +30,11 @@ void compiler_free(struct compiler *compiler)
     free(compiler);
 }
 
+struct runtime *compiler_runtime(struct compiler *compiler)
+{
+    return &compiler->runtime;
+}
+
 bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32_t *id)
 {
     struct compiler *compiler = c->compiler;
@@ -42,6 +47,10 @@ bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32
                     id_ranges[range].end - id_ranges[range].first, id_ranges[range].what);
     *id = *lowest;
     compiler->ids[*id] = (struct id_record){.taken = true, .parent = parent};
+    if (range == IDS_OF_SERVICES)
+        compiler->runtime.services[*id] = (struct service_runtime){0};
+    else
+        compiler->runtime.backends[*id] = (struct backend_runtime){0};
     if (parent != ID_NONE)
         compiler->ids[parent].children++;
     if (*id >= compiler->id_limit)
@@ -49,18 +58,15 @@ bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32
     return true;
 }
 
-static void target_service(struct target *targets, const struct service *service,
-                           const struct config_service *source)
+static void target_service(struct target *targets, const struct service *service)
 {
     struct target target = {.service = service,
                             .timeouts = &service->timeouts,
                             .reset_on_timeout = service->options.reset_on_timeout};
-    bool has_healthy = service_has_healthy_backend(source);
 
     targets[service->id] = target;
     for (uint32_t i = 0; i < service->backend_count; i++) {
         target.backend = &service->backends[i];
-        target.fate = backend_fate(source, &source->backends.items[i], has_healthy);
         targets[target.backend->id] = target;
     }
 }
@@ -74,7 +80,7 @@ static void target_present(struct compilation *c)
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         targets[snapshot->pools[i].id].timeouts = &snapshot->timeouts;
     for (uint32_t i = 0; i < snapshot->service_count; i++)
-        target_service(targets, &snapshot->services[i], &c->config->services.items[i]);
+        target_service(targets, &snapshot->services[i]);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
         const struct nat_rule *rule = &snapshot->nat_rules[i];
 
@@ -100,23 +106,15 @@ static const struct tombstone *tombstone_of(const struct snapshot *snapshot, uin
                    compare_tombstone);
 }
 
-static bool is_watched_tcp(const struct target *target)
-{
-    return target->fate == FATE_WATCH && target->service->options.protocol == IPPROTO_TCP;
-}
-
 /* For something that the previous snapshot was the last to have. */
-static enum fate fate_on_leaving(const struct compilation *c, const struct target *before)
+static enum fate fate_on_leaving(const struct compilation *c, uint32_t id)
 {
+    const struct target *before = &c->previous->targets[id];
     const struct service *service =
         before->backend ? c->snapshot->targets[before->service->id].service : NULL;
-
-    if (before->fate == FATE_END)
-        return FATE_END;
-
     enum fate fate = service && service_moved(before->service, service) ? FATE_FINISH : c->removed;
 
-    return fate == FATE_FINISH && is_watched_tcp(before) ? FATE_WATCH : fate;
+    return fate == FATE_FINISH && is_watched_tcp(c->previous, id) ? FATE_WATCH : fate;
 }
 
 static struct key service_key(const struct target *target)
@@ -136,9 +134,10 @@ static struct key backend_key(const struct target *target)
 
 static void target_removed(struct compilation *c, uint32_t id, struct tombstone *tombstone)
 {
-    const struct target never_published = {.timeouts = &c->snapshot->timeouts, .fate = FATE_END};
-    const struct target *before =
-        id < c->previous->target_count ? &c->previous->targets[id] : &never_published;
+    const struct target never_published = {.timeouts = &c->snapshot->timeouts};
+    bool published = id < c->previous->target_count;
+    const struct target *before = published ? &c->previous->targets[id] : &never_published;
+    enum fate fate = published ? c->previous->statuses[id].fate : FATE_END;
     const struct tombstone *earlier = tombstone_of(c->previous, id);
     const struct service *service = c->snapshot->targets[c->compiler->ids[id].parent].service;
 
@@ -155,8 +154,8 @@ static void target_removed(struct compilation *c, uint32_t id, struct tombstone 
         .timeouts = &tombstone->timeouts,
         .reset_on_timeout = before->reset_on_timeout,
         .translates_source = before->translates_source,
-        .fate = earlier ? before->fate : fate_on_leaving(c, before),
     };
+    c->snapshot->statuses[id].fate = earlier || fate == FATE_END ? fate : fate_on_leaving(c, id);
 }
 
 static void target_absent(struct compilation *c)
@@ -171,11 +170,10 @@ static void target_absent(struct compilation *c)
     for (uint32_t id = 0; id < snapshot->target_count; id++) {
         if (snapshot->targets[id].timeouts)
             continue;
+        snapshot->targets[id].timeouts = &snapshot->timeouts;
+        snapshot->statuses[id].fate = FATE_END;
         if (c->compiler->ids[id].taken)
             target_removed(c, id, &compiled->tombstones[compiled->tombstone_count++]);
-        else
-            snapshot->targets[id] =
-                (struct target){.timeouts = &snapshot->timeouts, .fate = FATE_END};
     }
 }
 
@@ -199,13 +197,10 @@ static struct key_map map_namesakes(const struct compilation *c)
 
 static bool is_ending(const struct compilation *c, uint32_t id)
 {
-    return id != INDEX_NONE && c->snapshot->targets[id].fate == FATE_END;
+    return id != INDEX_NONE && c->snapshot->statuses[id].fate == FATE_END;
 }
 
-/*
- * A backend that comes back, or whose service has moved, has a new id while its old flows run on.
- * To the operator they are that backend's, so they end when its own do.
- */
+/* A backend that came back, or whose service moved, has a new id while its old flows run on. */
 static void tie_tombstones(struct compilation *c)
 {
     struct key_map ids = map_namesakes(c);
@@ -216,13 +211,9 @@ static void tie_tombstones(struct compilation *c)
         uint32_t namesake = key_map_find(&ids, tombstone->backend);
 
         if (is_ending(c, namesake) || is_ending(c, key_map_find(&ids, tombstone->service)))
-            targets[tombstone->id].fate = FATE_END;
-        if (namesake == INDEX_NONE || !targets[namesake].backend)
-            continue;
-        targets[tombstone->id].successor_id = namesake;
-        if (targets[tombstone->id].fate != FATE_END)
-            targets[tombstone->id].fate =
-                is_watched_tcp(&targets[namesake]) ? FATE_WATCH : FATE_FINISH;
+            c->snapshot->statuses[tombstone->id].fate = FATE_END;
+        if (namesake != INDEX_NONE && targets[namesake].backend)
+            targets[tombstone->id].successor_id = namesake;
     }
     key_map_free(&ids);
 }
@@ -232,11 +223,12 @@ static bool flows_are_affected(const struct compilation *c)
 {
     for (uint32_t id = 0; id < c->previous->target_count; id++) {
         const struct target *before = &c->previous->targets[id], *now = &c->snapshot->targets[id];
+        enum fate fate = c->previous->statuses[id].fate;
         bool unnamed = id != ID_NONE && !before->service && !before->rule;
 
-        if (unnamed && (before->fate == FATE_END || !tombstone_of(c->snapshot, id)))
+        if (unnamed && (fate == FATE_END || !tombstone_of(c->snapshot, id)))
             continue;
-        if (before->fate != now->fate ||
+        if (fate != c->snapshot->statuses[id].fate ||
             memcmp(before->timeouts, now->timeouts, sizeof(struct timeouts)) != 0)
             return true;
     }
@@ -249,10 +241,15 @@ void compile_targets(struct compilation *c)
 
     snapshot->target_count = c->compiler->id_limit;
     snapshot->targets = xcalloc(snapshot->target_count, sizeof(struct target));
+    snapshot->statuses = xcalloc(snapshot->target_count, sizeof(struct id_status));
     target_present(c);
+    share_schedules(snapshot, c->previous);
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        compile_status(snapshot, c->config, &c->compiler->runtime, &snapshot->services[i]);
     target_absent(c);
     if (c->compiled->tombstone_count)
         tie_tombstones(c);
+    compile_status_finish(c->compiled);
     snapshot->flows_serial = !c->previous->serial || flows_are_affected(c)
                                  ? snapshot->serial
                                  : c->previous->flows_serial;
@@ -265,7 +262,7 @@ static bool snapshot_uses(const struct snapshot *snapshot, uint32_t id)
         return false;
     if (snapshot->targets[id].service || snapshot->targets[id].rule)
         return true;
-    return snapshot->targets[id].fate == FATE_LIVE && !tombstone_of(snapshot, id);
+    return snapshot->statuses[id].fate == FATE_LIVE && !tombstone_of(snapshot, id);
 }
 
 /*

@@ -20,6 +20,9 @@ struct static_rules;
 /* Every snapshot is the first member of one of these. */
 struct compiled {
     struct snapshot snapshot;
+    /* The one that compile() made. It owns all but the statuses and schedules of its updates. */
+    struct compiled *origin;
+    unsigned references; /* of an origin, itself included */
     struct static_rules *statics;
     struct listener *listeners;    /* of all sites */
     struct port_forward *forwards; /* likewise */
@@ -58,6 +61,7 @@ struct compiler {
     const struct retired_address *retired; /* or NULL, for those of the previous snapshot */
     size_t retired_count;
     struct id_record ids[IDS_MAX];
+    struct runtime runtime;
 };
 
 /* Fails when the range is used up. */
@@ -80,6 +84,14 @@ void compile_announced(struct compilation *c);
 void compile_groups(struct compilation *c);
 void compile_routing_serial(struct compilation *c);
 
+/* compile_status.c, for compile() and compile_update() alike. */
+void share_schedules(struct snapshot *snapshot, const struct snapshot *previous);
+void compile_status(struct snapshot *snapshot, const struct config *config,
+                    const struct runtime *runtime, const struct service *service);
+/* What follows from the statuses of all services. */
+void compile_status_finish(struct compiled *compiled);
+bool is_watched_tcp(const struct snapshot *snapshot, uint32_t id);
+
 void static_rules_release(struct static_rules *statics);
 
 enum timeout_defaults { DEFAULTS_OF_SERVICES, DEFAULTS_OF_GATEWAYS };
@@ -88,11 +100,6 @@ struct timeouts resolve_timeouts(const struct timeouts *own, const struct config
                                  enum timeout_defaults defaults);
 
 size_t count_backends(const struct snapshot *snapshot);
-/* True if new flows go to a backend that has passed its check, or needs none. */
-bool service_has_healthy_backend(const struct config_service *service);
-/* What its verdict means for a backend's flows. */
-enum fate backend_fate(const struct config_service *service, const struct config_backend *backend,
-                       bool has_healthy);
 /* True if the flows of the one are no longer such as the other would make. */
 bool service_moved(const struct service *before, const struct service *now);
 

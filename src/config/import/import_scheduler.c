@@ -12,13 +12,13 @@ static void level_weights(struct import *import, const struct statement *virtual
     bool differ = false;
 
     for (size_t i = 0; i < service->backends.count; i++) {
-        struct backend_options *options = &service->backends.items[i].options;
+        struct config_backend *backend = &service->backends.items[i];
 
-        if (!options->weight || options->backup)
+        if (!backend->weight || backend->options.backup)
             continue;
-        first = first ? first : options->weight;
-        differ |= options->weight != first;
-        options->weight = first;
+        first = first ? first : backend->weight;
+        differ |= backend->weight != first;
+        backend->weight = first;
     }
     if (differ)
         note(import, scheduler->line,
@@ -30,17 +30,17 @@ static void level_weights(struct import *import, const struct statement *virtual
 static void rank_for_failover(struct import *import, const struct statement *virtual,
                               struct statement *scheduler, struct config_service *service)
 {
-    struct backend_options *heaviest = NULL;
+    struct config_backend *heaviest = NULL;
 
     for (size_t i = 0; i < service->backends.count; i++) {
-        struct backend_options *options = &service->backends.items[i].options;
+        struct config_backend *backend = &service->backends.items[i];
 
-        if (!options->backup && (!heaviest || options->weight >= heaviest->weight))
-            heaviest = options;
-        options->backup = true;
+        if (!backend->options.backup && (!heaviest || backend->weight >= heaviest->weight))
+            heaviest = backend;
+        backend->options.backup = true;
     }
     if (heaviest)
-        heaviest->backup = false;
+        heaviest->options.backup = false;
     note(import, scheduler->line,
          "%s makes backups of all but the heaviest server; when that fails, they share its clients",
          statement_text(scheduler).text);

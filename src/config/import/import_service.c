@@ -149,7 +149,7 @@ static void convert_weight(struct import *import, struct statement *weight,
         import_carry(import, weight, &backend_type, backend, "weight");
         return;
     }
-    backend->options.weight = UINT16_MAX;
+    backend->weight = UINT16_MAX;
     note(import, weight->line, "%s is lowered to %d, which is the most",
          statement_text(weight).text, UINT16_MAX);
 }

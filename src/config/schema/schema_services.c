@@ -10,7 +10,7 @@ enum { HOUR_MS = 3600000, HEALTH_TIMEOUT_MS = 1000, RATE_MAX = 1000000 };
 #define BACKEND(...) FIELD(config_backend, __VA_ARGS__)
 static const struct field backend_fields[] = {
     BACKEND("address", options.endpoint, &endpoint_type, .required = true),
-    BACKEND("weight", options.weight, NUMBER(0, UINT16_MAX), .fallback = "1"),
+    BACKEND("weight", weight, NUMBER(0, UINT16_MAX), .fallback = "1"),
     BACKEND("backup", options.backup, &flag_type),
     BACKEND("max-connections", options.max_connections, NUMBER(0, UINT32_MAX)),
     BACKEND("drain", drain, &flag_type),

@@ -5,6 +5,7 @@
 #include "weir/config/edit.h"
 
 #include "config/schema/schema.h"
+#include "scalars.h"
 
 /* Lists up to this long are shown whole, and no more changes than this are shown of longer ones. */
 enum { SHOWN_MAX = 8 };
@@ -183,6 +184,23 @@ struct lines config_diff(const struct config *before, const struct config *after
     struct lines changes = {0};
 
     diff_record(&config_type, (struct comparison){&changes, "", {before, before}, {after, after}});
+    return changes;
+}
+
+struct lines config_diff_backend(const struct config_service *service,
+                                 const struct config_backend *before,
+                                 const struct config_backend *after)
+{
+    struct lines changes = {0};
+    char *name = value_line(&name_type, (struct operand){.value = &service->name});
+    char *address =
+        value_line(&endpoint_type, (struct operand){.value = &before->options.endpoint});
+    char *path = xasprintf("service %s: backend %s: ", name, address);
+
+    diff_record(&backend_type, (struct comparison){&changes, path, {NULL, before}, {NULL, after}});
+    free(path);
+    free(address);
+    free(name);
     return changes;
 }
 

@@ -14,11 +14,6 @@ struct position {
     size_t service, backend;
 };
 
-static struct config_backend *backend_at(const struct config *config, struct position at)
-{
-    return &config->services.items[at.service].backends.items[at.backend];
-}
-
 static bool check_address(struct call *call)
 {
     const char *address = call_text(call, "address");
@@ -114,25 +109,22 @@ void handle_backend_remove(struct running *running, struct call *call)
     commit_if(removed, &error, running, call, draft);
 }
 
+static void set_backend(struct running *running, struct call *call, struct position at, bool drain)
+{
+    uint32_t weight = running->config->services.items[at.service].backends.items[at.backend].weight;
+    struct report report = {0};
+
+    set_backend_and_report(running, at.service, at.backend, call_number(call, "weight", weight),
+                           drain, &report);
+    answer_with_report(call, true, "changes", &report);
+}
+
 void handle_backend_weight(struct running *running, struct call *call)
 {
     struct position at;
 
-    if (!find_backend(running, call, &at))
-        return;
-
-    struct config *draft = running_draft(running);
-
-    backend_at(draft, at)->options.weight = call_number(call, "weight", 0);
-    answer_with_commit(running, call, draft);
-}
-
-static void set_drain(struct running *running, struct call *call, struct position at, bool drain)
-{
-    struct config *draft = running_draft(running);
-
-    backend_at(draft, at)->drain = drain;
-    answer_with_commit(running, call, draft);
+    if (find_backend(running, call, &at))
+        set_backend(running, call, at, running_is_draining(running, at.service, at.backend));
 }
 
 void handle_backend_enable(struct running *running, struct call *call)
@@ -140,7 +132,7 @@ void handle_backend_enable(struct running *running, struct call *call)
     struct position at;
 
     if (find_backend(running, call, &at))
-        set_drain(running, call, at, false);
+        set_backend(running, call, at, false);
 }
 
 struct drain_wait {
@@ -159,11 +151,11 @@ static bool start_drain(struct running *running, struct call *call, struct posit
         return call_reject(call, "`wait`: %s", error.text);
     if (timeout)
         wait.deadline_ms = clock_ms() + ms;
-    set_drain(running, call, at, true);
+    set_backend(running, call, at, true);
     call->state = xmemdup(&wait, 1, sizeof(wait));
     call->partial = call->result;
     call->result = NULL;
-    return !call->error;
+    return true;
 }
 
 void handle_backend_drain(struct running *running, struct call *call)
@@ -179,7 +171,7 @@ void handle_backend_drain(struct running *running, struct call *call)
     bool waits = call_flag(call, "wait") || call_text(call, "wait");
 
     running_check_drain(running, at.service, at.backend);
-    if (!backend_at(running->config, at)->drain) {
+    if (!running_is_draining(running, at.service, at.backend)) {
         call_refuse(call, "the backend was enabled again before it had drained");
     } else if (!open || !waits) {
         json_object_set_new(call->partial, "open", json_count(open));

@@ -1,3 +1,5 @@
+#include "weir/cluster/cluster.h"
+
 #include "weir/engine/replication.h"
 
 #include "control/util/json.h"

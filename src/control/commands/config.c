@@ -5,8 +5,8 @@
 
 #include "weir/base/log.h"
 
+#include "control/persist/config_save.h"
 #include "control/persist/state_file.h"
-#include "control/state/config_save.h"
 #include "handlers.h"
 
 static const struct {
@@ -27,26 +27,30 @@ void handle_reload(struct running *running, struct call *call)
 
 void handle_config_show(struct running *running, struct call *call)
 {
-    char *text = config_dump(running->config);
+    struct config *config = running_export(running);
+    char *text = config_dump(config);
 
     call->result = json_pack("{so so}", "text", json_text(text), "state_file",
                              json_text(state_file_path(running->state_file)));
+    config_free(config);
     free(text);
 }
 
 void handle_config_diff(struct running *running, struct call *call)
 {
     struct report report = {0};
-    struct config *file = read_file(running, &report);
+    struct config *file = read_file(running, &report), *config = running_export(running);
 
     if (file)
-        report.changes = config_diff(file, running->config);
+        report.changes = config_diff(file, config);
     answer_with_report(call, file, "differences", &report);
+    config_free(config);
     config_free(file);
 }
 
 /* What is missing or not a regular file holds no edit, and is for save_file() to judge. */
-static bool check_unedited(const struct running *running, struct error *error)
+static bool check_unedited(const struct running *running, const struct config *config,
+                           struct error *error)
 {
     struct stat status;
     struct report report = {0};
@@ -55,8 +59,7 @@ static bool check_unedited(const struct running *running, struct error *error)
         return true;
 
     struct config *file = read_file(running, &report);
-    bool unedited =
-        file && (config_equal(file, running->on_disk) || config_equal(file, running->config));
+    bool unedited = file && (config_equal(file, running->on_disk) || config_equal(file, config));
 
     if (!unedited)
         fail(error,
@@ -73,18 +76,24 @@ void handle_config_save(struct running *running, struct call *call)
 {
     struct saved saved = {0};
     struct error error;
-    char *text = config_dump_for_saving(running->config, &error);
+    struct config *config = running_export(running);
+    char *text = config_dump_for_saving(config, &error);
 
-    if (text && (call_flag(call, "force") || check_unedited(running, &error)) &&
+    if (text && (call_flag(call, "force") || check_unedited(running, config, &error)) &&
         save_file(running->path, text, &saved, &error)) {
         config_free(running->on_disk);
-        running->on_disk = running_draft(running);
+        running->on_disk = config_copy(config);
+        /* The drains are the file's from now on. */
+        config_free(running->config);
+        running->config = config;
+        runtime_prune(running->runtime, config, running->snapshot);
         state_file_checkpoint(running);
         log_info("saved the running configuration to %s", saved.path);
         call->result =
             json_pack("{so so}", "path", json_text(saved.path), "backup", json_text(saved.backup));
     } else {
         call_refuse(call, "%s", error.text);
+        config_free(config);
     }
     free(saved.path);
     free(saved.backup);

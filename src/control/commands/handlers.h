@@ -4,8 +4,7 @@
 #include "weir/engine/inspect.h"
 
 #include "control/rpc/call.h"
-#include "control/state/reload.h"
-#include "control/state/running.h"
+#include "reload.h"
 
 typedef void handler(struct running *running, struct call *call);
 

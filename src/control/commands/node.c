@@ -1,4 +1,6 @@
 /* What this node announces, and taking it out of service. */
+#include "weir/cluster/cluster.h"
+
 #include "control/ha/announce_plan.h"
 #include "control/ha/route_announce.h"
 #include "control/persist/state_file.h"
@@ -56,7 +58,7 @@ static void set_drain(struct running *running, struct call *call, bool drained)
 
     if (announcer_hold(running->announcer, HOLD_DRAINED, drained))
         json_array_append_new(changes, json_text(drained ? "node: drained" : "node: enabled"));
-    running->node_drained = drained;
+    running->runtime->node_drained = drained;
     state_file_checkpoint(running);
     if (drained && running->cluster && !cluster_backup_lag(running->cluster, &(uint32_t){0}))
         json_array_append_new(warnings, json_text("warning: this node's backup is not up, so its "

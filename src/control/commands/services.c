@@ -4,6 +4,7 @@
 #include "weir/config/words.h"
 #include "weir/engine/inspect.h"
 
+#include "control/health/health.h"
 #include "handlers.h"
 
 /* An answer ends with the service that brings it to this many services and backends. */
@@ -25,12 +26,11 @@ static void add_usage(json_t *object, const struct account *account, const struc
     json_object_update_new(object, JSON_OF(members));
 }
 
-static const char *verdict_of(const struct config_service *service,
-                              const struct config_backend *backend)
+static const char *verdict_of(const struct config_service *service, const struct verdict *verdict)
 {
     if (service->health.type == HEALTH_NONE)
         return "unchecked";
-    return backend->failed ? "down" : "up";
+    return verdict->failed ? "down" : "up";
 }
 
 static json_t *check_json(const struct health_status *status)
@@ -51,20 +51,21 @@ static json_t *check_json(const struct health_status *status)
 static json_t *backend_json(const struct running *running, size_t service, size_t index)
 {
     const struct config_service *owner = &running->config->services.items[service];
-    const struct config_backend *settings = &owner->backends.items[index];
     const struct backend *backend = &running->snapshot->services[service].backends[index];
+    const struct id_status *status = &running->snapshot->statuses[backend->id];
+    const struct verdict *verdict = &running->runtime->backends[backend->id].verdict;
     struct account account = registry_account(running->registry, running->engines, backend->id);
     struct traffic traffic = {0};
     const struct member members[] = {
         {"address", json_text(backend_text(&backend->options.endpoint).text)},
-        {"health", json_text(verdict_of(owner, settings))},
-        {"reachable", json_boolean(!settings->unreachable)},
-        {"check", check_json(health_of(running->health, owner->name, &backend->options.endpoint))},
-        {"weight", json_count(backend->options.weight)},
-        {"drain", json_boolean(settings->drain)},
+        {"health", json_text(verdict_of(owner, verdict))},
+        {"reachable", json_boolean(!verdict->unreachable)},
+        {"check", check_json(health_of(running->health, backend->id))},
+        {"weight", json_count(status->weight)},
+        {"drain", json_boolean(running_is_draining(running, service, index))},
         {"backup", json_boolean(backend->options.backup)},
         {"max_connections", json_count(backend->options.max_connections)},
-        {"eligible", json_boolean(backend->eligible)},
+        {"eligible", json_boolean(status->eligible)},
     };
     json_t *object = JSON_OF(members);
 
@@ -102,7 +103,7 @@ static json_t *service_json(const struct running *running, size_t index)
     json_t *backends = json_array();
     const struct member synproxy[] = {
         {"mode", setting_json(running, index, "synproxy")},
-        {"active", json_boolean(service->proxying)},
+        {"active", json_boolean(service_is_proxying(running->snapshot, service))},
         {"switches", json_count(running->registry->services[service->id].proxy_switches)},
     };
     const struct member members[] = {
@@ -138,6 +139,7 @@ void handle_services(struct running *running, struct call *call)
 
     /* So that a verdict and the counts behind it agree, and it is in force once it is shown. */
     health_flush(running->health);
+    running_await_updates(running);
     for (size_t rows = 0; next < end && rows < ANSWER_ROWS; next++) {
         json_array_append_new(services, service_json(running, next));
         rows += 1 + running->snapshot->services[next].backend_count;

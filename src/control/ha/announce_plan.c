@@ -1,13 +1,13 @@
 #include "announce_plan.h"
 
-#include "weir/base/alloc.h"
+#include "control/health/health.h"
+#include "control/health/paths.h"
 
 struct planner {
-    const struct running *running;
     const struct config *config;
     const struct snapshot *snapshot;
-    bool needs_proof;
-    struct plan plan;
+    struct plan *plan;
+    struct announcements all;
 };
 
 /* In place of a node: active at one that this node stands by for. */
@@ -17,12 +17,11 @@ struct planner {
 static void add(struct planner *planner, struct prefix prefix, uint32_t node, uint32_t penalty)
 {
     const struct snapshot *snapshot = planner->snapshot;
-    struct announcements *all = &planner->plan.announcements;
     bool active = node == NO_NODE || node == snapshot->node;
 
     if (!active && node != SOME_PEER && snapshot->backups[node] != snapshot->node)
         return;
-    *APPEND(*all) =
+    *APPEND(planner->all) =
         (struct announcement){prefix, (active ? METRIC_ACTIVE : METRIC_STANDBY) + penalty};
 }
 
@@ -73,46 +72,39 @@ static void add_retired(struct planner *planner)
 enum fitness { UNFIT, UNPROVEN, LAST_RESORT, FIT };
 
 /* A failed backend that still answers may be serving its open flows. */
-static bool serves_on(const struct planner *planner, uint32_t id,
+static bool serves_on(const struct running *running, uint32_t id,
                       const struct health_status *status)
 {
-    const struct running *running = planner->running;
-
-    return status && status->answers && planner->snapshot->targets[id].fate == FATE_WATCH &&
+    return status && status->answers && running->snapshot->statuses[id].fate == FATE_WATCH &&
            registry_account(running->registry, running->engines, id).open;
 }
 
 /* A drained backend counts, since its flows still need the address. */
-static enum fitness backend_fitness(const struct planner *planner,
-                                    const struct config_service *service,
-                                    const struct config_backend *backend, uint32_t id)
+static enum fitness backend_fitness(const struct running *running, const struct service *service,
+                                    const struct backend *backend, bool needs_proof)
 {
-    const struct endpoint *endpoint = &backend->options.endpoint;
-    const struct health_status *status =
-        health_of(planner->running->health, service->name, endpoint);
+    const struct health_status *status = health_of(running->health, backend->id);
+    const struct verdict *verdict = &running->runtime->backends[backend->id].verdict;
 
-    if (backend->failed && !service->options.fail_open)
-        return serves_on(planner, id, status) ? LAST_RESORT : UNFIT;
-    if (planner->needs_proof && status && !status->passes && !service->options.fail_open)
+    if (verdict->failed && !service->options.fail_open)
+        return serves_on(running, backend->id, status) ? LAST_RESORT : UNFIT;
+    if (needs_proof && status && !status->passes && !service->options.fail_open)
         return UNPROVEN;
-    if (paths_to(planner->running->paths, &endpoint->addr) == PATH_DOWN)
+    if (paths_to(running->paths, &backend->options.endpoint.addr) == PATH_DOWN)
         return UNFIT;
-    return backend->unreachable ? LAST_RESORT : FIT;
+    return verdict->unreachable ? LAST_RESORT : FIT;
 }
 
-static enum fitness service_fitness(const struct planner *planner, const struct service *service)
+bool plan_assess(struct plan *plan, const struct running *running, uint32_t id)
 {
-    const struct config_service *settings =
-        &planner->config->services.items[service - planner->snapshot->services];
-    enum fitness best = UNFIT;
+    const struct service *service = running->snapshot->targets[id].service;
+    enum fitness best = UNFIT, before = plan->fitness[id];
 
-    for (uint32_t i = 0; i < service->backend_count && best != FIT; i++) {
-        const struct config_backend *backend = &settings->backends.items[i];
-        enum fitness fitness = backend_fitness(planner, settings, backend, service->backends[i].id);
-
-        best = fitness > best ? fitness : best;
-    }
-    return best;
+    for (uint32_t i = 0; i < service->backend_count && best != FIT; i++)
+        best = RTE_MAX(
+            best, backend_fitness(running, service, &service->backends[i], plan->awaits_checks));
+    plan->fitness[id] = best;
+    return best != before;
 }
 
 /* Services that share an address share its route, which goes where one of them is active. */
@@ -123,24 +115,24 @@ static void add_site(struct planner *planner, const struct site *site)
 
     for (uint32_t i = 0; i < site->listener_count; i++) {
         const struct service *service = site->listeners[i].service;
-        enum fitness fitness = service_fitness(planner, service);
+        enum fitness fitness = planner->plan->fitness[service->id];
 
         best = fitness > best ? fitness : best;
         node = service->active == NO_NODE ? node : service->active;
     }
     if (best >= LAST_RESORT)
         add(planner, (struct prefix){site->addr, 128}, node, best == FIT ? 0 : METRIC_LAST_RESORT);
-    planner->plan.depends_on_flows |= site->listener_count && best != FIT;
-    planner->plan.awaits_checks |= best == UNPROVEN;
+    planner->plan->depends_on_flows |= site->listener_count && best != FIT;
+    planner->plan->awaits_checks |= best == UNPROVEN;
 }
 
-struct plan plan_announcements(const struct running *running, bool needs_proof)
+struct announcements plan_announcements(struct plan *plan, const struct running *running)
 {
     const struct config *config = running->config;
     const struct snapshot *snapshot = running->snapshot;
-    struct planner planner = {
-        .running = running, .config = config, .snapshot = snapshot, .needs_proof = needs_proof};
+    struct planner planner = {.config = config, .snapshot = snapshot, .plan = plan};
 
+    plan->awaits_checks = plan->depends_on_flows = false;
     for (uint32_t i = 0; i < snapshot->site_count; i++)
         add_site(&planner, &snapshot->sites[i]);
     for (size_t i = 0; i < config->pools.count; i++)
@@ -151,6 +143,6 @@ struct plan plan_announcements(const struct running *running, bool needs_proof)
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
         add(&planner, snapshot->static_rules[i].outside, NO_NODE, 0);
     add_retired(&planner);
-    announcements_settle(&planner.plan.announcements);
-    return planner.plan;
+    announcements_settle(&planner.all);
+    return planner.all;
 }

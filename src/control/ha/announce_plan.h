@@ -9,10 +9,17 @@
 enum { METRIC_ACTIVE = 100, METRIC_STANDBY = 200, METRIC_LAST_RESORT = 200 };
 
 struct plan {
-    struct announcements announcements; /* settled; the caller frees the items */
-    bool awaits_checks;                 /* some address lacks only a first passed check */
-    bool depends_on_flows;              /* it may change with no change of a verdict or a path */
+    /*
+     * Some address lacks only a first passed check. Start with it set: a backend that has yet to
+     * pass is no reason to draw traffic from other nodes. Later, doubting a new backend would
+     * withdraw an address from all nodes at once.
+     */
+    bool awaits_checks;
+    bool depends_on_flows;            /* it may change with no change of a verdict or a path */
+    uint8_t fitness[SERVICE_IDS_MAX]; /* of each service's best backend */
 };
 
-/* With `needs_proof`, a backend that is checked counts only once it has passed in this run. */
-struct plan plan_announcements(const struct running *running, bool needs_proof);
+/* Looks at the backends of the service with this id. True if the announcements may differ now. */
+bool plan_assess(struct plan *plan, const struct running *running, uint32_t id);
+/* From the latest assessments. They are settled, and the caller frees the items. */
+struct announcements plan_announcements(struct plan *plan, const struct running *running);

@@ -7,6 +7,7 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
+#include "weir/cluster/cluster.h"
 
 #include "announce_plan.h"
 #include "forwarding.h"
@@ -19,12 +20,7 @@ enum { LOOKS_BEFORE_YIELDING = 4 };
 struct announcer {
     const struct running *running;
     struct watchdog *watchdog;
-    /*
-     * A backend that has yet to pass is no reason to draw traffic from other nodes at the start.
-     * Later, doubting a new backend would withdraw an address from all nodes at once.
-     */
-    bool awaits_checks;
-    bool depends_on_flows;
+    struct plan plan;
     struct forwarding forwarding;
     unsigned looks_outdone; /* in a row, at which the backup had fewer faults */
     bool stall_untold; /* one has begun or ended, and only the control core may tell the peers */
@@ -128,25 +124,44 @@ static void weigh_faults(struct announcer *announcer, bool is_look)
     announcer_hold(announcer, HOLD_LINK_DOWN, forwarding->impossible || yields);
 }
 
+static void replan(struct announcer *announcer)
+{
+    struct announcements planned = plan_announcements(&announcer->plan, announcer->running);
+
+    if (!are_same(&planned, &announcer->planned))
+        tell_peers(announcer);
+    pthread_mutex_lock(&announcer->lock);
+    free(announcer->planned.items);
+    announcer->planned = planned;
+    show(announcer);
+    pthread_mutex_unlock(&announcer->lock);
+}
+
 void announcer_follow(struct announcer *announcer)
 {
     if (!announcer)
         return;
 
     const struct running *running = announcer->running;
-    struct plan plan = plan_announcements(running, announcer->awaits_checks);
 
-    if (!are_same(&plan.announcements, &announcer->planned))
-        tell_peers(announcer);
-    announcer->awaits_checks = plan.awaits_checks;
-    announcer->depends_on_flows = plan.depends_on_flows;
-    pthread_mutex_lock(&announcer->lock);
-    free(announcer->planned.items);
-    announcer->planned = plan.announcements;
-    show(announcer);
-    pthread_mutex_unlock(&announcer->lock);
+    for (uint32_t i = 0; i < running->snapshot->service_count; i++)
+        plan_assess(&announcer->plan, running, running->snapshot->services[i].id);
+    replan(announcer);
     announcer->forwarding = forwarding_assess(running->config, running->snapshot, running->paths);
     weigh_faults(announcer, false);
+}
+
+static void on_commit(void *context, const struct service_ids *updated)
+{
+    struct announcer *announcer = context;
+    bool changed = false;
+
+    if (!updated)
+        announcer_follow(announcer);
+    for (size_t i = 0; updated && i < updated->count; i++)
+        changed |= plan_assess(&announcer->plan, announcer->running, updated->items[i]);
+    if (changed)
+        replan(announcer);
 }
 
 const char *announcer_state(struct announcer *announcer)
@@ -177,8 +192,8 @@ static void on_timer(evutil_socket_t unused, short what, void *argument)
     struct announcer *announcer = argument;
 
     (void)unused, (void)what;
-    if (announcer->awaits_checks ||
-        (announcer->depends_on_flows && announcer->looks % LOOKS_A_MENDING == 0))
+    if (announcer->plan.awaits_checks ||
+        (announcer->plan.depends_on_flows && announcer->looks % LOOKS_A_MENDING == 0))
         announcer_follow(announcer);
     weigh_faults(announcer, true);
     if (__atomic_exchange_n(&announcer->stall_untold, false, __ATOMIC_RELAXED))
@@ -206,7 +221,7 @@ static void on_cluster(void *argument)
     set_hold(announcer, HOLD_SYNCING, !cluster_is_in_sync(announcer->running->cluster));
 }
 
-struct announcer *announcer_create(struct event_base *events, const struct running *running,
+struct announcer *announcer_create(struct event_base *events, struct running *running,
                                    struct error *error)
 {
     struct route_export *route_export = route_export_open(running->config->announce.table, error);
@@ -219,11 +234,11 @@ struct announcer *announcer_create(struct event_base *events, const struct runni
 
     *announcer = (struct announcer){
         .running = running,
-        .awaits_checks = true,
+        .plan.awaits_checks = true,
         .timer = event_new(events, -1, EV_PERSIST, on_timer, announcer),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .route_export = route_export,
-        .holds = 1u << HOLD_SYNCING | (unsigned)running->node_drained << HOLD_DRAINED,
+        .holds = 1u << HOLD_SYNCING | (unsigned)running->runtime->node_drained << HOLD_DRAINED,
     };
     event_add(announcer->timer, &period);
     announcer_follow(announcer);
@@ -232,10 +247,12 @@ struct announcer *announcer_create(struct event_base *events, const struct runni
         cluster_listen(running->cluster, on_cluster, announcer);
     announcer->watchdog = watchdog_start(running->dataplane, running->config->announce.stall_ms,
                                          on_stall, announcer, error);
-    if (announcer->watchdog)
-        return announcer;
-    announcer_free(announcer);
-    return NULL;
+    if (!announcer->watchdog) {
+        announcer_free(announcer);
+        return NULL;
+    }
+    running_subscribe(running, on_commit, announcer);
+    return announcer;
 }
 
 void announcer_free(struct announcer *announcer)

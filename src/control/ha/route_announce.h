@@ -21,8 +21,8 @@ enum hold {
 #undef X
 };
 
-/* Needs running workers and health checks. */
-struct announcer *announcer_create(struct event_base *events, const struct running *running,
+/* Needs running workers and health checks. It follows every commit from then on. */
+struct announcer *announcer_create(struct event_base *events, struct running *running,
                                    struct error *error);
 /* These two take NULL too. */
 void announcer_free(struct announcer *announcer);

@@ -51,7 +51,7 @@ struct link_watch {
 struct paths {
     struct dataplane *dataplane;
     const struct snapshot *snapshot;
-    uint64_t routing_serial;
+    uint64_t config_serial, routing_serial;
     bool watchful;
     void (*changed)(void *context);
     void *context;
@@ -178,6 +178,9 @@ static void follow_gateways(struct paths *paths, unsigned port)
 void paths_follow(struct paths *paths, const struct snapshot *snapshot)
 {
     paths->snapshot = snapshot;
+    if (paths->config_serial == snapshot->config_serial)
+        return;
+    paths->config_serial = snapshot->config_serial;
     choose_witnesses(paths);
     if (paths->routing_serial == snapshot->routing_serial)
         return;

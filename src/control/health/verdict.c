@@ -1,13 +1,13 @@
 #include "verdict.h"
 
-struct health_status verdict_resume(const struct config_backend *backend)
+struct health_status verdict_resume(struct verdict verdict)
 {
-    return (struct health_status){.failed = backend->failed,
-                                  .passed = backend->passed,
-                                  .unreachable = backend->unreachable,
-                                  .in_doubt = backend->unreachable,
-                                  .misses = backend->unreachable ? UINT32_MAX : 0,
-                                  .at_fault = backend->failed && !backend->unreachable};
+    return (struct health_status){.failed = verdict.failed,
+                                  .passed = verdict.passed,
+                                  .unreachable = verdict.unreachable,
+                                  .in_doubt = verdict.unreachable,
+                                  .misses = verdict.unreachable ? UINT32_MAX : 0,
+                                  .at_fault = verdict.failed && !verdict.unreachable};
 }
 
 static void count_pass(struct health_status *status, const struct config_health *settings)

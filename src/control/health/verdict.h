@@ -2,11 +2,12 @@
 #pragma once
 
 #include "weir/config/model.h"
+#include "weir/config/runtime.h"
 
 enum { HEALTH_CAUSE_SIZE = 96 };
 
 struct health_status {
-    bool failed, passed, unreachable; /* as in struct config_backend */
+    bool failed, passed, unreachable; /* as in struct verdict */
     uint32_t streak;                  /* the latest results in a row that are against the verdict */
     uint64_t passes, failures;        /* checks that did not count are in neither */
     char cause[HEALTH_CAUSE_SIZE];    /* of the latest check that did not pass; may be empty */
@@ -28,7 +29,7 @@ enum evidence {
 };
 
 /* Goes on from the verdict of an earlier run. */
-struct health_status verdict_resume(const struct config_backend *backend);
+struct health_status verdict_resume(struct verdict verdict);
 /* For evidence before EVIDENCE_NONE. */
 void verdict_weigh(struct health_status *status, const struct config_health *settings,
                    enum evidence evidence);

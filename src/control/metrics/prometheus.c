@@ -5,10 +5,12 @@
 
 #include <rte_cycles.h>
 
+#include "weir/base/alloc.h"
+#include "weir/cluster/cluster.h"
 #include "weir/engine/addresses.h"
+#include "weir/engine/inspect.h"
 #include "weir/engine/replication.h"
 
-#include "control/commands/handlers.h"
 #include "metric_table.h"
 
 enum { IDS_A_STEP = 256 };
@@ -170,19 +172,17 @@ static void put_service(struct prometheus *page, const struct running *running,
     struct labels labels = with(NULL, "service", service->name);
     struct account account = engines_account(running->engines, service->id);
     struct traffic traffic = registry_traffic(running->registry, running->engines, service);
-    const struct config_service *settings =
-        &running->config->services.items[service - running->snapshot->services];
     uint64_t eligible = 0, unreachable = 0;
 
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        eligible += service->backends[i].eligible;
-        unreachable += settings->backends.items[i].unreachable;
+        eligible += running->snapshot->statuses[service->backends[i].id].eligible;
+        unreachable += running->runtime->backends[service->backends[i].id].verdict.unreachable;
     }
     put_usage(page, METRIC_SERVICE_OPEN, &labels, &account, &traffic);
     put(page, METRIC_SERVICE_HALF_OPEN, &labels, account.half_open);
     put(page, METRIC_SERVICE_ELIGIBLE, &labels, eligible);
     put(page, METRIC_SERVICE_UNREACHABLE, &labels, unreachable);
-    put(page, METRIC_SERVICE_PROXYING, &labels, service->proxying);
+    put(page, METRIC_SERVICE_PROXYING, &labels, service_is_proxying(running->snapshot, service));
 #define X(event, name)                                            \
     put_with(page, METRIC_SERVICE_EVENTS, &labels, "event", name, \
              engines_service_events(running->engines, service->id, SERVICE_EVENT_##event));
@@ -193,16 +193,13 @@ static void put_service(struct prometheus *page, const struct running *running,
 static void put_backend(struct prometheus *page, const struct running *running,
                         const struct service *service, const struct backend *backend)
 {
-    const struct config_service *settings =
-        &running->config->services.items[service - running->snapshot->services];
     struct labels outer = with(NULL, "service", service->name);
     struct labels labels = with(&outer, "backend", backend_text(&backend->options.endpoint).text);
     struct account account = registry_account(running->registry, running->engines, backend->id);
 
     put_usage(page, METRIC_BACKEND_OPEN, &labels, &account, NULL);
-    put(page, METRIC_BACKEND_UP, &labels,
-        !settings->backends.items[backend - service->backends].failed);
-    put(page, METRIC_BACKEND_ELIGIBLE, &labels, backend->eligible);
+    put(page, METRIC_BACKEND_UP, &labels, !running->runtime->backends[backend->id].verdict.failed);
+    put(page, METRIC_BACKEND_ELIGIBLE, &labels, running->snapshot->statuses[backend->id].eligible);
 }
 
 static void put_rule(struct prometheus *page, const struct engines *engines,

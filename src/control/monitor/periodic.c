@@ -8,7 +8,9 @@
 #include "weir/base/log.h"
 #include "weir/engine/inspect.h"
 
+#include "control/events/event_hub.h"
 #include "control/state/retired.h"
+#include "syn_flood_detect.h"
 
 enum { RECLAIM_MS = 1000, WARNING_MS = 10000 };
 
@@ -26,6 +28,7 @@ struct monitor {
     struct {
         uint64_t reported, next_ms;
     } warnings[ARRAY_SIZE(shortages)];
+    struct attack_watch watches[SERVICE_IDS_MAX];
 };
 
 static void warn_of_drops(struct monitor *monitor, const struct counters *counters, uint64_t now_ms)
@@ -42,68 +45,83 @@ static void warn_of_drops(struct monitor *monitor, const struct counters *counte
     }
 }
 
-/* The cause of a switch that is due in this service, or NULL. */
-static char *judge_service(struct running *running, size_t index, struct attack_sample sample)
+/* True if the service's SYN proxy has switched, and that has yet to be published. */
+static bool judge_service(struct monitor *monitor, uint32_t id, struct attack_sample sample)
 {
-    const struct config_service *service = &running->config->services.items[index];
-    uint32_t id = running->snapshot->services[index].id;
-    struct attack_watch *watch = &running->registry->services[id].watch;
+    struct running *running = monitor->running;
+    const struct service *service = running->snapshot->targets[id].service;
+    struct attack_watch *watch = &monitor->watches[id];
+    bool *attacked = &running->runtime->services[id].under_attack;
     struct error cause;
 
-    if (service->options.synproxy != SYNPROXY_AUTO) {
-        watch->samples = 0;
-        return NULL;
+    if (!service || service->options.synproxy != SYNPROXY_AUTO) {
+        if (watch->samples) /* or every unused watch would take memory */
+            watch->samples = 0;
+        return false;
     }
     sample.syns = engines_service_events(running->engines, id, SERVICE_EVENT_SYN);
     sample.half_open = engines_account(running->engines, id).half_open;
-
-    bool now = attack_judge(watch, &service->options.synproxy_auto, &sample, service->under_attack,
-                            &cause);
-
-    return now == service->under_attack ? NULL : xstrdup(cause.text);
-}
-
-static void note_switch(struct running *running, size_t index, const char *cause)
-{
-    const struct config_service *service = &running->config->services.items[index];
-
-    running->registry->services[running->snapshot->services[index].id].proxy_switches++;
-    log_line(service->under_attack ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO,
-             "service %s: SYN proxy %s: %s", service->name, service->under_attack ? "on" : "off",
-             cause);
+    if (attack_judge(watch, &service->options.synproxy_auto, &sample, *attacked, &cause) ==
+        *attacked)
+        return false;
+    *attacked = !*attacked;
+    running->registry->services[id].proxy_switches++;
+    log_line(*attacked ? LOG_LEVEL_WARNING : LOG_LEVEL_INFO, "service %s: SYN proxy %s: %s",
+             service->name, *attacked ? "on" : "off", cause.text);
+    return true;
 }
 
 /* All in one snapshot, because a filling table switches every service at once. */
-static void switch_proxies(struct running *running, const struct counters *counters,
+static void switch_proxies(struct monitor *monitor, const struct counters *counters,
                            uint64_t now_ms)
 {
-    size_t count = running->config->services.count;
-    char **causes = xcalloc(count, sizeof(*causes));
-    struct config *draft = NULL;
-    struct error error;
+    const struct snapshot *snapshot = monitor->running->snapshot;
     struct attack_sample sample = {.now_ms = now_ms, .flow_capacity = counters->flows_capacity};
+    LIST(uint32_t) switched = {0};
 
     /* The two are not read at the same instant. */
     if (counters->flows_active > counters->flows_closed)
         sample.open_flows = counters->flows_active - counters->flows_closed;
-    for (size_t i = 0; i < count; i++) {
-        causes[i] = judge_service(running, i, sample);
-        if (!causes[i])
-            continue;
-        draft = draft ? draft : running_draft(running);
-        draft->services.items[i].under_attack ^= true;
-    }
+    for (uint32_t id = 0; id < service_id_limit(snapshot); id++)
+        if (judge_service(monitor, id, sample))
+            *APPEND(switched) = id;
+    if (switched.count)
+        running_update(monitor->running, &(struct service_ids){switched.items, switched.count},
+                       false);
+    free(switched.items);
+}
 
-    bool switched = draft && running_commit(running, draft, FATE_FINISH, &error);
+struct reclaiming {
+    struct running *running;
+    bool any;
+};
 
-    if (draft && !switched)
-        log_error("cannot switch a SYN proxy: %s", error.text);
-    for (size_t i = 0; i < count; i++) {
-        if (switched && causes[i])
-            note_switch(running, i, causes[i]);
-        free(causes[i]);
-    }
-    free(causes);
+static bool release_id(void *context, uint32_t id)
+{
+    struct reclaiming *reclaiming = context;
+    struct running *running = reclaiming->running;
+    struct entry *entry = &running->registry->entries[id];
+    struct account account = engines_account(running->engines, id);
+
+    /* What its flows and packets have left in a feed is named only when it is read. */
+    if (!entry->emptied_ns)
+        entry->emptied_ns = clock_ns(CLOCK_MONOTONIC);
+    if (!event_hub_has_read(running->event_hub, entry->emptied_ns))
+        return false;
+    engines_forget_service(running->engines, id);
+    registry_reclaim(running->registry, id, &account);
+    reclaiming->any = true;
+    return true;
+}
+
+void running_reclaim(struct running *running)
+{
+    struct reclaiming reclaiming = {running, false};
+
+    compiler_reclaim(running->compiler, running->snapshot, engines_accounts(running->engines),
+                     release_id, &reclaiming);
+    if (reclaiming.any)
+        registry_follow(running->registry, running->snapshot);
 }
 
 static void on_round(evutil_socket_t unused, short what, void *argument)
@@ -115,7 +133,8 @@ static void on_round(evutil_socket_t unused, short what, void *argument)
 
     (void)unused, (void)what;
     engines_counters(running->engines, &counters);
-    switch_proxies(running, &counters, now_ms);
+    running_free_replaced(running);
+    switch_proxies(monitor, &counters, now_ms);
     warn_of_drops(monitor, &counters, now_ms);
     retired_settle(running);
     for (size_t i = 0; i < running->config->services.count; i++)
@@ -135,6 +154,10 @@ struct monitor *monitor_create(struct event_base *events, struct running *runnin
     monitor->running = running;
     monitor->timer = event_new(events, -1, EV_PERSIST, on_round, monitor);
     event_add(monitor->timer, &period);
+    /* A SYN proxy that the last run left on stays on until this one has seen calm for itself. */
+    for (uint32_t id = 0; id < SERVICE_IDS_MAX; id++)
+        if (running->runtime->services[id].under_attack)
+            monitor->watches[id].busy_at_ms = clock_ms();
     /* A first look now, so that SYNs are measured from the start. */
     on_round(-1, EV_TIMEOUT, monitor);
     return monitor;

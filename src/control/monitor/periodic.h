@@ -7,3 +7,6 @@
 
 struct monitor *monitor_create(struct event_base *events, struct running *running);
 void monitor_free(struct monitor *monitor);
+
+/* Frees the ids of removed things whose flows have all ended. */
+void running_reclaim(struct running *running);

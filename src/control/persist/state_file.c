@@ -10,6 +10,7 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
+#include "weir/cluster/cluster.h"
 #include "weir/config/edit.h"
 #include "weir/engine/inspect.h"
 
@@ -22,6 +23,7 @@ enum {
     MS_PER_MINUTE = 60000,
     /* A larger checkpoint would slow each command down, so it is written after a pause. */
     PROMPT_CHECKPOINT_MAX = 256 << 10,
+    PROMPT_SERVICES_MAX = 1000, /* for the first, whose size is not known yet */
     CHECKPOINT_PAUSE_MS = 1000,
 };
 
@@ -49,11 +51,16 @@ static bool fill(int descriptor, const char *path, void *context, struct error *
            fail(error, "cannot write %s: %m", path);
 }
 
+/* The caller frees the order's configuration. */
 static struct saving plan_saving(const struct running *running, bool checkpoint)
 {
     struct state_order order = {running->state_file->place.instance, checkpoint,
-                                !config_equal(running->on_disk, running->config)};
+                                running_export(running)};
 
+    if (config_equal(running->on_disk, order.config)) {
+        config_free(order.config);
+        order.config = NULL;
+    }
     return (struct saving){.running = running, .order = order};
 }
 
@@ -63,19 +70,17 @@ static void write_checkpoint(evutil_socket_t unused, short what, void *argument)
     struct running *running = argument;
     struct state_file *file = running->state_file;
     struct saving saving = plan_saving(running, true);
-    bool needed = saving.order.with_config || running->node_drained;
+    bool needed = saving.order.config || running->runtime->node_drained;
     struct error error;
+    bool written = needed && state_place_write(&file->place, false, fill, &saving, &error);
 
     (void)unused, (void)what;
-    if (needed && state_place_write(&file->place, false, fill, &saving, &error)) {
-        file->checkpoint_size = saving.written.bytes;
-        return;
-    }
-    if (needed)
+    if (needed && !written)
         log_warning("a crash would undo what commands have changed: %s", error.text);
-    if (file->checkpoint_size)
+    if (!written && file->checkpoint_size)
         state_place_clear(&file->place, NULL);
-    file->checkpoint_size = 0;
+    file->checkpoint_size = written ? saving.written.bytes : 0;
+    config_free(saving.order.config);
 }
 
 void state_file_checkpoint(struct running *running)
@@ -85,7 +90,8 @@ void state_file_checkpoint(struct running *running)
 
     if (!file->taken_over || !file->place.path)
         return;
-    if (file->checkpoint_size <= PROMPT_CHECKPOINT_MAX)
+    if (file->checkpoint_size <= PROMPT_CHECKPOINT_MAX &&
+        running->config->services.count <= PROMPT_SERVICES_MAX)
         write_checkpoint(-1, EV_TIMEOUT, running);
     else if (!evtimer_pending(file->timer, NULL))
         evtimer_add(file->timer, &pause);
@@ -114,62 +120,73 @@ const char *state_file_path(const struct state_file *file)
 }
 
 /* The next start will not know of them, so this is the last chance to say. */
-static void log_unsaved_changes(const struct running *running)
+static void log_unsaved_changes(const struct running *running, const struct config *config)
 {
-    struct lines changes = config_diff(running->on_disk, running->config);
+    struct lines changes = config ? config_diff(running->on_disk, config) : (struct lines){0};
 
     for (size_t i = 0; i < changes.count; i++)
         log_warning(DROPPED_CHANGE, changes.items[i]);
-    if (running->node_drained)
+    if (running->runtime->node_drained)
         log_warning(DROPPED_CHANGE, "node: drained");
     lines_free(&changes);
 }
 
-static bool save(const struct running *running, struct error *error)
+static bool save(struct saving *saving, struct error *error)
 {
     uint64_t started = clock_ms();
-    struct saving saving = plan_saving(running, false);
     struct error cause;
-    const char *path = state_place_write(&running->state_file->place, true, fill, &saving, &cause);
+    const char *path =
+        state_place_write(&saving->running->state_file->place, true, fill, saving, &cause);
 
     if (!path)
         return fail(error, "cannot save the state file: %s", cause.text);
-    log_info("saved %" PRIu64 " flows to %s in %" PRIu64 " ms", saving.written.flows, path,
+    log_info("saved %" PRIu64 " flows to %s in %" PRIu64 " ms", saving->written.flows, path,
              clock_ms() - started);
     return true;
 }
 
 /* Even without flows there may be verdicts, clients, cookies and ports in quarantine. */
-static bool has_state(const struct running *running, const struct counters *counters)
+static bool has_state(const struct saving *saving, const struct counters *counters)
 {
-    const struct config *config = running->config;
+    const struct config *config = saving->running->config;
 
     return counters->flows_active || config->services.count || config->pools.count ||
-           running->node_drained || !config_equal(running->on_disk, config);
+           saving->running->runtime->node_drained || saving->order.config;
 }
 
-bool state_file_save(const struct running *running, struct error *error)
+static bool save_if_needed(struct saving *saving, struct error *error)
 {
+    const struct running *running = saving->running;
     const struct state_file *file = running->state_file;
     struct counters counters;
 
-    if (!file->taken_over)
-        return true;
     engines_counters(running->engines, &counters);
-    if (!file->place.named && !has_state(running, &counters)) {
+    if (!file->place.named && !has_state(saving, &counters)) {
         state_place_clear(&file->place, NULL);
         return true;
     }
-    if (file->place.path && save(running, error))
+    if (file->place.path && save(saving, error))
         return true;
     if (!file->checkpoint_size || evtimer_pending(file->timer, NULL))
-        log_unsaved_changes(running);
+        log_unsaved_changes(running, saving->order.config);
     if (!file->place.path)
         return true;
     if (file->place.named || counters.flows_active > counters.flows_closed)
         return false;
     log_warning("%s", error->text);
     return true;
+}
+
+bool state_file_save(const struct running *running, struct error *error)
+{
+    if (!running->state_file->taken_over)
+        return true;
+
+    struct saving saving = plan_saving(running, false);
+    bool saved = save_if_needed(&saving, error);
+
+    config_free(saving.order.config);
+    return saved;
 }
 
 /* Beside any that were set aside before, so that none is lost. */
@@ -296,5 +313,6 @@ void state_file_take_over(struct running *running)
     file->used = NULL;
     file->taken_over = true;
     file->checkpoint_size = 0;
-    state_file_checkpoint(running);
+    if (file->place.path)
+        write_checkpoint(-1, EV_TIMEOUT, running);
 }

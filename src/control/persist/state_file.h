@@ -1,6 +1,8 @@
 /* `control.state-file`: what one run of weir leaves for the next. */
 #pragma once
 
+#include <event2/event.h>
+
 #include "control/state/running.h"
 
 /* Chooses the file, and holds it against other daemons. False if another has the one named. */

@@ -158,8 +158,8 @@ static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t 
 
 struct state_order {
     struct instance owner;
-    bool checkpoint;  /* the workers run, so leave out all that they hold */
-    bool with_config; /* commands have changed it */
+    bool checkpoint;       /* the workers run, so leave out all that they hold */
+    struct config *config; /* what runs, if commands have changed it; else NULL */
 };
 
 struct state_written {

@@ -24,7 +24,6 @@ struct batch {
 
 struct reader {
     struct running *running;
-    struct config *draft; /* takes the drains */
     struct directory *directory;
     bool has_drains;
     uint32_t downtime_ms;
@@ -58,11 +57,12 @@ static void read_backend(struct reader *reader, const struct state_backend *reco
     if (index == INDEX_NONE || record->id >= IDS_MAX)
         return;
 
-    struct config_backend *backend = &reader->draft->services.items[service].backends.items[index];
+    struct running *running = reader->running;
+    uint32_t id = running->snapshot->services[service].backends[index].id;
 
-    reader->has_drains |= record->drained && !backend->drain;
-    backend->drain |= record->drained;
-    reader->ids[record->id] = reader->running->snapshot->services[service].backends[index].id;
+    reader->ids[record->id] = id;
+    if (record->drained && !running_is_draining(running, service, index))
+        running->runtime->backends[id].drained = reader->has_drains = true;
 }
 
 static uint32_t id_today(const struct reader *reader, uint32_t id)
@@ -248,8 +248,7 @@ void state_read(struct running *running, const struct state_content *content)
 
     continue_clock(running, content);
     reader->running = running;
-    reader->draft = running_draft(running);
-    reader->directory = directory_create(reader->draft);
+    reader->directory = directory_create(running->config);
     reader->service = INDEX_NONE;
     reader->downtime_ms = content->downtime_ms;
     for (size_t i = 0; i < ARRAY_SIZE(reader->ports); i++)
@@ -266,9 +265,7 @@ void state_read(struct running *running, const struct state_content *content)
         read_record(reader, &record);
     for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
         import_batch(reader, worker);
-    if (!reader->has_drains)
-        config_free(reader->draft);
-    else if (!running_commit(running, reader->draft, FATE_FINISH, &error))
+    if (reader->has_drains && !running_commit(running, NULL, FATE_FINISH, &error))
         log_error("cannot restore the drains: %s", error.text);
     directory_free(reader->directory);
     free(reader);

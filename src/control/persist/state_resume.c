@@ -1,11 +1,10 @@
-/* From the state file's options to the running configuration. */
+/* From the state file's options to the running configuration and run-time state. */
 #include <stdlib.h>
 
-#include "weir/base/clock.h"
 #include "weir/base/log.h"
+#include "weir/config/directory.h"
 #include "weir/config/edit.h"
 
-#include "control/state/carry_over.h"
 #include "state_format.h"
 
 /* The two configurations of the run that stopped. */
@@ -26,20 +25,48 @@ static struct config *load_stored(struct codec text)
     return config;
 }
 
-/* What had run if the file says what it said then, and otherwise what a reload would give. */
-static struct config *choose_config(const struct running *running, const struct last_run *last)
+/* Brings back what had run, if the file says what it said then. Otherwise the file wins. */
+static bool resume_config(struct running *running, const struct last_run *last)
 {
-    struct error unused;
+    struct error error;
 
-    if (config_equal(last->on_disk, running->on_disk) &&
-        config_can_reload(running->config, last->running, &unused))
-        return config_copy(last->running);
+    if (!config_equal(last->on_disk, running->on_disk) ||
+        !config_can_reload(running->config, last->running, &error)) {
+        log_info("%s has changed since the last run loaded it", running->path);
+        return false;
+    }
+    if (running_commit(running, config_copy(last->running), FATE_FINISH, &error))
+        return true;
+    log_error("cannot resume what was running: %s", error.text);
+    return false;
+}
 
-    struct config *draft = running_draft(running);
+/* The stored configuration has drains by command too: those that its file did not have. */
+static void resume_drains(struct running *running, const struct directory *today,
+                          const struct last_run *last, bool resumed)
+{
+    struct directory *in_file = directory_create(last->on_disk);
 
-    log_info("%s has changed since the last run loaded it", running->path);
-    carry_over(draft, last->running, last->on_disk);
-    return draft;
+    for (size_t i = 0; i < last->running->services.count; i++) {
+        const struct config_service *stored = &last->running->services.items[i];
+        uint32_t then = directory_service(in_file, stored->name),
+                 now = directory_service(today, stored->name);
+
+        for (size_t j = 0; j < stored->backends.count; j++) {
+            const struct endpoint *endpoint = &stored->backends.items[j].options.endpoint;
+            uint32_t was = directory_backend(in_file, then, endpoint),
+                     is = directory_backend(today, now, endpoint);
+
+            if (!stored->backends.items[j].drain || is == INDEX_NONE ||
+                (was != INDEX_NONE &&
+                 last->on_disk->services.items[then].backends.items[was].drain))
+                continue;
+            running->config->services.items[now].backends.items[is].drain &= !resumed;
+            running->runtime->backends[running->snapshot->services[now].backends[is].id].drained =
+                true;
+        }
+    }
+    directory_free(in_file);
 }
 
 static int compare_lines(const void *a, const void *b)
@@ -48,8 +75,9 @@ static int compare_lines(const void *a, const void *b)
 }
 
 /* In full, because an operator needs each dropped change to make it again. */
-static void log_changes(const struct last_run *last, const struct config *now)
+static void log_changes(const struct last_run *last, const struct running *running)
 {
+    struct config *now = running_export(running);
     struct lines made = config_diff(last->on_disk, last->running);
     struct lines held = config_diff(last->on_disk, now);
 
@@ -64,16 +92,10 @@ static void log_changes(const struct last_run *last, const struct config *now)
     }
     lines_free(&made);
     lines_free(&held);
+    config_free(now);
 }
 
-static void apply_verdict(struct config_backend *backend, uint8_t flags)
-{
-    backend->failed = flags & VERDICT_FAILED;
-    backend->passed = flags & VERDICT_PASSED;
-    backend->unreachable = flags & VERDICT_UNREACHABLE;
-}
-
-static void apply_findings(struct config *draft, const struct directory *directory,
+static void resume_service(struct running *running, const struct directory *today,
                            struct codec *value)
 {
     struct state_service found = {0};
@@ -81,53 +103,30 @@ static void apply_findings(struct config *draft, const struct directory *directo
 
     state_service_code(value, &found);
 
-    uint32_t index = directory_service(directory, found.name);
+    uint32_t index = directory_service(today, found.name);
 
     if (index == INDEX_NONE)
         return;
 
-    struct config_service *service = &draft->services.items[index];
+    const struct service *service = &running->snapshot->services[index];
 
-    service->under_attack = found.under_attack && service->options.synproxy == SYNPROXY_AUTO;
-    while (service->health.type != HEALTH_NONE && value->at < value->end) {
+    running->runtime->services[service->id].under_attack = found.under_attack;
+    while (value->at < value->end) {
         state_verdict_code(value, &verdict);
 
-        uint32_t backend = directory_backend(directory, index, &verdict.endpoint);
+        uint32_t backend = directory_backend(today, index, &verdict.endpoint);
 
         if (backend != INDEX_NONE)
-            apply_verdict(&service->backends.items[backend], verdict.flags);
+            running->runtime->backends[service->backends[backend].id].verdict =
+                (struct verdict){verdict.flags & VERDICT_FAILED, verdict.flags & VERDICT_PASSED,
+                                 verdict.flags & VERDICT_UNREACHABLE};
     }
-}
-
-/* False if there were none. */
-static bool read_findings(struct config *draft, struct codec options)
-{
-    struct directory *directory = directory_create(draft);
-    struct codec value;
-    bool any = false;
-
-    for (uint8_t kind = 0; state_next_option(&options, &kind, &value);) {
-        if (kind == OPTION_SERVICE)
-            apply_findings(draft, directory, &value);
-        any |= kind == OPTION_SERVICE;
-    }
-    directory_free(directory);
-    return any;
-}
-
-/* A SYN proxy that was on stays on until this run has seen calm for itself. */
-static void restart_calm(struct running *running)
-{
-    for (size_t i = 0; i < running->config->services.count; i++)
-        if (running->config->services.items[i].under_attack)
-            running->registry->services[running->snapshot->services[i].id].watch.busy_at_ms =
-                clock_ms();
 }
 
 static void resume_node_drain(struct running *running)
 {
-    running->node_drained = running->config->announce.enabled;
-    if (running->node_drained)
+    running->runtime->node_drained = running->config->announce.enabled;
+    if (running->runtime->node_drained)
         log_warning("this node is still drained, and announces nothing until `node enable`");
     else
         log_warning(DROPPED_CHANGE, "node: drained");
@@ -143,16 +142,20 @@ void state_resume(struct running *running, const struct state_content *content, 
     if (last.on_disk)
         last.running = load_stored(content->running_config);
 
-    struct config *draft = last.running ? choose_config(running, &last) : running_draft(running);
-    bool has_findings = fresh && read_findings(draft, content->options);
+    bool resumed = last.running && resume_config(running, &last);
+    struct directory *today = directory_create(running->config);
+    struct codec options = content->options, value;
 
-    if (!last.running && !has_findings)
-        config_free(draft);
-    else if (!running_commit(running, draft, FATE_FINISH, &error))
-        log_error("cannot resume what was running: %s", error.text);
-    restart_calm(running);
     if (last.running)
-        log_changes(&last, running->config);
+        resume_drains(running, today, &last, resumed);
+    for (uint8_t kind = 0; fresh && state_next_option(&options, &kind, &value);)
+        if (kind == OPTION_SERVICE)
+            resume_service(running, today, &value);
+    directory_free(today);
+    if (!running_commit(running, NULL, FATE_FINISH, &error))
+        log_error("cannot resume what was running: %s", error.text);
+    if (last.running)
+        log_changes(&last, running);
     if (content->node_drained)
         resume_node_drain(running);
     config_free(last.on_disk);

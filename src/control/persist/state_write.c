@@ -6,9 +6,9 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
+#include "weir/cluster/cluster.h"
 #include "weir/config/edit.h"
 
-#include "control/state/carry_over.h"
 #include "control/util/atomic_file.h"
 #include "state_format.h"
 
@@ -56,17 +56,14 @@ static void write_name(struct writer *writer, enum record_kind kind, uint32_t nu
     state_name_code(begin_record(writer, kind), &record);
 }
 
-static void write_service(struct writer *writer, const struct running *running, uint32_t index,
-                          const struct directory *in_file)
+static void write_service(struct writer *writer, const struct runtime *runtime,
+                          const struct service *service)
 {
-    const struct service *service = &running->snapshot->services[index];
-    const struct config_backend *settings = running->config->services.items[index].backends.items;
-
     write_name(writer, RECORD_SERVICE, service->id, service->name);
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        struct state_backend record = {
-            service->backends[i].id, settings[i].options.endpoint,
-            drained_by_command(service->name, &settings[i], running->on_disk, in_file)};
+        const struct backend *backend = &service->backends[i];
+        struct state_backend record = {backend->id, backend->options.endpoint,
+                                       runtime->backends[backend->id].drained};
 
         state_backend_code(begin_record(writer, RECORD_BACKEND), &record);
     }
@@ -75,13 +72,11 @@ static void write_service(struct writer *writer, const struct running *running, 
 static void write_names(struct writer *writer, const struct running *running)
 {
     const struct snapshot *snapshot = running->snapshot;
-    struct directory *in_file = directory_create(running->on_disk);
 
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         write_name(writer, RECORD_PORT, i, snapshot->ports[i].name);
     for (uint32_t i = 0; i < snapshot->service_count; i++)
-        write_service(writer, running, i, in_file);
-    directory_free(in_file);
+        write_service(writer, running->runtime, &snapshot->services[i]);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
         const struct nat_rule *rule = &snapshot->nat_rules[i];
 
@@ -189,26 +184,31 @@ static void write_config(struct writer *writer, enum option_kind kind, const str
     free(text);
 }
 
-static void write_findings(struct writer *writer, const struct config_service *service)
+static void write_findings(struct writer *writer, const struct running *running, uint32_t index)
 {
-    size_t checked = service->health.type == HEALTH_NONE ? 0 : service->backends.count;
+    const struct service *service = &running->snapshot->services[index];
+    size_t checked = running->config->services.items[index].health.type == HEALTH_NONE
+                         ? 0
+                         : service->backend_count;
     size_t room = RECORD_SIZE_MAX + checked * sizeof(struct state_verdict);
     uint8_t *value = xcalloc(room, 1);
     struct codec codec = {value, value + room, .writing = true};
-    struct state_service head = {.under_attack = service->under_attack};
+    struct state_service head = {.under_attack =
+                                     running->runtime->services[service->id].under_attack};
 
     snprintf(head.name, sizeof(head.name), "%s", service->name);
     state_service_code(&codec, &head);
     for (size_t i = 0; i < checked; i++) {
-        const struct config_backend *backend = &service->backends.items[i];
+        const struct backend *backend = &service->backends[i];
+        const struct verdict *found = &running->runtime->backends[backend->id].verdict;
         struct state_verdict verdict = {backend->options.endpoint,
-                                        (backend->failed ? VERDICT_FAILED : 0) |
-                                            (backend->passed ? VERDICT_PASSED : 0) |
-                                            (backend->unreachable ? VERDICT_UNREACHABLE : 0)};
+                                        (found->failed ? VERDICT_FAILED : 0) |
+                                            (found->passed ? VERDICT_PASSED : 0) |
+                                            (found->unreachable ? VERDICT_UNREACHABLE : 0)};
 
         state_verdict_code(&codec, &verdict);
     }
-    if (checked || service->under_attack)
+    if (checked || head.under_attack)
         write_option(writer, OPTION_SERVICE, value, codec.at - value);
     free(value);
 }
@@ -223,14 +223,14 @@ static void write_options(struct writer *writer, const struct running *running,
         write_backup(writer, running->cluster);
         write_quarantine(writer, running->engines);
     }
-    if (order->with_config) {
+    if (order->config) {
         write_config(writer, OPTION_ON_DISK_CONFIG, running->on_disk);
-        write_config(writer, OPTION_RUNNING_CONFIG, running->config);
+        write_config(writer, OPTION_RUNNING_CONFIG, order->config);
     }
-    if (running->node_drained)
+    if (running->runtime->node_drained)
         write_option(writer, OPTION_NODE_DRAINED, NULL, 0);
     for (size_t i = 0; !order->checkpoint && i < running->config->services.count; i++)
-        write_findings(writer, &running->config->services.items[i]);
+        write_findings(writer, running, i);
 }
 
 static void write_state(struct writer *writer, const struct running *running,

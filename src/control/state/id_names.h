@@ -6,8 +6,6 @@
 
 #include "weir/engine/engines.h"
 
-#include "control/monitor/syn_flood_detect.h"
-
 enum entry_kind { ENTRY_UNUSED, ENTRY_SERVICE, ENTRY_BACKEND, ENTRY_RULE };
 
 struct traffic {
@@ -30,7 +28,6 @@ struct entry {
 
 struct service_entry {
     struct traffic reclaimed;
-    struct attack_watch watch;
     uint64_t proxy_switches; /* by `synproxy: auto`, on or off */
 };
 

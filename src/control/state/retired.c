@@ -1,3 +1,4 @@
+/* Asks the workers which retired addresses they use, and commits that list. */
 #include "retired.h"
 
 #include <stdlib.h>
@@ -88,7 +89,7 @@ void retired_settle(struct running *running)
     }
     compiler_set_retired(running->compiler, addresses, uses.count);
     watch->settling = true;
-    settled = settled || running_commit(running, running_draft(running), FATE_FINISH, &error);
+    settled = settled || running_commit(running, NULL, FATE_FINISH, &error);
     watch->settling = false;
     compiler_set_retired(running->compiler, NULL, 0);
     if (settled && running->snapshot->retired_count == uses.count) {

@@ -1,99 +1,52 @@
+/* The one commit, in its two sizes: a whole configuration, or the state of some services. */
 #include "running.h"
 
-#include "weir/base/clock.h"
+#include <stdlib.h>
+#include <unistd.h>
+
 #include "weir/base/log.h"
 #include "weir/config/edit.h"
-#include "weir/engine/inspect.h"
 
-#include "control/events/event_hub.h"
-#include "control/ha/route_announce.h"
-#include "control/persist/state_file.h"
 #include "retired.h"
 
-bool running_start(struct running *running, const char *path, struct config *config,
-                   struct event_base *events, struct error *error)
+/* A stalled worker keeps replaced snapshots in memory. At so many, an update waits for it. */
+enum { REPLACED_MAX = 64, PATIENCE_MS = 50 };
+
+bool running_open(struct running *running, struct error *error)
 {
-    *running = (struct running){.path = path, .on_disk = config, .config = config_copy(config)};
-    if (!state_file_open(running, events, error))
-        return false;
     running->dataplane = dataplane_open(running->config, error);
     if (!running->dataplane)
         return false;
     running->engines = dataplane_engines(running->dataplane);
     running->compiler = compiler_create(dataplane_facts(running->dataplane));
-    running->snapshot = compile(running->compiler, running->config, NULL, FATE_FINISH, error);
-    if (!running->snapshot)
-        return false;
+    running->runtime = compiler_runtime(running->compiler);
     running->registry = registry_create();
-    registry_follow(running->registry, running->snapshot);
-    if (!dataplane_publish(running->dataplane, running->snapshot, error) ||
-        !state_file_restore(running, error))
-        return false;
-    if (config_has_cluster(running->config)) {
-        running->cluster =
-            cluster_create(events, running->dataplane, running->config, running->snapshot, error);
-        if (!running->cluster)
-            return false;
-    }
-    return true;
+    return running_commit(running, NULL, FATE_FINISH, error);
 }
 
-bool running_launch(struct running *running, struct error *error)
+void running_close(struct running *running)
 {
-    if (!dataplane_start(running->dataplane, error))
-        return false;
-    state_file_take_over(running);
-    return true;
-}
-
-bool running_finish(struct running *running, struct error *error)
-{
-    if (running->dataplane)
-        dataplane_stop(running->dataplane);
-    return state_file_save(running, error);
-}
-
-static void on_verdicts(void *context)
-{
-    struct running *running = context;
-    struct config *draft = running_draft(running);
-    struct error error;
-
-    health_mark(running->health, draft);
-    if (!running_commit(running, draft, FATE_END, &error))
-        log_error("cannot act on health checks: %s", error.text);
-}
-
-static void on_paths(void *context)
-{
-    struct running *running = context;
-
-    health_review_paths(running->health);
-    announcer_follow(running->announcer);
-}
-
-void running_check_health(struct running *running, struct event_base *events)
-{
-    running->paths = paths_create(events, running->dataplane, running->snapshot,
-                                  running->config->announce.enabled, on_paths, running);
-    running->health = health_create(events, on_verdicts, running);
-    health_use_paths(running->health, running->paths);
-    health_follow(running->health, running->config);
-}
-
-void running_stop(struct running *running)
-{
-    health_free(running->health);
-    paths_free(running->paths);
-    cluster_free(running->cluster);
     dataplane_close(running->dataplane);
-    state_file_close(running->state_file);
+    for (size_t i = 0; i < running->replaced.count; i++)
+        snapshot_free(running->replaced.items[i].snapshot);
+    free(running->replaced.items);
+    free(running->listeners.items);
     snapshot_free(running->snapshot);
     compiler_free(running->compiler);
     registry_free(running->registry);
     config_free(running->config);
     config_free(running->on_disk);
-    *running = (struct running){0};
+}
+
+void running_subscribe(struct running *running, commit_callback *callback, void *context)
+{
+    *APPEND(running->listeners) = (struct commit_listener){callback, context};
+}
+
+static void notify(const struct running *running, const struct service_ids *updated)
+{
+    for (size_t i = 0; i < running->listeners.count; i++)
+        running->listeners.items[i].callback(running->listeners.items[i].context, updated);
 }
 
 struct config *running_draft(const struct running *running)
@@ -101,64 +54,81 @@ struct config *running_draft(const struct running *running)
     return config_copy(running->config);
 }
 
+struct config *running_export(const struct running *running)
+{
+    struct config *config = running_draft(running);
+
+    for (size_t i = 0; i < config->services.count; i++)
+        for (size_t j = 0; j < config->services.items[i].backends.count; j++)
+            config->services.items[i].backends.items[j].drain = running_is_draining(running, i, j);
+    return config;
+}
+
 bool running_commit(struct running *running, struct config *draft, enum fate removed,
                     struct error *error)
 {
-    struct snapshot *snapshot =
-        compile(running->compiler, draft, running->snapshot, removed, error);
+    struct snapshot *previous = running->snapshot,
+                    *snapshot = compile(running->compiler, draft ? draft : running->config,
+                                        previous, removed, error);
 
     if (!snapshot || !dataplane_publish(running->dataplane, snapshot, error)) {
         snapshot_free(snapshot);
         config_free(draft);
         return false;
     }
-    snapshot_free(running->snapshot);
-    config_free(running->config);
     running->snapshot = snapshot;
-    running->config = draft;
-    registry_follow(running->registry, snapshot);
-    if (running->cluster)
-        cluster_follow(running->cluster, draft, snapshot);
-    if (running->health) {
-        paths_follow(running->paths, snapshot);
-        health_follow(running->health, draft);
+    if (draft) {
+        config_free(running->config);
+        running->config = draft;
     }
+    runtime_prune(running->runtime, running->config, snapshot);
+    registry_follow(running->registry, snapshot);
     retired_settle_soon(running);
-    announcer_follow(running->announcer);
+    notify(running, NULL);
+    snapshot_free(previous);
     return true;
 }
 
-struct reclaiming {
-    struct running *running;
-    bool any;
-};
-
-static bool release_id(void *context, uint32_t id)
+void running_update(struct running *running, const struct service_ids *services, bool wait)
 {
-    struct reclaiming *reclaiming = context;
-    struct running *running = reclaiming->running;
-    struct entry *entry = &running->registry->entries[id];
-    struct account account = engines_account(running->engines, id);
+    struct replaced_snapshot *replaced = APPEND(running->replaced);
 
-    /* What its flows and packets have left in a feed is named only when it is read. */
-    if (!entry->emptied_ns)
-        entry->emptied_ns = clock_ns(CLOCK_MONOTONIC);
-    if (!event_hub_has_read(running->event_hub, entry->emptied_ns))
-        return false;
-    engines_forget_service(running->engines, id);
-    registry_reclaim(running->registry, id, &account);
-    reclaiming->any = true;
-    return true;
+    replaced->snapshot = running->snapshot;
+    running->snapshot = compile_update(running->compiler, running->config, running->snapshot,
+                                       services->items, services->count);
+    replaced->grace = dataplane_swap(running->dataplane, running->snapshot);
+    notify(running, services);
+    if (wait || running->replaced.count >= REPLACED_MAX)
+        dataplane_await_grace(running->dataplane, &replaced->grace);
+    running_free_replaced(running);
 }
 
-void running_reclaim(struct running *running)
+bool running_free_replaced(struct running *running)
 {
-    struct reclaiming reclaiming = {running, false};
+    struct replaced_snapshot *replaced = running->replaced.items;
+    size_t kept = 0;
 
-    compiler_reclaim(running->compiler, running->snapshot, engines_accounts(running->engines),
-                     release_id, &reclaiming);
-    if (reclaiming.any)
-        registry_follow(running->registry, running->snapshot);
+    for (size_t i = 0; i < running->replaced.count; i++) {
+        if (dataplane_grace_is_over(running->dataplane, &replaced[i].grace))
+            snapshot_free(replaced[i].snapshot);
+        else
+            replaced[kept++] = replaced[i];
+    }
+    running->replaced.count = kept;
+    return !kept;
+}
+
+void running_await_updates(struct running *running)
+{
+    for (unsigned ms = 0; ms < PATIENCE_MS && !running_free_replaced(running); ms++)
+        usleep(1000);
+}
+
+bool running_is_draining(const struct running *running, size_t service, size_t backend)
+{
+    return running->config->services.items[service].backends.items[backend].drain ||
+           running->runtime->backends[running->snapshot->services[service].backends[backend].id]
+               .drained;
 }
 
 bool running_check_drain(struct running *running, size_t service, size_t backend)
@@ -166,7 +136,7 @@ bool running_check_drain(struct running *running, size_t service, size_t backend
     const struct config_service *settings = &running->config->services.items[service];
     uint32_t id = running->snapshot->services[service].backends[backend].id;
     struct entry *entry = &running->registry->entries[id];
-    bool drained = settings->backends.items[backend].drain &&
+    bool drained = running_is_draining(running, service, backend) &&
                    registry_account(running->registry, running->engines, id).open == 0;
 
     if (drained && !entry->drained)

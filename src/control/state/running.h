@@ -1,11 +1,27 @@
-/* The configuration that runs, and the one way to change it. */
+/* What runs, which is a configuration and run-time state, and the one way to change it. */
 #pragma once
 
-#include "weir/cluster/cluster.h"
+#include "weir/io/dataplane.h"
 
-#include "control/health/health.h"
-#include "control/health/paths.h"
 #include "id_names.h"
+
+struct service_ids {
+    const uint32_t *items;
+    size_t count;
+};
+
+/* `updated` is NULL after a commit of the whole configuration. */
+typedef void commit_callback(void *context, const struct service_ids *updated);
+
+struct commit_listener {
+    commit_callback *callback;
+    void *context;
+};
+
+struct replaced_snapshot {
+    struct snapshot *snapshot;
+    struct grace grace;
+};
 
 /* What the workers had found when the retired addresses were last settled. */
 struct retired_watch {
@@ -20,44 +36,54 @@ struct running {
     /* Services, backends, pools, ports and rules have the same indexes in these two. */
     struct config *config;
     struct snapshot *snapshot;
+    struct runtime *runtime;
     struct dataplane *dataplane;
     struct engines *engines;
     struct compiler *compiler;
     struct registry *registry;
+    struct retired_watch retired;
+    LIST(struct commit_listener) listeners;
+    LIST(struct replaced_snapshot) replaced; /* by updates, until no worker uses them */
+
+    /* The daemon's other parts, for commands and metrics to find. See lifecycle.h. */
     struct health *health;
     struct paths *paths;
     struct announcer *announcer; /* NULL unless routes are announced */
     struct cluster *cluster;     /* or NULL */
     struct event_hub *event_hub; /* while the event loop runs */
     struct state_file *state_file;
-    bool node_drained; /* by `node drain` */
-    struct retired_watch retired;
 };
 
-/* Takes the configuration, opens devices and restores. Finish and stop follow even a failure. */
-bool running_start(struct running *running, const char *path, struct config *config,
-                   struct event_base *events, struct error *error);
-/* Starts the workers. A start that is given up before this leaves the state file as it was. */
-bool running_launch(struct running *running, struct error *error);
-/* Stops the workers, and saves the state file if there is one. */
-bool running_finish(struct running *running, struct error *error);
-void running_stop(struct running *running);
+/* Opens the devices, and publishes the configuration. Close it even after a failure. */
+bool running_open(struct running *running, struct error *error);
+void running_close(struct running *running);
 
-/* Starts the health checks, which follow every change and commit their own verdicts. */
-void running_check_health(struct running *running, struct event_base *events);
+/* The callback runs after every later commit and update, and must make none itself. */
+void running_subscribe(struct running *running, commit_callback *callback, void *context);
 
 /* A copy of the running configuration, to be changed and then committed or freed. */
 struct config *running_draft(const struct running *running);
+/* A copy to be shown, compared or saved, in which drains by command stand as `drain: true`. */
+struct config *running_export(const struct running *running);
 
 /*
- * Takes the draft, and returns once every worker follows it. The flows of what it no longer has get
- * the fate `removed`. After a failure nothing has changed.
+ * Takes the draft, or keeps the configuration if it is NULL, and returns once every worker follows
+ * it. The flows of what it no longer has get the fate `removed`. After a failure nothing has
+ * changed.
  */
 bool running_commit(struct running *running, struct config *draft, enum fate removed,
                     struct error *error);
+/*
+ * Publishes what has been changed in these services' run-time state, weights and drains, and
+ * compiles nothing else. With `wait`, it returns once every worker follows it.
+ */
+void running_update(struct running *running, const struct service_ids *services, bool wait);
+/* Frees the snapshots that the workers have left. True if they have left all. */
+bool running_free_replaced(struct running *running);
+/* Gives the workers a moment to follow the updates that did not wait. */
+void running_await_updates(struct running *running);
 
-/* Frees the ids of removed things whose flows have all ended. */
-void running_reclaim(struct running *running);
-
+/* By the configuration, or by command. */
+bool running_is_draining(const struct running *running, size_t service, size_t backend);
 /* True if the backend is drained and has no open flow. The first time, the log says so. */
 bool running_check_drain(struct running *running, size_t service, size_t backend);

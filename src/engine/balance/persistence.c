@@ -35,7 +35,7 @@ static bool still_serves(const struct engine *engine, const struct service *serv
     const struct target *target = engine_target(engine, client->backend);
 
     return !has_expired(engine, client) && target->service == service && target->backend &&
-           target->backend->keeps_clients;
+           engine_status(engine, client->backend)->keeps_clients;
 }
 
 static struct persistent *remember(struct engine *engine, const struct store_key *key,

@@ -35,12 +35,14 @@ void service_count_refusal(struct engine *engine, uint32_t id, enum drop reason)
 const struct backend *service_pick(struct engine *engine, const struct service *service,
                                    const struct tuple *client, uint32_t avoid)
 {
-    return schedule_pick(service,
-                         &(struct schedule_request){.client = client,
-                                                    .accounts = engine->all_accounts,
-                                                    .cursor = &engine->accounts[service->id].cursor,
-                                                    .worker = engine->worker,
-                                                    .avoid = avoid});
+    return schedule_pick(
+        service, &(struct schedule_request){.schedule = engine->snapshot->schedules[service->id],
+                                            .statuses = engine->snapshot->statuses,
+                                            .client = client,
+                                            .accounts = engine->all_accounts,
+                                            .cursor = &engine->accounts[service->id].cursor,
+                                            .worker = engine->worker,
+                                            .avoid = avoid});
 }
 
 static bool at_limit(const struct engine *engine, uint32_t id, uint32_t limit)
@@ -206,11 +208,12 @@ static enum drop admit(struct engine *engine, const struct service *service, str
     if (verdict != DROP_NONE)
         return verdict;
     /* A cookie goes to the true holder of the address, so only its answer need be checked. */
-    if (!(service->proxying && packet_is_syn(packet)) && has_forged_source(engine, packet))
+    if (!(service_is_proxying(engine->snapshot, service) && packet_is_syn(packet)) &&
+        has_forged_source(engine, packet))
         return DROP_REVERSE_PATH;
     if (!flow_setup_is_possible(packet))
         return admit_segment(engine, service, packet);
-    if (service->proxying && packet->kind == KIND_TCP) {
+    if (service_is_proxying(engine->snapshot, service) && packet->kind == KIND_TCP) {
         synproxy_answer_one(engine, service, packet);
         return DROP_NONE;
     }

@@ -273,6 +273,11 @@ static inline const struct target *engine_target(const struct engine *engine, ui
     return &engine->snapshot->targets[id < engine->snapshot->target_count ? id : ID_NONE];
 }
 
+static inline const struct id_status *engine_status(const struct engine *engine, uint32_t id)
+{
+    return &engine->snapshot->statuses[id < engine->snapshot->target_count ? id : ID_NONE];
+}
+
 static inline void service_count(struct engine *engine, uint32_t id, enum service_event event)
 {
     engine->services[id].events[event]++;

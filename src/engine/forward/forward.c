@@ -30,10 +30,9 @@ static bool is_from_new_sender(const struct flow *flow, enum side side, const st
 static bool repeats_syn_in_vain(const struct engine *engine, const struct flow *flow,
                                 const struct packet *packet)
 {
-    const struct backend *backend = engine_target(engine, flow->id)->backend;
-
     return flow->flags & FLOW_LATE_SYN && flow->flags & FLOW_ONE_WAY && packet_is_syn(packet) &&
-           ntohl(packet_tcp(packet)->seq) + 1 == flow->late_syn && !(backend && backend->eligible);
+           ntohl(packet_tcp(packet)->seq) + 1 == flow->late_syn &&
+           !engine_status(engine, flow->id)->eligible;
 }
 
 /* True if the flow has ended, because what it chose at its first packet holds no more. */

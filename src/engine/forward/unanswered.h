@@ -9,7 +9,7 @@
 /* One that is connecting has a timer of its own, which passes a silent backend over. */
 static inline bool flow_is_watched(const struct engine *engine, const struct flow *flow)
 {
-    return unlikely(engine_target(engine, flow->id)->fate == FATE_WATCH) &&
+    return unlikely(engine_status(engine, flow->id)->fate == FATE_WATCH) &&
            flow->state != STATE_TCP_CONNECTING;
 }
 

@@ -22,7 +22,7 @@ static const struct backend *next_backend(struct engine *engine, const struct fl
         const struct backend *backend =
             &service->backends[(current - service->backends + step) % service->backend_count];
 
-        if (!backend->eligible || backend->id == flow->first_backend ||
+        if (!engine_status(engine, backend->id)->eligible || backend->id == flow->first_backend ||
             service_backend_is_full(engine, backend))
             continue;
         next = next ? next : backend;

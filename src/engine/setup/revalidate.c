@@ -122,13 +122,13 @@ enum validity flow_validity(const struct engine *engine, const struct flow *flow
 {
     const struct target *target = engine_target(engine, flow->id);
 
-    if (target->fate == FATE_END)
+    if (engine_status(engine, flow->id)->fate == FATE_END)
         return FLOW_FORBIDDEN;
     if (target->translates_source)
         return of_rule_flow(engine, flow, target);
     if (!target->backend && successor_refuses(engine, flow, target))
         return FLOW_FORBIDDEN;
-    if (target->fate == FATE_FINISH)
+    if (engine_status(engine, flow->id)->fate == FATE_FINISH)
         return FLOW_OUTDATED;
     if (target->backend)
         return of_service_flow(engine, flow, target->service);
@@ -161,7 +161,8 @@ bool flow_revalidate(struct engine *engine, struct flow *flow)
     enum validity validity = flow_validity(engine, flow);
     bool ends = validity_ends(validity, flow), judges = sync_judges_fate(engine, flow);
 
-    if (ends && flow->state == STATE_TCP_CONNECTING && target->fate == FATE_END)
+    if (ends && flow->state == STATE_TCP_CONNECTING &&
+        engine_status(engine, flow->id)->fate == FATE_END)
         synproxy_pass_over(engine, flow);
     else if (ends && judges && validity == FLOW_STRANDED)
         end_stranded(engine, flow);

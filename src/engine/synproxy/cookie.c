@@ -207,7 +207,8 @@ static __rte_always_inline struct rx_packet *run(struct engine *engine, struct r
     const struct service *service =
         site ? site_service(site, IPPROTO_TCP, ntohs(tuple.dst_port)) : NULL;
 
-    if (!service || !service->proxying || !addr_is_routable(&tuple.dst))
+    if (!service || !service_is_proxying(engine->snapshot, service) ||
+        !addr_is_routable(&tuple.dst))
         return first;
 
     struct aim aim = {service, terms_of(engine, service, first->port, family), tuple.dst,
@@ -258,7 +259,8 @@ void cookie_fastpath_sign(struct engine *engine)
 
 bool synproxy_expects_cookies(const struct engine *engine, const struct service *service)
 {
-    return service->proxying || engine->now_ms < engine->services[service->id].cookies_until_ms;
+    return service_is_proxying(engine->snapshot, service) ||
+           engine->now_ms < engine->services[service->id].cookies_until_ms;
 }
 
 bool synproxy_verify(const struct engine *engine, const struct service *service,

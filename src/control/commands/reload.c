@@ -2,7 +2,6 @@
 
 #include "weir/base/log.h"
 
-#include "carry_over.h"
 #include "control/persist/state_file.h"
 #include "control/util/systemd.h"
 
@@ -25,11 +24,18 @@ static void log_lines(enum log_level level, char *const *lines, size_t count)
 static bool commit_and_log(struct running *running, struct config *draft, enum fate removed,
                            struct report *report)
 {
-    report->changes = config_diff(running->config, draft);
-    if (!running_commit(running, draft, removed, &report->error))
-        return false;
-    log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
-    return true;
+    struct config *before = running_export(running);
+    bool done = running_commit(running, draft, removed, &report->error);
+
+    if (done) {
+        struct config *after = running_export(running);
+
+        report->changes = config_diff(before, after);
+        log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
+        config_free(after);
+    }
+    config_free(before);
+    return done;
 }
 
 bool commit_and_report(struct running *running, struct config *draft, enum fate removed,
@@ -42,6 +48,27 @@ bool commit_and_report(struct running *running, struct config *draft, enum fate 
     return true;
 }
 
+void set_backend_and_report(struct running *running, size_t service, size_t index, uint32_t weight,
+                            bool drain, struct report *report)
+{
+    const struct config_service *settings = &running->config->services.items[service];
+    const struct service *compiled = &running->snapshot->services[service];
+    struct config_backend *backend = &settings->backends.items[index], before = *backend,
+                          after = before;
+
+    before.drain = running_is_draining(running, service, index);
+    after.drain = drain;
+    after.weight = backend->weight = weight;
+    /* A drain that the configuration has stays there, so that it goes with the file. */
+    backend->drain &= drain;
+    running->runtime->backends[compiled->backends[index].id].drained = drain && !backend->drain;
+    running_update(running, &(struct service_ids){&(uint32_t){compiled->id}, 1}, true);
+    report->changes = config_diff_backend(settings, &before, &after);
+    log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
+    if (report->changes.count)
+        state_file_checkpoint(running);
+}
+
 struct config *read_file(const struct running *running, struct report *report)
 {
     struct config *config = config_load_file(running->path, &report->diagnostics);
@@ -51,17 +78,6 @@ struct config *read_file(const struct running *running, struct report *report)
     return config;
 }
 
-static bool apply_file(struct running *running, const struct config *file, struct report *report)
-{
-    if (!config_can_reload(running->config, file, &report->error))
-        return false;
-
-    struct config *next = config_copy(file);
-
-    carry_over(next, running->config, running->on_disk);
-    return commit_and_log(running, next, FATE_FINISH, report);
-}
-
 static bool read_and_apply(struct running *running, struct report *report)
 {
     struct config *file = read_file(running, report);
@@ -69,7 +85,8 @@ static bool read_and_apply(struct running *running, struct report *report)
 
     log_lines(LOG_LEVEL_ERROR, diagnostics->errors.items, diagnostics->errors.count);
     log_lines(LOG_LEVEL_INFO, diagnostics->warnings.items, diagnostics->warnings.count);
-    if (!file || !apply_file(running, file, report)) {
+    if (!file || !config_can_reload(running->config, file, &report->error) ||
+        !commit_and_log(running, config_copy(file), FATE_FINISH, report)) {
         log_error("reload refused, and nothing changed: %s", report->error.text);
         config_free(file);
         return false;

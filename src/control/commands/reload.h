@@ -4,7 +4,7 @@
 #include "weir/config/edit.h"
 #include "weir/config/load.h"
 
-#include "running.h"
+#include "control/state/running.h"
 
 /* Starts zeroed. */
 struct report {
@@ -18,6 +18,10 @@ void report_free(struct report *report);
 /* Like running_commit(), and says what changed. */
 bool commit_and_report(struct running *running, struct config *draft, enum fate removed,
                        struct report *report);
+
+/* Gives a backend this weight and drain, and says what changed. It compiles only its service. */
+void set_backend_and_report(struct running *running, size_t service, size_t index, uint32_t weight,
+                            bool drain, struct report *report);
 
 /* The file as it is now, or NULL. */
 struct config *read_file(const struct running *running, struct report *report);

@@ -1,0 +1,29 @@
+/*
+ * What a running weir has found out or been told, and no file says. It is kept by id, so it
+ * outlasts reloads. After changing a service's part, publish that with compile_update().
+ */
+#pragma once
+
+#include "weir/policy/snapshot.h"
+
+struct verdict {
+    bool failed;      /* by its health check */
+    bool passed;      /* it has passed a check at some time */
+    bool unreachable; /* for a reason that may be weir's own, such as a link that is down */
+};
+
+struct backend_runtime {
+    struct verdict verdict; /* counts only while its service has a health check */
+    bool drained;           /* by `backend drain`, where the configuration does not say so */
+};
+
+struct service_runtime {
+    bool under_attack; /* counts only under `synproxy: auto` */
+};
+
+/* A new id starts from zeroes, but a backend whose service has moved takes its state along. */
+struct runtime {
+    struct service_runtime services[SERVICE_IDS_MAX];
+    struct backend_runtime backends[IDS_MAX];
+    bool node_drained; /* by `node drain` */
+};

@@ -1,0 +1,177 @@
+/* What run-time state makes of a service: who gets new flows, and what becomes of open ones. */
+#include <rte_common.h>
+
+#include "weir/base/alloc.h"
+#include "weir/policy/schedule.h"
+
+#include "compile_private.h"
+
+/*
+ * New flows go to the backends of the best standing that the service has. A backup stands just
+ * behind the others of its kind.
+ */
+enum standing {
+    STANDING_HEALTHY = 0,
+    STANDING_NEW = 2, /* it has yet to pass a check */
+    STANDING_UNREACHABLE = 4,
+    STANDING_LAST_RESORT = 6,
+    STANDING_OUT,
+};
+
+static struct backend_runtime state_of(const struct runtime *runtime,
+                                       const struct config_service *source,
+                                       const struct service *service, uint32_t index)
+{
+    struct backend_runtime state = runtime->backends[service->backends[index].id];
+
+    state.drained |= source->backends.items[index].drain;
+    if (source->health.type == HEALTH_NONE)
+        state.verdict = (struct verdict){.passed = true};
+    return state;
+}
+
+static enum standing standing_of(const struct config_service *source, uint32_t index,
+                                 struct backend_runtime state)
+{
+    const struct config_backend *backend = &source->backends.items[index];
+
+    if (state.drained || !backend->weight)
+        return STANDING_OUT;
+    if (state.verdict.failed)
+        return source->options.fail_open ? STANDING_LAST_RESORT : STANDING_OUT;
+    if (state.verdict.unreachable)
+        return STANDING_UNREACHABLE + backend->options.backup;
+    return (state.verdict.passed ? STANDING_HEALTHY : STANDING_NEW) + backend->options.backup;
+}
+
+static enum fate fate_of(const struct config_service *source, struct backend_runtime state,
+                         bool has_healthy)
+{
+    bool can_move = has_healthy && source->options.protocol == IPPROTO_UDP;
+
+    if (state.verdict.unreachable)
+        return can_move ? FATE_WATCH : FATE_LIVE;
+    if (!state.verdict.failed || (source->options.fail_open && !has_healthy))
+        return FATE_LIVE;
+    if (source->health.on_down == ON_DOWN_RESET)
+        return FATE_END;
+    return can_move && !state.drained ? FATE_FINISH : FATE_WATCH;
+}
+
+static struct id_status backend_status(const struct config_service *source, uint32_t index,
+                                       struct backend_runtime state, enum standing best)
+{
+    struct backend_runtime proven = state;
+
+    proven.verdict.passed = true;
+    return (struct id_status){
+        .weight = source->backends.items[index].weight,
+        .fate = fate_of(source, state, best < STANDING_NEW),
+        .eligible = best != STANDING_OUT && standing_of(source, index, state) == best,
+        .keeps_clients = best != STANDING_OUT && standing_of(source, index, proven) <= best,
+    };
+}
+
+void compile_status(struct snapshot *snapshot, const struct config *config,
+                    const struct runtime *runtime, const struct service *service)
+{
+    const struct config_service *source = &config->services.items[service - snapshot->services];
+    struct schedule *before = snapshot->schedules[service->id];
+    enum synproxy_mode synproxy = source->options.synproxy;
+    enum standing best = STANDING_OUT;
+
+    for (uint32_t i = 0; i < service->backend_count && best != STANDING_HEALTHY; i++)
+        best = RTE_MIN(best, standing_of(source, i, state_of(runtime, source, service, i)));
+    for (uint32_t i = 0; i < service->backend_count; i++)
+        snapshot->statuses[service->backends[i].id] =
+            backend_status(source, i, state_of(runtime, source, service, i), best);
+    snapshot->statuses[service->id].proxying =
+        synproxy == SYNPROXY_ALWAYS ||
+        (synproxy == SYNPROXY_AUTO && runtime->services[service->id].under_attack);
+    snapshot->schedules[service->id] = schedule_build(service, snapshot->statuses, before);
+    schedule_release(before);
+}
+
+bool is_watched_tcp(const struct snapshot *snapshot, uint32_t id)
+{
+    return snapshot->statuses[id].fate == FATE_WATCH &&
+           snapshot->targets[id].service->options.protocol == IPPROTO_TCP;
+}
+
+void compile_status_finish(struct compiled *compiled)
+{
+    struct snapshot *snapshot = &compiled->snapshot;
+    struct id_status *statuses = snapshot->statuses;
+
+    /* To the operator, flows on a backend's former ids are its own, so they end when those do. */
+    for (uint32_t i = 0; i < compiled->tombstone_count; i++) {
+        uint32_t id = compiled->tombstones[i].id, successor = snapshot->targets[id].successor_id;
+
+        if (successor != ID_NONE && statuses[id].fate != FATE_END)
+            statuses[id].fate = statuses[successor].fate == FATE_END  ? FATE_END
+                                : is_watched_tcp(snapshot, successor) ? FATE_WATCH
+                                                                      : FATE_FINISH;
+    }
+    snapshot->class_cache.proxying = false;
+    for (uint32_t id = 0; id < service_id_limit(snapshot); id++)
+        snapshot->class_cache.proxying |= statuses[id].proxying;
+}
+
+static bool same_fates(const struct snapshot *a, const struct snapshot *b)
+{
+    unsigned differ = 0;
+
+    for (uint32_t id = 0; id < a->target_count; id++)
+        differ |= a->statuses[id].fate ^ b->statuses[id].fate;
+    return !differ;
+}
+
+struct snapshot *compile_update(const struct compiler *compiler, const struct config *config,
+                                const struct snapshot *previous, const uint32_t *services,
+                                size_t count)
+{
+    struct compiled *compiled = xmemdup(compiled_of(previous), 1, sizeof(*compiled));
+    struct snapshot *snapshot = &compiled->snapshot;
+
+    compiled->origin->references++;
+    snapshot->serial++;
+    snapshot->statuses =
+        xmemdup(previous->statuses, previous->target_count, sizeof(struct id_status));
+    share_schedules(snapshot, previous);
+    for (size_t i = 0; i < count; i++)
+        compile_status(snapshot, config, &compiler->runtime,
+                       snapshot->targets[services[i]].service);
+    compile_status_finish(compiled);
+    if (!same_fates(snapshot, previous))
+        snapshot->flows_serial = snapshot->serial;
+    return snapshot;
+}
+
+void share_schedules(struct snapshot *snapshot, const struct snapshot *previous)
+{
+    snapshot->schedules = xcalloc(service_id_limit(snapshot), sizeof(struct schedule *));
+    for (uint32_t id = 0; id < service_id_limit(previous); id++) {
+        if (previous->schedules[id] && snapshot->targets[id].service) {
+            snapshot->schedules[id] = previous->schedules[id];
+            schedule_share(snapshot->schedules[id]);
+        }
+    }
+}
+
+void runtime_prune(struct runtime *runtime, const struct config *config,
+                   const struct snapshot *current)
+{
+    for (uint32_t i = 0; i < current->service_count; i++) {
+        const struct service *service = &current->services[i];
+        const struct config_service *source = &config->services.items[i];
+
+        runtime->services[service->id].under_attack &= source->options.synproxy == SYNPROXY_AUTO;
+        for (uint32_t j = 0; j < service->backend_count; j++) {
+            struct backend_runtime *state = &runtime->backends[service->backends[j].id];
+
+            state->drained &= !source->backends.items[j].drain;
+            if (source->health.type == HEALTH_NONE)
+                state->verdict = (struct verdict){0};
+        }
+    }
+}

@@ -1,0 +1,89 @@
+/* Creates the parts that know nothing of each other, and ties them to the commit. */
+#include "lifecycle.h"
+
+#include "weir/cluster/cluster.h"
+#include "weir/config/edit.h"
+
+#include "control/ha/route_announce.h"
+#include "control/health/health.h"
+#include "control/health/paths.h"
+#include "control/persist/state_file.h"
+
+static void tell_cluster(void *context, const struct service_ids *updated)
+{
+    struct running *running = context;
+
+    (void)updated;
+    cluster_follow(running->cluster, running->config, running->snapshot);
+}
+
+bool running_start(struct running *running, const char *path, struct config *config,
+                   struct event_base *events, struct error *error)
+{
+    *running = (struct running){.path = path, .on_disk = config, .config = config_copy(config)};
+    if (!state_file_open(running, events, error) || !running_open(running, error) ||
+        !state_file_restore(running, error))
+        return false;
+    if (!config_has_cluster(running->config))
+        return true;
+    running->cluster =
+        cluster_create(events, running->dataplane, running->config, running->snapshot, error);
+    running_subscribe(running, tell_cluster, running);
+    return running->cluster;
+}
+
+bool running_launch(struct running *running, struct error *error)
+{
+    if (!dataplane_start(running->dataplane, error))
+        return false;
+    state_file_take_over(running);
+    return true;
+}
+
+static void on_verdicts(void *running, const uint32_t *services, size_t count)
+{
+    running_update(running, &(struct service_ids){services, count}, false);
+}
+
+static void on_paths(void *context)
+{
+    struct running *running = context;
+
+    health_review_paths(running->health);
+    announcer_follow(running->announcer);
+}
+
+static void tell_health(void *context, const struct service_ids *updated)
+{
+    struct running *running = context;
+
+    (void)updated;
+    paths_follow(running->paths, running->snapshot);
+    health_follow(running->health, running->config, running->snapshot);
+}
+
+void running_check_health(struct running *running, struct event_base *events)
+{
+    running->paths = paths_create(events, running->dataplane, running->snapshot,
+                                  running->config->announce.enabled, on_paths, running);
+    running->health = health_create(events, running->runtime, running->paths, on_verdicts, running);
+    health_follow(running->health, running->config, running->snapshot);
+    running_subscribe(running, tell_health, running);
+}
+
+bool running_finish(struct running *running, struct error *error)
+{
+    if (running->dataplane)
+        dataplane_stop(running->dataplane);
+    return state_file_save(running, error);
+}
+
+void running_stop(struct running *running)
+{
+    health_free(running->health);
+    paths_free(running->paths);
+    cluster_free(running->cluster);
+    running_close(running);
+    state_file_close(running->state_file);
+    *running = (struct running){0};
+}
