@@ -24,7 +24,7 @@ def main() -> None:
     for name in chosen:
         for small, large in zip(measure(name, 1), measure(name, 10)):
             print(f"| {small.step} | {small.items:,}; {large.items:,} "
-                  f"| {small.cpu_ms:,.0f}; {large.cpu_ms:,.0f} "
+                  f"| {small.cpu_ms:,.1f}; {large.cpu_ms:,.1f} "
                   f"| {small.memory_mib:,.0f}; {large.memory_mib:,.0f} |", flush=True)
 
 

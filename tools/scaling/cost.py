@@ -5,10 +5,13 @@ import re
 import signal
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from lab import Weir
+
+RUNS = 21
 
 
 class Cost(NamedTuple):
@@ -54,6 +57,12 @@ def of_step(weir: Weir, step: str, items: int, action: Callable[[], object]) -> 
     meter = Meter(weir)
     action()
     return meter.read(step, items)
+
+
+def of_median(weir: Weir, step: str, items: int, action: Callable[[int], object]) -> Cost:
+    """For a step so short that any periodic task would outweigh it. `action` gets 1, 2, 3..."""
+    costs = [of_step(weir, step, items, partial(action, run)) for run in range(1, RUNS + 1)]
+    return sorted(costs)[RUNS // 2]
 
 
 def of_stop(weir: Weir, step: str, items: int) -> Cost:

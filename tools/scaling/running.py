@@ -3,6 +3,7 @@
 Freed memory stays resident, so within a scenario the steps that need the most come last.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
@@ -13,10 +14,11 @@ from lab.rpc import Rpc, line, request
 from lab.site import LAN
 from lab.steered import Steered
 
-from .cost import Cost, Meter, of_step, of_stop, since_start
+from .cost import Cost, Meter, of_median, of_step, of_stop, since_start
 from .world import BACKENDS, METRICS, World
 
 REPEATS = 100  # of what is too quick to be measured once
+CHECKPOINT_S = 3  # by then a change has been written to the state file
 
 
 def exchange(weir: Weir, message: bytes, expected: bytes, clients: int = 1,
@@ -77,8 +79,10 @@ def names(lab: Lab, noun: str, count: int, world: World) -> Iterator[Cost]:
     yield since_start(weir, f"{noun}: start and restore", count)
     weir.write(world.config(lab.directory, order=-1))
     yield of_step(weir, f"{noun}: reload", count, lambda: weir.text("reload"))
-    yield of_step(weir, f"{noun}: change a weight", count,
-                  lambda: weir.text("backend", "weight", "service0", IPv4Address(BACKENDS), 2))
+    time.sleep(CHECKPOINT_S)
+    yield of_median(weir, f"{noun}: change a weight", count, lambda run: weir.text(
+        "backend", "weight", "service0", IPv4Address(BACKENDS), 1 + run))
+    yield of_step(weir, f"{noun}: checkpoint", count, lambda: time.sleep(CHECKPOINT_S))
     yield of_step(weir, f"{noun}: scrape", count,
                   lambda: curl(lab.gateway, METRICS[0], "/metrics", METRICS[1]))
     yield of_step(weir, f"{noun}: list", count, lambda: list_all(weir, "services", world.services))
