@@ -5,37 +5,19 @@
 
 #include <rte_malloc.h>
 
+#include "weir/doctor/sysfs.h"
 #include "weir/engine/audit.h"
 
 enum { MIB = 1 << 20 };
 
-/* The number after `key` at the start of a line, or UINT64_MAX. */
-static uint64_t read_number(const char *path, const char *key)
-{
-    FILE *file = fopen(path, "re");
-    uint64_t number = UINT64_MAX;
-    char line[256], *end;
-
-    while (file && number == UINT64_MAX && fgets(line, sizeof(line), file)) {
-        if (strncmp(line, key, strlen(key)) != 0)
-            continue;
-        number = strtoull(line + strlen(key), &end, 10);
-        if (end == line + strlen(key))
-            number = UINT64_MAX;
-    }
-    if (file)
-        fclose(file);
-    return number;
-}
-
 /* The machine, a container and `ulimit -v` may each set the bound. */
 static uint64_t available_bytes(void)
 {
-    uint64_t kib = read_number("/proc/meminfo", "MemAvailable:");
-    uint64_t bytes = read_number("/sys/fs/cgroup/memory.max", "");
+    uint64_t kib = strtoull(file_value("", "/proc/meminfo", "MemAvailable").text, NULL, 10);
+    uint64_t bytes = file_number("", "/sys/fs/cgroup/memory.max"); /* the largest, if "max" */
     struct rlimit limit;
 
-    if (kib != UINT64_MAX)
+    if (kib > 0)
         bytes = RTE_MIN(bytes, kib * 1024);
     if (getrlimit(RLIMIT_AS, &limit) == 0)
         bytes = RTE_MIN(bytes, (uint64_t)limit.rlim_cur);

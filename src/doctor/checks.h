@@ -4,8 +4,7 @@
 #include "weir/base/alloc.h"
 #include "weir/doctor/doctor.h"
 #include "weir/doctor/machine.h"
-
-#include "files.h"
+#include "weir/doctor/sysfs.h"
 
 struct doctor {
     const struct requirements *requirements;

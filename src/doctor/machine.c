@@ -2,8 +2,7 @@
 #include "weir/doctor/machine.h"
 
 #include "weir/doctor/doctor.h"
-
-#include "files.h"
+#include "weir/doctor/sysfs.h"
 
 int machine_cpu_node(const char *root, unsigned cpu)
 {

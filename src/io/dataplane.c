@@ -9,12 +9,12 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
+#include "weir/doctor/sysfs.h"
 #include "weir/engine/inspect.h"
 
 #include "dataplane_private.h"
 #include "io/eal/eal.h"
 #include "io/kernel/host_virtio.h"
-#include "io/os/sysfs.h"
 
 enum { GRACE_POLL_US = 20 };
 
@@ -86,11 +86,13 @@ static bool open_nics(struct dataplane *dataplane, const struct config *config, 
 
 static bool open_host(struct dataplane *dataplane, const struct config *config, struct error *error)
 {
-    long range[2];
+    struct line range = file_line("", "/proc/sys/net/ipv4/ip_local_port_range");
+    char *rest;
+    long first = strtol(range.text, &rest, 10), last = strtol(rest, NULL, 10);
 
     dataplane->facts.has_host = true;
-    if (sysfs_read("/proc/sys/net/ipv4/ip_local_port_range", range, 2))
-        dataplane->facts.host_ports = (struct port_range){range[0], range[1]};
+    if (last > 0)
+        dataplane->facts.host_ports = (struct port_range){first, last};
     if (!has_host_interface(config))
         return true;
     dataplane->host = host_open(config, &dataplane->platform, error);

@@ -42,7 +42,6 @@ io = declare_dependency(
     'os/netif.c',
     'os/netlink.c',
     'os/sockets.c',
-    'os/sysfs.c',
     'os/tap.c',
     'queue_map.c',
     'replay/pcap_read.c',

@@ -6,9 +6,9 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/doctor/sysfs.h"
 
 #include "io/os/netif.h"
-#include "io/os/sysfs.h"
 #include "nic.h"
 #include "packet_socket.h"
 
@@ -32,16 +32,17 @@ static void disable_kernel_stack(struct nic *nic)
         return;
     }
     for (size_t i = 0; i < ARRAY_SIZE(stack_sysctls); i++) {
-        struct sysfs_path path = sysfs_path(stack_sysctls[i], nic->name);
-        long value;
-
-        if (!sysfs_read(path.text, &value, 1) || value != 0)
+        if (file_number("", stack_sysctls[i], nic->name) != 0)
             continue;
-        if (sysfs_write(path.text, 1))
+        if (file_write(1, "", stack_sysctls[i], nic->name)) {
             nic->sysctls_set |= 1U << i;
-        else
-            log_warning("port %s: the kernel may answer frames too; set %s to 1", nic->port_name,
-                        path.text);
+            continue;
+        }
+
+        char *path = xasprintf(stack_sysctls[i], nic->name);
+
+        log_warning("port %s: the kernel may answer frames too; set %s to 1", nic->port_name, path);
+        free(path);
     }
 }
 
@@ -94,7 +95,7 @@ static void close_af_packet(struct nic *nic)
         packet_socket_close(&nic->queues[i]);
     for (size_t i = 0; i < ARRAY_SIZE(stack_sysctls); i++)
         if (nic->sysctls_set & 1U << i)
-            sysfs_write(sysfs_path(stack_sysctls[i], nic->name).text, 0);
+            file_write(0, "", stack_sysctls[i], nic->name);
 }
 
 const struct nic_kind af_packet_nic = {

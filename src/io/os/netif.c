@@ -10,11 +10,9 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include "weir/base/files.h"
-
-#include "sysfs.h"
+#include "weir/doctor/sysfs.h"
 
 static bool ask(const char *name, unsigned long command, struct ifreq *request)
 {
@@ -39,7 +37,7 @@ int netif_flags(const char *name)
 
 bool netif_is_here(const char *name)
 {
-    return access(sysfs_path("/proc/sys/net/ipv4/conf/%s", name).text, F_OK) == 0;
+    return file_exists("", "/proc/sys/net/ipv4/conf/%s", name);
 }
 
 bool netif_is_up(const char *name)
@@ -107,9 +105,8 @@ void netif_silence(const char *name)
     enum { NO_LINK_LOCAL_ADDRESS = 1 };
 
     netif_change_flags(name, IFF_NOARP, IFF_MULTICAST);
-    sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/addr_gen_mode", name).text,
-                NO_LINK_LOCAL_ADDRESS);
-    sysfs_write(sysfs_path("/proc/sys/net/ipv6/conf/%s/accept_ra", name).text, 0);
+    file_write(NO_LINK_LOCAL_ADDRESS, "", "/proc/sys/net/ipv6/conf/%s/addr_gen_mode", name);
+    file_write(0, "", "/proc/sys/net/ipv6/conf/%s/accept_ra", name);
 }
 
 void netif_loosen_rp_filter(const char *name)
@@ -117,7 +114,7 @@ void netif_loosen_rp_filter(const char *name)
     /* The larger of this and the value for `all` applies. */
     enum { LOOSE = 2 };
 
-    sysfs_write(sysfs_path("/proc/sys/net/ipv4/conf/%s/rp_filter", name).text, LOOSE);
+    file_write(LOOSE, "", "/proc/sys/net/ipv4/conf/%s/rp_filter", name);
 }
 
 static bool ethtool(const char *name, void *command)

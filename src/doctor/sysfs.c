@@ -1,5 +1,5 @@
 /* Reads lines, numbers, links and lists of CPUs from /sys and /proc. */
-#include "files.h"
+#include "weir/doctor/sysfs.h"
 
 #include <ctype.h>
 #include <limits.h>
@@ -62,6 +62,18 @@ long file_number(const char *root, const char *format, ...)
     long number = strtol(line.text, &end, 0);
 
     return end == line.text ? -1 : number;
+}
+
+bool file_write(long number, const char *root, const char *format, ...)
+{
+    MAKE_PATH();
+
+    FILE *file = fopen(path, "we");
+
+    if (!file)
+        return false;
+    fprintf(file, "%ld\n", number);
+    return fclose(file) == 0;
 }
 
 cpu_set_t file_cpus(const char *root, const char *format, ...)

@@ -1,4 +1,4 @@
-/* Reading the kernel's files. Each path is a format, and lies under `root`. */
+/* The kernel's files in /sys and /proc. Each path is a format, and lies under `root`. */
 #pragma once
 
 #include <glob.h>
@@ -28,6 +28,8 @@ struct line file_link(const char *root, const char *format, ...) PATH_FORMAT;
 struct line file_value(const char *root, const char *path, const char *key);
 /* The last parts of the paths that match. The caller gives them to globfree(). */
 glob_t file_names(const char *root, const char *format, ...) PATH_FORMAT;
+bool file_write(long number, const char *root, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
 
 /* As the kernel lists CPUs: 0,2-5. */
 struct line cpus_text(const cpu_set_t *cpus);
