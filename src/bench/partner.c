@@ -1,9 +1,9 @@
 #include "partner.h"
 
-#include <pthread.h>
-
 #include <rte_cycles.h>
 #include <rte_lcore.h>
+
+#include "weir/base/thread.h"
 
 /* Longer than the generator takes over a batch, so that only a busy machine makes a CPU sleep. */
 enum { SPIN_US = 200 };
@@ -47,7 +47,6 @@ bool partner_start(struct partner *partner, struct station *station, const cpu_s
                    struct error *error)
 {
     int cpu = next_cpu(allowed, sched_getcpu());
-    pthread_attr_t attributes;
     pthread_t thread;
     cpu_set_t only;
 
@@ -58,13 +57,10 @@ bool partner_start(struct partner *partner, struct station *station, const cpu_s
     sem_init(&partner->done, 0, 0);
     CPU_ZERO(&only);
     CPU_SET(cpu, &only);
-    pthread_attr_init(&attributes);
-    pthread_attr_setaffinity_np(&attributes, sizeof(only), &only);
-
-    int failure = pthread_create(&thread, &attributes, take_steps, partner);
-
-    pthread_attr_destroy(&attributes);
-    return !failure || fail(error, "cannot start a thread on CPU %d: %s", cpu, strerror(failure));
+    if (!thread_start(&thread, "weir-bench", take_steps, partner, error))
+        return false;
+    return pthread_setaffinity_np(thread, sizeof(only), &only) == 0 ||
+           fail(error, "cannot move a thread to CPU %d", cpu);
 }
 
 void partner_begin_step(struct partner *partner)

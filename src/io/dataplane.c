@@ -263,8 +263,7 @@ void dataplane_close(struct dataplane *dataplane)
     host_close(dataplane->host);
     for (unsigned i = 0; i < dataplane->nic_count; i++)
         nic_close(&dataplane->nics[i]);
-    link_events_close(dataplane->link_events);
-    queue_map_free(dataplane);
+    netlink_close(dataplane->link_events);
     free(dataplane);
 }
 
@@ -287,7 +286,7 @@ void dataplane_call(struct dataplane *dataplane, unsigned worker,
                     void (*function)(struct engine *engine, void *argument), void *argument)
 {
     if (dataplane->running)
-        worker_call(dataplane->workers[worker], &(struct worker_call){function, argument});
+        worker_call(dataplane->workers[worker], &(struct worker_call){function, argument}, false);
     else
         function(dataplane->workers[worker]->engine, argument);
 }
@@ -296,8 +295,8 @@ bool dataplane_try_call(struct dataplane *dataplane, unsigned worker,
                         void (*function)(struct engine *engine, void *argument), void *argument)
 {
     if (dataplane->running)
-        return worker_try_call(dataplane->workers[worker],
-                               &(struct worker_call){function, argument});
+        return worker_call(dataplane->workers[worker], &(struct worker_call){function, argument},
+                           true);
     dataplane_call(dataplane, worker, function, argument);
     return true;
 }

@@ -5,7 +5,7 @@
 
 #include "io/device/nic.h"
 #include "io/kernel/host.h"
-#include "io/os/link_events.h"
+#include "io/os/netlink.h"
 
 /* Of a ring between two workers, or between one and the host thread. */
 enum { RING_FRAMES = 1024 };
@@ -35,9 +35,8 @@ struct dataplane {
 /* Returns once every worker has ended the turn that it was in. */
 void dataplane_await_turns(struct dataplane *dataplane);
 
-/* Creates the workers, and connects them to the devices, the host and each other. */
+/* Creates the workers, which last as the platform does, and connects them to their queues. */
 bool queue_map_create(struct dataplane *dataplane, struct error *error);
-void queue_map_free(struct dataplane *dataplane);
 
 /* These do nothing without a host interface. */
 bool host_thread_start(struct dataplane *dataplane, struct error *error);

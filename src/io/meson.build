@@ -38,7 +38,6 @@ io = declare_dependency(
     'memif/memif_frames.c',
     'memif/memif_session.c',
     'memif/nic_memif.c',
-    'os/link_events.c',
     'os/netif.c',
     'os/netlink.c',
     'os/sockets.c',

@@ -1,6 +1,4 @@
 /* Which worker reads and writes which queue. */
-#include <rte_malloc.h>
-
 #include "weir/engine/ring.h"
 
 #include "dataplane_private.h"
@@ -85,18 +83,4 @@ static bool wire(struct dataplane *dataplane)
 bool queue_map_create(struct dataplane *dataplane, struct error *error)
 {
     return wire(dataplane) || fail(error, "no memory for the workers and their rings");
-}
-
-/* The mbufs that are still in rings go with their pools. */
-void queue_map_free(struct dataplane *dataplane)
-{
-    for (unsigned i = 0; i < WORKERS_MAX && dataplane->workers[i]; i++) {
-        struct worker *worker = dataplane->workers[i];
-
-        for (unsigned device = 0; device <= HOST_DEVICE; device++)
-            rte_free(worker->tx_targets[device].ring);
-        rte_free(worker->from_host);
-        rte_free(worker);
-    }
-    rte_free(dataplane->worker_shared.readers);
 }

@@ -15,6 +15,7 @@ enum {
     /* Calls in a row in which a device may take nothing before the rest is dropped. */
     SEND_REFUSALS_MAX = 16,
     CLOCK_READS_A_SECOND = 4000,
+    CALL_TIMEOUT_US = 10000,
 };
 
 /* An idle worker polls on for a moment, then naps for a growing share of the time it has idled. */
@@ -205,21 +206,20 @@ bool worker_turn(struct worker *worker, uint64_t cycles)
     return busy;
 }
 
+static bool wait_for(sem_t *semaphore, uint64_t microseconds)
+{
+    uint64_t until_ns = clock_ns(CLOCK_MONOTONIC) + microseconds * (NS_PER_S / US_PER_S);
+    struct timespec until = {(time_t)(until_ns / NS_PER_S), (long)(until_ns % NS_PER_S)};
+
+    return sem_clockwait(semaphore, CLOCK_MONOTONIC, &until) == 0;
+}
+
 static void rest(struct worker *worker, uint64_t idle_cycles)
 {
     uint64_t idle_us = idle_cycles / (rte_get_tsc_hz() / US_PER_S);
-    struct timespec until;
 
-    if (idle_us < SPIN_US)
-        return;
-
-    uint64_t nap_us = RTE_MIN(NAP_MIN_US + idle_us / NAP_SHARE, (uint64_t)NAP_MAX_US);
-
-    clock_gettime(CLOCK_MONOTONIC, &until);
-    until.tv_nsec += (long)nap_us * (NS_PER_S / US_PER_S);
-    until.tv_sec += until.tv_nsec / NS_PER_S;
-    until.tv_nsec %= NS_PER_S;
-    sem_clockwait(&worker->alarm, CLOCK_MONOTONIC, &until);
+    if (idle_us >= SPIN_US)
+        wait_for(&worker->alarm, RTE_MIN(NAP_MIN_US + idle_us / NAP_SHARE, (uint64_t)NAP_MAX_US));
 }
 
 static void name_thread(unsigned index)
@@ -265,31 +265,15 @@ void worker_wake(struct worker *worker)
         sem_post(&worker->alarm);
 }
 
-static void await_answer(struct worker *worker)
+bool worker_call(struct worker *worker, const struct worker_call *call, bool may_give_up)
 {
+    __atomic_store_n(&worker->call, call, __ATOMIC_RELEASE);
+    worker_wake(worker);
+    if (may_give_up && wait_for(&worker->answered, CALL_TIMEOUT_US))
+        return true;
+    if (may_give_up && __atomic_exchange_n(&worker->call, NULL, __ATOMIC_RELAXED))
+        return false;
     while (sem_wait(&worker->answered) != 0)
         continue; /* a signal came */
-}
-
-void worker_call(struct worker *worker, const struct worker_call *call)
-{
-    __atomic_store_n(&worker->call, call, __ATOMIC_RELEASE);
-    worker_wake(worker);
-    await_answer(worker);
-}
-
-bool worker_try_call(struct worker *worker, const struct worker_call *call)
-{
-    enum { PATIENCE_NS = 10000000, SECOND_NS = 1000000000 };
-    uint64_t until_ns = clock_ns(CLOCK_MONOTONIC) + PATIENCE_NS;
-
-    __atomic_store_n(&worker->call, call, __ATOMIC_RELEASE);
-    worker_wake(worker);
-    if (sem_clockwait(&worker->answered, CLOCK_MONOTONIC,
-                      &(struct timespec){until_ns / SECOND_NS, until_ns % SECOND_NS}) == 0)
-        return true;
-    if (__atomic_exchange_n(&worker->call, NULL, __ATOMIC_RELAXED))
-        return false;
-    await_answer(worker);
     return true;
 }

@@ -64,7 +64,7 @@ struct worker {
     sem_t answered;
 };
 
-/* Has no inlets or outlets yet. NULL if the socket is out of memory. Free it with rte_free(). */
+/* Has no queues yet. NULL if the socket is out of memory. */
 struct worker *worker_create(unsigned index, struct engine *engine,
                              const struct worker_shared *worker_shared, int socket);
 /* Likewise. */
@@ -77,5 +77,5 @@ int worker_run(void *argument);
 
 /* These are for the control core. */
 void worker_wake(struct worker *worker);
-void worker_call(struct worker *worker, const struct worker_call *call);
-bool worker_try_call(struct worker *worker, const struct worker_call *call);
+/* False if it has given up on a worker that did not start the call at once. */
+bool worker_call(struct worker *worker, const struct worker_call *call, bool may_give_up);

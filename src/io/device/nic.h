@@ -95,9 +95,6 @@ void ethdev_close(struct nic *nic);
 
 /* Sets `port` to that of a pci or vdev device. */
 bool ethdev_claim(struct nic *nic, const struct config_device *device, struct error *error);
-/* ethdev_start() with all multicast let in, and its counterpart. */
-bool ethdev_start_for_all(struct nic *nic, struct error *error);
-void ethdev_stop(struct nic *nic);
 bool ethdev_accept_all(struct nic *nic);
 void ethdev_accept_multicast(struct nic *nic);
 

@@ -116,7 +116,7 @@ static bool open_bond(struct nic *nic, const struct config_device *device, struc
     for (size_t i = 0; i < device->members.count; i++)
         if (!add_member(nic, &device->members.items[i], error))
             return false;
-    if (!ethdev_start_for_all(nic, error))
+    if (!ethdev_start(nic, error))
         return false;
     /* The driver would take another MAC once all members had left to be reset. */
     rte_eth_bond_mac_address_set(nic->port, (struct rte_ether_addr *)&nic->mac);
@@ -220,7 +220,7 @@ bool bond_member_status(struct nic *nic, unsigned index, struct member_status *s
 
 static void close_bond(struct nic *nic)
 {
-    ethdev_stop(nic);
+    ethdev_close(nic);
     for (unsigned i = 0; i < nic->bond->count; i++) {
         ethdev_close(&nic->bond->members[i].nic);
         free(nic->bond->members[i].nic.name);

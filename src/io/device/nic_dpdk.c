@@ -13,7 +13,7 @@ enum { AF_XDP_MBUFS_A_QUEUE = 4 * 2048 };
 
 static bool open_port(struct nic *nic, const struct config_device *device, struct error *error)
 {
-    return ethdev_claim(nic, device, error) && ethdev_start_for_all(nic, error);
+    return ethdev_claim(nic, device, error) && ethdev_start(nic, error);
 }
 
 static void pci_status(struct nic *nic, struct device_status *status)
@@ -45,7 +45,7 @@ static bool open_af_xdp(struct nic *nic, const struct config_device *device __rt
     char *devargs =
         xasprintf("net_af_xdp%u,iface=%s,queue_count=%u", OWN_VDEV_NUMBER(nic), nic->name, queues);
     int saved = eal_mute(stderr); /* libxdp and libbpf chatter */
-    bool opened = ethdev_probe(nic, devargs, error) && ethdev_start_for_all(nic, error);
+    bool opened = ethdev_probe(nic, devargs, error) && ethdev_start(nic, error);
 
     eal_unmute(stderr, saved);
     free(devargs);
@@ -62,7 +62,7 @@ static void close_af_xdp(struct nic *nic)
 {
     int saved = eal_mute(stderr);
 
-    ethdev_stop(nic);
+    ethdev_close(nic);
     eal_unmute(stderr, saved);
 }
 
@@ -74,7 +74,7 @@ const struct nic_kind pci_nic = {
     .accept_all = ethdev_accept_all,
     .link_is_up = ethdev_link_is_up,
     .status = pci_status,
-    .close = ethdev_stop,
+    .close = ethdev_close,
 };
 
 const struct nic_kind vdev_nic = {
@@ -85,7 +85,7 @@ const struct nic_kind vdev_nic = {
     .accept_all = ethdev_accept_all,
     .link_is_up = ethdev_link_is_up,
     .status = ethdev_status,
-    .close = ethdev_stop,
+    .close = ethdev_close,
 };
 
 const struct nic_kind af_xdp_nic = {

@@ -134,6 +134,9 @@ void ethdev_close(struct nic *nic)
 {
     if (!nic->has_port)
         return;
+    /* On a kernel interface the flag would outlast weir. */
+    if (nic->promiscuous)
+        rte_eth_promiscuous_disable(nic->port);
     for (size_t i = 0; i < ARRAY_SIZE(watched); i++)
         rte_eth_dev_callback_unregister(nic->port, watched[i].type, note_event, nic);
     rte_eth_dev_stop(nic->port);
@@ -149,22 +152,6 @@ bool ethdev_accept_all(struct nic *nic)
 void ethdev_accept_multicast(struct nic *nic)
 {
     nic->promiscuous = rte_eth_allmulticast_enable(nic->port) != 0 && ethdev_accept_all(nic);
-}
-
-bool ethdev_start_for_all(struct nic *nic, struct error *error)
-{
-    if (!ethdev_start(nic, error))
-        return false;
-    ethdev_accept_multicast(nic);
-    return true;
-}
-
-void ethdev_stop(struct nic *nic)
-{
-    /* On a kernel interface the flag would outlast weir. */
-    if (nic->promiscuous)
-        rte_eth_promiscuous_disable(nic->port);
-    ethdev_close(nic);
 }
 
 static void warn_if_far(const struct nic *nic)

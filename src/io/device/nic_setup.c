@@ -190,6 +190,7 @@ bool ethdev_start(struct nic *nic, struct error *error)
         log_warning("port %s: the device does not take weir's RSS key and table. Workers pass most "
                     "packets on, which costs speed",
                     nic->port_name);
+    ethdev_accept_multicast(nic);
     return true;
 }
 

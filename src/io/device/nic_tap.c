@@ -15,57 +15,45 @@
 /* Enough for some thousands of clients that connect at once. */
 enum { TAP_QUEUE_FRAMES = 16384 };
 
-static struct rte_mbuf *read_frame(struct queue *queue)
-{
-    struct rte_mbuf *frame = rte_pktmbuf_alloc(queue->mbufs);
-
-    if (!frame) {
-        counter_add(&queue->counts.rx_no_buffer, 1);
-        return NULL;
-    }
-
-    /* A longer frame is cut to the mbuf's room, where it is still over every MTU. */
-    ssize_t size =
-        read(queue->descriptor, rte_pktmbuf_mtod(frame, void *), rte_pktmbuf_tailroom(frame));
-
-    if (size <= 0) {
-        rte_pktmbuf_free(frame);
-        return NULL;
-    }
-    frame->pkt_len = frame->data_len = size;
-    counter_add(&queue->counts.rx_packets, 1);
-    counter_add(&queue->counts.rx_bytes, size);
-    return frame;
-}
-
-static bool write_frame(struct queue *queue, struct rte_mbuf *frame)
-{
-    if (write(queue->descriptor, rte_pktmbuf_mtod(frame, void *), frame->data_len) < 0) {
-        counter_add(&queue->counts.tx_errors, 1);
-        return false;
-    }
-    counter_add(&queue->counts.tx_packets, 1);
-    counter_add(&queue->counts.tx_bytes, frame->data_len);
-    rte_pktmbuf_free(frame);
-    return true;
-}
-
+/* A longer frame is cut to the mbuf's room, where it is still over every MTU. */
 static unsigned read_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
 {
-    unsigned received = 0;
+    for (unsigned i = 0; i < count; i++) {
+        struct rte_mbuf *frame = frames[i] = rte_pktmbuf_alloc(queue->mbufs);
 
-    while (received < count && (frames[received] = read_frame(queue)))
-        received++;
-    return received;
+        if (!frame) {
+            counter_add(&queue->counts.rx_no_buffer, 1);
+            return i;
+        }
+
+        ssize_t size =
+            read(queue->descriptor, rte_pktmbuf_mtod(frame, void *), rte_pktmbuf_tailroom(frame));
+
+        if (size <= 0) {
+            rte_pktmbuf_free(frame);
+            return i;
+        }
+        frame->pkt_len = frame->data_len = size;
+        counter_add(&queue->counts.rx_packets, 1);
+        counter_add(&queue->counts.rx_bytes, size);
+    }
+    return count;
 }
 
 static unsigned write_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
 {
-    unsigned sent = 0;
+    for (unsigned i = 0; i < count; i++) {
+        struct rte_mbuf *frame = frames[i];
 
-    while (sent < count && write_frame(queue, frames[sent]))
-        sent++;
-    return sent;
+        if (write(queue->descriptor, rte_pktmbuf_mtod(frame, void *), frame->data_len) < 0) {
+            counter_add(&queue->counts.tx_errors, 1);
+            return i;
+        }
+        counter_add(&queue->counts.tx_packets, 1);
+        counter_add(&queue->counts.tx_bytes, frame->data_len);
+        rte_pktmbuf_free(frame);
+    }
+    return count;
 }
 
 const struct queue_driver tap_driver = {read_frames, write_frames};

@@ -147,8 +147,7 @@ static void change(struct host_routing *routing, const char *name, struct host_r
     } else if (wanted.count > 0) {
         log_warning("cannot give the host interface %s its addresses: %s", name, strerror(errno));
     }
-    if (session.socket)
-        mnl_socket_close(session.socket);
+    netlink_close(session.socket);
     free(routing->entries);
     *routing = wanted;
 }
@@ -181,14 +180,12 @@ void host_routing_mend(struct host_routing *routing, const char *interface)
     struct session session = session_open(interface);
 
     routing->mendings++;
-    if (!session.socket)
-        return;
-    if (session.interface && has_lost_some(&session, routing)) {
+    if (session.socket && session.interface && has_lost_some(&session, routing)) {
         log_warning("the host interface %s had lost addresses or routes, which are put back",
                     interface);
         add_all(&session, routing);
     }
-    mnl_socket_close(session.socket);
+    netlink_close(session.socket);
 }
 
 void host_routing_clear(struct host_routing *routing, const char *interface)

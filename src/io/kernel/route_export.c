@@ -83,8 +83,7 @@ struct route_export *route_export_open(uint32_t table, struct error *error)
 
 void route_export_close(struct route_export *route_export)
 {
-    if (route_export->socket)
-        mnl_socket_close(route_export->socket);
+    netlink_close(route_export->socket);
     if (route_export->tap >= 0)
         close(route_export->tap);
     free(route_export->shown.items);

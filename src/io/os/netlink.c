@@ -1,6 +1,11 @@
 #include "netlink.h"
 
+#include <errno.h>
+#include <net/if.h>
+
 #include "weir/net/wire.h"
+
+enum { EVENTS_A_CALL = 1024 };
 
 struct nlmsghdr *netlink_begin(struct netlink_buffer *buffer, uint16_t type, uint16_t flags)
 {
@@ -51,4 +56,39 @@ bool netlink_request(struct mnl_socket *socket, struct netlink_buffer *buffer)
     ssize_t size = mnl_socket_recvfrom(socket, buffer->bytes, sizeof(buffer->bytes));
 
     return size >= 0 && mnl_cb_run(buffer->bytes, size, 0, 0, NULL, NULL) >= 0;
+}
+
+struct mnl_socket *link_events_open(void)
+{
+    struct mnl_socket *events = mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+    if (events && mnl_socket_bind(events, RTMGRP_LINK, MNL_SOCKET_AUTOPID) == 0)
+        return events;
+    netlink_close(events);
+    return NULL;
+}
+
+void netlink_close(struct mnl_socket *socket)
+{
+    if (socket)
+        mnl_socket_close(socket);
+}
+
+void link_events_read(struct mnl_socket *events, void (*lost)(unsigned interface, void *context),
+                      void *context)
+{
+    for (unsigned i = 0; events && i < EVENTS_A_CALL; i++) {
+        /* Each event is a datagram, and its attributes are cut off. */
+        struct {
+            struct nlmsghdr header;
+            struct ifinfomsg link;
+        } event;
+        ssize_t size = recv(mnl_socket_get_fd(events), &event, sizeof(event), 0);
+
+        if (size < 0 && errno != ENOBUFS)
+            return;
+        if (size == sizeof(event) && event.header.nlmsg_type == RTM_NEWLINK &&
+            !(event.link.ifi_flags & IFF_RUNNING))
+            lost(event.link.ifi_index, context);
+    }
 }

@@ -1,4 +1,4 @@
-/* Requests to the kernel's routing, one at a time. */
+/* Requests to the kernel's routing, one at a time, and its news of links. */
 #pragma once
 
 #include <libmnl/libmnl.h>
@@ -20,3 +20,11 @@ void netlink_put_route(struct nlmsghdr *message, const struct prefix *to, unsign
                        uint32_t table, uint32_t metric);
 /* False with errno set if the kernel refuses. */
 bool netlink_request(struct mnl_socket *socket, struct netlink_buffer *buffer);
+/* Takes NULL too. */
+void netlink_close(struct mnl_socket *socket);
+
+/* They show a loss of link that is over before the next poll. NULL if the kernel refuses. */
+struct mnl_socket *link_events_open(void);
+/* Calls `lost` with the index of each interface that was without a link since the last call. */
+void link_events_read(struct mnl_socket *events, void (*lost)(unsigned interface, void *context),
+                      void *context);
