@@ -25,6 +25,7 @@ FOLDERS: dict[str, str] = {
     # config
 
     # io
+    "io": "os eal device kernel . replay",
 
     "control": "util state persist health ha rpc events metrics monitor commands .",
 }

@@ -1,5 +1,3 @@
-#include "weir/io/dataplane.h"
-
 #include <errno.h>
 #include <sys/random.h>
 #include <unistd.h>

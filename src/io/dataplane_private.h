@@ -3,7 +3,10 @@
 
 #include <pthread.h>
 
-#include "io/device/nic.h"
+#include "weir/io/dataplane.h"
+#include "weir/io/worker.h"
+
+#include "io/device/bond.h"
 #include "io/kernel/host.h"
 #include "io/os/netlink.h"
 

@@ -5,7 +5,7 @@
  */
 #include <sanitizer/lsan_interface.h>
 
-#include "weir/io/dissect.h"
+#include "weir/net/dissect.h"
 
 #include "fuzz.h"
 #include "rig/random_traffic.h"

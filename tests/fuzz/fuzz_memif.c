@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "fuzz.h"
-#include "io/memif/memif_session.h"
+#include "io/device/memif/memif_session.h"
 #include "rig/buffers.h"
 #include "rig/rng.h"
 

@@ -4,6 +4,7 @@
 #include "weir/config/compile.h"
 #include "weir/doctor/doctor.h"
 #include "weir/engine/engines.h"
+#include "weir/io/device_status.h"
 
 struct dataplane;
 
@@ -56,19 +57,6 @@ bool dataplane_try_call(struct dataplane *dataplane, unsigned worker,
 enum { DATAPLANE_ROUND_MS = 100 };
 void dataplane_make_round(struct dataplane *dataplane);
 
-struct device_status {
-    const char *driver;
-    int numa_node; /* -1 if unknown */
-    bool link_up;
-    uint32_t speed_mbps; /* 0 if unknown */
-    unsigned queues;
-    bool rss;        /* it has taken weir's key and table, and no sample has shown otherwise */
-    bool host_queue; /* it steers the host's traffic to a queue of its own */
-    uint64_t rx_packets, rx_bytes, rx_missed, rx_errors, rx_no_buffer;
-    uint64_t tx_packets, tx_bytes, tx_errors;
-    uint64_t rss_checked, rss_misplaced; /* sampled packets, and those on the wrong queue */
-};
-
 void dataplane_device_status(struct dataplane *dataplane, unsigned device,
                              struct device_status *status);
 
@@ -82,16 +70,6 @@ uint64_t dataplane_host_turns(const struct dataplane *dataplane);
 /* As of the last round. */
 bool dataplane_link_is_up(const struct dataplane *dataplane, unsigned device);
 
-/* From worst to best. */
-enum member_state { MEMBER_DOWN, MEMBER_NEGOTIATING, MEMBER_STANDBY, MEMBER_ACTIVE };
-
-struct member_status {
-    const char *device;
-    enum member_state state;
-    struct device_status nic;
-};
-
-const char *member_state_name(enum member_state state);
 /* False past the last member of a bond, and for any other device. */
 bool dataplane_member_status(struct dataplane *dataplane, unsigned device, unsigned index,
                              struct member_status *status);

@@ -3,6 +3,11 @@
 
 #include <rte_mbuf.h>
 
+#include "weir/policy/options.h"
+
+/* A device has at most this many queues. */
+enum { QUEUES_MAX = WORKERS_MAX };
+
 struct memif_handover;
 struct ownership;
 struct queue;

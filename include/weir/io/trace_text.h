@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 #include "weir/engine/engine.h"
-#include "weir/io/dissect.h"
+#include "weir/net/dissect.h"
 
 const char *packet_event_name(enum packet_event event);
 

@@ -10,9 +10,6 @@
 #include "weir/engine/engine.h"
 #include "weir/io/queue.h"
 
-/* A device has at most this many queues. */
-enum { QUEUES_MAX = WORKERS_MAX };
-
 /* What all workers read, and only the control core writes. */
 struct worker_shared {
     const struct snapshot *snapshot;

@@ -1,7 +1,7 @@
 /* Why packets were dropped: how many, how fast, one of them, and what to do. */
 #include <stdlib.h>
 
-#include "weir/io/dissect.h"
+#include "weir/net/dissect.h"
 
 #include "control/events/event_hub.h"
 #include "handlers.h"

@@ -1,23 +1,14 @@
 /* An open device of any kind. */
 #pragma once
 
-#include "weir/io/dataplane.h"
+#include "weir/io/device_status.h"
 #include "weir/io/platform.h"
-#include "weir/io/worker.h"
 
 #include "flow_rules.h"
 #include "rss.h"
 
-struct bond;
-
 /* From best to worst. */
 enum spreading { SPREAD_WITH_OUR_KEY, SPREAD_WITH_ITS_KEY, SPREAD_NOT };
-
-enum card_event {
-    CARD_ASKS_FOR_RESET = 1,
-    CARD_RECOVERING = 2, /* the driver is resetting it by itself, and takes no calls meanwhile */
-    CARD_RESTARTED = 4,  /* that has ended, and its flow rules and table are lost */
-};
 
 struct nic {
     const struct nic_kind *kind;
@@ -76,45 +67,6 @@ struct nic_kind {
 extern const struct nic_kind pci_nic, vdev_nic, af_xdp_nic, af_packet_nic, tap_nic, bond_nic,
     memif_nic;
 
-/* What the kinds that DPDK drives have in common. */
-enum { ETHDEV_DESCRIPTORS = 2048 };
-/* For the names of the vdevs that weir makes, well clear of those that a file gives. */
-#define OWN_VDEV_NUMBER(nic) (9000 + (nic)->index)
-
-unsigned ethdev_held_mbufs(const struct config_device *device, const struct platform_plan *plan);
-bool ethdev_probe(struct nic *nic, const char *devargs, struct error *error);
-bool ethdev_start(struct nic *nic, struct error *error);
-/* True once for each time that the driver has told of it. */
-bool ethdev_take_event(struct nic *nic, enum card_event event);
-bool ethdev_takes_calls(const struct nic *nic);
-/* Resets a port that no worker uses, and starts it again with the queues that it had. */
-bool ethdev_reset(struct nic *nic, struct error *error);
-bool ethdev_link_is_up(const struct nic *nic);
-void ethdev_status(struct nic *nic, struct device_status *status);
-void ethdev_close(struct nic *nic);
-
-/* Sets `port` to that of a pci or vdev device. */
-bool ethdev_claim(struct nic *nic, const struct config_device *device, struct error *error);
-bool ethdev_accept_all(struct nic *nic);
-void ethdev_accept_multicast(struct nic *nic);
-
-/* What carries its frames: a bond's members, or else itself. NULL past the last. */
-struct nic *nic_card(struct nic *nic, unsigned index);
-
-/* Workers leave the member alone from their next turn on. */
-void bond_remove_member(struct nic *nic, struct nic *card);
-/* Resets a member that was removed, and adds it again. */
-bool bond_reset_member(struct nic *nic, struct nic *card, struct error *error);
-/* Logs changes of a bond's members. True if its MAC has moved to another. False for no bond. */
-bool bond_watch(struct nic *nic);
-bool bond_member_status(struct nic *nic, unsigned index, struct member_status *status);
-
-/* Checks that a kernel interface exists, and brings it up with at least the device's MTU. */
-bool nic_raise_interface(struct nic *nic, struct error *error);
-bool nic_interface_is_up(const struct nic *nic);
-bool nic_interface_has_gone(const struct nic *nic);
-
-/* For the dataplane. */
 const struct nic_kind *nic_kind_of(const struct config_port *port); /* NULL for a VLAN */
 bool nic_serves_host(const struct config *config, unsigned device);
 /* Needs nic_close() even after a failure. */

@@ -8,8 +8,7 @@
 #include "weir/base/log.h"
 #include "weir/doctor/sysfs.h"
 
-#include "io/os/netif.h"
-#include "nic.h"
+#include "nic_interface.h"
 #include "packet_socket.h"
 
 /* Up to four workers share this much of receive rings: enough for thousands of clients at once. */

@@ -4,9 +4,9 @@
 #include "weir/base/alloc.h"
 #include "weir/doctor/machine.h"
 
+#include "ethdev.h"
 #include "io/eal/eal.h"
-#include "io/os/netif.h"
-#include "nic.h"
+#include "nic_interface.h"
 
 /* Its fill, receive, transmit and completion rings. */
 enum { AF_XDP_MBUFS_A_QUEUE = 4 * 2048 };

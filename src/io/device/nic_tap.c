@@ -8,9 +8,8 @@
 
 #include <rte_ether.h>
 
-#include "io/os/netif.h"
 #include "io/os/tap.h"
-#include "nic.h"
+#include "nic_interface.h"
 
 /* Enough for some thousands of clients that connect at once. */
 enum { TAP_QUEUE_FRAMES = 16384 };

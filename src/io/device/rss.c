@@ -6,9 +6,9 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
-#include "weir/io/dissect.h"
+#include "weir/net/dissect.h"
 
-#include "nic.h"
+#include "bond.h"
 
 /* A few odd frames prove nothing: cards differ over tunnels and extension headers. */
 enum { SAMPLES_A_WATCH = 8, SAMPLES_A_VERDICT = 128, TOLERATED_ONE_IN = 8 };

@@ -8,6 +8,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/io/queue.h"
 
 #include "host_routing.h"
 #include "host_virtio.h"

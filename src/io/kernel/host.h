@@ -2,7 +2,6 @@
 #pragma once
 
 #include "weir/io/platform.h"
-#include "weir/io/worker.h"
 
 struct host;
 

@@ -9,7 +9,7 @@
 
 #include "weir/base/alloc.h"
 
-#include "io/device/nic.h"
+#include "io/device/ethdev.h"
 #include "io/eal/eal.h"
 #include "io/os/netif.h"
 

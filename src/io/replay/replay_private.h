@@ -3,9 +3,9 @@
 
 #include <pcap/pcap.h>
 
-#include "weir/io/dissect.h"
 #include "weir/io/replay.h"
 #include "weir/io/standalone.h"
+#include "weir/net/dissect.h"
 #include "weir/policy/ownership.h"
 
 #include "pcap_read.h"

@@ -1,4 +1,4 @@
-#include "weir/io/dissect.h"
+#include "weir/net/dissect.h"
 
 #include <net/ethernet.h>
 #include <netinet/ip.h>

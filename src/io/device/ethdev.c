@@ -1,4 +1,6 @@
 /* What all ports that DPDK drives have in common. */
+#include "ethdev.h"
+
 #include <rte_dev.h>
 #include <rte_ethdev.h>
 
@@ -6,7 +8,6 @@
 #include "weir/base/log.h"
 
 #include "io/eal/eal.h"
-#include "nic.h"
 
 static bool is_paused(const struct queue *queue)
 {

@@ -4,8 +4,8 @@
 
 #include "weir/base/log.h"
 
+#include "bond.h"
 #include "io/eal/eal.h"
-#include "nic.h"
 
 /* The hashes that ownership_of() repeats in software. */
 #define RSS_TYPES                                                                            \

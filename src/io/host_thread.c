@@ -6,7 +6,7 @@
 
 #include "weir/base/thread.h"
 
-#include "io/dataplane_private.h"
+#include "dataplane_private.h"
 
 /* Workers wake nobody, so their rings are polled: soon after traffic, and seldom without. */
 enum { PAUSE_MIN_US = 50, PAUSE_MAX_US = 4000 };

@@ -3,6 +3,8 @@
  * member, and its bursts take no lock. LACP itself runs on the EAL's interrupt thread, and trades
  * frames with the bursts over a pair of multi-producer rings for each member.
  */
+#include "bond.h"
+
 #include <rte_errno.h>
 #include <rte_eth_bond.h>
 #include <rte_eth_bond_8023ad.h>
@@ -14,7 +16,6 @@
 #include "weir/config/words.h"
 
 #include "io/eal/eal.h"
-#include "nic.h"
 
 #if RTE_VERSION < RTE_VERSION_NUM(23, 11, 0, 0)
 #define rte_eth_bond_member_add rte_eth_bond_slave_add
