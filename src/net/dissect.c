@@ -1,9 +1,5 @@
 #include "weir/net/dissect.h"
 
-#include <net/ethernet.h>
-#include <netinet/ip.h>
-#include <netinet/ip6.h>
-#include <netinet/tcp.h>
 #include <stdio.h>
 
 #include <rte_arp.h>
@@ -11,52 +7,50 @@
 
 #include "weir/base/alloc.h"
 
-static uint16_t word_at(const uint8_t *bytes)
-{
-    return (uint16_t)(bytes[0] << 8 | bytes[1]);
-}
-
 static void read_transport(struct dissection *dissection, const uint8_t *bytes, size_t size)
 {
-    enum { FLAGS_AT = offsetof(struct tcphdr, th_flags) };
+    const struct tcp *tcp = (const struct tcp *)bytes;
     uint32_t protocol = dissection->tuple.protocol;
 
     if (dissection->fragment || (protocol != IPPROTO_TCP && protocol != IPPROTO_UDP) ||
         size < 2 * sizeof(be16))
         return;
     dissection->has_ports = true;
-    dissection->tuple.src_port = htons(word_at(bytes));
-    dissection->tuple.dst_port = htons(word_at(bytes + sizeof(be16)));
-    if (protocol == IPPROTO_TCP && size > FLAGS_AT)
-        dissection->tcp_flags = bytes[FLAGS_AT];
+    dissection->tuple.src_port = tcp->src_port;
+    dissection->tuple.dst_port = tcp->dst_port;
+    if (protocol == IPPROTO_TCP && size > offsetof(struct tcp, flags))
+        dissection->tcp_flags = tcp->flags;
+}
+
+static void read_addresses(struct dissection *dissection, const void *src, const void *dst,
+                           enum family family)
+{
+    dissection->has_addresses = true;
+    dissection->tuple.src = addr_of_wire(src, family);
+    dissection->tuple.dst = addr_of_wire(dst, family);
 }
 
 static void read_ipv4(struct dissection *dissection, const uint8_t *bytes, size_t size)
 {
-    struct ip ip;
+    const struct ipv4 *ip = (const struct ipv4 *)bytes;
+    size_t header_size = (ip->version_length & 0xf) * (size_t)4;
 
-    memcpy(&ip, bytes, sizeof(ip));
-
-    size_t header_size = (size_t)ip.ip_hl * 4;
-
-    dissection->tuple.src = addr_from_ipv4(ip.ip_src.s_addr);
-    dissection->tuple.dst = addr_from_ipv4(ip.ip_dst.s_addr);
-    dissection->tuple.protocol = ip.ip_p;
-    dissection->fragment = ntohs(ip.ip_off) & (IP_MF | IP_OFFMASK);
+    read_addresses(dissection, &ip->src, &ip->dst, IPV4);
+    dissection->tuple.protocol = ip->protocol;
+    dissection->fragment = ntohs(ip->fragment) & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET_MASK);
     if (header_size <= size)
         read_transport(dissection, bytes + header_size, size - header_size);
 }
 
 static void read_ipv6(struct dissection *dissection, const uint8_t *bytes, size_t size)
 {
-    size_t at = sizeof(struct ip6_hdr), length;
-    struct ip6_hdr ip;
+    const struct ipv6 *ip = (const struct ipv6 *)bytes;
+    size_t at = sizeof(*ip), length;
 
-    memcpy(&ip, bytes, sizeof(ip));
-    memcpy(&dissection->tuple.src, &ip.ip6_src, sizeof(struct addr));
-    memcpy(&dissection->tuple.dst, &ip.ip6_dst, sizeof(struct addr));
-    dissection->tuple.protocol = ip.ip6_nxt;
-    while (!dissection->fragment && at + sizeof(struct ip6_ext) <= size) {
+    read_addresses(dissection, ip->src, ip->dst, IPV6);
+    dissection->tuple.protocol = ip->next_header;
+    /* An extension header starts with a byte for the next one's type and one for its length. */
+    while (!dissection->fragment && at + 2 <= size) {
         int next = rte_ipv6_get_next_ext(bytes + at, (int)dissection->tuple.protocol, &length);
 
         if (next < 0)
@@ -69,51 +63,37 @@ static void read_ipv6(struct dissection *dissection, const uint8_t *bytes, size_
         read_transport(dissection, bytes + at, size - at);
 }
 
-static void read_arp(struct dissection *dissection, const uint8_t *bytes, size_t size __rte_unused)
+struct dissection dissect(uint16_t type, const uint8_t *payload, size_t size)
 {
-    struct rte_arp_hdr arp;
-
-    memcpy(&arp, bytes, sizeof(arp));
-    dissection->tuple.src = addr_from_ipv4(arp.arp_data.arp_sip);
-    dissection->tuple.dst = addr_from_ipv4(arp.arp_data.arp_tip);
-}
-
-struct dissection dissect(uint16_t ether_type, const uint8_t *payload, size_t size)
-{
-    static const struct {
-        uint16_t type;
-        size_t size;
-        void (*read)(struct dissection *dissection, const uint8_t *bytes, size_t size);
-    } readers[] = {
-        {ETHERTYPE_IP, sizeof(struct ip), read_ipv4},
-        {ETHERTYPE_IPV6, sizeof(struct ip6_hdr), read_ipv6},
-        {ETHERTYPE_ARP, sizeof(struct rte_arp_hdr), read_arp},
-    };
     struct dissection dissection = {.size = size};
 
-    while ((ether_type == ETH_P_8021Q || ether_type == ETH_P_8021AD) && size >= VLAN_TAG_SIZE) {
+    while ((type == ETHER_VLAN || type == ETHER_QINQ) && size >= VLAN_TAG_SIZE) {
+        const any_u16 *tag = (const any_u16 *)payload;
+
         if (!dissection.vlan)
-            dissection.vlan = word_at(payload) & VLAN_ID_MASK;
-        ether_type = word_at(payload + sizeof(be16));
+            dissection.vlan = ntohs(tag[0]) & VLAN_ID_MASK;
+        type = ntohs(tag[1]);
         payload += VLAN_TAG_SIZE;
         size -= VLAN_TAG_SIZE;
     }
-    dissection.ether_type = ether_type;
-    for (size_t i = 0; i < ARRAY_SIZE(readers); i++) {
-        if (readers[i].type == ether_type && size >= readers[i].size) {
-            dissection.has_addresses = true;
-            readers[i].read(&dissection, payload, size);
-        }
-    }
+    dissection.ether_type = type;
+    if (type == ETHER_IPV4 && size >= sizeof(struct ipv4))
+        read_ipv4(&dissection, payload, size);
+    else if (type == ETHER_IPV6 && size >= sizeof(struct ipv6))
+        read_ipv6(&dissection, payload, size);
+    else if (type == ETHER_ARP && size >= sizeof(struct rte_arp_hdr))
+        read_addresses(&dissection, payload + offsetof(struct rte_arp_hdr, arp_data.arp_sip),
+                       payload + offsetof(struct rte_arp_hdr, arp_data.arp_tip), IPV4);
     return dissection;
 }
 
 struct dissection dissect_frame(const uint8_t *frame, size_t size)
 {
-    if (size < ETH_HLEN)
+    const struct ethernet *ethernet = (const struct ethernet *)frame;
+
+    if (size < sizeof(*ethernet))
         return (struct dissection){0};
-    return dissect(word_at(frame + offsetof(struct ether_header, ether_type)), frame + ETH_HLEN,
-                   size - ETH_HLEN);
+    return dissect(ntohs(ethernet->type), frame + sizeof(*ethernet), size - sizeof(*ethernet));
 }
 
 struct dissection dissect_part(const uint8_t *frame, size_t kept, size_t size)
@@ -131,7 +111,7 @@ static void print_protocol(FILE *out, const struct dissection *dissection)
         [IPPROTO_IPIP] = "ipip", [IPPROTO_ICMPV6] = "icmp6", [IPPROTO_IPV6] = "ipv6",
     };
 
-    if (dissection->ether_type == ETHERTYPE_ARP)
+    if (dissection->ether_type == ETHER_ARP)
         fputs("arp", out);
     else if (names[dissection->tuple.protocol])
         fputs(names[dissection->tuple.protocol], out);
@@ -172,7 +152,7 @@ struct dissection_text dissection_text(const struct dissection *dissection)
         print_packet(out, dissection);
     else
         fprintf(out, "ethertype 0x%04x", dissection->ether_type);
-    fprintf(out, ", %zu bytes", ETH_HLEN + dissection->size);
+    fprintf(out, ", %zu bytes", sizeof(struct ethernet) + dissection->size);
     fclose(out);
     return text;
 }

@@ -139,9 +139,7 @@ static inline bool transport_lengths_fit(const struct packet *packet)
 
         return length >= sizeof(struct udp) && length <= packet_payload_size(packet);
     }
-    return present >= sizeof(struct tcp) &&
-           tcp_header_size(packet_tcp(packet)) >= sizeof(struct tcp) &&
-           tcp_header_size(packet_tcp(packet)) <= present;
+    return present >= sizeof(struct tcp) && tcp_header_fits(packet_tcp(packet), present);
 }
 
 static inline enum defect parse_transport(struct packet *packet)
