@@ -27,24 +27,19 @@ void bench_list_scenarios(FILE *out)
         fprintf(out, "%-24s %s\n", scenarios[i].name, scenarios[i].summary);
 }
 
-static struct result run_scenario(const struct bench_options *options,
-                                  const struct scenario *scenario, size_t position, size_t count)
+static struct job job_of(const struct bench_options *options, const struct scenario *scenario)
 {
     uint32_t flows =
         options->quick ? RTE_MIN(scenario->flows, (uint32_t)QUICK_FLOWS) : scenario->flows;
     uint64_t packets = options->quick ? QUICK_PACKETS : PACKETS;
-    struct progress progress = progress_begin(scenario->name, position, count);
-    struct result result = measure(&(struct job){
+
+    return (struct job){
         .scenario = scenario,
         .flows = options->flows ? options->flows : flows,
         .packets = options->packets ? options->packets : packets,
         .runs = options->quick ? QUICK_RUNS : RUNS,
         .hugepages = options->no_hugepages ? HUGEPAGES_OFF : HUGEPAGES_AUTO,
-        .progress = &progress,
-    });
-
-    progress_end(&progress);
-    return result;
+    };
 }
 
 static size_t choose(const struct bench_options *options, const struct scenario **chosen)
@@ -66,8 +61,11 @@ bool bench_run(const struct bench_options *options, struct error *error)
     struct summary summary = summary_begin(options->json);
 
     for (size_t i = 0; i < count; i++) {
-        struct result result = run_scenario(options, chosen[i], i, count);
+        progress_begin(chosen[i]->name, i, count);
 
+        struct result result = measure((struct job[]){job_of(options, chosen[i])});
+
+        progress_end();
         if (result.passed) {
             summary_add(&summary, chosen[i], &result);
         } else if (result.lacked_memory && !options->name_count) {

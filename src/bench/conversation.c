@@ -4,8 +4,6 @@
 
 #include "weir/net/keyed_hash.h"
 
-#include "rig.h"
-
 enum { TTL = 64, FIRST_CLIENT_PORT = 1024, CLIENT_PORTS = 65536 - FIRST_CLIENT_PORT };
 
 static struct end client_of(const struct rule_layout *rule, uint32_t index)
@@ -36,7 +34,7 @@ void conversation_packet(const struct rule_layout *rule, const struct conversati
                          enum side sender, enum side seen, uint8_t flags,
                          struct bench_packet *packet)
 {
-    enum side receiver = OTHER_SIDE(sender);
+    enum side receiver = side_other(sender);
     bool through = seen != sender, direct = seen == REPLY && rule->rule->by == BY_DSR;
     struct end *client = sender == ORIGINAL ? &packet->src : &packet->dst;
     struct end *server = sender == ORIGINAL ? &packet->dst : &packet->src;

@@ -1,6 +1,8 @@
 /* One connection as its two ends see it: what each sends, and what the other must receive. */
 #pragma once
 
+#include "weir/flow/record.h"
+
 #include "layout.h"
 
 /* Small, because millions of them share the cache with weir's table. */

@@ -61,8 +61,12 @@ struct layout layout_of(const struct scenario *scenario, uint32_t flows)
         .capacity = RTE_MAX(room, (uint32_t)CAPACITY_MIN),
     };
 
-    for (unsigned i = 0; i < RULES_MAX && scenario->rules[i]; i++)
+    for (unsigned i = 0; i < RULES_MAX && scenario->rules[i]; i++) {
         layout.rules[layout.rule_count++] = place_rule(scenario, i, flows);
+        layout.has_direct_return |= scenario->rules[i]->by == BY_DSR;
+        for (enum side side = ORIGINAL; side < SIDES; side++)
+            layout.has_family[side][layout.rules[i].families[side]] = true;
+    }
     return layout;
 }
 
@@ -85,23 +89,6 @@ static struct text prefix(enum family family, uint32_t number, uint8_t length)
     return prefix_text(&(struct prefix){bench_addr(family, number), IPV4_MAPPED_BITS + length});
 }
 
-/* Tables for IPv6 take memory once any address has that family. */
-static bool uses_family(const struct layout *layout, enum side side, enum family family)
-{
-    for (unsigned i = 0; i < RULES_MAX; i++)
-        if (layout->rules[i].rule && layout->rules[i].families[side] == family)
-            return true;
-    return false;
-}
-
-static bool uses_direct_return(const struct layout *layout)
-{
-    for (unsigned i = 0; i < layout->rule_count; i++)
-        if (layout->rules[i].rule->by == BY_DSR)
-            return true;
-    return false;
-}
-
 static void write_ports(FILE *out, const struct layout *layout)
 {
     fputs("ports:\n", out);
@@ -109,10 +96,10 @@ static void write_ports(FILE *out, const struct layout *layout)
         fprintf(out, "  %s:\n    device: 'vdev:net_ring%d'\n    mac: '%s'\n    addresses:\n",
                 sides[side].name, side, mac_text(&port_macs[side]).text);
         for (enum family family = IPV4; family < FAMILIES; family++)
-            if (uses_family(layout, side, family))
+            if (layout->has_family[side][family])
                 fprintf(out, "      - '%s'\n", prefix(family, sides[side].subnet + 1, 24).text);
     }
-    if (uses_direct_return(layout))
+    if (layout->has_direct_return)
         fprintf(out, "      - '%s'\n", prefix(IPV4, DIRECT_BACKENDS + 200, 24).text);
 }
 
@@ -121,7 +108,7 @@ static void write_routes(FILE *out, const struct layout *layout)
     fputs("routes:\n", out);
     for (enum side side = ORIGINAL; side < SIDES; side++)
         for (enum family family = IPV4; family < FAMILIES; family++)
-            if (uses_family(layout, side, family))
+            if (layout->has_family[side][family])
                 fprintf(out, "  - {to: '%s', via: '%s'}\n",
                         prefix(family, sides[side].beyond, sides[side].beyond_length).text,
                         address(family, sides[side].subnet + 2).text);
@@ -139,9 +126,9 @@ static void write_neighbors(FILE *out, const struct layout *layout)
     fputs("neighbors:\n", out);
     for (enum side side = ORIGINAL; side < SIDES; side++)
         for (enum family family = IPV4; family < FAMILIES; family++)
-            if (uses_family(layout, side, family))
+            if (layout->has_family[side][family])
                 write_neighbor(out, family, sides[side].subnet + 2, router_macs[side]);
-    for (uint32_t i = 0; i < BACKEND_COUNT && uses_direct_return(layout); i++)
+    for (uint32_t i = 0; i < BACKEND_COUNT && layout->has_direct_return; i++)
         write_neighbor(out, IPV4, DIRECT_BACKENDS + i, backend_mac(DIRECT_BACKENDS + i));
 }
 

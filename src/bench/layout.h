@@ -43,6 +43,8 @@ struct layout {
     uint32_t flows, capacity;
     struct rule_layout rules[RULES_MAX];
     unsigned rule_count;
+    bool has_family[SIDES][FAMILIES]; /* tables for IPv6 take memory once any address has it */
+    bool has_direct_return;
     unsigned revision; /* each has other timeouts and routes */
 };
 

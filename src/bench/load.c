@@ -17,7 +17,7 @@ bool conversations_open_all(struct traffic *traffic)
     uint32_t flows = traffic->layout.flows;
 
     while (traffic->count < flows) {
-        progress_show(traffic->progress, "opening flows", traffic->count, flows);
+        progress_show("opening flows", traffic->count, flows);
         if (!conversations_begin(traffic, flows - traffic->count, OPENING_STEPS))
             return false;
     }

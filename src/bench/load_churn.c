@@ -42,7 +42,7 @@ static bool connect_and_close(struct traffic *traffic)
 static bool fill_with_closed(struct traffic *traffic)
 {
     while (traffic->begun < traffic->layout.flows) {
-        progress_show(traffic->progress, "opening flows", traffic->begun, traffic->layout.flows);
+        progress_show("opening flows", traffic->begun, traffic->layout.flows);
         if (!connect_and_close(traffic))
             return false;
     }
@@ -102,7 +102,7 @@ static bool fill_once_more(struct traffic *traffic)
 
     traffic->rule = &traffic->layout.rules[0];
     while (traffic->begun < end) {
-        progress_show(traffic->progress, "filling", traffic->begun + capacity - end, capacity);
+        progress_show("filling", traffic->begun + capacity - end, capacity);
         if (!live_and_end(traffic, end - traffic->begun, UNANSWERED))
             return false;
     }

@@ -12,7 +12,7 @@ static bool visit_all(struct traffic *traffic, uint64_t over_us)
         unsigned count = BATCH;
         struct conversation *conversations = traffic_next(traffic, traffic->count, &count);
 
-        progress_show(traffic->progress, "using flows", traffic->cursor, traffic->count);
+        progress_show("using flows", traffic->cursor, traffic->count);
         for (unsigned i = 0; i < count; i++)
             traffic_send(traffic, &conversations[i], (struct step){ORIGINAL, TH_ACK, 0});
         traffic->rig.now_us += over_us * count / traffic->count;

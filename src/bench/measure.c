@@ -15,10 +15,10 @@ enum { ROUNDS_MAX = 1024, ROUND_LENGTH_MIN = 16384 };
 enum { BATCH_US = BATCH / 10 };
 enum { SPARE_TURNS = 4096 };
 
-/* What the scenario's process leaves for its parent. A log of turns follows it. */
+/* What the scenario's process leaves for its parent. */
 struct shared {
     struct result result;
-    struct turn_log *log;
+    struct turn_log log;
 };
 
 static int compare_costs(const void *a, const void *b)
@@ -43,7 +43,7 @@ static __rte_noinline bool time_rounds(const struct job *job, struct traffic *tr
     do {
         uint64_t cycles = rig_cycles(rig), packets = rig->packets;
 
-        progress_show(job->progress, "measuring", *done, total);
+        progress_show("measuring", *done, total);
         for (uint64_t end = RTE_MIN(*done + round, total); *done < end; rig->now_us += BATCH_US)
             if (!load->batch(traffic))
                 return false;
@@ -59,11 +59,11 @@ static __rte_noinline bool time_rounds(const struct job *job, struct traffic *tr
         .mean = (double)rig_cycles(rig) / packets,
         .median = costs[rounds / 2],
         .best = costs[0],
-        /* The partner's turns run beside this thread's. */
+        /* A second thread's turns run beside this one's. */
         .generator = (double)(rte_rdtsc() - start - rig_cycles(rig) +
-                              (rig->partner.station ? rig->partner.station->cycles : 0)) /
+                              (rig->stations[1].threaded ? rig->stations[1].cycles : 0)) /
                      packets,
-        .frame_size = (double)rig_bytes(rig) / packets,
+        .frame_size = (double)rig->bytes / packets,
     };
     return true;
 }
@@ -71,11 +71,11 @@ static __rte_noinline bool time_rounds(const struct job *job, struct traffic *tr
 static bool log_turns(const struct job *job, struct traffic *traffic, struct shared *shared)
 {
     struct rig *rig = &traffic->rig;
-    struct turn_log *log = shared->log;
+    struct turn_log *log = &shared->log;
     struct pause *pause = &shared->result.pause;
     uint64_t start = rte_rdtsc();
 
-    progress_show(job->progress, "measuring", pause->runs, job->runs);
+    progress_show("measuring", pause->runs, job->runs);
     rig_reset_stopwatch(rig);
     log->count = log->page_faults = 0;
     rig->stations[0].log = log;
@@ -117,7 +117,7 @@ static bool run(const struct job *job, struct traffic *traffic, struct shared *s
     result->tsc_hz = rte_get_tsc_hz();
     result->hugepages = rig->engines.platform.hugepages;
     result->workers = rig->station_count;
-    result->cpus = rig->partner.station ? 2 : 1;
+    result->cpus = 1 + rig->stations[1].threaded;
     return load->conclude(traffic);
 }
 
@@ -140,11 +140,10 @@ static bool set_up(const struct job *job, struct traffic *traffic, struct result
 static _Noreturn void measure_and_exit(const struct job *job, struct shared *shared)
 {
     struct traffic traffic = {.layout = layout_of(job->scenario, job->flows),
-                              .rule = &traffic.layout.rules[0],
-                              .progress = job->progress};
+                              .rule = &traffic.layout.rules[0]};
 
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    progress_show(job->progress, "starting", 0, 1);
+    progress_show("starting", 0, 1);
     shared->result.passed = set_up(job, &traffic, &shared->result) && run(job, &traffic, shared);
     _exit(EXIT_SUCCESS);
 }
@@ -174,7 +173,7 @@ struct result measure(const struct job *job)
 {
     bool pauses = job->scenario->load->disturb != NULL;
     uint32_t turns = pauses ? job->flows + SPARE_TURNS : 0;
-    size_t size = sizeof(struct shared) + sizeof(struct turn_log) + turns * sizeof(uint64_t);
+    size_t size = sizeof(struct shared) + turns * sizeof(uint64_t);
     struct shared *shared =
         mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     struct result result = {0};
@@ -183,8 +182,7 @@ struct result measure(const struct job *job)
         fail(&result.error, "cannot map memory: %s", strerror(errno));
         return result;
     }
-    shared->log = (struct turn_log *)(shared + 1);
-    shared->log->room = turns;
+    shared->log.room = turns;
     for (unsigned runs = pauses ? job->runs : 1; runs > 0 && measure_in_child(job, shared);)
         runs--;
     result = shared->result;

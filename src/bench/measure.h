@@ -9,7 +9,6 @@ struct job {
     uint64_t packets;
     unsigned runs; /* of a pause */
     enum hugepages hugepages;
-    struct progress *progress;
 };
 
 /* In TSC cycles a packet. */

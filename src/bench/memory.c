@@ -7,6 +7,7 @@
 
 #include "weir/doctor/sysfs.h"
 #include "weir/engine/audit.h"
+#include "weir/io/stats.h"
 
 enum { MIB = 1 << 20 };
 
@@ -54,46 +55,46 @@ size_t memory_in_use(const struct rig *rig)
 
 struct holdings holdings_of(const struct rig *rig)
 {
-    const struct snapshot *snapshot = rig->engines.snapshot;
+    const struct standalone *standalone = &rig->engines;
     struct counters counters = rig_counters(rig);
-    struct holdings holdings = {
-        .flows = counters.flows_active + counters.flows_closed,
-        .stubs = counters.stubs,
-        .mappings = counters.mappings,
-        .clients = counters.persistent_clients,
-        .mbufs = rte_mempool_in_use_count(rig->engines.platform.setup.worker[0].mbufs),
-        .bytes = memory_in_use(rig),
-    };
+    struct audit sum = {0};
+    uint64_t accounted = 0;
 
     for (unsigned worker = 0; worker < rig->station_count; worker++) {
-        struct audit audit = engine_audit(engines_at(rig->engines.engines, worker));
+        struct audit audit = engine_audit(engines_at(standalone->engines, worker));
 
-        holdings.records += audit.records;
-        holdings.index_entries += audit.index_entries;
-        holdings.timers += audit.timers;
+        sum.records += audit.records;
+        sum.index_entries += audit.index_entries;
+        sum.timers += audit.timers;
     }
-    for (uint32_t i = 0; i < snapshot->pool_count; i++)
-        holdings.ports += engines_account(rig->engines.engines, snapshot->pools[i].id).flows;
-    for (uint32_t id = 0; id < snapshot->target_count; id++) {
-        struct account account = engines_account(rig->engines.engines, id);
+    for (uint32_t id = 0; id < standalone->snapshot->target_count; id++) {
+        struct account account = engines_account(standalone->engines, id);
 
-        holdings.accounted += (uint64_t)account.flows + account.open + account.half_open;
+        accounted += (uint64_t)account.flows + account.open + account.half_open;
     }
-    return holdings;
-}
-
-static bool is_same(const struct rig *rig, const char *what, uint64_t before, uint64_t now)
-{
-    return now == before ||
-           fail(rig->error, "%s: %" PRIu64 " at the start, but %" PRIu64 " at the end", what,
-                before, now);
+    return (struct holdings){{
+        {"flows", counters.flows_active + counters.flows_closed},
+        {"records in use", sum.records},
+        {"entries in the index", sum.index_entries},
+        {"timers", sum.timers},
+        {"stubs", counters.stubs},
+        {"mappings", counters.mappings},
+        {"persistent clients", counters.persistent_clients},
+        {"ports in use", stats_ports_in_use(standalone->engines, standalone->snapshot)},
+        {"flows in the rules' accounts", accounted},
+        {"packet buffers in use",
+         rte_mempool_in_use_count(standalone->platform.setup.worker[0].mbufs)},
+        {"bytes allocated", memory_in_use(rig)},
+    }};
 }
 
 bool holdings_match(const struct rig *rig, const struct holdings *before)
 {
     struct holdings now = holdings_of(rig);
 
-#define X(member, what) is_same(rig, what, before->member, now.member) &&
-    return HOLDINGS(X) true;
-#undef X
+    for (size_t i = 0; i < RTE_DIM(now.items); i++)
+        if (now.items[i].count != before->items[i].count)
+            return fail(rig->error, "%s: %" PRIu64 " at the start, but %" PRIu64 " at the end",
+                        now.items[i].what, before->items[i].count, now.items[i].count);
+    return true;
 }

@@ -8,25 +8,12 @@ bool memory_suffices(const struct rig *rig, size_t more);
 /* All that is allocated for the workers, but their packet buffers. */
 size_t memory_in_use(const struct rig *rig);
 
-/* X(member, what it counts) */
-#define HOLDINGS(X)                              \
-    X(flows, "flows")                            \
-    X(records, "records in use")                 \
-    X(index_entries, "entries in the index")     \
-    X(timers, "timers")                          \
-    X(stubs, "stubs")                            \
-    X(mappings, "mappings")                      \
-    X(clients, "persistent clients")             \
-    X(ports, "ports in use")                     \
-    X(accounted, "flows in the rules' accounts") \
-    X(mbufs, "packet buffers in use")            \
-    X(bytes, "bytes allocated")
-
 /* All that a flow or a packet can take, and must give back. */
 struct holdings {
-#define X(member, what) uint64_t member;
-    HOLDINGS(X)
-#undef X
+    struct {
+        const char *what;
+        uint64_t count;
+    } items[11];
 };
 
 struct holdings holdings_of(const struct rig *rig);

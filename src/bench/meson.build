@@ -12,7 +12,6 @@ bench = declare_dependency(
     'measure.c',
     'memory.c',
     'packet.c',
-    'partner.c',
     'progress.c',
     'rig.c',
     'scenario.c',

@@ -2,7 +2,6 @@
 
 #include <netinet/tcp.h>
 
-#include <rte_ether.h>
 #include <rte_tcp.h>
 #include <rte_udp.h>
 
@@ -30,6 +29,13 @@ static size_t transport_size(uint8_t protocol, uint8_t flags)
     if (protocol == IPPROTO_UDP)
         return sizeof(struct rte_udp_hdr);
     return sizeof(struct rte_tcp_hdr) + (flags & TH_SYN ? TCPOLEN_MAXSEG : 0);
+}
+
+unsigned bench_frame_size(const struct bench_packet *packet)
+{
+    size_t headers = ip_size(packet->family) + transport_size(packet->protocol, packet->flags);
+
+    return RTE_MAX((size_t)SMALL_FRAME, RTE_ETHER_HDR_LEN + headers + packet->payload_size);
 }
 
 uint16_t small_payload_size(enum family family, uint8_t protocol)
@@ -139,8 +145,7 @@ static void write_frame(const struct bench_packet *packet, struct rte_mbuf *fram
     else
         *(struct rte_udp_hdr *)segment =
             (struct rte_udp_hdr){htons(packet->src.port), htons(packet->dst.port), htons(size), 0};
-    frame->data_len = RTE_MAX((size_t)SMALL_FRAME, segment + size - (uint8_t *)ether);
-    frame->pkt_len = frame->data_len;
+    frame->pkt_len = frame->data_len = bench_frame_size(packet);
 }
 
 static void write_checksums(const struct bench_packet *packet, struct rte_mbuf *frame)

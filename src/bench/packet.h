@@ -1,6 +1,7 @@
 /* Writing and reading the benchmark's frames, with no code in common with the engine. */
 #pragma once
 
+#include <rte_ether.h>
 #include <rte_ip.h>
 #include <rte_mbuf.h>
 
@@ -35,6 +36,7 @@ struct bench_packet {
 };
 
 struct addr bench_addr(enum family family, uint32_t address);
+unsigned bench_frame_size(const struct bench_packet *packet);
 /* What fills a small frame, but at least two bytes. */
 uint16_t small_payload_size(enum family family, uint8_t protocol);
 

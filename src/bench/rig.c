@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "weir/config/load.h"
+#include "weir/io/stats.h"
 
 /* A seed and a clock of its own, so that every run does the same work. */
 enum { SEED = 1, WARM_UP_TURNS = 100 };
@@ -33,14 +34,16 @@ bool rig_plan(struct rig *rig, const char *yaml, enum hugepages hugepages, struc
 
 static bool open_stations(struct rig *rig)
 {
-    rig->station_count = engines_count(rig->engines.engines);
+    const struct engines_setup *setup = &rig->engines.platform.setup;
+    struct worker *workers[STATIONS_MAX];
+
+    rig->station_count = setup->workers;
     ownership_init(&rig->ownership, rig->station_count);
     rig->worker_shared.snapshot = rig->engines.snapshot;
-    rig->worker_shared.readers = worker_readers_create(rig->station_count);
-    if (!rig->worker_shared.readers)
+    if (!workers_create(workers, rig->engines.engines, &rig->worker_shared))
         return fail(rig->error, "no memory for the workers");
     for (unsigned i = 0; i < rig->station_count; i++)
-        if (!station_open(&rig->stations[i], &rig->engines, &rig->worker_shared, i, rig->error))
+        if (!station_open(&rig->stations[i], workers[i], setup->worker[i].mbufs, rig->error))
             return false;
     return true;
 }
@@ -60,8 +63,7 @@ bool rig_start(struct rig *rig)
     if (!standalone_start(&rig->engines, &rig->plan, false, SEED, rig->error) ||
         !open_stations(rig))
         return false;
-    if (rig->station_count == 2 &&
-        !partner_start(&rig->partner, &rig->stations[1], &allowed, rig->error))
+    if (rig->station_count == 2 && !station_start_thread(&rig->stations[1], &allowed, rig->error))
         return false;
     rig->now_us = START_US;
     for (unsigned turn = 0; turn < WARM_UP_TURNS; turn++)
@@ -100,18 +102,7 @@ void rig_put(struct rig *rig, enum side side, const struct bench_packet *packet,
     port->input[port->input_count++] = *packet;
     rig->misdirected += misdirect;
     rig->packets++;
-}
-
-static void step_all(struct rig *rig)
-{
-    if (rig->partner.station) {
-        partner_begin_step(&rig->partner);
-        station_step(&rig->stations[0]);
-        partner_await_step(&rig->partner);
-        return;
-    }
-    for (unsigned i = 0; i < rig->station_count; i++)
-        station_step(&rig->stations[i]);
+    rig->bytes += bench_frame_size(packet) + RTE_ETHER_CRC_LEN;
 }
 
 static bool pass_on(struct rig *rig, const struct station *station, rig_receiver *receiver,
@@ -131,7 +122,7 @@ bool rig_exchange(struct rig *rig, rig_receiver *receiver, void *context)
     for (unsigned i = 0; i < rig->station_count; i++)
         rig->stations[i].worker->now_ms = rig->now_us / 1000;
     for (bool busy = true; busy;) {
-        step_all(rig);
+        stations_step(rig->stations, rig->station_count);
         busy = false;
         for (unsigned i = 0; i < rig->station_count; i++) {
             if (!pass_on(rig, &rig->stations[i], receiver, context))
@@ -145,11 +136,8 @@ bool rig_exchange(struct rig *rig, rig_receiver *receiver, void *context)
 bool rig_miss(struct rig *rig, unsigned count)
 {
     struct counters counters = rig_counters(rig);
-    enum drop worst = 0;
+    enum drop worst = stats_commonest_drop(&counters);
 
-    for (enum drop reason = 0; reason < DROP_COUNT; reason++)
-        if (counters.drops[reason] > counters.drops[worst])
-            worst = reason;
     return fail(rig->error, "%u packets did not come out; %" PRIu64 " were dropped%s%s", count,
                 counters_dropped(&counters), counters.drops[worst] ? ", most as " : "",
                 counters.drops[worst] ? drop_name(worst) : "");
@@ -157,9 +145,9 @@ bool rig_miss(struct rig *rig, unsigned count)
 
 __rte_noinline void rig_reset_stopwatch(struct rig *rig)
 {
-    rig->packets = 0;
+    rig->packets = rig->bytes = 0;
     for (unsigned i = 0; i < rig->station_count; i++)
-        rig->stations[i].cycles = rig->stations[i].bytes = 0;
+        rig->stations[i].cycles = 0;
 }
 
 uint64_t rig_cycles(const struct rig *rig)
@@ -169,15 +157,6 @@ uint64_t rig_cycles(const struct rig *rig)
     for (unsigned i = 0; i < rig->station_count; i++)
         cycles += rig->stations[i].cycles;
     return cycles;
-}
-
-uint64_t rig_bytes(const struct rig *rig)
-{
-    uint64_t bytes = 0;
-
-    for (unsigned i = 0; i < rig->station_count; i++)
-        bytes += rig->stations[i].bytes;
-    return bytes;
 }
 
 struct counters rig_counters(const struct rig *rig)

@@ -4,25 +4,22 @@
 #include "weir/engine/inspect.h"
 #include "weir/policy/ownership.h"
 
-#include "partner.h"
+#include "station.h"
 
 enum { STATIONS_MAX = 3 };
 
 /* Clients are on side ORIGINAL, and servers on side REPLY. */
-#define OTHER_SIDE(one) ((one) == ORIGINAL ? REPLY : ORIGINAL)
-
 struct rig {
     struct platform_plan plan;
     struct standalone engines;
     struct worker_shared worker_shared;
     struct ownership ownership;
-    struct station stations[STATIONS_MAX];
+    struct station stations[STATIONS_MAX]; /* the second of two has a thread; else all take turns */
     unsigned station_count;
-    struct partner partner; /* for the second of two stations; otherwise all take turns */
     uint64_t now_us;
-    uint64_t packets;     /* since the stopwatch was reset */
-    uint64_t misdirected; /* packets that were put in for a worker that does not own them */
-    struct error *error;  /* where every function here and in the loads says why it failed */
+    uint64_t packets, bytes; /* since the stopwatch was reset */
+    uint64_t misdirected;    /* packets that were put in for a worker that does not own them */
+    struct error *error;     /* where every function here and in the loads says why it failed */
 };
 
 /* Fills in the plan. The configuration's two ports sort in the order of the sides. */
@@ -43,7 +40,6 @@ bool rig_miss(struct rig *rig, unsigned count);
 
 /* tools/budget starts its count here. */
 void rig_reset_stopwatch(struct rig *rig);
-/* These two are summed over the workers, since then. */
+/* Summed over the workers, since then. */
 uint64_t rig_cycles(const struct rig *rig);
-uint64_t rig_bytes(const struct rig *rig);
 struct counters rig_counters(const struct rig *rig);

@@ -6,7 +6,11 @@
 #include <rte_eth_ring.h>
 #include <rte_ethdev.h>
 
+#include "weir/base/thread.h"
+
 enum { RING_SIZE = 4096 };
+/* Longer than the generator takes over a batch, so that only a busy machine makes a CPU sleep. */
+enum { SPIN_US = 200 };
 
 static bool open_port(struct station *station, enum side side, struct rte_mempool *mbufs)
 {
@@ -34,19 +38,13 @@ static bool open_port(struct station *station, enum side side, struct rte_mempoo
     return true;
 }
 
-bool station_open(struct station *station, const struct standalone *engines,
-                  const struct worker_shared *worker_shared, unsigned index, struct error *error)
+bool station_open(struct station *station, struct worker *worker, struct rte_mempool *mbufs,
+                  struct error *error)
 {
-    const struct engines_setup *setup = &engines->platform.setup;
-
-    station->worker = worker_create(index, engines_at(engines->engines, index), worker_shared,
-                                    setup->worker[index].socket);
-    if (!station->worker)
-        return fail(error, "no memory for a worker");
+    station->worker = worker;
     /* It never reads the kernel's clock: the rig tells it the time. */
-    station->worker->clock_due = UINT64_MAX;
-    return (open_port(station, ORIGINAL, setup->worker[index].mbufs) &&
-            open_port(station, REPLY, setup->worker[index].mbufs)) ||
+    worker->clock_due = UINT64_MAX;
+    return (open_port(station, ORIGINAL, mbufs) && open_port(station, REPLY, mbufs)) ||
            fail(error, "cannot create an in-memory port");
 }
 
@@ -60,8 +58,6 @@ static bool write_input(struct station *station, struct station_port *port)
     if (rte_pktmbuf_alloc_bulk(port->queue.mbufs, frames, count) != 0)
         return fail(&station->error, "the packet buffers ran out");
     bench_packets_write(port->input, frames, count);
-    for (unsigned i = 0; i < count; i++)
-        station->bytes += frames[i]->pkt_len + RTE_ETHER_CRC_LEN;
     rte_ring_sp_enqueue_bulk(port->in, (void **)frames, count, NULL);
     port->input_count = 0;
     return true;
@@ -124,7 +120,7 @@ static void run_worker(struct station *station)
         station->cycles += cycles;
 }
 
-void station_step(struct station *station)
+static void step(struct station *station)
 {
     struct station_port *ports = station->ports;
 
@@ -136,4 +132,64 @@ void station_step(struct station *station)
     run_worker(station);
     station->failed =
         !read_output(station, &ports[ORIGINAL]) || !read_output(station, &ports[REPLY]);
+}
+
+static void await(sem_t *signal)
+{
+    uint64_t until = rte_rdtsc() + rte_get_tsc_hz() / US_PER_S * SPIN_US;
+
+    while (rte_rdtsc() < until) {
+        if (sem_trywait(signal) == 0)
+            return;
+        rte_pause();
+    }
+    while (sem_wait(signal) != 0)
+        continue; /* a signal came */
+}
+
+static void *take_steps(void *argument)
+{
+    struct station *station = argument;
+
+    /* Like any worker, it then has a cache of mbufs. */
+    rte_thread_register();
+    for (;;) {
+        await(&station->asked);
+        step(station);
+        sem_post(&station->done);
+    }
+    return NULL;
+}
+
+bool station_start_thread(struct station *station, const cpu_set_t *allowed, struct error *error)
+{
+    int own = sched_getcpu(), cpu = (own + 1) % CPU_SETSIZE;
+    pthread_t thread;
+    cpu_set_t only;
+
+    while (cpu != own && !CPU_ISSET(cpu, allowed))
+        cpu = (cpu + 1) % CPU_SETSIZE;
+    if (cpu == own)
+        return true;
+    station->threaded = true;
+    sem_init(&station->asked, 0, 0);
+    sem_init(&station->done, 0, 0);
+    CPU_ZERO(&only);
+    CPU_SET(cpu, &only);
+    if (!thread_start(&thread, "weir-bench", take_steps, station, error))
+        return false;
+    return pthread_setaffinity_np(thread, sizeof(only), &only) == 0 ||
+           fail(error, "cannot move a thread to CPU %d", cpu);
+}
+
+void stations_step(struct station *stations, unsigned count)
+{
+    if (stations[1].threaded) {
+        sem_post(&stations[1].asked);
+        step(&stations[0]);
+        await(&stations[1].done);
+        return;
+    }
+    for (unsigned i = 0; i < count; i++)
+        step(&stations[i]);
 }

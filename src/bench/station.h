@@ -1,6 +1,8 @@
 /* One worker between two in-memory ports, with a stopwatch around its turns. */
 #pragma once
 
+#include <sched.h>
+
 #include "weir/io/standalone.h"
 #include "weir/io/worker.h"
 
@@ -29,12 +31,15 @@ struct station {
     struct station_port ports[SIDES];
     struct turn_log *log; /* or NULL */
     uint64_t cycles;      /* in turns that had work */
-    uint64_t bytes;       /* of the frames given to it */
     bool busy, failed;    /* in the last step */
     struct error error;
+    bool threaded; /* it takes its steps on another CPU */
+    sem_t asked, done;
 };
 
-bool station_open(struct station *station, const struct standalone *engines,
-                  const struct worker_shared *worker_shared, unsigned index, struct error *error);
-/* Turns the input into frames, runs the worker until it has taken them, and reads the output. */
-void station_step(struct station *station);
+bool station_open(struct station *station, struct worker *worker, struct rte_mempool *mbufs,
+                  struct error *error);
+/* The thread lasts as long as the process. There is none if only the caller's CPU is allowed. */
+bool station_start_thread(struct station *station, const cpu_set_t *allowed, struct error *error);
+/* Turns each one's input into frames, runs it until it has taken them, and reads its output. */
+void stations_step(struct station *stations, unsigned count);

@@ -2,6 +2,8 @@
 
 #include <inttypes.h>
 
+#include "weir/io/stats.h"
+
 enum { JSON_DIGITS = 5 };
 
 static const char cost_heading[] =
@@ -67,11 +69,6 @@ static void print_pause(const struct scenario *scenario, const struct result *re
            microseconds(result, pause->longest_seen), pause->page_faults, pause->turns);
 }
 
-static void put_count(json_t *object, const char *name, uint64_t count)
-{
-    json_object_set_new(object, name, json_integer((json_int_t)count));
-}
-
 static void put_real(json_t *object, const char *name, double value)
 {
     json_object_set_new(object, name, json_real(value));
@@ -82,7 +79,7 @@ static void put_cost(json_t *object, const struct scenario *scenario, const stru
     const struct cost *cost = &result->cost;
 
     json_object_set_new(object, "unit", json_string(scenario->load->unit));
-    put_count(object, "packets", cost->packets);
+    stats_put(object, "packets", cost->packets);
     put_real(object, "cycles_per_packet", cost->mean);
     put_real(object, "median_cycles_per_packet", cost->median);
     put_real(object, "best_cycles_per_packet", cost->best);
@@ -92,7 +89,7 @@ static void put_cost(json_t *object, const struct scenario *scenario, const stru
     put_real(object, "bytes_per_flow", result->bytes_a_flow);
     if (!cost->connections)
         return;
-    put_count(object, "connections", cost->connections);
+    stats_put(object, "connections", cost->connections);
     put_real(object, "cycles_per_connection", connection_cycles(cost));
     put_real(object, "connections_per_second",
              1e6 * millions_a_second(result, connection_cycles(cost)));
@@ -102,12 +99,12 @@ static void put_pause(json_t *object, const struct result *result)
 {
     const struct pause *pause = &result->pause;
 
-    put_count(object, "runs", pause->runs);
-    put_count(object, "turns", pause->turns);
+    stats_put(object, "runs", pause->runs);
+    stats_put(object, "turns", pause->turns);
     put_real(object, "longest_us", microseconds(result, pause->longest));
     put_real(object, "mean_us", microseconds(result, pause->total / pause->turns));
     put_real(object, "longest_seen_us", microseconds(result, pause->longest_seen));
-    put_count(object, "page_faults", pause->page_faults);
+    stats_put(object, "page_faults", pause->page_faults);
     put_real(object, "generator_us", microseconds(result, pause->generator));
 }
 
@@ -119,11 +116,11 @@ static json_t *result_json(const struct scenario *scenario, const struct result 
         put_pause(object, result);
     else
         put_cost(object, scenario, result);
-    put_count(object, "flows_before", result->flows_before);
-    put_count(object, "flows", result->flows_after);
-    put_count(object, "workers", result->workers);
-    put_count(object, "cpus", result->cpus);
-    put_count(object, "tsc_hz", result->tsc_hz);
+    stats_put(object, "flows_before", result->flows_before);
+    stats_put(object, "flows", result->flows_after);
+    stats_put(object, "workers", result->workers);
+    stats_put(object, "cpus", result->cpus);
+    stats_put(object, "tsc_hz", result->tsc_hz);
     json_object_set_new(object, "hugepages", json_boolean(result->hugepages));
     return object;
 }

@@ -156,7 +156,7 @@ static bool check_flight(struct traffic *traffic, const struct flight *flight,
     if (conversation->sent[speaker] == 0 &&
         !conversation_learn(traffic->rule, conversation, speaker, packet))
         return fail(traffic->rig.error, "a flow was given addresses that its rule does not name");
-    conversation_packet(traffic->rule, conversation, speaker, OTHER_SIDE(speaker),
+    conversation_packet(traffic->rule, conversation, speaker, side_other(speaker),
                         step.answer ? step.answer : step.flags, &wanted);
     wanted.payload_size = flight->payload_size;
     if (step.answer)
@@ -220,11 +220,11 @@ void traffic_abandon(struct traffic *traffic)
         const struct conversation *conversation = &traffic->conversations[i];
 
         for (enum side speaker = ORIGINAL; speaker < SIDES; speaker++) {
-            conversation_packet(traffic->rule, conversation, speaker, OTHER_SIDE(speaker), TH_RST,
+            conversation_packet(traffic->rule, conversation, speaker, side_other(speaker), TH_RST,
                                 &reset);
             if (conversation->sent[speaker] == 0)
                 reset.seq = 0;
-            digest_add(&traffic->resets_due, OTHER_SIDE(speaker), &reset, 1);
+            digest_add(&traffic->resets_due, side_other(speaker), &reset, 1);
         }
     }
 }

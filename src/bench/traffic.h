@@ -34,7 +34,6 @@ struct traffic {
     struct rig rig;
     struct layout layout;
     const struct rule_layout *rule; /* of all in `conversations` */
-    struct progress *progress;
     struct holdings at_start;
     uint64_t random;
     struct conversation *conversations;

@@ -107,32 +107,26 @@ static bool create_engines(struct dataplane *dataplane, struct error *error)
     return dataplane->engines != NULL;
 }
 
-static struct dataplane *open_dataplane(const struct config *config, struct error *error)
-{
-    struct dataplane *dataplane = xcalloc(1, sizeof(*dataplane));
-    struct platform_plan plan = make_plan(config, "");
-
-    dataplane->facts = host_facts_offline();
-    worker_shared_set_clock(&dataplane->worker_shared);
-    dataplane->worker_shared.may_sleep = config->idle == IDLE_SLEEP;
-    for (size_t i = 0; i < config->workers.count; i++)
-        dataplane->cpus[i] = config->workers.items[i];
-    if (platform_start(&dataplane->platform, &plan, error) && open_nics(dataplane, config, error) &&
-        open_host(dataplane, config, error) && create_engines(dataplane, error) &&
-        queue_map_create(dataplane, error))
-        return dataplane;
-    dataplane_close(dataplane);
-    return NULL;
-}
-
 /* The examination comes first, because a start that fails half-way has taken hugepages. */
 struct dataplane *dataplane_open(const struct config *config, struct error *error)
 {
     struct findings findings = dataplane_examine(config, "");
-    struct dataplane *dataplane = open_dataplane(config, error);
+    struct dataplane *dataplane = xcalloc(1, sizeof(*dataplane));
+    struct platform_plan plan = make_plan(config, "");
 
-    if (!dataplane)
+    dataplane->facts = host_facts_offline();
+    /* The clock starts at the wall's, so that cookies outlast a restart, but never jumps. */
+    dataplane_set_clock(dataplane, wall_clock_ms());
+    dataplane->worker_shared.may_sleep = config->idle == IDLE_SLEEP;
+    for (size_t i = 0; i < config->workers.count; i++)
+        dataplane->cpus[i] = config->workers.items[i];
+    if (!platform_start(&dataplane->platform, &plan, error) ||
+        !open_nics(dataplane, config, error) || !open_host(dataplane, config, error) ||
+        !create_engines(dataplane, error) || !queue_map_create(dataplane, error)) {
+        dataplane_close(dataplane);
+        dataplane = NULL;
         findings_explain_failure(&findings, error);
+    }
     findings_free(&findings);
     return dataplane;
 }
@@ -221,7 +215,7 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 
 uint64_t dataplane_now_ms(const struct dataplane *dataplane)
 {
-    return worker_shared_now_ms(&dataplane->worker_shared);
+    return clock_ms() + dataplane->worker_shared.clock_offset_ms;
 }
 
 void dataplane_set_clock(struct dataplane *dataplane, uint64_t now_ms)
@@ -339,8 +333,8 @@ void dataplane_worker_status(const struct dataplane *dataplane, unsigned index,
         .mbufs_node = memory_node(STAILQ_FIRST(&mbufs->mem_list)->addr),
         .mbufs = mbufs->size,
         .mbufs_in_use = rte_mempool_in_use_count(mbufs),
-        .busy_cycles = __atomic_load_n(&worker->busy_cycles, __ATOMIC_RELAXED),
-        .total_cycles = __atomic_load_n(&worker->total_cycles, __ATOMIC_RELAXED),
+        .busy_cycles = counter_read(&worker->busy_cycles),
+        .total_cycles = counter_read(&worker->total_cycles),
     };
 }
 
@@ -348,6 +342,5 @@ struct worker_progress dataplane_worker_progress(const struct dataplane *datapla
 {
     const struct worker *worker = dataplane->workers[index];
 
-    return (struct worker_progress){__atomic_load_n(&worker->total_cycles, __ATOMIC_RELAXED),
-                                    worker->thread};
+    return (struct worker_progress){counter_read(&worker->total_cycles), worker->thread};
 }

@@ -83,25 +83,18 @@ static void watch_card(struct dataplane *dataplane, struct nic *nic, struct nic 
         nic_restore(nic, card, dataplane->worker_shared.snapshot);
 }
 
-static void watch_resets(struct dataplane *dataplane, struct nic *nic)
-{
-    struct nic *card;
-
-    for (unsigned i = 0; (card = nic_card(nic, i)); i++)
-        watch_card(dataplane, nic, card);
-}
-
 void dataplane_make_round(struct dataplane *dataplane)
 {
     dataplane->rounds++;
     /* ena's watchdog is a timer of the thread that started the port. */
     rte_timer_manage();
     link_events_read(dataplane->link_events, note_lost_link, dataplane);
-    for (unsigned i = 0; i < dataplane->nic_count; i++) {
-        watch_resets(dataplane, &dataplane->nics[i]);
-        watch_presence(&dataplane->nics[i]);
-        watch_link(dataplane, &dataplane->nics[i]);
-        rss_watch(&dataplane->nics[i]);
+    for (struct nic *nic = dataplane->nics; nic < dataplane->nics + dataplane->nic_count; nic++) {
+        for (unsigned i = 0; nic_card(nic, i); i++)
+            watch_card(dataplane, nic, nic_card(nic, i));
+        watch_presence(nic);
+        watch_link(dataplane, nic);
+        rss_watch(nic);
     }
     if (dataplane->host && dataplane->rounds % ROUNDS_A_SECOND == 0)
         host_mend(dataplane->host);

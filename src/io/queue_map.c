@@ -61,26 +61,12 @@ static bool wire_host(struct dataplane *dataplane)
     return dataplane->workers[0]->from_host != NULL;
 }
 
-static bool wire(struct dataplane *dataplane)
-{
-    const struct engines_setup *setup = &dataplane->platform.setup;
-
-    dataplane->worker_shared.readers = worker_readers_create(setup->workers);
-    if (!dataplane->worker_shared.readers)
-        return false;
-    for (unsigned i = 0; i < setup->workers; i++) {
-        dataplane->workers[i] = worker_create(i, engines_at(dataplane->engines, i),
-                                              &dataplane->worker_shared, setup->worker[i].socket);
-        if (!dataplane->workers[i])
-            return false;
-    }
-    for (unsigned i = 0; i < dataplane->nic_count; i++)
-        if (!wire_nic(dataplane, &dataplane->nics[i]))
-            return false;
-    return !dataplane->host || wire_host(dataplane);
-}
-
 bool queue_map_create(struct dataplane *dataplane, struct error *error)
 {
-    return wire(dataplane) || fail(error, "no memory for the workers and their rings");
+    bool made = workers_create(dataplane->workers, dataplane->engines, &dataplane->worker_shared);
+
+    for (unsigned i = 0; made && i < dataplane->nic_count; i++)
+        made = wire_nic(dataplane, &dataplane->nics[i]);
+    return (made && (!dataplane->host || wire_host(dataplane))) ||
+           fail(error, "no memory for the workers and their rings");
 }

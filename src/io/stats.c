@@ -1,8 +1,6 @@
 #include "weir/io/stats.h"
 
-#include "weir/engine/inspect.h"
-
-static void put(json_t *object, const char *name, uint64_t value)
+void stats_put(json_t *object, const char *name, uint64_t value)
 {
     json_object_set_new(object, name, json_integer((json_int_t)value));
 }
@@ -11,17 +9,27 @@ static json_t *packets_json(const struct counters *counters)
 {
     json_t *packets = json_object();
 
-    put(packets, "received", counters->received);
-    put(packets, "generated", counters->generated);
-    put(packets, "sent", counters->sent);
-    put(packets, "consumed", counters->consumed);
-    put(packets, "dropped", counters_dropped(counters));
-    put(packets, "held", counters->held);
-    put(packets, "handed_off", counters->handed_off);
+    stats_put(packets, "received", counters->received);
+    stats_put(packets, "generated", counters->generated);
+    stats_put(packets, "sent", counters->sent);
+    stats_put(packets, "consumed", counters->consumed);
+    stats_put(packets, "dropped", counters_dropped(counters));
+    stats_put(packets, "held", counters->held);
+    stats_put(packets, "handed_off", counters->handed_off);
     return packets;
 }
 
-static uint64_t ports_in_use(const struct engines *engines, const struct snapshot *snapshot)
+enum drop stats_commonest_drop(const struct counters *counters)
+{
+    enum drop best = 0;
+
+    for (enum drop reason = 0; reason < DROP_COUNT; reason++)
+        if (counters->drops[reason] > counters->drops[best])
+            best = reason;
+    return best;
+}
+
+uint64_t stats_ports_in_use(const struct engines *engines, const struct snapshot *snapshot)
 {
     uint64_t sum = 0;
 
@@ -34,17 +42,17 @@ static json_t *flows_json(const struct counters *counters, uint64_t ports)
 {
     json_t *flows = json_object();
 
-    put(flows, "active", counters->flows_active);
-    put(flows, "closed", counters->flows_closed);
-    put(flows, "capacity", counters->flows_capacity);
-    put(flows, "created", counters->flows_created);
-    put(flows, "expired", counters->flows_expired);
-    put(flows, "evicted", counters->flows_evicted);
-    put(flows, "memory_bytes", counters->memory_bytes);
-    put(flows, "stubs", counters->stubs);
-    put(flows, "mappings", counters->mappings);
-    put(flows, "ports_in_use", ports);
-    put(flows, "persistent_clients", counters->persistent_clients);
+    stats_put(flows, "active", counters->flows_active);
+    stats_put(flows, "closed", counters->flows_closed);
+    stats_put(flows, "capacity", counters->flows_capacity);
+    stats_put(flows, "created", counters->flows_created);
+    stats_put(flows, "expired", counters->flows_expired);
+    stats_put(flows, "evicted", counters->flows_evicted);
+    stats_put(flows, "memory_bytes", counters->memory_bytes);
+    stats_put(flows, "stubs", counters->stubs);
+    stats_put(flows, "mappings", counters->mappings);
+    stats_put(flows, "ports_in_use", ports);
+    stats_put(flows, "persistent_clients", counters->persistent_clients);
     return flows;
 }
 
@@ -53,7 +61,7 @@ static json_t *drops_json(const struct counters *counters)
     json_t *drops = json_object();
 
     for (enum drop reason = 0; reason < DROP_COUNT; reason++)
-        put(drops, drop_name(reason), counters->drops[reason]);
+        stats_put(drops, drop_name(reason), counters->drops[reason]);
     return drops;
 }
 
@@ -63,12 +71,12 @@ static json_t *worker_json(const struct engine *engine, unsigned cpu)
     struct counters counters;
 
     engine_counters(engine, &counters);
-    put(worker, "cpu", cpu);
-    put(worker, "received", counters.received);
-    put(worker, "sent", counters.sent);
-    put(worker, "dropped", counters_dropped(&counters));
-    put(worker, "handed_off", counters.handed_off);
-    put(worker, "flows", counters.flows_active);
+    stats_put(worker, "cpu", cpu);
+    stats_put(worker, "received", counters.received);
+    stats_put(worker, "sent", counters.sent);
+    stats_put(worker, "dropped", counters_dropped(&counters));
+    stats_put(worker, "handed_off", counters.handed_off);
+    stats_put(worker, "flows", counters.flows_active);
     return worker;
 }
 
@@ -83,6 +91,6 @@ json_t *stats_json(const struct engines *engines, const struct config *config,
         json_array_append_new(workers,
                               worker_json(engines_at(engines, i), config->workers.items[i]));
     return json_pack("{so so so so}", "packets", packets_json(&sum), "flows",
-                     flows_json(&sum, ports_in_use(engines, snapshot)), "drops", drops_json(&sum),
-                     "workers", workers);
+                     flows_json(&sum, stats_ports_in_use(engines, snapshot)), "drops",
+                     drops_json(&sum), "workers", workers);
 }

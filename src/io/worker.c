@@ -21,49 +21,34 @@ enum {
 /* An idle worker polls on for a moment, then naps for a growing share of the time it has idled. */
 enum { SPIN_US = 20, NAP_MIN_US = 30, NAP_MAX_US = 1000, NAP_SHARE = 16, TIMER_SLACK_NS = 5000 };
 
-struct worker *worker_create(unsigned index, struct engine *engine,
-                             const struct worker_shared *worker_shared, int socket)
+bool workers_create(struct worker **workers, const struct engines *engines,
+                    struct worker_shared *shared)
 {
-    struct worker *worker = rte_zmalloc_socket("worker", sizeof(*worker), 0, socket);
+    unsigned count = engines_count(engines);
 
-    if (!worker)
-        return NULL;
-    worker->index = index;
-    worker->engine = engine;
-    worker->worker_shared = worker_shared;
-    sem_init(&worker->alarm, 0, 0);
-    sem_init(&worker->answered, 0, 0);
-    return worker;
-}
-
-struct rte_rcu_qsbr *worker_readers_create(unsigned workers)
-{
-    struct rte_rcu_qsbr *readers = rte_zmalloc("readers", rte_rcu_qsbr_get_memsize(workers), 0);
-
-    if (!readers)
-        return NULL;
-    rte_rcu_qsbr_init(readers, workers);
-    for (unsigned worker = 0; worker < workers; worker++) {
-        rte_rcu_qsbr_thread_register(readers, worker);
-        rte_rcu_qsbr_thread_online(readers, worker);
+    shared->readers = rte_zmalloc("readers", rte_rcu_qsbr_get_memsize(count), 0);
+    if (!shared->readers)
+        return false;
+    rte_rcu_qsbr_init(shared->readers, count);
+    for (unsigned i = 0; i < count; i++) {
+        workers[i] = rte_zmalloc_socket("worker", sizeof(**workers), 0, engines_socket(engines, i));
+        if (!workers[i])
+            return false;
+        workers[i]->index = i;
+        workers[i]->engine = engines_at(engines, i);
+        workers[i]->worker_shared = shared;
+        sem_init(&workers[i]->alarm, 0, 0);
+        sem_init(&workers[i]->answered, 0, 0);
+        rte_rcu_qsbr_thread_register(shared->readers, i);
+        rte_rcu_qsbr_thread_online(shared->readers, i);
     }
-    return readers;
-}
-
-void worker_shared_set_clock(struct worker_shared *worker_shared)
-{
-    worker_shared->clock_offset_ms = wall_clock_ms() - clock_ms();
-}
-
-uint64_t worker_shared_now_ms(const struct worker_shared *worker_shared)
-{
-    return clock_ms() + worker_shared->clock_offset_ms;
+    return true;
 }
 
 /* The kernel's clock, so that all workers agree and none drifts. The TSC says when to read it. */
 static void update_clock(struct worker *worker, uint64_t cycles)
 {
-    worker->now_ms = worker_shared_now_ms(worker->worker_shared);
+    worker->now_ms = clock_ms() + worker->worker_shared->clock_offset_ms;
     worker->clock_due = cycles + rte_get_tsc_hz() / CLOCK_READS_A_SECOND;
 }
 
@@ -222,21 +207,15 @@ static void rest(struct worker *worker, uint64_t idle_cycles)
         wait_for(&worker->alarm, RTE_MIN(NAP_MIN_US + idle_us / NAP_SHARE, (uint64_t)NAP_MAX_US));
 }
 
-static void name_thread(unsigned index)
-{
-    char name[16];
-
-    snprintf(name, sizeof(name), "weir-worker-%u", index % 100);
-    prctl(PR_SET_NAME, name);
-}
-
 int worker_run(void *argument)
 {
     struct worker *worker = argument;
     uint64_t started = rte_rdtsc(), before = started, last_busy = started;
+    char name[16];
 
     worker->thread = gettid();
-    name_thread(worker->index);
+    snprintf(name, sizeof(name), "weir-worker-%u", worker->index % 100);
+    prctl(PR_SET_NAME, name);
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
     while (!__atomic_load_n(&worker->worker_shared->stop, __ATOMIC_RELAXED)) {
         bool busy = worker_turn(worker, before);
@@ -247,8 +226,7 @@ int worker_run(void *argument)
         uint64_t after = rte_rdtsc();
 
         if (busy) {
-            __atomic_store_n(&worker->busy_cycles, worker->busy_cycles + (after - before),
-                             __ATOMIC_RELAXED);
+            counter_add(&worker->busy_cycles, after - before);
             last_busy = after;
         }
         __atomic_store_n(&worker->total_cycles, after - started, __ATOMIC_RELAXED);

@@ -7,7 +7,7 @@
 #include <rte_rcu_qsbr.h>
 #include <rte_ring.h>
 
-#include "weir/engine/engine.h"
+#include "weir/engine/engines.h"
 #include "weir/io/queue.h"
 
 /* What all workers read, and only the control core writes. */
@@ -16,12 +16,8 @@ struct worker_shared {
     struct rte_rcu_qsbr *readers;
     bool may_sleep;
     bool stop;
-    uint64_t clock_offset_ms;
+    uint64_t clock_offset_ms; /* from clock_ms() to the engines' clock */
 };
-
-/* The workers' clock starts at the wall's, so that cookies outlast a restart, but never jumps. */
-void worker_shared_set_clock(struct worker_shared *worker_shared);
-uint64_t worker_shared_now_ms(const struct worker_shared *worker_shared);
 
 struct rx_source {
     struct queue *queue;
@@ -61,11 +57,9 @@ struct worker {
     sem_t answered;
 };
 
-/* Has no queues yet. NULL if the socket is out of memory. */
-struct worker *worker_create(unsigned index, struct engine *engine,
-                             const struct worker_shared *worker_shared, int socket);
-/* Likewise. */
-struct rte_rcu_qsbr *worker_readers_create(unsigned workers);
+/* One for each engine, with no queues yet, and the shared `readers`. False if memory runs out. */
+bool workers_create(struct worker **workers, const struct engines *engines,
+                    struct worker_shared *shared);
 
 /* Polls everything once. `cycles` is the TSC now. True if there was work. */
 bool worker_turn(struct worker *worker, uint64_t cycles);

@@ -230,7 +230,6 @@ static void close_bond(struct nic *nic)
 }
 
 const struct nic_kind bond_nic = {
-    .label = "bond",
     .shares_mbufs = true,
     .held_mbufs = ethdev_held_mbufs,
     .open = open_bond,

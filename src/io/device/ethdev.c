@@ -157,13 +157,11 @@ void ethdev_accept_multicast(struct nic *nic)
 
 static void warn_if_far(const struct nic *nic)
 {
-    int node = rte_eth_dev_socket_id(nic->port);
-
     for (unsigned worker = 0; worker < nic->platform->setup.workers; worker++)
-        if (node < 0 || nic->platform->node[worker] == node)
+        if (nic->numa_node < 0 || nic->platform->node[worker] == nic->numa_node)
             return;
     log_warning("port %s is on NUMA node %d, where no worker is; that costs speed", nic->port_name,
-                node);
+                nic->numa_node);
 }
 
 /* The doctor has better causes for a card that is missing or bound to another driver. */
@@ -176,6 +174,7 @@ static bool find_device(struct nic *nic, const struct config_device *device, str
                     "DPDK cannot drive it: check that DPDK's driver for it is installed, that weir "
                     "may open /dev/vfio, and that no other process has the device%s",
                     eal_errors());
+    nic->numa_node = rte_eth_dev_socket_id(nic->port);
     warn_if_far(nic);
     return true;
 }

@@ -4,15 +4,16 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/config/words.h"
 
 #include "bond.h"
 
 const struct nic_kind *nic_kind_of(const struct config_port *port)
 {
     static const struct nic_kind *const kinds[] = {
-        [DEVICE_PCI] = &pci_nic,       [DEVICE_TAP] = &tap_nic,
+        [DEVICE_PCI] = &ethdev_nic,    [DEVICE_TAP] = &tap_nic,
         [DEVICE_AF_XDP] = &af_xdp_nic, [DEVICE_AF_PACKET] = &af_packet_nic,
-        [DEVICE_VDEV] = &vdev_nic,     [DEVICE_VLAN] = NULL,
+        [DEVICE_VDEV] = &ethdev_nic,   [DEVICE_VLAN] = NULL,
         [DEVICE_BOND] = &bond_nic,     [DEVICE_MEMIF] = &memif_nic,
     };
 
@@ -48,7 +49,9 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
 
     *nic = (struct nic){
         .port_name = xstrdup(port->name),
+        .label = strtok_r(config_device_text(&port->device), ":", &(char *){0}),
         .name = xstrdup(port->device.name),
+        .numa_node = -1,
         .index = port->options.device,
         .mtu = device_mtu(config, port->options.device),
         .platform = platform,
@@ -66,8 +69,7 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
         };
     nic->kind = nic_kind_of(port);
     if (!nic->kind->open(nic, &port->device, &cause))
-        return fail(error, "port %s, %s:%s: %s", port->name, nic->kind->label, nic->name,
-                    cause.text);
+        return fail(error, "port %s, %s:%s: %s", port->name, nic->label, nic->name, cause.text);
     nic->link_up = nic_link_is_up(nic);
     nic->rounds_up = 1; /* the first snapshot brings the first announcement */
     return true;
@@ -94,6 +96,7 @@ void nic_close(struct nic *nic)
     rte_free(nic->queues);
     free(nic->rss.ownership);
     free(nic->port_name);
+    free(nic->label);
     free(nic->name);
 }
 
@@ -136,8 +139,8 @@ void nic_status(struct nic *nic, struct device_status *status)
     struct rss_counts sampled = rss_counts(nic);
 
     *status = (struct device_status){
-        .driver = nic->kind->label,
-        .numa_node = -1,
+        .driver = nic->label,
+        .numa_node = nic->numa_node,
         .link_up = nic_link_is_up(nic),
         .queues = nic->rx_queues,
         .rss = nic->rss.loaded && !nic->rss.disproved,

@@ -12,9 +12,10 @@ enum spreading { SPREAD_WITH_OUR_KEY, SPREAD_WITH_ITS_KEY, SPREAD_NOT };
 
 struct nic {
     const struct nic_kind *kind;
-    char *port_name; /* of its untagged port, for messages */
-    char *name;      /* as the file has it, after the colon */
+    char *port_name;    /* of its untagged port, for messages */
+    char *label, *name; /* as the file has them, before and after the colon */
     unsigned index, mtu;
+    int numa_node; /* of a PCI device; else -1 */
     const struct platform *platform;
 
     struct mac mac;
@@ -50,7 +51,6 @@ static inline unsigned nic_rx_sources(const struct nic *nic)
 }
 
 struct nic_kind {
-    const char *label;
     bool shares_mbufs; /* its driver needs mbufs in the EAL's own memory */
     /* The most mbufs that it holds for one worker. NULL for none. */
     unsigned (*held_mbufs)(const struct config_device *device, const struct platform_plan *plan);
@@ -64,8 +64,7 @@ struct nic_kind {
     void (*close)(struct nic *nic);
 };
 
-extern const struct nic_kind pci_nic, vdev_nic, af_xdp_nic, af_packet_nic, tap_nic, bond_nic,
-    memif_nic;
+extern const struct nic_kind ethdev_nic, af_xdp_nic, af_packet_nic, tap_nic, bond_nic, memif_nic;
 
 const struct nic_kind *nic_kind_of(const struct config_port *port); /* NULL for a VLAN */
 bool nic_serves_host(const struct config *config, unsigned device);

@@ -98,7 +98,6 @@ static void close_af_packet(struct nic *nic)
 }
 
 const struct nic_kind af_packet_nic = {
-    .label = "af_packet",
     .open = open_af_packet,
     .accept_all = accept_all,
     .link_is_up = af_packet_link_is_up,

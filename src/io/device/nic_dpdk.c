@@ -16,12 +16,6 @@ static bool open_port(struct nic *nic, const struct config_device *device, struc
     return ethdev_claim(nic, device, error) && ethdev_start(nic, error);
 }
 
-static void pci_status(struct nic *nic, struct device_status *status)
-{
-    ethdev_status(nic, status);
-    status->numa_node = rte_eth_dev_socket_id(nic->port);
-}
-
 static unsigned af_xdp_rings(const struct config_device *device, const struct platform_plan *plan)
 {
     unsigned workers = plan->config->workers.count;
@@ -66,19 +60,7 @@ static void close_af_xdp(struct nic *nic)
     eal_unmute(stderr, saved);
 }
 
-const struct nic_kind pci_nic = {
-    .label = "pci",
-    .shares_mbufs = true,
-    .held_mbufs = ethdev_held_mbufs,
-    .open = open_port,
-    .accept_all = ethdev_accept_all,
-    .link_is_up = ethdev_link_is_up,
-    .status = pci_status,
-    .close = ethdev_close,
-};
-
-const struct nic_kind vdev_nic = {
-    .label = "vdev",
+const struct nic_kind ethdev_nic = {
     .shares_mbufs = true,
     .held_mbufs = ethdev_held_mbufs,
     .open = open_port,
@@ -89,7 +71,6 @@ const struct nic_kind vdev_nic = {
 };
 
 const struct nic_kind af_xdp_nic = {
-    .label = "af_xdp",
     .held_mbufs = af_xdp_rings,
     .open = open_af_xdp,
     .accept_all = ethdev_accept_all,

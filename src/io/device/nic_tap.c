@@ -101,7 +101,6 @@ static void close_tap(struct nic *nic)
 }
 
 const struct nic_kind tap_nic = {
-    .label = "tap",
     .open = open_tap,
     .link_is_up = tap_link_is_up,
     .has_gone = tap_has_gone,

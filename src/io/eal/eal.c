@@ -14,6 +14,8 @@
 #include <rte_log.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/buffer.h"
+#include "weir/base/list.h"
 #include "weir/base/log.h"
 
 /* DPDK has one log for the process. */
@@ -25,10 +27,7 @@ static struct {
     char quoted[340];
 } dpdk_log;
 
-struct arguments {
-    char **items;
-    size_t count;
-};
+typedef LIST(char *) argument_list;
 
 static void keep_error(const char *line)
 {
@@ -74,14 +73,6 @@ void eal_log_openly(bool openly)
     dpdk_log.open = openly;
 }
 
-/* Takes the text over. */
-static void add(struct arguments *arguments, char *text)
-{
-    arguments->items = xreallocarray(arguments->items, arguments->count + 2, sizeof(char *));
-    arguments->items[arguments->count++] = text;
-    arguments->items[arguments->count] = NULL;
-}
-
 static bool operator_gave(const struct config *config, const char *option)
 {
     for (size_t i = 0; i < config->eal_args.count; i++)
@@ -92,20 +83,17 @@ static bool operator_gave(const struct config *config, const char *option)
 
 static char *lcore_map(const struct config *config)
 {
-    char *map = xasprintf("--lcores=0@%u", config->control.cpu);
+    struct buffer map;
 
-    for (unsigned worker = 0; worker < config->workers.count; worker++) {
-        char *longer =
-            xasprintf("%s,%u@%u", map, WORKER_LCORE(worker), config->workers.items[worker]);
-
-        free(map);
-        map = longer;
-    }
-    return map;
+    buffer_open(&map);
+    fprintf(map.out, "--lcores=0@%u", config->control.cpu);
+    for (unsigned worker = 0; worker < config->workers.count; worker++)
+        fprintf(map.out, ",%u@%u", WORKER_LCORE(worker), config->workers.items[worker]);
+    return buffer_close(&map);
 }
 
 /* Without an allow-list DPDK would take every PCI device that it can. */
-static void add_pci_devices(struct arguments *arguments, const struct config *config)
+static void add_pci_devices(argument_list *arguments, const struct config *config)
 {
     bool listed = operator_gave(config, "-a") || operator_gave(config, "--allow");
 
@@ -114,36 +102,36 @@ static void add_pci_devices(struct arguments *arguments, const struct config *co
 
         for (size_t part = 0; part < config_part_count(device); part++) {
             if (config_part(device, part)->kind == DEVICE_PCI) {
-                add(arguments, xasprintf("--allow=%s", config_part(device, part)->name));
+                *APPEND(*arguments) = xasprintf("--allow=%s", config_part(device, part)->name);
                 listed = true;
             }
         }
     }
     if (!listed)
-        add(arguments, xstrdup("--no-pci"));
+        *APPEND(*arguments) = xstrdup("--no-pci");
 }
 
-static struct arguments derive_arguments(const struct platform_plan *plan, bool hugepages,
-                                         size_t megabytes)
+static argument_list derive_arguments(const struct platform_plan *plan, bool hugepages,
+                                      size_t megabytes)
 {
-    struct arguments arguments = {0};
+    argument_list arguments = {0};
 
-    add(&arguments, xstrdup("weir"));
-    add(&arguments, xstrdup("--no-telemetry"));
-    add(&arguments, xstrdup(hugepages ? "--in-memory" : "--no-shconf"));
+    *APPEND(arguments) = xstrdup("weir");
+    *APPEND(arguments) = xstrdup("--no-telemetry");
+    *APPEND(arguments) = xstrdup(hugepages ? "--in-memory" : "--no-shconf");
     if (!hugepages) {
-        add(&arguments, xstrdup("--no-huge"));
-        add(&arguments, xasprintf("-m%zu", megabytes));
+        *APPEND(arguments) = xstrdup("--no-huge");
+        *APPEND(arguments) = xasprintf("-m%zu", megabytes);
     }
     if (!plan->live) {
-        add(&arguments, xasprintf("--lcores=0@%d", sched_getcpu()));
-        add(&arguments, xstrdup("--no-pci"));
+        *APPEND(arguments) = xasprintf("--lcores=0@%d", sched_getcpu());
+        *APPEND(arguments) = xstrdup("--no-pci");
         return arguments;
     }
-    add(&arguments, lcore_map(plan->config));
+    *APPEND(arguments) = lcore_map(plan->config);
     add_pci_devices(&arguments, plan->config);
     for (size_t i = 0; i < plan->config->eal_args.count; i++)
-        add(&arguments, xstrdup(plan->config->eal_args.items[i]));
+        *APPEND(arguments) = xstrdup(plan->config->eal_args.items[i]);
     return arguments;
 }
 
@@ -212,9 +200,10 @@ static void restrain_netvsc(void *unused __rte_unused)
 }
 
 /* The EAL prints its usage and its alerts past its own log. */
-static bool init_quietly(const struct arguments *arguments)
+static bool init_quietly(const argument_list *arguments)
 {
-    char **shuffled = xmemdup(arguments->items, arguments->count + 1, sizeof(char *));
+    char **shuffled = memcpy(xcalloc(arguments->count + 1, sizeof(char *)), arguments->items,
+                             arguments->count * sizeof(char *));
     int out = eal_mute(stdout);
     int err = eal_mute(stderr);
     bool started = rte_eal_init((int)arguments->count, shuffled) >= 0;
@@ -242,7 +231,7 @@ bool eal_start(const struct platform_plan *plan, bool hugepages, size_t megabyte
     if (plan->live && !check_cpus(plan->config, error))
         return false;
 
-    struct arguments arguments = derive_arguments(plan, hugepages, megabytes);
+    argument_list arguments = derive_arguments(plan, hugepages, megabytes);
 
     dpdk_log.verbose = plan->live && operator_gave(plan->config, "--log-level");
     rte_openlog_stream(fopencookie(NULL, "w", (cookie_io_functions_t){.write = write_log}));

@@ -91,6 +91,11 @@ static void divide(struct platform *platform, const struct platform_plan *plan,
     /* The pool adds a header and padding that spreads mbufs over the memory channels. */
     size_t mbuf_size = sizeof(struct rte_mbuf) + mbuf_buffer_size(config) + 384;
 
+    *platform = (struct platform){.setup = {.workers = config->workers.count,
+                                            .flows = config->memory.flows,
+                                            .neighbors = config->memory.neighbors,
+                                            .fragments = config->memory.fragments},
+                                  .needs = config_needs(config)};
     for (unsigned worker = 0; worker < config->workers.count; worker++) {
         int node = worker_node(plan, worker);
         struct share *share = &shares[node];
@@ -228,21 +233,11 @@ static size_t eal_megabytes(const struct platform_plan *plan, const struct share
     return bytes / MIB;
 }
 
-static struct platform platform_for(const struct config *config)
-{
-    return (struct platform){.setup = {.workers = config->workers.count,
-                                       .flows = config->memory.flows,
-                                       .neighbors = config->memory.neighbors,
-                                       .fragments = config->memory.fragments},
-                             .needs = config_needs(config)};
-}
-
 struct requirements platform_requirements(const struct platform_plan *plan)
 {
-    struct platform platform = platform_for(plan->config);
     struct share shares[NODES_MAX] = {0};
 
-    divide(&platform, plan, shares);
+    divide(&(struct platform){0}, plan, shares);
     return requirements_of(plan, shares);
 }
 
@@ -251,7 +246,6 @@ bool platform_start(struct platform *platform, const struct platform_plan *plan,
 {
     struct share shares[NODES_MAX] = {0};
 
-    *platform = platform_for(plan->config);
     divide(platform, plan, shares);
     if (!choose_pages(platform, plan, shares, error) ||
         !eal_start(plan, platform->hugepages, eal_megabytes(plan, shares), error))

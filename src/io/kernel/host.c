@@ -33,24 +33,10 @@ struct host {
     struct host_port ports[PORTS_MAX];
 };
 
-static bool open_virtio(struct host *host, unsigned index, const struct config_port *config)
-{
-    struct error cause;
-
-    if (!virtio_is_offered())
-        return false;
-    if (virtio_open(config->host_interface, index, host->platform, &host->ports[index].virtio,
-                    &cause))
-        return true;
-    log_info("port %s: using a tap for %s, not virtio-user: %s", config->name,
-             config->host_interface, cause.text);
-    return false;
-}
-
 static bool open_port(struct host *host, unsigned index, const struct config_port *config,
                       struct error *error)
 {
-    bool is_tap = !open_virtio(host, index, config);
+    bool is_tap = !virtio_open(config, index, host->platform, &host->ports[index].virtio);
     int tap = is_tap ? tap_open(config->host_interface, TAP_ALONE) : -1;
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = index};
 
@@ -70,17 +56,6 @@ static bool open_port(struct host *host, unsigned index, const struct config_por
     return true;
 }
 
-static bool open_ports(struct host *host, const struct config *config, struct error *error)
-{
-    if (host->epoll < 0)
-        return fail(error, "cannot watch the host interfaces: %s", strerror(errno));
-    for (unsigned i = 0; i < host->port_count; i++)
-        if (config->ports.items[i].host_interface &&
-            !open_port(host, i, &config->ports.items[i], error))
-            return false;
-    return true;
-}
-
 struct host *host_open(const struct config *config, const struct platform *platform,
                        struct error *error)
 {
@@ -89,7 +64,13 @@ struct host *host_open(const struct config *config, const struct platform *platf
     host->platform = platform;
     host->port_count = config->ports.count;
     host->epoll = epoll_create1(EPOLL_CLOEXEC);
-    if (open_ports(host, config, error))
+
+    bool opened = host->epoll >= 0 || fail(error, "cannot watch the host interfaces: %m");
+
+    for (unsigned i = 0; opened && i < host->port_count; i++)
+        if (config->ports.items[i].host_interface)
+            opened = open_port(host, i, &config->ports.items[i], error);
+    if (opened)
         return host;
     host_close(host);
     return NULL;

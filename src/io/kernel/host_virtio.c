@@ -1,6 +1,5 @@
 #include "host_virtio.h"
 
-#include <errno.h>
 #include <net/if.h>
 #include <unistd.h>
 
@@ -8,6 +7,7 @@
 #include <rte_random.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/log.h"
 
 #include "io/device/ethdev.h"
 #include "io/eal/eal.h"
@@ -16,11 +16,6 @@
 #define VHOST_NET "/dev/vhost-net"
 /* Without one the driver logs an error. The port's replaces it before the interface is up. */
 #define INTERIM_MAC "02:00:00:00:00:01"
-
-bool virtio_is_offered(void)
-{
-    return access(VHOST_NET, F_OK) == 0;
-}
 
 /* Without merged buffers no frame comes in pieces; the kernel drops one that overfills an mbuf. */
 static bool probe(struct nic *nic, const char *interface, struct error *error)
@@ -54,23 +49,27 @@ static bool start(uint16_t port, const struct platform *platform, struct error *
  * The interface gets its name last, because the driver would join another process's tap of that
  * name, and keeps its tap open after some failures.
  */
-bool virtio_open(const char *name, unsigned index, const struct platform *platform, uint16_t *port,
-                 struct error *error)
+bool virtio_open(const struct config_port *config, unsigned index, const struct platform *platform,
+                 uint16_t *port)
 {
     struct nic nic = {.index = index};
     char interim[IFNAMSIZ];
+    struct error cause;
 
-    /* Without them the mbufs may lie in a heap of ours, which the driver hides from the kernel. */
-    if (!platform->hugepages)
-        return fail(error, "it needs hugepages");
+    if (access(VHOST_NET, F_OK) != 0)
+        return false;
     snprintf(interim, sizeof(interim), "weir%08x", (uint32_t)rte_rand());
-    if (probe(&nic, interim, error) && start(nic.port, platform, error) &&
-        (netif_rename(interim, name) ||
-         fail(error, "it cannot have that name: %s", strerror(errno)))) {
+    /* Without them the mbufs may lie in a heap of ours, which the driver hides from the kernel. */
+    if ((platform->hugepages || fail(&cause, "it needs hugepages")) &&
+        probe(&nic, interim, &cause) && start(nic.port, platform, &cause) &&
+        (netif_rename(interim, config->host_interface) ||
+         fail(&cause, "it cannot have that name: %m"))) {
         *port = nic.port;
         return true;
     }
     ethdev_close(&nic);
+    log_info("port %s: using a tap for %s, not virtio-user: %s", config->name,
+             config->host_interface, cause.text);
     return false;
 }
 

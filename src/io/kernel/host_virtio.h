@@ -6,9 +6,7 @@
 /* Of each of its two rings. */
 enum { VIRTIO_DESCRIPTORS = 512 };
 
-/* False if this machine has no vhost-net at all. */
-bool virtio_is_offered(void);
 /* Creates the interface, and sets its DPDK port. After a failure the name is as it was. */
-bool virtio_open(const char *name, unsigned index, const struct platform *platform, uint16_t *port,
-                 struct error *error);
+bool virtio_open(const struct config_port *config, unsigned index, const struct platform *platform,
+                 uint16_t *port);
 void virtio_close(uint16_t port);

@@ -2,10 +2,8 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <pcap/pcap.h>
 #include <pcap/sll.h>
 #include <poll.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -20,15 +18,6 @@ struct link {
     int type;
     size_t header_size;
     void (*translate)(const uint8_t *bytes, struct captured *packet);
-};
-
-struct capture {
-    const char *path;
-    pcap_t *pcap;
-    const struct link *link;
-    bool precise, filtered, piped;
-    struct bpf_program filter;
-    uint64_t count;
 };
 
 static void from_ethernet(const uint8_t *bytes, struct captured *packet)
@@ -135,36 +124,22 @@ static bool find_link(struct capture *capture, struct error *error)
                 capture->path, pcap_datalink_val_to_description_or_dlt(type));
 }
 
-static bool compile_filter(struct capture *capture, const char *filter, struct error *error)
+bool capture_open(struct capture *capture, const char *path, const char *filter,
+                  struct error *error)
 {
-    if (pcap_compile(capture->pcap, &capture->filter, filter, true, PCAP_NETMASK_UNKNOWN) != 0)
-        return fail(error, "--filter does not apply to %s: %s", capture->path,
-                    pcap_geterr(capture->pcap));
-    capture->filtered = true;
-    return true;
-}
-
-struct capture *capture_open(const char *path, const char *filter, struct error *error)
-{
-    struct capture *capture = xcalloc(1, sizeof(*capture));
-
     capture->path = path;
-    if (open_file(capture, error) && find_link(capture, error) &&
-        (!filter || compile_filter(capture, filter, error)))
-        return capture;
-    capture_close(capture);
-    return NULL;
+    if (!open_file(capture, error) || !find_link(capture, error))
+        return false;
+    if (filter && pcap_compile(capture->pcap, &capture->filter, filter, true, PCAP_NETMASK_UNKNOWN))
+        return fail(error, "--filter does not apply to %s: %s", path, pcap_geterr(capture->pcap));
+    return true;
 }
 
 void capture_close(struct capture *capture)
 {
-    if (!capture)
-        return;
-    if (capture->filtered)
-        pcap_freecode(&capture->filter);
+    pcap_freecode(&capture->filter);
     if (capture->pcap)
         pcap_close(capture->pcap);
-    free(capture);
 }
 
 static struct captured translate(const struct capture *capture, const struct pcap_pkthdr *record,
@@ -172,7 +147,6 @@ static struct captured translate(const struct capture *capture, const struct pca
 {
     size_t skipped = capture->link->header_size;
     struct captured packet = {
-        .number = capture->count,
         /* The file's seconds are unsigned, though libpcap reads them as signed. */
         .time_ns = (uint32_t)record->ts.tv_sec * NANOSECONDS + (uint32_t)record->ts.tv_usec,
         .headless = record->caplen < skipped,
@@ -189,20 +163,7 @@ static struct captured translate(const struct capture *capture, const struct pca
     return packet;
 }
 
-static enum capture_result stop_early(const struct capture *capture, struct error *error)
-{
-    if (feof(pcap_file(capture->pcap))) {
-        log_warning("%s ends in the middle of packet %" PRIu64 ", which is left out", capture->path,
-                    capture->count + 1);
-        return CAPTURE_END;
-    }
-    fail(error, "cannot read %s past packet %" PRIu64 ": %s", capture->path, capture->count,
-         pcap_geterr(capture->pcap));
-    return CAPTURE_DAMAGED;
-}
-
-enum capture_result capture_next(struct capture *capture, struct captured *packet,
-                                 struct error *error)
+bool capture_next(struct capture *capture, struct error *error)
 {
     struct pcap_pkthdr *record;
     const uint8_t *bytes;
@@ -210,23 +171,25 @@ enum capture_result capture_next(struct capture *capture, struct captured *packe
 
     while ((status = pcap_next_ex(capture->pcap, &record, &bytes)) == 1) {
         capture->count++;
-        if (!capture->filtered || pcap_offline_filter(&capture->filter, record, bytes)) {
-            *packet = translate(capture, record, bytes);
-            return CAPTURE_PACKET;
-        }
+        if (!capture->filter.bf_insns || pcap_offline_filter(&capture->filter, record, bytes))
+            break;
     }
-    return status == PCAP_ERROR_BREAK ? CAPTURE_END : stop_early(capture, error);
+    capture->has_packet = status == 1;
+    if (capture->has_packet)
+        capture->packet = translate(capture, record, bytes);
+    else if (status != PCAP_ERROR_BREAK && feof(pcap_file(capture->pcap)))
+        log_warning("%s ends in the middle of packet %" PRIu64 ", which is left out", capture->path,
+                    capture->count + 1);
+    else if (status != PCAP_ERROR_BREAK)
+        return fail(error, "cannot read %s past packet %" PRIu64 ": %s", capture->path,
+                    capture->count, pcap_geterr(capture->pcap));
+    return true;
 }
 
 bool capture_may_block(const struct capture *capture)
 {
     return capture->piped &&
            poll(&(struct pollfd){fileno(pcap_file(capture->pcap)), POLLIN, 0}, 1, 0) == 0;
-}
-
-bool capture_is_precise(const struct capture *capture)
-{
-    return capture->precise;
 }
 
 bool capture_is_file(const struct capture *capture, const char *path)

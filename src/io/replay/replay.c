@@ -32,14 +32,12 @@ static bool open_sources(struct replay *replay, struct error *error)
         const struct replay_input *input = &options->inputs.items[i];
         struct source *source = &replay->sources[i];
 
-        if (!find_port(replay->config, input->port, &source->port, error))
-            return false;
-        source->capture = capture_open(input->path, options->filter, error);
-        if (!source->capture)
+        if (!find_port(replay->config, input->port, &source->port, error) ||
+            !capture_open(&source->capture, input->path, options->filter, error))
             return false;
         source->label = xstrdup(basename(input->path));
         make_printable(source->label);
-        replay->precise |= capture_is_precise(source->capture);
+        replay->precise |= source->capture.precise;
     }
     return true;
 }
@@ -86,7 +84,7 @@ bool replay(const struct config *config, const struct replay_options *options, s
 
     record_close(replay);
     for (size_t i = 0; i < options->inputs.count; i++) {
-        capture_close(replay->sources[i].capture);
+        capture_close(&replay->sources[i].capture);
         free(replay->sources[i].label);
     }
     standalone_stop(&replay->engines);

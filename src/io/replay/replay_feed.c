@@ -199,7 +199,7 @@ static void lose(struct replay *replay, const struct source *source,
                  const struct dissection *dissection, enum drop reason)
 {
     give_burst(replay);
-    advance(replay, source->packet.time_ns);
+    advance(replay, source->capture.packet.time_ns);
     trace_loss(replay, source, dissection, reason);
     engine_count_lost(engine_of(replay, 0), reason);
 }
@@ -223,7 +223,7 @@ static void take(struct replay *replay, const struct source *source,
     unsigned worker = choose_worker(replay, dissection);
     struct burst *burst = &replay->burst;
 
-    join_burst(replay, options->device, source->packet.time_ns);
+    join_burst(replay, options->device, source->capture.packet.time_ns);
 
     struct rte_mbuf *frame = rte_pktmbuf_alloc(replay->engines.platform.setup.worker[worker].mbufs);
 
@@ -231,7 +231,7 @@ static void take(struct replay *replay, const struct source *source,
         lose(replay, source, dissection, DROP_NO_BUFFER);
         return;
     }
-    fill(frame, &source->packet, dissection->vlan ? 0 : options->vlan);
+    fill(frame, &source->capture.packet, dissection->vlan ? 0 : options->vlan);
     trace_arrival(replay, source, frame);
     burst->foreign_replies += may_be_foreign_reply(replay->engines.snapshot, dissection, port);
     burst->workers[burst->count] = worker;
@@ -240,7 +240,7 @@ static void take(struct replay *replay, const struct source *source,
 
 static void feed(struct replay *replay, const struct source *source)
 {
-    const struct captured *packet = &source->packet;
+    const struct captured *packet = &source->capture.packet;
     struct dissection dissection =
         dissect(ntohs(packet->header.ether_type), packet->payload, packet->size);
     uint32_t port = choose_port(replay, source, &dissection);
@@ -254,14 +254,6 @@ static void feed(struct replay *replay, const struct source *source)
         lose(replay, source, &dissection, reason);
 }
 
-static void read_ahead(struct replay *replay, struct source *source)
-{
-    enum capture_result result = capture_next(source->capture, &source->packet, &replay->damage);
-
-    source->has_packet = result == CAPTURE_PACKET;
-    replay->damaged |= result == CAPTURE_DAMAGED;
-}
-
 /* Of packets with one time, that of the input named first. */
 static struct source *earliest(const struct replay *replay)
 {
@@ -270,7 +262,8 @@ static struct source *earliest(const struct replay *replay)
     for (size_t i = 0; i < replay->options->inputs.count; i++) {
         struct source *source = &replay->sources[i];
 
-        if (source->has_packet && (!best || source->packet.time_ns < best->packet.time_ns))
+        if (source->capture.has_packet &&
+            (!best || source->capture.packet.time_ns < best->capture.packet.time_ns))
             best = source;
     }
     return best;
@@ -279,12 +272,12 @@ static struct source *earliest(const struct replay *replay)
 void replay_feed(struct replay *replay)
 {
     for (size_t i = 0; i < replay->options->inputs.count; i++)
-        read_ahead(replay, &replay->sources[i]);
+        replay->damaged |= !capture_next(&replay->sources[i].capture, &replay->damage);
     for (struct source *source; (source = earliest(replay));) {
         feed(replay, source);
-        if (capture_may_block(source->capture))
+        if (capture_may_block(&source->capture))
             record_flush(replay);
-        read_ahead(replay, source);
+        replay->damaged |= !capture_next(&source->capture, &replay->damage);
     }
     give_burst(replay);
 }

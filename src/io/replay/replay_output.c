@@ -21,7 +21,7 @@ static const char foreign_advice[] =
 static bool spares_inputs(const struct replay *replay, const char *path, struct error *error)
 {
     for (size_t i = 0; i < replay->options->inputs.count; i++)
-        if (capture_is_file(replay->sources[i].capture, path))
+        if (capture_is_file(&replay->sources[i].capture, path))
             return fail(error, "%s is an input and would be overwritten; choose another --out",
                         path);
     return true;
@@ -134,19 +134,10 @@ static void print_paragraph(const char *text)
     }
 }
 
-static enum drop commonest(const struct counters *counters)
-{
-    enum drop best = 0;
-
-    for (enum drop reason = 0; reason < DROP_COUNT; reason++)
-        if (counters->drops[reason] > counters->drops[best])
-            best = reason;
-    return best;
-}
-
 static void print_drops(struct counters left)
 {
-    for (enum drop reason; left.drops[reason = commonest(&left)] > 0; left.drops[reason] = 0) {
+    for (enum drop reason; left.drops[reason = stats_commonest_drop(&left)] > 0;
+         left.drops[reason] = 0) {
         printf("\n%" PRIu64 " dropped as %s\n", left.drops[reason], drop_name(reason));
         print_paragraph(drop_advice(reason));
     }

@@ -1,8 +1,6 @@
 /* What the files that make up replay share. */
 #pragma once
 
-#include <pcap/pcap.h>
-
 #include "weir/io/replay.h"
 #include "weir/io/standalone.h"
 #include "weir/net/dissect.h"
@@ -11,11 +9,9 @@
 #include "pcap_read.h"
 
 struct source {
-    struct capture *capture;
+    struct capture capture;
     char *label;   /* the file's name, fit for a terminal */
     uint32_t port; /* PORT_NONE for `auto` */
-    bool has_packet;
-    struct captured packet;
 };
 
 struct sink {

@@ -21,7 +21,7 @@ static struct origin *origin_of(const struct replay *replay, const struct rte_mb
 
 static struct origin next_of(const struct replay *replay, const struct source *source)
 {
-    return (struct origin){source - replay->sources, source->packet.number};
+    return (struct origin){source - replay->sources, source->capture.count};
 }
 
 static void print_origin(const struct replay *replay, struct origin origin)

@@ -89,26 +89,22 @@ static void admit(struct memif_server *server)
     }
 }
 
-/* A client sends as soon as it hears that it is connected, so the worker must have it by then. */
-static void confirm(struct memif_server *server, const struct memif_message *answer)
-{
-    if (server->session->connected)
-        hand_over(server, server->session);
-    memif_tell(server->control, answer, -1);
-}
-
 static void converse(struct memif_server *server)
 {
     struct memif_message message;
     struct error cause;
     int file;
 
-    if (!memif_hear(server->control, &message, &file) || message.type == MEMIF_DISCONNECT)
+    if (!memif_hear(server->control, &message, &file) || message.type == MEMIF_DISCONNECT) {
         end_session(server, "");
-    else if (!memif_session_answer(server->session, &message, file, &cause))
+    } else if (!memif_session_answer(server->session, &message, file, &cause)) {
         refuse(server, cause.text);
-    else
-        confirm(server, &message);
+    } else {
+        /* A client sends as soon as it hears that it is connected, so the worker has it first. */
+        if (server->session->connected)
+            hand_over(server, server->session);
+        memif_tell(server->control, &message, -1);
+    }
     if (file >= 0)
         close(file);
 }
@@ -179,7 +175,6 @@ static void close_memif(struct nic *nic)
 }
 
 const struct nic_kind memif_nic = {
-    .label = "memif",
     .open = open_memif,
     .link_is_up = memif_link_is_up,
     .status = memif_status,
