@@ -167,7 +167,7 @@ struct cluster *cluster_create(struct event_base *events, struct dataplane *data
 
     cluster->dataplane = dataplane;
     cluster->engines = dataplane_engines(dataplane);
-    cluster_follow(cluster, config, snapshot);
+    cluster_follow(cluster, snapshot);
     cluster->detained = evbuffer_new();
     cluster->listener = cluster->timer = -1;
     cluster->now_ms = cluster->started_ms = cluster->moved_ms = dataplane_now_ms(dataplane);
@@ -193,15 +193,12 @@ void cluster_listen(struct cluster *cluster, cluster_listener *listener, void *c
     cluster->context = context;
 }
 
-void cluster_follow(struct cluster *cluster, const struct config *config,
-                    const struct snapshot *snapshot)
+void cluster_follow(struct cluster *cluster, const struct snapshot *snapshot)
 {
     cluster->snapshot = snapshot;
     if (cluster->config_serial == snapshot->config_serial)
         return;
     cluster->config_serial = snapshot->config_serial;
-    directory_free(cluster->directory);
-    cluster->directory = directory_create(config);
     /* An id may stand for something else now. */
     FOR_EACH_PEER(peer, cluster)
         if (peer->session)
@@ -242,7 +239,6 @@ void cluster_free(struct cluster *cluster)
         close(cluster->timer);
     evbuffer_free(cluster->detained);
     keys_free(&cluster->keys);
-    directory_free(cluster->directory);
     for (unsigned node = 0; node < cluster->member_count; node++)
         free(cluster->members[node].name);
     free(cluster);

@@ -100,25 +100,15 @@ static uint32_t find_port(const struct snapshot *snapshot, const struct meaning 
     return port == PORT_NONE ? NUMBER_UNKNOWN : port;
 }
 
-static uint32_t find_backend(const struct cluster *cluster, const struct meaning *meaning)
+static uint32_t find_target(const struct snapshot *snapshot, const struct meaning *meaning)
 {
-    uint32_t service = directory_service(cluster->directory, meaning->text);
-    uint32_t index = directory_backend(cluster->directory, service, &meaning->endpoint);
+    uint32_t id = ID_NONE;
 
-    return index == INDEX_NONE ? NUMBER_UNKNOWN
-                               : cluster->snapshot->services[service].backends[index].id;
-}
-
-static uint32_t find_target(const struct cluster *cluster, const struct meaning *meaning)
-{
     if (meaning->kind == NAME_BACKEND)
-        return find_backend(cluster, meaning);
-    if (meaning->kind != NAME_SNAT && meaning->kind != NAME_NAT64)
-        return NUMBER_UNKNOWN;
-
-    uint32_t index = directory_rule(cluster->directory, meaning->text, meaning->kind == NAME_NAT64);
-
-    return index == INDEX_NONE ? NUMBER_UNKNOWN : cluster->snapshot->nat_rules[index].id;
+        id = snapshot_backend_id(snapshot, meaning->text, &meaning->endpoint);
+    else if (meaning->kind == NAME_SNAT || meaning->kind == NAME_NAT64)
+        id = snapshot_rule_id(snapshot, meaning->text, meaning->kind == NAME_NAT64);
+    return id == ID_NONE ? NUMBER_UNKNOWN : id;
 }
 
 static uint32_t ours(const struct cluster *cluster, struct session *session, uint64_t number)
@@ -130,7 +120,7 @@ static uint32_t ours(const struct cluster *cluster, struct session *session, uin
     if (!meaning)
         return NUMBER_UNKNOWN;
     if (meaning->serial != cluster->config_serial)
-        meaning->ours = number >= FIRST_TARGET ? find_target(cluster, meaning)
+        meaning->ours = number >= FIRST_TARGET ? find_target(snapshot, meaning)
                         : number >= FIRST_PORT ? find_port(snapshot, meaning)
                                                : node_named(cluster, meaning->text);
     meaning->serial = cluster->config_serial;

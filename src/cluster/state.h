@@ -4,7 +4,6 @@
 #include <event2/buffer.h>
 
 #include "weir/cluster/cluster.h"
-#include "weir/config/directory.h"
 #include "weir/io/sockets.h"
 
 #include "channel.h"
@@ -75,8 +74,7 @@ struct cluster {
     struct dataplane *dataplane;
     struct engines *engines;
     const struct snapshot *snapshot;
-    uint64_t config_serial;      /* the snapshot's */
-    struct directory *directory; /* likewise */
+    uint64_t config_serial; /* the snapshot's */
     struct keys keys;
     struct member members[CLUSTER_NODES_MAX]; /* this node is the first */
     unsigned member_count;

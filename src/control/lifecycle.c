@@ -14,7 +14,7 @@ static void tell_cluster(void *context, const struct service_ids *updated)
     struct running *running = context;
 
     (void)updated;
-    cluster_follow(running->cluster, running->config, running->snapshot);
+    cluster_follow(running->cluster, running->snapshot);
 }
 
 bool running_start(struct running *running, const char *path, struct config *config,

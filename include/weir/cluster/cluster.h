@@ -18,8 +18,7 @@ struct cluster *cluster_create(struct event_base *events, struct dataplane *data
                                struct error *error);
 void cluster_listen(struct cluster *cluster, cluster_listener *listener, void *context);
 /* After every publication. The snapshot stays valid until the next call. */
-void cluster_follow(struct cluster *cluster, const struct config *config,
-                    const struct snapshot *snapshot);
+void cluster_follow(struct cluster *cluster, const struct snapshot *snapshot);
 /* Tells every node that this one announces other routes now, so that UDP flows may have moved. */
 void cluster_note_move(struct cluster *cluster);
 

@@ -41,6 +41,12 @@ struct snapshot *compile_update(const struct compiler *compiler, const struct co
                                 size_t count);
 void snapshot_free(struct snapshot *snapshot);
 
+/* By name, in constant time. These give NULL or ID_NONE for what the snapshot does not have. */
+const struct service *snapshot_service_named(const struct snapshot *snapshot, const char *name);
+uint32_t snapshot_backend_id(const struct snapshot *snapshot, const char *service,
+                             const struct endpoint *endpoint);
+uint32_t snapshot_rule_id(const struct snapshot *snapshot, const char *name, bool nat64);
+
 /*
  * An address that leaves the configuration is retired, and stays so in later snapshots. This names
  * the ones to keep instead, until it is called with NULL. The array stays the caller's.

@@ -20,8 +20,7 @@ char *config_dump_for_saving(const struct config *config, struct error *error);
 /* Printable lines such as `service web: backend 10.0.0.1:80: added`. None if the two are equal. */
 struct lines config_diff(const struct config *before, const struct config *after);
 /* Likewise for two states of one of the service's backends. */
-struct lines config_diff_backend(const struct config_service *service,
-                                 const struct config_backend *before,
+struct lines config_diff_backend(const char *service, const struct config_backend *before,
                                  const struct config_backend *after);
 bool config_equal(const struct config *a, const struct config *b);
 

@@ -123,7 +123,7 @@ static bool run_steps(struct compilation *c)
     compile_targets(c);
     compile_sites(c);
     compile_shared_addresses(c);
-    compile_routing_digest(c);
+    c->compiled->routing_digest = routing_digest(c);
     compile_retired(c);
     compile_wanted(c);
     compile_announced(c);
@@ -131,6 +131,15 @@ static bool run_steps(struct compilation *c)
     compile_routing_serial(c);
     class_cache_make(c->snapshot);
     return true;
+}
+
+static size_t count_named(const struct config *config)
+{
+    size_t count = config->services.count + config->pools.count + config->nat_rules.count;
+
+    for (size_t i = 0; i < config->services.count; i++)
+        count += config->services.items[i].backends.count;
+    return count;
 }
 
 struct snapshot *compile(struct compiler *compiler, const struct config *config,
@@ -148,7 +157,8 @@ struct snapshot *compile(struct compiler *compiler, const struct config *config,
         .error = error,
     };
 
-    *compiled = (struct compiled){.origin = compiled, .references = 1};
+    *compiled = (struct compiled){
+        .origin = compiled, .references = 1, .ids = key_map_create(count_named(config))};
     c.snapshot->serial = c.snapshot->config_serial = c.previous->serial + 1;
     c.snapshot->needs = config_needs(config);
     c.snapshot->options = config->options;
@@ -225,6 +235,7 @@ static void free_origin(struct compiled *compiled)
     prefix_table_release(snapshot->retired_table);
     class_cache_free(&snapshot->class_cache);
     static_rules_release(compiled->statics);
+    key_map_free(&compiled->ids);
     free(compiled->listeners);
     free(compiled->forwards);
     free(compiled->tombstones);

@@ -35,7 +35,41 @@ struct runtime *compiler_runtime(struct compiler *compiler)
     return &compiler->runtime;
 }
 
-bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32_t *id)
+struct key key_of_backend(const char *service, const struct endpoint *endpoint)
+{
+    struct key key = key_of_name(service, endpoint->port);
+
+    for (unsigned half = 0; half < 2; half++)
+        key.addr.halves[half] ^= endpoint->addr.halves[half];
+    return key;
+}
+
+static uint32_t find_id(const struct snapshot *snapshot, struct key key)
+{
+    uint32_t id = snapshot->serial ? key_map_find(&compiled_of(snapshot)->ids, key) : INDEX_NONE;
+
+    return id == INDEX_NONE ? ID_NONE : id;
+}
+
+const struct service *snapshot_service_named(const struct snapshot *snapshot, const char *name)
+{
+    uint32_t id = find_id(snapshot, key_of_name(name, KEY_SERVICE));
+
+    return id == ID_NONE ? NULL : snapshot->targets[id].service;
+}
+
+uint32_t snapshot_backend_id(const struct snapshot *snapshot, const char *service,
+                             const struct endpoint *endpoint)
+{
+    return find_id(snapshot, key_of_backend(service, endpoint));
+}
+
+uint32_t snapshot_rule_id(const struct snapshot *snapshot, const char *name, bool nat64)
+{
+    return find_id(snapshot, key_of_name(name, nat64 ? KEY_NAT64 : KEY_SNAT));
+}
+
+static bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32_t *id)
 {
     struct compiler *compiler = c->compiler;
     uint32_t *lowest = &compiler->lowest_free[range];
@@ -55,6 +89,20 @@ bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32
         compiler->ids[parent].children++;
     if (*id >= compiler->id_limit)
         compiler->id_limit = *id + 1;
+    return true;
+}
+
+bool assign_id(struct compilation *c, struct key key, uint32_t parent, bool renew, uint32_t *id)
+{
+    struct backend_runtime *states = c->compiler->runtime.backends;
+    enum id_range range = key.number == KEY_SERVICE ? IDS_OF_SERVICES : IDS_OF_OTHERS;
+    uint32_t former = *id = find_id(c->previous, key);
+
+    if ((former == ID_NONE || renew) && !take_id(c, range, parent, id))
+        return false;
+    if (former != ID_NONE && renew)
+        states[*id] = states[former];
+    key_map_add(&c->compiled->ids, key, *id);
     return true;
 }
 
@@ -117,21 +165,6 @@ static enum fate fate_on_leaving(const struct compilation *c, uint32_t id)
     return fate == FATE_FINISH && is_watched_tcp(c->previous, id) ? FATE_WATCH : fate;
 }
 
-static struct key service_key(const struct target *target)
-{
-    return key_of_name(target->service->name, UINT32_MAX);
-}
-
-static struct key backend_key(const struct target *target)
-{
-    const struct endpoint *endpoint = &target->backend->options.endpoint;
-    struct key key = key_of_name(target->service->name, endpoint->port);
-
-    for (unsigned half = 0; half < 2; half++)
-        key.addr.halves[half] ^= endpoint->addr.halves[half];
-    return key;
-}
-
 static void target_removed(struct compilation *c, uint32_t id, struct tombstone *tombstone)
 {
     const struct target never_published = {.timeouts = &c->snapshot->timeouts};
@@ -145,8 +178,9 @@ static void target_removed(struct compilation *c, uint32_t id, struct tombstone 
     if (service)
         tombstone->timeouts = service->timeouts;
     if (before->backend) {
-        tombstone->service = service_key(before);
-        tombstone->backend = backend_key(before);
+        tombstone->service = key_of_name(before->service->name, KEY_SERVICE);
+        tombstone->backend =
+            key_of_backend(before->service->name, &before->backend->options.endpoint);
     }
     if (before->backend && before->service->options.mode == MODE_DNAT)
         tombstone->dnat_backend = before->backend->options.endpoint.addr;
@@ -177,45 +211,23 @@ static void target_absent(struct compilation *c)
     }
 }
 
-/* The ids of services and backends: those of the present first, then those that have just left. */
-static struct key_map map_namesakes(const struct compilation *c)
+/* Of what is present under this key, or else has just left. */
+static uint32_t latest_id(const struct compilation *c, struct key key)
 {
-    const struct snapshot *const snapshots[] = {c->snapshot, c->previous};
-    struct key_map ids = key_map_create(c->snapshot->target_count);
+    uint32_t id = find_id(c->snapshot, key);
 
-    for (size_t i = 0; i < ARRAY_SIZE(snapshots); i++) {
-        for (uint32_t id = 0; id < snapshots[i]->target_count; id++) {
-            const struct target *target = &snapshots[i]->targets[id];
-
-            if (target->service &&
-                (snapshots[i] == c->snapshot || !c->snapshot->targets[id].service))
-                key_map_add(&ids, target->backend ? backend_key(target) : service_key(target), id);
-        }
-    }
-    return ids;
-}
-
-static bool is_ending(const struct compilation *c, uint32_t id)
-{
-    return id != INDEX_NONE && c->snapshot->statuses[id].fate == FATE_END;
+    return id == ID_NONE ? find_id(c->previous, key) : id;
 }
 
 /* A backend that came back, or whose service moved, has a new id while its old flows run on. */
-static void tie_tombstones(struct compilation *c)
+static void tie_tombstone(struct compilation *c, const struct tombstone *tombstone)
 {
-    struct key_map ids = map_namesakes(c);
-    struct target *targets = c->snapshot->targets;
+    struct id_status *statuses = c->snapshot->statuses;
+    uint32_t backend = latest_id(c, tombstone->backend), service = latest_id(c, tombstone->service);
 
-    for (uint32_t i = 0; i < c->compiled->tombstone_count; i++) {
-        const struct tombstone *tombstone = &c->compiled->tombstones[i];
-        uint32_t namesake = key_map_find(&ids, tombstone->backend);
-
-        if (is_ending(c, namesake) || is_ending(c, key_map_find(&ids, tombstone->service)))
-            c->snapshot->statuses[tombstone->id].fate = FATE_END;
-        if (namesake != INDEX_NONE && targets[namesake].backend)
-            targets[tombstone->id].successor_id = namesake;
-    }
-    key_map_free(&ids);
+    if (statuses[backend].fate == FATE_END || statuses[service].fate == FATE_END)
+        statuses[tombstone->id].fate = FATE_END;
+    c->snapshot->targets[tombstone->id].successor_id = find_id(c->snapshot, tombstone->backend);
 }
 
 /* An id that has been freed or newly taken has no flows, and one that was ending has none left. */
@@ -247,8 +259,8 @@ void compile_targets(struct compilation *c)
     for (uint32_t i = 0; i < snapshot->service_count; i++)
         compile_status(snapshot, c->config, &c->compiler->runtime, &snapshot->services[i]);
     target_absent(c);
-    if (c->compiled->tombstone_count)
-        tie_tombstones(c);
+    for (uint32_t i = 0; i < c->compiled->tombstone_count; i++)
+        tie_tombstone(c, &c->compiled->tombstones[i]);
     compile_status_finish(c->compiled);
     snapshot->flows_serial = !c->previous->serial || flows_are_affected(c)
                                  ? snapshot->serial

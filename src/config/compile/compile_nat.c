@@ -5,13 +5,6 @@
 
 #include "compile_private.h"
 
-static bool keep_or_take_id(struct compilation *c, const struct key_map *ids, struct key key,
-                            uint32_t *id)
-{
-    *id = key_map_find(ids, key);
-    return *id != INDEX_NONE || take_id(c, IDS_OF_OTHERS, ID_NONE, id);
-}
-
 static void add_range(struct pool *pool, const struct address_range *range)
 {
     enum family family = addr_family(&range->first);
@@ -78,22 +71,17 @@ static void build_pool_tables(const struct config *config, struct snapshot *snap
 
 bool compile_pools(struct compilation *c)
 {
-    const struct snapshot *previous = c->previous;
     struct snapshot *snapshot = c->snapshot;
-    struct key_map ids = key_map_create(previous->pool_count);
     bool ok = true;
 
-    for (uint32_t i = 0; i < previous->pool_count; i++)
-        key_map_add(&ids, key_of_name(previous->pools[i].name, 0), previous->pools[i].id);
     snapshot->pool_count = c->config->pools.count;
     snapshot->pools = xcalloc(snapshot->pool_count, sizeof(struct pool));
     for (uint32_t i = 0; ok && i < snapshot->pool_count; i++) {
         struct pool *pool = &snapshot->pools[i];
 
         *pool = pool_of(c, &c->config->pools.items[i]);
-        ok = keep_or_take_id(c, &ids, key_of_name(pool->name, 0), &pool->id);
+        ok = assign_id(c, key_of_name(pool->name, KEY_POOL), ID_NONE, false, &pool->id);
     }
-    key_map_free(&ids);
     build_pool_tables(c->config, snapshot);
     return ok;
 }
@@ -133,30 +121,20 @@ static struct prefix_table *build_rule_table(const struct config *config, bool n
     return table_from(entries.items, entries.count);
 }
 
-/* A rule that moves between `snat` and `nat64` is another rule. */
-static struct key key_of_rule(const struct nat_rule *rule)
-{
-    return key_of_name(rule->name, rule->options.nat64);
-}
-
 bool compile_nat_rules(struct compilation *c)
 {
-    const struct snapshot *previous = c->previous;
     struct snapshot *snapshot = c->snapshot;
-    struct key_map ids = key_map_create(previous->nat_rule_count);
     bool ok = true;
 
-    for (uint32_t i = 0; i < previous->nat_rule_count; i++)
-        key_map_add(&ids, key_of_rule(&previous->nat_rules[i]), previous->nat_rules[i].id);
     snapshot->nat_rule_count = c->config->nat_rules.count;
     snapshot->nat_rules = xcalloc(snapshot->nat_rule_count, sizeof(struct nat_rule));
     for (uint32_t i = 0; ok && i < snapshot->nat_rule_count; i++) {
         struct nat_rule *rule = &snapshot->nat_rules[i];
 
         *rule = nat_rule_of(c, &c->config->nat_rules.items[i]);
-        ok = keep_or_take_id(c, &ids, key_of_rule(rule), &rule->id);
+        ok = assign_id(c, key_of_name(rule->name, rule->options.nat64 ? KEY_NAT64 : KEY_SNAT),
+                       ID_NONE, false, &rule->id);
     }
-    key_map_free(&ids);
     snapshot->snat_table = build_rule_table(c->config, false);
     snapshot->nat64_table = build_rule_table(c->config, true);
     return ok;

@@ -4,7 +4,7 @@
 #include "weir/config/compile.h"
 #include "weir/net/keyed_hash.h"
 
-#include "config/key_map.h"
+#include "key_map.h"
 
 /* What the flows of a removed thing still need. */
 struct tombstone {
@@ -23,6 +23,7 @@ struct compiled {
     /* The one that compile() made. It owns all but the statuses and schedules of its updates. */
     struct compiled *origin;
     unsigned references; /* of an origin, itself included */
+    struct key_map ids;  /* of all that has a name */
     struct static_rules *statics;
     struct listener *listeners;    /* of all sites */
     struct port_forward *forwards; /* likewise */
@@ -64,8 +65,16 @@ struct compiler {
     struct runtime runtime;
 };
 
-/* Fails when the range is used up. */
-bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32_t *id);
+/* A rule that moves between `snat` and `nat64` is another rule. Lower numbers are backends' ports.
+ */
+enum key_kind { KEY_SERVICE = UINT16_MAX + 1, KEY_POOL, KEY_SNAT, KEY_NAT64 };
+
+struct key key_of_backend(const char *service, const struct endpoint *endpoint);
+/*
+ * Gives the id that the key had in the previous snapshot, or a new one if it had none or `renew` is
+ * set. `parent` is a backend's service. Fails when the ids are used up.
+ */
+bool assign_id(struct compilation *c, struct key key, uint32_t parent, bool renew, uint32_t *id);
 
 /* The steps, in the order in which they run. */
 void compile_ports(struct compilation *c);
@@ -77,7 +86,7 @@ void compile_static_rules(struct compilation *c);
 void compile_targets(struct compilation *c);
 void compile_sites(struct compilation *c);
 void compile_shared_addresses(struct compilation *c);
-void compile_routing_digest(struct compilation *c);
+uint64_t routing_digest(const struct compilation *c);
 void compile_retired(struct compilation *c);
 void compile_wanted(struct compilation *c);
 void compile_announced(struct compilation *c);

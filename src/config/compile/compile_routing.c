@@ -73,7 +73,7 @@ static void absorb_service(uint64_t *digest, const struct service *service)
     absorb(digest, piece, sizeof(piece));
 }
 
-static uint64_t routing_digest(const struct compilation *c)
+uint64_t routing_digest(const struct compilation *c)
 {
     const struct snapshot *snapshot = c->snapshot;
     uint64_t digest = 0;
@@ -99,11 +99,6 @@ static uint64_t routing_digest(const struct compilation *c)
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)
         absorb_rule(&digest, &snapshot->nat_rules[i], &c->config->nat_rules.items[i]);
     return digest;
-}
-
-void compile_routing_digest(struct compilation *c)
-{
-    c->compiled->routing_digest = routing_digest(c);
 }
 
 /* The tables may be huge, and are shared for as long as the file is not read again. */

@@ -5,7 +5,6 @@
 #include "weir/config/edit.h"
 
 #include "config/schema/schema.h"
-#include "scalars.h"
 
 /* Lists up to this long are shown whole, and no more changes than this are shown of longer ones. */
 enum { SHOWN_MAX = 8 };
@@ -187,20 +186,15 @@ struct lines config_diff(const struct config *before, const struct config *after
     return changes;
 }
 
-struct lines config_diff_backend(const struct config_service *service,
-                                 const struct config_backend *before,
+struct lines config_diff_backend(const char *service, const struct config_backend *before,
                                  const struct config_backend *after)
 {
     struct lines changes = {0};
-    char *name = value_line(&name_type, (struct operand){.value = &service->name});
-    char *address =
-        value_line(&endpoint_type, (struct operand){.value = &before->options.endpoint});
-    char *path = xasprintf("service %s: backend %s: ", name, address);
+    char *path = xasprintf("service %s: backend %s: ", service,
+                           backend_text(&before->options.endpoint).text);
 
     diff_record(&backend_type, (struct comparison){&changes, path, {NULL, before}, {NULL, after}});
     free(path);
-    free(address);
-    free(name);
     return changes;
 }
 

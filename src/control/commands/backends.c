@@ -10,10 +10,6 @@
 
 enum { DRAIN_POLL_MS = 20 };
 
-struct position {
-    size_t service, backend;
-};
-
 static bool check_address(struct call *call)
 {
     const char *address = call_text(call, "address");
@@ -23,18 +19,21 @@ static bool check_address(struct call *call)
            call_reject(call, "`%s` is not ADDR:PORT, [ADDR]:PORT or ADDR", address);
 }
 
-static bool find_backend(const struct running *running, struct call *call, struct position *at)
+static bool find_backend(const struct running *running, struct call *call, uint32_t *id)
 {
-    if (!check_address(call) ||
-        !find_service(running, call, call_text(call, "service"), &at->service))
+    size_t index;
+
+    if (!check_address(call) || !find_service(running, call, call_text(call, "service"), &index))
         return false;
 
     struct error error;
-    const struct config_service *service = &running->config->services.items[at->service];
+    const struct config_service *service = &running->config->services.items[index];
     const struct config_backend *backend =
         config_find_backend(service, call_text(call, "address"), &error);
 
-    at->backend = backend ? backend - service->backends.items : 0;
+    *id = backend
+              ? snapshot_backend_id(running->snapshot, service->name, &backend->options.endpoint)
+              : ID_NONE;
     return backend || call_refuse(call, "%s", error.text);
 }
 
@@ -109,30 +108,41 @@ void handle_backend_remove(struct running *running, struct call *call)
     commit_if(removed, &error, running, call, draft);
 }
 
-static void set_backend(struct running *running, struct call *call, struct position at, bool drain)
+/* Sets the drain, and the weight if the call has one. Only the backend's service is compiled. */
+static void set_backend(struct running *running, struct call *call, uint32_t id, bool drain)
 {
-    uint32_t weight = running->config->services.items[at.service].backends.items[at.backend].weight;
-    struct report report = {0};
+    const struct service *service = running->snapshot->targets[id].service;
+    struct config_backend *backend = running_backend(running, id), before = *backend,
+                          after = before;
 
-    set_backend_and_report(running, at.service, at.backend, call_number(call, "weight", weight),
-                           drain, &report);
+    before.drain = running_is_draining(running, id);
+    after.drain = drain;
+    after.weight = backend->weight = call_number(call, "weight", before.weight);
+    /* A drain that the configuration has stays there, so that it goes with the file. */
+    backend->drain &= drain;
+    running->runtime->backends[id].drained = drain && !backend->drain;
+    running_update(running, &(struct service_ids){&service->id, 1}, true);
+
+    struct report report = {.changes = config_diff_backend(service->name, &before, &after)};
+
+    record_changes(running, &report);
     answer_with_report(call, true, "changes", &report);
 }
 
 void handle_backend_weight(struct running *running, struct call *call)
 {
-    struct position at;
+    uint32_t id;
 
-    if (find_backend(running, call, &at))
-        set_backend(running, call, at, running_is_draining(running, at.service, at.backend));
+    if (find_backend(running, call, &id))
+        set_backend(running, call, id, running_is_draining(running, id));
 }
 
 void handle_backend_enable(struct running *running, struct call *call)
 {
-    struct position at;
+    uint32_t id;
 
-    if (find_backend(running, call, &at))
-        set_backend(running, call, at, false);
+    if (find_backend(running, call, &id))
+        set_backend(running, call, id, false);
 }
 
 struct drain_wait {
@@ -140,7 +150,7 @@ struct drain_wait {
 };
 
 /* Drains, and keeps the answer aside while the call waits. */
-static bool start_drain(struct running *running, struct call *call, struct position at)
+static bool start_drain(struct running *running, struct call *call, uint32_t id)
 {
     const char *timeout = call_text(call, "wait");
     struct drain_wait wait = {UINT64_MAX};
@@ -151,7 +161,7 @@ static bool start_drain(struct running *running, struct call *call, struct posit
         return call_reject(call, "`wait`: %s", error.text);
     if (timeout)
         wait.deadline_ms = clock_ms() + ms;
-    set_backend(running, call, at, true);
+    set_backend(running, call, id, true);
     call->state = xmemdup(&wait, 1, sizeof(wait));
     call->partial = call->result;
     call->result = NULL;
@@ -160,18 +170,17 @@ static bool start_drain(struct running *running, struct call *call, struct posit
 
 void handle_backend_drain(struct running *running, struct call *call)
 {
-    struct position at;
+    uint32_t id;
 
-    if (!find_backend(running, call, &at) || (!call->state && !start_drain(running, call, at)))
+    if (!find_backend(running, call, &id) || (!call->state && !start_drain(running, call, id)))
         return;
 
     const struct drain_wait *wait = call->state;
-    const struct backend *backend = &running->snapshot->services[at.service].backends[at.backend];
-    uint64_t open = registry_account(running->registry, running->engines, backend->id).open;
+    uint64_t open = registry_account(running->registry, running->engines, id).open;
     bool waits = call_flag(call, "wait") || call_text(call, "wait");
 
-    running_check_drain(running, at.service, at.backend);
-    if (!running_is_draining(running, at.service, at.backend)) {
+    running_check_drain(running, id);
+    if (!running_is_draining(running, id)) {
         call_refuse(call, "the backend was enabled again before it had drained");
     } else if (!open || !waits) {
         json_object_set_new(call->partial, "open", json_count(open));

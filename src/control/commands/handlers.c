@@ -51,7 +51,8 @@ void answer_with_report(struct call *call, bool done, const char *key, struct re
 void answer_with_commit(struct running *running, struct call *call, struct config *draft)
 {
     struct report report = {0};
+    bool done = commit_and_compare(running, draft, FATE_END, &report);
 
-    answer_with_report(call, commit_and_report(running, draft, FATE_END, &report), "changes",
-                       &report);
+    record_changes(running, &report);
+    answer_with_report(call, done, "changes", &report);
 }

@@ -21,8 +21,8 @@ static void log_lines(enum log_level level, char *const *lines, size_t count)
         log_line(level, "and %zu more", count - LOGGED_LINES_MAX);
 }
 
-static bool commit_and_log(struct running *running, struct config *draft, enum fate removed,
-                           struct report *report)
+bool commit_and_compare(struct running *running, struct config *draft, enum fate removed,
+                        struct report *report)
 {
     struct config *before = running_export(running);
     bool done = running_commit(running, draft, removed, &report->error);
@@ -31,39 +31,14 @@ static bool commit_and_log(struct running *running, struct config *draft, enum f
         struct config *after = running_export(running);
 
         report->changes = config_diff(before, after);
-        log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
         config_free(after);
     }
     config_free(before);
     return done;
 }
 
-bool commit_and_report(struct running *running, struct config *draft, enum fate removed,
-                       struct report *report)
+void record_changes(struct running *running, const struct report *report)
 {
-    if (!commit_and_log(running, draft, removed, report))
-        return false;
-    if (report->changes.count)
-        state_file_checkpoint(running);
-    return true;
-}
-
-void set_backend_and_report(struct running *running, size_t service, size_t index, uint32_t weight,
-                            bool drain, struct report *report)
-{
-    const struct config_service *settings = &running->config->services.items[service];
-    const struct service *compiled = &running->snapshot->services[service];
-    struct config_backend *backend = &settings->backends.items[index], before = *backend,
-                          after = before;
-
-    before.drain = running_is_draining(running, service, index);
-    after.drain = drain;
-    after.weight = backend->weight = weight;
-    /* A drain that the configuration has stays there, so that it goes with the file. */
-    backend->drain &= drain;
-    running->runtime->backends[compiled->backends[index].id].drained = drain && !backend->drain;
-    running_update(running, &(struct service_ids){&(uint32_t){compiled->id}, 1}, true);
-    report->changes = config_diff_backend(settings, &before, &after);
     log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
     if (report->changes.count)
         state_file_checkpoint(running);
@@ -86,11 +61,12 @@ static bool read_and_apply(struct running *running, struct report *report)
     log_lines(LOG_LEVEL_ERROR, diagnostics->errors.items, diagnostics->errors.count);
     log_lines(LOG_LEVEL_INFO, diagnostics->warnings.items, diagnostics->warnings.count);
     if (!file || !config_can_reload(running->config, file, &report->error) ||
-        !commit_and_log(running, config_copy(file), FATE_FINISH, report)) {
+        !commit_and_compare(running, config_copy(file), FATE_FINISH, report)) {
         log_error("reload refused, and nothing changed: %s", report->error.text);
         config_free(file);
         return false;
     }
+    log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
     config_free(running->on_disk);
     running->on_disk = file;
     state_file_checkpoint(running);

@@ -16,12 +16,11 @@ struct report {
 void report_free(struct report *report);
 
 /* Like running_commit(), and says what changed. */
-bool commit_and_report(struct running *running, struct config *draft, enum fate removed,
-                       struct report *report);
+bool commit_and_compare(struct running *running, struct config *draft, enum fate removed,
+                        struct report *report);
 
-/* Gives a backend this weight and drain, and says what changed. It compiles only its service. */
-void set_backend_and_report(struct running *running, size_t service, size_t index, uint32_t weight,
-                            bool drain, struct report *report);
+/* Logs the report's changes, and if there are any, keeps them for after a crash. */
+void record_changes(struct running *running, const struct report *report);
 
 /* The file as it is now, or NULL. */
 struct config *read_file(const struct running *running, struct report *report);

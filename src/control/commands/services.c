@@ -62,7 +62,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
         {"reachable", json_boolean(!verdict->unreachable)},
         {"check", check_json(health_of(running->health, backend->id))},
         {"weight", json_count(status->weight)},
-        {"drain", json_boolean(running_is_draining(running, service, index))},
+        {"drain", json_boolean(running_is_draining(running, backend->id))},
         {"backup", json_boolean(backend->options.backup)},
         {"max_connections", json_count(backend->options.max_connections)},
         {"eligible", json_boolean(status->eligible)},

@@ -137,9 +137,9 @@ static void on_round(evutil_socket_t unused, short what, void *argument)
     switch_proxies(monitor, &counters, now_ms);
     warn_of_drops(monitor, &counters, now_ms);
     retired_settle(running);
-    for (size_t i = 0; i < running->config->services.count; i++)
-        for (size_t j = 0; j < running->config->services.items[i].backends.count; j++)
-            running_check_drain(running, i, j);
+    for (uint32_t id = 0; id < running->snapshot->target_count; id++)
+        if (running->snapshot->targets[id].backend)
+            running_check_drain(running, id);
     if (now_ms >= monitor->next_reclaim_ms) {
         running_reclaim(running);
         monitor->next_reclaim_ms = now_ms + RECLAIM_MS;

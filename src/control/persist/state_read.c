@@ -3,7 +3,6 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
-#include "weir/config/directory.h"
 
 #include "state_format.h"
 
@@ -24,13 +23,12 @@ struct batch {
 
 struct reader {
     struct running *running;
-    struct directory *directory;
     bool has_drains;
     uint32_t downtime_ms;
     /* From the file's numbers to today's. */
     uint32_t ids[IDS_MAX];
     uint16_t ports[PORTS_MAX];
-    uint32_t service; /* the index of the last one named, or INDEX_NONE */
+    struct state_name service; /* the last one named */
     struct batch batches[WORKERS_MAX];
 };
 
@@ -43,25 +41,20 @@ static void read_port(struct reader *reader, const struct state_name *record)
 
 static void read_rule(struct reader *reader, const struct state_name *record, bool nat64)
 {
-    uint32_t index = directory_rule(reader->directory, record->name, nat64);
-
-    if (index != INDEX_NONE && record->number < IDS_MAX)
-        reader->ids[record->number] = reader->running->snapshot->nat_rules[index].id;
+    if (record->number < IDS_MAX)
+        reader->ids[record->number] =
+            snapshot_rule_id(reader->running->snapshot, record->name, nat64);
 }
 
 static void read_backend(struct reader *reader, const struct state_backend *record)
 {
-    uint32_t service = reader->service;
-    uint32_t index = directory_backend(reader->directory, service, &record->endpoint);
-
-    if (index == INDEX_NONE || record->id >= IDS_MAX)
-        return;
-
     struct running *running = reader->running;
-    uint32_t id = running->snapshot->services[service].backends[index].id;
+    uint32_t id = snapshot_backend_id(running->snapshot, reader->service.name, &record->endpoint);
 
+    if (id == ID_NONE || record->id >= IDS_MAX)
+        return;
     reader->ids[record->id] = id;
-    if (record->drained && !running_is_draining(running, service, index))
+    if (record->drained && !running_is_draining(running, id))
         running->runtime->backends[id].drained = reader->has_drains = true;
 }
 
@@ -154,7 +147,7 @@ static void read_record(struct reader *reader, struct record *record)
     else if (record->kind == RECORD_BACKEND)
         read_backend(reader, &record->backend);
     else if (record->kind == RECORD_SERVICE)
-        reader->service = directory_service(reader->directory, record->name.name);
+        reader->service = record->name;
     else if (record->kind == RECORD_PORT)
         read_port(reader, &record->name);
     else
@@ -248,8 +241,6 @@ void state_read(struct running *running, const struct state_content *content)
 
     continue_clock(running, content);
     reader->running = running;
-    reader->directory = directory_create(running->config);
-    reader->service = INDEX_NONE;
     reader->downtime_ms = content->downtime_ms;
     for (size_t i = 0; i < ARRAY_SIZE(reader->ports); i++)
         reader->ports[i] = PORT_NONE;
@@ -267,6 +258,5 @@ void state_read(struct running *running, const struct state_content *content)
         import_batch(reader, worker);
     if (reader->has_drains && !running_commit(running, NULL, FATE_FINISH, &error))
         log_error("cannot restore the drains: %s", error.text);
-    directory_free(reader->directory);
     free(reader);
 }

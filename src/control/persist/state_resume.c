@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "weir/base/log.h"
-#include "weir/config/directory.h"
 #include "weir/config/edit.h"
 
 #include "state_format.h"
@@ -41,32 +40,33 @@ static bool resume_config(struct running *running, const struct last_run *last)
     return false;
 }
 
-/* The stored configuration has drains by command too: those that its file did not have. */
-static void resume_drains(struct running *running, const struct directory *today,
-                          const struct last_run *last, bool resumed)
+/* Gives `drained` to the backends that the stored configuration has with `drain: true`. */
+static void mark_drains(struct running *running, const struct config *stored, bool drained)
 {
-    struct directory *in_file = directory_create(last->on_disk);
+    for (size_t i = 0; i < stored->services.count; i++) {
+        const struct config_service *service = &stored->services.items[i];
 
-    for (size_t i = 0; i < last->running->services.count; i++) {
-        const struct config_service *stored = &last->running->services.items[i];
-        uint32_t then = directory_service(in_file, stored->name),
-                 now = directory_service(today, stored->name);
+        for (size_t j = 0; j < service->backends.count; j++) {
+            const struct config_backend *backend = &service->backends.items[j];
+            uint32_t id =
+                snapshot_backend_id(running->snapshot, service->name, &backend->options.endpoint);
 
-        for (size_t j = 0; j < stored->backends.count; j++) {
-            const struct endpoint *endpoint = &stored->backends.items[j].options.endpoint;
-            uint32_t was = directory_backend(in_file, then, endpoint),
-                     is = directory_backend(today, now, endpoint);
-
-            if (!stored->backends.items[j].drain || is == INDEX_NONE ||
-                (was != INDEX_NONE &&
-                 last->on_disk->services.items[then].backends.items[was].drain))
-                continue;
-            running->config->services.items[now].backends.items[is].drain &= !resumed;
-            running->runtime->backends[running->snapshot->services[now].backends[is].id].drained =
-                true;
+            if (backend->drain && id != ID_NONE)
+                running->runtime->backends[id].drained = drained;
         }
     }
-    directory_free(in_file);
+}
+
+/* What had run was stored with the drains by command too: those that its file did not have. */
+static void resume_commands(struct running *running, const struct last_run *last)
+{
+    bool resumed = resume_config(running, last);
+
+    mark_drains(running, last->running, true);
+    mark_drains(running, last->on_disk, false);
+    for (uint32_t id = 0; resumed && id < running->snapshot->target_count; id++)
+        if (running->runtime->backends[id].drained && running->snapshot->targets[id].backend)
+            running_backend(running, id)->drain = false;
 }
 
 static int compare_lines(const void *a, const void *b)
@@ -95,29 +95,24 @@ static void log_changes(const struct last_run *last, const struct running *runni
     config_free(now);
 }
 
-static void resume_service(struct running *running, const struct directory *today,
-                           struct codec *value)
+static void resume_service(struct running *running, struct codec *value)
 {
     struct state_service found = {0};
     struct state_verdict verdict = {0};
 
     state_service_code(value, &found);
 
-    uint32_t index = directory_service(today, found.name);
+    const struct service *service = snapshot_service_named(running->snapshot, found.name);
 
-    if (index == INDEX_NONE)
-        return;
-
-    const struct service *service = &running->snapshot->services[index];
-
-    running->runtime->services[service->id].under_attack = found.under_attack;
+    if (service)
+        running->runtime->services[service->id].under_attack = found.under_attack;
     while (value->at < value->end) {
         state_verdict_code(value, &verdict);
 
-        uint32_t backend = directory_backend(today, index, &verdict.endpoint);
+        uint32_t id = snapshot_backend_id(running->snapshot, found.name, &verdict.endpoint);
 
-        if (backend != INDEX_NONE)
-            running->runtime->backends[service->backends[backend].id].verdict =
+        if (id != ID_NONE)
+            running->runtime->backends[id].verdict =
                 (struct verdict){verdict.flags & VERDICT_FAILED, verdict.flags & VERDICT_PASSED,
                                  verdict.flags & VERDICT_UNREACHABLE};
     }
@@ -134,6 +129,7 @@ static void resume_node_drain(struct running *running)
 
 void state_resume(struct running *running, const struct state_content *content, bool fresh)
 {
+    struct codec options = content->options, value;
     struct last_run last = {0};
     struct error error;
 
@@ -141,17 +137,11 @@ void state_resume(struct running *running, const struct state_content *content, 
         last.on_disk = load_stored(content->on_disk_config);
     if (last.on_disk)
         last.running = load_stored(content->running_config);
-
-    bool resumed = last.running && resume_config(running, &last);
-    struct directory *today = directory_create(running->config);
-    struct codec options = content->options, value;
-
     if (last.running)
-        resume_drains(running, today, &last, resumed);
+        resume_commands(running, &last);
     for (uint8_t kind = 0; fresh && state_next_option(&options, &kind, &value);)
         if (kind == OPTION_SERVICE)
-            resume_service(running, today, &value);
-    directory_free(today);
+            resume_service(running, &value);
     if (!running_commit(running, NULL, FATE_FINISH, &error))
         log_error("cannot resume what was running: %s", error.text);
     if (last.running)

@@ -60,7 +60,8 @@ struct config *running_export(const struct running *running)
 
     for (size_t i = 0; i < config->services.count; i++)
         for (size_t j = 0; j < config->services.items[i].backends.count; j++)
-            config->services.items[i].backends.items[j].drain = running_is_draining(running, i, j);
+            config->services.items[i].backends.items[j].drain =
+                running_is_draining(running, running->snapshot->services[i].backends[j].id);
     return config;
 }
 
@@ -124,24 +125,29 @@ void running_await_updates(struct running *running)
         usleep(1000);
 }
 
-bool running_is_draining(const struct running *running, size_t service, size_t backend)
+struct config_backend *running_backend(const struct running *running, uint32_t id)
 {
-    return running->config->services.items[service].backends.items[backend].drain ||
-           running->runtime->backends[running->snapshot->services[service].backends[backend].id]
-               .drained;
+    const struct target *target = &running->snapshot->targets[id];
+    size_t service = target->service - running->snapshot->services;
+
+    return &running->config->services.items[service]
+                .backends.items[target->backend - target->service->backends];
 }
 
-bool running_check_drain(struct running *running, size_t service, size_t backend)
+bool running_is_draining(const struct running *running, uint32_t id)
 {
-    const struct config_service *settings = &running->config->services.items[service];
-    uint32_t id = running->snapshot->services[service].backends[backend].id;
+    return running->runtime->backends[id].drained || running_backend(running, id)->drain;
+}
+
+bool running_check_drain(struct running *running, uint32_t id)
+{
     struct entry *entry = &running->registry->entries[id];
-    bool drained = running_is_draining(running, service, backend) &&
+    bool drained = running_is_draining(running, id) &&
                    registry_account(running->registry, running->engines, id).open == 0;
 
     if (drained && !entry->drained)
-        log_info("service %s: backend %s has finished draining", settings->name,
-                 backend_text(&entry->endpoint).text);
+        log_info("service %s: backend %s has finished draining",
+                 running->snapshot->targets[id].service->name, backend_text(&entry->endpoint).text);
     entry->drained = drained;
     return drained;
 }

@@ -83,7 +83,9 @@ bool running_free_replaced(struct running *running);
 /* Gives the workers a moment to follow the updates that did not wait. */
 void running_await_updates(struct running *running);
 
+/* The rest take the id of a backend that the configuration has. */
+struct config_backend *running_backend(const struct running *running, uint32_t id);
 /* By the configuration, or by command. */
-bool running_is_draining(const struct running *running, size_t service, size_t backend);
+bool running_is_draining(const struct running *running, uint32_t id);
 /* True if the backend is drained and has no open flow. The first time, the log says so. */
-bool running_check_drain(struct running *running, size_t service, size_t backend);
+bool running_check_drain(struct running *running, uint32_t id);
