@@ -22,7 +22,7 @@ CYCLE_MAX = 8
 FOLDERS: dict[str, str] = {
     # engine
 
-    # config
+    "config": "yaml types schema check compile . import",
 
     # io
     "io": "os eal device kernel . replay",

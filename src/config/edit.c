@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "config/check/check.h"
-#include "config/types/scalars.h"
 
 #define REMOVE(list, item) \
     memmove(item, (item) + 1, ((list).items + --(list).count - (item)) * sizeof(*(item)))

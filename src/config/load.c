@@ -4,6 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/config/edit.h"
+
 #include "config/check/check.h"
 #include "config/yaml/file.h"
 
@@ -82,7 +84,7 @@ static void drop_anchor_keys(struct node *root)
 static struct config *load(const char *text, size_t size, struct report *report)
 {
     struct config *config = xcalloc(1, sizeof(*config));
-    struct reader reader = {.config = config, .report = report};
+    struct reader reader = {.config = config, .report = report, .top = &config_type};
     struct document document = {0};
 
     if (document_parse(&document, text, size, report)) {
@@ -121,6 +123,22 @@ struct config *config_load_file(const char *path, struct diagnostics *diagnostic
     free(text);
     report_deliver(&report, path, diagnostics);
     return config;
+}
+
+char *config_dump_for_saving(const struct config *config, struct error *error)
+{
+    char *text = config_dump(config);
+    struct diagnostics found = {0};
+    struct config *loaded = config_load_text("the new file", text, strlen(text), &found);
+
+    if (!loaded) {
+        fail(error, "weir could not read it again: %s", found.errors.items[0]);
+        free(text);
+        text = NULL;
+    }
+    config_free(loaded);
+    diagnostics_free(&found);
+    return text;
 }
 
 void diagnostics_print(const struct diagnostics *diagnostics)

@@ -14,8 +14,6 @@ void config_health_free(struct config_health *health);
 
 /* YAML that loads back to an equal configuration, without the defaults. The caller frees it. */
 char *config_dump(const struct config *config);
-/* NULL if that would pass a limit on files, as it can once aliases are written out. */
-char *config_dump_for_saving(const struct config *config, struct error *error);
 
 /* Printable lines such as `service web: backend 10.0.0.1:80: added`. None if the two are equal. */
 struct lines config_diff(const struct config *before, const struct config *after);

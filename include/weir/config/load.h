@@ -27,6 +27,9 @@ struct config *config_load_text(const char *name, const char *text, size_t size,
 /* Loads the file, and prints its errors and warnings on stderr. */
 struct config *config_load_or_report(const char *path);
 
+/* config_dump(), or NULL if that passes a limit on files, as it can with aliases written out. */
+char *config_dump_for_saving(const struct config *config, struct error *error);
+
 /* True if a running weir can change from one to the other; else names what needs a restart. */
 bool config_can_reload(const struct config *running, const struct config *next,
                        struct error *error);

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 
 #include "check.h"
-#include "config/types/scalars.h"
 
 static const char *node_name(const struct config *config, uint32_t node)
 {

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "check.h"
-#include "config/types/scalars.h"
 
 enum { IPV6_MTU_MIN = 1280 };
 

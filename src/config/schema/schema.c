@@ -6,8 +6,6 @@
 #include <string.h>
 #include <sys/un.h>
 
-#include "config/types/scalars.h"
-
 enum { FLOWS_MAX = 500000000, EAL_ARGS_MAX = 64, EAL_ARG_MAX_BYTES = 1024 };
 
 #define CPU NUMBER(0, CPU_SETSIZE - 1)

@@ -1,18 +1,16 @@
 /* The keys of a configuration file. To add one, add a row to the table of its structure. */
 #pragma once
 
-#include "config/types/type.h"
+#include "config/types/scalars.h"
 
 /* Services, backends, pools and rules stay far enough below the count of ids to allow for churn. */
 enum {
     SERVICES_MAX = 10000,
     BACKENDS_MAX = 100000,
     POOLS_MAX = 4096,
-    POOL_ENTRIES_MAX = 16384,     /* over all pools */
-    POOL_ADDRESSES_MAX = 1 << 20, /* over all pools */
-    NAT_RULES_MAX = 1024,         /* of each kind */
+    POOL_ENTRIES_MAX = 16384, /* over all pools */
+    NAT_RULES_MAX = 1024,     /* of each kind */
     STATIC_RULES_MAX = 250000,
-    PREFIXES_MAX = 1000000,
     ROUTES_MAX = 65536,
     NEIGHBORS_MAX = 65535,
     STATUSES_MAX = 64, /* of a health check */
@@ -21,8 +19,7 @@ enum {
 
 extern const struct type config_type, ports_type, device_type;
 extern const struct type route_type, neighbors_type, forwarding_type;
-extern const struct type service_type, backend_type, health_type, persistence_type;
+extern const struct type service_type, backend_type, health_type;
 extern const struct type pool_type, timeouts_type, cluster_type, announce_type, path_type;
 
 const struct config_port *port_named(const struct config *config, const char *name);
-unsigned __int128 addr_number(const struct addr *addr);

@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/types/scalars.h"
 #include "schema.h"
 
 #define NODE(...) FIELD(config_node, __VA_ARGS__)

@@ -7,7 +7,6 @@
 
 #include "weir/config/words.h"
 
-#include "config/types/scalars.h"
 #include "schema.h"
 
 enum { DEVARGS_MAX_BYTES = 1024 };

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/types/scalars.h"
 #include "schema.h"
 
 enum { MTU_MIN = 68, MTU_MAX = 9600, MSS_MIN = 88, OPENINGS_MAX = 256 };

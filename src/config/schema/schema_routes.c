@@ -1,7 +1,6 @@
 /* The keys of routes, neighbors and forwarding. */
 #include <stdlib.h>
 
-#include "config/types/scalars.h"
 #include "schema.h"
 
 static bool gateway_implies_port(const struct config *config, const void *record)

@@ -2,7 +2,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "config/types/scalars.h"
 #include "schema.h"
 
 enum { HOUR_MS = 3600000, HEALTH_TIMEOUT_MS = 1000, RATE_MAX = 1000000 };
@@ -121,7 +120,7 @@ static const struct field persistence_fields[] = {
     {0},
 };
 
-const struct type persistence_type =
+static const struct type persistence_type =
     RECORD(persistence, persistence_fields, .shorthand = persistence_fields);
 
 #define SERVICE(...) FIELD(config_service, __VA_ARGS__)

@@ -2,9 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weir/config/edit.h"
-
-#include "config/schema/schema.h"
+#include "type.h"
 
 static bool owns_memory(const struct type *type)
 {
@@ -63,32 +61,4 @@ void value_release(const struct type *type, void *value)
         free(((struct list *)value)->items);
     if (type->release)
         type->release(value);
-}
-
-struct config *config_copy(const struct config *config)
-{
-    struct config *copy = xmemdup(config, 1, sizeof(*config));
-
-    value_retain(&config_type, copy);
-    return copy;
-}
-
-void config_free(struct config *config)
-{
-    if (config)
-        value_release(&config_type, config);
-    free(config);
-}
-
-struct config_health config_health_copy(const struct config_health *health)
-{
-    struct config_health copy = *health;
-
-    value_retain(&health_type, &copy);
-    return copy;
-}
-
-void config_health_free(struct config_health *health)
-{
-    value_release(&health_type, health);
 }

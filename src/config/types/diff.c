@@ -2,9 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weir/config/edit.h"
-
-#include "config/schema/schema.h"
+#include "type.h"
 
 /* Lists up to this long are shown whole, and no more changes than this are shown of longer ones. */
 enum { SHOWN_MAX = 8 };
@@ -178,31 +176,11 @@ static void diff_record(const struct type *type, struct comparison records)
     }
 }
 
-struct lines config_diff(const struct config *before, const struct config *after)
+struct lines value_diff(const struct type *record, const char *path, struct operand before,
+                        struct operand after)
 {
     struct lines changes = {0};
 
-    diff_record(&config_type, (struct comparison){&changes, "", {before, before}, {after, after}});
+    diff_record(record, (struct comparison){&changes, path, before, after});
     return changes;
-}
-
-struct lines config_diff_backend(const char *service, const struct config_backend *before,
-                                 const struct config_backend *after)
-{
-    struct lines changes = {0};
-    char *path = xasprintf("service %s: backend %s: ", service,
-                           backend_text(&before->options.endpoint).text);
-
-    diff_record(&backend_type, (struct comparison){&changes, path, {NULL, before}, {NULL, after}});
-    free(path);
-    return changes;
-}
-
-bool config_equal(const struct config *a, const struct config *b)
-{
-    struct lines changes = config_diff(a, b);
-    bool equal = !changes.count;
-
-    lines_free(&changes);
-    return equal;
 }

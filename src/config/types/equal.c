@@ -2,9 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weir/config/edit.h"
-
-#include "config/schema/schema.h"
+#include "type.h"
 
 static bool same_text(char *a_text, char *b_text)
 {
@@ -61,9 +59,4 @@ bool value_equal(const struct type *type, struct operand a, struct operand b)
     if (type->shape == SHAPE_SCALAR)
         return scalar_equal(type, a, b);
     return type->shape == SHAPE_RECORD ? record_equal(type, a, b) : list_equal(type, a, b);
-}
-
-bool config_health_equal(const struct config_health *a, const struct config_health *b)
-{
-    return value_equal(&health_type, (struct operand){.value = a}, (struct operand){.value = b});
 }

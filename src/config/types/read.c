@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "config/schema/schema.h"
 #include "config/yaml/unicode.h"
 #include "scalars.h"
 
@@ -181,7 +180,7 @@ static bool read_fields(struct reader *reader, const struct type *type, const ch
             unsound |= bit;
         }
     }
-    if (type == &config_type)
+    if (type == reader->top)
         reader->unsound = unsound | mistyped;
     return keys_sound && !unsound;
 }

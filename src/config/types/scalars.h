@@ -3,6 +3,11 @@
 
 #include "type.h"
 
+enum {
+    POOL_ADDRESSES_MAX = 1 << 20, /* in a range, and over all pools */
+    PREFIXES_MAX = 1000000,
+};
+
 #define FIELD(record, name, member, ...)                                              \
     {                                                                                 \
         .key = (name), .offset = offsetof(struct record, member), .type = __VA_ARGS__ \
@@ -55,6 +60,7 @@ bool number_parse(const char *text, uint32_t min, uint32_t max, uint32_t *number
 bool flag_parse(const char *text, bool *flag);
 const char *protocol_word(uint32_t protocol);
 bool is_interface_name(const char *text);
+unsigned __int128 addr_number(const struct addr *addr);
 
 extern const struct type flag_type, bytes_type, name_type, port_name_type;
 extern const struct type port_reference_type, pool_reference_type, node_reference_type,

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "config/schema/schema.h"
 #include "scalars.h"
 
 enum { POOL_IPV6_HOST_BITS = 16 };

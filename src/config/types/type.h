@@ -25,7 +25,8 @@ struct reader {
     const struct config *config; /* as far as it has been read, for references by name */
     struct report *report;
     struct origins origins;
-    uint64_t unsound; /* a bit for each top-level field in which there was an error */
+    const struct type *top; /* the record of a whole file, or NULL */
+    uint64_t unsound;       /* a bit for each of its fields in which there was an error */
 };
 
 /* One value on its way in. A parser may leave `error` empty if the type's `expects` says it all. */
@@ -129,6 +130,9 @@ struct operand {
 bool value_equal(const struct type *type, struct operand a, struct operand b);
 /* Compares one field of two records. */
 bool field_equal(const struct field *field, struct operand a, struct operand b);
+/* A line for each difference, which starts with `path`. */
+struct lines value_diff(const struct type *record, const char *path, struct operand before,
+                        struct operand after);
 /* NULL if there is nothing but defaults to write. */
 struct node *value_write(struct writer *writer, const struct type *type, const void *value);
 /* The same on one line, where nothing reads as `none`. The caller frees it. */

@@ -2,9 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weir/config/edit.h"
-
-#include "config/schema/schema.h"
+#include "type.h"
 
 static bool field_is_default(const struct field *field, const struct config *config,
                              const void *record);
@@ -109,29 +107,4 @@ char *value_line(const struct type *type, struct operand operand)
 
     document_free(&writer.document);
     return line;
-}
-
-char *config_dump(const struct config *config)
-{
-    struct writer writer = {.config = config};
-    char *text = node_to_yaml(value_write(&writer, &config_type, config));
-
-    document_free(&writer.document);
-    return text;
-}
-
-char *config_dump_for_saving(const struct config *config, struct error *error)
-{
-    char *text = config_dump(config);
-    struct diagnostics found = {0};
-    struct config *loaded = config_load_text("the new file", text, strlen(text), &found);
-
-    if (!loaded) {
-        fail(error, "weir could not read it again: %s", found.errors.items[0]);
-        free(text);
-        text = NULL;
-    }
-    config_free(loaded);
-    diagnostics_free(&found);
-    return text;
 }

@@ -1,0 +1,90 @@
+/* Copies, compares and writes a configuration and its parts, each by its type in the schema. */
+#include <stdlib.h>
+
+#include "weir/config/edit.h"
+#include "weir/config/words.h"
+
+#include "schema.h"
+
+struct config *config_copy(const struct config *config)
+{
+    struct config *copy = xmemdup(config, 1, sizeof(*config));
+
+    value_retain(&config_type, copy);
+    return copy;
+}
+
+void config_free(struct config *config)
+{
+    if (config)
+        value_release(&config_type, config);
+    free(config);
+}
+
+struct config_health config_health_copy(const struct config_health *health)
+{
+    struct config_health copy = *health;
+
+    value_retain(&health_type, &copy);
+    return copy;
+}
+
+void config_health_free(struct config_health *health)
+{
+    value_release(&health_type, health);
+}
+
+bool config_health_equal(const struct config_health *a, const struct config_health *b)
+{
+    return value_equal(&health_type, (struct operand){.value = a}, (struct operand){.value = b});
+}
+
+char *config_dump(const struct config *config)
+{
+    struct writer writer = {.config = config};
+    char *text = node_to_yaml(value_write(&writer, &config_type, config));
+
+    document_free(&writer.document);
+    return text;
+}
+
+struct lines config_diff(const struct config *before, const struct config *after)
+{
+    return value_diff(&config_type, "", (struct operand){before, before},
+                      (struct operand){after, after});
+}
+
+struct lines config_diff_backend(const char *service, const struct config_backend *before,
+                                 const struct config_backend *after)
+{
+    char *path = xasprintf("service %s: backend %s: ", service,
+                           backend_text(&before->options.endpoint).text);
+    struct lines changes = value_diff(&backend_type, path, (struct operand){.value = before},
+                                      (struct operand){.value = after});
+
+    free(path);
+    return changes;
+}
+
+bool config_equal(const struct config *a, const struct config *b)
+{
+    struct lines changes = config_diff(a, b);
+    bool equal = !changes.count;
+
+    lines_free(&changes);
+    return equal;
+}
+
+char *config_service_setting(const struct config *config, size_t service, const char *key)
+{
+    struct error unused;
+    const struct field *field = field_find(&service_type, key, &unused);
+
+    return field->type->format(field->type, config,
+                               field_in(field, &config->services.items[service]));
+}
+
+bool config_parse_duration(const char *text, uint32_t *ms, struct error *error)
+{
+    return value_parse(NULL, DURATION(0, TIMEOUT_MAX_MS), text, ms, error);
+}
