@@ -24,6 +24,20 @@ struct config_service *config_find_service(const struct config *config, const ch
     return NULL;
 }
 
+struct config_nat_rule *config_find_rule(const struct config *config, const char *name,
+                                         struct error *error)
+{
+    struct guess guess = {.typed = name};
+
+    for (size_t i = 0; i < config->nat_rules.count; i++) {
+        if (!strcmp(config->nat_rules.items[i].name, name))
+            return &config->nat_rules.items[i];
+        guess_consider(&guess, config->nat_rules.items[i].name);
+    }
+    fail(error, "no snat or nat64 rule is named %s%s", quote(name).text, guess_text(&guess).text);
+    return NULL;
+}
+
 struct config_backend *config_find_backend(const struct config_service *service,
                                            const char *address, struct error *error)
 {
@@ -177,33 +191,10 @@ bool config_remove_backend(struct config *config, const char *service_name, cons
     return true;
 }
 
-static struct timeouts *find_timeouts(struct config *config, enum timeout_scope scope,
-                                      const char *name, struct error *error)
+bool config_set_timeout(struct timeouts *timeouts, const char *key, const char *duration,
+                        struct error *error)
 {
-    if (scope == TIMEOUT_SCOPE_GLOBAL)
-        return &config->timeouts;
-    if (scope == TIMEOUT_SCOPE_SERVICE) {
-        struct config_service *service = config_find_service(config, name, error);
-
-        return service ? &service->timeouts : NULL;
-    }
-
-    struct guess guess = {.typed = name};
-
-    for (size_t i = 0; i < config->nat_rules.count; i++) {
-        if (!strcmp(config->nat_rules.items[i].name, name))
-            return &config->nat_rules.items[i].timeouts;
-        guess_consider(&guess, config->nat_rules.items[i].name);
-    }
-    fail(error, "no snat or nat64 rule is named %s%s", quote(name).text, guess_text(&guess).text);
-    return NULL;
-}
-
-bool config_set_timeout(struct config *config, enum timeout_scope scope, const char *name,
-                        const char *key, const char *duration, struct error *error)
-{
-    struct timeouts *timeouts = find_timeouts(config, scope, name, error);
-    const struct field *field = timeouts ? field_find(&timeouts_type, key, error) : NULL;
+    const struct field *field = field_find(&timeouts_type, key, error);
 
     if (!field)
         return false;

@@ -44,11 +44,18 @@ static bool edit(struct config *config, char *line, struct error *error)
         return config_remove_backend(config, name, line, error);
 
     const char *key = next_word(&line);
-    enum timeout_scope scope = !strcmp(verb, "service-timeout") ? TIMEOUT_SCOPE_SERVICE
-                               : !strcmp(verb, "rule-timeout")  ? TIMEOUT_SCOPE_NAT_RULE
-                                                                : TIMEOUT_SCOPE_GLOBAL;
 
-    return config_set_timeout(config, scope, name, key, line, error);
+    if (!strcmp(verb, "service-timeout")) {
+        struct config_service *service = config_find_service(config, name, error);
+
+        return service && config_set_timeout(&service->timeouts, key, line, error);
+    }
+    if (!strcmp(verb, "rule-timeout")) {
+        struct config_nat_rule *rule = config_find_rule(config, name, error);
+
+        return rule && config_set_timeout(&rule->timeouts, key, line, error);
+    }
+    return config_set_timeout(&config->timeouts, key, line, error);
 }
 
 static void recompile(struct compiler *compiler, const struct config *config,

@@ -66,7 +66,7 @@ static void settle(uint64_t pause_ms)
 
 static void remove_backend(void)
 {
-    struct config *draft = running_draft(&node->running);
+    struct config *draft = config_copy(node->running.config);
     struct error error;
 
     if (config_remove_backend(draft, "web", "10.0.0.12", &error))

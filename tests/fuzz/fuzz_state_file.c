@@ -88,7 +88,7 @@ static uint32_t weight(void)
 /* As a command would, so that the save has a configuration to carry. */
 static void set_weight(uint32_t value)
 {
-    struct config *draft = running_draft(&node->running);
+    struct config *draft = config_copy(node->running.config);
     struct error error;
 
     draft->services.items[0].backends.items[0].weight = value;

@@ -141,9 +141,10 @@ TEST(edits_change_only_the_copy)
     assert_true(config_add_backend(config, "web", "{address: 10.0.0.6:80, drain: true}", &error));
     assert_true(config_add_backend(config, "web", "10.0.0.7", &error));
     assert_true(config_remove_backend(config, "web", "10.0.0.5", &error));
-    assert_true(config_set_timeout(config, TIMEOUT_SCOPE_SERVICE, "web", "udp", "2s", &error));
-    assert_true(config_set_timeout(config, TIMEOUT_SCOPE_GLOBAL, NULL, "icmp", "2s", &error));
-    assert_true(config_set_timeout(config, TIMEOUT_SCOPE_GLOBAL, NULL, "icmp", "default", &error));
+    assert_true(config_set_timeout(&config_find_service(config, "web", &error)->timeouts, "udp",
+                                   "2s", &error));
+    assert_true(config_set_timeout(&config->timeouts, "icmp", "2s", &error));
+    assert_true(config_set_timeout(&config->timeouts, "icmp", "default", &error));
     assert_diff(original, config,
                 "service six: added\n"
                 "service web: timeouts.udp: default -> 2s\n"
@@ -178,10 +179,10 @@ TEST(a_refused_edit_changes_nothing)
     assert_refused(config_add_backend(config, "web", "10.0.0.5", &error), "duplicate backend");
     assert_refused(config_add_backend(config, "web", "fd00::5", &error), "has no IPv6 address");
     assert_refused(config_remove_backend(config, "web", "10.0.0.5:81", &error), "has no backend");
-    assert_refused(config_set_timeout(config, TIMEOUT_SCOPE_NAT_RULE, "r", "upd", "1s", &error),
-                   "did you mean \"udp\"?");
-    assert_refused(config_set_timeout(config, TIMEOUT_SCOPE_NAT_RULE, "web", "udp", "1s", &error),
-                   "no snat or nat64 rule");
+    assert_refused(
+        config_set_timeout(&config_find_rule(config, "r", &error)->timeouts, "upd", "1s", &error),
+        "did you mean \"udp\"?");
+    assert_refused(config_find_rule(config, "web", &error), "no snat or nat64 rule");
     assert_diff(original, config, "");
     config_free(config);
     config_free(original);

@@ -25,6 +25,8 @@ bool config_equal(const struct config *a, const struct config *b);
 /* These give NULL, and name the cause, when there is none. */
 struct config_service *config_find_service(const struct config *config, const char *name,
                                            struct error *error);
+struct config_nat_rule *config_find_rule(const struct config *config, const char *name,
+                                         struct error *error);
 /* An address without a port will do where only one backend has that address. */
 struct config_backend *config_find_backend(const struct config_service *service,
                                            const char *address, struct error *error);
@@ -42,8 +44,6 @@ bool config_add_backend(struct config *config, const char *service, const char *
 bool config_remove_backend(struct config *config, const char *service, const char *address,
                            struct error *error);
 
-enum timeout_scope { TIMEOUT_SCOPE_GLOBAL, TIMEOUT_SCOPE_SERVICE, TIMEOUT_SCOPE_NAT_RULE };
-
-/* `name` is ignored for the global scope. The duration `default` unsets the timeout. */
-bool config_set_timeout(struct config *config, enum timeout_scope scope, const char *name,
-                        const char *key, const char *duration, struct error *error);
+/* The duration `default` unsets the timeout. */
+bool config_set_timeout(struct timeouts *timeouts, const char *key, const char *duration,
+                        struct error *error);

@@ -23,7 +23,8 @@ static bool find_backend(const struct running *running, struct call *call, uint3
 {
     size_t index;
 
-    if (!check_address(call) || !find_service(running, call, call_text(call, "service"), &index))
+    if (!check_address(call) ||
+        !find_service(running->config, call, call_text(call, "service"), &index))
         return false;
 
     struct error error;
@@ -37,34 +38,24 @@ static bool find_backend(const struct running *running, struct call *call, uint3
     return backend || call_refuse(call, "%s", error.text);
 }
 
-static void commit_if(bool edited, const struct error *cause, struct running *running,
-                      struct call *call, struct config *draft)
-{
-    if (edited) {
-        answer_with_commit(running, call, draft);
-    } else {
-        call_refuse(call, "%s", cause->text);
-        config_free(draft);
-    }
-}
-
 void handle_service_add(struct running *running, struct call *call)
 {
-    struct config *draft = running_draft(running);
+    struct config *draft = config_copy(running->config);
     struct error error;
-    bool added =
-        config_add_service(draft, call_text(call, "service"), call_text(call, "settings"), &error);
 
-    commit_if(added, &error, running, call, draft);
+    if (!config_add_service(draft, call_text(call, "service"), call_text(call, "settings"), &error))
+        call_refuse(call, "%s", error.text);
+    answer_with_commit(running, call, draft);
 }
 
 void handle_service_remove(struct running *running, struct call *call)
 {
-    struct config *draft = running_draft(running);
+    struct config *draft = config_copy(running->config);
     struct error error;
-    bool removed = config_remove_service(draft, call_text(call, "service"), &error);
 
-    commit_if(removed, &error, running, call, draft);
+    if (!config_remove_service(draft, call_text(call, "service"), &error))
+        call_refuse(call, "%s", error.text);
+    answer_with_commit(running, call, draft);
 }
 
 /* The backend as a file would give it. The caller frees it. */
@@ -86,13 +77,14 @@ void handle_backend_add(struct running *running, struct call *call)
     if (!check_address(call))
         return;
 
-    struct config *draft = running_draft(running);
+    struct config *draft = config_copy(running->config);
     char *settings = backend_settings(call);
     struct error error;
-    bool added = config_add_backend(draft, call_text(call, "service"), settings, &error);
 
+    if (!config_add_backend(draft, call_text(call, "service"), settings, &error))
+        call_refuse(call, "%s", error.text);
     free(settings);
-    commit_if(added, &error, running, call, draft);
+    answer_with_commit(running, call, draft);
 }
 
 void handle_backend_remove(struct running *running, struct call *call)
@@ -100,12 +92,13 @@ void handle_backend_remove(struct running *running, struct call *call)
     if (!check_address(call))
         return;
 
-    struct config *draft = running_draft(running);
+    struct config *draft = config_copy(running->config);
     struct error error;
-    bool removed = config_remove_backend(draft, call_text(call, "service"),
-                                         call_text(call, "address"), &error);
 
-    commit_if(removed, &error, running, call, draft);
+    if (!config_remove_backend(draft, call_text(call, "service"), call_text(call, "address"),
+                               &error))
+        call_refuse(call, "%s", error.text);
+    answer_with_commit(running, call, draft);
 }
 
 /* Sets the drain, and the weight if the call has one. Only the backend's service is compiled. */

@@ -139,35 +139,33 @@ void handle_timeouts(struct running *running, struct call *call)
     call->result = json_pack("{so so}", "timeouts", timeouts, "overrides", overrides);
 }
 
-static bool check_scope(const struct running *running, struct call *call, const char *service,
-                        const char *rule)
+/* Of the call's service or rule, or else the global ones. NULL once the call has its error. */
+static struct timeouts *find_timeouts(struct config *config, struct call *call)
 {
+    const char *service = call_text(call, "service"), *rule = call_text(call, "rule");
     size_t index;
 
-    if (service && rule)
-        return call_reject(call, "a timeout is for a `service` or a `rule`, not both");
-    return (!service || find_service(running, call, service, &index)) &&
-           (!rule || find_rule(running, call, rule, &index));
+    if (service && rule) {
+        call_reject(call, "a timeout is for a `service` or a `rule`, not both");
+        return NULL;
+    }
+    if (service)
+        return find_service(config, call, service, &index) ? &config->services.items[index].timeouts
+                                                           : NULL;
+    if (rule)
+        return find_rule(config, call, rule, &index) ? &config->nat_rules.items[index].timeouts
+                                                     : NULL;
+    return &config->timeouts;
 }
 
 void handle_timeouts_set(struct running *running, struct call *call)
 {
-    const char *service = call_text(call, "service"), *rule = call_text(call, "rule");
-    enum timeout_scope scope = service ? TIMEOUT_SCOPE_SERVICE
-                               : rule  ? TIMEOUT_SCOPE_NAT_RULE
-                                       : TIMEOUT_SCOPE_GLOBAL;
-
-    if (!check_scope(running, call, service, rule))
-        return;
-
-    struct config *draft = running_draft(running);
+    struct config *draft = config_copy(running->config);
+    struct timeouts *timeouts = find_timeouts(draft, call);
     struct error error;
 
-    if (config_set_timeout(draft, scope, service ? service : rule, call_text(call, "timeout"),
-                           call_text(call, "duration"), &error)) {
-        answer_with_commit(running, call, draft);
-    } else {
+    if (timeouts && !config_set_timeout(timeouts, call_text(call, "timeout"),
+                                        call_text(call, "duration"), &error))
         call_reject(call, "%s", error.text);
-        config_free(draft);
-    }
+    answer_with_commit(running, call, draft);
 }

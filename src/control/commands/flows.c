@@ -38,12 +38,12 @@ static bool read_owner(const struct running *running, struct call *call, struct 
     size_t index;
 
     if (service) {
-        if (!find_service(running, call, service, &index))
+        if (!find_service(running->config, call, service, &index))
             return false;
         filter->service = running->snapshot->services[index].id;
     }
     if (rule) {
-        if (!find_rule(running, call, rule, &index))
+        if (!find_rule(running->config, call, rule, &index))
             return false;
         filter->rule = running->snapshot->nat_rules[index].id;
     }

@@ -1,8 +1,6 @@
 /* What several handlers share. */
 #include "handlers.h"
 
-#include <string.h>
-
 void handle_call(void *running, struct call *call)
 {
     static handler *const handlers[] = {
@@ -14,21 +12,22 @@ void handle_call(void *running, struct call *call)
     handlers[call->command->id](running, call);
 }
 
-bool find_service(const struct running *running, struct call *call, const char *name, size_t *index)
+bool find_service(const struct config *config, struct call *call, const char *name, size_t *index)
 {
     struct error error;
-    const struct config_service *service = config_find_service(running->config, name, &error);
+    const struct config_service *service = config_find_service(config, name, &error);
 
-    *index = service ? service - running->config->services.items : 0;
+    *index = service ? service - config->services.items : 0;
     return service || call_refuse(call, "%s", error.text);
 }
 
-bool find_rule(const struct running *running, struct call *call, const char *name, size_t *index)
+bool find_rule(const struct config *config, struct call *call, const char *name, size_t *index)
 {
-    for (*index = 0; *index < running->config->nat_rules.count; ++*index)
-        if (strcmp(running->config->nat_rules.items[*index].name, name) == 0)
-            return true;
-    return call_refuse(call, "no snat or nat64 rule is named \"%s\"", name);
+    struct error error;
+    const struct config_nat_rule *rule = config_find_rule(config, name, &error);
+
+    *index = rule ? rule - config->nat_rules.items : 0;
+    return rule || call_refuse(call, "%s", error.text);
 }
 
 void answer_with_report(struct call *call, bool done, const char *key, struct report *report)
@@ -50,6 +49,11 @@ void answer_with_report(struct call *call, bool done, const char *key, struct re
 
 void answer_with_commit(struct running *running, struct call *call, struct config *draft)
 {
+    if (call->error) {
+        config_free(draft);
+        return;
+    }
+
     struct report report = {0};
     bool done = commit_and_compare(running, draft, FATE_END, &report);
 

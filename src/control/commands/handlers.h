@@ -16,13 +16,12 @@ COMMANDS(X)
 void handle_call(void *running, struct call *call);
 
 /* These refuse the call when there is no such thing. */
-bool find_service(const struct running *running, struct call *call, const char *name,
-                  size_t *index);
-bool find_rule(const struct running *running, struct call *call, const char *name, size_t *index);
+bool find_service(const struct config *config, struct call *call, const char *name, size_t *index);
+bool find_rule(const struct config *config, struct call *call, const char *name, size_t *index);
 
 /* Answers with the report's changes under `key`, or with its cause if not `done`. Frees it. */
 void answer_with_report(struct call *call, bool done, const char *key, struct report *report);
-/* Commits the draft, ending the flows of what it has removed, and answers with the changes. */
+/* Takes the draft, and commits it unless the call has an error. What it removes is ended. */
 void answer_with_commit(struct running *running, struct call *call, struct config *draft);
 
 json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_view *neighbor);

@@ -130,7 +130,7 @@ void handle_services(struct running *running, struct call *call)
     const char *only = call_text(call, "service");
     size_t next = call_number(call, "cursor", 0), end = running->snapshot->service_count;
 
-    if (only && !find_service(running, call, only, &next))
+    if (only && !find_service(running->config, call, only, &next))
         return;
     if (only)
         end = next + 1;

@@ -49,14 +49,9 @@ static void notify(const struct running *running, const struct service_ids *upda
         running->listeners.items[i].callback(running->listeners.items[i].context, updated);
 }
 
-struct config *running_draft(const struct running *running)
-{
-    return config_copy(running->config);
-}
-
 struct config *running_export(const struct running *running)
 {
-    struct config *config = running_draft(running);
+    struct config *config = config_copy(running->config);
 
     for (size_t i = 0; i < config->services.count; i++)
         for (size_t j = 0; j < config->services.items[i].backends.count; j++)

@@ -61,15 +61,13 @@ void running_close(struct running *running);
 /* The callback runs after every later commit and update, and must make none itself. */
 void running_subscribe(struct running *running, commit_callback *callback, void *context);
 
-/* A copy of the running configuration, to be changed and then committed or freed. */
-struct config *running_draft(const struct running *running);
 /* A copy to be shown, compared or saved, in which drains by command stand as `drain: true`. */
 struct config *running_export(const struct running *running);
 
 /*
- * Takes the draft, or keeps the configuration if it is NULL, and returns once every worker follows
- * it. The flows of what it no longer has get the fate `removed`. After a failure nothing has
- * changed.
+ * Takes a changed copy of the configuration, or NULL for none, and returns once every worker
+ * follows it. The flows of what it no longer has get the fate `removed`. After a failure nothing
+ * has changed.
  */
 bool running_commit(struct running *running, struct config *draft, enum fate removed,
                     struct error *error);
