@@ -14,14 +14,6 @@ struct host_facts host_facts_offline(void)
     return facts;
 }
 
-struct prefix_table *table_from(struct prefix_entry *entries, size_t count)
-{
-    struct prefix_table *table = prefix_table_build(entries, count);
-
-    free(entries);
-    return table;
-}
-
 struct timeouts resolve_timeouts(const struct timeouts *own, const struct config *config,
                                  enum timeout_defaults defaults)
 {
@@ -170,75 +162,16 @@ struct snapshot *compile(struct compiler *compiler, const struct config *config,
     return NULL;
 }
 
-static void free_links(struct snapshot *snapshot)
-{
-    for (uint32_t i = 0; i < snapshot->port_count; i++) {
-        free(snapshot->ports[i].name);
-        free(snapshot->ports[i].host_allow);
-        free(snapshot->ports[i].groups.items);
-    }
-    for (uint32_t i = 0; i < snapshot->device_count; i++)
-        free(snapshot->devices[i].vlans);
-    free(snapshot->ports);
-    free(snapshot->routes);
-    free(snapshot->neighbors);
-    free(snapshot->wanted);
-    free(snapshot->announced);
-    prefix_table_release(snapshot->route_table);
-    prefix_table_release(snapshot->neighbor_table);
-}
-
-static void free_nat(struct snapshot *snapshot)
-{
-    for (uint32_t i = 0; i < snapshot->pool_count; i++) {
-        free(snapshot->pools[i].name);
-        free(snapshot->pools[i].addresses[IPV4]);
-        free(snapshot->pools[i].addresses[IPV6]);
-    }
-    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
-        free(snapshot->nat_rules[i].name);
-        prefix_table_release(snapshot->nat_rules[i].from);
-        prefix_table_release(snapshot->nat_rules[i].except);
-    }
-    free(snapshot->pools);
-    free(snapshot->nat_rules);
-    prefix_table_release(snapshot->pool_table);
-    prefix_table_release(snapshot->node_table);
-    prefix_table_release(snapshot->snat_table);
-    prefix_table_release(snapshot->nat64_table);
-}
-
-static void free_services(struct snapshot *snapshot)
-{
-    for (uint32_t i = 0; i < snapshot->service_count; i++) {
-        struct service *service = &snapshot->services[i];
-
-        free(service->name);
-        free(service->backends);
-        prefix_table_release(service->allow);
-        prefix_table_release(service->deny);
-    }
-    free(snapshot->services);
-    free(snapshot->sites);
-    prefix_table_release(snapshot->site_table);
-}
-
 static void free_origin(struct compiled *compiled)
 {
-    struct snapshot *snapshot = &compiled->snapshot;
-
-    free_links(snapshot);
-    free_nat(snapshot);
-    free_services(snapshot);
-    free(snapshot->targets);
-    free(snapshot->retired);
-    prefix_table_release(snapshot->retired_table);
-    class_cache_free(&snapshot->class_cache);
-    static_rules_release(compiled->statics);
+    for (size_t i = 0; i < compiled->blocks.count; i++)
+        free(compiled->blocks.items[i]);
+    for (size_t i = 0; i < compiled->tables.count; i++)
+        prefix_table_release(compiled->tables.items[i]);
+    class_cache_free(&compiled->snapshot.class_cache);
     key_map_free(&compiled->ids);
-    free(compiled->listeners);
-    free(compiled->forwards);
-    free(compiled->tombstones);
+    free(compiled->blocks.items);
+    free(compiled->tables.items);
     free(compiled);
 }
 

@@ -134,7 +134,8 @@ void compile_groups(struct compilation *c)
             join_all(c, i);
         if (before != PORT_NONE)
             leave_old(groups, &c->previous->ports[before].groups);
-        groups->items = xmemdup(scratch, groups->joined + groups->left, sizeof(uint32_t));
+        groups->items =
+            own_block(c, xmemdup(scratch, groups->joined + groups->left, sizeof(uint32_t)));
     }
     free(scratch);
 }

@@ -200,7 +200,7 @@ static void target_absent(struct compilation *c)
 
     for (uint32_t id = 0; id < snapshot->target_count; id++)
         removed += !snapshot->targets[id].timeouts && c->compiler->ids[id].taken;
-    compiled->tombstones = xcalloc(removed, sizeof(struct tombstone));
+    compiled->tombstones = own_block(c, xcalloc(removed, sizeof(struct tombstone)));
     for (uint32_t id = 0; id < snapshot->target_count; id++) {
         if (snapshot->targets[id].timeouts)
             continue;
@@ -252,7 +252,7 @@ void compile_targets(struct compilation *c)
     struct snapshot *snapshot = c->snapshot;
 
     snapshot->target_count = c->compiler->id_limit;
-    snapshot->targets = xcalloc(snapshot->target_count, sizeof(struct target));
+    snapshot->targets = own_block(c, xcalloc(snapshot->target_count, sizeof(struct target)));
     snapshot->statuses = xcalloc(snapshot->target_count, sizeof(struct id_status));
     target_present(c);
     share_schedules(snapshot, c->previous);

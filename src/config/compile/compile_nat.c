@@ -17,9 +17,9 @@ static void add_range(struct pool *pool, const struct address_range *range)
 }
 
 /* A backup takes over the whole of what is active on one node, but never another's share. */
-static struct pool pool_of(const struct compilation *c, const struct config_pool *source)
+static struct pool pool_of(struct compilation *c, const struct config_pool *source)
 {
-    struct pool pool = {.name = xstrdup(source->name),
+    struct pool pool = {.name = own_block(c, xstrdup(source->name)),
                         .ports = source->ports,
                         .has_shares = source->shares.count,
                         .out = PORT_NONE};
@@ -32,6 +32,8 @@ static struct pool pool_of(const struct compilation *c, const struct config_pool
         for (size_t j = 0; (share.node == self || stands_by) && j < share.addresses.count; j++)
             add_range(&pool, &share.addresses.items[j]);
     }
+    own_block(c, pool.addresses[IPV4]);
+    own_block(c, pool.addresses[IPV6]);
     return pool;
 }
 
@@ -49,8 +51,9 @@ static void add_entries(struct entries *entries, struct address_ranges ranges, u
                 (struct prefix_entry){{addr_add(&ranges.items[i].first, offset), 128}, value};
 }
 
-static void build_pool_tables(const struct config *config, struct snapshot *snapshot)
+static void build_pool_tables(struct compilation *c)
 {
+    const struct config *config = c->config;
     struct entries pools = {0}, nodes = {0};
 
     for (uint32_t i = 0; i < config->pools.count; i++) {
@@ -65,8 +68,8 @@ static void build_pool_tables(const struct config *config, struct snapshot *snap
                 add_entries(&nodes, share.addresses, share.node);
         }
     }
-    snapshot->pool_table = table_from(pools.items, pools.count);
-    snapshot->node_table = table_from(nodes.items, nodes.count);
+    c->snapshot->pool_table = table_from(c, pools.items, pools.count);
+    c->snapshot->node_table = table_from(c, nodes.items, nodes.count);
 }
 
 bool compile_pools(struct compilation *c)
@@ -75,14 +78,14 @@ bool compile_pools(struct compilation *c)
     bool ok = true;
 
     snapshot->pool_count = c->config->pools.count;
-    snapshot->pools = xcalloc(snapshot->pool_count, sizeof(struct pool));
+    snapshot->pools = own_block(c, xcalloc(snapshot->pool_count, sizeof(struct pool)));
     for (uint32_t i = 0; ok && i < snapshot->pool_count; i++) {
         struct pool *pool = &snapshot->pools[i];
 
         *pool = pool_of(c, &c->config->pools.items[i]);
         ok = assign_id(c, key_of_name(pool->name, KEY_POOL), ID_NONE, false, &pool->id);
     }
-    build_pool_tables(c->config, snapshot);
+    build_pool_tables(c);
     return ok;
 }
 
@@ -97,28 +100,28 @@ static struct nat_rule nat_rule_of(struct compilation *c, const struct config_na
     if (options->mapping == MAPPING_ENDPOINT_INDEPENDENT && options->filtering > pool->filtering)
         pool->filtering = options->filtering;
     return (struct nat_rule){
-        .name = xstrdup(source->name),
+        .name = own_block(c, xstrdup(source->name)),
         .options = *options,
         .timeouts = resolve_timeouts(&source->timeouts, c->config, DEFAULTS_OF_GATEWAYS),
         .pool = pool,
         .active = config_rule_node(c->config, source),
-        .from = options->nat64 ? prefix_table_share(source->from.table) : NULL,
-        .except = prefix_table_share(source->except.table),
+        .from = options->nat64 ? own_table(c, prefix_table_share(source->from.table)) : NULL,
+        .except = own_table(c, prefix_table_share(source->except.table)),
     };
 }
 
-static struct prefix_table *build_rule_table(const struct config *config, bool nat64)
+static struct prefix_table *build_rule_table(struct compilation *c, bool nat64)
 {
     struct entries entries = {0};
 
-    for (uint32_t i = 0; i < config->nat_rules.count; i++) {
-        const struct config_nat_rule *rule = &config->nat_rules.items[i];
+    for (uint32_t i = 0; i < c->config->nat_rules.count; i++) {
+        const struct config_nat_rule *rule = &c->config->nat_rules.items[i];
         const struct prefix *prefixes = nat64 ? &rule->options.prefix : rule->from.items;
 
         for (size_t j = 0; rule->options.nat64 == nat64 && j < (nat64 ? 1 : rule->from.count); j++)
             *APPEND(entries) = (struct prefix_entry){prefixes[j], i};
     }
-    return table_from(entries.items, entries.count);
+    return table_from(c, entries.items, entries.count);
 }
 
 bool compile_nat_rules(struct compilation *c)
@@ -127,7 +130,7 @@ bool compile_nat_rules(struct compilation *c)
     bool ok = true;
 
     snapshot->nat_rule_count = c->config->nat_rules.count;
-    snapshot->nat_rules = xcalloc(snapshot->nat_rule_count, sizeof(struct nat_rule));
+    snapshot->nat_rules = own_block(c, xcalloc(snapshot->nat_rule_count, sizeof(struct nat_rule)));
     for (uint32_t i = 0; ok && i < snapshot->nat_rule_count; i++) {
         struct nat_rule *rule = &snapshot->nat_rules[i];
 
@@ -135,16 +138,10 @@ bool compile_nat_rules(struct compilation *c)
         ok = assign_id(c, key_of_name(rule->name, rule->options.nat64 ? KEY_NAT64 : KEY_SNAT),
                        ID_NONE, false, &rule->id);
     }
-    snapshot->snat_table = build_rule_table(c->config, false);
-    snapshot->nat64_table = build_rule_table(c->config, true);
+    snapshot->snat_table = build_rule_table(c, false);
+    snapshot->nat64_table = build_rule_table(c, true);
     return ok;
 }
-
-struct static_rules {
-    unsigned references;
-    struct prefix_table *inside_table, *outside_table;
-    struct static_options rules[];
-};
 
 static bool prefix_equal(const struct prefix *a, const struct prefix *b)
 {
@@ -166,43 +163,29 @@ static bool same_static_rules(const struct config *config, const struct snapshot
     return true;
 }
 
-static struct static_rules *static_rules_build(const struct config *config)
-{
-    size_t count = config->static_rules.count;
-    struct static_rules *statics =
-        xalloc_for_workers(sizeof(*statics) + count * sizeof(*statics->rules));
-    struct prefix_entry *insides = xcalloc(count, sizeof(*insides));
-    struct prefix_entry *outsides = xcalloc(count, sizeof(*outsides));
-
-    for (size_t i = 0; i < count; i++) {
-        statics->rules[i] = config->static_rules.items[i].options;
-        insides[i] = (struct prefix_entry){statics->rules[i].inside, i};
-        outsides[i] = (struct prefix_entry){statics->rules[i].outside, i};
-    }
-    statics->inside_table = table_from(insides, count);
-    statics->outside_table = table_from(outsides, count);
-    return statics;
-}
-
-void static_rules_release(struct static_rules *statics)
-{
-    if (!statics || --statics->references)
-        return;
-    prefix_table_release(statics->inside_table);
-    prefix_table_release(statics->outside_table);
-    free(statics);
-}
-
+/* The tables are large and slow to build, so snapshots with the same rules share them. */
 void compile_static_rules(struct compilation *c)
 {
-    struct static_rules *statics = compiled_of(c->previous)->statics;
+    struct snapshot *snapshot = c->snapshot;
+    size_t count = c->config->static_rules.count;
+    struct static_options *rules = own_block(c, xalloc_for_workers(count * sizeof(*rules)));
+    struct entries insides = {0}, outsides = {0};
 
-    if (!statics || !same_static_rules(c->config, c->previous))
-        statics = static_rules_build(c->config);
-    statics->references++;
-    c->compiled->statics = statics;
-    c->snapshot->static_rules = statics->rules;
-    c->snapshot->static_rule_count = c->config->static_rules.count;
-    c->snapshot->static_inside_table = statics->inside_table;
-    c->snapshot->static_outside_table = statics->outside_table;
+    for (size_t i = 0; i < count; i++)
+        rules[i] = c->config->static_rules.items[i].options;
+    snapshot->static_rules = rules;
+    snapshot->static_rule_count = count;
+    if (same_static_rules(c->config, c->previous)) {
+        snapshot->static_inside_table =
+            own_table(c, prefix_table_share(c->previous->static_inside_table));
+        snapshot->static_outside_table =
+            own_table(c, prefix_table_share(c->previous->static_outside_table));
+        return;
+    }
+    for (size_t i = 0; i < count; i++) {
+        *APPEND(insides) = (struct prefix_entry){rules[i].inside, i};
+        *APPEND(outsides) = (struct prefix_entry){rules[i].outside, i};
+    }
+    snapshot->static_inside_table = table_from(c, insides.items, count);
+    snapshot->static_outside_table = table_from(c, outsides.items, count);
 }

@@ -60,7 +60,7 @@ void compile_wanted(struct compilation *c)
                 want(&set, snapshot, addr, route->port);
         }
     }
-    snapshot->wanted = set_finish(&set, &snapshot->wanted_count);
+    snapshot->wanted = own_block(c, set_finish(&set, &snapshot->wanted_count));
 }
 
 struct announcer {
@@ -117,7 +117,7 @@ static void announce_pool(struct announcer *announcer, const struct config_pool 
     }
 }
 
-static struct announcer announcer_create(const struct compilation *c)
+static struct announcer announcer_create(struct compilation *c)
 {
     struct announcer announcer = {
         .set = set_create(ANNOUNCED_MAX),
@@ -128,7 +128,7 @@ static struct announcer announcer_create(const struct compilation *c)
 
     for (uint32_t i = 0; i < announcer.subnet_count; i++)
         entries[i] = (struct prefix_entry){announcer.subnets[i].to, i};
-    announcer.subnet_table = table_from(entries, announcer.subnet_count);
+    announcer.subnet_table = table_from(c, entries, announcer.subnet_count);
     return announcer;
 }
 
@@ -151,6 +151,5 @@ void compile_announced(struct compilation *c)
     announce_static_rules(&announcer, snapshot);
     for (uint32_t i = 0; i < snapshot->retired_count; i++)
         announce(&announcer, &(struct prefix){snapshot->retired[i].addr, 128});
-    prefix_table_release(announcer.subnet_table);
-    snapshot->announced = set_finish(set, &snapshot->announced_count);
+    snapshot->announced = own_block(c, set_finish(set, &snapshot->announced_count));
 }

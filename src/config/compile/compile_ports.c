@@ -11,14 +11,15 @@ static struct addr link_local_of(const struct mac *mac)
         .bytes = {0xfe, 0x80, [8] = b[0] ^ 2, b[1], b[2], 0xff, 0xfe, b[3], b[4], b[5]}};
 }
 
-static void attach_to_device(struct device *device, uint32_t vlan, uint32_t port)
+static void attach_to_device(struct compilation *c, struct device *device, uint32_t vlan,
+                             uint32_t port)
 {
     if (!vlan) {
         device->port = port;
         return;
     }
     if (!device->vlans) {
-        device->vlans = xcalloc(VLAN_IDS, sizeof(*device->vlans));
+        device->vlans = own_block(c, xcalloc(VLAN_IDS, sizeof(*device->vlans)));
         for (unsigned id = 0; id < VLAN_IDS; id++)
             device->vlans[id] = PORT_NONE;
     }
@@ -37,7 +38,7 @@ static struct mac mac_of(const struct compilation *c, const struct config_port *
 
 static void compile_port(struct compilation *c, struct port *port, const struct config_port *source)
 {
-    port->name = xstrdup(source->name);
+    port->name = own_block(c, xstrdup(source->name));
     port->options = source->options;
     port->mac = mac_of(c, source);
     port->link_local = link_local_of(&port->mac);
@@ -48,8 +49,8 @@ static void compile_port(struct compilation *c, struct port *port, const struct 
         port->forwards_to[to] = c->config->forward_all;
     port->has_host = c->compiler->facts.has_host && source->host_interface;
     port->host_allow_count = source->host_allow.count;
-    port->host_allow =
-        xmemdup(source->host_allow.items, source->host_allow.count, sizeof(struct host_opening));
+    port->host_allow = own_block(c, xmemdup(source->host_allow.items, source->host_allow.count,
+                                            sizeof(struct host_opening)));
 }
 
 void compile_ports(struct compilation *c)
@@ -59,11 +60,11 @@ void compile_ports(struct compilation *c)
 
     snapshot->device_count = config->device_count;
     snapshot->port_count = config->ports.count;
-    snapshot->ports = xcalloc(snapshot->port_count, sizeof(struct port));
+    snapshot->ports = own_block(c, xcalloc(snapshot->port_count, sizeof(struct port)));
     for (uint32_t i = 0; i < snapshot->port_count; i++) {
         const struct port_options *options = &config->ports.items[i].options;
 
-        attach_to_device(&snapshot->devices[options->device], options->vlan, i);
+        attach_to_device(c, &snapshot->devices[options->device], options->vlan, i);
     }
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         compile_port(c, &snapshot->ports[i], &config->ports.items[i]);
@@ -98,10 +99,11 @@ static void compile_neighbors(struct compilation *c)
     struct prefix_entry *entries = xcalloc(count, sizeof(*entries));
 
     snapshot->neighbor_count = count;
-    snapshot->neighbors = xmemdup(c->config->neighbors.items, count, sizeof(*snapshot->neighbors));
+    snapshot->neighbors =
+        own_block(c, xmemdup(c->config->neighbors.items, count, sizeof(*snapshot->neighbors)));
     for (uint32_t i = 0; i < count; i++)
         entries[i] = (struct prefix_entry){{snapshot->neighbors[i].addr, 128}, i};
-    snapshot->neighbor_table = table_from(entries, count);
+    snapshot->neighbor_table = table_from(c, entries, count);
 }
 
 void compile_routes(struct compilation *c)
@@ -113,11 +115,12 @@ void compile_routes(struct compilation *c)
         xmemdup(c->config->routes.items, snapshot->route_count, sizeof(struct route));
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         add_subnet_routes(snapshot, i);
+    own_block(c, snapshot->routes);
 
     struct prefix_entry *entries = xcalloc(snapshot->route_count, sizeof(*entries));
 
     for (uint32_t i = 0; i < snapshot->route_count; i++)
         entries[i] = (struct prefix_entry){snapshot->routes[i].to, i};
-    snapshot->route_table = table_from(entries, snapshot->route_count);
+    snapshot->route_table = table_from(c, entries, snapshot->route_count);
     compile_neighbors(c);
 }

@@ -14,20 +14,15 @@ struct tombstone {
     struct key service, backend; /* by which a backend is known again; else zero */
 };
 
-/* The static rules' array and tables are large, so snapshots share them. */
-struct static_rules;
-
 /* Every snapshot is the first member of one of these. */
 struct compiled {
     struct snapshot snapshot;
     /* The one that compile() made. It owns all but the statuses and schedules of its updates. */
     struct compiled *origin;
-    unsigned references; /* of an origin, itself included */
-    struct key_map ids;  /* of all that has a name */
-    struct static_rules *statics;
-    struct listener *listeners;    /* of all sites */
-    struct port_forward *forwards; /* likewise */
-    struct tombstone *tombstones;  /* by rising id */
+    unsigned references;          /* of an origin, itself included */
+    struct key_map ids;           /* of all that has a name */
+    LIST(void *) blocks, tables;  /* memory and prefix tables that are freed with it */
+    struct tombstone *tombstones; /* by rising id */
     uint32_t tombstone_count;
     uint64_t routing_digest;
 };
@@ -101,8 +96,6 @@ void compile_status(struct snapshot *snapshot, const struct config *config,
 void compile_status_finish(struct compiled *compiled);
 bool is_watched_tcp(const struct snapshot *snapshot, uint32_t id);
 
-void static_rules_release(struct static_rules *statics);
-
 enum timeout_defaults { DEFAULTS_OF_SERVICES, DEFAULTS_OF_GATEWAYS };
 
 struct timeouts resolve_timeouts(const struct timeouts *own, const struct config *config,
@@ -112,5 +105,23 @@ size_t count_backends(const struct snapshot *snapshot);
 /* True if the flows of the one are no longer such as the other would make. */
 bool service_moved(const struct service *before, const struct service *now);
 
+/* These give the snapshot what it must free. */
+static inline void *own_block(struct compilation *c, void *block)
+{
+    return *APPEND(c->compiled->blocks) = block;
+}
+
+static inline struct prefix_table *own_table(struct compilation *c, struct prefix_table *table)
+{
+    return table ? *APPEND(c->compiled->tables) = table : NULL;
+}
+
 /* Builds a table, and frees the entries. */
-struct prefix_table *table_from(struct prefix_entry *entries, size_t count);
+static inline struct prefix_table *table_from(struct compilation *c, struct prefix_entry *entries,
+                                              size_t count)
+{
+    struct prefix_table *table = own_table(c, prefix_table_build(entries, count));
+
+    free(entries);
+    return table;
+}

@@ -80,7 +80,7 @@ void compile_retired(struct compilation *c)
 
     for (uint32_t i = 0; i < retiring.list.count; i++)
         entries[i] = (struct prefix_entry){{retiring.list.items[i].addr, 128}, i};
-    c->snapshot->retired = retiring.list.items;
+    c->snapshot->retired = own_block(c, retiring.list.items);
     c->snapshot->retired_count = retiring.list.count;
-    c->snapshot->retired_table = table_from(entries, retiring.list.count);
+    c->snapshot->retired_table = table_from(c, entries, retiring.list.count);
 }

@@ -123,8 +123,8 @@ void compile_routing_serial(struct compilation *c)
 {
     const struct compiled *previous = compiled_of(c->previous);
     bool same = c->compiled->routing_digest == previous->routing_digest &&
-                c->compiled->statics == previous->statics && same_lists(c->snapshot, c->previous) &&
-                same_retired(c->snapshot, c->previous);
+                c->snapshot->static_inside_table == c->previous->static_inside_table &&
+                same_lists(c->snapshot, c->previous) && same_retired(c->snapshot, c->previous);
 
     c->snapshot->routing_serial = same ? c->previous->routing_serial : c->snapshot->serial;
 }

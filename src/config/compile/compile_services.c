@@ -42,13 +42,13 @@ static bool compile_service(struct compilation *c, struct service *service,
                             const struct config_service *source)
 {
     *service = (struct service){
-        .name = xstrdup(source->name),
+        .name = own_block(c, xstrdup(source->name)),
         .options = source->options,
         .timeouts = resolve_timeouts(&source->timeouts, c->config, DEFAULTS_OF_SERVICES),
         .active = config_service_node(c->config, source),
-        .allow = prefix_table_share(source->allow.table),
-        .deny = prefix_table_share(source->deny.table),
-        .backends = xcalloc(source->backends.count, sizeof(struct backend)),
+        .allow = own_table(c, prefix_table_share(source->allow.table)),
+        .deny = own_table(c, prefix_table_share(source->deny.table)),
+        .backends = own_block(c, xcalloc(source->backends.count, sizeof(struct backend))),
         .backend_count = source->backends.count,
     };
     for (uint32_t i = 0; i < service->backend_count; i++)
@@ -65,7 +65,7 @@ bool compile_services(struct compilation *c)
     struct snapshot *snapshot = c->snapshot;
 
     snapshot->service_count = c->config->services.count;
-    snapshot->services = xcalloc(snapshot->service_count, sizeof(struct service));
+    snapshot->services = own_block(c, xcalloc(snapshot->service_count, sizeof(struct service)));
     for (uint32_t i = 0; i < snapshot->service_count; i++)
         if (!compile_service(c, &snapshot->services[i], &c->config->services.items[i]))
             return false;

@@ -97,7 +97,7 @@ static void find_port_forwards(struct compilation *c)
         if (!site->forward_count++)
             site->forwards = &forwards.items[i];
     }
-    c->compiled->forwards = forwards.items;
+    own_block(c, forwards.items);
 }
 
 void compile_shared_addresses(struct compilation *c)

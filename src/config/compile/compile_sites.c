@@ -30,7 +30,7 @@ static int compare_listeners(const void *left, const void *right)
 static void add_listeners(struct compilation *c, struct key_map *indexes)
 {
     struct snapshot *snapshot = c->snapshot;
-    struct listener *listeners = xcalloc(snapshot->service_count, sizeof(*listeners));
+    struct listener *listeners = own_block(c, xcalloc(snapshot->service_count, sizeof(*listeners)));
 
     for (uint32_t i = 0; i < snapshot->service_count; i++) {
         const struct service *service = &snapshot->services[i];
@@ -45,7 +45,6 @@ static void add_listeners(struct compilation *c, struct key_map *indexes)
         if (!site->listener_count++)
             site->listeners = &listeners[i];
     }
-    c->compiled->listeners = listeners;
 }
 
 /* Those that were removed stay while flows hold them, or their replies would go astray. */
@@ -68,15 +67,6 @@ static void add_dnat_backends(struct compilation *c, struct key_map *indexes)
     }
 }
 
-static void index_sites(struct snapshot *snapshot)
-{
-    struct prefix_entry *entries = xcalloc(snapshot->site_count, sizeof(*entries));
-
-    for (uint32_t i = 0; i < snapshot->site_count; i++)
-        entries[i] = (struct prefix_entry){{snapshot->sites[i].addr, 128}, i};
-    snapshot->site_table = table_from(entries, snapshot->site_count);
-}
-
 void compile_sites(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
@@ -84,12 +74,17 @@ void compile_sites(struct compilation *c)
                       count_backends(snapshot) + c->compiled->tombstone_count;
     struct key_map indexes = key_map_create(capacity);
 
-    snapshot->sites = xreallocarray(NULL, capacity, sizeof(struct site));
+    snapshot->sites = own_block(c, xreallocarray(NULL, capacity, sizeof(struct site)));
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         for (uint32_t j = 0; j < snapshot->ports[i].address_count; j++)
             site_at(snapshot, &indexes, &snapshot->ports[i].addresses[j].addr)->port = i;
     add_listeners(c, &indexes);
     add_dnat_backends(c, &indexes);
     key_map_free(&indexes);
-    index_sites(snapshot);
+
+    struct prefix_entry *entries = xcalloc(snapshot->site_count, sizeof(*entries));
+
+    for (uint32_t i = 0; i < snapshot->site_count; i++)
+        entries[i] = (struct prefix_entry){{snapshot->sites[i].addr, 128}, i};
+    snapshot->site_table = table_from(c, entries, snapshot->site_count);
 }
