@@ -1,7 +1,7 @@
 /* Arrays that know their length, and grow. */
 #pragma once
 
-#include <stddef.h>
+#include <stdlib.h>
 
 #define LIST(type)    \
     struct {          \
@@ -16,5 +16,9 @@
 #define APPEND(list)                                                                      \
     ((list).items = room_for_one_more((list).items, (list).count, sizeof(*(list).items)), \
      &(list).items[(list).count++])
+
+/* An empty list may have no array, which qsort() does not allow. */
+#define SORT(list, compare) \
+    ((list).count ? qsort((list).items, (list).count, sizeof(*(list).items), compare) : (void)0)
 
 void *room_for_one_more(void *items, size_t count, size_t size) __attribute__((returns_nonnull));

@@ -17,9 +17,7 @@ static int compare_origins(const void *a, const void *b)
 
 void origins_sort(struct origins *origins)
 {
-    if (origins->records.count)
-        qsort(origins->records.items, origins->records.count, sizeof(struct origin),
-              compare_origins);
+    SORT(origins->records, compare_origins);
 }
 
 static const struct node *owner_node(const struct origins *origins, const struct place *owner)
@@ -100,8 +98,7 @@ static int compare_claims(const void *left, const void *right)
 
 void claims_sort(struct claims *claims)
 {
-    if (claims->count)
-        qsort(claims->items, claims->count, sizeof(struct claim), compare_claims);
+    SORT(*claims, compare_claims);
 }
 
 /* What a command added has no place, and is later than anything in the file. */

@@ -89,8 +89,7 @@ static void find_port_forwards(struct compilation *c)
                 service, prefix_table_find(snapshot->site_table, &backend->addr), backend->port};
         }
     }
-    if (forwards.count)
-        qsort(forwards.items, forwards.count, sizeof(*forwards.items), compare_forwards);
+    SORT(forwards, compare_forwards);
     for (size_t i = 0; i < forwards.count; i++) {
         struct site *site = &snapshot->sites[forwards.items[i].site];
 

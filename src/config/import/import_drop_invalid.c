@@ -183,9 +183,7 @@ void split_overlapping_services(struct import *import)
         value_release(&service_type, service);
     }
     free(services);
-    if (config->services.count)
-        qsort(config->services.items, config->services.count, sizeof(*services),
-              compare_precedence);
+    SORT(config->services, compare_precedence);
 }
 
 void drop_refused_services(struct import *import)
@@ -194,9 +192,7 @@ void drop_refused_services(struct import *import)
     void *listeners = NULL;
     size_t kept = 0;
 
-    if (config->services.count)
-        qsort(config->services.items, config->services.count, sizeof(struct config_service),
-              compare_precedence);
+    SORT(config->services, compare_precedence);
     for (size_t i = 0; i < config->services.count; i++) {
         struct config_service *service = &config->services.items[kept];
 

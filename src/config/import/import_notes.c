@@ -123,8 +123,7 @@ void import_deliver(struct import *import, struct diagnostics *diagnostics)
         add_line(import, &source, &import->refusal, &diagnostics->errors);
         return;
     }
-    if (notes)
-        qsort(notes, import->notes.count, sizeof(*notes), finding_compare);
+    SORT(import->notes, finding_compare);
     for (size_t i = 0; notes && i < import->notes.count; i++) {
         if (!i || finding_compare(&notes[i - 1], &notes[i]) != 0)
             add_line(import, &source, &notes[i], &diagnostics->warnings);

@@ -14,28 +14,13 @@ static const struct field node_fields[] = {
 static const struct type node_type =
     RECORD(config_node, node_fields, .noun = "a node", PLACED(config_node));
 
-static int compare_nodes(const void *left, const void *right)
-{
-    const struct config_node *a = left, *b = right;
-
-    return strcmp(a->name ? a->name : "", b->name ? b->name : "");
-}
-
-static void sort_nodes(const struct node *node, void *value)
-{
-    struct list *nodes = value;
-
-    if (nodes->count)
-        qsort(nodes->items, nodes->count, sizeof(struct config_node), compare_nodes);
-}
-
 #define TOP(...) FIELD(config, __VA_ARGS__)
 /* The nodes come first, because `node` names one. */
 static const struct field cluster_fields[] = {
     TOP("nodes", cluster.nodes,
         MAP_OF(&node_type, .noun = "node",
                .key = &(const struct field)NODE("name", name, &name_type), .min = 1,
-               .max = CLUSTER_NODES_MAX, .keeps_broken = true, .finish = sort_nodes),
+               .max = CLUSTER_NODES_MAX, .keeps_broken = true, .sorted = true),
         .required = true),
     TOP("node", cluster.node, &node_reference_type, .required = true),
     TOP("key-file", cluster.key_file, &path_type, .required = true),

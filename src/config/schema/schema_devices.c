@@ -118,22 +118,12 @@ static bool parse_member(const struct scalar *scalar, void *value)
            (member->kind == DEVICE_PCI || member->kind == DEVICE_VDEV);
 }
 
-static void retain_member(void *member)
-{
-    retain_string(&((struct config_device *)member)->name);
-}
-
-static void release_member(void *member)
-{
-    release_string(&((struct config_device *)member)->name);
-}
-
+/* Its field says only what memory it owns. */
 static const struct type member_type = {
     .size = sizeof(struct config_device),
     .parse = parse_member,
     .format = format_device,
-    .retain = retain_member,
-    .release = release_member,
+    .fields = (const struct field[]){FIELD(config_device, "bond", name, &name_type), {0}},
     .max = DEVARGS_MAX_BYTES,
     .expects = "pci:ADDRESS or vdev:DEVARGS",
 };

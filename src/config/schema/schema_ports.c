@@ -114,19 +114,6 @@ static void finish_port(const struct node *node, void *value)
 static const struct type port_type =
     RECORD(config_port, port_fields, .noun = "a port", PLACED(config_port), .finish = finish_port);
 
-static int compare_ports(const void *a, const void *b)
-{
-    return strcmp(((const struct config_port *)a)->name, ((const struct config_port *)b)->name);
-}
-
-static void sort_ports(const struct node *node, void *value)
-{
-    struct list *ports = value;
-
-    if (ports->count)
-        qsort(ports->items, ports->count, sizeof(struct config_port), compare_ports);
-}
-
 const struct type ports_type = {
     .shape = SHAPE_MAP,
     .size = sizeof(struct list),
@@ -136,5 +123,5 @@ const struct type ports_type = {
     .min = 1,
     .max = PORTS_MAX,
     .keeps_broken = true,
-    .finish = sort_ports,
+    .sorted = true,
 };

@@ -91,26 +91,14 @@ static struct node *write_forwarding(struct writer *writer, const void *value)
     return pairs;
 }
 
-static void retain_forwarding(void *value)
-{
-    struct config *config = value;
+static const struct type pair_type = RECORD(forwarding_pair, NULL);
 
-    config->forwarding.items =
-        xmemdup(config->forwarding.items, config->forwarding.count, sizeof(struct forwarding_pair));
-}
-
-static void release_forwarding(void *config)
-{
-    free(((struct config *)config)->forwarding.items);
-}
-
-/* Spans two members, so its value is the whole configuration. */
+/* Spans two members, so its value is the whole configuration. Its field says only what it owns. */
 const struct type forwarding_type = {
     .shape = SHAPE_RECORD,
     .size = sizeof(struct config),
-    .fields = (const struct field[]){{0}},
+    .fields =
+        (const struct field[]){FIELD(config, "forwarding", forwarding, LIST_OF(&pair_type)), {0}},
     .read = read_forwarding,
     .write = write_forwarding,
-    .retain = retain_forwarding,
-    .release = release_forwarding,
 };

@@ -258,6 +258,13 @@ static bool read_entry(struct reader *reader, const struct type *type, const cha
     return value_read(reader, value->type, label, pair[1], field_in(value, item)) && named;
 }
 
+static int compare_names(const void *left, const void *right)
+{
+    const char *a = *(char *const *)left, *b = *(char *const *)right;
+
+    return strcmp(a ? a : "", b ? b : "");
+}
+
 static bool read_map(struct reader *reader, const struct type *type, const char *label,
                      const struct node *node, struct list *list)
 {
@@ -273,6 +280,8 @@ static bool read_map(struct reader *reader, const struct type *type, const char 
             sound = false;
         }
     }
+    if (type->sorted && list->count)
+        qsort(list->items, list->count, type->item->size, compare_names);
     return sound;
 }
 

@@ -36,12 +36,27 @@ static bool find_exactly(const char *name, struct names names, uint32_t *index)
     return false;
 }
 
-/* Case matters only among names that differ in nothing else. */
-static bool find_name(const struct scalar *scalar, struct names names, uint32_t *index)
+#define NAMES(list, order) \
+    ((struct names){(list).items, (list).count, sizeof(*(list).items), order})
+
+static struct names names_of(const struct type *type, const struct config *config)
 {
+    if (type == &pool_reference_type)
+        return NAMES(config->pools, config->pools.by_name);
+    return type == &port_reference_type ? NAMES(config->ports, NULL)
+                                        : NAMES(config->cluster.nodes, NULL);
+}
+
+/* Case matters only among names that differ in nothing else. */
+static bool parse_reference(const struct scalar *scalar, void *value)
+{
+    struct names names = names_of(scalar->type, scalar->config);
     struct guess guess = {.typed = scalar->text};
+    uint32_t *index = value;
     size_t alike = 0;
 
+    if (scalar->type == &node_reference_type && !config_has_cluster(scalar->config))
+        return fail(scalar->error, "naming a node needs \"cluster\" with its \"nodes\"");
     if (find_exactly(scalar->text, names, index))
         return true;
     for (size_t i = 0; i < names.count; i++) {
@@ -58,49 +73,12 @@ static bool find_name(const struct scalar *scalar, struct names names, uint32_t 
                 guess_text(&guess).text);
 }
 
-#define NAMES(list) ((struct names){(list).items, (list).count, sizeof(*(list).items), NULL})
-
-static char *format_name(struct names names, const uint32_t *index)
+static char *format_reference(const struct type *type, const struct config *config,
+                              const void *value)
 {
-    return xstrdup(*index == INDEX_NONE ? "" : name_at(names, *index));
-}
+    uint32_t index = *(const uint32_t *)value;
 
-static bool parse_port_reference(const struct scalar *scalar, void *value)
-{
-    return find_name(scalar, NAMES(scalar->config->ports), value);
-}
-
-static bool parse_pool_reference(const struct scalar *scalar, void *value)
-{
-    struct names names = NAMES(scalar->config->pools);
-
-    names.order = scalar->config->pools.by_name;
-    return find_name(scalar, names, value);
-}
-
-static bool parse_node_reference(const struct scalar *scalar, void *value)
-{
-    if (!config_has_cluster(scalar->config))
-        return fail(scalar->error, "naming a node needs \"cluster\" with its \"nodes\"");
-    return find_name(scalar, NAMES(scalar->config->cluster.nodes), value);
-}
-
-static char *format_node_reference(const struct type *type, const struct config *config,
-                                   const void *value)
-{
-    return format_name(NAMES(config->cluster.nodes), value);
-}
-
-static char *format_port_reference(const struct type *type, const struct config *config,
-                                   const void *value)
-{
-    return format_name(NAMES(config->ports), value);
-}
-
-static char *format_pool_reference(const struct type *type, const struct config *config,
-                                   const void *value)
-{
-    return format_name(NAMES(config->pools), value);
+    return xstrdup(index == INDEX_NONE ? "" : name_at(names_of(type, config), index));
 }
 
 static void finish_reference(const struct node *node, void *value)
@@ -110,8 +88,8 @@ static void finish_reference(const struct node *node, void *value)
 }
 
 const struct type port_reference_type =
-    SCALAR(uint32_t, port_reference, .noun = "port", .reference = true, .finish = finish_reference);
+    SCALAR(uint32_t, reference, .noun = "port", .reference = true, .finish = finish_reference);
 const struct type node_reference_type =
-    SCALAR(uint32_t, node_reference, .noun = "node", .reference = true, .finish = finish_reference);
+    SCALAR(uint32_t, reference, .noun = "node", .reference = true, .finish = finish_reference);
 const struct type pool_reference_type =
-    SCALAR(uint32_t, pool_reference, .noun = "pool", .reference = true, .finish = finish_reference);
+    SCALAR(uint32_t, reference, .noun = "pool", .reference = true, .finish = finish_reference);

@@ -80,6 +80,7 @@ struct type {
     const struct field *key;            /* what tells items apart; a map needs one */
     const struct field *value;          /* what follows a map's key, if not the whole item */
     bool (*includes)(const void *item); /* where two maps fill one list */
+    bool sorted;                        /* by the name that each item starts with */
     bool keeps_broken;                  /* items with errors stay, as others refer to them */
 
     /* In place of what the shape does. */

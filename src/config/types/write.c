@@ -56,8 +56,10 @@ static struct node *write_record(struct writer *writer, const struct type *type,
         bool wanted = field->required || !field_is_default(field, writer->config, record);
         struct node *value = wanted ? write_field(writer, field, record) : NULL;
 
-        if (value)
-            node_set(&writer->document, mapping, field->key, value);
+        if (value) {
+            node_append(mapping, node_text(&writer->document, field->key));
+            node_append(mapping, value);
+        }
     }
     return mapping->count ? mapping : NULL;
 }

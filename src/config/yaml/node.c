@@ -39,12 +39,6 @@ void node_append(struct node *parent, struct node *child)
     parent->children[parent->count++] = child;
 }
 
-void node_set(struct document *document, struct node *mapping, const char *key, struct node *value)
-{
-    node_append(mapping, node_text(document, key));
-    node_append(mapping, value);
-}
-
 const struct node *node_get(const struct node *node, const char *key)
 {
     for (size_t i = 0; node && node->kind == NODE_MAPPING && i < node->count; i += 2) {

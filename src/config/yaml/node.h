@@ -25,7 +25,6 @@ struct node *node_create(struct document *document, enum node_kind kind);
 struct node *node_scalar(struct document *document, const char *text, size_t size);
 struct node *node_text(struct document *document, const char *text);
 void node_append(struct node *parent, struct node *child);
-void node_set(struct document *document, struct node *mapping, const char *key, struct node *value);
 /* The value of a mapping's key. NULL if it is missing or empty, or if `node` is no mapping. */
 const struct node *node_get(const struct node *node, const char *key);
 void document_free(struct document *document);

@@ -81,8 +81,7 @@ static void log_changes(const struct last_run *last, const struct running *runni
     struct lines made = config_diff(last->on_disk, last->running);
     struct lines held = config_diff(last->on_disk, now);
 
-    if (held.count)
-        qsort(held.items, held.count, sizeof(char *), compare_lines);
+    SORT(held, compare_lines);
     for (size_t i = 0; i < made.count; i++) {
         if (held.count &&
             bsearch(&made.items[i], held.items, held.count, sizeof(char *), compare_lines))

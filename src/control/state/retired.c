@@ -32,8 +32,7 @@ struct retired_uses retired_collect(const struct running *running)
         uses.items = xreallocarray(uses.items, uses.count + RETIRED_MAX, sizeof(*uses.items));
         dataplane_call(running->dataplane, worker, collect_from, &uses);
     }
-    if (uses.count)
-        qsort(uses.items, uses.count, sizeof(*uses.items), compare_uses);
+    SORT(uses, compare_uses);
     for (size_t i = 0; i < uses.count; i++) {
         struct retired_use use = uses.items[i], *sum = &uses.items[kept ? kept - 1 : 0];
 
