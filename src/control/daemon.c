@@ -2,6 +2,7 @@
 
 #include <signal.h>
 #include <stdlib.h>
+#include <systemd/sd-daemon.h>
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
@@ -13,9 +14,9 @@
 #include "control/ha/route_announce.h"
 #include "control/metrics/http.h"
 #include "control/monitor/periodic.h"
+#include "control/persist/state_file.h"
 #include "control/rpc/server.h"
 #include "control/rpc/socket_file.h"
-#include "control/util/systemd.h"
 #include "lifecycle.h"
 
 static const int handled_signals[] = {SIGTERM, SIGINT, SIGHUP};
@@ -81,11 +82,11 @@ static bool run_loop(struct daemon *daemon, struct error *error)
 
     event_add(rounds, &period);
     log_info("ready");
-    notify_ready("Running");
+    sd_notify(0, "READY=1\nSTATUS=Running");
 
     bool served = event_base_dispatch(daemon->events) == 0 || fail(error, "the event loop failed");
 
-    notify_stopping();
+    sd_notify(0, "STOPPING=1");
     event_free(rounds);
     server_free(server);
     monitor_free(monitor);
@@ -98,7 +99,7 @@ static bool forward(struct daemon *daemon, struct error *error)
 
     if (!running_launch(running, error))
         return false;
-    running->event_hub = event_hub_create(daemon->events, running->engines);
+    running->event_hub = event_hub_create(running->engines);
     running_check_health(running, daemon->events);
 
     bool announces = running->config->announce.enabled;
@@ -109,24 +110,7 @@ static bool forward(struct daemon *daemon, struct error *error)
 
     announcer_free(running->announcer);
     running->announcer = NULL;
-    event_hub_free(running->event_hub);
-    return served;
-}
-
-static bool serve(struct daemon *daemon, struct error *error)
-{
-    struct running *running = &daemon->running;
-    struct metrics *metrics = NULL;
-
-    if (running->config->control.metrics.port) {
-        metrics = metrics_create(daemon->events, running, error);
-        if (!metrics)
-            return false;
-    }
-
-    bool served = forward(daemon, error);
-
-    metrics_free(metrics);
+    free(running->event_hub);
     return served;
 }
 
@@ -138,15 +122,24 @@ static bool run(struct daemon *daemon, const char *path, struct config *config, 
         return false;
     }
 
+    struct running *running = &daemon->running;
+    struct metrics *metrics = NULL;
     struct error unsaved;
-    bool served = running_start(&daemon->running, path, config, daemon->events, error) &&
-                  serve(daemon, error);
-    bool saved = running_finish(&daemon->running, served ? error : &unsaved);
+    bool served = running_start(running, path, config, daemon->events, error);
+
+    if (served && running->config->control.metrics.port)
+        served = (metrics = metrics_create(daemon->events, running, error));
+    served = served && forward(daemon, error);
+    metrics_free(metrics);
+    if (running->dataplane)
+        dataplane_stop(running->dataplane);
+
+    bool saved = state_file_save(running, served ? error : &unsaved);
 
     if (!served && !saved)
         log_error("%s", unsaved.text);
 
-    running_stop(&daemon->running);
+    running_stop(running);
     socket_file_release(&daemon->socket);
     return served && saved;
 }

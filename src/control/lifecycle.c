@@ -71,13 +71,6 @@ void running_check_health(struct running *running, struct event_base *events)
     running_subscribe(running, tell_health, running);
 }
 
-bool running_finish(struct running *running, struct error *error)
-{
-    if (running->dataplane)
-        dataplane_stop(running->dataplane);
-    return state_file_save(running, error);
-}
-
 void running_stop(struct running *running)
 {
     health_free(running->health);

@@ -5,13 +5,11 @@
 
 #include "control/state/running.h"
 
-/* Takes the configuration, opens devices and restores. Finish and stop follow even a failure. */
+/* Takes the configuration, opens devices and restores. Stop it even after a failure. */
 bool running_start(struct running *running, const char *path, struct config *config,
                    struct event_base *events, struct error *error);
 /* Starts the workers. A start that is given up before this leaves the state file as it was. */
 bool running_launch(struct running *running, struct error *error);
 /* Starts the health checks, which follow every change and publish their own verdicts. */
 void running_check_health(struct running *running, struct event_base *events);
-/* Stops the workers, and saves the state file if there is one. */
-bool running_finish(struct running *running, struct error *error);
 void running_stop(struct running *running);

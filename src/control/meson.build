@@ -50,7 +50,6 @@ control = declare_dependency(
     'health/paths.c',
     'health/probe.c',
     'health/probe_http.c',
-    'health/result.c',
     'health/verdict.c',
     'lifecycle.c',
     'metrics/http.c',
@@ -74,5 +73,4 @@ control = declare_dependency(
     'util/atomic_file.c',
     'util/json.c',
     'util/lock_file.c',
-    'util/systemd.c',
     dependencies: control_needs))

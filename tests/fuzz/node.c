@@ -132,7 +132,7 @@ struct node *node_start(void)
     REQUIRE(running_launch(running, &error), "%s", error.text);
     sched_setaffinity(0, sizeof(cpus), &cpus);
     dataplane_stop(running->dataplane);
-    running->event_hub = event_hub_create(node->events, running->engines);
+    running->event_hub = event_hub_create(running->engines);
     /* On a loop that never runs, so that no address in an input is ever connected to. */
     running_check_health(running, event_base_new());
     stderr = fopencookie(node, "w", (cookie_io_functions_t){.write = keep_log_quiet});

@@ -61,9 +61,9 @@ unsigned config_needs(const struct config *config);
  * Frees the ids that `current` does not use and no flow holds, and zeroes their accounts. Call it
  * only while every worker has `current`, and no successor waits to be published. `release` runs
  * before each id's accounts are zeroed, and keeps the id for a later call by returning false. A
- * service's turn comes after those of all its backends.
+ * service's turn comes after those of all its backends. True if it has freed any.
  */
-void compiler_reclaim(struct compiler *compiler, const struct snapshot *current,
+bool compiler_reclaim(struct compiler *compiler, const struct snapshot *current,
                       const struct accounts *accounts, bool (*release)(void *context, uint32_t id),
                       void *context);
 

@@ -305,16 +305,21 @@ static void free_id(struct compiler *compiler, const struct accounts *accounts, 
         *lowest = id;
 }
 
-void compiler_reclaim(struct compiler *compiler, const struct snapshot *current,
+bool compiler_reclaim(struct compiler *compiler, const struct snapshot *current,
                       const struct accounts *accounts, bool (*release)(void *context, uint32_t id),
                       void *context)
 {
+    bool any = false;
+
     /* Downwards, so that backends go before their service. */
     for (uint32_t id = compiler->id_limit - 1; id > ID_NONE; id--) {
         const struct id_record *record = &compiler->ids[id];
 
         if (record->taken && !record->children && !snapshot_uses(current, id) &&
-            !flows_hold(accounts, id) && release(context, id))
+            !flows_hold(accounts, id) && release(context, id)) {
             free_id(compiler, accounts, id);
+            any = true;
+        }
     }
+    return any;
 }

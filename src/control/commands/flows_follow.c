@@ -48,11 +48,6 @@ static void write_event(FILE *out, struct watcher *watcher, const void *bytes, u
     fputc('}', out);
 }
 
-static void leave(void *follower)
-{
-    watcher_leave(follower);
-}
-
 static bool start(struct running *running, struct call *call)
 {
     struct follower *follower = call->state = xcalloc(1, sizeof(*follower));
@@ -60,7 +55,7 @@ static bool start(struct running *running, struct call *call)
 
     follower->worker = call_number(call, "worker", -1);
     follower->limit = call_number(call, "limit", INT64_MAX);
-    call->release = leave;
+    call->release = watcher_leave;
     subscribers->observe = observe;
     return call_may_stream(call) && watcher_join(&follower->watcher, subscribers, running, call);
 }

@@ -1,9 +1,12 @@
 #include "reload.h"
 
+#include <inttypes.h>
+#include <systemd/sd-daemon.h>
+
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 
 #include "control/persist/state_file.h"
-#include "control/util/systemd.h"
 
 enum { LOGGED_LINES_MAX = 20 };
 
@@ -77,10 +80,11 @@ static bool read_and_apply(struct running *running, struct report *report)
 
 bool reload(struct running *running, struct report *report)
 {
-    notify_reloading();
+    /* The time lets systemd tell this reload from an earlier one. */
+    sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_ns(CLOCK_MONOTONIC) / 1000);
 
     bool done = read_and_apply(running, report);
 
-    notify_ready(done ? "Running" : "Running; the last reload was refused");
+    sd_notifyf(0, "READY=1\nSTATUS=Running%s", done ? "" : "; the last reload was refused");
     return done;
 }

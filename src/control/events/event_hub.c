@@ -4,35 +4,25 @@
 
 #include "weir/base/clock.h"
 
-static void take_sample(evutil_socket_t unused, short what, void *argument)
+void event_hub_sample_drops(struct event_hub *event_hub)
 {
-    struct event_hub *event_hub = argument;
     struct drop_sample *sample = &event_hub->samples[event_hub->oldest];
     struct counters counters;
 
-    (void)unused, (void)what;
     engines_counters(event_hub->engines, &counters);
     sample->at_ms = clock_ms();
     memcpy(sample->drops, counters.drops, sizeof(sample->drops));
     event_hub->oldest = (event_hub->oldest + 1) % DROP_SAMPLES;
 }
 
-struct event_hub *event_hub_create(struct event_base *events, const struct engines *engines)
+struct event_hub *event_hub_create(const struct engines *engines)
 {
     struct event_hub *event_hub = xcalloc(1, sizeof(*event_hub));
 
     event_hub->engines = engines;
     for (unsigned i = 0; i < DROP_SAMPLES; i++)
-        take_sample(-1, EV_TIMEOUT, event_hub);
-    event_hub->timer = event_new(events, -1, EV_PERSIST, take_sample, event_hub);
-    event_add(event_hub->timer, &(struct timeval){.tv_sec = 1});
+        event_hub_sample_drops(event_hub);
     return event_hub;
-}
-
-void event_hub_free(struct event_hub *event_hub)
-{
-    event_free(event_hub->timer);
-    free(event_hub);
 }
 
 bool event_hub_has_read(const struct event_hub *event_hub, uint64_t at_ns)

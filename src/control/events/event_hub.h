@@ -8,7 +8,7 @@
 
 #include "subscribers.h"
 
-enum { DROP_SAMPLES = 5 }; /* one a second */
+enum { DROP_SAMPLES = 5 };
 
 struct drop_sample {
     uint64_t at_ms;
@@ -22,13 +22,14 @@ struct event_hub {
     int mark_offset; /* of what a traced packet carries in its mbuf; zero until one is traced */
 
     const struct engines *engines;
-    struct event *timer;
     unsigned oldest;
     struct drop_sample samples[DROP_SAMPLES];
 };
 
-struct event_hub *event_hub_create(struct event_base *events, const struct engines *engines);
-void event_hub_free(struct event_hub *event_hub);
+/* For free(). */
+struct event_hub *event_hub_create(const struct engines *engines);
+/* Call it once a second. */
+void event_hub_sample_drops(struct event_hub *event_hub);
 
 /* Whether every client that watches has been given all from before a time of clock_ns(). */
 bool event_hub_has_read(const struct event_hub *event_hub, uint64_t at_ns);

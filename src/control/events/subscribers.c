@@ -38,8 +38,10 @@ bool watcher_join(struct watcher *watcher, struct subscribers *subscribers, stru
     return true;
 }
 
-void watcher_leave(struct watcher *watcher)
+void watcher_leave(void *state)
 {
+    struct watcher *watcher = state;
+
     if (!watcher->event_ring)
         return;
     __atomic_store_n(&watcher->subscribers->subscriber_slots[watcher->subscriber], NULL,

@@ -35,7 +35,7 @@ static inline struct watcher *subscribers_take_slot(const struct subscribers *su
 /* Both return once every worker knows. The first refuses the call if no slot is free. */
 bool watcher_join(struct watcher *watcher, struct subscribers *subscribers, struct running *running,
                   struct call *call);
-void watcher_leave(struct watcher *watcher);
+void watcher_leave(void *watcher);
 
 /* Writes a comma and the record's event, or nothing. `time_ns` is of the wall clock. */
 typedef void event_writer(FILE *out, struct watcher *watcher, const void *record, uint64_t time_ns);

@@ -35,11 +35,11 @@ struct announcer {
 
 static const char *state_of(unsigned holds)
 {
-    static const char *const names[] = {
-#define X(id, name) name,
-        HOLDS(X)
-#undef X
-    };
+    static const char *const names[] = {[HOLD_STOPPING] = "stopping",
+                                        [HOLD_STALLED] = "stalled",
+                                        [HOLD_DRAINED] = "drained",
+                                        [HOLD_SYNCING] = "syncing",
+                                        [HOLD_LINK_DOWN] = "link-down"};
 
     return holds ? names[__builtin_ctz(holds)] : "announcing";
 }

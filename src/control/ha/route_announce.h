@@ -7,19 +7,8 @@
 
 #include "control/state/running.h"
 
-/* X(id, name): reasons to announce nothing. Where several hold, the first names the state. */
-#define HOLDS(X)            \
-    X(STOPPING, "stopping") \
-    X(STALLED, "stalled")   \
-    X(DRAINED, "drained")   \
-    X(SYNCING, "syncing")   \
-    X(LINK_DOWN, "link-down")
-
-enum hold {
-#define X(id, name) HOLD_##id,
-    HOLDS(X)
-#undef X
-};
+/* Reasons to announce nothing. Where several hold, the first names the state. */
+enum hold { HOLD_STOPPING, HOLD_STALLED, HOLD_DRAINED, HOLD_SYNCING, HOLD_LINK_DOWN };
 
 /* Needs running workers and health checks. It follows every commit from then on. */
 struct announcer *announcer_create(struct event_base *events, struct running *running,

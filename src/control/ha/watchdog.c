@@ -1,5 +1,6 @@
 #include "watchdog.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,40 +36,25 @@ uint32_t pulse_blame_ms(const struct pulse *before, const struct pulse *now, uin
     return now->runnable ? MAX(MIN(ran_ms, between_ms), between_ms / CROWDED_PATIENCE) : between_ms;
 }
 
-/* proc(5): after the name in parentheses comes the state, and ten fields on the two CPU times. */
-static void parse_stat(char *line, struct pulse *pulse)
-{
-    enum { SKIPPED = 10 };
-    char *at = strrchr(line, ')');
-    uint64_t ticks = 0;
-
-    if (!at || strlen(at) < sizeof(") R"))
-        return;
-    pulse->runnable = at[2] == 'R';
-    at += sizeof(") R");
-    for (unsigned field = 0; field < SKIPPED + 2; field++) {
-        uint64_t value = strtoull(at, &at, 10);
-
-        ticks += field < SKIPPED ? 0 : value;
-    }
-    pulse->cpu_ms = ticks * 1000 / sysconf(_SC_CLK_TCK);
-}
-
 /* Without /proc a worker counts as waiting for a CPU, which errs on the side of patience. */
 static struct pulse take_pulse(struct worker_progress progress)
 {
-    struct pulse pulse = {.progress = progress.cycles, .runnable = true};
-    char text[512];
+    char text[512], state = 'R';
+    uint64_t user = 0, system = 0;
 
     snprintf(text, sizeof(text), "/proc/self/task/%d/stat", progress.thread);
 
     FILE *file = fopen(text, "re");
+    const char *at = file && fgets(text, sizeof(text), file) ? strrchr(text, ')') : NULL;
 
-    if (file && fgets(text, sizeof(text), file))
-        parse_stat(text, &pulse);
+    /* proc(5): after the name come the state, ten other fields and the two CPU times. */
+    if (at) /* NOLINTNEXTLINE(cert-err34-c): the kernel's numbers fit. */
+        sscanf(at, ") %c %*s %*s %*s %*s %*s %*s %*s %*s %*s %*s %" SCNu64 " %" SCNu64, &state,
+               &user, &system);
     if (file)
         fclose(file);
-    return pulse;
+    return (struct pulse){progress.cycles, (user + system) * 1000 / sysconf(_SC_CLK_TCK),
+                          state == 'R'};
 }
 
 /* Counts looks, not the clock, so a pause of the whole machine is held against nobody. */

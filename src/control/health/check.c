@@ -3,6 +3,7 @@
 
 #include <openssl/ssl.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/resource.h>
@@ -75,16 +76,46 @@ static void schedule_next(struct check *check, uint64_t now)
     arm(check->timer, next > now ? next - now : 0);
 }
 
+/* If the check does not count, its result's cause says why. */
+static enum evidence weigh_silence(struct check *check, struct paths *paths, uint64_t now)
+{
+    struct error cause;
+    enum silence silence = paths_explain_silence(paths, &check->backend.addr, check->started_ms,
+                                                 now >= check->ended_ms + PEER_LOOKUP_MS, &cause);
+
+    if (silence == SILENCE_UNDECIDED)
+        return EVIDENCE_UNDECIDED;
+    if (silence == SILENCE_REMOTE)
+        return EVIDENCE_FAILURE;
+    /* A backend that has never passed has no good verdict to keep. */
+    if (silence == SILENCE_AMBIGUOUS || (silence == SILENCE_NEW_LINK && !check->status.passed))
+        return EVIDENCE_DOUBTFUL_FAILURE;
+    snprintf(check->result.cause, HEALTH_CAUSE_SIZE, "cannot reach it: %.*s",
+             (int)(HEALTH_CAUSE_SIZE - sizeof("cannot reach it: ")), cause.text);
+    return EVIDENCE_NO_PATH;
+}
+
+/* What the result says of the backend, given the state of weir's path to it. */
+static enum evidence evidence_of(struct check *check, uint64_t now)
+{
+    struct paths *paths = check->group->checker->paths;
+    enum outcome outcome = check->result.outcome;
+
+    if (outcome == OUTCOME_UNTRIED)
+        return paths && paths_to(paths, &check->backend.addr) == PATH_DOWN ? EVIDENCE_NO_PATH
+                                                                           : EVIDENCE_NONE;
+    if (paths && outcome == OUTCOME_SILENT)
+        return weigh_silence(check, paths, now);
+    if (paths)
+        paths_note_answer(paths, &check->backend.addr);
+    return outcome == OUTCOME_PASSED ? EVIDENCE_PASS : EVIDENCE_FAILURE;
+}
+
 static void finish_check(struct check *check)
 {
     struct result *result = &check->result;
     uint64_t now = clock_ms();
-    enum evidence evidence =
-        result_evidence(result, check->group->checker->paths,
-                        &(struct attempt){.backend = &check->backend.addr,
-                                          .started_ms = check->started_ms,
-                                          .has_passed = check->status.passed,
-                                          .last = now >= check->ended_ms + PEER_LOOKUP_MS});
+    enum evidence evidence = evidence_of(check, now);
 
     if (evidence == EVIDENCE_UNDECIDED) {
         arm(check->timer, PEER_LOOKUP_STEP_MS);

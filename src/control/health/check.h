@@ -3,7 +3,9 @@
 
 #include <sys/queue.h>
 
-#include "result.h"
+#include "paths.h"
+#include "probe.h"
+#include "verdict.h"
 
 /* A check waits for its timer, in the queue, for its probe, and after silence for its path. */
 struct check {

@@ -12,7 +12,7 @@
 #include "control/state/retired.h"
 #include "syn_flood_detect.h"
 
-enum { RECLAIM_MS = 1000, WARNING_MS = 10000 };
+enum { SECOND_MS = 1000, WARNING_MS = 10000 };
 
 /* Drops that mean weir is short of something, rather than that a packet was unwanted. */
 static const enum drop shortages[] = {
@@ -24,7 +24,7 @@ static const enum drop shortages[] = {
 struct monitor {
     struct running *running;
     struct event *timer;
-    uint64_t next_reclaim_ms;
+    uint64_t next_second_ms;
     struct {
         uint64_t reported, next_ms;
     } warnings[ARRAY_SIZE(shortages)];
@@ -91,15 +91,9 @@ static void switch_proxies(struct monitor *monitor, const struct counters *count
     free(switched.items);
 }
 
-struct reclaiming {
-    struct running *running;
-    bool any;
-};
-
 static bool release_id(void *context, uint32_t id)
 {
-    struct reclaiming *reclaiming = context;
-    struct running *running = reclaiming->running;
+    struct running *running = context;
     struct entry *entry = &running->registry->entries[id];
     struct account account = engines_account(running->engines, id);
 
@@ -110,17 +104,13 @@ static bool release_id(void *context, uint32_t id)
         return false;
     engines_forget_service(running->engines, id);
     registry_reclaim(running->registry, id, &account);
-    reclaiming->any = true;
     return true;
 }
 
 void running_reclaim(struct running *running)
 {
-    struct reclaiming reclaiming = {running, false};
-
-    compiler_reclaim(running->compiler, running->snapshot, engines_accounts(running->engines),
-                     release_id, &reclaiming);
-    if (reclaiming.any)
+    if (compiler_reclaim(running->compiler, running->snapshot, engines_accounts(running->engines),
+                         release_id, running))
         registry_follow(running->registry, running->snapshot);
 }
 
@@ -140,9 +130,10 @@ static void on_round(evutil_socket_t unused, short what, void *argument)
     for (uint32_t id = 0; id < running->snapshot->target_count; id++)
         if (running->snapshot->targets[id].backend)
             running_check_drain(running, id);
-    if (now_ms >= monitor->next_reclaim_ms) {
+    if (now_ms >= monitor->next_second_ms) {
         running_reclaim(running);
-        monitor->next_reclaim_ms = now_ms + RECLAIM_MS;
+        event_hub_sample_drops(running->event_hub);
+        monitor->next_second_ms = now_ms + SECOND_MS;
     }
 }
 

@@ -6,38 +6,15 @@
 
 #include "weir/base/alloc.h"
 
-static bool set_error(struct call *call, enum rpc_code code, const char *cause)
+bool call_fail(struct call *call, enum rpc_code code, const char *format, ...)
 {
-    call->error = json_pack("{si so}", "code", code, "message", json_text(cause));
-    return false;
-}
-
-static void format_error(struct call *call, enum rpc_code code, const char *format,
-                         va_list arguments)
-{
-    struct error error;
-
-    vsnprintf(error.text, sizeof(error.text), format, arguments);
-    set_error(call, code, error.text);
-}
-
-bool call_reject(struct call *call, const char *format, ...)
-{
+    struct error cause;
     va_list arguments;
 
     va_start(arguments, format);
-    format_error(call, RPC_INVALID_PARAMS, format, arguments);
+    vsnprintf(cause.text, sizeof(cause.text), format, arguments);
     va_end(arguments);
-    return false;
-}
-
-bool call_refuse(struct call *call, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    format_error(call, RPC_REFUSED, format, arguments);
-    va_end(arguments);
+    call->error = json_pack("{si so}", "code", code, "message", json_text(cause.text));
     return false;
 }
 
@@ -118,21 +95,18 @@ static void call_init(struct call *call, const json_t *request, bool batched)
     const char *method = json_string_value(json_object_get(request, "method"));
     json_t *id = json_object_get(request, "id");
     json_t *params = json_object_get(request, "params");
-    struct error error;
 
     call->batched = batched;
     call->id = is_valid_id(id) ? json_incref(id) : fault ? json_null() : NULL;
     if (fault) {
-        set_error(call, RPC_INVALID_REQUEST, fault);
+        call_fail(call, RPC_INVALID_REQUEST, "%s", fault);
         return;
     }
     call->command = command_find(method);
-    if (!call->command) {
-        fail(&error, "there is no method `%s`", method);
-        set_error(call, RPC_METHOD_NOT_FOUND, error.text);
-    } else if (check_params(call, params)) {
+    if (!call->command)
+        call_fail(call, RPC_METHOD_NOT_FOUND, "there is no method `%s`", method);
+    else if (check_params(call, params))
         call->params = json_is_object(params) ? json_incref(params) : json_object();
-    }
 }
 
 struct message message_invalid(enum rpc_code code, const char *cause)
@@ -140,7 +114,7 @@ struct message message_invalid(enum rpc_code code, const char *cause)
     struct message message = {.calls = xcalloc(1, sizeof(struct call)), .count = 1};
 
     message.calls->id = json_null();
-    set_error(message.calls, code, cause);
+    call_fail(message.calls, code, "%s", cause);
     return message;
 }
 

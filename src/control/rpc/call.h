@@ -54,9 +54,11 @@ const char *call_text(const struct call *call, const char *name);
 int64_t call_number(const struct call *call, const char *name, int64_t absent);
 bool call_flag(const struct call *call, const char *name);
 
-/* Both return false. The first is for a malformed value, the second for what weir will not do. */
-bool call_reject(struct call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
-bool call_refuse(struct call *call, const char *format, ...) __attribute__((format(printf, 2, 3)));
+/* Returns false. A malformed value is rejected, and what weir will not do is refused. */
+bool call_fail(struct call *call, enum rpc_code code, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+#define call_reject(call, ...) call_fail(call, RPC_INVALID_PARAMS, __VA_ARGS__)
+#define call_refuse(call, ...) call_fail(call, RPC_REFUSED, __VA_ARGS__)
 
 /* Rejects the call if notifications would land in the middle of a batch's answer. */
 bool call_may_stream(struct call *call);

@@ -5,11 +5,6 @@
 #include "weir/base/alloc.h"
 #include "weir/engine/inspect.h"
 
-struct registry *registry_create(void)
-{
-    return xcalloc(1, sizeof(struct registry));
-}
-
 static void clear(struct entry *entry)
 {
     free(entry->name);

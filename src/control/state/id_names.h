@@ -37,7 +37,7 @@ struct registry {
     uint32_t id_limit; /* no entry from here on has been used */
 };
 
-struct registry *registry_create(void);
+/* Takes NULL too. A zeroed registry is an empty one. */
 void registry_free(struct registry *registry);
 
 /* After a snapshot has been published, and after ids have been reclaimed. */

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "weir/base/alloc.h"
 #include "weir/base/log.h"
 #include "weir/config/edit.h"
 
@@ -20,7 +21,7 @@ bool running_open(struct running *running, struct error *error)
     running->engines = dataplane_engines(running->dataplane);
     running->compiler = compiler_create(dataplane_facts(running->dataplane));
     running->runtime = compiler_runtime(running->compiler);
-    running->registry = registry_create();
+    running->registry = xcalloc(1, sizeof(*running->registry));
     return running_commit(running, NULL, FATE_FINISH, error);
 }
 
