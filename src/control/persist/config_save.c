@@ -62,29 +62,23 @@ static bool fill(int descriptor, const char *path, void *context, struct error *
     return !old || keep_backup(revision->saved, error);
 }
 
-static bool replace(const char *text, const struct stat *old, struct saved *saved,
-                    struct error *error)
-{
-    bool replaced =
-        replace_file(saved->path, true, fill, &(struct revision){text, old, saved}, error);
-
-    if (!replaced && saved->backup)
-        unlink(saved->backup);
-    return replaced;
-}
-
 bool save_file(const char *path, const char *text, struct saved *saved, struct error *error)
 {
     struct stat old;
+    struct revision revision = {text, NULL, saved};
 
     *saved = (struct saved){.path = realpath(path, NULL)};
-    if (!saved->path && errno == ENOENT && lstat(path, &old) != 0) {
+    if (!saved->path && errno == ENOENT && lstat(path, &old) != 0)
         saved->path = xstrdup(path);
-        return replace(text, NULL, saved, error);
-    }
-    if (!saved->path || stat(saved->path, &old) != 0)
+    else if (!saved->path || stat(saved->path, &old) != 0)
         return fail(error, "cannot follow %s: %m", path);
-    if (!S_ISREG(old.st_mode))
+    else if (!S_ISREG(old.st_mode))
         return fail(error, "%s is not a regular file", saved->path);
-    return holds_text(saved->path, text) || replace(text, &old, saved, error);
+    else
+        revision.old = &old;
+    if (holds_text(saved->path, text) || replace_file(saved->path, true, fill, &revision, error))
+        return true;
+    if (saved->backup)
+        unlink(saved->backup);
+    return false;
 }

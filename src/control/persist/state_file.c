@@ -37,31 +37,17 @@ struct state_file {
     struct event *timer;
 };
 
-struct saving {
-    const struct running *running;
-    struct state_order order;
-    struct state_written written;
-};
-
-static bool fill(int descriptor, const char *path, void *context, struct error *error)
-{
-    struct saving *saving = context;
-
-    return state_write(saving->running, &saving->order, descriptor, &saving->written) ||
-           fail(error, "cannot write %s: %m", path);
-}
-
 /* The caller frees the order's configuration. */
-static struct saving plan_saving(const struct running *running, bool checkpoint)
+static struct state_order plan_saving(const struct running *running, bool checkpoint)
 {
-    struct state_order order = {running->state_file->place.instance, checkpoint,
-                                running_export(running)};
+    struct state_order order = {running, running->state_file->place.instance, checkpoint,
+                                .config = running_export(running)};
 
     if (config_equal(running->on_disk, order.config)) {
         config_free(order.config);
         order.config = NULL;
     }
-    return (struct saving){.running = running, .order = order};
+    return order;
 }
 
 /* Not synced, because health checks and peers would wait for the disk. */
@@ -69,18 +55,18 @@ static void write_checkpoint(evutil_socket_t unused, short what, void *argument)
 {
     struct running *running = argument;
     struct state_file *file = running->state_file;
-    struct saving saving = plan_saving(running, true);
-    bool needed = saving.order.config || running->runtime->node_drained;
+    struct state_order order = plan_saving(running, true);
+    bool needed = order.config || running->runtime->node_drained;
     struct error error;
-    bool written = needed && state_place_write(&file->place, false, fill, &saving, &error);
+    bool written = needed && state_place_write(&file->place, false, state_write, &order, &error);
 
     (void)unused, (void)what;
     if (needed && !written)
         log_warning("a crash would undo what commands have changed: %s", error.text);
     if (!written && file->checkpoint_size)
         state_place_clear(&file->place, NULL);
-    file->checkpoint_size = written ? saving.written.bytes : 0;
-    config_free(saving.order.config);
+    file->checkpoint_size = written ? order.bytes : 0;
+    config_free(order.config);
 }
 
 void state_file_checkpoint(struct running *running)
@@ -131,44 +117,44 @@ static void log_unsaved_changes(const struct running *running, const struct conf
     lines_free(&changes);
 }
 
-static bool save(struct saving *saving, struct error *error)
+static bool save(struct state_order *order, struct error *error)
 {
     uint64_t started = clock_ms();
     struct error cause;
     const char *path =
-        state_place_write(&saving->running->state_file->place, true, fill, saving, &cause);
+        state_place_write(&order->running->state_file->place, true, state_write, order, &cause);
 
     if (!path)
         return fail(error, "cannot save the state file: %s", cause.text);
-    log_info("saved %" PRIu64 " flows to %s in %" PRIu64 " ms", saving->written.flows, path,
+    log_info("saved %" PRIu64 " flows to %s in %" PRIu64 " ms", order->flows, path,
              clock_ms() - started);
     return true;
 }
 
 /* Even without flows there may be verdicts, clients, cookies and ports in quarantine. */
-static bool has_state(const struct saving *saving, const struct counters *counters)
+static bool has_state(const struct state_order *order, const struct counters *counters)
 {
-    const struct config *config = saving->running->config;
+    const struct config *config = order->running->config;
 
     return counters->flows_active || config->services.count || config->pools.count ||
-           saving->running->runtime->node_drained || saving->order.config;
+           order->running->runtime->node_drained || order->config;
 }
 
-static bool save_if_needed(struct saving *saving, struct error *error)
+static bool save_if_needed(struct state_order *order, struct error *error)
 {
-    const struct running *running = saving->running;
+    const struct running *running = order->running;
     const struct state_file *file = running->state_file;
     struct counters counters;
 
     engines_counters(running->engines, &counters);
-    if (!file->place.named && !has_state(saving, &counters)) {
+    if (!file->place.named && !has_state(order, &counters)) {
         state_place_clear(&file->place, NULL);
         return true;
     }
-    if (file->place.path && save(saving, error))
+    if (file->place.path && save(order, error))
         return true;
     if (!file->checkpoint_size || evtimer_pending(file->timer, NULL))
-        log_unsaved_changes(running, saving->order.config);
+        log_unsaved_changes(running, order->config);
     if (!file->place.path)
         return true;
     if (file->place.named || counters.flows_active > counters.flows_closed)
@@ -182,10 +168,10 @@ bool state_file_save(const struct running *running, struct error *error)
     if (!running->state_file->taken_over)
         return true;
 
-    struct saving saving = plan_saving(running, false);
-    bool saved = save_if_needed(&saving, error);
+    struct state_order order = plan_saving(running, false);
+    bool saved = save_if_needed(&order, error);
 
-    config_free(saving.order.config);
+    config_free(order.config);
     return saved;
 }
 
@@ -266,8 +252,13 @@ static bool map_descriptor(int descriptor, struct codec *mapped, struct error *e
     return true;
 }
 
-static bool use_file(struct running *running, const char *path, struct error *error)
+bool state_file_restore(struct running *running, struct error *error)
 {
+    const char *path = state_place_find(&running->state_file->place);
+
+    if (!path)
+        return true;
+
     const struct instance *self = &running->state_file->place.instance;
     int descriptor = open(path, O_RDONLY | O_CLOEXEC);
     struct state_content content;
@@ -289,13 +280,6 @@ static bool use_file(struct running *running, const char *path, struct error *er
     if (descriptor >= 0)
         close(descriptor);
     return ours;
-}
-
-bool state_file_restore(struct running *running, struct error *error)
-{
-    const char *found = state_place_find(&running->state_file->place);
-
-    return !found || use_file(running, found, error);
 }
 
 void state_file_take_over(struct running *running)

@@ -12,6 +12,7 @@
 #include "weir/net/keyed_hash.h"
 
 #include "control/state/running.h"
+#include "control/util/atomic_file.h"
 #include "instance.h"
 
 #define STATE_MAGIC "weirflow"
@@ -157,18 +158,15 @@ static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t 
 /* state_write.c */
 
 struct state_order {
+    const struct running *running;
     struct instance owner;
     bool checkpoint;       /* the workers run, so leave out all that they hold */
     struct config *config; /* what runs, if commands have changed it; else NULL */
+    uint64_t flows, bytes; /* that have been written */
 };
 
-struct state_written {
-    uint64_t flows, bytes;
-};
-
-/* False, with errno, if it could not all be written. */
-bool state_write(const struct running *running, const struct state_order *order, int descriptor,
-                 struct state_written *written);
+/* Its context is a state_order. */
+file_filler state_write;
 
 /* state_read.c */
 

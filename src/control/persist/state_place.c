@@ -49,7 +49,7 @@ static bool is_abandoned(const char *path)
 {
     struct lock_file lock;
     struct error unused;
-    bool taken = access(path, F_OK) == 0 && lock_file_take(&lock, path, &unused) == LOCK_TAKEN;
+    bool taken = access(path, F_OK) == 0 && lock_file_take(&lock, path, "", &unused) == LOCK_TAKEN;
 
     if (taken)
         lock_file_release(&lock);
@@ -89,11 +89,7 @@ static enum lock_outcome lock(struct state_place *place, const char *path, struc
     if (!make_parents(path, S_IRWXU, error))
         return LOCK_FAILED;
 
-    enum lock_outcome outcome = lock_file_take(&place->lock, path, error);
-
-    if (outcome == LOCK_BUSY)
-        fail(error, "another weir is using the state file %s", path);
-    return outcome;
+    return lock_file_take(&place->lock, path, "using the state file", error);
 }
 
 static bool claim_named(struct state_place *place, struct error *error)

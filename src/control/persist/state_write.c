@@ -20,7 +20,7 @@ struct writer {
     int descriptor;
     int error_number;
     uint32_t crc;
-    struct state_written written;
+    struct state_order *order;
     struct codec codec;
     uint8_t buffer[BUFFER_SIZE];
 };
@@ -28,7 +28,7 @@ struct writer {
 static void write_out(struct writer *writer, const void *data, size_t size)
 {
     writer->crc = state_checksum(writer->crc, data, size);
-    writer->written.bytes += size;
+    writer->order->bytes += size;
     if (!writer->error_number && !write_all(writer->descriptor, data, size))
         writer->error_number = errno;
 }
@@ -100,7 +100,7 @@ static void write_flows(struct writer *writer, const struct engine *engine)
     uint32_t cursor = 0;
 
     for (unsigned count; (count = engine_export_flows(engine, &cursor, flows, BATCH));
-         writer->written.flows += count)
+         writer->order->flows += count)
         for (unsigned i = 0; i < count; i++)
             portable_flow_code(begin_record(writer, RECORD_FLOW), &flows[i]);
 }
@@ -255,20 +255,20 @@ static void write_state(struct writer *writer, const struct running *running,
     flush(writer);
 }
 
-bool state_write(const struct running *running, const struct state_order *order, int descriptor,
-                 struct state_written *written)
+bool state_write(int descriptor, const char *path, void *context, struct error *error)
 {
     struct writer *writer = xcalloc(1, sizeof(*writer));
+    struct state_order *order = writer->order = context;
 
+    order->flows = order->bytes = 0;
     writer->descriptor = descriptor;
     writer->crc = UINT32_MAX;
     writer->codec = (struct codec){writer->buffer, writer->buffer + BUFFER_SIZE, .writing = true};
-    write_state(writer, running, order);
-    *written = writer->written;
+    write_state(writer, order->running, order);
 
-    int error_number = writer->error_number;
+    bool written = !writer->error_number ||
+                   fail(error, "cannot write %s: %s", path, strerror(writer->error_number));
 
     free(writer);
-    errno = error_number;
-    return !error_number;
+    return written;
 }

@@ -38,12 +38,15 @@ static enum lock_outcome take(struct lock_file *lock, struct error *error)
     }
 }
 
-enum lock_outcome lock_file_take(struct lock_file *lock, const char *path, struct error *error)
+enum lock_outcome lock_file_take(struct lock_file *lock, const char *path, const char *doing,
+                                 struct error *error)
 {
     lock->path = xasprintf("%s.lock", path);
 
     enum lock_outcome outcome = take(lock, error);
 
+    if (outcome == LOCK_BUSY)
+        fail(error, "another weir is %s %s", doing, path);
     if (outcome != LOCK_TAKEN) {
         free(lock->path);
         *lock = (struct lock_file){0};

@@ -11,6 +11,7 @@ struct lock_file {
 
 enum lock_outcome { LOCK_TAKEN, LOCK_BUSY, LOCK_FAILED };
 
-/* `error` is set only for LOCK_FAILED. */
-enum lock_outcome lock_file_take(struct lock_file *lock, const char *path, struct error *error);
+/* The cause for LOCK_BUSY is "another weir is DOING PATH". */
+enum lock_outcome lock_file_take(struct lock_file *lock, const char *path, const char *doing,
+                                 struct error *error);
 void lock_file_release(struct lock_file *lock);
