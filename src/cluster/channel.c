@@ -73,8 +73,8 @@ static void on_event(struct bufferevent *stream, short what, void *argument)
     on_input(stream, channel);
 }
 
-static struct channel *create(struct event *wake, SSL_CTX *tls, int descriptor,
-                              enum bufferevent_ssl_state role)
+struct channel *channel_create(struct event *wake, SSL_CTX *tls, int descriptor,
+                               enum bufferevent_ssl_state role)
 {
     struct channel *channel = xcalloc(1, sizeof(*channel));
 
@@ -98,17 +98,6 @@ static struct channel *create(struct event *wake, SSL_CTX *tls, int descriptor,
     bufferevent_set_max_single_write(channel->stream, STEP_MAX);
     bufferevent_enable(channel->stream, EV_READ | EV_WRITE);
     return channel;
-}
-
-struct channel *channel_accept(struct event *wake, SSL_CTX *tls, int descriptor)
-{
-    return create(wake, tls, descriptor, BUFFEREVENT_SSL_ACCEPTING);
-}
-
-struct channel *channel_dial(struct event *wake, SSL_CTX *tls, const struct addr *from,
-                             const struct endpoint *to)
-{
-    return create(wake, tls, socket_dial(from, to), BUFFEREVENT_SSL_CONNECTING);
 }
 
 void channel_free(struct channel *channel)

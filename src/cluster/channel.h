@@ -1,6 +1,7 @@
 /* One TLS connection that carries frames: a kind, a size and that many bytes. */
 #pragma once
 
+#include <event2/bufferevent_ssl.h>
 #include <event2/event.h>
 #include <openssl/ssl.h>
 
@@ -12,10 +13,9 @@ enum { FRAME_BODY_MAX = 2048 };
 
 struct channel;
 
-/* `wake` is made active when something has come in or gone wrong. */
-struct channel *channel_accept(struct event *wake, SSL_CTX *tls, int descriptor);
-struct channel *channel_dial(struct event *wake, SSL_CTX *tls, const struct addr *from,
-                             const struct endpoint *to);
+/* Takes a socket, or -1 and errno. `wake` is made active when something comes in or goes wrong. */
+struct channel *channel_create(struct event *wake, SSL_CTX *tls, int descriptor,
+                               enum bufferevent_ssl_state role);
 /* Takes NULL too. */
 void channel_free(struct channel *channel);
 

@@ -16,17 +16,6 @@ enum {
     PING_SLACK_MS = 200,
 };
 
-const char *peer_state_name(enum peer_state state)
-{
-    static const char *const names[] = {
-#define X(id, name) name,
-        PEER_STATES(X)
-#undef X
-    };
-
-    return names[state];
-}
-
 static enum peer_state state_of(const struct member *peer)
 {
     const struct session *session = peer->session;

@@ -135,7 +135,8 @@ void handshake_accept(void *context, int descriptor, const struct addr *caller)
     struct cluster *cluster = context;
 
     *free_place(cluster) = (struct caller){
-        .channel = channel_accept(cluster->tick, cluster->keys.tls, descriptor),
+        .channel =
+            channel_create(cluster->tick, cluster->keys.tls, descriptor, BUFFEREVENT_SSL_ACCEPTING),
         .addr = *caller,
         .peer = peer_at(cluster, caller),
         .since_ms = dataplane_now_ms(cluster->dataplane),
@@ -204,8 +205,9 @@ void handshake_attend(struct cluster *cluster)
         if (peer->channel) {
             attend_peer(cluster, peer);
         } else if (cluster->now_ms >= peer->dial_ms && strcmp(self->name, peer->name) < 0) {
-            peer->channel =
-                channel_dial(cluster->tick, cluster->keys.tls, &self->address.addr, &peer->address);
+            peer->channel = channel_create(cluster->tick, cluster->keys.tls,
+                                           socket_dial(&self->address.addr, &peer->address),
+                                           BUFFEREVENT_SSL_CONNECTING);
             peer->heard_ms = cluster->now_ms;
         }
     }

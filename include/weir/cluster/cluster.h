@@ -36,19 +36,7 @@ void cluster_free(struct cluster *cluster);
  */
 bool cluster_is_in_sync(const struct cluster *cluster);
 
-/* X(id, name) */
-#define PEER_STATES(X)                                           \
-    X(DOWN, "down")                                              \
-    X(SYNCING, "syncing") /* flows are being sent, either way */ \
-    X(UP, "up")
-
-enum peer_state {
-#define X(id, name) PEER_##id,
-    PEER_STATES(X)
-#undef X
-};
-
-const char *peer_state_name(enum peer_state state);
+enum peer_state { PEER_DOWN, PEER_SYNCING /* flows are being sent, either way */, PEER_UP };
 
 struct peer_status {
     const char *name;

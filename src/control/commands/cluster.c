@@ -7,11 +7,13 @@
 
 static json_t *peer_json(const struct peer_status *peer)
 {
+    static const char *const states[] = {
+        [PEER_DOWN] = "down", [PEER_SYNCING] = "syncing", [PEER_UP] = "up"};
     bool connected = peer->state != PEER_DOWN;
     const struct member members[] = {
         {"name", json_text(peer->name)},
         {"address", json_text(backend_text(&peer->address).text)},
-        {"state", json_text(peer_state_name(peer->state))},
+        {"state", json_text(states[peer->state])},
         {"problem", json_text(peer->problem)},
         {"is_backup", json_boolean(peer->is_backup)},
         {"is_backed_up", json_boolean(peer->is_backed_up)},
