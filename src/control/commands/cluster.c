@@ -10,7 +10,8 @@ static json_t *peer_json(const struct peer_status *peer)
     static const char *const states[] = {
         [PEER_DOWN] = "down", [PEER_SYNCING] = "syncing", [PEER_UP] = "up"};
     bool connected = peer->state != PEER_DOWN;
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"name", json_text(peer->name)},
         {"address", json_text(backend_text(&peer->address).text)},
         {"state", json_text(states[peer->state])},
@@ -24,22 +25,19 @@ static json_t *peer_json(const struct peer_status *peer)
         {"received", json_count(peer->received)},
         {"overflows", json_count(peer->overflows)},
         {"connections", json_count(peer->connections)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *counters_json(const struct running *running)
 {
     struct replication_counters counters = engines_replication_counters(running->engines);
-    const struct member members[] = {
-        {"connections_refused", json_count(cluster_refusals(running->cluster))},
-#define X(member, help) {#member, json_count(counters.member)},
-        REPLICATION_COUNTERS(X)
-#undef X
-    };
+    json_t *object =
+        json_pack("{so}", "connections_refused", json_count(cluster_refusals(running->cluster)));
 
-    return JSON_OF(members);
+#define X(member, help) json_object_set_new(object, #member, json_count(counters.member));
+    REPLICATION_COUNTERS(X)
+#undef X
+    return object;
 }
 
 void handle_cluster(struct running *running, struct call *call)
@@ -59,12 +57,10 @@ void handle_cluster(struct running *running, struct call *call)
         json_array_append_new(peers, peer_json(&peer));
     }
 
-    const struct member members[] = {
+    call->result = OBJECT_OF({
         {"node", json_text(config->cluster.nodes.items[config->cluster.node].name)},
         {"in_sync", json_boolean(cluster_is_in_sync(running->cluster))},
         {"peers", peers},
         {"counters", counters_json(running)},
-    };
-
-    call->result = JSON_OF(members);
+    });
 }

@@ -103,14 +103,13 @@ void handle_config_save(struct running *running, struct call *call)
 static json_t *global_timeout_json(const struct config *config, enum timeout timeout)
 {
     json_int_t ms = config->timeouts.ms[timeout];
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"name", json_text(built_in[timeout].name)},
         {"services_ms", json_count(ms ? ms : built_in[timeout].services_ms)},
         {"rules_ms", json_count(ms ? ms : built_in[timeout].rules_ms)},
         {"from", json_text(ms ? "global" : "built-in")},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static void add_overrides(json_t *overrides, const char *service, const char *rule,

@@ -22,14 +22,13 @@ static json_t *example_json(const struct running *running, const struct drop_exa
     const struct snapshot *snapshot = running->snapshot;
     struct dissection dissection = dissect_part(example->bytes, example->kept, example->size);
     bool has_port = example->port < snapshot->port_count;
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"packet", json_text(dissection_text(&dissection).text)},
         {"port", json_text(has_port ? snapshot->ports[example->port].name : NULL)},
         {"age_ms", json_count(dataplane_now_ms(running->dataplane) - example->at_ms)},
         {"data", json_hex(example->bytes, example->kept)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *full_addresses_json(const struct running *running, enum drop reason)
@@ -44,16 +43,14 @@ static json_t *full_addresses_json(const struct running *running, enum drop reas
 static json_t *drop_json(const struct running *running, enum drop reason, uint64_t count,
                          const struct drop_example *example)
 {
-    const struct member members[] = {
+    return OBJECT_OF({
         {"reason", json_text(drop_name(reason))},
         {"count", json_count(count)},
         {"rate", json_real(event_hub_drop_rate(running->event_hub, reason, count))},
         {"example", example_json(running, example)},
         {"full_addresses", full_addresses_json(running, reason)},
         {"advice", json_text(drop_advice(reason))},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static void collect_examples(struct engine *engine, void *examples)

@@ -55,15 +55,14 @@ json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_vie
     bool reachable = neighbor->state == NEIGHBOR_REACHABLE;
     bool has_mac = reachable || neighbor->state == NEIGHBOR_STATIC;
     bool has_port = neighbor->port < snapshot->port_count;
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"address", json_text(addr_text(&neighbor->addr).text)},
         {"port", json_text(has_port ? snapshot->ports[neighbor->port].name : NULL)},
         {"mac", json_text(has_mac ? mac_text(&neighbor->mac).text : NULL)},
         {"state", json_text(states[neighbor->state])},
         {"age_ms", reachable ? json_count(neighbor->confirmed_ms_ago) : json_null()},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 void handle_neighbors(struct running *running, struct call *call)

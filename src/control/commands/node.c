@@ -17,13 +17,11 @@ static const char *role_of(uint32_t metric)
 
 static json_t *announcement_json(const struct announcement *announcement)
 {
-    const struct member members[] = {
+    return OBJECT_OF({
         {"prefix", json_text(prefix_text(&announcement->prefix).text)},
         {"role", json_text(role_of(announcement->metric))},
         {"metric", json_count(announcement->metric)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 void handle_announcements(struct running *running, struct call *call)
@@ -37,13 +35,11 @@ void handle_announcements(struct running *running, struct call *call)
     for (size_t i = first; i < count && i < next; i++)
         json_array_append_new(rows, announcement_json(&page[i - first]));
 
-    const struct member members[] = {
+    call->result = OBJECT_OF({
         {"state", json_text(announcer ? announcer_state(announcer) : "off")},
         {"announcements", rows},
         {"cursor", next < count ? json_count(next) : json_null()},
-    };
-
-    call->result = JSON_OF(members);
+    });
 }
 
 static void set_drain(struct running *running, struct call *call, bool drained)

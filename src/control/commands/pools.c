@@ -41,7 +41,7 @@ static json_t *pool_json(const struct running *running, size_t index, struct ret
         if (uses.items[i].address.pool == pool->id)
             json_array_append_new(retired, json_text(addr_text(&uses.items[i].address.addr).text));
 
-    const struct member members[] = {
+    return OBJECT_OF({
         {"name", json_text(pool->name)},
         {"addresses", addresses},
         {"ports", json_sprintf("%u-%u", pool->ports.first, pool->ports.last)},
@@ -49,19 +49,15 @@ static json_t *pool_json(const struct running *running, size_t index, struct ret
         {"ports_in_use", json_count(engines_account(running->engines, pool->id).flows)},
         {"full", full},
         {"retired", retired},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *retired_json(const struct retired_use *use)
 {
-    const struct member members[] = {
+    return OBJECT_OF({
         {"address", json_text(addr_text(&use->address.addr).text)},
         {"connections", json_count(use->connections)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 void handle_pools(struct running *running, struct call *call)

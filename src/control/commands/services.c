@@ -12,7 +12,7 @@ enum { ANSWER_ROWS = 512 };
 
 static void add_usage(json_t *object, const struct account *account, const struct traffic *traffic)
 {
-    const struct member members[] = {
+    json_t *usage = OBJECT_OF({
         {"flows", json_count(account->flows)},
         {"open", json_count(account->open)},
         {"half_open", json_count(account->half_open)},
@@ -21,9 +21,9 @@ static void add_usage(json_t *object, const struct account *account, const struc
         {"bytes_in", json_count(traffic->bytes[ORIGINAL])},
         {"packets_out", json_count(traffic->packets[REPLY])},
         {"bytes_out", json_count(traffic->bytes[REPLY])},
-    };
+    });
 
-    json_object_update_new(object, JSON_OF(members));
+    json_object_update_new(object, usage);
 }
 
 static const char *verdict_of(const struct config_service *service, const struct verdict *verdict)
@@ -38,14 +38,12 @@ static json_t *check_json(const struct health_status *status)
     if (!status)
         return json_null();
 
-    const struct member members[] = {
+    return OBJECT_OF({
         {"passes", json_count(status->passes)},
         {"failures", json_count(status->failures)},
         {"streak", json_count(status->streak)},
         {"cause", *status->cause ? json_text(status->cause) : json_null()},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *backend_json(const struct running *running, size_t service, size_t index)
@@ -56,7 +54,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     const struct verdict *verdict = &running->runtime->backends[backend->id].verdict;
     struct account account = registry_account(running->registry, running->engines, backend->id);
     struct traffic traffic = {0};
-    const struct member members[] = {
+    json_t *object = OBJECT_OF({
         {"address", json_text(backend_text(&backend->options.endpoint).text)},
         {"health", json_text(verdict_of(owner, verdict))},
         {"reachable", json_boolean(!verdict->unreachable)},
@@ -66,8 +64,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
         {"backup", json_boolean(backend->options.backup)},
         {"max_connections", json_count(backend->options.max_connections)},
         {"eligible", json_boolean(status->eligible)},
-    };
-    json_t *object = JSON_OF(members);
+    });
 
     traffic_add(&traffic, &account);
     add_usage(object, &account, &traffic);
@@ -101,21 +98,20 @@ static json_t *service_json(const struct running *running, size_t index)
     struct account account = engines_account(running->engines, service->id);
     struct traffic traffic = registry_traffic(running->registry, running->engines, service);
     json_t *backends = json_array();
-    const struct member synproxy[] = {
-        {"mode", setting_json(running, index, "synproxy")},
-        {"active", json_boolean(service_is_proxying(running->snapshot, service))},
-        {"switches", json_count(running->registry->services[service->id].proxy_switches)},
-    };
-    const struct member members[] = {
+    json_t *object = OBJECT_OF({
         {"name", json_text(service->name)},
         {"listen", setting_json(running, index, "listen")},
         {"protocol", setting_json(running, index, "protocol")},
         {"mode", setting_json(running, index, "mode")},
         {"scheduler", setting_json(running, index, "scheduler")},
         {"pool", json_text(service->pool ? service->pool->name : NULL)},
-        {"synproxy", JSON_OF(synproxy)},
-    };
-    json_t *object = JSON_OF(members);
+        {"synproxy",
+         OBJECT_OF({
+             {"mode", setting_json(running, index, "synproxy")},
+             {"active", json_boolean(service_is_proxying(running->snapshot, service))},
+             {"switches", json_count(running->registry->services[service->id].proxy_switches)},
+         })},
+    });
 
     add_usage(object, &account, &traffic);
     json_object_set_new(object, "events", events_json(running->engines, service->id));

@@ -20,7 +20,7 @@ static json_t *node_json(int node)
 
 static json_t *nic_counters_json(const struct device_status *status)
 {
-    const struct member members[] = {
+    return OBJECT_OF({
         {"rx_packets", json_count(status->rx_packets)},
         {"rx_bytes", json_count(status->rx_bytes)},
         {"rx_missed", json_count(status->rx_missed)},
@@ -31,9 +31,7 @@ static json_t *nic_counters_json(const struct device_status *status)
         {"tx_errors", json_count(status->tx_errors)},
         {"rss_checked", json_count(status->rss_checked)},
         {"rss_misplaced", json_count(status->rss_misplaced)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 /* Null but for a bond. */
@@ -46,17 +44,17 @@ static json_t *bond_json(const struct running *running, const struct port *port)
          !port->options.vlan &&
          dataplane_member_status(running->dataplane, port->options.device, i, &status);
          i++) {
-        const struct member members[] = {
+        json_t *row = OBJECT_OF({
             {"device", json_text(status.device)},
             {"state", json_text(member_state_name(status.state))},
             {"driver", json_text(status.nic.driver)},
             {"speed_mbps", status.nic.speed_mbps ? json_count(status.nic.speed_mbps) : json_null()},
             {"numa_node", node_json(status.nic.numa_node)},
             {"counters", nic_counters_json(&status.nic)},
-        };
+        });
 
         list = list ? list : json_array();
-        json_array_append_new(list, JSON_OF(members));
+        json_array_append_new(list, row);
     }
     return list ? list : json_null();
 }
@@ -68,7 +66,7 @@ static json_t *device_json(const struct running *running, const struct port *por
 
     dataplane_device_status(running->dataplane, port->options.device, &status);
 
-    const struct member members[] = {
+    return OBJECT_OF({
         {"driver", json_text(status.driver)},
         {"link", json_text(status.link_up ? "up" : "down")},
         {"speed_mbps", status.speed_mbps ? json_count(status.speed_mbps) : json_null()},
@@ -78,9 +76,7 @@ static json_t *device_json(const struct running *running, const struct port *por
         {"host_queue", json_boolean(status.host_queue)},
         {"counters", port->options.vlan ? json_null() : nic_counters_json(&status)},
         {"members", bond_json(running, port)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *port_json(const struct running *running, size_t index)
@@ -93,7 +89,7 @@ static json_t *port_json(const struct running *running, size_t index)
     for (uint32_t i = 0; i < port->address_count; i++)
         json_array_append_new(addresses, json_string(prefix_text(&port->addresses[i]).text));
 
-    const struct member members[] = {
+    json_t *object = OBJECT_OF({
         {"name", json_text(port->name)},
         {"device", json_text(device)},
         {"vlan", port->options.vlan ? json_count(port->options.vlan) : json_null()},
@@ -102,8 +98,7 @@ static json_t *port_json(const struct running *running, size_t index)
         {"addresses", addresses},
         {"host_interface", json_text(port->has_host ? settings->host_interface : NULL)},
         {"host_kind", json_text(dataplane_host_kind(running->dataplane, index))},
-    };
-    json_t *object = JSON_OF(members);
+    });
 
     free(device);
     json_object_update_new(object, device_json(running, port));
@@ -120,7 +115,8 @@ static json_t *worker_json(const struct running *running, size_t worker)
 
     double busy =
         status.total_cycles ? (double)status.busy_cycles / (double)status.total_cycles : 0;
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"worker", json_count(worker)},
         {"cpu", json_count(status.cpu)},
         {"numa_node", node_json(status.numa_node)},
@@ -134,9 +130,7 @@ static json_t *worker_json(const struct running *running, size_t worker)
         {"received", json_count(counters.received)},
         {"handed_off", json_count(counters.handed_off)},
         {"flows", json_count(counters.flows_active)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *listing(const struct running *running, const char *key, size_t count,

@@ -84,7 +84,8 @@ static json_t *percent_json(uint64_t part, uint64_t whole)
 static json_t *port_row(const struct span *span, uint32_t i)
 {
     const struct snapshot *snapshot = span->running->snapshot;
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"name", json_text(snapshot->ports[snapshot->devices[i].port].name)},
         {"link", json_text(span->now->devices[i].link_up ? "up" : "down")},
         {"rx_packets", json_real(RATE(span, devices[i].rx_packets))},
@@ -93,16 +94,15 @@ static json_t *port_row(const struct span *span, uint32_t i)
         {"tx_bits", json_real(8 * RATE(span, devices[i].tx_bytes))},
         {"missed",
          json_real(RATE(span, devices[i].rx_missed) + RATE(span, devices[i].rx_no_buffer))},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *worker_row(const struct span *span, uint32_t i)
 {
     const struct worker_status *then = &span->then->workers[i], *now = &span->now->workers[i];
     const struct counters *counters = &span->now->of_worker[i];
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"worker", json_count(i)},
         {"cpu", json_count(now->cpu)},
         {"busy_percent", percent_json(now->busy_cycles - then->busy_cycles,
@@ -111,22 +111,19 @@ static json_t *worker_row(const struct span *span, uint32_t i)
         {"handed_off", json_real(RATE(span, of_worker[i].handed_off))},
         {"flows", json_count(counters->flows_active)},
         {"fill_percent", percent_json(counters->flows_active, counters->flows_capacity)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *usage_row(const struct span *span, uint32_t id)
 {
-    const struct member members[] = {
+    json_t *row = OBJECT_OF({
         {"open",
          json_count(registry_account(span->running->registry, span->running->engines, id).open)},
         {"created", json_real(RATE(span, of_id[id].created))},
         {"packets", json_real(RATE(span, of_id[id].packets))},
         {"bits_in", json_real(8 * RATE(span, of_id[id].bytes[ORIGINAL]))},
         {"bits_out", json_real(8 * RATE(span, of_id[id].bytes[REPLY]))},
-    };
-    json_t *row = JSON_OF(members);
+    });
 
     add_owner(row, span->running->registry, id);
     return row;
@@ -136,25 +133,22 @@ static json_t *pool_row(const struct span *span, uint32_t i)
 {
     const struct pool *pool = &span->running->snapshot->pools[i];
     uint64_t used = engines_account(span->running->engines, pool->id).flows;
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"name", json_text(pool->name)},
         {"ports_in_use", json_count(used)},
         {"size", json_count(pool->size)},
         {"fill_percent", percent_json(used, pool->size)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static json_t *drop_row(const struct span *span, uint32_t reason)
 {
-    const struct member members[] = {
+    return OBJECT_OF({
         {"reason", json_text(drop_name((enum drop)reason))},
         {"rate", json_real(RATE(span, counters.drops[reason]))},
         {"count", json_count(span->now->counters.drops[reason])},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 /* Each gives a row's place in its section, highest first, or a negative number for no row. */
@@ -223,7 +217,8 @@ static json_t *frame_json(const struct span *span)
 {
     const struct snapshot *snapshot = span->running->snapshot;
     const struct counters *now = &span->now->counters;
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"time", json_text(time_text(clock_ns(CLOCK_REALTIME)).text)},
         {"received", json_real(RATE(span, counters.received))},
         {"sent", json_real(RATE(span, counters.sent))},
@@ -240,9 +235,7 @@ static json_t *frame_json(const struct span *span)
         {"backends", section(span, snapshot->target_count, backend_weight, usage_row)},
         {"pools", section(span, snapshot->pool_count, pool_weight, pool_row)},
         {"drops", section(span, DROP_COUNT, drop_weight, drop_row)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 void handle_top(struct running *running, struct call *call)

@@ -134,7 +134,7 @@ static void write_event(FILE *out, struct watcher *watcher, const void *bytes, u
     const struct packet_record *record = bytes;
     const struct observation *seen = &record->seen;
     struct dissection dissection = dissect_part(record->bytes, record->kept, record->size);
-    const struct member members[] = {
+    json_t *event = OBJECT_OF({
         {"event", json_text(packet_event_name(seen->event))},
         {"time", json_text(time_text(time_ns).text)},
         {"packet", json_count(record->number)},
@@ -143,8 +143,7 @@ static void write_event(FILE *out, struct watcher *watcher, const void *bytes, u
         {"reason", json_text(seen->event == PACKET_DROPPED ? drop_name(seen->reason) : NULL)},
         {"size", json_count(record->size)},
         {"text", story_json(running, seen, &dissection)},
-    };
-    json_t *event = JSON_OF(members);
+    });
 
     add_owner(event, running->registry, seen->id);
     if (tracer->with_data) {

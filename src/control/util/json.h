@@ -26,6 +26,7 @@ struct member {
     json_t *value;
 };
 
-/* An object that takes over the values of an array of members. */
+/* An object that takes over the values of {{"key", value}, ...}. */
+#define OBJECT_OF(...) JSON_OF(((const struct member[])__VA_ARGS__))
 #define JSON_OF(members) json_members(members, ARRAY_SIZE(members))
 json_t *json_members(const struct member *members, size_t count);
