@@ -2,8 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "weir/base/alloc.h"
-
 #include "compile_private.h"
 
 static void take(uint8_t *taken, struct port_range ports)

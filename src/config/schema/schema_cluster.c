@@ -1,6 +1,4 @@
 /* The keys of the cluster, and of what weir tells the routing daemon. */
-#include <stdlib.h>
-#include <string.h>
 
 #include "schema.h"
 

@@ -1,6 +1,5 @@
 /* From the model back to a tree, without the defaults. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "type.h"
 

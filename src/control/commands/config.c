@@ -1,6 +1,5 @@
 /* Commands on the configuration as a whole, and on timeouts. */
 #include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 #include "weir/base/log.h"

@@ -1,7 +1,6 @@
 /* Commands that show counters, ports, workers and pools. */
 #include <stdlib.h>
 
-#include "weir/base/alloc.h"
 #include "weir/config/words.h"
 #include "weir/engine/inspect.h"
 #include "weir/io/stats.h"

@@ -1,7 +1,5 @@
 #include "event_hub.h"
 
-#include <stdlib.h>
-
 #include "weir/base/clock.h"
 
 void event_hub_sample_drops(struct event_hub *event_hub)
