@@ -125,19 +125,29 @@ struct config *config_load_file(const char *path, struct diagnostics *diagnostic
     return config;
 }
 
-char *config_dump_for_saving(const struct config *config, struct error *error)
+char *config_keep_if_loadable(char *text, struct lines *errors)
 {
-    char *text = config_dump(config);
-    struct diagnostics found = {0};
+    struct diagnostics found = {.errors = *errors};
     struct config *loaded = config_load_text("the new file", text, strlen(text), &found);
 
+    *errors = found.errors;
+    lines_free(&found.warnings);
     if (!loaded) {
-        fail(error, "weir could not read it again: %s", found.errors.items[0]);
         free(text);
-        text = NULL;
+        return NULL;
     }
     config_free(loaded);
-    diagnostics_free(&found);
+    return text;
+}
+
+char *config_dump_for_saving(const struct config *config, struct error *error)
+{
+    struct lines errors = {0};
+    char *text = config_keep_if_loadable(config_dump(config), &errors);
+
+    if (!text)
+        fail(error, "weir could not read it again: %s", errors.items[0]);
+    lines_free(&errors);
     return text;
 }
 

@@ -27,6 +27,8 @@ struct config *config_load_text(const char *name, const char *text, size_t size,
 /* Loads the file, and prints its errors and warnings on stderr. */
 struct config *config_load_or_report(const char *path);
 
+/* Gives back the text of a new file, or frees it and adds why it does not load. */
+char *config_keep_if_loadable(char *text, struct lines *errors);
 /* config_dump(), or NULL if that passes a limit on files, as it can with aliases written out. */
 char *config_dump_for_saving(const struct config *config, struct error *error);
 

@@ -8,25 +8,19 @@ static const char *node_name(const struct config *config, uint32_t node)
     return config->cluster.nodes.items[node].name;
 }
 
-static void check_node(struct check *check, struct config_node *node)
-{
-    const struct config *config = check->config;
-    struct error error;
-
-    if (!value_parse(config, &node_reference_type, node->backup_name, &node->backup, &error))
-        refuse(check, AT(node, "backup"), "backup: %s", error.text);
-    else if (&config->cluster.nodes.items[node->backup] == node)
-        refuse(check, AT(node, "backup"), "backup: a node cannot be its own backup");
-}
-
 void check_nodes(struct check *check)
 {
     struct claims addresses = {0};
+    struct error error;
 
     for (size_t i = 0; i < check->config->cluster.nodes.count; i++) {
         struct config_node *node = &check->config->cluster.nodes.items[i];
 
-        check_node(check, node);
+        if (!value_parse(check->config, &node_reference_type, node->backup_name, &node->backup,
+                         &error))
+            refuse(check, AT(node, "backup"), "backup: %s", error.text);
+        else if (node->backup == i)
+            refuse(check, AT(node, "backup"), "backup: a node cannot be its own backup");
         *APPEND(addresses) = (struct claim){.key = node->address.addr,
                                             .group = node->address.port,
                                             .noun = "node",

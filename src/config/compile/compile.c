@@ -114,7 +114,8 @@ static bool run_steps(struct compilation *c)
     compile_static_rules(c);
     compile_targets(c);
     compile_sites(c);
-    compile_shared_addresses(c);
+    compile_pool_sizes(c->snapshot);
+    compile_port_forwards(c);
     c->compiled->routing_digest = routing_digest(c);
     compile_retired(c);
     compile_wanted(c);

@@ -29,7 +29,7 @@ static uint32_t count_reserved(const struct snapshot *snapshot, const struct sit
     return count;
 }
 
-static void size_pools(struct snapshot *snapshot)
+void compile_pool_sizes(struct snapshot *snapshot)
 {
     for (uint32_t i = 0; i < snapshot->pool_count; i++) {
         struct pool *pool = &snapshot->pools[i];
@@ -69,7 +69,7 @@ static int compare_forwards(const void *left, const void *right)
     return strcmp(a->service->name, b->service->name);
 }
 
-static void find_port_forwards(struct compilation *c)
+void compile_port_forwards(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
     LIST(struct port_forward) forwards = {0};
@@ -95,10 +95,4 @@ static void find_port_forwards(struct compilation *c)
             site->forwards = &forwards.items[i];
     }
     own_block(c, forwards.items);
-}
-
-void compile_shared_addresses(struct compilation *c)
-{
-    size_pools(c->snapshot);
-    find_port_forwards(c);
 }

@@ -36,23 +36,6 @@ static char *write_result(const struct import *import, const struct lines *notes
     return buffer_close(&buffer);
 }
 
-/* Limits that span the whole file, such as that on pools' addresses, are seen by loading it. */
-static char *keep_if_loadable(char *result, struct lines *errors)
-{
-    struct diagnostics found = {0};
-    struct config *config = config_load_text("the new file", result, strlen(result), &found);
-
-    for (size_t i = 0; i < found.errors.count; i++)
-        *APPEND(*errors) = xstrdup(found.errors.items[i]);
-    diagnostics_free(&found);
-    if (!config) {
-        free(result);
-        return NULL;
-    }
-    config_free(config);
-    return result;
-}
-
 static void convert(struct import *import, char *text)
 {
     if (import->from_ipvsadm)
@@ -112,5 +95,6 @@ char *config_import(const char *path, struct diagnostics *diagnostics)
     report_deliver(&report, path, diagnostics);
     import_free(&import);
     free(text);
-    return result ? keep_if_loadable(result, &diagnostics->errors) : NULL;
+    /* Limits that span the whole file, such as that on pools' addresses, are seen by loading it. */
+    return result ? config_keep_if_loadable(result, &diagnostics->errors) : NULL;
 }

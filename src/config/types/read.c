@@ -225,7 +225,7 @@ static bool check_count(struct reader *reader, const struct type *type, const ch
 
 /* Anything but a sequence stands for a list of one. */
 static bool read_list(struct reader *reader, const struct type *type, const char *label,
-                      const struct node *node, struct list *list)
+                      const struct node *node, void *list)
 {
     bool is_sequence = node->kind == NODE_SEQUENCE, sound = true;
     size_t count = is_sequence ? node->count : 1;
@@ -266,8 +266,9 @@ static int compare_names(const void *left, const void *right)
 }
 
 static bool read_map(struct reader *reader, const struct type *type, const char *label,
-                     const struct node *node, struct list *list)
+                     const struct node *node, void *list)
 {
+    const struct list *items = list;
     bool sound = true;
 
     if (node->kind != NODE_MAPPING)
@@ -280,31 +281,20 @@ static bool read_map(struct reader *reader, const struct type *type, const char 
             sound = false;
         }
     }
-    if (type->sorted && list->count)
-        qsort(list->items, list->count, type->item->size, compare_names);
+    if (type->sorted && items->count)
+        qsort(items->items, items->count, type->item->size, compare_names);
     return sound;
-}
-
-static bool read_shape(struct reader *reader, const struct type *type, const char *label,
-                       const struct node *node, void *value)
-{
-    switch (type->shape) {
-    case SHAPE_RECORD:
-        return read_record(reader, type, label, node, value);
-    case SHAPE_LIST:
-        return read_list(reader, type, label, node, value);
-    case SHAPE_MAP:
-        return read_map(reader, type, label, node, value);
-    default:
-        return read_scalar(reader, type, label, node, value);
-    }
 }
 
 bool value_read(struct reader *reader, const struct type *type, const char *label,
                 const struct node *node, void *value)
 {
-    bool sound =
-        type->read ? type->read(reader, node, value) : read_shape(reader, type, label, node, value);
+    static __typeof__(value_read) *const readers[] = {[SHAPE_SCALAR] = read_scalar,
+                                                      [SHAPE_RECORD] = read_record,
+                                                      [SHAPE_LIST] = read_list,
+                                                      [SHAPE_MAP] = read_map};
+    bool sound = type->read ? type->read(reader, node, value)
+                            : readers[type->shape](reader, type, label, node, value);
 
     if (type->finish)
         type->finish(node, value);

@@ -159,9 +159,11 @@ const char *punctuation_advice(const char *text)
 
         if (is_curly_quote(point))
             return "; write plain quotes in place of the curly ones";
-        if (is_typographic_dash(point))
+        if ((point >= 0x2010 && point <= 0x2015) || point == 0x2212)
             return "; write a plain - in place of the typographic dash";
-        if (is_full_width(point))
+        /* What Chinese and Japanese input methods give for ASCII. */
+        if ((point >= 0xff01 && point <= 0xff5e) || point == 0x3001 || point == 0x3002 ||
+            point == 0x3010 || point == 0x3011)
             return "; write plain ASCII in place of the full-width characters";
         if (is_hidden(point))
             return HIDDEN_ADVICE;

@@ -52,14 +52,3 @@ bool is_curly_quote(uint32_t point)
 {
     return point >= 0x2018 && point <= 0x201f;
 }
-
-bool is_typographic_dash(uint32_t point)
-{
-    return (point >= 0x2010 && point <= 0x2015) || point == 0x2212;
-}
-
-bool is_full_width(uint32_t point)
-{
-    return (point >= 0xff01 && point <= 0xff5e) || point == 0x3001 || point == 0x3002 ||
-           point == 0x3010 || point == 0x3011;
-}

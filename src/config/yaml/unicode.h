@@ -19,6 +19,3 @@ bool is_visible(uint32_t point);
 /* What is neither visible nor ASCII, such as a no-break space. */
 bool is_hidden(uint32_t point);
 bool is_curly_quote(uint32_t point);
-bool is_typographic_dash(uint32_t point);
-/* What Chinese and Japanese input methods give for ASCII. */
-bool is_full_width(uint32_t point);

@@ -138,24 +138,17 @@ void handle_backend_enable(struct running *running, struct call *call)
         set_backend(running, call, id, false);
 }
 
-struct drain_wait {
-    uint64_t deadline_ms;
-};
-
 /* Drains, and keeps the answer aside while the call waits. */
 static bool start_drain(struct running *running, struct call *call, uint32_t id)
 {
     const char *timeout = call_text(call, "wait");
-    struct drain_wait wait = {UINT64_MAX};
     struct error error;
-    uint32_t ms;
+    uint32_t ms = 0;
 
     if (timeout && !config_parse_duration(timeout, &ms, &error))
         return call_reject(call, "`wait`: %s", error.text);
-    if (timeout)
-        wait.deadline_ms = clock_ms() + ms;
+    call->state = xmemdup(&(uint64_t){timeout ? clock_ms() + ms : UINT64_MAX}, 1, sizeof(uint64_t));
     set_backend(running, call, id, true);
-    call->state = xmemdup(&wait, 1, sizeof(wait));
     call->partial = call->result;
     call->result = NULL;
     return true;
@@ -168,7 +161,7 @@ void handle_backend_drain(struct running *running, struct call *call)
     if (!find_backend(running, call, &id) || (!call->state && !start_drain(running, call, id)))
         return;
 
-    const struct drain_wait *wait = call->state;
+    const uint64_t *deadline_ms = call->state;
     uint64_t open = registry_account(running->registry, running->engines, id).open;
     bool waits = call_flag(call, "wait") || call_text(call, "wait");
 
@@ -178,7 +171,7 @@ void handle_backend_drain(struct running *running, struct call *call)
     } else if (!open || !waits) {
         json_object_set_new(call->partial, "open", json_count(open));
         call->result = json_incref(call->partial);
-    } else if (clock_ms() >= wait->deadline_ms) {
+    } else if (clock_ms() >= *deadline_ms) {
         call_refuse(call, "the backend still has %" PRIu64 " open flow%s, and goes on draining",
                     open, open == 1 ? "" : "s");
     }

@@ -69,13 +69,6 @@ static const void *take(struct watcher *watcher, uint64_t now_ns)
     return record;
 }
 
-/* Rather than left to wait, which would keep removed ids from being used again. */
-static void skip_records(struct watcher *watcher, uint64_t now_ns)
-{
-    for (unsigned i = 0; i < SKIPS_A_STEP && take(watcher, now_ns); i++)
-        watcher->skipped++;
-}
-
 bool watcher_relay(struct watcher *watcher, struct call *call, event_writer *write)
 {
     uint64_t now_ns = clock_ns(CLOCK_MONOTONIC), to_wall = clock_ns(CLOCK_REALTIME) - now_ns;
@@ -83,7 +76,9 @@ bool watcher_relay(struct watcher *watcher, struct call *call, event_writer *wri
 
     call->pause_ms = REST_MS;
     if (call->congested) {
-        skip_records(watcher, now_ns);
+        /* Rather than left to wait, which would keep removed ids from being used again. */
+        for (unsigned i = 0; i < SKIPS_A_STEP && take(watcher, now_ns); i++)
+            watcher->skipped++;
         return false;
     }
 

@@ -49,11 +49,6 @@ static struct announcements wanted(const struct announcer *announcer)
     return announcer->holds ? (struct announcements){0} : announcer->planned;
 }
 
-static void show(struct announcer *announcer)
-{
-    route_export_show(announcer->route_export, wanted(announcer));
-}
-
 /* For either thread. */
 static bool set_hold(struct announcer *announcer, enum hold hold, bool held)
 {
@@ -63,7 +58,7 @@ static bool set_hold(struct announcer *announcer, enum hold hold, bool held)
 
     announcer->holds = now;
     if (!before != !now) {
-        show(announcer);
+        route_export_show(announcer->route_export, wanted(announcer));
         log_info("routes %s%s", now ? "withdrawn: " : "announced", now ? state_of(now) : "");
     }
     pthread_mutex_unlock(&announcer->lock);
@@ -133,7 +128,7 @@ static void replan(struct announcer *announcer)
     pthread_mutex_lock(&announcer->lock);
     free(announcer->planned.items);
     announcer->planned = planned;
-    show(announcer);
+    route_export_show(announcer->route_export, wanted(announcer));
     pthread_mutex_unlock(&announcer->lock);
 }
 

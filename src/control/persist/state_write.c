@@ -233,38 +233,31 @@ static void write_options(struct writer *writer, const struct running *running,
         write_findings(writer, running, i);
 }
 
-static void write_state(struct writer *writer, const struct running *running,
-                        const struct state_order *order)
-{
-    struct state_header header = {.version = STATE_VERSION, .saved_ms = wall_clock_ms()};
-
-    /* With the true key but no flows, a repeated first request would be served twice. */
-    if (!order->checkpoint)
-        header.cookie_secret = engine_cookie_secret(engines_at(running->engines, 0));
-    else if (getrandom(&header.cookie_secret, sizeof(header.cookie_secret), 0) < 0)
-        writer->error_number = errno;
-    memcpy(header.magic, STATE_MAGIC, sizeof(header.magic));
-    state_header_code(&writer->codec, &header);
-    if (!order->checkpoint)
-        write_records(writer, running);
-    begin_record(writer, RECORD_END);
-    write_options(writer, running, order);
-    begin_record(writer, OPTION_END);
-    flush(writer);
-    codec_u32(&writer->codec, &(uint32_t){~writer->crc});
-    flush(writer);
-}
-
 bool state_write(int descriptor, const char *path, void *context, struct error *error)
 {
     struct writer *writer = xcalloc(1, sizeof(*writer));
     struct state_order *order = writer->order = context;
+    struct state_header header = {.version = STATE_VERSION, .saved_ms = wall_clock_ms()};
 
     order->flows = order->bytes = 0;
     writer->descriptor = descriptor;
     writer->crc = UINT32_MAX;
     writer->codec = (struct codec){writer->buffer, writer->buffer + BUFFER_SIZE, .writing = true};
-    write_state(writer, order->running, order);
+    /* With the true key but no flows, a repeated first request would be served twice. */
+    if (!order->checkpoint)
+        header.cookie_secret = engine_cookie_secret(engines_at(order->running->engines, 0));
+    else if (getrandom(&header.cookie_secret, sizeof(header.cookie_secret), 0) < 0)
+        writer->error_number = errno;
+    memcpy(header.magic, STATE_MAGIC, sizeof(header.magic));
+    state_header_code(&writer->codec, &header);
+    if (!order->checkpoint)
+        write_records(writer, order->running);
+    begin_record(writer, RECORD_END);
+    write_options(writer, order->running, order);
+    begin_record(writer, OPTION_END);
+    flush(writer);
+    codec_u32(&writer->codec, &(uint32_t){~writer->crc});
+    flush(writer);
 
     bool written = !writer->error_number ||
                    fail(error, "cannot write %s: %s", path, strerror(writer->error_number));

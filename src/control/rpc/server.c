@@ -94,13 +94,6 @@ static void send_message(struct client *client, char *text)
     limit_unsent(client->server, client);
 }
 
-static void send_notice(struct client *client, struct call *call)
-{
-    send_message(client, call->notice);
-    send_text(client, "\n");
-    call->notice = NULL;
-}
-
 static void finish_call(struct client *client, struct call *call)
 {
     char *response = call_finish(call);
@@ -198,8 +191,11 @@ static unsigned step_call(struct client *client)
     call->congested = unsent(client) > UNSENT_STREAM_MAX;
     if (!call_is_done(call))
         server->handler(server->context, call);
-    if (call->notice)
-        send_notice(client, call);
+    if (call->notice) {
+        send_message(client, call->notice);
+        send_text(client, "\n");
+        call->notice = NULL;
+    }
     if (!call_is_done(call))
         return call->pause_ms;
     finish_call(client, call);
