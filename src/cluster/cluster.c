@@ -16,9 +16,9 @@ enum {
     PING_SLACK_MS = 200,
 };
 
-static enum peer_state state_of(const struct member *peer)
+static enum peer_state state_of(const struct cluster_node *peer)
 {
-    const struct session *session = peer->session;
+    const struct peer_session *session = peer->session;
 
     if (!session)
         return PEER_DOWN;
@@ -26,13 +26,13 @@ static enum peer_state state_of(const struct member *peer)
                                                                                   : PEER_SYNCING;
 }
 
-static bool is_partner(const struct cluster *cluster, const struct member *peer)
+static bool is_partner(const struct cluster *cluster, const struct cluster_node *peer)
 {
     return peer->backup == NODE_SELF || cluster->members[NODE_SELF].backup == peer->node;
 }
 
 /* Any peer may have flows for this node, but only its backup and those it backs up must. */
-static bool is_awaited(const struct cluster *cluster, const struct member *peer)
+static bool is_awaited(const struct cluster *cluster, const struct cluster_node *peer)
 {
     if (peer->ever_caught_up)
         return false;
@@ -97,7 +97,7 @@ static void on_tick(evutil_socket_t timer, short what, void *argument)
 
     bool changed = has_come_into_sync(cluster);
 
-    send_all(cluster);
+    cluster_send(cluster);
     tell_workers(cluster);
     FOR_EACH_PEER(peer, cluster) {
         changed |= peer->told != state_of(peer);
@@ -123,10 +123,10 @@ static void enrol(struct cluster *cluster, const struct config *config)
         unsigned node = number_of(config, i);
 
         backups[node] = number_of(config, settings->backup);
-        cluster->members[node] = (struct member){.name = xstrdup(settings->name),
-                                                 .node = node,
-                                                 .backup = backups[node],
-                                                 .address = settings->address};
+        cluster->members[node] = (struct cluster_node){.name = xstrdup(settings->name),
+                                                       .node = node,
+                                                       .backup = backups[node],
+                                                       .address = settings->address};
     }
     engines_join(cluster->engines, backups);
     tell_workers(cluster);
@@ -199,7 +199,7 @@ void cluster_note_move(struct cluster *cluster)
     cluster->moved_ms = cluster->now_ms;
     FOR_EACH_PEER(peer, cluster)
         if (peer->session)
-            send_signal(peer, FRAME_MOVED);
+            cluster_send_signal(peer, FRAME_MOVED);
 }
 
 void cluster_set_faults(struct cluster *cluster, uint8_t faults)
@@ -209,7 +209,8 @@ void cluster_set_faults(struct cluster *cluster, uint8_t faults)
 
 uint8_t cluster_backup_faults(const struct cluster *cluster)
 {
-    const struct session *session = cluster->members[cluster->members[NODE_SELF].backup].session;
+    const struct peer_session *session =
+        cluster->members[cluster->members[NODE_SELF].backup].session;
 
     return session && session->in_sync ? session->faults : FAULTS_MAX;
 }
@@ -249,7 +250,7 @@ size_t cluster_peer_count(const struct cluster *cluster)
 }
 
 /* The last round trip, or the wait for the next one if that is overdue. */
-static uint32_t lag_of(const struct cluster *cluster, const struct session *session)
+static uint32_t lag_of(const struct cluster *cluster, const struct peer_session *session)
 {
     uint32_t waited = (uint32_t)cluster->now_ms - session->confirmed_ms;
 
@@ -258,8 +259,8 @@ static uint32_t lag_of(const struct cluster *cluster, const struct session *sess
 
 struct peer_status cluster_peer(const struct cluster *cluster, size_t index)
 {
-    const struct member *peer = &cluster->members[1 + index];
-    const struct session *session = peer->session;
+    const struct cluster_node *peer = &cluster->members[1 + index];
+    const struct peer_session *session = peer->session;
     const char *problem = peer->problem.text[0] ? peer->problem.text : "it has not connected yet";
 
     return (struct peer_status){
@@ -281,7 +282,7 @@ struct peer_status cluster_peer(const struct cluster *cluster, size_t index)
 
 bool cluster_backup_lag(const struct cluster *cluster, uint32_t *lag_ms)
 {
-    const struct member *backup = &cluster->members[cluster->members[NODE_SELF].backup];
+    const struct cluster_node *backup = &cluster->members[cluster->members[NODE_SELF].backup];
 
     if (state_of(backup) != PEER_UP)
         return false;

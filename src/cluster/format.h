@@ -25,7 +25,7 @@ enum frame_kind {
     FRAME_NOT_YET = 14,
 };
 
-/* Notes up to NOTE_NOT_YET travel, as the frames from FRAME_FLOW on. */
+/* Sync messages up to NOTE_NOT_YET travel, as the frames from FRAME_FLOW on. */
 static_assert(FRAME_FLOW + NOTE_NOT_YET == FRAME_NOT_YET, "notes and frames are in one order");
 
 struct hello {
@@ -82,7 +82,7 @@ static inline void name_code(struct codec *codec, struct name *name)
     codec->failed |= name->number >= NUMBERS_MAX;
 }
 
-static inline void question_code(struct codec *codec, struct tuple *tuple)
+static inline void peer_lookup_code(struct codec *codec, struct tuple *tuple)
 {
     uint8_t ipv6 = tuple_family(tuple) == IPV6, protocol = tuple->protocol;
 
@@ -94,23 +94,23 @@ static inline void question_code(struct codec *codec, struct tuple *tuple)
     tuple->protocol = protocol;
 }
 
-static inline bool note_has_flow(const struct note *note)
+static inline bool sync_message_has_flow(const struct note *message)
 {
-    return note->kind <= NOTE_END;
+    return message->kind <= NOTE_END;
 }
 
-static inline void note_code(struct codec *codec, struct note *note)
+static inline void sync_message_code(struct codec *codec, struct note *message)
 {
-    uint8_t unaware = note->unaware;
+    uint8_t unaware = message->unaware;
 
-    if (note_has_flow(note)) {
-        codec_u8(codec, &note->owner);
+    if (sync_message_has_flow(message)) {
+        codec_u8(codec, &message->owner);
         codec_u8(codec, &unaware);
-        note->unaware = unaware & 1;
-        portable_flow_code(codec, &note->flow);
-    } else if (note->kind == NOTE_CLIENT) {
-        portable_client_code(codec, &note->client);
+        message->unaware = unaware & 1;
+        portable_flow_code(codec, &message->flow);
+    } else if (message->kind == NOTE_CLIENT) {
+        portable_client_code(codec, &message->client);
     } else {
-        question_code(codec, &note->tuple);
+        peer_lookup_code(codec, &message->tuple);
     }
 }

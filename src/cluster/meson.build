@@ -9,9 +9,9 @@ cluster = declare_dependency(
   link_with: static_library('cluster',
     'channel.c',
     'cluster.c',
+    'handshake.c',
     'keys.c',
-    'meeting.c',
-    'names.c',
+    'peer_ids.c',
     'receive.c',
     'send.c',
     dependencies: cluster_needs))

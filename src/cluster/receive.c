@@ -3,65 +3,66 @@
 
 #include "state.h"
 
-/* Left for pages, and for the notes that workers pass to each other. */
+/* Left for pages, and for the messages that workers pass to each other. */
 enum { ROOM_KEPT = 2048 };
 
-static void deliver(const struct cluster *cluster, const struct note *note)
+static void deliver(const struct cluster *cluster, const struct note *message)
 {
     const struct engines *engines = cluster->engines;
-    const struct tuple *tuple = note_has_flow(note) ? &note->flow.tuples[ORIGINAL] : &note->tuple;
+    const struct tuple *tuple =
+        sync_message_has_flow(message) ? &message->flow.tuples[ORIGINAL] : &message->tuple;
 
-    if (note->kind != NOTE_CLIENT) {
-        engine_put_note(engines_at(engines, engines_owner(engines, tuple)), note);
+    if (message->kind != NOTE_CLIENT) {
+        engine_put_note(engines_at(engines, engines_owner(engines, tuple)), message);
         return;
     }
     for (unsigned worker = 0; worker < engines_count(engines); worker++)
-        engine_put_note(engines_at(engines, worker), note);
+        engine_put_note(engines_at(engines, worker), message);
 }
 
-static void read_note(struct cluster *cluster, struct member *peer, uint8_t kind,
-                      struct codec *body)
+static void read_sync_message(struct cluster *cluster, struct cluster_node *peer, uint8_t kind,
+                              struct codec *body)
 {
-    struct note note = {.kind = kind - FRAME_FLOW, .from = peer->node};
+    struct note message = {.kind = kind - FRAME_FLOW, .from = peer->node};
 
-    note_code(body, &note);
-    peer->received += note_has_flow(&note);
-    if (!body->failed && names_translate(cluster, peer->session, &note))
-        deliver(cluster, &note);
+    sync_message_code(body, &message);
+    peer->received += sync_message_has_flow(&message);
+    if (!body->failed && peer_ids_translate(cluster, peer->session, &message))
+        deliver(cluster, &message);
 }
 
-static void read_name(struct member *peer, struct codec *body)
+static void read_name(struct cluster_node *peer, struct codec *body)
 {
     struct name name = {0};
 
     name_code(body, &name);
     if (!body->failed)
-        names_learn(peer->session, &name);
+        peer_ids_learn(peer->session, &name);
 }
 
-static void read_ping(const struct cluster *cluster, struct member *peer, uint8_t kind,
+static void read_ping(const struct cluster *cluster, struct cluster_node *peer, uint8_t kind,
                       struct codec *body)
 {
-    struct session *session = peer->session;
+    struct peer_session *session = peer->session;
     struct ping ping = {.faults = FAULTS_MAX}; /* a node that does not say is not relied on */
 
     ping_code(body, &ping);
     session->in_sync = ping.in_sync;
     session->faults = ping.faults;
     if (kind == FRAME_PING) {
-        send_ping(peer, FRAME_PONG,
-                  (struct ping){ping.stamp_ms, cluster->in_sync, cluster->faults});
+        cluster_send_ping(peer, FRAME_PONG,
+                          (struct ping){ping.stamp_ms, cluster->in_sync, cluster->faults});
         return;
     }
     session->confirmed_ms = ping.stamp_ms;
     session->lag_ms = (uint32_t)dataplane_now_ms(cluster->dataplane) - ping.stamp_ms;
 }
 
-static void read_frame(struct cluster *cluster, struct member *peer, uint8_t kind,
+static void read_frame(struct cluster *cluster, struct cluster_node *peer, uint8_t kind,
                        struct codec *body)
 {
     if (kind >= FRAME_FLOW && kind <= FRAME_NOT_YET)
-        read_note(cluster, peer, kind, body);
+        read_sync_message(cluster, peer, kind, body);
     else if (kind == FRAME_NAME)
         read_name(peer, body);
     else if (kind == FRAME_PING || kind == FRAME_PONG)
@@ -75,12 +76,12 @@ static void read_frame(struct cluster *cluster, struct member *peer, uint8_t kin
         channel_fail(peer->channel, "it sent a frame of kind %u that makes no sense", kind);
 }
 
-void receive_all(struct cluster *cluster, struct member *peer)
+void cluster_receive(struct cluster *cluster, struct cluster_node *peer)
 {
     struct codec body;
     uint8_t kind;
 
-    /* Each note may lead to one of those, so this is what bounds them. */
+    /* Each message may lead to one of those, so this is what bounds them. */
     if (evbuffer_get_length(cluster->detained))
         return;
     for (unsigned room = engines_note_room(cluster->engines);

@@ -5,18 +5,18 @@
 
 enum { PING_INTERVAL_MS = 100, BATCH = 64, BATCHES_A_TICK = 128 };
 
-static bool has_room(const struct member *peer)
+static bool has_room(const struct cluster_node *peer)
 {
     return channel_backlog(peer->channel) < BACKLOG_MAX;
 }
 
-void send_signal(struct member *peer, enum frame_kind kind)
+void cluster_send_signal(struct cluster_node *peer, enum frame_kind kind)
 {
     channel_begin(peer->channel, kind);
     channel_end(peer->channel);
 }
 
-void send_ping(struct member *peer, enum frame_kind kind, struct ping ping)
+void cluster_send_ping(struct cluster_node *peer, enum frame_kind kind, struct ping ping)
 {
     if (!has_room(peer))
         return;
@@ -24,9 +24,9 @@ void send_ping(struct member *peer, enum frame_kind kind, struct ping ping)
     channel_end(peer->channel);
 }
 
-static void fall_behind(struct member *peer)
+static void fall_behind(struct cluster_node *peer)
 {
-    struct session *session = peer->session;
+    struct peer_session *session = peer->session;
 
     if (!session->resend.due)
         log_warning("peer %s has missed changes, and will be sent everything again", peer->name);
@@ -34,7 +34,8 @@ static void fall_behind(struct member *peer)
     session->resend.due = true;
 }
 
-static void send_note(struct cluster *cluster, struct member *peer, struct note *note)
+static void send_sync_message(struct cluster *cluster, struct cluster_node *peer,
+                              struct note *message)
 {
     if (!peer->session)
         return;
@@ -42,65 +43,65 @@ static void send_note(struct cluster *cluster, struct member *peer, struct note 
         fall_behind(peer);
         return;
     }
-    names_introduce(cluster, peer, note);
-    note_code(channel_begin(peer->channel, FRAME_FLOW + note->kind), note);
+    peer_ids_send(cluster, peer, message);
+    sync_message_code(channel_begin(peer->channel, FRAME_FLOW + message->kind), message);
     channel_end(peer->channel);
-    peer->sent += note_has_flow(note);
+    peer->sent += sync_message_has_flow(message);
 }
 
-static void take_page(struct cluster *cluster, const struct note *note)
+static void take_page(struct cluster *cluster, const struct note *message)
 {
-    struct session *session = cluster->members[note->from].session;
+    struct peer_session *session = cluster->members[message->from].session;
 
-    if (session && session->resend.page.serial == note->page.serial) {
-        session->resend.page = note->page;
+    if (session && session->resend.page.serial == message->page.serial) {
+        session->resend.page = message->page;
         session->resend.awaited = false;
     }
 }
 
-static void route(struct cluster *cluster, struct note *note)
+static void route(struct cluster *cluster, struct note *message)
 {
-    if (serial_after(cluster->oldest_ms, note->at_ms))
-        cluster->oldest_ms = note->at_ms;
-    if (note->kind == NOTE_PAGE)
-        take_page(cluster, note);
-    else if (note->to == node_bit(NODE_SELF))
-        evbuffer_add(cluster->detained, note, sizeof(*note));
+    if (serial_after(cluster->oldest_ms, message->at_ms))
+        cluster->oldest_ms = message->at_ms;
+    if (message->kind == NOTE_PAGE)
+        take_page(cluster, message);
+    else if (message->to == node_bit(NODE_SELF))
+        evbuffer_add(cluster->detained, message, sizeof(*message));
     else
-        for (uint64_t to = note->to; to; to &= to - 1)
-            send_note(cluster, &cluster->members[__builtin_ctzll(to)], note);
+        for (uint64_t to = message->to; to; to &= to - 1)
+            send_sync_message(cluster, &cluster->members[__builtin_ctzll(to)], message);
 }
 
 static void empty_worker(struct cluster *cluster, struct engine *engine)
 {
-    struct note notes[BATCH];
+    struct note messages[BATCH];
 
     for (unsigned batches = 0, count = BATCH; batches < BATCHES_A_TICK && count == BATCH;
          batches++) {
-        count = engine_take_notes(engine, notes, BATCH);
+        count = engine_take_notes(engine, messages, BATCH);
         for (unsigned i = 0; i < count; i++)
-            route(cluster, &notes[i]);
+            route(cluster, &messages[i]);
     }
 }
 
 static void pass_between_workers(struct cluster *cluster)
 {
-    struct note note;
+    struct note message;
 
-    while (evbuffer_copyout(cluster->detained, &note, sizeof(note)) > 0 &&
-           engine_put_note(engines_at(cluster->engines, note.worker), &note))
-        evbuffer_drain(cluster->detained, sizeof(note));
+    while (evbuffer_copyout(cluster->detained, &message, sizeof(message)) > 0 &&
+           engine_put_note(engines_at(cluster->engines, message.worker), &message))
+        evbuffer_drain(cluster->detained, sizeof(message));
 }
 
 /* A backup that has run since before this node stopped knows which restored flows have ended. */
-static bool judges_restored(const struct cluster *cluster, const struct member *peer)
+static bool judges_restored(const struct cluster *cluster, const struct cluster_node *peer)
 {
     return cluster->backed_up_ms && peer->session->has_own &&
            cluster->members[NODE_SELF].backup == peer->node;
 }
 
 /* A peer that has its own flows lacks at most those that went on here while it heard nothing. */
-static struct page first_page(struct cluster *cluster, const struct member *peer)
+static struct page first_page(struct cluster *cluster, const struct cluster_node *peer)
 {
     struct page page = {.carried = node_bit(peer->node),
                         .owners = peer->session->has_own ? 0 : node_bit(peer->node),
@@ -116,7 +117,7 @@ static struct page first_page(struct cluster *cluster, const struct member *peer
     return page;
 }
 
-static void resend_some(struct cluster *cluster, struct member *peer)
+static void resend_some(struct cluster *cluster, struct cluster_node *peer)
 {
     struct resend *resend = &peer->session->resend;
 
@@ -126,12 +127,12 @@ static void resend_some(struct cluster *cluster, struct member *peer)
     if (resend->running && resend->page.done &&
         ++resend->worker == engines_count(cluster->engines)) {
         resend->running = false;
-        send_signal(peer, FRAME_RESENT);
+        cluster_send_signal(peer, FRAME_RESENT);
     } else if (resend->running && resend->page.done) {
         resend->page = first_page(cluster, peer);
     } else if (!resend->running && resend->due) {
         *resend = (struct resend){.running = true, .page = first_page(cluster, peer)};
-        send_signal(peer, FRAME_RESENDING);
+        cluster_send_signal(peer, FRAME_RESENDING);
     }
     resend->awaited =
         resend->running &&
@@ -140,7 +141,7 @@ static void resend_some(struct cluster *cluster, struct member *peer)
             &(struct note){.kind = NOTE_PAGE, .from = peer->node, .page = resend->page});
 }
 
-void send_all(struct cluster *cluster)
+void cluster_send(struct cluster *cluster)
 {
     uint64_t lost = engines_replication_counters(cluster->engines).changes_lost;
 
@@ -156,8 +157,8 @@ void send_all(struct cluster *cluster)
         resend_some(cluster, peer);
         if (cluster->now_ms >= peer->session->ping_ms + PING_INTERVAL_MS) {
             peer->session->ping_ms = cluster->now_ms;
-            send_ping(peer, FRAME_PING,
-                      (struct ping){cluster->oldest_ms, cluster->in_sync, cluster->faults});
+            cluster_send_ping(peer, FRAME_PING,
+                              (struct ping){cluster->oldest_ms, cluster->in_sync, cluster->faults});
         }
         channel_flush(peer->channel);
     }

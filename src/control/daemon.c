@@ -65,7 +65,7 @@ static void catch_signals(struct daemon *daemon)
     }
 }
 
-static void on_round(evutil_socket_t unused, short what, void *dataplane)
+static void poll_devices(evutil_socket_t unused, short what, void *dataplane)
 {
     (void)unused, (void)what;
     dataplane_make_round(dataplane);
@@ -74,22 +74,23 @@ static void on_round(evutil_socket_t unused, short what, void *dataplane)
 static bool run_loop(struct daemon *daemon, struct error *error)
 {
     struct running *running = &daemon->running;
-    struct monitor *monitor = monitor_create(daemon->events, running);
+    struct periodic *periodic = periodic_create(daemon->events, running);
     struct server *server =
         server_create(daemon->events, daemon->socket.listener, handle_call, running);
-    struct event *rounds = event_new(daemon->events, -1, EV_PERSIST, on_round, running->dataplane);
+    struct event *device_poll =
+        event_new(daemon->events, -1, EV_PERSIST, poll_devices, running->dataplane);
     struct timeval period = timeval_of_ms(DATAPLANE_ROUND_MS);
 
-    event_add(rounds, &period);
+    event_add(device_poll, &period);
     log_info("ready");
     sd_notify(0, "READY=1\nSTATUS=Running");
 
     bool served = event_base_dispatch(daemon->events) == 0 || fail(error, "the event loop failed");
 
     sd_notify(0, "STOPPING=1");
-    event_free(rounds);
+    event_free(device_poll);
     server_free(server);
-    monitor_free(monitor);
+    periodic_free(periodic);
     return served;
 }
 

@@ -103,7 +103,7 @@ static void require_sense(struct evbuffer *said)
         stream.end = stream.at + size;
         note.kind = kind - FRAME_FLOW;
         if (kind >= FRAME_FLOW)
-            note_code(&stream, &note);
+            sync_message_code(&stream, &note);
         REQUIRE(!stream.failed, "weir cannot read its own frame of kind %u", kind);
         stream.at = stream.end;
         left -= HEADER_SIZE + size;

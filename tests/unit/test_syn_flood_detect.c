@@ -6,8 +6,8 @@ static const struct synproxy_thresholds thresholds = {
     .syn_rate = 1000, .half_open = 100, .table_fill = 80};
 
 struct scenario {
-    struct attack_watch watch;
-    struct attack_sample sample;
+    struct syn_flood_detector watch;
+    struct syn_flood_sample sample;
     struct error cause;
     bool on;
 };
@@ -16,8 +16,8 @@ static bool look(struct scenario *scenario, uint64_t after_ms, uint64_t new_syns
 {
     scenario->sample.now_ms += after_ms;
     scenario->sample.syns += new_syns;
-    scenario->on = attack_judge(&scenario->watch, &thresholds, &scenario->sample, scenario->on,
-                                &scenario->cause);
+    scenario->on = syn_flood_detect(&scenario->watch, &thresholds, &scenario->sample, scenario->on,
+                                    &scenario->cause);
     return scenario->on;
 }
 
@@ -33,8 +33,8 @@ static struct scenario quiet_scenario(void)
 
 static bool keep_rate(struct scenario *scenario, uint64_t rate, uint64_t duration_ms)
 {
-    for (uint64_t ms = 0; ms < duration_ms; ms += ATTACK_SAMPLE_MS)
-        look(scenario, ATTACK_SAMPLE_MS, rate * ATTACK_SAMPLE_MS / 1000);
+    for (uint64_t ms = 0; ms < duration_ms; ms += SYN_FLOOD_SAMPLE_MS)
+        look(scenario, SYN_FLOOD_SAMPLE_MS, rate * SYN_FLOOD_SAMPLE_MS / 1000);
     return scenario->on;
 }
 
@@ -42,7 +42,7 @@ TEST(a_flood_turns_it_on_at_the_first_look)
 {
     struct scenario scenario = quiet_scenario();
 
-    assert_true(look(&scenario, ATTACK_SAMPLE_MS, 5000));
+    assert_true(look(&scenario, SYN_FLOOD_SAMPLE_MS, 5000));
     assert_string_equal(scenario.cause.text, "5000 SYNs a second, over `syn-rate` of 1000");
 }
 
@@ -58,7 +58,7 @@ TEST(a_short_burst_or_a_late_look_is_no_flood)
 {
     struct scenario scenario = quiet_scenario();
 
-    assert_false(look(&scenario, ATTACK_SAMPLE_MS, 900));
+    assert_false(look(&scenario, SYN_FLOOD_SAMPLE_MS, 900));
     assert_false(look(&scenario, 4000, 3000));
 }
 
@@ -68,15 +68,15 @@ TEST(half_open_flows_and_the_tables_fill_turn_it_on)
 
     scenario.sample.half_open = 100;
     scenario.sample.open_flows = 800;
-    assert_false(look(&scenario, ATTACK_SAMPLE_MS, 0));
+    assert_false(look(&scenario, SYN_FLOOD_SAMPLE_MS, 0));
 
     struct scenario other = scenario;
 
     scenario.sample.half_open++;
-    assert_true(look(&scenario, ATTACK_SAMPLE_MS, 0));
+    assert_true(look(&scenario, SYN_FLOOD_SAMPLE_MS, 0));
     assert_string_equal(scenario.cause.text, "101 half-open flows, over `half-open` of 100");
     other.sample.open_flows++;
-    assert_true(look(&other, ATTACK_SAMPLE_MS, 0));
+    assert_true(look(&other, SYN_FLOOD_SAMPLE_MS, 0));
     assert_string_equal(other.cause.text, "81% of the flow table in use, over `table-fill` of 80");
 }
 
@@ -86,12 +86,12 @@ TEST(it_turns_off_only_after_an_unbroken_calm)
 
     assert_true(keep_rate(&scenario, 2000, 1000));
     assert_true(keep_rate(&scenario, 600, 60000));
-    assert_true(keep_rate(&scenario, 400, ATTACK_CALM_MS - 1000));
+    assert_true(keep_rate(&scenario, 400, SYN_FLOOD_CALM_MS - 1000));
     scenario.sample.half_open = 51;
-    assert_true(keep_rate(&scenario, 400, ATTACK_SAMPLE_MS));
+    assert_true(keep_rate(&scenario, 400, SYN_FLOOD_SAMPLE_MS));
     scenario.sample.half_open = 0;
-    assert_true(keep_rate(&scenario, 400, ATTACK_CALM_MS - ATTACK_SAMPLE_MS));
-    assert_false(keep_rate(&scenario, 400, ATTACK_SAMPLE_MS));
+    assert_true(keep_rate(&scenario, 400, SYN_FLOOD_CALM_MS - SYN_FLOOD_SAMPLE_MS));
+    assert_false(keep_rate(&scenario, 400, SYN_FLOOD_SAMPLE_MS));
 }
 
 int main(void)

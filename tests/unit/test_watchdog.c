@@ -4,9 +4,10 @@
 
 static uint32_t blame(bool runnable, uint64_t ran_ms)
 {
-    struct pulse before = {.cpu_ms = 5000}, now = {.cpu_ms = 5000 + ran_ms, .runnable = runnable};
+    struct thread_sample before = {.cpu_ms = 5000},
+                         now = {.cpu_ms = 5000 + ran_ms, .runnable = runnable};
 
-    return pulse_blame_ms(&before, &now, 50);
+    return watchdog_blame_ms(&before, &now, 50);
 }
 
 TEST(a_worker_that_blocks_or_spins_is_blamed_for_all_the_time)

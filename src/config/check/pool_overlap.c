@@ -10,7 +10,7 @@ struct pool_users {
 };
 
 /* Port ranges, as Fenwick trees of their ends. */
-struct port_tally {
+struct port_counter {
     int firsts[UINT16_MAX + 1], lasts[UINT16_MAX + 1];
 };
 
@@ -18,7 +18,7 @@ struct port_tally {
 struct sweep {
     const struct config_pool *pools;
     const struct pool_users *users;
-    struct port_tally owned, used;
+    struct port_counter owned, used;
 };
 
 static void note_sharer(struct pool_users *users, const char *noun, const char *name)
@@ -55,19 +55,19 @@ static void check_common_ports(struct check *check, const struct pool_users *use
                                const struct config_pool *owned, const struct config_pool *other)
 {
     const struct config_nat_rule *rule = users[owned - check->config->pools.items].owner;
-    const struct pool_users *rivals = &users[other - check->config->pools.items];
+    const struct pool_users *other_users = &users[other - check->config->pools.items];
 
     if (!rule || owned->ports.first > other->ports.last || other->ports.first > owned->ports.last)
         return;
-    if (rivals->sharer_name)
+    if (other_users->sharer_name)
         refuse(
             check, AT(rule, "pool"),
             "rule %s maps endpoint-independently, so it must own the ports of pool %s, but %s %s "
             "uses them too; give each a pool with its own addresses or ports, or set "
             "mapping: per-destination",
-            quote(rule->name).text, quote(owned->name).text, rivals->sharer_noun,
-            quote(rivals->sharer_name).text);
-    else if (rivals->owner && owned > other)
+            quote(rule->name).text, quote(owned->name).text, other_users->sharer_noun,
+            quote(other_users->sharer_name).text);
+    else if (other_users->owner && owned > other)
         refuse(check, AT(rule, "pool"),
                "pools %s and %s have an address and ports in common; let the rules share one pool",
                quote(owned->name).text, quote(other->name).text);
@@ -93,29 +93,29 @@ static int tree_sum_up_to(const int *tree, unsigned port)
     return sum;
 }
 
-static void tally_add(struct port_tally *tally, struct port_range ports, int change)
+static void counter_add(struct port_counter *counter, struct port_range ports, int change)
 {
-    tree_add(tally->firsts, ports.first, change);
-    tree_add(tally->lasts, ports.last, change);
+    tree_add(counter->firsts, ports.first, change);
+    tree_add(counter->lasts, ports.last, change);
 }
 
-static bool tally_overlaps(const struct port_tally *tally, struct port_range ports)
+static bool counter_overlaps(const struct port_counter *counter, struct port_range ports)
 {
-    return tree_sum_up_to(tally->firsts, ports.last) >
-           tree_sum_up_to(tally->lasts, ports.first - 1);
+    return tree_sum_up_to(counter->firsts, ports.last) >
+           tree_sum_up_to(counter->lasts, ports.first - 1);
 }
 
 static void sweep_count(struct sweep *sweep, const struct config_pool *pool, int change)
 {
-    tally_add(&sweep->used, pool->ports, change);
+    counter_add(&sweep->used, pool->ports, change);
     if (sweep->users[pool - sweep->pools].owner)
-        tally_add(&sweep->owned, pool->ports, change);
+        counter_add(&sweep->owned, pool->ports, change);
 }
 
-static bool sweep_has_rival(const struct sweep *sweep, const struct config_pool *pool)
+static bool sweep_has_conflict(const struct sweep *sweep, const struct config_pool *pool)
 {
-    return tally_overlaps(sweep->users[pool - sweep->pools].owner ? &sweep->used : &sweep->owned,
-                          pool->ports);
+    return counter_overlaps(sweep->users[pool - sweep->pools].owner ? &sweep->used : &sweep->owned,
+                            pool->ports);
 }
 
 static bool ends_before(const struct claim *a, const struct claim *b)
@@ -123,7 +123,7 @@ static bool ends_before(const struct claim *a, const struct claim *b)
     return a->group == b->group ? a->last < b->first : a->group < b->group;
 }
 
-/* Only a claim that is sure to be refused is compared with all before it, to name its rivals. */
+/* Only a claim that is sure to be refused is compared with all before it, to name the others. */
 static void sweep_addresses(struct check *check, const struct pool_users *users,
                             struct claims starts)
 {
@@ -143,7 +143,7 @@ static void sweep_addresses(struct check *check, const struct pool_users *users,
         for (; ends_before(end, claim); end++)
             sweep_count(sweep, claimant(end), -1);
 
-        size_t suspects = sweep_has_rival(sweep, claimant(claim)) ? i : 0;
+        size_t suspects = sweep_has_conflict(sweep, claimant(claim)) ? i : 0;
 
         for (const struct claim *other = starts.items; other < starts.items + suspects; other++) {
             if (ends_before(other, claim))

@@ -32,7 +32,7 @@ struct statement {
 };
 
 /* The lines after `base` are this file's, up to the next file's base. */
-struct source {
+struct import_source {
     char *path;
     uint32_t base;
 };
@@ -41,7 +41,7 @@ struct import {
     struct statement root;
     bool from_ipvsadm;
     void *index; /* a tsearch() tree of the things that others refer to */
-    LIST(struct source) sources;
+    LIST(struct import_source) sources;
     uint32_t line_count;
     size_t bytes_read, words_read, addresses_read, backend_count;
     LIST(struct remark) notes;

@@ -136,11 +136,11 @@ static void join_ranges(struct address_ranges *ranges)
 #define POOL_NAMED "pool\nnamed"
 #define POOL_HOLDING "pool\nholding"
 
-static char *free_pool_name(const struct import *import, const char *wish)
+static char *free_pool_name(const struct import *import, const char *preferred)
 {
     struct error error;
     char *name = NULL;
-    bool valid = wish && value_parse(NULL, &name_type, wish, &name, &error);
+    bool valid = preferred && value_parse(NULL, &name_type, preferred, &name, &error);
 
     for (size_t number = import->config->pools.count + 1;
          !valid || named_find(import, POOL_NAMED, name) != INDEX_NONE; number++) {

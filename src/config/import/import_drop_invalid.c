@@ -99,7 +99,7 @@ static bool has_every_port(const struct config_service *service)
 }
 
 /* A service for every port overlaps only another of its kind: it gives way to the rest later. */
-static int compare_rivals(const void *left, const void *right)
+static int compare_conflicts(const void *left, const void *right)
 {
     int order = has_every_port(left) - has_every_port(right);
 
@@ -198,11 +198,11 @@ void drop_refused_services(struct import *import)
 
         *service = config->services.items[i];
         drop_refused_backends(import, service);
-        if (tfind(service, &listeners, compare_rivals)) {
+        if (tfind(service, &listeners, compare_conflicts)) {
             note(import, service->place.line,
                  "service %s is not carried over: another has its address and port", service->name);
         } else if (passes(import, service, service->place.line)) {
-            tsearch(service, &listeners, compare_rivals);
+            tsearch(service, &listeners, compare_conflicts);
             kept++;
             continue;
         }

@@ -98,10 +98,10 @@ void note_unused(struct import *import, const struct statement *parent)
 }
 
 /* `source` is where to start looking. */
-static void add_line(const struct import *import, const struct source **source,
+static void add_line(const struct import *import, const struct import_source **source,
                      const struct remark *finding, struct lines *lines)
 {
-    const struct source *last = import->sources.items + import->sources.count - 1;
+    const struct import_source *last = import->sources.items + import->sources.count - 1;
 
     while (*source < last && (*source)[1].base < finding->place.line)
         ++*source;
@@ -116,7 +116,7 @@ static void add_line(const struct import *import, const struct source **source,
 
 void import_deliver(struct import *import, struct diagnostics *diagnostics)
 {
-    const struct source *source = import->sources.items;
+    const struct import_source *source = import->sources.items;
     struct remark *notes = import->notes.items;
 
     if (import->refusal.cause) {

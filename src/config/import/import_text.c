@@ -82,7 +82,7 @@ char *import_read(struct import *import, const char *path, uint32_t *base, struc
         return NULL;
     }
     *base = import->line_count;
-    *APPEND(import->sources) = (struct source){xstrdup(path), *base};
+    *APPEND(import->sources) = (struct import_source){xstrdup(path), *base};
     count_lines(import, text);
     return text;
 }

@@ -8,7 +8,7 @@ struct flow_record {
 };
 
 struct follower {
-    struct watcher watcher; /* first, so that the rest can be got at */
+    struct subscriber subscriber; /* first, so that the rest can be got at */
     struct flow_filter filter;
     int64_t worker; /* or -1 for all */
     uint64_t limit, count;
@@ -19,11 +19,11 @@ static void on_flow(void *subscribers, const struct flow_view *flow, bool opened
 {
     struct flow_record record = {*flow, opened};
 
-    for (unsigned subscriber = 0; subscriber < SUBSCRIBER_SLOTS; subscriber++) {
-        struct watcher *watcher = subscribers_take_slot(subscribers, subscriber);
+    for (unsigned slot = 0; slot < SUBSCRIBER_SLOTS; slot++) {
+        struct subscriber *subscriber = subscriber_in_slot(subscribers, slot);
 
-        if (watcher)
-            event_ring_put(watcher->event_ring, flow->worker, &record, sizeof(record), NULL, 0);
+        if (subscriber)
+            event_ring_put(subscriber->event_ring, flow->worker, &record, sizeof(record), NULL, 0);
     }
 }
 
@@ -32,9 +32,10 @@ static void observe(struct engine *engine, void *subscribers)
     engine_observe_flows(engine, subscribers ? on_flow : NULL, subscribers);
 }
 
-static void write_event(FILE *out, struct watcher *watcher, const void *bytes, uint64_t time_ns)
+static void write_event(FILE *out, struct subscriber *subscriber, const void *bytes,
+                        uint64_t time_ns)
 {
-    struct follower *follower = (struct follower *)watcher;
+    struct follower *follower = (struct follower *)subscriber;
     const struct flow_record *record = bytes;
     const struct flow_view *flow = &record->flow;
 
@@ -44,7 +45,7 @@ static void write_event(FILE *out, struct watcher *watcher, const void *bytes, u
     follower->count++;
     fprintf(out, ",{\"event\":\"%s\",\"time\":\"%s\",", record->opened ? "opened" : "closed",
             time_text(time_ns).text);
-    flow_print_members(out, watcher->running->registry, flow);
+    flow_print_members(out, subscriber->running->registry, flow);
     fputc('}', out);
 }
 
@@ -55,9 +56,10 @@ static bool start(struct running *running, struct call *call)
 
     follower->worker = call_number(call, "worker", -1);
     follower->limit = call_number(call, "limit", INT64_MAX);
-    call->release = watcher_leave;
+    call->release = subscriber_leave;
     subscribers->observe = observe;
-    return call_may_stream(call) && watcher_join(&follower->watcher, subscribers, running, call);
+    return call_may_stream(call) &&
+           subscriber_join(&follower->subscriber, subscribers, running, call);
 }
 
 void flows_follow(struct running *running, struct call *call)
@@ -70,7 +72,7 @@ void flows_follow(struct running *running, struct call *call)
     struct follower *follower = call->state;
 
     follower->filter = filter;
-    watcher_relay(&follower->watcher, call, write_event);
+    subscriber_relay(&follower->subscriber, call, write_event);
     if (follower->count == follower->limit)
-        call->result = json_pack("{so}", "lost", json_count(follower->watcher.reported));
+        call->result = json_pack("{so}", "lost", json_count(follower->subscriber.reported));
 }

@@ -26,7 +26,7 @@ struct packet_record {
 };
 
 struct tracer {
-    struct watcher watcher; /* first, so that the rest can be got at */
+    struct subscriber subscriber; /* first, so that the rest can be got at */
     struct filter *filter;
     bool with_data;
     bool armed; /* every worker observes, so no packet can slip out of sight */
@@ -37,9 +37,9 @@ struct tracer {
 
 static struct mark *mark_of(const struct tracer *tracer, const struct rte_mbuf *frame)
 {
-    return RTE_MBUF_DYNFIELD(frame, tracer->watcher.running->event_hub->mark_offset,
+    return RTE_MBUF_DYNFIELD(frame, tracer->subscriber.running->event_hub->mark_offset,
                              struct mark *) +
-           tracer->watcher.subscriber;
+           tracer->subscriber.slot;
 }
 
 /* From 1, or 0 if the packet is not one of this tracer's. */
@@ -90,7 +90,7 @@ static void show_to(struct tracer *tracer, const struct observation *seen)
 
     /* A capture has no use for the rest, and must not count them as lost. */
     if (!tracer->with_data || is_worth_a_look(seen->event))
-        event_ring_put(tracer->watcher.event_ring, seen->worker, &record,
+        event_ring_put(tracer->subscriber.event_ring, seen->worker, &record,
                        offsetof(struct packet_record, bytes), bytes, record.kept);
     /* A device may still refuse a packet that was forwarded. */
     if (seen->event >= PACKET_FORWARDED && !mark->ended) {
@@ -101,11 +101,11 @@ static void show_to(struct tracer *tracer, const struct observation *seen)
 
 static void on_packet(void *subscribers, const struct observation *seen)
 {
-    for (unsigned subscriber = 0; subscriber < SUBSCRIBER_SLOTS; subscriber++) {
-        struct watcher *watcher = subscribers_take_slot(subscribers, subscriber);
+    for (unsigned slot = 0; slot < SUBSCRIBER_SLOTS; slot++) {
+        struct subscriber *subscriber = subscriber_in_slot(subscribers, slot);
 
-        if (watcher)
-            show_to((struct tracer *)watcher, seen);
+        if (subscriber)
+            show_to((struct tracer *)subscriber, seen);
     }
 }
 
@@ -127,10 +127,11 @@ static json_t *story_json(const struct running *running, const struct observatio
     return json_text(text);
 }
 
-static void write_event(FILE *out, struct watcher *watcher, const void *bytes, uint64_t time_ns)
+static void write_event(FILE *out, struct subscriber *subscriber, const void *bytes,
+                        uint64_t time_ns)
 {
-    const struct tracer *tracer = (const struct tracer *)watcher;
-    const struct running *running = watcher->running;
+    const struct tracer *tracer = (const struct tracer *)subscriber;
+    const struct running *running = subscriber->running;
     const struct packet_record *record = bytes;
     const struct observation *seen = &record->seen;
     struct dissection dissection = dissect_part(record->bytes, record->kept, record->size);
@@ -161,9 +162,9 @@ static void leave(void *state)
 {
     struct tracer *tracer = state;
 
-    watcher_leave(&tracer->watcher);
+    subscriber_leave(&tracer->subscriber);
     if (tracer->armed)
-        tracer->watcher.running->event_hub->packet_numbers[tracer->watcher.subscriber] +=
+        tracer->subscriber.running->event_hub->packet_numbers[tracer->subscriber.slot] +=
             tracer->begun;
     filter_free(tracer->filter);
 }
@@ -198,9 +199,9 @@ static bool arm(struct running *running, struct call *call, struct tracer *trace
     if (event_hub->mark_offset < 0)
         return call_refuse(call, "packet buffers have no room for a trace's marks");
     event_hub->packet_subscribers.observe = observe;
-    if (!watcher_join(&tracer->watcher, &event_hub->packet_subscribers, running, call))
+    if (!subscriber_join(&tracer->subscriber, &event_hub->packet_subscribers, running, call))
         return false;
-    tracer->base = event_hub->packet_numbers[tracer->watcher.subscriber];
+    tracer->base = event_hub->packet_numbers[tracer->subscriber.slot];
     __atomic_store_n(&tracer->armed, true, __ATOMIC_RELEASE);
     return true;
 }
@@ -218,8 +219,8 @@ static void trace_packets(struct running *running, struct call *call, bool with_
 
     bool all_ended = __atomic_load_n(&tracer->ended, __ATOMIC_ACQUIRE) >= tracer->limit;
 
-    if (watcher_relay(&tracer->watcher, call, write_event) && all_ended)
-        call->result = json_pack("{so}", "lost", json_count(tracer->watcher.reported));
+    if (subscriber_relay(&tracer->subscriber, call, write_event) && all_ended)
+        call->result = json_pack("{so}", "lost", json_count(tracer->subscriber.reported));
 }
 
 void handle_trace(struct running *running, struct call *call)

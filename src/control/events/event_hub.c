@@ -25,10 +25,9 @@ struct event_hub *event_hub_create(const struct engines *engines)
 
 bool event_hub_has_read(const struct event_hub *event_hub, uint64_t at_ns)
 {
-    for (unsigned subscriber = 0; subscriber < SUBSCRIBER_SLOTS; subscriber++) {
-        const struct watcher *of_flows = event_hub->flow_subscribers.subscriber_slots[subscriber],
-                             *of_packets =
-                                 event_hub->packet_subscribers.subscriber_slots[subscriber];
+    for (unsigned slot = 0; slot < SUBSCRIBER_SLOTS; slot++) {
+        const struct subscriber *of_flows = event_hub->flow_subscribers.slots[slot],
+                                *of_packets = event_hub->packet_subscribers.slots[slot];
 
         if ((of_flows && of_flows->read_ns <= at_ns) ||
             (of_packets && of_packets->read_ns <= at_ns))

@@ -1,5 +1,4 @@
-/* What the commands that look on share: their subscribers, and how fast packets are being dropped.
- */
+/* The subscribers to flows and packets, and how fast packets are being dropped. */
 #pragma once
 
 #include <event2/event.h>
@@ -31,7 +30,7 @@ struct event_hub *event_hub_create(const struct engines *engines);
 /* Call it once a second. */
 void event_hub_sample_drops(struct event_hub *event_hub);
 
-/* Whether every client that watches has been given all from before a time of clock_ns(). */
+/* Whether every subscriber has been given all from before a time of clock_ns(). */
 bool event_hub_has_read(const struct event_hub *event_hub, uint64_t at_ns);
 /* Packets a second over the last few seconds, given the reason's count now. */
 double event_hub_drop_rate(const struct event_hub *event_hub, enum drop reason, uint64_t count);

@@ -12,10 +12,10 @@
 #include "weir/base/thread.h"
 
 /* A worker that only waits for a CPU is given this many times as long. */
-enum { LOOK_MS = 50, CROWDED_PATIENCE = 10 };
+enum { LOOK_MS = 50, RUNNABLE_PATIENCE = 10 };
 
 struct watched {
-    struct pulse pulse;
+    struct thread_sample sample;
     uint32_t blame_ms;
 };
 
@@ -29,15 +29,17 @@ struct watchdog {
     struct watched workers[WORKERS_MAX];
 };
 
-uint32_t pulse_blame_ms(const struct pulse *before, const struct pulse *now, uint32_t between_ms)
+uint32_t watchdog_blame_ms(const struct thread_sample *before, const struct thread_sample *now,
+                           uint32_t between_ms)
 {
     uint64_t ran_ms = now->cpu_ms > before->cpu_ms ? now->cpu_ms - before->cpu_ms : 0;
 
-    return now->runnable ? MAX(MIN(ran_ms, between_ms), between_ms / CROWDED_PATIENCE) : between_ms;
+    return now->runnable ? MAX(MIN(ran_ms, between_ms), between_ms / RUNNABLE_PATIENCE)
+                         : between_ms;
 }
 
 /* Without /proc a worker counts as waiting for a CPU, which errs on the side of patience. */
-static struct pulse take_pulse(struct worker_progress progress)
+static struct thread_sample take_sample(struct worker_progress progress)
 {
     char text[512], state = 'R';
     uint64_t user = 0, system = 0;
@@ -53,22 +55,23 @@ static struct pulse take_pulse(struct worker_progress progress)
                &user, &system);
     if (file)
         fclose(file);
-    return (struct pulse){progress.cycles, (user + system) * 1000 / sysconf(_SC_CLK_TCK),
-                          state == 'R'};
+    return (struct thread_sample){progress.cycles, (user + system) * 1000 / sysconf(_SC_CLK_TCK),
+                                  state == 'R'};
 }
 
 /* Counts looks, not the clock, so a pause of the whole machine is held against nobody. */
 static bool has_stalled(struct watchdog *watchdog, unsigned index)
 {
     struct watched *watched = &watchdog->workers[index];
-    struct pulse pulse = take_pulse(dataplane_worker_progress(watchdog->dataplane, index));
+    struct thread_sample sample =
+        take_sample(dataplane_worker_progress(watchdog->dataplane, index));
     bool before = watched->blame_ms >= watchdog->stall_ms;
 
-    if (pulse.progress != watched->pulse.progress)
+    if (sample.progress != watched->sample.progress)
         watched->blame_ms = 0;
     else if (!before)
-        watched->blame_ms += pulse_blame_ms(&watched->pulse, &pulse, LOOK_MS);
-    watched->pulse = pulse;
+        watched->blame_ms += watchdog_blame_ms(&watched->sample, &sample, LOOK_MS);
+    watched->sample = sample;
 
     bool now = watched->blame_ms >= watchdog->stall_ms;
 

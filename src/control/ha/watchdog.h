@@ -7,14 +7,15 @@
 #include "weir/io/dataplane.h"
 
 /* One look at a worker's thread. */
-struct pulse {
+struct thread_sample {
     uint64_t progress; /* differs after every turn */
     uint64_t cpu_ms;
     bool runnable;
 };
 
 /* How much of the time between two looks counts towards a stall, if no turn ended in it. */
-uint32_t pulse_blame_ms(const struct pulse *before, const struct pulse *now, uint32_t between_ms);
+uint32_t watchdog_blame_ms(const struct thread_sample *before, const struct thread_sample *now,
+                           uint32_t between_ms);
 
 struct watchdog;
 

@@ -18,8 +18,8 @@ enum {
     STARTS_IN_A_TURN = 32, /* of the event loop, so that commands are answered in between */
     WARNING_GAP_MS = 60000,
     /* After silence, neighbors have time to answer a question and its first repeat. */
-    PEER_LOOKUP_MS = 600,
-    PEER_LOOKUP_STEP_MS = 25,
+    NEIGHBOR_QUERY_MS = 600,
+    NEIGHBOR_QUERY_STEP_MS = 25,
 };
 
 static void arm(struct event *timer, uint64_t ms)
@@ -80,8 +80,9 @@ static void schedule_next(struct check *check, uint64_t now)
 static enum evidence weigh_silence(struct check *check, struct paths *paths, uint64_t now)
 {
     struct error cause;
-    enum silence silence = paths_explain_silence(paths, &check->backend.addr, check->started_ms,
-                                                 now >= check->ended_ms + PEER_LOOKUP_MS, &cause);
+    enum silence silence =
+        paths_explain_silence(paths, &check->backend.addr, check->started_ms,
+                              now >= check->ended_ms + NEIGHBOR_QUERY_MS, &cause);
 
     if (silence == SILENCE_UNDECIDED)
         return EVIDENCE_UNDECIDED;
@@ -118,7 +119,7 @@ static void finish_check(struct check *check)
     enum evidence evidence = evidence_of(check, now);
 
     if (evidence == EVIDENCE_UNDECIDED) {
-        arm(check->timer, PEER_LOOKUP_STEP_MS);
+        arm(check->timer, NEIGHBOR_QUERY_STEP_MS);
         return;
     }
     if (evidence != EVIDENCE_PASS)

@@ -21,47 +21,48 @@ static const enum drop shortages[] = {
     DROP_HOST_FULL,       DROP_NO_BUFFER,
 };
 
-struct monitor {
+struct periodic {
     struct running *running;
     struct event *timer;
     uint64_t next_second_ms;
     struct {
         uint64_t reported, next_ms;
     } warnings[ARRAY_SIZE(shortages)];
-    struct attack_watch watches[SERVICE_IDS_MAX];
+    struct syn_flood_detector detectors[SERVICE_IDS_MAX];
 };
 
-static void warn_of_drops(struct monitor *monitor, const struct counters *counters, uint64_t now_ms)
+static void warn_of_drops(struct periodic *periodic, const struct counters *counters,
+                          uint64_t now_ms)
 {
     for (size_t i = 0; i < ARRAY_SIZE(shortages); i++) {
-        uint64_t fresh = counters->drops[shortages[i]] - monitor->warnings[i].reported;
+        uint64_t fresh = counters->drops[shortages[i]] - periodic->warnings[i].reported;
 
-        if (!fresh || now_ms < monitor->warnings[i].next_ms)
+        if (!fresh || now_ms < periodic->warnings[i].next_ms)
             continue;
         log_warning("dropped %" PRIu64 " as %s. %s", fresh, drop_name(shortages[i]),
                     drop_advice(shortages[i]));
-        monitor->warnings[i].reported += fresh;
-        monitor->warnings[i].next_ms = now_ms + WARNING_MS;
+        periodic->warnings[i].reported += fresh;
+        periodic->warnings[i].next_ms = now_ms + WARNING_MS;
     }
 }
 
 /* True if the service's SYN proxy has switched, and that has yet to be published. */
-static bool judge_service(struct monitor *monitor, uint32_t id, struct attack_sample sample)
+static bool judge_service(struct periodic *periodic, uint32_t id, struct syn_flood_sample sample)
 {
-    struct running *running = monitor->running;
+    struct running *running = periodic->running;
     const struct service *service = running->snapshot->targets[id].service;
-    struct attack_watch *watch = &monitor->watches[id];
+    struct syn_flood_detector *detector = &periodic->detectors[id];
     bool *attacked = &running->runtime->services[id].under_attack;
     struct error cause;
 
     if (!service || service->options.synproxy != SYNPROXY_AUTO) {
-        if (watch->samples) /* or every unused watch would take memory */
-            watch->samples = 0;
+        if (detector->samples) /* or every unused detector would take memory */
+            detector->samples = 0;
         return false;
     }
     sample.syns = engines_service_events(running->engines, id, SERVICE_EVENT_SYN);
     sample.half_open = engines_account(running->engines, id).half_open;
-    if (attack_judge(watch, &service->options.synproxy_auto, &sample, *attacked, &cause) ==
+    if (syn_flood_detect(detector, &service->options.synproxy_auto, &sample, *attacked, &cause) ==
         *attacked)
         return false;
     *attacked = !*attacked;
@@ -72,21 +73,21 @@ static bool judge_service(struct monitor *monitor, uint32_t id, struct attack_sa
 }
 
 /* All in one snapshot, because a filling table switches every service at once. */
-static void switch_proxies(struct monitor *monitor, const struct counters *counters,
+static void switch_proxies(struct periodic *periodic, const struct counters *counters,
                            uint64_t now_ms)
 {
-    const struct snapshot *snapshot = monitor->running->snapshot;
-    struct attack_sample sample = {.now_ms = now_ms, .flow_capacity = counters->flows_capacity};
+    const struct snapshot *snapshot = periodic->running->snapshot;
+    struct syn_flood_sample sample = {.now_ms = now_ms, .flow_capacity = counters->flows_capacity};
     LIST(uint32_t) switched = {0};
 
     /* The two are not read at the same instant. */
     if (counters->flows_active > counters->flows_closed)
         sample.open_flows = counters->flows_active - counters->flows_closed;
     for (uint32_t id = 0; id < service_id_limit(snapshot); id++)
-        if (judge_service(monitor, id, sample))
+        if (judge_service(periodic, id, sample))
             *APPEND(switched) = id;
     if (switched.count)
-        running_update(monitor->running, &(struct service_ids){switched.items, switched.count},
+        running_update(periodic->running, &(struct service_ids){switched.items, switched.count},
                        false);
     free(switched.items);
 }
@@ -97,7 +98,7 @@ static bool release_id(void *context, uint32_t id)
     struct entry *entry = &running->registry->entries[id];
     struct account account = engines_account(running->engines, id);
 
-    /* What its flows and packets have left in a feed is named only when it is read. */
+    /* What its flows and packets have left in an event ring is named only when it is read. */
     if (!entry->emptied_ns)
         entry->emptied_ns = clock_ns(CLOCK_MONOTONIC);
     if (!event_hub_has_read(running->event_hub, entry->emptied_ns))
@@ -114,48 +115,48 @@ void running_reclaim(struct running *running)
         registry_follow(running->registry, running->snapshot);
 }
 
-static void on_round(evutil_socket_t unused, short what, void *argument)
+static void on_tick(evutil_socket_t unused, short what, void *argument)
 {
-    struct monitor *monitor = argument;
-    struct running *running = monitor->running;
+    struct periodic *periodic = argument;
+    struct running *running = periodic->running;
     uint64_t now_ms = clock_ms();
     struct counters counters;
 
     (void)unused, (void)what;
     engines_counters(running->engines, &counters);
     running_free_replaced(running);
-    switch_proxies(monitor, &counters, now_ms);
-    warn_of_drops(monitor, &counters, now_ms);
+    switch_proxies(periodic, &counters, now_ms);
+    warn_of_drops(periodic, &counters, now_ms);
     retired_settle(running);
     for (uint32_t id = 0; id < running->snapshot->target_count; id++)
         if (running->snapshot->targets[id].backend)
             running_check_drain(running, id);
-    if (now_ms >= monitor->next_second_ms) {
+    if (now_ms >= periodic->next_second_ms) {
         running_reclaim(running);
         event_hub_sample_drops(running->event_hub);
-        monitor->next_second_ms = now_ms + SECOND_MS;
+        periodic->next_second_ms = now_ms + SECOND_MS;
     }
 }
 
-struct monitor *monitor_create(struct event_base *events, struct running *running)
+struct periodic *periodic_create(struct event_base *events, struct running *running)
 {
-    struct monitor *monitor = xcalloc(1, sizeof(*monitor));
-    struct timeval period = timeval_of_ms(ATTACK_SAMPLE_MS);
+    struct periodic *periodic = xcalloc(1, sizeof(*periodic));
+    struct timeval period = timeval_of_ms(SYN_FLOOD_SAMPLE_MS);
 
-    monitor->running = running;
-    monitor->timer = event_new(events, -1, EV_PERSIST, on_round, monitor);
-    event_add(monitor->timer, &period);
+    periodic->running = running;
+    periodic->timer = event_new(events, -1, EV_PERSIST, on_tick, periodic);
+    event_add(periodic->timer, &period);
     /* A SYN proxy that the last run left on stays on until this one has seen calm for itself. */
     for (uint32_t id = 0; id < SERVICE_IDS_MAX; id++)
         if (running->runtime->services[id].under_attack)
-            monitor->watches[id].busy_at_ms = clock_ms();
+            periodic->detectors[id].busy_at_ms = clock_ms();
     /* A first look now, so that SYNs are measured from the start. */
-    on_round(-1, EV_TIMEOUT, monitor);
-    return monitor;
+    on_tick(-1, EV_TIMEOUT, periodic);
+    return periodic;
 }
 
-void monitor_free(struct monitor *monitor)
+void periodic_free(struct periodic *periodic)
 {
-    event_free(monitor->timer);
-    free(monitor);
+    event_free(periodic->timer);
+    free(periodic);
 }

@@ -5,12 +5,12 @@
 #include "weir/policy/options.h"
 
 enum {
-    ATTACK_SAMPLE_MS = 100, /* how often a service should be looked at */
-    ATTACK_WINDOW = 1000 / ATTACK_SAMPLE_MS,
-    ATTACK_CALM_MS = 5000,
+    SYN_FLOOD_SAMPLE_MS = 100, /* how often a service should be looked at */
+    SYN_FLOOD_WINDOW = 1000 / SYN_FLOOD_SAMPLE_MS,
+    SYN_FLOOD_CALM_MS = 5000,
 };
 
-struct attack_sample {
+struct syn_flood_sample {
     uint64_t now_ms;
     uint64_t syns; /* since the service began */
     uint64_t half_open;
@@ -18,14 +18,15 @@ struct attack_sample {
 };
 
 /* Starts zeroed. */
-struct attack_watch {
+struct syn_flood_detector {
     struct {
         uint64_t at_ms, syns;
-    } history[ATTACK_WINDOW];
+    } history[SYN_FLOOD_WINDOW];
     uint64_t samples;
     uint64_t busy_at_ms; /* when a measure was last above half its threshold */
 };
 
 /* Whether the service is under attack now. If that differs from `was`, says why. */
-bool attack_judge(struct attack_watch *watch, const struct synproxy_thresholds *thresholds,
-                  const struct attack_sample *sample, bool was, struct error *cause);
+bool syn_flood_detect(struct syn_flood_detector *detector,
+                      const struct synproxy_thresholds *thresholds,
+                      const struct syn_flood_sample *sample, bool was, struct error *cause);

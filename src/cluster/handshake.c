@@ -7,9 +7,9 @@
 
 #include "state.h"
 
-enum { SILENCE_MS = 3000, REDIAL_MS = 200, COMPLAINT_INTERVAL_MS = 60000 };
+enum { SILENCE_MS = 3000, REDIAL_MS = 200, WARNING_INTERVAL_MS = 60000 };
 
-uint32_t node_named(const struct cluster *cluster, const char *name)
+uint32_t cluster_node_named(const struct cluster *cluster, const char *name)
 {
     for (unsigned node = 0; node < cluster->member_count; node++)
         if (strcmp(cluster->members[node].name, name) == 0)
@@ -17,10 +17,10 @@ uint32_t node_named(const struct cluster *cluster, const char *name)
     return NUMBER_UNKNOWN;
 }
 
-static void hang_up(struct member *peer)
+static void hang_up(struct cluster_node *peer)
 {
     if (peer->session)
-        names_forget(peer->session);
+        peer_ids_forget(peer->session);
     free(peer->session);
     channel_free(peer->channel);
     peer->session = NULL;
@@ -28,14 +28,14 @@ static void hang_up(struct member *peer)
     peer->greeted = false;
 }
 
-static void note_problem(struct member *peer, const char *problem)
+static void note_problem(struct cluster_node *peer, const char *problem)
 {
     if (strcmp(peer->problem.text, problem) != 0)
         log_warning("peer %s is down: %s", peer->name, problem);
     fail(&peer->problem, "%s", problem);
 }
 
-static void greet(const struct cluster *cluster, struct member *peer)
+static void greet(const struct cluster *cluster, struct cluster_node *peer)
 {
     struct hello hello = {PROTOCOL_VERSION, PROTOCOL_OLDEST, .has_own = peer->ever_caught_up};
 
@@ -47,8 +47,8 @@ static void greet(const struct cluster *cluster, struct member *peer)
 }
 
 /* The peer that has said hello. NULL if none has yet, or if the channel has failed. */
-static struct member *hear_hello(struct cluster *cluster, struct channel *channel,
-                                 struct hello *hello)
+static struct cluster_node *hear_hello(struct cluster *cluster, struct channel *channel,
+                                       struct hello *hello)
 {
     struct codec body;
     uint8_t kind;
@@ -57,7 +57,7 @@ static struct member *hear_hello(struct cluster *cluster, struct channel *channe
         return NULL;
     hello_code(&body, hello);
 
-    uint32_t node = node_named(cluster, hello->node);
+    uint32_t node = cluster_node_named(cluster, hello->node);
 
     make_printable(hello->node);
     if (kind != FRAME_HELLO || body.failed)
@@ -73,7 +73,8 @@ static struct member *hear_hello(struct cluster *cluster, struct channel *channe
     return NULL;
 }
 
-static void begin_session(struct cluster *cluster, struct member *peer, const struct hello *hello)
+static void begin_session(struct cluster *cluster, struct cluster_node *peer,
+                          const struct hello *hello)
 {
     peer->session = xcalloc(1, sizeof(*peer->session));
     peer->session->has_own = hello->has_own;
@@ -85,24 +86,25 @@ static void begin_session(struct cluster *cluster, struct member *peer, const st
     log_info("peer %s is connected", peer->name);
 }
 
-static void turn_away(struct cluster *cluster, struct caller *caller, const char *cause)
+static void refuse(struct cluster *cluster, struct pending_connection *connection,
+                   const char *cause)
 {
     cluster->refused++;
-    if (caller->peer && !caller->peer->channel) {
-        note_problem(caller->peer, cause);
-    } else if (cluster->now_ms >= cluster->complained_ms + COMPLAINT_INTERVAL_MS) {
-        cluster->complained_ms = cluster->now_ms;
-        log_warning("refused a cluster connection from %s: %s", addr_text(&caller->addr).text,
+    if (connection->peer && !connection->peer->channel) {
+        note_problem(connection->peer, cause);
+    } else if (cluster->now_ms >= cluster->warned_ms + WARNING_INTERVAL_MS) {
+        cluster->warned_ms = cluster->now_ms;
+        log_warning("refused a cluster connection from %s: %s", addr_text(&connection->addr).text,
                     cause);
     }
-    channel_free(caller->channel);
-    caller->channel = NULL;
+    channel_free(connection->channel);
+    connection->channel = NULL;
 }
 
 /* Peers may share an address, and then it is most likely one that is not connected. */
-static struct member *peer_at(struct cluster *cluster, const struct addr *addr)
+static struct cluster_node *peer_at(struct cluster *cluster, const struct addr *addr)
 {
-    struct member *found = NULL;
+    struct cluster_node *found = NULL;
 
     FOR_EACH_PEER(peer, cluster)
         if (addr_equal(&peer->address.addr, addr) && (!found || !peer->channel))
@@ -110,65 +112,66 @@ static struct member *peer_at(struct cluster *cluster, const struct addr *addr)
     return found;
 }
 
-static bool makes_way_before(const struct caller *a, const struct caller *b)
+static bool makes_way_before(const struct pending_connection *a, const struct pending_connection *b)
 {
     return !a->peer != !b->peer ? !a->peer : a->since_ms < b->since_ms;
 }
 
-/* The oldest stranger makes way, so that no flood from another address can keep a peer out. */
-static struct caller *free_place(struct cluster *cluster)
+/* The oldest from an unknown address makes way, so that a flood from there keeps no peer out. */
+static struct pending_connection *free_place(struct cluster *cluster)
 {
-    struct caller *place = cluster->callers;
+    struct pending_connection *place = cluster->pending;
 
-    for (struct caller *caller = place; caller < cluster->callers + CALLERS_MAX; caller++) {
-        if (!caller->channel)
-            return caller;
-        if (makes_way_before(caller, place))
-            place = caller;
+    for (struct pending_connection *connection = place; connection < cluster->pending + PENDING_MAX;
+         connection++) {
+        if (!connection->channel)
+            return connection;
+        if (makes_way_before(connection, place))
+            place = connection;
     }
-    turn_away(cluster, place, "too many connections have not said who they are");
+    refuse(cluster, place, "too many connections have not said who they are");
     return place;
 }
 
-void handshake_accept(void *context, int descriptor, const struct addr *caller)
+void handshake_accept(void *context, int descriptor, const struct addr *from)
 {
     struct cluster *cluster = context;
 
-    *free_place(cluster) = (struct caller){
+    *free_place(cluster) = (struct pending_connection){
         .channel =
             channel_create(cluster->tick, cluster->keys.tls, descriptor, BUFFEREVENT_SSL_ACCEPTING),
-        .addr = *caller,
-        .peer = peer_at(cluster, caller),
+        .addr = *from,
+        .peer = peer_at(cluster, from),
         .since_ms = dataplane_now_ms(cluster->dataplane),
     };
 }
 
-static void attend_caller(struct cluster *cluster, struct caller *caller)
+static void attend_pending(struct cluster *cluster, struct pending_connection *connection)
 {
     struct hello hello = {0};
-    struct member *peer = hear_hello(cluster, caller->channel, &hello);
+    struct cluster_node *peer = hear_hello(cluster, connection->channel, &hello);
 
     if (peer) {
         hang_up(peer);
-        peer->channel = caller->channel;
-        caller->channel = NULL;
+        peer->channel = connection->channel;
+        connection->channel = NULL;
         greet(cluster, peer);
         begin_session(cluster, peer, &hello);
-    } else if (channel_failure(caller->channel)) {
-        turn_away(cluster, caller, channel_failure(caller->channel));
-    } else if (cluster->now_ms >= caller->since_ms + SILENCE_MS) {
-        turn_away(cluster, caller, "it did not say hello");
+    } else if (channel_failure(connection->channel)) {
+        refuse(cluster, connection, channel_failure(connection->channel));
+    } else if (cluster->now_ms >= connection->since_ms + SILENCE_MS) {
+        refuse(cluster, connection, "it did not say hello");
     }
 }
 
-static void attend_dialled(struct cluster *cluster, struct member *peer)
+static void attend_dialled(struct cluster *cluster, struct cluster_node *peer)
 {
     struct hello hello = {0};
 
     if (!peer->greeted && channel_is_secure(peer->channel))
         greet(cluster, peer);
 
-    const struct member *answering = hear_hello(cluster, peer->channel, &hello);
+    const struct cluster_node *answering = hear_hello(cluster, peer->channel, &hello);
 
     if (answering == peer)
         begin_session(cluster, peer, &hello);
@@ -176,12 +179,12 @@ static void attend_dialled(struct cluster *cluster, struct member *peer)
         channel_fail(peer->channel, "node %s answers at its address", answering->name);
 }
 
-static void attend_peer(struct cluster *cluster, struct member *peer)
+static void attend_peer(struct cluster *cluster, struct cluster_node *peer)
 {
     if (!peer->session)
         attend_dialled(cluster, peer);
     if (peer->session)
-        receive_all(cluster, peer);
+        cluster_receive(cluster, peer);
     if (cluster->now_ms >= peer->heard_ms + SILENCE_MS)
         channel_fail(peer->channel, "it has been silent for %d ms", SILENCE_MS);
     if (!channel_failure(peer->channel))
@@ -195,12 +198,12 @@ static void attend_peer(struct cluster *cluster, struct member *peer)
 
 void handshake_attend(struct cluster *cluster)
 {
-    const struct member *self = &cluster->members[NODE_SELF];
+    const struct cluster_node *self = &cluster->members[NODE_SELF];
 
-    for (struct caller *caller = cluster->callers; caller < cluster->callers + CALLERS_MAX;
-         caller++)
-        if (caller->channel)
-            attend_caller(cluster, caller);
+    for (struct pending_connection *connection = cluster->pending;
+         connection < cluster->pending + PENDING_MAX; connection++)
+        if (connection->channel)
+            attend_pending(cluster, connection);
     FOR_EACH_PEER(peer, cluster) {
         if (peer->channel) {
             attend_peer(cluster, peer);
@@ -215,8 +218,8 @@ void handshake_attend(struct cluster *cluster)
 
 void handshake_end_all(struct cluster *cluster)
 {
-    for (unsigned i = 0; i < CALLERS_MAX; i++)
-        channel_free(cluster->callers[i].channel);
+    for (unsigned i = 0; i < PENDING_MAX; i++)
+        channel_free(cluster->pending[i].channel);
     FOR_EACH_PEER(peer, cluster)
         hang_up(peer);
 }
