@@ -43,14 +43,14 @@ static void leave(struct daemon *daemon)
 static void on_signal(evutil_socket_t number, short what, void *argument)
 {
     struct daemon *daemon = argument;
-    struct report report = {0};
+    struct change_report report = {0};
 
     (void)what;
     if (number == SIGHUP)
-        reload(&daemon->running, &report);
+        reload_config(&daemon->running, &report);
     else
         leave(daemon);
-    report_free(&report);
+    change_report_free(&report);
 }
 
 /* From here on a signal waits for the loop, so one during start-up is neither lost nor fatal. */

@@ -9,7 +9,7 @@
 
 enum { JSON, LIST, QUICK, PACKETS, FLOWS, NO_HUGEPAGES };
 
-static bool read_options(const struct arguments *arguments, struct bench_options *options,
+static bool read_options(const struct command_line *arguments, struct bench_options *options,
                          const char **names, struct error *error)
 {
     for (unsigned i = 0; i < arguments->count; i++) {
@@ -26,7 +26,7 @@ static bool read_options(const struct arguments *arguments, struct bench_options
            option_number(arguments, FLOWS, 1, BENCH_FLOWS_MAX, &options->flows, error);
 }
 
-static int run(const struct arguments *arguments)
+static int run(const struct command_line *arguments)
 {
     const char **names = xcalloc(arguments->count, sizeof(*names));
     struct bench_options options = {

@@ -10,7 +10,7 @@
 
 enum { CONFIG };
 
-static int run(const struct arguments *arguments)
+static int run(const struct command_line *arguments)
 {
     struct config *config = config_load_or_report(option_text(arguments, CONFIG));
 

@@ -87,7 +87,7 @@ static int index_of(const struct subcommand *command, int code)
     return OPERAND;
 }
 
-static bool is_complete(const struct arguments *arguments, struct error *error)
+static bool is_complete(const struct command_line *arguments, struct error *error)
 {
     const struct subcommand *command = arguments->command;
 
@@ -100,7 +100,7 @@ static bool is_complete(const struct arguments *arguments, struct error *error)
     return true;
 }
 
-static bool parse(struct arguments *arguments, int argc, char **argv, bool *help,
+static bool parse(struct command_line *arguments, int argc, char **argv, bool *help,
                   struct error *error)
 {
     struct grammar grammar = grammar_of(arguments->command);
@@ -125,7 +125,7 @@ static bool parse(struct arguments *arguments, int argc, char **argv, bool *help
 
 int command_main(const struct subcommand *command, int argc, char **argv)
 {
-    struct arguments arguments = {command, xcalloc(argc, sizeof(struct given)), 0};
+    struct command_line arguments = {command, xcalloc(argc, sizeof(struct given)), 0};
     int status = EXIT_SUCCESS;
     struct error error;
     bool help = false;
@@ -140,7 +140,7 @@ int command_main(const struct subcommand *command, int argc, char **argv)
     return status;
 }
 
-static const struct given *last_given(const struct arguments *arguments, int option)
+static const struct given *last_given(const struct command_line *arguments, int option)
 {
     for (unsigned i = arguments->count; i-- > 0;)
         if (arguments->items[i].option == option)
@@ -148,19 +148,19 @@ static const struct given *last_given(const struct arguments *arguments, int opt
     return NULL;
 }
 
-bool option_given(const struct arguments *arguments, int option)
+bool option_given(const struct command_line *arguments, int option)
 {
     return last_given(arguments, option) != NULL;
 }
 
-const char *option_text(const struct arguments *arguments, int option)
+const char *option_text(const struct command_line *arguments, int option)
 {
     const struct given *given = last_given(arguments, option);
 
     return given ? given->value : NULL;
 }
 
-bool option_number(const struct arguments *arguments, int option, uint64_t least, uint64_t most,
+bool option_number(const struct command_line *arguments, int option, uint64_t least, uint64_t most,
                    uint64_t *number, struct error *error)
 {
     const char *text = option_text(arguments, option);

@@ -24,7 +24,7 @@ struct given {
 
 enum { OPERAND = -1 };
 
-struct arguments {
+struct command_line {
     const struct subcommand *command;
     struct given *items;
     unsigned count;
@@ -36,7 +36,7 @@ struct subcommand {
     const char *operands; /* their name in the help, or NULL if it takes none */
     struct command_option options[COMMAND_OPTIONS_MAX];
     /* Returns the exit status. */
-    int (*run)(const struct arguments *arguments);
+    int (*run)(const struct command_line *arguments);
 };
 
 #define CONFIG_OPTION                                    \
@@ -50,11 +50,11 @@ extern const struct subcommand run_command, check_command, doctor_command, repla
 /* Reads the options and runs the command, or explains. `argv[0]` is the command's name. */
 int command_main(const struct subcommand *command, int argc, char **argv);
 
-bool option_given(const struct arguments *arguments, int option);
+bool option_given(const struct command_line *arguments, int option);
 /* The last value given, or NULL. */
-const char *option_text(const struct arguments *arguments, int option);
+const char *option_text(const struct command_line *arguments, int option);
 /* Leaves `number` alone if the option was not given. */
-bool option_number(const struct arguments *arguments, int option, uint64_t least, uint64_t most,
+bool option_number(const struct command_line *arguments, int option, uint64_t least, uint64_t most,
                    uint64_t *number, struct error *error);
 
 /* Each prints the error and returns an exit status. */

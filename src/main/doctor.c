@@ -19,7 +19,7 @@ static bool check_root(const char *root, struct error *error)
     return found;
 }
 
-static int run(const struct arguments *arguments)
+static int run(const struct command_line *arguments)
 {
     const char *root = option_given(arguments, ROOT) ? option_text(arguments, ROOT) : "";
     struct error error;

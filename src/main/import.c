@@ -17,7 +17,7 @@ static int print_result(const char *text)
     return exit_for_failure(&error);
 }
 
-static int run(const struct arguments *arguments)
+static int run(const struct command_line *arguments)
 {
     struct diagnostics diagnostics = {0};
     struct error error;

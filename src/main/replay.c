@@ -27,7 +27,7 @@ static bool add_input(struct replay_options *options, char *text, struct error *
 }
 
 /* Further inputs may follow one --in. */
-static bool read_options(const struct arguments *arguments, struct replay_options *options,
+static bool read_options(const struct command_line *arguments, struct replay_options *options,
                          struct error *error)
 {
     uint64_t burst = 1;
@@ -58,7 +58,7 @@ static int run_with(const char *path, const struct replay_options *options)
     return done ? EXIT_SUCCESS : exit_for_failure(&error);
 }
 
-static int run(const struct arguments *arguments)
+static int run(const struct command_line *arguments)
 {
     struct replay_options options = {
         .inputs.items = xcalloc(arguments->count, sizeof(struct replay_input)),

@@ -5,7 +5,7 @@
 
 enum { CONFIG };
 
-static int run(const struct arguments *arguments)
+static int run(const struct command_line *arguments)
 {
     return daemon_run(option_text(arguments, CONFIG));
 }

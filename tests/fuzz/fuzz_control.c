@@ -104,16 +104,16 @@ static void require_messages(struct evbuffer *heard)
 /* What commands have built must be a file that weir would start on. */
 static void undo_saves(void)
 {
-    struct report report = {0};
+    struct change_report report = {0};
 
     if (access(backup, F_OK) != 0)
         return;
 
-    struct config *saved = read_file(&node->running, &report);
+    struct config *saved = reload_read_file(&node->running, &report);
 
     REQUIRE(saved, "%s", report.diagnostics.errors.items[0]);
     config_free(saved);
-    report_free(&report);
+    change_report_free(&report);
     rename(backup, node->running.path);
     for (unsigned number = 2, removed = true; removed; number++) {
         char *later = xasprintf("%s.bak.%u", node->running.path, number);

@@ -7,11 +7,11 @@
 /* An input begins with the size of the pieces, and the length of the text to expect. */
 enum { PRELUDE = 2 };
 
-static struct result judge(const struct config_health *settings, const char *reply, size_t size,
-                           size_t piece)
+static struct probe_result judge(const struct config_health *settings, const char *reply,
+                                 size_t size, size_t piece)
 {
     struct http_reader *reader = http_reader_create(settings);
-    struct result result = {0};
+    struct probe_result result = {0};
     bool over = false;
 
     for (size_t at = 0; at < size && !over; at += piece)
@@ -31,8 +31,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     const char *reply = (const char *)data + PRELUDE;
     const struct config_health settings = {.status = {&(struct port_range){200, 399}, 1},
                                            .expect = {expected, data[1] % sizeof(expected)}};
-    struct result whole = judge(&settings, reply, size - PRELUDE, size);
-    struct result cut = judge(&settings, reply, size - PRELUDE, data[0] + 1);
+    struct probe_result whole = judge(&settings, reply, size - PRELUDE, size);
+    struct probe_result cut = judge(&settings, reply, size - PRELUDE, data[0] + 1);
 
     REQUIRE(strcmp(whole.cause, cut.cause) == 0, "`%s` whole, `%s` cut", whole.cause, cut.cause);
     REQUIRE(whole.outcome == OUTCOME_FAILED || memcmp(reply, "HTTP/", strlen("HTTP/")) == 0,

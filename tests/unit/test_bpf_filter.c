@@ -16,31 +16,31 @@ int pcap_compile(pcap_t *link, struct bpf_program *program, const char *text, in
     return sem_wait(&answers);
 }
 
-static void await(const struct filter *filter)
+static void await(const struct packet_filter *filter)
 {
-    while (!filter_is_settled(filter))
+    while (!packet_filter_is_settled(filter))
         usleep(1000);
 }
 
 TEST(threads_are_bounded_though_their_clients_leave)
 {
-    struct filter *later;
+    struct packet_filter *later;
 
     sem_init(&answers, 0, 0);
     for (unsigned i = 0; i < FILTERS_COMPILING_MAX; i++) {
-        struct filter *filter = filter_start("host slow");
+        struct packet_filter *filter = packet_filter_start("host slow");
 
         assert_non_null(filter);
-        filter_free(filter);
+        packet_filter_free(filter);
     }
-    assert_null(filter_start("udp"));
+    assert_null(packet_filter_start("udp"));
     for (unsigned i = 0; i <= FILTERS_COMPILING_MAX; i++)
         sem_post(&answers);
-    while (!(later = filter_start("udp")))
+    while (!(later = packet_filter_start("udp")))
         usleep(1000);
     await(later);
-    assert_null(filter_error(later));
-    filter_free(later);
+    assert_null(packet_filter_error(later));
+    packet_filter_free(later);
 }
 
 int main(void)

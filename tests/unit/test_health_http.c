@@ -48,7 +48,7 @@ static void check_row(const struct row *row, size_t piece)
 {
     struct config_health settings = settings_for(row->expect);
     struct http_reader *reader = http_reader_create(&settings);
-    struct result result = {0};
+    struct probe_result result = {0};
     bool over = false;
 
     for (const char *at = row->response; *at && !over; at += strnlen(at, piece))
@@ -72,7 +72,7 @@ static void assert_endless(const char *start, const char *cause)
 {
     struct config_health settings = settings_for("ready");
     struct http_reader *reader = http_reader_create(&settings);
-    struct result result = {0};
+    struct probe_result result = {0};
     char filler[1024];
 
     memset(filler, 'x', sizeof(filler));

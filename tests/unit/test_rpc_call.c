@@ -7,9 +7,9 @@
 
 #define REQUEST(rest) "{\"jsonrpc\":\"2.0\",\"id\":7," rest "}"
 
-static struct message parse(const char *line)
+static struct rpc_message parse(const char *line)
 {
-    return message_parse(line, strlen(line));
+    return rpc_message_parse(line, strlen(line));
 }
 
 static int code_of(const struct call *call)
@@ -51,19 +51,19 @@ TEST(each_kind_of_bad_request_has_its_code)
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(rows); i++) {
-        struct message message = parse(rows[i].line);
+        struct rpc_message message = parse(rows[i].line);
 
         assert_int_equal(message.count, 1);
         assert_non_null(message.calls->id);
         if (code_of(message.calls) != rows[i].code)
             fail_msg("%s gave %d", rows[i].line, code_of(message.calls));
-        message_free(&message);
+        rpc_message_free(&message);
     }
 }
 
 TEST(a_valid_request_waits_for_its_handler)
 {
-    struct message message = parse(REQUEST("\"method\":\"flows\",\"params\":{\"limit\":3}"));
+    struct rpc_message message = parse(REQUEST("\"method\":\"flows\",\"params\":{\"limit\":3}"));
     struct call *call = message.calls;
 
     assert_false(call_is_done(call));
@@ -72,37 +72,37 @@ TEST(a_valid_request_waits_for_its_handler)
     assert_int_equal(call_number(call, "worker", 9), 9);
     call->result = json_object();
     assert_response(call, "{\"jsonrpc\":\"2.0\",\"id\":7,\"result\":{}}");
-    message_free(&message);
+    rpc_message_free(&message);
 }
 
 TEST(a_notification_gets_no_response_even_when_it_fails)
 {
-    struct message message = parse("{\"jsonrpc\":\"2.0\",\"method\":\"nothing\"}");
+    struct rpc_message message = parse("{\"jsonrpc\":\"2.0\",\"method\":\"nothing\"}");
 
     assert_true(call_is_done(message.calls));
     assert_null(call_finish(message.calls));
-    message_free(&message);
+    rpc_message_free(&message);
 }
 
 TEST(a_bad_member_of_a_batch_fails_alone)
 {
-    struct message message = parse("[1," REQUEST("\"method\":\"stats\",\"params\":[]") "]");
+    struct rpc_message message = parse("[1," REQUEST("\"method\":\"stats\",\"params\":[]") "]");
 
     assert_true(message.batch);
     assert_int_equal(message.count, 2);
     assert_int_equal(code_of(&message.calls[0]), RPC_INVALID_REQUEST);
     assert_false(call_is_done(&message.calls[1]));
-    message_free(&message);
+    rpc_message_free(&message);
 }
 
 TEST(a_cause_that_is_not_utf8_still_arrives)
 {
-    struct message message = parse(REQUEST("\"method\":\"reload\""));
+    struct rpc_message message = parse(REQUEST("\"method\":\"reload\""));
 
     call_refuse(message.calls, "caf\xc3\xa9 caf\xe9 \xe2\x82");
     assert_response(message.calls, "{\"jsonrpc\":\"2.0\",\"id\":7,\"error\":{\"code\":-32000,"
                                    "\"message\":\"caf\xc3\xa9 caf? ??\"}}");
-    message_free(&message);
+    rpc_message_free(&message);
 }
 
 int main(void)

@@ -8,7 +8,7 @@
 
 #include "weir/base/alloc.h"
 
-struct parser {
+struct argument_parser {
     char **words;
     int count, next;
     bool options_ended;
@@ -27,18 +27,18 @@ struct spelling spell(const char *name)
     return spelling;
 }
 
-static const char *peek(const struct parser *parser)
+static const char *peek(const struct argument_parser *parser)
 {
     return parser->next < parser->count ? parser->words[parser->next] : NULL;
 }
 
-static const char *take(struct parser *parser)
+static const char *take(struct argument_parser *parser)
 {
     return parser->next < parser->count ? parser->words[parser->next++] : NULL;
 }
 
 /* `-` alone stands for standard input, and a negative number gets a better error as a value. */
-static bool is_option(const struct parser *parser, const char *word)
+static bool is_option(const struct argument_parser *parser, const char *word)
 {
     return !parser->options_ended && word[0] == '-' && word[1] && !isdigit((unsigned char)word[1]);
 }
@@ -94,7 +94,7 @@ static json_t *read_input(const struct parameter *parameter, struct error *error
 }
 
 /* The text is NULL for a flag. */
-static bool set_parameter(struct parser *parser, const struct parameter *parameter,
+static bool set_parameter(struct argument_parser *parser, const struct parameter *parameter,
                           const char *text)
 {
     json_t *params = parser->invocation->params, *value;
@@ -119,7 +119,7 @@ static bool looks_like_duration(const char *word)
            strchr(word, '.') == strrchr(word, '.');
 }
 
-static bool read_option_value(struct parser *parser, const struct parameter *parameter,
+static bool read_option_value(struct argument_parser *parser, const struct parameter *parameter,
                               const char *value)
 {
     if (parameter->type == PARAMETER_FLAG) {
@@ -136,7 +136,7 @@ static bool read_option_value(struct parser *parser, const struct parameter *par
     return set_parameter(parser, parameter, value);
 }
 
-static bool read_command_option(struct parser *parser, const char *word)
+static bool read_command_option(struct argument_parser *parser, const char *word)
 {
     const struct command *command = parser->invocation->command;
     const char *value;
@@ -151,7 +151,7 @@ static bool read_command_option(struct parser *parser, const char *word)
     return fail(parser->error, "there is no option `%s` here", word);
 }
 
-static bool read_option(struct parser *parser, const char *word)
+static bool read_option(struct argument_parser *parser, const char *word)
 {
     struct invocation *invocation = parser->invocation;
     const char *value;
@@ -174,7 +174,7 @@ static bool read_option(struct parser *parser, const char *word)
 }
 
 /* The second word of a command, as in `flows flush`, may follow options. */
-static bool extend_command(struct parser *parser, const char *word)
+static bool extend_command(struct argument_parser *parser, const char *word)
 {
     struct invocation *invocation = parser->invocation;
     char *method = xasprintf("%s.%s", invocation->topic, word);
@@ -197,7 +197,7 @@ static const struct parameter *next_argument(const struct invocation *invocation
 }
 
 /* Further words go on an only argument that takes them. */
-static bool extend_argument(struct parser *parser, const char *word)
+static bool extend_argument(struct argument_parser *parser, const char *word)
 {
     const struct parameter *parameter = parser->invocation->command->parameters[0];
     json_t *params = parser->invocation->params;
@@ -213,7 +213,7 @@ static bool extend_argument(struct parser *parser, const char *word)
     return json_object_set_new(params, parameter->name, value) == 0;
 }
 
-static bool read_word(struct parser *parser, const char *word)
+static bool read_word(struct argument_parser *parser, const char *word)
 {
     struct invocation *invocation = parser->invocation;
 
@@ -251,7 +251,7 @@ static bool check_complete(const struct invocation *invocation, struct error *er
 
 bool parse_arguments(int count, char **words, struct invocation *invocation, struct error *error)
 {
-    struct parser parser = {words, count, 0, false, invocation, error};
+    struct argument_parser parser = {words, count, 0, false, invocation, error};
 
     *invocation = (struct invocation){.params = json_object()};
     for (const char *word = take(&parser); word; word = take(&parser))

@@ -13,7 +13,7 @@
 
 enum status { STATUS_OK, STATUS_REFUSED, STATUS_UNUSABLE };
 
-struct session {
+struct request_session {
     const struct invocation *invocation;
     const struct view *view;
     FILE *connection;
@@ -38,7 +38,7 @@ static enum status report_error(const json_t *error)
                        json_string_value(value_at(error, "message")));
 }
 
-static void stream_rows(struct session *session, const json_t *rows, bool last)
+static void stream_rows(struct request_session *session, const json_t *rows, bool last)
 {
     if (session->invocation->json)
         for (size_t i = 0; i < json_array_size(rows); i++)
@@ -61,7 +61,7 @@ static bool advance(json_t *params, json_t *page, size_t rows)
 }
 
 /* True if another page follows. */
-static bool take_page(struct session *session, json_t *page)
+static bool take_page(struct request_session *session, json_t *page)
 {
     const struct view *view = session->view;
     json_t *rows = view->listing ? json_object_get(page, view->listing) : NULL;
@@ -77,7 +77,7 @@ static bool take_page(struct session *session, json_t *page)
     return more;
 }
 
-static json_t *ask(struct session *session, struct error *error)
+static json_t *ask(struct request_session *session, struct error *error)
 {
     const struct invocation *invocation = session->invocation;
 
@@ -92,7 +92,7 @@ static json_t *ask(struct session *session, struct error *error)
     return connection_parse(line, error);
 }
 
-static enum status converse(struct session *session)
+static enum status converse(struct request_session *session)
 {
     const struct invocation *invocation = session->invocation;
     enum status status = STATUS_OK;
@@ -131,7 +131,7 @@ static enum status run_command(const struct invocation *invocation)
     const char *path = invocation->socket ? invocation->socket : DEFAULT_CONTROL_SOCKET;
     bool streams = stream_is_asked_for(invocation);
     bool no_timeout = streams || json_object_get(invocation->params, "wait");
-    struct session session = {.invocation = invocation, .view = view_of(invocation)};
+    struct request_session session = {.invocation = invocation, .view = view_of(invocation)};
     struct error error;
 
     session.table.columns = session.view->streamed;

@@ -187,5 +187,5 @@ static void close_file(void *state)
     free(file);
 }
 
-const struct sink pcapng_sink = {
+const struct stream_sink pcapng_sink = {
     .open = open_file, .take = take, .flush = flush, .close = close_file};

@@ -15,7 +15,7 @@
 static volatile sig_atomic_t socket_in_use, interrupted;
 
 struct stream {
-    const struct sink *sink;
+    const struct stream_sink *sink;
     const char *path;
     const char *greeting; /* on stderr, once nothing can be missed */
     void *state;
@@ -84,9 +84,9 @@ static void take_packet(void *unused, const json_t *event)
     print_line(stdout, " ", text_at(event, "text"));
 }
 
-static const struct sink json_sink = {.take = take_json};
-static const struct sink flow_sink = {.take = take_flow};
-static const struct sink packet_sink = {.take = take_packet};
+static const struct stream_sink json_sink = {.take = take_json};
+static const struct stream_sink flow_sink = {.take = take_flow};
+static const struct stream_sink packet_sink = {.take = take_packet};
 
 static struct stream stream_of(const struct invocation *invocation)
 {
@@ -113,7 +113,7 @@ bool stream_is_asked_for(const struct invocation *invocation)
 
 static bool take_events(struct stream *stream, const json_t *events, struct error *error)
 {
-    const struct sink *sink = stream->sink;
+    const struct stream_sink *sink = stream->sink;
 
     if (!stream->opened && sink->open && !sink->open(&stream->state, stream->path, error))
         return false;

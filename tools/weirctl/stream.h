@@ -6,7 +6,7 @@
 #include "arguments.h"
 
 /* Where events go. Only `take` is needed. */
-struct sink {
+struct stream_sink {
     /* Once weir has agreed. `path` is that of --write, or NULL. */
     bool (*open)(void **state, const char *path, struct error *error);
     /* Returns once the connection is readable, or false if the user has had enough. */
@@ -17,7 +17,7 @@ struct sink {
     void (*close)(void *state);
 };
 
-extern const struct sink pcapng_sink, top_sink;
+extern const struct stream_sink pcapng_sink, top_sink;
 
 bool stream_is_asked_for(const struct invocation *invocation);
 

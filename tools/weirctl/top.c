@@ -264,5 +264,5 @@ static void close_screen(void *state)
     free(top);
 }
 
-const struct sink top_sink = {
+const struct stream_sink top_sink = {
     .open = open_screen, .wait = wait_for_weir, .take = take, .close = close_screen};

@@ -14,7 +14,7 @@ struct host_facts host_facts_offline(void)
     return facts;
 }
 
-struct timeouts resolve_timeouts(const struct timeouts *own, const struct config *config,
+struct timeouts compile_timeouts(const struct timeouts *own, const struct config *config,
                                  enum timeout_defaults defaults)
 {
     static const uint32_t seconds[TIMEOUT_COUNT][2] = {
@@ -116,7 +116,7 @@ static bool run_steps(struct compilation *c)
     compile_sites(c);
     compile_pool_sizes(c->snapshot);
     compile_port_forwards(c);
-    c->compiled->routing_digest = routing_digest(c);
+    c->compiled->routing_digest = compile_routing_digest(c);
     compile_retired(c);
     compile_wanted(c);
     compile_announced(c);
@@ -155,7 +155,7 @@ struct snapshot *compile(struct compiler *compiler, const struct config *config,
     c.snapshot->serial = c.snapshot->config_serial = c.previous->serial + 1;
     c.snapshot->needs = config_needs(config);
     c.snapshot->options = config->options;
-    c.snapshot->timeouts = resolve_timeouts(&config->timeouts, config, DEFAULTS_OF_GATEWAYS);
+    c.snapshot->timeouts = compile_timeouts(&config->timeouts, config, DEFAULTS_OF_GATEWAYS);
     c.snapshot->host_ports = compiler->facts.host_ports;
     if (run_steps(&c))
         return c.snapshot;

@@ -92,7 +92,8 @@ static bool take_id(struct compilation *c, enum id_range range, uint32_t parent,
     return true;
 }
 
-bool assign_id(struct compilation *c, struct key key, uint32_t parent, bool renew, uint32_t *id)
+bool compile_assign_id(struct compilation *c, struct key key, uint32_t parent, bool renew,
+                       uint32_t *id)
 {
     struct backend_runtime *states = c->compiler->runtime.backends;
     enum id_range range = key.number == KEY_SERVICE ? IDS_OF_SERVICES : IDS_OF_OTHERS;
@@ -255,7 +256,7 @@ void compile_targets(struct compilation *c)
     snapshot->targets = own_block(c, xcalloc(snapshot->target_count, sizeof(struct target)));
     snapshot->statuses = xcalloc(snapshot->target_count, sizeof(struct id_status));
     target_present(c);
-    share_schedules(snapshot, c->previous);
+    snapshot_share_schedules(snapshot, c->previous);
     for (uint32_t i = 0; i < snapshot->service_count; i++)
         compile_status(snapshot, c->config, &c->compiler->runtime, &snapshot->services[i]);
     target_absent(c);

@@ -37,13 +37,14 @@ static struct pool pool_of(struct compilation *c, const struct config_pool *sour
     return pool;
 }
 
-struct entries {
+struct prefix_entries {
     struct prefix_entry *items;
     size_t count;
 };
 
 /* An entry for each address, since one length means one probe. */
-static void add_entries(struct entries *entries, struct address_ranges ranges, uint32_t value)
+static void add_entries(struct prefix_entries *entries, struct address_ranges ranges,
+                        uint32_t value)
 {
     for (size_t i = 0; i < ranges.count; i++)
         for (uint32_t offset = 0; offset < ranges.items[i].count; offset++)
@@ -54,7 +55,7 @@ static void add_entries(struct entries *entries, struct address_ranges ranges, u
 static void build_pool_tables(struct compilation *c)
 {
     const struct config *config = c->config;
-    struct entries pools = {0}, nodes = {0};
+    struct prefix_entries pools = {0}, nodes = {0};
 
     for (uint32_t i = 0; i < config->pools.count; i++) {
         const struct config_pool *pool = &config->pools.items[i];
@@ -83,7 +84,7 @@ bool compile_pools(struct compilation *c)
         struct pool *pool = &snapshot->pools[i];
 
         *pool = pool_of(c, &c->config->pools.items[i]);
-        ok = assign_id(c, key_of_name(pool->name, KEY_POOL), ID_NONE, false, &pool->id);
+        ok = compile_assign_id(c, key_of_name(pool->name, KEY_POOL), ID_NONE, false, &pool->id);
     }
     build_pool_tables(c);
     return ok;
@@ -102,7 +103,7 @@ static struct nat_rule nat_rule_of(struct compilation *c, const struct config_na
     return (struct nat_rule){
         .name = own_block(c, xstrdup(source->name)),
         .options = *options,
-        .timeouts = resolve_timeouts(&source->timeouts, c->config, DEFAULTS_OF_GATEWAYS),
+        .timeouts = compile_timeouts(&source->timeouts, c->config, DEFAULTS_OF_GATEWAYS),
         .pool = pool,
         .active = config_rule_node(c->config, source),
         .from = options->nat64 ? own_table(c, prefix_table_share(source->from.table)) : NULL,
@@ -112,7 +113,7 @@ static struct nat_rule nat_rule_of(struct compilation *c, const struct config_na
 
 static struct prefix_table *build_rule_table(struct compilation *c, bool nat64)
 {
-    struct entries entries = {0};
+    struct prefix_entries entries = {0};
 
     for (uint32_t i = 0; i < c->config->nat_rules.count; i++) {
         const struct config_nat_rule *rule = &c->config->nat_rules.items[i];
@@ -135,8 +136,9 @@ bool compile_nat_rules(struct compilation *c)
         struct nat_rule *rule = &snapshot->nat_rules[i];
 
         *rule = nat_rule_of(c, &c->config->nat_rules.items[i]);
-        ok = assign_id(c, key_of_name(rule->name, rule->options.nat64 ? KEY_NAT64 : KEY_SNAT),
-                       ID_NONE, false, &rule->id);
+        ok = compile_assign_id(c,
+                               key_of_name(rule->name, rule->options.nat64 ? KEY_NAT64 : KEY_SNAT),
+                               ID_NONE, false, &rule->id);
     }
     snapshot->snat_table = build_rule_table(c, false);
     snapshot->nat64_table = build_rule_table(c, true);
@@ -169,7 +171,7 @@ void compile_static_rules(struct compilation *c)
     struct snapshot *snapshot = c->snapshot;
     size_t count = c->config->static_rules.count;
     struct static_options *rules = own_block(c, xalloc_for_workers(count * sizeof(*rules)));
-    struct entries insides = {0}, outsides = {0};
+    struct prefix_entries insides = {0}, outsides = {0};
 
     for (size_t i = 0; i < count; i++)
         rules[i] = c->config->static_rules.items[i].options;

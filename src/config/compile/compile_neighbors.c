@@ -46,7 +46,7 @@ static void want(struct neighbor_set *set, const struct snapshot *snapshot, cons
 void compile_wanted(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
-    struct neighbor_set set = set_create(snapshot->route_count + count_backends(snapshot));
+    struct neighbor_set set = set_create(snapshot->route_count + snapshot_backend_count(snapshot));
 
     for (uint32_t i = 0; i < snapshot->route_count; i++)
         if (!addr_is_unset(&snapshot->routes[i].via))
@@ -63,14 +63,14 @@ void compile_wanted(struct compilation *c)
     snapshot->wanted = own_block(c, set_finish(&set, &snapshot->wanted_count));
 }
 
-struct announcer {
+struct gratuitous_arp {
     struct neighbor_set set;
     const struct route *subnets;
     uint32_t subnet_count;
     struct prefix_table *subnet_table;
 };
 
-static void announce_start_of(struct announcer *announcer, const struct prefix *prefix,
+static void announce_start_of(struct gratuitous_arp *gratuitous, const struct prefix *prefix,
                               uint32_t port)
 {
     unsigned bits = 128 - prefix->length;
@@ -79,64 +79,65 @@ static void announce_start_of(struct announcer *announcer, const struct prefix *
     for (unsigned offset = 0; offset < count; offset++) {
         struct addr addr = addr_add(&prefix->addr, offset);
 
-        set_add(&announcer->set, &addr, port);
+        set_add(&gratuitous->set, &addr, port);
     }
 }
 
-static void announce(struct announcer *announcer, const struct prefix *prefix)
+static void announce(struct gratuitous_arp *gratuitous, const struct prefix *prefix)
 {
-    uint32_t index = prefix_table_find(announcer->subnet_table, &prefix->addr);
+    uint32_t index = prefix_table_find(gratuitous->subnet_table, &prefix->addr);
 
-    if (index != PREFIX_NONE && announcer->subnets[index].to.length <= prefix->length)
-        announce_start_of(announcer, prefix, announcer->subnets[index].port);
+    if (index != PREFIX_NONE && gratuitous->subnets[index].to.length <= prefix->length)
+        announce_start_of(gratuitous, prefix, gratuitous->subnets[index].port);
 }
 
 /* An outside prefix may lie in a subnet, or hold whole subnets. */
-static void announce_static_rules(struct announcer *announcer, const struct snapshot *snapshot)
+static void announce_static_rules(struct gratuitous_arp *gratuitous,
+                                  const struct snapshot *snapshot)
 {
-    const struct neighbor_set *set = &announcer->set;
+    const struct neighbor_set *set = &gratuitous->set;
 
     for (uint32_t i = 0; i < snapshot->static_rule_count && set->count < set->capacity; i++)
-        announce(announcer, &snapshot->static_rules[i].outside);
-    for (uint32_t i = 0; i < announcer->subnet_count && set->count < set->capacity; i++) {
-        const struct route *subnet = &announcer->subnets[i];
+        announce(gratuitous, &snapshot->static_rules[i].outside);
+    for (uint32_t i = 0; i < gratuitous->subnet_count && set->count < set->capacity; i++) {
+        const struct route *subnet = &gratuitous->subnets[i];
         uint32_t rule = prefix_table_find(snapshot->static_outside_table, &subnet->to.addr);
 
         if (rule != PREFIX_NONE && snapshot->static_rules[rule].outside.length < subnet->to.length)
-            announce_start_of(announcer, &subnet->to, subnet->port);
+            announce_start_of(gratuitous, &subnet->to, subnet->port);
     }
 }
 
-static void announce_pool(struct announcer *announcer, const struct config_pool *pool)
+static void announce_pool(struct gratuitous_arp *gratuitous, const struct config_pool *pool)
 {
     for (size_t i = 0; i < pool->addresses.count; i++) {
         const struct address_range *range = &pool->addresses.items[i];
 
         for (uint32_t j = 0; j < range->count && j < 1u << ANNOUNCED_OF_PREFIX_BITS; j++)
-            announce(announcer, &(struct prefix){addr_add(&range->first, j), 128});
+            announce(gratuitous, &(struct prefix){addr_add(&range->first, j), 128});
     }
 }
 
-static struct announcer announcer_create(struct compilation *c)
+static struct gratuitous_arp gratuitous_arp_create(struct compilation *c)
 {
-    struct announcer announcer = {
+    struct gratuitous_arp gratuitous = {
         .set = set_create(ANNOUNCED_MAX),
         .subnets = c->snapshot->routes + c->config->routes.count,
         .subnet_count = c->snapshot->route_count - c->config->routes.count,
     };
-    struct prefix_entry *entries = xcalloc(announcer.subnet_count, sizeof(*entries));
+    struct prefix_entry *entries = xcalloc(gratuitous.subnet_count, sizeof(*entries));
 
-    for (uint32_t i = 0; i < announcer.subnet_count; i++)
-        entries[i] = (struct prefix_entry){announcer.subnets[i].to, i};
-    announcer.subnet_table = table_from(c, entries, announcer.subnet_count);
-    return announcer;
+    for (uint32_t i = 0; i < gratuitous.subnet_count; i++)
+        entries[i] = (struct prefix_entry){gratuitous.subnets[i].to, i};
+    gratuitous.subnet_table = table_from(c, entries, gratuitous.subnet_count);
+    return gratuitous;
 }
 
 void compile_announced(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
-    struct announcer announcer = announcer_create(c);
-    struct neighbor_set *set = &announcer.set;
+    struct gratuitous_arp gratuitous = gratuitous_arp_create(c);
+    struct neighbor_set *set = &gratuitous.set;
 
     for (uint32_t i = 0; i < snapshot->site_count; i++) {
         const struct site *site = &snapshot->sites[i];
@@ -144,12 +145,12 @@ void compile_announced(struct compilation *c)
         if (site->port != PORT_NONE)
             set_add(set, &site->addr, site->port);
         else if (site->listener_count)
-            announce(&announcer, &(struct prefix){site->addr, 128});
+            announce(&gratuitous, &(struct prefix){site->addr, 128});
     }
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
-        announce_pool(&announcer, &c->config->pools.items[i]);
-    announce_static_rules(&announcer, snapshot);
+        announce_pool(&gratuitous, &c->config->pools.items[i]);
+    announce_static_rules(&gratuitous, snapshot);
     for (uint32_t i = 0; i < snapshot->retired_count; i++)
-        announce(&announcer, &(struct prefix){snapshot->retired[i].addr, 128});
+        announce(&gratuitous, &(struct prefix){snapshot->retired[i].addr, 128});
     snapshot->announced = own_block(c, set_finish(set, &snapshot->announced_count));
 }

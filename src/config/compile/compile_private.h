@@ -69,7 +69,8 @@ struct key key_of_backend(const char *service, const struct endpoint *endpoint);
  * Gives the id that the key had in the previous snapshot, or a new one if it had none or `renew` is
  * set. `parent` is a backend's service. Fails when the ids are used up.
  */
-bool assign_id(struct compilation *c, struct key key, uint32_t parent, bool renew, uint32_t *id);
+bool compile_assign_id(struct compilation *c, struct key key, uint32_t parent, bool renew,
+                       uint32_t *id);
 
 /* The steps, in the order in which they run. */
 void compile_ports(struct compilation *c);
@@ -82,7 +83,7 @@ void compile_targets(struct compilation *c);
 void compile_sites(struct compilation *c);
 void compile_pool_sizes(struct snapshot *snapshot);
 void compile_port_forwards(struct compilation *c);
-uint64_t routing_digest(const struct compilation *c);
+uint64_t compile_routing_digest(const struct compilation *c);
 void compile_retired(struct compilation *c);
 void compile_wanted(struct compilation *c);
 void compile_announced(struct compilation *c);
@@ -90,7 +91,7 @@ void compile_groups(struct compilation *c);
 void compile_routing_serial(struct compilation *c);
 
 /* compile_status.c, for compile() and compile_update() alike. */
-void share_schedules(struct snapshot *snapshot, const struct snapshot *previous);
+void snapshot_share_schedules(struct snapshot *snapshot, const struct snapshot *previous);
 void compile_status(struct snapshot *snapshot, const struct config *config,
                     const struct runtime *runtime, const struct service *service);
 /* What follows from the statuses of all services. */
@@ -99,10 +100,10 @@ bool is_watched_tcp(const struct snapshot *snapshot, uint32_t id);
 
 enum timeout_defaults { DEFAULTS_OF_SERVICES, DEFAULTS_OF_GATEWAYS };
 
-struct timeouts resolve_timeouts(const struct timeouts *own, const struct config *config,
+struct timeouts compile_timeouts(const struct timeouts *own, const struct config *config,
                                  enum timeout_defaults defaults);
 
-size_t count_backends(const struct snapshot *snapshot);
+size_t snapshot_backend_count(const struct snapshot *snapshot);
 /* True if the flows of the one are no longer such as the other would make. */
 bool service_moved(const struct service *before, const struct service *now);
 

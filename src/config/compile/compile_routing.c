@@ -73,7 +73,7 @@ static void absorb_service(uint64_t *digest, const struct service *service)
     absorb(digest, piece, sizeof(piece));
 }
 
-uint64_t routing_digest(const struct compilation *c)
+uint64_t compile_routing_digest(const struct compilation *c)
 {
     const struct snapshot *snapshot = c->snapshot;
     uint64_t digest = 0;

@@ -13,7 +13,7 @@ bool service_moved(const struct service *before, const struct service *now)
            a->mode != b->mode;
 }
 
-size_t count_backends(const struct snapshot *snapshot)
+size_t snapshot_backend_count(const struct snapshot *snapshot)
 {
     size_t count = 0;
 
@@ -27,13 +27,14 @@ static bool assign_ids(struct compilation *c, struct service *service)
 {
     const struct service *before = snapshot_service_named(c->previous, service->name);
     bool moved = before && service_moved(before, service);
-    bool ok = assign_id(c, key_of_name(service->name, KEY_SERVICE), ID_NONE, false, &service->id);
+    bool ok =
+        compile_assign_id(c, key_of_name(service->name, KEY_SERVICE), ID_NONE, false, &service->id);
 
     for (uint32_t i = 0; ok && i < service->backend_count; i++) {
         struct backend *backend = &service->backends[i];
 
-        ok = assign_id(c, key_of_backend(service->name, &backend->options.endpoint), service->id,
-                       moved, &backend->id);
+        ok = compile_assign_id(c, key_of_backend(service->name, &backend->options.endpoint),
+                               service->id, moved, &backend->id);
     }
     return ok;
 }
@@ -44,7 +45,7 @@ static bool compile_service(struct compilation *c, struct service *service,
     *service = (struct service){
         .name = own_block(c, xstrdup(source->name)),
         .options = source->options,
-        .timeouts = resolve_timeouts(&source->timeouts, c->config, DEFAULTS_OF_SERVICES),
+        .timeouts = compile_timeouts(&source->timeouts, c->config, DEFAULTS_OF_SERVICES),
         .active = config_service_node(c->config, source),
         .allow = own_table(c, prefix_table_share(source->allow.table)),
         .deny = own_table(c, prefix_table_share(source->deny.table)),

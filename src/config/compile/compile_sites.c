@@ -71,7 +71,7 @@ void compile_sites(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
     size_t capacity = (size_t)snapshot->port_count * PORT_ADDRESSES_MAX + snapshot->service_count +
-                      count_backends(snapshot) + c->compiled->tombstone_count;
+                      snapshot_backend_count(snapshot) + c->compiled->tombstone_count;
     struct key_map indexes = key_map_create(capacity);
 
     snapshot->sites = own_block(c, xreallocarray(NULL, capacity, sizeof(struct site)));

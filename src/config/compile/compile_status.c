@@ -137,7 +137,7 @@ struct snapshot *compile_update(const struct compiler *compiler, const struct co
     snapshot->serial++;
     snapshot->statuses =
         xmemdup(previous->statuses, previous->target_count, sizeof(struct id_status));
-    share_schedules(snapshot, previous);
+    snapshot_share_schedules(snapshot, previous);
     for (size_t i = 0; i < count; i++)
         compile_status(snapshot, config, &compiler->runtime,
                        snapshot->targets[services[i]].service);
@@ -147,7 +147,7 @@ struct snapshot *compile_update(const struct compiler *compiler, const struct co
     return snapshot;
 }
 
-void share_schedules(struct snapshot *snapshot, const struct snapshot *previous)
+void snapshot_share_schedules(struct snapshot *snapshot, const struct snapshot *previous)
 {
     snapshot->schedules = xcalloc(service_id_limit(snapshot), sizeof(struct schedule *));
     for (uint32_t id = 0; id < service_id_limit(previous); id++) {

@@ -13,13 +13,13 @@ struct comparison {
     struct operand before, after;
 };
 
-struct entry {
+struct diff_entry {
     char *name;
     const void *item;
 };
 
-struct entries {
-    struct entry *items;
+struct diff_entries {
+    struct diff_entry *items;
     size_t count;
 };
 
@@ -53,13 +53,13 @@ static void note_change(const struct field *field, struct comparison records)
 
 static int compare_entries(const void *a, const void *b)
 {
-    return strcmp(((const struct entry *)a)->name, ((const struct entry *)b)->name);
+    return strcmp(((const struct diff_entry *)a)->name, ((const struct diff_entry *)b)->name);
 }
 
-static struct entries sorted_entries(const struct type *type, struct operand operand)
+static struct diff_entries sorted_entries(const struct type *type, struct operand operand)
 {
     const struct list *list = operand.value;
-    struct entries entries = {xcalloc(list->count, sizeof(struct entry)), 0};
+    struct diff_entries entries = {xcalloc(list->count, sizeof(struct diff_entry)), 0};
 
     for (size_t i = 0; i < list->count; i++) {
         struct operand item = {operand.config, list_at(type, list, i)};
@@ -67,15 +67,15 @@ static struct entries sorted_entries(const struct type *type, struct operand ope
         if (type->includes && !type->includes(item.value))
             continue;
         entries.items[entries.count++] =
-            (struct entry){type->key ? value_line(type->key->type, part(type->key, item))
-                                     : value_line(type->item, item),
-                           item.value};
+            (struct diff_entry){type->key ? value_line(type->key->type, part(type->key, item))
+                                          : value_line(type->item, item),
+                                item.value};
     }
-    qsort(entries.items, entries.count, sizeof(struct entry), compare_entries);
+    qsort(entries.items, entries.count, sizeof(struct diff_entry), compare_entries);
     return entries;
 }
 
-static void entries_free(struct entries *entries)
+static void entries_free(struct diff_entries *entries)
 {
     for (size_t i = 0; i < entries->count; i++)
         free(entries->items[i].name);
@@ -84,7 +84,7 @@ static void entries_free(struct entries *entries)
 
 /* One of the entries may be NULL. */
 static void diff_entry(const struct field *field, struct comparison lists,
-                       const struct entry *before, const struct entry *after)
+                       const struct diff_entry *before, const struct diff_entry *after)
 {
     const struct type *type = field->type;
     char *path = xasprintf("%s%s %s: ", lists.path, type->noun ? type->noun : field->key,
@@ -108,15 +108,15 @@ static void diff_entry(const struct field *field, struct comparison lists,
 
 static void diff_entries(const struct field *field, struct comparison records)
 {
-    struct entries a = sorted_entries(field->type, part(field, records.before));
-    struct entries b = sorted_entries(field->type, part(field, records.after));
+    struct diff_entries a = sorted_entries(field->type, part(field, records.before));
+    struct diff_entries b = sorted_entries(field->type, part(field, records.after));
 
     for (size_t i = 0, j = 0; i < a.count || j < b.count;) {
         int order = i == a.count   ? 1
                     : j == b.count ? -1
                                    : compare_entries(a.items + i, b.items + j);
-        const struct entry *before = order <= 0 ? &a.items[i++] : NULL;
-        const struct entry *after = order >= 0 ? &b.items[j++] : NULL;
+        const struct diff_entry *before = order <= 0 ? &a.items[i++] : NULL;
+        const struct diff_entry *after = order >= 0 ? &b.items[j++] : NULL;
 
         diff_entry(field, records, before, after);
     }

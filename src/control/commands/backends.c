@@ -24,7 +24,7 @@ static bool find_backend(const struct running *running, struct call *call, uint3
     size_t index;
 
     if (!check_address(call) ||
-        !find_service(running->config, call, call_text(call, "service"), &index))
+        !call_find_service(running->config, call, call_text(call, "service"), &index))
         return false;
 
     struct error error;
@@ -116,9 +116,9 @@ static void set_backend(struct running *running, struct call *call, uint32_t id,
     running->runtime->backends[id].drained = drain && !backend->drain;
     running_update(running, &(struct service_ids){&service->id, 1}, true);
 
-    struct report report = {.changes = config_diff_backend(service->name, &before, &after)};
+    struct change_report report = {.changes = config_diff_backend(service->name, &before, &after)};
 
-    record_changes(running, &report);
+    change_report_log(running, &report);
     answer_with_report(call, true, "changes", &report);
 }
 

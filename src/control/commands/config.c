@@ -19,9 +19,9 @@ static const struct {
 
 void handle_reload(struct running *running, struct call *call)
 {
-    struct report report = {0};
+    struct change_report report = {0};
 
-    answer_with_report(call, reload(running, &report), "changes", &report);
+    answer_with_report(call, reload_config(running, &report), "changes", &report);
 }
 
 void handle_config_show(struct running *running, struct call *call)
@@ -37,8 +37,8 @@ void handle_config_show(struct running *running, struct call *call)
 
 void handle_config_diff(struct running *running, struct call *call)
 {
-    struct report report = {0};
-    struct config *file = read_file(running, &report), *config = running_export(running);
+    struct change_report report = {0};
+    struct config *file = reload_read_file(running, &report), *config = running_export(running);
 
     if (file)
         report.changes = config_diff(file, config);
@@ -47,17 +47,17 @@ void handle_config_diff(struct running *running, struct call *call)
     config_free(file);
 }
 
-/* What is missing or not a regular file holds no edit, and is for save_file() to judge. */
+/* What is missing or not a regular file holds no edit, and is for config_file_save() to judge. */
 static bool check_unedited(const struct running *running, const struct config *config,
                            struct error *error)
 {
     struct stat status;
-    struct report report = {0};
+    struct change_report report = {0};
 
     if (stat(running->path, &status) != 0 || !S_ISREG(status.st_mode))
         return true;
 
-    struct config *file = read_file(running, &report);
+    struct config *file = reload_read_file(running, &report);
     bool unedited = file && (config_equal(file, running->on_disk) || config_equal(file, config));
 
     if (!unedited)
@@ -67,7 +67,7 @@ static bool check_unedited(const struct running *running, const struct config *c
              file ? "" : " and has errors now",
              file ? "how it differs from what runs, `reload` applies it" : "them", running->path);
     config_free(file);
-    report_free(&report);
+    change_report_free(&report);
     return unedited;
 }
 
@@ -79,7 +79,7 @@ void handle_config_save(struct running *running, struct call *call)
     char *text = config_dump_for_saving(config, &error);
 
     if (text && (call_flag(call, "force") || check_unedited(running, config, &error)) &&
-        save_file(running->path, text, &saved, &error)) {
+        config_file_save(running->path, text, &saved, &error)) {
         config_free(running->on_disk);
         running->on_disk = config_copy(config);
         /* The drains are the file's from now on. */
@@ -148,11 +148,12 @@ static struct timeouts *find_timeouts(struct config *config, struct call *call)
         return NULL;
     }
     if (service)
-        return find_service(config, call, service, &index) ? &config->services.items[index].timeouts
-                                                           : NULL;
+        return call_find_service(config, call, service, &index)
+                   ? &config->services.items[index].timeouts
+                   : NULL;
     if (rule)
-        return find_rule(config, call, rule, &index) ? &config->nat_rules.items[index].timeouts
-                                                     : NULL;
+        return call_find_rule(config, call, rule, &index) ? &config->nat_rules.items[index].timeouts
+                                                          : NULL;
     return &config->timeouts;
 }
 

@@ -36,7 +36,7 @@ static json_t *full_addresses_json(const struct running *running, enum drop reas
     json_t *addresses = json_array();
 
     for (uint32_t i = 0; reason == DROP_PORTS_EXHAUSTED && i < running->snapshot->pool_count; i++)
-        add_full_addresses(addresses, running, &running->snapshot->pools[i]);
+        json_add_full_addresses(addresses, running, &running->snapshot->pools[i]);
     return addresses;
 }
 

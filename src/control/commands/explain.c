@@ -132,7 +132,7 @@ static json_t *explanation_json(const struct running *running, const struct tupl
     };
     json_t *object = JSON_OF(members);
 
-    add_owner(object, running->registry, explanation->id);
+    json_add_owner(object, running->registry, explanation->id);
     if (explanation->id == ID_NONE && explanation->fate == PACKET_FORWARDED)
         json_object_set_new(object, "rule",
                             json_text(static_rule_name(running->config, tuple, &dissection.tuple)));

@@ -82,10 +82,10 @@ static void grow(const struct flow_counts *flow_counts, struct shard *shard)
 static uint32_t number_of(enum property property, const struct registry *registry,
                           const struct flow_view *flow)
 {
-    const struct entry *entry = &registry->entries[flow->id];
+    const struct id_entry *entry = &registry->entries[flow->id];
 
     if (property == BY_STATE) /* protocols share some names */
-        return __builtin_ctz(states_named(flow_state_name(flow->state)));
+        return __builtin_ctz(flow_states_named(flow_state_name(flow->state)));
     if (property == BY_WORKER)
         return flow->worker;
     if (entry->kind == ENTRY_BACKEND)
@@ -156,7 +156,7 @@ static json_t *group_json(enum property property, const struct registry *registr
     else if (property == BY_WORKER)
         json_object_set_new(row, "worker", json_count(number));
     else
-        add_owner(row, registry, number);
+        json_add_owner(row, registry, number);
     if (property == BY_SERVICE)
         json_object_del(row, "backend");
     json_object_set_new(row, "flows", json_count(group->flows));

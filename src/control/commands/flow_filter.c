@@ -26,7 +26,7 @@ const char *protocol_text(uint32_t protocol)
     return "other";
 }
 
-uint32_t states_named(const char *name)
+uint32_t flow_states_named(const char *name)
 {
     uint32_t states = 0;
 
@@ -66,7 +66,7 @@ static bool endpoint_matches(const struct endpoint_match *match, const struct ad
 
 static bool owner_matches(const struct flow_filter *filter, uint32_t id)
 {
-    const struct entry *entry = &filter->registry->entries[id];
+    const struct id_entry *entry = &filter->registry->entries[id];
 
     if (filter->rule && filter->rule != id)
         return false;

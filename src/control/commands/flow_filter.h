@@ -27,7 +27,7 @@ struct flow_filter {
 bool flow_filter_matches(const void *filter, const struct flow_view *flow);
 
 /* A bit for each state of this name, which several protocols may share. */
-uint32_t states_named(const char *name);
+uint32_t flow_states_named(const char *name);
 /* 0 for an unknown name. */
 uint32_t protocol_named(const char *name);
 const char *protocol_text(uint32_t protocol);

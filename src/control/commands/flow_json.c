@@ -11,11 +11,11 @@ json_t *tuple_json(const struct tuple *tuple)
                      "dst", endpoint_text(&tuple->dst, ntohs(tuple->dst_port)).text);
 }
 
-void add_owner(json_t *object, const struct registry *registry, uint32_t id)
+void json_add_owner(json_t *object, const struct registry *registry, uint32_t id)
 {
-    const struct entry *entry = &registry->entries[id];
+    const struct id_entry *entry = &registry->entries[id];
     bool is_backend = entry->kind == ENTRY_BACKEND;
-    const struct entry *service = is_backend ? &registry->entries[entry->service] : entry;
+    const struct id_entry *service = is_backend ? &registry->entries[entry->service] : entry;
 
     json_object_set_new(object, "service",
                         json_text(service->kind == ENTRY_SERVICE ? service->name : NULL));
@@ -24,17 +24,17 @@ void add_owner(json_t *object, const struct registry *registry, uint32_t id)
     json_object_set_new(object, "rule", json_text(entry->kind == ENTRY_RULE ? entry->name : NULL));
 }
 
-/* What add_owner() gives, as text without its braces. */
+/* What json_add_owner() gives, as text without its braces. */
 static const char *owner_text(struct registry *registry, uint32_t id)
 {
-    struct entry *entry = &registry->entries[id];
+    struct id_entry *entry = &registry->entries[id];
 
     if (entry->kind == ENTRY_UNUSED)
         return "\"service\":null,\"backend\":null,\"rule\":null";
     if (!entry->owner_text) {
         json_t *owner = json_object();
 
-        add_owner(owner, registry, id);
+        json_add_owner(owner, registry, id);
         entry->owner_text = json_dumps(owner, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_EMBED);
         json_decref(owner);
     }

@@ -38,12 +38,12 @@ static bool read_owner(const struct running *running, struct call *call, struct 
     size_t index;
 
     if (service) {
-        if (!find_service(running->config, call, service, &index))
+        if (!call_find_service(running->config, call, service, &index))
             return false;
         filter->service = running->snapshot->services[index].id;
     }
     if (rule) {
-        if (!find_rule(running->config, call, rule, &index))
+        if (!call_find_rule(running->config, call, rule, &index))
             return false;
         filter->rule = running->snapshot->nat_rules[index].id;
     }
@@ -57,7 +57,7 @@ bool flows_read_filter(const struct running *running, struct call *call, struct 
 
     *filter = (struct flow_filter){.registry = running->registry,
                                    .protocol = protocol ? protocol_named(protocol) : 0,
-                                   .states = state ? states_named(state) : 0};
+                                   .states = state ? flow_states_named(state) : 0};
     if (protocol && !filter->protocol)
         return call_reject(call, "`protocol` must be tcp, udp or icmp, not `%s`", protocol);
     if (worker >= workers)

@@ -15,7 +15,7 @@ void flow_print(FILE *out, struct registry *registry, const struct flow_view *fl
 void flow_print_members(FILE *out, struct registry *registry, const struct flow_view *flow);
 json_t *flow_json(struct registry *registry, const struct flow_view *flow);
 /* Gives the object the `service`, `backend` and `rule` that an id stands for. */
-void add_owner(json_t *object, const struct registry *registry, uint32_t id);
+void json_add_owner(json_t *object, const struct registry *registry, uint32_t id);
 
 /* One step of `flows` with `follow`. */
 void flows_follow(struct running *running, struct call *call);

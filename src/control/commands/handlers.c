@@ -12,7 +12,8 @@ void handle_call(void *running, struct call *call)
     handlers[call->command->id](running, call);
 }
 
-bool find_service(const struct config *config, struct call *call, const char *name, size_t *index)
+bool call_find_service(const struct config *config, struct call *call, const char *name,
+                       size_t *index)
 {
     struct error error;
     const struct config_service *service = config_find_service(config, name, &error);
@@ -21,7 +22,7 @@ bool find_service(const struct config *config, struct call *call, const char *na
     return service || call_refuse(call, "%s", error.text);
 }
 
-bool find_rule(const struct config *config, struct call *call, const char *name, size_t *index)
+bool call_find_rule(const struct config *config, struct call *call, const char *name, size_t *index)
 {
     struct error error;
     const struct config_nat_rule *rule = config_find_rule(config, name, &error);
@@ -30,7 +31,7 @@ bool find_rule(const struct config *config, struct call *call, const char *name,
     return rule || call_refuse(call, "%s", error.text);
 }
 
-void answer_with_report(struct call *call, bool done, const char *key, struct report *report)
+void answer_with_report(struct call *call, bool done, const char *key, struct change_report *report)
 {
     const struct diagnostics *found = &report->diagnostics;
 
@@ -44,7 +45,7 @@ void answer_with_report(struct call *call, bool done, const char *key, struct re
         json_object_set_new(
             call->error, "data",
             json_pack("{so}", "errors", json_texts(found->errors.items, found->errors.count)));
-    report_free(report);
+    change_report_free(report);
 }
 
 void answer_with_commit(struct running *running, struct call *call, struct config *draft)
@@ -54,9 +55,9 @@ void answer_with_commit(struct running *running, struct call *call, struct confi
         return;
     }
 
-    struct report report = {0};
+    struct change_report report = {0};
     bool done = commit_and_compare(running, draft, FATE_END, &report);
 
-    record_changes(running, &report);
+    change_report_log(running, &report);
     answer_with_report(call, done, "changes", &report);
 }

@@ -16,14 +16,17 @@ COMMANDS(X)
 void handle_call(void *running, struct call *call);
 
 /* These refuse the call when there is no such thing. */
-bool find_service(const struct config *config, struct call *call, const char *name, size_t *index);
-bool find_rule(const struct config *config, struct call *call, const char *name, size_t *index);
+bool call_find_service(const struct config *config, struct call *call, const char *name,
+                       size_t *index);
+bool call_find_rule(const struct config *config, struct call *call, const char *name,
+                    size_t *index);
 
 /* Answers with the report's changes under `key`, or with its cause if not `done`. Frees it. */
-void answer_with_report(struct call *call, bool done, const char *key, struct report *report);
+void answer_with_report(struct call *call, bool done, const char *key,
+                        struct change_report *report);
 /* Takes the draft, and commits it unless the call has an error. What it removes is ended. */
 void answer_with_commit(struct running *running, struct call *call, struct config *draft);
 
 json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_view *neighbor);
 
-void add_full_addresses(json_t *list, const struct running *running, const struct pool *pool);
+void json_add_full_addresses(json_t *list, const struct running *running, const struct pool *pool);

@@ -13,7 +13,7 @@ static json_t *range_json(const struct address_range *range)
     return json_sprintf("%s-%s", addr_text(&range->first).text, addr_text(&last).text);
 }
 
-void add_full_addresses(json_t *list, const struct running *running, const struct pool *pool)
+void json_add_full_addresses(json_t *list, const struct running *running, const struct pool *pool)
 {
     struct addr full[FULL_ADDRESSES_MAX];
     unsigned count = engines_full_addresses(running->engines, running->snapshot, pool,
@@ -36,7 +36,7 @@ static json_t *pool_json(const struct running *running, size_t index, struct ret
         for (size_t j = 0; share.node == node && j < share.addresses.count; j++)
             json_array_append_new(addresses, range_json(&share.addresses.items[j]));
     }
-    add_full_addresses(full, running, pool);
+    json_add_full_addresses(full, running, pool);
     for (size_t i = 0; i < uses.count; i++)
         if (uses.items[i].address.pool == pool->id)
             json_array_append_new(retired, json_text(addr_text(&uses.items[i].address.addr).text));

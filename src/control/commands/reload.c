@@ -10,7 +10,7 @@
 
 enum { LOGGED_LINES_MAX = 20 };
 
-void report_free(struct report *report)
+void change_report_free(struct change_report *report)
 {
     lines_free(&report->changes);
     diagnostics_free(&report->diagnostics);
@@ -25,7 +25,7 @@ static void log_lines(enum log_level level, char *const *lines, size_t count)
 }
 
 bool commit_and_compare(struct running *running, struct config *draft, enum fate removed,
-                        struct report *report)
+                        struct change_report *report)
 {
     struct config *before = running_export(running);
     bool done = running_commit(running, draft, removed, &report->error);
@@ -40,14 +40,14 @@ bool commit_and_compare(struct running *running, struct config *draft, enum fate
     return done;
 }
 
-void record_changes(struct running *running, const struct report *report)
+void change_report_log(struct running *running, const struct change_report *report)
 {
     log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
     if (report->changes.count)
         state_file_checkpoint(running);
 }
 
-struct config *read_file(const struct running *running, struct report *report)
+struct config *reload_read_file(const struct running *running, struct change_report *report)
 {
     struct config *config = config_load_file(running->path, &report->diagnostics);
 
@@ -56,9 +56,9 @@ struct config *read_file(const struct running *running, struct report *report)
     return config;
 }
 
-static bool read_and_apply(struct running *running, struct report *report)
+static bool read_and_apply(struct running *running, struct change_report *report)
 {
-    struct config *file = read_file(running, report);
+    struct config *file = reload_read_file(running, report);
     const struct diagnostics *diagnostics = &report->diagnostics;
 
     log_lines(LOG_LEVEL_ERROR, diagnostics->errors.items, diagnostics->errors.count);
@@ -78,7 +78,7 @@ static bool read_and_apply(struct running *running, struct report *report)
     return true;
 }
 
-bool reload(struct running *running, struct report *report)
+bool reload_config(struct running *running, struct change_report *report)
 {
     /* The time lets systemd tell this reload from an earlier one. */
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_ns(CLOCK_MONOTONIC) / 1000);

@@ -7,22 +7,22 @@
 #include "control/state/running.h"
 
 /* Starts zeroed. */
-struct report {
+struct change_report {
     struct lines changes;
     struct diagnostics diagnostics; /* of the file, if one was read */
     struct error error;             /* after a failure */
 };
 
-void report_free(struct report *report);
+void change_report_free(struct change_report *report);
 
 /* Like running_commit(), and says what changed. */
 bool commit_and_compare(struct running *running, struct config *draft, enum fate removed,
-                        struct report *report);
+                        struct change_report *report);
 
 /* Logs the report's changes, and if there are any, keeps them for after a crash. */
-void record_changes(struct running *running, const struct report *report);
+void change_report_log(struct running *running, const struct change_report *report);
 
 /* The file as it is now, or NULL. */
-struct config *read_file(const struct running *running, struct report *report);
+struct config *reload_read_file(const struct running *running, struct change_report *report);
 
-bool reload(struct running *running, struct report *report);
+bool reload_config(struct running *running, struct change_report *report);

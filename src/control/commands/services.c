@@ -10,7 +10,8 @@
 /* An answer ends with the service that brings it to this many services and backends. */
 enum { ANSWER_ROWS = 512 };
 
-static void add_usage(json_t *object, const struct account *account, const struct traffic *traffic)
+static void add_usage(json_t *object, const struct account *account,
+                      const struct traffic_sum *traffic)
 {
     json_t *usage = OBJECT_OF({
         {"flows", json_count(account->flows)},
@@ -53,7 +54,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     const struct id_status *status = &running->snapshot->statuses[backend->id];
     const struct verdict *verdict = &running->runtime->backends[backend->id].verdict;
     struct account account = registry_account(running->registry, running->engines, backend->id);
-    struct traffic traffic = {0};
+    struct traffic_sum traffic = {0};
     json_t *object = OBJECT_OF({
         {"address", json_text(backend_text(&backend->options.endpoint).text)},
         {"health", json_text(verdict_of(owner, verdict))},
@@ -96,7 +97,7 @@ static json_t *service_json(const struct running *running, size_t index)
 {
     const struct service *service = &running->snapshot->services[index];
     struct account account = engines_account(running->engines, service->id);
-    struct traffic traffic = registry_traffic(running->registry, running->engines, service);
+    struct traffic_sum traffic = registry_traffic(running->registry, running->engines, service);
     json_t *backends = json_array();
     json_t *object = OBJECT_OF({
         {"name", json_text(service->name)},
@@ -126,7 +127,7 @@ void handle_services(struct running *running, struct call *call)
     const char *only = call_text(call, "service");
     size_t next = call_number(call, "cursor", 0), end = running->snapshot->service_count;
 
-    if (only && !find_service(running->config, call, only, &next))
+    if (only && !call_find_service(running->config, call, only, &next))
         return;
     if (only)
         end = next + 1;

@@ -21,7 +21,7 @@ struct reading {
     struct usage of_id[IDS_MAX];
 };
 
-struct top {
+struct top_stream {
     uint64_t due_ms, frames;
     struct reading readings[2]; /* they take turns */
 };
@@ -48,7 +48,7 @@ static struct usage read_usage(const struct running *running, uint32_t id)
 {
     const struct target *target = &running->snapshot->targets[id];
     struct account account = engines_account(running->engines, id);
-    struct traffic traffic = {0};
+    struct traffic_sum traffic = {0};
 
     if (target->service && !target->backend)
         traffic = registry_traffic(running->registry, running->engines, target->service);
@@ -125,7 +125,7 @@ static json_t *usage_row(const struct span *span, uint32_t id)
         {"bits_out", json_real(8 * RATE(span, of_id[id].bytes[REPLY]))},
     });
 
-    add_owner(row, span->running->registry, id);
+    json_add_owner(row, span->running->registry, id);
     return row;
 }
 
@@ -241,7 +241,7 @@ static json_t *frame_json(const struct span *span)
 void handle_top(struct running *running, struct call *call)
 {
     uint64_t interval_s = call_number(call, "interval", 1);
-    struct top *top = call->state;
+    struct top_stream *top = call->state;
 
     if (!call_may_stream(call) ||
         (!interval_s && !call_reject(call, "`interval` must be at least 1 second")))

@@ -27,7 +27,7 @@ struct packet_record {
 
 struct tracer {
     struct subscriber subscriber; /* first, so that the rest can be got at */
-    struct filter *filter;
+    struct packet_filter *filter;
     bool with_data;
     bool armed; /* every worker observes, so no packet can slip out of sight */
     uint32_t snap_length, limit;
@@ -81,7 +81,8 @@ static void show_to(struct tracer *tracer, const struct observation *seen)
 
     uint32_t number = number_of(tracer, mark);
 
-    if (!number && is_worth_a_look(seen->event) && filter_matches(tracer->filter, bytes, size))
+    if (!number && is_worth_a_look(seen->event) &&
+        packet_filter_matches(tracer->filter, bytes, size))
         number = begin_packet(tracer, mark);
     if (!number)
         return;
@@ -146,7 +147,7 @@ static void write_event(FILE *out, struct subscriber *subscriber, const void *by
         {"text", story_json(running, seen, &dissection)},
     });
 
-    add_owner(event, running->registry, seen->id);
+    json_add_owner(event, running->registry, seen->id);
     if (tracer->with_data) {
         json_object_set_new(event, "time_ns", json_count(time_ns));
         json_object_set_new(event, "data", json_hex(record->bytes, record->kept));
@@ -166,7 +167,7 @@ static void leave(void *state)
     if (tracer->armed)
         tracer->subscriber.running->event_hub->packet_numbers[tracer->subscriber.slot] +=
             tracer->begun;
-    filter_free(tracer->filter);
+    packet_filter_free(tracer->filter);
 }
 
 static bool prepare(struct call *call, bool with_data)
@@ -181,7 +182,7 @@ static bool prepare(struct call *call, bool with_data)
     tracer->limit = call_number(call, "count", NUMBER_MASK - 1);
     if (!call_may_stream(call))
         return false;
-    tracer->filter = filter_start(expression ? expression : "");
+    tracer->filter = packet_filter_start(expression ? expression : "");
     return tracer->filter || call_refuse(call, "too many filters are still being compiled");
 }
 
@@ -192,8 +193,8 @@ static bool arm(struct running *running, struct call *call, struct tracer *trace
                                                    .align = alignof(struct mark)};
     struct event_hub *event_hub = running->event_hub;
 
-    if (filter_error(tracer->filter))
-        return call_reject(call, "bad filter: %s", filter_error(tracer->filter));
+    if (packet_filter_error(tracer->filter))
+        return call_reject(call, "bad filter: %s", packet_filter_error(tracer->filter));
     if (event_hub->mark_offset <= 0)
         event_hub->mark_offset = rte_mbuf_dynfield_register(&field);
     if (event_hub->mark_offset < 0)
@@ -214,7 +215,8 @@ static void trace_packets(struct running *running, struct call *call, bool with_
     struct tracer *tracer = call->state;
 
     call->pause_ms = COMPILE_PAUSE_MS;
-    if (!filter_is_settled(tracer->filter) || (!tracer->armed && !arm(running, call, tracer)))
+    if (!packet_filter_is_settled(tracer->filter) ||
+        (!tracer->armed && !arm(running, call, tracer)))
         return;
 
     bool all_ended = __atomic_load_n(&tracer->ended, __ATOMIC_ACQUIRE) >= tracer->limit;

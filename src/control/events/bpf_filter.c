@@ -12,7 +12,7 @@ enum { EXPRESSION_MAX = 4096, SNAP_LENGTH = 262144 };
 /* A thread outlives a client that leaves, and a name server can keep it waiting. */
 static unsigned compiling;
 
-struct filter {
+struct packet_filter {
     unsigned holders; /* its owner, and its thread until that is done */
     bool settled;
     char *expression;
@@ -20,7 +20,7 @@ struct filter {
     struct error error;
 };
 
-void filter_free(struct filter *filter)
+void packet_filter_free(struct packet_filter *filter)
 {
     if (!filter || __atomic_sub_fetch(&filter->holders, 1, __ATOMIC_ACQ_REL))
         return;
@@ -39,7 +39,7 @@ static bool has_loop(const struct bpf_program *program)
 
 static void *compile_filter(void *argument)
 {
-    struct filter *filter = argument;
+    struct packet_filter *filter = argument;
     pcap_t *link = pcap_open_dead(DLT_EN10MB, SNAP_LENGTH);
 
     if (!link)
@@ -54,19 +54,19 @@ static void *compile_filter(void *argument)
         pcap_close(link);
     __atomic_sub_fetch(&compiling, 1, __ATOMIC_RELAXED);
     __atomic_store_n(&filter->settled, true, __ATOMIC_RELEASE);
-    filter_free(filter);
+    packet_filter_free(filter);
     return NULL;
 }
 
-struct filter *filter_start(const char *expression)
+struct packet_filter *packet_filter_start(const char *expression)
 {
     if (__atomic_load_n(&compiling, __ATOMIC_RELAXED) == FILTERS_COMPILING_MAX)
         return NULL;
 
-    struct filter *filter = xcalloc(1, sizeof(*filter));
+    struct packet_filter *filter = xcalloc(1, sizeof(*filter));
     pthread_t thread;
 
-    *filter = (struct filter){.holders = 2, .expression = xstrdup(expression)};
+    *filter = (struct packet_filter){.holders = 2, .expression = xstrdup(expression)};
     __atomic_add_fetch(&compiling, 1, __ATOMIC_RELAXED);
     if (thread_start(&thread, "weir-filter", compile_filter, filter, &filter->error)) {
         pthread_detach(thread);
@@ -74,21 +74,21 @@ struct filter *filter_start(const char *expression)
     }
     __atomic_sub_fetch(&compiling, 1, __ATOMIC_RELAXED);
     filter->holders = 1;
-    filter_free(filter);
+    packet_filter_free(filter);
     return NULL;
 }
 
-bool filter_is_settled(const struct filter *filter)
+bool packet_filter_is_settled(const struct packet_filter *filter)
 {
     return __atomic_load_n(&filter->settled, __ATOMIC_ACQUIRE);
 }
 
-const char *filter_error(const struct filter *filter)
+const char *packet_filter_error(const struct packet_filter *filter)
 {
     return *filter->error.text ? filter->error.text : NULL;
 }
 
-bool filter_matches(const struct filter *filter, const uint8_t *frame, uint32_t size)
+bool packet_filter_matches(const struct packet_filter *filter, const uint8_t *frame, uint32_t size)
 {
     return pcap_offline_filter(&filter->program, &(struct pcap_pkthdr){.caplen = size, .len = size},
                                frame);

@@ -5,17 +5,17 @@
 
 #include "weir/base/error.h"
 
-struct filter;
+struct packet_filter;
 
 enum { FILTERS_COMPILING_MAX = 16 };
 
 /* NULL if no further thread can be had. */
-struct filter *filter_start(const char *expression);
+struct packet_filter *packet_filter_start(const char *expression);
 /* At any time. */
-void filter_free(struct filter *filter);
+void packet_filter_free(struct packet_filter *filter);
 
-bool filter_is_settled(const struct filter *filter);
+bool packet_filter_is_settled(const struct packet_filter *filter);
 /* The rest are for a settled one. This gives NULL if it has compiled. */
-const char *filter_error(const struct filter *filter);
+const char *packet_filter_error(const struct packet_filter *filter);
 /* From any thread. */
-bool filter_matches(const struct filter *filter, const uint8_t *frame, uint32_t size);
+bool packet_filter_matches(const struct packet_filter *filter, const uint8_t *frame, uint32_t size);

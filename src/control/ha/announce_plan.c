@@ -6,7 +6,7 @@
 struct planner {
     const struct config *config;
     const struct snapshot *snapshot;
-    struct plan *plan;
+    struct announce_plan *plan;
     struct announcements all;
 };
 
@@ -95,7 +95,7 @@ static enum fitness backend_fitness(const struct running *running, const struct 
     return verdict->unreachable ? LAST_RESORT : FIT;
 }
 
-bool plan_assess(struct plan *plan, const struct running *running, uint32_t id)
+bool plan_assess(struct announce_plan *plan, const struct running *running, uint32_t id)
 {
     const struct service *service = running->snapshot->targets[id].service;
     enum fitness best = UNFIT, before = plan->fitness[id];
@@ -126,7 +126,7 @@ static void add_site(struct planner *planner, const struct site *site)
     planner->plan->awaits_checks |= best == UNPROVEN;
 }
 
-struct announcements plan_announcements(struct plan *plan, const struct running *running)
+struct announcements plan_announcements(struct announce_plan *plan, const struct running *running)
 {
     const struct config *config = running->config;
     const struct snapshot *snapshot = running->snapshot;

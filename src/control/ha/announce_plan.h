@@ -8,7 +8,7 @@
 /* The last is added for an address that routers should send here only if no other node has it. */
 enum { METRIC_ACTIVE = 100, METRIC_STANDBY = 200, METRIC_LAST_RESORT = 200 };
 
-struct plan {
+struct announce_plan {
     /*
      * Some address lacks only a first passed check. Start with it set: a backend that has yet to
      * pass is no reason to draw traffic from other nodes. Later, doubting a new backend would
@@ -20,6 +20,6 @@ struct plan {
 };
 
 /* Looks at the backends of the service with this id. True if the announcements may differ now. */
-bool plan_assess(struct plan *plan, const struct running *running, uint32_t id);
+bool plan_assess(struct announce_plan *plan, const struct running *running, uint32_t id);
 /* From the latest assessments. They are settled, and the caller frees the items. */
-struct announcements plan_announcements(struct plan *plan, const struct running *running);
+struct announcements plan_announcements(struct announce_plan *plan, const struct running *running);

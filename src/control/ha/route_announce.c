@@ -20,7 +20,7 @@ enum { LOOKS_BEFORE_YIELDING = 4 };
 struct announcer {
     const struct running *running;
     struct watchdog *watchdog;
-    struct plan plan;
+    struct announce_plan plan;
     struct forwarding forwarding;
     unsigned looks_outdone; /* in a row, at which the backup had fewer faults */
     bool stall_untold; /* one has begun or ended, and only the control core may tell the peers */

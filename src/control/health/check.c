@@ -36,7 +36,7 @@ static void start_soon(struct checker *checker)
         arm(checker->start_timer, 0);
 }
 
-static void warn_untried(const struct check *check)
+static void warn_untried(const struct backend_check *check)
 {
     struct checker *checker = check->group->checker;
     uint64_t now = clock_ms();
@@ -48,7 +48,7 @@ static void warn_untried(const struct check *check)
                 backend_text(&check->backend).text, check->status.cause);
 }
 
-static void weigh(struct check *check, enum evidence evidence)
+static void weigh(struct backend_check *check, enum evidence evidence)
 {
     const struct health_status *status = &check->status, before = *status;
     const char *service = check->group->service;
@@ -64,7 +64,7 @@ static void weigh(struct check *check, enum evidence evidence)
         check->group->checker->changed(check->group->checker->context, check->group);
 }
 
-static void schedule_next(struct check *check, uint64_t now)
+static void schedule_next(struct backend_check *check, uint64_t now)
 {
     const struct config_health *settings = &check->group->settings;
     uint64_t next = check->due_ms + settings->interval_ms;
@@ -77,7 +77,7 @@ static void schedule_next(struct check *check, uint64_t now)
 }
 
 /* If the check does not count, its result's cause says why. */
-static enum evidence weigh_silence(struct check *check, struct paths *paths, uint64_t now)
+static enum evidence weigh_silence(struct backend_check *check, struct paths *paths, uint64_t now)
 {
     struct error cause;
     enum silence silence =
@@ -97,7 +97,7 @@ static enum evidence weigh_silence(struct check *check, struct paths *paths, uin
 }
 
 /* What the result says of the backend, given the state of weir's path to it. */
-static enum evidence evidence_of(struct check *check, uint64_t now)
+static enum evidence evidence_of(struct backend_check *check, uint64_t now)
 {
     struct paths *paths = check->group->checker->paths;
     enum outcome outcome = check->result.outcome;
@@ -112,9 +112,9 @@ static enum evidence evidence_of(struct check *check, uint64_t now)
     return outcome == OUTCOME_PASSED ? EVIDENCE_PASS : EVIDENCE_FAILURE;
 }
 
-static void finish_check(struct check *check)
+static void finish_check(struct backend_check *check)
 {
-    struct result *result = &check->result;
+    struct probe_result *result = &check->result;
     uint64_t now = clock_ms();
     enum evidence evidence = evidence_of(check, now);
 
@@ -134,9 +134,9 @@ static void finish_check(struct check *check)
     schedule_next(check, now);
 }
 
-static void on_result(void *context, const struct result *result)
+static void on_result(void *context, const struct probe_result *result)
 {
-    struct check *check = context;
+    struct backend_check *check = context;
 
     check->probe = NULL;
     check->group->checker->in_flight--;
@@ -146,7 +146,7 @@ static void on_result(void *context, const struct result *result)
     start_soon(check->group->checker);
 }
 
-static void dequeue(struct check *check)
+static void dequeue(struct backend_check *check)
 {
     if (check->queued)
         TAILQ_REMOVE(&check->group->checker->queue, check, queue);
@@ -154,7 +154,7 @@ static void dequeue(struct check *check)
 }
 
 /* Whether the service's own connections go to that port of the backend. */
-static bool is_served_on(const struct check *check, uint16_t port)
+static bool is_served_on(const struct backend_check *check, uint16_t port)
 {
     const struct port_range *ports = &check->group->service_ports;
 
@@ -162,7 +162,7 @@ static bool is_served_on(const struct check *check, uint16_t port)
                                : port >= ports->first && port <= ports->last;
 }
 
-static void start_check(struct check *check)
+static void start_check(struct backend_check *check)
 {
     const struct check_group *group = check->group;
     const struct paths *paths = group->checker->paths;
@@ -177,7 +177,7 @@ static void start_check(struct check *check)
         .tls = group->checker->tls,
         .settings = &group->settings,
         .target = {check->backend.addr, port},
-        .origin = paths ? paths_origin(paths, &check->backend.addr) : (struct origin){0},
+        .origin = paths ? paths_origin(paths, &check->backend.addr) : (struct probe_origin){0},
         .client_address = is_served_on(check, port) ? group->client_address : CLIENT_ADDRESS_NONE,
         .done = on_result,
         .context = check,
@@ -198,7 +198,7 @@ static void on_start_timer(evutil_socket_t unused, short what, void *argument)
 
 static void on_due(evutil_socket_t unused, short what, void *argument)
 {
-    struct check *check = argument;
+    struct backend_check *check = argument;
 
     (void)unused, (void)what;
     if (check->result.outcome != OUTCOME_PENDING) {
@@ -210,7 +210,7 @@ static void on_due(evutil_socket_t unused, short what, void *argument)
     start_soon(check->group->checker);
 }
 
-static void check_stop(struct check *check)
+static void check_stop(struct backend_check *check)
 {
     struct checker *checker = check->group->checker;
 
@@ -226,7 +226,7 @@ static void check_stop(struct check *check)
 }
 
 /* At once. Multiples of the golden ratio spread the later ones evenly over the interval. */
-void check_restart(struct check *check)
+void backend_check_restart(struct backend_check *check)
 {
     uint32_t phase = (check->group->checker->scheduled++ * GOLDEN_RATIO_64) >> 32;
 
@@ -235,20 +235,20 @@ void check_restart(struct check *check)
     on_due(-1, EV_TIMEOUT, check);
 }
 
-struct check *check_create(struct check_group *group, const struct endpoint *backend,
-                           struct verdict verdict)
+struct backend_check *backend_check_create(struct check_group *group,
+                                           const struct endpoint *backend, struct verdict verdict)
 {
-    struct check *check = xcalloc(1, sizeof(*check));
+    struct backend_check *check = xcalloc(1, sizeof(*check));
 
     check->backend = *backend;
     check->group = group;
     check->timer = evtimer_new(group->checker->base, on_due, check);
     check->status = verdict_resume(verdict);
-    check_restart(check);
+    backend_check_restart(check);
     return check;
 }
 
-void check_free(struct check *check)
+void backend_check_free(struct backend_check *check)
 {
     check_stop(check);
     event_free(check->timer);
@@ -256,14 +256,14 @@ void check_free(struct check *check)
 }
 
 /* Neither a failed backend's flows nor a backend that can be reached again wait for a check. */
-void check_review_path(struct check *check)
+void backend_check_review_path(struct backend_check *check)
 {
     enum path_state state = paths_to(check->group->checker->paths, &check->backend.addr);
 
     if (state != PATH_UP && check->status.failed && !check->status.unreachable)
         weigh(check, EVIDENCE_NO_PATH);
     else if (state != PATH_DOWN && check->status.in_doubt && check->path > state)
-        check_restart(check);
+        backend_check_restart(check);
     check->path = state;
 }
 

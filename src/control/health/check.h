@@ -8,17 +8,17 @@
 #include "verdict.h"
 
 /* A check waits for its timer, in the queue, for its probe, and after silence for its path. */
-struct check {
+struct backend_check {
     struct endpoint backend;
     struct check_group *group;
     struct health_status status;
     uint64_t due_ms, started_ms;
-    struct result result; /* pending, unless it waits for the path */
+    struct probe_result result; /* pending, unless it waits for the path */
     uint64_t ended_ms;
     enum path_state path; /* at the last review */
     struct event *timer;
     bool queued;
-    TAILQ_ENTRY(check) queue;
+    TAILQ_ENTRY(backend_check) queue;
     struct probe *probe;
 };
 
@@ -41,7 +41,7 @@ struct checker {
 
     SSL_CTX *tls;
     struct event *start_timer;
-    TAILQ_HEAD(, check) queue;
+    TAILQ_HEAD(, backend_check) queue;
     unsigned in_flight, in_flight_max;
     uint64_t scheduled; /* first checks so far */
     uint64_t next_warning_ms;
@@ -51,8 +51,8 @@ void checker_start(struct checker *checker);
 void checker_stop(struct checker *checker);
 
 /* It goes on from the verdict, and runs at once. */
-struct check *check_create(struct check_group *group, const struct endpoint *backend,
-                           struct verdict verdict);
-void check_restart(struct check *check);
-void check_review_path(struct check *check);
-void check_free(struct check *check);
+struct backend_check *backend_check_create(struct check_group *group,
+                                           const struct endpoint *backend, struct verdict verdict);
+void backend_check_restart(struct backend_check *check);
+void backend_check_review_path(struct backend_check *check);
+void backend_check_free(struct backend_check *check);

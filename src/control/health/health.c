@@ -22,7 +22,7 @@ struct health {
     /* By id. */
     bool has_news[SERVICE_IDS_MAX];
     struct check_group *groups[SERVICE_IDS_MAX];
-    struct check *checks[IDS_MAX];
+    struct backend_check *checks[IDS_MAX];
 };
 
 static void on_verdict(void *context, const struct check_group *group)
@@ -91,7 +91,7 @@ static void drop_unchecked(struct health *health, const struct config *config)
         if (is_checked(health, config, successor))
             health->checks[successor] = health->checks[id];
         else
-            check_free(health->checks[id]);
+            backend_check_free(health->checks[id]);
         health->checks[id] = NULL;
     }
     for (uint32_t id = 0; id < SERVICE_IDS_MAX; id++) {
@@ -124,13 +124,13 @@ static void follow_service(struct health *health, const struct service *service,
     }
     for (uint32_t i = 0; i < service->backend_count; i++) {
         const struct backend *backend = &service->backends[i];
-        struct check **check = &health->checks[backend->id];
+        struct backend_check **check = &health->checks[backend->id];
 
         if (!*check)
-            *check = check_create(group, &backend->options.endpoint,
-                                  health->runtime->backends[backend->id].verdict);
+            *check = backend_check_create(group, &backend->options.endpoint,
+                                          health->runtime->backends[backend->id].verdict);
         else if (changed)
-            check_restart(*check);
+            backend_check_restart(*check);
     }
 }
 
@@ -151,7 +151,7 @@ void health_review_paths(struct health *health)
 {
     for (uint32_t id = 0; id < health->snapshot->target_count; id++)
         if (health->checks[id])
-            check_review_path(health->checks[id]);
+            backend_check_review_path(health->checks[id]);
 }
 
 const struct health_status *health_of(const struct health *health, uint32_t backend)

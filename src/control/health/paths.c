@@ -400,19 +400,20 @@ enum path_state paths_to(const struct paths *paths, const struct addr *addr)
     return gateway && gateway->contact.lost ? PATH_DOWN : paths_port(paths, route->port);
 }
 
-struct origin paths_origin(const struct paths *paths, const struct addr *addr)
+struct probe_origin paths_origin(const struct paths *paths, const struct addr *addr)
 {
     const struct route *route = route_to(paths, addr);
 
     if (!route)
-        return (struct origin){0};
+        return (struct probe_origin){0};
 
     const struct port *port = &paths->snapshot->ports[route->port];
     const struct addr *source =
         port_source(port, port_subnet(port, &route->via) ? &route->via : addr);
 
-    return source ? (struct origin){dataplane_host_name(paths->dataplane, route->port), *source}
-                  : (struct origin){0};
+    return source
+               ? (struct probe_origin){dataplane_host_name(paths->dataplane, route->port), *source}
+               : (struct probe_origin){0};
 }
 
 void paths_note_answer(struct paths *paths, const struct addr *addr)

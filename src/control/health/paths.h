@@ -32,12 +32,12 @@ enum path_state paths_port(const struct paths *paths, unsigned port);
 unsigned paths_lost_gateways(const struct paths *paths, unsigned port);
 
 /* What a socket must bind to, to go the way that flows go. */
-struct origin {
+struct probe_origin {
     const char *interface; /* NULL if the host has no way there through weir */
     struct addr addr;
 };
 
-struct origin paths_origin(const struct paths *paths, const struct addr *addr);
+struct probe_origin paths_origin(const struct paths *paths, const struct addr *addr);
 /* The address has answered a socket with that origin. */
 void paths_note_answer(struct paths *paths, const struct addr *addr);
 

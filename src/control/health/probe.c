@@ -55,10 +55,10 @@ struct probe {
     struct bytes request;
     size_t sent;
     struct http_reader *http;
-    struct result result;
+    struct probe_result result;
 };
 
-bool probe_conclude(struct result *result, enum outcome outcome, const char *format, ...)
+bool probe_conclude(struct probe_result *result, enum outcome outcome, const char *format, ...)
 {
     va_list arguments;
 
@@ -244,7 +244,7 @@ static int open_socket(const struct probe *probe)
 /* Else the machine's own routes would win, and the check would try another path than flows do. */
 static bool bind_to_origin(struct probe *probe)
 {
-    const struct origin *origin = &probe->order.origin;
+    const struct probe_origin *origin = &probe->order.origin;
     union socket_address address = socket_address(&origin->addr, 0);
 
     if (!origin->interface)
@@ -400,7 +400,7 @@ static void on_event(evutil_socket_t fd, short what, void *argument)
     }
 
     struct probe_order order = probe->order;
-    struct result result = probe->result;
+    struct probe_result result = probe->result;
 
     probe_cancel(probe);
     order.done(order.context, &result);

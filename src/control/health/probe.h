@@ -14,13 +14,13 @@ enum outcome {
     OUTCOME_UNTRIED, /* the trouble is weir's own, and says nothing about the backend */
 };
 
-struct result {
+struct probe_result {
     enum outcome outcome;
     char cause[HEALTH_CAUSE_SIZE];
 };
 
 /* Keeps an earlier outcome. Returns true, so that a step can conclude and leave in one line. */
-bool probe_conclude(struct result *result, enum outcome outcome, const char *format, ...)
+bool probe_conclude(struct probe_result *result, enum outcome outcome, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 
 struct probe_order {
@@ -28,10 +28,10 @@ struct probe_order {
     SSL_CTX *tls;
     const struct config_health *settings; /* must outlast the probe */
     struct endpoint target;
-    struct origin origin;
+    struct probe_origin origin;
     enum client_address client_address; /* what the target's port expects */
     /* Runs once, from the event loop, when the probe has been freed. */
-    void (*done)(void *context, const struct result *result);
+    void (*done)(void *context, const struct probe_result *result);
     void *context;
 };
 
@@ -52,4 +52,5 @@ void http_reader_free(struct http_reader *reader);
  * Size 0 is the end of the stream. Concludes as early as it can, but returns true only when the
  * response is over, so that the server is not cut off while it writes.
  */
-bool http_read(struct http_reader *reader, const char *data, size_t size, struct result *result);
+bool http_read(struct http_reader *reader, const char *data, size_t size,
+               struct probe_result *result);

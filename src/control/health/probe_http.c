@@ -54,13 +54,13 @@ void http_reader_free(struct http_reader *reader)
     free(reader);
 }
 
-static void give_up(struct http_reader *reader, struct result *result, const char *cause)
+static void give_up(struct http_reader *reader, struct probe_result *result, const char *cause)
 {
     reader->part = PART_NONE;
     probe_conclude(result, OUTCOME_FAILED, "%s", cause);
 }
 
-static void end_body(struct http_reader *reader, struct result *result)
+static void end_body(struct http_reader *reader, struct probe_result *result)
 {
     give_up(reader, result, "the body lacks the expected text");
 }
@@ -75,7 +75,7 @@ static bool parse_count(const char *text, int base, uint64_t *count)
            *count != UNTIL_CLOSE;
 }
 
-static void read_status(struct http_reader *reader, const char *line, struct result *result)
+static void read_status(struct http_reader *reader, const char *line, struct probe_result *result)
 {
     const char *space = strchr(line, ' ');
     uint64_t status;
@@ -99,7 +99,7 @@ static bool status_passes(const struct config_health *settings, unsigned status)
     return false;
 }
 
-static void end_headers(struct http_reader *reader, struct result *result)
+static void end_headers(struct http_reader *reader, struct probe_result *result)
 {
     if (reader->status < 200 && reader->status != 101) {
         reader->part = PART_STATUS;
@@ -119,7 +119,7 @@ static const char *header_value(const char *line, const char *name)
     return strncasecmp(line, name, strlen(name)) == 0 ? line + strlen(name) : NULL;
 }
 
-static void read_header(struct http_reader *reader, const char *line, struct result *result)
+static void read_header(struct http_reader *reader, const char *line, struct probe_result *result)
 {
     const char *length = header_value(line, "Content-Length:");
     const char *encoding = header_value(line, "Transfer-Encoding:");
@@ -132,7 +132,8 @@ static void read_header(struct http_reader *reader, const char *line, struct res
         give_up(reader, result, "malformed Content-Length");
 }
 
-static void read_chunk_size(struct http_reader *reader, const char *line, struct result *result)
+static void read_chunk_size(struct http_reader *reader, const char *line,
+                            struct probe_result *result)
 {
     /* The line end that follows a chunk's data. */
     if (!*line)
@@ -145,9 +146,9 @@ static void read_chunk_size(struct http_reader *reader, const char *line, struct
 }
 
 /* These two return false when they need more input. */
-static bool read_line(struct http_reader *reader, struct result *result)
+static bool read_line(struct http_reader *reader, struct probe_result *result)
 {
-    static void (*const readers[])(struct http_reader *, const char *, struct result *) = {
+    static void (*const readers[])(struct http_reader *, const char *, struct probe_result *) = {
         [PART_STATUS] = read_status,
         [PART_HEADERS] = read_header,
         [PART_CHUNK_SIZE] = read_chunk_size,
@@ -167,7 +168,7 @@ static bool read_line(struct http_reader *reader, struct result *result)
     return true;
 }
 
-static bool read_body(struct http_reader *reader, struct result *result)
+static bool read_body(struct http_reader *reader, struct probe_result *result)
 {
     const struct bytes *expect = &reader->settings->expect;
     size_t size = evbuffer_get_length(reader->input);
@@ -190,7 +191,8 @@ static bool read_body(struct http_reader *reader, struct result *result)
     return !reader->left;
 }
 
-bool http_read(struct http_reader *reader, const char *data, size_t size, struct result *result)
+bool http_read(struct http_reader *reader, const char *data, size_t size,
+               struct probe_result *result)
 {
     evbuffer_add(reader->input, data, size);
     reader->received += size;

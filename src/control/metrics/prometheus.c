@@ -148,11 +148,11 @@ static void put_pool(struct prometheus *page, const struct running *running,
 
 /* `open` is the first of one kind's USAGE_METRICS. With no traffic given, it is the account's. */
 static void put_usage(struct prometheus *page, enum metric open, const struct labels *labels,
-                      const struct account *account, const struct traffic *traffic)
+                      const struct account *account, const struct traffic_sum *traffic)
 {
     static const char *const directions[SIDES] = {"in", "out"};
     enum metric shift = open - METRIC_RULE_OPEN;
-    struct traffic own = {0};
+    struct traffic_sum own = {0};
 
     traffic_add(&own, account);
     traffic = traffic ? traffic : &own;
@@ -171,7 +171,7 @@ static void put_service(struct prometheus *page, const struct running *running,
 {
     struct labels labels = with(NULL, "service", service->name);
     struct account account = engines_account(running->engines, service->id);
-    struct traffic traffic = registry_traffic(running->registry, running->engines, service);
+    struct traffic_sum traffic = registry_traffic(running->registry, running->engines, service);
     uint64_t eligible = 0, unreachable = 0;
 
     for (uint32_t i = 0; i < service->backend_count; i++) {

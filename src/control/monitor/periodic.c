@@ -95,7 +95,7 @@ static void switch_proxies(struct periodic *periodic, const struct counters *cou
 static bool release_id(void *context, uint32_t id)
 {
     struct running *running = context;
-    struct entry *entry = &running->registry->entries[id];
+    struct id_entry *entry = &running->registry->entries[id];
     struct account account = engines_account(running->engines, id);
 
     /* What its flows and packets have left in an event ring is named only when it is read. */

@@ -62,7 +62,7 @@ static bool fill(int descriptor, const char *path, void *context, struct error *
     return !old || keep_backup(revision->saved, error);
 }
 
-bool save_file(const char *path, const char *text, struct saved *saved, struct error *error)
+bool config_file_save(const char *path, const char *text, struct saved *saved, struct error *error)
 {
     struct stat old;
     struct revision revision = {text, NULL, saved};
@@ -76,7 +76,8 @@ bool save_file(const char *path, const char *text, struct saved *saved, struct e
         return fail(error, "%s is not a regular file", saved->path);
     else
         revision.old = &old;
-    if (holds_text(saved->path, text) || replace_file(saved->path, true, fill, &revision, error))
+    if (holds_text(saved->path, text) ||
+        atomic_file_replace(saved->path, true, fill, &revision, error))
         return true;
     if (saved->backup)
         unlink(saved->backup);

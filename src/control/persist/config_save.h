@@ -10,4 +10,4 @@ struct saved {
 };
 
 /* Atomic, and keeps the file's mode and owner. After a failure the file is as it was. */
-bool save_file(const char *path, const char *text, struct saved *saved, struct error *error);
+bool config_file_save(const char *path, const char *text, struct saved *saved, struct error *error);

@@ -202,7 +202,7 @@ const char *state_place_write(const struct state_place *place, bool sync, file_f
         struct error *cause = i == place->first ? error : &later;
 
         if (!is_replaceable(path, cause) || !make_parents(path, S_IRWXU, cause) ||
-            !replace_file(path, sync, fill, context, cause))
+            !atomic_file_replace(path, sync, fill, context, cause))
             continue;
         if (i != place->first)
             log_warning("%s; the state is in %s instead", error->text, path);

@@ -6,7 +6,7 @@
 
 #include "state_format.h"
 
-struct record {
+struct state_record {
     uint8_t kind;
     union {
         struct state_name name;
@@ -21,7 +21,7 @@ struct batch {
     unsigned count;
 };
 
-struct reader {
+struct state_reader {
     struct running *running;
     bool has_drains;
     uint32_t downtime_ms;
@@ -32,21 +32,21 @@ struct reader {
     struct batch batches[WORKERS_MAX];
 };
 
-static void read_port(struct reader *reader, const struct state_name *record)
+static void read_port(struct state_reader *reader, const struct state_name *record)
 {
     if (record->number < PORTS_MAX)
         reader->ports[record->number] =
             snapshot_port_named(reader->running->snapshot, record->name);
 }
 
-static void read_rule(struct reader *reader, const struct state_name *record, bool nat64)
+static void read_rule(struct state_reader *reader, const struct state_name *record, bool nat64)
 {
     if (record->number < IDS_MAX)
         reader->ids[record->number] =
             snapshot_rule_id(reader->running->snapshot, record->name, nat64);
 }
 
-static void read_backend(struct reader *reader, const struct state_backend *record)
+static void read_backend(struct state_reader *reader, const struct state_backend *record)
 {
     struct running *running = reader->running;
     uint32_t id = snapshot_backend_id(running->snapshot, reader->service.name, &record->endpoint);
@@ -58,12 +58,12 @@ static void read_backend(struct reader *reader, const struct state_backend *reco
         running->runtime->backends[id].drained = reader->has_drains = true;
 }
 
-static uint32_t id_today(const struct reader *reader, uint32_t id)
+static uint32_t id_today(const struct state_reader *reader, uint32_t id)
 {
     return id < IDS_MAX ? reader->ids[id] : ID_NONE;
 }
 
-static void read_client(struct reader *reader, struct portable_client *client)
+static void read_client(struct state_reader *reader, struct portable_client *client)
 {
     const struct engines *engines = reader->running->engines;
 
@@ -75,7 +75,7 @@ static void read_client(struct reader *reader, struct portable_client *client)
         engine_import_client(engines_at(engines, worker), client);
 }
 
-static void import_batch(struct reader *reader, unsigned owner)
+static void import_batch(struct state_reader *reader, unsigned owner)
 {
     const struct engines *engines = reader->running->engines;
     struct batch *batch = &reader->batches[owner];
@@ -106,7 +106,7 @@ static bool has_moved(const struct service *service, const struct portable_flow 
 }
 
 /* As after a reload, a flow whose owner has gone or moved runs to its end only if it is TCP. */
-static bool bring_up_to_date(const struct reader *reader, struct portable_flow *flow)
+static bool bring_up_to_date(const struct state_reader *reader, struct portable_flow *flow)
 {
     bool had_target = flow->id != ID_NONE;
     unsigned port = reader->ports[flow->sender_port];
@@ -125,7 +125,7 @@ static bool bring_up_to_date(const struct reader *reader, struct portable_flow *
     return flow->id != ID_NONE && !(service && has_moved(service, flow));
 }
 
-static void read_flow(struct reader *reader, struct portable_flow *flow)
+static void read_flow(struct state_reader *reader, struct portable_flow *flow)
 {
     if (!bring_up_to_date(reader, flow))
         return;
@@ -138,7 +138,7 @@ static void read_flow(struct reader *reader, struct portable_flow *flow)
         import_batch(reader, owner);
 }
 
-static void read_record(struct reader *reader, struct record *record)
+static void read_record(struct state_reader *reader, struct state_record *record)
 {
     if (record->kind == RECORD_FLOW)
         read_flow(reader, &record->flow);
@@ -155,7 +155,7 @@ static void read_record(struct reader *reader, struct record *record)
 }
 
 /* False at the end, and once the codec has failed. */
-static bool next_record(struct codec *codec, struct record *record)
+static bool next_record(struct codec *codec, struct state_record *record)
 {
     codec_u8(codec, &record->kind);
     if (record->kind == RECORD_END)
@@ -184,7 +184,7 @@ bool state_check(struct codec file, struct state_content *content, struct error 
 {
     const uint8_t *data = file.at;
     const struct state_header *header = &content->header;
-    struct record record = {0};
+    struct state_record record = {0};
 
     *content = (struct state_content){0};
     state_header_code(&file, &content->header);
@@ -234,9 +234,9 @@ static void read_quarantine(const struct engines *engines, const struct state_co
 
 void state_read(struct running *running, const struct state_content *content)
 {
-    struct reader *reader = xcalloc(1, sizeof(*reader));
+    struct state_reader *reader = xcalloc(1, sizeof(*reader));
     struct codec records = content->records;
-    struct record record = {0};
+    struct state_record record = {0};
     struct error error;
 
     continue_clock(running, content);

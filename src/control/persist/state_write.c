@@ -16,7 +16,7 @@ enum { BUFFER_SIZE = 1 << 18, RECORD_SIZE_MAX = CODEC_TEXT_MAX + 64, BATCH = 64 
 /* A flow goes to the backup once its handshake is over. */
 enum { HANDSHAKE_MS = 1000 };
 
-struct writer {
+struct state_writer {
     int descriptor;
     int error_number;
     uint32_t crc;
@@ -25,7 +25,7 @@ struct writer {
     uint8_t buffer[BUFFER_SIZE];
 };
 
-static void write_out(struct writer *writer, const void *data, size_t size)
+static void write_out(struct state_writer *writer, const void *data, size_t size)
 {
     writer->crc = state_checksum(writer->crc, data, size);
     writer->order->bytes += size;
@@ -33,13 +33,13 @@ static void write_out(struct writer *writer, const void *data, size_t size)
         writer->error_number = errno;
 }
 
-static void flush(struct writer *writer)
+static void flush(struct state_writer *writer)
 {
     write_out(writer, writer->buffer, writer->codec.at - writer->buffer);
     writer->codec.at = writer->buffer;
 }
 
-static struct codec *begin_record(struct writer *writer, uint8_t kind)
+static struct codec *begin_record(struct state_writer *writer, uint8_t kind)
 {
     if (writer->codec.end - writer->codec.at < RECORD_SIZE_MAX)
         flush(writer);
@@ -47,7 +47,7 @@ static struct codec *begin_record(struct writer *writer, uint8_t kind)
     return &writer->codec;
 }
 
-static void write_name(struct writer *writer, enum record_kind kind, uint32_t number,
+static void write_name(struct state_writer *writer, enum record_kind kind, uint32_t number,
                        const char *name)
 {
     struct state_name record = {.number = number};
@@ -56,7 +56,7 @@ static void write_name(struct writer *writer, enum record_kind kind, uint32_t nu
     state_name_code(begin_record(writer, kind), &record);
 }
 
-static void write_service(struct writer *writer, const struct runtime *runtime,
+static void write_service(struct state_writer *writer, const struct runtime *runtime,
                           const struct service *service)
 {
     write_name(writer, RECORD_SERVICE, service->id, service->name);
@@ -69,7 +69,7 @@ static void write_service(struct writer *writer, const struct runtime *runtime,
     }
 }
 
-static void write_names(struct writer *writer, const struct running *running)
+static void write_names(struct state_writer *writer, const struct running *running)
 {
     const struct snapshot *snapshot = running->snapshot;
 
@@ -84,7 +84,7 @@ static void write_names(struct writer *writer, const struct running *running)
     }
 }
 
-static void write_clients(struct writer *writer, const struct engine *engine)
+static void write_clients(struct state_writer *writer, const struct engine *engine)
 {
     struct portable_client clients[BATCH];
     uint32_t cursor = 0;
@@ -94,7 +94,7 @@ static void write_clients(struct writer *writer, const struct engine *engine)
             portable_client_code(begin_record(writer, RECORD_CLIENT), &clients[i]);
 }
 
-static void write_flows(struct writer *writer, const struct engine *engine)
+static void write_flows(struct state_writer *writer, const struct engine *engine)
 {
     struct portable_flow flows[BATCH];
     uint32_t cursor = 0;
@@ -105,7 +105,7 @@ static void write_flows(struct writer *writer, const struct engine *engine)
             portable_flow_code(begin_record(writer, RECORD_FLOW), &flows[i]);
 }
 
-static void write_records(struct writer *writer, const struct running *running)
+static void write_records(struct state_writer *writer, const struct running *running)
 {
     const struct engines *engines = running->engines;
 
@@ -120,7 +120,7 @@ static void write_records(struct writer *writer, const struct running *running)
         write_flows(writer, engines_at(engines, worker));
 }
 
-static void write_option(struct writer *writer, enum option_kind kind, const void *value,
+static void write_option(struct state_writer *writer, enum option_kind kind, const void *value,
                          uint32_t size)
 {
     codec_u32(begin_record(writer, kind), &size);
@@ -132,7 +132,7 @@ static void write_option(struct writer *writer, enum option_kind kind, const voi
     }
 }
 
-static void write_origin(struct writer *writer, const struct running *running,
+static void write_origin(struct state_writer *writer, const struct running *running,
                          struct instance owner)
 {
     struct state_clocks clocks = state_clocks_now();
@@ -147,7 +147,7 @@ static void write_origin(struct writer *writer, const struct running *running,
     write_option(writer, OPTION_OWNER, value, codec.at - value);
 }
 
-static void write_backup(struct writer *writer, const struct cluster *cluster)
+static void write_backup(struct state_writer *writer, const struct cluster *cluster)
 {
     uint32_t lag_ms;
 
@@ -155,7 +155,7 @@ static void write_backup(struct writer *writer, const struct cluster *cluster)
         write_option(writer, OPTION_BACKED_UP, &(be32){htonl(lag_ms + HANDSHAKE_MS)}, sizeof(be32));
 }
 
-static void write_quarantine(struct writer *writer, const struct engines *engines)
+static void write_quarantine(struct state_writer *writer, const struct engines *engines)
 {
     const struct engine *engine = engines_at(engines, 0);
     struct quarantine_layout layout = engine_quarantine_layout(engine);
@@ -176,7 +176,8 @@ static void write_quarantine(struct writer *writer, const struct engines *engine
     }
 }
 
-static void write_config(struct writer *writer, enum option_kind kind, const struct config *config)
+static void write_config(struct state_writer *writer, enum option_kind kind,
+                         const struct config *config)
 {
     char *text = config_dump(config);
 
@@ -184,7 +185,8 @@ static void write_config(struct writer *writer, enum option_kind kind, const str
     free(text);
 }
 
-static void write_findings(struct writer *writer, const struct running *running, uint32_t index)
+static void write_findings(struct state_writer *writer, const struct running *running,
+                           uint32_t index)
 {
     const struct service *service = &running->snapshot->services[index];
     size_t checked = running->config->services.items[index].health.type == HEALTH_NONE
@@ -213,7 +215,7 @@ static void write_findings(struct writer *writer, const struct running *running,
     free(value);
 }
 
-static void write_options(struct writer *writer, const struct running *running,
+static void write_options(struct state_writer *writer, const struct running *running,
                           const struct state_order *order)
 {
     write_origin(writer, running, order->owner);
@@ -235,7 +237,7 @@ static void write_options(struct writer *writer, const struct running *running,
 
 bool state_write(int descriptor, const char *path, void *context, struct error *error)
 {
-    struct writer *writer = xcalloc(1, sizeof(*writer));
+    struct state_writer *writer = xcalloc(1, sizeof(*writer));
     struct state_order *order = writer->order = context;
     struct state_header header = {.version = STATE_VERSION, .saved_ms = wall_clock_ms()};
 

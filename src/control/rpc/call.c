@@ -109,24 +109,24 @@ static void call_init(struct call *call, const json_t *request, bool batched)
         call->params = json_is_object(params) ? json_incref(params) : json_object();
 }
 
-struct message message_invalid(enum rpc_code code, const char *cause)
+struct rpc_message rpc_message_invalid(enum rpc_code code, const char *cause)
 {
-    struct message message = {.calls = xcalloc(1, sizeof(struct call)), .count = 1};
+    struct rpc_message message = {.calls = xcalloc(1, sizeof(struct call)), .count = 1};
 
     message.calls->id = json_null();
     call_fail(message.calls, code, "%s", cause);
     return message;
 }
 
-static struct message message_from(const json_t *document)
+static struct rpc_message message_from(const json_t *document)
 {
-    struct message message = {.batch = json_is_array(document)};
+    struct rpc_message message = {.batch = json_is_array(document)};
     struct error error;
 
     message.count = message.batch ? json_array_size(document) : 1;
     if (message.count < 1 || message.count > BATCH_MAX) {
         fail(&error, "a batch must hold from 1 to %d requests", BATCH_MAX);
-        return message_invalid(RPC_INVALID_REQUEST, error.text);
+        return rpc_message_invalid(RPC_INVALID_REQUEST, error.text);
     }
     message.calls = xcalloc(message.count, sizeof(struct call));
     for (size_t i = 0; i < message.count; i++)
@@ -135,15 +135,15 @@ static struct message message_from(const json_t *document)
     return message;
 }
 
-struct message message_parse(const char *line, size_t size)
+struct rpc_message rpc_message_parse(const char *line, size_t size)
 {
     json_error_t problem;
     json_t *document = json_loadb(line, size, JSON_DECODE_ANY | JSON_REJECT_DUPLICATES, &problem);
 
     if (!document)
-        return message_invalid(RPC_PARSE_ERROR, problem.text);
+        return rpc_message_invalid(RPC_PARSE_ERROR, problem.text);
 
-    struct message message = message_from(document);
+    struct rpc_message message = message_from(document);
 
     json_decref(document);
     return message;
@@ -164,12 +164,12 @@ static void call_clear(struct call *call)
     *call = (struct call){0};
 }
 
-void message_free(struct message *message)
+void rpc_message_free(struct rpc_message *message)
 {
     for (size_t i = 0; i < message->count; i++)
         call_clear(&message->calls[i]);
     free(message->calls);
-    *message = (struct message){0};
+    *message = (struct rpc_message){0};
 }
 
 bool call_is_done(const struct call *call)

@@ -34,16 +34,16 @@ struct call {
 enum { BATCH_MAX = 256 };
 
 /* What one line asked for. Calls that are not valid have their error already. */
-struct message {
+struct rpc_message {
     struct call *calls;
     size_t count;
     bool batch;
 };
 
-struct message message_parse(const char *line, size_t size);
+struct rpc_message rpc_message_parse(const char *line, size_t size);
 /* Stands for a line that could not be read. */
-struct message message_invalid(enum rpc_code code, const char *cause);
-void message_free(struct message *message);
+struct rpc_message rpc_message_invalid(enum rpc_code code, const char *cause);
+void rpc_message_free(struct rpc_message *message);
 
 bool call_is_done(const struct call *call);
 /* Empties a call that is done. The caller frees the response, which is NULL for a notification. */

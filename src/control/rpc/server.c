@@ -26,7 +26,7 @@ struct client {
     struct server *server;
     struct bufferevent *stream;
     struct event *turn;
-    struct message message;
+    struct rpc_message message;
     size_t next_call; /* of the message */
     size_t scanned;   /* bytes of input that are known to hold no newline */
     bool answered;    /* some response to this message has been written */
@@ -48,7 +48,7 @@ static void client_free(struct client *client)
 {
     TAILQ_REMOVE(&client->server->clients, client, link);
     client->server->client_count--;
-    message_free(&client->message);
+    rpc_message_free(&client->message);
     event_free(client->turn);
     bufferevent_free(client->stream);
     free(client);
@@ -108,7 +108,7 @@ static void finish_call(struct client *client, struct call *call)
         return;
     if (client->answered)
         send_text(client, client->message.batch ? "]\n" : "\n");
-    message_free(&client->message);
+    rpc_message_free(&client->message);
     client->next_call = 0;
     client->answered = false;
 }
@@ -149,12 +149,12 @@ static bool take_line(struct client *client)
     if (!whole && size <= RPC_MESSAGE_MAX)
         return false;
     if (!client->skipping && size > RPC_MESSAGE_MAX) {
-        client->message = message_invalid(RPC_INVALID_REQUEST, "a message takes at most 1 MiB");
+        client->message = rpc_message_invalid(RPC_INVALID_REQUEST, "a message takes at most 1 MiB");
     } else if (!client->skipping) {
         const char *line = (const char *)evbuffer_pullup(input, (ssize_t)size);
 
         if (!is_blank(line, size))
-            client->message = message_parse(line, size);
+            client->message = rpc_message_parse(line, size);
     }
     evbuffer_drain(input, size);
     client->scanned = 0;

@@ -5,11 +5,11 @@
 #include "weir/base/alloc.h"
 #include "weir/engine/inspect.h"
 
-static void clear(struct entry *entry)
+static void clear(struct id_entry *entry)
 {
     free(entry->name);
     free(entry->owner_text);
-    *entry = (struct entry){0};
+    *entry = (struct id_entry){0};
 }
 
 void registry_free(struct registry *registry)
@@ -19,10 +19,10 @@ void registry_free(struct registry *registry)
     free(registry);
 }
 
-static struct entry *enter(struct registry *registry, uint32_t id, enum entry_kind kind,
-                           const char *name)
+static struct id_entry *enter(struct registry *registry, uint32_t id, enum entry_kind kind,
+                              const char *name)
 {
-    struct entry *entry = &registry->entries[id];
+    struct id_entry *entry = &registry->entries[id];
 
     entry->kind = kind;
     if (name && !entry->name)
@@ -36,7 +36,7 @@ static void enter_service(struct registry *registry, const struct service *servi
 {
     enter(registry, service->id, ENTRY_SERVICE, service->name);
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        struct entry *entry = enter(registry, service->backends[i].id, ENTRY_BACKEND, NULL);
+        struct id_entry *entry = enter(registry, service->backends[i].id, ENTRY_BACKEND, NULL);
 
         entry->service = service->id;
         entry->endpoint = service->backends[i].options.endpoint;
@@ -45,8 +45,8 @@ static void enter_service(struct registry *registry, const struct service *servi
 
 static void link_removed(struct registry *registry, uint32_t id, uint32_t successor_id)
 {
-    struct entry *backend = &registry->entries[id];
-    struct entry *service = &registry->entries[backend->service];
+    struct id_entry *backend = &registry->entries[id];
+    struct id_entry *service = &registry->entries[backend->service];
 
     backend->next_removed = service->next_removed;
     service->next_removed = id;
@@ -71,7 +71,7 @@ void registry_follow(struct registry *registry, const struct snapshot *snapshot)
 
 void registry_reclaim(struct registry *registry, uint32_t id, const struct account *account)
 {
-    struct entry *entry = &registry->entries[id];
+    struct id_entry *entry = &registry->entries[id];
 
     if (entry->kind == ENTRY_BACKEND)
         traffic_add(&registry->services[entry->service].reclaimed, account);
@@ -80,7 +80,7 @@ void registry_reclaim(struct registry *registry, uint32_t id, const struct accou
     clear(entry);
 }
 
-void traffic_add(struct traffic *sum, const struct account *account)
+void traffic_add(struct traffic_sum *sum, const struct account *account)
 {
     for (unsigned side = 0; side < SIDES; side++) {
         sum->packets[side] += account->traffic[side].packets;
@@ -88,17 +88,17 @@ void traffic_add(struct traffic *sum, const struct account *account)
     }
 }
 
-static void add_backend(struct traffic *sum, const struct engines *engines, uint32_t id)
+static void add_backend(struct traffic_sum *sum, const struct engines *engines, uint32_t id)
 {
     struct account account = engines_account(engines, id);
 
     traffic_add(sum, &account);
 }
 
-struct traffic registry_traffic(const struct registry *registry, const struct engines *engines,
-                                const struct service *service)
+struct traffic_sum registry_traffic(const struct registry *registry, const struct engines *engines,
+                                    const struct service *service)
 {
-    struct traffic sum = registry->services[service->id].reclaimed;
+    struct traffic_sum sum = registry->services[service->id].reclaimed;
 
     for (uint32_t i = 0; i < service->backend_count; i++)
         add_backend(&sum, engines, service->backends[i].id);

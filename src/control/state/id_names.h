@@ -8,11 +8,11 @@
 
 enum entry_kind { ENTRY_UNUSED, ENTRY_SERVICE, ENTRY_BACKEND, ENTRY_RULE };
 
-struct traffic {
+struct traffic_sum {
     uint64_t packets[SIDES], bytes[SIDES];
 };
 
-struct entry {
+struct id_entry {
     enum entry_kind kind;
     char *name;               /* of a service or rule */
     uint32_t service;         /* of a backend */
@@ -27,12 +27,12 @@ struct entry {
 };
 
 struct service_entry {
-    struct traffic reclaimed;
+    struct traffic_sum reclaimed;
     uint64_t proxy_switches; /* by `synproxy: auto`, on or off */
 };
 
 struct registry {
-    struct entry entries[IDS_MAX];
+    struct id_entry entries[IDS_MAX];
     struct service_entry services[SERVICE_IDS_MAX];
     uint32_t id_limit; /* no entry from here on has been used */
 };
@@ -45,10 +45,10 @@ void registry_follow(struct registry *registry, const struct snapshot *snapshot)
 /* Before the id's account is zeroed. */
 void registry_reclaim(struct registry *registry, uint32_t id, const struct account *account);
 
-void traffic_add(struct traffic *sum, const struct account *account);
+void traffic_add(struct traffic_sum *sum, const struct account *account);
 /* All that the service has carried, whatever has become of its backends. */
-struct traffic registry_traffic(const struct registry *registry, const struct engines *engines,
-                                const struct service *service);
+struct traffic_sum registry_traffic(const struct registry *registry, const struct engines *engines,
+                                    const struct service *service);
 
 /* With the flows from before a reload gave the backend a new id. */
 struct account registry_account(const struct registry *registry, const struct engines *engines,

@@ -137,7 +137,7 @@ bool running_is_draining(const struct running *running, uint32_t id)
 
 bool running_check_drain(struct running *running, uint32_t id)
 {
-    struct entry *entry = &running->registry->entries[id];
+    struct id_entry *entry = &running->registry->entries[id];
     bool drained = running_is_draining(running, id) &&
                    registry_account(running->registry, running->engines, id).open == 0;
 

@@ -37,8 +37,8 @@ static void sync_directory(const char *path)
     free(copy);
 }
 
-bool replace_file(const char *path, bool sync, file_filler *fill, void *context,
-                  struct error *error)
+bool atomic_file_replace(const char *path, bool sync, file_filler *fill, void *context,
+                         struct error *error)
 {
     /* Always the same name, so that what a crash leaves of it does not pile up. */
     char *temporary = xasprintf("%s.weir-new", path);

@@ -12,7 +12,7 @@ typedef bool file_filler(int descriptor, const char *path, void *context, struct
  * Writes beside the path and renames; with `sync`, so that it outlasts a power cut. After a failure
  * all is as it was. The caller must be the path's only writer.
  */
-bool replace_file(const char *path, bool sync, file_filler *fill, void *context,
-                  struct error *error);
+bool atomic_file_replace(const char *path, bool sync, file_filler *fill, void *context,
+                         struct error *error);
 
 bool write_all(int descriptor, const void *data, size_t size);
