@@ -56,24 +56,24 @@ def test_dnat_and_source_nat_move_to_the_backup_of_their_active_node(lab):
     assert 'changing "cluster" needs a restart' in a.attempt("reload").stderr
     EchoServer(backend, 7)
     EchoServer(cluster.client, 7)
-    visitors, office = LongConnections(cluster.client), LongConnections(inside)
-    visitors.open(20, VIP[4], 7)
+    inbound, office = LongConnections(cluster.client), LongConnections(inside)
+    inbound.open(20, VIP[4], 7)
     office.open(20, cluster.client.ip[4], 7)
-    assert visitors.check() == office.check() == 20
+    assert inbound.check() == office.check() == 20
     assert ":7" in cluster.client.run("ss", "-Htn", "dst", public)
 
     b.text("node", "drain")
     wait_for_routes("c", "c")
-    assert visitors.check() == 20
+    assert inbound.check() == 20
     b.text("node", "enable")
     wait_for_routes("b", "c")
     cluster.stop("c", signal.SIGKILL)
     wait_for_routes("b", "a")
     office.open(20, cluster.client.ip[4], 7)
-    assert (visitors.check(), office.check()) == (20, 40)
+    assert (inbound.check(), office.check()) == (20, 40)
     wait_for(lambda: cluster.peer("b", "c")["state"] == "down", "b to miss c")
     assert "backup is not up" in b.attempt("node", "drain").stderr
-    visitors.stop()
+    inbound.stop()
     office.stop()
 
 

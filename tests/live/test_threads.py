@@ -154,9 +154,9 @@ def looks(weir, machine):
     streams = [request("flows", follow=True), request("capture", filter="udp"), request("trace")]
 
     def step(number):
-        with Rpc(weir) as rpc, Rpc(weir) as watcher:
-            watcher.send(streams[number % len(streams)])
-            assert "params" in watcher.receive()
+        with Rpc(weir) as rpc, Rpc(weir) as subscriber:
+            subscriber.send(streams[number % len(streams)])
+            assert "params" in subscriber.receive()
             rpc.send(calls)
             assert all("result" in response for response in rpc.receive())
         assert b"weir_flows" in curl(machine, "127.0.0.1", "/metrics", 9480)
