@@ -1,3 +1,4 @@
+/* Sends and receives frames over TLS, through libevent's buffers. */
 #include "channel.h"
 
 #include <errno.h>

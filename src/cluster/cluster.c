@@ -1,3 +1,4 @@
+/* The cluster's tick: who is up and in sync, and what the workers are told of it. */
 #include <stdlib.h>
 #include <sys/timerfd.h>
 #include <unistd.h>

@@ -1,3 +1,4 @@
+/* Reads the shared key, and derives the TLS and cookie keys from it. */
 #include "keys.h"
 
 #include <endian.h>

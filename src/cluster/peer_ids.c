@@ -1,3 +1,4 @@
+/* Translates ids, ports and nodes between a peer's numbers and this node's, by name. */
 #include <stdio.h>
 #include <stdlib.h>
 

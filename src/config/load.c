@@ -1,3 +1,4 @@
+/* Loads a configuration: parses it, reads it by the schema, and runs the checks. */
 #include "weir/config/load.h"
 
 #include <stdio.h>

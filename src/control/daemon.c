@@ -1,3 +1,4 @@
+/* The daemon's life: its socket, its signals and its event loop. */
 #include "weir/control/daemon.h"
 
 #include <signal.h>

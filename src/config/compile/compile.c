@@ -1,3 +1,4 @@
+/* Runs the steps that make a snapshot, and frees one. */
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"

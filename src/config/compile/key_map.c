@@ -1,3 +1,4 @@
+/* Open addressing, with room for every key from the start. */
 #include "key_map.h"
 
 #include <stdlib.h>

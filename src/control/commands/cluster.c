@@ -1,3 +1,4 @@
+/* The listing of peers and of replication's counters. */
 #include "weir/cluster/cluster.h"
 
 #include "weir/engine/replication.h"

@@ -1,3 +1,4 @@
+/* Groups flows for `count_by`, and picks the largest groups. */
 #include "flow_count.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Parses the parts of a flow filter, and matches flows against it. */
 #include "flow_filter.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Reloads the file, and compares and logs what an operator has changed. */
 #include "reload.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Compiles a filter with libpcap on a thread, and runs it on frames. */
 #include "bpf_filter.h"
 
 #include <pcap/pcap.h>

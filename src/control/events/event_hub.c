@@ -1,3 +1,4 @@
+/* Samples the drop counters, and says how far the subscribers have read. */
 #include "event_hub.h"
 
 #include "weir/base/clock.h"

@@ -1,3 +1,4 @@
+/* A DPDK ring for each worker, which the reader merges by time. */
 #include "event_ring.h"
 
 #include <stdalign.h>

@@ -1,3 +1,4 @@
+/* Gives a subscriber a slot, and relays its events to its client. */
 #include "subscribers.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Works out the prefixes and metrics from services, pools, rules and verdicts. */
 #include "announce_plan.h"
 
 #include "control/health/health.h"

@@ -1,3 +1,4 @@
+/* Finds the ports that services and rules need, and counts their faults. */
 #include "forwarding.h"
 
 struct assessment {

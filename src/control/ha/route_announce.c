@@ -1,3 +1,4 @@
+/* Exports the planned routes, or withdraws them all while there is a hold. */
 #include "route_announce.h"
 
 #include <pthread.h>

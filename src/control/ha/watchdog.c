@@ -1,3 +1,4 @@
+/* Samples each worker's progress and CPU time, and reports stalls. */
 #include "watchdog.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Records the periods in which weir stalled or lost many packets. */
 #include "overload.h"
 
 #include <sys/param.h>

@@ -1,3 +1,4 @@
+/* Watches links and next hops, and says whose fault a backend's silence is. */
 #include "paths.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Counts passes and failures against `rise` and `fall`. */
 #include "verdict.h"
 
 struct health_status verdict_resume(struct verdict verdict)

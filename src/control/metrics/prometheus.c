@@ -1,3 +1,4 @@
+/* Writes the metrics of the node, and then those of each id. */
 #include "prometheus.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Runs the periodic tasks from one timer. */
 #include "periodic.h"
 
 #include <inttypes.h>

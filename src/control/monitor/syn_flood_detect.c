@@ -1,3 +1,4 @@
+/* Compares a service's SYN rate, half-open flows and table fill with thresholds. */
 #include "syn_flood_detect.h"
 
 #include <inttypes.h>

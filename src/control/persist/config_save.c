@@ -1,3 +1,4 @@
+/* Replaces the configuration file, and keeps a backup of it. */
 #include "config_save.h"
 
 #include <errno.h>

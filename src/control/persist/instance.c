@@ -1,3 +1,4 @@
+/* Hashes the namespace, paths and devices that identify this weir. */
 #include "instance.h"
 
 #include <glob.h>

@@ -1,3 +1,4 @@
+/* When the state file is restored, checkpointed, saved or set aside. */
 #include "state_file.h"
 
 #include <fcntl.h>

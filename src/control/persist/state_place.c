@@ -1,3 +1,4 @@
+/* Chooses and locks the state file's path, and finds the last run's file. */
 #include "state_place.h"
 
 #include <dirent.h>

@@ -1,3 +1,4 @@
+/* Parses and checks JSON-RPC requests, and writes their responses. */
 #include "call.h"
 
 #include <stdarg.h>

@@ -1,3 +1,4 @@
+/* The commands' parameters, and finding a command or a parameter by name. */
 #include "weir/control/commands.h"
 
 #include <string.h>

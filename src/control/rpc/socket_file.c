@@ -1,3 +1,4 @@
+/* Locks the control socket's path, and listens on it. */
 #include "socket_file.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Follows snapshots to keep each id's name, and sums traffic over former ids. */
 #include "id_names.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Writes a temporary file, and renames it over the old one. */
 #include "atomic_file.h"
 
 #include <errno.h>

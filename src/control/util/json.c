@@ -1,3 +1,4 @@
+/* Makes jansson's values from text, bytes and lists of members. */
 #include "json.h"
 
 #include <stdlib.h>

@@ -1,3 +1,4 @@
+/* Takes and releases a lock file with flock(). */
 #include "lock_file.h"
 
 #include <errno.h>
