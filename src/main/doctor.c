@@ -1,31 +1,23 @@
 /* `weir doctor`: says what a machine lacks. */
 #include <stdlib.h>
-#include <unistd.h>
 
-#include "weir/base/alloc.h"
+#include "weir/base/log.h"
 #include "weir/config/load.h"
+#include "weir/doctor/sysfs.h"
 #include "weir/io/dataplane.h"
 
 #include "command.h"
 
 enum { CONFIG, ROOT };
 
-static bool check_root(const char *root, struct error *error)
-{
-    char *path = xasprintf("%s/sys", root);
-    bool found = access(path, X_OK) == 0 || fail(error, "cannot read %s: %m", path);
-
-    free(path);
-    return found;
-}
-
 static int run(const struct command_line *arguments)
 {
     const char *root = option_given(arguments, ROOT) ? option_text(arguments, ROOT) : "";
-    struct error error;
 
-    if (!check_root(root, &error))
-        return exit_for_failure(&error);
+    if (!file_exists(root, "/sys/.")) {
+        log_error("cannot read %s/sys: %m", root);
+        return EXIT_FAILURE;
+    }
 
     struct config *config = config_load_or_report(option_text(arguments, CONFIG));
 

@@ -5,17 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "weir/base/log.h"
+
 #include "command.h"
-
-static int print_result(const char *text)
-{
-    struct error error;
-
-    if (fputs(text, stdout) != EOF && fflush(stdout) == 0)
-        return EXIT_SUCCESS;
-    fail(&error, "cannot write the configuration: %m");
-    return exit_for_failure(&error);
-}
 
 static int run(const struct command_line *arguments)
 {
@@ -33,8 +25,12 @@ static int run(const struct command_line *arguments)
     diagnostics_print(&diagnostics);
     diagnostics_free(&diagnostics);
 
-    int status = text ? print_result(text) : EXIT_FAILURE;
+    int status = text ? EXIT_SUCCESS : EXIT_FAILURE;
 
+    if (text && (fputs(text, stdout) == EOF || fflush(stdout) != 0)) {
+        log_error("cannot write the configuration: %m");
+        status = EXIT_FAILURE;
+    }
     free(text);
     return status;
 }

@@ -142,9 +142,8 @@ static void put_pool(struct prometheus *page, const struct running *running,
     for (unsigned i = 0; i < count; i++)
         put_with(page, METRIC_POOL_FULL, &labels, "address", addr_text(&full[i]).text, 1);
     put(page, METRIC_POOL_FULL_COUNT, &labels, count);
-    put_with(page, METRIC_POOL_USED, NULL, "pool", pool->name,
-             engines_account(engines, pool->id).flows);
-    put_with(page, METRIC_POOL_SIZE, NULL, "pool", pool->name, pool->size);
+    put(page, METRIC_POOL_USED, &labels, engines_account(engines, pool->id).flows);
+    put(page, METRIC_POOL_SIZE, &labels, pool->size);
 }
 
 /* `open` is the first of one kind's USAGE_METRICS. With no traffic given, it is the account's. */
