@@ -26,7 +26,7 @@ OVER, SKIP, ABORT = 1, 125, 128
 # Only the workers' turns count, and only while the benchmark times them. The stars allow for the
 # suffixes that a compiler gives to functions.
 CALLGRIND = ["valgrind", "--quiet", "--tool=callgrind", "--toggle-collect=take_turn*",
-             "--zero-before=rig_reset_stopwatch*", "--dump-after=time_rounds*"]
+             "--zero-before=testbed_reset_stopwatch*", "--dump-after=time_rounds*"]
 # valgrind takes `rep stosb` a byte at a time, which would make every start slow.
 TUNABLES = {"GLIBC_TUNABLES": "glibc.cpu.x86_rep_stosb_threshold=0x7fffffff"}
 

@@ -63,7 +63,7 @@ bool bench_run(const struct bench_options *options, struct error *error)
     for (size_t i = 0; i < count; i++) {
         progress_begin(chosen[i]->name, i, count);
 
-        struct result result = measure((struct job[]){job_of(options, chosen[i])});
+        struct bench_result result = bench_measure((struct job[]){job_of(options, chosen[i])});
 
         progress_end();
         if (result.passed) {

@@ -46,17 +46,18 @@ static bool send_first_packets(struct traffic *traffic)
     return conversations_begin(traffic, traffic->layout.flows - traffic->count, 1);
 }
 
-bool table_holds_conversations(struct traffic *traffic)
+bool conversations_fill_table(struct traffic *traffic)
 {
-    struct rig *rig = &traffic->rig;
-    struct counters counters = rig_counters(rig);
+    struct testbed *testbed = &traffic->testbed;
+    struct counters counters = testbed_counters(testbed);
     uint64_t wanted = traffic->rule->rule->by == BY_STATIC ? 0 : traffic->count;
 
-    if (counters.handed_off != rig->misdirected)
-        return fail(rig->error, "%" PRIu64 " packets were handed off, not %" PRIu64,
-                    counters.handed_off, rig->misdirected);
+    if (counters.handed_off != testbed->misdirected)
+        return fail(testbed->error, "%" PRIu64 " packets were handed off, not %" PRIu64,
+                    counters.handed_off, testbed->misdirected);
     return (counters.flows_active == wanted && counters.flows_created == wanted) ||
-           fail(rig->error, "%" PRIu64 " flows were created and %" PRIu64 " are left, not %" PRIu64,
+           fail(testbed->error,
+                "%" PRIu64 " flows were created and %" PRIu64 " are left, not %" PRIu64,
                 counters.flows_created, counters.flows_active, wanted);
 }
 
@@ -64,12 +65,12 @@ const struct load steady_load = {
     .unit = "packet",
     .prepare = conversations_open_all,
     .batch = talk,
-    .conclude = table_holds_conversations,
+    .conclude = conversations_fill_table,
 };
 
 const struct load filling_load = {
     .unit = "flow",
     .turnovers = 1,
     .batch = send_first_packets,
-    .conclude = table_holds_conversations,
+    .conclude = conversations_fill_table,
 };

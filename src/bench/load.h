@@ -33,6 +33,6 @@ bool conversations_open_all(struct traffic *traffic);
 /* Data in a random direction. */
 void conversation_talk(struct traffic *traffic, struct conversation *conversation);
 /* Fails unless the table holds the conversations and nothing else. */
-bool table_holds_conversations(struct traffic *traffic);
+bool conversations_fill_table(struct traffic *traffic);
 /* Fails unless every flow has ended with the resets that were due, and left nothing behind. */
-bool nothing_is_left(struct traffic *traffic);
+bool traffic_left_nothing(struct traffic *traffic);

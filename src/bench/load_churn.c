@@ -59,21 +59,21 @@ static bool soak(struct traffic *traffic)
     return keep_pace(traffic) && live_and_end(traffic, BATCH, batch / layout->rule_count % ENDINGS);
 }
 
-bool nothing_is_left(struct traffic *traffic)
+bool traffic_left_nothing(struct traffic *traffic)
 {
-    struct rig *rig = &traffic->rig;
-    struct counters counters = rig_counters(rig);
+    struct testbed *testbed = &traffic->testbed;
+    struct counters counters = testbed_counters(testbed);
 
     if (counters.flows_created != traffic->begun || counters.flows_evicted)
-        return fail(rig->error,
+        return fail(testbed->error,
                     "%" PRIu64 " connections made %" PRIu64 " flows, and %" PRIu64 " were evicted",
                     traffic->begun, counters.flows_created, counters.flows_evicted);
-    if (!holdings_match(rig, &traffic->at_start))
+    if (!resource_usage_matches(testbed, &traffic->at_start))
         return false;
     if (traffic->resets_due.count)
-        return rig_miss(rig, traffic->resets_due.count);
+        return testbed_miss(testbed, traffic->resets_due.count);
     return traffic->resets_due.sum == 0 ||
-           fail(rig->error, "a reset had wrong addresses, ports or a wrong sequence number");
+           fail(testbed->error, "a reset had wrong addresses, ports or a wrong sequence number");
 }
 
 /* Persistence outlasts the flows. Its table is swept an entry or more each millisecond. */
@@ -81,7 +81,8 @@ static bool forget_clients(struct traffic *traffic)
 {
     uint64_t entries = traffic->rule->clients.count;
 
-    for (uint64_t ms = 0; ms < entries && rig_counters(&traffic->rig).persistent_clients; ms++)
+    for (uint64_t ms = 0; ms < entries && testbed_counters(&traffic->testbed).persistent_clients;
+         ms++)
         if (!traffic_wait(traffic, US_PER_S / MS_PER_S))
             return false;
     return true;
@@ -92,7 +93,7 @@ static bool let_all_expire(struct traffic *traffic)
     for (unsigned timeouts = 0; timeouts < 2; timeouts++)
         if (!traffic_wait(traffic, TIMEOUT_US + US_PER_S))
             return false;
-    return forget_clients(traffic) && nothing_is_left(traffic);
+    return forget_clients(traffic) && traffic_left_nothing(traffic);
 }
 
 /* The table must be as good as new. */

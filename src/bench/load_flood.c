@@ -18,7 +18,7 @@ static void forge(struct traffic *traffic, unsigned count)
         struct bench_packet syn;
 
         forged_syn(traffic, forger, &syn);
-        rig_put(&traffic->rig, ORIGINAL, &syn, false);
+        testbed_put(&traffic->testbed, ORIGINAL, &syn, false);
     }
     traffic->due += count;
 }
@@ -91,7 +91,7 @@ static bool conclude(struct traffic *traffic)
         if (!traffic_exchange(traffic, receive))
             return false;
     }
-    return table_holds_conversations(traffic);
+    return conversations_fill_table(traffic);
 }
 
 const struct load cookie_load = {

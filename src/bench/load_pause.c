@@ -4,10 +4,10 @@
 /* Each flow gets one packet, in random order. It is not among the turns that are logged. */
 static bool visit_all(struct traffic *traffic, uint64_t over_us)
 {
-    struct station *station = &traffic->rig.stations[0];
-    struct turn_log *log = station->log;
+    struct timed_worker *timed = &traffic->testbed.workers[0];
+    struct turn_log *log = timed->log;
 
-    station->log = NULL;
+    timed->log = NULL;
     do {
         unsigned count = BATCH;
         struct conversation *conversations = traffic_next(traffic, traffic->count, &count);
@@ -15,11 +15,11 @@ static bool visit_all(struct traffic *traffic, uint64_t over_us)
         progress_show("using flows", traffic->cursor, traffic->count);
         for (unsigned i = 0; i < count; i++)
             traffic_send(traffic, &conversations[i], (struct step){ORIGINAL, TH_ACK, 0});
-        traffic->rig.now_us += over_us * count / traffic->count;
+        traffic->testbed.now_us += over_us * count / traffic->count;
         if (!traffic_exchange(traffic, traffic_receive))
             return false;
     } while (traffic->cursor < traffic->count);
-    station->log = log;
+    timed->log = log;
     return true;
 }
 
@@ -42,7 +42,7 @@ static bool reload(struct traffic *traffic, unsigned rule_count)
     traffic->layout.rule_count = rule_count;
 
     char *yaml = layout_configuration(&traffic->layout);
-    bool loaded = rig_reload(&traffic->rig, yaml);
+    bool loaded = testbed_reload(&traffic->testbed, yaml);
 
     free(yaml);
     return loaded && traffic_wait(traffic, 0);
@@ -52,7 +52,7 @@ static bool reload(struct traffic *traffic, unsigned rule_count)
 static bool reload_twice(struct traffic *traffic)
 {
     if (!reload(traffic, traffic->layout.rule_count) || !visit_all(traffic, 0) ||
-        !table_holds_conversations(traffic))
+        !conversations_fill_table(traffic))
         return false;
     traffic_abandon(traffic);
     return reload(traffic, 0);
@@ -72,7 +72,7 @@ static struct bench_packet packet_of(const struct tuple *tuple)
 /* Asks for page after page as the control core does, and takes what they list from `expected`. */
 static bool walk(struct traffic *traffic, struct flow_page *page, struct digest expected)
 {
-    struct worker *worker = traffic->rig.stations[0].worker;
+    struct worker *worker = traffic->testbed.workers[0].worker;
     const struct worker_call call = {list_page, page};
 
     for (page->cursor = 0, page->done = false; !page->done;) {
@@ -92,7 +92,7 @@ static bool walk(struct traffic *traffic, struct flow_page *page, struct digest 
         }
     }
     return (expected.count == 0 && expected.sum == 0) ||
-           fail(traffic->rig.error, "a listing did not show each flow once, with its tuples");
+           fail(traffic->testbed.error, "a listing did not show each flow once, with its tuples");
 }
 
 static struct digest digest_of_tuples(const struct traffic *traffic)
@@ -135,17 +135,17 @@ static bool list_search_and_flush(struct traffic *traffic)
 const struct load expiry_load = {
     .prepare = open_and_age,
     .disturb = expire_all,
-    .conclude = nothing_is_left,
+    .conclude = traffic_left_nothing,
 };
 
 const struct load reload_load = {
     .prepare = open_and_age,
     .disturb = reload_twice,
-    .conclude = nothing_is_left,
+    .conclude = traffic_left_nothing,
 };
 
 const struct load listing_load = {
     .prepare = open_and_age,
     .disturb = list_search_and_flush,
-    .conclude = nothing_is_left,
+    .conclude = traffic_left_nothing,
 };

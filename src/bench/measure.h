@@ -30,7 +30,7 @@ struct pause {
 };
 
 /* Plain data, so that it can pass between processes. */
-struct result {
+struct bench_result {
     bool passed, lacked_memory;
     struct error error;
     struct cost cost;
@@ -42,4 +42,4 @@ struct result {
     double bytes_a_flow;
 };
 
-struct result measure(const struct job *job);
+struct bench_result bench_measure(const struct job *job);

@@ -25,25 +25,25 @@ static uint64_t available_bytes(void)
     return bytes;
 }
 
-bool memory_suffices(const struct rig *rig, size_t more)
+bool memory_suffices(const struct testbed *testbed, size_t more)
 {
-    struct requirements requirements = platform_requirements(&rig->plan);
+    struct requirements requirements = platform_requirements(&testbed->plan);
     uint64_t needed = more, available = available_bytes();
     struct error lack;
 
-    if (rig->plan.hugepages == HUGEPAGES_OFF || !doctor_finds_hugepages(&requirements, &lack))
+    if (testbed->plan.hugepages == HUGEPAGES_OFF || !doctor_finds_hugepages(&requirements, &lack))
         for (int node = 0; node < NODES_MAX; node++)
             needed += requirements.bytes[node];
-    return needed <= available || fail(rig->error,
+    return needed <= available || fail(testbed->error,
                                        "it needs %" PRIu64 " MiB of memory, and %" PRIu64
                                        " MiB are available; --flows makes it smaller",
                                        needed / MIB, available / MIB);
 }
 
-/* A rig's workers are on one node, so they share a heap and a pool. */
-size_t memory_in_use(const struct rig *rig)
+/* A testbed's workers are on one node, so they share a heap and a pool. */
+size_t memory_in_use(const struct testbed *testbed)
 {
-    const struct engines_setup *setup = &rig->engines.platform.setup;
+    const struct engines_setup *setup = &testbed->standalone.platform.setup;
     struct rte_malloc_socket_stats heap = {0};
     const struct rte_mempool_memhdr *chunk;
 
@@ -53,14 +53,14 @@ size_t memory_in_use(const struct rig *rig)
     return heap.heap_allocsz_bytes;
 }
 
-struct holdings holdings_of(const struct rig *rig)
+struct resource_usage resource_usage_of(const struct testbed *testbed)
 {
-    const struct standalone *standalone = &rig->engines;
-    struct counters counters = rig_counters(rig);
+    const struct standalone *standalone = &testbed->standalone;
+    struct counters counters = testbed_counters(testbed);
     struct audit sum = {0};
     uint64_t accounted = 0;
 
-    for (unsigned worker = 0; worker < rig->station_count; worker++) {
+    for (unsigned worker = 0; worker < testbed->worker_count; worker++) {
         struct audit audit = engine_audit(engines_at(standalone->engines, worker));
 
         sum.records += audit.records;
@@ -72,7 +72,7 @@ struct holdings holdings_of(const struct rig *rig)
 
         accounted += (uint64_t)account.flows + account.open + account.half_open;
     }
-    return (struct holdings){{
+    return (struct resource_usage){{
         {"flows", counters.flows_active + counters.flows_closed},
         {"records in use", sum.records},
         {"entries in the index", sum.index_entries},
@@ -84,17 +84,17 @@ struct holdings holdings_of(const struct rig *rig)
         {"flows in the rules' accounts", accounted},
         {"packet buffers in use",
          rte_mempool_in_use_count(standalone->platform.setup.worker[0].mbufs)},
-        {"bytes allocated", memory_in_use(rig)},
+        {"bytes allocated", memory_in_use(testbed)},
     }};
 }
 
-bool holdings_match(const struct rig *rig, const struct holdings *before)
+bool resource_usage_matches(const struct testbed *testbed, const struct resource_usage *before)
 {
-    struct holdings now = holdings_of(rig);
+    struct resource_usage now = resource_usage_of(testbed);
 
     for (size_t i = 0; i < RTE_DIM(now.items); i++)
         if (now.items[i].count != before->items[i].count)
-            return fail(rig->error, "%s: %" PRIu64 " at the start, but %" PRIu64 " at the end",
+            return fail(testbed->error, "%s: %" PRIu64 " at the start, but %" PRIu64 " at the end",
                         now.items[i].what, before->items[i].count, now.items[i].count);
     return true;
 }

@@ -1,21 +1,21 @@
 /* What a scenario needs of the machine, and what weir has in use. */
 #pragma once
 
-#include "rig.h"
+#include "testbed.h"
 
-/* Before the start. Fails unless the planned rig fits, with so many bytes more beside it. */
-bool memory_suffices(const struct rig *rig, size_t more);
+/* Before the start. Fails unless the planned testbed fits, with so many bytes more beside it. */
+bool memory_suffices(const struct testbed *testbed, size_t more);
 /* All that is allocated for the workers, but their packet buffers. */
-size_t memory_in_use(const struct rig *rig);
+size_t memory_in_use(const struct testbed *testbed);
 
 /* All that a flow or a packet can take, and must give back. */
-struct holdings {
+struct resource_usage {
     struct {
         const char *what;
         uint64_t count;
     } items[11];
 };
 
-struct holdings holdings_of(const struct rig *rig);
+struct resource_usage resource_usage_of(const struct testbed *testbed);
 /* Fails unless they are as they were. */
-bool holdings_match(const struct rig *rig, const struct holdings *before);
+bool resource_usage_matches(const struct testbed *testbed, const struct resource_usage *before);

@@ -13,10 +13,10 @@ bench = declare_dependency(
     'memory.c',
     'packet.c',
     'progress.c',
-    'rig.c',
     'scenario.c',
-    'station.c',
     'summary.c',
+    'testbed.c',
+    'timed_worker.c',
     'traffic.c',
     c_args: packet_path_args,
     dependencies: bench_needs))

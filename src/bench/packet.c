@@ -38,7 +38,7 @@ unsigned bench_frame_size(const struct bench_packet *packet)
     return RTE_MAX((size_t)SMALL_FRAME, RTE_ETHER_HDR_LEN + headers + packet->payload_size);
 }
 
-uint16_t small_payload_size(enum family family, uint8_t protocol)
+uint16_t bench_small_payload(enum family family, uint8_t protocol)
 {
     int room =
         SMALL_FRAME - RTE_ETHER_HDR_LEN - (int)(ip_size(family) + transport_size(protocol, 0));
@@ -284,7 +284,7 @@ const char *bench_packet_difference(const struct bench_packet *a, const struct b
     return a->payload_size == b->payload_size ? NULL : "payload size";
 }
 
-bool frame_is_announcement(const struct rte_mbuf *frame)
+bool bench_is_announcement(const struct rte_mbuf *frame)
 {
     const struct rte_ether_hdr *ether = rte_pktmbuf_mtod(frame, const struct rte_ether_hdr *);
 

@@ -38,7 +38,7 @@ struct bench_packet {
 struct addr bench_addr(enum family family, uint32_t address);
 unsigned bench_frame_size(const struct bench_packet *packet);
 /* What fills a small frame, but at least two bytes. */
-uint16_t small_payload_size(enum family family, uint8_t protocol);
+uint16_t bench_small_payload(enum family family, uint8_t protocol);
 
 /* A SYN carries an MSS option. */
 void bench_packets_write(const struct bench_packet *packets, struct rte_mbuf **frames,
@@ -48,4 +48,4 @@ const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet 
 /* The first field in which they differ, or NULL. */
 const char *bench_packet_difference(const struct bench_packet *a, const struct bench_packet *b);
 /* True for ARP and neighbor discovery, with which weir announces itself. */
-bool frame_is_announcement(const struct rte_mbuf *frame);
+bool bench_is_announcement(const struct rte_mbuf *frame);

@@ -17,7 +17,7 @@ struct summary summary_begin(bool json)
         .json = json, .costs = json_array(), .pauses = json_array(), .skipped = json_array()};
 }
 
-static double millions_a_second(const struct result *result, double cycles_each)
+static double millions_a_second(const struct bench_result *result, double cycles_each)
 {
     return (double)result->tsc_hz / cycles_each / 1e6;
 }
@@ -27,7 +27,7 @@ static double connection_cycles(const struct cost *cost)
     return cost->mean * (double)cost->packets / (double)cost->connections;
 }
 
-static double microseconds(const struct result *result, uint64_t cycles)
+static double microseconds(const struct bench_result *result, uint64_t cycles)
 {
     return (double)cycles * 1e6 / (double)result->tsc_hz;
 }
@@ -39,7 +39,7 @@ static void print_heading(struct summary *summary, const char *heading)
     summary->heading = heading;
 }
 
-static void print_cost(const struct scenario *scenario, const struct result *result)
+static void print_cost(const struct scenario *scenario, const struct bench_result *result)
 {
     const struct cost *cost = &result->cost;
 
@@ -59,7 +59,7 @@ static void print_cost(const struct scenario *scenario, const struct result *res
                millions_a_second(result, connection_cycles(cost)));
 }
 
-static void print_pause(const struct scenario *scenario, const struct result *result)
+static void print_pause(const struct scenario *scenario, const struct bench_result *result)
 {
     const struct pause *pause = &result->pause;
 
@@ -74,7 +74,8 @@ static void put_real(json_t *object, const char *name, double value)
     json_object_set_new(object, name, json_real(value));
 }
 
-static void put_cost(json_t *object, const struct scenario *scenario, const struct result *result)
+static void put_cost(json_t *object, const struct scenario *scenario,
+                     const struct bench_result *result)
 {
     const struct cost *cost = &result->cost;
 
@@ -95,7 +96,7 @@ static void put_cost(json_t *object, const struct scenario *scenario, const stru
              1e6 * millions_a_second(result, connection_cycles(cost)));
 }
 
-static void put_pause(json_t *object, const struct result *result)
+static void put_pause(json_t *object, const struct bench_result *result)
 {
     const struct pause *pause = &result->pause;
 
@@ -108,7 +109,7 @@ static void put_pause(json_t *object, const struct result *result)
     put_real(object, "generator_us", microseconds(result, pause->generator));
 }
 
-static json_t *result_json(const struct scenario *scenario, const struct result *result)
+static json_t *result_json(const struct scenario *scenario, const struct bench_result *result)
 {
     json_t *object = json_pack("{ss}", "name", scenario->name);
 
@@ -126,7 +127,7 @@ static json_t *result_json(const struct scenario *scenario, const struct result 
 }
 
 void summary_add(struct summary *summary, const struct scenario *scenario,
-                 const struct result *result)
+                 const struct bench_result *result)
 {
     bool pauses = scenario->load->disturb != NULL;
 

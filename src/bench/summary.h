@@ -15,6 +15,6 @@ struct summary {
 
 struct summary summary_begin(bool json);
 void summary_add(struct summary *summary, const struct scenario *scenario,
-                 const struct result *result);
+                 const struct bench_result *result);
 void summary_skip(struct summary *summary, const struct scenario *scenario, const char *reason);
 void summary_end(struct summary *summary);

@@ -73,7 +73,7 @@ static uint16_t choose_payload_size(struct traffic *traffic, struct step step)
     if (rule->rule->protocol == IPPROTO_TCP && !(step.flags & TH_PUSH))
         return 0;
 
-    uint16_t size = small_payload_size(rule->families[step.sender], rule->rule->protocol);
+    uint16_t size = bench_small_payload(rule->families[step.sender], rule->rule->protocol);
 
     if (traffic->layout.scenario->mixed_sizes)
         size += frame_sizes[traffic_random(traffic) % RTE_DIM(frame_sizes)] - SMALL_FRAME;
@@ -112,8 +112,8 @@ void traffic_send(struct traffic *traffic, struct conversation *conversation, st
     packet.payload_size = flight->payload_size;
     packet.tag = traffic->flight_count++;
     traffic->due++;
-    rig_put(&traffic->rig, step.sender, &packet,
-            percent && traffic_random(traffic) % 100 < percent);
+    testbed_put(&traffic->testbed, step.sender, &packet,
+                percent && traffic_random(traffic) % 100 < percent);
 }
 
 bool traffic_compare(struct traffic *traffic, const struct bench_packet *got,
@@ -121,7 +121,7 @@ bool traffic_compare(struct traffic *traffic, const struct bench_packet *got,
 {
     const char *wrong = bench_packet_difference(got, wanted);
 
-    return !wrong || fail(traffic->rig.error, "a packet came out with a wrong %s", wrong);
+    return !wrong || fail(traffic->testbed.error, "a packet came out with a wrong %s", wrong);
 }
 
 static struct flight *flight_of(struct traffic *traffic, enum side side,
@@ -155,7 +155,8 @@ static bool check_flight(struct traffic *traffic, const struct flight *flight,
         place_in_handshake(conversation, step.answer);
     if (conversation->sent[speaker] == 0 &&
         !conversation_learn(traffic->rule, conversation, speaker, packet))
-        return fail(traffic->rig.error, "a flow was given addresses that its rule does not name");
+        return fail(traffic->testbed.error,
+                    "a flow was given addresses that its rule does not name");
     conversation_packet(traffic->rule, conversation, speaker, side_other(speaker),
                         step.answer ? step.answer : step.flags, &wanted);
     wanted.payload_size = flight->payload_size;
@@ -172,7 +173,8 @@ bool traffic_receive(void *context, enum side side, const struct bench_packet *p
     struct flight *flight = flight_of(traffic, side, packet);
 
     if (!flight || !flight->conversation || speaker_of(flight->step) == side)
-        return fail(traffic->rig.error, "a packet came out unasked, twice, or on the wrong port");
+        return fail(traffic->testbed.error,
+                    "a packet came out unasked, twice, or on the wrong port");
     if (!check_flight(traffic, flight, packet))
         return false;
     flight->conversation = NULL;
@@ -180,12 +182,12 @@ bool traffic_receive(void *context, enum side side, const struct bench_packet *p
     return true;
 }
 
-bool traffic_exchange(struct traffic *traffic, rig_receiver *receiver)
+bool traffic_exchange(struct traffic *traffic, testbed_receiver *receiver)
 {
-    if (!rig_exchange(&traffic->rig, receiver, traffic))
+    if (!testbed_exchange(&traffic->testbed, receiver, traffic))
         return false;
     traffic->flight_count = 0;
-    return traffic->due == 0 || rig_miss(&traffic->rig, traffic->due);
+    return traffic->due == 0 || testbed_miss(&traffic->testbed, traffic->due);
 }
 
 bool traffic_play(struct traffic *traffic, uint32_t first, const struct step *steps, size_t count)
@@ -234,13 +236,13 @@ static bool receive_reset(void *context, enum side side, const struct bench_pack
     struct traffic *traffic = context;
 
     if (!(packet->flags & TH_RST) || traffic->resets_due.count == 0)
-        return fail(traffic->rig.error, "a packet came out that nothing called for");
+        return fail(traffic->testbed.error, "a packet came out that nothing called for");
     digest_add(&traffic->resets_due, side, packet, -1);
     return true;
 }
 
 bool traffic_wait(struct traffic *traffic, uint64_t microseconds)
 {
-    traffic->rig.now_us += microseconds;
+    traffic->testbed.now_us += microseconds;
     return traffic_exchange(traffic, receive_reset);
 }

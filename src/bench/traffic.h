@@ -1,4 +1,4 @@
-/* The clients and servers around the rig: batches of their packets, and checks on what arrives. */
+/* The clients and servers around the testbed: their packets, and checks on what arrives. */
 #pragma once
 
 #include <netinet/tcp.h>
@@ -6,7 +6,7 @@
 #include "conversation.h"
 #include "memory.h"
 #include "progress.h"
-#include "rig.h"
+#include "testbed.h"
 
 /* One packet of a conversation. UDP has no flags, so there each is a datagram. */
 struct step {
@@ -31,10 +31,10 @@ struct digest {
 };
 
 struct traffic {
-    struct rig rig;
+    struct testbed testbed;
     struct layout layout;
     const struct rule_layout *rule; /* of all in `conversations` */
-    struct holdings at_start;
+    struct resource_usage at_start;
     uint64_t random;
     struct conversation *conversations;
     uint32_t count, cursor;
@@ -60,11 +60,11 @@ struct conversation *traffic_next(struct traffic *traffic, uint32_t count, unsig
 /* A conversation may have one packet in a batch. SYNs for the proxy come first, in order. */
 void traffic_send(struct traffic *traffic, struct conversation *conversation, struct step step);
 /* Checks a packet that came of traffic_send(). Its context is the traffic. */
-rig_receiver traffic_receive;
+testbed_receiver traffic_receive;
 bool traffic_compare(struct traffic *traffic, const struct bench_packet *got,
                      const struct bench_packet *wanted);
 /* Ends the batch. Fails unless the receiver is content, and all that is due comes out. */
-bool traffic_exchange(struct traffic *traffic, rig_receiver *receiver);
+bool traffic_exchange(struct traffic *traffic, testbed_receiver *receiver);
 /* For each step, a batch in which the conversations from `first` on take it. */
 bool traffic_play(struct traffic *traffic, uint32_t first, const struct step *steps, size_t count);
 

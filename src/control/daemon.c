@@ -69,7 +69,7 @@ static void catch_signals(struct daemon *daemon)
 static void poll_devices(evutil_socket_t unused, short what, void *dataplane)
 {
     (void)unused, (void)what;
-    dataplane_make_round(dataplane);
+    dataplane_poll_devices(dataplane);
 }
 
 static bool run_loop(struct daemon *daemon, struct error *error)
@@ -80,7 +80,7 @@ static bool run_loop(struct daemon *daemon, struct error *error)
         server_create(daemon->events, daemon->socket.listener, handle_call, running);
     struct event *device_poll =
         event_new(daemon->events, -1, EV_PERSIST, poll_devices, running->dataplane);
-    struct timeval period = timeval_of_ms(DATAPLANE_ROUND_MS);
+    struct timeval period = timeval_of_ms(DATAPLANE_POLL_MS);
 
     event_add(device_poll, &period);
     log_info("ready");

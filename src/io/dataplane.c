@@ -54,7 +54,7 @@ static struct platform_plan make_plan(const struct config *config, const char *r
     return plan;
 }
 
-struct findings dataplane_examine(const struct config *config, const char *root)
+struct findings dataplane_check(const struct config *config, const char *root)
 {
     struct platform_plan plan = make_plan(config, root);
     struct requirements requirements = platform_requirements(&plan);
@@ -110,14 +110,14 @@ static bool create_engines(struct dataplane *dataplane, struct error *error)
 /* The examination comes first, because a start that fails half-way has taken hugepages. */
 struct dataplane *dataplane_open(const struct config *config, struct error *error)
 {
-    struct findings findings = dataplane_examine(config, "");
+    struct findings findings = dataplane_check(config, "");
     struct dataplane *dataplane = xcalloc(1, sizeof(*dataplane));
     struct platform_plan plan = make_plan(config, "");
 
     dataplane->facts = host_facts_offline();
     /* The clock starts at the wall's, so that cookies outlast a restart, but never jumps. */
     dataplane_set_clock(dataplane, wall_clock_ms());
-    dataplane->worker_shared.may_sleep = config->idle == IDLE_SLEEP;
+    dataplane->shared.may_sleep = config->idle == IDLE_SLEEP;
     for (size_t i = 0; i < config->workers.count; i++)
         dataplane->cpus[i] = config->workers.items[i];
     if (!platform_start(&dataplane->platform, &plan, error) ||
@@ -139,7 +139,7 @@ static void wake_workers(struct dataplane *dataplane)
 
 static struct grace begin_grace(struct dataplane *dataplane, unsigned turns)
 {
-    struct grace grace = {rte_rcu_qsbr_start(dataplane->worker_shared.readers), turns};
+    struct grace grace = {rte_rcu_qsbr_start(dataplane->shared.readers), turns};
 
     wake_workers(dataplane);
     return grace;
@@ -147,8 +147,7 @@ static struct grace begin_grace(struct dataplane *dataplane, unsigned turns)
 
 bool dataplane_grace_is_over(struct dataplane *dataplane, struct grace *grace)
 {
-    while (grace->turns_left &&
-           rte_rcu_qsbr_check(dataplane->worker_shared.readers, grace->token, false))
+    while (grace->turns_left && rte_rcu_qsbr_check(dataplane->shared.readers, grace->token, false))
         if (--grace->turns_left)
             *grace = begin_grace(dataplane, grace->turns_left);
     return !grace->turns_left;
@@ -168,7 +167,7 @@ void dataplane_await_turns(struct dataplane *dataplane)
 
 struct grace dataplane_swap(struct dataplane *dataplane, const struct snapshot *snapshot)
 {
-    __atomic_store_n(&dataplane->worker_shared.snapshot, snapshot, __ATOMIC_RELEASE);
+    __atomic_store_n(&dataplane->shared.snapshot, snapshot, __ATOMIC_RELEASE);
     /* An engine keeps its snapshot past the end of a turn, until the next has begun. */
     return dataplane->running ? begin_grace(dataplane, 2) : (struct grace){0};
 }
@@ -198,7 +197,7 @@ static void follow_routing(struct dataplane *dataplane, const struct snapshot *s
 bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snapshot,
                        struct error *error)
 {
-    const struct snapshot *previous = dataplane->worker_shared.snapshot;
+    const struct snapshot *previous = dataplane->shared.snapshot;
 
     if (!fits_devices(dataplane, snapshot, error) ||
         !platform_provide(&dataplane->platform, snapshot->needs, error) ||
@@ -215,12 +214,12 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 
 uint64_t dataplane_now_ms(const struct dataplane *dataplane)
 {
-    return clock_ms() + dataplane->worker_shared.clock_offset_ms;
+    return clock_ms() + dataplane->shared.clock_offset_ms;
 }
 
 void dataplane_set_clock(struct dataplane *dataplane, uint64_t now_ms)
 {
-    dataplane->worker_shared.clock_offset_ms = now_ms - clock_ms();
+    dataplane->shared.clock_offset_ms = now_ms - clock_ms();
 }
 
 bool dataplane_start(struct dataplane *dataplane, struct error *error)
@@ -240,7 +239,7 @@ void dataplane_stop(struct dataplane *dataplane)
     if (!dataplane->running)
         return;
     host_thread_stop(dataplane);
-    __atomic_store_n(&dataplane->worker_shared.stop, true, __ATOMIC_RELAXED);
+    __atomic_store_n(&dataplane->shared.stop, true, __ATOMIC_RELAXED);
     wake_workers(dataplane);
     rte_eal_mp_wait_lcore();
     dataplane->running = false;

@@ -14,8 +14,7 @@
 enum { RING_FRAMES = 1024 };
 
 struct dataplane {
-    struct worker_shared
-        worker_shared; /* first and apart, because every turn of a worker reads it */
+    struct worker_shared shared; /* first and apart, because every turn of a worker reads it */
     char apart[RTE_CACHE_LINE_SIZE];
 
     struct platform platform;
@@ -32,7 +31,7 @@ struct dataplane {
     pthread_t host_thread;
     bool host_thread_runs;
     uint64_t host_thread_turns;
-    unsigned rounds;
+    unsigned polls;
 };
 
 /* Returns once every worker has ended the turn that it was in. */

@@ -8,7 +8,7 @@
 
 #include "dataplane_private.h"
 
-enum { ROUNDS_A_SECOND = 1000 / DATAPLANE_ROUND_MS };
+enum { POLLS_A_SECOND = 1000 / DATAPLANE_POLL_MS };
 
 /* A switch that runs spanning tree drops all frames for up to 30 s after a link has come up. */
 static const unsigned announced_after_seconds[] = {0, 4, 8, 16, 32};
@@ -58,20 +58,20 @@ static void watch_link(struct dataplane *dataplane, struct nic *nic)
         for (unsigned worker = 0; worker < dataplane->platform.setup.workers; worker++)
             dataplane_call(dataplane, worker, ask_neighbors_again, nic);
     if (moved || !nic->link_up)
-        nic->rounds_up = 0;
+        nic->polls_up = 0;
     set_link(nic, up);
     for (size_t i = 0; up && i < ARRAY_SIZE(announced_after_seconds); i++)
-        if (nic->rounds_up == announced_after_seconds[i] * ROUNDS_A_SECOND &&
+        if (nic->polls_up == announced_after_seconds[i] * POLLS_A_SECOND &&
             !dataplane_try_call(dataplane, 0, announce, nic))
             return;
-    nic->rounds_up += nic->rounds_up < UINT_MAX;
+    nic->polls_up += nic->polls_up < UINT_MAX;
 }
 
 /* A virtual function asks when its card has been reset, and ena when its watchdog fires. */
 static void watch_card(struct dataplane *dataplane, struct nic *nic, struct nic *card)
 {
     if (ethdev_take_event(card, CARD_RESTARTED))
-        nic_refit(nic, dataplane->worker_shared.snapshot);
+        nic_reprogram(nic, dataplane->shared.snapshot);
 
     bool newly = ethdev_take_event(card, CARD_ASKS_FOR_RESET) && !card->out_of_service;
 
@@ -79,13 +79,13 @@ static void watch_card(struct dataplane *dataplane, struct nic *nic, struct nic 
         nic_withdraw(nic, card);
         dataplane_await_turns(dataplane);
     }
-    if (newly || (card->out_of_service && dataplane->rounds % ROUNDS_A_SECOND == 0))
-        nic_restore(nic, card, dataplane->worker_shared.snapshot);
+    if (newly || (card->out_of_service && dataplane->polls % POLLS_A_SECOND == 0))
+        nic_restore(nic, card, dataplane->shared.snapshot);
 }
 
-void dataplane_make_round(struct dataplane *dataplane)
+void dataplane_poll_devices(struct dataplane *dataplane)
 {
-    dataplane->rounds++;
+    dataplane->polls++;
     /* ena's watchdog is a timer of the thread that started the port. */
     rte_timer_manage();
     link_events_read(dataplane->link_events, note_lost_link, dataplane);
@@ -96,6 +96,6 @@ void dataplane_make_round(struct dataplane *dataplane)
         watch_link(dataplane, nic);
         rss_watch(nic);
     }
-    if (dataplane->host && dataplane->rounds % ROUNDS_A_SECOND == 0)
-        host_mend(dataplane->host);
+    if (dataplane->host && dataplane->polls % POLLS_A_SECOND == 0)
+        host_repair(dataplane->host);
 }

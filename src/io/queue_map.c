@@ -10,12 +10,12 @@ static struct rte_ring *create_ring(const struct dataplane *dataplane, unsigned 
                        dataplane->platform.setup.worker[worker].socket);
 }
 
-static bool wire_tx_target(struct dataplane *dataplane, unsigned index, const struct nic *nic)
+static bool connect_tx_target(struct dataplane *dataplane, unsigned index, const struct nic *nic)
 {
-    struct tx_target *tx_target = &dataplane->workers[index]->tx_targets[nic->index];
+    struct tx_target *target = &dataplane->workers[index]->tx_targets[nic->index];
 
     if (index < nic->tx_queues) {
-        tx_target->queue = &nic->queues[index];
+        target->queue = &nic->queues[index];
         return true;
     }
     if (nic->tx_queues == 0)
@@ -23,13 +23,13 @@ static bool wire_tx_target(struct dataplane *dataplane, unsigned index, const st
 
     struct worker *carrier = dataplane->workers[index % nic->tx_queues];
 
-    tx_target->ring = create_ring(dataplane, index);
+    target->ring = create_ring(dataplane, index);
     carrier->relays[carrier->relay_count++] =
-        (struct tx_target){&nic->queues[carrier->index], tx_target->ring};
-    return tx_target->ring != NULL;
+        (struct tx_target){&nic->queues[carrier->index], target->ring};
+    return target->ring != NULL;
 }
 
-static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
+static bool connect_nic(struct dataplane *dataplane, const struct nic *nic)
 {
     unsigned workers = dataplane->platform.setup.workers;
 
@@ -39,22 +39,22 @@ static bool wire_nic(struct dataplane *dataplane, const struct nic *nic)
         for (unsigned queue = i; queue < nic_rx_sources(nic); queue += workers)
             worker->rx_sources[worker->rx_source_count++] =
                 (struct rx_source){&nic->queues[queue], nic->index};
-        if (!wire_tx_target(dataplane, i, nic))
+        if (!connect_tx_target(dataplane, i, nic))
             return false;
     }
-    if (nic->needs_pulse && nic->tx_queues > 0)
-        dataplane->workers[0]->pulsed |= RTE_BIT64(nic->index);
+    if (nic->needs_lacp_tick && nic->tx_queues > 0)
+        dataplane->workers[0]->lacp_devices |= RTE_BIT64(nic->index);
     return true;
 }
 
 /* The first worker takes all that the kernel sends, and its engine hands off. */
-static bool wire_host(struct dataplane *dataplane)
+static bool connect_host(struct dataplane *dataplane)
 {
     for (unsigned i = 0; i < dataplane->platform.setup.workers; i++) {
-        struct tx_target *tx_target = &dataplane->workers[i]->tx_targets[HOST_DEVICE];
+        struct tx_target *target = &dataplane->workers[i]->tx_targets[HOST_DEVICE];
 
-        tx_target->ring = create_ring(dataplane, i);
-        if (!tx_target->ring)
+        target->ring = create_ring(dataplane, i);
+        if (!target->ring)
             return false;
     }
     dataplane->workers[0]->from_host = create_ring(dataplane, 0);
@@ -63,10 +63,10 @@ static bool wire_host(struct dataplane *dataplane)
 
 bool queue_map_create(struct dataplane *dataplane, struct error *error)
 {
-    bool made = workers_create(dataplane->workers, dataplane->engines, &dataplane->worker_shared);
+    bool made = workers_create(dataplane->workers, dataplane->engines, &dataplane->shared);
 
     for (unsigned i = 0; made && i < dataplane->nic_count; i++)
-        made = wire_nic(dataplane, &dataplane->nics[i]);
-    return (made && (!dataplane->host || wire_host(dataplane))) ||
+        made = connect_nic(dataplane, &dataplane->nics[i]);
+    return (made && (!dataplane->host || connect_host(dataplane))) ||
            fail(error, "no memory for the workers and their rings");
 }

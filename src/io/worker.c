@@ -36,7 +36,7 @@ bool workers_create(struct worker **workers, const struct engines *engines,
             return false;
         workers[i]->index = i;
         workers[i]->engine = engines_at(engines, i);
-        workers[i]->worker_shared = shared;
+        workers[i]->shared = shared;
         sem_init(&workers[i]->alarm, 0, 0);
         sem_init(&workers[i]->answered, 0, 0);
         rte_rcu_qsbr_thread_register(shared->readers, i);
@@ -48,7 +48,7 @@ bool workers_create(struct worker **workers, const struct engines *engines,
 /* The kernel's clock, so that all workers agree and none drifts. The TSC says when to read it. */
 static void update_clock(struct worker *worker, uint64_t cycles)
 {
-    worker->now_ms = clock_ms() + worker->worker_shared->clock_offset_ms;
+    worker->now_ms = clock_ms() + worker->shared->clock_offset_ms;
     worker->clock_due = cycles + rte_get_tsc_hz() / CLOCK_READS_A_SECOND;
 }
 
@@ -82,13 +82,12 @@ static unsigned transmit(struct queue *queue, struct rte_mbuf **frames, unsigned
     return sent;
 }
 
-static unsigned let_out(const struct tx_target *tx_target, struct rte_mbuf **frames, unsigned count)
+static unsigned send_to_target(const struct tx_target *target, struct rte_mbuf **frames,
+                               unsigned count)
 {
-    if (likely(tx_target->queue != NULL))
-        return transmit(tx_target->queue, frames, count);
-    return tx_target->ring
-               ? rte_ring_sp_enqueue_burst(tx_target->ring, (void **)frames, count, NULL)
-               : 0;
+    if (likely(target->queue != NULL))
+        return transmit(target->queue, frames, count);
+    return target->ring ? rte_ring_sp_enqueue_burst(target->ring, (void **)frames, count, NULL) : 0;
 }
 
 static void flush(struct worker *worker)
@@ -98,18 +97,19 @@ static void flush(struct worker *worker)
         struct rte_mbuf **frames;
         unsigned count = engine_output(worker->engine, device, &frames);
 
-        engine_sent(worker->engine, device, let_out(&worker->tx_targets[device], frames, count));
+        engine_sent(worker->engine, device,
+                    send_to_target(&worker->tx_targets[device], frames, count));
     }
 }
 
-static bool poll_rx_source(struct worker *worker, const struct rx_source *rx_source)
+static bool poll_rx_source(struct worker *worker, const struct rx_source *source)
 {
     struct rte_mbuf *frames[BURST_MAX];
-    unsigned count = rx_source->queue->driver->receive(rx_source->queue, frames, BURST_MAX);
+    unsigned count = source->queue->driver->receive(source->queue, frames, BURST_MAX);
 
     if (count == 0)
         return false;
-    engine_receive(worker->engine, rx_source->device, frames, count);
+    engine_receive(worker->engine, source->device, frames, count);
     flush(worker);
     return true;
 }
@@ -161,23 +161,23 @@ static bool answer_call(struct worker *worker)
 }
 
 /* LACP's frames leave only within a burst. Even a napping worker has a turn every millisecond. */
-static void pulse(struct worker *worker)
+static void tick_lacp(struct worker *worker)
 {
-    for (uint64_t devices = worker->pulsed; devices; devices &= devices - 1)
+    for (uint64_t devices = worker->lacp_devices; devices; devices &= devices - 1)
         ethdev_driver.send(worker->tx_targets[rte_bsf64(devices)].queue,
                            (struct rte_mbuf *[1]){NULL}, 0);
 }
 
 bool worker_turn(struct worker *worker, uint64_t cycles)
 {
-    const struct worker_shared *worker_shared = worker->worker_shared;
+    const struct worker_shared *shared = worker->shared;
     bool busy = false;
 
     if (cycles >= worker->clock_due) {
         update_clock(worker, cycles);
-        pulse(worker);
+        tick_lacp(worker);
     }
-    engine_begin(worker->engine, __atomic_load_n(&worker_shared->snapshot, __ATOMIC_ACQUIRE),
+    engine_begin(worker->engine, __atomic_load_n(&shared->snapshot, __ATOMIC_ACQUIRE),
                  worker->now_ms);
     for (unsigned i = 0; i < worker->rx_source_count; i++)
         busy |= poll_rx_source(worker, &worker->rx_sources[i]);
@@ -187,7 +187,7 @@ bool worker_turn(struct worker *worker, uint64_t cycles)
     for (unsigned i = 0; i < worker->relay_count; i++)
         busy |= poll_relay(&worker->relays[i]);
     busy |= answer_call(worker);
-    rte_rcu_qsbr_quiescent(worker_shared->readers, worker->index);
+    rte_rcu_qsbr_quiescent(shared->readers, worker->index);
     return busy;
 }
 
@@ -217,10 +217,10 @@ int worker_run(void *argument)
     snprintf(name, sizeof(name), "weir-worker-%u", worker->index % 100);
     prctl(PR_SET_NAME, name);
     prctl(PR_SET_TIMERSLACK, TIMER_SLACK_NS);
-    while (!__atomic_load_n(&worker->worker_shared->stop, __ATOMIC_RELAXED)) {
+    while (!__atomic_load_n(&worker->shared->stop, __ATOMIC_RELAXED)) {
         bool busy = worker_turn(worker, before);
 
-        if (!busy && worker->worker_shared->may_sleep)
+        if (!busy && worker->shared->may_sleep)
             rest(worker, before - last_busy);
 
         uint64_t after = rte_rdtsc();

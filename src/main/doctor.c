@@ -24,7 +24,7 @@ static int run(const struct command_line *arguments)
     if (!config)
         return EXIT_FAILURE;
 
-    struct findings findings = dataplane_examine(config, root);
+    struct findings findings = dataplane_check(config, root);
     size_t errors = findings_count(&findings, FINDING_ERROR);
     size_t warnings = findings_count(&findings, FINDING_WARNING);
 

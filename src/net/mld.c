@@ -8,15 +8,15 @@ enum { OPTION_PAD1 = 0, OPTION_PADN = 1, OPTION_ROUTER_ALERT = 5 };
 enum { ALL_ROUTERS = 2, ALL_MLD2_ROUTERS = 0x16, ALL_SNOOPERS = 0x6a };
 
 /* All of version 1's messages, and the start of version 2's query. */
-struct message {
+struct mld_message {
     uint8_t type, code;
     be16 checksum, response_delay, reserved;
     uint8_t group[16];
 } PACKED;
 
-enum { VERSION2_QUERY_MIN = sizeof(struct message) + 4 };
+enum { VERSION2_QUERY_MIN = sizeof(struct mld_message) + 4 };
 
-struct record {
+struct mld_record {
     uint8_t type, auxiliary_words;
     be16 sources;
     uint8_t group[16];
@@ -40,7 +40,7 @@ static bool has_router_alert(const struct packet *packet)
 
 bool mld_parse(const struct packet *packet, struct mld_query *query)
 {
-    const struct message *message = (const struct message *)packet->payload;
+    const struct mld_message *message = (const struct mld_message *)packet->payload;
     uint32_t size = packet_payload_size(packet);
 
     if (packet->fragment_header_at || packet->mbuf->next || packet_ipv6(packet)->hop_limit != 1 ||
@@ -88,9 +88,9 @@ static uint32_t build_version1(struct packet *packet, struct rte_mbuf *frame,
     struct addr group = mld_group_address(*report->groups);
     bool left = report->type == MLD_LEFT;
 
-    begin(packet, frame, src, left ? well_known(ALL_ROUTERS) : group, sizeof(struct message));
+    begin(packet, frame, src, left ? well_known(ALL_ROUTERS) : group, sizeof(struct mld_message));
 
-    struct message *message = (struct message *)packet->payload;
+    struct mld_message *message = (struct mld_message *)packet->payload;
 
     message->type = left ? ICMP6_LISTENER_DONE : ICMP6_LISTENER_REPORT;
     memcpy(message->group, &group, sizeof(group));
@@ -102,13 +102,13 @@ static uint32_t build_version2(struct packet *packet, struct rte_mbuf *frame,
 {
     size_t room =
         IPV6_MIN_MTU - sizeof(struct ipv6) - sizeof(hop_by_hop) - sizeof(struct icmp_header);
-    uint32_t count = RTE_MIN(report->count, (uint32_t)(room / sizeof(struct record)));
+    uint32_t count = RTE_MIN(report->count, (uint32_t)(room / sizeof(struct mld_record)));
 
     begin(packet, frame, src, well_known(ALL_MLD2_ROUTERS),
-          sizeof(struct icmp_header) + count * sizeof(struct record));
+          sizeof(struct icmp_header) + count * sizeof(struct mld_record));
     *packet_icmp(packet) = (struct icmp_header){ICMP6_LISTENER_REPORT_V2, .word = htonl(count)};
 
-    struct record *records = (struct record *)(packet_icmp(packet) + 1);
+    struct mld_record *records = (struct mld_record *)(packet_icmp(packet) + 1);
 
     for (uint32_t i = 0; i < count; i++) {
         struct addr group = mld_group_address(report->groups[i]);

@@ -71,8 +71,9 @@ static bool say(struct link *link, struct rng *rng)
     struct error cause = {""};
 
     take_bytes(rng, &message, sizeof(message));
-    REQUIRE(memif_tell(sockets[CLIENT], &message, attached), "%m");
-    REQUIRE(memif_hear(sockets[SERVER], &message, &file) && (file < 0) == (attached < 0), "%m");
+    REQUIRE(memif_send_message(sockets[CLIENT], &message, attached), "%m");
+    REQUIRE(memif_receive_message(sockets[SERVER], &message, &file) && (file < 0) == (attached < 0),
+            "%m");
 
     bool accepted = memif_session_answer(session, &message, file, &cause);
 

@@ -216,7 +216,7 @@ TEST(i40e_gets_a_rule_for_each_protocol)
 TEST(lacp_gets_a_rule_that_outlasts_reloads)
 {
     load(PLAIN);
-    nic.steering.lacp = true;
+    nic.flow_rules.lacp = true;
     load(PLAIN);
     load(WITH_ADDRESSES("192.0.2.1/24, 192.0.2.2/24"));
     assert_rules("type 806;192.0.2.1;type 8809;192.0.2.2;");

@@ -349,8 +349,8 @@ TEST(a_bond_has_the_ways_of_its_members)
         assert_true(status.rss && nic.has_host_queue);
         assert_in_range(status.rss_checked, FLOWS / 2, FLOWS);
         assert_int_equal(status.rss_misplaced, 0);
-        assert_int_equal(nic.steering.by_protocol, drivers[i] == &i40e);
-        assert_true(nic.steering.lacp);
+        assert_int_equal(nic.flow_rules.by_protocol, drivers[i] == &i40e);
+        assert_true(nic.flow_rules.lacp);
         unplug();
     }
 }

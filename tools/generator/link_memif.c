@@ -72,14 +72,14 @@ static void await(int control, enum memif_type type)
     struct memif_message message;
     int file;
 
-    if (!memif_hear(control, &message, &file) || message.type != type)
+    if (!memif_receive_message(control, &message, &file) || message.type != type)
         errx(EXIT_FAILURE, "the memif server broke off: %.96s",
              message.type == MEMIF_DISCONNECT ? message.disconnect.reason : "no reason given");
 }
 
 static void tell(int control, struct memif_message message, int file, enum memif_type answer)
 {
-    if (!memif_tell(control, &message, file))
+    if (!memif_send_message(control, &message, file))
         err(EXIT_FAILURE, "cannot write to the memif server");
     await(control, answer);
 }

@@ -9,7 +9,7 @@
 struct dataplane;
 
 /* What the machine whose /sys and /proc lie under `root` lacks. Opens nothing. */
-struct findings dataplane_examine(const struct config *config, const char *root);
+struct findings dataplane_check(const struct config *config, const char *root);
 
 /* Starts the EAL, opens the devices and creates the engines. Pins the caller to `control.cpu`. */
 struct dataplane *dataplane_open(const struct config *config, struct error *error);
@@ -54,8 +54,8 @@ bool dataplane_try_call(struct dataplane *dataplane, unsigned worker,
                         void (*function)(struct engine *engine, void *argument), void *argument);
 
 /* While the workers run, the control core looks after the devices this often. */
-enum { DATAPLANE_ROUND_MS = 100 };
-void dataplane_make_round(struct dataplane *dataplane);
+enum { DATAPLANE_POLL_MS = 100 };
+void dataplane_poll_devices(struct dataplane *dataplane);
 
 void dataplane_device_status(struct dataplane *dataplane, unsigned device,
                              struct device_status *status);
@@ -67,7 +67,7 @@ const char *dataplane_host_kind(const struct dataplane *dataplane, unsigned port
 const char *dataplane_host_name(const struct dataplane *dataplane, unsigned port);
 /* Of the thread that carries the host's frames, at least one in 4 ms. Zero if there is none. */
 uint64_t dataplane_host_turns(const struct dataplane *dataplane);
-/* As of the last round. */
+/* As of the last poll. */
 bool dataplane_link_is_up(const struct dataplane *dataplane, unsigned device);
 
 /* False past the last member of a bond, and for any other device. */

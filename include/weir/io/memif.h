@@ -73,6 +73,6 @@ struct memif_ring {
 };
 
 /* `file` goes along unless it is negative. */
-bool memif_tell(int control, const struct memif_message *message, int file);
+bool memif_send_message(int control, const struct memif_message *message, int file);
 /* False if the other end has gone. `file` is the caller's to close, or is -1. */
-bool memif_hear(int control, struct memif_message *message, int *file);
+bool memif_receive_message(int control, struct memif_message *message, int *file);

@@ -38,10 +38,10 @@ struct worker_call {
 struct worker {
     unsigned index;
     struct engine *engine;
-    const struct worker_shared *worker_shared;
+    const struct worker_shared *shared;
     struct rte_ring *from_host; /* or NULL */
     unsigned rx_source_count, relay_count;
-    uint64_t pulsed; /* a bit for each device whose driver needs bursts even with nothing to send */
+    uint64_t lacp_devices;          /* a bit for each that needs bursts even with nothing to send */
     const struct worker_call *call; /* set until the worker takes it */
 
     uint64_t now_ms, clock_due;

@@ -144,6 +144,6 @@ struct announcements plan_announcements(struct announce_plan *plan, const struct
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
         add(&planner, snapshot->static_rules[i].outside, NO_NODE, 0);
     add_retired(&planner);
-    announcements_settle(&planner.all);
+    announcements_normalize(&planner.all);
     return planner.all;
 }

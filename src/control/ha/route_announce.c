@@ -196,7 +196,7 @@ static void on_timer(evutil_socket_t unused, short what, void *argument)
         tell_peers(announcer);
     if (++announcer->looks % LOOKS_A_MENDING == 0) {
         pthread_mutex_lock(&announcer->lock);
-        route_export_mend(announcer->route_export, wanted(announcer));
+        route_export_repair(announcer->route_export, wanted(announcer));
         pthread_mutex_unlock(&announcer->lock);
     }
 }

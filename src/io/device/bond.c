@@ -102,7 +102,7 @@ static bool create(struct nic *nic, struct error *error)
         return fail(error, "DPDK cannot create a bond%s", eal_errors());
     nic->port = port;
     nic->has_port = true;
-    nic->needs_pulse = nic->steering.lacp = is_lacp;
+    nic->needs_lacp_tick = nic->flow_rules.lacp = is_lacp;
     /* By MACs, the default, all that goes to one router would take one member. */
     rte_eth_bond_xmit_policy_set(nic->port, BALANCE_XMIT_POLICY_LAYER34);
     return true;
@@ -141,7 +141,7 @@ bool bond_reset_member(struct nic *nic, struct nic *card, struct error *error)
     if (code != 0)
         return fail(error, "cannot reset member %s: %s", card->name, rte_strerror(abs(code)));
     /* The driver would give the rules to the member before it has queues. */
-    steering_clear(&nic->steering, nic->port);
+    flow_rules_clear(&nic->flow_rules, nic->port);
     /* Without members it has stopped polling their links, and only a start resumes that. */
     if (nic->out_of_service)
         rte_eth_dev_stop(nic->port);

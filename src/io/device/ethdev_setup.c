@@ -43,7 +43,7 @@ static void learn_drivers(struct nic *nic)
         if (rte_eth_dev_info_get(card->port, &info) != 0)
             continue;
         card->rss.offered_size = info.reta_size;
-        nic->steering.by_protocol |= strcmp(info.driver_name, "net_i40e") == 0;
+        nic->flow_rules.by_protocol |= strcmp(info.driver_name, "net_i40e") == 0;
         nic->fills_every_queue |= strcmp(info.driver_name, "net_af_packet") == 0 ||
                                   strcmp(info.driver_name, "net_af_xdp") == 0;
     }
@@ -55,12 +55,12 @@ static void count_queues(struct nic *nic, const struct rte_eth_dev_info *info, u
     nic->tx_queues = RTE_MIN(wanted, (unsigned)info->max_tx_queues);
 }
 
-static enum spreading best_spreading(const struct nic *nic, const struct rte_eth_dev_info *info)
+static enum rss_mode best_rss_mode(const struct nic *nic, const struct rte_eth_dev_info *info)
 {
     if (nic_rx_sources(nic) < 2 || !(info->flow_type_rss_offloads & RSS_TYPES))
-        return SPREAD_NOT;
-    return info->hash_key_size > 0 && info->hash_key_size <= RSS_KEY_SIZE ? SPREAD_WITH_OUR_KEY
-                                                                          : SPREAD_WITH_ITS_KEY;
+        return RSS_OFF;
+    return info->hash_key_size > 0 && info->hash_key_size <= RSS_KEY_SIZE ? RSS_WITH_OUR_KEY
+                                                                          : RSS_WITH_ITS_KEY;
 }
 
 static bool configure(const struct nic *nic, const struct rte_eth_dev_info *info,
@@ -76,11 +76,11 @@ static bool configure(const struct nic *nic, const struct rte_eth_dev_info *info
     /* Fast free returns a queue's mbufs to one pool, and hand-offs mix them. */
     if (nic->platform->pools == 1)
         conf.txmode.offloads = info->tx_offload_capa & RTE_ETH_TX_OFFLOAD_MBUF_FAST_FREE;
-    if (nic->spreading != SPREAD_NOT) {
+    if (nic->rss_mode != RSS_OFF) {
         conf.rxmode.mq_mode = RTE_ETH_MQ_RX_RSS;
         rss->rss_hf = info->flow_type_rss_offloads & RSS_TYPES;
     }
-    if (nic->spreading == SPREAD_WITH_OUR_KEY) {
+    if (nic->rss_mode == RSS_WITH_OUR_KEY) {
         rss->rss_key = (uint8_t *)rss_key;
         rss->rss_key_len = info->hash_key_size;
     }
@@ -135,13 +135,13 @@ static bool start_with_host_queue(struct nic *nic, const struct rte_eth_dev_info
 {
     struct error ignored;
 
-    if (!(nic->serves_host || nic->steering.lacp) || nic->rx_queues >= info->max_rx_queues ||
+    if (!(nic->serves_host || nic->flow_rules.lacp) || nic->rx_queues >= info->max_rx_queues ||
         nic->rx_queues >= QUEUES_MAX)
         return false;
     nic->has_host_queue = true;
-    nic->spreading = best_spreading(nic, info);
-    if (nic->spreading == SPREAD_WITH_OUR_KEY && configure(nic, info, &ignored) &&
-        steering_is_offered(nic->port) && start(nic, info, &ignored)) {
+    nic->rss_mode = best_rss_mode(nic, info);
+    if (nic->rss_mode == RSS_WITH_OUR_KEY && configure(nic, info, &ignored) &&
+        flow_rules_are_offered(nic->port) && start(nic, info, &ignored)) {
         if (nic->rss.loaded)
             return true;
         rte_eth_dev_stop(nic->port);
@@ -152,8 +152,8 @@ static bool start_with_host_queue(struct nic *nic, const struct rte_eth_dev_info
 
 static bool start_plainly(struct nic *nic, const struct rte_eth_dev_info *info, struct error *error)
 {
-    for (nic->spreading = best_spreading(nic, info); !configure(nic, info, error); nic->spreading++)
-        if (nic->spreading == SPREAD_NOT)
+    for (nic->rss_mode = best_rss_mode(nic, info); !configure(nic, info, error); nic->rss_mode++)
+        if (nic->rss_mode == RSS_OFF)
             return false;
     return start(nic, info, error);
 }
@@ -186,7 +186,7 @@ bool ethdev_start(struct nic *nic, struct error *error)
     if (!start_with_host_queue(nic, &info) && !start_plainly(nic, &info, error) &&
         !start_with_fewer_queues(nic, &info, error))
         return false;
-    if (nic->spreading != SPREAD_NOT && info.hash_key_size > 0 && !nic->rss.loaded)
+    if (nic->rss_mode != RSS_OFF && info.hash_key_size > 0 && !nic->rss.loaded)
         log_warning("port %s: the device does not take weir's RSS key and table. Workers pass most "
                     "packets on, which costs speed",
                     nic->port_name);

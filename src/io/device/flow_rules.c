@@ -5,7 +5,7 @@
 
 #include "weir/base/alloc.h"
 
-struct steering_rule {
+struct flow_rule {
     struct addr dst;                   /* unless it has an `ether_type` */
     uint16_t ether_type;               /* ARP's, LACP's or 0 */
     uint16_t vlan;                     /* or 0 */
@@ -68,7 +68,7 @@ static struct rte_flow_item match_dst(struct request *request, const struct addr
 }
 
 /* All zero ends a list of items or actions. */
-static void compose(struct request *request, const struct steering_rule *rule, uint16_t queue)
+static void compose(struct request *request, const struct flow_rule *rule, uint16_t queue)
 {
     struct rte_flow_item *next = request->pattern + 1;
 
@@ -87,16 +87,16 @@ static void compose(struct request *request, const struct steering_rule *rule, u
 }
 
 /* Any other answer says little, before the device has its queues. */
-bool steering_is_offered(uint16_t port)
+bool flow_rules_are_offered(uint16_t port)
 {
     struct request request;
     struct rte_flow_error cause;
 
-    compose(&request, &(struct steering_rule){.ether_type = RTE_ETHER_TYPE_ARP}, 0);
+    compose(&request, &(struct flow_rule){.ether_type = RTE_ETHER_TYPE_ARP}, 0);
     return rte_flow_validate(port, &ingress, request.pattern, request.actions, &cause) != -ENOSYS;
 }
 
-static bool create(struct steering_rule *rule, uint16_t port, uint16_t queue, struct error *error)
+static bool create(struct flow_rule *rule, uint16_t port, uint16_t queue, struct error *error)
 {
     struct request request;
     struct rte_flow_error cause = {0};
@@ -110,30 +110,29 @@ static bool create(struct steering_rule *rule, uint16_t port, uint16_t queue, st
                               cause.message ? cause.message : rte_strerror(rte_errno));
 }
 
-static struct steering_rule *find(const struct steering *steering, const struct steering_rule *like)
+static struct flow_rule *find(const struct flow_rules *rules, const struct flow_rule *like)
 {
-    for (size_t i = 0; i < steering->count; i++)
-        if (steering->rules[i].vlan == like->vlan &&
-            steering->rules[i].ether_type == like->ether_type &&
-            steering->rules[i].transport == like->transport &&
-            addr_equal(&steering->rules[i].dst, &like->dst))
-            return &steering->rules[i];
+    for (size_t i = 0; i < rules->count; i++)
+        if (rules->items[i].vlan == like->vlan && rules->items[i].ether_type == like->ether_type &&
+            rules->items[i].transport == like->transport &&
+            addr_equal(&rules->items[i].dst, &like->dst))
+            return &rules->items[i];
     return NULL;
 }
 
-static void want_rule(struct steering *steering, struct steering_rule rule)
+static void want_rule(struct flow_rules *rules, struct flow_rule rule)
 {
-    if (find(steering, &rule))
+    if (find(rules, &rule))
         return;
-    steering->rules = xreallocarray(steering->rules, steering->count + 1, sizeof(rule));
-    steering->rules[steering->count++] = rule;
+    rules->items = xreallocarray(rules->items, rules->count + 1, sizeof(rule));
+    rules->items[rules->count++] = rule;
 }
 
-static void want(struct steering *steering, const struct port *port, struct addr dst,
+static void want(struct flow_rules *rules, const struct port *port, struct addr dst,
                  enum rte_flow_item_type transport)
 {
-    want_rule(steering, (struct steering_rule){
-                            .dst = dst, .vlan = port->options.vlan, .transport = transport});
+    want_rule(rules,
+              (struct flow_rule){.dst = dst, .vlan = port->options.vlan, .transport = transport});
 }
 
 static bool carries_more_than_the_host(const struct snapshot *snapshot, const struct addr *addr)
@@ -144,80 +143,80 @@ static bool carries_more_than_the_host(const struct snapshot *snapshot, const st
            prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
 }
 
-static void want_address(struct steering *steering, const struct port *port, struct addr dst)
+static void want_address(struct flow_rules *rules, const struct port *port, struct addr dst)
 {
-    want(steering, port, dst, RTE_FLOW_ITEM_TYPE_END);
-    if (steering->by_protocol) {
-        want(steering, port, dst, RTE_FLOW_ITEM_TYPE_TCP);
-        want(steering, port, dst, RTE_FLOW_ITEM_TYPE_UDP);
+    want(rules, port, dst, RTE_FLOW_ITEM_TYPE_END);
+    if (rules->by_protocol) {
+        want(rules, port, dst, RTE_FLOW_ITEM_TYPE_TCP);
+        want(rules, port, dst, RTE_FLOW_ITEM_TYPE_UDP);
     }
 }
 
-static void want_port(struct steering *steering, const struct snapshot *snapshot,
+static void want_port(struct flow_rules *rules, const struct snapshot *snapshot,
                       const struct port *port)
 {
-    want_rule(steering,
-              (struct steering_rule){.ether_type = RTE_ETHER_TYPE_ARP, .vlan = port->options.vlan});
+    want_rule(rules,
+              (struct flow_rule){.ether_type = RTE_ETHER_TYPE_ARP, .vlan = port->options.vlan});
     for (uint32_t i = 0; i < port->address_count; i++) {
         const struct addr *addr = &port->addresses[i].addr;
 
         if (!carries_more_than_the_host(snapshot, addr))
-            want_address(steering, port, *addr);
+            want_address(rules, port, *addr);
         if (addr_family(addr) == IPV6) {
-            want(steering, port, addr_solicited_node(addr), RTE_FLOW_ITEM_TYPE_END);
-            want(steering, port, port->link_local, RTE_FLOW_ITEM_TYPE_END);
+            want(rules, port, addr_solicited_node(addr), RTE_FLOW_ITEM_TYPE_END);
+            want(rules, port, port->link_local, RTE_FLOW_ITEM_TYPE_END);
         }
     }
 }
 
-static void take_over(struct steering *wanted, struct steering *old)
+static void take_over(struct flow_rules *wanted, struct flow_rules *old)
 {
     for (size_t i = 0; i < old->count; i++) {
-        struct steering_rule *same = find(wanted, &old->rules[i]);
+        struct flow_rule *same = find(wanted, &old->items[i]);
 
         if (same) {
-            same->flow = old->rules[i].flow;
-            old->rules[i].flow = NULL;
+            same->flow = old->items[i].flow;
+            old->items[i].flow = NULL;
         }
     }
 }
 
-bool steering_follow(struct steering *steering, uint16_t port, uint16_t queue,
-                     const struct snapshot *snapshot, unsigned device, struct error *error)
+bool flow_rules_follow(struct flow_rules *rules, uint16_t port, uint16_t queue,
+                       const struct snapshot *snapshot, unsigned device, struct error *error)
 {
-    struct steering wanted = {.by_protocol = steering->by_protocol, .lacp = steering->lacp};
+    struct flow_rules wanted = {.by_protocol = rules->by_protocol, .lacp = rules->lacp};
 
     /* Three of the switch's frames lost in a row would take a member out of the bond. */
     if (wanted.lacp)
-        want_rule(&wanted, (struct steering_rule){.ether_type = RTE_ETHER_TYPE_SLOW});
+        want_rule(&wanted, (struct flow_rule){.ether_type = RTE_ETHER_TYPE_SLOW});
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         if (snapshot->ports[i].options.device == device && snapshot->ports[i].has_host)
             want_port(&wanted, snapshot, &snapshot->ports[i]);
-    take_over(&wanted, steering);
-    steering_clear(steering, port);
-    *steering = wanted;
-    for (size_t i = 0; i < steering->count; i++) {
-        if (!steering->rules[i].flow && !create(&steering->rules[i], port, queue, error)) {
-            steering_clear(steering, port);
+    take_over(&wanted, rules);
+    flow_rules_clear(rules, port);
+    *rules = wanted;
+    for (size_t i = 0; i < rules->count; i++) {
+        if (!rules->items[i].flow && !create(&rules->items[i], port, queue, error)) {
+            flow_rules_clear(rules, port);
             return false;
         }
     }
     return true;
 }
 
-void steering_clear(struct steering *steering, uint16_t port)
+void flow_rules_clear(struct flow_rules *rules, uint16_t port)
 {
     struct rte_flow_error cause;
 
-    for (size_t i = 0; i < steering->count; i++)
-        if (steering->rules[i].flow)
-            rte_flow_destroy(port, steering->rules[i].flow, &cause);
-    steering_forget(steering);
+    for (size_t i = 0; i < rules->count; i++)
+        if (rules->items[i].flow)
+            rte_flow_destroy(port, rules->items[i].flow, &cause);
+    flow_rules_forget(rules);
 }
 
-void steering_forget(struct steering *steering)
+void flow_rules_forget(struct flow_rules *rules)
 {
-    free(steering->rules);
-    steering->rules = NULL;
-    steering->count = 0;
+    free(rules->items);
+    rules->items = NULL;
+    rules->count = 0;
 }

@@ -4,21 +4,21 @@
 #include "weir/base/error.h"
 #include "weir/policy/snapshot.h"
 
-struct steering_rule;
+struct flow_rule;
 
 /* All zero has no rules. */
-struct steering {
-    struct steering_rule *rules;
+struct flow_rules {
+    struct flow_rule *items;
     size_t count;
     bool by_protocol; /* on i40e, a rule for an address alone matches neither TCP nor UDP */
     bool lacp;        /* a bond takes its frames from any queue */
 };
 
 /* False if the driver of a configured DPDK port has no rules of any kind. */
-bool steering_is_offered(uint16_t port);
+bool flow_rules_are_offered(uint16_t port);
 /* Leaves the rules alone that stay the same. If the card refuses one, it is left with none. */
-bool steering_follow(struct steering *steering, uint16_t port, uint16_t queue,
-                     const struct snapshot *snapshot, unsigned device, struct error *error);
-void steering_clear(struct steering *steering, uint16_t port);
+bool flow_rules_follow(struct flow_rules *rules, uint16_t port, uint16_t queue,
+                       const struct snapshot *snapshot, unsigned device, struct error *error);
+void flow_rules_clear(struct flow_rules *rules, uint16_t port);
 /* For rules that the driver has freed by itself. */
-void steering_forget(struct steering *steering);
+void flow_rules_forget(struct flow_rules *rules);

@@ -71,7 +71,7 @@ bool nic_open(struct nic *nic, const struct config *config, const struct config_
     if (!nic->kind->open(nic, &port->device, &cause))
         return fail(error, "port %s, %s:%s: %s", port->name, nic->label, nic->name, cause.text);
     nic->link_up = nic_link_is_up(nic);
-    nic->rounds_up = 1; /* the first snapshot brings the first announcement */
+    nic->polls_up = 1; /* the first snapshot brings the first announcement */
     return true;
 }
 
@@ -89,8 +89,8 @@ static bool takes_calls(struct nic *nic)
 void nic_close(struct nic *nic)
 {
     if (!takes_calls(nic))
-        steering_forget(&nic->steering);
-    steering_clear(&nic->steering, nic->port);
+        flow_rules_forget(&nic->flow_rules);
+    flow_rules_clear(&nic->flow_rules, nic->port);
     if (nic->kind)
         nic->kind->close(nic);
     rte_free(nic->queues);
@@ -112,8 +112,8 @@ void nic_follow(struct nic *nic, const struct snapshot *snapshot)
 
     if (!takes_calls(nic))
         return;
-    if (nic->has_host_queue &&
-        !steering_follow(&nic->steering, nic->port, nic->rx_queues, snapshot, nic->index, &cause))
+    if (nic->has_host_queue && !flow_rules_follow(&nic->flow_rules, nic->port, nic->rx_queues,
+                                                  snapshot, nic->index, &cause))
         log_info("port %s: the host's traffic shares the workers' queues: %s", nic->port_name,
                  cause.text);
     for (uint32_t i = 0; i < snapshot->port_count && !nic->promiscuous; i++) {
@@ -146,7 +146,7 @@ void nic_status(struct nic *nic, struct device_status *status)
         .rss = nic->rss.loaded && !nic->rss.disproved,
         .rss_checked = sampled.checked,
         .rss_misplaced = sampled.misplaced,
-        .host_queue = nic->steering.count > 0,
+        .host_queue = nic->flow_rules.count > 0,
     };
     add_queue_counts(nic, status);
     if (takes_calls(nic))
@@ -182,7 +182,7 @@ void nic_withdraw(struct nic *nic, struct nic *card)
     log_card(LOG_LEVEL_WARNING, nic, card, "asks to be reset");
     card->out_of_service = true;
     card->resets_failed = 0;
-    steering_clear(&nic->steering, nic->port);
+    flow_rules_clear(&nic->flow_rules, nic->port);
     if (card != nic)
         bond_remove_member(nic, card);
     if (!has_card_in_service(nic)) {
@@ -207,11 +207,11 @@ void nic_restore(struct nic *nic, struct nic *card, const struct snapshot *snaps
     nic_follow(nic, snapshot);
 }
 
-void nic_refit(struct nic *nic, const struct snapshot *snapshot)
+void nic_reprogram(struct nic *nic, const struct snapshot *snapshot)
 {
     log_warning("port %s: the driver has restarted its card after an error", nic->port_name);
-    steering_forget(&nic->steering);
+    flow_rules_forget(&nic->flow_rules);
     rss_load_table(nic);
     nic_follow(nic, snapshot);
-    nic->rounds_up = 0;
+    nic->polls_up = 0;
 }

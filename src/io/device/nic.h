@@ -8,7 +8,7 @@
 #include "rss.h"
 
 /* From best to worst. */
-enum spreading { SPREAD_WITH_OUR_KEY, SPREAD_WITH_ITS_KEY, SPREAD_NOT };
+enum rss_mode { RSS_WITH_OUR_KEY, RSS_WITH_ITS_KEY, RSS_OFF };
 
 struct nic {
     const struct nic_kind *kind;
@@ -22,18 +22,18 @@ struct nic {
     unsigned rx_queues, tx_queues;
     struct queue *queues; /* QUEUES_MAX of them; queue N is worker N's, modulo the workers */
     bool promiscuous, link_up;
-    unsigned rounds_up; /* of the control core, since the link came up */
-    unsigned interface; /* the kernel's index of the one that it is attached to, or 0 */
-    bool gone;          /* that has been deleted, and a new one of its name is not this device */
-    bool needs_pulse;   /* its driver sends frames of its own, but only within a transmit burst */
+    unsigned polls_up;    /* of the control core, since the link came up */
+    unsigned interface;   /* the kernel's index of the one that it is attached to, or 0 */
+    bool gone;            /* that has been deleted, and a new one of its name is not this device */
+    bool needs_lacp_tick; /* its driver sends frames of its own, but only within a transmit burst */
 
     bool serves_host;    /* a port of it has a host interface */
     bool has_host_queue; /* one more receive queue, after `rx_queues` and outside the RSS table */
-    struct steering steering;
+    struct flow_rules flow_rules;
 
     bool has_port; /* DPDK has probed it as `port` */
     uint16_t port;
-    enum spreading spreading;
+    enum rss_mode rss_mode;
     bool fills_every_queue; /* of its driver, so one that is left out would lose its share */
     struct rss rss;
     unsigned events;        /* what its driver has told, from any thread, as card_event's bits */
@@ -81,4 +81,4 @@ void nic_withdraw(struct nic *nic, struct nic *card);
 /* After that turn: resets it and, if that succeeds, gives it back to the workers. */
 void nic_restore(struct nic *nic, struct nic *card, const struct snapshot *snapshot);
 /* Gives a card that its driver has restarted what it has lost. */
-void nic_refit(struct nic *nic, const struct snapshot *snapshot);
+void nic_reprogram(struct nic *nic, const struct snapshot *snapshot);

@@ -70,7 +70,7 @@ static bool open_tap(struct nic *nic, const struct config_device *device __rte_u
         nic->queues[nic->rx_queues++].descriptor = tap;
     }
     if (nic->rx_queues == 0)
-        return fail(error, "cannot create the tap: %s", tap_trouble(errno));
+        return fail(error, "cannot create the tap: %s", tap_strerror(errno));
     nic->tx_queues = nic->rx_queues;
     rte_eth_random_addr(nic->mac.bytes);
     netif_set_queue_length(nic->name, TAP_QUEUE_FRAMES);

@@ -65,7 +65,7 @@ void rss_load_table(struct nic *nic)
 {
     const struct nic *card;
 
-    nic->rss.loaded = nic->spreading == SPREAD_WITH_OUR_KEY;
+    nic->rss.loaded = nic->rss_mode == RSS_WITH_OUR_KEY;
     if (!nic->rss.loaded)
         return;
     if (!nic->rss.ownership)

@@ -28,7 +28,7 @@
 enum { MBUF_CACHE = 256 };
 
 /* What the workers of one NUMA node need. */
-struct share {
+struct node_needs {
     unsigned workers, mbufs;
     size_t mbuf_bytes, table_bytes;
 };
@@ -85,7 +85,7 @@ static unsigned mbufs_a_worker(const struct platform *platform, const struct pla
 }
 
 static void divide(struct platform *platform, const struct platform_plan *plan,
-                   struct share *shares)
+                   struct node_needs *nodes)
 {
     const struct config *config = plan->config;
     /* The pool adds a header and padding that spreads mbufs over the memory channels. */
@@ -98,14 +98,14 @@ static void divide(struct platform *platform, const struct platform_plan *plan,
                                   .needs = config_needs(config)};
     for (unsigned worker = 0; worker < config->workers.count; worker++) {
         int node = worker_node(plan, worker);
-        struct share *share = &shares[node];
-        unsigned mbufs = mbufs_a_worker(platform, plan) + (share->workers ? 0 : plan->host_mbufs);
+        struct node_needs *needs = &nodes[node];
+        unsigned mbufs = mbufs_a_worker(platform, plan) + (needs->workers ? 0 : plan->host_mbufs);
 
         platform->node[worker] = node;
-        share->workers++;
-        share->mbufs += mbufs;
-        share->mbuf_bytes += mbufs * mbuf_size;
-        share->table_bytes +=
+        needs->workers++;
+        needs->mbufs += mbufs;
+        needs->mbuf_bytes += mbufs * mbuf_size;
+        needs->table_bytes +=
             engines_worker_bytes(&platform->setup, platform->needs) + SPARE_BYTES_A_WORKER;
     }
 }
@@ -122,15 +122,15 @@ static void add_cards(struct requirements *requirements, const struct config_dev
 }
 
 static struct requirements requirements_of(const struct platform_plan *plan,
-                                           const struct share *shares)
+                                           const struct node_needs *nodes)
 {
     struct requirements requirements = {.config = plan->config,
                                         .root = plan->live ? plan->root : ""};
 
     for (int node = 0; node < NODES_MAX; node++)
-        if (shares[node].workers)
+        if (nodes[node].workers)
             requirements.bytes[node] = RTE_ALIGN_CEIL(
-                shares[node].table_bytes + shares[node].mbuf_bytes + DRIVER_BYTES, HUGE_PAGE);
+                nodes[node].table_bytes + nodes[node].mbuf_bytes + DRIVER_BYTES, HUGE_PAGE);
     if (!plan->live)
         return requirements;
     requirements.bytes[machine_cpu_node(plan->root, plan->config->control.cpu)] += CONTROL_BYTES;
@@ -140,9 +140,9 @@ static struct requirements requirements_of(const struct platform_plan *plan,
 }
 
 static bool choose_pages(struct platform *platform, const struct platform_plan *plan,
-                         const struct share *shares, struct error *error)
+                         const struct node_needs *nodes, struct error *error)
 {
-    struct requirements requirements = requirements_of(plan, shares);
+    struct requirements requirements = requirements_of(plan, nodes);
     struct error lack;
 
     if (plan->hugepages == HUGEPAGES_OFF)
@@ -195,10 +195,10 @@ static int grow_heap(int node, size_t bytes, struct error *error)
     return added ? rte_malloc_heap_get_socket(name) : -1;
 }
 
-static bool furnish_node(struct platform *platform, const struct platform_plan *plan, int node,
-                         const struct share *share, struct error *error)
+static bool allocate_node(struct platform *platform, const struct platform_plan *plan, int node,
+                          const struct node_needs *needs, struct error *error)
 {
-    size_t bytes = share->table_bytes + (plan->shared_mbufs ? 0 : share->mbuf_bytes);
+    size_t bytes = needs->table_bytes + (plan->shared_mbufs ? 0 : needs->mbuf_bytes);
     int socket = platform->hugepages ? node : grow_heap(node, bytes, error);
     char name[RTE_MEMPOOL_NAMESIZE];
 
@@ -207,11 +207,11 @@ static bool furnish_node(struct platform *platform, const struct platform_plan *
     snprintf(name, sizeof(name), "mbufs%d", node);
 
     struct rte_mempool *mbufs =
-        rte_pktmbuf_pool_create(name, share->mbufs, MBUF_CACHE, ENGINE_MBUF_PRIVATE_SIZE,
+        rte_pktmbuf_pool_create(name, needs->mbufs, MBUF_CACHE, ENGINE_MBUF_PRIVATE_SIZE,
                                 mbuf_buffer_size(plan->config), plan->shared_mbufs ? node : socket);
 
     if (!mbufs)
-        return fail(error, "no memory for %u packet buffers on NUMA node %d: %s%s", share->mbufs,
+        return fail(error, "no memory for %u packet buffers on NUMA node %d: %s%s", needs->mbufs,
                     node, rte_strerror(rte_errno), eal_errors());
     platform->pools++;
     for (unsigned worker = 0; worker < platform->setup.workers; worker++) {
@@ -223,35 +223,35 @@ static bool furnish_node(struct platform *platform, const struct platform_plan *
     return true;
 }
 
-static size_t eal_megabytes(const struct platform_plan *plan, const struct share *shares)
+static size_t eal_megabytes(const struct platform_plan *plan, const struct node_needs *nodes)
 {
     size_t bytes = DRIVER_BYTES;
 
     /* No mbuf crosses a page there, which wastes up to half of each. */
     for (int node = 0; plan->shared_mbufs && node < NODES_MAX; node++)
-        bytes += 2 * shares[node].mbuf_bytes;
+        bytes += 2 * nodes[node].mbuf_bytes;
     return bytes / MIB;
 }
 
 struct requirements platform_requirements(const struct platform_plan *plan)
 {
-    struct share shares[NODES_MAX] = {0};
+    struct node_needs nodes[NODES_MAX] = {0};
 
-    divide(&(struct platform){0}, plan, shares);
-    return requirements_of(plan, shares);
+    divide(&(struct platform){0}, plan, nodes);
+    return requirements_of(plan, nodes);
 }
 
 bool platform_start(struct platform *platform, const struct platform_plan *plan,
                     struct error *error)
 {
-    struct share shares[NODES_MAX] = {0};
+    struct node_needs nodes[NODES_MAX] = {0};
 
-    divide(platform, plan, shares);
-    if (!choose_pages(platform, plan, shares, error) ||
-        !eal_start(plan, platform->hugepages, eal_megabytes(plan, shares), error))
+    divide(platform, plan, nodes);
+    if (!choose_pages(platform, plan, nodes, error) ||
+        !eal_start(plan, platform->hugepages, eal_megabytes(plan, nodes), error))
         return false;
     for (int node = 0; node < NODES_MAX; node++)
-        if (shares[node].workers && !furnish_node(platform, plan, node, &shares[node], error))
+        if (nodes[node].workers && !allocate_node(platform, plan, node, &nodes[node], error))
             return false;
     return true;
 }

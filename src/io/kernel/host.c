@@ -44,7 +44,7 @@ static bool open_port(struct host *host, unsigned index, const struct config_por
         return fail(error,
                     "port %s: cannot create the host interface %s: %s. To do without it, set "
                     "`host-interface: none` on the port",
-                    config->name, config->host_interface, tap_trouble(errno));
+                    config->name, config->host_interface, tap_strerror(errno));
     host->ports[index].name = xstrdup(config->host_interface);
     host->ports[index].tap = tap;
     /* The engine routes and resolves for the kernel. */
@@ -136,11 +136,11 @@ void host_follow(struct host *host, const struct snapshot *snapshot)
     }
 }
 
-void host_mend(struct host *host)
+void host_repair(struct host *host)
 {
     for (struct host_port *port = host->ports; port < host->ports + host->port_count; port++)
         if (is_present(port) && netif_is_up(port->name))
-            host_routing_mend(&port->routing, port->name);
+            host_routing_repair(&port->routing, port->name);
 }
 
 static struct queue port_queue(const struct host *host, unsigned index)

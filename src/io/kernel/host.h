@@ -16,7 +16,7 @@ const char *host_name(const struct host *host, unsigned port);
 void host_follow(struct host *host, const struct snapshot *snapshot);
 
 /* Gives those that are up what they have lost since. */
-void host_mend(struct host *host);
+void host_repair(struct host *host);
 
 /* The rest are for the host thread. */
 

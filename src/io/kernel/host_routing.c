@@ -13,7 +13,7 @@
 /* Above what DHCP clients and network managers use, so the machine's own routes win a tie. */
 enum { ROUTE_METRIC = 100000 };
 
-struct session {
+struct link_socket {
     struct mnl_socket *socket;
     const char *name;
     unsigned interface;
@@ -53,14 +53,14 @@ static void describe_route(struct nlmsghdr *message, const struct host_entry *en
 
 enum { REMOVE = 0, PUT = NLM_F_CREATE | NLM_F_REPLACE, PUT_IF_ABSENT = NLM_F_CREATE | NLM_F_EXCL };
 
-static bool request(const struct session *session, const struct host_entry *entry, uint16_t how)
+static bool request(const struct link_socket *link, const struct host_entry *entry, uint16_t how)
 {
     static const uint16_t types[2][2] = {{RTM_DELADDR, RTM_NEWADDR}, {RTM_DELROUTE, RTM_NEWROUTE}};
     struct netlink_buffer buffer = {0};
     struct nlmsghdr *message = netlink_begin(&buffer, types[entry->is_route][how != REMOVE], how);
 
-    (entry->is_route ? describe_route : describe_address)(message, entry, session->interface);
-    return netlink_request(session->socket, &buffer);
+    (entry->is_route ? describe_route : describe_address)(message, entry, link->interface);
+    return netlink_request(link->socket, &buffer);
 }
 
 /* Addresses come first, because routes name them. */
@@ -104,50 +104,50 @@ static struct host_routing wanted_routing(const struct snapshot *snapshot, uint3
     return routing;
 }
 
-static void remove_stale(const struct session *session, const struct host_routing *present,
+static void remove_stale(const struct link_socket *link, const struct host_routing *present,
                          const struct host_routing *wanted)
 {
     for (size_t i = present->count; i-- > 0;)
         if (wanted->count == 0 || !bsearch(&present->entries[i], wanted->entries, wanted->count,
                                            sizeof(struct host_entry), compare_entries))
-            request(session, &present->entries[i], REMOVE);
+            request(link, &present->entries[i], REMOVE);
 }
 
 /* Also those that were there, since the kernel drops some along with an address. */
-static void add_all(const struct session *session, const struct host_routing *wanted)
+static void add_all(const struct link_socket *link, const struct host_routing *wanted)
 {
     bool warned = false;
 
     for (size_t i = 0; i < wanted->count; i++) {
         struct prefix prefix = entry_prefix(&wanted->entries[i]);
 
-        if (request(session, &wanted->entries[i], PUT) || warned)
+        if (request(link, &wanted->entries[i], PUT) || warned)
             continue;
-        log_warning("cannot give the host interface %s the %s %s: %s", session->name,
+        log_warning("cannot give the host interface %s the %s %s: %s", link->name,
                     wanted->entries[i].is_route ? "route to" : "address", prefix_text(&prefix).text,
                     errno == EACCES ? "IPv6 is disabled" : strerror(errno));
         warned = true;
     }
 }
 
-static struct session session_open(const char *name)
+static struct link_socket link_socket_open(const char *name)
 {
-    return (struct session){mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), name,
-                            if_nametoindex(name)};
+    return (struct link_socket){mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), name,
+                                if_nametoindex(name)};
 }
 
 /* Takes `wanted` over. */
 static void change(struct host_routing *routing, const char *name, struct host_routing wanted)
 {
-    struct session session = session_open(name);
+    struct link_socket link = link_socket_open(name);
 
-    if (session.socket && session.interface) {
-        remove_stale(&session, routing, &wanted);
-        add_all(&session, &wanted);
+    if (link.socket && link.interface) {
+        remove_stale(&link, routing, &wanted);
+        add_all(&link, &wanted);
     } else if (wanted.count > 0) {
         log_warning("cannot give the host interface %s its addresses: %s", name, strerror(errno));
     }
-    netlink_close(session.socket);
+    netlink_close(link.socket);
     free(routing->entries);
     *routing = wanted;
 }
@@ -159,7 +159,7 @@ void host_routing_follow(struct host_routing *routing, const char *interface,
 }
 
 /* The kernel drops a kind and family whole, which its first shows. Others are tried in turn. */
-static bool has_lost_some(const struct session *session, const struct host_routing *routing)
+static bool has_lost_some(const struct link_socket *link, const struct host_routing *routing)
 {
     bool tried[2][FAMILIES] = {0};
 
@@ -167,25 +167,25 @@ static bool has_lost_some(const struct session *session, const struct host_routi
         const struct host_entry *entry = &routing->entries[i];
         bool *once = &tried[entry->is_route][addr_family(&entry->addr)];
 
-        if ((!*once || i == routing->mendings % routing->count) &&
-            request(session, entry, PUT_IF_ABSENT))
+        if ((!*once || i == routing->repairs % routing->count) &&
+            request(link, entry, PUT_IF_ABSENT))
             return true;
         *once = true;
     }
     return false;
 }
 
-void host_routing_mend(struct host_routing *routing, const char *interface)
+void host_routing_repair(struct host_routing *routing, const char *interface)
 {
-    struct session session = session_open(interface);
+    struct link_socket link = link_socket_open(interface);
 
-    routing->mendings++;
-    if (session.socket && session.interface && has_lost_some(&session, routing)) {
+    routing->repairs++;
+    if (link.socket && link.interface && has_lost_some(&link, routing)) {
         log_warning("the host interface %s had lost addresses or routes, which are put back",
                     interface);
-        add_all(&session, routing);
+        add_all(&link, routing);
     }
-    netlink_close(session.socket);
+    netlink_close(link.socket);
 }
 
 void host_routing_clear(struct host_routing *routing, const char *interface)

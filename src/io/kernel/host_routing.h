@@ -15,11 +15,11 @@ struct host_entry {
 struct host_routing {
     struct host_entry *entries;
     size_t count;
-    size_t mendings;
+    size_t repairs;
 };
 
 void host_routing_follow(struct host_routing *routing, const char *interface,
                          const struct snapshot *snapshot, uint32_t port);
 /* Puts back what went with the interface going down, or with a flush. */
-void host_routing_mend(struct host_routing *routing, const char *interface);
+void host_routing_repair(struct host_routing *routing, const char *interface);
 void host_routing_clear(struct host_routing *routing, const char *interface);

@@ -54,7 +54,7 @@ bool tap_name(int tap, char name[IFNAMSIZ])
     return known;
 }
 
-const char *tap_trouble(int number)
+const char *tap_strerror(int number)
 {
     switch (number) {
     case EBUSY:

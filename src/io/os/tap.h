@@ -14,4 +14,4 @@ enum tap_use {
 int tap_open(const char *name, enum tap_use use);
 bool tap_name(int tap, char name[IFNAMSIZ]);
 /* Why tap_open() failed with this errno, in plain words. */
-const char *tap_trouble(int number);
+const char *tap_strerror(int number);

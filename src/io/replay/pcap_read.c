@@ -14,7 +14,7 @@
 /* An EtherType for experiments, which stands for whatever is not IP. */
 #define ETHERTYPE_OTHER 0x88b5
 
-struct link {
+struct link_type {
     int type;
     size_t header_size;
     void (*translate)(const uint8_t *bytes, struct captured *packet);
@@ -65,7 +65,7 @@ static void from_loopback(const uint8_t *bytes, struct captured *packet)
     packet->header.ether_type = htons(type ? type : ETHERTYPE_OTHER);
 }
 
-static const struct link links[] = {
+static const struct link_type links[] = {
     {DLT_EN10MB, ETH_HLEN, from_ethernet},
     {DLT_LINUX_SLL, SLL_HDR_LEN, from_cooked},
     {DLT_LINUX_SLL2, SLL2_HDR_LEN, from_cooked_v2},
@@ -148,7 +148,7 @@ static struct captured translate(const struct capture *capture, const struct pca
     size_t skipped = capture->link->header_size;
     struct captured packet = {
         /* The file's seconds are unsigned, though libpcap reads them as signed. */
-        .time_ns = (uint32_t)record->ts.tv_sec * NANOSECONDS + (uint32_t)record->ts.tv_usec,
+        .time_ns = (uint32_t)record->ts.tv_sec * NS_A_SECOND + (uint32_t)record->ts.tv_usec,
         .headless = record->caplen < skipped,
         .header = {.ether_dhost = {2, 0, 0, 0, 0, 0xfd}, .ether_shost = {2, 0, 0, 0, 0, 0xfe}},
         .payload = bytes,

@@ -7,7 +7,7 @@
 #include "weir/base/error.h"
 #include "weir/net/address.h"
 
-#define NANOSECONDS 1000000000ULL
+#define NS_A_SECOND 1000000000ULL
 
 struct captured {
     uint64_t time_ns;
@@ -20,7 +20,7 @@ struct captured {
 struct capture {
     const char *path;
     pcap_t *pcap;
-    const struct link *link;
+    const struct link_type *link;
     bool precise; /* its format can hold times finer than microseconds */
     bool piped;
     struct bpf_program filter;

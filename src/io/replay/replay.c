@@ -30,7 +30,7 @@ static bool open_sources(struct replay *replay, struct error *error)
 
     for (size_t i = 0; i < options->inputs.count; i++) {
         const struct replay_input *input = &options->inputs.items[i];
-        struct source *source = &replay->sources[i];
+        struct replay_source *source = &replay->sources[i];
 
         if (!find_port(replay->config, input->port, &source->port, error) ||
             !capture_open(&source->capture, input->path, options->filter, error))
@@ -53,22 +53,22 @@ static bool start_engines(struct replay *replay, struct error *error)
     for (unsigned device = 0; device < config->device_count; device++)
         replay->mtus[device] = device_mtu(config, device);
     sched_getaffinity(0, sizeof(cpus), &cpus);
-    if (!standalone_start(&replay->engines, &plan, true, replay->options->seed, error))
+    if (!standalone_start(&replay->standalone, &plan, true, replay->options->seed, error))
         return false;
     /* The EAL has pinned this thread, which would make replays side by side wait for each other. */
     sched_setaffinity(0, sizeof(cpus), &cpus);
-    return !replay->options->trace || trace_start(replay, error);
+    return !replay->options->trace || replay_trace_start(replay, error);
 }
 
 static bool run(struct replay *replay, struct error *error)
 {
-    if (!open_sources(replay, error) || !record_open(replay, error) ||
+    if (!open_sources(replay, error) || !replay_output_open(replay, error) ||
         !start_engines(replay, error))
         return false;
     replay_feed(replay);
-    if (!record_finish(replay, error))
+    if (!replay_output_finish(replay, error))
         return false;
-    print_summary(replay);
+    replay_print_summary(replay);
     return !replay->damaged || fail(error, "%s", replay->damage.text);
 }
 
@@ -82,12 +82,12 @@ bool replay(const struct config *config, const struct replay_options *options, s
 
     bool done = run(replay, error);
 
-    record_close(replay);
+    replay_output_close(replay);
     for (size_t i = 0; i < options->inputs.count; i++) {
         capture_close(&replay->sources[i].capture);
         free(replay->sources[i].label);
     }
-    standalone_stop(&replay->engines);
+    standalone_stop(&replay->standalone);
     free(replay->sources);
     free(replay);
     return done;

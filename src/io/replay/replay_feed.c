@@ -12,7 +12,7 @@ static uint64_t now_ms(const struct replay *replay)
 
 static struct engine *engine_of(const struct replay *replay, unsigned worker)
 {
-    return engines_at(replay->engines.engines, worker);
+    return engines_at(replay->standalone.engines, worker);
 }
 
 static unsigned worker_count(const struct replay *replay)
@@ -28,7 +28,7 @@ static void drain(struct replay *replay, struct engine *engine)
         unsigned count = engine_output(engine, device, &frames);
 
         for (unsigned i = 0; i < count; i++)
-            record_frame(replay, device, frames[i]);
+            replay_output_frame(replay, device, frames[i]);
         engine_sent(engine, device, count);
         rte_pktmbuf_free_bulk(frames, count);
     }
@@ -37,11 +37,11 @@ static void drain(struct replay *replay, struct engine *engine)
 static void begin(struct replay *replay)
 {
     for (unsigned worker = 0; worker < worker_count(replay); worker++)
-        engine_begin(engine_of(replay, worker), replay->engines.snapshot, now_ms(replay));
+        engine_begin(engine_of(replay, worker), replay->standalone.snapshot, now_ms(replay));
 }
 
 /* Takes turns until no engine has anything left to do at this time. */
-static void settle(struct replay *replay)
+static void run_until_idle(struct replay *replay)
 {
     for (bool busy = true; busy;) {
         busy = false;
@@ -68,11 +68,11 @@ static void advance(struct replay *replay, uint64_t time_ns)
     if (!replay->started) {
         replay->started = true;
         replay->start_ns = replay->now_ns = time_ns;
-        settle(replay);
+        run_until_idle(replay);
     }
     for (uint64_t due; (due = next_timer_ms(replay)) <= time_ns / NS_A_MS;) {
         replay->now_ns = due * NS_A_MS;
-        settle(replay);
+        run_until_idle(replay);
     }
     replay->now_ns = RTE_MAX(replay->now_ns, time_ns);
 }
@@ -82,14 +82,14 @@ static uint64_t unclaimed(const struct replay *replay)
 {
     struct counters sum;
 
-    engines_counters(replay->engines.engines, &sum);
+    engines_counters(replay->standalone.engines, &sum);
     return sum.drops[DROP_NO_FLOW] + sum.drops[DROP_NO_RULE] + sum.drops[DROP_FILTERED] +
            sum.drops[DROP_BAD_ADDRESS];
 }
 
 static void give_share(struct replay *replay, unsigned worker)
 {
-    const struct burst *burst = &replay->burst;
+    const struct replay_burst *burst = &replay->burst;
     struct rte_mbuf *frames[BURST_MAX];
     unsigned count = 0;
 
@@ -104,7 +104,7 @@ static void give_share(struct replay *replay, unsigned worker)
 
 static void give_burst(struct replay *replay)
 {
-    struct burst *burst = &replay->burst;
+    struct replay_burst *burst = &replay->burst;
     uint64_t before = burst->foreign_replies ? unclaimed(replay) : 0;
 
     if (burst->count == 0)
@@ -112,7 +112,7 @@ static void give_burst(struct replay *replay)
     begin(replay);
     for (unsigned worker = 0; worker < worker_count(replay); worker++)
         give_share(replay, worker);
-    settle(replay);
+    run_until_idle(replay);
     if (burst->foreign_replies)
         replay->foreign_replies +=
             RTE_MIN(unclaimed(replay) - before, (uint64_t)burst->foreign_replies);
@@ -134,10 +134,10 @@ static unsigned choose_worker(struct replay *replay, const struct dissection *di
 }
 
 /* PORT_NONE if `auto` finds no route back to the source. */
-static uint32_t choose_port(const struct replay *replay, const struct source *source,
+static uint32_t choose_port(const struct replay *replay, const struct replay_source *source,
                             const struct dissection *dissection)
 {
-    const struct snapshot *snapshot = replay->engines.snapshot;
+    const struct snapshot *snapshot = replay->standalone.snapshot;
 
     if (source->port != PORT_NONE)
         return source->port;
@@ -190,24 +190,24 @@ static enum drop obstacle(const struct replay *replay, const struct captured *pa
     if (port == PORT_NONE)
         return DROP_REVERSE_PATH;
 
-    unsigned mtu = replay->mtus[replay->engines.snapshot->ports[port].options.device];
+    unsigned mtu = replay->mtus[replay->standalone.snapshot->ports[port].options.device];
 
     return packet->original_size > mtu + 2 * VLAN_TAG_SIZE ? DROP_OVER_MTU : DROP_NONE;
 }
 
-static void lose(struct replay *replay, const struct source *source,
+static void lose(struct replay *replay, const struct replay_source *source,
                  const struct dissection *dissection, enum drop reason)
 {
     give_burst(replay);
     advance(replay, source->capture.packet.time_ns);
-    trace_loss(replay, source, dissection, reason);
+    replay_trace_loss(replay, source, dissection, reason);
     engine_count_lost(engine_of(replay, 0), reason);
 }
 
 /* A burst comes from one device within one tick of the engines' clock, so it changes no result. */
 static void join_burst(struct replay *replay, unsigned device, uint64_t time_ns)
 {
-    struct burst *burst = &replay->burst;
+    struct replay_burst *burst = &replay->burst;
 
     if (device != burst->device || time_ns / NS_A_MS > now_ms(replay) ||
         burst->count == replay->options->burst)
@@ -216,29 +216,30 @@ static void join_burst(struct replay *replay, unsigned device, uint64_t time_ns)
     burst->device = device;
 }
 
-static void take(struct replay *replay, const struct source *source,
+static void take(struct replay *replay, const struct replay_source *source,
                  const struct dissection *dissection, uint32_t port)
 {
-    const struct port_options *options = &replay->engines.snapshot->ports[port].options;
+    const struct port_options *options = &replay->standalone.snapshot->ports[port].options;
     unsigned worker = choose_worker(replay, dissection);
-    struct burst *burst = &replay->burst;
+    struct replay_burst *burst = &replay->burst;
 
     join_burst(replay, options->device, source->capture.packet.time_ns);
 
-    struct rte_mbuf *frame = rte_pktmbuf_alloc(replay->engines.platform.setup.worker[worker].mbufs);
+    struct rte_mbuf *frame =
+        rte_pktmbuf_alloc(replay->standalone.platform.setup.worker[worker].mbufs);
 
     if (!frame) {
         lose(replay, source, dissection, DROP_NO_BUFFER);
         return;
     }
     fill(frame, &source->capture.packet, dissection->vlan ? 0 : options->vlan);
-    trace_arrival(replay, source, frame);
-    burst->foreign_replies += may_be_foreign_reply(replay->engines.snapshot, dissection, port);
+    replay_trace_arrival(replay, source, frame);
+    burst->foreign_replies += may_be_foreign_reply(replay->standalone.snapshot, dissection, port);
     burst->workers[burst->count] = worker;
     burst->frames[burst->count++] = frame;
 }
 
-static void feed(struct replay *replay, const struct source *source)
+static void feed(struct replay *replay, const struct replay_source *source)
 {
     const struct captured *packet = &source->capture.packet;
     struct dissection dissection =
@@ -255,12 +256,12 @@ static void feed(struct replay *replay, const struct source *source)
 }
 
 /* Of packets with one time, that of the input named first. */
-static struct source *earliest(const struct replay *replay)
+static struct replay_source *earliest(const struct replay *replay)
 {
-    struct source *best = NULL;
+    struct replay_source *best = NULL;
 
     for (size_t i = 0; i < replay->options->inputs.count; i++) {
-        struct source *source = &replay->sources[i];
+        struct replay_source *source = &replay->sources[i];
 
         if (source->capture.has_packet &&
             (!best || source->capture.packet.time_ns < best->capture.packet.time_ns))
@@ -273,10 +274,10 @@ void replay_feed(struct replay *replay)
 {
     for (size_t i = 0; i < replay->options->inputs.count; i++)
         replay->damaged |= !capture_next(&replay->sources[i].capture, &replay->damage);
-    for (struct source *source; (source = earliest(replay));) {
+    for (struct replay_source *source; (source = earliest(replay));) {
         feed(replay, source);
         if (capture_may_block(&source->capture))
-            record_flush(replay);
+            replay_output_flush(replay);
         replay->damaged |= !capture_next(&source->capture, &replay->damage);
     }
     give_burst(replay);

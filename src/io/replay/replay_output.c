@@ -40,7 +40,7 @@ static bool open_sink(struct sink *sink, bool precise, struct error *error)
     return sink->file != NULL;
 }
 
-bool record_open(struct replay *replay, struct error *error)
+bool replay_output_open(struct replay *replay, struct error *error)
 {
     const struct config *config = replay->config;
     const char *directory = replay->options->directory;
@@ -57,16 +57,16 @@ bool record_open(struct replay *replay, struct error *error)
     return true;
 }
 
-void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame)
+void replay_output_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame)
 {
-    const struct snapshot *snapshot = replay->engines.snapshot;
+    const struct snapshot *snapshot = replay->standalone.snapshot;
     const uint8_t *bytes = rte_pktmbuf_mtod(frame, const uint8_t *);
     uint32_t port =
         device_port(&snapshot->devices[device], dissect_frame(bytes, frame->data_len).vlan);
     struct sink *sink = &replay->sinks[port == PORT_NONE ? snapshot->devices[device].port : port];
-    uint64_t fraction = replay->now_ns % NANOSECONDS;
+    uint64_t fraction = replay->now_ns % NS_A_SECOND;
     struct pcap_pkthdr record = {
-        .ts = {(time_t)(replay->now_ns / NANOSECONDS),
+        .ts = {(time_t)(replay->now_ns / NS_A_SECOND),
                (suseconds_t)(replay->precise ? fraction : fraction / 1000)},
         .caplen = frame->data_len,
         .len = frame->data_len,
@@ -76,8 +76,8 @@ void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf 
     sink->sent++;
 }
 
-/* A failure stays with its file, for record_finish() to report. */
-void record_flush(struct replay *replay)
+/* A failure stays with its file, for replay_output_finish() to report. */
+void replay_output_flush(struct replay *replay)
 {
     for (size_t i = 0; i < replay->config->ports.count; i++)
         pcap_dump_flush(replay->sinks[i].file);
@@ -86,7 +86,8 @@ void record_flush(struct replay *replay)
 static bool write_stats(const struct replay *replay, struct error *error)
 {
     char *path = xasprintf("%s/stats.json", replay->options->directory);
-    json_t *stats = stats_json(replay->engines.engines, replay->config, replay->engines.snapshot);
+    json_t *stats =
+        stats_json(replay->standalone.engines, replay->config, replay->standalone.snapshot);
     FILE *file = fopen(path, "we");
     bool written = file && json_dumpf(stats, file, JSON_INDENT(2)) == 0 && fputc('\n', file) != EOF;
 
@@ -99,7 +100,7 @@ static bool write_stats(const struct replay *replay, struct error *error)
     return written;
 }
 
-bool record_finish(struct replay *replay, struct error *error)
+bool replay_output_finish(struct replay *replay, struct error *error)
 {
     for (size_t i = 0; i < replay->config->ports.count; i++) {
         const struct sink *sink = &replay->sinks[i];
@@ -110,7 +111,7 @@ bool record_finish(struct replay *replay, struct error *error)
     return write_stats(replay, error);
 }
 
-void record_close(struct replay *replay)
+void replay_output_close(struct replay *replay)
 {
     for (size_t i = 0; i < replay->config->ports.count; i++) {
         if (replay->sinks[i].file)
@@ -143,11 +144,11 @@ static void print_drops(struct counters left)
     }
 }
 
-void print_summary(const struct replay *replay)
+void replay_print_summary(const struct replay *replay)
 {
     struct counters sum;
 
-    engines_counters(replay->engines.engines, &sum);
+    engines_counters(replay->standalone.engines, &sum);
     printf("%s%-16s %10s %10s\n", replay->options->trace ? "\n" : "", "PORT", "IN", "OUT");
     for (size_t i = 0; i < replay->config->ports.count; i++)
         printf("%-16s %10" PRIu64 " %10" PRIu64 "\n", replay->config->ports.items[i].name,

@@ -8,7 +8,7 @@
 
 #include "pcap_read.h"
 
-struct source {
+struct replay_source {
     struct capture capture;
     char *label;   /* the file's name, fit for a terminal */
     uint32_t port; /* PORT_NONE for `auto` */
@@ -21,7 +21,7 @@ struct sink {
 };
 
 /* Frames from one device that reach the engines together. */
-struct burst {
+struct replay_burst {
     unsigned device, count, foreign_replies;
     struct rte_mbuf *frames[BURST_MAX];
     uint8_t workers[BURST_MAX];
@@ -30,18 +30,18 @@ struct burst {
 struct replay {
     const struct config *config;
     const struct replay_options *options;
-    struct standalone engines;
+    struct standalone standalone;
     struct ownership ownership;
     struct random spray;
     unsigned mtus[DEVICES_MAX];
 
-    struct source *sources;
+    struct replay_source *sources;
     struct sink sinks[PORTS_MAX];
     bool precise; /* the outputs have nanoseconds */
 
     bool started;
     uint64_t start_ns, now_ns;
-    struct burst burst;
+    struct replay_burst burst;
 
     bool damaged; /* an input could not be read to its end, as `damage` says */
     struct error damage;
@@ -55,17 +55,17 @@ struct replay {
 void replay_feed(struct replay *replay);
 
 /* replay_output.c */
-bool record_open(struct replay *replay, struct error *error);
-void record_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame);
-void record_flush(struct replay *replay);
-bool record_finish(struct replay *replay, struct error *error);
-void record_close(struct replay *replay);
-void print_summary(const struct replay *replay);
+bool replay_output_open(struct replay *replay, struct error *error);
+void replay_output_frame(struct replay *replay, unsigned device, const struct rte_mbuf *frame);
+void replay_output_flush(struct replay *replay);
+bool replay_output_finish(struct replay *replay, struct error *error);
+void replay_output_close(struct replay *replay);
+void replay_print_summary(const struct replay *replay);
 
 /* replay_trace.c: the last two do nothing without --trace. */
-bool trace_start(struct replay *replay, struct error *error);
-void trace_arrival(const struct replay *replay, const struct source *source,
-                   struct rte_mbuf *frame);
+bool replay_trace_start(struct replay *replay, struct error *error);
+void replay_trace_arrival(const struct replay *replay, const struct replay_source *source,
+                          struct rte_mbuf *frame);
 /* For a packet that never reaches an engine. */
-void trace_loss(const struct replay *replay, const struct source *source,
-                const struct dissection *dissection, enum drop reason);
+void replay_trace_loss(const struct replay *replay, const struct replay_source *source,
+                       const struct dissection *dissection, enum drop reason);

@@ -9,7 +9,7 @@ union rights {
     char room[CMSG_LEN(sizeof(int))];
 };
 
-bool memif_tell(int control, const struct memif_message *message, int file)
+bool memif_send_message(int control, const struct memif_message *message, int file)
 {
     union rights rights = {.room = ""};
     struct msghdr envelope = {.msg_iov = &(struct iovec){(void *)message, sizeof(*message)},
@@ -22,7 +22,7 @@ bool memif_tell(int control, const struct memif_message *message, int file)
     return sendmsg(control, &envelope, MSG_NOSIGNAL | MSG_DONTWAIT) == sizeof(*message);
 }
 
-bool memif_hear(int control, struct memif_message *message, int *file)
+bool memif_receive_message(int control, struct memif_message *message, int *file)
 {
     union rights rights = {.room = ""};
     struct msghdr envelope = {.msg_iov = &(struct iovec){message, sizeof(*message)},

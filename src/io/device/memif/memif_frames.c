@@ -9,7 +9,7 @@
 
 #include "memif_session.h"
 
-struct buffer {
+struct memif_buffer {
     char *start; /* NULL if it lies outside its region */
     uint32_t length;
     bool continued;
@@ -25,8 +25,8 @@ static struct memif_session *session_of(const struct queue *queue)
     return offered;
 }
 
-static inline struct buffer buffer_at(const struct memif_session *session,
-                                      const struct memif_channel *channel, unsigned slot)
+static inline struct memif_buffer buffer_at(const struct memif_session *session,
+                                            const struct memif_channel *channel, unsigned slot)
 {
     const volatile struct memif_descriptor *descriptor =
         &channel->descriptors[slot & channel->mask];
@@ -34,8 +34,8 @@ static inline struct buffer buffer_at(const struct memif_session *session,
     bool inside =
         region < session->region_count && offset + length <= session->regions[region].size;
 
-    return (struct buffer){inside ? session->regions[region].start + offset : NULL, length,
-                           descriptor->flags & MEMIF_CONTINUED};
+    return (struct memif_buffer){inside ? session->regions[region].start + offset : NULL, length,
+                                 descriptor->flags & MEMIF_CONTINUED};
 }
 
 static unsigned slots_known(const struct memif_channel *channel)
@@ -65,7 +65,7 @@ static bool read_frame(struct memif_session *session, struct rte_mbuf *frame)
 {
     struct memif_channel *channel = &session->in;
     uint32_t size = 0, room = rte_pktmbuf_tailroom(frame);
-    struct buffer buffer;
+    struct memif_buffer buffer;
     bool whole = true;
 
     do {
@@ -117,7 +117,7 @@ static bool has_room(struct memif_session *session, uint32_t size)
 
     for (unsigned slots = 0; slots <= channel->mask && slots_ready(channel, slots + 1) > slots;
          slots++) {
-        struct buffer buffer = buffer_at(session, channel, channel->tail + slots);
+        struct memif_buffer buffer = buffer_at(session, channel, channel->tail + slots);
 
         if (!buffer.start)
             return false;
@@ -141,7 +141,7 @@ static bool write_frame(struct memif_session *session, const struct rte_mbuf *fr
         if (!slots_ready(channel, 1))
             return false;
 
-        struct buffer buffer = buffer_at(session, channel, channel->tail);
+        struct memif_buffer buffer = buffer_at(session, channel, channel->tail);
         uint32_t part = RTE_MIN(buffer.length, left);
 
         if (unlikely(!buffer.start || (part < left && !has_room(session, left))))

@@ -27,7 +27,7 @@ void memif_session_free(struct memif_session *session)
     free(session);
 }
 
-struct memif_message memif_greeting(void)
+struct memif_message memif_hello(void)
 {
     struct memif_message message = {.type = MEMIF_HELLO};
 

@@ -32,7 +32,7 @@ struct memif_handover {
 
 struct memif_session *memif_session_create(void);
 void memif_session_free(struct memif_session *session);
-struct memif_message memif_greeting(void);
+struct memif_message memif_hello(void);
 /* Acts on a message and turns it into the answer. `file` stays the caller's. */
 bool memif_session_answer(struct memif_session *session, struct memif_message *message, int file,
                           struct error *error);

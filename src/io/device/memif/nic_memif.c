@@ -45,7 +45,7 @@ static void send_away(int control, const char *reason)
     struct memif_message message = {.type = MEMIF_DISCONNECT};
 
     snprintf(message.disconnect.reason, sizeof(message.disconnect.reason), "%.95s", reason);
-    memif_tell(control, &message, -1);
+    memif_send_message(control, &message, -1);
     close(control);
 }
 
@@ -76,7 +76,7 @@ static void refuse(struct memif_server *server, const char *cause)
 static void admit(struct memif_server *server)
 {
     int control = accept4(server->listener, NULL, NULL, SOCK_CLOEXEC);
-    struct memif_message greeting = memif_greeting();
+    struct memif_message hello = memif_hello();
 
     if (control < 0) {
         usleep(PAUSE_US); /* as when out of descriptors */
@@ -85,7 +85,7 @@ static void admit(struct memif_server *server)
     } else {
         server->control = control;
         server->session = memif_session_create();
-        memif_tell(control, &greeting, -1);
+        memif_send_message(control, &hello, -1);
     }
 }
 
@@ -95,7 +95,8 @@ static void converse(struct memif_server *server)
     struct error cause;
     int file;
 
-    if (!memif_hear(server->control, &message, &file) || message.type == MEMIF_DISCONNECT) {
+    if (!memif_receive_message(server->control, &message, &file) ||
+        message.type == MEMIF_DISCONNECT) {
         end_session(server, "");
     } else if (!memif_session_answer(server->session, &message, file, &cause)) {
         refuse(server, cause.text);
@@ -103,7 +104,7 @@ static void converse(struct memif_server *server)
         /* A client sends as soon as it hears that it is connected, so the worker has it first. */
         if (server->session->connected)
             hand_over(server, server->session);
-        memif_tell(server->control, &message, -1);
+        memif_send_message(server->control, &message, -1);
     }
     if (file >= 0)
         close(file);

@@ -19,16 +19,16 @@ struct turn_log {
     uint64_t least[];     /* for each turn, among the runs; zero before the first */
 };
 
-struct station_port {
+struct ring_port {
     struct queue queue;
     struct rte_ring *in, *out;
     unsigned input_count, output_count;
     struct bench_packet input[BATCH], output[BATCH_OUTPUT_MAX];
 };
 
-struct station {
+struct timed_worker {
     struct worker *worker;
-    struct station_port ports[SIDES];
+    struct ring_port ports[SIDES];
     struct turn_log *log; /* or NULL */
     uint64_t cycles;      /* in turns that had work */
     bool busy, failed;    /* in the last step */
@@ -37,9 +37,10 @@ struct station {
     sem_t asked, done;
 };
 
-bool station_open(struct station *station, struct worker *worker, struct rte_mempool *mbufs,
-                  struct error *error);
+bool timed_worker_open(struct timed_worker *timed, struct worker *worker, struct rte_mempool *mbufs,
+                       struct error *error);
 /* The thread lasts as long as the process. There is none if only the caller's CPU is allowed. */
-bool station_start_thread(struct station *station, const cpu_set_t *allowed, struct error *error);
+bool timed_worker_start_thread(struct timed_worker *timed, const cpu_set_t *allowed,
+                               struct error *error);
 /* Turns each one's input into frames, runs it until it has taken them, and reads its output. */
-void stations_step(struct station *stations, unsigned count);
+void timed_workers_step(struct timed_worker *workers, unsigned count);

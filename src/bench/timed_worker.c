@@ -1,4 +1,4 @@
-#include "station.h"
+#include "timed_worker.h"
 
 #include <sys/resource.h>
 
@@ -12,10 +12,10 @@ enum { RING_SIZE = 4096 };
 /* Longer than the generator takes over a batch, so that only a busy machine makes a CPU sleep. */
 enum { SPIN_US = 200 };
 
-static bool open_port(struct station *station, enum side side, struct rte_mempool *mbufs)
+static bool open_port(struct timed_worker *timed, enum side side, struct rte_mempool *mbufs)
 {
-    struct station_port *port = &station->ports[side];
-    struct worker *worker = station->worker;
+    struct ring_port *port = &timed->ports[side];
+    struct worker *worker = timed->worker;
     unsigned flags = RING_F_SP_ENQ | RING_F_SC_DEQ;
     char in[16], out[16];
 
@@ -38,17 +38,17 @@ static bool open_port(struct station *station, enum side side, struct rte_mempoo
     return true;
 }
 
-bool station_open(struct station *station, struct worker *worker, struct rte_mempool *mbufs,
-                  struct error *error)
+bool timed_worker_open(struct timed_worker *timed, struct worker *worker, struct rte_mempool *mbufs,
+                       struct error *error)
 {
-    station->worker = worker;
-    /* It never reads the kernel's clock: the rig tells it the time. */
+    timed->worker = worker;
+    /* It never reads the kernel's clock: the testbed tells it the time. */
     worker->clock_due = UINT64_MAX;
-    return (open_port(station, ORIGINAL, mbufs) && open_port(station, REPLY, mbufs)) ||
+    return (open_port(timed, ORIGINAL, mbufs) && open_port(timed, REPLY, mbufs)) ||
            fail(error, "cannot create an in-memory port");
 }
 
-static bool write_input(struct station *station, struct station_port *port)
+static bool write_input(struct timed_worker *timed, struct ring_port *port)
 {
     struct rte_mbuf *frames[BATCH];
     unsigned count = port->input_count;
@@ -56,14 +56,14 @@ static bool write_input(struct station *station, struct station_port *port)
     if (count == 0)
         return true;
     if (rte_pktmbuf_alloc_bulk(port->queue.mbufs, frames, count) != 0)
-        return fail(&station->error, "the packet buffers ran out");
+        return fail(&timed->error, "the packet buffers ran out");
     bench_packets_write(port->input, frames, count);
     rte_ring_sp_enqueue_bulk(port->in, (void **)frames, count, NULL);
     port->input_count = 0;
     return true;
 }
 
-static bool read_output(struct station *station, struct station_port *port)
+static bool read_output(struct timed_worker *timed, struct ring_port *port)
 {
     struct rte_mbuf *frames[BATCH_OUTPUT_MAX];
     unsigned count = rte_ring_sc_dequeue_burst(port->out, (void **)frames, BATCH_OUTPUT_MAX, NULL);
@@ -71,23 +71,22 @@ static bool read_output(struct station *station, struct station_port *port)
 
     port->output_count = 0;
     for (unsigned i = 0; i < count && !wrong; i++)
-        if (!frame_is_announcement(frames[i]))
+        if (!bench_is_announcement(frames[i]))
             wrong = bench_packet_read(frames[i], &port->output[port->output_count++]);
     rte_pktmbuf_free_bulk(frames, count);
-    station->busy |= !rte_ring_empty(port->out);
-    return !wrong || fail(&station->error, "a packet came out with a wrong %s", wrong);
+    timed->busy |= !rte_ring_empty(port->out);
+    return !wrong || fail(&timed->error, "a packet came out with a wrong %s", wrong);
 }
 
 /* As in worker_run(), each turn reads the TSC once. tools/budget counts what happens in here. */
-static __rte_noinline uint64_t take_turns(struct station *station)
+static __rte_noinline uint64_t take_turns(struct timed_worker *timed)
 {
     uint64_t start = rte_rdtsc_precise(), now = start;
 
     do {
-        station->busy |= worker_turn(station->worker, now);
+        timed->busy |= worker_turn(timed->worker, now);
         now = rte_rdtsc();
-    } while (!rte_ring_empty(station->ports[ORIGINAL].in) ||
-             !rte_ring_empty(station->ports[REPLY].in));
+    } while (!rte_ring_empty(timed->ports[ORIGINAL].in) || !rte_ring_empty(timed->ports[REPLY].in));
     return rte_rdtsc_precise() - start;
 }
 
@@ -109,29 +108,27 @@ static void log_turn(struct turn_log *log, uint64_t cycles, uint64_t faults)
     log->page_faults += faults;
 }
 
-static void run_worker(struct station *station)
+static void run_worker(struct timed_worker *timed)
 {
-    uint64_t faults = station->log ? page_faults() : 0;
-    uint64_t cycles = take_turns(station);
+    uint64_t faults = timed->log ? page_faults() : 0;
+    uint64_t cycles = take_turns(timed);
 
-    if (station->log)
-        log_turn(station->log, cycles, page_faults() - faults);
-    if (station->busy)
-        station->cycles += cycles;
+    if (timed->log)
+        log_turn(timed->log, cycles, page_faults() - faults);
+    if (timed->busy)
+        timed->cycles += cycles;
 }
 
-static void step(struct station *station)
+static void step(struct timed_worker *timed)
 {
-    struct station_port *ports = station->ports;
+    struct ring_port *ports = timed->ports;
 
-    station->busy = false;
-    station->failed =
-        !write_input(station, &ports[ORIGINAL]) || !write_input(station, &ports[REPLY]);
-    if (station->failed)
+    timed->busy = false;
+    timed->failed = !write_input(timed, &ports[ORIGINAL]) || !write_input(timed, &ports[REPLY]);
+    if (timed->failed)
         return;
-    run_worker(station);
-    station->failed =
-        !read_output(station, &ports[ORIGINAL]) || !read_output(station, &ports[REPLY]);
+    run_worker(timed);
+    timed->failed = !read_output(timed, &ports[ORIGINAL]) || !read_output(timed, &ports[REPLY]);
 }
 
 static void await(sem_t *signal)
@@ -149,19 +146,20 @@ static void await(sem_t *signal)
 
 static void *take_steps(void *argument)
 {
-    struct station *station = argument;
+    struct timed_worker *timed = argument;
 
     /* Like any worker, it then has a cache of mbufs. */
     rte_thread_register();
     for (;;) {
-        await(&station->asked);
-        step(station);
-        sem_post(&station->done);
+        await(&timed->asked);
+        step(timed);
+        sem_post(&timed->done);
     }
     return NULL;
 }
 
-bool station_start_thread(struct station *station, const cpu_set_t *allowed, struct error *error)
+bool timed_worker_start_thread(struct timed_worker *timed, const cpu_set_t *allowed,
+                               struct error *error)
 {
     int own = sched_getcpu(), cpu = (own + 1) % CPU_SETSIZE;
     pthread_t thread;
@@ -171,25 +169,25 @@ bool station_start_thread(struct station *station, const cpu_set_t *allowed, str
         cpu = (cpu + 1) % CPU_SETSIZE;
     if (cpu == own)
         return true;
-    station->threaded = true;
-    sem_init(&station->asked, 0, 0);
-    sem_init(&station->done, 0, 0);
+    timed->threaded = true;
+    sem_init(&timed->asked, 0, 0);
+    sem_init(&timed->done, 0, 0);
     CPU_ZERO(&only);
     CPU_SET(cpu, &only);
-    if (!thread_start(&thread, "weir-bench", take_steps, station, error))
+    if (!thread_start(&thread, "weir-bench", take_steps, timed, error))
         return false;
     return pthread_setaffinity_np(thread, sizeof(only), &only) == 0 ||
            fail(error, "cannot move a thread to CPU %d", cpu);
 }
 
-void stations_step(struct station *stations, unsigned count)
+void timed_workers_step(struct timed_worker *workers, unsigned count)
 {
-    if (stations[1].threaded) {
-        sem_post(&stations[1].asked);
-        step(&stations[0]);
-        await(&stations[1].done);
+    if (workers[1].threaded) {
+        sem_post(&workers[1].asked);
+        step(&workers[0]);
+        await(&workers[1].done);
         return;
     }
     for (unsigned i = 0; i < count; i++)
-        step(&stations[i]);
+        step(&workers[i]);
 }

@@ -4,18 +4,18 @@
 #include "weir/engine/inspect.h"
 #include "weir/policy/ownership.h"
 
-#include "station.h"
+#include "timed_worker.h"
 
-enum { STATIONS_MAX = 3 };
+enum { TESTBED_WORKERS_MAX = 3 };
 
 /* Clients are on side ORIGINAL, and servers on side REPLY. */
-struct rig {
+struct testbed {
     struct platform_plan plan;
-    struct standalone engines;
-    struct worker_shared worker_shared;
+    struct standalone standalone;
+    struct worker_shared shared;
     struct ownership ownership;
-    struct station stations[STATIONS_MAX]; /* the second of two has a thread; else all take turns */
-    unsigned station_count;
+    struct timed_worker workers[TESTBED_WORKERS_MAX]; /* they take turns, unless there are two */
+    unsigned worker_count;
     uint64_t now_us;
     uint64_t packets, bytes; /* since the stopwatch was reset */
     uint64_t misdirected;    /* packets that were put in for a worker that does not own them */
@@ -23,23 +23,25 @@ struct rig {
 };
 
 /* Fills in the plan. The configuration's two ports sort in the order of the sides. */
-bool rig_plan(struct rig *rig, const char *yaml, enum hugepages hugepages, struct error *error);
-bool rig_start(struct rig *rig);
+bool testbed_plan(struct testbed *testbed, const char *yaml, enum hugepages hugepages,
+                  struct error *error);
+bool testbed_start(struct testbed *testbed);
 /* The workers see it in the next exchange, and end the flows of rules that it lacks. */
-bool rig_reload(struct rig *rig, const char *yaml);
+bool testbed_reload(struct testbed *testbed, const char *yaml);
 
 /* Queues a packet for its owner, as RSS would, or else for another worker. */
-void rig_put(struct rig *rig, enum side side, const struct bench_packet *packet, bool misdirect);
+void testbed_put(struct testbed *testbed, enum side side, const struct bench_packet *packet,
+                 bool misdirect);
 
-typedef bool rig_receiver(void *context, enum side side, const struct bench_packet *packet);
+typedef bool testbed_receiver(void *context, enum side side, const struct bench_packet *packet);
 
 /* Runs the workers until none has work left, and passes on each packet that comes out. */
-bool rig_exchange(struct rig *rig, rig_receiver *receiver, void *context);
+bool testbed_exchange(struct testbed *testbed, testbed_receiver *receiver, void *context);
 /* Fails, saying that so many packets are missing and naming the drops. */
-bool rig_miss(struct rig *rig, unsigned count);
+bool testbed_miss(struct testbed *testbed, unsigned count);
 
 /* tools/budget starts its count here. */
-void rig_reset_stopwatch(struct rig *rig);
+void testbed_reset_stopwatch(struct testbed *testbed);
 /* Summed over the workers, since then. */
-uint64_t rig_cycles(const struct rig *rig);
-struct counters rig_counters(const struct rig *rig);
+uint64_t testbed_cycles(const struct testbed *testbed);
+struct counters testbed_counters(const struct testbed *testbed);
