@@ -1,3 +1,4 @@
+/* Chooses the scenarios, and runs each in turn. */
 #include "weir/bench/bench.h"
 
 #include "weir/base/alloc.h"

@@ -1,3 +1,4 @@
+/* Makes a conversation's packets, and checks the addresses that weir gave it. */
 #include "conversation.h"
 
 #include <netinet/tcp.h>

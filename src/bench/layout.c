@@ -1,3 +1,4 @@
+/* Gives a scenario its addresses, and writes its configuration. */
 #include "layout.h"
 
 #include <sched.h>

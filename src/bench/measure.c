@@ -1,3 +1,4 @@
+/* Runs a scenario in a child process, and times its rounds or its turns. */
 #include "measure.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Checks that a scenario fits in memory, and that it gives back all that it took. */
 #include "memory.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Writes the benchmark's frames, and reads and compares those that come out. */
 #include "packet.h"
 
 #include <netinet/tcp.h>

@@ -1,3 +1,4 @@
+/* Shows how far a scenario has come. */
 #include "progress.h"
 
 #include <stdbool.h>

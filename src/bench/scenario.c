@@ -1,3 +1,4 @@
+/* The table of scenarios. */
 #include "scenario.h"
 
 #include "load.h"

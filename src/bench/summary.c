@@ -1,3 +1,4 @@
+/* Prints the results as tables or as JSON. */
 #include "summary.h"
 
 #include <inttypes.h>

@@ -1,3 +1,4 @@
+/* Starts the workers, gives each packet to one, and collects what comes out. */
 #include "testbed.h"
 
 #include <inttypes.h>

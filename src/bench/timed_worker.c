@@ -1,3 +1,4 @@
+/* Feeds one worker through in-memory ports, and times its turns. */
 #include "timed_worker.h"
 
 #include <sys/resource.h>

@@ -1,3 +1,4 @@
+/* Sends batches of packets, and matches each that comes out to its sender. */
 #include "traffic.h"
 
 enum { SHUFFLE_AHEAD = 64 };

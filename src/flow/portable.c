@@ -1,3 +1,4 @@
+/* Encodes and decodes flows and persistent clients, for the state file and for peers. */
 #include "weir/flow/portable.h"
 
 #include "weir/net/tcp_options.h"

@@ -1,3 +1,4 @@
+/* The names of the flow states. */
 #include "weir/flow/state.h"
 
 const char *flow_state_name(enum flow_state state)

@@ -1,3 +1,4 @@
+/* Gives out a store's slots, and finds them by key. */
 #include "weir/flow/store.h"
 
 #include <string.h>

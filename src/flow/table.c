@@ -1,3 +1,4 @@
+/* Gives out flow records, and finds them by tuple. */
 #include "weir/flow/table.h"
 
 #include <rte_malloc.h>

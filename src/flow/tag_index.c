@@ -1,3 +1,4 @@
+/* Creates an index of tags, and adds and removes its entries. */
 #include "weir/flow/tag_index.h"
 
 #include <rte_malloc.h>

@@ -1,3 +1,4 @@
+/* Sets, cancels and finds the timers of a wheel. */
 #include "weir/flow/wheel.h"
 
 void wheel_init(struct wheel *wheel, struct link *links, uint32_t heads)

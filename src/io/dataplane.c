@@ -1,3 +1,4 @@
+/* Opens, starts and stops the data path, and publishes snapshots to its workers. */
 #include <errno.h>
 #include <sys/random.h>
 #include <unistd.h>

@@ -1,3 +1,4 @@
+/* Sums the engines' counters into JSON. */
 #include "weir/io/stats.h"
 
 void stats_put(json_t *object, const char *name, uint64_t value)

@@ -1,3 +1,4 @@
+/* Describes a traced event in one line. */
 #include "weir/io/trace_text.h"
 
 static const struct {

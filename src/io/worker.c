@@ -1,3 +1,4 @@
+/* A worker's loop: it receives, runs the engine, transmits and answers calls. */
 #include "weir/io/worker.h"
 
 #include <sys/prctl.h>

@@ -1,3 +1,4 @@
+/* Reads a frame's addresses, ports and flags, and describes them in words. */
 #include "weir/net/dissect.h"
 
 #include <stdio.h>

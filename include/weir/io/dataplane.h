@@ -48,8 +48,7 @@ void dataplane_await_grace(struct dataplane *dataplane, struct grace *grace);
 /* Runs the function on the worker's thread between two bursts, and waits for it. */
 void dataplane_call(struct dataplane *dataplane, unsigned worker,
                     void (*function)(struct engine *engine, void *argument), void *argument);
-/* For what recurs. False if the worker does not start it at once: the control core must not stall.
- */
+/* For what recurs. False if the worker does not start it at once, so the caller never stalls. */
 bool dataplane_try_call(struct dataplane *dataplane, unsigned worker,
                         void (*function)(struct engine *engine, void *argument), void *argument);
 

@@ -1,4 +1,4 @@
-/* What all ports that DPDK drives have in common. */
+/* Claims a DPDK port, moves its bursts, and follows its status and its driver's events. */
 #include "ethdev.h"
 
 #include <rte_dev.h>

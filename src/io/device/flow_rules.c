@@ -1,3 +1,4 @@
+/* Works out the rte_flow rules for the host's traffic, and keeps a card to them. */
 #include "flow_rules.h"
 
 #include <rte_errno.h>

@@ -1,3 +1,4 @@
+/* Opens, closes, reports on and resets a device of any kind. */
 #include "nic.h"
 
 #include <rte_malloc.h>

@@ -1,3 +1,4 @@
+/* Brings up a device's kernel interface, and asks after its link. */
 #include "nic_interface.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Loads a card's RSS table, and samples frames to check that it obeys. */
 #include "rss.h"
 
 #include <inttypes.h>

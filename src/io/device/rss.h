@@ -16,8 +16,7 @@ struct rss {
     struct rss_counts judged; /* up to the last verdict */
 };
 
-/* For a started device. Sets `loaded` if it has weir's key, and each of its cards takes the table.
- */
+/* For a started device. Sets `loaded` if it has weir's key, and each card takes the table. */
 void rss_load_table(struct nic *nic);
 /* Once all are open: narrows the engines' table to the smallest card's, and gives that to each. */
 void rss_agree(struct engines_setup *setup, struct nic *nics, unsigned count);

@@ -1,3 +1,4 @@
+/* Derives the EAL's arguments, starts it, and takes over its log. */
 #include "eal.h"
 
 #include <fcntl.h>

@@ -1,3 +1,4 @@
+/* Works out the memory that each NUMA node needs, and creates its heap and mbuf pool. */
 #include "weir/io/platform.h"
 
 #include <numaif.h>

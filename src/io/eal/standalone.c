@@ -1,3 +1,4 @@
+/* Compiles a snapshot, and starts engines for it without devices. */
 #include "weir/io/standalone.h"
 
 bool standalone_start(struct standalone *standalone, const struct platform_plan *plan, bool offline,

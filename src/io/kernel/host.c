@@ -1,3 +1,4 @@
+/* Creates the host interfaces, and moves frames between them and the workers' rings. */
 #include "host.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Sets a host interface's addresses and routes over netlink, and repairs them. */
 #include "host_routing.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Creates a host interface with virtio-user. */
 #include "host_virtio.h"
 
 #include <net/if.h>

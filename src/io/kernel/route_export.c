@@ -1,3 +1,4 @@
+/* Keeps the announced routes in a kernel table, and repairs it. */
 #include "weir/io/route_export.h"
 
 #include <errno.h>

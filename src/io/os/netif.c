@@ -1,3 +1,4 @@
+/* Reads and sets a kernel interface's flags, MTU, MAC and sysctls. */
 #include "netif.h"
 
 #include <errno.h>

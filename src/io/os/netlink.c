@@ -1,3 +1,4 @@
+/* Builds and sends rtnetlink requests, and reads link events. */
 #include "netlink.h"
 
 #include <errno.h>

@@ -1,3 +1,4 @@
+/* Listens on, dials and accepts TCP and Unix sockets. */
 #include "weir/io/sockets.h"
 
 #include <errno.h>

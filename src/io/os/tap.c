@@ -1,3 +1,4 @@
+/* Creates a tap, or attaches to a persistent one. */
 #include "tap.h"
 
 #include <errno.h>

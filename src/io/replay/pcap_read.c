@@ -1,3 +1,4 @@
+/* Reads a capture with libpcap, and gives each packet an Ethernet header. */
 #include "pcap_read.h"
 
 #include <errno.h>

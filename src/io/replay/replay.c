@@ -1,3 +1,4 @@
+/* Opens a replay's inputs, outputs and engines, and runs it. */
 #include <sched.h>
 
 #include "weir/base/alloc.h"

@@ -1,3 +1,4 @@
+/* Sends and receives memif's control messages, with their files. */
 #include "weir/io/memif.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Takes a memif client through its handshake, and maps its memory. */
 #include "memif_session.h"
 
 #include <fcntl.h>
