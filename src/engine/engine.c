@@ -1,5 +1,5 @@
 /* A worker's turn, apart from its bursts. */
-#include "engine/balance/client.h"
+#include "engine/balance/balance.h"
 #include "engine/core/packet_count.h"
 #include "engine/neighbor/arp_nd.h"
 #include "engine/neighbor/nexthop.h"

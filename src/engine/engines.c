@@ -8,15 +8,15 @@
 #include "weir/base/alloc.h"
 #include "weir/engine/ring.h"
 
-#include "engine/balance/client.h"
+#include "engine/balance/balance.h"
 #include "engine/conntrack/retired.h"
 #include "engine/core/hold_queue.h"
+#include "engine/nat/mapping.h"
+#include "engine/nat/pairing.h"
 #include "engine/nat/quarantine.h"
+#include "engine/nat/quota.h"
 #include "engine/neighbor/nexthop.h"
 #include "engine/output/reassembly.h"
-#include "engine/snat/mapping.h"
-#include "engine/snat/pairing.h"
-#include "engine/snat/quota.h"
 #include "engine/sync/sync.h"
 
 enum {

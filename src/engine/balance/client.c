@@ -1,4 +1,4 @@
-#include "client.h"
+#include "balance.h"
 
 /* One IPv6 subscriber has a whole /64 to send from. */
 enum { RATE_IPV6_PREFIX = 64 };

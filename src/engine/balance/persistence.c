@@ -1,6 +1,6 @@
 #include "weir/engine/transfer.h"
 
-#include "client.h"
+#include "balance.h"
 #include "service.h"
 
 enum { EXPIRY_LOOKS = 64 };

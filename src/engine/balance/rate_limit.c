@@ -1,6 +1,6 @@
 #include <rte_malloc.h>
 
-#include "client.h"
+#include "balance.h"
 
 enum { RATE_SETS = 1 << 16, RATE_WAYS = 4, NS_PER_MS = 1000000 };
 

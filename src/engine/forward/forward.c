@@ -5,11 +5,11 @@
 
 #include "engine/conntrack/flow_life.h"
 #include "engine/core/packet_count.h"
+#include "engine/nat/lease.h"
 #include "engine/output/output.h"
 #include "engine/pipeline/destination.h"
 #include "engine/setup/flow_setup.h"
 #include "engine/setup/revalidate.h"
-#include "engine/snat/lease.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/synproxy.h"
 #include "engine/tcp/client_address.h"

@@ -4,11 +4,11 @@
 
 #include "engine/balance/service.h"
 #include "engine/core/packet_count.h"
-#include "engine/nat/port_alloc.h"
 #include "engine/output/output.h"
 #include "engine/pipeline/slowpath.h"
 #include "engine/setup/flow_setup.h"
-#include "engine/snat/snat.h"
+#include "engine/setup/port_alloc.h"
+#include "engine/setup/steps.h"
 #include "forward.h"
 
 /* An inside prefix may have a rule for each way out. With PORT_NONE, any will do. */

@@ -2,16 +2,16 @@
 
 #include <rte_ring.h>
 
-#include "engine/balance/client.h"
+#include "engine/balance/balance.h"
 #include "engine/core/packet_count.h"
 #include "engine/debug/explain.h"
-#include "engine/nat/port_alloc.h"
+#include "engine/nat/mapping.h"
+#include "engine/nat/pairing.h"
+#include "engine/nat/quota.h"
 #include "engine/neighbor/arp_nd.h"
 #include "engine/pipeline/slowpath.h"
 #include "engine/setup/flow_setup.h"
-#include "engine/snat/mapping.h"
-#include "engine/snat/pairing.h"
-#include "engine/snat/quota.h"
+#include "engine/setup/port_alloc.h"
 #include "stub.h"
 
 enum { READ_MAX = 2 * BURST_MAX };

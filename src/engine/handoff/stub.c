@@ -1,7 +1,7 @@
 #include "stub.h"
 
 #include "engine/conntrack/flow_life.h"
-#include "engine/snat/lease.h"
+#include "engine/nat/lease.h"
 #include "engine/sync/sync.h"
 
 static uint64_t stub_value(unsigned worker, uint32_t flow)

@@ -2,7 +2,7 @@
 
 #include <rte_malloc.h>
 
-#include "engine/snat/lease.h"
+#include "lease.h"
 
 /* All the ports of an address have places of their own, twice over. */
 enum { ENTRIES_MIN = 1 << 17, ENTRIES_MAX = 1 << 26, CLOCKS_DIFFER_MS = 1000 };

@@ -2,9 +2,9 @@
 
 #include "engine/core/packet_count.h"
 #include "engine/forward/stateless.h"
-#include "engine/nat/port_alloc.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/setup/flow_setup.h"
+#include "engine/setup/port_alloc.h"
 
 static bool replies_to_sender(const struct site *site)
 {

@@ -12,7 +12,7 @@
 #include "engine/neighbor/mld.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/output/reassembly.h"
-#include "engine/snat/snat.h"
+#include "engine/setup/steps.h"
 #include "engine/sync/sync.h"
 #include "engine/tcp/tcp.h"
 #include "host_path.h"

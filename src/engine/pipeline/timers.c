@@ -2,8 +2,8 @@
 
 #include "engine/conntrack/flow_life.h"
 #include "engine/forward/unanswered.h"
+#include "engine/nat/lease.h"
 #include "engine/setup/revalidate.h"
-#include "engine/snat/lease.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/synproxy.h"
 #include "engine/tcp/client_address.h"

@@ -2,16 +2,16 @@
 
 #include "weir/engine/transfer.h"
 
-#include "engine/balance/client.h"
+#include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/forward/forward.h"
-#include "engine/nat/port_alloc.h"
 #include "engine/pipeline/timers.h"
-#include "engine/snat/snat.h"
 #include "engine/sync/sync.h"
 #include "engine/tcp/tcp.h"
 #include "flow_setup.h"
+#include "port_alloc.h"
 #include "revalidate.h"
+#include "steps.h"
 
 static const struct {
     enum flow_flag flag;

@@ -8,15 +8,15 @@
 #include "engine/forward/forward.h"
 #include "engine/forward/stateless.h"
 #include "engine/handoff/stub.h"
-#include "engine/nat/port_alloc.h"
+#include "engine/nat/lease.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/output/output.h"
-#include "engine/snat/lease.h"
-#include "engine/snat/snat.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/synproxy.h"
 #include "engine/tcp/tcp.h"
+#include "port_alloc.h"
 #include "revalidate.h"
+#include "steps.h"
 
 enum { HELD_FOR_FLOW_MAX = 128, CLAIMS_MAX = 200, EVICTIONS_MAX = 4 };
 /* A backend can be silent for seconds. Its flows must leave room for others' first requests. */

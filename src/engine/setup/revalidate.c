@@ -4,11 +4,11 @@
 #include "engine/conntrack/flow_life.h"
 #include "engine/conntrack/retired.h"
 #include "engine/forward/stateless.h"
-#include "engine/snat/lease.h"
-#include "engine/snat/snat.h"
+#include "engine/nat/lease.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/synproxy.h"
 #include "engine/tcp/tcp.h"
+#include "steps.h"
 
 static enum validity valid_if(bool condition)
 {

@@ -3,7 +3,7 @@
 #include "engine/core/hold_queue.h"
 #include "engine/forward/stateless.h"
 #include "engine/setup/flow_setup.h"
-#include "engine/snat/snat.h"
+#include "engine/setup/steps.h"
 #include "engine/synproxy/synproxy.h"
 #include "sync.h"
 

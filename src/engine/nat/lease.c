@@ -1,8 +1,8 @@
 #include "lease.h"
 
 #include "engine/conntrack/flow_life.h"
-#include "engine/nat/port_search.h"
 #include "mapping.h"
+#include "port_search.h"
 
 enum {
     /* Longer than a backend takes to answer. */

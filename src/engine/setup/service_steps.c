@@ -1,16 +1,15 @@
-#include "service.h"
-
 #include "weir/policy/schedule.h"
 
-#include "client.h"
+#include "engine/balance/balance.h"
+#include "engine/balance/service.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/core/packet_count.h"
 #include "engine/forward/forward.h"
 #include "engine/forward/stateless.h"
-#include "engine/nat/port_alloc.h"
 #include "engine/output/icmp_reset.h"
-#include "engine/setup/flow_setup.h"
 #include "engine/synproxy/synproxy.h"
+#include "flow_setup.h"
+#include "port_alloc.h"
 
 void service_count_refusal(struct engine *engine, uint32_t id, enum drop reason)
 {

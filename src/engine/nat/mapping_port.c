@@ -1,8 +1,8 @@
 /* Choosing the public port of a new mapping. */
-#include "engine/nat/full_address.h"
-#include "engine/nat/port_search.h"
-#include "engine/nat/quarantine.h"
+#include "full_address.h"
 #include "mapping_private.h"
+#include "port_search.h"
+#include "quarantine.h"
 
 /* A sixteenth of an address's TCP ports is kept from hosts that hold more than that already. */
 enum { RESERVE_SHARE = 16 };

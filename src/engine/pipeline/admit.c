@@ -1,11 +1,10 @@
-#include "snat.h"
-
 #include "weir/net/rewrite.h"
 
 #include "engine/core/packet_count.h"
 #include "engine/nat/quarantine.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/setup/flow_setup.h"
+#include "engine/setup/steps.h"
 
 static bool listed(const struct prefix_table *table, const struct addr *addr)
 {

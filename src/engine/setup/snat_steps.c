@@ -3,12 +3,12 @@
 
 #include "engine/conntrack/flow_life.h"
 #include "engine/forward/forward.h"
-#include "engine/nat/port_alloc.h"
-#include "engine/setup/flow_setup.h"
-#include "lease.h"
-#include "mapping.h"
-#include "pairing.h"
-#include "snat.h"
+#include "engine/nat/lease.h"
+#include "engine/nat/mapping.h"
+#include "engine/nat/pairing.h"
+#include "flow_setup.h"
+#include "port_alloc.h"
+#include "steps.h"
 
 enum { ADDRESSES_TRIED_MAX = 8, TRIES_MAX = 24 };
 

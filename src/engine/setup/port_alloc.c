@@ -4,12 +4,12 @@
 
 #include "engine/conntrack/flow_life.h"
 #include "engine/handoff/stub.h"
-#include "engine/setup/flow_setup.h"
-#include "engine/snat/lease.h"
-#include "engine/snat/pairing.h"
-#include "full_address.h"
-#include "port_search.h"
-#include "quarantine.h"
+#include "engine/nat/full_address.h"
+#include "engine/nat/lease.h"
+#include "engine/nat/pairing.h"
+#include "engine/nat/port_search.h"
+#include "engine/nat/quarantine.h"
+#include "flow_setup.h"
 
 struct source_search {
     struct port_search place;
