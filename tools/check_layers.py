@@ -20,7 +20,8 @@ CYCLE_MAX = 8
 
 # Each layer's folders, from the bottom up. "." is the files beside the folders.
 FOLDERS: dict[str, str] = {
-    # engine
+    "engine": "core handoff neighbor output balance nat conntrack tcp forward synproxy setup sync "
+              "pipeline debug .",
 
     "config": "yaml types schema check compile . import",
 

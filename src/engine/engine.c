@@ -1,135 +1,161 @@
 /* A worker's turn, apart from its bursts. */
-#include "engine/balance/balance.h"
 #include "engine/core/packet_count.h"
 #include "engine/neighbor/arp_nd.h"
-#include "engine/neighbor/nexthop.h"
-#include "engine/output/reassembly.h"
-#include "engine/pipeline/slowpath.h"
-#include "engine/pipeline/timers.h"
-#include "engine/setup/revalidate.h"
+#include "engine/pipeline/pipeline.h"
 #include "engine/sync/sync.h"
+
+enum { NOTES_A_TURN = 64 };
 
 static void adopt(struct engine *engine, const struct snapshot *snapshot)
 {
-    bool rerouted = !engine->snapshot || snapshot->routing_serial != engine->hops.routing_serial;
+    struct worker_ctx *ctx = &engine->ctx;
+    bool rerouted = !ctx->snapshot || snapshot->routing_serial != engine->routing_serial;
 
-    engine->snapshot = snapshot;
-    engine->serial = snapshot->serial;
+    ctx->snapshot = snapshot;
     if (rerouted) {
-        engine->hops.routing_serial = snapshot->routing_serial;
         statics_await_review(engine, snapshot);
-        hops_reroute(engine);
-        if (engine->worker == 0)
-            discovery_restart(engine, UINT64_MAX);
+        hops_reroute(ctx);
+        if (ctx->worker == 0)
+            discovery_restart(ctx, UINT64_MAX);
     }
-    if (rerouted || snapshot->flows_serial != engine->flows_serial) {
-        engine->flows_serial = snapshot->flows_serial;
-        flows_review(engine);
+    if (rerouted || snapshot->flows_serial != engine->flows_serial)
+        flows_review(ctx);
+    engine->serial = snapshot->serial;
+    engine->routing_serial = snapshot->routing_serial;
+    engine->flows_serial = snapshot->flows_serial;
+}
+
+/* Whether some worker may have a connection whose packets a newer static rule would take. */
+static bool has_older_flows(const struct engine *engine)
+{
+    for (unsigned worker = 0; worker < engine->ctx.workers; worker++) {
+        const struct review *review = &engine->all_engines[worker]->review;
+
+        /* Twice, since a review that starts in between takes its finding back. */
+        if (!review_is_done(review, engine->ctx.snapshot) ||
+            __atomic_load_n(&review->has_older_flows, __ATOMIC_ACQUIRE) ||
+            !review_is_done(review, engine->ctx.snapshot))
+            return true;
     }
+    return false;
 }
 
 void engine_begin(struct engine *engine, const struct snapshot *snapshot, uint64_t now_ms)
 {
-    if (now_ms != engine->now_ms) {
-        engine->now_ms = now_ms;
-        cookie_keys_advance(&engine->cookie_keys, now_ms);
+    if (now_ms != engine->ctx.now_ms) {
+        engine->ctx.now_ms = now_ms;
+        cookie_keys_advance(&engine->synproxy.keys, now_ms);
     }
     /* A new snapshot may lie where a freed one did. */
-    if (unlikely(snapshot != engine->snapshot || snapshot->serial != engine->serial))
+    if (unlikely(snapshot != engine->ctx.snapshot || snapshot->serial != engine->serial))
         adopt(engine, snapshot);
     if (unlikely(engine->statics_wait))
-        engine->statics_wait = !older_flows_have_gone(engine);
+        engine->statics_wait = has_older_flows(engine);
 }
 
 void engine_receive_from_host(struct engine *engine, struct rte_mbuf **frames, unsigned count)
 {
-    engine->counters.received += count;
+    struct worker_ctx *ctx = &engine->ctx;
+
+    ctx->counters.received += count;
     for (unsigned i = 0; i < count; i++) {
         struct rte_mbuf *frame = frames[i];
 
         *packet_meta(frame) = (struct packet_meta){.port = frame->port, .flags = META_FROM_HOST};
-        if (engine->observer)
-            trace_emit(engine, (struct observation){.event = PACKET_RECEIVED,
-                                                    .frame = frame,
-                                                    .port = frame->port,
-                                                    .note = "from the host"});
+        if (ctx->observer)
+            trace_emit(ctx, (struct observation){.event = PACKET_RECEIVED,
+                                                 .frame = frame,
+                                                 .port = frame->port,
+                                                 .note = "from the host"});
         if (frame->data_len < sizeof(struct ethernet))
-            packet_drop(engine, frame, DROP_TRUNCATED);
+            packet_drop(ctx, frame, DROP_TRUNCATED);
         else
-            dispatch_frame(engine, frame, DISPATCH_ANY_SIZE);
-        dispatch_again(engine);
+            dispatch_frame(ctx, frame, DISPATCH_ANY_SIZE);
+        dispatch_again(ctx);
     }
+}
+
+static bool work_for_cluster(struct worker_ctx *ctx)
+{
+    unsigned notes = 0;
+
+    sync_watch_peers(ctx);
+    for (bool more = true; more && notes < NOTES_A_TURN && sync_has_note(ctx); notes++) {
+        more = sync_act_on_note(ctx);
+        dispatch_again(ctx);
+    }
+    peer_lookups_expire(ctx);
+    return notes > 0;
 }
 
 bool engine_work(struct engine *engine)
 {
-    bool worked = engine->workers > 1 && messages_read(engine);
+    struct worker_ctx *ctx = &engine->ctx;
+    bool worked = ctx->workers > 1 && messages_dispatch(ctx);
 
-    if (engine->now_ms != engine->chores_ms) {
-        engine->chores_ms = engine->now_ms;
-        discovery_work(engine);
-        persistence_expire(engine);
+    if (ctx->now_ms != engine->chores_ms) {
+        engine->chores_ms = ctx->now_ms;
+        discovery_work(ctx);
+        persistence_expire(ctx);
     }
-    if (engine->session_sync) {
-        sync_watch_peers(engine);
-        worked |= replicas_work(engine);
-        peer_lookups_expire(engine);
-    }
-    worked |= reassembly_expire(engine);
-    worked |= flows_work(engine);
-    dispatch_again(engine);
+    if (ctx->session_sync)
+        worked |= work_for_cluster(ctx);
+    worked |= reassembly_expire(ctx);
+    worked |= flows_work(ctx);
+    dispatch_again(ctx);
     return worked;
 }
 
 uint64_t engine_next_timer(const struct engine *engine)
 {
-    return RTE_MIN(flows_next_ms(engine), reassembly_next_ms(engine));
+    return RTE_MIN(flows_next_ms(&engine->ctx), reassembly_next_ms(&engine->ctx));
 }
 
 uint64_t engine_busy_devices(const struct engine *engine)
 {
-    uint64_t busy = (uint64_t)(engine->output_counts[HOST_DEVICE] > 0) << HOST_DEVICE;
+    uint64_t busy = (uint64_t)(engine->ctx.output_counts[HOST_DEVICE] > 0) << HOST_DEVICE;
 
-    for (unsigned device = 0; device < engine->snapshot->device_count; device++)
-        busy |= (uint64_t)(engine->output_counts[device] > 0) << device;
+    for (unsigned device = 0; device < engine->ctx.snapshot->device_count; device++)
+        busy |= (uint64_t)(engine->ctx.output_counts[device] > 0) << device;
     return busy;
 }
 
 unsigned engine_output(struct engine *engine, unsigned device, struct rte_mbuf ***frames)
 {
-    *frames = engine->outputs[device];
-    return engine->output_counts[device];
+    *frames = engine->ctx.outputs[device];
+    return engine->ctx.output_counts[device];
 }
 
 void engine_sent(struct engine *engine, unsigned device, unsigned count)
 {
     bool host = device == HOST_DEVICE;
 
-    *(host ? &engine->counters.consumed : &engine->counters.sent) += count;
-    for (unsigned i = count; i < engine->output_counts[device]; i++)
-        packet_drop(engine, engine->outputs[device][i], host ? DROP_HOST_FULL : DROP_TX_FULL);
-    engine->output_counts[device] = 0;
+    *(host ? &engine->ctx.counters.consumed : &engine->ctx.counters.sent) += count;
+    for (unsigned i = count; i < engine->ctx.output_counts[device]; i++)
+        packet_drop(&engine->ctx, engine->ctx.outputs[device][i],
+                    host ? DROP_HOST_FULL : DROP_TX_FULL);
+    engine->ctx.output_counts[device] = 0;
 }
 
 void engine_count_lost(struct engine *engine, enum drop reason)
 {
-    engine->counters.received++;
-    engine->counters.drops[reason]++;
+    engine->ctx.counters.received++;
+    engine->ctx.counters.drops[reason]++;
 }
 
 void engine_announce(struct engine *engine, unsigned device)
 {
-    discovery_restart(engine, 1ULL << device);
+    discovery_restart(&engine->ctx, 1ULL << device);
 }
 
 void engine_link_came_up(struct engine *engine, unsigned device)
 {
-    engine->hops.link_up_ms[device] = engine->now_ms;
+    engine->hops.link_up_ms[device] = engine->ctx.now_ms;
     engine->hops.review_ms = 0;
 }
 
 void engine_observe(struct engine *engine, engine_observer *observer, void *context)
 {
-    engine->observer = observer;
-    engine->observer_context = context;
+    engine->ctx.observer = observer;
+    engine->ctx.observer_context = context;
 }

@@ -1,3 +1,4 @@
+/* Sizes every worker's tables, creates its engine, and connects the engines by rings. */
 #include "weir/engine/engines.h"
 
 #include <math.h>
@@ -8,15 +9,13 @@
 #include "weir/base/alloc.h"
 #include "weir/engine/ring.h"
 
-#include "engine/balance/balance.h"
 #include "engine/conntrack/retired.h"
 #include "engine/core/hold_queue.h"
 #include "engine/nat/mapping.h"
 #include "engine/nat/pairing.h"
 #include "engine/nat/quarantine.h"
 #include "engine/nat/quota.h"
-#include "engine/neighbor/nexthop.h"
-#include "engine/output/reassembly.h"
+#include "engine/pipeline/pipeline.h"
 #include "engine/sync/sync.h"
 
 enum {
@@ -24,6 +23,8 @@ enum {
     MAPPINGS_OF_AN_ADDRESS = 3 * 65536,
     LEASE_SLOTS_MAX = (1 << 25) - 1,
     ALLOCATION_OVERHEAD = 1 << 20,
+    /* Records that have ended but cannot be used again before the burst is over. */
+    RETIRING_RESERVE = 256,
     FLOWS_A_HOST = 4,
     HOSTS_MIN = 4096,
 };
@@ -101,9 +102,8 @@ static size_t table_bytes(const struct engines_setup *setup, unsigned worker, un
 size_t engines_worker_bytes(const struct engines_setup *setup, unsigned needs)
 {
     return table_bytes(setup, 0, needs) + sizeof(struct engine) + sizeof(struct ownership) +
-           IDS_MAX * sizeof(struct account) + SERVICE_IDS_MAX * sizeof(struct service_state) +
-           store_bytes(setup->neighbors, sizeof(struct hop)) + reassembly_bytes(setup->fragments) +
-           quarantine_bytes(setup->flows) / setup->workers +
+           IDS_MAX * sizeof(struct account) + store_bytes(setup->neighbors, sizeof(struct hop)) +
+           reassembly_bytes(setup->fragments) + quarantine_bytes(setup->flows) / setup->workers +
            (setup->workers - 1) * ring_bytes(setup) + ALLOCATION_OVERHEAD;
 }
 
@@ -129,33 +129,49 @@ static void derive_keys(struct engines *engines, struct engine *engine)
     struct random common = {engines->setup.secret, UINT64_MAX / 2};
     struct hash_key cookie_secret = next_key(&common);
 
-    cookie_keys_init(&engine->cookie_keys, &cookie_secret);
-    engine->fragment_key = next_key(&common);
-    engine->client_key = next_key(&common);
-    engine->random.key = next_key(&engines->random);
+    cookie_keys_init(&engine->synproxy.keys, &cookie_secret);
+    engine->output.fragment_key = next_key(&common);
+    engine->ctx.client_key = next_key(&common);
+    engine->ctx.random.key = next_key(&engines->random);
 }
 
 static bool create_tables(struct engines *engines, struct engine *engine, int socket)
 {
     const struct engines_setup *setup = &engines->setup;
-    uint32_t capacity = capacity_of(setup, engine->worker);
+    uint32_t capacity = capacity_of(setup, engine->ctx.worker);
     struct ownership *ownership = rte_malloc_socket("ownership", sizeof(*ownership), 0, socket);
 
-    engine->ownership = ownership;
-    engine->accounts = rte_calloc_socket("accounts", IDS_MAX, sizeof(struct account), 0, socket);
-    engine->services =
-        rte_calloc_socket("services", SERVICE_IDS_MAX, sizeof(struct service_state), 0, socket);
-    if (!ownership || !engine->accounts || !engine->services)
+    engine->ctx.ownership = ownership;
+    engine->ctx.accounts =
+        rte_calloc_socket("accounts", IDS_MAX, sizeof(struct account), 0, socket);
+
+    if (!ownership || !engine->ctx.accounts)
         return false;
     ownership_init(ownership, setup->workers);
     ownership_narrow(ownership, reta_size_of(setup));
-    engine->counters.flows_capacity = capacity;
-    engine->host_reserve = host_reserve_of(capacity);
-    return flow_table_create(&engine->flows, records_for(capacity), socket, &engines->random) &&
+    engine->ctx.counters.flows_capacity = capacity;
+    engine->conntrack.host_reserve = host_reserve_of(capacity);
+    return flow_table_create(&engine->ctx.flows, records_for(capacity), socket, &engines->random) &&
            store_create(&engine->hops.store, setup->neighbors, sizeof(struct hop), socket,
                         &engines->random) &&
-           retired_create(engine, records_for(capacity), socket, &engines->random) &&
-           reassembly_create(&engine->reassembly, setup->fragments, socket, &engines->random);
+           retired_create(&engine->ctx, records_for(capacity), socket, &engines->random) &&
+           reassembly_create(&engine->output.reassembly, setup->fragments, socket,
+                             &engines->random);
+}
+
+static void lend_state(struct engine *engine)
+{
+    struct worker_ctx *ctx = &engine->ctx;
+
+    ctx->handoff = &engine->handoff;
+    ctx->hops = &engine->hops;
+    ctx->output = &engine->output;
+    ctx->balance = &engine->balance;
+    ctx->nat = &engine->nat;
+    ctx->conntrack = &engine->conntrack;
+    ctx->tcp = &engine->tcp;
+    ctx->synproxy = &engine->synproxy;
+    ctx->review = &engine->review;
 }
 
 static bool create_engine(struct engines *engines, unsigned worker)
@@ -167,22 +183,22 @@ static bool create_engine(struct engines *engines, unsigned worker)
     engines->by_worker[worker] = engine;
     if (!engine)
         return false;
-    engine->live = engine;
-    engine->worker = worker;
-    engine->workers = setup->workers;
-    engine->offline = setup->offline;
-    engine->mbufs = setup->worker[worker].mbufs;
-    engine->all_accounts = &engines->accounts;
+    lend_state(engine);
+    engine->ctx.worker = worker;
+    engine->ctx.workers = setup->workers;
+    engine->ctx.offline = setup->offline;
+    engine->ctx.mbufs = setup->worker[worker].mbufs;
+    engine->ctx.all_accounts = &engines->accounts;
     engine->all_engines = engines->by_worker;
-    engine->quarantine = engines->quarantine;
-    engine->first_retired = WHEEL_NONE;
-    engine->requests_max = message_ring_size(setup->workers) / 4;
+    engine->nat.quarantine = engines->quarantine;
+    engine->conntrack.first_ended = WHEEL_NONE;
+    engine->handoff.requests_max = message_ring_size(setup->workers) / 4;
     derive_keys(engines, engine);
-    holds_init(&engine->holds);
+    holds_init(&engine->ctx.holds);
     if (!create_tables(engines, engine, setup->worker[worker].socket))
         return false;
-    hops_init(engine);
-    engines->accounts.of_worker[worker] = engine->accounts;
+    hops_init(&engine->ctx);
+    engines->accounts.of_worker[worker] = engine->ctx.accounts;
     return true;
 }
 
@@ -193,7 +209,8 @@ static bool connect_engines(struct engines *engines, unsigned from, unsigned to)
     struct rte_ring *ring = ring_create(sizeof(struct message), message_ring_size(setup->workers),
                                         setup->worker[to].socket);
 
-    engines->by_worker[from]->peers[to].to = engines->by_worker[to]->peers[from].from = ring;
+    engines->by_worker[from]->handoff.peers[to].to =
+        engines->by_worker[to]->handoff.peers[from].from = ring;
     return ring != NULL;
 }
 
@@ -227,19 +244,20 @@ struct engines *engines_create(const struct engines_setup *setup, struct error *
 
 static bool provide(struct engines *engines, struct engine *engine, unsigned needs)
 {
-    int socket = engines->setup.worker[engine->worker].socket;
-    uint32_t shared = shared_capacity_of(&engines->setup, engine->counters.flows_capacity);
+    int socket = engines->setup.worker[engine->ctx.worker].socket;
+    uint32_t shared = shared_capacity_of(&engines->setup, engine->ctx.counters.flows_capacity);
 
-    return (!(needs & NEED_IPV6) || flow_table_add_ipv6(&engine->flows, socket)) &&
+    return (!(needs & NEED_IPV6) || flow_table_add_ipv6(&engine->ctx.flows, socket)) &&
            (engines->setup.workers == 1 ||
-            index_create(&engine->stubs, engine->flows.size, socket, &engines->random)) &&
-           mappings_provide(engine, shared, needs, socket, &engines->random) &&
+            index_create(&engine->handoff.stubs, engine->ctx.flows.size, socket,
+                         &engines->random)) &&
+           mappings_provide(&engine->ctx, shared, needs, socket, &engines->random) &&
            (!(needs & NEED_HOSTS) ||
-            (pairings_provide(engine, hosts_for(shared), socket, &engines->random) &&
-             quotas_provide(engine, hosts_for(shared), socket, &engines->random))) &&
-           persistence_provide(engine, shared, needs, socket, &engines->random) &&
-           client_rates_provide(engine, needs, socket) &&
-           sync_provide(engine, needs, socket, &engines->random);
+            (pairings_provide(&engine->ctx, hosts_for(shared), socket, &engines->random) &&
+             quotas_provide(&engine->ctx, hosts_for(shared), socket, &engines->random))) &&
+           persistence_provide(&engine->ctx, shared, needs, socket, &engines->random) &&
+           client_rates_provide(&engine->ctx, needs, socket) &&
+           sync_provide(&engine->ctx, needs, socket, &engines->random);
 }
 
 bool engines_provide(struct engines *engines, unsigned needs, struct error *error)
@@ -250,7 +268,7 @@ bool engines_provide(struct engines *engines, unsigned needs, struct error *erro
 
         if (!provide(engines, engine, needs))
             return no_memory(engines, needs, error);
-        __atomic_store_n(&engine->counters.memory_bytes,
+        __atomic_store_n(&engine->ctx.counters.memory_bytes,
                          table_bytes(&engines->setup, worker, needs), __ATOMIC_RELAXED);
     }
     engines->needs = needs;
@@ -259,28 +277,27 @@ bool engines_provide(struct engines *engines, unsigned needs, struct error *erro
 
 static void free_engine(struct engine *engine)
 {
-    messages_discard(engine);
-    for (unsigned from = 0; from < engine->workers; from++)
-        rte_free(engine->peers[from].from);
+    messages_discard(&engine->ctx);
+    for (unsigned from = 0; from < engine->ctx.workers; from++)
+        rte_free(engine->handoff.peers[from].from);
     for (unsigned device = 0; device <= HOST_DEVICE; device++)
-        rte_pktmbuf_free_bulk(engine->outputs[device], engine->output_counts[device]);
-    holds_free(&engine->holds);
-    reassembly_free(&engine->reassembly);
-    flow_table_free(&engine->flows);
-    index_free(&engine->stubs);
+        rte_pktmbuf_free_bulk(engine->ctx.outputs[device], engine->ctx.output_counts[device]);
+    holds_free(&engine->ctx.holds);
+    reassembly_free(&engine->output.reassembly);
+    flow_table_free(&engine->ctx.flows);
+    index_free(&engine->handoff.stubs);
     store_free(&engine->hops.store);
-    store_free(&engine->mappings);
-    store_free(&engine->public_ports);
-    store_free(&engine->permits);
-    store_free(&engine->pairings);
-    store_free(&engine->quotas);
-    store_free(&engine->retired);
-    store_free(&engine->persistence);
-    sync_free(engine->session_sync);
-    rte_free(engine->rates);
-    rte_free(engine->services);
-    rte_free(engine->accounts);
-    rte_free((void *)engine->ownership);
+    store_free(&engine->nat.mappings);
+    store_free(&engine->nat.public_ports);
+    store_free(&engine->nat.permits);
+    store_free(&engine->nat.pairings);
+    store_free(&engine->nat.quotas);
+    store_free(&engine->conntrack.retired);
+    store_free(&engine->balance.persistence);
+    sync_free(&engine->ctx);
+    rte_free(engine->balance.rates);
+    rte_free(engine->ctx.accounts);
+    rte_free((void *)engine->ctx.ownership);
     rte_free(engine);
 }
 

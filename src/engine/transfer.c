@@ -1,62 +1,106 @@
-/* Takes the quarantine of ports out of one set of engines and into another, whatever their tables'
- * sizes. */
-#include "weir/engine/transfer.h"
-
-#include "engine/conntrack/flow_life.h"
+/* Takes flows, clients, the cookie secret and the quarantine out of an engine, and into one. */
 #include "engine/nat/quarantine.h"
+#include "engine/pipeline/pipeline.h"
+#include "engine/setup/flow_import_export.h"
 
-/* A word of the table, as far as it matters here. */
-union entry {
-    struct {
-        uint32_t until_ms, mark;
-    };
-    uint64_t word;
-};
+unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor,
+                             struct portable_flow *flows, unsigned room)
+{
+    const struct worker_ctx *ctx = &engine->ctx;
+    unsigned count = 0;
+
+    for (; *cursor < ctx->flows.extent && count < room; ++*cursor) {
+        const struct flow *flow = &ctx->flows.records[*cursor];
+
+        /* A peer's flows are the peer's to send again. */
+        if (flow_is_running(flow) && !(flow->flags & FLOW_DETACHED) && !flow_is_copy(ctx, flow))
+            flow_export(ctx, flow, &flows[count++]);
+    }
+    return count;
+}
+
+void engine_import_flows(struct engine *engine, const struct portable_flow *flows, unsigned count)
+{
+    struct worker_ctx *ctx = &engine->ctx;
+
+    for (unsigned i = 0; i < count; i++)
+        for (enum side side = ORIGINAL; side < SIDES; side++)
+            flow_table_prefetch(&ctx->flows, &flows[i].tuples[side]);
+    for (unsigned i = 0; i < count; i++)
+        flow_restore(ctx, &flows[i]);
+    flow_events_read(ctx);
+    flows_settle(ctx);
+    /* The configuration may have changed while weir was down. */
+    flows_review(ctx);
+    for (unsigned worker = 0; worker < ctx->workers; worker++)
+        statics_await_review(engine->all_engines[worker], ctx->snapshot);
+}
+
+bool engine_read_messages(struct engine *engine)
+{
+    return messages_dispatch(&engine->ctx);
+}
+
+unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,
+                               struct portable_client *clients, unsigned room)
+{
+    return persistence_export(&engine->ctx, cursor, clients, room);
+}
+
+void engine_import_client(struct engine *engine, const struct portable_client *in)
+{
+    persistence_import(&engine->ctx, in);
+}
+
+unsigned engines_owner(const struct engines *engines, const struct tuple *tuple)
+{
+    return ownership_of(engines_at(engines, 0)->ctx.ownership, tuple);
+}
+
+struct hash_key engine_cookie_secret(const struct engine *engine)
+{
+    return engine->synproxy.keys.secret;
+}
+
+void engine_set_cookie_secret(struct engine *engine, const struct hash_key *secret)
+{
+    const struct snapshot *snapshot = engine->ctx.snapshot;
+
+    cookie_keys_init(&engine->synproxy.keys, secret);
+    cookie_keys_advance(&engine->synproxy.keys, engine->ctx.now_ms);
+    for (uint32_t i = 0; i < snapshot->service_count; i++)
+        if (snapshot->services[i].options.synproxy != SYNPROXY_OFF)
+            synproxy_expect_cookies(&engine->ctx, &snapshot->services[i]);
+}
 
 void engine_quarantine_datagram_flows(const struct engine *engine)
 {
-    for (uint32_t i = 0; i < engine->flows.extent; i++) {
-        const struct flow *flow = &engine->flows.records[i];
+    for (uint32_t i = 0; i < engine->ctx.flows.extent; i++) {
+        const struct flow *flow = &engine->ctx.flows.records[i];
 
         if (flow_is_running(flow) && flow->protocol != IPPROTO_TCP)
-            quarantine_flow(engine, flow);
+            quarantine_flow(&engine->ctx, flow);
     }
 }
 
 struct quarantine_layout engine_quarantine_layout(const struct engine *engine)
 {
-    return (struct quarantine_layout){engine->client_key, engine->quarantine.mask};
+    return (struct quarantine_layout){engine->ctx.client_key, engine->nat.quarantine.mask};
 }
 
 unsigned engine_export_quarantine(const struct engine *engine, uint32_t *cursor,
                                   struct quarantined_port *ports, unsigned room)
 {
-    enum { WORKERS_DIFFER_MS = 1000 };
-    unsigned count = 0;
-
-    for (; *cursor <= engine->quarantine.mask && count < room; ++*cursor) {
-        union entry entry = {.word = engine->quarantine.entries[*cursor]};
-        uint32_t left_ms = entry.until_ms - (uint32_t)engine->now_ms;
-
-        if (entry.word && left_ms <= QUARANTINE_MS + WORKERS_DIFFER_MS)
-            ports[count++] = (struct quarantined_port){*cursor, entry.mark, left_ms};
-    }
-    return count;
+    return quarantine_export(&engine->ctx, cursor, ports, room);
 }
 
 void engine_adopt_quarantine_layout(struct engine *engine, const struct quarantine_layout *layout)
 {
-    engine->client_key = layout->key;
+    engine->ctx.client_key = layout->key;
 }
 
 void engine_import_quarantine(struct engine *engine, const struct quarantine_layout *layout,
                               const struct quarantined_port *port)
 {
-    const struct quarantine *quarantine = &engine->quarantine;
-    union entry entry = {{engine->now_ms + port->left_ms, port->mark}};
-
-    /* In a larger table it may belong at any place that has the same low bits. */
-    for (uint64_t place = port->place & quarantine->mask; place <= quarantine->mask;
-         place += (uint64_t)layout->mask + 1)
-        quarantine->entries[place] = entry.word;
+    quarantine_import(&engine->ctx, layout->mask, port);
 }

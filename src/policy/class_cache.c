@@ -1,8 +1,11 @@
+/* Finds the external addresses, and asks classify() what each static rule does for them. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "weir/base/alloc.h"
-#include "weir/policy/snapshot.h"
+#include "weir/net/keyed_hash.h"
+#include "weir/net/rewrite.h"
+#include "weir/policy/classify.h"
 
 enum { TABLES = 6, BLOCK_BITS = 16 };
 
@@ -67,31 +70,56 @@ static void find_far_blocks(struct snapshot *snapshot)
     prefix_table_visit(snapshot->snat_table, mark_snat_source, class_cache);
 }
 
-bool class_cache_has_several_rules(const struct snapshot *snapshot, const struct addr *inside)
+/* One that leaves by the port, and by the widest route. Unset if a few tries find none. */
+static struct addr external_beyond(const struct snapshot *snapshot, unsigned port,
+                                   enum family family)
 {
-    struct prefix_cursor cursor = {0};
+    enum { TRIES = 64 };
+    const struct route *widest = NULL;
 
-    prefix_table_next(snapshot->static_inside_table, inside, &cursor);
-    return prefix_table_next(snapshot->static_inside_table, inside, &cursor) != PREFIX_NONE;
+    for (const struct route *route = snapshot->routes;
+         route < snapshot->routes + snapshot->route_count; route++)
+        if (route->port == port && addr_family(&route->to.addr) == family &&
+            (!widest || route->to.length < widest->to.length))
+            widest = route;
+    for (uint64_t try = 1; widest && try <= TRIES; try++) {
+        struct addr addr = {.halves = {try * GOLDEN_RATIO_64, ~try * GOLDEN_RATIO_64}};
+
+        addr_move(&addr, &widest->to, false);
+        if (class_cache_is_external(snapshot, addr) && snapshot_routes_back(snapshot, port, &addr))
+            return addr;
+    }
+    return (struct addr){0};
 }
 
-struct static_way class_cache_way(const struct snapshot *snapshot, uint32_t rule,
-                                  struct addr inside, struct addr outside)
+/* Translates the tuple, and returns true, if static NAT alone bears on it. */
+static bool translate(const struct snapshot *snapshot, struct tuple *tuple, unsigned port)
 {
-    const struct static_options *options = &snapshot->static_rules[rule];
-    const struct route *route = snapshot_route(snapshot, &inside);
-    bool plain = route && addr_is_routable(&inside) && addr_is_routable(&outside) &&
-                 !snapshot_site(snapshot, &inside) && !snapshot_site(snapshot, &outside) &&
-                 !class_cache_has_several_rules(snapshot, &inside);
-    struct addr flip = {
-        .halves = {options->inside.addr.halves[0] ^ options->outside.addr.halves[0],
-                   options->inside.addr.halves[1] ^ options->outside.addr.halves[1]}};
+    struct classify_key key = {tuple, &tuple->src,       KIND_UDP,
+                               port,  .trackable = true, .opens = true};
+    struct verdict verdict;
 
-    return (struct static_way){.flip = addr_masked(&flip, options->inside.length),
-                               .route = plain ? route : NULL,
+    classify(snapshot, &key, &verdict);
+    *tuple = verdict.to;
+    return verdict_is_plain_static(&verdict);
+}
+
+static struct static_way find_way(const struct snapshot *snapshot,
+                                  const struct static_options *rule, const struct addr *external)
+{
+    const struct route *route = snapshot_route(snapshot, &rule->inside.addr);
+    struct tuple tuple = {rule->inside.addr, *external, .protocol = IPPROTO_UDP};
+    bool plain = route && translate(snapshot, &tuple, route->port);
+    struct addr flip = {.halves = {rule->inside.addr.halves[0] ^ rule->outside.addr.halves[0],
+                                   rule->inside.addr.halves[1] ^ rule->outside.addr.halves[1]}};
+
+    tuple = tuple_reversed(&tuple);
+    return (struct static_way){.flip = addr_masked(&flip, rule->inside.length),
+                               .route =
+                                   plain && translate(snapshot, &tuple, rule->out) ? route : NULL,
                                .in = route ? route->port : PORT_NONE,
-                               .out = options->out,
-                               .checksum_neutral = options->checksum_neutral};
+                               .out = rule->out,
+                               .checksum_neutral = rule->checksum_neutral};
 }
 
 /* Below this length, a prefix can have unroutable addresses between routable ends. */
@@ -101,26 +129,31 @@ static bool is_routable_throughout(const struct prefix *prefix)
            addr_is_routable((struct addr[]){prefix_last(prefix)});
 }
 
-/* Marks the rules that have the prefix as a part. */
+/* A rule that has the prefix as a part may not treat all of its addresses alike. */
 static void mark_split(struct static_way *ways, const struct prefix_table *rules,
                        const struct prefix *part)
 {
     struct prefix_cursor cursor = {0};
 
     for (uint32_t rule; (rule = prefix_table_next(rules, &part->addr, &cursor)) != PREFIX_NONE;)
-        ways[rule].varies |= cursor.length < part->length;
+        if (cursor.length < part->length)
+            ways[rule].route = NULL;
 }
 
 static void find_ways(struct snapshot *snapshot)
 {
     struct static_way *ways = xalloc_for_workers(snapshot->static_rule_count * sizeof(*ways));
+    struct addr externals[PORTS_MAX][FAMILIES];
 
+    for (unsigned port = 0; port < snapshot->port_count; port++)
+        for (enum family family = IPV4; family < FAMILIES; family++)
+            externals[port][family] = external_beyond(snapshot, port, family);
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++) {
         const struct static_options *rule = &snapshot->static_rules[i];
 
-        ways[i] = class_cache_way(snapshot, i, rule->inside.addr, rule->outside.addr);
-        ways[i].varies =
-            !is_routable_throughout(&rule->inside) || !is_routable_throughout(&rule->outside);
+        ways[i] = find_way(snapshot, rule, &externals[rule->out][addr_family(&rule->inside.addr)]);
+        if (!is_routable_throughout(&rule->inside) || !is_routable_throughout(&rule->outside))
+            ways[i].route = NULL;
     }
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
         mark_split(ways, snapshot->static_inside_table, &snapshot->static_rules[i].inside);

@@ -1,3 +1,4 @@
+/* The names of the drop reasons, and their advice. */
 #include "weir/policy/drop.h"
 
 static const struct {

@@ -194,9 +194,8 @@ static void carry(struct world *world)
 
 static struct explanation explain(struct harness *harness, const struct tuple *tuple)
 {
-    struct error error;
-    struct explainer *explainer = explainer_create(
-        harness->engines, tuple, snapshot_route(harness->snapshot, &tuple->src)->port, &error);
+    struct explainer *explainer =
+        explainer_create(tuple, snapshot_route(harness->snapshot, &tuple->src)->port);
     unsigned worker;
 
     while (explainer_next(explainer, &worker))
@@ -204,7 +203,7 @@ static struct explanation explain(struct harness *harness, const struct tuple *t
 
     struct explanation explanation = *explainer_result(explainer);
 
-    explainer_free(explainer);
+    free(explainer);
     return explanation;
 }
 

@@ -4,7 +4,8 @@
 
 enum { FIRST = 1024, PORTS = 65536 - FIRST, NONE = 0 };
 
-static struct engine engine;
+static struct nat nat;
+static struct worker_ctx ctx;
 static uint64_t probes;
 static uint32_t vacant;
 
@@ -21,8 +22,9 @@ static uint64_t space(const struct port_search *search)
 
 static void begin(void)
 {
-    engine.now_ms = 1000000;
-    engine.sweeps = (struct sweeps){0};
+    ctx.now_ms = 1000000;
+    ctx.nat = &nat;
+    nat.sweeps = (struct sweeps){0};
     probes = 0;
 }
 
@@ -32,8 +34,8 @@ static bool finds(uint32_t port, uint32_t ports)
         .address_count = 1, .ports = {FIRST, FIRST + ports - 1}, .probe = probe, .space = space};
 
     vacant = port;
-    port_search_randomise(&engine, &search);
-    return port_search_run(&engine, &search) == VACANCY_FREE && search.port == port;
+    port_search_randomise(&ctx, &search);
+    return port_search_run(&ctx, &search) == VACANCY_FREE && search.port == port;
 }
 
 TEST(a_full_pool_is_swept_about_once_a_second_however_many_it_refuses)
@@ -47,7 +49,7 @@ TEST(a_full_pool_is_swept_about_once_a_second_however_many_it_refuses)
 
     probes = 0;
     for (unsigned tick = 0; tick < 100 * SECONDS; tick++) {
-        engine.now_ms += 10;
+        ctx.now_ms += 10;
         assert_false(finds(NONE, PORTS));
     }
     assert_in_range(probes, (SECONDS - 1) * PORTS, (SECONDS + 1) * PORTS);
@@ -60,7 +62,7 @@ TEST(the_last_port_is_found_at_once_in_a_small_pool_and_after_the_pause_in_a_ful
     assert_false(finds(NONE, PORTS));
     for (uint32_t port = FIRST; port < FIRST + 1000; port++)
         assert_true(finds(port, 1000));
-    engine.now_ms += 1024;
+    ctx.now_ms += 1024;
     assert_true(finds(50000, PORTS));
 }
 
@@ -70,7 +72,7 @@ TEST(many_full_pools_leave_another_enough_to_find_its_last_port)
 
     begin();
     for (unsigned tick = 0; tick < 500; tick++) {
-        engine.now_ms += 10;
+        ctx.now_ms += 10;
         for (unsigned pool = 0; pool < FULL_POOLS; pool++)
             assert_false(finds(NONE, THEIR_PORTS + pool));
         if (tick % 50 == 0)

@@ -1,6 +1,6 @@
 /*
- * What would become of a packet. The engine's own code decides: it runs in a dry-run engine, which
- * reads the workers' tables and writes only its own.
+ * What would become of a packet. classify() and the steps that open a flow decide it, on the live
+ * workers, in a dry run that changes nothing.
  */
 #pragma once
 
@@ -22,16 +22,14 @@ struct explanation {
     bool has_neighbor;   /* otherwise it goes to the host, or to the MAC of a flow's client */
     bool neighbor_known; /* otherwise `neighbor` has only its address */
     struct neighbor_view neighbor;
-    uint32_t size;
-    uint8_t frame[DROP_EXAMPLE_BYTES];
+    struct tuple out; /* as it leaves; in an IPIP tunnel its destination port is zero */
 };
 
 struct explainer;
 
-/* For the control side. For ICMP, the packet is an echo request unless it has `dst_port`. */
-struct explainer *explainer_create(const struct engines *engines, const struct tuple *tuple,
-                                   unsigned port, struct error *error);
-void explainer_free(struct explainer *explainer);
+/* For free(), after its last step. For ICMP, the packet is an echo request unless it has
+ * `dst_port`. */
+struct explainer *explainer_create(const struct tuple *tuple, unsigned port);
 
 /* The worker whose thread must take the next step. False once there is none. */
 bool explainer_next(const struct explainer *explainer, unsigned *worker);

@@ -170,3 +170,23 @@ static inline bool flow_both_marked(const struct flow *flow, enum tcp_mark mark)
 {
     return flow->marks[ORIGINAL] & flow->marks[REPLY] & mark;
 }
+
+static inline bool flow_is_running(const struct flow *flow)
+{
+    return (flow->flags & (FLOW_LIVE | FLOW_PENDING)) == FLOW_LIVE;
+}
+
+static inline bool flow_is_established_tcp(const struct flow *flow)
+{
+    return flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) == CLASS_ESTABLISHED;
+}
+
+/* Nothing more will pass, so another flow may have its tuples. */
+static inline bool flow_is_over(const struct flow *flow)
+{
+    /* An imported flow can be closed and pending, and must not end before its answer is in. */
+    if (flow->flags & FLOW_PENDING)
+        return false;
+    return flow->state == STATE_TCP_TIME_WAIT || flow->state == STATE_TCP_CLOSE ||
+           (flow->state == STATE_TCP_LAST_ACK && flow->flags & FLOW_DETACHED);
+}

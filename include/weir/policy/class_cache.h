@@ -1,4 +1,4 @@
-/* What is worked out once for a snapshot, to spare most packets most of its tables. */
+/* Answers of classify() that hold for many packets, worked out once for a snapshot. */
 #pragma once
 
 #include "weir/net/address.h"
@@ -6,12 +6,12 @@
 struct route;
 struct snapshot;
 
-/* How packets pass between an external address and one address of a static rule. */
+/* How packets pass between an external address and any address of a static rule. */
 struct static_way {
     struct addr flip;          /* the bits in which the inside and outside prefixes differ */
-    const struct route *route; /* to the inside; NULL if more than the rule bears on them */
+    const struct route *route; /* to the inside; NULL if each packet must be classified */
     uint16_t in, out;          /* that route's port, and the rule's */
-    bool varies;               /* between the rule's addresses */
+
     bool checksum_neutral;
 };
 
@@ -27,11 +27,6 @@ struct class_cache {
 /* The last step of making a snapshot. */
 void class_cache_make(struct snapshot *snapshot);
 void class_cache_free(struct class_cache *class_cache);
-
-struct static_way class_cache_way(const struct snapshot *snapshot, uint32_t rule,
-                                  struct addr inside, struct addr outside);
-/* Then a flow may translate its packets otherwise than the rule for their way out would. */
-bool class_cache_has_several_rules(const struct snapshot *snapshot, const struct addr *inside);
 
 /* An external address is a routable address known only to routes, or to a rule for every source. */
 bool class_cache_is_external(const struct snapshot *snapshot, struct addr addr);

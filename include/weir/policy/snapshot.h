@@ -5,6 +5,7 @@
 #pragma once
 
 #include "weir/net/prefix_table.h"
+#include "weir/net/tuple.h"
 #include "weir/policy/class_cache.h"
 #include "weir/policy/groups.h"
 #include "weir/policy/options.h"
@@ -272,6 +273,22 @@ static inline bool service_is_proxying(const struct snapshot *snapshot,
                                        const struct service *service)
 {
     return snapshot->statuses[service->id].proxying;
+}
+
+static inline const struct service *snapshot_service(const struct snapshot *snapshot,
+                                                     const struct tuple *tuple)
+{
+    const struct site *site = snapshot_site(snapshot, &tuple->dst);
+
+    return site ? site_service(site, tuple->protocol, ntohs(tuple->dst_port)) : NULL;
+}
+
+static inline bool snapshot_routes_back(const struct snapshot *snapshot, unsigned port,
+                                        const struct addr *source)
+{
+    const struct route *route = snapshot_route(snapshot, source);
+
+    return route && route->port == port;
 }
 
 /* True for a port's or a service's address. The site may be NULL. */

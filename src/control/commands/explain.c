@@ -72,18 +72,18 @@ static json_t *next_hop_json(const struct snapshot *snapshot, const struct expla
 }
 
 static json_t *departure_json(const struct snapshot *snapshot,
-                              const struct explanation *explanation,
-                              const struct dissection *dissection)
+                              const struct explanation *explanation)
 {
     if (explanation->fate != PACKET_FORWARDED)
         return json_null();
 
-    const struct tuple *tuple = &dissection->tuple;
+    const struct tuple *out = &explanation->out;
+    struct dissection dissection = {.has_ports = out->protocol != IPPROTO_ICMP && out->dst_port};
     const struct member members[] = {
         {"port", json_text(snapshot->ports[explanation->port].name)},
         {"to_host", json_boolean(explanation->to_host)},
-        {"src", json_text(dissection_end(dissection, &tuple->src, tuple->src_port).text)},
-        {"dst", json_text(dissection_end(dissection, &tuple->dst, tuple->dst_port).text)},
+        {"src", json_text(dissection_end(&dissection, &out->src, out->src_port).text)},
+        {"dst", json_text(dissection_end(&dissection, &out->dst, out->dst_port).text)},
         {"next_hop", next_hop_json(snapshot, explanation)},
     };
 
@@ -113,7 +113,7 @@ static const char *static_rule_name(const struct config *config, const struct tu
 static json_t *explanation_json(const struct running *running, const struct tuple *tuple,
                                 unsigned port, const struct explanation *explanation)
 {
-    struct dissection dissection = dissect_frame(explanation->frame, explanation->size);
+
     bool dropped = explanation->fate == PACKET_DROPPED;
     const struct member members[] = {
         {"protocol", json_text(protocol_text(tuple->protocol))},
@@ -128,14 +128,14 @@ static json_t *explanation_json(const struct running *running, const struct tupl
         {"flow_exists", json_boolean(explanation->flow_exists)},
         {"flow",
          explanation->has_flow ? flow_json(running->registry, &explanation->flow) : json_null()},
-        {"out", departure_json(running->snapshot, explanation, &dissection)},
+        {"out", departure_json(running->snapshot, explanation)},
     };
     json_t *object = JSON_OF(members);
 
     json_add_owner(object, running->registry, explanation->id);
     if (explanation->id == ID_NONE && explanation->fate == PACKET_FORWARDED)
         json_object_set_new(object, "rule",
-                            json_text(static_rule_name(running->config, tuple, &dissection.tuple)));
+                            json_text(static_rule_name(running->config, tuple, &explanation->out)));
     return object;
 }
 
@@ -147,20 +147,15 @@ static void take_step(struct engine *engine, void *explainer)
 void handle_explain(struct running *running, struct call *call)
 {
     struct tuple tuple = {0};
-    struct error error;
     unsigned port = 0, worker;
 
     if (!read_tuple(call, &tuple) || !read_port(running->snapshot, call, &tuple.src, &port))
         return;
 
-    struct explainer *explainer = explainer_create(running->engines, &tuple, port, &error);
+    struct explainer *explainer = explainer_create(&tuple, port);
 
-    if (!explainer) {
-        call_refuse(call, "%s", error.text);
-        return;
-    }
     while (explainer_next(explainer, &worker))
         dataplane_call(running->dataplane, worker, take_step, explainer);
     call->result = explanation_json(running, &tuple, port, explainer_result(explainer));
-    explainer_free(explainer);
+    free(explainer);
 }

@@ -1,29 +1,61 @@
-/* What services keep about a client across flows, each at one owner: its rate and backend. */
+/* What services choose by: backends, limits, and a client's rate and backend at its one owner. */
 #pragma once
 
+#include "weir/flow/portable.h"
+
 #include "engine/handoff/message.h"
+
+struct balance {
+    struct store persistence;
+    uint32_t persistence_at;
+    struct rate_set *rates;
+};
+
+/* backend.c */
+
+const struct backend *service_pick(struct worker_ctx *ctx, const struct service *service,
+                                   const struct tuple *client, uint32_t avoid);
+/* Counts the reason among the events of the id's service, if it has one and the reason is such. */
+void service_count_refusal(struct worker_ctx *ctx, uint32_t id, enum drop reason);
+
+static inline bool at_connection_limit(const struct worker_ctx *ctx, uint32_t id, uint32_t limit)
+{
+    return limit && accounts_open(ctx->all_accounts, id) >= limit;
+}
+
+static inline bool service_backend_is_full(const struct worker_ctx *ctx,
+                                           const struct backend *backend)
+{
+    return at_connection_limit(ctx, backend->id, backend->options.max_connections);
+}
+
+/* client.c */
 
 /* Who counts as one client for a MESSAGE_RATE or a MESSAGE_PERSIST, and a keyed hash of that. */
 struct store_key client_key(const struct service *service, enum message_kind kind,
                             const struct addr *client);
-uint64_t client_tag(const struct engine *engine, const struct store_key *key);
+uint64_t client_tag(const struct worker_ctx *ctx, const struct store_key *key);
 /* The worker to send that message to. */
-unsigned client_owner(const struct engine *engine, const struct service *service,
+unsigned client_owner(const struct worker_ctx *ctx, const struct service *service,
                       enum message_kind kind, const struct addr *client);
 
 /* rate_limit.c */
 
 size_t client_rates_bytes(unsigned needs);
-bool client_rates_provide(struct engine *engine, unsigned needs, int socket);
-enum drop client_rate_serve(struct engine *engine, const struct message *request);
+bool client_rates_provide(struct worker_ctx *ctx, unsigned needs, int socket);
+enum drop client_rate_serve(struct worker_ctx *ctx, const struct message *request);
 
 /* persistence.c */
 
 size_t persistence_bytes(uint32_t capacity, unsigned needs);
-bool persistence_provide(struct engine *engine, uint32_t capacity, unsigned needs, int socket,
+bool persistence_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
                          struct random *random);
 /* Answers with a backend's id in place of the service's. An imported flow names its own. */
-enum drop persistence_serve(struct engine *engine, struct message *request);
-void persistence_release(struct engine *engine, const struct message *notice);
+enum drop persistence_serve(struct worker_ctx *ctx, struct message *request);
+void persistence_release(struct worker_ctx *ctx, const struct message *notice);
 /* Forgets a bounded number of clients whose time is up. */
-void persistence_expire(struct engine *engine);
+void persistence_expire(struct worker_ctx *ctx);
+/* As engine_export_clients() and engine_import_client(). */
+unsigned persistence_export(const struct worker_ctx *ctx, uint32_t *cursor,
+                            struct portable_client *clients, unsigned room);
+void persistence_import(struct worker_ctx *ctx, const struct portable_client *in);

@@ -1,3 +1,4 @@
+/* Who counts as one client, and which worker keeps what is known of it. */
 #include "balance.h"
 
 /* One IPv6 subscriber has a whole /64 to send from. */
@@ -16,15 +17,15 @@ struct store_key client_key(const struct service *service, enum message_kind kin
         .scope = service->id};
 }
 
-uint64_t client_tag(const struct engine *engine, const struct store_key *key)
+uint64_t client_tag(const struct worker_ctx *ctx, const struct store_key *key)
 {
-    return siphash(&engine->client_key, key, offsetof(struct store_key, number));
+    return siphash(&ctx->client_key, key, offsetof(struct store_key, number));
 }
 
-unsigned client_owner(const struct engine *engine, const struct service *service,
+unsigned client_owner(const struct worker_ctx *ctx, const struct service *service,
                       enum message_kind kind, const struct addr *client)
 {
     struct store_key key = client_key(service, kind, client);
 
-    return engine->workers == 1 ? 0 : hash_scale(client_tag(engine, &key) >> 32, engine->workers);
+    return ctx->workers == 1 ? 0 : hash_scale(client_tag(ctx, &key) >> 32, ctx->workers);
 }

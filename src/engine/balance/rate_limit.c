@@ -1,3 +1,4 @@
+/* `source-rate`: how fast each client may open flows. */
 #include <rte_malloc.h>
 
 #include "balance.h"
@@ -17,12 +18,12 @@ size_t client_rates_bytes(unsigned needs)
     return needs & NEED_SOURCE_RATE ? RATE_SETS * sizeof(struct rate_set) : 0;
 }
 
-bool client_rates_provide(struct engine *engine, unsigned needs, int socket)
+bool client_rates_provide(struct worker_ctx *ctx, unsigned needs, int socket)
 {
-    if (!(needs & NEED_SOURCE_RATE) || engine->rates)
+    if (!(needs & NEED_SOURCE_RATE) || ctx->balance->rates)
         return true;
-    engine->rates = rte_calloc_socket("rates", RATE_SETS, sizeof(struct rate_set), 0, socket);
-    return engine->rates;
+    ctx->balance->rates = rte_calloc_socket("rates", RATE_SETS, sizeof(struct rate_set), 0, socket);
+    return ctx->balance->rates;
 }
 
 static uint64_t *debt_of(struct rate_set *set, uint64_t tag)
@@ -40,19 +41,19 @@ static uint64_t *debt_of(struct rate_set *set, uint64_t tag)
     return &set->ways[least].paid_until_ns;
 }
 
-enum drop client_rate_serve(struct engine *engine, const struct message *request)
+enum drop client_rate_serve(struct worker_ctx *ctx, const struct message *request)
 {
-    const struct service *service = engine_target(engine, request->id)->service;
+    const struct service *service = ctx_target(ctx, request->id)->service;
 
     if (!service || !service->options.source_rate.rate)
         return DROP_NONE;
 
     const struct source_rate *limit = &service->options.source_rate;
     struct store_key key = client_key(service, MESSAGE_RATE, &request->tuple.src);
-    uint64_t tag = client_tag(engine, &key);
-    struct rate_set *set = &engine->rates[tag % RATE_SETS], copy = *set;
-    uint64_t *paid_until = debt_of(request->dry_run ? &copy : set, tag);
-    uint64_t now = engine->now_ms * NS_PER_MS, cost = 1000ULL * NS_PER_MS / limit->rate;
+    uint64_t tag = client_tag(ctx, &key);
+    struct rate_set *set = &ctx->balance->rates[tag % RATE_SETS], copy = *set;
+    uint64_t *paid_until = debt_of(ctx->dry_run ? &copy : set, tag);
+    uint64_t now = ctx->now_ms * NS_PER_MS, cost = 1000ULL * NS_PER_MS / limit->rate;
     /* The clock moves by the millisecond, so a millisecond's worth must fit. */
     uint64_t credit = RTE_MAX(RTE_MAX(limit->burst, 1u) * cost, (uint64_t)NS_PER_MS);
     uint64_t after = RTE_MAX(*paid_until, now) + cost;

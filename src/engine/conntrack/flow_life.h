@@ -1,26 +1,82 @@
 /* A flow from its record's first use to its last: accounts, timers, eviction and removal. */
 #pragma once
 
-#include "engine/core/context.h"
-#include "engine/tcp/client_address.h"
+#include "weir/flow/store.h"
+
+#include "copies.h"
+#include "flow_event.h"
+
+enum { HEADER_TRIES_MAX = 12, WATCH_EVERY_MS = 1000 };
+
+struct conntrack {
+    uint32_t host_reserve;
+    uint32_t first_ended; /* through the table's links, or WHEEL_NONE */
+    uint32_t unanswered_flows;
+    uint32_t idle_at;      /* the record at which the next search for an idle flow starts */
+    uint64_t none_idle_ms; /* when such a search last found none */
+    struct store retired;
+    uint64_t retired_changes;
+    struct flow_events events;
+};
+
+static inline void flow_report(struct worker_ctx *ctx, const struct flow *flow,
+                               enum flow_event kind)
+{
+    struct flow_events *events = &ctx->conntrack->events;
+
+    if (likely(!(events->wanted & 1 << kind)) || events->count == FLOW_EVENTS_MAX)
+        return;
+    events->items[events->count].flow = flow_number(&ctx->flows, flow);
+    events->items[events->count++].kind = kind;
+}
 
 /* A pending flow with its original tuple indexed, or NULL if the table is full. */
-struct flow *flow_create(struct engine *engine, const struct tuple *original, uint32_t id,
+struct flow *flow_create(struct worker_ctx *ctx, const struct tuple *original, uint32_t id,
                          enum flow_state state, bool for_host);
 /* Whether flow_create() would find or make room for a flow that is not the host's. */
-bool flows_have_room(struct engine *engine);
+bool flows_have_room(struct worker_ctx *ctx);
 /* Moves a pending flow to the account of a rule, or of a backend of its service. */
-void flow_assign(struct engine *engine, struct flow *flow, uint32_t id, uint32_t parent);
+void flow_assign(struct worker_ctx *ctx, struct flow *flow, uint32_t id, uint32_t parent);
 /* It is pending no more, and its timer runs. */
-void flow_start(struct engine *engine, struct flow *flow);
+void flow_start(struct worker_ctx *ctx, struct flow *flow);
 
-void flow_set_state(struct engine *engine, struct flow *flow, enum flow_state state);
-void flow_reschedule(struct engine *engine, struct flow *flow);
+#define HELD_FOR_FLOW "for its flow to open"
+
+/* Holds a packet until its flow is open, or has a backend. */
+void flow_hold(struct worker_ctx *ctx, struct flow *flow, struct packet *packet);
+
+void flow_set_state(struct worker_ctx *ctx, struct flow *flow, enum flow_state state);
+void flow_reschedule(struct worker_ctx *ctx, struct flow *flow);
+
+/* The wait before weir repeats a SYN or a PROXY header of its own. */
+static inline uint32_t tcp_retry_ms(const struct flow *flow)
+{
+    return flow->tries <= 1 ? 250 : flow->tries == 2 ? 500 : 1000;
+}
+
+static inline bool client_address_awaits_retry(const struct flow *flow)
+{
+    return flow->flags & FLOW_HEADER_DUE && flow->tries && flow->tries < HEADER_TRIES_MAX &&
+           flow_state_class(flow->state) == CLASS_ESTABLISHED;
+}
 
 /* Its timer is for repeating a SYN or a PROXY header, and not for its timeout. */
 static inline bool flow_awaits_retry(const struct flow *flow)
 {
     return flow->state == STATE_TCP_CONNECTING || client_address_awaits_retry(flow);
+}
+
+/* One that is connecting has a timer of its own, which passes a silent backend over. */
+static inline bool flow_is_watched(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return unlikely(ctx_status(ctx, flow->id)->fate == FATE_WATCH) &&
+           flow->state != STATE_TCP_CONNECTING;
+}
+
+/* Whether a timer can see that a watched flow's backend is silent. See forward/unanswered.c. */
+static inline bool flow_is_watched_by_timer(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return flow_is_established_tcp(flow) && !(flow->flags & FLOW_ONE_WAY) && !ctx->copies;
 }
 
 /* Under direct return the client's FIN is all that is seen, and the answer may be yet to come. */
@@ -38,37 +94,17 @@ static inline uint32_t state_timeout_ms(const struct timeouts *timeouts, enum fl
     return RTE_MAX(ms, half_closed_ms);
 }
 
-uint32_t flow_timeout_ms(const struct engine *engine, const struct flow *flow);
-uint32_t flow_remaining_ms(const struct engine *engine, const struct flow *flow);
+uint32_t flow_timeout_ms(const struct worker_ctx *ctx, const struct flow *flow);
+uint32_t flow_remaining_ms(const struct worker_ctx *ctx, const struct flow *flow);
 
 /* Frees the original tuple for a successor. The reply tuple stays, to be inherited or to expire. */
-void flow_detach(struct engine *engine, struct flow *flow);
+void flow_detach(struct worker_ctx *ctx, struct flow *flow);
 /* The record stays readable until flows_settle(). */
-void flow_end(struct engine *engine, struct flow *flow);
-/* Also tells the other nodes, unless it has closed. */
-void flow_evict(struct engine *engine, struct flow *flow);
-/* Also resets both sides of an open TCP connection. */
-void flow_abort(struct engine *engine, struct flow *flow);
+void flow_end(struct worker_ctx *ctx, struct flow *flow);
+/* Also tells the other nodes. */
+void flow_cut_short(struct worker_ctx *ctx, struct flow *flow);
+/* Likewise, unless it has closed. */
+void flow_evict(struct worker_ctx *ctx, struct flow *flow);
 
-static inline bool flow_is_running(const struct flow *flow)
-{
-    return (flow->flags & (FLOW_LIVE | FLOW_PENDING)) == FLOW_LIVE;
-}
-
-static inline bool flow_is_established_tcp(const struct flow *flow)
-{
-    return flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) == CLASS_ESTABLISHED;
-}
-
-/* Nothing more will pass, so another flow may have its tuples. */
-static inline bool flow_is_over(const struct flow *flow)
-{
-    /* An imported flow can be closed and pending, and must not end before its answer is in. */
-    if (flow->flags & FLOW_PENDING)
-        return false;
-    return flow->state == STATE_TCP_TIME_WAIT || flow->state == STATE_TCP_CLOSE ||
-           (flow->state == STATE_TCP_LAST_ACK && flow->flags & FLOW_DETACHED);
-}
-
-/* Makes ended records free. Not while a burst's lookups may still point at them. */
-void flows_settle(struct engine *engine);
+/* Makes ended records free. Not while a burst's lookups or unread events may point at them. */
+void flows_settle(struct worker_ctx *ctx);

@@ -1,3 +1,4 @@
+/* The queues are circular lists of nodes from one array. */
 #include "hold_queue.h"
 
 #include "packet_count.h"
@@ -29,29 +30,29 @@ static void join(struct holds *holds, uint16_t *queue, uint16_t tail)
     *queue = tail;
 }
 
-bool hold_add(struct engine *engine, uint16_t *queue, unsigned limit, struct rte_mbuf *mbuf,
+bool hold_add(struct worker_ctx *ctx, uint16_t *queue, unsigned limit, struct rte_mbuf *mbuf,
               const char *note)
 {
-    struct holds *holds = &engine->holds;
+    struct holds *holds = &ctx->holds;
     uint16_t node = holds->first_free;
 
-    /* The second test counts a chain's every mbuf, so that holds cannot empty the pool. */
-    if (!node || engine->counters.held - engine->reassembly.fragments >= HOLD_MAX ||
-        holds->nodes[*queue].length >= limit) {
-        packet_drop(engine, mbuf, DROP_HOLD_FULL);
+    /* A chain's every mbuf counts, so that holds cannot empty the pool. */
+    if (!node || holds->mbufs >= HOLD_MAX || holds->nodes[*queue].length >= limit) {
+        packet_drop(ctx, mbuf, DROP_HOLD_FULL);
         return false;
     }
     holds->first_free = holds->nodes[node].next;
     holds->nodes[node] = (struct hold_node){mbuf, node, 1};
     join(holds, queue, node);
-    engine->counters.held += mbuf->nb_segs;
-    trace_observe(engine, PACKET_HELD, mbuf, note);
+    holds->mbufs += mbuf->nb_segs;
+    ctx->counters.held += mbuf->nb_segs;
+    trace_observe(ctx, PACKET_HELD, mbuf, note);
     return true;
 }
 
-struct rte_mbuf *hold_take(struct engine *engine, uint16_t *queue)
+struct rte_mbuf *hold_take(struct worker_ctx *ctx, uint16_t *queue)
 {
-    struct holds *holds = &engine->holds;
+    struct holds *holds = &ctx->holds;
 
     if (!*queue)
         return NULL;
@@ -65,19 +66,20 @@ struct rte_mbuf *hold_take(struct engine *engine, uint16_t *queue)
         *queue = 0;
     holds->nodes[first] = (struct hold_node){.next = holds->first_free};
     holds->first_free = first;
-    engine->counters.held -= mbuf->nb_segs;
+    holds->mbufs -= mbuf->nb_segs;
+    ctx->counters.held -= mbuf->nb_segs;
     return mbuf;
 }
 
-void hold_release(struct engine *engine, uint16_t *queue)
+void hold_release(struct worker_ctx *ctx, uint16_t *queue)
 {
     if (*queue)
-        join(&engine->holds, &engine->holds.again, *queue);
+        join(&ctx->holds, &ctx->holds.again, *queue);
     *queue = 0;
 }
 
-void hold_drop(struct engine *engine, uint16_t *queue, enum drop reason)
+void hold_drop(struct worker_ctx *ctx, uint16_t *queue, enum drop reason)
 {
     while (*queue)
-        packet_drop(engine, hold_take(engine, queue), reason);
+        packet_drop(ctx, hold_take(ctx, queue), reason);
 }

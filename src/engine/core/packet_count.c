@@ -1,22 +1,23 @@
+/* Drops, with an example of each, and what a trace is told. */
 #include "packet_count.h"
 
 enum { EXAMPLE_EVERY_MS = 1000 };
 
-void trace_emit(struct engine *engine, struct observation observation)
+void trace_emit(struct worker_ctx *ctx, struct observation observation)
 {
-    observation.worker = engine->worker;
+    observation.worker = ctx->worker;
     if (observation.event != PACKET_DROPPED)
         observation.reason = DROP_NONE;
     for (; observation.frame; observation.frame = observation.frame->next)
-        engine->observer(engine->observer_context, &observation);
+        ctx->observer(ctx->observer_context, &observation);
 }
 
-static __rte_noinline void keep_example(struct engine *engine, struct rte_mbuf *mbuf,
+static __rte_noinline void keep_example(struct worker_ctx *ctx, struct rte_mbuf *mbuf,
                                         enum drop reason)
 {
-    struct drop_example *example = &engine->examples[reason];
+    struct drop_example *example = &ctx->examples[reason];
 
-    example->at_ms = engine->now_ms;
+    example->at_ms = ctx->now_ms;
     example->size = mbuf->pkt_len;
     example->kept = RTE_MIN(mbuf->data_len, sizeof(example->bytes));
     /* What the device refuses may have come by the fast path, which writes no metadata. */
@@ -24,30 +25,30 @@ static __rte_noinline void keep_example(struct engine *engine, struct rte_mbuf *
     memcpy(example->bytes, rte_pktmbuf_mtod(mbuf, void *), example->kept);
 }
 
-void packet_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason)
+void packet_drop(struct worker_ctx *ctx, struct rte_mbuf *mbuf, enum drop reason)
 {
-    engine->counters.drops[reason] += mbuf->nb_segs;
-    if (unlikely(engine->now_ms - engine->examples[reason].at_ms >= EXAMPLE_EVERY_MS))
-        keep_example(engine, mbuf, reason);
-    if (engine->observer)
-        trace_emit(engine,
+    ctx->counters.drops[reason] += mbuf->nb_segs;
+    if (unlikely(ctx->now_ms - ctx->examples[reason].at_ms >= EXAMPLE_EVERY_MS))
+        keep_example(ctx, mbuf, reason);
+    if (ctx->observer)
+        trace_emit(ctx,
                    (struct observation){.event = PACKET_DROPPED, .frame = mbuf, .reason = reason});
     rte_pktmbuf_free(mbuf);
 }
 
-void packet_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
+void packet_consume(struct worker_ctx *ctx, struct rte_mbuf *mbuf, const char *note)
 {
-    packet_recycle(engine, mbuf, note);
+    packet_recycle(ctx, mbuf, note);
     rte_pktmbuf_free(mbuf);
 }
 
-struct rte_mbuf *packet_allocate(struct engine *engine)
+struct rte_mbuf *packet_allocate(struct worker_ctx *ctx)
 {
-    struct rte_mbuf *mbuf = rte_pktmbuf_alloc(engine->mbufs);
+    struct rte_mbuf *mbuf = rte_pktmbuf_alloc(ctx->mbufs);
 
     if (!mbuf) {
-        engine->counters.generated++;
-        engine->counters.drops[DROP_NO_BUFFER]++;
+        ctx->counters.generated++;
+        ctx->counters.drops[DROP_NO_BUFFER]++;
     }
     return mbuf;
 }

@@ -6,34 +6,33 @@
 
 #include "context.h"
 
-void trace_emit(struct engine *engine, struct observation observation);
+void trace_emit(struct worker_ctx *ctx, struct observation observation);
 
-static inline void trace_observe(struct engine *engine, enum packet_event event,
+static inline void trace_observe(struct worker_ctx *ctx, enum packet_event event,
                                  const struct rte_mbuf *mbuf, const char *note)
 {
-    if (unlikely(engine->observer))
-        trace_emit(engine, (struct observation){.event = event, .frame = mbuf, .note = note});
+    if (unlikely(ctx->observer))
+        trace_emit(ctx, (struct observation){.event = event, .frame = mbuf, .note = note});
 }
 
-void packet_drop(struct engine *engine, struct rte_mbuf *mbuf, enum drop reason);
-void packet_consume(struct engine *engine, struct rte_mbuf *mbuf, const char *note);
+void packet_drop(struct worker_ctx *ctx, struct rte_mbuf *mbuf, enum drop reason);
+void packet_consume(struct worker_ctx *ctx, struct rte_mbuf *mbuf, const char *note);
 /* Consumed, but the mbuf is kept for an answer. */
-static inline void packet_recycle(struct engine *engine, struct rte_mbuf *mbuf, const char *note)
+static inline void packet_recycle(struct worker_ctx *ctx, struct rte_mbuf *mbuf, const char *note)
 {
-    engine->counters.consumed += mbuf->nb_segs;
-    trace_observe(engine, PACKET_CONSUMED, mbuf, note);
+    ctx->counters.consumed += mbuf->nb_segs;
+    trace_observe(ctx, PACKET_CONSUMED, mbuf, note);
 }
 
 /* An empty mbuf. If there is none, a packet counts as generated and dropped. */
-struct rte_mbuf *packet_allocate(struct engine *engine);
+struct rte_mbuf *packet_allocate(struct worker_ctx *ctx);
 /* Counts a packet that has just been built, and gives it its metadata. */
-static inline void packet_generate(struct engine *engine, struct rte_mbuf *mbuf, unsigned port,
+static inline void packet_generate(struct worker_ctx *ctx, struct rte_mbuf *mbuf, unsigned port,
                                    const char *note)
 {
     *packet_meta(mbuf) = (struct packet_meta){.port = port, .flags = META_GENERATED};
-    engine->counters.generated += mbuf->nb_segs;
-    if (unlikely(engine->observer))
-        trace_emit(engine,
-                   (struct observation){
-                       .event = PACKET_GENERATED, .frame = mbuf, .port = port, .note = note});
+    ctx->counters.generated += mbuf->nb_segs;
+    if (unlikely(ctx->observer))
+        trace_emit(ctx, (struct observation){
+                            .event = PACKET_GENERATED, .frame = mbuf, .port = port, .note = note});
 }

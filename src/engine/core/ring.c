@@ -1,3 +1,4 @@
+/* A ring in ordinary DPDK memory. */
 #include "weir/engine/ring.h"
 
 #include <rte_malloc.h>

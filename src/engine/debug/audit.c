@@ -1,10 +1,11 @@
+/* Walks a flow table's free list, index and wheels. */
 #include "weir/engine/audit.h"
 
-#include "engine/core/context.h"
+#include "engine/pipeline/pipeline.h"
 
 struct audit engine_audit(const struct engine *engine)
 {
-    const struct flow_table *table = &engine->flows;
+    const struct flow_table *table = &engine->ctx.flows;
     struct audit audit = {.records = table->extent};
 
     for (uint32_t at = table->first_free; at != WHEEL_NONE; at = table->links[at].next)

@@ -2,360 +2,298 @@
  * An explanation goes from worker to worker as the packet and its requests would. Each step is
  * short, and runs on the thread of the worker whose tables it reads.
  */
-#include "explain.h"
-
-#include <stdlib.h>
+#include "weir/engine/explain.h"
 
 #include "weir/base/alloc.h"
-#include "weir/engine/explain.h"
-#include "weir/net/build.h"
 
-#include "dry_run.h"
-#include "dump.h"
-#include "engine/conntrack/flow_life.h"
-#include "engine/core/hold_queue.h"
-#include "engine/core/packet_count.h"
+#include "engine/forward/forward.h"
+#include "engine/handoff/dry_run.h"
 #include "engine/handoff/stub.h"
-#include "engine/neighbor/nexthop.h"
-#include "engine/pipeline/slowpath.h"
+#include "engine/pipeline/pipeline.h"
 #include "engine/setup/flow_setup.h"
 
-enum { WINDOW = 65535 };
-
-enum act { ACT_BUILD, ACT_ARRIVE, ACT_SERVE, ACT_RESUME, ACT_OVER };
+enum step { STEP_ARRIVE, STEP_LOOK_UP, STEP_ADMIT, STEP_SERVE, STEP_RESUME, STEP_NONE };
 
 struct explainer {
-    struct engine *dry_run;
-    enum act act;
+    enum step step;
     unsigned worker;
-    struct tuple tuple;
-    unsigned port;
-    struct rte_mbuf *frame; /* the packet, until it meets its fate */
-    bool fresh;             /* it has not been dispatched yet */
-    bool redirected;        /* a stub has sent it on since it was last translated */
-    struct segment answer;  /* what a client would say to the last segment that weir made */
-    struct message request;
-    struct explanation explanation;
+    struct tuple tuple; /* the packet's, as far as it has been translated */
+    enum packet_kind kind;
+    struct packet_meta meta;
+    struct flow *flow; /* a record of the admitting worker's, which no index or timer knows */
+    struct dry_run dry_run;
+    /* What each worker's choices so far would have left behind. */
+    struct choices {
+        struct random random;
+        struct sweeps sweeps;
+    } choices[WORKERS_MAX];
+    uint64_t visited;
+    struct explanation result;
 };
 
-static void go(struct explainer *explainer, enum act act, unsigned worker)
+static void go(struct explainer *explainer, enum step step, unsigned worker)
 {
-    explainer->act = act;
+    explainer->step = step;
     explainer->worker = worker;
 }
 
-static void set_out(struct explainer *explainer, const struct tuple *tuple)
+static void go_to_owner(const struct worker_ctx *ctx, struct explainer *explainer, enum step step)
 {
-    explainer->redirected = false;
-    go(explainer, ACT_ARRIVE, ownership_of(explainer->dry_run->ownership, tuple));
+    go(explainer, step, ownership_of(ctx->ownership, &explainer->tuple));
 }
 
-bool explainer_post(struct explainer *explainer, unsigned worker, const struct message *message)
+static void name_owner(struct explanation *result, uint32_t id)
 {
-    if (message->kind <= MESSAGE_CLAIM) {
-        explainer->request = *message;
-        go(explainer, ACT_SERVE, worker);
-    } else if (message->kind == MESSAGE_PACKET) {
-        go(explainer, ACT_ARRIVE, worker);
-    }
-    return true;
+    result->id = id == ID_NONE ? result->id : id;
 }
 
-static void find_neighbor(struct explanation *explanation, const struct engine *dry_run)
+static enum drop turn_back_in(const struct worker_ctx *ctx, struct explainer *explainer)
 {
-    const struct store *store = &dry_run->hops.store;
-
-    for (uint32_t slot = 0; slot < store->extent; slot++) {
-        const struct hop *hop = store_used_at(store, slot);
-
-        if (!hop || hop_port(hop) != explanation->port || addr_is_unset(&hop->key.addr) ||
-            memcmp(&hop->dst, explanation->frame, sizeof(hop->dst)) != 0)
-            continue;
-
-        const struct hop *known =
-            hop->state == HOP_STATIC ? hop : hop_find(dry_run->live, hop_port(hop), &hop->key.addr);
-
-        explanation->has_neighbor = true;
-        explanation->neighbor_known = known && known->state <= HOP_STATIC;
-        explanation->neighbor = explanation->neighbor_known
-                                    ? hop_view_of(dry_run->live, known)
-                                    : (struct neighbor_view){.addr = hop->key.addr};
-    }
+    if (++explainer->meta.loops > LOOPS_MAX)
+        return DROP_BAD_ADDRESS;
+    go_to_owner(ctx, explainer, STEP_LOOK_UP);
+    return DROP_NONE;
 }
 
-static void note_departure(struct explanation *explanation, const struct engine *dry_run,
-                           const struct observation *seen)
+static enum drop leave_by_route(const struct worker_ctx *ctx, struct explanation *result,
+                                const struct route *route, const struct addr *dst)
 {
-    unsigned to_host = dry_run->output_counts[HOST_DEVICE];
+    enum drop refusal = route_refusal(route, dst);
 
-    explanation->port = seen->port;
-    explanation->to_host = to_host && dry_run->outputs[HOST_DEVICE][to_host - 1] == seen->frame;
-    explanation->size = RTE_MIN(seen->frame->data_len, sizeof(explanation->frame));
-    memcpy(explanation->frame, rte_pktmbuf_mtod(seen->frame, const void *), explanation->size);
-    if (seen->id != ID_NONE)
-        explanation->id = seen->id;
-    find_neighbor(explanation, dry_run);
-}
+    if (refusal != DROP_NONE)
+        return refusal;
 
-static void prepare_answer(struct explainer *explainer, const struct rte_mbuf *frame)
-{
-    struct packet packet;
+    const struct addr *addr = addr_is_unset(&route->via) ? dst : &route->via;
+    const struct mac *fixed = snapshot_neighbor(ctx->snapshot, addr);
+    const struct hop *hop = hop_find(ctx, route->port, addr);
 
-    if (!packet_parse(&packet, (struct rte_mbuf *)frame, UINT32_MAX) && packet.kind == KIND_TCP)
-        explainer->answer = (struct segment){.seq = ntohl(packet_tcp(&packet)->ack),
-                                             .ack = ntohl(packet_tcp(&packet)->seq) + 1,
-                                             .flags = TCP_ACK};
-}
-
-static void observe_packet(void *context, const struct observation *seen)
-{
-    struct explainer *explainer = context;
-    struct explanation *explanation = &explainer->explanation;
-
-    if (seen->event == PACKET_GENERATED)
-        prepare_answer(explainer, seen->frame);
-    /* After a cookie, what goes on is the SYN that weir makes for the backend. */
-    if (seen->event == PACKET_GENERATED && explanation->cookie && explanation->has_flow &&
-        explanation->fate != PACKET_DROPPED)
-        explainer->frame = (struct rte_mbuf *)seen->frame;
-    if (seen->frame != explainer->frame || seen->event == PACKET_GENERATED ||
-        seen->event == PACKET_HANDED_OFF)
-        return;
-    explanation->fate = seen->event;
-    explanation->reason = seen->reason;
-    explanation->note = seen->note;
-    explanation->worker = seen->worker;
-    if (seen->event == PACKET_FORWARDED)
-        note_departure(explanation, explainer->dry_run, seen);
-    if (seen->event != PACKET_HELD)
-        explainer->frame = NULL;
-}
-
-static void observe_flow(void *context, const struct flow_view *flow, bool opened)
-{
-    struct explanation *explanation = context;
-
-    explanation->has_flow = opened;
-    explanation->flow_exists = false;
-    explanation->flow = *flow;
-    if (opened && flow->id != ID_NONE)
-        explanation->id = flow->id;
-}
-
-static void build_tcp(struct packet *packet, struct rte_mbuf *frame, struct tuple tuple,
-                      struct segment segment)
-{
-    segment.window = WINDOW;
-    packet_build_tcp(packet, frame, &tuple, &segment);
-}
-
-static void build_datagram(struct rte_mbuf *frame, const struct tuple *tuple)
-{
-    struct packet packet;
-
-    /* Both headers take eight bytes. */
-    packet_build(&packet, frame, tuple, sizeof(struct udp), DEFAULT_TTL);
-    if (tuple->protocol == IPPROTO_UDP)
-        *(struct udp *)packet.payload =
-            (struct udp){tuple->src_port, tuple->dst_port, htons(sizeof(struct udp)), 0};
+    result->port = route->port;
+    result->has_neighbor = true;
+    result->neighbor_known = fixed || (hop && hop->state <= HOP_STATIC);
+    if (fixed)
+        result->neighbor =
+            (struct neighbor_view){*addr, *fixed, route->port, .state = NEIGHBOR_STATIC};
     else
-        *packet_icmp(&packet) =
-            (struct icmp_header){icmp_echo_type(packet.family, tuple->dst_port != 0),
-                                 .id = tuple->src_port | tuple->dst_port};
+        result->neighbor =
+            result->neighbor_known ? hop_view_of(ctx, hop) : (struct neighbor_view){.addr = *addr};
+    return DROP_NONE;
 }
 
-static bool new_frame(struct explainer *explainer, struct packet_meta meta)
+static enum drop follow_flow(const struct worker_ctx *ctx, struct explainer *explainer,
+                             const struct flow *flow, enum side side)
 {
-    explainer->frame = packet_allocate(explainer->dry_run);
-    if (explainer->frame) {
-        *packet_meta(explainer->frame) = meta;
-    } else {
-        explainer->explanation.fate = PACKET_DROPPED;
-        explainer->explanation.reason = DROP_NO_BUFFER;
+    struct explanation *result = &explainer->result;
+    struct egress egress = flow_egress(ctx, flow, side);
+
+    if (!(flow->flags & FLOW_ONE_WAY))
+        explainer->tuple = tuple_reversed((struct tuple[]){ctx_tuple(ctx, flow, side_other(side))});
+    result->note = flow->state == STATE_TCP_CONNECTING ? "SYN to the backend" : flow_note(side);
+    if (egress.kind == EGRESS_LOOP)
+        return flow_is_tunnelled(flow, side) ? DROP_NO_ROUTE : turn_back_in(ctx, explainer);
+    result->port = flow->sender_port;
+    result->to_host = egress.kind == EGRESS_HOST;
+
+    enum drop refusal = egress.kind == EGRESS_ROUTE
+                            ? leave_by_route(ctx, result, egress.route, &egress.dst)
+                            : DROP_NONE;
+
+    if (refusal != DROP_NONE || !flow_is_tunnelled(flow, side))
+        return refusal;
+    return flow_tunnel(ctx, flow, result->port, &explainer->tuple) ? DROP_NONE : DROP_NO_ROUTE;
+}
+
+static void show_flow(const struct worker_ctx *ctx, struct explanation *result,
+                      const struct flow *flow)
+{
+    result->has_flow = true;
+    result->flow_exists = flow->flags & FLOW_LIVE;
+    result->flow = flow_view_of(ctx, flow);
+    name_owner(result, flow->id);
+}
+
+static enum drop after_steps(struct worker_ctx *ctx, struct explainer *explainer, enum drop verdict)
+{
+    if (verdict == FLOW_SETUP_WAITS) {
+        go(explainer, STEP_SERVE, explainer->dry_run.worker);
+        return DROP_NONE;
     }
-    return explainer->frame;
+    name_owner(&explainer->result, explainer->flow->id);
+    if (verdict == DROP_NONE) {
+        show_flow(ctx, &explainer->result, explainer->flow);
+        verdict = follow_flow(ctx, explainer, explainer->flow, ORIGINAL);
+    }
+    flow_table_give_back(&ctx->flows, explainer->flow);
+    return verdict;
 }
 
-static void build(struct explainer *explainer)
+static enum drop open_flow(struct worker_ctx *ctx, struct explainer *explainer,
+                           const struct classify_key *key, const struct verdict *verdict)
 {
-    const struct tuple *tuple = &explainer->tuple;
-    struct packet packet;
+    enum drop refusal = flow_setup_refusal(ctx, key, verdict);
 
-    if (!new_frame(explainer, (struct packet_meta){.port = explainer->port}))
-        return;
-    if (tuple->protocol == IPPROTO_TCP)
-        build_tcp(&packet, explainer->frame, *tuple, (struct segment){.flags = TCP_SYN});
-    else
-        build_datagram(explainer->frame, tuple);
-    memset(rte_pktmbuf_mtod(explainer->frame, void *), 0, 2 * sizeof(struct mac));
-    explainer->fresh = true;
-    set_out(explainer, tuple);
+    if (refusal != DROP_NONE)
+        return refusal;
+
+    struct flow *flow = explainer->flow =
+        flows_have_room(ctx) ? flow_table_take(&ctx->flows) : NULL;
+
+    if (!flow)
+        return DROP_FLOW_TABLE_FULL;
+    flow->id = verdict_id(verdict);
+    flow->state = flow_first_state(key);
+    flow->seen_ms = flow->created_ms = ctx->now_ms;
+    return after_steps(ctx, explainer,
+                       flow_set_tuple(&ctx->flows, flow, ORIGINAL, key->tuple)
+                           ? flow_setup_begin(ctx, flow, key, verdict)
+                           : DROP_FLOW_TABLE_FULL);
+}
+
+static enum drop admit(struct worker_ctx *ctx, struct explainer *explainer)
+{
+    struct explanation *result = &explainer->result;
+    struct tuple tuple = explainer->tuple;
+    struct classify_key key = {&tuple,
+                               &tuple.src,
+                               explainer->kind,
+                               explainer->meta.port,
+                               .trackable = true,
+                               .opens = explainer->kind != KIND_ECHO_REPLY,
+                               .looped = explainer->meta.loops};
+    struct verdict verdict;
+
+    classify(ctx->snapshot, &key, &verdict);
+    /* What follows is for the client's answer. */
+    if (verdict.action == ACTION_COOKIE && verdict.refusal == DROP_NONE) {
+        result->cookie = true;
+        key.opens = false;
+        classify(ctx->snapshot, &key, &verdict);
+    }
+    name_owner(result, verdict_id(&verdict));
+    if (verdict.refusal != DROP_NONE)
+        return verdict.refusal;
+    if (action_opens_flow(verdict.action))
+        return open_flow(ctx, explainer, &key, &verdict);
+    result->note = action_note(verdict.action);
+    result->port = key.port;
+    result->to_host = verdict.action == ACTION_TO_HOST;
+    if (verdict.action == ACTION_PING)
+        result->fate = PACKET_CONSUMED;
+    if (verdict.action == ACTION_PING || result->to_host)
+        return DROP_NONE;
+    explainer->tuple = verdict.to;
+    return verdict.route ? leave_by_route(ctx, result, verdict.route, &verdict.to.dst)
+                         : turn_back_in(ctx, explainer);
 }
 
 /* On a connection that lives, the packet in question is the next that its side would send. */
-static void fit_segment(struct packet *packet, const struct flow *flow, enum side side)
+static bool is_of_flow(const struct worker_ctx *ctx, enum packet_kind kind, struct match match)
 {
-    bool begun = flow->marks[side] & MARK_SYN && flow->marks[side_other(side)] & MARK_SYN;
+    const struct flow *flow = match.flow;
 
-    if (side == ORIGINAL && flow_state_class(flow->state) == CLASS_CLOSED)
-        return;
-    build_tcp(
-        packet, packet->mbuf, packet->tuple,
-        (struct segment){.seq = side == ORIGINAL && !begun ? flow->isn : flow->next[side],
-                         .ack = flow->next[side_other(side)] + flow->seq_shift[side_other(side)],
-                         .flags = (begun ? 0 : TCP_SYN) | (begun || side == REPLY ? TCP_ACK : 0)});
+    return !ping_goes_wrong_way(kind, match.side) &&
+           !(match.side == ORIGINAL && flow_state_class(flow->state) == CLASS_CLOSED) &&
+           !(ctx->review->left && flow_is_running(flow) &&
+             validity_ends(flow_validity(ctx, flow), flow));
 }
 
-/* Gives the dry-run engine the packet's flow. False if another worker has it. */
-static bool bring_flow(struct explainer *explainer, struct packet *packet)
+static enum drop look_up(struct worker_ctx *ctx, struct explainer *explainer)
 {
-    struct engine *dry_run = explainer->dry_run;
-    const struct engine *live = dry_run->live;
-    struct match match = flow_table_find(&live->flows, &packet->tuple);
-    unsigned holder = stub_worker(live, &packet->tuple);
+    struct explanation *result = &explainer->result;
+    struct match match = flow_table_find(&ctx->flows, &explainer->tuple);
+    unsigned holder = match.flow ? WORKER_NONE : stub_worker(ctx, &explainer->tuple);
 
-    /* The packet has opened a flow, or its flow has made way and sent it back to the owner. */
-    if (flow_table_find(&dry_run->flows, &packet->tuple).flow ||
-        (!match.flow && explainer->redirected))
-        return true;
-    if (!match.flow && holder != WORKER_NONE) {
-        explainer->redirected = true;
-        go(explainer, ACT_ARRIVE, holder);
-        return false;
+    if (holder != WORKER_NONE) {
+        go(explainer, STEP_LOOK_UP, holder);
+        return DROP_NONE;
     }
-    if (!match.flow || !dry_run_copy_flow(dry_run, match.flow))
-        return true;
-
-    struct flow_view view = flow_view_of(live, match.flow);
-
-    observe_flow(&explainer->explanation, &view, true);
-    explainer->explanation.flow_exists = true;
-    if (explainer->fresh && packet->kind == KIND_TCP)
-        fit_segment(packet, match.flow, match.side);
-    return true;
-}
-
-/* Plays the client too, if the SYN gets a cookie. */
-static void call_on(struct explainer *explainer, const struct service *service, struct packet *syn)
-{
-    struct engine *dry_run = explainer->dry_run;
-    const uint64_t *cookies = &dry_run->services[service->id].events[SERVICE_EVENT_COOKIE_SENT];
-    struct packet_meta meta = *packet_meta(syn->mbuf);
-    struct tuple tuple = syn->tuple;
-    uint64_t cookies_before = *cookies;
-
-    dispatch_frame(dry_run, syn->mbuf, DISPATCH_ANY_SIZE);
-    if (*cookies == cookies_before || !new_frame(explainer, meta))
-        return;
-    explainer->explanation.cookie = true;
-    explainer->explanation.has_flow = false;
-    build_tcp(syn, explainer->frame, tuple, explainer->answer);
-    dispatch_frame(dry_run, explainer->frame, DISPATCH_ANY_SIZE);
-}
-
-static void arrive(struct explainer *explainer)
-{
-    struct engine *dry_run = explainer->dry_run;
-    struct packet packet;
-    bool sound = packet_parse(&packet, explainer->frame, UINT32_MAX) == DEFECT_NONE;
-
-    if (sound && !bring_flow(explainer, &packet))
-        return;
-
-    const struct service *service = sound ? dispatch_service(dry_run, &packet) : NULL;
-
-    explainer->fresh = false;
-    if (service) {
-        dry_run_learn_service(dry_run, service);
-        if (engine_target(dry_run, explainer->explanation.id)->service != service)
-            explainer->explanation.id = service->id;
+    if (!match.flow || !is_of_flow(ctx, explainer->kind, match)) {
+        go_to_owner(ctx, explainer, STEP_ADMIT);
+        return DROP_NONE;
     }
-    if (service && packet_is_syn(&packet))
-        call_on(explainer, service, &packet);
-    else
-        dispatch_frame(dry_run, explainer->frame, DISPATCH_ANY_SIZE);
+    show_flow(ctx, result, match.flow);
+
+    enum drop refusal = flow_screen(ctx, match.flow, match.side, explainer->kind, &explainer->meta);
+
+    if (refusal != DROP_NONE)
+        return refusal;
+    if (flow_is_running(match.flow) && match.flow->state != STATE_TCP_CONNECTING)
+        return follow_flow(ctx, explainer, match.flow, match.side);
+    result->fate = PACKET_HELD;
+    result->note = HELD_FOR_FLOW;
+    return DROP_NONE;
 }
 
-/* The packet goes on if it was set free, or has turned back in. Nothing else does. */
-static void take_released(struct explainer *explainer)
+/* Returns why the packet is dropped, if this step finds that it is. */
+static enum drop take_step(struct worker_ctx *ctx, struct explainer *explainer, enum step step)
 {
-    struct engine *dry_run = explainer->dry_run;
-    struct packet packet;
+    struct message answer = explainer->dry_run.request;
 
-    for (struct rte_mbuf *frame; (frame = hold_take(dry_run, &dry_run->holds.again));) {
-        if (frame != explainer->frame || packet_parse(&packet, frame, UINT32_MAX))
-            rte_pktmbuf_free(frame);
-        else if (flow_table_find(&dry_run->flows, &packet.tuple).flow)
-            go(explainer, ACT_ARRIVE, dry_run->worker);
-        else
-            set_out(explainer, &packet.tuple);
+    if (step == STEP_SERVE) {
+        flow_setup_serve(ctx, explainer->result.worker, &explainer->dry_run.request);
+        go(explainer, STEP_RESUME, explainer->result.worker);
+        return DROP_NONE;
     }
+    explainer->result.worker = ctx->worker;
+    if (step == STEP_RESUME)
+        return after_steps(ctx, explainer, flow_setup_resume(ctx, explainer->flow, &answer));
+    if (step != STEP_ARRIVE)
+        return (step == STEP_LOOK_UP ? look_up : admit)(ctx, explainer);
+    go_to_owner(ctx, explainer, STEP_LOOK_UP);
+    return DROP_NONE;
 }
 
-/* A flow that was refused still tells which rule refused it. */
-static void note_last_owner(struct explainer *explainer)
+static struct choices swap_choices(struct worker_ctx *ctx, struct choices choices)
 {
-    const struct flow_table *flows = &explainer->dry_run->flows;
+    struct choices before = {ctx->random, ctx->nat->sweeps};
 
-    if (flows->extent && flows->records[flows->extent - 1].id != ID_NONE)
-        explainer->explanation.id = flows->records[flows->extent - 1].id;
+    ctx->random = choices.random;
+    ctx->nat->sweeps = choices.sweeps;
+    return before;
 }
 
 void explainer_step(struct engine *engine, struct explainer *explainer)
 {
-    struct engine *dry_run = explainer->dry_run;
-    enum act act = explainer->act;
+    struct worker_ctx *ctx = &engine->ctx;
+    struct explanation *result = &explainer->result;
+    struct choices real = {ctx->random, ctx->nat->sweeps};
+    enum step step = explainer->step;
 
-    if (act == ACT_SERVE) {
-        dry_run_serve(engine, dry_run->worker, &explainer->request);
-        go(explainer, ACT_RESUME, dry_run->worker);
-        return;
+    if (explainer->visited & 1ULL << ctx->worker)
+        swap_choices(ctx, explainer->choices[ctx->worker]);
+    explainer->visited |= 1ULL << ctx->worker;
+    explainer->step = STEP_NONE;
+    ctx->dry_run = &explainer->dry_run;
+    result->reason = take_step(ctx, explainer, step);
+    ctx->dry_run = NULL;
+    explainer->choices[ctx->worker] = swap_choices(ctx, real);
+    result->out = explainer->tuple;
+    if (result->reason != DROP_NONE) {
+        result->fate = PACKET_DROPPED;
+        result->note = NULL;
     }
-    explainer->act = ACT_OVER;
-    dry_run_take_part(dry_run, engine);
-    if (act == ACT_BUILD)
-        build(explainer);
-    else if (act == ACT_ARRIVE)
-        arrive(explainer);
-    else
-        flow_setup_resume(dry_run, &explainer->request);
-    take_released(explainer);
-    if (explainer->explanation.fate == PACKET_DROPPED)
-        note_last_owner(explainer);
 }
 
-struct explainer *explainer_create(const struct engines *engines, const struct tuple *tuple,
-                                   unsigned port, struct error *error)
+struct explainer *explainer_create(const struct tuple *tuple, unsigned port)
 {
-    struct engine *dry_run = dry_run_create(engines_socket(engines, 0));
-
-    if (!dry_run) {
-        fail(error, "no memory is left beside the flow tables: reserve a few more hugepages");
-        return NULL;
-    }
-
     struct explainer *explainer = xcalloc(1, sizeof(*explainer));
 
-    *explainer = (struct explainer){.dry_run = dry_run, .tuple = *tuple, .port = port};
-    dry_run->explainer = explainer;
-    engine_observe(dry_run, observe_packet, explainer);
-    engine_observe_flows(dry_run, observe_flow, &explainer->explanation);
+    explainer->tuple = *tuple;
+    explainer->kind = tuple->protocol == IPPROTO_TCP   ? KIND_TCP
+                      : tuple->protocol == IPPROTO_UDP ? KIND_UDP
+                      : tuple->dst_port                ? KIND_ECHO_REPLY
+                                                       : KIND_ECHO_REQUEST;
+    explainer->meta.port = port;
+    explainer->result.fate = PACKET_FORWARDED;
     return explainer;
-}
-
-void explainer_free(struct explainer *explainer)
-{
-    dry_run_free(explainer->dry_run);
-    free(explainer);
 }
 
 bool explainer_next(const struct explainer *explainer, unsigned *worker)
 {
     *worker = explainer->worker;
-    return explainer->act != ACT_OVER;
+    return explainer->step != STEP_NONE;
 }
 
 const struct explanation *explainer_result(const struct explainer *explainer)
 {
-    return &explainer->explanation;
+    return &explainer->result;
 }

@@ -4,8 +4,9 @@
  */
 #pragma once
 
+#include "weir/net/datagram.h"
+
 #include "engine/output/output.h"
-#include "engine/pipeline/fastpath.h"
 
 /* The last route through a gateway that a run has used. No hop goes away during a run. */
 struct route_memo {
@@ -13,27 +14,27 @@ struct route_memo {
     struct hop *hop;
 };
 
-static __rte_always_inline struct hop *fastpath_hop(struct engine *engine, struct route_memo *memo,
+static __rte_always_inline struct hop *fastpath_hop(struct worker_ctx *ctx, struct route_memo *memo,
                                                     const struct route *route, struct addr dst)
 {
     if (likely(route == memo->route))
         return memo->hop;
 
-    struct hop *hop = hop_resolve_route(engine, route, dst).hop;
+    struct hop *hop = hop_resolve_route(ctx, route, dst).hop;
 
-    if (hop && hop != &engine->hops.sender && !addr_is_unset(&route->via))
+    if (hop && hop != &ctx->hops->sender && !addr_is_unset(&route->via))
         *memo = (struct route_memo){route, hop};
     return hop;
 }
 
-static __rte_always_inline bool fastpath_may_send(const struct engine *engine,
+static __rte_always_inline bool fastpath_may_send(const struct worker_ctx *ctx,
                                                   struct datagram_at at, const struct hop *hop)
 {
-    return output_is_clear(engine, hop, at.size) && *ip_ttl(at.ip, at.family) > 1;
+    return output_is_clear(ctx, hop, at.size) && *ip_ttl(at.ip, at.family) > 1;
 }
 
 /* Lowers the TTL, and sends. Takes the change to the sum of the addresses. */
-static __rte_always_inline void fastpath_route(struct engine *engine, struct datagram_at at,
+static __rte_always_inline void fastpath_route(struct worker_ctx *ctx, struct datagram_at at,
                                                struct hop *hop, int64_t addresses)
 {
     struct ipv4 *ipv4 = (struct ipv4 *)at.ip;
@@ -42,11 +43,11 @@ static __rte_always_inline void fastpath_route(struct engine *engine, struct dat
         ipv4->checksum = checksum_changed(ipv4->checksum, addresses - htons(0x100));
     --*ip_ttl(at.ip, at.family);
     datagram_trim(at);
-    output_queue(engine, hop, at.frame, at.ip - sizeof(struct ethernet));
+    output_queue(ctx, hop, at.frame, at.ip - sizeof(struct ethernet));
 }
 
 /* Mends the transport checksum first, for which the ports count too. */
-static __rte_always_inline void fastpath_send(struct engine *engine, struct datagram_at at,
+static __rte_always_inline void fastpath_send(struct worker_ctx *ctx, struct datagram_at at,
                                               struct hop *hop, int64_t addresses, int64_t ports,
                                               uint8_t protocol)
 {
@@ -58,11 +59,11 @@ static __rte_always_inline void fastpath_send(struct engine *engine, struct data
     else
         udp->checksum =
             udp_checksum_kept(udp->checksum, checksum_changed(udp->checksum, addresses + ports));
-    fastpath_route(engine, at, hop, addresses);
+    fastpath_route(ctx, at, hop, addresses);
 }
 
 /* Gives the packet the reverse of the other side's tuple, and sends it. */
-static __rte_always_inline void fastpath_translate(struct engine *engine, struct datagram_at at,
+static __rte_always_inline void fastpath_translate(struct worker_ctx *ctx, struct datagram_at at,
                                                    const struct flow *flow, enum side side,
                                                    struct hop *hop, uint8_t protocol)
 {
@@ -70,8 +71,8 @@ static __rte_always_inline void fastpath_translate(struct engine *engine, struct
     const void *src = &narrow->dst, *dst = &narrow->src;
 
     if (at.family == IPV6) {
-        src = &engine->flows.wide[flow_number(&engine->flows, flow)][side_other(side)].dst;
-        dst = &engine->flows.wide[flow_number(&engine->flows, flow)][side_other(side)].src;
+        src = &ctx->flows.wide[flow_number(&ctx->flows, flow)][side_other(side)].dst;
+        dst = &ctx->flows.wide[flow_number(&ctx->flows, flow)][side_other(side)].src;
     }
 
     size_t size = addr_size(at.family);
@@ -79,6 +80,6 @@ static __rte_always_inline void fastpath_translate(struct engine *engine, struct
     uint32_t ports = *(const any_u32 *)&narrow->src_port, swapped = ports << 16 | ports >> 16;
     int64_t addresses = sum_replace(field, src, size) + sum_replace(field + size, dst, size);
 
-    fastpath_send(engine, at, hop, addresses,
+    fastpath_send(ctx, at, hop, addresses,
                   sum_replace(datagram_payload(at), &swapped, sizeof(swapped)), protocol);
 }

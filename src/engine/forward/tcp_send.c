@@ -1,13 +1,13 @@
 /* Segments that weir itself sends on a flow. */
+#include "engine/conntrack/flow_life.h"
 #include "engine/core/packet_count.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/tcp/client_address.h"
-#include "engine/tcp/tcp.h"
 #include "forward.h"
 
 enum { REPEATED_SYNS_MAX = 2 };
 
-void tcp_send_syn(struct engine *engine, struct flow *flow, uint16_t mss, uint16_t window)
+void tcp_send_syn(struct worker_ctx *ctx, struct flow *flow, uint16_t mss, uint16_t window)
 {
     uint8_t marks = flow->marks[ORIGINAL];
     /* The timestamp never advances: the client's held data must not look older than the SYN. */
@@ -19,7 +19,7 @@ void tcp_send_syn(struct engine *engine, struct flow *flow, uint16_t mss, uint16
 
     flow->tries++;
     flow_send_segment(
-        engine, flow, ORIGINAL,
+        ctx, flow, ORIGINAL,
         &(struct segment){.seq = flow->isn,
                           .window = window,
                           .flags = TCP_SYN | (marks & MARK_ECN ? TCP_ECE | TCP_CWR : 0),
@@ -27,15 +27,7 @@ void tcp_send_syn(struct engine *engine, struct flow *flow, uint16_t mss, uint16
         "SYN to the backend");
 }
 
-void tcp_clear_old_connection(struct engine *engine, struct flow *flow, const struct packet *stray)
-{
-    answer_stray(engine, stray, false);
-    /* Or the client would wait a second to repeat it. An imported flow lacks the client's MSS. */
-    if (flow->state == STATE_TCP_SYN_SENT && flow->tries < REPEATED_SYNS_MAX && !flow->imported)
-        tcp_send_syn(engine, flow, flow->mss[ORIGINAL], UINT16_MAX);
-}
-
-void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const void *header,
+void tcp_acknowledge_backend(struct worker_ctx *ctx, struct flow *flow, const void *header,
                              uint32_t size)
 {
     uint32_t ts_shift = flow->flags & FLOW_SHIFTED ? flow->ts_shift[REPLY] : 0;
@@ -44,7 +36,7 @@ void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const voi
                                   .scale = SCALE_NONE,
                                   .has_timestamp = flow_both_marked(flow, MARK_TIMESTAMPS)};
 
-    flow_send_segment(engine, flow, ORIGINAL,
+    flow_send_segment(ctx, flow, ORIGINAL,
                       &(struct segment){.seq = flow->isn + 1 - size,
                                         .ack = flow->acked[REPLY] + tcp_seq_shift(flow, REPLY),
                                         .window = flow->window[ORIGINAL],
@@ -55,25 +47,65 @@ void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const voi
                       size ? "PROXY header" : "ACK to the backend");
 }
 
-void tcp_challenge(struct engine *engine, struct flow *flow, enum side end)
+/* Has one end show its numbers (RFC 5961): with an ACK, or with a RST if it has restarted. */
+static void challenge(struct worker_ctx *ctx, struct flow *flow, enum side end)
 {
     enum side from = side_other(end);
 
     /* Numbered as a keep-alive, so that a live connection takes nothing from it. */
-    flow_send_segment(engine, flow, from,
+    flow_send_segment(ctx, flow, from,
                       &(struct segment){.seq = flow->acked[from] - 1,
                                         .ack = flow->next[end] + tcp_seq_shift(flow, end),
                                         .flags = TCP_ACK},
                       "challenge");
 }
 
-static void send_reset(struct engine *engine, struct flow *flow, enum side end, uint32_t seq)
+/* Resets the old connection that the server's segment is of, and asks again for the new one. */
+static void clear_old_connection(struct worker_ctx *ctx, struct flow *flow,
+                                 const struct packet *stray)
+{
+    answer_stray(ctx, stray, false);
+    /* Or the client would wait a second to repeat it. An imported flow lacks the client's MSS. */
+    if (flow->state == STATE_TCP_SYN_SENT && flow->tries < REPEATED_SYNS_MAX && !flow->imported)
+        tcp_send_syn(ctx, flow, flow->mss[ORIGINAL], UINT16_MAX);
+}
+
+void tcp_send_probe(struct worker_ctx *ctx, struct flow *flow, enum tcp_probe probe,
+                    const struct packet *refused)
+{
+    if (probe == PROBE_OLD_CONNECTION)
+        clear_old_connection(ctx, flow, refused);
+    else if (probe != PROBE_NONE)
+        challenge(ctx, flow, probe - PROBE_CHALLENGE);
+}
+
+void client_address_send(struct worker_ctx *ctx, struct flow *flow)
+{
+    uint8_t header[PROXY_HEADER_MAX];
+    unsigned size = client_address_write_header(ctx, flow, header);
+
+    flow->tries += flow->tries < HEADER_TRIES_MAX;
+    flow_reschedule(ctx, flow);
+    tcp_acknowledge_backend(ctx, flow, header, size);
+}
+
+void client_address_precede(struct worker_ctx *ctx, struct flow *flow, const struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+    bool timer_runs = client_address_awaits_retry(flow);
+
+    /* Only once the client has proved its address. Then the timer repeats it, for a while. */
+    if (flow->marks[REPLY] & MARK_SYN_ACKED && !(tcp->flags & TCP_SYN) && !timer_runs)
+        client_address_send(ctx, flow);
+}
+
+static void send_reset(struct worker_ctx *ctx, struct flow *flow, enum side end, uint32_t seq)
 {
     enum side from = side_other(end);
-    struct way way = hop_of_flow(engine, flow, from);
-    struct rte_mbuf *mbuf = way.hop ? packet_allocate(engine) : NULL;
+    struct way way = hop_of_flow(ctx, flow, from);
+    struct rte_mbuf *mbuf = way.hop ? packet_allocate(ctx) : NULL;
     bool as_client = end == REPLY && flow->flags & FLOW_ONE_WAY;
-    struct tuple tuple = engine_tuple(engine, flow, as_client ? ORIGINAL : end);
+    struct tuple tuple = ctx_tuple(ctx, flow, as_client ? ORIGINAL : end);
     struct packet packet;
 
     if (!mbuf)
@@ -81,26 +113,35 @@ static void send_reset(struct engine *engine, struct flow *flow, enum side end, 
     if (!as_client)
         tuple = tuple_reversed(&tuple);
     if (end == REPLY)
-        seq = client_address_make_room(engine, flow, TCP_RST, seq);
+        seq = client_address_make_room(ctx, flow, TCP_RST, seq);
     /* With ACK, because an end that is still in SYN_SENT believes no other. */
     packet_build_tcp(
         &packet, mbuf, &tuple,
         &(struct segment){.seq = seq + tcp_seq_shift(flow, from),
                           .ack = flow->next[end],
                           .flags = TCP_RST | (flow->marks[end] & MARK_SYN ? TCP_ACK : 0)});
-    packet_generate(engine, mbuf,
-                    way.hop->state == HOP_LOOP ? flow->sender_port : hop_port(way.hop), "RST");
-    flow_deliver(engine, flow, from, way.hop, &packet, NULL);
+    packet_generate(ctx, mbuf, way.hop->state == HOP_LOOP ? flow->sender_port : hop_port(way.hop),
+                    "RST");
+    flow_deliver(ctx, flow, from, way.hop, &packet, NULL);
 }
 
-void tcp_reset(struct engine *engine, struct flow *flow, enum side end)
+void tcp_reset(struct worker_ctx *ctx, struct flow *flow, enum side end)
 {
     enum side from = side_other(end);
 
     if (!(flow->marks[ORIGINAL] & MARK_SYN))
         return;
-    send_reset(engine, flow, end, flow->next[from]);
+    send_reset(ctx, flow, end, flow->next[from]);
     /* Linux takes only the exact number, and data in flight may or may not have arrived. */
     if (flow_both_marked(flow, MARK_SYN_ACKED) && flow->acked[from] != flow->next[from])
-        send_reset(engine, flow, end, flow->acked[from]);
+        send_reset(ctx, flow, end, flow->acked[from]);
+}
+
+void flow_abort(struct worker_ctx *ctx, struct flow *flow)
+{
+    if (flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) != CLASS_CLOSED) {
+        tcp_reset(ctx, flow, ORIGINAL);
+        tcp_reset(ctx, flow, REPLY);
+    }
+    flow_cut_short(ctx, flow);
 }

@@ -5,39 +5,26 @@
  */
 #include "unanswered.h"
 
-#include "engine/conntrack/flow_life.h"
-#include "engine/tcp/tcp.h"
 #include "forward.h"
 
 enum {
     UNIT_MS = 100, /* of a flow's `unanswered` */
-    LOOK_MS = 1000,
     TIMER_PATIENCE_MS = 5000,
     /* Shorter, since a client that backs off may take as long again to send the next one. */
     REPEAT_PATIENCE_MS = 3000,
 };
 
-static bool is_open_tcp(const struct flow *flow)
+void unanswered_review(const struct worker_ctx *ctx, struct flow *flow)
 {
-    return flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) == CLASS_ESTABLISHED;
-}
-
-static bool is_timed(const struct engine *engine, const struct flow *flow)
-{
-    return is_open_tcp(flow) && !(flow->flags & FLOW_ONE_WAY) && !engine->session_sync;
-}
-
-void unanswered_review(const struct engine *engine, struct flow *flow)
-{
-    if (flow_is_watched(engine, flow))
+    if (flow_is_watched(ctx, flow))
         flow->hops[ORIGINAL] = flow->hops[REPLY] = 0;
     else if (flow->state != STATE_TCP_CONNECTING)
         flow->unanswered = 0;
 }
 
-bool unanswered_needs_packets(const struct engine *engine, const struct flow *flow, enum side side)
+bool unanswered_needs_packets(const struct worker_ctx *ctx, const struct flow *flow, enum side side)
 {
-    return side == REPLY ? flow->unanswered : !is_timed(engine, flow);
+    return side == REPLY ? flow->unanswered : !flow_is_watched_by_timer(ctx, flow);
 }
 
 /* Adds to the time for which the client has waited, and returns that time. */
@@ -49,21 +36,21 @@ static uint32_t wait_on(struct flow *flow, uint32_t ms)
 }
 
 /* Rounded by the clock, so that the gaps of a fast sender add up too. */
-static uint32_t gap_ms(const struct engine *engine, const struct flow *flow)
+static uint32_t gap_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return (uint32_t)engine->now_ms - flow->seen_ms + flow->seen_ms % UNIT_MS;
+    return (uint32_t)ctx->now_ms - flow->seen_ms + flow->seen_ms % UNIT_MS;
 }
 
-static bool datagram_is_overdue(const struct engine *engine, struct flow *flow)
+static bool datagram_is_overdue(const struct worker_ctx *ctx, struct flow *flow)
 {
-    return wait_on(flow, flow->unanswered ? gap_ms(engine, flow) : 0) > REPEAT_PATIENCE_MS;
+    return wait_on(flow, flow->unanswered ? gap_ms(ctx, flow) : 0) > REPEAT_PATIENCE_MS;
 }
 
-static bool segment_is_overdue(const struct engine *engine, struct flow *flow,
+static bool segment_is_overdue(const struct worker_ctx *ctx, struct flow *flow,
                                const struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
-    uint32_t size = packet_tcp_data_size(packet), ack = tcp_peer_ack(engine, flow, ORIGINAL, tcp);
+    uint32_t size = packet_tcp_data_size(packet), ack = tcp_peer_ack(ctx, flow, ORIGINAL, tcp);
     uint32_t end = ntohl(tcp->seq) + size + !!(tcp->flags & TCP_FIN);
     bool was_acknowledged =
         !(flow->flags & FLOW_ONE_WAY) && !serial_after(end, flow->acked[ORIGINAL]);
@@ -76,10 +63,10 @@ static bool segment_is_overdue(const struct engine *engine, struct flow *flow,
     if (was_acknowledged || tcp->flags & (TCP_SYN | TCP_RST) ||
         (size <= 1 && !(tcp->flags & (size ? TCP_PSH | TCP_FIN : TCP_FIN))))
         return false;
-    return wait_on(flow, gap_ms(engine, flow)) >= REPEAT_PATIENCE_MS;
+    return wait_on(flow, gap_ms(ctx, flow)) >= REPEAT_PATIENCE_MS;
 }
 
-bool unanswered_on_packet(struct engine *engine, struct flow *flow, enum side side,
+bool unanswered_on_packet(struct worker_ctx *ctx, struct flow *flow, enum side side,
                           const struct packet *packet)
 {
     if (packet->kind == KIND_ICMP_ERROR || !flow_is_running(flow))
@@ -90,31 +77,24 @@ bool unanswered_on_packet(struct engine *engine, struct flow *flow, enum side si
     }
     /* The client has heard nothing yet, so another backend can still answer. */
     if (flow->state == STATE_TCP_SYN_SENT && packet_is_syn(packet)) {
-        flow_end(engine, flow);
+        flow_end(ctx, flow);
         return true;
     }
 
-    bool overdue = packet->kind == KIND_UDP ? datagram_is_overdue(engine, flow)
-                                            : is_open_tcp(flow) && !is_timed(engine, flow) &&
-                                                  segment_is_overdue(engine, flow, packet);
+    bool overdue = packet->kind == KIND_UDP
+                       ? datagram_is_overdue(ctx, flow)
+                       : flow_is_established_tcp(flow) && !flow_is_watched_by_timer(ctx, flow) &&
+                             segment_is_overdue(ctx, flow, packet);
 
     if (overdue)
-        flow_abort(engine, flow);
+        flow_abort(ctx, flow);
     return overdue;
 }
 
-/* On the flow's own beat, so that a timer that is set anew puts no look off. */
-uint32_t unanswered_wait_ms(const struct engine *engine, const struct flow *flow)
-{
-    uint64_t beat = engine->now_ms + flow_number(&engine->flows, flow);
-
-    return is_timed(engine, flow) ? LOOK_MS - beat % LOOK_MS : UINT32_MAX;
-}
-
 /* A keep-alive. The client may have backed off for longer than the backend has left. */
-static void ask_backend(struct engine *engine, struct flow *flow)
+static void ask_backend(struct worker_ctx *ctx, struct flow *flow)
 {
-    flow_send_segment(engine, flow, ORIGINAL,
+    flow_send_segment(ctx, flow, ORIGINAL,
                       &(struct segment){.seq = flow->acked[ORIGINAL] - 1,
                                         .ack = flow->acked[REPLY] + tcp_seq_shift(flow, REPLY),
                                         .window = flow->window[ORIGINAL],
@@ -122,22 +102,22 @@ static void ask_backend(struct engine *engine, struct flow *flow)
                       "keep-alive to a failed backend");
 }
 
-bool unanswered_on_timer(struct engine *engine, struct flow *flow)
+bool unanswered_on_timer(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (!is_timed(engine, flow))
+    if (!flow_is_watched_by_timer(ctx, flow))
         return false;
     if (flow->next[ORIGINAL] == flow->acked[ORIGINAL]) {
         flow->unanswered = 0;
         return false;
     }
 
-    uint32_t waited_ms = wait_on(flow, flow->unanswered ? LOOK_MS : 0);
+    uint32_t waited_ms = wait_on(flow, flow->unanswered ? WATCH_EVERY_MS : 0);
 
     if (waited_ms > TIMER_PATIENCE_MS) {
-        flow_abort(engine, flow);
+        flow_abort(ctx, flow);
         return true;
     }
-    if (waited_ms > LOOK_MS && !(flow->flags & FLOW_HEADER_DUE))
-        ask_backend(engine, flow);
+    if (waited_ms > WATCH_EVERY_MS && !(flow->flags & FLOW_HEADER_DUE))
+        ask_backend(ctx, flow);
     return false;
 }

@@ -5,7 +5,20 @@
  */
 #pragma once
 
+#include "weir/flow/index.h"
+
 #include "engine/core/context.h"
+
+enum { MESSAGES_A_TURN = 2 * BURST_MAX };
+
+struct handoff {
+    struct peer {
+        struct rte_ring *to, *from;
+        uint32_t unanswered;
+    } peers[WORKERS_MAX];
+    uint32_t requests_max; /* unanswered, to one peer */
+    struct tuple_index stubs;
+};
 
 enum message_kind {
     /* Requests. Each comes back with `answered` set, and a verdict. */
@@ -55,7 +68,7 @@ struct message {
     uint8_t attempt;                /* of a host that seeks an address with room */
     uint8_t holder;                 /* of a refused claim's stub, plus one */
     uint16_t before : 3, after : 3; /* enum lease_state */
-    uint16_t dry_run : 1;           /* the asker is a dry-run engine, so nothing may come of it */
+
     uint16_t imported : 1, displaced : 1, last_resort : 1; /* as in the asker's record */
     uint16_t keeps_copy : 1;                               /* of the pairing */
     uint16_t permitted : 1; /* the flow has a permit, which it now gets or gives back */
@@ -65,27 +78,19 @@ static_assert(sizeof(struct message) == 64, "a message is one cache line");
 
 unsigned message_ring_size(unsigned workers);
 
-/* Whether the engine serves this worker's requests itself. A dry-run engine serves none. */
-static inline bool worker_is_self(const struct engine *engine, unsigned worker)
-{
-    return worker == engine->worker && !engine->explainer;
-}
-
 /* These are for other workers, and return false if there is no room. */
-bool message_notify(struct engine *engine, unsigned worker, const struct message *notice);
-bool message_request(struct engine *engine, unsigned worker, const struct message *request);
+bool message_notify(struct worker_ctx *ctx, unsigned worker, const struct message *notice);
+bool message_request(struct worker_ctx *ctx, unsigned worker, const struct message *request);
 
-/* A notice for any worker, this one too. */
-bool message_send(struct engine *engine, unsigned worker, struct message *notice);
+/* For an answer, for which there always is. */
+void message_post(struct worker_ctx *ctx, unsigned worker, const struct message *message);
 
 /* Whether every other worker could take a request, and still leave room for first packets. */
-bool message_can_ask_all(const struct engine *engine);
+bool message_can_ask_all(const struct worker_ctx *ctx);
 
-void packet_hand_off(struct engine *engine, unsigned worker, struct rte_mbuf *mbuf);
+void packet_hand_off(struct worker_ctx *ctx, unsigned worker, struct rte_mbuf *mbuf);
 
-/* Acts on a request or a notice, which may be this worker's own, and fills in any answer. */
-void message_serve(struct engine *engine, unsigned from, struct message *message);
-/* Reads a bounded number of messages from each peer. True if there were any. */
-bool messages_read(struct engine *engine);
+unsigned messages_receive(struct worker_ctx *ctx, unsigned from,
+                          struct message messages[MESSAGES_A_TURN]);
 /* Frees the packets that are still on their way to this worker. */
-void messages_discard(struct engine *engine);
+void messages_discard(struct worker_ctx *ctx);

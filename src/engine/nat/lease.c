@@ -1,8 +1,10 @@
+/* When a flow counts as idle, and when it gives up its port. */
 #include "lease.h"
 
-#include "engine/conntrack/flow_life.h"
+#include "engine/balance/balance.h"
 #include "mapping.h"
 #include "port_search.h"
+#include "quota.h"
 
 enum {
     /* Longer than a backend takes to answer. */
@@ -15,9 +17,9 @@ enum {
     NTP_PORT = 123,
 };
 
-static uint32_t idle_ms(const struct engine *engine, const struct flow *flow)
+static uint32_t idle_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return (uint32_t)engine->now_ms - flow->seen_ms;
+    return (uint32_t)ctx->now_ms - flow->seen_ms;
 }
 
 /* An exchange with DNS or NTP is one question and its answer. */
@@ -31,16 +33,16 @@ uint32_t datagram_patience_ms(const struct flow *flow)
 }
 
 /* After so long without a packet, a flow that is not an established connection counts as idle. */
-static uint32_t patience_ms(const struct engine *engine, const struct flow *flow)
+static uint32_t patience_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    if (!engine_target(engine, flow->id)->translates_source)
+    if (!ctx_target(ctx, flow->id)->translates_source)
         return SERVICE_IDLE_MS;
     if (flow->protocol == IPPROTO_TCP)
         return HALF_OPEN_IDLE_MS;
     return datagram_patience_ms(flow);
 }
 
-enum lease_state lease_state_of(const struct engine *engine, const struct flow *flow)
+enum lease_state lease_state_of(const struct worker_ctx *ctx, const struct flow *flow)
 {
     if (flow_state_class(flow->state) == CLASS_CLOSED)
         return LEASE_CLOSED;
@@ -48,31 +50,46 @@ enum lease_state lease_state_of(const struct engine *engine, const struct flow *
         return LEASE_OPEN;
     if (flow_is_established_tcp(flow))
         return LEASE_ESTABLISHED;
-    return idle_ms(engine, flow) >= patience_ms(engine, flow) ? LEASE_IDLE : LEASE_OPEN;
+    return idle_ms(ctx, flow) >= patience_ms(ctx, flow) ? LEASE_IDLE : LEASE_OPEN;
 }
 
-static bool tell(struct engine *engine, const struct flow *flow, enum lease_state before,
+void lease_serve(struct worker_ctx *ctx, const struct message *notice)
+{
+    if (notice->lease_kind == LEASE_PERSISTENCE)
+        persistence_release(ctx, notice);
+    else if (notice->lease_kind == LEASE_HOST)
+        quota_serve_change(ctx, notice);
+    else
+        mapping_serve_change(ctx, notice);
+}
+
+static bool tell(struct worker_ctx *ctx, const struct flow *flow, enum lease_state before,
                  enum lease_state after, bool permitted)
 {
-    return message_send(engine, flow->lease.worker,
-                        &(struct message){.kind = MESSAGE_LEASE,
-                                          .lease_kind = flow->lease_kind,
-                                          .id = flow->id,
-                                          .lease = flow->lease,
-                                          .tuple = flow->lease_kind == LEASE_HOST
-                                                       ? flow_inside(engine, flow)
-                                                       : flow_outside(engine, flow),
-                                          .generation = flow->nat.generation,
-                                          .before = before,
-                                          .after = after,
-                                          .permitted = permitted});
+    struct message notice = {.kind = MESSAGE_LEASE,
+                             .lease_kind = flow->lease_kind,
+                             .id = flow->id,
+                             .lease = flow->lease,
+                             .tuple = flow->lease_kind == LEASE_HOST ? flow_inside(ctx, flow)
+                                                                     : flow_outside(ctx, flow),
+                             .generation = flow->nat.generation,
+                             .before = before,
+                             .after = after,
+                             .permitted = permitted};
+
+    if (ctx->dry_run)
+        return true;
+    if (flow->lease.worker != ctx->worker)
+        return message_notify(ctx, flow->lease.worker, &notice);
+    lease_serve(ctx, &notice);
+    return true;
 }
 
-void lease_update(struct engine *engine, struct flow *flow)
+void lease_update(struct worker_ctx *ctx, struct flow *flow)
 {
-    enum lease_state state = lease_state_of(engine, flow);
+    enum lease_state state = lease_state_of(ctx, flow);
 
-    if (state == flow->lease_state || !tell(engine, flow, flow->lease_state, state, false))
+    if (state == flow->lease_state || !tell(ctx, flow, flow->lease_state, state, false))
         return;
     flow->lease_state = state;
     /* Without a hop its next packet takes the slow path, which tells the owner again. */
@@ -80,35 +97,35 @@ void lease_update(struct engine *engine, struct flow *flow)
         flow->hops[ORIGINAL] = flow->hops[REPLY] = 0;
 }
 
-uint32_t lease_wait_ms(const struct engine *engine, const struct flow *flow)
+uint32_t lease_wait_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
     if (flow->lease_state != LEASE_OPEN || flow_is_established_tcp(flow))
         return UINT32_MAX;
 
-    uint32_t patience = patience_ms(engine, flow), idle = idle_ms(engine, flow);
+    uint32_t patience = patience_ms(ctx, flow), idle = idle_ms(ctx, flow);
 
     return idle < patience ? patience - idle : patience;
 }
 
-void lease_count_late(struct engine *engine, struct flow *flow)
+void lease_count_late(struct worker_ctx *ctx, struct flow *flow)
 {
-    struct tuple outside = flow_outside(engine, flow);
+    struct tuple outside = flow_outside(ctx, flow);
 
     flow->lease_kind = LEASE_HOST;
-    flow->lease = (struct lease){0, mapping_owner(engine, &outside.dst)};
-    flow->lease_state = lease_state_of(engine, flow);
-    if (!tell(engine, flow, LEASE_ABSENT, flow->lease_state, false))
+    flow->lease = (struct lease){0, mapping_owner(ctx, &outside.dst)};
+    flow->lease_state = lease_state_of(ctx, flow);
+    if (!tell(ctx, flow, LEASE_ABSENT, flow->lease_state, false))
         flow->lease_kind = LEASE_NONE;
 }
 
-void lease_permit_late(struct engine *engine, struct flow *flow)
+void lease_permit_late(struct worker_ctx *ctx, struct flow *flow)
 {
-    flow->nat.permitted = tell(engine, flow, flow->lease_state, flow->lease_state, true);
+    flow->nat.permitted = tell(ctx, flow, flow->lease_state, flow->lease_state, true);
 }
 
-bool lease_release(struct engine *engine, struct flow *flow)
+bool lease_release(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (!tell(engine, flow, flow->lease_state, LEASE_ABSENT,
+    if (!tell(ctx, flow, flow->lease_state, LEASE_ABSENT,
               flow->lease_kind == LEASE_MAPPING && flow->nat.permitted))
         return false;
     flow->lease_kind = LEASE_NONE;
@@ -116,17 +133,16 @@ bool lease_release(struct engine *engine, struct flow *flow)
     return true;
 }
 
-uint32_t lease_rank_as_victim(const struct engine *engine, const struct flow *holder)
+uint32_t lease_rank_as_victim(const struct worker_ctx *ctx, const struct flow *holder)
 {
-    uint32_t idle = idle_ms(engine, holder);
+    uint32_t idle = idle_ms(ctx, holder);
 
     if (holder->flags & FLOW_PENDING || flow_is_established_tcp(holder))
         return 0;
     if (flow_is_over(holder))
         return port_rank(RANK_CLOSED, idle);
-    return holder->pool != ID_NONE && idle >= patience_ms(engine, holder)
-               ? port_rank(RANK_IDLE, idle)
-               : 0;
+    return holder->pool != ID_NONE && idle >= patience_ms(ctx, holder) ? port_rank(RANK_IDLE, idle)
+                                                                       : 0;
 }
 
 /* A port has one mapping, so a flow that is on it with another has lost its own. */
@@ -137,12 +153,12 @@ static bool has_lost_mapping(const struct flow *holder, const struct message *re
             holder->nat.generation != request->generation);
 }
 
-bool lease_gives_way(const struct engine *engine, const struct flow *holder,
+bool lease_gives_way(const struct worker_ctx *ctx, const struct flow *holder,
                      const struct message *request)
 {
     if (request->imported || holder->flags & FLOW_PENDING || flow_is_established_tcp(holder))
         return false;
     if (request->lease_kind == LEASE_MAPPING)
         return flow_is_over(holder) || has_lost_mapping(holder, request);
-    return request->last_resort && lease_rank_as_victim(engine, holder);
+    return request->last_resort && lease_rank_as_victim(ctx, holder);
 }

@@ -1,3 +1,4 @@
+/* The table of mappings, by inside endpoint and by public port (RFC 4787). */
 #include "mapping.h"
 
 #include "weir/net/rewrite.h"
@@ -22,16 +23,16 @@ size_t mappings_bytes(uint32_t capacity, unsigned needs)
            (needs & NEED_PERMITS ? store_bytes(2 * capacity, sizeof(struct permit)) : 0);
 }
 
-bool mappings_provide(struct engine *engine, uint32_t capacity, unsigned needs, int socket,
+bool mappings_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
                       struct random *random)
 {
     if (needs & NEED_PERMITS &&
-        !store_create_keyed(&engine->permits, 2 * capacity, sizeof(struct permit),
+        !store_create_keyed(&ctx->nat->permits, 2 * capacity, sizeof(struct permit),
                             sizeof(struct permit_key), socket, random))
         return false;
     return !(needs & NEED_MAPPINGS) ||
-           (store_create(&engine->mappings, capacity, sizeof(struct mapping), socket, random) &&
-            store_create(&engine->public_ports, capacity, sizeof(struct public_port), socket,
+           (store_create(&ctx->nat->mappings, capacity, sizeof(struct mapping), socket, random) &&
+            store_create(&ctx->nat->public_ports, capacity, sizeof(struct public_port), socket,
                          random));
 }
 
@@ -41,9 +42,9 @@ static uint64_t scope_of(const struct addr *public)
     return public->halves[0] * GOLDEN_RATIO_64 ^ public->halves[1];
 }
 
-uint32_t mapping_hash_remote(const struct engine *engine, const struct addr *remote)
+uint32_t mapping_hash_remote(const struct worker_ctx *ctx, const struct addr *remote)
 {
-    const uint64_t *key = engine->client_key.words;
+    const uint64_t *key = ctx->client_key.words;
 
     if (addr_family(remote) == IPV4)
         return addr_ipv4(remote);
@@ -51,29 +52,30 @@ uint32_t mapping_hash_remote(const struct engine *engine, const struct addr *rem
            32;
 }
 
-static struct permit_key permit_key(const struct engine *engine, const struct mapping *mapping,
+static struct permit_key permit_key(const struct worker_ctx *ctx, const struct mapping *mapping,
                                     uint32_t remote)
 {
-    return (struct permit_key){store_slot(&engine->mappings, mapping), mapping->generation, remote};
+    return (struct permit_key){store_slot(&ctx->nat->mappings, mapping), mapping->generation,
+                               remote};
 }
 
-static bool add_permit(struct engine *engine, const struct permit_key *key)
+static bool add_permit(struct worker_ctx *ctx, const struct permit_key *key)
 {
-    struct permit *permit = store_find(&engine->permits, key);
+    struct permit *permit = store_find(&ctx->nat->permits, key);
 
-    if (!permit && (permit = store_add(&engine->permits, key)))
+    if (!permit && (permit = store_add(&ctx->nat->permits, key)))
         permit->flows = 0;
     if (permit)
         permit->flows++;
     return permit;
 }
 
-static void drop_permit(struct engine *engine, const struct permit_key *key)
+static void drop_permit(struct worker_ctx *ctx, const struct permit_key *key)
 {
-    struct permit *permit = store_find(&engine->permits, key);
+    struct permit *permit = store_find(&ctx->nat->permits, key);
 
     if (permit && !--permit->flows)
-        store_remove(&engine->permits, permit);
+        store_remove(&ctx->nat->permits, permit);
 }
 
 /* Adds the mapping, as it stands, to its host's quota, or takes it off. */
@@ -89,33 +91,33 @@ static void count(struct mapping *mapping, int step)
     host->established += mapping->flows[LEASE_ESTABLISHED] ? step : 0;
 }
 
-static void count_established(struct engine *engine, const struct mapping *mapping, bool more)
+static void count_established(struct worker_ctx *ctx, const struct mapping *mapping, bool more)
 {
     const struct addr *public = &mapping->public->key.addr;
-    struct quota *address = more ? quota_take(engine, public, mapping->pool)
-                                 : quota_find(engine, public, mapping->pool);
+    struct quota *address =
+        more ? quota_take(ctx, public, mapping->pool) : quota_find(ctx, public, mapping->pool);
 
     if (!address)
         return;
     address->established += more ? 1 : -1;
     if (!more)
-        quota_put(engine, address);
+        quota_put(ctx, address);
 }
 
-static void destroy(struct engine *engine, struct mapping *mapping)
+static void destroy(struct worker_ctx *ctx, struct mapping *mapping)
 {
     count(mapping, -1);
     if (mapping->flows[LEASE_ESTABLISHED])
-        count_established(engine, mapping, false);
-    quota_put(engine, mapping->host);
+        count_established(ctx, mapping, false);
+    quota_put(ctx, mapping->host);
     mapping->generation++;
-    engine->accounts[mapping->pool].flows--;
-    engine->counters.mappings--;
-    store_remove(&engine->public_ports, mapping->public);
-    store_remove(&engine->mappings, mapping);
+    ctx->accounts[mapping->pool].flows--;
+    ctx->counters.mappings--;
+    store_remove(&ctx->nat->public_ports, mapping->public);
+    store_remove(&ctx->nat->mappings, mapping);
 }
 
-static void change(struct engine *engine, struct mapping *mapping, enum lease_state before,
+static void change(struct worker_ctx *ctx, struct mapping *mapping, enum lease_state before,
                    enum lease_state after)
 {
     bool was_established = mapping->flows[LEASE_ESTABLISHED];
@@ -126,148 +128,147 @@ static void change(struct engine *engine, struct mapping *mapping, enum lease_st
     if (after != LEASE_ABSENT)
         mapping->flows[after]++;
     count(mapping, 1);
-    mapping->changed_ms = engine->now_ms;
+    mapping->changed_ms = ctx->now_ms;
     if (was_established != !!mapping->flows[LEASE_ESTABLISHED])
-        count_established(engine, mapping, !was_established);
+        count_established(ctx, mapping, !was_established);
     if (!mapping_open_flows(mapping) && !mapping->flows[LEASE_CLOSED])
-        destroy(engine, mapping);
+        destroy(ctx, mapping);
 }
 
-static struct mapping *create(struct engine *engine, const struct nat_rule *rule,
+static struct mapping *create(struct worker_ctx *ctx, const struct nat_rule *rule,
                               const struct store_key *key, const struct store_key *outside)
 {
-    const struct public_port *holder = store_find(&engine->public_ports, outside);
+    const struct public_port *holder = store_find(&ctx->nat->public_ports, outside);
 
     if (holder)
-        destroy(engine, holder->mapping);
+        destroy(ctx, holder->mapping);
 
     /* The two stores are of one size, and have an entry each for a mapping. */
-    struct mapping *mapping = store_add(&engine->mappings, key);
+    struct mapping *mapping = store_add(&ctx->nat->mappings, key);
 
     if (!mapping)
         return NULL;
     *mapping = (struct mapping){.key = *key,
-                                .public = store_add(&engine->public_ports, outside),
-                                .host = quota_take(engine, &key->addr, rule->id),
+                                .public = store_add(&ctx->nat->public_ports, outside),
+                                .host = quota_take(ctx, &key->addr, rule->id),
                                 .rule = rule->id,
                                 .pool = rule->pool->id,
                                 .generation = mapping->generation};
     mapping->public->mapping = mapping;
-    engine->accounts[mapping->pool].flows++;
-    engine->counters.mappings++;
+    ctx->accounts[mapping->pool].flows++;
+    ctx->counters.mappings++;
     return mapping;
 }
 
-static void grant(const struct engine *engine, struct message *request, uint32_t slot,
+static void grant(const struct worker_ctx *ctx, struct message *request, uint32_t slot,
                   uint32_t generation)
 {
     request->lease_kind = LEASE_MAPPING;
-    request->lease = (struct lease){slot, engine->worker};
+    request->lease = (struct lease){slot, ctx->worker};
     request->generation = generation;
 }
 
-static enum drop join(struct engine *engine, struct mapping *mapping, const struct nat_rule *rule,
+static enum drop join(struct worker_ctx *ctx, struct mapping *mapping, const struct nat_rule *rule,
                       uint32_t remote, struct message *request)
 {
-    struct permit_key key = permit_key(engine, mapping, remote);
+    struct permit_key key = permit_key(ctx, mapping, remote);
 
     request->permitted = rule->options.filtering == FILTERING_ADDRESS_DEPENDENT;
-    if (!request->dry_run) {
-        bool fits = !request->permitted || add_permit(engine, &key);
+    if (!ctx->dry_run) {
+        bool fits = !request->permitted || add_permit(ctx, &key);
 
-        change(engine, mapping, LEASE_ABSENT, fits ? request->after : LEASE_ABSENT);
+        change(ctx, mapping, LEASE_ABSENT, fits ? request->after : LEASE_ABSENT);
         if (!fits)
             return DROP_FLOW_TABLE_FULL;
     }
-    grant(engine, request, key.slot, key.generation);
+    grant(ctx, request, key.slot, key.generation);
     return DROP_NONE;
 }
 
-static enum drop map_anew(struct engine *engine, const struct nat_rule *rule,
+static enum drop map_anew(struct worker_ctx *ctx, const struct nat_rule *rule,
                           const struct store_key *key, struct message *request)
 {
-    const struct quota *host = quota_find(engine, &key->addr, rule->id);
+    const struct quota *host = quota_find(ctx, &key->addr, rule->id);
 
     if (!request->imported && quota_is_spent(host, rule, true))
         return DROP_HOST_LIMIT;
 
-    int port = mapping_choose_port(engine, rule->pool, host, request);
+    int port = mapping_choose_port(ctx, rule->pool, host, request);
 
     if (port < 0)
         return DROP_PORTS_EXHAUSTED;
     request->tuple.dst_port = htons(port);
-    if (request->dry_run) {
-        grant(engine, request, engine->mappings.capacity, 0);
+    if (ctx->dry_run) {
+        grant(ctx, request, ctx->nat->mappings.capacity, 0);
         return DROP_NONE;
     }
 
     struct store_key outside = public_key(&request->tuple, port);
-    struct mapping *mapping = create(engine, rule, key, &outside);
+    struct mapping *mapping = create(ctx, rule, key, &outside);
 
     if (!mapping)
         return DROP_FLOW_TABLE_FULL;
     mapping->created_ms = request->opened_ms;
-    return join(engine, mapping, rule, request->remote, request);
+    return join(ctx, mapping, rule, request->remote, request);
 }
 
 /* A reload may have taken the mapping's port from the pool. */
-static bool is_outdated(const struct engine *engine, const struct mapping *mapping,
+static bool is_outdated(const struct worker_ctx *ctx, const struct mapping *mapping,
                         const struct nat_rule *rule)
 {
     const struct store_key *public = &mapping->public->key;
 
-    return !pool_offers(engine->snapshot, rule->pool, &public->addr, public->protocol,
-                        public->number);
+    return !pool_offers(ctx->snapshot, rule->pool, &public->addr, public->protocol, public->number);
 }
 
-enum drop mapping_serve_out(struct engine *engine, struct message *request)
+enum drop mapping_serve_out(struct worker_ctx *ctx, struct message *request)
 {
-    const struct nat_rule *rule = engine_target(engine, request->id)->rule;
+    const struct nat_rule *rule = ctx_target(ctx, request->id)->rule;
     struct tuple *asked = &request->tuple;
     struct store_key key = {asked->src, scope_of(&asked->dst), asked->src_port, asked->protocol};
-    struct mapping *mapping = store_find(&engine->mappings, &key);
+    struct mapping *mapping = store_find(&ctx->nat->mappings, &key);
 
     /* The two workers' snapshots differ for a moment during a reload. */
     if (!rule)
         return DROP_FLOW_ENDED;
-    if (mapping && (is_outdated(engine, mapping, rule) ||
+    if (mapping && (is_outdated(ctx, mapping, rule) ||
                     (is_superseded(mapping, request) &&
                      ntohs(asked->dst_port) != mapping->public->key.number))) {
-        if (!request->dry_run)
-            destroy(engine, mapping);
+        if (!ctx->dry_run)
+            destroy(ctx, mapping);
         mapping = NULL;
     }
     if (!mapping)
-        return map_anew(engine, rule, &key, request);
+        return map_anew(ctx, rule, &key, request);
     if (request->imported ? ntohs(asked->dst_port) != mapping->public->key.number
                           : quota_is_spent(mapping->host, rule, !mapping_open_flows(mapping)))
         return request->imported ? DROP_TUPLE_IN_USE : DROP_HOST_LIMIT;
-    if (!request->dry_run)
+    if (!ctx->dry_run)
         mapping->rule = rule->id;
     asked->dst_port = htons(mapping->public->key.number);
-    return join(engine, mapping, rule, request->remote, request);
+    return join(ctx, mapping, rule, request->remote, request);
 }
 
-static bool lets_in(const struct engine *engine, const struct mapping *mapping,
+static bool lets_in(const struct worker_ctx *ctx, const struct mapping *mapping,
                     const struct nat_rule *rule, uint32_t remote)
 {
-    struct permit_key key = permit_key(engine, mapping, remote);
+    struct permit_key key = permit_key(ctx, mapping, remote);
     enum filtering filtering = rule->options.filtering;
 
     return filtering == FILTERING_ENDPOINT_INDEPENDENT ||
-           (filtering == FILTERING_ADDRESS_DEPENDENT && store_find(&engine->permits, &key));
+           (filtering == FILTERING_ADDRESS_DEPENDENT && store_find(&ctx->nat->permits, &key));
 }
 
-enum drop mapping_serve_in(struct engine *engine, struct message *request)
+enum drop mapping_serve_in(struct worker_ctx *ctx, struct message *request)
 {
     struct tuple original = request->tuple;
     struct store_key key = public_key(&original, ntohs(original.dst_port));
-    const struct public_port *public = store_find(&engine->public_ports, &key);
+    const struct public_port *public = store_find(&ctx->nat->public_ports, &key);
     struct mapping *mapping = public ? public->mapping : NULL;
-    const struct nat_rule *rule = mapping ? engine_target(engine, mapping->rule)->rule : NULL;
-    uint32_t remote = mapping_hash_remote(engine, &original.src);
+    const struct nat_rule *rule = mapping ? ctx_target(ctx, mapping->rule)->rule : NULL;
+    uint32_t remote = mapping_hash_remote(ctx, &original.src);
 
-    if (!rule || !lets_in(engine, mapping, rule, remote) ||
+    if (!rule || !lets_in(ctx, mapping, rule, remote) ||
         rule->options.nat64 != (addr_family(&mapping->key.addr) != tuple_family(&original)))
         return DROP_FILTERED;
     if (quota_is_spent(mapping->host, rule, false))
@@ -281,24 +282,24 @@ enum drop mapping_serve_in(struct engine *engine, struct message *request)
         .dst_port = original.src_port,
         .protocol = original.protocol,
     };
-    return join(engine, mapping, rule, remote, request);
+    return join(ctx, mapping, rule, remote, request);
 }
 
-void mapping_serve_change(struct engine *engine, const struct message *notice)
+void mapping_serve_change(struct worker_ctx *ctx, const struct message *notice)
 {
-    struct mapping *mapping = store_used_at(&engine->mappings, notice->lease.slot);
+    struct mapping *mapping = store_used_at(&ctx->nat->mappings, notice->lease.slot);
 
     if (notice->permitted) {
         struct permit_key key = {notice->lease.slot, notice->generation,
-                                 mapping_hash_remote(engine, &notice->tuple.src)};
+                                 mapping_hash_remote(ctx, &notice->tuple.src)};
 
         if (notice->after == LEASE_ABSENT)
-            drop_permit(engine, &key);
+            drop_permit(ctx, &key);
         else
-            add_permit(engine, &key);
+            add_permit(ctx, &key);
     }
     /* The port tells apart the few that the generation, which wraps, would not. */
     if (mapping && mapping->generation == notice->generation &&
         mapping->public->key.number == ntohs(notice->tuple.dst_port))
-        change(engine, mapping, notice->before, notice->after);
+        change(ctx, mapping, notice->before, notice->after);
 }

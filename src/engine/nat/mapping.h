@@ -9,25 +9,26 @@
 #pragma once
 
 #include "engine/handoff/message.h"
+#include "nat.h"
 
 size_t mappings_bytes(uint32_t capacity, unsigned needs);
-bool mappings_provide(struct engine *engine, uint32_t capacity, unsigned needs, int socket,
+bool mappings_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
                       struct random *random);
 
-static inline unsigned mapping_owner(const struct engine *engine, const struct addr *public)
+static inline unsigned mapping_owner(const struct worker_ctx *ctx, const struct addr *public)
 {
-    return engine->workers == 1 ? 0 : ntohl(public->words[3]) % engine->workers;
+    return ctx->workers == 1 ? 0 : ntohl(public->words[3]) % ctx->workers;
 }
 
 /* Stands for the remote address in a request, which has no room for it. */
-uint32_t mapping_hash_remote(const struct engine *engine, const struct addr *remote);
+uint32_t mapping_hash_remote(const struct worker_ctx *ctx, const struct addr *remote);
 
 /*
  * The tuple goes from the inside endpoint to the public address, and comes back with the public
  * port. An imported flow names the port that it has.
  */
-enum drop mapping_serve_out(struct engine *engine, struct message *request);
+enum drop mapping_serve_out(struct worker_ctx *ctx, struct message *request);
 /* Turns the tuple from the outside into the one from the inside. */
-enum drop mapping_serve_in(struct engine *engine, struct message *request);
+enum drop mapping_serve_in(struct worker_ctx *ctx, struct message *request);
 /* The notice's tuple is the one from the remote end to the public address. */
-void mapping_serve_change(struct engine *engine, const struct message *notice);
+void mapping_serve_change(struct worker_ctx *ctx, const struct message *notice);

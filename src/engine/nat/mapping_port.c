@@ -9,7 +9,7 @@ enum { RESERVE_SHARE = 16 };
 
 struct public_search {
     struct port_search place;
-    const struct engine *engine;
+    const struct worker_ctx *ctx;
     const struct pool *pool;
     const struct message *request;
     const struct quota *host;
@@ -23,7 +23,7 @@ static uint32_t ports_of(const struct quota *host, uint32_t protocol)
 /* Zero if the mapping keeps its port. The margin keeps equals from taking each other's in turn. */
 static uint32_t rank_as_victim(const struct public_search *search, const struct mapping *mapping)
 {
-    uint32_t age_ms = (uint32_t)search->engine->now_ms - mapping->changed_ms;
+    uint32_t age_ms = (uint32_t)search->ctx->now_ms - mapping->changed_ms;
     uint32_t mine = ports_of(search->host, mapping->key.protocol);
     uint32_t theirs = ports_of(mapping->host, mapping->key.protocol);
 
@@ -42,10 +42,10 @@ static enum vacancy probe(struct port_search *place)
     const struct tuple *asked = &search->request->tuple;
     struct store_key key = public_key(asked, place->port);
 
-    if (!pool_offers(search->engine->snapshot, search->pool, &key.addr, key.protocol, place->port))
+    if (!pool_offers(search->ctx->snapshot, search->pool, &key.addr, key.protocol, place->port))
         return VACANCY_TAKEN;
 
-    const struct public_port *holder = store_find(&search->engine->public_ports, &key);
+    const struct public_port *holder = store_find(&search->ctx->nat->public_ports, &key);
 
     if (holder) {
         place->rank = rank_as_victim(search, holder->mapping);
@@ -54,7 +54,7 @@ static enum vacancy probe(struct port_search *place)
 
     struct tuple outside = {
         .dst = asked->dst, .dst_port = htons(place->port), .protocol = asked->protocol};
-    uint32_t left_ms = quarantine_left_ms(search->engine, &outside, PORT_OF_MAPPING, asked);
+    uint32_t left_ms = quarantine_left_ms(search->ctx, &outside, PORT_OF_MAPPING, asked);
 
     place->rank = quarantine_rank(left_ms);
     return left_ms ? VACANCY_LAST_RESORT : VACANCY_FREE;
@@ -73,14 +73,14 @@ static uint64_t space(const struct port_search *place)
 }
 
 /* An established connection never gives up its port, so fairness must keep some from a hog. */
-static bool would_take_reserve(const struct engine *engine, const struct pool *pool,
+static bool would_take_reserve(const struct worker_ctx *ctx, const struct pool *pool,
                                const struct quota *host, const struct tuple *asked)
 {
     if (asked->protocol != IPPROTO_TCP || !host || host->established <= FAIR_SHARE_MIN)
         return false;
 
-    const struct quota *address = quota_find(engine, &asked->dst, pool->id);
-    uint32_t size = pool->has_sites && snapshot_site(engine->snapshot, &asked->dst)
+    const struct quota *address = quota_find(ctx, &asked->dst, pool->id);
+    uint32_t size = pool->has_sites && snapshot_site(ctx->snapshot, &asked->dst)
                         ? pool->fewest_ports
                         : pool->ports.last - pool->ports.first + 1u;
     uint32_t reserve = size / RESERVE_SHARE;
@@ -89,24 +89,24 @@ static bool would_take_reserve(const struct engine *engine, const struct pool *p
            address->established >= size - reserve;
 }
 
-static int port_of_import(const struct engine *engine, const struct pool *pool,
+static int port_of_import(const struct worker_ctx *ctx, const struct pool *pool,
                           const struct message *request)
 {
     struct store_key key = public_key(&request->tuple, ntohs(request->tuple.dst_port));
-    const struct public_port *holder = store_find(&engine->public_ports, &key);
+    const struct public_port *holder = store_find(&ctx->nat->public_ports, &key);
 
-    return pool_offers(engine->snapshot, pool, &key.addr, key.protocol, key.number) &&
+    return pool_offers(ctx->snapshot, pool, &key.addr, key.protocol, key.number) &&
                    (!holder || is_superseded(holder->mapping, request))
                ? (int)key.number
                : -1;
 }
 
 /* The inside port if it is free; else a random one, likely of the same parity (RFC 4787). */
-int mapping_choose_port(struct engine *engine, const struct pool *pool, const struct quota *host,
+int mapping_choose_port(struct worker_ctx *ctx, const struct pool *pool, const struct quota *host,
                         const struct message *request)
 {
     if (request->imported)
-        return port_of_import(engine, pool, request);
+        return port_of_import(ctx, pool, request);
 
     const struct tuple *asked = &request->tuple;
     uint16_t wish = ntohs(asked->src_port);
@@ -116,23 +116,22 @@ int mapping_choose_port(struct engine *engine, const struct pool *pool, const st
                                     .takes_last_resort = true,
                                     .probe = probe,
                                     .space = space},
-                                   engine,
+                                   ctx,
                                    pool,
                                    request,
                                    host};
     enum vacancy vacancy = VACANCY_TAKEN;
 
-    if (!would_take_reserve(engine, pool, host, asked)) {
+    if (!would_take_reserve(ctx, pool, host, asked)) {
         if (!request->displaced && probe(&search.place) == VACANCY_FREE)
             return wish;
-        port_search_randomise(engine, &search.place);
+        port_search_randomise(ctx, &search.place);
         if ((search.place.port ^ wish) & 1)
             port_search_step(&search.place);
-        vacancy = port_search_run(engine, &search.place);
+        vacancy = port_search_run(ctx, &search.place);
     }
-    if (!request->dry_run &&
-        (vacancy == VACANCY_TAKEN ||
-         (vacancy == VACANCY_LAST_RESORT && search.place.rank < port_rank(RANK_IDLE, 0))))
-        full_address_note(engine, pool, &asked->dst);
+    if (vacancy == VACANCY_TAKEN ||
+        (vacancy == VACANCY_LAST_RESORT && search.place.rank < port_rank(RANK_IDLE, 0)))
+        full_address_note(ctx, pool, &asked->dst);
     return vacancy == VACANCY_TAKEN ? -1 : (int)search.place.port;
 }

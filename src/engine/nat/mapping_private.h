@@ -36,5 +36,5 @@ static inline bool is_superseded(const struct mapping *mapping, const struct mes
 }
 
 /* A public port for a new mapping, or -1. Another mapping may have to give it up. */
-int mapping_choose_port(struct engine *engine, const struct pool *pool, const struct quota *host,
+int mapping_choose_port(struct worker_ctx *ctx, const struct pool *pool, const struct quota *host,
                         const struct message *request);

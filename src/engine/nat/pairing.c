@@ -1,3 +1,4 @@
+/* The table of inside hosts and their public addresses. */
 #include "pairing.h"
 
 struct pairing {
@@ -14,9 +15,9 @@ size_t pairings_bytes(uint32_t capacity)
     return store_bytes(capacity, sizeof(struct pairing));
 }
 
-bool pairings_provide(struct engine *engine, uint32_t capacity, int socket, struct random *random)
+bool pairings_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
 {
-    return store_create(&engine->pairings, capacity, sizeof(struct pairing), socket, random);
+    return store_create(&ctx->nat->pairings, capacity, sizeof(struct pairing), socket, random);
 }
 
 static uint64_t scramble(uint64_t number)
@@ -29,9 +30,9 @@ static uint64_t number_of(const struct addr *host)
     return be64toh(host->halves[1]) + (host->halves[0] * GOLDEN_RATIO_64 >> 32);
 }
 
-unsigned pairing_owner(const struct engine *engine, const struct addr *host)
+unsigned pairing_owner(const struct worker_ctx *ctx, const struct addr *host)
 {
-    return engine->workers == 1 ? 0 : scramble(number_of(host)) % engine->workers;
+    return ctx->workers == 1 ? 0 : scramble(number_of(host)) % ctx->workers;
 }
 
 /*
@@ -49,89 +50,87 @@ static const struct addr *choose(const struct pool *pool, enum family family,
     return &pool->addresses[family][index % count];
 }
 
-static struct pairing *pairing_at(struct engine *engine, const struct store_key *key)
+static struct pairing *pairing_at(struct worker_ctx *ctx, const struct store_key *key)
 {
-    struct pairing *pairing = store_find(&engine->pairings, key);
+    struct pairing *pairing = store_find(&ctx->nat->pairings, key);
 
-    if (!pairing && (pairing = store_add(&engine->pairings, key)))
+    if (!pairing && (pairing = store_add(&ctx->nat->pairings, key)))
         *pairing = (struct pairing){.key = *key};
     return pairing;
 }
 
-static struct pairing *pairing_of(const struct engine *engine, const struct flow *flow)
+static struct pairing *pairing_of(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return flow->paired ? store_at(&engine->pairings, flow->nat.pairing) : NULL;
+    return flow->paired ? store_at(&ctx->nat->pairings, flow->nat.pairing) : NULL;
 }
 
-static void tidy(struct engine *engine, struct pairing *pairing)
+static void tidy(struct worker_ctx *ctx, struct pairing *pairing)
 {
     if (!pairing->flows && !pairing->workers)
-        store_remove(&engine->pairings, pairing);
+        store_remove(&ctx->nat->pairings, pairing);
 }
 
 /* With a full table the host goes on unpinned, at the address that follows from its own. */
-const struct addr *pairing_join(struct engine *engine, struct flow *flow,
+const struct addr *pairing_join(struct worker_ctx *ctx, struct flow *flow,
                                 const struct nat_rule *rule, const struct addr *host)
 {
     struct pairing *pairing =
-        engine->explainer
+        ctx->dry_run
             ? NULL
-            : pairing_at(engine, &(struct store_key){.addr = *host, .scope = pairing_scope(rule)});
+            : pairing_at(ctx, &(struct store_key){.addr = *host, .scope = pairing_scope(rule)});
 
     if (!pairing)
         return NULL;
     pairing->flows++;
     flow->paired = true;
-    flow->nat.pairing = store_slot(&engine->pairings, pairing);
-    return pairing->serial == (uint32_t)engine->snapshot->routing_serial &&
+    flow->nat.pairing = store_slot(&ctx->nat->pairings, pairing);
+    return pairing->serial == (uint32_t)ctx->snapshot->routing_serial &&
                    !addr_is_unset(&pairing->address)
                ? &pairing->address
                : NULL;
 }
 
-void pairing_learn(struct engine *engine, const struct flow *flow, const struct addr *address)
+void pairing_learn(struct worker_ctx *ctx, const struct flow *flow, const struct addr *address)
 {
-    struct pairing *pairing = pairing_of(engine, flow);
+    struct pairing *pairing = pairing_of(ctx, flow);
 
     if (!pairing)
         return;
     pairing->address = *address;
-    pairing->serial = engine->snapshot->routing_serial;
+    pairing->serial = ctx->snapshot->routing_serial;
 }
 
-bool pairing_leave(struct engine *engine, struct flow *flow)
+bool pairing_leave(struct worker_ctx *ctx, struct flow *flow)
 {
-    struct pairing *pairing = pairing_of(engine, flow);
-    unsigned owner =
-        pairing->flows > 1 ? engine->worker : pairing_owner(engine, &pairing->key.addr);
+    struct pairing *pairing = pairing_of(ctx, flow);
+    unsigned owner = pairing->flows > 1 ? ctx->worker : pairing_owner(ctx, &pairing->key.addr);
 
-    if (owner != engine->worker &&
-        !message_notify(engine, owner,
-                        &(struct message){.kind = MESSAGE_UNPAIR,
-                                          .scope = pairing->key.scope,
-                                          .tuple.src = pairing->key.addr}))
+    if (owner != ctx->worker && !message_notify(ctx, owner,
+                                                &(struct message){.kind = MESSAGE_UNPAIR,
+                                                                  .scope = pairing->key.scope,
+                                                                  .tuple.src = pairing->key.addr}))
         return false;
     flow->paired = false;
     pairing->flows--;
-    tidy(engine, pairing);
+    tidy(ctx, pairing);
     return true;
 }
 
-uint32_t pairing_flows(const struct engine *engine, const struct flow *flow)
+uint32_t pairing_flows(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return flow->paired ? pairing_of(engine, flow)->flows : 0;
+    return flow->paired ? pairing_of(ctx, flow)->flows : 0;
 }
 
 /* Only a host whose one flow is the asker's may move. */
-static bool is_alone(const struct engine *engine, const struct pairing *pairing, unsigned from)
+static bool is_alone(const struct worker_ctx *ctx, const struct pairing *pairing, unsigned from)
 {
     return !pairing || (!(pairing->workers & ~(UINT64_C(1) << from)) &&
-                        pairing->flows <= (from == engine->worker));
+                        pairing->flows <= (from == ctx->worker));
 }
 
-enum drop pairing_serve(struct engine *engine, unsigned from, struct message *request)
+enum drop pairing_serve(struct worker_ctx *ctx, unsigned from, struct message *request)
 {
-    const struct nat_rule *rule = engine_target(engine, request->id)->rule;
+    const struct nat_rule *rule = ctx_target(ctx, request->id)->rule;
     struct store_key key = {.addr = request->tuple.src, .scope = request->scope};
     struct addr *address = &request->tuple.dst;
 
@@ -146,34 +145,35 @@ enum drop pairing_serve(struct engine *engine, unsigned from, struct message *re
         return DROP_PORTS_EXHAUSTED;
 
     struct pairing *pairing =
-        request->keeps_copy ? pairing_at(engine, &key) : store_find(&engine->pairings, &key);
+        request->keeps_copy ? pairing_at(ctx, &key) : store_find(&ctx->nat->pairings, &key);
     /* Imported flows come in any order, and the youngest has the address that the host uses now. */
-    bool younger = pairing && request->imported && pool_lends(engine->snapshot, pool, address) &&
+    bool younger = pairing && request->imported && pool_lends(ctx->snapshot, pool, address) &&
                    (int32_t)(request->created_ms - pairing->since_ms) > 0;
-    bool pinned = pairing && !younger && pool_lends(engine->snapshot, pool, &pairing->address);
+    bool pinned = pairing && !younger && pool_lends(ctx->snapshot, pool, &pairing->address);
 
-    if (request->attempt && is_alone(engine, pairing, from))
+    if (request->attempt && is_alone(ctx, pairing, from))
         *address = *choose(pool, family, &key.addr, request->attempt);
     else if (pinned)
         *address = pairing->address;
-    else if (!pool_lends(engine->snapshot, pool, address))
+    else if (!pool_lends(ctx->snapshot, pool, address))
         *address = *choose(pool, family, &key.addr, 0);
     if (pairing && request->keeps_copy) {
         if (younger || !addr_equal(&pairing->address, address))
             pairing->since_ms = request->created_ms;
         pairing->address = *address;
-        pairing->workers |= (uint64_t)(from != engine->worker) << from;
+        pairing->workers |= (uint64_t)(from != ctx->worker) << from;
     }
     return DROP_NONE;
 }
 
-void pairing_serve_leave(struct engine *engine, unsigned from, const struct message *notice)
+void pairing_serve_leave(struct worker_ctx *ctx, unsigned from, const struct message *notice)
 {
-    struct pairing *pairing = store_find(
-        &engine->pairings, &(struct store_key){.addr = notice->tuple.src, .scope = notice->scope});
+    struct pairing *pairing =
+        store_find(&ctx->nat->pairings,
+                   &(struct store_key){.addr = notice->tuple.src, .scope = notice->scope});
 
     if (!pairing)
         return;
     pairing->workers &= ~(UINT64_C(1) << from);
-    tidy(engine, pairing);
+    tidy(ctx, pairing);
 }

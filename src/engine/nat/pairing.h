@@ -7,11 +7,12 @@
 #pragma once
 
 #include "engine/handoff/message.h"
+#include "nat.h"
 
 size_t pairings_bytes(uint32_t capacity);
-bool pairings_provide(struct engine *engine, uint32_t capacity, int socket, struct random *random);
+bool pairings_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random);
 
-unsigned pairing_owner(const struct engine *engine, const struct addr *host);
+unsigned pairing_owner(const struct worker_ctx *ctx, const struct addr *host);
 
 /* A host has one rule for each way out and NAT64 prefix, whatever a reload calls it or its pool. */
 static inline uint32_t pairing_scope(const struct nat_rule *rule)
@@ -23,18 +24,18 @@ static inline uint32_t pairing_scope(const struct nat_rule *rule)
 }
 
 /* Counts the flow as its host's. Returns the host's address, or NULL if the owner must be asked. */
-const struct addr *pairing_join(struct engine *engine, struct flow *flow,
+const struct addr *pairing_join(struct worker_ctx *ctx, struct flow *flow,
                                 const struct nat_rule *rule, const struct addr *host);
 /* Records the owner's answer. */
-void pairing_learn(struct engine *engine, const struct flow *flow, const struct addr *address);
+void pairing_learn(struct worker_ctx *ctx, const struct flow *flow, const struct addr *address);
 /* False if the owner cannot be told yet. */
-bool pairing_leave(struct engine *engine, struct flow *flow);
+bool pairing_leave(struct worker_ctx *ctx, struct flow *flow);
 /* How many flows the flow's host has at this worker. */
-uint32_t pairing_flows(const struct engine *engine, const struct flow *flow);
+uint32_t pairing_flows(const struct worker_ctx *ctx, const struct flow *flow);
 
 /*
  * The request's source is the host, and the answer's destination its address. The request's own
  * destination is one that the host already uses, if any; with `attempt`, one that it found full.
  */
-enum drop pairing_serve(struct engine *engine, unsigned from, struct message *request);
-void pairing_serve_leave(struct engine *engine, unsigned from, const struct message *notice);
+enum drop pairing_serve(struct worker_ctx *ctx, unsigned from, struct message *request);
+void pairing_serve_leave(struct worker_ctx *ctx, unsigned from, const struct message *notice);

@@ -1,3 +1,4 @@
+/* A few short runs from random places, and then a sweep that a budget bounds. */
 #include "port_search.h"
 
 #include "weir/base/divisor.h"
@@ -16,9 +17,9 @@ enum {
     CROWDED_MS = 100,
 };
 
-void port_search_randomise(struct engine *engine, struct port_search *search)
+void port_search_randomise(struct worker_ctx *ctx, struct port_search *search)
 {
-    uint64_t random = random_next(&engine->random);
+    uint64_t random = random_next(&ctx->random);
 
     search->address = hash_scale(random >> 32, search->address_count);
     search->port =
@@ -49,9 +50,9 @@ static struct stride stride_of(const struct port_search *search, uint64_t places
 }
 
 /* It reaches every place once, and no long stretch of taken ports holds it up. */
-static struct stride random_stride(struct engine *engine, const struct port_search *search)
+static struct stride random_stride(struct worker_ctx *ctx, const struct port_search *search)
 {
-    uint64_t places = places_of(search), length = random_next(&engine->random) % places;
+    uint64_t places = places_of(search), length = random_next(&ctx->random) % places;
 
     while (gcd(places, length) != 1)
         length++;
@@ -116,23 +117,23 @@ static struct sweep_pause *pause_for(struct sweeps *sweeps, uint64_t space)
  * Ports that were found full get a pause, and half of the budget, so that others keep the rest.
  * With a last resort in hand no flow is at stake, so the sweep is short and comes second too.
  */
-static bool sweep(struct engine *engine, struct port_search *search, struct fallback *best)
+static bool sweep(struct worker_ctx *ctx, struct port_search *search, struct fallback *best)
 {
-    struct sweeps *sweeps = &engine->sweeps;
+    struct sweeps *sweeps = &ctx->nat->sweeps;
     bool optional = best->vacancy == VACANCY_LAST_RESORT;
     uint64_t space = search->space(search) + optional;
     struct sweep_pause *pause = pause_for(sweeps, space);
     bool was_full = pause->space == space;
     uint64_t budget =
-        bucket_fill(&sweeps->bucket, engine->now_ms, SWEEP_STEPS_A_SECOND, SWEEP_STEPS_BURST);
+        bucket_fill(&sweeps->bucket, ctx->now_ms, SWEEP_STEPS_A_SECOND, SWEEP_STEPS_BURST);
 
-    if ((was_full && engine->now_ms < pause->resume_ms) ||
+    if ((was_full && ctx->now_ms < pause->resume_ms) ||
         ((was_full || optional) && budget < SWEEP_STEPS_BURST / 2))
         return false;
 
     uint64_t most = optional ? LONG_SWEEP_STEPS : SWEEP_STEPS_MAX;
     uint64_t allowed = RTE_MIN(RTE_MIN(places_of(search), most), budget), steps = allowed;
-    struct stride stride = random_stride(engine, search);
+    struct stride stride = random_stride(ctx, search);
     enum vacancy enough =
         optional || allowed <= LONG_SWEEP_STEPS ? VACANCY_CLOSED : VACANCY_LAST_RESORT;
     bool found = false;
@@ -142,13 +143,13 @@ static bool sweep(struct engine *engine, struct port_search *search, struct fall
     bucket_spend(&sweeps->bucket, allowed - steps);
     if (!found && !steps && allowed >= LONG_SWEEP_STEPS &&
         (optional || best->vacancy == VACANCY_TAKEN))
-        *pause = (struct sweep_pause){space, engine->now_ms + allowed / PAUSE_STEPS_A_MS};
+        *pause = (struct sweep_pause){space, ctx->now_ms + allowed / PAUSE_STEPS_A_MS};
     else if (was_full)
         *pause = (struct sweep_pause){0};
     return found;
 }
 
-enum vacancy port_search_run(struct engine *engine, struct port_search *search)
+enum vacancy port_search_run(struct worker_ctx *ctx, struct port_search *search)
 {
     struct fallback best = {.vacancy = VACANCY_TAKEN};
 
@@ -156,11 +157,11 @@ enum vacancy port_search_run(struct engine *engine, struct port_search *search)
         uint64_t steps = RTE_MIN(places_of(search), (uint64_t)RUN_STEPS);
 
         if (run)
-            port_search_randomise(engine, search);
+            port_search_randomise(ctx, search);
         if (walk(search, stride_of(search, 1), &steps, RUN_LOOKUPS, &best))
             return VACANCY_FREE;
     }
-    if (best.vacancy != VACANCY_CLOSED && sweep(engine, search, &best))
+    if (best.vacancy != VACANCY_CLOSED && sweep(ctx, search, &best))
         return VACANCY_FREE;
     if (best.vacancy == VACANCY_TAKEN ||
         (best.vacancy == VACANCY_LAST_RESORT && !search->takes_last_resort))
@@ -171,14 +172,14 @@ enum vacancy port_search_run(struct engine *engine, struct port_search *search)
     return best.vacancy;
 }
 
-void port_search_note_crowded(struct engine *engine, uint64_t space)
+void port_search_note_crowded(struct worker_ctx *ctx, uint64_t space)
 {
-    *pause_for(&engine->sweeps, space) = (struct sweep_pause){space, engine->now_ms + CROWDED_MS};
+    *pause_for(&ctx->nat->sweeps, space) = (struct sweep_pause){space, ctx->now_ms + CROWDED_MS};
 }
 
-bool port_search_is_crowded(struct engine *engine, uint64_t space)
+bool port_search_is_crowded(struct worker_ctx *ctx, uint64_t space)
 {
-    const struct sweep_pause *pause = pause_for(&engine->sweeps, space);
+    const struct sweep_pause *pause = pause_for(&ctx->nat->sweeps, space);
 
-    return pause->space == space && engine->now_ms < pause->resume_ms;
+    return pause->space == space && ctx->now_ms < pause->resume_ms;
 }

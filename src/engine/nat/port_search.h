@@ -1,7 +1,7 @@
 /* Looking for a vacant address and port: quick when there are many, and bounded when not. */
 #pragma once
 
-#include "engine/core/context.h"
+#include "nat.h"
 
 /* From worst to best. */
 enum vacancy {
@@ -47,12 +47,12 @@ static inline uint32_t quarantine_rank(uint32_t left_ms)
     return port_rank(RANK_QUARANTINED + 1, 0) - left_ms;
 }
 
-void port_search_randomise(struct engine *engine, struct port_search *search);
+void port_search_randomise(struct worker_ctx *ctx, struct port_search *search);
 /* Addresses turn faster than ports, so that all of a pool is in use from the start. */
 void port_search_step(struct port_search *search);
 /* Returns VACANCY_TAKEN if it found nothing. */
-enum vacancy port_search_run(struct engine *engine, struct port_search *search);
+enum vacancy port_search_run(struct worker_ctx *ctx, struct port_search *search);
 
 /* For a short while after a search has found only last resorts, others need not look so hard. */
-void port_search_note_crowded(struct engine *engine, uint64_t space);
-bool port_search_is_crowded(struct engine *engine, uint64_t space);
+void port_search_note_crowded(struct worker_ctx *ctx, uint64_t space);
+bool port_search_is_crowded(struct worker_ctx *ctx, uint64_t space);

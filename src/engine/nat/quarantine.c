@@ -1,8 +1,7 @@
+/* The table of ports in quarantine, and its form in the state file. */
 #include "quarantine.h"
 
 #include <rte_malloc.h>
-
-#include "lease.h"
 
 /* All the ports of an address have places of their own, twice over. */
 enum { ENTRIES_MIN = 1 << 17, ENTRIES_MAX = 1 << 26, CLOCKS_DIFFER_MS = 1000 };
@@ -13,6 +12,9 @@ union entry {
         uint32_t tag : 18;
         uint32_t client : 14; /* a hash, or zero if it is not known */
     };
+    struct {
+        uint32_t until_ms, mark;
+    } stored;
     uint64_t word;
 };
 
@@ -38,48 +40,47 @@ bool quarantine_create(struct quarantine *quarantine, uint32_t flows, int socket
     return quarantine->entries;
 }
 
-static inline uint64_t mix(const struct engine *engine, const struct addr *addr, uint64_t more)
+static inline uint64_t mix(const struct worker_ctx *ctx, const struct addr *addr, uint64_t more)
 {
-    const uint64_t *key = engine->client_key.words;
+    const uint64_t *key = ctx->client_key.words;
 
     return hash_fold(addr->halves[0] ^ key[0] ^ more, addr->halves[1] ^ key[1]) * GOLDEN_RATIO_64;
 }
 
 /* Neighboring ports lie side by side, so going round a pool in order seldom misses the cache. */
-static inline struct place place_of(const struct engine *engine, const struct tuple *reply,
+static inline struct place place_of(const struct worker_ctx *ctx, const struct tuple *reply,
                                     enum port_scope scope)
 {
-    const struct quarantine *quarantine = &engine->live->quarantine;
+    const struct quarantine *quarantine = &ctx->nat->quarantine;
     uint64_t remote = scope == PORT_OF_MAPPING
                           ? reply->protocol
-                          : mix(engine, &reply->src, reply->src_port << 8 | reply->protocol);
-    uint64_t hash = mix(engine, &reply->dst, remote);
+                          : mix(ctx, &reply->src, reply->src_port << 8 | reply->protocol);
+    uint64_t hash = mix(ctx, &reply->dst, remote);
 
     return (struct place){
         &quarantine->entries[((uint32_t)(hash >> 16) + ntohs(reply->dst_port)) & quarantine->mask],
         (uint32_t)(hash >> 46) | 1};
 }
 
-static uint32_t client_of(const struct engine *engine, const struct tuple *inside)
+static uint32_t client_of(const struct worker_ctx *ctx, const struct tuple *inside)
 {
-    return 1 + hash_scale(mix(engine, &inside->src, inside->src_port) >> 32, (1 << 14) - 1);
+    return 1 + hash_scale(mix(ctx, &inside->src, inside->src_port) >> 32, (1 << 14) - 1);
 }
 
-static inline uint32_t left_ms(const struct engine *engine, struct place place, union entry *entry)
+static inline uint32_t left_ms(const struct worker_ctx *ctx, struct place place, union entry *entry)
 {
     entry->word = __atomic_load_n(place.word, __ATOMIC_RELAXED);
 
-    uint32_t left = entry->until_ms - (uint32_t)engine->now_ms;
+    uint32_t left = entry->until_ms - (uint32_t)ctx->now_ms;
 
     return entry->tag == place.tag && left <= QUARANTINE_MS + CLOCKS_DIFFER_MS ? left : 0;
 }
 
-static void enter(const struct engine *engine, struct place place, uint32_t client)
+static void enter(const struct worker_ctx *ctx, struct place place, uint32_t client)
 {
-    union entry entry = {{engine->now_ms + QUARANTINE_MS, place.tag, client}};
+    union entry entry = {{ctx->now_ms + QUARANTINE_MS, place.tag, client}};
 
-    if (!engine->explainer)
-        __atomic_store_n(place.word, entry.word, __ATOMIC_RELAXED);
+    __atomic_store_n(place.word, entry.word, __ATOMIC_RELAXED);
 }
 
 static bool may_go_on(const struct flow *flow)
@@ -100,41 +101,68 @@ static bool may_change_scope(const struct target *target, enum port_scope scope)
                                  (scope == PORT_OF_MAPPING));
 }
 
-void quarantine_flow(const struct engine *engine, const struct flow *flow)
+void quarantine_flow(const struct worker_ctx *ctx, const struct flow *flow)
 {
     if (!may_go_on(flow))
         return;
 
-    struct tuple inside = flow_inside(engine, flow), reply = flow_outside(engine, flow);
+    struct tuple inside = flow_inside(ctx, flow), reply = flow_outside(ctx, flow);
     enum port_scope scope = flow->lease_kind == LEASE_MAPPING ? PORT_OF_MAPPING : PORT_OF_FLOW;
 
     if (addr_equal(&inside.src, &reply.dst))
         return;
-    enter(engine, place_of(engine, &reply, scope), client_of(engine, &inside));
-    if (may_change_scope(engine_target(engine, flow->id), scope))
-        enter(engine,
-              place_of(engine, &reply, scope == PORT_OF_FLOW ? PORT_OF_MAPPING : PORT_OF_FLOW),
-              client_of(engine, &inside));
+    enter(ctx, place_of(ctx, &reply, scope), client_of(ctx, &inside));
+    if (may_change_scope(ctx_target(ctx, flow->id), scope))
+        enter(ctx, place_of(ctx, &reply, scope == PORT_OF_FLOW ? PORT_OF_MAPPING : PORT_OF_FLOW),
+              client_of(ctx, &inside));
 }
 
-void quarantine_stray(const struct engine *engine, const struct tuple *tuple, bool from_backend)
+void quarantine_stray(const struct worker_ctx *ctx, const struct tuple *tuple, bool from_backend)
 {
     for (enum port_scope scope = PORT_OF_FLOW; scope <= PORT_OF_MAPPING; scope++) {
-        struct place place = place_of(engine, tuple, scope);
+        struct place place = place_of(ctx, tuple, scope);
         union entry entry;
 
-        if (left_ms(engine, place, &entry))
-            enter(engine, place, entry.client);
+        if (left_ms(ctx, place, &entry))
+            enter(ctx, place, entry.client);
         else if (from_backend && scope == PORT_OF_FLOW)
-            enter(engine, place, 0);
+            enter(ctx, place, 0);
     }
 }
 
-uint32_t quarantine_left_ms(const struct engine *engine, const struct tuple *reply,
+uint32_t quarantine_left_ms(const struct worker_ctx *ctx, const struct tuple *reply,
                             enum port_scope scope, const struct tuple *inside)
 {
     union entry entry;
-    uint32_t left = left_ms(engine, place_of(engine, reply, scope), &entry);
+    uint32_t left = left_ms(ctx, place_of(ctx, reply, scope), &entry);
 
-    return left && !(inside && entry.client == client_of(engine, inside)) ? left : 0;
+    return left && !(inside && entry.client == client_of(ctx, inside)) ? left : 0;
+}
+
+unsigned quarantine_export(const struct worker_ctx *ctx, uint32_t *cursor,
+                           struct quarantined_port *ports, unsigned room)
+{
+    const struct quarantine *quarantine = &ctx->nat->quarantine;
+    unsigned count = 0;
+
+    for (; *cursor <= quarantine->mask && count < room; ++*cursor) {
+        union entry entry = {.word = quarantine->entries[*cursor]};
+        uint32_t left = entry.until_ms - (uint32_t)ctx->now_ms;
+
+        if (entry.word && left <= QUARANTINE_MS + CLOCKS_DIFFER_MS)
+            ports[count++] = (struct quarantined_port){*cursor, entry.stored.mark, left};
+    }
+    return count;
+}
+
+void quarantine_import(struct worker_ctx *ctx, uint32_t old_mask,
+                       const struct quarantined_port *port)
+{
+    const struct quarantine *quarantine = &ctx->nat->quarantine;
+    union entry entry = {.stored = {ctx->now_ms + port->left_ms, port->mark}};
+
+    /* In a larger table it may belong at any place that has the same low bits. */
+    for (uint64_t place = port->place & quarantine->mask; place <= quarantine->mask;
+         place += (uint64_t)old_mask + 1)
+        quarantine->entries[place] = entry.word;
 }

@@ -7,7 +7,9 @@
  */
 #pragma once
 
-#include "engine/core/context.h"
+#include "weir/engine/transfer.h"
+
+#include "nat.h"
 
 enum { QUARANTINE_MS = 600000 };
 
@@ -18,13 +20,18 @@ size_t quarantine_bytes(uint32_t flows);
 bool quarantine_create(struct quarantine *quarantine, uint32_t flows, int socket);
 
 /* For a flow that is ending. Does nothing if its ends are known to be done with it. */
-void quarantine_flow(const struct engine *engine, const struct flow *flow);
+void quarantine_flow(const struct worker_ctx *ctx, const struct flow *flow);
 /*
  * For a datagram to a pool that has no flow: its sender still uses the port. Only a backend is
  * believed without an entry, or any outsider could spoil a pool.
  */
-void quarantine_stray(const struct engine *engine, const struct tuple *tuple, bool from_backend);
+void quarantine_stray(const struct worker_ctx *ctx, const struct tuple *tuple, bool from_backend);
 
 /* How long the reply's port is still kept from the client, which is the source of `inside`. */
-uint32_t quarantine_left_ms(const struct engine *engine, const struct tuple *reply,
+uint32_t quarantine_left_ms(const struct worker_ctx *ctx, const struct tuple *reply,
                             enum port_scope scope, const struct tuple *inside);
+
+unsigned quarantine_export(const struct worker_ctx *ctx, uint32_t *cursor,
+                           struct quarantined_port *ports, unsigned room);
+void quarantine_import(struct worker_ctx *ctx, uint32_t old_mask,
+                       const struct quarantined_port *port);

@@ -1,3 +1,4 @@
+/* The table of what inside hosts and public addresses hold. */
 #include "quota.h"
 
 size_t quotas_bytes(uint32_t capacity)
@@ -5,32 +6,32 @@ size_t quotas_bytes(uint32_t capacity)
     return store_bytes(capacity, sizeof(struct quota));
 }
 
-bool quotas_provide(struct engine *engine, uint32_t capacity, int socket, struct random *random)
+bool quotas_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
 {
-    return store_create(&engine->quotas, capacity, sizeof(struct quota), socket, random);
+    return store_create(&ctx->nat->quotas, capacity, sizeof(struct quota), socket, random);
 }
 
-struct quota *quota_find(const struct engine *engine, const struct addr *addr, uint32_t id)
+struct quota *quota_find(const struct worker_ctx *ctx, const struct addr *addr, uint32_t id)
 {
-    return store_find(&engine->quotas, &(struct store_key){.addr = *addr, .scope = id});
+    return store_find(&ctx->nat->quotas, &(struct store_key){.addr = *addr, .scope = id});
 }
 
-struct quota *quota_take(struct engine *engine, const struct addr *addr, uint32_t id)
+struct quota *quota_take(struct worker_ctx *ctx, const struct addr *addr, uint32_t id)
 {
     struct store_key key = {.addr = *addr, .scope = id};
-    struct quota *quota = store_find(&engine->quotas, &key);
+    struct quota *quota = store_find(&ctx->nat->quotas, &key);
 
-    if (!quota && (quota = store_add(&engine->quotas, &key)))
+    if (!quota && (quota = store_add(&ctx->nat->quotas, &key)))
         *quota = (struct quota){.key = key};
     if (quota)
         quota->users++;
     return quota;
 }
 
-void quota_put(struct engine *engine, struct quota *quota)
+void quota_put(struct worker_ctx *ctx, struct quota *quota)
 {
     if (quota && !--quota->users)
-        store_remove(&engine->quotas, quota);
+        store_remove(&ctx->nat->quotas, quota);
 }
 
 bool quota_is_spent(const struct quota *host, const struct nat_rule *rule, bool takes_port)
@@ -48,12 +49,12 @@ static void count(uint32_t *counter, bool was_open, bool is_open)
     *counter += is_open - (was_open && *counter);
 }
 
-void quota_serve_change(struct engine *engine, const struct message *notice)
+void quota_serve_change(struct worker_ctx *ctx, const struct message *notice)
 {
     const struct tuple *inside = &notice->tuple;
     struct quota *host =
-        (notice->before == LEASE_ABSENT ? quota_take(engine, &inside->src, notice->id)
-                                        : quota_find(engine, &inside->src, notice->id));
+        (notice->before == LEASE_ABSENT ? quota_take(ctx, &inside->src, notice->id)
+                                        : quota_find(ctx, &inside->src, notice->id));
     bool was_open = notice->before < LEASE_CLOSED, is_open = notice->after < LEASE_CLOSED;
 
     if (!host)
@@ -61,22 +62,22 @@ void quota_serve_change(struct engine *engine, const struct message *notice)
     count(&host->flows, was_open, is_open);
     count(&host->ports[quota_protocol(inside->protocol)], was_open, is_open);
     if (notice->after == LEASE_ABSENT)
-        quota_put(engine, host);
+        quota_put(ctx, host);
 }
 
-enum drop quota_serve(struct engine *engine, struct message *request)
+enum drop quota_serve(struct worker_ctx *ctx, struct message *request)
 {
-    const struct nat_rule *rule = engine_target(engine, request->id)->rule;
+    const struct nat_rule *rule = ctx_target(ctx, request->id)->rule;
 
     if (!rule)
         return DROP_FLOW_ENDED;
     if (!request->imported &&
-        quota_is_spent(quota_find(engine, &request->tuple.src, rule->id), rule, true))
+        quota_is_spent(quota_find(ctx, &request->tuple.src, rule->id), rule, true))
         return DROP_HOST_LIMIT;
     request->before = LEASE_ABSENT;
-    if (!request->dry_run)
-        quota_serve_change(engine, request);
+    if (!ctx->dry_run)
+        quota_serve_change(ctx, request);
     request->lease_kind = LEASE_HOST;
-    request->lease = (struct lease){0, engine->worker};
+    request->lease = (struct lease){0, ctx->worker};
     return DROP_NONE;
 }

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "engine/handoff/message.h"
+#include "nat.h"
 
 enum { NAT_PROTOCOLS = 3 };
 
@@ -18,7 +19,7 @@ struct quota {
 };
 
 size_t quotas_bytes(uint32_t capacity);
-bool quotas_provide(struct engine *engine, uint32_t capacity, int socket, struct random *random);
+bool quotas_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random);
 
 static inline unsigned quota_protocol(uint32_t protocol)
 {
@@ -26,12 +27,12 @@ static inline unsigned quota_protocol(uint32_t protocol)
 }
 
 /* A public address has one too, under the id of its pool. These give NULL for none, or no room. */
-struct quota *quota_find(const struct engine *engine, const struct addr *addr, uint32_t id);
-struct quota *quota_take(struct engine *engine, const struct addr *addr, uint32_t id);
-void quota_put(struct engine *engine, struct quota *quota);
+struct quota *quota_find(const struct worker_ctx *ctx, const struct addr *addr, uint32_t id);
+struct quota *quota_take(struct worker_ctx *ctx, const struct addr *addr, uint32_t id);
+void quota_put(struct worker_ctx *ctx, struct quota *quota);
 
 bool quota_is_spent(const struct quota *host, const struct nat_rule *rule, bool takes_port);
 
 /* For flows that have a port of their own, and no mapping. The tuple's source is the host. */
-enum drop quota_serve(struct engine *engine, struct message *request);
-void quota_serve_change(struct engine *engine, const struct message *notice);
+enum drop quota_serve(struct worker_ctx *ctx, struct message *request);
+void quota_serve_change(struct worker_ctx *ctx, const struct message *notice);

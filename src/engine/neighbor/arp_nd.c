@@ -1,10 +1,9 @@
+/* ARP (RFC 826) and neighbor discovery (RFC 4861), as one protocol. */
 #include "arp_nd.h"
 
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
-#include "engine/output/output.h"
-#include "mld.h"
-#include "nexthop.h"
+#include "transmit.h"
 #include "unresolved.h"
 
 enum {
@@ -26,273 +25,272 @@ enum {
     RESOLUTIONS_BURST = 1024,
 };
 
-static void say(struct engine *engine, unsigned port, struct discovery message,
+static void say(struct worker_ctx *ctx, unsigned port, struct discovery message,
                 const struct mac *to)
 {
-    struct rte_mbuf *frame = packet_allocate(engine);
+    struct rte_mbuf *frame = packet_allocate(ctx);
 
     if (!frame)
         return;
-    message.mac = engine_port(engine, port)->mac;
+    message.mac = ctx_port(ctx, port)->mac;
     discovery_build(frame, &message, to);
-    packet_generate(engine, frame, port, message.request ? "neighbor query" : "neighbor answer");
-    output_frame(engine,
-                 hop_to_sender(engine, port, &rte_pktmbuf_mtod(frame, struct ethernet *)->dst),
+    packet_generate(ctx, frame, port, message.request ? "neighbor query" : "neighbor answer");
+    output_frame(ctx, hop_to_sender(ctx, port, &rte_pktmbuf_mtod(frame, struct ethernet *)->dst),
                  frame, ID_NONE, NULL);
 }
 
-static void probe(struct engine *engine, struct hop *hop)
+static void probe(struct worker_ctx *ctx, struct hop *hop)
 {
-    const struct port *port = engine_port(engine, hop_port(hop));
+    const struct port *port = ctx_port(ctx, hop_port(hop));
     const struct addr *source = port_source(port, &hop->key.addr);
     /* With no address of its own, a port asks from its link-local one, or as in RFC 5227. */
     struct addr fallback =
         addr_family(&hop->key.addr) == IPV6 ? port->link_local : addr_from_ipv4(0);
 
     hop->probes++;
-    hop->probed_ms = engine->now_ms;
-    say(engine, hop_port(hop),
+    hop->probed_ms = ctx->now_ms;
+    say(ctx, hop_port(hop),
         (struct discovery){
             .request = true, .sender = source ? *source : fallback, .target = hop->key.addr},
         NULL);
 }
 
-static void resolve(struct engine *engine, struct hop *hop)
+static void resolve(struct worker_ctx *ctx, struct hop *hop)
 {
     if (!hop_is_unresolved(hop) || hop->probes)
         return;
-    hop_set_state(engine, hop, HOP_RESOLVING);
-    probe(engine, hop);
+    hop_set_state(ctx, hop, HOP_RESOLVING);
+    probe(ctx, hop);
 }
 
-void discovery_await(struct engine *engine, struct hop *hop, struct rte_mbuf *frame)
+void discovery_await(struct worker_ctx *ctx, struct hop *hop, struct rte_mbuf *frame)
 {
-    struct bucket *resolutions = &engine->hops.resolutions;
+    struct bucket *resolutions = &ctx->hops->resolutions;
 
     if (!hop->probes) {
-        if (!bucket_fill(resolutions, engine->now_ms, RESOLUTIONS_A_SECOND, RESOLUTIONS_BURST)) {
-            packet_drop(engine, frame, DROP_NEIGHBOR_UNRESOLVED);
+        if (!bucket_fill(resolutions, ctx->now_ms, RESOLUTIONS_A_SECOND, RESOLUTIONS_BURST)) {
+            packet_drop(ctx, frame, DROP_NEIGHBOR_UNRESOLVED);
             return;
         }
         bucket_spend(resolutions, 1);
     }
-    unresolved_hold(engine, hop, frame);
-    resolve(engine, hop);
+    unresolved_hold(ctx, hop, frame);
+    resolve(ctx, hop);
 }
 
 /* Unresolved hops do not count, as they give way. */
-static bool has_spare_room(const struct engine *engine)
+static bool has_spare_room(const struct worker_ctx *ctx)
 {
-    const struct hops *hops = &engine->hops;
+    const struct hops *hops = ctx->hops;
 
     return hops->store.count - hops->unresolved < hops->store.capacity / 4 * 3;
 }
 
-void discovery_learn(struct engine *engine, const struct message *notice)
+void discovery_learn(struct worker_ctx *ctx, const struct message *notice)
 {
     const __typeof__(notice->neighbor) *neighbor = &notice->neighbor;
 
-    if (neighbor->port >= engine->snapshot->port_count)
+    if (neighbor->port >= ctx->snapshot->port_count)
         return;
 
-    struct hop *hop = hop_find(engine, neighbor->port, &neighbor->addr);
+    struct hop *hop = hop_find(ctx, neighbor->port, &neighbor->addr);
 
-    if (!hop && neighbor->invited && has_spare_room(engine)) {
-        unresolved_trim(engine);
-        hop = hop_neighbor(engine, neighbor->port, &neighbor->addr).hop;
+    if (!hop && neighbor->invited && has_spare_room(ctx)) {
+        unresolved_trim(ctx);
+        hop = hop_neighbor(ctx, neighbor->port, &neighbor->addr).hop;
     }
     if (!hop || hop->state == HOP_STATIC)
         return;
     if (hop->state == HOP_REACHABLE && !neighbor->overrides &&
         !mac_equal(&hop->dst, &neighbor->mac))
         return;
-    hop_set_state(engine, hop, HOP_REACHABLE);
+    hop_set_state(ctx, hop, HOP_REACHABLE);
     hop->dst = neighbor->mac;
-    for (; hop->held; engine->hops.held--)
-        output_frame(engine, hop, hold_take(engine, &hop->held), ID_NONE, "next hop resolved");
+    for (; hop->held; ctx->hops->held--)
+        output_frame(ctx, hop, hold_take(ctx, &hop->held), ID_NONE, "next hop resolved");
 }
 
-static bool answers_for(const struct engine *engine, const struct port *port,
+static bool answers_for(const struct worker_ctx *ctx, const struct port *port,
                         const struct addr *addr)
 {
     return addr_equal(addr, &port->link_local) ||
-           (port_subnet(port, addr) && snapshot_owns(engine->snapshot, addr));
+           (port_subnet(port, addr) && snapshot_owns(ctx->snapshot, addr));
 }
 
-static bool is_on_link(const struct engine *engine, unsigned port, const struct addr *addr)
+static bool is_on_link(const struct worker_ctx *ctx, unsigned port, const struct addr *addr)
 {
-    const struct route *route = snapshot_route(engine->snapshot, addr);
+    const struct route *route = snapshot_route(ctx->snapshot, addr);
 
     return route && route->port == port && addr_is_unset(&route->via);
 }
 
-static void tell_everyone(struct engine *engine, unsigned port, const struct discovery *message,
+static void tell_everyone(struct worker_ctx *ctx, unsigned port, const struct discovery *message,
                           bool for_us)
 {
     struct message notice = {
         .kind = MESSAGE_NEIGHBOR,
         .neighbor = {message->sender, message->mac, port, message->overrides,
-                     .invited = for_us && is_on_link(engine, port, &message->sender)},
+                     .invited = for_us && is_on_link(ctx, port, &message->sender)},
     };
 
     /* A worker whose ring is full asks for itself later. */
-    for (unsigned worker = 0; worker < engine->workers; worker++)
-        if (worker != engine->worker)
-            message_notify(engine, worker, &notice);
-    discovery_learn(engine, &notice);
+    for (unsigned worker = 0; worker < ctx->workers; worker++)
+        if (worker != ctx->worker)
+            message_notify(ctx, worker, &notice);
+    discovery_learn(ctx, &notice);
 }
 
-void discovery_receive(struct engine *engine, struct rte_mbuf *frame,
+void discovery_receive(struct worker_ctx *ctx, struct rte_mbuf *frame,
                        const struct discovery *message)
 {
     unsigned port = packet_meta(frame)->port;
-    bool for_us = answers_for(engine, engine_port(engine, port), &message->target);
+    bool for_us = answers_for(ctx, ctx_port(ctx, port), &message->target);
     bool has_sender = !addr_is_unset(&message->sender);
 
-    packet_consume(engine, frame, "neighbor discovery");
-    if (mac_equal(&message->mac, &engine_port(engine, port)->mac))
+    packet_consume(ctx, frame, "neighbor discovery");
+    if (mac_equal(&message->mac, &ctx_port(ctx, port)->mac))
         return;
     if (message->request && for_us)
-        say(engine, port,
+        say(ctx, port,
             (struct discovery){
                 .solicited = has_sender, .sender = message->target, .target = message->sender},
             &message->mac);
-    if (has_sender && !engine->offline && !snapshot_owns(engine->snapshot, &message->sender))
-        tell_everyone(engine, port, message, for_us);
+    if (has_sender && !ctx->offline && !snapshot_owns(ctx->snapshot, &message->sender))
+        tell_everyone(ctx, port, message, for_us);
 }
 
-static void review(struct engine *engine, struct hop *hop)
+static void review(struct worker_ctx *ctx, struct hop *hop)
 {
-    uint32_t age = (uint32_t)engine->now_ms - hop->confirmed_ms;
-    uint16_t waited = (uint16_t)engine->now_ms - hop->probed_ms;
-    uint64_t link_age = engine->now_ms - engine->hops.link_up_ms[hop->device];
+    uint32_t age = (uint32_t)ctx->now_ms - hop->confirmed_ms;
+    uint16_t waited = (uint16_t)ctx->now_ms - hop->probed_ms;
+    uint64_t link_age = ctx->now_ms - ctx->hops->link_up_ms[hop->device];
 
     if (hop->probes && waited > link_age) {
         /* What was asked before the link came up does not count. */
         hop->probes = 0;
-        probe(engine, hop);
+        probe(ctx, hop);
     } else if (hop->probes) {
         if (waited < (hop->probes == 1 ? FIRST_RETRY_MS : RETRY_MS))
             return;
         if (hop->probes < PROBES_MAX) {
-            probe(engine, hop);
+            probe(ctx, hop);
             return;
         }
-        hop_set_state(engine, hop, HOP_FAILED);
-        unresolved_drop_held(engine, hop, DROP_NEIGHBOR_UNRESOLVED);
+        hop_set_state(ctx, hop, HOP_FAILED);
+        unresolved_drop_held(ctx, hop, DROP_NEIGHBOR_UNRESOLVED);
     } else if (hop->state == HOP_REACHABLE && hop->used) {
-        uint32_t stagger = engine->worker * REFRESH_STAGGER_MS;
+        uint32_t stagger = ctx->worker * REFRESH_STAGGER_MS;
 
         /* While the link was down, the neighbor may have announced a new MAC. */
         if (age >= REFRESH_MS + stagger || (age > link_age && link_age >= stagger))
-            probe(engine, hop);
+            probe(ctx, hop);
     } else if (age >= (hop_is_unresolved(hop) ? FORGET_FAILED_MS : FORGET_UNUSED_MS)) {
         if (hop->used && !hop_is_unresolved(hop))
-            hop_set_state(engine, hop, hop->state);
+            hop_set_state(ctx, hop, hop->state);
         else
-            hop_remove(engine, hop);
+            hop_remove(ctx, hop);
     }
 }
 
-static void review_some(struct engine *engine)
+static void review_some(struct worker_ctx *ctx)
 {
-    struct hops *hops = &engine->hops;
+    struct hops *hops = ctx->hops;
     uint32_t end = RTE_MIN(hops->store.extent, hops->review_slot + REVIEWS_A_TURN);
 
     for (; hops->review_slot < end; hops->review_slot++) {
         struct hop *hop = store_used_at(&hops->store, hops->review_slot);
 
         if (hop)
-            review(engine, hop);
+            review(ctx, hop);
     }
     if (hops->review_slot == hops->store.extent) {
         hops->review_slot = 0;
-        hops->review_ms = engine->now_ms + REVIEW_EVERY_MS;
+        hops->review_ms = ctx->now_ms + REVIEW_EVERY_MS;
     }
 }
 
 /* Marking them as used keeps them refreshed, and each answer reaches every worker. */
-static void resolve_some_wanted(struct engine *engine)
+static void resolve_some_wanted(struct worker_ctx *ctx)
 {
-    const struct snapshot *snapshot = engine->snapshot;
-    struct hops *hops = &engine->hops;
+    const struct snapshot *snapshot = ctx->snapshot;
+    struct hops *hops = ctx->hops;
     uint32_t end = RTE_MIN(snapshot->wanted_count, hops->wanted_at + FRAMES_A_TURN);
     uint32_t share = hops->store.capacity / 8;
 
     for (; hops->wanted_at < end; hops->wanted_at++) {
         const struct wanted_neighbor *wanted = &snapshot->wanted[hops->wanted_at];
-        bool roomy = has_spare_room(engine) && RTE_MIN(hops->unresolved, hops->wanted_at) < share;
-        struct hop *hop = roomy ? hop_neighbor(engine, wanted->port, &wanted->addr).hop
-                                : hop_find(engine, wanted->port, &wanted->addr);
+        bool roomy = has_spare_room(ctx) && RTE_MIN(hops->unresolved, hops->wanted_at) < share;
+        struct hop *hop = roomy ? hop_neighbor(ctx, wanted->port, &wanted->addr).hop
+                                : hop_find(ctx, wanted->port, &wanted->addr);
 
         if (hop) {
-            resolve(engine, hop);
+            resolve(ctx, hop);
             hop->used = true;
         }
     }
     if (hops->wanted_at >= snapshot->wanted_count) {
         hops->wanted_at = 0;
-        hops->wanted_ms = engine->now_ms + WANTED_EVERY_MS;
+        hops->wanted_ms = ctx->now_ms + WANTED_EVERY_MS;
     }
 }
 
-static void announce_some(struct engine *engine)
+static void announce_some(struct worker_ctx *ctx)
 {
-    const struct snapshot *snapshot = engine->snapshot;
-    struct hops *hops = &engine->hops;
+    const struct snapshot *snapshot = ctx->snapshot;
+    struct hops *hops = ctx->hops;
     uint32_t end = RTE_MIN(snapshot->announced_count, hops->announce_at + REVIEWS_A_TURN);
 
     for (unsigned sent = 0; hops->announce_at < end && sent < FRAMES_A_TURN; hops->announce_at++) {
         const struct wanted_neighbor *own = &snapshot->announced[hops->announce_at];
 
-        if (hops->announce_devices >> engine_port(engine, own->port)->options.device & 1) {
-            say(engine, own->port, (struct discovery){.sender = own->addr}, NULL);
+        if (hops->announce_devices >> ctx_port(ctx, own->port)->options.device & 1) {
+            say(ctx, own->port, (struct discovery){.sender = own->addr}, NULL);
             sent++;
         }
     }
     if (hops->announce_at >= snapshot->announced_count) {
         hops->announce_at = 0;
         hops->announce_rounds--;
-        hops->announce_ms = engine->now_ms + RETRY_MS;
+        hops->announce_ms = ctx->now_ms + RETRY_MS;
     }
 }
 
-void discovery_restart(struct engine *engine, uint64_t devices)
+void discovery_restart(struct worker_ctx *ctx, uint64_t devices)
 {
-    struct hops *hops = &engine->hops;
+    struct hops *hops = ctx->hops;
 
-    mld_restart(engine, devices);
+    mld_restart(ctx, devices);
     hops->announce_devices = devices | (hops->announce_rounds ? hops->announce_devices : 0);
     hops->announce_rounds = ANNOUNCEMENTS;
     hops->announce_at = hops->wanted_at = 0;
     hops->announce_ms = hops->wanted_ms = 0;
 }
 
-void discovery_work(struct engine *engine)
+void discovery_work(struct worker_ctx *ctx)
 {
-    struct hops *hops = &engine->hops;
+    struct hops *hops = ctx->hops;
 
-    unresolved_trim(engine);
-    if (engine->now_ms >= hops->review_ms)
-        review_some(engine);
-    if (engine->worker == 0)
-        mld_work(engine);
-    if (engine->offline)
+    unresolved_trim(ctx);
+    if (ctx->now_ms >= hops->review_ms)
+        review_some(ctx);
+    if (ctx->worker == 0)
+        mld_work(ctx);
+    if (ctx->offline)
         return;
-    if (hops->announce_rounds && engine->now_ms >= hops->announce_ms)
-        announce_some(engine);
-    if (engine->worker == 0 && engine->now_ms >= hops->wanted_ms)
-        resolve_some_wanted(engine);
+    if (hops->announce_rounds && ctx->now_ms >= hops->announce_ms)
+        announce_some(ctx);
+    if (ctx->worker == 0 && ctx->now_ms >= hops->wanted_ms)
+        resolve_some_wanted(ctx);
 }
 
-void engine_query_neighbor(struct engine *engine, struct neighbor_query *query)
+void discovery_query(struct worker_ctx *ctx, struct neighbor_query *query)
 {
-    struct hop *hop = hop_neighbor(engine, query->port, &query->addr).hop;
+    struct hop *hop = hop_neighbor(ctx, query->port, &query->addr).hop;
     bool reachable = hop && hop->state == HOP_REACHABLE;
 
-    query->answered_ms_ago = reachable ? (uint32_t)engine->now_ms - hop->confirmed_ms : UINT32_MAX;
+    query->answered_ms_ago = reachable ? (uint32_t)ctx->now_ms - hop->confirmed_ms : UINT32_MAX;
     if (reachable && !hop->probes && query->answered_ms_ago > query->fresh_ms)
-        probe(engine, hop);
+        probe(ctx, hop);
     else if (hop)
-        resolve(engine, hop);
+        resolve(ctx, hop);
 }

@@ -4,16 +4,19 @@
 #include "weir/net/discovery.h"
 
 #include "engine/handoff/message.h"
+#include "nexthop.h"
 
 /* Consumes the frame that the message came in. */
-void discovery_receive(struct engine *engine, struct rte_mbuf *frame,
+void discovery_receive(struct worker_ctx *ctx, struct rte_mbuf *frame,
                        const struct discovery *message);
-void discovery_learn(struct engine *engine, const struct message *notice);
+void discovery_learn(struct worker_ctx *ctx, const struct message *notice);
+
+void discovery_query(struct worker_ctx *ctx, struct neighbor_query *query);
 
 /* Holds a frame, which lacks only its MACs, until the hop has answered. */
-void discovery_await(struct engine *engine, struct hop *hop, struct rte_mbuf *frame);
+void discovery_await(struct worker_ctx *ctx, struct hop *hop, struct rte_mbuf *frame);
 
 /* Announces weir's addresses on the devices with these bits, and resolves what it will need. */
-void discovery_restart(struct engine *engine, uint64_t devices);
+void discovery_restart(struct worker_ctx *ctx, uint64_t devices);
 /* A bounded share of all that is timed. */
-void discovery_work(struct engine *engine);
+void discovery_work(struct worker_ctx *ctx);

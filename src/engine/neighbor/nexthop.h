@@ -1,13 +1,67 @@
 /* Next hops: where a packet leaves, and with which MACs. Each worker has its own table. */
 #pragma once
 
+#include "weir/flow/store.h"
+
 #include "engine/core/context.h"
+#include "engine/core/token_bucket.h"
+#include "mld.h"
 
 enum { HOP_SLOT_MASK = 0xffff };
 
-static inline struct hop *hop_at(const struct engine *engine, uint32_t ref)
+enum hop_state {
+    HOP_RESOLVING,
+    HOP_FAILED,
+    HOP_REACHABLE,
+    HOP_STATIC,
+    HOP_GIVEN, /* a sender's MAC, or one made up offline */
+    HOP_LOOP,  /* back into the engine */
+    HOP_HOST,
+};
+
+struct hop {
+    alignas(64) struct store_key key; /* the address, with the port as its number */
+    union {
+        struct mac dst;
+        struct {
+            uint16_t older, newer; /* while it is unresolved, its place in a hop_list */
+        };
+    };
+    struct mac src;
+    uint32_t ref;      /* slot and generation: flows cache it */
+    uint16_t fast_mtu; /* zero unless the MAC is known */
+    uint16_t vlan;
+    uint8_t device, state, probes;
+    bool used; /* since it was last confirmed */
+    uint16_t held;
+    uint16_t probed_ms;
+    uint32_t confirmed_ms;
+};
+
+static_assert(sizeof(struct hop) == 64, "a hop is one cache line");
+
+/* Each link is a slot plus one, or 0. */
+struct hop_list {
+    uint16_t oldest, newest;
+};
+
+struct hops {
+    struct store store;
+    uint32_t unresolved, held;
+    struct hop *recent; /* spares stateless packets a lookup */
+    struct hop loop, host, sender;
+    uint32_t review_slot, wanted_at, announce_at, announce_rounds;
+    uint64_t review_ms, wanted_ms, announce_ms;
+    uint64_t announce_devices;     /* a bit for each */
+    struct hop_list holding, idle; /* the unresolved ones with packets, and those without */
+    struct bucket resolutions;
+    uint64_t link_up_ms[DEVICES_MAX];
+    struct mld mld;
+};
+
+static inline struct hop *hop_at(const struct hops *hops, uint32_t ref)
 {
-    return (struct hop *)engine->hops.store.entries + (ref & HOP_SLOT_MASK);
+    return (struct hop *)hops->store.entries + (ref & HOP_SLOT_MASK);
 }
 
 static inline unsigned hop_port(const struct hop *hop)
@@ -20,9 +74,9 @@ static inline bool hop_is_unresolved(const struct hop *hop)
     return hop->state == HOP_RESOLVING || hop->state == HOP_FAILED;
 }
 
-static inline uint32_t hop_mtu(const struct engine *engine, const struct hop *hop)
+static inline uint32_t hop_mtu(const struct worker_ctx *ctx, const struct hop *hop)
 {
-    return hop->state == HOP_LOOP ? UINT32_MAX : engine_port(engine, hop_port(hop))->options.mtu;
+    return hop->state == HOP_LOOP ? UINT32_MAX : ctx_port(ctx, hop_port(hop))->options.mtu;
 }
 
 /* A hop, or the reason that there is none. */
@@ -31,50 +85,55 @@ struct way {
     enum drop refusal;
 };
 
-struct hop *hop_find(const struct engine *engine, unsigned port, const struct addr *addr);
+/* Why the route, which may be NULL, takes nothing to the address. Else DROP_NONE. */
+enum drop route_refusal(const struct route *route, const struct addr *dst);
+
+struct hop *hop_find(const struct worker_ctx *ctx, unsigned port, const struct addr *addr);
 /* Finds or adds a neighbor on the port's link. */
-struct way hop_neighbor(struct engine *engine, unsigned port, const struct addr *addr);
-struct way hop_resolve_route(struct engine *engine, const struct route *route, struct addr dst);
+struct way hop_neighbor(struct worker_ctx *ctx, unsigned port, const struct addr *addr);
+struct way hop_resolve_route(struct worker_ctx *ctx, const struct route *route, struct addr dst);
 
 /* The route may be NULL. Stateless packets mostly follow the last one to its gateway. */
-static inline struct way hop_by_route(struct engine *engine, const struct route *route,
+static inline struct way hop_by_route(struct worker_ctx *ctx, const struct route *route,
                                       const struct addr *dst)
 {
-    struct hop *recent = engine->hops.recent;
+    struct hop *recent = ctx->hops->recent;
 
     if (likely(route && recent && addr_equal(&recent->key.addr, &route->via) &&
                hop_port(recent) == route->port))
         return (struct way){recent, DROP_NONE};
-    return hop_resolve_route(engine, route, *dst);
+    return hop_resolve_route(ctx, route, *dst);
 }
 
 /* By route, or back into the engine for an address of weir's own. */
-struct way hop_towards(struct engine *engine, const struct addr *dst);
-/* Where the packets of one side of a flow go. The flow remembers it. */
-struct way hop_of_flow(struct engine *engine, struct flow *flow, enum side side);
+struct way hop_towards(struct worker_ctx *ctx, const struct addr *dst);
+/* For a flow's replies to the MAC that its client sent from. */
+struct hop *hop_remember_sender(struct worker_ctx *ctx, unsigned port, const struct mac *mac);
 /* These two are good until they are next called. */
-struct hop *hop_to_host(struct engine *engine, unsigned port);
-struct hop *hop_to_sender(struct engine *engine, unsigned port, const struct mac *mac);
+struct hop *hop_to_host(struct worker_ctx *ctx, unsigned port);
+struct hop *hop_to_sender(struct worker_ctx *ctx, unsigned port, const struct mac *mac);
 
-struct hop *hop_back_unresolved(struct engine *engine, const struct packet *packet,
+struct hop *hop_back_unresolved(struct worker_ctx *ctx, const struct packet *packet,
                                 const struct route *route, struct way way);
 
 /*
  * For an answer to the packet's source. Under a flood, an unknown source on the link gets it at the
  * MAC that sent the packet, so that forged ones cause no broadcasts and nothing is held for them.
  */
-static inline struct hop *hop_back(struct engine *engine, const struct packet *packet,
+static inline struct hop *hop_back(struct worker_ctx *ctx, const struct packet *packet,
                                    const struct route *route, const struct addr *src)
 {
-    struct way way = hop_by_route(engine, route, src);
+    struct way way = hop_by_route(ctx, route, src);
 
     if (likely(way.hop && !hop_is_unresolved(way.hop)))
         return way.hop;
-    return hop_back_unresolved(engine, packet, route, way);
+    return hop_back_unresolved(ctx, packet, route, way);
 }
 
-void hop_set_state(struct engine *engine, struct hop *hop, enum hop_state state);
-void hop_remove(struct engine *engine, struct hop *hop);
-void hops_init(struct engine *engine);
+/* For a hop up to HOP_STATIC. */
+struct neighbor_view hop_view_of(const struct worker_ctx *ctx, const struct hop *hop);
+void hop_set_state(struct worker_ctx *ctx, struct hop *hop, enum hop_state state);
+void hop_remove(struct worker_ctx *ctx, struct hop *hop);
+void hops_init(struct worker_ctx *ctx);
 /* Brings the hops in line with a new snapshot, and makes flows look theirs up again. */
-void hops_reroute(struct engine *engine);
+void hops_reroute(struct worker_ctx *ctx);

@@ -1,3 +1,4 @@
+/* Builds ICMP errors, RSTs and echo replies, and limits their rate. */
 #include "icmp_reset.h"
 
 #include "weir/net/rewrite.h"
@@ -7,9 +8,9 @@
 
 enum { STRAY_RESETS_A_SECOND = 10000, STRAY_RESET_BURST = 1000, ICMP_BURST_MAX = 100 };
 
-static bool spend_one(struct engine *engine, struct bucket *bucket, uint64_t rate, uint64_t burst)
+static bool spend_one(struct worker_ctx *ctx, struct bucket *bucket, uint64_t rate, uint64_t burst)
 {
-    if (!bucket_fill(bucket, engine->now_ms, rate, burst))
+    if (!bucket_fill(bucket, ctx->now_ms, rate, burst))
         return false;
     bucket_spend(bucket, 1);
     return true;
@@ -22,62 +23,59 @@ static bool may_send_error_about(const struct packet *packet)
            !packet_quotes_another(packet);
 }
 
-static void send_answer(struct engine *engine, const struct packet *cause, struct hop *hop,
+static void send_answer(struct worker_ctx *ctx, const struct packet *cause, struct hop *hop,
                         struct packet *answer, const char *note)
 {
-    packet_generate(engine, answer->mbuf, packet_meta(cause->mbuf)->port, note);
-    output_packet(engine, hop, answer, ID_NONE, NULL);
+    packet_generate(ctx, answer->mbuf, packet_meta(cause->mbuf)->port, note);
+    output_packet(ctx, hop, answer, ID_NONE, NULL);
 }
 
-static void send_error(struct engine *engine, const struct packet *packet, bool to_sender,
+static void send_error(struct worker_ctx *ctx, const struct packet *packet, bool to_sender,
                        bool as_destination, enum icmp_error_kind kind, uint32_t mtu)
 {
-    uint32_t rate = engine->snapshot->options.icmp_rate;
+    uint32_t rate = ctx->snapshot->options.icmp_rate;
     struct addr sender = packet_src(packet), dst = packet_dst(packet);
-    const struct addr *own =
-        port_source(engine_port(engine, packet_meta(packet->mbuf)->port), &sender);
+    const struct addr *own = port_source(ctx_port(ctx, packet_meta(packet->mbuf)->port), &sender);
 
-    if (as_destination || (!own && snapshot_owns(engine->snapshot, &dst)))
+    if (as_destination || (!own && snapshot_owns(ctx->snapshot, &dst)))
         own = &dst;
     if (!own || !may_send_error_about(packet) ||
-        !spend_one(engine, &engine->icmp_bucket, rate, RTE_MIN(rate, (uint32_t)ICMP_BURST_MAX)))
+        !spend_one(ctx, &ctx->output->icmp_bucket, rate, RTE_MIN(rate, (uint32_t)ICMP_BURST_MAX)))
         return;
 
-    struct hop *hop = answer_hop(engine, packet, to_sender);
-    struct rte_mbuf *mbuf = hop ? packet_allocate(engine) : NULL;
+    struct hop *hop = answer_hop(ctx, packet, to_sender);
+    struct rte_mbuf *mbuf = hop ? packet_allocate(ctx) : NULL;
     struct packet error;
 
     if (!mbuf)
         return;
     packet_build_error(&error, mbuf, own, packet, kind, mtu);
-    send_answer(engine, packet, hop, &error, "ICMP error");
+    send_answer(ctx, packet, hop, &error, "ICMP error");
 }
 
-void icmp_send_error(struct engine *engine, const struct packet *packet, enum icmp_error_kind kind,
+void icmp_send_error(struct worker_ctx *ctx, const struct packet *packet, enum icmp_error_kind kind,
                      uint32_t mtu)
 {
-    send_error(engine, packet, false, false, kind, mtu);
+    send_error(ctx, packet, false, false, kind, mtu);
 }
 
-static bool is_for_tunnel(const struct engine *engine, const struct packet *inner, bool gue)
+static bool is_for_tunnel(const struct worker_ctx *ctx, const struct packet *inner, bool gue)
 {
-    const struct site *site = snapshot_site(engine->snapshot, &inner->tuple.dst);
     const struct service *service =
-        site && inner->trackable
-            ? site_service(site, inner->tuple.protocol, ntohs(inner->tuple.dst_port))
-            : NULL;
+        inner->trackable ? snapshot_service(ctx->snapshot, &inner->tuple) : NULL;
 
     return service && service->options.mode == (gue ? MODE_GUE : MODE_IPIP) &&
            addr_is_routable(&inner->tuple.src);
 }
 
-bool answer_relay_too_big(struct engine *engine, const struct packet *error)
+bool answer_relay_too_big(struct worker_ctx *ctx, const struct packet *error)
 {
+    const struct site *site = snapshot_site(ctx->snapshot, &error->tuple.dst);
     uint32_t mtu = packet_error_mtu(error);
     struct packet outer, inner;
 
-    if (!mtu || packet_quote(error, &outer) || !packet_quote_inner(&outer, &inner) ||
-        !is_for_tunnel(engine, &inner, outer.kind == KIND_UDP))
+    if (!site || site->port == PORT_NONE || !mtu || packet_quote(error, &outer) ||
+        !packet_quote_inner(&outer, &inner) || !is_for_tunnel(ctx, &inner, outer.kind == KIND_UDP))
         return false;
 
     uint32_t overhead = inner.ip - outer.ip;
@@ -85,20 +83,20 @@ bool answer_relay_too_big(struct engine *engine, const struct packet *error)
 
     /* From the service's address, since that of this port may be private. */
     inner.mbuf = error->mbuf;
-    if (snapshot_route(engine->snapshot, &inner.tuple.src))
-        send_error(engine, &inner, false, true, ICMP_ERROR_TOO_BIG,
+    if (snapshot_route(ctx->snapshot, &inner.tuple.src))
+        send_error(ctx, &inner, false, true, ICMP_ERROR_TOO_BIG,
                    RTE_MAX(mtu, least + overhead) - overhead);
     return true;
 }
 
 /* RFC 9293: the sequence number is what the segment acknowledges, or no RST would be believed. */
-static void reset(struct engine *engine, const struct packet *packet, bool to_sender)
+static void reset(struct worker_ctx *ctx, const struct packet *packet, bool to_sender)
 {
     const struct tcp *tcp = packet_tcp(packet);
     struct tuple back = tuple_reversed(&packet->tuple);
     struct segment segment = {.seq = ntohl(tcp->ack), .flags = TCP_RST};
-    struct hop *hop = answer_hop(engine, packet, to_sender);
-    struct rte_mbuf *mbuf = hop ? packet_allocate(engine) : NULL;
+    struct hop *hop = answer_hop(ctx, packet, to_sender);
+    struct rte_mbuf *mbuf = hop ? packet_allocate(ctx) : NULL;
     struct packet answer;
 
     if (!mbuf)
@@ -107,40 +105,40 @@ static void reset(struct engine *engine, const struct packet *packet, bool to_se
         segment = (struct segment){.ack = ntohl(tcp->seq) + packet_tcp_data_size(packet) + 1,
                                    .flags = TCP_RST | TCP_ACK};
     packet_build_tcp(&answer, mbuf, &back, &segment);
-    send_answer(engine, packet, hop, &answer, "RST");
+    send_answer(ctx, packet, hop, &answer, "RST");
 }
 
-void answer_stray(struct engine *engine, const struct packet *packet, bool to_sender)
+void answer_stray(struct worker_ctx *ctx, const struct packet *packet, bool to_sender)
 {
     if (packet->kind == KIND_TCP && (packet_tcp(packet)->flags & (TCP_ACK | TCP_RST)) == TCP_ACK &&
         !(packet_meta(packet->mbuf)->flags & META_UNSURE) &&
-        spend_one(engine, &engine->reset_bucket, STRAY_RESETS_A_SECOND, STRAY_RESET_BURST))
-        reset(engine, packet, to_sender);
+        spend_one(ctx, &ctx->output->reset_bucket, STRAY_RESETS_A_SECOND, STRAY_RESET_BURST))
+        reset(ctx, packet, to_sender);
 }
 
-void answer_refuse(struct engine *engine, const struct packet *packet, bool to_sender)
+void answer_refuse(struct worker_ctx *ctx, const struct packet *packet, bool to_sender)
 {
     if (packet->kind != KIND_TCP)
-        send_error(engine, packet, to_sender, true, ICMP_ERROR_PORT, 0);
+        send_error(ctx, packet, to_sender, true, ICMP_ERROR_PORT, 0);
     else if (!(packet_tcp(packet)->flags & TCP_RST))
-        reset(engine, packet, to_sender);
+        reset(ctx, packet, to_sender);
 }
 
-void answer_ping(struct engine *engine, struct packet *packet, bool to_sender)
+void answer_ping(struct worker_ctx *ctx, struct packet *packet, bool to_sender)
 {
-    struct hop *hop = answer_hop(engine, packet, to_sender);
+    struct hop *hop = answer_hop(ctx, packet, to_sender);
     struct packet_meta request = *packet_meta(packet->mbuf), *reply = packet_meta(packet->mbuf);
 
     if (!hop) {
-        packet_drop(engine, packet->mbuf, DROP_NO_ROUTE);
+        packet_drop(ctx, packet->mbuf, DROP_NO_ROUTE);
         return;
     }
-    packet_recycle(engine, packet->mbuf, "ping");
+    packet_recycle(ctx, packet->mbuf, "ping");
     packet_reflect_echo(packet);
-    packet_generate(engine, packet->mbuf, request.port, "echo reply");
-    if (request.fragment_limit || packet->size > hop_mtu(engine, hop)) {
+    packet_generate(ctx, packet->mbuf, request.port, "echo reply");
+    if (request.fragment_limit || packet->size > hop_mtu(ctx, hop)) {
         reply->fragment_limit = request.fragment_limit;
-        reply->fragment_id = output_fresh_id(engine, &packet->tuple.dst);
+        reply->fragment_id = output_fresh_id(ctx, &packet->tuple.dst);
     }
-    output_packet(engine, hop, packet, ID_NONE, NULL);
+    output_packet(ctx, hop, packet, ID_NONE, NULL);
 }

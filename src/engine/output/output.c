@@ -1,3 +1,4 @@
+/* What a router does to a packet on its way out. */
 #include "output.h"
 
 #include "weir/net/fragment.h"
@@ -6,43 +7,39 @@
 
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
-#include "engine/neighbor/arp_nd.h"
 #include "icmp_reset.h"
 
-/* NAT64 to a service whose backend is behind static NAT is the longest that makes sense. */
-enum { LOOPS_MAX = 3 };
-
-void output_expire(struct engine *engine, struct packet *packet)
+void output_expire(struct worker_ctx *ctx, struct packet *packet)
 {
-    icmp_send_error(engine, packet, ICMP_ERROR_TTL, 0);
-    packet_drop(engine, packet->mbuf, DROP_TTL_EXPIRED);
+    icmp_send_error(ctx, packet, ICMP_ERROR_TTL, 0);
+    packet_drop(ctx, packet->mbuf, DROP_TTL_EXPIRED);
 }
 
 /* Notes in the metadata how an IPv4 packet without DF may be cut once it has an IPv6 header. */
-static void allow_ipv6_fragments(struct engine *engine, struct packet *packet)
+static void allow_ipv6_fragments(struct worker_ctx *ctx, struct packet *packet)
 {
     struct packet_meta *meta = packet_meta(packet->mbuf);
 
-    meta->fragment_limit = engine->snapshot->options.ipv6_min_mtu;
+    meta->fragment_limit = ctx->snapshot->options.ipv6_min_mtu;
     meta->fragment_id = ntohs(packet_ipv4(packet)->id);
 }
 
-bool output_check_unusual_size(struct engine *engine, struct packet *packet, const struct hop *hop,
+bool output_check_unusual_size(struct worker_ctx *ctx, struct packet *packet, const struct hop *hop,
                                enum family family, int growth)
 {
     struct packet_meta *meta = packet_meta(packet->mbuf);
-    uint32_t mtu = hop_mtu(engine, hop);
+    uint32_t mtu = hop_mtu(ctx, hop);
     /* A reassembled datagram is as hard to pass as its largest fragment. */
     uint32_t size =
         meta->fragment_limit ? RTE_MIN(meta->fragment_limit, packet->size) : packet->size;
 
     if (packet->size + growth > IP_LENGTH_MAX + (family == IPV6 ? sizeof(struct ipv6) : 0)) {
-        packet_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
+        packet_drop(ctx, packet->mbuf, DROP_UNTRANSLATABLE);
         return false;
     }
     if (!packet_dont_fragment(packet)) {
         if (family == IPV6)
-            allow_ipv6_fragments(engine, packet);
+            allow_ipv6_fragments(ctx, packet);
         return true;
     }
     if (meta->fragment_limit && growth > 0)
@@ -55,106 +52,85 @@ bool output_check_unusual_size(struct engine *engine, struct packet *packet, con
 
     if (size + growth <= mtu || must_cut)
         return true;
-    icmp_send_error(engine, packet, ICMP_ERROR_TOO_BIG,
+    icmp_send_error(ctx, packet, ICMP_ERROR_TOO_BIG,
                     RTE_MAX(mtu - growth, packet->family == IPV6 ? (uint32_t)IPV6_MIN_MTU : 0));
-    packet_drop(engine, packet->mbuf, DROP_TOO_BIG);
+    packet_drop(ctx, packet->mbuf, DROP_TOO_BIG);
     return false;
 }
 
-void output_pass(struct engine *engine, struct packet *packet, const struct hop *hop)
+void output_pass(struct worker_ctx *ctx, struct packet *packet, const struct hop *hop)
 {
     if (output_counts_as_hop(packet) && hop->state != HOP_HOST)
         packet_decrement_ttl(packet);
-    output_clamp_syn(engine, packet, hop);
+    output_clamp_syn(ctx, packet, hop);
 }
 
-void output_clamp_syn(const struct engine *engine, struct packet *packet, const struct hop *hop)
+void output_clamp_syn(const struct worker_ctx *ctx, struct packet *packet, const struct hop *hop)
 {
     if (packet->kind != KIND_TCP || !(packet_tcp(packet)->flags & TCP_SYN))
         return;
 
     unsigned in = packet_meta(packet->mbuf)->port,
              out = hop->state == HOP_LOOP ? in : hop_port(hop);
-    uint32_t mss = RTE_MIN(output_clamp(engine, in, packet->family),
-                           output_clamp(engine, out, packet->family));
+    uint32_t mss =
+        RTE_MIN(output_clamp(ctx, in, packet->family), output_clamp(ctx, out, packet->family));
 
     if (mss < UINT16_MAX)
         segment_clamp_mss(packet, mss);
 }
 
 /* RFC 7739: a counter that no other worker shares, from an offset that only the receiver learns. */
-uint32_t output_fresh_id(struct engine *engine, const struct addr *dst)
+uint32_t output_fresh_id(struct worker_ctx *ctx, const struct addr *dst)
 {
-    uint32_t count = engine->fragment_counter++ * rte_align32pow2(engine->workers) + engine->worker;
+    uint32_t count = ctx->output->fragment_counter++ * rte_align32pow2(ctx->workers) + ctx->worker;
 
-    return siphash(&engine->fragment_key, dst, sizeof(*dst)) + count;
+    return siphash(&ctx->output->fragment_key, dst, sizeof(*dst)) + count;
 }
 
-void output_frame(struct engine *engine, struct hop *hop, struct rte_mbuf *frame, uint32_t id,
-                  const char *note)
-{
-    if (unlikely(hop_is_unresolved(hop))) {
-        discovery_await(engine, hop, frame);
-        return;
-    }
-    if (unlikely(engine->output_counts[hop->device] == OUTPUT_MAX)) {
-        packet_drop(engine, frame, hop->state == HOP_HOST ? DROP_HOST_FULL : DROP_TX_FULL);
-        return;
-    }
-    frame->port = hop_port(hop);
-    output_queue(engine, hop, frame, rte_pktmbuf_mtod(frame, uint8_t *));
-    if (unlikely(engine->observer))
-        trace_emit(engine, (struct observation){.event = PACKET_FORWARDED,
-                                                .frame = frame,
-                                                .port = hop_port(hop),
-                                                .id = id,
-                                                .note = note});
-}
-
-static void output_fragments(struct engine *engine, struct hop *hop, struct packet *packet,
+static void output_fragments(struct worker_ctx *ctx, struct hop *hop, struct packet *packet,
                              uint32_t mtu, uint32_t id)
 {
     const struct packet_meta *meta = packet_meta(packet->mbuf);
     struct fragmenter fragmenter = {.packet = packet, .mtu = mtu, .ipv6_id = meta->fragment_id};
 
     if (!fragmenter_fits(&fragmenter) || packet->fragment_header_at) {
-        packet_drop(engine, packet->mbuf, DROP_TOO_BIG);
+        packet_drop(ctx, packet->mbuf, DROP_TOO_BIG);
         return;
     }
     for (bool more = true; more;) {
-        struct rte_mbuf *piece = packet_allocate(engine);
+        struct rte_mbuf *piece = packet_allocate(ctx);
 
         if (!piece)
             break;
         more = fragmenter_next(&fragmenter, piece);
-        packet_generate(engine, piece, hop_port(hop), "fragment");
-        output_frame(engine, hop, piece, id, NULL);
+        packet_generate(ctx, piece, hop_port(hop), "fragment");
+        output_frame(ctx, hop, piece, id, NULL);
     }
-    packet_consume(engine, packet->mbuf, "sent on in new fragments");
+    packet_consume(ctx, packet->mbuf, "sent on in new fragments");
 }
 
-static void loop_back(struct engine *engine, struct rte_mbuf *mbuf)
+static void loop_back(struct worker_ctx *ctx, struct rte_mbuf *mbuf)
 {
     struct packet_meta *meta = packet_meta(mbuf);
 
     meta->flags &= ~(META_AT_FLOW | META_FROM_HOST);
     if (++meta->loops > LOOPS_MAX)
-        packet_drop(engine, mbuf, DROP_BAD_ADDRESS);
+        packet_drop(ctx, mbuf, DROP_BAD_ADDRESS);
     else
-        hold_add(engine, &engine->holds.again, HOLD_MAX, mbuf, "to turn back in");
+        hold_add(ctx, &ctx->holds.again, HOLD_MAX, mbuf, "to turn back in");
 }
 
-void output_packet(struct engine *engine, struct hop *hop, struct packet *packet, uint32_t id,
+void output_packet(struct worker_ctx *ctx, struct hop *hop, struct packet *packet, uint32_t id,
                    const char *note)
 {
-    uint32_t mtu = output_piece_size(engine, hop, packet);
+    uint32_t mtu = output_piece_size(ctx, hop, packet);
 
     if (unlikely(hop->state == HOP_LOOP)) {
-        loop_back(engine, packet->mbuf);
+        loop_back(ctx, packet->mbuf);
         return;
     }
     if (likely(packet->size <= mtu && !packet->mbuf->next))
-        output_frame(engine, hop, packet->mbuf, id, note);
+        output_frame(ctx, hop, packet->mbuf, id, note);
     else
-        output_fragments(engine, hop, packet, mtu, id);
+        output_fragments(ctx, hop, packet, mtu, id);
 }

@@ -1,9 +1,11 @@
+/* Puts fragments together as a chain of mbufs, and refuses those that overlap. */
 #include "reassembly.h"
 
 #include "weir/net/fragment.h"
 #include "weir/net/rewrite.h"
 
 #include "engine/core/packet_count.h"
+#include "output.h"
 
 enum {
     TIMEOUT_MS = 10000,
@@ -44,24 +46,24 @@ void reassembly_free(struct reassembly *reassembly)
     store_free(&reassembly->store);
 }
 
-static struct rte_mbuf *take_pieces(struct engine *engine, struct datagram *datagram)
+static struct rte_mbuf *take_pieces(struct worker_ctx *ctx, struct datagram *datagram)
 {
     struct rte_mbuf *pieces = datagram->pieces;
 
     if (pieces)
         pieces->nb_segs = datagram->count;
-    engine->counters.held -= datagram->count;
-    engine->reassembly.fragments -= datagram->count;
+    ctx->counters.held -= datagram->count;
+    ctx->output->reassembly.fragments -= datagram->count;
     datagram->pieces = NULL;
     datagram->count = 0;
     return pieces;
 }
 
-static void condemn(struct engine *engine, struct datagram *datagram, enum drop reason)
+static void condemn(struct worker_ctx *ctx, struct datagram *datagram, enum drop reason)
 {
     datagram->condemned = reason;
     if (datagram->pieces)
-        packet_drop(engine, take_pieces(engine, datagram), reason);
+        packet_drop(ctx, take_pieces(ctx, datagram), reason);
 }
 
 static void forget(struct reassembly *reassembly, struct datagram *datagram)
@@ -71,46 +73,46 @@ static void forget(struct reassembly *reassembly, struct datagram *datagram)
     store_remove(&reassembly->store, datagram);
 }
 
-static void give_up_oldest(struct engine *engine, enum drop reason)
+static void give_up_oldest(struct worker_ctx *ctx, enum drop reason)
 {
-    condemn(engine, engine->reassembly.oldest, reason);
-    forget(&engine->reassembly, engine->reassembly.oldest);
+    condemn(ctx, ctx->output->reassembly.oldest, reason);
+    forget(&ctx->output->reassembly, ctx->output->reassembly.oldest);
 }
 
 /* The port is part of the key, so that nobody outside can add to a datagram from inside. */
-static struct store_key key_of(const struct engine *engine, const struct packet *fragment)
+static struct store_key key_of(const struct worker_ctx *ctx, const struct packet *fragment)
 {
     const struct packet_meta *meta = packet_meta(fragment->mbuf);
 
     return (struct store_key){
         .addr = fragment->tuple.src,
-        .scope = siphash(&engine->fragment_key, &fragment->tuple.dst, sizeof(struct addr)),
+        .scope = siphash(&ctx->output->fragment_key, &fragment->tuple.dst, sizeof(struct addr)),
         .number = fragment_id(fragment),
         .protocol = (fragment->family == IPV4 ? fragment->protocol : 0) | meta->port << 8 |
                     (meta->flags & META_FROM_HOST) << 16,
     };
 }
 
-static struct datagram *datagram_of(struct engine *engine, const struct packet *fragment)
+static struct datagram *datagram_of(struct worker_ctx *ctx, const struct packet *fragment)
 {
-    struct reassembly *reassembly = &engine->reassembly;
-    struct store_key key = key_of(engine, fragment);
+    struct reassembly *reassembly = &ctx->output->reassembly;
+    struct store_key key = key_of(ctx, fragment);
 
     while (reassembly->fragments >= reassembly->store.capacity)
-        give_up_oldest(engine, DROP_FRAGMENT_LIMIT);
+        give_up_oldest(ctx, DROP_FRAGMENT_LIMIT);
 
     struct datagram *datagram = store_find(&reassembly->store, &key);
 
     if (datagram)
         return datagram;
     if (reassembly->store.count == reassembly->store.capacity)
-        give_up_oldest(engine, DROP_FRAGMENT_LIMIT);
+        give_up_oldest(ctx, DROP_FRAGMENT_LIMIT);
     datagram = store_add(&reassembly->store, &key);
     if (!datagram)
         return NULL;
     *datagram = (struct datagram){.key = key,
                                   .older = reassembly->newest,
-                                  .expires_ms = engine->now_ms + TIMEOUT_MS,
+                                  .expires_ms = ctx->now_ms + TIMEOUT_MS,
                                   .condemned = DROP_NONE};
     *(reassembly->newest ? &reassembly->newest->newer : &reassembly->oldest) = datagram;
     reassembly->newest = datagram;
@@ -128,7 +130,7 @@ static uint32_t piece_end(const struct datagram *datagram, struct rte_mbuf *piec
 }
 
 /* The link to put the fragment at, or NULL. A mere repeat does not condemn its datagram. */
-static struct rte_mbuf **place_of(struct engine *engine, struct datagram *datagram,
+static struct rte_mbuf **place_of(struct worker_ctx *ctx, struct datagram *datagram,
                                   const struct packet *fragment, uint32_t end)
 {
     struct rte_mbuf **link = &datagram->pieces;
@@ -144,26 +146,26 @@ static struct rte_mbuf **place_of(struct engine *engine, struct datagram *datagr
 
     if (!overlaps && !disagrees)
         return link;
-    condemn(engine, datagram, DROP_FRAGMENT_OVERLAP);
+    condemn(ctx, datagram, DROP_FRAGMENT_OVERLAP);
     return NULL;
 }
 
-static enum drop insert(struct engine *engine, struct datagram *datagram, struct packet *fragment,
+static enum drop insert(struct worker_ctx *ctx, struct datagram *datagram, struct packet *fragment,
                         uint32_t size)
 {
     struct rte_mbuf *mbuf = fragment->mbuf;
     uint32_t end = fragment->fragment_offset + size;
 
     if (datagram->count == PIECES_MAX)
-        condemn(engine, datagram, DROP_FRAGMENT_LIMIT);
+        condemn(ctx, datagram, DROP_FRAGMENT_LIMIT);
     if (datagram->condemned != DROP_NONE)
         return datagram->condemned;
 
-    struct rte_mbuf **link = place_of(engine, datagram, fragment, end);
+    struct rte_mbuf **link = place_of(ctx, datagram, fragment, end);
 
     if (!link)
         return DROP_FRAGMENT_OVERLAP;
-    trace_observe(engine, PACKET_HELD, mbuf, "for reassembly");
+    trace_observe(ctx, PACKET_HELD, mbuf, "for reassembly");
     packet_meta(mbuf)->fragment_offset = fragment->fragment_offset;
     if (fragment->fragment_offset)
         rte_pktmbuf_adj(mbuf, mbuf->data_len - size);
@@ -177,8 +179,8 @@ static enum drop insert(struct engine *engine, struct datagram *datagram, struct
     datagram->congested |= (packet_tos(fragment) & IP_ECN_MASK) == IP_ECN_CONGESTED;
     datagram->have += size;
     datagram->count++;
-    engine->counters.held++;
-    engine->reassembly.fragments++;
+    ctx->counters.held++;
+    ctx->output->reassembly.fragments++;
     return DROP_NONE;
 }
 
@@ -200,15 +202,15 @@ static void pull_up(struct rte_mbuf *head)
     }
 }
 
-static struct rte_mbuf *complete(struct engine *engine, struct datagram *datagram)
+static struct rte_mbuf *complete(struct worker_ctx *ctx, struct datagram *datagram)
 {
-    struct rte_mbuf *head = take_pieces(engine, datagram);
+    struct rte_mbuf *head = take_pieces(ctx, datagram);
     uint32_t size = datagram->size;
     bool congested = datagram->congested;
     struct packet first;
 
     packet_meta(head)->fragment_limit = datagram->largest;
-    forget(&engine->reassembly, datagram);
+    forget(&ctx->output->reassembly, datagram);
     packet_parse(&first, head, UINT32_MAX);
     packet_meta(head)->fragment_id = fragment_id(&first);
 
@@ -216,7 +218,7 @@ static struct rte_mbuf *complete(struct engine *engine, struct datagram *datagra
         first.family == IPV6 ? sizeof(struct ipv6) + sizeof(struct ipv6_fragment) : 0;
 
     if (fragment_data_at(&first) - uncounted + size > IP_LENGTH_MAX) {
-        packet_drop(engine, head, DROP_MALFORMED);
+        packet_drop(ctx, head, DROP_MALFORMED);
         return NULL;
     }
     if (congested && packet_tos(&first) & IP_ECN_MASK)
@@ -226,37 +228,37 @@ static struct rte_mbuf *complete(struct engine *engine, struct datagram *datagra
     return head;
 }
 
-struct rte_mbuf *reassembly_add(struct engine *engine, struct packet *fragment)
+struct rte_mbuf *reassembly_add(struct worker_ctx *ctx, struct packet *fragment)
 {
     uint32_t size = fragment->size - fragment_data_at(fragment);
 
     /* A chain is a datagram that was reassembled already, and held another fragment header. */
     if (!size || (fragment->more_fragments && size % FRAGMENT_UNIT) || fragment->mbuf->next ||
         fragment->fragment_offset + size > IP_LENGTH_MAX) {
-        packet_drop(engine, fragment->mbuf, DROP_MALFORMED);
+        packet_drop(ctx, fragment->mbuf, DROP_MALFORMED);
         return NULL;
     }
 
-    struct datagram *datagram = datagram_of(engine, fragment);
-    enum drop refusal = datagram ? insert(engine, datagram, fragment, size) : DROP_FRAGMENT_LIMIT;
+    struct datagram *datagram = datagram_of(ctx, fragment);
+    enum drop refusal = datagram ? insert(ctx, datagram, fragment, size) : DROP_FRAGMENT_LIMIT;
 
     if (refusal != DROP_NONE) {
-        packet_drop(engine, fragment->mbuf, refusal);
+        packet_drop(ctx, fragment->mbuf, refusal);
         return NULL;
     }
-    return datagram->have == datagram->size ? complete(engine, datagram) : NULL;
+    return datagram->have == datagram->size ? complete(ctx, datagram) : NULL;
 }
 
-uint64_t reassembly_next_ms(const struct engine *engine)
+uint64_t reassembly_next_ms(const struct worker_ctx *ctx)
 {
-    return engine->reassembly.oldest ? engine->reassembly.oldest->expires_ms : UINT64_MAX;
+    return ctx->output->reassembly.oldest ? ctx->output->reassembly.oldest->expires_ms : UINT64_MAX;
 }
 
-bool reassembly_expire(struct engine *engine)
+bool reassembly_expire(struct worker_ctx *ctx)
 {
     unsigned count = 0;
 
-    for (; count < EXPIRIES_A_TURN && reassembly_next_ms(engine) <= engine->now_ms; count++)
-        give_up_oldest(engine, DROP_FRAGMENT_TIMEOUT);
+    for (; count < EXPIRIES_A_TURN && reassembly_next_ms(ctx) <= ctx->now_ms; count++)
+        give_up_oldest(ctx, DROP_FRAGMENT_TIMEOUT);
     return count > 0;
 }

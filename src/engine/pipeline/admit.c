@@ -1,196 +1,193 @@
-#include "weir/net/rewrite.h"
-
+/* A packet with no flow: asks classify() which rule takes it, and does what the verdict says. */
 #include "engine/core/packet_count.h"
+#include "engine/forward/stateless.h"
+#include "engine/handoff/stub.h"
 #include "engine/nat/quarantine.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/setup/flow_setup.h"
-#include "engine/setup/steps.h"
+#include "engine/sync/sync.h"
+#include "pipeline.h"
 
-static bool listed(const struct prefix_table *table, const struct addr *addr)
+struct admission {
+    struct packet *packet;
+    struct addr router; /* that an ICMP error is from */
+    struct classify_key key;
+    struct verdict verdict;
+};
+
+static inline void ask_rules(const struct worker_ctx *ctx, struct packet *packet,
+                             struct admission *admission)
 {
-    return prefix_table_find(table, addr) != PREFIX_NONE;
-}
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
 
-/* Whether a prefix other than that of everyone holds the address. */
-static bool named(const struct prefix_table *table, const struct addr *addr)
-{
-    struct prefix_cursor cursor = {0};
-
-    return table && prefix_table_next(table, addr, &cursor) != PREFIX_NONE &&
-           prefix_written_length(&(struct prefix){*addr, cursor.length});
-}
-
-/* Whether the route to the address that the tuple's destination embeds is the rule's. */
-static bool leads_out(const struct snapshot *snapshot, const struct nat_rule *rule,
-                      const struct tuple *tuple)
-{
-    struct addr remote = addr_extract(&rule->options.prefix, &tuple->dst);
-    const struct route *route = snapshot_route(snapshot, &remote);
-
-    return !route || route->port == rule->options.out;
-}
-
-/* Of the rules for the longest prefix, the first that would serve the packet; else the first. */
-static struct nat_match nat64_rule(const struct snapshot *snapshot, const struct tuple *tuple,
-                                   bool from_outside)
-{
-    struct prefix_cursor cursor = {0};
-    struct nat_match first = {0};
-
-    for (uint32_t index;
-         (index = prefix_table_next(snapshot->nat64_table, &tuple->dst, &cursor)) != PREFIX_NONE;) {
-        const struct nat_rule *rule = &snapshot->nat_rules[index];
-        struct nat_match match = {rule, from_outside && !named(rule->from, &tuple->src)};
-
-        if (first.rule && first.rule->options.prefix.length != rule->options.prefix.length)
-            break;
-        if (rule->from && !listed(rule->from, &tuple->src))
-            continue;
-        if (!match.outsider && leads_out(snapshot, rule, tuple))
-            return match;
-        first = first.rule ? first : match;
+    admission->packet = packet;
+    admission->key = (struct classify_key){
+        .tuple = &packet->tuple,
+        .sender = &packet->tuple.src,
+        .kind = packet->kind,
+        .port = meta->port,
+        .trackable = packet->trackable,
+        .opens =
+            packet_is_syn(packet) || packet->kind == KIND_UDP || packet->kind == KIND_ECHO_REQUEST,
+        .fragment = packet->is_fragment,
+        .from_host = meta->flags & META_FROM_HOST,
+        .looped = meta->loops,
+    };
+    if (unlikely(packet->kind == KIND_ICMP_ERROR)) {
+        admission->router = packet_src(packet);
+        admission->key.sender = &admission->router;
     }
-    return first;
+    classify(ctx->snapshot, &admission->key, &admission->verdict);
 }
 
-static struct nat_match snat_rule(const struct snapshot *snapshot, const struct tuple *tuple,
-                                  unsigned egress, bool from_outside)
+/* Here a first packet becomes a flow, under any rule. `handshake` is what a cookie held, or NULL.
+ */
+static enum drop open_flow(struct worker_ctx *ctx, const struct admission *admission,
+                           const struct handshake *handshake)
 {
-    struct prefix_cursor cursor = {0};
+    const struct classify_key *key = &admission->key;
+    const struct verdict *verdict = &admission->verdict;
+    struct packet *packet = admission->packet;
+    enum drop refusal = flow_setup_refusal(ctx, key, verdict);
 
-    for (uint32_t index;
-         (index = prefix_table_next(snapshot->snat_table, &tuple->src, &cursor)) != PREFIX_NONE;) {
-        const struct nat_rule *rule = &snapshot->nat_rules[index];
+    /* A proxied client believes that it is connected. */
+    if (refusal == DROP_CONNECTION_LIMIT && handshake)
+        answer_refuse(ctx, packet, verdict->to_sender);
+    if (refusal != DROP_NONE || !output_check_ttl(ctx, packet))
+        return refusal;
 
-        if (rule->options.out != egress)
-            continue;
-        if (listed(rule->except, &tuple->dst))
-            break;
-        return (struct nat_match){rule, from_outside && !prefix_written_length(&(struct prefix){
-                                                            tuple->src, cursor.length})};
-    }
-    return (struct nat_match){0};
-}
+    struct flow *flow =
+        flow_create(ctx, key->tuple, verdict_id(verdict), flow_first_state(key), key->from_host);
 
-bool snat_covers(const struct engine *engine, const struct tuple *tuple)
-{
-    const struct snapshot *snapshot = engine->snapshot;
-    const struct route *route = snapshot_route(snapshot, &tuple->dst);
-
-    return nat64_rule(snapshot, tuple, false).rule ||
-           (route && snat_rule(snapshot, tuple, route->port, false).rule);
-}
-
-struct nat_match snat_match(const struct engine *engine, const struct tuple *inside,
-                            const struct addr *remote, unsigned in, unsigned out)
-{
-    const struct snapshot *snapshot = engine->snapshot;
-    bool from_outside = in < snapshot->port_count && engine_port(engine, in)->faces_outside;
-
-    if (addr_equal(&inside->dst, remote))
-        return snat_rule(snapshot, inside, out, from_outside);
-
-    struct nat_match match = nat64_rule(snapshot, inside, from_outside);
-
-    return match.rule && match.rule->options.out == out && !listed(match.rule->except, remote)
-               ? match
-               : (struct nat_match){0};
-}
-
-static enum drop check_embedded(const struct engine *engine, const struct nat_rule *rule,
-                                const struct tuple *tuple)
-{
-    struct addr remote = addr_extract(&rule->options.prefix, &tuple->dst);
-
-    /* A source within the prefix would let packets circle (RFC 6146). */
-    if (!addr_is_unicast(&remote) || addr_is_ipv4_link_local(&remote) ||
-        prefix_contains(&rule->options.prefix, &tuple->src))
-        return DROP_BAD_ADDRESS;
-    if (listed(rule->except, &remote))
-        return DROP_NO_RULE;
-    if (snapshot_owns(engine->snapshot, &remote))
-        return DROP_NONE;
-
-    const struct route *route = snapshot_route(engine->snapshot, &remote);
-
-    return !route ? DROP_NO_ROUTE : route->port != rule->options.out ? DROP_NO_RULE : DROP_NONE;
-}
-
-static enum drop admit(struct engine *engine, const struct nat_rule *rule, struct packet *packet)
-{
-    enum drop verdict =
-        rule->options.nat64 ? check_embedded(engine, rule, &packet->tuple) : DROP_NONE;
-
-    if (verdict != DROP_NONE)
-        return verdict;
-    if (addr_is_ipv4_link_local(&packet->tuple.dst) &&
-        !snapshot_owns(engine->snapshot, &packet->tuple.dst))
-        return DROP_BAD_ADDRESS;
-    if (!routes_back(engine, packet, &packet->tuple.src))
-        return DROP_REVERSE_PATH;
-    if (!flow_setup_is_possible(packet)) {
-        answer_stray(engine, packet, false);
-        return packet->trackable ? DROP_NO_FLOW : DROP_UNTRANSLATABLE;
-    }
-
-    struct flow *flow = flow_setup_begin(engine, packet, rule->id);
-
-    if (flow)
-        flow_setup_finish(engine, flow, packet, snat_open(engine, flow, rule));
+    if (!flow)
+        return DROP_FLOW_TABLE_FULL;
+    if (verdict->service)
+        flow->sender = packet_ethernet(packet)->src;
+    if (handshake)
+        synproxy_adopt(ctx, flow, packet, handshake);
+    if (flow_setup_finish(ctx, flow, packet, flow_setup_begin(ctx, flow, key, verdict)))
+        flow_receive(ctx, flow, ORIGINAL, packet);
     return DROP_NONE;
 }
 
-bool snat_admit(struct engine *engine, struct packet *packet, const struct destination *destination)
+/* While cookies are out, silence: the segment may be data that overtook its handshake. */
+static enum drop open_by_cookie(struct worker_ctx *ctx, const struct admission *admission)
 {
-    const struct snapshot *snapshot = engine->snapshot;
-    const struct packet_meta *meta = packet_meta(packet->mbuf);
-    bool from_outside = engine_port(engine, meta->port)->faces_outside;
-    struct nat_match match = {0};
-    enum drop verdict = DROP_NO_ROUTE;
+    const struct service *service = admission->verdict.service;
+    const struct packet *packet = admission->packet;
+    struct handshake handshake;
+    bool expected = synproxy_expects_cookies(ctx, service);
+    /* Another node may be under an attack that this one does not see. */
+    bool possible = expected || (ctx->session_sync && service->options.synproxy != SYNPROXY_OFF);
 
-    if (meta->loops)
+    if (possible && synproxy_verify(ctx, service, packet, &handshake)) {
+        service_count(ctx, service->id, SERVICE_EVENT_COOKIE_ACCEPTED);
+        return open_flow(ctx, admission, &handshake);
+    }
+    if (!expected)
+        answer_stray(ctx, packet, admission->verdict.to_sender);
+    return expected && !(packet_tcp(packet)->flags & TCP_RST) ? DROP_BAD_COOKIE : DROP_NO_FLOW;
+}
+
+/* Takes the packet, or else returns why it must be dropped. */
+static enum drop take(struct worker_ctx *ctx, const struct admission *admission)
+{
+    const struct verdict *verdict = &admission->verdict;
+    struct packet *packet = admission->packet;
+
+    if (verdict->service && packet->kind == KIND_TCP &&
+        !tcp_flags_are_sane(packet_tcp(packet)->flags))
+        return DROP_TCP_FLAGS;
+    if (verdict->action == ACTION_POOL && packet->kind == KIND_UDP)
+        quarantine_stray(ctx, &packet->tuple, verdict->resets);
+    if (verdict->refusal != DROP_NONE) {
+        if (verdict->resets)
+            answer_stray(ctx, packet, false);
+        return verdict->refusal;
+    }
+    if (verdict->action == ACTION_SERVICE && !admission->key.opens)
+        return open_by_cookie(ctx, admission);
+    if (verdict->action == ACTION_SERVICE && packet->kind == KIND_TCP)
+        service_count(ctx, verdict->service->id, SERVICE_EVENT_SYN);
+    if (action_opens_flow(verdict->action))
+        return open_flow(ctx, admission, NULL);
+    if (verdict->action == ACTION_COOKIE)
+        synproxy_answer_one(ctx, verdict->service, packet);
+    else if (verdict->action == ACTION_PING)
+        answer_ping(ctx, packet, verdict->to_sender);
+    else if (verdict->action == ACTION_IGNORE)
+        packet_consume(ctx, packet->mbuf, action_note(verdict->action));
+    else
+        return stateless_send(ctx, packet, verdict);
+    return DROP_NONE;
+}
+
+static void act(struct worker_ctx *ctx, const struct admission *admission)
+{
+    enum drop reason = take(ctx, admission);
+
+    if (reason == DROP_NONE)
+        return;
+    service_count_refusal(ctx, verdict_id(&admission->verdict), reason);
+    packet_drop(ctx, admission->packet->mbuf, reason);
+}
+
+/* False if this worker is the one to admit the packet. */
+static bool hand_off(struct worker_ctx *ctx, struct packet *packet)
+{
+    struct packet_meta *meta = packet_meta(packet->mbuf);
+    unsigned worker = packet->trackable ? worker_of(ctx, &packet->tuple) : ctx->worker;
+
+    if (worker == ctx->worker)
         return false;
-    if (!destination->is_ours)
-        match = nat64_rule(snapshot, &packet->tuple, from_outside);
-    if (!match.rule)
-        match = snat_rule(snapshot, &packet->tuple, destination->egress, from_outside);
-    if (match.outsider && destination->pool)
-        return false;
-    if (match.outsider)
-        verdict =
-            routes_back(engine, packet, &packet->tuple.src) ? DROP_NO_RULE : DROP_REVERSE_PATH;
-    else if (match.rule)
-        verdict = admit(engine, match.rule, packet);
-    else if (destination->is_ours || destination->route ||
-             !listed(snapshot->snat_table, &packet->tuple.src))
-        return false;
-    if (verdict != DROP_NONE)
-        packet_drop(engine, packet->mbuf, verdict);
+    if (meta->flags & META_AT_FLOW) {
+        /* The flow has ended, and its stub is about to. */
+        packet_drop(ctx, packet->mbuf, DROP_NO_FLOW);
+        return true;
+    }
+    if (ownership_of(ctx->ownership, &packet->tuple) == ctx->worker)
+        meta->flags |= META_AT_FLOW;
+    packet_hand_off(ctx, worker, packet->mbuf);
     return true;
 }
 
-void snat_admit_inbound(struct engine *engine, struct packet *packet, const struct pool *pool)
+void admit_packet(struct worker_ctx *ctx, struct packet *packet)
 {
-    const struct packet_meta *meta = packet_meta(packet->mbuf);
-    bool from_outside = pool->out != PORT_NONE && (meta->port == pool->out || meta->loops);
+    struct admission admission;
+    bool asked = classify_may_be_stateless(ctx->snapshot, &packet->tuple);
 
-    if (packet->kind == KIND_UDP)
-        quarantine_stray(engine, &packet->tuple, pool->has_services && !from_outside);
-    /* Backends learn that their connection has gone. The outside learns nothing (RFC 5382). */
-    if (!from_outside || !flow_setup_is_possible(packet)) {
-        if (pool->has_services && !from_outside)
-            answer_stray(engine, packet, false);
-        packet_drop(engine, packet->mbuf, DROP_NO_FLOW);
+    if (asked)
+        ask_rules(ctx, packet, &admission);
+    if (asked && admission.verdict.stateless &&
+        !(admission.verdict.action == ACTION_STATIC && engine_of(ctx)->statics_wait &&
+          packet->trackable)) {
+        act(ctx, &admission);
         return;
     }
-    if (pool->filtering == FILTERING_ADDRESS_AND_PORT_DEPENDENT ||
-        addr_is_ipv4_link_local(&packet->tuple.src)) {
-        packet_drop(engine, packet->mbuf, DROP_FILTERED);
+    if (hand_off(ctx, packet))
         return;
-    }
+    if (!asked)
+        ask_rules(ctx, packet, &admission);
+    if (unlikely(packet->kind == KIND_ICMP_ERROR) && answer_relay_too_big(ctx, packet))
+        packet_consume(ctx, packet->mbuf, "too big for a tunnel");
+    else if (!ctx->session_sync || !peer_lookup_takes(ctx, packet, &admission.verdict))
+        act(ctx, &admission);
+}
 
-    struct flow *flow = flow_setup_begin(engine, packet, ID_NONE);
+struct rte_mbuf *admit_fragment(struct worker_ctx *ctx, struct packet *fragment)
+{
+    /* As a NIC hashes a fragment: by its addresses alone. */
+    unsigned owner =
+        ownership_of(ctx->ownership, &(struct tuple){fragment->tuple.src, fragment->tuple.dst,
+                                                     .protocol = IPPROTO_ICMP});
+    struct admission admission;
 
-    if (flow)
-        flow_setup_finish(engine, flow, packet, snat_open_inbound(engine, flow));
+    ask_rules(ctx, fragment, &admission);
+    if (admission.verdict.action != ACTION_REASSEMBLE)
+        act(ctx, &admission);
+    else if (owner != ctx->worker)
+        packet_hand_off(ctx, owner, fragment->mbuf);
+    else
+        return reassembly_add(ctx, fragment);
+    return NULL;
 }

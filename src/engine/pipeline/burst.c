@@ -2,12 +2,8 @@
  * A burst, in short loops so that its cache misses overlap: sort and hash, look up, prepare for
  * what has no flow, and then in arrival order, finish.
  */
-#include "engine/conntrack/flow_life.h"
-#include "engine/synproxy/synproxy.h"
-#include "fast_flow.h"
-#include "fast_static.h"
+#include "fastpath.h"
 #include "ingress.h"
-#include "slowpath.h"
 
 struct burst {
     struct rx_packet rx_packets[BURST_MAX + 1], *end;
@@ -21,13 +17,13 @@ struct port_filter {
     uint8_t port;
 };
 
-static inline struct port_filter port_filter_of(const struct engine *engine, unsigned index)
+static inline struct port_filter port_filter_of(const struct worker_ctx *ctx, unsigned index)
 {
-    const struct port *port = engine_port(engine, index);
+    const struct port *port = ctx_port(ctx, index);
     struct port_filter port_filter = {.mtu = port->options.mtu, .port = index};
 
     memcpy(&port_filter.mac, &port->mac, sizeof(port->mac));
-    memset(&port_filter.mac_mask, engine->offline ? 0 : 0xff, sizeof(port->mac));
+    memset(&port_filter.mac_mask, ctx->offline ? 0 : 0xff, sizeof(port->mac));
     return port_filter;
 }
 
@@ -83,27 +79,27 @@ static inline uint8_t *ip_of(const struct rte_mbuf *frame)
 }
 
 /* A frame that is tagged or chained may yet enter a fast path. */
-static __rte_noinline void sort_unusual(struct engine *engine, unsigned device,
+static __rte_noinline void sort_unusual(struct worker_ctx *ctx, unsigned device,
                                         struct rx_packet *rx_packet)
 {
-    unsigned port = ingress_port(engine, device, rx_packet->frame);
+    unsigned port = ingress_port(ctx, device, rx_packet->frame);
 
     rx_packet->port = port;
     rx_packet->fastpath = port == PORT_NONE ? FASTPATH_DROPPED : FASTPATH_NONE;
     if (port == PORT_NONE)
         return;
     rx_packet->ip = ip_of(rx_packet->frame);
-    enter_fastpath(port_filter_of(engine, port), rx_packet);
+    enter_fastpath(port_filter_of(ctx, port), rx_packet);
 }
 
-static __rte_noinline void sort(struct engine *engine, unsigned device, struct burst *burst)
+static __rte_noinline void sort(struct worker_ctx *ctx, unsigned device, struct burst *burst)
 {
-    struct port_filter port_filter = port_filter_of(engine, engine->snapshot->devices[device].port);
+    struct port_filter port_filter = port_filter_of(ctx, ctx->snapshot->devices[device].port);
 
     for (struct rx_packet *rx_packet = burst->rx_packets, *end = burst->end; rx_packet < end;
          rx_packet++)
         if (unlikely(!enter_fastpath(port_filter, rx_packet)))
-            sort_unusual(engine, device, rx_packet);
+            sort_unusual(ctx, device, rx_packet);
 }
 
 static __rte_always_inline void place_one(const struct flow_table *table,
@@ -151,36 +147,35 @@ static __rte_noinline void look_up(const struct flow_table *restrict table, stru
 }
 
 static __rte_always_inline void
-leave_fastpath_of(struct engine *engine, const struct rx_packet *rx_packet, enum family family)
+leave_fastpath_of(struct worker_ctx *ctx, const struct rx_packet *rx_packet, enum family family)
 {
     struct packet packet;
 
     *packet_meta(rx_packet->frame) = (struct packet_meta){.port = rx_packet->port};
     if (!datagram_is_sound(rx_packet_datagram(rx_packet, family))) {
-        dispatch_frame(engine, rx_packet->frame, DISPATCH_ANY_SIZE);
+        dispatch_frame(ctx, rx_packet->frame, DISPATCH_ANY_SIZE);
         return;
     }
     datagram_parse(rx_packet_datagram(rx_packet, family), &packet);
     /* An earlier packet of the burst may have ended the flow, or opened the one that was missed. */
-    dispatch_whole(engine, &packet,
-                   flow_table_find_at(&engine->flows, &packet.tuple, rx_packet->place));
+    dispatch_whole(ctx, &packet, flow_table_find_at(&ctx->flows, &packet.tuple, rx_packet->place));
 }
 
-static __rte_noinline void finish_generally(struct engine *engine,
+static __rte_noinline void finish_generally(struct worker_ctx *ctx,
                                             const struct rx_packet *rx_packet)
 {
-    engine->lookups_stale = true;
+    engine_of(ctx)->lookups_stale = true;
     if (rx_packet->fastpath == FASTPATH_NONE)
-        ingress_dispatch(engine, rx_packet->port, rx_packet->frame);
+        ingress_dispatch(ctx, rx_packet->port, rx_packet->frame);
     else if (rx_packet->fastpath < FASTPATH_NONE && rx_packet->fastpath % FAMILIES == IPV4)
-        leave_fastpath_of(engine, rx_packet, IPV4);
+        leave_fastpath_of(ctx, rx_packet, IPV4);
     else if (rx_packet->fastpath < FASTPATH_NONE)
-        leave_fastpath_of(engine, rx_packet, IPV6);
-    dispatch_again(engine);
+        leave_fastpath_of(ctx, rx_packet, IPV6);
+    dispatch_again(ctx);
 }
 
 /* Returns the first packet that no fast path has taken, which may be the same. */
-static inline struct rx_packet *run_fastpaths(struct engine *engine, struct rx_packet *rx_packet)
+static inline struct rx_packet *run_fastpaths(struct worker_ctx *ctx, struct rx_packet *rx_packet)
 {
     enum family family = rx_packet->fastpath % FAMILIES;
     struct rx_packet *next = rx_packet;
@@ -188,47 +183,47 @@ static inline struct rx_packet *run_fastpaths(struct engine *engine, struct rx_p
     if (rx_packet->fastpath >= FASTPATH_NONE)
         return rx_packet;
     if (rx_packet->fastpath == FASTPATH_FLOW + family)
-        return flow_fastpath_runs[family](engine, rx_packet);
-    if (engine->snapshot->static_rule_count)
-        next = static_fastpath_runs[family](engine, rx_packet);
-    if (next == rx_packet && engine->snapshot->class_cache.proxying)
-        next = cookie_fastpath_runs[family](engine, rx_packet);
+        return flow_fastpath_runs[family](ctx, rx_packet);
+    if (ctx->snapshot->static_rule_count)
+        next = static_fastpath_runs[family](ctx, rx_packet);
+    if (next == rx_packet && ctx->snapshot->class_cache.proxying)
+        next = cookie_fastpath_runs[family](ctx, rx_packet);
     return next;
 }
 
-static void finish(struct engine *engine, struct burst *burst)
+static void finish(struct worker_ctx *ctx, struct burst *burst)
 {
-    engine->lookups_stale = false;
+    engine_of(ctx)->lookups_stale = false;
     burst->end->fastpath = FASTPATH_DROPPED;
     for (struct rx_packet *rx_packet = burst->rx_packets, *next; rx_packet < burst->end;
          rx_packet = next) {
-        next = run_fastpaths(engine, rx_packet);
+        next = run_fastpaths(ctx, rx_packet);
         if (next != rx_packet)
             continue;
         if (unlikely(!burst->placed))
-            place(&engine->flows, burst, rx_packet);
-        finish_generally(engine, next++);
+            place(&ctx->flows, burst, rx_packet);
+        finish_generally(ctx, next++);
     }
 }
 
-static void receive_observed(struct engine *engine, unsigned device, struct rte_mbuf **frames,
+static void receive_observed(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **frames,
                              unsigned count)
 {
     for (unsigned i = 0; i < count; i++) {
         rte_pktmbuf_linearize(frames[i]);
-        trace_emit(engine, (struct observation){.event = PACKET_RECEIVED,
-                                                .frame = frames[i],
-                                                .port = engine->snapshot->devices[device].port});
+        trace_emit(ctx, (struct observation){.event = PACKET_RECEIVED,
+                                             .frame = frames[i],
+                                             .port = ctx->snapshot->devices[device].port});
 
-        unsigned port = ingress_port(engine, device, frames[i]);
+        unsigned port = ingress_port(ctx, device, frames[i]);
 
         if (port != PORT_NONE)
-            ingress_dispatch(engine, port, frames[i]);
-        dispatch_again(engine);
+            ingress_dispatch(ctx, port, frames[i]);
+        dispatch_again(ctx);
     }
 }
 
-static void receive(struct engine *engine, unsigned device, struct rte_mbuf **frames,
+static void receive(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **frames,
                     unsigned count)
 {
     struct burst burst;
@@ -241,26 +236,28 @@ static void receive(struct engine *engine, unsigned device, struct rte_mbuf **fr
         burst.rx_packets[i].frame = frames[i];
         burst.rx_packets[i].ip = ip;
     }
-    sort(engine, device, &burst);
+    sort(ctx, device, &burst);
     burst.placed = false;
-    if (engine->counters.flows_active) {
-        place(&engine->flows, &burst, burst.rx_packets);
-        look_up(&engine->flows, &burst);
+    if (ctx->counters.flows_active) {
+        place(&ctx->flows, &burst, burst.rx_packets);
+        look_up(&ctx->flows, &burst);
     }
-    static_fastpath_prefetch(engine->snapshot, burst.rx_packets, burst.end);
-    finish(engine, &burst);
-    if (engine->unsigned_answers.count)
-        cookie_fastpath_sign(engine);
+    static_fastpath_prefetch(ctx->snapshot, burst.rx_packets, burst.end);
+    finish(ctx, &burst);
+    if (engine_of(ctx)->unsigned_answers.count)
+        cookie_fastpath_sign(ctx);
 }
 
 void engine_receive(struct engine *engine, unsigned device, struct rte_mbuf **frames,
                     unsigned count)
 {
-    engine->counters.received += count;
-    if (unlikely(engine->observer))
-        receive_observed(engine, device, frames, count);
+    struct worker_ctx *ctx = &engine->ctx;
+
+    ctx->counters.received += count;
+    if (unlikely(ctx->observer))
+        receive_observed(ctx, device, frames, count);
     else
-        receive(engine, device, frames, count);
-    if (engine->first_retired != WHEEL_NONE)
-        flows_settle(engine);
+        receive(ctx, device, frames, count);
+    if (engine->conntrack.first_ended != WHEEL_NONE)
+        flows_settle(ctx);
 }

@@ -1,7 +1,5 @@
-#include "fast_flow.h"
-
-#include "engine/forward/rewrite.h"
-#include "engine/tcp/tcp.h"
+/* The fast path of flows: plain TCP and UDP of open flows that keep their family. */
+#include "fastpath.h"
 
 enum {
     BOTH_IPV6 = FLOW_IPV6 << ORIGINAL | FLOW_IPV6 << REPLY,
@@ -35,46 +33,46 @@ static __rte_always_inline bool track(struct match match, struct datagram_at at,
                    : tcp_track_plain(flow, match.side, tcp, size, ntohl(tcp->ack));
 }
 
-static __rte_always_inline bool pass(struct engine *engine, struct match match,
+static __rte_always_inline bool pass(struct worker_ctx *ctx, struct match match,
                                      struct datagram_at at, struct hop *hop, uint8_t protocol,
                                      bool one_way)
 {
     if (unlikely(!track(match, at, protocol, one_way)))
         return false;
 
-    struct account *account = &engine->accounts[match.flow->id];
+    struct account *account = &ctx->accounts[match.flow->id];
 
-    match.flow->seen_ms = engine->now_ms;
+    match.flow->seen_ms = ctx->now_ms;
     account->traffic[match.side].packets++;
     account->traffic[match.side].bytes += at.size;
     if (one_way)
-        fastpath_route(engine, at, hop, 0);
+        fastpath_route(ctx, at, hop, 0);
     else
-        fastpath_translate(engine, at, match.flow, match.side, hop, protocol);
+        fastpath_translate(ctx, at, match.flow, match.side, hop, protocol);
     return true;
 }
 
-static __rte_always_inline bool try_flow(struct engine *engine, const struct rx_packet *rx_packet,
+static __rte_always_inline bool try_flow(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
                                          struct match match, enum family family, bool one_way)
 {
     const struct flow *flow = match.flow;
     struct datagram_at at = rx_packet_datagram(rx_packet, family);
     struct flow_key key = datagram_key(at);
     uint32_t ref = flow->hops[match.side];
-    struct hop *hop = hop_at(engine, ref);
+    struct hop *hop = hop_at(&engine_of(ctx)->hops, ref);
 
     if (unlikely((flow->flags & FLOW_GUARDED << match.side &&
                   flow_guarded_port(flow, match.side) != rx_packet->port) ||
-                 !flow_has_endpoints(&engine->flows, match, key) || hop->ref != ref ||
-                 !fastpath_may_send(engine, at, hop)))
+                 !flow_has_endpoints(&ctx->flows, match, key) || hop->ref != ref ||
+                 !fastpath_may_send(ctx, at, hop)))
         return false;
     if (key.protocol == IPPROTO_TCP)
-        return pass(engine, match, at, hop, IPPROTO_TCP, one_way);
-    return key.protocol == IPPROTO_UDP && pass(engine, match, at, hop, IPPROTO_UDP, one_way);
+        return pass(ctx, match, at, hop, IPPROTO_TCP, one_way);
+    return key.protocol == IPPROTO_UDP && pass(ctx, match, at, hop, IPPROTO_UDP, one_way);
 }
 
 /* The slow path follows a client to another router. */
-static __rte_noinline bool try_via_sender(struct engine *engine, const struct rx_packet *rx_packet,
+static __rte_noinline bool try_via_sender(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
                                           struct match match, enum family family)
 {
     const struct ethernet *ethernet = (const struct ethernet *)rx_packet->ip - 1;
@@ -82,32 +80,30 @@ static __rte_noinline bool try_via_sender(struct engine *engine, const struct rx
     if (match.side == ORIGINAL && (rx_packet->port != match.flow->sender_port ||
                                    !mac_equal(&ethernet->src, &match.flow->sender)))
         return false;
-    return family == IPV4 ? try_flow(engine, rx_packet, match, IPV4, false)
-                          : try_flow(engine, rx_packet, match, IPV6, false);
+    return family == IPV4 ? try_flow(ctx, rx_packet, match, IPV4, false)
+                          : try_flow(ctx, rx_packet, match, IPV6, false);
 }
 
-static __rte_always_inline bool forward(struct engine *engine, const struct rx_packet *rx_packet,
+static __rte_always_inline bool forward(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
                                         enum side side, enum family family)
 {
-    struct match match = {&engine->flows.records[rx_packet->guess / SIDES], side};
+    struct match match = {&ctx->flows.records[rx_packet->guess / SIDES], side};
 
     if (likely(is_of_kind(match.flow, family, 0)))
-        return try_flow(engine, rx_packet, match, family, false);
+        return try_flow(ctx, rx_packet, match, family, false);
     if (is_of_kind(match.flow, family, FLOW_VIA_SENDER))
-        return try_via_sender(engine, rx_packet, match, family);
+        return try_via_sender(ctx, rx_packet, match, family);
     return side == ORIGINAL &&
            is_of_kind(match.flow, family, FLOW_ONE_WAY | (match.flow->flags & FLOW_VIA_SENDER)) &&
-           match.flow->delivery == DELIVERY_DIRECT &&
-           try_flow(engine, rx_packet, match, family, true);
+           match.flow->delivery == DELIVERY_DIRECT && try_flow(ctx, rx_packet, match, family, true);
 }
 
-static __rte_always_inline struct rx_packet *run(struct engine *engine, struct rx_packet *rx_packet,
-                                                 enum family family)
+static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx,
+                                                 struct rx_packet *rx_packet, enum family family)
 {
     while (rx_packet->fastpath == FASTPATH_FLOW + family &&
-           likely(rx_packet->guess % SIDES == ORIGINAL
-                      ? forward(engine, rx_packet, ORIGINAL, family)
-                      : forward(engine, rx_packet, REPLY, family)))
+           likely(rx_packet->guess % SIDES == ORIGINAL ? forward(ctx, rx_packet, ORIGINAL, family)
+                                                       : forward(ctx, rx_packet, REPLY, family)))
         rx_packet++;
     return rx_packet;
 }

@@ -1,8 +1,7 @@
-#include "fast_static.h"
-
+/* The fast path of static NAT: plain TCP and UDP between a rule's address and an external one. */
 #include "weir/net/rewrite.h"
 
-#include "engine/forward/rewrite.h"
+#include "fastpath.h"
 
 enum { RULES_IN_CACHE = 4096 };
 
@@ -64,8 +63,7 @@ static __rte_always_inline const struct route *route_of(const struct snapshot *s
                                                         enum mapped mapped, unsigned port,
                                                         const struct addr *external)
 {
-    if (!way->route)
-        return NULL;
+
     if (mapped == MAPPED_SOURCE) {
         const struct route *route = snapshot_route(snapshot, external);
 
@@ -78,11 +76,26 @@ static __rte_always_inline const struct route *route_of(const struct snapshot *s
     return way->route;
 }
 
-static __rte_always_inline bool pass(struct engine *engine, const struct rx_packet *rx_packet,
+/* Likewise, under a rule whose addresses are not all treated alike. */
+static __rte_noinline const struct route *route_by_rules(const struct snapshot *snapshot,
+                                                         struct datagram_at at, unsigned port)
+{
+    struct tuple tuple = datagram_tuple(at);
+    bool udp = tuple.protocol == IPPROTO_UDP;
+    struct verdict verdict;
+
+    classify(snapshot,
+             &(struct classify_key){&tuple, &tuple.src, udp ? KIND_UDP : KIND_TCP, port,
+                                    .trackable = true, .opens = udp},
+             &verdict);
+    return verdict_is_plain_static(&verdict) ? verdict.route : NULL;
+}
+
+static __rte_always_inline bool pass(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
                                      struct route_memo *memo, enum mapped mapped,
                                      enum family family)
 {
-    const struct snapshot *snapshot = engine->snapshot;
+    const struct snapshot *snapshot = ctx->snapshot;
     struct datagram_at at = rx_packet_datagram(rx_packet, family);
     struct addr from = datagram_address(at, mapped), to = from;
     uint32_t rule = prefix_table_find(rules_of(snapshot, mapped), &from);
@@ -93,7 +106,6 @@ static __rte_always_inline bool pass(struct engine *engine, const struct rx_pack
     const struct static_way *way = &snapshot->class_cache.ways[rule];
     struct addr external =
         datagram_address(at, mapped == MAPPED_SOURCE ? MAPPED_DESTINATION : MAPPED_SOURCE);
-    struct static_way particular;
 
     to.halves[0] ^= family == IPV6 ? way->flip.halves[0] : 0;
     to.halves[1] ^= way->flip.halves[1];
@@ -101,29 +113,26 @@ static __rte_always_inline bool pass(struct engine *engine, const struct rx_pack
         !addr_neutralise(&to, snapshot->static_rules[rule].inside.length,
                          sum_bytes(&from, sizeof(from))))
         return false;
-    if (unlikely(way->varies)) {
-        particular = class_cache_way(snapshot, rule, mapped == MAPPED_SOURCE ? from : to,
-                                     mapped == MAPPED_SOURCE ? to : from);
-        way = &particular;
-    }
 
-    const struct route *route = route_of(snapshot, way, mapped, rx_packet->port, &external);
+    const struct route *route = likely(way->route)
+                                    ? route_of(snapshot, way, mapped, rx_packet->port, &external)
+                                    : route_by_rules(snapshot, at, rx_packet->port);
     struct hop *hop =
-        route ? fastpath_hop(engine, memo, route, mapped == MAPPED_SOURCE ? external : to) : NULL;
+        route ? fastpath_hop(ctx, memo, route, mapped == MAPPED_SOURCE ? external : to) : NULL;
 
-    if (unlikely(!hop || !fastpath_may_send(engine, at, hop)))
+    if (unlikely(!hop || !fastpath_may_send(ctx, at, hop)))
         return false;
 
     uint8_t *field = ip_addresses(at.ip, family) + (size_t)mapped * addr_size(family);
 
-    fastpath_send(engine, at, hop,
+    fastpath_send(ctx, at, hop,
                   sum_replace(field, family == IPV6 ? (const void *)&to : (be32[]){addr_ipv4(&to)},
                               addr_size(family)),
                   0, *ip_protocol(at.ip, family));
     return true;
 }
 
-static __rte_always_inline bool take(struct engine *engine, const struct rx_packet *rx_packet,
+static __rte_always_inline bool take(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
                                      struct route_memo *memos, enum family family)
 {
     struct datagram_at at = rx_packet_datagram(rx_packet, family);
@@ -134,23 +143,23 @@ static __rte_always_inline bool take(struct engine *engine, const struct rx_pack
         (*ip_protocol(at.ip, family) == IPPROTO_TCP && tcp->flags & TCP_SYN))
         return false;
 
-    enum mapped mapped = mapped_end(engine->snapshot, at);
+    enum mapped mapped = mapped_end(ctx->snapshot, at);
 
     if (mapped == MAPPED_SOURCE)
-        return pass(engine, rx_packet, &memos[MAPPED_SOURCE], MAPPED_SOURCE, family);
+        return pass(ctx, rx_packet, &memos[MAPPED_SOURCE], MAPPED_SOURCE, family);
     return mapped == MAPPED_DESTINATION &&
-           pass(engine, rx_packet, &memos[MAPPED_DESTINATION], MAPPED_DESTINATION, family);
+           pass(ctx, rx_packet, &memos[MAPPED_DESTINATION], MAPPED_DESTINATION, family);
 }
 
-static __rte_always_inline struct rx_packet *run(struct engine *engine, struct rx_packet *rx_packet,
-                                                 enum family family)
+static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx,
+                                                 struct rx_packet *rx_packet, enum family family)
 {
     struct route_memo memos[MAPPED_ENDS] = {0};
 
-    if (unlikely(engine->statics_wait))
+    if (unlikely(engine_of(ctx)->statics_wait))
         return rx_packet;
     while (rx_packet->fastpath == FASTPATH_NO_FLOW + family &&
-           !fastpath_may_have_flow(engine, rx_packet) && take(engine, rx_packet, memos, family))
+           !fastpath_may_have_flow(ctx, rx_packet) && take(ctx, rx_packet, memos, family))
         rx_packet++;
     return rx_packet;
 }

@@ -1,9 +1,10 @@
-/* A frame of a burst, as it has been sorted so far. */
+/* The fast paths, and a frame of a burst as they see it. */
 #pragma once
 
-#include "weir/net/datagram.h"
+#include "weir/policy/classify.h"
 
-#include "engine/core/context.h"
+#include "engine/forward/rewrite.h"
+#include "pipeline.h"
 
 /*
  * Below FASTPATH_NONE, a frame is for weir's MAC and has a plain, sound IP header. Its family is
@@ -29,14 +30,14 @@ struct rx_packet {
  * Finishes packets for as long as they are in its fast path and it is sure of them, and returns the
  * first that it has left as it came. A burst ends with one that is in no such fast path.
  */
-typedef struct rx_packet *fastpath_run(struct engine *engine, struct rx_packet *rx_packet);
+typedef struct rx_packet *fastpath_run(struct worker_ctx *ctx, struct rx_packet *rx_packet);
 
 /* Defines NAME[FAMILIES] from an inline body, so that each family gets a loop of its own. */
-#define FASTPATH_RUN(name, body, family)                                          \
-    static __attribute__((flatten)) struct rx_packet *name(struct engine *engine, \
-                                                           struct rx_packet *at)  \
-    {                                                                             \
-        return body(engine, at, family);                                          \
+#define FASTPATH_RUN(name, body, family)                                           \
+    static __attribute__((flatten)) struct rx_packet *name(struct worker_ctx *ctx, \
+                                                           struct rx_packet *at)   \
+    {                                                                              \
+        return body(ctx, at, family);                                              \
     }
 #define FASTPATH_RUNS(name, body)         \
     FASTPATH_RUN(name##_ipv4, body, IPV4) \
@@ -58,9 +59,20 @@ static __rte_always_inline struct flow_key datagram_key(struct datagram_at at)
 }
 
 /* For a frame that the index had no guess for. An earlier packet may have opened its flow since. */
-static inline bool fastpath_may_have_flow(const struct engine *engine,
+static inline bool fastpath_may_have_flow(const struct worker_ctx *ctx,
                                           const struct rx_packet *rx_packet)
 {
-    return unlikely(engine->lookups_stale) &&
-           tag_index_guess(&engine->flows.index, rx_packet->place) != TAG_ABSENT;
+    return unlikely(engine_of(ctx)->lookups_stale) &&
+           tag_index_guess(&ctx->flows.index, rx_packet->place) != TAG_ABSENT;
 }
+
+/* One for each of fast_flow.c, fast_static.c and fast_cookie.c. */
+extern fastpath_run *const flow_fastpath_runs[FAMILIES];
+extern fastpath_run *const static_fastpath_runs[FAMILIES];
+extern fastpath_run *const cookie_fastpath_runs[FAMILIES];
+
+/* Where the static rules are too many for the cache, fetches those that a burst will need. */
+void static_fastpath_prefetch(const struct snapshot *snapshot, const struct rx_packet *first,
+                              const struct rx_packet *end);
+/* Writes the burst's SYN-ACKs. */
+void cookie_fastpath_sign(struct worker_ctx *ctx);

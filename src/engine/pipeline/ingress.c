@@ -1,6 +1,7 @@
+/* Strips VLAN tags, joins chains, and checks the destination MAC. */
 #include "ingress.h"
 
-#include "slowpath.h"
+#include "pipeline.h"
 
 static bool is_tag(const uint8_t *type)
 {
@@ -36,29 +37,29 @@ static enum drop make_contiguous(struct rte_mbuf *frame)
     return DROP_OVER_MTU;
 }
 
-unsigned ingress_unusual(struct engine *engine, unsigned device, struct rte_mbuf *frame)
+unsigned ingress_unusual(struct worker_ctx *ctx, unsigned device, struct rte_mbuf *frame)
 {
-    unsigned port = engine->snapshot->devices[device].port;
+    unsigned port = ctx->snapshot->devices[device].port;
     enum drop verdict = make_contiguous(frame);
 
     if (verdict == DROP_NONE &&
         is_tag(rte_pktmbuf_mtod_offset(frame, uint8_t *, 2 * sizeof(struct mac))))
-        verdict = strip_tag(&engine->snapshot->devices[device], frame, &port);
+        verdict = strip_tag(&ctx->snapshot->devices[device], frame, &port);
     if (verdict == DROP_NONE)
         return port;
-    *packet_meta(frame) = (struct packet_meta){.port = engine->snapshot->devices[device].port};
-    packet_drop(engine, frame, verdict);
+    *packet_meta(frame) = (struct packet_meta){.port = ctx->snapshot->devices[device].port};
+    packet_drop(ctx, frame, verdict);
     return PORT_NONE;
 }
 
-void ingress_dispatch(struct engine *engine, unsigned port, struct rte_mbuf *frame)
+void ingress_dispatch(struct worker_ctx *ctx, unsigned port, struct rte_mbuf *frame)
 {
     const struct mac *to = &rte_pktmbuf_mtod(frame, struct ethernet *)->dst;
-    bool for_us = engine->offline || mac_equal(to, &engine_port(engine, port)->mac);
+    bool for_us = ctx->offline || mac_equal(to, &ctx_port(ctx, port)->mac);
 
     *packet_meta(frame) = (struct packet_meta){.port = port, .flags = for_us ? 0 : META_TO_GROUP};
     if (for_us || to->bytes[0] & 1)
-        dispatch_frame(engine, frame, engine_port(engine, port)->options.mtu);
+        dispatch_frame(ctx, frame, ctx_port(ctx, port)->options.mtu);
     else
-        packet_drop(engine, frame, DROP_OTHER_MAC);
+        packet_drop(ctx, frame, DROP_OTHER_MAC);
 }

@@ -1,36 +1,33 @@
-#include "timers.h"
-
-#include "engine/conntrack/flow_life.h"
+/* What a turn does for flows that no packet visits: timers, and revalidation after a change. */
+#include "engine/forward/forward.h"
 #include "engine/forward/unanswered.h"
 #include "engine/nat/lease.h"
-#include "engine/setup/revalidate.h"
+#include "engine/setup/flow_setup.h"
 #include "engine/sync/sync.h"
-#include "engine/synproxy/synproxy.h"
-#include "engine/tcp/client_address.h"
+#include "pipeline.h"
 
 /* A turn's timers and its review each get so many looks at flows. An ending counts as several. */
 enum { LOOKS_A_TURN = 96, LOOKS_AN_ENDING = 4 };
-enum { REREVIEW_MS = 60000 };
 
-static void on_timer(struct engine *engine, struct flow *flow)
+static void on_timer(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (flow_is_watched(engine, flow) && unanswered_on_timer(engine, flow))
+    if (flow_is_watched(ctx, flow) && unanswered_on_timer(ctx, flow))
         return;
     if (flow->state == STATE_TCP_CONNECTING) {
-        synproxy_retry(engine, flow);
+        backend_retry(ctx, flow);
     } else if (client_address_awaits_retry(flow)) {
-        client_address_send(engine, flow);
-    } else if (flow_is_shared(engine, flow) ? sync_renew(engine, flow)
-                                            : flow_remaining_ms(engine, flow) > 0) {
+        client_address_send(ctx, flow);
+    } else if (flow_is_shared(ctx, flow) ? sync_renew(ctx, flow)
+                                         : flow_remaining_ms(ctx, flow) > 0) {
         if (flow_has_nat_lease(flow))
-            lease_update(engine, flow);
-        flow_reschedule(engine, flow);
+            lease_update(ctx, flow);
+        flow_reschedule(ctx, flow);
     } else {
-        engine->counters.flows_expired++;
-        if (engine_target(engine, flow->id)->reset_on_timeout && sync_judges_idleness(engine, flow))
-            flow_abort(engine, flow);
+        ctx->counters.flows_expired++;
+        if (ctx_target(ctx, flow->id)->reset_on_timeout && sync_judges_idleness(ctx, flow))
+            flow_abort(ctx, flow);
         else
-            flow_end(engine, flow);
+            flow_end(ctx, flow);
     }
 }
 
@@ -40,9 +37,9 @@ static unsigned looks_spent_on(const struct flow *flow)
 }
 
 /* For a slot's records from `first` on, so that their cache misses overlap. Returns how many. */
-static unsigned prefetch_due(struct engine *engine, uint32_t first)
+static unsigned prefetch_due(struct worker_ctx *ctx, uint32_t first)
 {
-    const struct flow_table *table = &engine->flows;
+    const struct flow_table *table = &ctx->flows;
     const struct flow *due[LOOKS_A_TURN / LOOKS_AN_ENDING];
     unsigned count = 0;
 
@@ -54,7 +51,7 @@ static unsigned prefetch_due(struct engine *engine, uint32_t first)
     }
     for (unsigned i = 0; i < count; i++) {
         for (enum side side = ORIGINAL; side < SIDES; side++) {
-            struct tuple tuple = engine_tuple(engine, due[i], side);
+            struct tuple tuple = ctx_tuple(ctx, due[i], side);
 
             flow_table_prefetch(table, &tuple);
         }
@@ -63,100 +60,86 @@ static unsigned prefetch_due(struct engine *engine, uint32_t first)
 }
 
 /* So that expiry keeps up with a saturated worker, flows that have just opened pay for endings. */
-static unsigned looks_for_timers(struct engine *engine)
+static unsigned looks_for_timers(struct worker_ctx *ctx)
 {
-    uint64_t opened = engine->counters.flows_created - engine->created_before;
+    uint64_t opened = ctx->counters.flows_created - engine_of(ctx)->created_before;
 
-    engine->created_before = engine->counters.flows_created;
+    engine_of(ctx)->created_before = ctx->counters.flows_created;
     return RTE_MIN(LOOKS_A_TURN + opened * LOOKS_AN_ENDING, (uint64_t)BURST_MAX * LOOKS_AN_ENDING);
 }
 
-static bool expire_some(struct engine *engine)
+static bool expire_some(struct worker_ctx *ctx)
 {
-    unsigned allowed = looks_for_timers(engine), spent = 0;
+    unsigned allowed = looks_for_timers(ctx), spent = 0;
 
     /* Each wheel comes first in its turn, so that a flood of one kind starves no other. */
     for (unsigned i = 0; i < FLOW_WHEELS; i++) {
-        struct wheel *wheel = &engine->flows.wheels[(engine->now_ms + i) % FLOW_WHEELS];
+        struct wheel *wheel = &ctx->flows.wheels[(ctx->now_ms + i) % FLOW_WHEELS];
         uint32_t number;
 
         for (unsigned prefetched = 0;
-             spent < allowed && (number = wheel_due(wheel, engine->now_ms)) != WHEEL_NONE;
+             spent < allowed && (number = wheel_due(wheel, ctx->now_ms)) != WHEEL_NONE;
              prefetched--) {
             if (prefetched == 0)
-                prefetched = prefetch_due(engine, number);
-            on_timer(engine, &engine->flows.records[number]);
-            spent += looks_spent_on(&engine->flows.records[number]);
+                prefetched = prefetch_due(ctx, number);
+            on_timer(ctx, &ctx->flows.records[number]);
+            spent += looks_spent_on(&ctx->flows.records[number]);
         }
     }
     return spent > 0;
 }
 
-static void review(struct engine *engine, struct flow *flow)
+static void review(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (flow_is_shared(engine, flow) && sync_holders(engine, flow) & engine->session_sync->lost)
-        sync_lose_holder(engine, flow);
-    unanswered_review(engine, flow);
+    if (flow_is_shared(ctx, flow) && sync_holders(ctx, flow) & ctx->session_sync->lost)
+        sync_lose_holder(ctx, flow);
+    unanswered_review(ctx, flow);
 
-    if (flow_revalidate(engine, flow) && !flow_awaits_retry(flow))
-        flow_reschedule(engine, flow);
+    if (flow_revalidate(ctx, flow) && !flow_awaits_retry(flow))
+        flow_reschedule(ctx, flow);
 }
 
-static void note_progress(struct engine *engine)
-{
-    __atomic_store_n(&engine->reviewed_serial,
-                     engine->sweep_left ? 0 : engine->snapshot->routing_serial, __ATOMIC_RELEASE);
-}
-
-void flows_review(struct engine *engine)
-{
-    engine->sweep_left = engine->flows.extent;
-    engine->sweep_extent = engine->flows.extent;
-    note_progress(engine);
-    __atomic_store_n(&engine->has_older_flows, false, __ATOMIC_RELEASE);
-    engine->rereview_ms = engine->now_ms + REREVIEW_MS;
-}
-
-static bool review_some(struct engine *engine)
+static bool review_some(struct worker_ctx *ctx)
 {
     unsigned spent = 0;
 
-    if (unlikely(engine->has_older_flows) && !engine->sweep_left &&
-        engine->now_ms >= engine->rereview_ms)
-        flows_review(engine);
+    if (unlikely(ctx->review->has_older_flows) && !ctx->review->left &&
+        ctx->now_ms >= ctx->review->again_ms)
+        flows_review(ctx);
     /* A new review goes on from where the last one was, so that frequent changes starve no flow. */
-    for (; engine->sweep_left && spent < LOOKS_A_TURN; engine->sweep_left--) {
-        if (engine->sweep_at >= engine->sweep_extent)
-            engine->sweep_at = 0;
+    for (; ctx->review->left && spent < LOOKS_A_TURN; ctx->review->left--) {
+        if (ctx->review->at >= ctx->review->extent)
+            ctx->review->at = 0;
 
-        struct flow *flow = &engine->flows.records[engine->sweep_at++];
+        struct flow *flow = &ctx->flows.records[ctx->review->at++];
         bool running = flow_is_running(flow);
 
         if (running)
-            review(engine, flow);
+            review(ctx, flow);
         else
             flow->recheck = true;
         spent += running ? looks_spent_on(flow) : 1;
     }
     if (spent)
-        note_progress(engine);
+        review_note_progress(ctx);
     return spent > 0;
 }
 
-bool flows_work(struct engine *engine)
+bool flows_work(struct worker_ctx *ctx)
 {
-    bool worked = review_some(engine);
+    bool worked = review_some(ctx);
 
-    worked |= expire_some(engine);
-    flows_settle(engine);
+    worked |= expire_some(ctx);
+    flow_events_read(ctx);
+    flows_settle(ctx);
     return worked;
 }
 
-uint64_t flows_next_ms(const struct engine *engine)
+uint64_t flows_next_ms(const struct worker_ctx *ctx)
 {
-    uint64_t next = engine->sweep_left ? engine->now_ms : UINT64_MAX;
+    uint64_t next = ctx->review->left ? ctx->now_ms : UINT64_MAX;
 
     for (unsigned i = 0; i < FLOW_WHEELS; i++)
-        next = RTE_MIN(next, wheel_next_ms(&engine->flows.wheels[i]));
+        next = RTE_MIN(next, wheel_next_ms(&ctx->flows.wheels[i]));
     return next;
 }

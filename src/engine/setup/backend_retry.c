@@ -1,29 +1,30 @@
-#include "engine/balance/service.h"
+/* Behind the SYN proxy, a backend that refuses or stays silent is passed over for the next. */
+#include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/core/hold_queue.h"
+#include "engine/forward/forward.h"
 #include "engine/synproxy/synproxy.h"
-#include "engine/tcp/tcp.h"
-#include "flow_setup.h"
+#include "steps.h"
 
 /* With tcp_retry_ms(): a silent backend has 1.75 s, and the last one left 7.75 s. */
 enum { SYNS_BEFORE_PASSING_OVER = 3, SYNS_MAX = 9 };
 
 /* The scheduler's second choice; after that, the others in turn, so that each is tried once. */
-static const struct backend *next_backend(struct engine *engine, const struct flow *flow,
+static const struct backend *next_backend(struct worker_ctx *ctx, const struct flow *flow,
                                           const struct service *service)
 {
-    const struct backend *current = engine_target(engine, flow->id)->backend, *next = NULL;
-    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+    const struct backend *current = ctx_target(ctx, flow->id)->backend, *next = NULL;
+    struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
     uint32_t candidates = 0;
 
     if (!flow->passed || !current)
-        return flow->passed < UINT8_MAX ? service_pick(engine, service, &client, flow->id) : NULL;
+        return flow->passed < UINT8_MAX ? service_pick(ctx, service, &client, flow->id) : NULL;
     for (uint32_t step = 1; step < service->backend_count && candidates < flow->passed; step++) {
         const struct backend *backend =
             &service->backends[(current - service->backends + step) % service->backend_count];
 
-        if (!engine_status(engine, backend->id)->eligible || backend->id == flow->first_backend ||
-            service_backend_is_full(engine, backend))
+        if (!ctx_status(ctx, backend->id)->eligible || backend->id == flow->first_backend ||
+            service_backend_is_full(ctx, backend))
             continue;
         next = next ? next : backend;
         candidates++;
@@ -57,48 +58,47 @@ static void take_over_handshake(struct flow *successor, struct flow *flow)
 }
 
 /* A new record, so that the old reply tuple and its stub are given up as any other flow's are. */
-static void move_on(struct engine *engine, struct flow *flow, const struct service *service,
+static void move_on(struct worker_ctx *ctx, struct flow *flow, const struct service *service,
                     const struct backend *backend)
 {
-    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+    struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
 
-    flow_detach(engine, flow);
+    flow_detach(ctx, flow);
 
     struct flow *successor =
-        backend ? flow_create(engine, &client, service->id, STATE_TCP_CONNECTING, true) : NULL;
+        backend ? flow_create(ctx, &client, service->id, STATE_TCP_CONNECTING, true) : NULL;
 
     if (!successor) {
-        service_count_refusal(engine, engine->accounts[flow->id].parent, DROP_NO_BACKEND);
-        hold_drop(engine, &flow->held, DROP_NO_BACKEND);
-        tcp_reset(engine, flow, ORIGINAL);
-        flow_end(engine, flow);
+        service_count_refusal(ctx, ctx->accounts[flow->id].parent, DROP_NO_BACKEND);
+        hold_drop(ctx, &flow->held, DROP_NO_BACKEND);
+        tcp_reset(ctx, flow, ORIGINAL);
+        flow_end(ctx, flow);
         return;
     }
-    service_count(engine, service->id, SERVICE_EVENT_BACKEND_RETRY);
+    service_count(ctx, service->id, SERVICE_EVENT_BACKEND_RETRY);
     take_over_handshake(successor, flow);
-    flow_end(engine, flow);
-    flow_setup_finish(engine, successor, NULL,
-                      service_use_backend(engine, successor, service, backend));
+    flow_end(ctx, flow);
+    flow_setup_finish(ctx, successor, NULL, service_use_backend(ctx, successor, service, backend));
 }
 
-void synproxy_pass_over(struct engine *engine, struct flow *flow)
+void backend_pass_over(struct worker_ctx *ctx, struct flow *flow)
 {
-    const struct service *service = synproxy_service(engine, flow);
+    const struct service *service = synproxy_service(ctx, flow);
 
-    move_on(engine, flow, service, service ? next_backend(engine, flow, service) : NULL);
+    move_on(ctx, flow, service, service ? next_backend(ctx, flow, service) : NULL);
 }
 
-void synproxy_retry(struct engine *engine, struct flow *flow)
+void backend_retry(struct worker_ctx *ctx, struct flow *flow)
 {
-    const struct service *service = synproxy_service(engine, flow);
+    const struct service *service = synproxy_service(ctx, flow);
     const struct backend *other = service && flow->tries >= SYNS_BEFORE_PASSING_OVER
-                                      ? next_backend(engine, flow, service)
+                                      ? next_backend(ctx, flow, service)
                                       : NULL;
 
-    if (other || flow->tries >= SYNS_MAX || !flow_remaining_ms(engine, flow)) {
-        move_on(engine, flow, service, other);
+    if (other || flow->tries >= SYNS_MAX || !flow_remaining_ms(ctx, flow)) {
+        move_on(ctx, flow, service, other);
         return;
     }
-    synproxy_send_syn(engine, flow);
-    flow_reschedule(engine, flow);
+    synproxy_send_syn(ctx, flow);
+    flow_reschedule(ctx, flow);
 }

@@ -5,11 +5,14 @@
 
 #include "engine/core/context.h"
 
-void flow_export(const struct engine *engine, const struct flow *flow, struct portable_flow *out);
+void flow_export(const struct worker_ctx *ctx, const struct flow *flow, struct portable_flow *out);
 enum flow_state portable_state(const struct portable_flow *in);
-bool portable_has_expired(const struct engine *engine, const struct portable_flow *in);
+bool portable_has_expired(const struct worker_ctx *ctx, const struct portable_flow *in);
 
 /* A pending flow for an original tuple that is free, or NULL if the table is full. */
-struct flow *flow_import(struct engine *engine, const struct portable_flow *in);
-/* Takes it through the steps that open a flow. */
-void flow_import_finish(struct engine *engine, struct flow *flow, const struct portable_flow *in);
+struct flow *flow_import(struct worker_ctx *ctx, const struct portable_flow *in);
+/* Its steps. It takes up its share of what spans flows, and goes on without if that has gone. */
+enum drop flow_import_rejoin(struct worker_ctx *ctx, struct flow *flow,
+                             const struct portable_flow *in);
+/* All of that for a flow from the state file, unless it has expired or its tuple is taken. */
+void flow_restore(struct worker_ctx *ctx, const struct portable_flow *in);

@@ -2,41 +2,49 @@
  * Opening a flow takes steps, any of which may be another worker's to answer. Each step goes
  * straight on to the next, and returns DROP_NONE when the last is done, FLOW_SETUP_WAITS when an
  * answer must come first, or the reason for refusing the flow.
+ *
+ *     steps.h               the steps themselves: backend, mapping, source port, reply tuple
+ *     flow_import_export.h  flows from the state file or a peer, which take the same steps
+ *     revalidate.h          what a change of the configuration does to those choices
  */
 #pragma once
+
+#include "weir/policy/classify.h"
 
 #include "engine/handoff/message.h"
 
 #define FLOW_SETUP_WAITS ((enum drop)(DROP_NONE - 1))
 
-/* A SYN, a UDP datagram or an echo request. */
-static inline bool flow_setup_is_possible(const struct packet *packet)
+/* flow_setup.c */
+
+/* A segment that is no SYN opens a flow only by its cookie. */
+static inline enum flow_state flow_first_state(const struct classify_key *key)
 {
-    return packet_is_syn(packet) || packet->kind == KIND_UDP || packet->kind == KIND_ECHO_REQUEST;
+    if (key->kind == KIND_TCP)
+        return key->opens ? STATE_TCP_SYN_SENT : STATE_TCP_CONNECTING;
+    return key->kind == KIND_UDP ? STATE_UDP_UNANSWERED : STATE_ICMP_UNANSWERED;
 }
 
-/* A pending flow for the packet, or NULL once the packet has been dropped. */
-struct flow *flow_setup_begin(struct engine *engine, struct packet *packet, uint32_t id);
-
-/* The worker may be this one. The step that follows depends on the request's kind. */
-enum drop flow_setup_ask(struct engine *engine, struct flow *flow, unsigned worker,
-                         struct message *request);
-/* The last step: makes the tuple the flow's reply, if nobody else has it. */
-enum drop flow_setup_take_reply(struct engine *engine, struct flow *flow,
-                                const struct tuple *reply);
-/* Likewise, for a tuple that this worker has just found free. */
-enum drop flow_setup_take_free_reply(struct engine *engine, struct flow *flow,
-                                     const struct tuple *reply);
-/* The last step for an imported flow, whose reply tuple is in its record already. */
-enum drop flow_setup_keep_reply(struct engine *engine, struct flow *flow);
-/* Whether a flow that holds the tuple would make way for this one. */
-bool flow_setup_may_replace(const struct engine *engine, const struct flow *flow,
-                            const struct flow *holder);
-
-/* Acts on what the steps returned. The packet, if there is one in hand, is taken. */
-void flow_setup_finish(struct engine *engine, struct flow *flow, struct packet *packet,
+/* Why the packet may not open the flow that its verdict calls for. Else DROP_NONE. */
+enum drop flow_setup_refusal(const struct worker_ctx *ctx, const struct classify_key *key,
+                             const struct verdict *verdict);
+/* Takes the steps, for a pending flow that has only its original tuple. */
+enum drop flow_setup_begin(struct worker_ctx *ctx, struct flow *flow,
+                           const struct classify_key *key, const struct verdict *verdict);
+enum drop flow_setup_resume(struct worker_ctx *ctx, struct flow *flow,
+                            const struct message *answer);
+/* Acts on what the steps returned. Takes the packet, if there is one, unless the flow is open. */
+bool flow_setup_finish(struct worker_ctx *ctx, struct flow *flow, struct packet *packet,
                        enum drop verdict);
-void flow_setup_resume(struct engine *engine, const struct message *answer);
 
-/* Holds a packet until its flow is open, or has a backend. */
-void flow_setup_hold(struct engine *engine, struct flow *flow, struct packet *packet);
+/* serve.c */
+
+/* Turns a step's request into its answer. */
+void flow_setup_serve(struct worker_ctx *ctx, unsigned from, struct message *request);
+
+/* backend_retry.c */
+
+/* For a connecting flow: tries its next backend, or gives up. */
+void backend_pass_over(struct worker_ctx *ctx, struct flow *flow);
+/* For its timer: repeats the SYN, until the backend has been silent for too long. */
+void backend_retry(struct worker_ctx *ctx, struct flow *flow);

@@ -1,19 +1,17 @@
-#include "port_alloc.h"
-
-#include "weir/net/keyed_hash.h"
-
+/* Chooses the address and port that a flow leaves from, where no mapping has settled them. */
 #include "engine/conntrack/flow_life.h"
+#include "engine/handoff/dry_run.h"
 #include "engine/handoff/stub.h"
 #include "engine/nat/full_address.h"
 #include "engine/nat/lease.h"
 #include "engine/nat/pairing.h"
 #include "engine/nat/port_search.h"
 #include "engine/nat/quarantine.h"
-#include "flow_setup.h"
+#include "steps.h"
 
 struct source_search {
     struct port_search place;
-    struct engine *engine;
+    struct worker_ctx *ctx;
     struct flow *flow;          /* NULL in a search for another worker */
     const struct tuple *client; /* likewise */
     const struct addr *addresses;
@@ -33,12 +31,12 @@ static void move_reply(const struct source_search *search)
 /* The counts are this worker's, so the margin is wide. */
 static uint32_t rank_as_hog(const struct source_search *search, const struct flow *holder)
 {
-    uint32_t theirs = pairing_flows(search->engine->live, holder);
+    uint32_t theirs = pairing_flows(search->ctx, holder);
 
     return search->flow && search->flow->paired && flow_is_running(holder) &&
                    holder->pool != ID_NONE && !flow_is_established_tcp(holder) &&
                    theirs > FAIR_SHARE_MIN &&
-                   theirs > 2 * pairing_flows(search->engine, search->flow) + 1
+                   theirs > 2 * pairing_flows(search->ctx, search->flow) + 1
                ? port_rank(RANK_UNFAIR, theirs)
                : 0;
 }
@@ -46,9 +44,9 @@ static uint32_t rank_as_hog(const struct source_search *search, const struct flo
 static enum vacancy probe_holder(const struct source_search *search, const struct flow *holder,
                                  uint32_t *rank)
 {
-    if (search->flow && flow_setup_may_replace(search->engine, search->flow, holder))
+    if (search->flow && reply_may_replace(search->ctx, search->flow, holder))
         return VACANCY_CLOSED;
-    *rank = lease_rank_as_victim(search->engine->live, holder);
+    *rank = lease_rank_as_victim(search->ctx, holder);
     *rank = *rank ? *rank : rank_as_hog(search, holder);
     return *rank ? VACANCY_LAST_RESORT : VACANCY_TAKEN;
 }
@@ -56,22 +54,22 @@ static enum vacancy probe_holder(const struct source_search *search, const struc
 static inline enum vacancy probe(struct port_search *place)
 {
     const struct source_search *search = container_of(place, const struct source_search, place);
-    const struct engine *engine = search->engine->live;
+    const struct worker_ctx *ctx = search->ctx;
     const struct tuple *reply = search->reply;
 
     move_reply(search);
-    if (search->owner != WORKER_NONE && ownership_of(engine->ownership, reply) != search->owner)
+    if (search->owner != WORKER_NONE && ownership_of(ctx->ownership, reply) != search->owner)
         return VACANCY_NOT_OURS;
     if (search->has_reserved &&
-        snapshot_reserves(engine->snapshot, &reply->dst, reply->protocol, place->port))
+        snapshot_reserves(ctx->snapshot, &reply->dst, reply->protocol, place->port))
         return VACANCY_TAKEN;
 
-    struct match holder = flow_table_find(&engine->flows, reply);
+    struct match holder = flow_table_find(&ctx->flows, reply);
 
     if (holder.flow)
         return probe_holder(search, holder.flow, &place->rank);
 
-    unsigned elsewhere = stub_worker(engine, reply);
+    unsigned elsewhere = stub_worker(ctx, reply);
 
     if (elsewhere != WORKER_NONE) {
         place->rank = port_rank(RANK_ELSEWHERE, 0);
@@ -79,7 +77,7 @@ static inline enum vacancy probe(struct port_search *place)
                                                                  : VACANCY_TAKEN;
     }
 
-    uint32_t left_ms = quarantine_left_ms(search->engine, reply, PORT_OF_FLOW, search->client);
+    uint32_t left_ms = quarantine_left_ms(search->ctx, reply, PORT_OF_FLOW, search->client);
 
     if (!left_ms)
         return VACANCY_FREE;
@@ -107,14 +105,14 @@ static uint64_t space(const struct port_search *place)
 /* This worker's own places need no stub. When they are gone, the others' are tried in turn. */
 static enum vacancy run_lap(struct source_search *search)
 {
-    const struct engine *engine = search->engine;
-    enum vacancy vacancy = port_search_run(search->engine, &search->place);
+    const struct worker_ctx *ctx = search->ctx;
+    enum vacancy vacancy = port_search_run(search->ctx, &search->place);
 
     while (vacancy == VACANCY_TAKEN && search->owner != WORKER_NONE) {
-        search->owner = (search->owner + 1) % engine->workers;
-        if (search->owner == engine->worker)
+        search->owner = (search->owner + 1) % ctx->workers;
+        if (search->owner == ctx->worker)
             break;
-        vacancy = port_search_run(search->engine, &search->place);
+        vacancy = port_search_run(search->ctx, &search->place);
     }
     return vacancy;
 }
@@ -137,7 +135,7 @@ static enum vacancy run_second_lap(struct source_search *search)
 {
     if (search->place.takes_last_resort)
         return VACANCY_TAKEN;
-    port_search_note_crowded(search->engine, space_of_all_workers(search));
+    port_search_note_crowded(search->ctx, space_of_all_workers(search));
     allow_last_resort(search);
     return run_lap(search);
 }
@@ -145,7 +143,7 @@ static enum vacancy run_second_lap(struct source_search *search)
 static enum vacancy run(struct source_search *search)
 {
     if (!search->flow->tries && search->owner != WORKER_NONE &&
-        port_search_is_crowded(search->engine, space_of_all_workers(search)))
+        port_search_is_crowded(search->ctx, space_of_all_workers(search)))
         allow_last_resort(search);
 
     enum vacancy vacancy = run_lap(search);
@@ -157,21 +155,21 @@ static enum vacancy run(struct source_search *search)
 static uint64_t foresee(const struct source_search *search)
 {
     enum { STEPS_A_WORKER = 4 };
-    const struct engine *engine = search->engine->live;
+    const struct worker_ctx *ctx = search->ctx;
     struct port_search next = {.address_count = search->place.address_count,
                                .ports = search->place.ports,
                                .address = search->place.address,
                                .port = search->place.port};
     struct tuple reply = *search->reply;
-    unsigned steps = STEPS_A_WORKER * engine->workers;
+    unsigned steps = STEPS_A_WORKER * ctx->workers;
 
     do {
         port_search_step(&next);
         reply.dst = search->addresses[next.address];
         tuple_set_ports(&reply, reply.src_port, htons(next.port));
-    } while (search->owner == engine->worker && --steps &&
-             ownership_of(engine->ownership, &reply) != engine->worker);
-    flow_table_prefetch(&engine->flows, &reply);
+    } while (search->owner == ctx->worker && --steps &&
+             ownership_of(ctx->ownership, &reply) != ctx->worker);
+    flow_table_prefetch(&ctx->flows, &reply);
     return (uint64_t)next.address << 32 | next.port;
 }
 
@@ -183,7 +181,7 @@ static enum vacancy run_from_cursor(struct source_search *search, uint64_t *curs
     place->address = *cursor >> 32;
     place->port = (uint32_t)*cursor;
     if (place->address >= place->address_count || !port_range_has(place->ports, place->port))
-        port_search_randomise(search->engine, place);
+        port_search_randomise(search->ctx, place);
 
     /* The first place is nearly always free, which spares setting up a search. */
     enum vacancy vacancy = probe(place) == VACANCY_FREE ? VACANCY_FREE : run(search);
@@ -209,25 +207,25 @@ static enum vacancy run_from_wish(struct source_search *search, bool keeps_any_p
             return vacancy;
         search->owner = owner;
     }
-    port_search_randomise(search->engine, place);
+    port_search_randomise(search->ctx, place);
     return run(search);
 }
 
 /* The worker that refused a claim has named a vacant place of its own, unless it has none. */
 static enum vacancy run_from_answer(struct source_search *search)
 {
-    struct engine *engine = search->engine;
+    struct worker_ctx *ctx = search->ctx;
     struct port_search *place = &search->place;
-    struct tuple refused = engine_tuple(engine, search->flow, REPLY);
+    struct tuple refused = ctx_tuple(ctx, search->flow, REPLY);
 
     place->port = ntohs(search->reply->dst_port);
     while (place->address + 1 < place->address_count &&
            !addr_equal(&search->addresses[place->address], &search->reply->dst))
         place->address++;
     if (!port_range_has(place->ports, place->port))
-        port_search_randomise(engine, place);
+        port_search_randomise(ctx, place);
     if (search->owner != WORKER_NONE)
-        search->owner = ownership_of(engine->ownership, &refused);
+        search->owner = ownership_of(ctx->ownership, &refused);
     if (!tuple_equal(&refused, search->reply)) {
         enum vacancy vacancy = probe(place);
 
@@ -235,8 +233,8 @@ static enum vacancy run_from_answer(struct source_search *search)
     }
     if (search->owner == WORKER_NONE)
         return VACANCY_TAKEN;
-    search->owner = (search->owner + 1) % engine->workers;
-    return search->owner == engine->worker ? run_second_lap(search) : run(search);
+    search->owner = (search->owner + 1) % ctx->workers;
+    return search->owner == ctx->worker ? run_second_lap(search) : run(search);
 }
 
 static const struct pool *pool_of(const struct target *target)
@@ -247,25 +245,25 @@ static const struct pool *pool_of(const struct target *target)
                                                                             : NULL;
 }
 
-void source_count_port(struct engine *engine, struct flow *flow)
+void source_count_port(struct worker_ctx *ctx, struct flow *flow)
 {
-    const struct pool *pool = pool_of(engine_target(engine, flow->id));
+    const struct pool *pool = pool_of(ctx_target(ctx, flow->id));
 
     if (pool && flow->pool == ID_NONE) {
         flow->pool = pool->id;
-        engine->accounts[pool->id].flows++;
+        ctx->accounts[pool->id].flows += !ctx->dry_run;
     }
 }
 
 /* A service may use any address of its pool. Others keep `*wished`. */
-static struct source_search search_for(struct engine *engine, const struct target *target,
+static struct source_search search_for(struct worker_ctx *ctx, const struct target *target,
                                        const struct addr *wished, struct tuple *reply)
 {
     const struct pool *pool = pool_of(target);
     bool any_address = pool && target->service;
     enum family family = tuple_family(reply);
     /* No port changes the owner of a ping. */
-    bool by_owner = engine->workers > 1 && reply->protocol != IPPROTO_ICMP;
+    bool by_owner = ctx->workers > 1 && reply->protocol != IPPROTO_ICMP;
 
     return (struct source_search){
         .place = {.address_count = any_address ? pool->address_count[family] : 1,
@@ -273,78 +271,78 @@ static struct source_search search_for(struct engine *engine, const struct targe
                   .takes_last_resort = !by_owner,
                   .probe = probe,
                   .space = space},
-        .engine = engine,
+        .ctx = ctx,
         .addresses = any_address ? pool->addresses[family] : wished,
         .reply = reply,
         .has_reserved = pool && pool->has_sites,
-        .owner = by_owner ? engine->worker : WORKER_NONE,
+        .owner = by_owner ? ctx->worker : WORKER_NONE,
     };
 }
 
-void source_suggest(struct engine *engine, unsigned asker, struct message *refused)
+void source_suggest(struct worker_ctx *ctx, unsigned asker, struct message *refused)
 {
-    const struct target *target = engine_target(engine, refused->id);
+    const struct target *target = ctx_target(ctx, refused->id);
     struct tuple reply = refused->tuple;
-    struct source_search search = search_for(engine, target, &refused->tuple.dst, &reply);
+    struct source_search search = search_for(ctx, target, &refused->tuple.dst, &reply);
 
     if (!pool_of(target) || !search.place.address_count)
         return;
-    port_search_randomise(engine, &search.place);
+    port_search_randomise(ctx, &search.place);
     search.place.takes_last_resort |= search.takes_stubs = refused->last_resort;
     search.asker = asker;
-    if (port_search_run(engine, &search.place) == VACANCY_TAKEN)
+    if (port_search_run(ctx, &search.place) == VACANCY_TAKEN)
         return;
     move_reply(&search);
     refused->tuple = reply;
 }
 
-static enum drop take_last_resort(struct engine *engine, struct flow *flow,
+static enum drop take_last_resort(struct worker_ctx *ctx, struct flow *flow,
                                   const struct tuple *reply)
 {
-    struct flow *holder = flow_table_find(&engine->live->flows, reply).flow;
+    struct flow *holder = flow_table_find(&ctx->flows, reply).flow;
 
     flow->last_resort = true;
     if (!holder)
-        return flow_setup_take_reply(engine, flow, reply);
-    if (!engine->explainer)
-        flow_evict(engine, holder);
-    return flow_setup_take_free_reply(engine, flow, reply);
+        return reply_take(ctx, flow, reply);
+    if (!ctx->dry_run)
+        flow_evict(ctx, holder);
+    return reply_take_free(ctx, flow, reply);
 }
 
-enum drop source_choose(struct engine *engine, struct flow *flow, struct tuple reply)
+enum drop source_choose(struct worker_ctx *ctx, struct flow *flow, struct tuple reply)
 {
-    const struct target *target = engine_target(engine, flow->id);
+    const struct target *target = ctx_target(ctx, flow->id);
     const struct pool *pool = pool_of(target);
     struct addr wished = reply.dst;
-    struct source_search search = search_for(engine, target, &wished, &reply);
+    struct source_search search = search_for(ctx, target, &wished, &reply);
 
     if (flow->id != ID_NONE && !target->rule && !target->service)
         return DROP_FLOW_ENDED;
     if (flow->from_host && flow->id == ID_NONE)
-        return flow->tries ? DROP_TUPLE_IN_USE : flow_setup_take_reply(engine, flow, &reply);
+        return flow->tries ? DROP_TUPLE_IN_USE : reply_take(ctx, flow, &reply);
     if (!search.place.address_count)
         return DROP_PORTS_EXHAUSTED;
 
-    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+    struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
 
     search.flow = flow;
     search.client = &client;
     search.place.takes_last_resort |= search.takes_stubs = flow->last_resort;
-    search.asker = engine->worker;
+    search.asker = ctx->worker;
 
     enum vacancy vacancy = pool && flow->tries ? run_from_answer(&search)
                            : pool && target->service
-                               ? run_from_cursor(&search, &engine->accounts[flow->id].cursor)
+                               ? run_from_cursor(&search, account_cursor(ctx, flow->id))
                                : run_from_wish(&search, !pool);
 
     if (vacancy == VACANCY_TAKEN && target->rule)
-        full_address_note(engine, pool, &wished);
+        full_address_note(ctx, pool, &wished);
     if (vacancy == VACANCY_TAKEN)
         return DROP_PORTS_EXHAUSTED;
-    source_count_port(engine, flow);
+    source_count_port(ctx, flow);
     move_reply(&search);
     if (vacancy == VACANCY_LAST_RESORT)
-        return take_last_resort(engine, flow, &reply);
-    return vacancy == VACANCY_FREE ? flow_setup_take_free_reply(engine, flow, &reply)
-                                   : flow_setup_take_reply(engine, flow, &reply);
+        return take_last_resort(ctx, flow, &reply);
+    return vacancy == VACANCY_FREE ? reply_take_free(ctx, flow, &reply)
+                                   : reply_take(ctx, flow, &reply);
 }

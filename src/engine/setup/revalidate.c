@@ -1,34 +1,31 @@
+/* Asks whether the snapshot would still give a flow what it has, and ends it if it must. */
 #include "revalidate.h"
 
-#include "engine/balance/service.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/conntrack/retired.h"
-#include "engine/forward/stateless.h"
+#include "engine/forward/forward.h"
 #include "engine/nat/lease.h"
-#include "engine/sync/sync.h"
-#include "engine/synproxy/synproxy.h"
-#include "engine/tcp/tcp.h"
-#include "steps.h"
+#include "flow_setup.h"
 
 static enum validity valid_if(bool condition)
 {
     return condition ? FLOW_VALID : FLOW_OUTDATED;
 }
 
-static bool is_of_pool(const struct engine *engine, const struct pool *pool,
+static bool is_of_pool(const struct worker_ctx *ctx, const struct pool *pool,
                        const struct tuple *outside)
 {
-    return pool_has(engine->snapshot, pool, &outside->dst) &&
-           pool_offers(engine->snapshot, pool, &outside->dst, outside->protocol,
+    return pool_has(ctx->snapshot, pool, &outside->dst) &&
+           pool_offers(ctx->snapshot, pool, &outside->dst, outside->protocol,
                        ntohs(outside->dst_port));
 }
 
-static enum validity of_service_flow(const struct engine *engine, const struct flow *flow,
+static enum validity of_service_flow(const struct worker_ctx *ctx, const struct flow *flow,
                                      const struct service *service)
 {
     const struct service_options *options = &service->options;
-    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
-    struct tuple reply = engine_tuple(engine, flow, REPLY);
+    struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
+    struct tuple reply = ctx_tuple(ctx, flow, REPLY);
 
     if (service_screen(service, &client.src) != DROP_NONE)
         return FLOW_FORBIDDEN;
@@ -36,16 +33,16 @@ static enum validity of_service_flow(const struct engine *engine, const struct f
         (flow->flags & FLOW_VIA_SENDER && options->reply_via != REPLY_VIA_SENDER))
         return FLOW_OUTDATED;
     if (options->mode == MODE_FULLNAT)
-        return valid_if(is_of_pool(engine, service->pool, &reply));
+        return valid_if(is_of_pool(ctx, service->pool, &reply));
     if (options->mode == MODE_DNAT)
         return valid_if(addr_equal(&reply.dst, &client.src) !=
                         (options->hairpin && !flow->from_host &&
-                         shares_subnet(engine, &client.src, &reply.src)));
+                         snapshot_on_one_link(ctx->snapshot, &client.src, &reply.src)));
     return valid_if(options->mode != MODE_GUE || ntohs(reply.src_port) == options->gue_port);
 }
 
 /* Whether the rule would give the flow this public endpoint, or let it in from outside. */
-static bool suits_rule(const struct engine *engine, const struct flow *flow,
+static bool suits_rule(const struct worker_ctx *ctx, const struct flow *flow,
                        const struct nat_rule *rule, const struct tuple *inside,
                        const struct tuple *outside)
 {
@@ -55,148 +52,142 @@ static bool suits_rule(const struct engine *engine, const struct flow *flow,
     if (flow->inbound && flow->state == STATE_UDP_UNANSWERED &&
         rule->options.filtering != FILTERING_ENDPOINT_INDEPENDENT)
         return false;
-    if (snat_forwarded_port(engine, rule, inside, &forwarded) &&
+    if (snat_forwarded_port(ctx->snapshot, rule, inside, &forwarded) &&
         (!flow->displaced || tuple_equal(&forwarded, outside)))
         return tuple_equal(&forwarded, outside);
-    return is_of_pool(engine, rule->pool, outside) &&
+    return is_of_pool(ctx, rule->pool, outside) &&
            (mapped ? flow->lease_kind == LEASE_MAPPING : flow->pool != ID_NONE);
 }
 
-/* A service comes before any rule. */
-static const struct service *service_for(const struct snapshot *snapshot, const struct tuple *tuple)
-{
-    const struct site *site = snapshot_site(snapshot, &tuple->dst);
-
-    return site ? site_service(site, tuple->protocol, ntohs(tuple->dst_port)) : NULL;
-}
-
-static enum validity of_rule_flow(const struct engine *engine, const struct flow *flow,
+static enum validity of_rule_flow(const struct worker_ctx *ctx, const struct flow *flow,
                                   const struct target *target)
 {
-    const struct snapshot *snapshot = engine->snapshot;
-    struct tuple inside = flow_inside(engine, flow), outside = flow_outside(engine, flow);
+    const struct snapshot *snapshot = ctx->snapshot;
+    struct tuple inside = flow_inside(ctx, flow), outside = flow_outside(ctx, flow);
     bool hairpin = snapshot_owns(snapshot, &outside.src);
     const struct route *route = hairpin ? NULL : snapshot_route(snapshot, &outside.src);
     enum side inner = flow->inbound ? REPLY : ORIGINAL;
     unsigned in = flow->flags & FLOW_GUARDED << inner ? flow_guarded_port(flow, inner) : PORT_NONE;
     /* With no route nothing leaves, and the route may come back. */
     unsigned out = route ? route->port : flow->nat_out;
-    struct nat_match match = snat_match(engine, &inside, &outside.src, in, out);
+    struct nat_match match = snat_match(ctx->snapshot, &inside, &outside.src, in, out);
 
     if (match.outsider)
         return FLOW_FORBIDDEN;
-    if (hairpin && service_for(snapshot, &inside))
+    if (hairpin && snapshot_service(snapshot, &inside))
         return FLOW_OUTDATED;
     if (match.rule && !match.rule->options.nat64 && out == flow->nat_out &&
-        stateless_covers_way(engine, &inside.src, out))
+        static_rule_leaving(ctx->snapshot, &inside.src, out))
         return FLOW_OUTDATED;
     if (!(match.rule && pool_has(snapshot, match.rule->pool, &outside.dst)) && out != flow->nat_out)
         return FLOW_STRANDED;
     return valid_if(match.rule && match.rule == target->rule &&
-                    suits_rule(engine, flow, match.rule, &inside, &outside));
+                    suits_rule(ctx, flow, match.rule, &inside, &outside));
 }
 
 /* The host's, one that static NAT needed, or a connection whose owner went during a restart. */
-static enum validity of_unowned_flow(const struct engine *engine, const struct flow *flow)
+static enum validity of_unowned_flow(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    struct tuple original = engine_tuple(engine, flow, ORIGINAL);
-    struct tuple reply = engine_tuple(engine, flow, REPLY);
+    struct tuple original = ctx_tuple(ctx, flow, ORIGINAL);
+    struct tuple reply = ctx_tuple(ctx, flow, REPLY);
 
-    return valid_if(flow->from_host || stateless_maps(engine, &original.dst, &reply.src) ||
-                    stateless_maps(engine, &reply.dst, &original.src));
+    return valid_if(flow->from_host || static_rule_maps(ctx->snapshot, &original.dst, &reply.src) ||
+                    static_rule_maps(ctx->snapshot, &reply.dst, &original.src));
 }
 
 /* Its backend has left the file. The service may have moved, or another may have its address. */
-static bool successor_refuses(const struct engine *engine, const struct flow *flow,
+static bool successor_refuses(const struct worker_ctx *ctx, const struct flow *flow,
                               const struct target *target)
 {
-    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+    struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
     const struct service *service = target->successor_id == ID_NONE
-                                        ? service_for(engine->snapshot, &client)
-                                        : engine_target(engine, target->successor_id)->service;
+                                        ? snapshot_service(ctx->snapshot, &client)
+                                        : ctx_target(ctx, target->successor_id)->service;
 
     return service && service_screen(service, &client.src) != DROP_NONE;
 }
 
-enum validity flow_validity(const struct engine *engine, const struct flow *flow)
+enum validity flow_validity(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    const struct target *target = engine_target(engine, flow->id);
+    const struct target *target = ctx_target(ctx, flow->id);
 
-    if (engine_status(engine, flow->id)->fate == FATE_END)
+    if (ctx_status(ctx, flow->id)->fate == FATE_END)
         return FLOW_FORBIDDEN;
     if (target->translates_source)
-        return of_rule_flow(engine, flow, target);
-    if (!target->backend && successor_refuses(engine, flow, target))
+        return of_rule_flow(ctx, flow, target);
+    if (!target->backend && successor_refuses(ctx, flow, target))
         return FLOW_FORBIDDEN;
-    if (engine_status(engine, flow->id)->fate == FATE_FINISH)
+    if (ctx_status(ctx, flow->id)->fate == FATE_FINISH)
         return FLOW_OUTDATED;
     if (target->backend)
-        return of_service_flow(engine, flow, target->service);
-    return flow->id == ID_NONE ? of_unowned_flow(engine, flow) : FLOW_VALID;
+        return of_service_flow(ctx, flow, target->service);
+    return flow->id == ID_NONE ? of_unowned_flow(ctx, flow) : FLOW_VALID;
 }
 
 /* The remote end is not told: that RST too would leave from the wrong address. */
-static void end_stranded(struct engine *engine, struct flow *flow)
+static void end_stranded(struct worker_ctx *ctx, struct flow *flow)
 {
     if (flow->protocol == IPPROTO_TCP && flow_state_class(flow->state) != CLASS_CLOSED)
-        tcp_reset(engine, flow, flow->inbound ? REPLY : ORIGINAL);
-    flow_evict(engine, flow);
+        tcp_reset(ctx, flow, flow->inbound ? REPLY : ORIGINAL);
+    flow_evict(ctx, flow);
 }
 
-static bool meets_static_rule(const struct engine *engine, const struct flow *flow)
+static bool meets_static_rule(const struct worker_ctx *ctx, const struct flow *flow)
 {
     for (enum side side = ORIGINAL; side < SIDES; side++) {
-        struct tuple tuple = engine_tuple(engine, flow, side);
+        struct tuple tuple = ctx_tuple(ctx, flow, side);
 
-        if (stateless_covers(engine, &tuple.src) ||
-            prefix_table_find(engine->snapshot->static_outside_table, &tuple.dst) != PREFIX_NONE)
+        if (static_rule_inside(ctx->snapshot, &tuple.src) ||
+            static_rule_outside(ctx->snapshot, &tuple.dst))
             return true;
     }
     return false;
 }
 
-bool flow_revalidate(struct engine *engine, struct flow *flow)
+bool flow_revalidate(struct worker_ctx *ctx, struct flow *flow)
 {
-    const struct target *target = engine_target(engine, flow->id);
-    enum validity validity = flow_validity(engine, flow);
-    bool ends = validity_ends(validity, flow), judges = sync_judges_fate(engine, flow);
+    const struct target *target = ctx_target(ctx, flow->id);
+    enum validity validity = flow_validity(ctx, flow);
+    bool ends = validity_ends(validity, flow), judges = sync_judges_fate(ctx, flow);
 
-    if (ends && flow->state == STATE_TCP_CONNECTING &&
-        engine_status(engine, flow->id)->fate == FATE_END)
-        synproxy_pass_over(engine, flow);
+    if (ends && flow->state == STATE_TCP_CONNECTING && ctx_status(ctx, flow->id)->fate == FATE_END)
+        backend_pass_over(ctx, flow);
     else if (ends && judges && validity == FLOW_STRANDED)
-        end_stranded(engine, flow);
+        end_stranded(ctx, flow);
     else if (ends && judges)
-        flow_abort(engine, flow);
+        flow_abort(ctx, flow);
     else if (ends && flow->protocol != IPPROTO_TCP)
-        flow_end(engine, flow);
+        flow_end(ctx, flow);
     if (!(flow->flags & FLOW_LIVE))
         return false;
-    retired_review(engine, flow);
+    retired_review(ctx, flow);
     if ((validity == FLOW_OUTDATED ||
          (flow->id == ID_NONE && flow->imported && !flow->from_host)) &&
-        meets_static_rule(engine, flow))
-        __atomic_store_n(&engine->has_older_flows, true, __ATOMIC_RELEASE);
+        meets_static_rule(ctx, flow))
+        __atomic_store_n(&ctx->review->has_older_flows, true, __ATOMIC_RELEASE);
     if (target->rule && validity == FLOW_VALID)
         flow->nat_out = target->rule->options.out;
     if (target->rule && !flow->lease_kind && rule_limits_hosts(target->rule))
-        lease_count_late(engine, flow);
+        lease_count_late(ctx, flow);
     if (target->rule && flow->lease_kind == LEASE_MAPPING && !flow->nat.permitted &&
         target->rule->options.filtering == FILTERING_ADDRESS_DEPENDENT)
-        lease_permit_late(engine, flow);
+        lease_permit_late(ctx, flow);
     return true;
 }
 
-bool older_flows_have_gone(const struct engine *engine)
+void review_note_progress(struct worker_ctx *ctx)
 {
-    for (unsigned worker = 0; worker < engine->workers; worker++) {
-        const struct engine *other = engine->all_engines[worker];
+    __atomic_store_n(&ctx->review->done_serial,
+                     ctx->review->left ? 0 : ctx->snapshot->routing_serial, __ATOMIC_RELEASE);
+}
 
-        /* Twice, since a review that starts in between takes its finding back. */
-        if (!engine_has_reviewed(other, engine->snapshot) ||
-            __atomic_load_n(&other->has_older_flows, __ATOMIC_ACQUIRE) ||
-            !engine_has_reviewed(other, engine->snapshot))
-            return false;
-    }
-    return true;
+void flows_review(struct worker_ctx *ctx)
+{
+    enum { AGAIN_MS = 60000 };
+
+    ctx->review->left = ctx->flows.extent;
+    ctx->review->extent = ctx->flows.extent;
+    review_note_progress(ctx);
+    __atomic_store_n(&ctx->review->has_older_flows, false, __ATOMIC_RELEASE);
+    ctx->review->again_ms = ctx->now_ms + AGAIN_MS;
 }

@@ -6,6 +6,14 @@
 
 #include "engine/core/context.h"
 
+/* A pass through all records. */
+struct review {
+    uint32_t left, at, extent;
+    uint64_t done_serial; /* the routing under which all flows have been revalidated */
+    bool has_older_flows; /* connections that are older than a static rule for their addresses */
+    uint64_t again_ms;    /* when to see whether those have gone */
+};
+
 enum validity {
     FLOW_VALID,
     FLOW_OUTDATED, /* TCP runs to its end; other flows end, and their next packet chooses anew */
@@ -13,7 +21,7 @@ enum validity {
     FLOW_STRANDED, /* its packets would leave by a way that its address does not belong to */
 };
 
-enum validity flow_validity(const struct engine *engine, const struct flow *flow);
+enum validity flow_validity(const struct worker_ctx *ctx, const struct flow *flow);
 
 static inline bool validity_ends(enum validity validity, const struct flow *flow)
 {
@@ -21,18 +29,14 @@ static inline bool validity_ends(enum validity validity, const struct flow *flow
 }
 
 /* Acts on a running flow's validity. False if that has ended it. */
-bool flow_revalidate(struct engine *engine, struct flow *flow);
+bool flow_revalidate(struct worker_ctx *ctx, struct flow *flow);
+
+/* Has every flow revalidated, over the turns to come. */
+void flows_review(struct worker_ctx *ctx);
+void review_note_progress(struct worker_ctx *ctx);
 
 /* From any thread. */
-static inline bool engine_has_reviewed(const struct engine *engine, const struct snapshot *snapshot)
+static inline bool review_is_done(const struct review *review, const struct snapshot *snapshot)
 {
-    return __atomic_load_n(&engine->reviewed_serial, __ATOMIC_ACQUIRE) == snapshot->routing_serial;
+    return __atomic_load_n(&review->done_serial, __ATOMIC_ACQUIRE) == snapshot->routing_serial;
 }
-
-static inline void statics_await_review(struct engine *engine, const struct snapshot *snapshot)
-{
-    engine->statics_wait = engine->workers > 1 && snapshot->static_rule_count;
-}
-
-/* Whether no worker has a connection whose packets a newer static rule would take. */
-bool older_flows_have_gone(const struct engine *engine);

@@ -1,39 +1,56 @@
-/* Admission by `snat` and `nat64` rules, from the inside and through their mappings. */
+/* The steps that open a flow. Each returns what flow_setup.h describes. */
 #pragma once
 
-#include "engine/handoff/message.h"
-#include "engine/pipeline/destination.h"
+#include "flow_setup.h"
 
-struct nat_match {
-    const struct nat_rule *rule; /* or NULL */
-    /* The rule is for everyone, which means everyone inside. It would relay for the Internet. */
-    bool outsider;
-};
+/* flow_setup.c */
 
-/* Takes the packet, and returns true, if a rule claims it. */
-bool snat_admit(struct engine *engine, struct packet *packet,
-                const struct destination *destination);
-/* Takes a packet for a pool's port that has no flow. */
-void snat_admit_inbound(struct engine *engine, struct packet *packet, const struct pool *pool);
-/* Whether some rule would claim a packet between these addresses. */
-bool snat_covers(const struct engine *engine, const struct tuple *tuple);
-/* The rule that would translate the tuple towards `remote`, between those ports. */
-struct nat_match snat_match(const struct engine *engine, const struct tuple *inside,
-                            const struct addr *remote, unsigned in, unsigned out);
+/* The worker may be this one. The step that follows depends on the request's kind. */
+enum drop flow_setup_ask(struct worker_ctx *ctx, struct flow *flow, unsigned worker,
+                         struct message *request);
 
-/* snat_setup.c: the steps that give a rule's flow its public address and port. */
+/* service_steps.c */
 
-enum drop snat_open(struct engine *engine, struct flow *flow, const struct nat_rule *rule);
-enum drop snat_open_inbound(struct engine *engine, struct flow *flow);
+enum drop service_open(struct worker_ctx *ctx, struct flow *flow, const struct service *service,
+                       const struct tuple *client);
+enum drop service_answered(struct worker_ctx *ctx, struct flow *flow, const struct message *answer);
+enum drop service_use_backend(struct worker_ctx *ctx, struct flow *flow,
+                              const struct service *service, const struct backend *backend);
+/* On to the reply's source. A hairpin comes from the address that it called. */
+enum drop dnat_redirect(struct worker_ctx *ctx, struct flow *flow, struct tuple reply,
+                        bool hairpin);
+
+/* snat_steps.c */
+
+enum drop snat_open(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule);
+enum drop snat_open_inbound(struct worker_ctx *ctx, struct flow *flow);
 /* An imported flow takes up its pairing, mapping and quota again, or goes on without. */
-enum drop snat_rejoin(struct engine *engine, struct flow *flow, const struct nat_rule *rule);
-enum drop snat_answered(struct engine *engine, struct flow *flow, const struct message *answer);
+enum drop snat_rejoin(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule);
+enum drop snat_answered(struct worker_ctx *ctx, struct flow *flow, const struct message *answer);
 /* For a mapped flow, or one from a forwarded port, whose reply tuple another flow keeps. */
-enum drop snat_displace(struct engine *engine, struct flow *flow);
+enum drop snat_displace(struct worker_ctx *ctx, struct flow *flow);
+
+/* port_alloc.c */
 
 /*
- * True if a `dnat` service on an address of the rule's pool forwards a port to the inside endpoint.
- * That becomes the destination of `outside`.
+ * The reply's source is settled, and its destination is the source that the flow would like; after
+ * a refused claim, the one that came back in the answer.
  */
-bool snat_forwarded_port(const struct engine *engine, const struct nat_rule *rule,
-                         const struct tuple *inside, struct tuple *outside);
+enum drop source_choose(struct worker_ctx *ctx, struct flow *flow, struct tuple reply);
+/* Replaces a refused claim's tuple with a vacant one that this worker owns, if the pool has one. */
+void source_suggest(struct worker_ctx *ctx, unsigned asker, struct message *refused);
+/* Counts the flow's port as in use, if its service or rule has a pool. */
+void source_count_port(struct worker_ctx *ctx, struct flow *flow);
+
+/* reply_tuple.c */
+
+/* The last step: makes the tuple the flow's reply, if nobody else has it. */
+enum drop reply_take(struct worker_ctx *ctx, struct flow *flow, const struct tuple *reply);
+/* Likewise, for a tuple that this worker has just found free. */
+enum drop reply_take_free(struct worker_ctx *ctx, struct flow *flow, const struct tuple *reply);
+/* Likewise, for the tuple that is in the record already. */
+enum drop reply_keep(struct worker_ctx *ctx, struct flow *flow);
+enum drop reply_answered(struct worker_ctx *ctx, struct flow *flow, const struct message *answer);
+/* Whether a flow that holds the tuple would make way for this one. */
+bool reply_may_replace(const struct worker_ctx *ctx, const struct flow *flow,
+                       const struct flow *holder);

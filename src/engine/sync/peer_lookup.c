@@ -1,9 +1,5 @@
 /* A packet with no flow here may have one on another node. It waits while the peers are asked. */
-#include "engine/balance/service.h"
 #include "engine/core/hold_queue.h"
-#include "engine/forward/stateless.h"
-#include "engine/setup/flow_setup.h"
-#include "engine/setup/steps.h"
 #include "engine/synproxy/synproxy.h"
 #include "sync.h"
 
@@ -25,27 +21,26 @@ static struct peer_lookup *find(struct peer_lookups *peer_lookups, const struct 
     return slot == INDEX_ABSENT ? NULL : &peer_lookups->entries[slot];
 }
 
-static bool may_ask(struct engine *engine, struct peer_lookups *peer_lookups)
+static bool may_ask(struct worker_ctx *ctx, struct peer_lookups *peer_lookups)
 {
     return peer_lookups->next - peer_lookups->first < PEER_LOOKUPS_MAX &&
-           bucket_fill(&peer_lookups->bucket, engine->now_ms, FRUITLESS_A_SECOND / engine->workers,
-                       FRUITLESS_BURST / engine->workers);
+           bucket_fill(&peer_lookups->bucket, ctx->now_ms, FRUITLESS_A_SECOND / ctx->workers,
+                       FRUITLESS_BURST / ctx->workers);
 }
 
-/* The peer lookup for the tuple, which may be under way already. NULL if nobody can be asked now.
- */
-static struct peer_lookup *ask(struct engine *engine, const struct tuple *tuple)
+/* The lookup for the tuple, which may be under way already. NULL if nobody can be asked now. */
+static struct peer_lookup *ask(struct worker_ctx *ctx, const struct tuple *tuple)
 {
-    struct session_sync *session_sync = engine->session_sync;
+    struct session_sync *session_sync = ctx->session_sync;
     struct peer_lookups *peer_lookups = &session_sync->peer_lookups;
     struct peer_lookup *peer_lookup = find(peer_lookups, tuple);
-    uint64_t peers = MEMBERSHIP(engine, connected);
+    uint64_t peers = MEMBERSHIP(ctx, connected);
     uint32_t slot = peer_lookups->next % PEER_LOOKUPS_MAX;
 
     if (peer_lookup || !peers)
         return peer_lookup;
-    if (!may_ask(engine, peer_lookups) ||
-        !sync_post(engine, &(struct note){.kind = NOTE_QUESTION, .to = peers, .tuple = *tuple}) ||
+    if (!may_ask(ctx, peer_lookups) ||
+        !sync_post(ctx, &(struct note){.kind = NOTE_QUESTION, .to = peers, .tuple = *tuple}) ||
         !index_add(&peer_lookups->index, tuple, slot)) {
         session_sync->counters.questions_withheld++;
         return NULL;
@@ -55,55 +50,55 @@ static struct peer_lookup *ask(struct engine *engine, const struct tuple *tuple)
     peer_lookups->next++;
     peer_lookups->entries[slot] = (struct peer_lookup){.tuple = *tuple,
                                                        .awaited = peers,
-                                                       .asked_ms = engine->now_ms,
-                                                       .unsure = !MEMBERSHIP(engine, complete)};
+                                                       .asked_ms = ctx->now_ms,
+                                                       .unsure = !MEMBERSHIP(ctx, complete)};
     return &peer_lookups->entries[slot];
 }
 
-static void conclude(struct engine *engine, struct peer_lookup *peer_lookup)
+static void conclude(struct worker_ctx *ctx, struct peer_lookup *peer_lookup)
 {
-    struct peer_lookups *peer_lookups = &engine->session_sync->peer_lookups;
+    struct peer_lookups *peer_lookups = &ctx->session_sync->peer_lookups;
     uint16_t last = peer_lookup->held;
 
     for (uint16_t node = last, left = peer_lookup->packets; left && !peer_lookup->unsure; left--) {
-        packet_meta(engine->holds.nodes[node].mbuf)->flags &= ~META_UNSURE;
-        node = engine->holds.nodes[node].next;
+        packet_meta(ctx->holds.nodes[node].mbuf)->flags &= ~META_UNSURE;
+        node = ctx->holds.nodes[node].next;
     }
-    hold_release(engine, &peer_lookup->held);
+    hold_release(ctx, &peer_lookup->held);
     index_remove(&peer_lookups->index, &peer_lookup->tuple);
     peer_lookups->packets -= peer_lookup->packets;
     peer_lookup->awaited = 0;
 }
 
-void peer_lookup_satisfy(struct engine *engine, const struct tuple *tuple)
+void peer_lookup_satisfy(struct worker_ctx *ctx, const struct tuple *tuple)
 {
-    struct peer_lookups *peer_lookups = &engine->session_sync->peer_lookups;
+    struct peer_lookups *peer_lookups = &ctx->session_sync->peer_lookups;
     struct peer_lookup *peer_lookup = find(peer_lookups, tuple);
 
     if (!peer_lookup)
         return;
     bucket_refund(&peer_lookups->bucket, 1);
-    engine->session_sync->counters.questions_answered++;
+    ctx->session_sync->counters.questions_answered++;
     peer_lookup->unsure = true;
-    conclude(engine, peer_lookup);
+    conclude(ctx, peer_lookup);
 }
 
-void peer_lookup_hear_nothing(struct engine *engine, const struct tuple *tuple,
+void peer_lookup_hear_nothing(struct worker_ctx *ctx, const struct tuple *tuple,
                               const struct note *note)
 {
-    struct peer_lookup *peer_lookup = find(&engine->session_sync->peer_lookups, tuple);
+    struct peer_lookup *peer_lookup = find(&ctx->session_sync->peer_lookups, tuple);
 
     if (!peer_lookup)
         return;
     peer_lookup->unsure |= note->kind != NOTE_NO;
     peer_lookup->awaited &= ~node_bit(note->from);
     if (!peer_lookup->awaited)
-        conclude(engine, peer_lookup);
+        conclude(ctx, peer_lookup);
 }
 
-void peer_lookups_expire(struct engine *engine)
+void peer_lookups_expire(struct worker_ctx *ctx)
 {
-    struct peer_lookups *peer_lookups = &engine->session_sync->peer_lookups;
+    struct peer_lookups *peer_lookups = &ctx->session_sync->peer_lookups;
 
     for (; peer_lookups->first != peer_lookups->next; peer_lookups->first++) {
         struct peer_lookup *peer_lookup =
@@ -111,64 +106,66 @@ void peer_lookups_expire(struct engine *engine)
 
         if (!peer_lookup->awaited)
             continue;
-        if ((uint32_t)engine->now_ms - peer_lookup->asked_ms < PATIENCE_MS)
+        if ((uint32_t)ctx->now_ms - peer_lookup->asked_ms < PATIENCE_MS)
             return;
         peer_lookup->unsure = true;
-        conclude(engine, peer_lookup);
+        conclude(ctx, peer_lookup);
     }
 }
 
 /* What may be a first packet is held up only for so long after flows may have moved. */
-static bool may_have_moved(const struct engine *engine, uint32_t within_ms)
+static bool may_have_moved(const struct worker_ctx *ctx, uint32_t within_ms)
 {
-    return engine->now_ms < MEMBERSHIP(engine, changed_ms) + within_ms;
+    return ctx->now_ms < MEMBERSHIP(ctx, changed_ms) + within_ms;
 }
 
-static bool is_worth_asking_for_service(const struct engine *engine, const struct packet *packet,
-                                        const struct service *service)
+static bool is_worth_asking_for_service(const struct worker_ctx *ctx, const struct packet *packet,
+                                        const struct verdict *verdict)
 {
+    const struct service *service = verdict->service;
     struct handshake handshake;
 
     if (packet->kind == KIND_ICMP_ERROR)
         return true;
-    if (service_screen(service, &packet->tuple.src) != DROP_NONE)
+    if (verdict->refusal == DROP_DENIED || verdict->refusal == DROP_NOT_ALLOWED)
         return false;
     if (packet->kind == KIND_UDP)
         return !service->options.one_packet &&
-               may_have_moved(engine, service->timeouts.ms[TIMEOUT_UDP]);
+               may_have_moved(ctx, service->timeouts.ms[TIMEOUT_UDP]);
     if (service->options.synproxy == SYNPROXY_OFF ||
-        !synproxy_verify(engine, service, packet, &handshake))
+        !synproxy_verify(ctx, service, packet, &handshake))
         return true;
     /* A first request still bears its cookie when it is repeated, and must not run twice. */
-    return packet_tcp_data_size(packet) && may_have_moved(engine, 2 * COOKIE_EPOCH_MS);
+    return packet_tcp_data_size(packet) && may_have_moved(ctx, 2 * COOKIE_EPOCH_MS);
 }
 
-static bool is_worth_asking(const struct engine *engine, const struct packet *packet,
-                            const struct service *service)
+static bool is_worth_asking(const struct worker_ctx *ctx, const struct packet *packet,
+                            const struct verdict *verdict)
 {
-    const struct snapshot *snapshot = engine->snapshot;
+    const struct snapshot *snapshot = ctx->snapshot;
 
     if (!packet->trackable || packet->tuple.protocol == IPPROTO_ICMP || packet_is_syn(packet) ||
         packet_meta(packet->mbuf)->flags & (META_ASKED | META_FROM_HOST | META_GENERATED))
         return false;
-    if (service)
-        return is_worth_asking_for_service(engine, packet, service);
-    if (packet->kind == KIND_UDP && !may_have_moved(engine, snapshot->timeouts.ms[TIMEOUT_UDP]))
+    if (verdict->service)
+        return is_worth_asking_for_service(ctx, packet, verdict);
+    if (packet->kind == KIND_UDP && !may_have_moved(ctx, snapshot->timeouts.ms[TIMEOUT_UDP]))
         return false;
     return snapshot_pool(snapshot, &packet->tuple.dst) ||
-           (snat_covers(engine, &packet->tuple) && !stateless_would_translate(engine, packet));
+           (snat_covers(snapshot, &packet->tuple) &&
+            (verdict->action != ACTION_STATIC || verdict->shadowed));
 }
 
-static bool hold(struct engine *engine, struct packet *packet, const struct tuple *tuple)
+static bool hold(struct worker_ctx *ctx, struct packet *packet, const struct tuple *tuple)
 {
-    struct peer_lookups *peer_lookups = &engine->session_sync->peer_lookups;
+    struct peer_lookups *peer_lookups = &ctx->session_sync->peer_lookups;
     struct peer_lookup *peer_lookup =
-        peer_lookups->packets < HELD_FOR_ALL_MAX ? ask(engine, tuple) : NULL;
+        peer_lookups->packets < HELD_FOR_ALL_MAX ? ask(ctx, tuple) : NULL;
 
     packet_meta(packet->mbuf)->flags |= META_ASKED | META_UNSURE;
     if (!peer_lookup)
         return false;
-    if (hold_add(engine, &peer_lookup->held, HELD_FOR_ONE_MAX, packet->mbuf,
+    if (hold_add(ctx, &peer_lookup->held, HELD_FOR_ONE_MAX, packet->mbuf,
                  "for the other nodes to be asked")) {
         peer_lookup->packets++;
         peer_lookups->packets++;
@@ -176,14 +173,15 @@ static bool hold(struct engine *engine, struct packet *packet, const struct tupl
     return true;
 }
 
-bool peer_lookup_takes(struct engine *engine, struct packet *packet, const struct service *service)
+bool peer_lookup_takes(struct worker_ctx *ctx, struct packet *packet, const struct verdict *verdict)
 {
-    return is_worth_asking(engine, packet, service) && hold(engine, packet, &packet->tuple);
+    return is_worth_asking(ctx, packet, verdict) && hold(ctx, packet, &packet->tuple);
 }
 
-bool peer_lookup_takes_misfit(struct engine *engine, struct packet *packet, const struct flow *flow)
+bool peer_lookup_takes_misfit(struct worker_ctx *ctx, struct packet *packet,
+                              const struct flow *flow)
 {
-    struct tuple original = engine_tuple(engine, flow, ORIGINAL);
+    struct tuple original = ctx_tuple(ctx, flow, ORIGINAL);
 
-    return !(packet_meta(packet->mbuf)->flags & META_ASKED) && hold(engine, packet, &original);
+    return !(packet_meta(packet->mbuf)->flags & META_ASKED) && hold(ctx, packet, &original);
 }

@@ -4,11 +4,11 @@
 #include "engine/tcp/tcp.h"
 #include "sync.h"
 
-bool replica_is_same(const struct engine *engine, const struct flow *flow,
+bool replica_is_same(const struct worker_ctx *ctx, const struct flow *flow,
                      const struct portable_flow *in)
 {
     for (enum side side = ORIGINAL; side < SIDES; side++) {
-        struct tuple tuple = engine_tuple(engine, flow, side);
+        struct tuple tuple = ctx_tuple(ctx, flow, side);
 
         if (!tuple_equal(&tuple, &in->tuples[side]))
             return false;
@@ -30,14 +30,13 @@ static void take_syn(struct flow *flow, const struct portable_flow *in, enum sid
 }
 
 /* Whether the other node has seen a packet that this one has not heard of. */
-static bool has_run_elsewhere(const struct engine *engine, const struct flow *flow,
+static bool has_run_elsewhere(const struct worker_ctx *ctx, const struct flow *flow,
                               const struct portable_flow *in)
 {
-    return (uint64_t)in->idle_ms + TIME_SLACK_MS <
-           (uint32_t)engine->now_ms - share_of(engine, flow)->known_ms;
+    return (uint64_t)in->idle_ms + TIME_SLACK_MS < untold_ms(ctx, flow);
 }
 
-static void merge_side(struct engine *engine, struct flow *flow, const struct portable_flow *in,
+static void merge_side(struct worker_ctx *ctx, struct flow *flow, const struct portable_flow *in,
                        enum side side)
 {
     const struct portable_side *from = &in->sides[side];
@@ -51,10 +50,10 @@ static void merge_side(struct engine *engine, struct flow *flow, const struct po
         flow->ts_last[side] = from->ts_last;
         /* A side that goes on beyond its RST did not send it. */
         flow->marks[side] &= ~MARK_RESET;
-        sync_doubt(engine, flow);
-    } else if (has_run_elsewhere(engine, flow, in) && !tcp_seq_fits(flow, side, from->next)) {
+        sync_doubt(ctx, flow);
+    } else if (has_run_elsewhere(ctx, flow, in) && !tcp_seq_fits(flow, side, from->next)) {
         /* By more than 2 GiB, so that its numbers look like earlier ones. */
-        sync_doubt(engine, flow);
+        sync_doubt(ctx, flow);
     }
     if (serial_after(from->acked, flow->acked[side]))
         flow->acked[side] = from->acked;
@@ -65,11 +64,11 @@ static void merge_side(struct engine *engine, struct flow *flow, const struct po
         flow->marks[side] |= MARK_FIN_ACKED;
 }
 
-static enum flow_state merge_tcp(struct engine *engine, struct flow *flow,
+static enum flow_state merge_tcp(struct worker_ctx *ctx, struct flow *flow,
                                  const struct portable_flow *in)
 {
     for (enum side side = ORIGINAL; side < SIDES; side++)
-        merge_side(engine, flow, in, side);
+        merge_side(ctx, flow, in, side);
     if (!(in->traits & TRAIT_HEADER_DUE))
         flow->flags &= ~FLOW_HEADER_DUE;
     if (!(in->traits & TRAIT_TOA_DUE))
@@ -77,26 +76,26 @@ static enum flow_state merge_tcp(struct engine *engine, struct flow *flow,
     return tcp_state_of(flow);
 }
 
-bool replica_merge(struct engine *engine, struct flow *flow, const struct portable_flow *in)
+bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct portable_flow *in)
 {
-    struct share *share = share_of(engine, flow);
-    uint32_t now = engine->now_ms, next[SIDES] = {flow->next[ORIGINAL], flow->next[REPLY]};
-    enum flow_state state = flow->protocol == IPPROTO_TCP ? merge_tcp(engine, flow, in)
+    struct share *share = share_of(ctx, flow);
+    uint32_t now = ctx->now_ms, next[SIDES] = {flow->next[ORIGINAL], flow->next[REPLY]};
+    enum flow_state state = flow->protocol == IPPROTO_TCP ? merge_tcp(ctx, flow, in)
                             : in->traits & TRAIT_ANSWERED ? portable_state(in)
                                                           : flow->state;
 
     /* A later packet elsewhere does not tell the others of the numbers that were seen here. */
-    share->owes = share->shared && state == STATE_TCP_ESTABLISHED && sync_has_news(engine, flow);
+    share->owes = share->shared && state == STATE_TCP_ESTABLISHED && sync_has_news(ctx, flow);
     if (in->idle_ms < now - flow->seen_ms)
         flow->seen_ms = now - in->idle_ms;
     if (!share->shared || in->idle_ms < now - share->known_ms)
         share->known_ms = now - in->idle_ms;
     share->shared = true;
     if (state != flow->state) {
-        flow_set_state(engine, flow, state);
+        flow_set_state(ctx, flow, state);
         /* Two halves of a close make a state that no other holder may know yet. */
         if (share->carried && state != portable_state(in))
-            sync_tell(engine, flow, NOTE_FLOW);
+            sync_tell(ctx, flow, NOTE_FLOW);
     }
     share->phase = flow_phase(flow);
     return memcmp(next, flow->next, sizeof(next)) != 0;

@@ -1,58 +1,70 @@
 /* Notes from the other nodes, and what happens when their flows and this node's want one tuple. */
 #include <rte_ring.h>
 
-#include "weir/engine/transfer.h"
-
+#include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
+#include "engine/forward/forward.h"
 #include "engine/handoff/stub.h"
-#include "engine/pipeline/slowpath.h"
 #include "engine/setup/flow_import_export.h"
-#include "engine/tcp/tcp.h"
+#include "engine/setup/flow_setup.h"
 #include "sync.h"
 
-enum { NOTES_A_TURN = 64, ROUNDS_MAX = 3 };
+enum { ROUNDS_MAX = 3 };
 
-static void pass_to_owner_of(struct engine *engine, struct note *note, const struct tuple *tuple)
+static void pass_to_owner_of(struct worker_ctx *ctx, struct note *note, const struct tuple *tuple)
 {
     note->to = node_bit(NODE_SELF);
-    note->worker = ownership_of(engine->ownership, tuple);
-    engine->session_sync->counters.copies_refused += !sync_post(engine, note);
+    note->worker = ownership_of(ctx->ownership, tuple);
+    ctx->session_sync->counters.copies_refused += !sync_post(ctx, note);
 }
 
 /* The tuple's holder may be at any worker, and so may the news that it has closed. */
-void replica_refused(struct engine *engine, const struct flow *flow, enum drop reason)
+static void contest_refusal(struct worker_ctx *ctx, const struct flow *flow, enum drop reason)
 {
-    struct note note = sync_describe(engine, flow, NOTE_CONTEST);
+    struct note note = sync_describe(ctx, flow, NOTE_CONTEST);
 
-    note.rounds = share_of(engine, flow)->rounds + 1;
+    note.rounds = share_of(ctx, flow)->rounds + 1;
     if (reason == DROP_TUPLE_IN_USE && note.rounds <= ROUNDS_MAX)
-        pass_to_owner_of(engine, &note, &note.flow.tuples[REPLY]);
+        pass_to_owner_of(ctx, &note, &note.flow.tuples[REPLY]);
     else
-        engine->session_sync->counters.copies_refused++;
+        ctx->session_sync->counters.copies_refused++;
 }
 
-static void make_copy(struct engine *engine, const struct note *note)
+void sync_after_steps(struct worker_ctx *ctx, const struct flow *flow, enum drop verdict)
 {
-    struct flow *flow = flow_import(engine, &note->flow);
+    /* Replies that waited for a copy go on only now that it has their tuple. */
+    if (flow->imported && verdict != FLOW_SETUP_WAITS)
+        peer_lookup_satisfy(ctx, (struct tuple[]){ctx_tuple(ctx, flow, REPLY)});
+    if (verdict > DROP_NONE && flow_is_shared(ctx, flow))
+        contest_refusal(ctx, flow, verdict);
+}
+
+static void make_copy(struct worker_ctx *ctx, const struct note *note)
+{
+    struct flow *flow = flow_import(ctx, &note->flow);
 
     if (!flow) {
-        engine->session_sync->counters.copies_refused++;
+        ctx->session_sync->counters.copies_refused++;
         return;
     }
-    *share_of(engine, flow) = (struct share){
+    *share_of(ctx, flow) = (struct share){
         .known_ms = flow->seen_ms,
         .owner = note->owner,
-        .guest = sync_keepers(engine, note->owner) & node_bit(note->from) ? NODE_SELF : note->from,
+        .guest = sync_keepers(ctx, note->owner) & node_bit(note->from) ? NODE_SELF : note->from,
         .phase = flow_phase(flow),
         .shared = true,
         .unaware = note->unaware,
         .stale = 1 << ORIGINAL | 1 << REPLY,
         .rounds = note->rounds,
     };
-    engine->session_sync->counters.copies_made += !note->rounds;
-    flow_import_finish(engine, flow, &note->flow);
+    ctx->session_sync->counters.copies_made += !note->rounds;
+
+    enum drop verdict = flow_import_rejoin(ctx, flow, &note->flow);
+
+    sync_after_steps(ctx, flow, verdict);
+    flow_setup_finish(ctx, flow, NULL, verdict);
     if (flow->flags & FLOW_LIVE)
-        peer_lookup_satisfy(engine, &note->flow.tuples[ORIGINAL]);
+        peer_lookup_satisfy(ctx, &note->flow.tuples[ORIGINAL]);
 }
 
 static bool is_closed(enum flow_state state)
@@ -61,10 +73,10 @@ static bool is_closed(enum flow_state state)
 }
 
 /* A client has one connection on a tuple, so it is the one that was used last. */
-static bool succeeds(const struct engine *engine, const struct portable_flow *in,
+static bool succeeds(const struct worker_ctx *ctx, const struct portable_flow *in,
                      const struct flow *holder)
 {
-    uint32_t now = engine->now_ms;
+    uint32_t now = ctx->now_ms;
 
     return is_closed(holder->state)
                ? in->age_ms < now - holder->created_ms || !is_closed(portable_state(in))
@@ -78,40 +90,40 @@ static bool must_wait_for(const struct flow *flow)
     return flow && flow->flags & FLOW_PENDING;
 }
 
-static bool take_flow(struct engine *engine, const struct note *note)
+static bool take_flow(struct worker_ctx *ctx, const struct note *note)
 {
     const struct portable_flow *in = &note->flow;
-    struct match holder = flow_table_find(&engine->flows, &in->tuples[ORIGINAL]);
-    bool kept = sync_keepers(engine, note->owner) & node_bit(NODE_SELF);
+    struct match holder = flow_table_find(&ctx->flows, &in->tuples[ORIGINAL]);
+    bool kept = sync_keepers(ctx, note->owner) & node_bit(NODE_SELF);
 
-    if (holder.flow && replica_is_same(engine, holder.flow, in)) {
-        if (!(sync_keepers(engine, note->owner) & node_bit(note->from)))
-            share_of(engine, holder.flow)->guest = note->from;
-        if (replica_merge(engine, holder.flow, in))
-            peer_lookup_satisfy(engine, &in->tuples[ORIGINAL]);
+    if (holder.flow && replica_is_same(ctx, holder.flow, in)) {
+        if (!(sync_keepers(ctx, note->owner) & node_bit(note->from)))
+            share_of(ctx, holder.flow)->guest = note->from;
+        if (replica_merge(ctx, holder.flow, in))
+            peer_lookup_satisfy(ctx, &in->tuples[ORIGINAL]);
         else if (note->kind == NOTE_ANSWER)
-            peer_lookup_hear_nothing(engine, &in->tuples[ORIGINAL], note);
+            peer_lookup_hear_nothing(ctx, &in->tuples[ORIGINAL], note);
         return true;
     }
-    if (must_wait_for(holder.flow) || !message_can_ask_all(engine))
+    if (must_wait_for(holder.flow) || !message_can_ask_all(ctx))
         return false;
-    if ((!kept && note->kind != NOTE_ANSWER) || portable_has_expired(engine, in) ||
-        (holder.flow && !succeeds(engine, in, holder.flow)))
+    if ((!kept && note->kind != NOTE_ANSWER) || portable_has_expired(ctx, in) ||
+        (holder.flow && !succeeds(ctx, in, holder.flow)))
         return true;
     if (holder.flow)
-        flow_end(engine, holder.flow);
-    make_copy(engine, note);
+        flow_end(ctx, holder.flow);
+    make_copy(ctx, note);
     return true;
 }
 
-static bool take_end(struct engine *engine, const struct note *note)
+static bool take_end(struct worker_ctx *ctx, const struct note *note)
 {
-    struct flow *flow = flow_table_find(&engine->flows, &note->flow.tuples[ORIGINAL]).flow;
+    struct flow *flow = flow_table_find(&ctx->flows, &note->flow.tuples[ORIGINAL]).flow;
 
     if (must_wait_for(flow))
         return false;
-    if (flow && replica_is_same(engine, flow, &note->flow))
-        flow_end(engine, flow);
+    if (flow && replica_is_same(ctx, flow, &note->flow))
+        flow_end(ctx, flow);
     return true;
 }
 
@@ -137,85 +149,83 @@ static bool wins(const struct note *challenger, const struct note *holder)
     return is_older ? older_wins(challenger, holder) : !older_wins(holder, challenger);
 }
 
-static void give_way(struct engine *engine, struct flow *flow)
+static void give_way(struct worker_ctx *ctx, struct flow *flow)
 {
     if (!is_closed(flow->state)) {
-        engine->session_sync->counters.conflicts++;
+        ctx->session_sync->counters.conflicts++;
         /* Only the client is told: to the server the tuple is the winner's. */
-        if (flow->protocol == IPPROTO_TCP && !flow_is_copy(engine, flow))
-            tcp_reset(engine, flow, ORIGINAL);
+        if (flow->protocol == IPPROTO_TCP && !flow_is_copy(ctx, flow))
+            tcp_reset(ctx, flow, ORIGINAL);
     }
-    flow_end(engine, flow);
+    flow_end(ctx, flow);
 }
 
-static bool contest(struct engine *engine, struct note *note)
+static bool contest(struct worker_ctx *ctx, struct note *note)
 {
     const struct tuple *reply = &note->flow.tuples[REPLY];
-    struct flow *holder = flow_table_find(&engine->flows, reply).flow;
-    unsigned elsewhere = holder ? WORKER_NONE : stub_worker(engine, reply);
+    struct flow *holder = flow_table_find(&ctx->flows, reply).flow;
+    unsigned elsewhere = holder ? WORKER_NONE : stub_worker(ctx, reply);
 
     if (must_wait_for(holder))
         return false;
     if (elsewhere != WORKER_NONE) {
         note->to = node_bit(NODE_SELF);
         note->worker = elsewhere;
-        return sync_post(engine, note);
+        return sync_post(ctx, note);
     }
-    if (holder && !replica_is_same(engine, holder, &note->flow)) {
-        struct note held = sync_describe(engine, holder, NOTE_FLOW);
+    if (holder && !replica_is_same(ctx, holder, &note->flow)) {
+        struct note held = sync_describe(ctx, holder, NOTE_FLOW);
 
-        held.unaware |= !flow_is_shared(engine, holder) && !MEMBERSHIP(engine, complete);
+        held.unaware |= !flow_is_shared(ctx, holder) && !MEMBERSHIP(ctx, complete);
         if (!wins(note, &held))
             return true;
-        give_way(engine, holder);
+        give_way(ctx, holder);
     }
     note->kind = NOTE_ANSWER;
-    pass_to_owner_of(engine, note, &note->flow.tuples[ORIGINAL]);
+    pass_to_owner_of(ctx, note, &note->flow.tuples[ORIGINAL]);
     return true;
 }
 
 /* False if it has to be tried again. */
-static bool act_on(struct engine *engine, struct note *note)
+static bool act_on(struct worker_ctx *ctx, struct note *note)
 {
     switch ((enum note_kind)note->kind) {
     case NOTE_FLOW:
     case NOTE_ANSWER:
-        return take_flow(engine, note);
+        return take_flow(ctx, note);
     case NOTE_END:
-        return take_end(engine, note);
+        return take_end(ctx, note);
     case NOTE_CONTEST:
-        return contest(engine, note);
+        return contest(ctx, note);
     case NOTE_PAGE:
-        return replicas_page(engine, note);
+        return replicas_page(ctx, note);
     case NOTE_CLIENT:
-        engine_import_client(engine, &note->client);
+        persistence_import(ctx, &note->client);
         break;
     case NOTE_QUESTION:
-        replicas_answer(engine, note);
+        replicas_answer(ctx, note);
         break;
     case NOTE_NO:
     case NOTE_NOT_YET:
-        peer_lookup_hear_nothing(engine, &note->tuple, note);
+        peer_lookup_hear_nothing(ctx, &note->tuple, note);
         break;
     }
     return true;
 }
 
-bool replicas_work(struct engine *engine)
+bool sync_has_note(struct worker_ctx *ctx)
 {
-    struct session_sync *session_sync = engine->session_sync;
-    unsigned count = 0;
+    struct session_sync *sync = ctx->session_sync;
 
-    for (; count < NOTES_A_TURN; count++) {
-        if (!session_sync->has_next &&
-            rte_ring_sc_dequeue_elem(session_sync->in, &session_sync->next,
-                                     sizeof(session_sync->next)) != 0)
-            break;
-        session_sync->has_next = !act_on(engine, &session_sync->next);
-        dispatch_again(engine);
-        /* A page is a turn's work by itself. */
-        if (session_sync->has_next || session_sync->next.kind == NOTE_PAGE)
-            return true;
-    }
-    return count > 0;
+    return sync->has_next ||
+           rte_ring_sc_dequeue_elem(sync->in, &sync->next, sizeof(sync->next)) == 0;
+}
+
+bool sync_act_on_note(struct worker_ctx *ctx)
+{
+    struct session_sync *sync = ctx->session_sync;
+
+    sync->has_next = !act_on(ctx, &sync->next);
+    /* A page is a turn's work by itself. */
+    return !sync->has_next && sync->next.kind != NOTE_PAGE;
 }

@@ -1,3 +1,4 @@
+/* The backend's half: weir's own SYN, and joining the two connections. */
 #include "weir/net/rewrite.h"
 
 #include "engine/conntrack/flow_life.h"
@@ -6,12 +7,10 @@
 #include "engine/forward/forward.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/output/output.h"
-#include "engine/setup/flow_setup.h"
 #include "engine/tcp/client_address.h"
-#include "engine/tcp/tcp.h"
 #include "synproxy.h"
 
-void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packet *ack,
+void synproxy_adopt(struct worker_ctx *ctx, struct flow *flow, const struct packet *ack,
                     const struct handshake *handshake)
 {
     const struct tcp *tcp = packet_tcp(ack);
@@ -29,44 +28,45 @@ void synproxy_adopt(struct engine *engine, struct flow *flow, const struct packe
     flow->marks[ORIGINAL] = MARK_SYN | tcp_option_marks(client) | (handshake->ecn ? MARK_ECN : 0);
     flow->offered_scale = client->scale == SCALE_NONE ? 0 : handshake->offered_scale;
     flow_set_scale(flow, ORIGINAL, client->scale);
-    flow->seen_ms = engine->now_ms;
+    flow->seen_ms = ctx->now_ms;
 }
 
-static uint16_t backend_link_mss(struct engine *engine, struct flow *flow)
+static uint16_t backend_link_mss(struct worker_ctx *ctx, struct flow *flow)
 {
-    const struct hop *hop = hop_of_flow(engine, flow, ORIGINAL).hop;
+    const struct hop *hop = hop_of_flow(ctx, flow, ORIGINAL).hop;
 
     if (!hop || hop->state == HOP_LOOP)
         return tcp_mss_for_mtu(flow_family(flow, REPLY), UINT16_MAX);
-    return output_port_mss(engine, hop_port(hop), flow_family(flow, REPLY));
+    return output_port_mss(ctx, hop_port(hop), flow_family(flow, REPLY));
 }
 
-void synproxy_send_syn(struct engine *engine, struct flow *flow)
+void synproxy_send_syn(struct worker_ctx *ctx, struct flow *flow)
 {
     unsigned scale = flow_scale(flow, ORIGINAL);
     uint32_t window = (uint32_t)flow->window[ORIGINAL] << (scale == SCALE_NONE ? 0 : scale);
 
-    tcp_send_syn(engine, flow, RTE_MIN(flow->mss[ORIGINAL], backend_link_mss(engine, flow)),
+    tcp_send_syn(ctx, flow, RTE_MIN(flow->mss[ORIGINAL], backend_link_mss(ctx, flow)),
                  RTE_MIN(window, (uint32_t)UINT16_MAX));
 }
 
-void synproxy_connect(struct engine *engine, struct flow *flow)
+void synproxy_connect(struct worker_ctx *ctx, struct flow *flow)
 {
     if (!flow->passed)
         flow->first_backend = flow->id;
-    tcp_rebase(engine, flow);
+    tcp_rebase(ctx, flow);
     flow->flags |= FLOW_SHIFTED;
-    synproxy_send_syn(engine, flow);
+    synproxy_send_syn(ctx, flow);
 }
 
-static void learn(struct engine *engine, const struct flow *flow, const struct tcp_options *backend)
+static void learn(struct worker_ctx *ctx, const struct flow *flow,
+                  const struct tcp_options *backend)
 {
-    const struct service *service = synproxy_service(engine, flow);
+    const struct service *service = synproxy_service(ctx, flow);
 
     if (!service)
         return;
 
-    struct learned *learned = synproxy_learned(engine, service->id);
+    struct learned *learned = synproxy_learned(ctx, service->id);
 
     learned->lacks |=
         flow->marks[ORIGINAL] & ~flow->marks[REPLY] & (MARK_SACK | MARK_TIMESTAMPS | MARK_ECN);
@@ -79,18 +79,18 @@ static void learn(struct engine *engine, const struct flow *flow, const struct t
     }
 }
 
-static void confirm(struct engine *engine, struct flow *flow)
+static void confirm(struct worker_ctx *ctx, struct flow *flow)
 {
     /* This ACK may open a connection, even if the backend has had one from it before. */
     if (flow->flags & FLOW_TOA)
         flow->flags |= FLOW_TOA_DUE;
     if (flow->flags & FLOW_HEADER_DUE)
-        client_address_send(engine, flow);
+        client_address_send(ctx, flow);
     else
-        tcp_acknowledge_backend(engine, flow, NULL, 0);
+        tcp_acknowledge_backend(ctx, flow, NULL, 0);
 }
 
-static void establish(struct engine *engine, struct flow *flow, const struct packet *syn_ack)
+static void establish(struct worker_ctx *ctx, struct flow *flow, const struct packet *syn_ack)
 {
     const struct tcp *tcp = packet_tcp(syn_ack);
     struct tcp_options backend = tcp_options_read(tcp);
@@ -101,17 +101,17 @@ static void establish(struct engine *engine, struct flow *flow, const struct pac
         tcp_option_marks(&backend) | ((tcp->flags & (TCP_ECE | TCP_CWR)) == TCP_ECE ? MARK_ECN : 0);
 
     if (client_address_applies(flow))
-        client_address_note_syn_ack(engine, flow, tcp);
+        client_address_note_syn_ack(ctx, flow, tcp);
     flow->marks[REPLY] = MARK_SYN | MARK_SYN_ACKED | (marks & flow->marks[ORIGINAL]);
     flow->marks[ORIGINAL] |= MARK_SYN_ACKED;
-    flow->mss[REPLY] = RTE_MIN(mss, backend_link_mss(engine, flow));
+    flow->mss[REPLY] = RTE_MIN(mss, backend_link_mss(ctx, flow));
     flow->seq_shift[REPLY] = flow->next[REPLY] - first_byte;
     flow->next[REPLY] = flow->acked[REPLY] = first_byte;
     /* The backend's clock, or weir's in its place, goes on from the timestamp of the cookie. */
-    backend.tsval = backend.has_timestamp ? backend.tsval : (uint32_t)engine->now_ms;
+    backend.tsval = backend.has_timestamp ? backend.tsval : (uint32_t)ctx->now_ms;
     flow->ts_shift[REPLY] = flow->ts_last[REPLY] - backend.tsval;
     flow->ts_last[REPLY] = backend.tsval;
-    learn(engine, flow, &backend);
+    learn(ctx, flow, &backend);
     if (flow_scale(flow, ORIGINAL) == SCALE_NONE)
         flow->scales = 0;
     else if (backend.scale == SCALE_NONE)
@@ -119,86 +119,89 @@ static void establish(struct engine *engine, struct flow *flow, const struct pac
     else
         flow_set_scale(flow, REPLY, backend.scale);
     flow->tries = 0;
-    tcp_settle_state(engine, flow);
-    confirm(engine, flow);
-    hold_release(engine, &flow->held);
+    tcp_settle_state(ctx, flow);
+    confirm(ctx, flow);
+    hold_release(ctx, &flow->held);
 }
 
-static bool answers_syn(const struct engine *engine, const struct flow *flow, const struct tcp *tcp)
+static bool answers_syn(const struct worker_ctx *ctx, const struct flow *flow,
+                        const struct tcp *tcp)
 {
-    return tcp->flags & TCP_ACK && tcp_peer_ack(engine, flow, REPLY, tcp) == flow->isn + 1;
+    return tcp->flags & TCP_ACK && tcp_peer_ack(ctx, flow, REPLY, tcp) == flow->isn + 1;
 }
 
-static void hear_backend(struct engine *engine, struct flow *flow, struct packet *packet)
+static enum interception hear_backend(struct worker_ctx *ctx, struct flow *flow,
+                                      struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
 
-    if (!answers_syn(engine, flow, tcp) || !(tcp->flags & (TCP_SYN | TCP_RST))) {
+    if (!answers_syn(ctx, flow, tcp) || !(tcp->flags & (TCP_SYN | TCP_RST))) {
         /* It has an old connection on this tuple. The RST clears the way for the next SYN. */
-        answer_stray(engine, packet, false);
-        packet_drop(engine, packet->mbuf, DROP_TCP_HANDSHAKE);
-        return;
+        answer_stray(ctx, packet, false);
+        packet_drop(ctx, packet->mbuf, DROP_TCP_HANDSHAKE);
+        return SEGMENT_TAKEN;
     }
-    if (tcp->flags & TCP_RST)
-        synproxy_pass_over(engine, flow);
-    else
-        establish(engine, flow, packet);
-    packet_consume(engine, packet->mbuf, "the backend's answer to weir's SYN");
+
+    bool refuses = tcp->flags & TCP_RST;
+
+    if (!refuses)
+        establish(ctx, flow, packet);
+    packet_consume(ctx, packet->mbuf, "the backend's answer to weir's SYN");
+    return refuses ? BACKEND_REFUSES : SEGMENT_TAKEN;
 }
 
-static void hear_client(struct engine *engine, struct flow *flow, struct packet *packet)
+static void hear_client(struct worker_ctx *ctx, struct flow *flow, struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
     uint32_t seq = ntohl(tcp->seq), size = packet_tcp_data_size(packet) + !!(tcp->flags & TCP_FIN);
 
     if (tcp->flags & TCP_RST && serial_between(seq, flow->acked[ORIGINAL], flow->next[ORIGINAL])) {
-        packet_consume(engine, packet->mbuf, "the client gave up");
+        packet_consume(ctx, packet->mbuf, "the client gave up");
         flow->next[ORIGINAL] = flow->acked[ORIGINAL];
-        tcp_reset(engine, flow, REPLY);
-        flow_end(engine, flow);
+        tcp_reset(ctx, flow, REPLY);
+        flow_end(ctx, flow);
     } else if (tcp->flags & (TCP_RST | TCP_SYN) || ntohl(tcp->ack) != flow->next[REPLY] ||
                seq - flow->acked[ORIGINAL] > WINDOW_SLACK) {
-        packet_drop(engine, packet->mbuf,
+        packet_drop(ctx, packet->mbuf,
                     tcp->flags & TCP_RST ? DROP_TCP_BAD_RESET : DROP_TCP_HANDSHAKE);
     } else if (size) {
         tcp_advance(flow, ORIGINAL, seq + size, flow->next[REPLY], ntohs(tcp->window));
-        flow_setup_hold(engine, flow, packet);
+        flow_hold(ctx, flow, packet);
     } else {
         tcp_advance(flow, ORIGINAL, seq, flow->next[REPLY], ntohs(tcp->window));
-        packet_consume(engine, packet->mbuf, "the client's answer to a cookie");
+        packet_consume(ctx, packet->mbuf, "the client's answer to a cookie");
     }
 }
 
-static bool intercept_repeat(struct engine *engine, struct flow *flow, enum side side,
+static bool intercept_repeat(struct worker_ctx *ctx, struct flow *flow, enum side side,
                              struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
 
-    if (side == ORIGINAL ? ntohl(tcp->seq) != flow->isn : !answers_syn(engine, flow, tcp))
+    if (side == ORIGINAL ? ntohl(tcp->seq) != flow->isn : !answers_syn(ctx, flow, tcp))
         return false;
     if (side == REPLY && ntohl(tcp->seq) + 1 == flow->acked[REPLY])
-        confirm(engine, flow);
-    packet_consume(engine, packet->mbuf, "a repeat from the handshake");
+        confirm(ctx, flow);
+    packet_consume(ctx, packet->mbuf, "a repeat from the handshake");
     return true;
 }
 
-bool synproxy_intercept(struct engine *engine, struct flow *flow, enum side side,
-                        struct packet *packet)
+enum interception synproxy_intercept(struct worker_ctx *ctx, struct flow *flow, enum side side,
+                                     struct packet *packet)
 {
     if (flow->state == STATE_TCP_CONNECTING) {
-        if (side == ORIGINAL)
-            hear_client(engine, flow, packet);
-        else
-            hear_backend(engine, flow, packet);
-        return true;
+        if (side == REPLY)
+            return hear_backend(ctx, flow, packet);
+        hear_client(ctx, flow, packet);
+        return SEGMENT_TAKEN;
     }
     if (packet_tcp(packet)->flags & TCP_SYN)
-        return intercept_repeat(engine, flow, side, packet);
+        return intercept_repeat(ctx, flow, side, packet) ? SEGMENT_TAKEN : SEGMENT_PASSES;
     /* A backend without ECN would never echo the mark, so the client gets a loss instead. */
-    if (side == ORIGINAL && synproxy_bleaches_ecn(flow) &&
+    if (side == ORIGINAL && tcp_bleaches_ecn(flow) &&
         (packet_tos(packet) & IP_ECN_MASK) == IP_ECN_CONGESTED) {
-        packet_drop(engine, packet->mbuf, DROP_UNTRANSLATABLE);
-        return true;
+        packet_drop(ctx, packet->mbuf, DROP_UNTRANSLATABLE);
+        return SEGMENT_TAKEN;
     }
-    return false;
+    return SEGMENT_PASSES;
 }

@@ -1,66 +1,43 @@
+/* Makes room for the PROXY header, adds TOA, and keeps a client from going round either. */
 #include "client_address.h"
 
-#include "weir/net/client_address.h"
 #include "weir/net/segment.h"
-
-#include "engine/conntrack/flow_life.h"
-#include "engine/forward/forward.h"
-#include "tcp.h"
 
 enum { OPTION_EXPERIMENTAL = 254 };
 /* A cookie lasts two minutes, and a client may repeat its SYN for two more. */
 enum { SYNS_FOR_MS = 120000, COOKIES_FOR_MS = 300000 };
 
-static uint32_t age_ms(const struct engine *engine, const struct flow *flow)
+static uint32_t age_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return (uint32_t)engine->now_ms - flow->created_ms;
+    return (uint32_t)ctx->now_ms - flow->created_ms;
 }
 
-static unsigned write_header(const struct engine *engine, const struct flow *flow,
-                             uint8_t header[PROXY_HEADER_MAX])
+unsigned client_address_write_header(const struct worker_ctx *ctx, const struct flow *flow,
+                                     uint8_t header[PROXY_HEADER_MAX])
 {
-    struct tuple client = engine_tuple(engine, flow, ORIGINAL);
+    struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
 
     return flow->proxy_version == 1 ? proxy_v1_write(&client, header)
                                     : proxy_v2_write(&client, header);
 }
 
-static unsigned header_size(const struct engine *engine, const struct flow *flow)
+static unsigned header_size(const struct worker_ctx *ctx, const struct flow *flow)
 {
     uint8_t header[PROXY_HEADER_MAX];
 
-    return flow->proxy_version ? write_header(engine, flow, header) : 0;
+    return flow->proxy_version ? client_address_write_header(ctx, flow, header) : 0;
 }
 
-void client_address_send(struct engine *engine, struct flow *flow)
-{
-    uint8_t header[PROXY_HEADER_MAX];
-    unsigned size = write_header(engine, flow, header);
-
-    flow->tries += flow->tries < HEADER_TRIES_MAX;
-    flow_reschedule(engine, flow);
-    tcp_acknowledge_backend(engine, flow, header, size);
-}
-
-void client_address_precede(struct engine *engine, struct flow *flow, const struct packet *packet)
-{
-    const struct tcp *tcp = packet_tcp(packet);
-    bool timer_runs = client_address_awaits_retry(flow);
-
-    /* Only once the client has proved its address. Then the timer repeats it, for a while. */
-    if (flow->marks[REPLY] & MARK_SYN_ACKED && !(tcp->flags & TCP_SYN) && !timer_runs)
-        client_address_send(engine, flow);
-}
-
-bool client_address_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn)
+bool client_address_admits_syn(struct worker_ctx *ctx, struct flow *flow, const struct packet *syn,
+                               enum tcp_probe *probe)
 {
     /* Its data would take the header's place, and cannot be cut from a chain. */
     if (syn->mbuf->next || !packet_is_syn(syn))
         return false;
     if (!(flow->marks[ORIGINAL] & MARK_SYN) ||
         (ntohl(packet_tcp(syn)->seq) == flow->isn && !(flow->marks[REPLY] & MARK_SYN_ACKED)))
-        return age_ms(engine, flow) < SYNS_FOR_MS;
-    tcp_challenge(engine, flow, ORIGINAL);
+        return age_ms(ctx, flow) < SYNS_FOR_MS;
+    *probe = PROBE_CHALLENGE + ORIGINAL;
     return false;
 }
 
@@ -75,18 +52,18 @@ static bool may_be_cookie(const struct flow *flow, const struct tcp *syn_ack)
            scale == (flow->flags & FLOW_PROXIED ? flow_scale(flow, ORIGINAL) : flow->syn_scale);
 }
 
-static uint64_t *cookies_until_ms(const struct engine *engine, const struct flow *flow)
+static uint64_t *cookies_until_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return &engine->services[engine->accounts[flow->id].parent].backend_cookies_until_ms;
+    return &ctx->tcp->backend_cookies_until_ms[ctx->accounts[flow->id].parent];
 }
 
-bool client_address_hides_numbers(const struct engine *engine, const struct flow *flow)
+bool client_address_hides_numbers(const struct worker_ctx *ctx, const struct flow *flow)
 {
     return flow->proxy_version ||
-           (flow->flags & FLOW_TOA && engine->now_ms < *cookies_until_ms(engine, flow));
+           (flow->flags & FLOW_TOA && ctx->now_ms < *cookies_until_ms(ctx, flow));
 }
 
-void client_address_note_syn_ack(struct engine *engine, struct flow *flow, const struct tcp *tcp)
+void client_address_note_syn_ack(struct worker_ctx *ctx, struct flow *flow, const struct tcp *tcp)
 {
     uint32_t seq = ntohl(tcp->seq);
 
@@ -97,10 +74,10 @@ void client_address_note_syn_ack(struct engine *engine, struct flow *flow, const
     }
     /* TOA's guard costs room in the segments, so it is only for what could be a cookie. */
     flow->cookie_gap = flow->proxy_version || may_be_cookie(flow, tcp)
-                           ? seq - client_address_make_room(engine, flow, TCP_SYN, flow->isn)
+                           ? seq - client_address_make_room(ctx, flow, TCP_SYN, flow->isn)
                            : 0;
     if (flow->cookie_gap)
-        *cookies_until_ms(engine, flow) = engine->now_ms + COOKIES_FOR_MS;
+        *cookies_until_ms(ctx, flow) = ctx->now_ms + COOKIES_FOR_MS;
 }
 
 bool client_address_is_second_cookie(const struct flow *flow, uint32_t seq, uint32_t ack)
@@ -108,12 +85,12 @@ bool client_address_is_second_cookie(const struct flow *flow, uint32_t seq, uint
     return client_address_applies(flow) && ack == flow->isn + 1 && seq + 1 != flow->acked[REPLY];
 }
 
-void client_address_note_segment(const struct engine *engine, struct flow *flow, uint32_t seq,
+void client_address_note_segment(const struct worker_ctx *ctx, struct flow *flow, uint32_t seq,
                                  uint32_t ack)
 {
     if (!client_address_fits_cookie(flow, seq, ack))
         return;
-    if (age_ms(engine, flow) >= COOKIES_FOR_MS)
+    if (age_ms(ctx, flow) >= COOKIES_FOR_MS)
         flow->cookie_gap = 0;
     else if (flow->flags & FLOW_TOA)
         flow->flags |= FLOW_TOA_DUE;
@@ -156,22 +133,22 @@ void client_address_note_reply(struct flow *flow, uint32_t ack, bool has_data)
         flow->flags &= ~FLOW_TOA_DUE;
 }
 
-uint32_t client_address_make_room(const struct engine *engine, const struct flow *flow,
+uint32_t client_address_make_room(const struct worker_ctx *ctx, const struct flow *flow,
                                   uint8_t flags, uint32_t seq)
 {
     bool aborts_handshake =
         flags & TCP_RST && seq == flow->isn + 1 && !(flow->marks[REPLY] & MARK_SYN_ACKED);
 
-    return flags & TCP_SYN || aborts_handshake ? seq - header_size(engine, flow) : seq;
+    return flags & TCP_SYN || aborts_handshake ? seq - header_size(ctx, flow) : seq;
 }
 
-uint32_t client_address_hide(const struct engine *engine, const struct flow *flow, uint8_t flags,
+uint32_t client_address_hide(const struct worker_ctx *ctx, const struct flow *flow, uint8_t flags,
                              uint32_t ack)
 {
     if (!(flow->flags & FLOW_HEADER_DUE) && !(flags & (TCP_SYN | TCP_RST)))
         return ack;
 
-    uint32_t size = header_size(engine, flow), first_byte = flow->isn + 1;
+    uint32_t size = header_size(ctx, flow), first_byte = flow->isn + 1;
 
     if (flags & TCP_SYN)
         return ack + size;
@@ -192,7 +169,7 @@ unsigned client_address_toa_size(const struct flow *flow)
     return flow->flags & FLOW_TOA_DUE ? 4 + addr_size(flow_family(flow, ORIGINAL)) : 0;
 }
 
-void client_address_edit(struct engine *engine, const struct flow *flow, struct packet *packet)
+void client_address_edit(struct worker_ctx *ctx, const struct flow *flow, struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
     uint8_t option[TOA_MAX];
@@ -204,9 +181,9 @@ void client_address_edit(struct engine *engine, const struct flow *flow, struct 
         return;
 
     unsigned size = toa_write(&packet->tuple, flow->toa_kind, option);
-    const struct service *service = engine_target(engine, flow->id)->service;
+    const struct service *service = ctx_target(ctx, flow->id)->service;
 
     if (service && tcp_header_size(tcp) - sizeof(*tcp) + size > TCP_OPTIONS_MAX)
-        service_count(engine, service->id, SERVICE_EVENT_TOA_NO_ROOM);
+        service_count(ctx, service->id, SERVICE_EVENT_TOA_NO_ROOM);
     segment_insert_option(packet, option, size);
 }

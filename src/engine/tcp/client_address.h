@@ -11,21 +11,16 @@
  */
 #pragma once
 
-#include "engine/core/context.h"
+#include "weir/net/client_address.h"
 
-enum { HEADER_TRIES_MAX = 12 };
+#include "tcp.h"
+
 /* Linux adds the index of an MSS to its cookies, and any other index is as valid. */
 enum { COOKIE_SLACK = 7 };
 
 static inline bool client_address_applies(const struct flow *flow)
 {
     return flow->flags & FLOW_TOA || flow->proxy_version;
-}
-
-static inline bool client_address_awaits_retry(const struct flow *flow)
-{
-    return flow->flags & FLOW_HEADER_DUE && flow->tries && flow->tries < HEADER_TRIES_MAX &&
-           flow_state_class(flow->state) == CLASS_ESTABLISHED;
 }
 
 /*
@@ -75,40 +70,39 @@ static inline bool client_address_suspects(const struct flow *flow, uint32_t seq
 }
 
 /* Whether the client's numbers get the secret shift. Under TOA, only while cookies are about. */
-bool client_address_hides_numbers(const struct engine *engine, const struct flow *flow);
+bool client_address_hides_numbers(const struct worker_ctx *ctx, const struct flow *flow);
 /* Before the SYN-ACK is recorded. */
-void client_address_note_syn_ack(struct engine *engine, struct flow *flow, const struct tcp *tcp);
+void client_address_note_syn_ack(struct worker_ctx *ctx, struct flow *flow, const struct tcp *tcp);
 /* Whether a SYN-ACK that came after the handshake would tell the client of another cookie. */
 bool client_address_is_second_cookie(const struct flow *flow, uint32_t seq, uint32_t ack);
 /* Before a client's segment is edited. TOA is due again on one that would pass for a cookie. */
-void client_address_note_segment(const struct engine *engine, struct flow *flow, uint32_t seq,
+void client_address_note_segment(const struct worker_ctx *ctx, struct flow *flow, uint32_t seq,
                                  uint32_t ack);
 /* Moves a client's segment off a valid cookie, if it has one. Before its numbers are edited. */
 void client_address_spoil_cookie(const struct flow *flow, struct packet *packet, uint32_t *seq,
                                  uint32_t *ack);
 
-/* Sends the PROXY header, and sets the timer for its next try. */
-void client_address_send(struct engine *engine, struct flow *flow);
-/* Sends it ahead of a client's segment, if that is called for. */
-void client_address_precede(struct engine *engine, struct flow *flow, const struct packet *packet);
+unsigned client_address_write_header(const struct worker_ctx *ctx, const struct flow *flow,
+                                     uint8_t header[PROXY_HEADER_MAX]);
 /*
  * Only the flow's own SYN may pass, and only during its handshake. Any other could open a
  * connection at the backend that weir does not introduce, and in which the client writes its own
  * header.
  */
-bool client_address_admits_syn(struct engine *engine, struct flow *flow, const struct packet *syn);
+bool client_address_admits_syn(struct worker_ctx *ctx, struct flow *flow, const struct packet *syn,
+                               enum tcp_probe *probe);
 /* Learns from a backend's segment, with `ack` as it was sent, whether it knows its client. */
 void client_address_note_reply(struct flow *flow, uint32_t ack, bool has_data);
 
 /* A client's sequence number as the backend must see it. */
-uint32_t client_address_make_room(const struct engine *engine, const struct flow *flow,
+uint32_t client_address_make_room(const struct worker_ctx *ctx, const struct flow *flow,
                                   uint8_t flags, uint32_t seq);
 /* A backend's acknowledgement as the client must see it. */
-uint32_t client_address_hide(const struct engine *engine, const struct flow *flow, uint8_t flags,
+uint32_t client_address_hide(const struct worker_ctx *ctx, const struct flow *flow, uint8_t flags,
                              uint32_t ack);
 
 /* Whether a client's option must not reach the backend. */
 bool client_address_forbids(const struct flow *flow, const struct tcp *tcp, uint8_t kind);
 unsigned client_address_toa_size(const struct flow *flow);
 /* The changes to a client's segment that alter its size. */
-void client_address_edit(struct engine *engine, const struct flow *flow, struct packet *packet);
+void client_address_edit(struct worker_ctx *ctx, const struct flow *flow, struct packet *packet);

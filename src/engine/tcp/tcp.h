@@ -5,10 +5,23 @@
  */
 #pragma once
 
+#include "weir/net/tcp_options.h"
+
 #include "engine/neighbor/nexthop.h"
 
 /* Covers a SYN's unscaled window, which is not recorded, and probes beyond a closed one. */
 enum { WINDOW_SLACK = 66000 };
+
+struct tcp_state {
+    uint64_t backend_cookies_until_ms[SERVICE_IDS_MAX]; /* see client_address.h */
+};
+
+/* What tracking wants sent when it drops a segment. It sends nothing itself. */
+enum tcp_probe {
+    PROBE_NONE,
+    PROBE_CHALLENGE, /* plus the side that must show its numbers */
+    PROBE_OLD_CONNECTION = PROBE_CHALLENGE + SIDES,
+};
 
 static inline bool tcp_flags_are_sane(uint8_t flags)
 {
@@ -111,37 +124,17 @@ static inline uint32_t tcp_seq_shift(const struct flow *flow, enum side side)
     return flow->flags & FLOW_SHIFTED ? flow->seq_shift[side] : 0;
 }
 
-/* The wait before weir repeats a SYN or a PROXY header of its own. */
-static inline uint32_t tcp_retry_ms(const struct flow *flow)
-{
-    return flow->tries <= 1 ? 250 : flow->tries == 2 ? 500 : 1000;
-}
-
 /* tcp_track.c */
 
-enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
-                    const struct packet *packet);
+enum drop tcp_track(struct worker_ctx *ctx, struct flow *flow, enum side side,
+                    const struct packet *packet, enum tcp_probe *probe);
 enum flow_state tcp_state_from_marks(uint8_t original, uint8_t reply);
 enum flow_state tcp_state_of(const struct flow *flow);
 /* False for an ICMP error from one side that may quote a segment of an earlier connection. */
 bool tcp_owns_error(const struct flow *flow, enum side side, const struct packet *error);
 /* Sets the state from the marks. */
-void tcp_settle_state(struct engine *engine, struct flow *flow);
+void tcp_settle_state(struct worker_ctx *ctx, struct flow *flow);
 uint8_t tcp_option_marks(const struct tcp_options *options);
-
-/* tcp_send.c */
-
-/* The client's SYN, made from the record. */
-void tcp_send_syn(struct engine *engine, struct flow *flow, uint16_t mss, uint16_t window);
-/* Resets the old connection that the server's segment is of, and asks again for the new one. */
-void tcp_clear_old_connection(struct engine *engine, struct flow *flow, const struct packet *stray);
-/* Completes the backend's handshake in the client's name, with data that ends at its first byte. */
-void tcp_acknowledge_backend(struct engine *engine, struct flow *flow, const void *header,
-                             uint32_t size);
-/* Has one end show its numbers (RFC 5961): with an ACK, or with a RST if it has restarted. */
-void tcp_challenge(struct engine *engine, struct flow *flow, enum side end);
-/* Resets one end's connection. */
-void tcp_reset(struct engine *engine, struct flow *flow, enum side end);
 
 /* tcp_edit.c */
 
@@ -156,6 +149,12 @@ static inline bool tcp_may_split(const struct flow *flow, const struct packet *p
            !(packet_tcp(packet)->flags & (TCP_SYN | TCP_RST));
 }
 
+/* The client has ECN and the backend has not. */
+static inline bool tcp_bleaches_ecn(const struct flow *flow)
+{
+    return flow->flags & FLOW_PROXIED && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN;
+}
+
 /* The client has timestamps and the backend has not, so weir makes them up for it. */
 static inline bool tcp_supplies_timestamps(const struct flow *flow)
 {
@@ -164,10 +163,10 @@ static inline bool tcp_supplies_timestamps(const struct flow *flow)
 }
 
 /* What a segment acknowledges, in the numbering of the side that it is for. */
-uint32_t tcp_peer_ack(const struct engine *engine, const struct flow *flow, enum side side,
+uint32_t tcp_peer_ack(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
                       const struct tcp *tcp);
 /* Turns a segment as one side sent it into what the other side must see. */
-void tcp_edit(struct engine *engine, const struct flow *flow, enum side side,
+void tcp_edit(struct worker_ctx *ctx, const struct flow *flow, enum side side,
               struct packet *packet);
 /*
  * For the fast path: tracks and edits a plain segment if that keeps its size and its IP header.
@@ -175,7 +174,7 @@ void tcp_edit(struct engine *engine, const struct flow *flow, enum side side,
  */
 bool tcp_edit_plain(struct flow *flow, enum side side, struct tcp *tcp, uint32_t size);
 /* The most data that the segment can carry once it is edited. */
-uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum side side,
+uint32_t tcp_room(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
                   const struct hop *hop, const struct packet *packet);
 
 /* For an ICMP error from one side. The other knows nothing of what weir adds, so weir must cut. */
@@ -183,4 +182,4 @@ void tcp_heed_path_mtu(struct flow *flow, enum side side, const struct packet *e
 /* The server may hold the predecessor in TIME_WAIT, and then wants later numbers from a new SYN. */
 void tcp_inherit(struct flow *flow, const struct flow *predecessor);
 /* Once the client's first numbers are in the record: shifts them, if that is called for. */
-void tcp_rebase(struct engine *engine, struct flow *flow);
+void tcp_rebase(struct worker_ctx *ctx, struct flow *flow);

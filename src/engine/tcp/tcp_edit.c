@@ -1,8 +1,8 @@
+/* Offsets a segment's numbers, timestamps and window, where the two sides' differ. */
 #include "weir/net/rewrite.h"
 #include "weir/net/segment.h"
 
 #include "client_address.h"
-#include "engine/synproxy/synproxy.h"
 #include "tcp.h"
 
 enum {
@@ -14,12 +14,12 @@ enum {
     REBASE_TS_MARGIN = 16
 };
 
-uint32_t tcp_peer_ack(const struct engine *engine, const struct flow *flow, enum side side,
+uint32_t tcp_peer_ack(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
                       const struct tcp *tcp)
 {
     uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
 
-    return side == REPLY && flow->proxy_version ? client_address_hide(engine, flow, tcp->flags, ack)
+    return side == REPLY && flow->proxy_version ? client_address_hide(ctx, flow, tcp->flags, ack)
                                                 : ack;
 }
 
@@ -109,7 +109,7 @@ static __rte_always_inline void edit_header(const struct flow *flow, enum side s
         change += set_word(&tcp->ack, ack);
     change += edit_options(flow, side, tcp);
     if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN)) {
-        uint32_t flags = side == ORIGINAL && synproxy_bleaches_ecn(flow)
+        uint32_t flags = side == ORIGINAL && tcp_bleaches_ecn(flow)
                              ? tcp->flags & ~(TCP_ECE | TCP_CWR)
                              : tcp->flags;
 
@@ -124,9 +124,8 @@ static __rte_always_inline bool edit_plain(struct flow *flow, enum side side, st
 {
     uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
 
-    if (flow->flags & FLOW_PROXIED &&
-        (size - sizeof(*tcp) > flow->mss[side_other(side)] || tcp_supplies_timestamps(flow) ||
-         synproxy_bleaches_ecn(flow)))
+    if (flow->flags & FLOW_PROXIED && (size - sizeof(*tcp) > flow->mss[side_other(side)] ||
+                                       tcp_supplies_timestamps(flow) || tcp_bleaches_ecn(flow)))
         return false;
     if ((side == ORIGINAL && client_address_suspects(flow, ntohl(tcp->seq), ack)) ||
         !tcp_track_plain(flow, side, tcp, size, ack))
@@ -142,36 +141,36 @@ __attribute__((flatten)) bool tcp_edit_plain(struct flow *flow, enum side side, 
                             : edit_plain(flow, REPLY, tcp, size);
 }
 
-static void supply_timestamp(const struct engine *engine, const struct flow *flow,
+static void supply_timestamp(const struct worker_ctx *ctx, const struct flow *flow,
                              struct packet *packet)
 {
     uint8_t option[TIMESTAMP_PADDED];
 
-    tcp_options_write(
-        &(struct tcp_options){.tsval = (uint32_t)engine->now_ms + flow->ts_shift[REPLY],
-                              .tsecr = flow->ts_last[ORIGINAL],
-                              .scale = SCALE_NONE,
-                              .has_timestamp = true},
-        option);
+    tcp_options_write(&(struct tcp_options){.tsval = (uint32_t)ctx->now_ms + flow->ts_shift[REPLY],
+                                            .tsecr = flow->ts_last[ORIGINAL],
+                                            .scale = SCALE_NONE,
+                                            .has_timestamp = true},
+                      option);
     segment_insert_option(packet, option, sizeof(option));
 }
 
-void tcp_edit(struct engine *engine, const struct flow *flow, enum side side, struct packet *packet)
+void tcp_edit(struct worker_ctx *ctx, const struct flow *flow, enum side side,
+              struct packet *packet)
 {
     struct tcp *tcp = packet_tcp(packet);
-    uint32_t seq = ntohl(tcp->seq), ack = tcp_peer_ack(engine, flow, side, tcp);
+    uint32_t seq = ntohl(tcp->seq), ack = tcp_peer_ack(ctx, flow, side, tcp);
 
     if (side == ORIGINAL && client_address_applies(flow))
         client_address_spoil_cookie(flow, packet, &seq, &ack);
     if (side == ORIGINAL && flow->proxy_version)
-        seq = client_address_make_room(engine, flow, tcp->flags, seq);
+        seq = client_address_make_room(ctx, flow, tcp->flags, seq);
     edit_header(flow, side, tcp, seq, ack);
-    if (side == ORIGINAL && synproxy_bleaches_ecn(flow) && !(tcp->flags & TCP_SYN))
+    if (side == ORIGINAL && tcp_bleaches_ecn(flow) && !(tcp->flags & TCP_SYN))
         packet_set_ecn(packet, 0);
     if (side == ORIGINAL && client_address_applies(flow))
-        client_address_edit(engine, flow, packet);
+        client_address_edit(ctx, flow, packet);
     else if (side == REPLY && tcp_supplies_timestamps(flow) && !(tcp->flags & (TCP_SYN | TCP_RST)))
-        supply_timestamp(engine, flow, packet);
+        supply_timestamp(ctx, flow, packet);
 }
 
 /* The options that weir adds to a side's segments. */
@@ -182,7 +181,7 @@ static uint32_t added_size(const struct flow *flow, enum side side)
     return tcp_supplies_timestamps(flow) ? TIMESTAMP_PADDED : 0;
 }
 
-uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum side side,
+uint32_t tcp_room(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
                   const struct hop *hop, const struct packet *packet)
 {
     enum side peer = side_other(side);
@@ -191,7 +190,7 @@ uint32_t tcp_room(const struct engine *engine, const struct flow *flow, enum sid
         tcp_header_size(packet_tcp(packet)) - sizeof(struct tcp) + added_size(flow, side);
     uint32_t ip_options =
         family == packet->family ? packet_header_size(packet) - ip_header_size(family) : 0;
-    int64_t mss = (int64_t)tcp_mss_for_mtu(family, hop_mtu(engine, hop)) - ip_options;
+    int64_t mss = (int64_t)tcp_mss_for_mtu(family, hop_mtu(ctx, hop)) - ip_options;
 
     if (flow->mss[peer])
         mss = RTE_MIN(mss, (int64_t)flow->mss[peer]);
@@ -225,15 +224,15 @@ void tcp_inherit(struct flow *flow, const struct flow *predecessor)
         predecessor->ts_last[ORIGINAL] + (shifted ? predecessor->ts_shift[ORIGINAL] : 0);
 }
 
-static void go_past_predecessor(const struct engine *engine, struct flow *flow)
+static void go_past_predecessor(const struct worker_ctx *ctx, struct flow *flow)
 {
     uint32_t old_seq = flow->seq_shift[ORIGINAL], old_ts = flow->ts_shift[ORIGINAL];
-    uint32_t seq = client_address_make_room(engine, flow, TCP_SYN, flow->isn),
+    uint32_t seq = client_address_make_room(ctx, flow, TCP_SYN, flow->isn),
              ts = flow->ts_last[ORIGINAL];
     bool ts_counts = flow->rebase_timestamps && flow->marks[ORIGINAL] & MARK_TIMESTAMPS;
 
     flow->seq_shift[ORIGINAL] =
-        serial_after(seq, old_seq) && !client_address_hides_numbers(engine, flow)
+        serial_after(seq, old_seq) && !client_address_hides_numbers(ctx, flow)
             ? 0
             : old_seq + REBASE_SEQ_MARGIN + (seq & REBASE_SEQ_SPREAD) - seq;
     flow->ts_shift[ORIGINAL] =
@@ -242,15 +241,15 @@ static void go_past_predecessor(const struct engine *engine, struct flow *flow)
         flow->flags |= FLOW_SHIFTED;
 }
 
-void tcp_rebase(struct engine *engine, struct flow *flow)
+void tcp_rebase(struct worker_ctx *ctx, struct flow *flow)
 {
     if (flow->rebase)
-        go_past_predecessor(engine, flow);
+        go_past_predecessor(ctx, flow);
     /* An imported flow's backend has seen its numbers already. */
-    if (client_address_hides_numbers(engine, flow) &&
+    if (client_address_hides_numbers(ctx, flow) &&
         !(flow->imported && flow->flags & FLOW_PROXIED)) {
         flow->seq_shift[ORIGINAL] +=
-            random_next(&engine->random) & (flow->rebase ? SECRET_SEQ_SPREAD : UINT32_MAX);
+            random_next(&ctx->random) & (flow->rebase ? SECRET_SEQ_SPREAD : UINT32_MAX);
         flow->flags |= FLOW_SHIFTED;
     }
     flow->rebase = false;

@@ -1,17 +1,17 @@
+/* Follows a connection's state and numbers, and refuses segments that are not of it. */
 #include "weir/net/tcp_options.h"
 
 #include "client_address.h"
 #include "engine/conntrack/flow_life.h"
-#include "engine/sync/sync.h"
 #include "tcp.h"
 
 enum { SYN_DATA_MAX = 16384 };
 
 struct seen {
-    const struct packet *packet;
     const struct tcp *tcp;
     uint32_t seq, end, ack;
     enum side side, peer;
+    enum tcp_probe *probe;
 };
 
 enum flow_state tcp_state_from_marks(uint8_t original, uint8_t reply)
@@ -47,13 +47,13 @@ enum flow_state tcp_state_of(const struct flow *flow)
     return state;
 }
 
-void tcp_settle_state(struct engine *engine, struct flow *flow)
+void tcp_settle_state(struct worker_ctx *ctx, struct flow *flow)
 {
     enum flow_state state = tcp_state_of(flow);
 
-    flow->seen_ms = engine->now_ms;
+    flow->seen_ms = ctx->now_ms;
     if (state != flow->state)
-        flow_set_state(engine, flow, state);
+        flow_set_state(ctx, flow, state);
 }
 
 uint8_t tcp_option_marks(const struct tcp_options *options)
@@ -137,12 +137,12 @@ static bool acknowledges_peer(const struct flow *flow, const struct seen *seen)
            serial_between(seen->ack, first, flow->next[seen->peer]);
 }
 
-static void track_syn(struct engine *engine, struct flow *flow, const struct seen *seen)
+static void track_syn(struct worker_ctx *ctx, struct flow *flow, const struct seen *seen)
 {
     if (!(flow->marks[seen->side] & MARK_SYN)) {
         learn_syn(flow, seen);
         if (seen->side == ORIGINAL)
-            tcp_rebase(engine, flow);
+            tcp_rebase(ctx, flow);
     } else if (seen->side == ORIGINAL && seen->seq != flow->isn) {
         flow->flags |= FLOW_LATE_SYN;
         flow->late_syn = seen->seq + 1;
@@ -151,31 +151,29 @@ static void track_syn(struct engine *engine, struct flow *flow, const struct see
     } else if (flow_state_class(flow->state) != CLASS_UNANSWERED) {
         return;
     }
-    tcp_settle_state(engine, flow);
+    tcp_settle_state(ctx, flow);
 }
 
 /*
  * The server may hold a connection on this tuple that was another client's. So until the handshake
  * is complete, the client gets nothing that is not of it. The kernel's own flows share no port.
  */
-static enum drop refuse_during_handshake(struct engine *engine, struct flow *flow,
-                                         const struct seen *seen)
+static enum drop refuse_during_handshake(const struct flow *flow, const struct seen *seen)
 {
     if (flow->from_host)
         return DROP_NONE;
     /* In a cluster, the SYN-ACK may have passed through another node. */
     if (!acknowledges_peer(flow, seen) && !(flow->marks[REPLY] & MARK_SYN))
-        tcp_clear_old_connection(engine, flow, seen->packet);
+        *seen->probe = PROBE_OLD_CONNECTION;
     return DROP_TCP_HANDSHAKE;
 }
 
-static enum drop track_odd_syn_ack(struct engine *engine, struct flow *flow,
-                                   const struct seen *seen)
+static enum drop track_odd_syn_ack(const struct flow *flow, const struct seen *seen)
 {
     if (seen->side == ORIGINAL)
         return DROP_NONE;
     if (!flow_both_marked(flow, MARK_SYN_ACKED))
-        return refuse_during_handshake(engine, flow, seen);
+        return refuse_during_handshake(flow, seen);
     /* A repeat answers this connection's SYN. Any other is an earlier connection's. */
     if (seen->ack - flow->isn - 1 >= SYN_DATA_MAX)
         return DROP_TCP_OUT_OF_WINDOW;
@@ -183,43 +181,38 @@ static enum drop track_odd_syn_ack(struct engine *engine, struct flow *flow,
                                                                        : DROP_NONE;
 }
 
-static enum drop track_syn_ack(struct engine *engine, struct flow *flow, const struct seen *seen)
+static enum drop track_syn_ack(struct worker_ctx *ctx, struct flow *flow, const struct seen *seen)
 {
     bool fits = !flow_both_marked(flow, MARK_SYN_ACKED) && acknowledges_peer(flow, seen);
 
     if (!fits && answers_late_syn(flow, seen))
         restart_from_late_syn(flow, seen);
     else if (!fits)
-        return track_odd_syn_ack(engine, flow, seen);
+        return track_odd_syn_ack(flow, seen);
     /* The other nodes have the first answer's numbers, and would not guard a second cookie. */
-    if (client_address_applies(flow) && flow_is_shared(engine, flow) &&
+    if (client_address_applies(flow) && flow_is_shared(ctx, flow) &&
         flow->marks[REPLY] & MARK_SYN && seen->seq != flow->acked[REPLY])
         return DROP_TCP_HANDSHAKE;
     if (client_address_applies(flow))
-        client_address_note_syn_ack(engine, flow, seen->tcp);
+        client_address_note_syn_ack(ctx, flow, seen->tcp);
     /* A server that uses cookies may answer a repeated SYN with another sequence number. */
     if (!(flow->marks[seen->side] & MARK_SYN_ACKED))
         learn_syn(flow, seen);
     flow->acked[seen->peer] = seen->ack;
     flow->marks[seen->peer] |= MARK_SYN_ACKED;
-    tcp_settle_state(engine, flow);
+    tcp_settle_state(ctx, flow);
     return DROP_NONE;
-}
-
-static bool is_stale(const struct engine *engine, const struct flow *flow, enum side side)
-{
-    return flow_is_shared(engine, flow) && share_of(engine, flow)->stale & 1 << side;
 }
 
 /*
  * For what seems to be of an earlier connection. A node that has taken the flow over may only be
  * behind, so it asks the receiver for its numbers. The sender's next try then fits, or its own RST.
  */
-static enum drop refuse_unknown_peer(struct engine *engine, struct flow *flow,
+static enum drop refuse_unknown_peer(struct worker_ctx *ctx, struct flow *flow,
                                      const struct seen *seen, enum drop reason)
 {
-    if (is_stale(engine, flow, seen->peer))
-        tcp_challenge(engine, flow, seen->peer);
+    if (flow_is_stale(ctx, flow, seen->peer))
+        *seen->probe = PROBE_CHALLENGE + seen->peer;
     return reason;
 }
 
@@ -227,7 +220,7 @@ static enum drop refuse_unknown_peer(struct engine *engine, struct flow *flow,
  * RFC 5961: only a RST at a number that the receiver may expect next ends the flow. One elsewhere
  * in the window passes, and draws the challenge that a real sender answers exactly.
  */
-static enum drop track_reset(struct engine *engine, struct flow *flow, const struct seen *seen)
+static enum drop track_reset(struct worker_ctx *ctx, struct flow *flow, const struct seen *seen)
 {
     enum side side = seen->side;
     bool opening = !flow_both_marked(flow, MARK_SYN_ACKED);
@@ -239,17 +232,18 @@ static enum drop track_reset(struct engine *engine, struct flow *flow, const str
         return DROP_TCP_HANDSHAKE;
     if (exact || (opening && acknowledges_peer(flow, seen)) || answers_late_syn(flow, seen)) {
         flow->marks[side] |= MARK_RESET;
-        tcp_settle_state(engine, flow);
+        tcp_settle_state(ctx, flow);
         return DROP_NONE;
     }
     /* The kernel clears by itself what the server has left of an old connection. */
     if (opening)
         return side == ORIGINAL && flow->from_host ? DROP_NONE : DROP_TCP_BAD_RESET;
     if (!tcp_may_belong(flow, side, seen->seq, seen->ack))
-        return refuse_unknown_peer(engine, flow, seen, DROP_TCP_BAD_RESET);
+        return refuse_unknown_peer(ctx, flow, seen, DROP_TCP_BAD_RESET);
     /* Another node may have carried the side so far, and then only its peer can judge. */
-    return is_stale(engine, flow, side) || tcp_seq_fits(flow, side, seen->seq) ? DROP_NONE
-                                                                               : DROP_TCP_BAD_RESET;
+    return flow_is_stale(ctx, flow, side) || tcp_seq_fits(flow, side, seen->seq)
+               ? DROP_NONE
+               : DROP_TCP_BAD_RESET;
 }
 
 static bool completes_handshake(struct flow *flow, const struct seen *seen)
@@ -283,12 +277,12 @@ static void note_timestamp(struct flow *flow, const struct seen *seen)
         flow->ts_last[seen->side] = options.tsval;
 }
 
-static enum drop track_misfit(struct engine *engine, struct flow *flow, const struct seen *seen)
+static enum drop track_misfit(struct worker_ctx *ctx, struct flow *flow, const struct seen *seen)
 {
     if (seen->side == REPLY && !flow_both_marked(flow, MARK_SYN_ACKED))
-        return refuse_during_handshake(engine, flow, seen);
+        return refuse_during_handshake(flow, seen);
     if (!tcp_may_belong(flow, seen->side, seen->seq, seen->ack))
-        return refuse_unknown_peer(engine, flow, seen, DROP_TCP_OUT_OF_WINDOW);
+        return refuse_unknown_peer(ctx, flow, seen, DROP_TCP_OUT_OF_WINDOW);
     if (seen->side == REPLY)
         return DROP_NONE;
     /* It could complete a handshake of the backend's that weir has not introduced. */
@@ -305,7 +299,7 @@ static enum drop track_misfit(struct engine *engine, struct flow *flow, const st
     return DROP_NONE;
 }
 
-static enum drop track_segment(struct engine *engine, struct flow *flow, const struct seen *seen)
+static enum drop track_segment(struct worker_ctx *ctx, struct flow *flow, const struct seen *seen)
 {
     uint8_t *marks = &flow->marks[seen->side], *peer_marks = &flow->marks[seen->peer];
 
@@ -313,7 +307,7 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
         return DROP_TCP_HANDSHAKE;
     if (flow_both_marked(flow, MARK_SYN_ACKED) ? !tcp_fits(flow, seen->side, seen->seq, seen->ack)
                                                : !completes_handshake(flow, seen))
-        return track_misfit(engine, flow, seen);
+        return track_misfit(ctx, flow, seen);
     tcp_advance(flow, seen->side, seen->end, seen->ack, ntohs(seen->tcp->window));
     /* A side that goes on beyond its RST did not send it. But an introduction stays lapsed. */
     if (*marks & MARK_RESET && seen->end == flow->next[seen->side] && seen->end != seen->seq &&
@@ -326,14 +320,14 @@ static enum drop track_segment(struct engine *engine, struct flow *flow, const s
     if (seen->side == REPLY && flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE))
         client_address_note_reply(flow, ntohl(seen->tcp->ack), seen->end != seen->seq);
     if (seen->side == ORIGINAL && client_address_applies(flow))
-        client_address_note_segment(engine, flow, seen->seq, seen->ack);
-    tcp_settle_state(engine, flow);
+        client_address_note_segment(ctx, flow, seen->seq, seen->ack);
+    tcp_settle_state(ctx, flow);
     note_timestamp(flow, seen);
     return DROP_NONE;
 }
 
 /* What the backend did is inferred from what the client acknowledges. */
-static void track_one_way(struct engine *engine, struct flow *flow, const struct seen *seen)
+static void track_one_way(struct worker_ctx *ctx, struct flow *flow, const struct seen *seen)
 {
     uint8_t flags = seen->tcp->flags, marks = 0;
     bool established = flow_both_marked(flow, MARK_SYN_ACKED);
@@ -363,7 +357,7 @@ static void track_one_way(struct engine *engine, struct flow *flow, const struct
     }
     flow->marks[ORIGINAL] |= marks;
     flow->marks[REPLY] |= marks;
-    tcp_settle_state(engine, flow);
+    tcp_settle_state(ctx, flow);
 }
 
 bool tcp_owns_error(const struct flow *flow, enum side side, const struct packet *error)
@@ -377,20 +371,20 @@ bool tcp_owns_error(const struct flow *flow, enum side side, const struct packet
            tcp_seq_fits(flow, sender, ntohl(packet_tcp(&quote)->seq) - tcp_seq_shift(flow, sender));
 }
 
-enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
-                    const struct packet *packet)
+enum drop tcp_track(struct worker_ctx *ctx, struct flow *flow, enum side side,
+                    const struct packet *packet, enum tcp_probe *probe)
 {
     const struct tcp *tcp = packet_tcp(packet);
-    struct seen seen = {.packet = packet,
+    struct seen seen = {.probe = probe,
                         .tcp = tcp,
                         .seq = ntohl(tcp->seq),
-                        .ack = tcp_peer_ack(engine, flow, side, tcp),
+                        .ack = tcp_peer_ack(ctx, flow, side, tcp),
                         .side = side,
                         .peer = side_other(side)};
 
     seen.end = seen.seq + packet_tcp_data_size(packet) + !!(tcp->flags & (TCP_SYN | TCP_FIN));
     if (tcp->flags & TCP_SYN && side == ORIGINAL && client_address_applies(flow)) {
-        if (!client_address_admits_syn(engine, flow, packet))
+        if (!client_address_admits_syn(ctx, flow, packet, probe))
             return DROP_TCP_HANDSHAKE;
         seen.end = seen.seq + 1;
     } else if (side == ORIGINAL && !(tcp->flags & TCP_RST) &&
@@ -398,14 +392,14 @@ enum drop tcp_track(struct engine *engine, struct flow *flow, enum side side,
         return DROP_TCP_HANDSHAKE;
     }
     if (flow->flags & FLOW_ONE_WAY)
-        track_one_way(engine, flow, &seen);
+        track_one_way(ctx, flow, &seen);
     else if (tcp->flags & TCP_RST)
-        return track_reset(engine, flow, &seen);
+        return track_reset(ctx, flow, &seen);
     else if (!(tcp->flags & TCP_SYN))
-        return track_segment(engine, flow, &seen);
+        return track_segment(ctx, flow, &seen);
     else if (tcp->flags & TCP_ACK)
-        return track_syn_ack(engine, flow, &seen);
+        return track_syn_ack(ctx, flow, &seen);
     else
-        track_syn(engine, flow, &seen);
+        track_syn(ctx, flow, &seen);
     return DROP_NONE;
 }

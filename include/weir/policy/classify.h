@@ -1,0 +1,103 @@
+/*
+ * Which rule takes a packet that has no flow. The slow path, the fast paths, fragments and
+ * `explain` all ask here, and nothing else decides it. It reads only the snapshot.
+ */
+#pragma once
+
+#include "weir/net/packet.h"
+#include "weir/policy/drop.h"
+#include "weir/policy/nat_rules.h"
+
+/* All of a packet that bears on its rule. */
+struct classify_key {
+    const struct tuple *tuple;
+    const struct addr *sender; /* the tuple's source, but for an ICMP error from a router */
+    enum packet_kind kind;
+    uint8_t port;   /* that it came in on */
+    bool trackable; /* as in a packet */
+    bool opens;     /* a SYN, a UDP datagram or an echo request */
+    bool fragment;
+    bool from_host;
+    bool looped; /* it has been translated to an address of weir's own */
+};
+
+enum action {
+    /* These open a flow. */
+    ACTION_SERVICE, /* also for a later segment, which may bear a cookie */
+    ACTION_SNAT,
+    ACTION_POOL,           /* through a mapping, if there is one */
+    ACTION_STATIC_HAIRPIN, /* to `to`, for a client whose answers would bypass the rule */
+    ACTION_TRACK,          /* as `to`, only so that its answers get back */
+    /* These leave as `to`, by `route`. Without one they turn back into weir. */
+    ACTION_STATIC,
+    ACTION_FORWARD,
+    ACTION_FROM_HOST,
+
+    ACTION_TO_HOST,
+    ACTION_COOKIE,
+    ACTION_PING,
+    ACTION_REASSEMBLE,
+    ACTION_IGNORE,
+};
+
+struct verdict {
+    enum action action;
+    enum drop refusal; /* unless DROP_NONE, the packet is dropped in place of the action */
+    bool resets;       /* and a stray segment's sender is told */
+    bool stateless;    /* no flow could claim it, so any worker may deal with it */
+    bool shadowed;     /* a service has its outside port, so it may be a flow's */
+    bool to_sender;    /* an answer goes to the MAC that it came from */
+    const struct service *service;
+    const struct nat_rule *rule;
+    const struct route *route;
+    struct tuple to;
+};
+
+void classify(const struct snapshot *snapshot, const struct classify_key *key,
+              struct verdict *verdict);
+
+static inline bool addresses_are_routable(const struct tuple *tuple)
+{
+    return addr_is_routable(&tuple->src) && addr_is_routable(&tuple->dst);
+}
+
+/* False if the verdict is certain not to be `stateless`, which spares working it out twice. */
+static inline bool classify_may_be_stateless(const struct snapshot *snapshot,
+                                             const struct tuple *tuple)
+{
+    return snapshot->static_rule_count || !addresses_are_routable(tuple);
+}
+
+/* What the allow and deny lists say. */
+static inline enum drop service_screen(const struct service *service, const struct addr *client)
+{
+    if (service->deny && prefix_table_find(service->deny, client) != PREFIX_NONE)
+        return DROP_DENIED;
+    if (service->allow && prefix_table_find(service->allow, client) == PREFIX_NONE)
+        return DROP_NOT_ALLOWED;
+    return DROP_NONE;
+}
+
+/* Once one SYN has got ACTION_COOKIE: whether another client's to the same endpoint does. */
+static inline bool classify_cookie_again(const struct service *service, const struct addr *client)
+{
+    return addr_is_routable(client) && service_screen(service, client) == DROP_NONE;
+}
+
+static inline bool action_opens_flow(enum action action)
+{
+    return action <= ACTION_TRACK;
+}
+
+static inline bool verdict_is_plain_static(const struct verdict *verdict)
+{
+    return verdict->action == ACTION_STATIC && verdict->refusal == DROP_NONE && verdict->stateless;
+}
+
+static inline uint32_t verdict_id(const struct verdict *verdict)
+{
+    return verdict->service ? verdict->service->id : verdict->rule ? verdict->rule->id : ID_NONE;
+}
+
+/* A few words for a trace, for the actions that open no flow. */
+const char *action_note(enum action action);

@@ -1,0 +1,103 @@
+/* Sums the workers' counters, and reads what else any thread may. */
+#include "engine/nat/full_address.h"
+#include "engine/pipeline/pipeline.h"
+
+#define READ(value) __atomic_load_n(&(value), __ATOMIC_RELAXED)
+
+static void add_counters(struct counters *sum, const struct engine *engine)
+{
+    for (size_t i = 0; i < sizeof(*sum) / sizeof(uint64_t); i++)
+        ((uint64_t *)sum)[i] += READ(((const uint64_t *)&engine->ctx.counters)[i]);
+}
+
+void engine_counters(const struct engine *engine, struct counters *counters)
+{
+    *counters = (struct counters){0};
+    add_counters(counters, engine);
+}
+
+void engines_counters(const struct engines *engines, struct counters *sum)
+{
+    *sum = (struct counters){0};
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        add_counters(sum, engines_at(engines, worker));
+}
+
+uint64_t counters_dropped(const struct counters *counters)
+{
+    uint64_t dropped = 0;
+
+    for (unsigned reason = 0; reason < DROP_COUNT; reason++)
+        dropped += counters->drops[reason];
+    return dropped;
+}
+
+struct account engines_account(const struct engines *engines, uint32_t id)
+{
+    struct account sum = {0};
+
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        const struct account *account = &engines_at(engines, worker)->ctx.accounts[id];
+
+        for (enum side side = ORIGINAL; side < SIDES; side++) {
+            sum.traffic[side].packets += READ(account->traffic[side].packets);
+            sum.traffic[side].bytes += READ(account->traffic[side].bytes);
+        }
+        sum.created += READ(account->created);
+        sum.flows += READ(account->flows);
+        sum.open += READ(account->open);
+        sum.half_open += READ(account->half_open);
+        sum.parent |= READ(account->parent);
+    }
+    return sum;
+}
+
+uint64_t engines_service_events(const struct engines *engines, uint32_t id,
+                                enum service_event event)
+{
+    uint64_t sum = 0;
+
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        sum += READ(engines_at(engines, worker)->ctx.service_events[id][event]);
+    return sum;
+}
+
+void engines_forget_service(struct engines *engines, uint32_t id)
+{
+    for (unsigned worker = 0; id < SERVICE_IDS_MAX && worker < engines_count(engines); worker++) {
+        struct engine *engine = engines_at(engines, worker);
+
+        memset(engine->ctx.service_events[id], 0, sizeof(engine->ctx.service_events[id]));
+        engine->synproxy.services[id] = (struct synproxy_service){0};
+        engine->tcp.backend_cookies_until_ms[id] = 0;
+    }
+}
+
+unsigned engines_full_addresses(const struct engines *engines, const struct snapshot *snapshot,
+                                const struct pool *pool, uint64_t now_ms,
+                                struct addr addresses[FULL_ADDRESSES_MAX])
+{
+    unsigned count = 0;
+
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        count = full_addresses_add(&engines_at(engines, worker)->nat, snapshot, pool, now_ms,
+                                   addresses, count);
+    return count;
+}
+
+bool engines_has_reviewed(const struct engines *engines, const struct snapshot *snapshot)
+{
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        if (!review_is_done(&engines_at(engines, worker)->review, snapshot))
+            return false;
+    return true;
+}
+
+uint64_t engines_retired_changes(const struct engines *engines)
+{
+    uint64_t sum = 0;
+
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        sum += READ(engines_at(engines, worker)->conntrack.retired_changes);
+    return sum;
+}

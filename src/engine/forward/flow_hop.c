@@ -1,0 +1,54 @@
+/* The next hop of each side of a flow. */
+#include "forward.h"
+#include "unanswered.h"
+
+struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side)
+{
+    const struct snapshot *snapshot = ctx->snapshot;
+    struct egress egress = {.dst = ctx_tuple(ctx, flow, side_other(side)).src};
+    bool direct =
+        side == ORIGINAL && flow->flags & FLOW_ONE_WAY && flow->delivery == DELIVERY_DIRECT;
+
+    if (side == REPLY && (flow->from_host || flow->flags & FLOW_VIA_SENDER)) {
+        if (flow->sender_port < snapshot->port_count)
+            egress.kind = flow->from_host ? EGRESS_HOST : EGRESS_SENDER;
+    } else if (!direct && snapshot_owns(snapshot, &egress.dst)) {
+        egress.kind = EGRESS_LOOP;
+    } else {
+        egress.route = snapshot_route(snapshot, &egress.dst);
+    }
+    /* A router would send the packet straight back to the service's address. */
+    if (direct && egress.route && !addr_is_unset(&egress.route->via))
+        egress.route = NULL;
+    return egress;
+}
+
+static __attribute__((flatten)) struct way find_way(struct worker_ctx *ctx, const struct flow *flow,
+                                                    enum side side)
+{
+    struct egress egress = flow_egress(ctx, flow, side);
+
+    if (egress.kind == EGRESS_ROUTE)
+        return hop_by_route(ctx, egress.route, &egress.dst);
+    return (struct way){egress.kind == EGRESS_LOOP ? &ctx->hops->loop
+                        : egress.kind == EGRESS_HOST
+                            ? hop_to_host(ctx, flow->sender_port)
+                            : hop_remember_sender(ctx, flow->sender_port, &flow->sender),
+                        DROP_NONE};
+}
+
+struct way hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enum side side)
+{
+    struct hop *hop = hop_at(ctx->hops, flow->hops[side]);
+
+    if (hop->ref == flow->hops[side])
+        return (struct way){hop, DROP_NONE};
+
+    struct way way = find_way(ctx, flow, side);
+    /* Without a hop, a side's packets keep to the slow path, where they are seen. */
+    bool must_be_seen = flow->lease_state == LEASE_IDLE || flow_is_stale(ctx, flow, side) ||
+                        (flow_is_watched(ctx, flow) && unanswered_needs_packets(ctx, flow, side));
+
+    flow->hops[side] = way.hop && !must_be_seen ? way.hop->ref : 0;
+    return way;
+}

@@ -1,0 +1,53 @@
+/*
+ * The public ports that one worker hands out, and who holds them:
+ *
+ *     pairing.h      an inside host's public address
+ *     mapping.h      an inside endpoint's public port, and who may use it from outside
+ *     quota.h        what a host holds
+ *     lease.h        a flow's share in those two, or in persistence
+ *     port_search.h  finding a vacant port
+ *     quarantine.h   ports that must rest
+ */
+#pragma once
+
+#include "weir/flow/store.h"
+
+#include "engine/core/context.h"
+#include "engine/core/token_bucket.h"
+
+/* What bounds the searches of crowded pools. */
+enum { SWEEP_PAUSES = 64 };
+
+struct sweeps {
+    struct bucket bucket;
+    struct sweep_pause {
+        uint64_t space, resume_ms;
+    } pauses[SWEEP_PAUSES];
+};
+
+enum { FULL_NOTES = 64 };
+
+struct nat {
+    struct store mappings, public_ports, permits, pairings, quotas;
+    struct sweeps sweeps;
+    struct quarantine {
+        uint64_t *entries; /* the same on every worker */
+        uint32_t mask;
+    } quarantine;
+    struct full_note {
+        struct addr addr;
+        uint64_t until_ms;
+        uint32_t pool;
+    } full_notes[FULL_NOTES];
+};
+
+/* The tuples of a rule's flow: from the inside host, and to the public address. */
+static inline struct tuple flow_inside(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return ctx_tuple(ctx, flow, flow->inbound ? REPLY : ORIGINAL);
+}
+
+static inline struct tuple flow_outside(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return ctx_tuple(ctx, flow, flow->inbound ? ORIGINAL : REPLY);
+}

@@ -1,0 +1,55 @@
+/* Gives each flow event to its readers: replication, and `flows --follow`. */
+#include "engine/sync/sync.h"
+#include "pipeline.h"
+
+struct flow_view flow_view_of(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    struct flow_view view = {
+        .tuples = {ctx_tuple(ctx, flow, ORIGINAL), ctx_tuple(ctx, flow, REPLY)},
+        .state = flow->state,
+        .id = flow->id,
+        .worker = ctx->worker,
+        .age_ms = (uint32_t)ctx->now_ms - flow->created_ms,
+        .idle_ms = (uint32_t)ctx->now_ms - flow->seen_ms,
+        .expires_ms = flow_remaining_ms(ctx, flow),
+    };
+
+    /* There is no reply tuple: show the backend, at the port that the client asked for. */
+    if (flow->flags & FLOW_ONE_WAY) {
+        view.tuples[REPLY].src_port = view.tuples[ORIGINAL].dst_port;
+        view.tuples[REPLY].dst = view.tuples[ORIGINAL].src;
+    }
+    return view;
+}
+
+void flow_events_read(struct worker_ctx *ctx)
+{
+    struct engine *engine = engine_of(ctx);
+    struct flow_events *events = &engine->conntrack.events;
+
+    for (unsigned i = 0; i < events->count; i++) {
+        struct flow *flow = &ctx->flows.records[events->items[i].flow];
+        enum flow_event kind = events->items[i].kind;
+
+        if (kind == FLOW_EVENT_PACKET)
+            sync_notice(ctx, flow);
+        else if (kind == FLOW_EVENT_CUT_SHORT)
+            sync_tell(ctx, flow, NOTE_END);
+        else
+            engine->flow_observer(engine->flow_observer_context,
+                                  (struct flow_view[]){flow_view_of(ctx, flow)},
+                                  kind == FLOW_EVENT_OPENED);
+    }
+    events->count = 0;
+}
+
+void engine_observe_flows(struct engine *engine, flow_observer *observer, void *context)
+{
+    unsigned *wanted = &engine->conntrack.events.wanted,
+             kinds = 1 << FLOW_EVENT_OPENED | 1 << FLOW_EVENT_ENDED;
+
+    flow_events_read(&engine->ctx);
+    *wanted = observer ? *wanted | kinds : *wanted & ~kinds;
+    engine->flow_observer = observer;
+    engine->flow_observer_context = context;
+}

@@ -1,0 +1,67 @@
+/* Acts on what other workers send: requests, answers, notices and packets. */
+#include "engine/handoff/stub.h"
+#include "engine/nat/lease.h"
+#include "engine/nat/pairing.h"
+#include "engine/neighbor/arp_nd.h"
+#include "engine/setup/flow_setup.h"
+#include "engine/sync/sync.h"
+#include "pipeline.h"
+
+static void resume(struct worker_ctx *ctx, const struct message *answer)
+{
+    struct flow *flow = &ctx->flows.records[answer->flow];
+    enum drop verdict = flow_setup_resume(ctx, flow, answer);
+
+    /* Reviews pass over pending flows, so a change made while this one waited is seen here. */
+    if (verdict == DROP_NONE && (flow->recheck || ctx->review->left) && !flow->imported &&
+        !flow_is_shared(ctx, flow) && validity_ends(flow_validity(ctx, flow), flow))
+        verdict = DROP_FLOW_ENDED;
+    if (ctx->session_sync)
+        sync_after_steps(ctx, flow, verdict);
+    flow_setup_finish(ctx, flow, NULL, verdict);
+}
+
+static void answer(struct worker_ctx *ctx, unsigned from, struct message *request)
+{
+    flow_setup_serve(ctx, from, request);
+    if (ctx->session_sync && request->kind == MESSAGE_CLAIM && request->verdict == DROP_NONE)
+        peer_lookup_satisfy(ctx, &request->tuple);
+    message_post(ctx, from, request);
+}
+
+static void dispatch(struct worker_ctx *ctx, unsigned from, struct message *message)
+{
+    if (message->kind == MESSAGE_PACKET) {
+        dispatch_frame(ctx, message->mbuf, DISPATCH_ANY_SIZE);
+    } else if (message->answered) {
+        ctx->handoff->peers[from].unanswered--;
+        resume(ctx, message);
+    } else if (message->kind == MESSAGE_UNCLAIM) {
+        stub_unclaim(ctx, from, message);
+    } else if (message->kind == MESSAGE_UNPAIR) {
+        pairing_serve_leave(ctx, from, message);
+    } else if (message->kind == MESSAGE_LEASE) {
+        lease_serve(ctx, message);
+    } else if (message->kind == MESSAGE_NEIGHBOR) {
+        discovery_learn(ctx, message);
+    } else {
+        answer(ctx, from, message);
+    }
+}
+
+bool messages_dispatch(struct worker_ctx *ctx)
+{
+    struct message messages[MESSAGES_A_TURN];
+    bool any = false;
+
+    for (unsigned from = 0; from < ctx->workers; from++) {
+        unsigned count = messages_receive(ctx, from, messages);
+
+        for (unsigned i = 0; i < count; i++) {
+            dispatch(ctx, from, &messages[i]);
+            dispatch_again(ctx);
+        }
+        any |= count > 0;
+    }
+    return any;
+}

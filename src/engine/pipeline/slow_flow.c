@@ -1,0 +1,145 @@
+/* What comes before a packet is forwarded along its flow: is the flow still the one, and open? */
+#include "engine/core/packet_count.h"
+#include "engine/forward/forward.h"
+#include "engine/forward/unanswered.h"
+#include "engine/setup/flow_setup.h"
+#include "engine/sync/sync.h"
+#include "pipeline.h"
+
+static bool is_from_new_sender(const struct flow *flow, enum side side, const struct packet *packet)
+{
+    const struct packet_meta *meta = packet_meta(packet->mbuf);
+
+    return flow->flags & FLOW_VIA_SENDER && side == ORIGINAL && !flow->from_host && !meta->loops &&
+           (meta->port != flow->sender_port ||
+            !mac_equal(&packet_ethernet(packet)->src, &flow->sender));
+}
+
+/* Under direct return weir misses a backend's RST, so a client's SYN may meet the old flow. */
+static bool repeats_syn_in_vain(const struct worker_ctx *ctx, const struct flow *flow,
+                                const struct packet *packet)
+{
+    return flow->flags & FLOW_LATE_SYN && flow->flags & FLOW_ONE_WAY && packet_is_syn(packet) &&
+           ntohl(packet_tcp(packet)->seq) + 1 == flow->late_syn &&
+           !ctx_status(ctx, flow->id)->eligible;
+}
+
+/* True if the flow has ended, because what it chose at its first packet holds no more. */
+static __rte_noinline bool ends_as_outdated(struct worker_ctx *ctx, struct flow *flow,
+                                            enum side side, const struct packet *packet)
+{
+    if (!flow_is_running(flow))
+        return false;
+    /* The review would reach it too late for this packet. */
+    if (engine_of(ctx)->review.left && !flow_revalidate(ctx, flow))
+        return true;
+    /* A datagram proves nothing, so replies follow it to another port only as a new flow's. */
+    if (!repeats_syn_in_vain(ctx, flow, packet) &&
+        !(packet->kind == KIND_UDP && is_from_new_sender(flow, side, packet) &&
+          packet_meta(packet->mbuf)->port != flow->sender_port && !flow_is_shared(ctx, flow) &&
+          !(flow->flags & FLOW_GUARDED << ORIGINAL)))
+        return false;
+    flow_evict(ctx, flow);
+    return true;
+}
+
+bool flow_yields(struct worker_ctx *ctx, struct flow *flow, enum side side,
+                 const struct packet *packet)
+{
+    if ((unlikely(engine_of(ctx)->review.left || flow->flags & (FLOW_VIA_SENDER | FLOW_LATE_SYN)) &&
+         ends_as_outdated(ctx, flow, side, packet)) ||
+        (flow_is_watched(ctx, flow) && unanswered_on_packet(ctx, flow, side, packet))) {
+        packet_meta(packet->mbuf)->flags &= ~META_AT_FLOW;
+        return true;
+    }
+    if (packet->kind != KIND_TCP || flow->flags & FLOW_PENDING)
+        return ping_goes_wrong_way(packet->kind, side);
+
+    bool reopens = packet_is_syn(packet) && flow_state_class(flow->state) == CLASS_CLOSED;
+
+    if (reopens && side == ORIGINAL && !(flow->flags & FLOW_ONE_WAY))
+        flow_detach(ctx, flow);
+    else if (reopens || (side == ORIGINAL && synproxy_supersedes(ctx, flow, packet)))
+        flow_end(ctx, flow);
+    else
+        return false;
+    /* A stub may have sent it here, and now it has to go back to its owner. */
+    packet_meta(packet->mbuf)->flags &= ~META_AT_FLOW;
+    return true;
+}
+
+/* The router that brought the first packet may have failed over. A blind segment moves nothing. */
+static __rte_noinline void follow_sender(const struct worker_ctx *ctx, struct flow *flow,
+                                         const struct packet *packet)
+{
+    const struct tcp *tcp = packet_tcp(packet);
+
+    if (packet->kind != KIND_UDP &&
+        (packet->kind != KIND_TCP ||
+         (tcp->flags & TCP_SYN ? ntohl(tcp->seq) != flow->isn
+                               : !tcp_fits(flow, ORIGINAL, ntohl(tcp->seq),
+                                           tcp_peer_ack(ctx, flow, ORIGINAL, tcp)))))
+        return;
+    flow->sender = packet_ethernet(packet)->src;
+    flow->sender_port = packet_meta(packet->mbuf)->port;
+    flow->hops[REPLY] = 0;
+}
+
+static inline bool is_on_other_port(const struct flow *flow, enum side side,
+                                    const struct packet_meta *meta)
+{
+    return flow->flags & FLOW_GUARDED << side && flow_guarded_port(flow, side) != meta->port;
+}
+
+enum drop flow_screen(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
+                      enum packet_kind kind, const struct packet_meta *meta)
+{
+    if (unlikely(is_on_other_port(flow, side, meta)) && !meta->loops &&
+        !(meta->flags & META_FROM_HOST) &&
+        !snapshot_routes_back(ctx->snapshot, meta->port,
+                              (struct addr[]){ctx_tuple(ctx, flow, side).src}))
+        return DROP_REVERSE_PATH;
+    if (kind == KIND_ICMP_ERROR && flow->state == STATE_TCP_CONNECTING)
+        return DROP_TCP_HANDSHAKE;
+    return kind == KIND_TCP && flow->flags & FLOW_DETACHED ? DROP_NO_FLOW : DROP_NONE;
+}
+
+/* Returns the reason to drop the packet, if that is left to do. */
+static enum drop pass(struct worker_ctx *ctx, struct flow *flow, enum side side,
+                      struct packet *packet)
+{
+    if (unlikely(is_on_other_port(flow, side, packet_meta(packet->mbuf))) &&
+        output_counts_as_hop(packet))
+        flow_guard_at(flow, side, packet_meta(packet->mbuf)->port);
+    if (packet->kind == KIND_TCP && !tcp_flags_are_sane(packet_tcp(packet)->flags))
+        return DROP_TCP_FLAGS;
+    if (flow->flags & FLOW_PENDING) {
+        flow_hold(ctx, flow, packet);
+        return DROP_NONE;
+    }
+    if (ctx->session_sync) {
+        if (!sync_relearn(ctx, flow, side, packet))
+            return DROP_NONE;
+        flow_report(ctx, flow, FLOW_EVENT_PACKET);
+    }
+    if (unlikely(is_from_new_sender(flow, side, packet)))
+        follow_sender(ctx, flow, packet);
+
+    enum interception interception = packet->kind == KIND_TCP && flow->flags & FLOW_PROXIED
+                                         ? synproxy_intercept(ctx, flow, side, packet)
+                                         : SEGMENT_PASSES;
+
+    if (interception == BACKEND_REFUSES)
+        backend_pass_over(ctx, flow);
+    return interception == SEGMENT_PASSES ? flow_forward(ctx, flow, side, packet) : DROP_NONE;
+}
+
+void flow_receive(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet)
+{
+    enum drop verdict = flow_screen(ctx, flow, side, packet->kind, packet_meta(packet->mbuf));
+
+    if (verdict == DROP_NONE)
+        verdict = pass(ctx, flow, side, packet);
+    if (verdict != DROP_NONE)
+        packet_drop(ctx, packet->mbuf, verdict);
+}

@@ -1,0 +1,67 @@
+/* The control core's end of every worker's rings of notes. */
+#include <rte_ring.h>
+
+#include "engine/pipeline/pipeline.h"
+#include "engine/sync/sync.h"
+
+static struct session_sync *sync_at(const struct engines *engines, unsigned worker)
+{
+    return engines_at(engines, worker)->ctx.session_sync;
+}
+
+void engines_join(struct engines *engines, const uint8_t backups[CLUSTER_NODES_MAX])
+{
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        memcpy(sync_at(engines, worker)->backups, backups, CLUSTER_NODES_MAX);
+}
+
+void engines_set_membership(struct engines *engines, const struct membership *membership)
+{
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        struct membership *known = &engines_at(engines, worker)->ctx.copies->membership;
+
+        __atomic_store_n(&known->connected, membership->connected, __ATOMIC_RELAXED);
+        __atomic_store_n(&known->changed_ms, membership->changed_ms, __ATOMIC_RELAXED);
+        __atomic_store_n(&known->complete, membership->complete, __ATOMIC_RELAXED);
+        __atomic_store_n(&known->admitting, membership->admitting, __ATOMIC_RELAXED);
+    }
+}
+
+unsigned engines_note_room(const struct engines *engines)
+{
+    unsigned room = UINT32_MAX;
+
+    for (unsigned worker = 0; worker < engines_count(engines); worker++)
+        room = RTE_MIN(room, rte_ring_free_count(sync_at(engines, worker)->in));
+    return room;
+}
+
+bool engines_has_read_notes(const struct engines *engines)
+{
+    return engines_note_room(engines) == rte_ring_get_capacity(sync_at(engines, 0)->in);
+}
+
+bool engine_put_note(struct engine *engine, const struct note *note)
+{
+    return rte_ring_sp_enqueue_elem(engine->ctx.session_sync->in, (void *)note, sizeof(*note)) == 0;
+}
+
+unsigned engine_take_notes(struct engine *engine, struct note *notes, unsigned room)
+{
+    return rte_ring_sc_dequeue_burst_elem(engine->ctx.session_sync->out, notes, sizeof(*notes),
+                                          room, NULL);
+}
+
+struct replication_counters engines_replication_counters(const struct engines *engines)
+{
+    struct replication_counters sum = {0};
+
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        const struct replication_counters *counters = &sync_at(engines, worker)->counters;
+
+#define X(member, help) sum.member += __atomic_load_n(&counters->member, __ATOMIC_RELAXED);
+        REPLICATION_COUNTERS(X)
+#undef X
+    }
+    return sum;
+}

@@ -1,0 +1,27 @@
+/* What the parts of classify() share. */
+#pragma once
+
+#include "weir/policy/classify.h"
+
+/* What a packet's destination is to weir. */
+struct destination {
+    const struct site *site;   /* set only for a port's or a service's address */
+    const struct pool *pool;   /* set only if the pool could have handed out this port */
+    const struct route *route; /* set only for an address that is not weir's */
+    bool is_ours;
+    /* The port that it lies behind. A public pool counts as lying behind its rule's `out`. */
+    unsigned egress;
+};
+
+struct destination destination_of(const struct snapshot *snapshot, const struct tuple *tuple);
+
+/* An inside source is believed only on a port that routes back to it. */
+static inline bool passes_reverse_path(const struct snapshot *snapshot,
+                                       const struct classify_key *key, const struct addr *source)
+{
+    return key->looped || key->from_host || snapshot_routes_back(snapshot, key->port, source);
+}
+
+/* False if no static rule claims the packet. */
+bool classify_static(const struct snapshot *snapshot, const struct classify_key *key,
+                     struct verdict *verdict);

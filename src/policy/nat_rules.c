@@ -1,0 +1,147 @@
+/* Finds the NAT rule of an address, by its longest prefix and its way out. */
+#include "weir/policy/nat_rules.h"
+
+#include "weir/net/rewrite.h"
+
+static bool listed(const struct prefix_table *table, const struct addr *addr)
+{
+    return prefix_table_find(table, addr) != PREFIX_NONE;
+}
+
+/* Whether a prefix other than that of everyone holds the address. */
+static bool named(const struct prefix_table *table, const struct addr *addr)
+{
+    struct prefix_cursor cursor = {0};
+
+    return table && prefix_table_next(table, addr, &cursor) != PREFIX_NONE &&
+           prefix_written_length(&(struct prefix){*addr, cursor.length});
+}
+
+/* Whether the route to the address that the tuple's destination embeds is the rule's. */
+static bool leads_out(const struct snapshot *snapshot, const struct nat_rule *rule,
+                      const struct tuple *tuple)
+{
+    struct addr remote = addr_extract(&rule->options.prefix, &tuple->dst);
+    const struct route *route = snapshot_route(snapshot, &remote);
+
+    return !route || route->port == rule->options.out;
+}
+
+struct nat_match nat64_rule(const struct snapshot *snapshot, const struct tuple *tuple,
+                            bool from_outside)
+{
+    struct prefix_cursor cursor = {0};
+    struct nat_match first = {0};
+
+    for (uint32_t index;
+         (index = prefix_table_next(snapshot->nat64_table, &tuple->dst, &cursor)) != PREFIX_NONE;) {
+        const struct nat_rule *rule = &snapshot->nat_rules[index];
+        struct nat_match match = {rule, from_outside && !named(rule->from, &tuple->src)};
+
+        if (first.rule && first.rule->options.prefix.length != rule->options.prefix.length)
+            break;
+        if (rule->from && !listed(rule->from, &tuple->src))
+            continue;
+        if (!match.outsider && leads_out(snapshot, rule, tuple))
+            return match;
+        first = first.rule ? first : match;
+    }
+    return first;
+}
+
+struct nat_match snat_rule(const struct snapshot *snapshot, const struct tuple *tuple,
+                           unsigned egress, bool from_outside)
+{
+    struct prefix_cursor cursor = {0};
+
+    for (uint32_t index;
+         (index = prefix_table_next(snapshot->snat_table, &tuple->src, &cursor)) != PREFIX_NONE;) {
+        const struct nat_rule *rule = &snapshot->nat_rules[index];
+
+        if (rule->options.out != egress)
+            continue;
+        if (listed(rule->except, &tuple->dst))
+            break;
+        return (struct nat_match){rule, from_outside && !prefix_written_length(&(struct prefix){
+                                                            tuple->src, cursor.length})};
+    }
+    return (struct nat_match){0};
+}
+
+bool snat_covers(const struct snapshot *snapshot, const struct tuple *tuple)
+{
+    const struct route *route = snapshot_route(snapshot, &tuple->dst);
+
+    return nat64_rule(snapshot, tuple, false).rule ||
+           (route && snat_rule(snapshot, tuple, route->port, false).rule);
+}
+
+struct nat_match snat_match(const struct snapshot *snapshot, const struct tuple *inside,
+                            const struct addr *remote, unsigned in, unsigned out)
+{
+    bool from_outside = in < snapshot->port_count && snapshot->ports[in].faces_outside;
+
+    if (addr_equal(&inside->dst, remote))
+        return snat_rule(snapshot, inside, out, from_outside);
+
+    struct nat_match match = nat64_rule(snapshot, inside, from_outside);
+
+    return match.rule && match.rule->options.out == out && !listed(match.rule->except, remote)
+               ? match
+               : (struct nat_match){0};
+}
+
+bool snat_forwarded_port(const struct snapshot *snapshot, const struct nat_rule *rule,
+                         const struct tuple *inside, struct tuple *outside)
+{
+    const struct site *site = rule->pool->has_sites && !rule->options.nat64
+                                  ? snapshot_site(snapshot, &inside->src)
+                                  : NULL;
+    uint16_t port = ntohs(inside->src_port);
+
+    for (uint32_t i = 0; site && i < site->forward_count; i++) {
+        const struct port_forward *forward = &site->forwards[i];
+        const struct service_options *options = &forward->service->options;
+        bool same_port = port_range_has(options->listen.ports, port);
+
+        if (options->protocol != inside->protocol ||
+            (forward->port ? forward->port != port : !same_port) ||
+            !pool_lends(snapshot, rule->pool, &options->listen.addr))
+            continue;
+        outside->dst = options->listen.addr;
+        outside->dst_port = htons(same_port ? port : options->listen.ports.first);
+        return true;
+    }
+    return false;
+}
+
+bool snapshot_on_one_link(const struct snapshot *snapshot, const struct addr *client,
+                          const struct addr *target)
+{
+    const struct route *route = snapshot_route(snapshot, target);
+
+    return addr_equal(client, target) ||
+           (route && addr_is_unset(&route->via) && prefix_contains(&route->to, client));
+}
+
+const struct static_options *static_rule_leaving(const struct snapshot *snapshot,
+                                                 const struct addr *inside, unsigned out)
+{
+    struct prefix_cursor cursor = {0};
+
+    for (uint32_t index; (index = prefix_table_next(snapshot->static_inside_table, inside,
+                                                    &cursor)) != PREFIX_NONE;)
+        if (snapshot->static_rules[index].out == out)
+            return &snapshot->static_rules[index];
+    return NULL;
+}
+
+bool static_rule_maps(const struct snapshot *snapshot, const struct addr *outside,
+                      const struct addr *inside)
+{
+    const struct static_options *rule = static_rule_outside(snapshot, outside);
+    struct addr mapped = *outside;
+
+    return rule && addr_move(&mapped, &rule->inside, rule->checksum_neutral) &&
+           addr_equal(&mapped, inside);
+}
