@@ -61,6 +61,8 @@ endif
 # Vector loads of fields that were just stored one by one stall, and generic tuning clears small
 # structures with `rep stos`. Each costs a packet tens of cycles.
 packet_path_args = ['-fno-tree-vectorize']
+# Or no function that other files may call is inlined in its own.
+packet_path_args += '-fno-semantic-interposition'
 if host_machine.cpu_family() == 'x86_64'
   packet_path_args += ['-mtune=icelake-server', '-mprefer-vector-width=128']
 endif

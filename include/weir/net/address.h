@@ -153,7 +153,7 @@ static inline bool addr_is_unicast(const struct addr *addr)
 
 static inline bool addr_is_routable(const struct addr *addr)
 {
-    return addr_is_unicast(addr) && !addr_is_link_local(addr);
+    return addr_is_unicast(addr) && (addr_family(addr) == IPV4 || !addr_is_link_local(addr));
 }
 
 /* The group in which neighbors ask for an IPv6 address (RFC 4291). */

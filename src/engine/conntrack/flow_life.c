@@ -198,7 +198,7 @@ static void unschedule(struct worker_ctx *ctx, const struct flow *flow)
     wheel_remove(wheel_of(ctx, flow), flow_number(&ctx->flows, flow));
 }
 
-void flow_start(struct worker_ctx *ctx, struct flow *flow)
+__attribute__((flatten)) void flow_start(struct worker_ctx *ctx, struct flow *flow)
 {
     struct account *account = &ctx->accounts[flow->id];
 

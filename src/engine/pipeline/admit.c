@@ -151,27 +151,35 @@ static bool hand_off(struct worker_ctx *ctx, struct packet *packet)
     return true;
 }
 
-void admit_packet(struct worker_ctx *ctx, struct packet *packet)
+/* Whether any worker may deal with it. A flow that is older than its static rule comes first. */
+static bool is_stateless(const struct worker_ctx *ctx, const struct admission *admission)
 {
-    struct admission admission;
-    bool asked = classify_may_be_stateless(ctx->snapshot, &packet->tuple);
+    return admission->verdict.stateless &&
+           !(admission->verdict.action == ACTION_STATIC && engine_of(ctx)->statics_wait &&
+             admission->packet->trackable);
+}
 
-    if (asked)
-        ask_rules(ctx, packet, &admission);
-    if (asked && admission.verdict.stateless &&
-        !(admission.verdict.action == ACTION_STATIC && engine_of(ctx)->statics_wait &&
-          packet->trackable)) {
-        act(ctx, &admission);
+__attribute__((flatten)) void admit_packet(struct worker_ctx *ctx, struct packet *packet)
+{
+    /* What is sure to need its owner goes there unclassified. */
+    bool needs_owner =
+        ctx->workers > 1 && !classify_may_be_stateless(ctx->snapshot, &packet->tuple);
+    struct admission admission;
+
+    if (needs_owner && hand_off(ctx, packet))
         return;
+    ask_rules(ctx, packet, &admission);
+    if (!is_stateless(ctx, &admission)) {
+        if (!needs_owner && hand_off(ctx, packet))
+            return;
+        if (unlikely(packet->kind == KIND_ICMP_ERROR) && answer_relay_too_big(ctx, packet)) {
+            packet_consume(ctx, packet->mbuf, "too big for a tunnel");
+            return;
+        }
+        if (ctx->session_sync && peer_lookup_takes(ctx, packet, &admission.verdict))
+            return;
     }
-    if (hand_off(ctx, packet))
-        return;
-    if (!asked)
-        ask_rules(ctx, packet, &admission);
-    if (unlikely(packet->kind == KIND_ICMP_ERROR) && answer_relay_too_big(ctx, packet))
-        packet_consume(ctx, packet->mbuf, "too big for a tunnel");
-    else if (!ctx->session_sync || !peer_lookup_takes(ctx, packet, &admission.verdict))
-        act(ctx, &admission);
+    act(ctx, &admission);
 }
 
 struct rte_mbuf *admit_fragment(struct worker_ctx *ctx, struct packet *fragment)

@@ -17,6 +17,7 @@ struct aim {
     struct addr dst;
     be16 dst_port;
     uint8_t port;
+    bool to_sender;
 };
 
 static __rte_always_inline bool queue_answer(struct worker_ctx *ctx, const struct aim *aim,
@@ -29,9 +30,7 @@ static __rte_always_inline bool queue_answer(struct worker_ctx *ctx, const struc
         !classify_cookie_again(aim->service, &client.src) || worker_of(ctx, &client) != ctx->worker)
         return false;
 
-    const struct route *route = aim->service->options.reply_via == REPLY_VIA_SENDER
-                                    ? NULL
-                                    : snapshot_route(ctx->snapshot, &client.src);
+    const struct route *route = aim->to_sender ? NULL : snapshot_route(ctx->snapshot, &client.src);
     struct hop *hop = route ? fastpath_hop(ctx, memo, route, client.src)
                             : hop_to_sender(ctx, aim->port, &((struct ethernet *)at.ip - 1)->src);
     struct unsigned_answers *answers = &engine_of(ctx)->unsigned_answers;
@@ -44,8 +43,7 @@ static __rte_always_inline bool queue_answer(struct worker_ctx *ctx, const struc
 
     answer->ip = at.ip;
     answer->family = at.family;
-    answers->inputs[slot] =
-        make_offer(ctx, &aim->terms, &client, datagram_payload(at), &answer->offer);
+    answers->inputs[slot] = make_offer(&aim->terms, &client, datagram_payload(at), &answer->offer);
     at.size = ip_header_size(at.family) + answer->offer.header_size;
     datagram_trim(at);
     output_queue(ctx, hop, at.frame, at.ip - sizeof(struct ethernet));
@@ -71,8 +69,9 @@ static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx, struct 
         return first;
 
     const struct service *service = verdict.service;
-    struct aim aim = {service, terms_of(ctx, service, first->port, family), tuple.dst,
-                      tuple.dst_port, first->port};
+    struct aim aim = {service,     terms_of(ctx, service, first->port, family),
+                      tuple.dst,   tuple.dst_port,
+                      first->port, verdict.to_sender};
     struct route_memo memo = {0};
     struct rx_packet *rx_packet = first;
 

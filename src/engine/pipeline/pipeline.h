@@ -60,8 +60,6 @@ static inline void statics_await_review(struct engine *engine, const struct snap
 
 /* Takes an untagged frame that has its metadata. */
 void dispatch_frame(struct worker_ctx *ctx, struct rte_mbuf *frame, uint32_t mtu);
-/* Likewise, for a packet that is no fragment and has just been looked up. */
-void dispatch_whole(struct worker_ctx *ctx, struct packet *packet, struct match match);
 void dispatch_backlog(struct worker_ctx *ctx);
 
 /* After each packet, so that its flow stays in order: its events, and the packets it set free. */
@@ -92,6 +90,15 @@ void flow_receive(struct worker_ctx *ctx, struct flow *flow, enum side side, str
 void admit_packet(struct worker_ctx *ctx, struct packet *packet);
 /* Returns the datagram if the fragment completes it. */
 struct rte_mbuf *admit_fragment(struct worker_ctx *ctx, struct packet *fragment);
+
+/* For a packet that is no fragment, and has just been looked up. */
+static inline void dispatch_whole(struct worker_ctx *ctx, struct packet *packet, struct match match)
+{
+    if (match.flow && !flow_yields(ctx, match.flow, match.side, packet))
+        flow_receive(ctx, match.flow, match.side, packet);
+    else
+        admit_packet(ctx, packet);
+}
 
 /* message_dispatch.c */
 

@@ -15,14 +15,6 @@ static const enum drop defect_reasons[] = {
     [DEFECT_SOURCE_ROUTE] = DROP_SOURCE_ROUTE,
 };
 
-void dispatch_whole(struct worker_ctx *ctx, struct packet *packet, struct match match)
-{
-    if (match.flow && !flow_yields(ctx, match.flow, match.side, packet))
-        flow_receive(ctx, match.flow, match.side, packet);
-    else
-        admit_packet(ctx, packet);
-}
-
 static void dispatch_discovery(struct worker_ctx *ctx, struct rte_mbuf *frame,
                                const struct packet *packet)
 {

@@ -113,6 +113,7 @@ bool flow_setup_finish(struct worker_ctx *ctx, struct flow *flow, struct packet 
         retired_review(ctx, flow);
     if (flow->state == STATE_TCP_CONNECTING)
         synproxy_connect(ctx, flow);
-    hold_release(ctx, &flow->held);
+    if (flow->held)
+        hold_release(ctx, &flow->held);
     return true;
 }

@@ -245,14 +245,17 @@ static const struct pool *pool_of(const struct target *target)
                                                                             : NULL;
 }
 
-void source_count_port(struct worker_ctx *ctx, struct flow *flow)
+static void count_port(struct worker_ctx *ctx, struct flow *flow, const struct pool *pool)
 {
-    const struct pool *pool = pool_of(ctx_target(ctx, flow->id));
-
     if (pool && flow->pool == ID_NONE) {
         flow->pool = pool->id;
         ctx->accounts[pool->id].flows += !ctx->dry_run;
     }
+}
+
+void source_count_port(struct worker_ctx *ctx, struct flow *flow)
+{
+    count_port(ctx, flow, pool_of(ctx_target(ctx, flow->id)));
 }
 
 /* A service may use any address of its pool. Others keep `*wished`. */
@@ -339,7 +342,7 @@ enum drop source_choose(struct worker_ctx *ctx, struct flow *flow, struct tuple 
         full_address_note(ctx, pool, &wished);
     if (vacancy == VACANCY_TAKEN)
         return DROP_PORTS_EXHAUSTED;
-    source_count_port(ctx, flow);
+    count_port(ctx, flow, pool);
     move_reply(&search);
     if (vacancy == VACANCY_LAST_RESORT)
         return take_last_resort(ctx, flow, &reply);

@@ -59,8 +59,9 @@ enum drop service_use_backend(struct worker_ctx *ctx, struct flow *flow,
     return source_choose(ctx, flow, reply);
 }
 
-static enum drop ask_owner(struct worker_ctx *ctx, struct flow *flow, const struct service *service,
-                           enum message_kind kind, const struct tuple *client)
+static __rte_noinline enum drop ask_owner(struct worker_ctx *ctx, struct flow *flow,
+                                          const struct service *service, enum message_kind kind,
+                                          const struct tuple *client)
 {
     return flow_setup_ask(ctx, flow, client_owner(ctx, service, kind, &client->src),
                           &(struct message){.kind = kind, .id = service->id, .tuple = *client});

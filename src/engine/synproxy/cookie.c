@@ -32,7 +32,7 @@ void synproxy_answer_one(struct worker_ctx *ctx, const struct service *service, 
     struct terms terms = terms_of(ctx, service, port, syn->family);
     struct tuple back = tuple_reversed(&syn->tuple);
     struct offer offer;
-    struct cookie_input input = make_offer(ctx, &terms, &syn->tuple, packet_tcp(syn), &offer);
+    struct cookie_input input = make_offer(&terms, &syn->tuple, packet_tcp(syn), &offer);
     uint32_t cookie;
 
     cookies_make(&ctx->synproxy->keys, &input, 1, &cookie);

@@ -38,6 +38,7 @@ static inline uint32_t stamp_of(const struct handshake *handshake)
 
 /* What weir can offer to the clients of one service on one port. */
 struct terms {
+    const struct cookie_keys *keys;
     struct learned learned;
     uint16_t link_mss, offered_mss;
 };
@@ -48,7 +49,8 @@ static inline struct terms terms_of(const struct worker_ctx *ctx, const struct s
     struct learned learned = synproxy_recall(ctx, service->id);
     uint16_t link = output_port_mss(ctx, port, family);
 
-    return (struct terms){learned, link, learned.mss ? RTE_MIN(learned.mss, link) : link};
+    return (struct terms){&ctx->synproxy->keys, learned, link,
+                          learned.mss ? RTE_MIN(learned.mss, link) : link};
 }
 
 static __rte_always_inline struct handshake read_syn(const struct terms *terms,
@@ -71,9 +73,10 @@ static __rte_always_inline struct handshake read_syn(const struct terms *terms,
 }
 
 /* Returns what the cookie must sign. */
-static __rte_always_inline struct cookie_input
-make_offer(const struct worker_ctx *ctx, const struct terms *terms, const struct tuple *client,
-           const struct tcp *syn, struct offer *offer)
+static __rte_always_inline struct cookie_input make_offer(const struct terms *terms,
+                                                          const struct tuple *client,
+                                                          const struct tcp *syn,
+                                                          struct offer *offer)
 {
     struct handshake handshake = read_syn(terms, syn, tuple_family(client));
     struct tcp_options options = {
@@ -87,9 +90,10 @@ make_offer(const struct worker_ctx *ctx, const struct terms *terms, const struct
         options.tsval = stamp_of(&handshake);
         options.tsecr = handshake.client.tsval;
     }
-    *offer = (struct offer){options, TCP_SYN | TCP_ACK | (handshake.ecn ? TCP_ECE : 0),
-                            sizeof(struct tcp) + tcp_options_size(&options)};
-    return cookie_input(&ctx->synproxy->keys, client, ntohl(syn->seq), &handshake.client);
+    offer->options = options;
+    offer->flags = TCP_SYN | TCP_ACK | (handshake.ecn ? TCP_ECE : 0);
+    offer->header_size = sizeof(struct tcp) + tcp_options_size(&options);
+    return cookie_input(terms->keys, client, ntohl(syn->seq), &handshake.client);
 }
 
 /* Data in the SYN is not acknowledged, so a Fast Open client sends it again. */
