@@ -4,6 +4,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
+#include "weir/config/edit.h"
 #include "weir/engine/inspect.h"
 #include "weir/net/wire.h"
 
