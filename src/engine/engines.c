@@ -325,3 +325,8 @@ const struct accounts *engines_accounts(const struct engines *engines)
 {
     return &engines->accounts;
 }
+
+int engines_socket(const struct engines *engines, unsigned worker)
+{
+    return engines->setup.worker[worker].socket;
+}

@@ -203,7 +203,7 @@ void node_work(struct node *node)
 
 void node_settle(struct node *node, uint64_t pause_ms)
 {
-    node->running.dataplane->worker_shared.clock_offset_ms += pause_ms;
+    node->running.dataplane->shared.clock_offset_ms += pause_ms;
     node_work(node);
     event_base_loop(node->events, EVLOOP_NONBLOCK | EVLOOP_ONCE);
     node_work(node);

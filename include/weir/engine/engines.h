@@ -37,4 +37,5 @@ bool engines_provide(struct engines *engines, unsigned needs, struct error *erro
 
 unsigned engines_count(const struct engines *engines);
 struct engine *engines_at(const struct engines *engines, unsigned worker);
+int engines_socket(const struct engines *engines, unsigned worker);
 const struct accounts *engines_accounts(const struct engines *engines);
