@@ -79,15 +79,14 @@ static json_t *departure_json(const struct snapshot *snapshot,
 
     const struct tuple *out = &explanation->out;
     struct dissection dissection = {.has_ports = out->protocol != IPPROTO_ICMP && out->dst_port};
-    const struct member members[] = {
+
+    return OBJECT_OF({
         {"port", json_text(snapshot->ports[explanation->port].name)},
         {"to_host", json_boolean(explanation->to_host)},
         {"src", json_text(dissection_end(&dissection, &out->src, out->src_port).text)},
         {"dst", json_text(dissection_end(&dissection, &out->dst, out->dst_port).text)},
         {"next_hop", next_hop_json(snapshot, explanation)},
-    };
-
-    return JSON_OF(members);
+    });
 }
 
 static bool moves(const struct prefix *from, const struct addr *before, const struct prefix *to,
@@ -115,7 +114,7 @@ static json_t *explanation_json(const struct running *running, const struct tupl
 {
 
     bool dropped = explanation->fate == PACKET_DROPPED;
-    const struct member members[] = {
+    json_t *object = OBJECT_OF({
         {"protocol", json_text(protocol_text(tuple->protocol))},
         {"packet", tuple_json(tuple)},
         {"port", json_text(running->snapshot->ports[port].name)},
@@ -129,8 +128,7 @@ static json_t *explanation_json(const struct running *running, const struct tupl
         {"flow",
          explanation->has_flow ? flow_json(running->registry, &explanation->flow) : json_null()},
         {"out", departure_json(running->snapshot, explanation)},
-    };
-    json_t *object = JSON_OF(members);
+    });
 
     json_add_owner(object, running->registry, explanation->id);
     if (explanation->id == ID_NONE && explanation->fate == PACKET_FORWARDED)

@@ -32,7 +32,7 @@ json_t *json_texts(char *const *texts, size_t count)
     return array;
 }
 
-json_t *json_members(const struct member *members, size_t count)
+json_t *json_members(const struct json_member *members, size_t count)
 {
     json_t *object = json_object();
 

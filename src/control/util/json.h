@@ -21,12 +21,12 @@ static inline json_t *json_count(uint64_t count)
     return json_integer((json_int_t)(count & INT64_MAX));
 }
 
-struct member {
+struct json_member {
     const char *key;
     json_t *value;
 };
 
 /* An object that takes over the values of {{"key", value}, ...}. */
-#define OBJECT_OF(...) JSON_OF(((const struct member[])__VA_ARGS__))
-#define JSON_OF(members) json_members(members, ARRAY_SIZE(members))
-json_t *json_members(const struct member *members, size_t count);
+#define OBJECT_OF(...) \
+    json_members((struct json_member[])__VA_ARGS__, ARRAY_SIZE(((struct json_member[])__VA_ARGS__)))
+json_t *json_members(const struct json_member *members, size_t count);
