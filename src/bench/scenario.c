@@ -51,6 +51,8 @@ const struct scenario scenarios[] = {
      &steady_load, {&stateless}, .flows = 100 * THOUSAND, .mappings = 100 * THOUSAND},
     {"new-flows-1m", "FULLNAT SYNs that fill the table",
      &filling_load, {&fullnat}, .flows = MILLION},
+    {"new-snat-flows-1m", "source NAT, UDP, endpoint-independent: flows that fill the table",
+     &filling_load, {&snat}, .flows = MILLION},
     {"connections-1m", "whole FULLNAT connections: open, data, close, expiry",
      &connection_load, {&fullnat}, .flows = MILLION},
     {"proxied-connections-1m", "whole connections through the SYN proxy",
