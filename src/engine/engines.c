@@ -92,7 +92,7 @@ static size_t table_bytes(const struct engines_setup *setup, unsigned worker, un
     uint32_t shared = shared_capacity_of(setup, capacity);
 
     return flow_table_bytes(records, needs & NEED_IPV6) +
-           (setup->workers > 1 ? index_bytes(records) : 0) + mappings_bytes(shared, needs) +
+           (setup->workers > 1 ? hash_index_bytes(records) : 0) + mappings_bytes(shared, needs) +
            (needs & NEED_HOSTS ? pairings_bytes(hosts_for(shared)) + quotas_bytes(hosts_for(shared))
                                : 0) +
            retired_bytes(records) + persistence_bytes(shared, needs) + client_rates_bytes(needs) +
@@ -249,8 +249,8 @@ static bool provide(struct engines *engines, struct engine *engine, unsigned nee
 
     return (!(needs & NEED_IPV6) || flow_table_add_ipv6(&engine->ctx.flows, socket)) &&
            (engines->setup.workers == 1 ||
-            index_create(&engine->handoff.stubs, engine->ctx.flows.size, socket,
-                         &engines->random)) &&
+            hash_index_create(&engine->handoff.stubs, engine->ctx.flows.size, socket,
+                              &engines->random)) &&
            mappings_provide(&engine->ctx, shared, needs, socket, &engines->random) &&
            (!(needs & NEED_HOSTS) ||
             (pairings_provide(&engine->ctx, hosts_for(shared), socket, &engines->random) &&
@@ -285,7 +285,7 @@ static void free_engine(struct engine *engine)
     holds_free(&engine->ctx.holds);
     reassembly_free(&engine->output.reassembly);
     flow_table_free(&engine->ctx.flows);
-    index_free(&engine->handoff.stubs);
+    hash_index_free(&engine->handoff.stubs);
     store_free(&engine->hops.store);
     store_free(&engine->nat.mappings);
     store_free(&engine->nat.public_ports);

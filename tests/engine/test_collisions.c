@@ -2,7 +2,7 @@
 #include <rte_hash_crc.h>
 #include <rte_thash.h>
 
-#include "weir/flow/index.h"
+#include "weir/flow/hash_index.h"
 #include "weir/flow/table.h"
 #include "weir/policy/ownership.h"
 
@@ -124,15 +124,15 @@ static double cost_in_full_flow_table(const struct tuple *tuples, struct random 
 /* Stubs, mappings, persistence and next hops all lie in stores. */
 static double cost_in_full_store(const struct tuple *tuples, struct random *secrets)
 {
-    struct tuple_index index = {0};
+    struct hash_index index = {0};
 
-    assert_true(index_create(&index, KEYS, 0, secrets));
+    assert_true(hash_index_create(&index, KEYS, 0, secrets));
     for (unsigned i = 0; i < KEYS; i++)
-        assert_true(index_add(&index, &tuples[i], i));
+        assert_true(hash_index_add(&index, &tuples[i], i));
 
     double cost = reads_a_lookup(&index.store.index);
 
-    index_free(&index);
+    hash_index_free(&index);
     return cost;
 }
 

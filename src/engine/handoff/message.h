@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "weir/flow/index.h"
+#include "weir/flow/hash_index.h"
 
 #include "engine/core/context.h"
 
@@ -17,7 +17,7 @@ struct handoff {
         uint32_t unanswered;
     } peers[WORKERS_MAX];
     uint32_t requests_max; /* unanswered, to one peer */
-    struct tuple_index stubs;
+    struct hash_index stubs;
 };
 
 enum message_kind {

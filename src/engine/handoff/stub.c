@@ -8,14 +8,16 @@ static uint64_t stub_value(unsigned worker, uint32_t flow)
 
 unsigned stub_worker(const struct worker_ctx *ctx, const struct tuple *tuple)
 {
-    uint64_t value = ctx->counters.stubs ? index_find(&ctx->handoff->stubs, tuple) : INDEX_ABSENT;
+    uint64_t value =
+        ctx->counters.stubs ? hash_index_find(&ctx->handoff->stubs, tuple) : HASH_ABSENT;
 
-    return value == INDEX_ABSENT ? WORKER_NONE : value >> 32;
+    return value == HASH_ABSENT ? WORKER_NONE : value >> 32;
 }
 
 bool stub_add(struct worker_ctx *ctx, unsigned from, const struct message *request)
 {
-    bool added = index_add(&ctx->handoff->stubs, &request->tuple, stub_value(from, request->flow));
+    bool added =
+        hash_index_add(&ctx->handoff->stubs, &request->tuple, stub_value(from, request->flow));
 
     ctx->counters.stubs = ctx->handoff->stubs.store.count;
     return added;
@@ -23,8 +25,8 @@ bool stub_add(struct worker_ctx *ctx, unsigned from, const struct message *reque
 
 void stub_unclaim(struct worker_ctx *ctx, unsigned from, const struct message *notice)
 {
-    if (index_find(&ctx->handoff->stubs, &notice->tuple) != stub_value(from, notice->flow))
+    if (hash_index_find(&ctx->handoff->stubs, &notice->tuple) != stub_value(from, notice->flow))
         return;
-    index_remove(&ctx->handoff->stubs, &notice->tuple);
+    hash_index_remove(&ctx->handoff->stubs, &notice->tuple);
     ctx->counters.stubs--;
 }

@@ -15,10 +15,10 @@ enum {
 static struct peer_lookup *find(struct peer_lookups *peer_lookups, const struct tuple *tuple)
 {
     uint64_t slot = peer_lookups->first == peer_lookups->next
-                        ? INDEX_ABSENT
-                        : index_find(&peer_lookups->index, tuple);
+                        ? HASH_ABSENT
+                        : hash_index_find(&peer_lookups->index, tuple);
 
-    return slot == INDEX_ABSENT ? NULL : &peer_lookups->entries[slot];
+    return slot == HASH_ABSENT ? NULL : &peer_lookups->entries[slot];
 }
 
 static bool may_ask(struct worker_ctx *ctx, struct peer_lookups *peer_lookups)
@@ -41,7 +41,7 @@ static struct peer_lookup *ask(struct worker_ctx *ctx, const struct tuple *tuple
         return peer_lookup;
     if (!may_ask(ctx, peer_lookups) ||
         !sync_post(ctx, &(struct note){.kind = NOTE_QUESTION, .to = peers, .tuple = *tuple}) ||
-        !index_add(&peer_lookups->index, tuple, slot)) {
+        !hash_index_add(&peer_lookups->index, tuple, slot)) {
         session_sync->counters.questions_withheld++;
         return NULL;
     }
@@ -65,7 +65,7 @@ static void conclude(struct worker_ctx *ctx, struct peer_lookup *peer_lookup)
         node = ctx->holds.nodes[node].next;
     }
     hold_release(ctx, &peer_lookup->held);
-    index_remove(&peer_lookups->index, &peer_lookup->tuple);
+    hash_index_remove(&peer_lookups->index, &peer_lookup->tuple);
     peer_lookups->packets -= peer_lookup->packets;
     peer_lookup->awaited = 0;
 }

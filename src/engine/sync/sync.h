@@ -1,7 +1,7 @@
 /* What a worker keeps for a cluster, and what it tells the other nodes of its flows. */
 #pragma once
 
-#include "weir/flow/index.h"
+#include "weir/flow/hash_index.h"
 #include "weir/policy/classify.h"
 
 #include "engine/conntrack/copies.h"
@@ -21,7 +21,7 @@ struct peer_lookup {
 
 /* In the order of their asking, so the first is the next to be given up. */
 struct peer_lookups {
-    struct tuple_index index;
+    struct hash_index index;
     struct bucket bucket;
     uint32_t first, next, packets;
     struct peer_lookup entries[PEER_LOOKUPS_MAX];

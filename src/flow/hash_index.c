@@ -1,34 +1,35 @@
-#include "weir/flow/index.h"
+#include "weir/flow/hash_index.h"
 
 struct entry {
     struct tuple tuple;
     uint64_t value;
 };
 
-size_t index_bytes(uint32_t capacity)
+size_t hash_index_bytes(uint32_t capacity)
 {
     return store_bytes(capacity, sizeof(struct entry));
 }
 
-bool index_create(struct tuple_index *index, uint32_t capacity, int socket, struct random *random)
+bool hash_index_create(struct hash_index *index, uint32_t capacity, int socket,
+                       struct random *random)
 {
     return store_create_keyed(&index->store, capacity, sizeof(struct entry), sizeof(struct tuple),
                               socket, random);
 }
 
-void index_free(struct tuple_index *index)
+void hash_index_free(struct hash_index *index)
 {
     store_free(&index->store);
 }
 
-uint64_t index_find(const struct tuple_index *index, const struct tuple *tuple)
+uint64_t hash_index_find(const struct hash_index *index, const struct tuple *tuple)
 {
     const struct entry *entry = store_find(&index->store, tuple);
 
-    return entry ? entry->value : INDEX_ABSENT;
+    return entry ? entry->value : HASH_ABSENT;
 }
 
-bool index_add(struct tuple_index *index, const struct tuple *tuple, uint64_t value)
+bool hash_index_add(struct hash_index *index, const struct tuple *tuple, uint64_t value)
 {
     struct entry *entry = store_find(&index->store, tuple);
 
@@ -39,7 +40,7 @@ bool index_add(struct tuple_index *index, const struct tuple *tuple, uint64_t va
     return entry != NULL;
 }
 
-void index_remove(struct tuple_index *index, const struct tuple *tuple)
+void hash_index_remove(struct hash_index *index, const struct tuple *tuple)
 {
     struct entry *entry = store_find(&index->store, tuple);
 
