@@ -42,6 +42,7 @@ engine_tests = [
   'pending_limits',
   'port_search',
   'random_traffic',
+  'store',
   'sync',
   'tag_index',
   'unanswered',

@@ -92,7 +92,8 @@ static size_t table_bytes(const struct engines_setup *setup, unsigned worker, un
     uint32_t shared = shared_capacity_of(setup, capacity);
 
     return flow_table_bytes(records, needs & NEED_IPV6) +
-           (setup->workers > 1 ? hash_index_bytes(records) : 0) + mappings_bytes(shared, needs) +
+           (setup->workers > 1 ? hash_index_bytes(records, sizeof(struct tuple)) : 0) +
+           mappings_bytes(shared, needs) +
            (needs & NEED_HOSTS ? pairings_bytes(hosts_for(shared)) + quotas_bytes(hosts_for(shared))
                                : 0) +
            retired_bytes(records) + persistence_bytes(shared, needs) + client_rates_bytes(needs) +
@@ -102,7 +103,7 @@ static size_t table_bytes(const struct engines_setup *setup, unsigned worker, un
 size_t engines_worker_bytes(const struct engines_setup *setup, unsigned needs)
 {
     return table_bytes(setup, 0, needs) + sizeof(struct engine) + sizeof(struct ownership) +
-           IDS_MAX * sizeof(struct account) + store_bytes(setup->neighbors, sizeof(struct hop)) +
+           IDS_MAX * sizeof(struct account) + store_bytes(setup->neighbors, STORE_OF(struct hop)) +
            reassembly_bytes(setup->fragments) + quarantine_bytes(setup->flows) / setup->workers +
            (setup->workers - 1) * ring_bytes(setup) + ALLOCATION_OVERHEAD;
 }
@@ -115,24 +116,15 @@ unsigned engines_worker_mbufs(const struct engines_setup *setup)
     return HOLD_MAX + setup->fragments + rings + OUTPUT_MAX;
 }
 
-static struct hash_key next_key(struct random *random)
-{
-    struct hash_key key;
-
-    for (size_t i = 0; i < ARRAY_SIZE(key.words); i++)
-        key.words[i] = random_next(random);
-    return key;
-}
-
 static void derive_keys(struct engines *engines, struct engine *engine)
 {
     struct random common = {engines->setup.secret, UINT64_MAX / 2};
-    struct hash_key cookie_secret = next_key(&common);
+    struct hash_key cookie_secret = random_key(&common);
 
     cookie_keys_init(&engine->synproxy.keys, &cookie_secret);
-    engine->output.fragment_key = next_key(&common);
-    engine->ctx.client_key = next_key(&common);
-    engine->ctx.random.key = next_key(&engines->random);
+    engine->output.fragment_key = random_key(&common);
+    engine->ctx.client_key = random_key(&common);
+    engine->ctx.random.key = random_key(&engines->random);
 }
 
 static bool create_tables(struct engines *engines, struct engine *engine, int socket)
@@ -152,7 +144,7 @@ static bool create_tables(struct engines *engines, struct engine *engine, int so
     engine->ctx.counters.flows_capacity = capacity;
     engine->conntrack.host_reserve = host_reserve_of(capacity);
     return flow_table_create(&engine->ctx.flows, records_for(capacity), socket, &engines->random) &&
-           store_create(&engine->hops.store, setup->neighbors, sizeof(struct hop), socket,
+           store_create(&engine->hops.store, setup->neighbors, STORE_OF(struct hop), socket,
                         &engines->random) &&
            retired_create(&engine->ctx, records_for(capacity), socket, &engines->random) &&
            reassembly_create(&engine->output.reassembly, setup->fragments, socket,
@@ -249,8 +241,8 @@ static bool provide(struct engines *engines, struct engine *engine, unsigned nee
 
     return (!(needs & NEED_IPV6) || flow_table_add_ipv6(&engine->ctx.flows, socket)) &&
            (engines->setup.workers == 1 ||
-            hash_index_create(&engine->handoff.stubs, engine->ctx.flows.size, socket,
-                              &engines->random)) &&
+            hash_index_create(&engine->handoff.stubs, engine->ctx.flows.size, sizeof(struct tuple),
+                              socket, &engines->random)) &&
            mappings_provide(&engine->ctx, shared, needs, socket, &engines->random) &&
            (!(needs & NEED_HOSTS) ||
             (pairings_provide(&engine->ctx, hosts_for(shared), socket, &engines->random) &&

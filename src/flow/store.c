@@ -5,28 +5,28 @@
 
 #include <rte_malloc.h>
 
-#include "weir/net/wire.h"
-
 #define SLOT_USED UINT32_MAX
 
-size_t store_bytes(uint32_t capacity, size_t entry_size)
+size_t store_bytes(uint32_t capacity, struct store_type type)
 {
-    return tag_index_bytes(capacity) + capacity * (entry_size + sizeof(uint32_t));
+    return (type.tagged ? tag_index_bytes(capacity) : hash_index_bytes(capacity, type.key_size)) +
+           capacity * (type.entry_size + sizeof(uint32_t));
 }
 
-bool store_create_keyed(struct store *store, uint32_t capacity, size_t entry_size, size_t key_size,
-                        int socket, struct random *random)
+bool store_create(struct store *store, uint32_t capacity, struct store_type type, int socket,
+                  struct random *random)
 {
     if (store->capacity)
         return true;
-    store->entry_size = entry_size;
-    store->key_size = key_size;
-    store->secret.words[0] = random_next(random);
-    store->secret.words[1] = random_next(random);
-    store->entries = rte_calloc_socket("store", capacity, entry_size, 0, socket);
+    if (type.tagged)
+        store->index = (struct hash_index){.secret = random_key(random), .key_size = type.key_size};
+    store->entry_size = type.entry_size;
+    store->entries = rte_calloc_socket("store", capacity, type.entry_size, 0, socket);
     store->next_free = rte_calloc_socket("store", capacity, sizeof(uint32_t), 0, socket);
     if (!store->entries || !store->next_free ||
-        !tag_index_create(&store->index, capacity, socket)) {
+        !(type.tagged
+              ? tag_index_create(&store->tags, capacity, socket)
+              : hash_index_create(&store->index, capacity, type.key_size, socket, random))) {
         store_free(store);
         return false;
     }
@@ -36,7 +36,8 @@ bool store_create_keyed(struct store *store, uint32_t capacity, size_t entry_siz
 
 void store_free(struct store *store)
 {
-    tag_index_free(&store->index);
+    hash_index_free(&store->index);
+    tag_index_free(&store->tags);
     rte_free(store->entries);
     rte_free(store->next_free);
     store->entries = NULL;
@@ -48,20 +49,16 @@ void *store_used_at(const struct store *store, uint32_t slot)
     return store->next_free[slot] == SLOT_USED ? store_at(store, slot) : NULL;
 }
 
-static inline struct tag_place place_of(const struct store *store, const any_u64 *key)
+static inline struct tag_place place_of(const struct store *store, const void *key)
 {
-    uint64_t hash = 0;
-
-    for (unsigned i = 0; i < store->key_size / sizeof(*key); i++)
-        hash = hash_fold(key[i] ^ store->secret.words[0], hash ^ store->secret.words[1]);
-    return tag_index_place(&store->index, hash * GOLDEN_RATIO_64);
+    return tag_index_place(&store->tags, hash_index_hash(&store->index, key));
 }
 
 static inline bool keys_equal(const struct store *store, const any_u64 *a, const any_u64 *b)
 {
     uint64_t differences = 0;
 
-    for (unsigned i = 0; i < store->key_size / sizeof(*a); i++)
+    for (unsigned i = 0; i < store->index.key_size / sizeof(*a); i++)
         differences |= a[i] ^ b[i];
     return !differences;
 }
@@ -70,10 +67,15 @@ void *store_find(const struct store *store, const void *key)
 {
     if (!store->count)
         return NULL;
+    if (store->index.hash) {
+        uint64_t slot = hash_index_find(&store->index, key);
 
-    struct tag_search search = tag_search_begin(&store->index, place_of(store, key));
+        return slot == HASH_ABSENT ? NULL : store_at(store, slot);
+    }
 
-    for (uint32_t slot; (slot = tag_search_next(&store->index, &search)) != TAG_ABSENT;)
+    struct tag_search search = tag_search_begin(&store->tags, place_of(store, key));
+
+    for (uint32_t slot; (slot = tag_search_next(&store->tags, &search)) != TAG_ABSENT;)
         if (keys_equal(store, key, store_at(store, slot)))
             return store_at(store, slot);
     return NULL;
@@ -86,21 +88,27 @@ void *store_add(struct store *store, const void *key)
 
     if (store->count == __atomic_load_n(&store->capacity, __ATOMIC_ACQUIRE))
         return NULL;
-    tag_index_add(&store->index, place_of(store, key), slot);
+    if (!store->index.hash)
+        tag_index_add(&store->tags, place_of(store, key), slot);
+    else if (!hash_index_add(&store->index, key, slot))
+        return NULL;
     if (fresh)
         store->extent++;
     else
         store->first_free = store->next_free[slot];
     store->next_free[slot] = SLOT_USED;
     store->count++;
-    return memcpy(store_at(store, slot), key, store->key_size);
+    return memcpy(store_at(store, slot), key, store->index.key_size);
 }
 
 void store_remove(struct store *store, void *entry)
 {
     uint32_t slot = store_slot(store, entry);
 
-    tag_index_remove(&store->index, place_of(store, entry), slot);
+    if (store->index.hash)
+        hash_index_remove(&store->index, entry);
+    else
+        tag_index_remove(&store->tags, place_of(store, entry), slot);
     store->next_free[slot] = store->first_free;
     store->first_free = slot;
     store->count--;

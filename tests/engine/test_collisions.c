@@ -1,8 +1,9 @@
 /* What tuples that were chosen to collide cost the tables, counted in reads and not in time. */
+#include <rte_hash.h>
 #include <rte_hash_crc.h>
 #include <rte_thash.h>
 
-#include "weir/flow/hash_index.h"
+#include "weir/flow/store.h"
 #include "weir/flow/table.h"
 #include "weir/policy/ownership.h"
 
@@ -121,19 +122,51 @@ static double cost_in_full_flow_table(const struct tuple *tuples, struct random 
     return cost;
 }
 
-/* Stubs, mappings, persistence and next hops all lie in stores. */
+struct entry {
+    struct tuple key;
+};
+
+static struct store *full_store(struct store_type type, const struct tuple *tuples,
+                                struct random *secrets)
+{
+    static struct store store;
+
+    start_eal();
+    store = (struct store){0};
+    assert_true(store_create(&store, KEYS, type, SOCKET_ID_ANY, secrets));
+    for (unsigned i = 0; i < KEYS; i++)
+        assert_non_null(store_add(&store, &tuples[i]));
+    return &store;
+}
+
+static double cost_in_full_tagged_store(const struct tuple *tuples, struct random *secrets)
+{
+    struct store *store = full_store(TAGGED_STORE_OF(struct entry), tuples, secrets);
+    double cost = reads_a_lookup(&store->tags);
+
+    store_free(store);
+    return cost;
+}
+
+static uint64_t keys_compared;
+
+static int count_comparison(const void *a, const void *b, size_t size)
+{
+    keys_compared++;
+    return memcmp(a, b, size);
+}
+
+/* rte_hash does not show its buckets, but it compares every key whose hash is the same. */
 static double cost_in_full_store(const struct tuple *tuples, struct random *secrets)
 {
-    struct hash_index index = {0};
+    struct store *store = full_store(STORE_OF(struct entry), tuples, secrets);
 
-    assert_true(hash_index_create(&index, KEYS, 0, secrets));
+    keys_compared = 0;
+    rte_hash_set_cmp_func(store->index.hash, count_comparison);
     for (unsigned i = 0; i < KEYS; i++)
-        assert_true(hash_index_add(&index, &tuples[i], i));
-
-    double cost = reads_a_lookup(&index.store.index);
-
-    hash_index_free(&index);
-    return cost;
+        assert_non_null(store_find(store, &tuples[i]));
+    store_free(store);
+    return 1 + (double)keys_compared / KEYS;
 }
 
 /* Two reads are the least: a bucket and a record. */
@@ -172,6 +205,7 @@ TEST(the_flow_table_takes_colliding_tuples_as_it_does_random_ones)
 TEST(a_store_takes_colliding_tuples_as_it_does_random_ones)
 {
     assert_cheap(cost_in_full_store);
+    assert_cheap(cost_in_full_tagged_store);
 }
 
 TEST(the_same_tuples_would_ruin_an_index_by_crc)

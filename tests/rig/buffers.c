@@ -77,7 +77,7 @@ static const struct rte_mempool_ops heap_ops = {.name = "heap",
 
 RTE_MEMPOOL_REGISTER_OPS(heap_ops);
 
-static void start_eal(void)
+void start_eal(void)
 {
     static bool started;
     char lcores[32];

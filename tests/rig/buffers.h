@@ -13,7 +13,10 @@ struct buffers {
     uint8_t garbage;    /* fills each new mbuf, as an earlier packet's bytes would */
 };
 
-/* Starts the EAL too, the first time. */
+/* Does nothing after the first time. */
+void start_eal(void);
+
+/* Starts the EAL too. */
 void buffers_open(struct buffers *buffers, uint8_t garbage);
 void buffers_close(struct buffers *buffers);
 /* Whatever the allowance, as a NIC has filled its queue beforehand. */

@@ -9,6 +9,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <rte_hash.h>
 #include <rte_malloc.h>
 
 #include "unit/unit.h"
@@ -51,18 +52,27 @@ static void *map(size_t size, unsigned align)
     return memory;
 }
 
+static bool count_block(void)
+{
+    if (!heap.allowance)
+        return false;
+    heap.allowance -= heap.allowance != UINT_MAX;
+    heap.blocks++;
+    return true;
+}
+
 /* NOLINTBEGIN(bugprone-reserved-identifier): the linker's --wrap dictates these names. */
 __typeof__(rte_malloc_socket) __wrap_rte_malloc_socket, __wrap_rte_zmalloc_socket;
 __typeof__(rte_calloc_socket) __wrap_rte_calloc_socket;
 __typeof__(rte_free) __wrap_rte_free;
+__typeof__(rte_hash_create) __wrap_rte_hash_create, __real_rte_hash_create;
+__typeof__(rte_hash_free) __wrap_rte_hash_free, __real_rte_hash_free;
 
 void *__wrap_rte_zmalloc_socket(const char *type __rte_unused, size_t size, unsigned align,
                                 int socket __rte_unused)
 {
-    if (!heap.allowance)
+    if (!count_block())
         return NULL;
-    heap.allowance -= heap.allowance != UINT_MAX;
-    heap.blocks++;
     align = RTE_MAX(align, (unsigned)RTE_CACHE_LINE_SIZE);
     return size < LARGE ? allocate(size, align) : map(size, align);
 }
@@ -90,5 +100,23 @@ void __wrap_rte_free(void *memory)
         munmap(origin.block, origin.mapped);
     else
         free(origin.block);
+}
+
+/* A hash takes the EAL's own memory, and counts as one block. */
+struct rte_hash *__wrap_rte_hash_create(const struct rte_hash_parameters *parameters)
+{
+    if (!count_block())
+        return NULL;
+
+    struct rte_hash *hash = __real_rte_hash_create(parameters);
+
+    assert_non_null(hash);
+    return hash;
+}
+
+void __wrap_rte_hash_free(struct rte_hash *hash)
+{
+    heap.blocks -= hash != NULL;
+    __real_rte_hash_free(hash);
 }
 /* NOLINTEND(bugprone-reserved-identifier) */

@@ -4,7 +4,7 @@ rig = declare_dependency(
   dependencies: rig_needs,
   include_directories: '..',
   link_args: ['-Wl,--wrap=rte_malloc_socket,--wrap=rte_zmalloc_socket,--wrap=rte_calloc_socket',
-              '-Wl,--wrap=rte_free'],
+              '-Wl,--wrap=rte_free,--wrap=rte_hash_create,--wrap=rte_hash_free'],
   link_whole: static_library('rig',
     'buffers.c',
     'diff_pair.c',

@@ -1,6 +1,7 @@
 /* A fixed number of small entries, each beginning with its key, that never move. */
 #pragma once
 
+#include "weir/flow/hash_index.h"
 #include "weir/flow/tag_index.h"
 #include "weir/net/address.h"
 
@@ -12,29 +13,32 @@ struct store_key {
     uint32_t protocol;
 };
 
+/* An entry begins with its `key`, of whole 64-bit words with no padding. */
+struct store_type {
+    uint32_t entry_size, key_size;
+    bool tagged;
+};
+
+/* rte_hash finds the keys. A tag_index may where `weir bench` is at least 15% slower without it. */
+#define STORE_OF(entry) ((struct store_type){sizeof(entry), sizeof(((entry *)0)->key), false})
+#define TAGGED_STORE_OF(entry) ((struct store_type){sizeof(entry), sizeof(((entry *)0)->key), true})
+
 struct store {
-    struct tag_index index;
-    struct hash_key secret;
+    struct hash_index index; /* gives a slot; a tagged store uses only its secret and key size */
+    struct tag_index tags;
     uint8_t *entries;
     uint32_t *next_free;
-    uint32_t entry_size, key_size, count;
+    uint32_t entry_size, count;
     uint32_t capacity; /* set last: the owner may look while the control core creates the store */
     uint32_t extent;   /* no slot from here on has ever been used */
     uint32_t first_free;
 };
 
-size_t store_bytes(uint32_t capacity, size_t entry_size);
-/* Does nothing if the store exists. Keys are whole 64-bit words, with no padding. */
-bool store_create_keyed(struct store *store, uint32_t capacity, size_t entry_size, size_t key_size,
-                        int socket, struct random *random);
+size_t store_bytes(uint32_t capacity, struct store_type type);
+/* Does nothing if the store exists. */
+bool store_create(struct store *store, uint32_t capacity, struct store_type type, int socket,
+                  struct random *random);
 void store_free(struct store *store);
-
-static inline bool store_create(struct store *store, uint32_t capacity, size_t entry_size,
-                                int socket, struct random *random)
-{
-    return store_create_keyed(store, capacity, entry_size, sizeof(struct store_key), socket,
-                              random);
-}
 
 static inline void *store_at(const struct store *store, uint32_t slot)
 {

@@ -38,3 +38,10 @@ static inline uint64_t random_next(struct random *random)
     random->counter++;
     return siphash(&random->key, &random->counter, sizeof(random->counter));
 }
+
+static inline struct hash_key random_key(struct random *random)
+{
+    uint64_t first = random_next(random);
+
+    return (struct hash_key){{first, random_next(random)}};
+}

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weir/flow/portable.h"
+#include "weir/flow/store.h"
 
 #include "engine/handoff/message.h"
 

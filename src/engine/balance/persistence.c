@@ -12,14 +12,14 @@ struct persistent {
 
 size_t persistence_bytes(uint32_t capacity, unsigned needs)
 {
-    return needs & NEED_PERSISTENCE ? store_bytes(capacity, sizeof(struct persistent)) : 0;
+    return needs & NEED_PERSISTENCE ? store_bytes(capacity, STORE_OF(struct persistent)) : 0;
 }
 
 bool persistence_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
                          struct random *random)
 {
     return !(needs & NEED_PERSISTENCE) || store_create(&ctx->balance->persistence, capacity,
-                                                       sizeof(struct persistent), socket, random);
+                                                       STORE_OF(struct persistent), socket, random);
 }
 
 static bool has_expired(const struct worker_ctx *ctx, const struct persistent *client)

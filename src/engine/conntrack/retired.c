@@ -17,12 +17,12 @@ static uint32_t capacity_for(uint32_t records)
 
 size_t retired_bytes(uint32_t records)
 {
-    return store_bytes(capacity_for(records), sizeof(struct entry));
+    return store_bytes(capacity_for(records), STORE_OF(struct entry));
 }
 
 bool retired_create(struct worker_ctx *ctx, uint32_t records, int socket, struct random *random)
 {
-    return store_create(&ctx->conntrack->retired, capacity_for(records), sizeof(struct entry),
+    return store_create(&ctx->conntrack->retired, capacity_for(records), STORE_OF(struct entry),
                         socket, random);
 }
 

@@ -19,7 +19,7 @@ bool stub_add(struct worker_ctx *ctx, unsigned from, const struct message *reque
     bool added =
         hash_index_add(&ctx->handoff->stubs, &request->tuple, stub_value(from, request->flow));
 
-    ctx->counters.stubs = ctx->handoff->stubs.store.count;
+    ctx->counters.stubs = hash_index_count(&ctx->handoff->stubs);
     return added;
 }
 

@@ -16,24 +16,24 @@ struct permit {
 
 size_t mappings_bytes(uint32_t capacity, unsigned needs)
 {
-    size_t mappings = store_bytes(capacity, sizeof(struct mapping)) +
-                      store_bytes(capacity, sizeof(struct public_port));
+    size_t mappings = store_bytes(capacity, TAGGED_STORE_OF(struct mapping)) +
+                      store_bytes(capacity, TAGGED_STORE_OF(struct public_port));
 
     return (needs & NEED_MAPPINGS ? mappings : 0) +
-           (needs & NEED_PERMITS ? store_bytes(2 * capacity, sizeof(struct permit)) : 0);
+           (needs & NEED_PERMITS ? store_bytes(2 * capacity, STORE_OF(struct permit)) : 0);
 }
 
 bool mappings_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
                       struct random *random)
 {
     if (needs & NEED_PERMITS &&
-        !store_create_keyed(&ctx->nat->permits, 2 * capacity, sizeof(struct permit),
-                            sizeof(struct permit_key), socket, random))
+        !store_create(&ctx->nat->permits, 2 * capacity, STORE_OF(struct permit), socket, random))
         return false;
     return !(needs & NEED_MAPPINGS) ||
-           (store_create(&ctx->nat->mappings, capacity, sizeof(struct mapping), socket, random) &&
-            store_create(&ctx->nat->public_ports, capacity, sizeof(struct public_port), socket,
-                         random));
+           (store_create(&ctx->nat->mappings, capacity, TAGGED_STORE_OF(struct mapping), socket,
+                         random) &&
+            store_create(&ctx->nat->public_ports, capacity, TAGGED_STORE_OF(struct public_port),
+                         socket, random));
 }
 
 /* Only the operator chooses public addresses, so nobody can make two of them agree. */

@@ -12,12 +12,12 @@ struct pairing {
 
 size_t pairings_bytes(uint32_t capacity)
 {
-    return store_bytes(capacity, sizeof(struct pairing));
+    return store_bytes(capacity, STORE_OF(struct pairing));
 }
 
 bool pairings_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
 {
-    return store_create(&ctx->nat->pairings, capacity, sizeof(struct pairing), socket, random);
+    return store_create(&ctx->nat->pairings, capacity, STORE_OF(struct pairing), socket, random);
 }
 
 static uint64_t scramble(uint64_t number)

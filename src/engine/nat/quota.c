@@ -3,12 +3,12 @@
 
 size_t quotas_bytes(uint32_t capacity)
 {
-    return store_bytes(capacity, sizeof(struct quota));
+    return store_bytes(capacity, STORE_OF(struct quota));
 }
 
 bool quotas_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
 {
-    return store_create(&ctx->nat->quotas, capacity, sizeof(struct quota), socket, random);
+    return store_create(&ctx->nat->quotas, capacity, STORE_OF(struct quota), socket, random);
 }
 
 struct quota *quota_find(const struct worker_ctx *ctx, const struct addr *addr, uint32_t id)

@@ -30,13 +30,13 @@ struct datagram {
 
 size_t reassembly_bytes(uint32_t fragments)
 {
-    return store_bytes(fragments, sizeof(struct datagram));
+    return store_bytes(fragments, STORE_OF(struct datagram));
 }
 
 bool reassembly_create(struct reassembly *reassembly, uint32_t fragments, int socket,
                        struct random *random)
 {
-    return store_create(&reassembly->store, fragments, sizeof(struct datagram), socket, random);
+    return store_create(&reassembly->store, fragments, STORE_OF(struct datagram), socket, random);
 }
 
 void reassembly_free(struct reassembly *reassembly)

@@ -23,7 +23,7 @@ size_t sync_bytes(uint32_t records, unsigned needs)
     if (!(needs & NEED_CLUSTER))
         return 0;
     return sizeof(struct session_sync) + copies_bytes(records) + ring_bytes(NOTES_IN) +
-           ring_bytes(NOTES_OUT) + hash_index_bytes(PEER_LOOKUPS_MAX);
+           ring_bytes(NOTES_OUT) + hash_index_bytes(PEER_LOOKUPS_MAX, sizeof(struct tuple));
 }
 
 bool sync_provide(struct worker_ctx *ctx, unsigned needs, int socket, struct random *random)
@@ -37,7 +37,8 @@ bool sync_provide(struct worker_ctx *ctx, unsigned needs, int socket, struct ran
     ctx->copies = rte_zmalloc_socket("copies", copies_bytes(ctx->flows.size), 0, socket);
     if (!sync || !ctx->copies || !(sync->in = ring_create(sizeof(struct note), NOTES_IN, socket)) ||
         !(sync->out = ring_create(sizeof(struct note), NOTES_OUT, socket)) ||
-        !hash_index_create(&sync->peer_lookups.index, PEER_LOOKUPS_MAX, socket, random)) {
+        !hash_index_create(&sync->peer_lookups.index, PEER_LOOKUPS_MAX, sizeof(struct tuple),
+                           socket, random)) {
         sync_free(ctx);
         return false;
     }

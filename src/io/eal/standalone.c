@@ -12,8 +12,7 @@ bool standalone_start(struct standalone *standalone, const struct platform_plan 
     standalone->snapshot = compile(standalone->compiler, plan->config, NULL, FATE_FINISH, error);
     if (!standalone->snapshot || !platform_start(&standalone->platform, plan, error))
         return false;
-    setup->secret.words[0] = random_next(&random);
-    setup->secret.words[1] = random_next(&random);
+    setup->secret = random_key(&random);
     setup->offline = offline;
     standalone->engines = engines_create(setup, error);
     return standalone->engines &&
