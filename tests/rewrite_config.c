@@ -18,7 +18,7 @@ int main(int argc, char **argv)
     struct config *copy = config_copy(config);
     struct lines changes = config_diff(config, copy);
     struct compiler *compiler = compiler_create(&facts);
-    struct snapshot *snapshot = compile(compiler, copy, NULL, FATE_END, &error);
+    struct snapshot *snapshot = compile(compiler, copy, NULL, TEARDOWN_NOW, &error);
     char *text = snapshot ? config_dump_for_saving(copy, &error) : NULL;
     int status = text ? EXIT_SUCCESS : EXIT_FAILURE;
 

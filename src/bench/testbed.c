@@ -84,7 +84,7 @@ bool testbed_reload(struct testbed *testbed, const char *yaml)
     if (!config)
         return false;
     testbed->shared.snapshot = compile(testbed->standalone.compiler, config,
-                                       testbed->shared.snapshot, FATE_END, testbed->error);
+                                       testbed->shared.snapshot, TEARDOWN_NOW, testbed->error);
     return testbed->shared.snapshot != NULL;
 }
 

@@ -48,7 +48,8 @@ static bool awaits_link(const struct cluster *cluster)
         return false;
 
     const struct snapshot *snapshot = cluster->snapshot;
-    const struct site *own = snapshot_site(snapshot, &cluster->members[NODE_SELF].address.addr);
+    const struct address_entry *own =
+        snapshot_address(snapshot, &cluster->members[NODE_SELF].address.addr);
 
     return own && own->port != PORT_NONE &&
            !dataplane_link_is_up(cluster->dataplane, snapshot->ports[own->port].options.device);
@@ -57,7 +58,7 @@ static bool awaits_link(const struct cluster *cluster)
 static bool has_come_into_sync(struct cluster *cluster)
 {
     bool awaits = cluster->in_sync || evbuffer_get_length(cluster->detained) ||
-                  !engines_has_read_notes(cluster->engines);
+                  !engines_has_read_sync(cluster->engines);
 
     FOR_EACH_PEER(peer, cluster)
         awaits |= is_awaited(cluster, peer);

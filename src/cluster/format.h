@@ -25,8 +25,8 @@ enum frame_kind {
     FRAME_NOT_YET = 14,
 };
 
-/* Sync messages up to NOTE_NOT_YET travel, as the frames from FRAME_FLOW on. */
-static_assert(FRAME_FLOW + NOTE_NOT_YET == FRAME_NOT_YET, "notes and frames are in one order");
+/* Sync messages up to SYNC_NOT_YET travel, as the frames from FRAME_FLOW on. */
+static_assert(FRAME_FLOW + SYNC_NOT_YET == FRAME_NOT_YET, "notes and frames are in one order");
 
 struct hello {
     uint16_t version, oldest; /* the range that the sender speaks */
@@ -94,22 +94,22 @@ static inline void peer_lookup_code(struct codec *codec, struct tuple *tuple)
     tuple->protocol = protocol;
 }
 
-static inline bool sync_message_has_flow(const struct note *message)
+static inline bool sync_message_has_flow(const struct sync_message *message)
 {
-    return message->kind <= NOTE_END;
+    return message->kind <= SYNC_END;
 }
 
-static inline void sync_message_code(struct codec *codec, struct note *message)
+static inline void sync_message_code(struct codec *codec, struct sync_message *message)
 {
-    uint8_t unaware = message->unaware;
+    uint8_t unsynced = message->unsynced;
 
     if (sync_message_has_flow(message)) {
         codec_u8(codec, &message->owner);
-        codec_u8(codec, &unaware);
-        message->unaware = unaware & 1;
-        portable_flow_code(codec, &message->flow);
-    } else if (message->kind == NOTE_CLIENT) {
-        portable_client_code(codec, &message->client);
+        codec_u8(codec, &unsynced);
+        message->unsynced = unsynced & 1;
+        wire_flow_code(codec, &message->flow);
+    } else if (message->kind == SYNC_CLIENT) {
+        wire_client_code(codec, &message->client);
     } else {
         peer_lookup_code(codec, &message->tuple);
     }

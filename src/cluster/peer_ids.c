@@ -53,15 +53,15 @@ static void send_name(const struct cluster *cluster, struct cluster_node *peer, 
 }
 
 void peer_ids_send(const struct cluster *cluster, struct cluster_node *peer,
-                   const struct note *message)
+                   const struct sync_message *message)
 {
-    if (message->kind == NOTE_CLIENT)
+    if (message->kind == SYNC_CLIENT)
         send_name(cluster, peer, FIRST_TARGET + message->client.backend);
     if (!sync_message_has_flow(message))
         return;
     send_name(cluster, peer, FIRST_NODE + message->owner);
     send_name(cluster, peer, FIRST_TARGET + message->flow.id);
-    if (message->flow.traits & TRAIT_VIA_SENDER)
+    if (message->flow.flags & WIRE_VIA_SENDER)
         send_name(cluster, peer, FIRST_PORT + message->flow.sender_port);
 }
 
@@ -131,27 +131,26 @@ static uint32_t ours(const struct cluster *cluster, struct peer_session *session
 
 /* As after a reload, a flow whose backend or rule this node lacks runs to its end if it is TCP. */
 static bool translate_flow(const struct cluster *cluster, struct peer_session *session,
-                           struct note *message)
+                           struct sync_message *message)
 {
-    struct portable_flow *flow = &message->flow;
+    struct wire_flow *flow = &message->flow;
     uint32_t owner = ours(cluster, session, FIRST_NODE + message->owner);
     uint32_t id = ours(cluster, session, (uint64_t)FIRST_TARGET + flow->id);
-    uint32_t port = flow->traits & TRAIT_VIA_SENDER
-                        ? ours(cluster, session, FIRST_PORT + flow->sender_port)
-                        : 0;
+    uint32_t port =
+        flow->flags & WIRE_VIA_SENDER ? ours(cluster, session, FIRST_PORT + flow->sender_port) : 0;
 
     message->owner = owner;
     flow->id = id == NUMBER_UNKNOWN ? ID_NONE : id;
     /* Without that port, replies wait for the client's next packet to show the way. */
     flow->sender_port = port == NUMBER_UNKNOWN ? 0 : port;
-    return owner != NUMBER_UNKNOWN && !(flow->traits & (TRAIT_FROM_HOST | TRAIT_CONNECTING)) &&
+    return owner != NUMBER_UNKNOWN && !(flow->flags & (WIRE_FROM_HOST | WIRE_CONNECTING)) &&
            (id != NUMBER_UNKNOWN || flow->tuples[ORIGINAL].protocol == IPPROTO_TCP);
 }
 
 bool peer_ids_translate(const struct cluster *cluster, struct peer_session *session,
-                        struct note *message)
+                        struct sync_message *message)
 {
-    if (message->kind != NOTE_CLIENT)
+    if (message->kind != SYNC_CLIENT)
         return !sync_message_has_flow(message) || translate_flow(cluster, session, message);
     message->client.backend =
         ours(cluster, session, (uint64_t)FIRST_TARGET + message->client.backend);

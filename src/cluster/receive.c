@@ -3,27 +3,27 @@
 
 #include "state.h"
 
-/* Left for pages, and for the messages that workers pass to each other. */
+/* Left for batches, and for the messages that workers pass to each other. */
 enum { ROOM_KEPT = 2048 };
 
-static void deliver(const struct cluster *cluster, const struct note *message)
+static void deliver(const struct cluster *cluster, const struct sync_message *message)
 {
     const struct engines *engines = cluster->engines;
     const struct tuple *tuple =
         sync_message_has_flow(message) ? &message->flow.tuples[ORIGINAL] : &message->tuple;
 
-    if (message->kind != NOTE_CLIENT) {
-        engine_put_note(engines_at(engines, engines_owner(engines, tuple)), message);
+    if (message->kind != SYNC_CLIENT) {
+        engine_put_sync(engines_at(engines, engines_owner(engines, tuple)), message);
         return;
     }
     for (unsigned worker = 0; worker < engines_count(engines); worker++)
-        engine_put_note(engines_at(engines, worker), message);
+        engine_put_sync(engines_at(engines, worker), message);
 }
 
 static void read_sync_message(struct cluster *cluster, struct cluster_node *peer, uint8_t kind,
                               struct codec *body)
 {
-    struct note message = {.kind = kind - FRAME_FLOW, .from = peer->node};
+    struct sync_message message = {.kind = kind - FRAME_FLOW, .from = peer->node};
 
     sync_message_code(body, &message);
     peer->received += sync_message_has_flow(&message);
@@ -84,7 +84,7 @@ void cluster_receive(struct cluster *cluster, struct cluster_node *peer)
     /* Each message may lead to one of those, so this is what bounds them. */
     if (evbuffer_get_length(cluster->detained))
         return;
-    for (unsigned room = engines_note_room(cluster->engines);
+    for (unsigned room = engines_sync_room(cluster->engines);
          room > ROOM_KEPT && channel_next(peer->channel, &kind, &body); room--) {
         peer->heard_ms = cluster->now_ms;
         read_frame(cluster, peer, kind, &body);

@@ -35,7 +35,7 @@ static void fall_behind(struct cluster_node *peer)
 }
 
 static void send_sync_message(struct cluster *cluster, struct cluster_node *peer,
-                              struct note *message)
+                              struct sync_message *message)
 {
     if (!peer->session)
         return;
@@ -49,22 +49,22 @@ static void send_sync_message(struct cluster *cluster, struct cluster_node *peer
     peer->sent += sync_message_has_flow(message);
 }
 
-static void take_page(struct cluster *cluster, const struct note *message)
+static void take_batch(struct cluster *cluster, const struct sync_message *message)
 {
     struct peer_session *session = cluster->members[message->from].session;
 
-    if (session && session->resend.page.serial == message->page.serial) {
-        session->resend.page = message->page;
+    if (session && session->resend.batch.serial == message->batch.serial) {
+        session->resend.batch = message->batch;
         session->resend.awaited = false;
     }
 }
 
-static void route(struct cluster *cluster, struct note *message)
+static void route(struct cluster *cluster, struct sync_message *message)
 {
     if (serial_after(cluster->oldest_ms, message->at_ms))
         cluster->oldest_ms = message->at_ms;
-    if (message->kind == NOTE_PAGE)
-        take_page(cluster, message);
+    if (message->kind == SYNC_BATCH)
+        take_batch(cluster, message);
     else if (message->to == node_bit(NODE_SELF))
         evbuffer_add(cluster->detained, message, sizeof(*message));
     else
@@ -74,11 +74,11 @@ static void route(struct cluster *cluster, struct note *message)
 
 static void empty_worker(struct cluster *cluster, struct engine *engine)
 {
-    struct note messages[BATCH];
+    struct sync_message messages[BATCH];
 
     for (unsigned batches = 0, count = BATCH; batches < BATCHES_A_TICK && count == BATCH;
          batches++) {
-        count = engine_take_notes(engine, messages, BATCH);
+        count = engine_take_sync(engine, messages, BATCH);
         for (unsigned i = 0; i < count; i++)
             route(cluster, &messages[i]);
     }
@@ -86,10 +86,10 @@ static void empty_worker(struct cluster *cluster, struct engine *engine)
 
 static void pass_between_workers(struct cluster *cluster)
 {
-    struct note message;
+    struct sync_message message;
 
     while (evbuffer_copyout(cluster->detained, &message, sizeof(message)) > 0 &&
-           engine_put_note(engines_at(cluster->engines, message.worker), &message))
+           engine_put_sync(engines_at(cluster->engines, message.worker), &message))
         evbuffer_drain(cluster->detained, sizeof(message));
 }
 
@@ -101,20 +101,20 @@ static bool judges_restored(const struct cluster *cluster, const struct cluster_
 }
 
 /* A peer that has its own flows lacks at most those that went on here while it heard nothing. */
-static struct page first_page(struct cluster *cluster, const struct cluster_node *peer)
+static struct sync_batch first_page(struct cluster *cluster, const struct cluster_node *peer)
 {
-    struct page page = {.carried = node_bit(peer->node),
-                        .owners = peer->session->has_own ? 0 : node_bit(peer->node),
-                        .serial = ++cluster->page_serial,
-                        .returned_before_ms = cluster->backed_up_ms,
-                        .prunes = judges_restored(cluster, peer),
-                        .with_clients = peer->backup == NODE_SELF ||
-                                        cluster->members[NODE_SELF].backup == peer->node};
+    struct sync_batch batch = {.carried = node_bit(peer->node),
+                               .owners = peer->session->has_own ? 0 : node_bit(peer->node),
+                               .serial = ++cluster->batch_serial,
+                               .returned_before_ms = cluster->backed_up_ms,
+                               .prunes = judges_restored(cluster, peer),
+                               .with_clients = peer->backup == NODE_SELF ||
+                                               cluster->members[NODE_SELF].backup == peer->node};
 
     for (unsigned node = 0; node < cluster->member_count; node++)
         if (node != peer->node && cluster->members[node].backup == peer->node)
-            page.owners |= node_bit(node);
-    return page;
+            batch.owners |= node_bit(node);
+    return batch;
 }
 
 static void resend_some(struct cluster *cluster, struct cluster_node *peer)
@@ -124,21 +124,21 @@ static void resend_some(struct cluster *cluster, struct cluster_node *peer)
     if (resend->awaited || channel_backlog(peer->channel) > BACKLOG_LOW ||
         (judges_restored(cluster, peer) && !peer->ever_caught_up))
         return;
-    if (resend->running && resend->page.done &&
+    if (resend->running && resend->batch.done &&
         ++resend->worker == engines_count(cluster->engines)) {
         resend->running = false;
         cluster_send_signal(peer, FRAME_RESENT);
-    } else if (resend->running && resend->page.done) {
-        resend->page = first_page(cluster, peer);
+    } else if (resend->running && resend->batch.done) {
+        resend->batch = first_page(cluster, peer);
     } else if (!resend->running && resend->due) {
-        *resend = (struct resend){.running = true, .page = first_page(cluster, peer)};
+        *resend = (struct resend){.running = true, .batch = first_page(cluster, peer)};
         cluster_send_signal(peer, FRAME_RESENDING);
     }
     resend->awaited =
         resend->running &&
-        engine_put_note(
+        engine_put_sync(
             engines_at(cluster->engines, resend->worker),
-            &(struct note){.kind = NOTE_PAGE, .from = peer->node, .page = resend->page});
+            &(struct sync_message){.kind = SYNC_BATCH, .from = peer->node, .batch = resend->batch});
 }
 
 void cluster_send(struct cluster *cluster)

@@ -29,9 +29,9 @@ struct peer_id {
 /* A walk through every worker's flows. */
 struct resend {
     bool due, running;
-    bool awaited; /* the worker has the page */
+    bool awaited; /* the worker has the batch */
     unsigned worker;
-    struct page page;
+    struct sync_batch batch;
 };
 
 /* What lasts for one connection, from its hello on. */
@@ -87,7 +87,7 @@ struct cluster {
     uint64_t backed_up_ms;     /* the backup had the restored flows from before then; or zero */
     uint32_t oldest_ms;        /* the time of the earliest change that this tick has sent */
     struct evbuffer *detained; /* messages from one worker to another, until its ring has room */
-    uint32_t page_serial;
+    uint32_t batch_serial;
     uint64_t changes_lost, refused;
     bool in_sync;
     uint8_t faults;
@@ -115,11 +115,11 @@ uint32_t cluster_node_named(const struct cluster *cluster, const char *name);
 
 /* Sends what the peer needs to make sense of the message's numbers. */
 void peer_ids_send(const struct cluster *cluster, struct cluster_node *peer,
-                   const struct note *message);
+                   const struct sync_message *message);
 void peer_ids_learn(struct peer_session *session, const struct name *name);
 /* Turns the peer's numbers into this node's. False if the message is of no use here. */
 bool peer_ids_translate(const struct cluster *cluster, struct peer_session *session,
-                        struct note *message);
+                        struct sync_message *message);
 void peer_ids_forget(struct peer_session *session);
 
 /* send.c and receive.c */

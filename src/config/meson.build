@@ -18,7 +18,7 @@ config_sources = [
   'compile/compile_routing.c',
   'compile/compile_services.c',
   'compile/compile_shared_addresses.c',
-  'compile/compile_sites.c',
+  'compile/compile_addresses.c',
   'compile/compile_status.c',
   'compile/key_map.c',
   'edit.c',

@@ -4,7 +4,7 @@
 #include "engine/pipeline/pipeline.h"
 #include "engine/sync/sync.h"
 
-enum { NOTES_A_TURN = 64 };
+enum { SYNCS_A_TURN = 64 };
 
 static void adopt(struct engine *engine, const struct snapshot *snapshot)
 {
@@ -77,15 +77,15 @@ void engine_receive_from_host(struct engine *engine, struct rte_mbuf **frames, u
 
 static bool work_for_cluster(struct worker_ctx *ctx)
 {
-    unsigned notes = 0;
+    unsigned messages = 0;
 
     sync_watch_peers(ctx);
-    for (bool more = true; more && notes < NOTES_A_TURN && sync_has_note(ctx); notes++) {
-        more = sync_act_on_note(ctx);
+    for (bool more = true; more && messages < SYNCS_A_TURN && sync_has_message(ctx); messages++) {
+        more = sync_act_on_message(ctx);
         dispatch_again(ctx);
     }
     peer_lookups_expire(ctx);
-    return notes > 0;
+    return messages > 0;
 }
 
 bool engine_work(struct engine *engine)

@@ -21,7 +21,7 @@
 enum {
     /* TCP, UDP and ping on one public address, all of which one worker keeps. */
     MAPPINGS_OF_AN_ADDRESS = 3 * 65536,
-    LEASE_SLOTS_MAX = (1 << 25) - 1,
+    REF_SLOTS_MAX = (1 << 25) - 1,
     ALLOCATION_OVERHEAD = 1 << 20,
     /* Records that have ended but cannot be used again before the burst is over. */
     RETIRING_RESERVE = 256,
@@ -32,7 +32,7 @@ enum {
 struct engines {
     struct engines_setup setup;
     struct random random;
-    unsigned needs; /* all that were ever provided */
+    unsigned features; /* all that were ever provided */
     struct accounts accounts;
     struct quarantine quarantine;
     struct engine *by_worker[WORKERS_MAX];
@@ -70,7 +70,7 @@ static uint32_t shared_capacity_of(const struct engines_setup *setup, uint32_t c
     uint64_t all = (uint64_t)records_for(capacity_of(setup, 0)) * setup->workers;
 
     return RTE_MIN(RTE_MIN(all, (uint64_t)capacity + MAPPINGS_OF_AN_ADDRESS),
-                   (uint64_t)LEASE_SLOTS_MAX);
+                   (uint64_t)REF_SLOTS_MAX);
 }
 
 /* An inside host beyond these is served, but neither pinned to its address nor limited. */
@@ -79,30 +79,31 @@ static uint32_t hosts_for(uint32_t shared_capacity)
     return shared_capacity / FLOWS_A_HOST + HOSTS_MIN;
 }
 
-static_assert(LEASE_SLOTS_MAX / FLOWS_A_HOST + HOSTS_MIN < 1 << PAIRING_BITS, "a flow names any");
+static_assert(REF_SLOTS_MAX / FLOWS_A_HOST + HOSTS_MIN < 1 << PAIRING_BITS, "a flow names any");
 
 static size_t ring_bytes(const struct engines_setup *setup)
 {
     return rte_ring_get_memsize_elem(sizeof(struct message), message_ring_size(setup->workers));
 }
 
-static size_t table_bytes(const struct engines_setup *setup, unsigned worker, unsigned needs)
+static size_t table_bytes(const struct engines_setup *setup, unsigned worker, unsigned features)
 {
     uint32_t capacity = capacity_of(setup, worker), records = records_for(capacity);
     uint32_t shared = shared_capacity_of(setup, capacity);
 
-    return flow_table_bytes(records, needs & NEED_IPV6) +
+    return flow_table_bytes(records, features & FEATURE_IPV6) +
            (setup->workers > 1 ? hash_index_bytes(records, sizeof(struct tuple)) : 0) +
-           mappings_bytes(shared, needs) +
-           (needs & NEED_HOSTS ? pairings_bytes(hosts_for(shared)) + quotas_bytes(hosts_for(shared))
-                               : 0) +
-           retired_bytes(records) + persistence_bytes(shared, needs) + client_rates_bytes(needs) +
-           sync_bytes(records, needs);
+           mappings_bytes(shared, features) +
+           (features & FEATURE_HOSTS
+                ? pairings_bytes(hosts_for(shared)) + quotas_bytes(hosts_for(shared))
+                : 0) +
+           retired_bytes(records) + persistence_bytes(shared, features) +
+           client_rates_bytes(features) + sync_bytes(records, features);
 }
 
-size_t engines_worker_bytes(const struct engines_setup *setup, unsigned needs)
+size_t engines_worker_bytes(const struct engines_setup *setup, unsigned features)
 {
-    return table_bytes(setup, 0, needs) + sizeof(struct engine) + sizeof(struct ownership) +
+    return table_bytes(setup, 0, features) + sizeof(struct engine) + sizeof(struct ownership) +
            IDS_MAX * sizeof(struct account) + store_bytes(setup->neighbors, STORE_OF(struct hop)) +
            reassembly_bytes(setup->fragments) + quarantine_bytes(setup->flows) / setup->workers +
            (setup->workers - 1) * ring_bytes(setup) + ALLOCATION_OVERHEAD;
@@ -206,12 +207,12 @@ static bool connect_engines(struct engines *engines, unsigned from, unsigned to)
     return ring != NULL;
 }
 
-static bool no_memory(const struct engines *engines, unsigned needs, struct error *error)
+static bool no_memory(const struct engines *engines, unsigned features, struct error *error)
 {
     return fail(error,
                 "no memory for the flow tables, which take %zu MiB for each worker: "
                 "lower memory.flows, add workers or reserve more hugepages",
-                engines_worker_bytes(&engines->setup, needs) >> 20);
+                engines_worker_bytes(&engines->setup, features) >> 20);
 }
 
 struct engines *engines_create(const struct engines_setup *setup, struct error *error)
@@ -227,43 +228,43 @@ struct engines *engines_create(const struct engines_setup *setup, struct error *
     for (unsigned from = 0; from < setup->workers; from++)
         for (unsigned to = 0; made && to < setup->workers; to++)
             made = from == to || connect_engines(engines, from, to);
-    if (made && engines_provide(engines, 0, error))
+    if (made && engines_allocate(engines, 0, error))
         return engines;
     no_memory(engines, 0, error);
     engines_free(engines);
     return NULL;
 }
 
-static bool provide(struct engines *engines, struct engine *engine, unsigned needs)
+static bool allocate(struct engines *engines, struct engine *engine, unsigned features)
 {
     int socket = engines->setup.worker[engine->ctx.worker].socket;
     uint32_t shared = shared_capacity_of(&engines->setup, engine->ctx.counters.flows_capacity);
 
-    return (!(needs & NEED_IPV6) || flow_table_add_ipv6(&engine->ctx.flows, socket)) &&
+    return (!(features & FEATURE_IPV6) || flow_table_add_ipv6(&engine->ctx.flows, socket)) &&
            (engines->setup.workers == 1 ||
             hash_index_create(&engine->handoff.stubs, engine->ctx.flows.size, sizeof(struct tuple),
                               socket, &engines->random)) &&
-           mappings_provide(&engine->ctx, shared, needs, socket, &engines->random) &&
-           (!(needs & NEED_HOSTS) ||
-            (pairings_provide(&engine->ctx, hosts_for(shared), socket, &engines->random) &&
-             quotas_provide(&engine->ctx, hosts_for(shared), socket, &engines->random))) &&
-           persistence_provide(&engine->ctx, shared, needs, socket, &engines->random) &&
-           client_rates_provide(&engine->ctx, needs, socket) &&
-           sync_provide(&engine->ctx, needs, socket, &engines->random);
+           mappings_allocate(&engine->ctx, shared, features, socket, &engines->random) &&
+           (!(features & FEATURE_HOSTS) ||
+            (pairings_allocate(&engine->ctx, hosts_for(shared), socket, &engines->random) &&
+             quotas_allocate(&engine->ctx, hosts_for(shared), socket, &engines->random))) &&
+           persistence_allocate(&engine->ctx, shared, features, socket, &engines->random) &&
+           client_rates_allocate(&engine->ctx, features, socket) &&
+           sync_allocate(&engine->ctx, features, socket, &engines->random);
 }
 
-bool engines_provide(struct engines *engines, unsigned needs, struct error *error)
+bool engines_allocate(struct engines *engines, unsigned features, struct error *error)
 {
-    needs |= engines->needs;
+    features |= engines->features;
     for (unsigned worker = 0; worker < engines->setup.workers; worker++) {
         struct engine *engine = engines->by_worker[worker];
 
-        if (!provide(engines, engine, needs))
-            return no_memory(engines, needs, error);
+        if (!allocate(engines, engine, features))
+            return no_memory(engines, features, error);
         __atomic_store_n(&engine->ctx.counters.memory_bytes,
-                         table_bytes(&engines->setup, worker, needs), __ATOMIC_RELAXED);
+                         table_bytes(&engines->setup, worker, features), __ATOMIC_RELAXED);
     }
-    engines->needs = needs;
+    engines->features = features;
     return true;
 }
 

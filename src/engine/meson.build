@@ -25,7 +25,7 @@ engine = declare_dependency(
     'handoff/message.c',
     'handoff/stub.c',
     'nat/full_address.c',
-    'nat/lease.c',
+    'nat/nat_ref.c',
     'nat/mapping.c',
     'nat/mapping_port.c',
     'nat/pairing.c',

@@ -1,4 +1,4 @@
-/* The control core's end of every worker's rings of notes. */
+/* The control core's end of every worker's rings of sync messages. */
 #include <rte_ring.h>
 
 #include "engine/pipeline/pipeline.h"
@@ -27,7 +27,7 @@ void engines_set_membership(struct engines *engines, const struct membership *me
     }
 }
 
-unsigned engines_note_room(const struct engines *engines)
+unsigned engines_sync_room(const struct engines *engines)
 {
     unsigned room = UINT32_MAX;
 
@@ -36,20 +36,21 @@ unsigned engines_note_room(const struct engines *engines)
     return room;
 }
 
-bool engines_has_read_notes(const struct engines *engines)
+bool engines_has_read_sync(const struct engines *engines)
 {
-    return engines_note_room(engines) == rte_ring_get_capacity(sync_at(engines, 0)->in);
+    return engines_sync_room(engines) == rte_ring_get_capacity(sync_at(engines, 0)->in);
 }
 
-bool engine_put_note(struct engine *engine, const struct note *note)
+bool engine_put_sync(struct engine *engine, const struct sync_message *message)
 {
-    return rte_ring_sp_enqueue_elem(engine->ctx.session_sync->in, (void *)note, sizeof(*note)) == 0;
+    return rte_ring_sp_enqueue_elem(engine->ctx.session_sync->in, (void *)message,
+                                    sizeof(*message)) == 0;
 }
 
-unsigned engine_take_notes(struct engine *engine, struct note *notes, unsigned room)
+unsigned engine_take_sync(struct engine *engine, struct sync_message *messages, unsigned room)
 {
-    return rte_ring_sc_dequeue_burst_elem(engine->ctx.session_sync->out, notes, sizeof(*notes),
-                                          room, NULL);
+    return rte_ring_sc_dequeue_burst_elem(engine->ctx.session_sync->out, messages,
+                                          sizeof(*messages), room, NULL);
 }
 
 struct replication_counters engines_replication_counters(const struct engines *engines)

@@ -3,8 +3,8 @@
 #include "engine/pipeline/pipeline.h"
 #include "engine/setup/flow_import_export.h"
 
-unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor,
-                             struct portable_flow *flows, unsigned room)
+unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor, struct wire_flow *flows,
+                             unsigned room)
 {
     const struct worker_ctx *ctx = &engine->ctx;
     unsigned count = 0;
@@ -19,7 +19,7 @@ unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor,
     return count;
 }
 
-void engine_import_flows(struct engine *engine, const struct portable_flow *flows, unsigned count)
+void engine_import_flows(struct engine *engine, const struct wire_flow *flows, unsigned count)
 {
     struct worker_ctx *ctx = &engine->ctx;
 
@@ -29,7 +29,7 @@ void engine_import_flows(struct engine *engine, const struct portable_flow *flow
     for (unsigned i = 0; i < count; i++)
         flow_restore(ctx, &flows[i]);
     flow_events_read(ctx);
-    flows_settle(ctx);
+    flows_reclaim(ctx);
     /* The configuration may have changed while weir was down. */
     flows_review(ctx);
     for (unsigned worker = 0; worker < ctx->workers; worker++)
@@ -42,12 +42,12 @@ bool engine_read_messages(struct engine *engine)
 }
 
 unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,
-                               struct portable_client *clients, unsigned room)
+                               struct wire_client *clients, unsigned room)
 {
     return persistence_export(&engine->ctx, cursor, clients, room);
 }
 
-void engine_import_client(struct engine *engine, const struct portable_client *in)
+void engine_import_client(struct engine *engine, const struct wire_client *in)
 {
     persistence_import(&engine->ctx, in);
 }

@@ -49,9 +49,9 @@ void *store_used_at(const struct store *store, uint32_t slot)
     return store->next_free[slot] == SLOT_USED ? store_at(store, slot) : NULL;
 }
 
-static inline struct tag_place place_of(const struct store *store, const void *key)
+static inline struct hash_slot place_of(const struct store *store, const void *key)
 {
-    return tag_index_place(&store->tags, hash_index_hash(&store->index, key));
+    return tag_index_slot(&store->tags, hash_index_hash(&store->index, key));
 }
 
 static inline bool keys_equal(const struct store *store, const any_u64 *a, const any_u64 *b)

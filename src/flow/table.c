@@ -91,14 +91,14 @@ static __rte_always_inline struct flow_key key_of(const struct tuple *tuple, enu
                              &tuple->src_port, tuple->protocol, family};
 }
 
-static __rte_always_inline struct tag_place place_of(const struct flow_table *table,
+static __rte_always_inline struct hash_slot place_of(const struct flow_table *table,
                                                      const struct tuple *tuple, enum family family)
 {
-    return flow_table_place(table, key_of(tuple, family));
+    return flow_table_slot(table, key_of(tuple, family));
 }
 
 static __rte_noinline struct match search_at(const struct flow_table *table,
-                                             const struct tuple *tuple, struct tag_place place)
+                                             const struct tuple *tuple, struct hash_slot place)
 {
     struct tag_search search = tag_search_begin(&table->index, place);
     struct flow_key key = key_of(tuple, tuple_family(tuple));
@@ -114,7 +114,7 @@ static __rte_noinline struct match search_at(const struct flow_table *table,
 }
 
 struct match flow_table_find_at(const struct flow_table *table, const struct tuple *tuple,
-                                struct tag_place place)
+                                struct hash_slot place)
 {
     return tag_index_lacks(&table->index, place) ? (struct match){0}
                                                  : search_at(table, tuple, place);

@@ -27,7 +27,7 @@ void tag_index_free(struct tag_index *index)
     index->buckets = NULL;
 }
 
-void tag_index_add(struct tag_index *index, struct tag_place place, uint32_t value)
+void tag_index_add(struct tag_index *index, struct hash_slot place, uint32_t value)
 {
     for (uint32_t at = place.bucket;; at = tag_bucket_after(index, at)) {
         struct tag_bucket *bucket = &index->buckets[at];
@@ -42,7 +42,7 @@ void tag_index_add(struct tag_index *index, struct tag_place place, uint32_t val
     }
 }
 
-void tag_index_remove(struct tag_index *index, struct tag_place place, uint32_t value)
+void tag_index_remove(struct tag_index *index, struct hash_slot place, uint32_t value)
 {
     struct tag_search search = tag_search_begin(index, place);
 

@@ -201,8 +201,8 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
     const struct snapshot *previous = dataplane->shared.snapshot;
 
     if (!fits_devices(dataplane, snapshot, error) ||
-        !platform_provide(&dataplane->platform, snapshot->needs, error) ||
-        !engines_provide(dataplane->engines, snapshot->needs, error))
+        !platform_allocate(&dataplane->platform, snapshot->features, error) ||
+        !engines_allocate(dataplane->engines, snapshot->features, error))
         return false;
 
     struct grace grace = dataplane_swap(dataplane, snapshot);

@@ -84,12 +84,12 @@ uint32_t packet_error_mtu(const struct packet *error)
                : 0;
 }
 
-static void rewrite_quote(struct packet *quote, const struct tuple *to, uint32_t seq_shift)
+static void rewrite_quote(struct packet *quote, const struct tuple *to, uint32_t seq_offset)
 {
     struct tuple quoted = tuple_reversed(to);
 
-    if (quote->kind == KIND_TCP && seq_shift) {
-        be32 seq = htonl(ntohl(packet_tcp(quote)->seq) - seq_shift);
+    if (quote->kind == KIND_TCP && seq_offset) {
+        be32 seq = htonl(ntohl(packet_tcp(quote)->seq) - seq_offset);
 
         packet_change_checksum(
             quote, sum_replace(quote->payload + offsetof(struct tcp, seq), &seq, sizeof(seq)));
@@ -111,7 +111,7 @@ static void leave_extensions(const struct packet *packet, struct packet *quote)
 
 /* Both headers change size, so they are written anew in front of the quoted payload. */
 static bool change_family(struct packet *packet, struct packet *quote, const struct tuple *to,
-                          const struct addr *sender, uint32_t seq_shift)
+                          const struct addr *sender, uint32_t seq_offset)
 {
     bool to_ipv6 = packet->family == IPV4;
     struct icmp_header icmp =
@@ -125,7 +125,7 @@ static bool change_family(struct packet *packet, struct packet *quote, const str
     if (icmp.code == NONE)
         return false;
     leave_extensions(packet, quote);
-    rewrite_quote(quote, to, seq_shift);
+    rewrite_quote(quote, to, seq_offset);
 
     uint8_t *start = quote->ip - sizeof(icmp);
     ptrdiff_t room = icmp_error_room(tuple_family(to));
@@ -139,7 +139,7 @@ static bool change_family(struct packet *packet, struct packet *quote, const str
 }
 
 bool packet_rewrite_error(struct packet *packet, const struct tuple *to, const struct addr *sender,
-                          uint32_t seq_shift)
+                          uint32_t seq_offset)
 {
     uint64_t sum = packet_transport_sum(packet);
     struct packet quote;
@@ -147,9 +147,9 @@ bool packet_rewrite_error(struct packet *packet, const struct tuple *to, const s
     if (packet->end - packet->ip < packet->size || packet_quote(packet, &quote))
         return false;
     if (tuple_family(to) == packet->family) {
-        rewrite_quote(&quote, to, seq_shift);
+        rewrite_quote(&quote, to, seq_offset);
         packet_readdress(packet, sender, &to->dst);
-    } else if (!change_family(packet, &quote, to, sender, seq_shift)) {
+    } else if (!change_family(packet, &quote, to, sender, seq_offset)) {
         return false;
     }
     /* The whole comes to the same sum as before, whether that was right or wrong. */

@@ -17,7 +17,7 @@ struct tables {
 static struct tables tables_of(const struct snapshot *snapshot)
 {
     return (struct tables){{snapshot->static_inside_table, snapshot->static_outside_table,
-                            snapshot->site_table, snapshot->pool_table, snapshot->nat64_table,
+                            snapshot->address_table, snapshot->pool_table, snapshot->nat64_table,
                             snapshot->retired_table}};
 }
 
@@ -32,7 +32,7 @@ bool class_cache_is_external(const struct snapshot *snapshot, struct addr addr)
            !addr_is_ipv4_link_local(&addr);
 }
 
-static void mark_near(void *context, const struct prefix *prefix)
+static void exclude_blocks(void *context, const struct prefix *prefix)
 {
     struct class_cache *class_cache = context;
 
@@ -42,16 +42,16 @@ static void mark_near(void *context, const struct prefix *prefix)
     uint32_t last = ntohl(prefix_last(prefix).words[3]) >> BLOCK_BITS;
 
     for (uint32_t block = ntohl(prefix->addr.words[3]) >> BLOCK_BITS; block <= last; block++)
-        class_cache->far[block / 32] &= ~(1u << block % 32);
+        class_cache->external_blocks[block / 32] &= ~(1u << block % 32);
 }
 
-static void mark_snat_source(void *context, const struct prefix *prefix)
+static void exclude_snat_source(void *context, const struct prefix *prefix)
 {
     if (prefix_written_length(prefix))
-        mark_near(context, prefix);
+        exclude_blocks(context, prefix);
 }
 
-static void find_far_blocks(struct snapshot *snapshot)
+static void find_external_blocks(struct snapshot *snapshot)
 {
     static const struct {
         uint32_t first;
@@ -61,13 +61,13 @@ static void find_far_blocks(struct snapshot *snapshot)
     struct class_cache *class_cache = &snapshot->class_cache;
     struct tables tables = tables_of(snapshot);
 
-    memset(class_cache->far, 0xff, sizeof(class_cache->far));
+    memset(class_cache->external_blocks, 0xff, sizeof(class_cache->external_blocks));
     for (size_t i = 0; i < ARRAY_SIZE(unroutable); i++)
-        mark_near(class_cache, &(struct prefix){addr_from_ipv4(htonl(unroutable[i].first)),
-                                                IPV4_MAPPED_BITS + unroutable[i].length});
+        exclude_blocks(class_cache, &(struct prefix){addr_from_ipv4(htonl(unroutable[i].first)),
+                                                     IPV4_MAPPED_BITS + unroutable[i].length});
     for (unsigned i = 0; i < TABLES; i++)
-        prefix_table_visit(tables.all[i], mark_near, class_cache);
-    prefix_table_visit(snapshot->snat_table, mark_snat_source, class_cache);
+        prefix_table_visit(tables.all[i], exclude_blocks, class_cache);
+    prefix_table_visit(snapshot->snat_table, exclude_snat_source, class_cache);
 }
 
 /* One that leaves by the port, and by the widest route. Unset if a few tries find none. */
@@ -104,8 +104,8 @@ static bool translate(const struct snapshot *snapshot, struct tuple *tuple, unsi
     return verdict_is_plain_static(&verdict);
 }
 
-static struct static_way find_way(const struct snapshot *snapshot,
-                                  const struct static_options *rule, const struct addr *external)
+static struct static_path find_path(const struct snapshot *snapshot,
+                                    const struct static_options *rule, const struct addr *external)
 {
     const struct route *route = snapshot_route(snapshot, &rule->inside.addr);
     struct tuple tuple = {rule->inside.addr, *external, .protocol = IPPROTO_UDP};
@@ -114,12 +114,12 @@ static struct static_way find_way(const struct snapshot *snapshot,
                                    rule->inside.addr.halves[1] ^ rule->outside.addr.halves[1]}};
 
     tuple = tuple_reversed(&tuple);
-    return (struct static_way){.flip = addr_masked(&flip, rule->inside.length),
-                               .route =
-                                   plain && translate(snapshot, &tuple, rule->out) ? route : NULL,
-                               .in = route ? route->port : PORT_NONE,
-                               .out = rule->out,
-                               .checksum_neutral = rule->checksum_neutral};
+    return (struct static_path){.flip = addr_masked(&flip, rule->inside.length),
+                                .route =
+                                    plain && translate(snapshot, &tuple, rule->out) ? route : NULL,
+                                .in = route ? route->port : PORT_NONE,
+                                .out = rule->out,
+                                .checksum_neutral = rule->checksum_neutral};
 }
 
 /* Below this length, a prefix can have unroutable addresses between routable ends. */
@@ -130,19 +130,19 @@ static bool is_routable_throughout(const struct prefix *prefix)
 }
 
 /* A rule that has the prefix as a part may not treat all of its addresses alike. */
-static void mark_split(struct static_way *ways, const struct prefix_table *rules,
+static void mark_split(struct static_path *paths, const struct prefix_table *rules,
                        const struct prefix *part)
 {
     struct prefix_cursor cursor = {0};
 
     for (uint32_t rule; (rule = prefix_table_next(rules, &part->addr, &cursor)) != PREFIX_NONE;)
         if (cursor.length < part->length)
-            ways[rule].route = NULL;
+            paths[rule].route = NULL;
 }
 
-static void find_ways(struct snapshot *snapshot)
+static void find_paths(struct snapshot *snapshot)
 {
-    struct static_way *ways = xalloc_for_workers(snapshot->static_rule_count * sizeof(*ways));
+    struct static_path *paths = xalloc_for_workers(snapshot->static_rule_count * sizeof(*paths));
     struct addr externals[PORTS_MAX][FAMILIES];
 
     for (unsigned port = 0; port < snapshot->port_count; port++)
@@ -151,31 +151,32 @@ static void find_ways(struct snapshot *snapshot)
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++) {
         const struct static_options *rule = &snapshot->static_rules[i];
 
-        ways[i] = find_way(snapshot, rule, &externals[rule->out][addr_family(&rule->inside.addr)]);
+        paths[i] =
+            find_path(snapshot, rule, &externals[rule->out][addr_family(&rule->inside.addr)]);
         if (!is_routable_throughout(&rule->inside) || !is_routable_throughout(&rule->outside))
-            ways[i].route = NULL;
+            paths[i].route = NULL;
     }
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
-        mark_split(ways, snapshot->static_inside_table, &snapshot->static_rules[i].inside);
+        mark_split(paths, snapshot->static_inside_table, &snapshot->static_rules[i].inside);
     for (uint32_t i = 0; i < snapshot->route_count; i++)
-        mark_split(ways, snapshot->static_inside_table, &snapshot->routes[i].to);
-    for (uint32_t i = 0; i < snapshot->site_count; i++) {
-        struct prefix site = {snapshot->sites[i].addr, 128};
+        mark_split(paths, snapshot->static_inside_table, &snapshot->routes[i].to);
+    for (uint32_t i = 0; i < snapshot->address_count; i++) {
+        struct prefix entry = {snapshot->addresses[i].addr, 128};
 
-        mark_split(ways, snapshot->static_inside_table, &site);
-        mark_split(ways, snapshot->static_outside_table, &site);
+        mark_split(paths, snapshot->static_inside_table, &entry);
+        mark_split(paths, snapshot->static_outside_table, &entry);
     }
-    snapshot->class_cache.ways = ways;
+    snapshot->class_cache.paths = paths;
 }
 
 void class_cache_make(struct snapshot *snapshot)
 {
-    find_far_blocks(snapshot);
+    find_external_blocks(snapshot);
     if (snapshot->static_rule_count)
-        find_ways(snapshot);
+        find_paths(snapshot);
 }
 
 void class_cache_free(struct class_cache *class_cache)
 {
-    free(class_cache->ways);
+    free(class_cache->paths);
 }

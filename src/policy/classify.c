@@ -16,20 +16,20 @@ static inline bool has_forged_source(const struct snapshot *snapshot,
 }
 
 static enum drop to_own_address(const struct snapshot *snapshot, const struct classify_key *key,
-                                const struct site *site, struct verdict *verdict)
+                                const struct address_entry *entry, struct verdict *verdict)
 {
     const struct port *port = &snapshot->ports[key->port];
 
     verdict->action = key->kind == KIND_ECHO_REQUEST ? ACTION_PING : ACTION_TO_HOST;
     verdict->to_sender =
-        !site ||
-        (site->listener_count && site->listeners[0].service->options.reply_via == REPLY_VIA_SENDER);
+        !entry || (entry->listener_count &&
+                   entry->listeners[0].service->options.reply_via == REPLY_VIA_SENDER);
     if (has_forged_source(snapshot, key))
         return DROP_REVERSE_PATH;
     if (verdict->action == ACTION_PING)
         return DROP_NONE;
-    return site && site->port != PORT_NONE && port->has_host && key->trackable && !key->from_host &&
-                   !key->looped &&
+    return entry && entry->port != PORT_NONE && port->has_host && key->trackable &&
+                   !key->from_host && !key->looped &&
                    port_host_allows(port, key->tuple->protocol, ntohs(key->tuple->dst_port))
                ? DROP_NONE
                : DROP_NO_RULE;
@@ -39,9 +39,9 @@ static __rte_noinline enum drop unroutable(const struct snapshot *snapshot,
                                            const struct classify_key *key, struct verdict *verdict)
 {
     const struct tuple *tuple = key->tuple;
-    const struct site *site = snapshot_site(snapshot, &tuple->dst);
+    const struct address_entry *entry = snapshot_address(snapshot, &tuple->dst);
     bool for_port = addr_equal(&tuple->dst, &snapshot->ports[key->port].link_local) ||
-                    (site && site->port == key->port);
+                    (entry && entry->port == key->port);
 
     verdict->stateless = true;
     /* The kernel greets every new interface with multicast, which is no fault of anybody's. */
@@ -75,11 +75,11 @@ struct destination destination_of(const struct snapshot *snapshot, const struct 
     struct prefix_cursor cursor = {0};
     uint32_t index;
 
-    if (!class_cache_is_far(&snapshot->class_cache, &tuple->dst)) {
-        const struct site *site = snapshot_site(snapshot, &tuple->dst);
+    if (!in_external_block(&snapshot->class_cache, &tuple->dst)) {
+        const struct address_entry *entry = snapshot_address(snapshot, &tuple->dst);
 
-        destination.site = site_is_ours(site) ? site : NULL;
-        destination.is_ours = destination.site || snapshot_has_retired(snapshot, &tuple->dst);
+        destination.entry = address_is_ours(entry) ? entry : NULL;
+        destination.is_ours = destination.entry || snapshot_has_retired(snapshot, &tuple->dst);
         /* Pools may share an address if their ports are apart. */
         while (!destination.pool && snapshot_pool(snapshot, &tuple->dst) &&
                (index = prefix_table_next(snapshot->pool_table, &tuple->dst, &cursor)) !=
@@ -104,7 +104,7 @@ static enum drop from_host(const struct snapshot *snapshot, const struct classif
                            struct verdict *verdict)
 {
     const struct tuple *tuple = key->tuple;
-    const struct site *source = snapshot_site(snapshot, &tuple->src);
+    const struct address_entry *source = snapshot_address(snapshot, &tuple->src);
     bool allowed =
         port_host_allows(&snapshot->ports[key->port], tuple->protocol, ntohs(tuple->src_port));
 
@@ -177,9 +177,9 @@ static enum drop to_pool(const struct classify_key *key, const struct pool *pool
 static bool is_stray_reply(const struct snapshot *snapshot, const struct classify_key *key,
                            unsigned egress)
 {
-    const struct site *site = snapshot_site(snapshot, &key->tuple->src);
+    const struct address_entry *entry = snapshot_address(snapshot, &key->tuple->src);
 
-    return site && site->dnat_backend && key->kind == KIND_TCP && !key->opens &&
+    return entry && entry->dnat_backend && key->kind == KIND_TCP && !key->opens &&
            !snapshot->ports[egress].forwards_to[key->port];
 }
 
@@ -211,7 +211,7 @@ static enum drop of_fragment(const struct snapshot *snapshot, const struct class
 
     verdict->action = ACTION_REASSEMBLE;
     if (snapshot_owns(snapshot, &tuple->dst) || snat_covers(snapshot, tuple) ||
-        snapshot_site(snapshot, &tuple->src) || static_rule_inside(snapshot, &tuple->src))
+        snapshot_address(snapshot, &tuple->src) || static_rule_inside(snapshot, &tuple->src))
         return DROP_NONE;
     verdict->stateless = true;
     verdict->route = snapshot_route(snapshot, &tuple->dst);
@@ -238,8 +238,8 @@ static enum drop by_destination(const struct snapshot *snapshot, const struct cl
         return by_nat_rule(snapshot, key, match, verdict);
     if (destination.pool)
         return to_pool(key, destination.pool, verdict);
-    if (destination.site)
-        return to_own_address(snapshot, key, destination.site, verdict);
+    if (destination.entry)
+        return to_own_address(snapshot, key, destination.entry, verdict);
     if (destination.is_ours)
         return DROP_NO_RULE;
     if (may_translate && !destination.route &&

@@ -5,9 +5,9 @@
 
 /* What a packet's destination is to weir. */
 struct destination {
-    const struct site *site;   /* set only for a port's or a service's address */
-    const struct pool *pool;   /* set only if the pool could have handed out this port */
-    const struct route *route; /* set only for an address that is not weir's */
+    const struct address_entry *entry; /* set only for a port's or a service's address */
+    const struct pool *pool;           /* set only if the pool could have handed out this port */
+    const struct route *route;         /* set only for an address that is not weir's */
     bool is_ours;
     /* The port that it lies behind. A public pool counts as lying behind its rule's `out`. */
     unsigned egress;

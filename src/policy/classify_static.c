@@ -37,12 +37,12 @@ static enum drop map_destination(const struct snapshot *snapshot, const struct c
           snapshot_on_one_link(snapshot, &key->tuple->src, dst))))
         verdict->action = ACTION_STATIC_HAIRPIN;
     verdict->stateless = !maps_source && verdict->action == ACTION_STATIC &&
-                         !snapshot_site(snapshot, &key->tuple->dst);
+                         !snapshot_address(snapshot, &key->tuple->dst);
     if (!route)
         return DROP_NO_ROUTE;
     if (!moved)
         return DROP_UNTRANSLATABLE;
-    return site_is_ours(snapshot_site(snapshot, dst)) ? DROP_NO_RULE : DROP_NONE;
+    return address_is_ours(snapshot_address(snapshot, dst)) ? DROP_NO_RULE : DROP_NONE;
 }
 
 /* The rule may be NULL. */
@@ -61,11 +61,11 @@ static enum drop map_source(const struct snapshot *snapshot, const struct classi
     if (!addr_move(&verdict->to.src, &rule->outside, rule->checksum_neutral))
         return DROP_UNTRANSLATABLE;
 
-    const struct site *site = snapshot_site(snapshot, &verdict->to.src);
+    const struct address_entry *entry = snapshot_address(snapshot, &verdict->to.src);
 
-    verdict->stateless &= !site;
+    verdict->stateless &= !entry;
     verdict->shadowed =
-        site && key->trackable && site_service(site, tuple->protocol, ntohs(tuple->src_port));
+        entry && key->trackable && address_service(entry, tuple->protocol, ntohs(tuple->src_port));
     /* The service would take the answers unless a flow does. */
     if (verdict->shadowed && key->opens)
         verdict->action = ACTION_TRACK;
@@ -96,7 +96,7 @@ bool classify_static(const struct snapshot *snapshot, const struct classify_key 
             prefix_table_find(snapshot->nat64_table, &tuple->dst) != PREFIX_NONE)
             return false;
         verdict->route = destination.route;
-        verdict->stateless = !destination.is_ours && !snapshot_site(snapshot, &tuple->src) &&
+        verdict->stateless = !destination.is_ours && !snapshot_address(snapshot, &tuple->src) &&
                              !has_several_rules(snapshot, &tuple->src);
         verdict->refusal = destination.route && addr_is_ipv4_link_local(&tuple->dst)
                                ? DROP_BAD_ADDRESS

@@ -94,13 +94,13 @@ struct nat_match snat_match(const struct snapshot *snapshot, const struct tuple 
 bool snat_forwarded_port(const struct snapshot *snapshot, const struct nat_rule *rule,
                          const struct tuple *inside, struct tuple *outside)
 {
-    const struct site *site = rule->pool->has_sites && !rule->options.nat64
-                                  ? snapshot_site(snapshot, &inside->src)
-                                  : NULL;
+    const struct address_entry *entry = rule->pool->has_reserved && !rule->options.nat64
+                                            ? snapshot_address(snapshot, &inside->src)
+                                            : NULL;
     uint16_t port = ntohs(inside->src_port);
 
-    for (uint32_t i = 0; site && i < site->forward_count; i++) {
-        const struct port_forward *forward = &site->forwards[i];
+    for (uint32_t i = 0; entry && i < entry->forward_count; i++) {
+        const struct port_forward *forward = &entry->forwards[i];
         const struct service_options *options = &forward->service->options;
         bool same_port = port_range_has(options->listen.ports, port);
 

@@ -16,13 +16,14 @@ const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struc
     return index == PREFIX_NONE ? NULL : &snapshot->neighbors[index].mac;
 }
 
-const struct service *site_service(const struct site *site, uint32_t protocol, uint16_t port)
+const struct service *address_service(const struct address_entry *entry, uint32_t protocol,
+                                      uint16_t port)
 {
-    uint32_t low = 0, high = site->listener_count;
+    uint32_t low = 0, high = entry->listener_count;
 
     while (low < high) {
         uint32_t middle = (low + high) / 2;
-        const struct listener *listener = &site->listeners[middle];
+        const struct listener *listener = &entry->listeners[middle];
 
         if (listener->protocol == protocol && port_range_has(listener->ports, port))
             return listener->service;
@@ -68,19 +69,19 @@ bool port_host_allows(const struct port *port, uint32_t protocol, uint16_t numbe
 bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr, uint32_t protocol,
                        uint16_t port)
 {
-    const struct site *site = snapshot_site(snapshot, addr);
+    const struct address_entry *entry = snapshot_address(snapshot, addr);
 
-    if (!site)
+    if (!entry)
         return false;
 
-    const struct service *service = site_service(site, protocol, port);
+    const struct service *service = address_service(entry, protocol, port);
 
     if (service && listener_reserves(service->options.listen.ports))
         return true;
-    if (site->port == PORT_NONE)
+    if (entry->port == PORT_NONE)
         return false;
 
-    const struct port *owner = &snapshot->ports[site->port];
+    const struct port *owner = &snapshot->ports[entry->port];
 
     return port_host_allows(owner, protocol, port) ||
            (owner->has_host && port_range_has(snapshot->host_ports, port));

@@ -97,21 +97,21 @@ TEST(a_far_block_holds_only_external_addresses)
 {
     struct rig rig = {0};
     const struct snapshot *snapshot = rig_load(&rig, settings);
-    unsigned far = 0;
+    unsigned external_blocks = 0;
 
     for (uint32_t block = 0; block < CLASS_CACHE_BLOCKS; block++) {
         struct addr ends[] = {addr_from_ipv4(htonl(block << 16)),
                               addr_from_ipv4(htonl(block << 16 | 0xffff))};
 
-        if (!class_cache_is_far(&snapshot->class_cache, ends))
+        if (!in_external_block(&snapshot->class_cache, ends))
             continue;
         assert_true(class_cache_is_external(snapshot, ends[0]) &&
                     class_cache_is_external(snapshot, ends[1]));
-        far++;
+        external_blocks++;
     }
-    assert_true(far > CLASS_CACHE_BLOCKS * 9 / 10);
-    assert_false(class_cache_is_far(&snapshot->class_cache, ADDR("100.64.200.200")));
-    assert_false(class_cache_is_far(&snapshot->class_cache, ADDR("2001:db8:9::808:808")));
+    assert_true(external_blocks > CLASS_CACHE_BLOCKS * 9 / 10);
+    assert_false(in_external_block(&snapshot->class_cache, ADDR("100.64.200.200")));
+    assert_false(in_external_block(&snapshot->class_cache, ADDR("2001:db8:9::808:808")));
     rig_free(&rig);
 }
 

@@ -215,7 +215,7 @@ TEST(the_same_tuples_would_ruin_an_index_by_crc)
 
     assert_true(tag_index_create(&index, KEYS, 0));
     for (unsigned i = 0; i < KEYS; i++)
-        tag_index_add(&index, tag_index_place(&index, crc32c(&tuples[i]) * GOLDEN_RATIO_64), i);
+        tag_index_add(&index, tag_index_slot(&index, crc32c(&tuples[i]) * GOLDEN_RATIO_64), i);
     print_message("%.0f reads a lookup\n", reads_a_lookup(&index));
     assert_true(reads_a_lookup(&index) > 800);
     tag_index_free(&index);

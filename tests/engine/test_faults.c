@@ -139,7 +139,7 @@ TEST(engines_that_cannot_get_one_of_their_tables_say_so_and_keep_none)
 
         struct engines *engines = engines_create(&setup, &error);
 
-        made = engines && engines_provide(engines, 2 * NEED_CLUSTER - 1, &error);
+        made = engines && engines_allocate(engines, 2 * FEATURE_CLUSTER - 1, &error);
         assert_true(made || strstr(error.text, "lower memory.flows"));
         engines_free(engines);
         assert_int_equal(heap.blocks, blocks);

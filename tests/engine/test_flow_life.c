@@ -67,7 +67,7 @@ static void a_reload_ends_few_flows_in_a_turn(void **state)
 {
     struct harness *harness = *state;
 
-    harness_reload(harness, NETWORK, FATE_END);
+    harness_reload(harness, NETWORK, TEARDOWN_NOW);
     assert_in_range(harness_counters(harness).flows_active, FLOWS - ENDINGS_MAX, FLOWS);
     assert_all_end_in_short_turns(harness, ENDINGS_MAX);
 }

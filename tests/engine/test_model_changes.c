@@ -149,7 +149,7 @@ static void configure(const struct world *world, struct harness *harness)
     for (size_t i = 0; i < harness->config->services.count; i++)
         for (size_t j = 0; j < BACKENDS; j++)
             harness_set_failed(harness, i, j, world->failed[j]);
-    harness_reload(harness, NULL, FATE_FINISH);
+    harness_reload(harness, NULL, TEARDOWN_GRACEFUL);
     free(settings);
 }
 

@@ -299,7 +299,7 @@ TEST(no_keep_alive_to_a_failed_backend_passes_for_its_cookie)
     harness_pass(harness, WAN, changed(call.client, TCP_ACK, 100, 0));
     service->options.fail_open = false;
     harness_set_failed(harness, TOA - PLAIN, 0, true);
-    harness_reload(harness, NULL, FATE_FINISH);
+    harness_reload(harness, NULL, TEARDOWN_GRACEFUL);
     harness->sent.count = 0;
     for (unsigned steps = 0; steps < 50 && !harness->sent.count; steps++)
         harness_settle(harness, 100);

@@ -9,10 +9,10 @@ static struct worker_ctx ctx;
 static uint64_t probes;
 static uint32_t vacant;
 
-static enum vacancy probe(struct port_search *search)
+static enum port_status probe(struct port_search *search)
 {
     probes++;
-    return search->port == vacant ? VACANCY_FREE : VACANCY_TAKEN;
+    return search->port == vacant ? PORT_FREE : PORT_TAKEN;
 }
 
 static uint64_t space(const struct port_search *search)
@@ -24,7 +24,7 @@ static void begin(void)
 {
     ctx.now_ms = 1000000;
     ctx.nat = &nat;
-    nat.sweeps = (struct sweeps){0};
+    nat.scans = (struct scans){0};
     probes = 0;
 }
 
@@ -35,7 +35,7 @@ static bool finds(uint32_t port, uint32_t ports)
 
     vacant = port;
     port_search_randomise(&ctx, &search);
-    return port_search_run(&ctx, &search) == VACANCY_FREE && search.port == port;
+    return port_search_run(&ctx, &search) == PORT_FREE && search.port == port;
 }
 
 TEST(a_full_pool_is_swept_about_once_a_second_however_many_it_refuses)

@@ -58,20 +58,20 @@ static void open_flow(struct harness *harness)
 }
 
 /* Takes the worker's notes, and counts those of one kind. */
-static unsigned notes_of(struct harness *harness, enum note_kind kind)
+static unsigned notes_of(struct harness *harness, enum sync_kind kind)
 {
     unsigned count = 0;
 
-    for (struct note note; engine_take_notes(harness_engine(harness, 0), &note, 1);)
-        count += note.kind == kind;
+    for (struct sync_message message; engine_take_sync(harness_engine(harness, 0), &message, 1);)
+        count += message.kind == kind;
     return count;
 }
 
 static void replicate(struct harness *from, struct harness *to)
 {
-    for (struct note note; engine_take_notes(harness_engine(from, 0), &note, 1);) {
-        note.from = note.owner = PEER;
-        assert_true(engine_put_note(harness_engine(to, 0), &note));
+    for (struct sync_message message; engine_take_sync(harness_engine(from, 0), &message, 1);) {
+        message.from = message.owner = PEER;
+        assert_true(engine_put_sync(harness_engine(to, 0), &message));
     }
     harness_settle(to, 0);
 }
@@ -100,7 +100,7 @@ static struct harness *carried_copy(struct harness *owner)
     open_flow(owner);
     replicate(owner, backup);
     assert_int_equal(from_client(backup, TCP_ACK, CLIENT_ISN + 1), 1);
-    notes_of(backup, NOTE_FLOW);
+    notes_of(backup, SYNC_FLOW);
     return backup;
 }
 
@@ -120,14 +120,14 @@ TEST(a_flow_is_followed_after_a_peer_has_carried_it_for_3_gib)
 {
     struct harness *owner = start_node(NODE("a")), *backup = carried_copy(owner);
     const uint32_t seq = CLIENT_ISN + 3u * FAR;
-    struct note note = {.kind = NOTE_FLOW, .from = PEER, .owner = PEER};
+    struct sync_message message = {.kind = SYNC_FLOW, .from = PEER, .owner = PEER};
 
     harness_settle(backup, MINUTE_MS);
-    assert_int_equal(engine_export_flows(harness_engine(owner, 0), &(uint32_t){0}, &note.flow, 1),
-                     1);
-    note.flow.sides[ORIGINAL].next = note.flow.sides[ORIGINAL].acked = seq;
-    note.flow.age_ms += MINUTE_MS;
-    assert_true(engine_put_note(harness_engine(backup, 0), &note));
+    assert_int_equal(
+        engine_export_flows(harness_engine(owner, 0), &(uint32_t){0}, &message.flow, 1), 1);
+    message.flow.sides[ORIGINAL].next = message.flow.sides[ORIGINAL].acked = seq;
+    message.flow.age_ms += MINUTE_MS;
+    assert_true(engine_put_sync(harness_engine(backup, 0), &message));
     harness_settle(backup, 0);
     assert_int_equal(from_client(backup, TCP_ACK, seq), 1);
     assert_int_equal(from_client(backup, TCP_RST, seq), 1);
@@ -140,7 +140,7 @@ TEST(a_reset_that_does_not_fit_waits_for_the_peers_numbers)
     struct harness *owner = start_node(NODE("a")), *backup = carried_copy(owner);
 
     assert_int_equal(from_client(backup, TCP_RST, CLIENT_ISN + FAR), 0);
-    assert_int_equal(notes_of(backup, NOTE_QUESTION), 1);
+    assert_int_equal(notes_of(backup, SYNC_LOOKUP), 1);
     assert_int_equal(harness_counters(backup).held, 1);
     harness_settle(backup, SECOND_MS);
     assert_int_equal(harness_counters(backup).drops[DROP_TCP_BAD_RESET], 1);
@@ -155,9 +155,9 @@ TEST(the_packet_that_ends_a_long_silence_is_told_at_once)
     open_flow(owner);
     for (unsigned second = 0; second < 90; second++)
         harness_settle(owner, SECOND_MS);
-    notes_of(owner, NOTE_FLOW);
+    notes_of(owner, SYNC_FLOW);
     assert_int_equal(from_client(owner, TCP_ACK, CLIENT_ISN + 1), 1);
-    assert_int_equal(notes_of(owner, NOTE_FLOW), 1);
+    assert_int_equal(notes_of(owner, SYNC_FLOW), 1);
     harness_stop(owner);
 }
 
@@ -165,14 +165,14 @@ TEST(the_packet_that_ends_a_long_silence_is_told_at_once)
 TEST(the_last_numbers_are_told_even_if_they_came_with_the_news_before)
 {
     struct harness *owner = start_node(NODE("a") "timeouts: {tcp-established: 100s}\n");
-    struct note note;
+    struct sync_message message;
 
     open_flow(owner);
-    notes_of(owner, NOTE_FLOW);
+    notes_of(owner, SYNC_FLOW);
     assert_int_equal(from_client(owner, TCP_ACK, CLIENT_ISN + 500), 1);
     harness_settle(owner, MINUTE_MS);
-    assert_int_equal(engine_take_notes(harness_engine(owner, 0), &note, 1), 1);
-    assert_int_equal(note.flow.sides[ORIGINAL].next, CLIENT_ISN + 500);
+    assert_int_equal(engine_take_sync(harness_engine(owner, 0), &message, 1), 1);
+    assert_int_equal(message.flow.sides[ORIGINAL].next, CLIENT_ISN + 500);
     harness_stop(owner);
 }
 
@@ -190,7 +190,7 @@ TEST(a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved
 
         request.data_size = 10;
         assert_int_equal(harness_send(harness, WAN, &request), !moved);
-        assert_int_equal(notes_of(harness, NOTE_QUESTION), moved);
+        assert_int_equal(notes_of(harness, SYNC_LOOKUP), moved);
         harness_settle(harness, SECOND_MS);
         assert_int_equal(harness_counters(harness).flows_active, 1);
         harness_stop(harness);

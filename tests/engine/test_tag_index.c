@@ -8,7 +8,7 @@
 
 enum { BUCKETS = 7, ENTRIES = BUCKETS * TAGS_A_BUCKET };
 
-static unsigned times_found(const struct tag_index *index, struct tag_place place, uint32_t value)
+static unsigned times_found(const struct tag_index *index, struct hash_slot place, uint32_t value)
 {
     struct tag_search search = tag_search_begin(index, place);
     unsigned times = 0;
@@ -23,7 +23,7 @@ TEST(a_crowded_index_finds_all_that_it_has_and_nothing_else)
 {
     struct tag_bucket buckets[BUCKETS] = {0};
     struct tag_index index = {buckets, BUCKETS};
-    struct tag_place places[ENTRIES];
+    struct hash_slot places[ENTRIES];
     bool present[ENTRIES] = {0};
     struct rng rng = {.state = 1};
 
@@ -33,7 +33,7 @@ TEST(a_crowded_index_finds_all_that_it_has_and_nothing_else)
 
         if (!present[value]) {
             places[value] =
-                (struct tag_place){BUCKETS - 1 - 3 * rng_below(&rng, 2), 1 + rng_below(&rng, 3)};
+                (struct hash_slot){BUCKETS - 1 - 3 * rng_below(&rng, 2), 1 + rng_below(&rng, 3)};
             tag_index_remove(&index, places[value], value);
             assert_int_equal(times_found(&index, places[value], value), 0);
             tag_index_add(&index, places[value], value);
@@ -65,7 +65,7 @@ TEST(a_search_ends_though_every_bucket_has_been_passed)
     for (unsigned i = 0; i < BUCKETS; i++)
         buckets[i].passed = 1;
     assert_int_equal(
-        tag_index_guess(&(struct tag_index){buckets, BUCKETS}, (struct tag_place){3, 1}),
+        tag_index_candidate(&(struct tag_index){buckets, BUCKETS}, (struct hash_slot){3, 1}),
         TAG_ABSENT);
 }
 
@@ -73,8 +73,8 @@ TEST(no_hash_has_the_tag_of_a_free_slot_or_a_bucket_past_the_end)
 {
     struct tag_index index = {.size = BUCKETS};
 
-    assert_int_not_equal(tag_index_place(&index, 0).tag, 0);
-    assert_int_equal(tag_index_place(&index, UINT64_MAX).bucket, BUCKETS - 1);
+    assert_int_not_equal(tag_index_slot(&index, 0).tag, 0);
+    assert_int_equal(tag_index_slot(&index, UINT64_MAX).bucket, BUCKETS - 1);
 }
 
 int main(void)

@@ -29,7 +29,7 @@ static void set_failed(bool failed)
 {
     harness_set_failed(harness, 0,
                        backend_of_flow() - harness->config->services.items->backends.items, failed);
-    harness_reload(harness, NULL, FATE_END);
+    harness_reload(harness, NULL, TEARDOWN_NOW);
     harness_settle(harness, 0);
 }
 
@@ -38,7 +38,7 @@ static void begin(const char *settings, uint8_t protocol)
     harness = harness_start(&(struct harness_plan){.settings = settings, .workers = 1});
     for (size_t i = 0; i < harness->config->services.items->backends.count; i++)
         harness_set_failed(harness, 0, i, false);
-    harness_reload(harness, NULL, FATE_END);
+    harness_reload(harness, NULL, TEARDOWN_NOW);
     client = (struct packet_spec){
         {addr_of("192.0.2.7"), addr_of("203.0.113.1"), htons(5000), htons(80), protocol},
         .seq = CLIENT_ISN,
@@ -125,7 +125,7 @@ TEST(unacknowledged_data_ends_it_however_often_the_verdicts_change)
     assert_int_equal(pass_seconds(4, false), 0);
     for (unsigned i = 0; i < 20 && is_open(); i++) {
         harness->config->timeouts.ms[TIMEOUT_ICMP] = SECOND_MS * (i + 1);
-        harness_reload(harness, NULL, FATE_END);
+        harness_reload(harness, NULL, TEARDOWN_NOW);
         harness_settle(harness, 0);
         harness_settle(harness, 300);
     }
@@ -157,7 +157,7 @@ TEST(the_watch_goes_on_when_a_reload_removes_the_backend)
 {
     establish(SERVICE("pool: local" BOTH));
     set_failed(true);
-    harness_reload(harness, SERVICE("pool: local, backends: [10.0.0.13]"), FATE_FINISH);
+    harness_reload(harness, SERVICE("pool: local, backends: [10.0.0.13]"), TEARDOWN_GRACEFUL);
     assert_int_equal(pass_seconds(10, false), 0);
     send_data();
     assert_true(pass_seconds(7, false) > 0);

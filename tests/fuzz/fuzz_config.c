@@ -24,11 +24,11 @@ static void require_compilable(const struct config *config)
     struct host_facts facts = host_facts_offline();
     struct compiler *compiler = compiler_create(&facts);
     struct error error;
-    struct snapshot *first = compile(compiler, config, NULL, FATE_END, &error);
+    struct snapshot *first = compile(compiler, config, NULL, TEARDOWN_NOW, &error);
 
     REQUIRE(first, "%s", error.text);
 
-    struct snapshot *second = compile(compiler, config, first, FATE_END, &error);
+    struct snapshot *second = compile(compiler, config, first, TEARDOWN_NOW, &error);
 
     REQUIRE(second, "%s", error.text);
     REQUIRE(second->flows_serial == first->flows_serial &&

@@ -62,7 +62,7 @@ static void recompile(struct compiler *compiler, const struct config *config,
                       struct snapshot **snapshot)
 {
     struct error error;
-    struct snapshot *next = compile(compiler, config, *snapshot, FATE_FINISH, &error);
+    struct snapshot *next = compile(compiler, config, *snapshot, TEARDOWN_GRACEFUL, &error);
 
     REQUIRE(next, "%s", error.text);
     snapshot_free(*snapshot);

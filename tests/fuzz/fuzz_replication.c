@@ -70,7 +70,7 @@ static void remove_backend(void)
     struct error error;
 
     if (config_remove_backend(draft, "web", "10.0.0.12", &error))
-        REQUIRE(running_commit(&node->running, draft, FATE_END, &error), "%s", error.text);
+        REQUIRE(running_commit(&node->running, draft, TEARDOWN_NOW, &error), "%s", error.text);
     else
         config_free(draft);
 }
@@ -92,7 +92,7 @@ static void require_sense(struct evbuffer *said)
     struct codec stream = {.at = evbuffer_pullup(said, -1)};
 
     for (size_t left = evbuffer_get_length(said); left;) {
-        struct note note = {0};
+        struct sync_message message = {0};
         uint16_t size = 0;
         uint8_t kind = 0;
 
@@ -101,9 +101,9 @@ static void require_sense(struct evbuffer *said)
         codec_u16(&stream, &size);
         REQUIRE(size <= FRAME_BODY_MAX && (size_t)HEADER_SIZE + size <= left, "%u bytes", size);
         stream.end = stream.at + size;
-        note.kind = kind - FRAME_FLOW;
+        message.kind = kind - FRAME_FLOW;
         if (kind >= FRAME_FLOW)
-            sync_message_code(&stream, &note);
+            sync_message_code(&stream, &message);
         REQUIRE(!stream.failed, "weir cannot read its own frame of kind %u", kind);
         stream.at = stream.end;
         left -= HEADER_SIZE + size;

@@ -93,7 +93,7 @@ static void set_weight(uint32_t value)
     struct error error;
 
     draft->services.items[0].backends.items[0].weight = value;
-    REQUIRE(running_commit(&node->running, draft, FATE_END, &error), "%s", error.text);
+    REQUIRE(running_commit(&node->running, draft, TEARDOWN_NOW, &error), "%s", error.text);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

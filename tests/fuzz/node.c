@@ -341,8 +341,8 @@ static void undo_changes(struct running *running)
 
     struct lines changes = config_diff(running->config, first);
 
-    REQUIRE(!changes.count || running_commit(running, config_copy(first), FATE_END, &error), "%s",
-            error.text);
+    REQUIRE(!changes.count || running_commit(running, config_copy(first), TEARDOWN_NOW, &error),
+            "%s", error.text);
     if (changes.count)
         running_reclaim(running);
     lines_free(&changes);

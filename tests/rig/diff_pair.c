@@ -51,7 +51,7 @@ static int by_tuple(const void *a, const void *b)
     return memcmp(a, b, sizeof(struct tuple));
 }
 
-static unsigned export_flows(struct harness *harness, unsigned worker, struct portable_flow *flows)
+static unsigned export_flows(struct harness *harness, unsigned worker, struct wire_flow *flows)
 {
     uint32_t cursor = 0;
     unsigned count =
@@ -62,23 +62,23 @@ static unsigned export_flows(struct harness *harness, unsigned worker, struct po
     return count;
 }
 
-static void compare_flows(const struct portable_flow *fast, const struct portable_flow *general)
+static void compare_flows(const struct wire_flow *fast, const struct wire_flow *general)
 {
     assert_memory_equal(fast->tuples, general->tuples, sizeof(fast->tuples));
     assert_int_equal(fast->id, general->id);
-    assert_int_equal(fast->traits, general->traits);
+    assert_int_equal(fast->flags, general->flags);
     assert_int_equal(fast->age_ms, general->age_ms);
     assert_int_equal(fast->idle_ms, general->idle_ms);
     assert_int_equal(fast->isn, general->isn);
     assert_int_equal(fast->offered_scale, general->offered_scale);
     for (enum side side = ORIGINAL; side < SIDES; side++)
         assert_memory_equal(&fast->sides[side], &general->sides[side],
-                            offsetof(struct portable_side, marks) + sizeof(uint8_t));
+                            offsetof(struct wire_side, seen) + sizeof(uint8_t));
 }
 
 void pair_compare_state(struct harness *const pair[PAIR_SIZE], unsigned worker)
 {
-    static struct portable_flow fast[FLOWS_MAX], general[FLOWS_MAX];
+    static struct wire_flow fast[FLOWS_MAX], general[FLOWS_MAX];
     const struct snapshot *snapshot = pair[FAST]->snapshot;
     unsigned count = export_flows(pair[FAST], worker, fast);
 

@@ -7,17 +7,17 @@
 
 enum { NODE_PEER = 1 };
 
-static struct portable_flow through_encoding(struct portable_flow flow)
+static struct wire_flow through_encoding(struct wire_flow flow)
 {
-    uint8_t bytes[PORTABLE_SIZE_MAX];
+    uint8_t bytes[WIRE_SIZE_MAX];
     struct codec writer = {bytes, bytes + sizeof(bytes), .writing = true};
-    struct portable_flow read = {0};
+    struct wire_flow read = {0};
 
-    portable_flow_code(&writer, &flow);
+    wire_flow_code(&writer, &flow);
 
     struct codec reader = {bytes, writer.at, .writing = false};
 
-    portable_flow_code(&reader, &read);
+    wire_flow_code(&reader, &read);
     assert_false(writer.failed || reader.failed);
     return read;
 }
@@ -37,7 +37,7 @@ static void restore_quarantine(struct harness *harness, struct harness *saved)
 
 void harness_restore(struct harness *harness, struct harness *saved)
 {
-    struct portable_flow flow;
+    struct wire_flow flow;
 
     restore_quarantine(harness, saved);
     for (unsigned worker = 0; worker < saved->workers; worker++) {
@@ -54,52 +54,55 @@ void harness_join(struct harness *harness)
 {
     struct error error;
 
-    assert_true(engines_provide(harness->engines, NEED_CLUSTER, &error));
+    assert_true(engines_allocate(harness->engines, FEATURE_CLUSTER, &error));
     engines_join(harness->engines, (uint8_t[CLUSTER_NODES_MAX]){NODE_PEER, NODE_SELF});
     engines_set_membership(harness->engines,
                            &(struct membership){node_bit(NODE_PEER), harness->now_ms,
                                                 .complete = true, .admitting = true});
 }
 
-static void put(struct harness *harness, unsigned worker, const struct note *note)
+static void put(struct harness *harness, unsigned worker, const struct sync_message *message)
 {
-    assert_true(engine_put_note(engines_at(harness->engines, worker), note));
+    assert_true(engine_put_sync(engines_at(harness->engines, worker), message));
 }
 
 void harness_resend(struct harness *harness)
 {
-    struct page page = {.owners = node_bit(NODE_SELF) | node_bit(NODE_PEER), .with_clients = true};
+    struct sync_batch batch = {.owners = node_bit(NODE_SELF) | node_bit(NODE_PEER),
+                               .with_clients = true};
 
     for (unsigned worker = 0; worker < harness->workers; worker++)
-        put(harness, worker, &(struct note){.kind = NOTE_PAGE, .from = NODE_PEER, .page = page});
+        put(harness, worker,
+            &(struct sync_message){.kind = SYNC_BATCH, .from = NODE_PEER, .batch = batch});
 }
 
-static void send_to_peer(struct harness *peer, struct note note)
+static void send_to_peer(struct harness *peer, struct sync_message message)
 {
-    bool has_flow = note.kind <= NOTE_END;
+    bool has_flow = message.kind <= SYNC_END;
 
     /* Each node is NODE_SELF to itself. */
-    note.from = NODE_PEER;
-    note.owner = !note.owner;
+    message.from = NODE_PEER;
+    message.owner = !message.owner;
     if (has_flow)
-        note.flow = through_encoding(note.flow);
-    put(peer, engines_owner(peer->engines, has_flow ? note.flow.tuples : &note.tuple), &note);
+        message.flow = through_encoding(message.flow);
+    put(peer, engines_owner(peer->engines, has_flow ? message.flow.tuples : &message.tuple),
+        &message);
 }
 
 static unsigned carry_notes(struct harness *harness, struct harness *peer)
 {
     unsigned count = 0;
-    struct note note;
+    struct sync_message message;
 
     harness_settle(harness, 0);
     for (unsigned worker = 0; worker < harness->workers; worker++) {
-        for (; engine_take_notes(engines_at(harness->engines, worker), &note, 1); count++) {
-            if (note.kind == NOTE_PAGE && !note.page.done)
-                put(harness, worker, &note);
-            else if (note.kind != NOTE_PAGE && note.to == node_bit(NODE_SELF))
-                put(harness, note.worker, &note);
-            else if (note.kind != NOTE_PAGE)
-                send_to_peer(peer, note);
+        for (; engine_take_sync(engines_at(harness->engines, worker), &message, 1); count++) {
+            if (message.kind == SYNC_BATCH && !message.batch.done)
+                put(harness, worker, &message);
+            else if (message.kind != SYNC_BATCH && message.to == node_bit(NODE_SELF))
+                put(harness, message.worker, &message);
+            else if (message.kind != SYNC_BATCH)
+                send_to_peer(peer, message);
         }
     }
     return count;
@@ -132,7 +135,7 @@ void harness_settle_retired(struct harness *harness)
         }
     }
     compiler_set_retired(harness->compiler, addresses, count);
-    harness_reload(harness, NULL, FATE_FINISH);
+    harness_reload(harness, NULL, TEARDOWN_GRACEFUL);
     compiler_set_retired(harness->compiler, NULL, 0);
     free(addresses);
     free(uses);

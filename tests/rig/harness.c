@@ -11,13 +11,13 @@ static void trace(void *context __rte_unused, const struct observation *observat
     assert_in_range(frame->data_off + frame->data_len, 0, frame->buf_len);
 }
 
-static void publish(struct harness *harness, enum fate removed)
+static void publish(struct harness *harness, enum teardown removed)
 {
     struct error error;
     struct snapshot *next =
         compile(harness->compiler, harness->config, harness->snapshot, removed, &error);
 
-    if (!next || !engines_provide(harness->engines, next->needs, &error))
+    if (!next || !engines_allocate(harness->engines, next->features, &error))
         fail_msg("%s", error.text);
     harness->previous = harness->snapshot;
     harness->snapshot = next;
@@ -53,7 +53,7 @@ struct harness *harness_start(const struct harness_plan *plan)
     harness->engines = engines_create(&setup, &error);
     if (!harness->engines)
         fail_msg("%s", error.text);
-    publish(harness, FATE_FINISH);
+    publish(harness, TEARDOWN_GRACEFUL);
     for (unsigned worker = 0; worker < plan->workers; worker++)
         engine_observe(harness_engine(harness, worker), plan->traced ? trace : NULL, harness);
     return harness;
@@ -77,7 +77,7 @@ static bool forget_service(void *context, uint32_t id)
     return true;
 }
 
-void harness_reload(struct harness *harness, const char *settings, enum fate removed)
+void harness_reload(struct harness *harness, const char *settings, enum teardown removed)
 {
     harness->lagging = 0;
     for (unsigned worker = 0; worker < harness->workers; worker++)

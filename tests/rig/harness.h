@@ -40,7 +40,7 @@ struct harness *harness_start(const struct harness_plan *plan);
 void harness_stop(struct harness *harness);
 
 /* Applies `harness->config` after a test has changed it, or replaces it if `settings` is set. */
-void harness_reload(struct harness *harness, const char *settings, enum fate removed);
+void harness_reload(struct harness *harness, const char *settings, enum teardown removed);
 /* For the next reload, by indexes. The service gets a health check, which all have once passed. */
 void harness_set_failed(struct harness *harness, size_t service, size_t backend, bool failed);
 void harness_set_attacked(struct harness *harness, size_t service, bool attacked);

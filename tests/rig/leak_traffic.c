@@ -259,7 +259,7 @@ static void fail_over(struct leak_traffic *traffic, bool dies)
 
 static void change_layout(struct leak_traffic *traffic)
 {
-    enum fate removed = rng_below(&traffic->rng, 2) ? FATE_END : FATE_FINISH;
+    enum teardown removed = rng_below(&traffic->rng, 2) ? TEARDOWN_NOW : TEARDOWN_GRACEFUL;
 
     trace_text(traffic, "new pools and routes", NULL);
     traffic->layout = rng_below(&traffic->rng, LAYOUTS);
@@ -281,7 +281,7 @@ static void change_verdicts(struct leak_traffic *traffic)
         for (size_t j = 0; j < config->services.items[i].backends.count; j++)
             harness_set_failed(traffic->harness, i, j, j && one_in(&traffic->rng, 3));
     }
-    harness_reload(traffic->harness, NULL, FATE_FINISH);
+    harness_reload(traffic->harness, NULL, TEARDOWN_GRACEFUL);
 }
 
 static void lose_link(struct leak_traffic *traffic)

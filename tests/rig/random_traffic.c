@@ -259,7 +259,7 @@ static void change_settings(struct traffic *traffic)
         chosen->health.on_down = choice % 3 ? ON_DOWN_KEEP : ON_DOWN_RESET;
         for (size_t i = 0; i < harness->config->services.count; i++)
             harness_set_attacked(harness, i, !settings && attacked >> i & 1);
-        harness_reload(harness, settings, choice & 128 ? FATE_END : FATE_FINISH);
+        harness_reload(harness, settings, choice & 128 ? TEARDOWN_NOW : TEARDOWN_GRACEFUL);
         harness->lagging = lagging;
     }
     free(settings);

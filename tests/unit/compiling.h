@@ -33,7 +33,7 @@ static inline struct config *config_of(const char *text)
     return config;
 }
 
-static inline const struct snapshot *rig_compile(struct rig *rig, enum fate removed)
+static inline const struct snapshot *rig_compile(struct rig *rig, enum teardown removed)
 {
     struct error error;
     struct snapshot *next = compile(rig->compiler, rig->config, rig->snapshot, removed, &error);
@@ -62,7 +62,7 @@ static inline const struct snapshot *rig_load(struct rig *rig, const char *text)
     if (rig->config)
         config_free(rig->config);
     rig->config = config_of(text);
-    return rig_compile(rig, FATE_FINISH);
+    return rig_compile(rig, TEARDOWN_GRACEFUL);
 }
 
 static inline void rig_free(struct rig *rig)

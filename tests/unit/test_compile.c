@@ -54,7 +54,7 @@ static const char services[] = PORTS
 static const char *service_at(const struct snapshot *snapshot, uint32_t protocol, uint16_t port)
 {
     const struct service *service =
-        site_service(snapshot_site(snapshot, ADDR("198.51.100.1")), protocol, port);
+        address_service(snapshot_address(snapshot, ADDR("198.51.100.1")), protocol, port);
 
     return service ? service->name : "";
 }
@@ -81,9 +81,9 @@ TEST(a_dnat_backend_is_a_site_but_not_weirs_own)
 
     for (size_t i = 0; i < ARRAY_SIZE(owned); i++)
         assert_true(snapshot_owns(snapshot, ADDR(owned[i])));
-    assert_true(snapshot_site(snapshot, ADDR("10.0.0.12"))->dnat_backend);
+    assert_true(snapshot_address(snapshot, ADDR("10.0.0.12"))->dnat_backend);
     assert_false(snapshot_owns(snapshot, ADDR("10.0.0.12")));
-    assert_null(snapshot_site(snapshot, ADDR("10.0.0.11")));
+    assert_null(snapshot_address(snapshot, ADDR("10.0.0.11")));
     rig_free(&rig);
 }
 
@@ -95,7 +95,7 @@ TEST(a_pool_leaves_ports_to_services_and_the_host)
         const struct snapshot *snapshot = rig_load(&rig, services);
         const struct addr *own = ADDR("198.51.100.1");
 
-        assert_true(snapshot_pool(snapshot, own)->has_sites);
+        assert_true(snapshot_pool(snapshot, own)->has_reserved);
         assert_true(snapshot_reserves(snapshot, own, IPPROTO_TCP, 7009));
         assert_true(snapshot_reserves(snapshot, own, IPPROTO_TCP, 22));
         assert_false(snapshot_reserves(snapshot, own, IPPROTO_UDP, 22));
@@ -113,7 +113,7 @@ TEST(every_pool_on_a_shared_address_knows_of_its_site)
         rig_load(&rig, PORTS "pools: {low: {addresses: 198.51.100.1, ports: 1024-9999},\n"
                              "        high: {addresses: 198.51.100.1, ports: 10000-65535}}\n");
 
-    assert_true(snapshot->pools[0].has_sites && snapshot->pools[1].has_sites);
+    assert_true(snapshot->pools[0].has_reserved && snapshot->pools[1].has_reserved);
     rig_free(&rig);
 }
 
@@ -125,12 +125,12 @@ TEST(pools_and_needs_reflect_their_users)
 
     assert_int_equal(own->out, WAN);
     assert_int_equal(own->filtering, FILTERING_ADDRESS_DEPENDENT);
-    assert_false(own->has_services || local->has_sites);
+    assert_false(own->has_services || local->has_reserved);
     assert_true(local->has_services);
     assert_int_equal(local->out, PORT_NONE);
     assert_int_equal(local->address_count[IPV4], 2);
     assert_int_equal(prefix_table_find(snapshot->snat_table, ADDR("10.0.0.77")), 0);
-    assert_int_equal(snapshot->needs, NEED_HOSTS | NEED_MAPPINGS | NEED_PERMITS);
+    assert_int_equal(snapshot->features, FEATURE_HOSTS | FEATURE_MAPPINGS | FEATURE_PERMITS);
     rig_free(&rig);
 }
 
@@ -149,7 +149,7 @@ TEST(timeouts_come_from_the_nearest_setting)
     rig_free(&rig);
 }
 
-static void assert_listed(const struct wanted_neighbor *list, uint32_t count, const char *expected)
+static void assert_listed(const struct link_address *list, uint32_t count, const char *expected)
 {
     char text[512] = "";
 
@@ -164,7 +164,7 @@ TEST(only_addresses_on_a_link_are_resolved_or_announced)
     struct rig rig = {0};
     const struct snapshot *snapshot = rig_load(&rig, services);
 
-    assert_listed(snapshot->wanted, snapshot->wanted_count,
+    assert_listed(snapshot->preresolved, snapshot->preresolved_count,
                   "198.51.100.254@1 10.0.0.11@0 10.0.0.12@0 ");
     assert_listed(snapshot->announced, snapshot->announced_count,
                   "10.0.0.1@0 198.51.100.1@1 10.0.1.0@0 10.0.1.1@0 198.51.100.8@1 198.51.100.9@1 ");
@@ -182,7 +182,7 @@ TEST(only_the_start_of_a_huge_prefix_is_announced)
         "static-nat: {v6: {inside: 'fd00:1::/64', outside: '2001:db8:0:1::/64', out: wan}}\n");
 
     assert_int_equal(snapshot->announced_count, 2 + 256);
-    assert_int_equal(snapshot->needs, NEED_IPV6);
+    assert_int_equal(snapshot->features, FEATURE_IPV6);
     rig_free(&rig);
 }
 
@@ -224,19 +224,19 @@ TEST(backups_and_failing_open_come_only_after_what_is_healthy)
         service->options.fail_open = standings[row].fail_open;
         for (unsigned i = 0; i < 3; i++) {
             rig_backend(&rig, 0, i)->verdict =
-                (struct verdict){.failed = strchr("fb", standings[row].states[i]),
-                                 .passed = standings[row].states[i] != 'n',
-                                 .unreachable = standings[row].states[i] == 'u'};
+                (struct health_verdict){.failed = strchr("fb", standings[row].states[i]),
+                                        .passed = standings[row].states[i] != 'n',
+                                        .unreachable = standings[row].states[i] == 'u'};
             service->backends.items[i].drain = strchr("db", standings[row].states[i]);
             service->backends.items[i].weight = standings[row].states[i] != 'z';
         }
 
-        const struct snapshot *snapshot = rig_compile(&rig, FATE_END);
+        const struct snapshot *snapshot = rig_compile(&rig, TEARDOWN_NOW);
 
         for (unsigned i = 0; i < 3; i++) {
             const struct id_status *backend =
                 &snapshot->statuses[snapshot->services->backends[i].id];
-            bool ends = backend->fate == FATE_END;
+            bool ends = backend->teardown == TEARDOWN_NOW;
 
             /* Persistence waits for the first check. */
             assert_true(backend->keeps_clients == backend->eligible ||

@@ -64,7 +64,7 @@ static void begin(enum health_type type, const char *address)
     world.config.cluster.node = NO_NODE;
     world.rig = (struct rig){compiler_create((struct host_facts[]){host_facts_offline()}),
                              &world.config, NULL};
-    rig_compile(&world.rig, FATE_END);
+    rig_compile(&world.rig, TEARDOWN_NOW);
     world.health =
         health_create(world.base, compiler_runtime(world.rig.compiler), NULL, on_changed, NULL);
 }
@@ -89,14 +89,14 @@ static const struct health_status *status_of(unsigned backend)
     return health_of(world.health, world.rig.snapshot->services->backends[backend].id);
 }
 
-static struct verdict *verdict_of(unsigned backend)
+static struct health_verdict *verdict_of(unsigned backend)
 {
     return &rig_backend(&world.rig, 0, backend)->verdict;
 }
 
 static void follow(void)
 {
-    health_follow(world.health, &world.config, rig_compile(&world.rig, FATE_END));
+    health_follow(world.health, &world.config, rig_compile(&world.rig, TEARDOWN_NOW));
 }
 
 #define RUN_UNTIL(condition)                                                     \

@@ -65,7 +65,7 @@ TEST(checks_take_half_of_the_descriptors_and_the_rest_wait)
     config.services.count = 1;
     config.cluster.node = NO_NODE;
     event_add(listening, NULL);
-    health_follow(health, &config, rig_compile(&rig, FATE_END));
+    health_follow(health, &config, rig_compile(&rig, TEARDOWN_NOW));
     assert_asked(events, IN_FLIGHT);
     assert_int_equal(sendto(server, "!", 1, 0, &askers[0], sizeof(*askers)), 1);
     assert_asked(events, IN_FLIGHT + 1);

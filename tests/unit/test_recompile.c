@@ -49,15 +49,15 @@ TEST(a_removed_backend_keeps_its_fate_timeouts_and_site)
 
     rig_load(&rig, ONLY_WEB("10.0.0.11, 10.0.0.12"));
     rig.config->services.items->backends.count--;
-    rig_compile(&rig, FATE_END);
-    assert_int_equal(rig.snapshot->statuses[kept].fate, FATE_LIVE);
+    rig_compile(&rig, TEARDOWN_NOW);
+    assert_int_equal(rig.snapshot->statuses[kept].teardown, TEARDOWN_NONE);
     rig_load(&rig, PORTS);
     rig_load(&rig, PORTS);
-    assert_int_equal(rig.snapshot->statuses[commanded].fate, FATE_END);
-    assert_int_equal(rig.snapshot->statuses[reloaded].fate, FATE_FINISH);
+    assert_int_equal(rig.snapshot->statuses[commanded].teardown, TEARDOWN_NOW);
+    assert_int_equal(rig.snapshot->statuses[reloaded].teardown, TEARDOWN_GRACEFUL);
     assert_null(rig.snapshot->targets[reloaded].service);
     assert_int_equal(rig.snapshot->targets[reloaded].timeouts->ms[TIMEOUT_UDP], 9000);
-    assert_true(snapshot_site(rig.snapshot, ADDR("10.0.0.13"))->dnat_backend);
+    assert_true(snapshot_address(rig.snapshot, ADDR("10.0.0.13"))->dnat_backend);
     rig_free(&rig);
 }
 
@@ -68,10 +68,10 @@ TEST(the_flows_of_a_service_that_moved_may_finish)
     uint32_t before = backend_id(&rig, 0, 0);
 
     rig.config->services.items->options.listen.ports = (struct port_range){81, 81};
-    rig_compile(&rig, FATE_END);
+    rig_compile(&rig, TEARDOWN_NOW);
     assert_int_equal(rig.snapshot->services->id, web);
     assert_int_not_equal(backend_id(&rig, 0, 0), before);
-    assert_int_equal(rig.snapshot->statuses[before].fate, FATE_FINISH);
+    assert_int_equal(rig.snapshot->statuses[before].teardown, TEARDOWN_GRACEFUL);
     rig_free(&rig);
 }
 
@@ -159,11 +159,11 @@ TEST(the_ids_of_a_snapshot_that_was_never_published_come_back)
 
     rig_load(&rig, ONLY_WEB("10.0.0.11"));
 
-    struct snapshot *unpublished = compile(rig.compiler, next, rig.snapshot, FATE_END, &error);
+    struct snapshot *unpublished = compile(rig.compiler, next, rig.snapshot, TEARDOWN_NOW, &error);
     uint32_t added = unpublished->services->backends[1].id;
 
     snapshot_free(unpublished);
-    rig_compile(&rig, FATE_END);
+    rig_compile(&rig, TEARDOWN_NOW);
 
     struct reclaimed reclaimed = reclaim(&rig, &accounts);
 
@@ -194,7 +194,7 @@ static void compile_and_print_time(struct rig *rig, const char *what)
 {
     clock_t start = clock();
 
-    rig_compile(rig, FATE_END);
+    rig_compile(rig, TEARDOWN_NOW);
     print_message("%s: %.1f ms of CPU\n", what, (double)(clock() - start) * 1000 / CLOCKS_PER_SEC);
 }
 
@@ -225,7 +225,7 @@ TEST(a_change_to_one_of_many_services_rebuilds_only_its_schedule)
     for (unsigned i = 0; i < SERVICES; i++)
         assert_int_equal(rig.snapshot->schedules[rig.snapshot->services[i].id] == schedules[i],
                          i != 7);
-    assert_int_equal(rig.snapshot->wanted_count, SERVICES * BACKENDS_EACH);
+    assert_int_equal(rig.snapshot->preresolved_count, SERVICES * BACKENDS_EACH);
     rig_free(&rig);
 }
 
@@ -238,7 +238,8 @@ TEST(running_out_of_ids_is_refused_and_leaves_the_compiler_usable)
 
     for (unsigned i = 0; i < SERVICES; i++)
         rig.config->services.items[i].options.scheduler = SCHEDULER_ROUND_ROBIN;
-    for (; (next = compile(rig.compiler, rig.config, rig.snapshot, FATE_END, &error)); moves++) {
+    for (; (next = compile(rig.compiler, rig.config, rig.snapshot, TEARDOWN_NOW, &error));
+         moves++) {
         assert_in_range(moves, 0, 1);
         snapshot_free(rig.snapshot);
         rig.snapshot = next;
@@ -247,7 +248,7 @@ TEST(running_out_of_ids_is_refused_and_leaves_the_compiler_usable)
     }
     assert_non_null(strstr(error.text, "more than 114688 backends, pools and NAT rules"));
     reclaim(&rig, &accounts);
-    rig_compile(&rig, FATE_END);
+    rig_compile(&rig, TEARDOWN_NOW);
     rig_free(&rig);
 }
 
@@ -270,7 +271,7 @@ TEST(static_mappings_are_shared_until_one_changes)
     compile_and_print_time(&rig, "no mapping changed");
     assert_ptr_equal(rig.snapshot->static_outside_table, table);
     rig.config->static_rules.items[MAPPINGS - 1].options.outside = prefix_of("192.0.2.1");
-    rig_compile(&rig, FATE_END);
+    rig_compile(&rig, TEARDOWN_NOW);
     assert_int_equal(prefix_table_find(rig.snapshot->static_outside_table, ADDR("192.0.2.1")),
                      MAPPINGS - 1);
     assert_int_equal(rig.snapshot->routing_serial, rig.snapshot->serial);

@@ -37,7 +37,7 @@ static struct rig rig_in_trouble(const char *settings)
     load_service(&rig, 80, settings);
     *under_attack(&rig, 0) = true;
     *rig_backend(&rig, 0, 0) = (struct backend_runtime){.verdict.failed = true, .drained = true};
-    rig_compile(&rig, FATE_END);
+    rig_compile(&rig, TEARDOWN_NOW);
     return rig;
 }
 
@@ -164,7 +164,7 @@ static void assert_alike(const struct snapshot *a, const struct snapshot *b)
     for (uint32_t id = 0; id < a->target_count; id++) {
         const struct id_status *x = &a->statuses[id], *y = &b->statuses[id];
 
-        if (x->fate != y->fate || x->weight != y->weight || x->eligible != y->eligible ||
+        if (x->teardown != y->teardown || x->weight != y->weight || x->eligible != y->eligible ||
             x->keeps_clients != y->keeps_clients || x->proxying != y->proxying ||
             a->targets[id].successor_id != b->targets[id].successor_id)
             fail_msg("id %u differs", id);
@@ -181,7 +181,7 @@ TEST(a_change_that_is_not_published_leaves_the_state_as_it_was)
     struct config *refused = config_of(text);
     struct error error;
 
-    snapshot_free(compile(rig.compiler, refused, rig.snapshot, FATE_END, &error));
+    snapshot_free(compile(rig.compiler, refused, rig.snapshot, TEARDOWN_NOW, &error));
     assert_true(*under_attack(&rig, 0) && rig_backend(&rig, 0, 0)->verdict.failed &&
                 rig_backend(&rig, 0, 0)->drained);
 
@@ -243,7 +243,7 @@ static uint32_t change_random(struct rig *rig, struct rng *rng)
     else if (kind == 3)
         settings->drain = false;
     else
-        state->verdict = (struct verdict){bits & 1, bits & 2, bits >= 12};
+        state->verdict = (struct health_verdict){bits & 1, bits & 2, bits >= 12};
     return rig->snapshot->services[service].id;
 }
 
@@ -265,7 +265,7 @@ static void update_both(struct rig *part, struct rig *whole, struct rng rng)
     assert_alike(previous, whole->snapshot);
     assert_ptr_equal(part->snapshot->services, previous->services);
     snapshot_free(previous);
-    rig_compile(whole, FATE_FINISH);
+    rig_compile(whole, TEARDOWN_GRACEFUL);
 }
 
 TEST(an_update_of_some_services_gives_what_a_whole_compilation_does)

@@ -61,7 +61,7 @@ static bool advance(json_t *params, json_t *page, size_t rows)
 }
 
 /* True if another page follows. */
-static bool take_page(struct request_session *session, json_t *page)
+static bool take_batch(struct request_session *session, json_t *page)
 {
     const struct view *view = session->view;
     json_t *rows = view->listing ? json_object_get(page, view->listing) : NULL;
@@ -106,7 +106,7 @@ static enum status converse(struct request_session *session)
             return print_error(STATUS_UNUSABLE, error.text);
         if (!result)
             status = report_error(json_object_get(response, "error"));
-        more = result && take_page(session, result);
+        more = result && take_batch(session, result);
         json_decref(response);
     }
     if (status == STATUS_OK && session->result)

@@ -26,12 +26,13 @@ struct runtime *compiler_runtime(struct compiler *compiler);
 
 /*
  * Compiles the successor of `previous`, which is NULL at first. The flows of what has gone since
- * then get the fate `removed`; a failed backend's, what its service's `on-down` says.
+ * then end as `removed` says; a failed backend's, as its service's `on-down` does.
  * The snapshot's arrays of ports, pools, services, backends and rules are in the configuration's
  * order. Returns NULL if ids have run out. A result may be freed without having been published.
  */
 struct snapshot *compile(struct compiler *compiler, const struct config *config,
-                         const struct snapshot *previous, enum fate removed, struct error *error);
+                         const struct snapshot *previous, enum teardown removed,
+                         struct error *error);
 /*
  * Gives what compile() would, if nothing has changed since `previous` but the run-time state,
  * weights and drains of the services with these ids. It cannot fail.
@@ -55,7 +56,7 @@ void compiler_set_retired(struct compiler *compiler, const struct retired_addres
                           size_t count);
 
 /* The NEED_ bits of the snapshot that this configuration gives. */
-unsigned config_needs(const struct config *config);
+unsigned config_features(const struct config *config);
 
 /*
  * Frees the ids that `current` does not use and no flow holds, and zeroes their accounts. Call it

@@ -6,15 +6,15 @@
 
 #include "weir/policy/snapshot.h"
 
-struct verdict {
+struct health_verdict {
     bool failed;      /* by its health check */
     bool passed;      /* it has passed a check at some time */
     bool unreachable; /* for a reason that may be weir's own, such as a link that is down */
 };
 
 struct backend_runtime {
-    struct verdict verdict; /* counts only while its service has a health check */
-    bool drained;           /* by `backend drain`, where the configuration does not say so */
+    struct health_verdict verdict; /* counts only while its service has a health check */
+    bool drained;                  /* by `backend drain`, where the configuration does not say so */
 };
 
 struct service_runtime {

@@ -24,7 +24,7 @@ struct engines_setup {
 struct engines;
 
 /* An upper bound on what one worker takes from its socket. Needs no EAL, sockets or mempools. */
-size_t engines_worker_bytes(const struct engines_setup *setup, unsigned needs);
+size_t engines_worker_bytes(const struct engines_setup *setup, unsigned features);
 /* The most mbufs that one worker holds or has on their way to others. Likewise. */
 unsigned engines_worker_mbufs(const struct engines_setup *setup);
 
@@ -33,7 +33,7 @@ struct engines *engines_create(const struct engines_setup *setup, struct error *
 void engines_free(struct engines *engines);
 
 /* Adds the tables that a snapshot needs, before it is published. Workers may be running. */
-bool engines_provide(struct engines *engines, unsigned needs, struct error *error);
+bool engines_allocate(struct engines *engines, unsigned features, struct error *error);
 
 unsigned engines_count(const struct engines *engines);
 struct engine *engines_at(const struct engines *engines, unsigned worker);

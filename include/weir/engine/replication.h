@@ -1,11 +1,11 @@
 /*
- * An engine's part in a cluster. Notes go to and from each worker over a pair of rings, so neither
- * the worker nor the control core ever waits for the other. Needs NEED_CLUSTER.
+ * An engine's part in a cluster. Messages go to and from each worker over a pair of rings, so
+ * neither the worker nor the control core ever waits for the other. Needs FEATURE_CLUSTER.
  */
 #pragma once
 
 #include "weir/engine/engines.h"
-#include "weir/flow/portable.h"
+#include "weir/flow/wire_flow.h"
 
 /* Each node numbers the others for itself, from 1. A set of them is a mask. */
 enum { NODE_SELF = 0 };
@@ -15,20 +15,20 @@ static inline uint64_t node_bit(unsigned node)
     return 1ULL << node;
 }
 
-enum note_kind {
-    NOTE_FLOW,   /* its owner and the owner's backup keep it; others only bring a copy up to date */
-    NOTE_ANSWER, /* a flow that was asked for */
-    NOTE_END,    /* a flow that was cut short */
-    NOTE_CLIENT,
-    NOTE_QUESTION, /* who has a flow with this tuple? */
-    NOTE_NO,
-    NOTE_NOT_YET, /* it is still opening */
+enum sync_kind {
+    SYNC_FLOW,   /* its owner and the owner's backup keep it; others only bring a copy up to date */
+    SYNC_ANSWER, /* a flow that was asked for */
+    SYNC_END,    /* a flow that was cut short */
+    SYNC_CLIENT,
+    SYNC_LOOKUP, /* who has a flow with this tuple? */
+    SYNC_NO,
+    SYNC_NOT_YET, /* it is still opening */
     /* These stay within a node. */
-    NOTE_PAGE,    /* asks a worker for its next flows, and comes back behind them */
-    NOTE_CONTEST, /* a flow whose reply tuple another has */
+    SYNC_BATCH,    /* asks a worker for its next flows, and comes back behind them */
+    SYNC_CONFLICT, /* a flow whose reply tuple another has */
 };
 
-struct page {
+struct sync_batch {
     uint64_t owners;  /* every flow of these nodes */
     uint64_t carried; /* and of these, the ones that packets have used here */
     uint32_t flow_at, client_at;
@@ -38,20 +38,20 @@ struct page {
     bool with_clients, prunes, done;
 };
 
-struct note {
+struct sync_message {
     uint8_t kind;
     uint8_t from;   /* a node */
     uint8_t owner;  /* the node that opened the flow */
-    bool unaware;   /* it did so while it may have lacked some of its flows */
-    uint8_t rounds; /* of contest */
-    uint8_t worker; /* for a note to NODE_SELF */
+    bool unsynced;  /* it did so while it may have lacked some of its flows */
+    uint8_t rounds; /* of conflict */
+    uint8_t worker; /* for a message to NODE_SELF */
     uint32_t at_ms;
     uint64_t to; /* nodes */
     union {
-        struct portable_flow flow;
-        struct portable_client client;
+        struct wire_flow flow;
+        struct wire_client client;
         struct tuple tuple;
-        struct page page;
+        struct sync_batch batch;
     };
 };
 
@@ -68,11 +68,11 @@ void engines_join(struct engines *engines, const uint8_t backups[CLUSTER_NODES_M
 /* The rest are for the control core, while the workers run. */
 
 void engines_set_membership(struct engines *engines, const struct membership *membership);
-/* The fewest notes that any worker has room for. */
-unsigned engines_note_room(const struct engines *engines);
-bool engines_has_read_notes(const struct engines *engines);
-bool engine_put_note(struct engine *engine, const struct note *note);
-unsigned engine_take_notes(struct engine *engine, struct note *notes, unsigned room);
+/* The fewest messages that any worker has room for. */
+unsigned engines_sync_room(const struct engines *engines);
+bool engines_has_read_sync(const struct engines *engines);
+bool engine_put_sync(struct engine *engine, const struct sync_message *message);
+unsigned engine_take_sync(struct engine *engine, struct sync_message *messages, unsigned room);
 
 /* X(member, help) */
 #define REPLICATION_COUNTERS(X)                                                         \

@@ -2,24 +2,24 @@
 #pragma once
 
 #include "weir/engine/engines.h"
-#include "weir/flow/portable.h"
+#include "weir/flow/wire_flow.h"
 
 /* These run on the worker's thread, or while no worker runs, after engine_begin(). */
 
 /* Each fills in up to `room` and moves `*cursor`, which starts at zero. Zero means the end. */
-unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor,
-                             struct portable_flow *flows, unsigned room);
+unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor, struct wire_flow *flows,
+                             unsigned room);
 unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,
-                               struct portable_client *clients, unsigned room);
+                               struct wire_client *clients, unsigned room);
 
 /*
  * Takes up to BURST_MAX flows whose original tuples this worker owns, with ids and ports of the
  * current snapshot. Some need other workers' answers, which engine_read_messages() or engine_work()
  * brings. One that has expired, or whose tuples are taken, is left out.
  */
-void engine_import_flows(struct engine *engine, const struct portable_flow *flows, unsigned count);
+void engine_import_flows(struct engine *engine, const struct wire_flow *flows, unsigned count);
 /* Does nothing unless this worker owns the client, and has no backend for it yet. */
-void engine_import_client(struct engine *engine, const struct portable_client *in);
+void engine_import_client(struct engine *engine, const struct wire_client *in);
 /* True if there was any. */
 bool engine_read_messages(struct engine *engine);
 

@@ -11,14 +11,14 @@
 #include "weir/policy/account.h"
 
 enum flow_flag {
-    FLOW_IPV6 = 1 << 0,    /* shifted by the side */
-    FLOW_GUARDED = 1 << 2, /* shifted by the side: believed only on a port that routes back */
+    FLOW_IPV6 = 1 << 0, /* shifted by the side */
+    FLOW_RPF = 1 << 2,  /* shifted by the side: believed only on a port that routes back */
     FLOW_LIVE = 1 << 4,
     FLOW_PENDING = 1 << 5,    /* another worker must answer before it opens */
     FLOW_DETACHED = 1 << 6,   /* its original tuple has passed to a successor */
     FLOW_VIA_SENDER = 1 << 7, /* replies go to `sender` on `sender_port` */
     FLOW_ONE_WAY = 1 << 8,    /* replies bypass weir, and the reply's source is the backend */
-    FLOW_SHIFTED = 1 << 9,    /* sequence numbers or timestamps are offset */
+    FLOW_SEQADJ = 1 << 9,     /* sequence numbers or timestamps are offset */
     FLOW_PROXIED = 1 << 10,   /* weir shook hands with each side by itself */
     FLOW_TOA = 1 << 11,
     FLOW_HEADER_DUE = 1 << 12, /* the backend has not acknowledged the PROXY header */
@@ -28,26 +28,26 @@ enum flow_flag {
 };
 
 /* What has been seen of one side's TCP. The state file stores these values. */
-enum tcp_mark {
-    MARK_SYN = 1 << 0,
-    MARK_SYN_ACKED = 1 << 1,
-    MARK_FIN = 1 << 2,
-    MARK_FIN_ACKED = 1 << 3,
-    MARK_RESET = 1 << 4,
-    MARK_TIMESTAMPS = 1 << 5,
-    MARK_SACK = 1 << 6,
-    MARK_ECN = 1 << 7,
+enum tcp_seen {
+    SEEN_SYN = 1 << 0,
+    SEEN_SYN_ACKED = 1 << 1,
+    SEEN_FIN = 1 << 2,
+    SEEN_FIN_ACKED = 1 << 3,
+    SEEN_RESET = 1 << 4,
+    SEEN_TIMESTAMPS = 1 << 5,
+    SEEN_SACK = 1 << 6,
+    SEEN_ECN = 1 << 7,
 };
 
-/* A share in state that spans flows, which one worker keeps. */
-enum lease_kind { LEASE_NONE, LEASE_MAPPING, LEASE_HOST, LEASE_PERSISTENCE };
+/* A reference to state that spans flows, which one worker keeps. */
+enum ref_kind { REF_NONE, REF_MAPPING, REF_HOST, REF_PERSISTENCE };
 
-struct lease {
+struct slot_ref {
     uint32_t slot : 26, worker : 6;
 };
 
-/* From LEASE_CLOSED on, a flow counts in no limit. The last is only for telling of a change. */
-enum lease_state { LEASE_OPEN, LEASE_ESTABLISHED, LEASE_IDLE, LEASE_CLOSED, LEASE_ABSENT };
+/* From REF_CLOSED on, a flow counts in no limit. The last is only for telling of a change. */
+enum ref_state { REF_OPEN, REF_ESTABLISHED, REF_IDLE, REF_CLOSED, REF_ABSENT };
 
 enum { PAIRING_BITS = 24, GENERATION_BITS = 23 };
 
@@ -77,14 +77,14 @@ struct flow {
     uint32_t displaced : 1; /* another flow has the tuple that it should have had */
     uint32_t delivery : 2;
     uint32_t imported : 1; /* it was opened before a restart, or elsewhere */
-    uint32_t guarded_port : 8;
+    uint32_t rpf_port : 8;
     uint8_t state;
     uint8_t scales; /* four bits a side */
     uint16_t flags;
 
     /* Added to what a side sends, and taken from what the other echoes. */
-    uint32_t seq_shift[SIDES], ts_shift[SIDES];
-    uint32_t ts_last[SIDES]; /* kept only while opening, closing or shifted */
+    uint32_t seq_offset[SIDES], ts_offset[SIDES];
+    uint32_t ts_last[SIDES]; /* kept only while opening, closing or offset */
     uint32_t isn;            /* the client's */
     union {
         uint32_t late_syn;      /* what would acknowledge a SYN that came out of turn */
@@ -92,16 +92,16 @@ struct flow {
         uint32_t cookie_gap;    /* see engine/tcp/client_address.h */
     };
     uint32_t created_ms;
-    struct lease lease;
+    struct slot_ref ref;
     uint32_t pool : 17; /* the id of the pool that counts its port, or ID_NONE */
-    uint32_t lease_kind : 2, proxy_version : 2;
+    uint32_t ref_kind : 2, proxy_version : 2;
     uint32_t reply_indexed : 1, has_stub : 1;
     uint32_t inbound : 1;   /* opened from outside, through a mapping */
     uint32_t from_host : 1; /* the kernel is the client, on `sender_port` */
     uint32_t paired : 1;
-    uint32_t lease_state : 2; /* as the lease's owner knows it */
-    uint32_t rebase : 1;      /* the original's shifts hold what its SYN must exceed */
-    uint32_t rebase_timestamps : 1;
+    uint32_t ref_state : 2; /* as the reference's owner knows it */
+    uint32_t tw_reuse : 1;  /* the original's offsets hold what its SYN must exceed */
+    uint32_t tw_reuse_ts : 1;
     uint32_t one_packet : 1;
     uint32_t last_resort : 1; /* while pending: no worker has a better port for it */
     union {
@@ -112,10 +112,10 @@ struct flow {
     uint8_t protocol;
     uint16_t held;       /* a queue of packets that wait for it to open */
     uint16_t mss[SIDES]; /* the most that each takes, while weir may cut or send its segments */
-    uint8_t marks[SIDES];
+    uint8_t seen[SIDES];
     uint8_t tries; /* claims while pending; then SYNs or PROXY headers sent */
     union {
-        uint8_t passed;     /* while connecting: backends passed over */
+        uint8_t retries;    /* while connecting: backends passed over */
         uint8_t unanswered; /* later: how long a failed backend has kept the client waiting */
     };
     union {
@@ -143,11 +143,10 @@ static inline bool flow_crosses_families(const struct flow *flow)
     return (flow->flags ^ flow->flags >> 1) & FLOW_IPV6;
 }
 
-/* The first line has room for one port. Where both sides are guarded, it has the reply's. */
-static inline unsigned flow_guarded_port(const struct flow *flow, enum side side)
+/* The first line has room for one port. Where both sides are checked, it has the reply's. */
+static inline unsigned flow_rpf_port(const struct flow *flow, enum side side)
 {
-    return side == ORIGINAL && flow->flags & FLOW_GUARDED << REPLY ? flow->sender_port
-                                                                   : flow->guarded_port;
+    return side == ORIGINAL && flow->flags & FLOW_RPF << REPLY ? flow->sender_port : flow->rpf_port;
 }
 
 /* The side whose packets come to a port that other clients may have had before. */
@@ -166,9 +165,9 @@ static inline void flow_set_scale(struct flow *flow, enum side side, unsigned sc
     flow->scales = (flow->scales & ~(0xf << 4 * side)) | scale << 4 * side;
 }
 
-static inline bool flow_both_marked(const struct flow *flow, enum tcp_mark mark)
+static inline bool flow_seen_both_ways(const struct flow *flow, enum tcp_seen seen)
 {
-    return flow->marks[ORIGINAL] & flow->marks[REPLY] & mark;
+    return flow->seen[ORIGINAL] & flow->seen[REPLY] & seen;
 }
 
 static inline bool flow_is_running(const struct flow *flow)

@@ -63,7 +63,7 @@ static inline uint64_t flow_key_narrow_addresses(struct flow_key key)
     return *(const any_u64 *)addresses;
 }
 
-static inline struct tag_place flow_table_place(const struct flow_table *table, struct flow_key key)
+static inline struct hash_slot flow_table_slot(const struct flow_table *table, struct flow_key key)
 {
     const uint64_t *secrets = table->secrets;
     const any_u64 *src = key.src, *dst = key.dst;
@@ -74,7 +74,7 @@ static inline struct tag_place flow_table_place(const struct flow_table *table, 
     uint64_t hash = hash_fold(addresses ^ secrets[0], *(const any_u32 *)key.ports ^ secrets[1]);
 
     /* After one round, the ports of an unlucky pair of addresses would crowd a few buckets. */
-    return tag_index_place(&table->index, (hash + key.protocol) * GOLDEN_RATIO_64);
+    return tag_index_slot(&table->index, (hash + key.protocol) * GOLDEN_RATIO_64);
 }
 
 /* Compares all but the protocol and the family. */
@@ -96,7 +96,7 @@ static inline bool flow_has_endpoints(const struct flow_table *table, struct mat
 
 /* For a tuple whose place is known. */
 struct match flow_table_find_at(const struct flow_table *table, const struct tuple *tuple,
-                                struct tag_place place);
+                                struct hash_slot place);
 struct match flow_table_find(const struct flow_table *table, const struct tuple *tuple);
 /* Makes a later lookup or insertion of the tuple quicker. */
 void flow_table_prefetch(const struct flow_table *table, const struct tuple *tuple);

@@ -34,7 +34,7 @@ struct tag_index {
 };
 
 /* Where a hash belongs. */
-struct tag_place {
+struct hash_slot {
     uint32_t bucket;
     uint16_t tag;
 };
@@ -44,16 +44,16 @@ bool tag_index_create(struct tag_index *index, uint32_t capacity, int socket);
 void tag_index_free(struct tag_index *index);
 
 /* The caller keeps within the capacity, and then there is always room. */
-void tag_index_add(struct tag_index *index, struct tag_place place, uint32_t value);
+void tag_index_add(struct tag_index *index, struct hash_slot place, uint32_t value);
 /* Does nothing if the value is not there. */
-void tag_index_remove(struct tag_index *index, struct tag_place place, uint32_t value);
+void tag_index_remove(struct tag_index *index, struct hash_slot place, uint32_t value);
 
-static inline struct tag_place tag_index_place(const struct tag_index *index, uint64_t hash)
+static inline struct hash_slot tag_index_slot(const struct tag_index *index, uint64_t hash)
 {
-    return (struct tag_place){hash_scale(hash >> 32, index->size), hash >> 16 | 1};
+    return (struct hash_slot){hash_scale(hash >> 32, index->size), hash >> 16 | 1};
 }
 
-static inline void tag_index_prefetch(const struct tag_index *index, struct tag_place place)
+static inline void tag_index_prefetch(const struct tag_index *index, struct hash_slot place)
 {
     __builtin_prefetch(&index->buckets[place.bucket]);
 }
@@ -81,7 +81,7 @@ static inline unsigned tag_first_slot(uint32_t matches)
 }
 
 /* A quick look that settles most misses. */
-static inline bool tag_index_lacks(const struct tag_index *index, struct tag_place place)
+static inline bool tag_index_lacks(const struct tag_index *index, struct hash_slot place)
 {
     const struct tag_bucket *bucket = &index->buckets[place.bucket];
 
@@ -89,12 +89,12 @@ static inline bool tag_index_lacks(const struct tag_index *index, struct tag_pla
 }
 
 struct tag_search {
-    struct tag_place at;
+    struct hash_slot at;
     uint32_t home, matches;
 };
 
 static inline struct tag_search tag_search_begin(const struct tag_index *index,
-                                                 struct tag_place place)
+                                                 struct hash_slot place)
 {
     return (struct tag_search){place, place.bucket,
                                tag_bucket_matches(&index->buckets[place.bucket], place.tag)};
@@ -124,7 +124,7 @@ static inline uint32_t tag_search_next(const struct tag_index *index, struct tag
 }
 
 /* The first such value. About one in 10,000 is another key's. */
-static inline uint32_t tag_index_guess(const struct tag_index *index, struct tag_place place)
+static inline uint32_t tag_index_candidate(const struct tag_index *index, struct hash_slot place)
 {
     struct tag_search search = tag_search_begin(index, place);
 

@@ -26,7 +26,7 @@ struct platform {
     struct engines_setup setup; /* all but `secret` and `offline` */
     bool hugepages;
     unsigned pools;
-    unsigned needs; /* the NEED_ bits that there is memory for */
+    unsigned features; /* the NEED_ bits that there is memory for */
     int node[WORKERS_MAX];
 };
 
@@ -36,8 +36,8 @@ struct platform {
  */
 bool platform_start(struct platform *platform, const struct platform_plan *plan,
                     struct error *error);
-/* Finds memory for the tables that engines_provide() is about to add. Workers may be running. */
-bool platform_provide(struct platform *platform, unsigned needs, struct error *error);
+/* Finds memory for the tables that engines_allocate() is about to add. Workers may be running. */
+bool platform_allocate(struct platform *platform, unsigned features, struct error *error);
 
 /* What a live plan asks of the machine. Starts nothing. */
 struct requirements platform_requirements(const struct platform_plan *plan);

@@ -8,10 +8,10 @@ void packet_rewrite(struct packet *packet, const struct tuple *to);
 
 /*
  * Makes an ICMP error travel the tuple `to`, and come from `sender`. The quoted TCP sequence number
- * is lowered by `seq_shift`. False if the other family has no such error.
+ * is lowered by `seq_offset`. False if the other family has no such error.
  */
 bool packet_rewrite_error(struct packet *packet, const struct tuple *to, const struct addr *sender,
-                          uint32_t seq_shift);
+                          uint32_t seq_offset);
 
 /* Sets both addresses, of the packet's own family. */
 void packet_readdress(struct packet *packet, const struct addr *src, const struct addr *dst);

@@ -7,7 +7,7 @@ struct route;
 struct snapshot;
 
 /* How packets pass between an external address and any address of a static rule. */
-struct static_way {
+struct static_path {
     struct addr flip;          /* the bits in which the inside and outside prefixes differ */
     const struct route *route; /* to the inside; NULL if each packet must be classified */
     uint16_t in, out;          /* that route's port, and the rule's */
@@ -18,10 +18,10 @@ struct static_way {
 enum { CLASS_CACHE_BLOCKS = 1 << 16 };
 
 struct class_cache {
-    bool proxying;           /* some service answers with cookies */
-    struct static_way *ways; /* by rule */
+    bool proxying;             /* some service answers with cookies */
+    struct static_path *paths; /* by rule */
     /* A bit for each IPv4 /16 that holds only external addresses. */
-    uint32_t far[CLASS_CACHE_BLOCKS / 32];
+    uint32_t external_blocks[CLASS_CACHE_BLOCKS / 32];
 };
 
 /* The last step of making a snapshot. */
@@ -32,10 +32,9 @@ void class_cache_free(struct class_cache *class_cache);
 bool class_cache_is_external(const struct snapshot *snapshot, struct addr addr);
 
 /* True for most IPv4 external addresses, and for nothing else. */
-static inline bool class_cache_is_far(const struct class_cache *class_cache,
-                                      const struct addr *addr)
+static inline bool in_external_block(const struct class_cache *class_cache, const struct addr *addr)
 {
     uint32_t block = ntohl(addr_ipv4(addr)) >> 16;
 
-    return addr_family(addr) == IPV4 && class_cache->far[block / 32] >> block % 32 & 1;
+    return addr_family(addr) == IPV4 && class_cache->external_blocks[block / 32] >> block % 32 & 1;
 }

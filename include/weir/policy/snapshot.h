@@ -57,7 +57,7 @@ struct pool {
     uint64_t size;            /* their ports, less those that are reserved */
     uint32_t fewest_ports;    /* on any one address */
     bool has_shares;          /* each node has addresses of its own */
-    bool has_sites;           /* some address is also a site, so some ports may be reserved */
+    bool has_reserved;        /* a service or the host has ports on one of its addresses */
     bool has_services;        /* a service draws on it */
     enum filtering filtering; /* the loosest among the endpoint-independent rules that use it */
     uint32_t out;             /* the `out` of the first NAT rule that uses it, or PORT_NONE */
@@ -100,12 +100,12 @@ struct listener {
 /* A `dnat` service on a pool's address, seen from one of its backends. */
 struct port_forward {
     const struct service *service;
-    uint32_t site; /* the backend's */
-    uint16_t port; /* likewise, or zero for the one that the client asked for */
+    uint32_t entry; /* the backend's */
+    uint16_t port;  /* likewise, or zero for the one that the client asked for */
 };
 
 /* One address that weir knows by itself: a port's, a service's, or a DNAT backend's. */
-struct site {
+struct address_entry {
     struct addr addr;
     uint32_t port;              /* whose own address this is, or PORT_NONE */
     bool dnat_backend;          /* packets from it may belong to a flow */
@@ -123,11 +123,11 @@ struct retired_address {
 };
 
 /* What becomes of the flows that hold an id. */
-enum fate {
-    FATE_LIVE,
-    FATE_FINISH, /* TCP runs to its end; other flows end now, so that they move */
-    FATE_END,    /* all end now, TCP with a RST to each side */
-    FATE_WATCH,  /* each ends once it leaves its client unanswered */
+enum teardown {
+    TEARDOWN_NONE,
+    TEARDOWN_GRACEFUL,  /* TCP runs to its end; other flows end now, so that they move */
+    TEARDOWN_NOW,       /* all end now, TCP with a RST to each side */
+    TEARDOWN_IF_SILENT, /* each ends once it leaves its client unanswered */
 };
 
 /* What an id stands for. A backend's names its service too; a removed thing's names nothing. */
@@ -145,27 +145,27 @@ struct target {
 /* What verdicts, drains, weights and SYN floods change of an id. */
 struct id_status {
     uint16_t weight;
-    enum fate fate : 8;
+    enum teardown teardown : 8;
     bool eligible : 1;      /* the scheduler may choose this backend */
     bool keeps_clients : 1; /* persistence may: it is eligible, or lacks only its first check */
     bool proxying : 1;      /* this service answers SYNs with cookies */
 };
 
 /* A next hop that is worth resolving before a packet needs it. */
-struct wanted_neighbor {
+struct link_address {
     struct addr addr;
     uint32_t port;
 };
 
 /* Tables that workers have only once some snapshot has needed them. */
-enum need {
-    NEED_IPV6 = 1 << 0,        /* any IPv6 address or prefix in ports, pools, services or rules */
-    NEED_MAPPINGS = 1 << 1,    /* an endpoint-independent rule */
-    NEED_PERMITS = 1 << 2,     /* address-dependent filtering */
-    NEED_PERSISTENCE = 1 << 3, /* a service with persistence */
-    NEED_SOURCE_RATE = 1 << 4, /* a service with a rate for each source */
-    NEED_HOSTS = 1 << 5,       /* any `snat` or `nat64` rule */
-    NEED_CLUSTER = 1 << 6,
+enum feature {
+    FEATURE_IPV6 = 1 << 0,     /* any IPv6 address or prefix in ports, pools, services or rules */
+    FEATURE_MAPPINGS = 1 << 1, /* an endpoint-independent rule */
+    FEATURE_PERMITS = 1 << 2,  /* address-dependent filtering */
+    FEATURE_PERSISTENCE = 1 << 3, /* a service with persistence */
+    FEATURE_SOURCE_RATE = 1 << 4, /* a service with a rate for each source */
+    FEATURE_HOSTS = 1 << 5,       /* any `snat` or `nat64` rule */
+    FEATURE_CLUSTER = 1 << 6,
 };
 
 struct snapshot {
@@ -173,9 +173,9 @@ struct snapshot {
     /* Each is the serial of the last snapshot that changed what it names. */
     uint64_t config_serial;  /* anything but statuses and schedules */
     uint64_t routing_serial; /* where packets go, or what a new flow would be given */
-    uint64_t flows_serial;   /* any target's fate or timeouts, so flows must be looked over */
+    uint64_t flows_serial;   /* any target's teardown or timeouts, so flows must be looked over */
 
-    unsigned needs;
+    unsigned features;
     struct global_options options;
     struct timeouts timeouts;     /* all set, with a gateway's defaults */
     struct port_range host_ports; /* the kernel's ephemeral ports */
@@ -193,10 +193,10 @@ struct snapshot {
     uint32_t route_count;
     struct static_neighbor *neighbors;
     uint32_t neighbor_count;
-    struct wanted_neighbor *wanted; /* gateways and backends on a link, each once */
-    uint32_t wanted_count;
+    struct link_address *preresolved; /* gateways and backends on a link, each once */
+    uint32_t preresolved_count;
     /* Port, service, pool and outside addresses that lie in a port's subnet, each once. */
-    struct wanted_neighbor *announced;
+    struct link_address *announced;
     uint32_t announced_count;
 
     struct pool *pools;
@@ -207,8 +207,8 @@ struct snapshot {
     uint32_t nat_rule_count;
     struct static_options *static_rules;
     uint32_t static_rule_count;
-    struct site *sites;
-    uint32_t site_count;
+    struct address_entry *addresses;
+    uint32_t address_count;
     struct retired_address *retired;
     uint32_t retired_count;
     struct target *targets; /* by id, for every id that a flow may hold */
@@ -220,7 +220,7 @@ struct snapshot {
     /* Each gives an index into the array that it is named for. */
     struct prefix_table *route_table;
     struct prefix_table *neighbor_table;
-    struct prefix_table *site_table;
+    struct prefix_table *address_table;
     struct prefix_table *retired_table;
     struct prefix_table *pool_table;  /* has every node's addresses */
     struct prefix_table *node_table;  /* by pool address */
@@ -241,12 +241,12 @@ static inline const struct route *snapshot_route(const struct snapshot *snapshot
     return index == PREFIX_NONE ? NULL : &snapshot->routes[index];
 }
 
-static inline const struct site *snapshot_site(const struct snapshot *snapshot,
-                                               const struct addr *addr)
+static inline const struct address_entry *snapshot_address(const struct snapshot *snapshot,
+                                                           const struct addr *addr)
 {
-    uint32_t index = prefix_table_find(snapshot->site_table, addr);
+    uint32_t index = prefix_table_find(snapshot->address_table, addr);
 
-    return index == PREFIX_NONE ? NULL : &snapshot->sites[index];
+    return index == PREFIX_NONE ? NULL : &snapshot->addresses[index];
 }
 
 static inline const struct pool *snapshot_pool(const struct snapshot *snapshot,
@@ -258,7 +258,8 @@ static inline const struct pool *snapshot_pool(const struct snapshot *snapshot,
 }
 
 const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struct addr *addr);
-const struct service *site_service(const struct site *site, uint32_t protocol, uint16_t port);
+const struct service *address_service(const struct address_entry *entry, uint32_t protocol,
+                                      uint16_t port);
 /* Its index, or PORT_NONE. */
 unsigned snapshot_port_named(const struct snapshot *snapshot, const char *name);
 /* The port's subnet that contains the address. */
@@ -278,9 +279,9 @@ static inline bool service_is_proxying(const struct snapshot *snapshot,
 static inline const struct service *snapshot_service(const struct snapshot *snapshot,
                                                      const struct tuple *tuple)
 {
-    const struct site *site = snapshot_site(snapshot, &tuple->dst);
+    const struct address_entry *entry = snapshot_address(snapshot, &tuple->dst);
 
-    return site ? site_service(site, tuple->protocol, ntohs(tuple->dst_port)) : NULL;
+    return entry ? address_service(entry, tuple->protocol, ntohs(tuple->dst_port)) : NULL;
 }
 
 static inline bool snapshot_routes_back(const struct snapshot *snapshot, unsigned port,
@@ -291,10 +292,10 @@ static inline bool snapshot_routes_back(const struct snapshot *snapshot, unsigne
     return route && route->port == port;
 }
 
-/* True for a port's or a service's address. The site may be NULL. */
-static inline bool site_is_ours(const struct site *site)
+/* True for a port's or a service's address. The entry may be NULL. */
+static inline bool address_is_ours(const struct address_entry *entry)
 {
-    return site && (site->port != PORT_NONE || site->listener_count);
+    return entry && (entry->port != PORT_NONE || entry->listener_count);
 }
 
 /* The node whose pool address this is, or where what uses the pool is active. Else NO_NODE. */
@@ -303,7 +304,7 @@ uint32_t snapshot_pool_node(const struct snapshot *snapshot, const struct addr *
 /* True for a port's, service's, pool's or outside address. */
 static inline bool snapshot_configures(const struct snapshot *snapshot, const struct addr *addr)
 {
-    return site_is_ours(snapshot_site(snapshot, addr)) || snapshot_pool(snapshot, addr) ||
+    return address_is_ours(snapshot_address(snapshot, addr)) || snapshot_pool(snapshot, addr) ||
            prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
 }
 
@@ -314,7 +315,7 @@ static inline bool snapshot_has_retired(const struct snapshot *snapshot, const s
 
 static inline bool snapshot_owns(const struct snapshot *snapshot, const struct addr *addr)
 {
-    return !class_cache_is_far(&snapshot->class_cache, addr) &&
+    return !in_external_block(&snapshot->class_cache, addr) &&
            (snapshot_configures(snapshot, addr) || snapshot_has_retired(snapshot, addr));
 }
 
@@ -323,7 +324,7 @@ static inline bool snapshot_is_snat_source(const struct snapshot *snapshot, cons
 {
     struct prefix_cursor cursor = {0};
 
-    return snapshot->snat_table && !class_cache_is_far(&snapshot->class_cache, addr) &&
+    return snapshot->snat_table && !in_external_block(&snapshot->class_cache, addr) &&
            prefix_table_next(snapshot->snat_table, addr, &cursor) != PREFIX_NONE &&
            prefix_written_length(&(struct prefix){*addr, cursor.length});
 }
@@ -342,7 +343,7 @@ static inline bool pool_offers(const struct snapshot *snapshot, const struct poo
                                const struct addr *addr, uint32_t protocol, uint16_t port)
 {
     return port_range_has(pool->ports, port) &&
-           !(pool->has_sites && snapshot_reserves(snapshot, addr, protocol, port));
+           !(pool->has_reserved && snapshot_reserves(snapshot, addr, protocol, port));
 }
 
 /* Whether the address is the pool's on any node, and whether it is on this one. */

@@ -34,67 +34,67 @@ struct timeouts compile_timeouts(const struct timeouts *own, const struct config
     return resolved;
 }
 
-static unsigned addr_needs(const struct addr *addr)
+static unsigned addr_features(const struct addr *addr)
 {
-    return addr_family(addr) == IPV6 ? NEED_IPV6 : 0;
+    return addr_family(addr) == IPV6 ? FEATURE_IPV6 : 0;
 }
 
-static unsigned pool_needs(const struct config_pool *pool)
+static unsigned pool_features(const struct config_pool *pool)
 {
-    unsigned needs = 0;
+    unsigned features = 0;
 
     for (size_t i = 0; i < pool_share_count(pool); i++) {
         struct address_ranges ranges = pool_share(pool, i, NO_NODE).addresses;
 
         for (size_t j = 0; j < ranges.count; j++)
-            needs |= addr_needs(&ranges.items[j].first);
+            features |= addr_features(&ranges.items[j].first);
     }
-    return needs;
+    return features;
 }
 
-static unsigned service_needs(const struct config_service *service)
+static unsigned service_features(const struct config_service *service)
 {
-    unsigned needs = addr_needs(&service->options.listen.addr);
+    unsigned features = addr_features(&service->options.listen.addr);
 
     for (size_t i = 0; i < service->backends.count; i++)
-        needs |= addr_needs(&service->backends.items[i].options.endpoint.addr);
+        features |= addr_features(&service->backends.items[i].options.endpoint.addr);
     if (service->options.persistence.timeout_ms)
-        needs |= NEED_PERSISTENCE;
+        features |= FEATURE_PERSISTENCE;
     if (service->options.source_rate.rate)
-        needs |= NEED_SOURCE_RATE;
-    return needs;
+        features |= FEATURE_SOURCE_RATE;
+    return features;
 }
 
-static unsigned nat_rule_needs(const struct config_nat_rule *rule)
+static unsigned nat_rule_features(const struct config_nat_rule *rule)
 {
     const struct nat_options *options = &rule->options;
-    unsigned needs = NEED_HOSTS | (options->nat64 ? NEED_IPV6 : 0);
+    unsigned features = FEATURE_HOSTS | (options->nat64 ? FEATURE_IPV6 : 0);
 
     for (size_t i = 0; i < rule->from.count; i++)
-        needs |= addr_needs(&rule->from.items[i].addr);
+        features |= addr_features(&rule->from.items[i].addr);
     if (options->mapping == MAPPING_ENDPOINT_INDEPENDENT)
-        needs |= NEED_MAPPINGS;
+        features |= FEATURE_MAPPINGS;
     if (options->filtering == FILTERING_ADDRESS_DEPENDENT)
-        needs |= NEED_PERMITS;
-    return needs;
+        features |= FEATURE_PERMITS;
+    return features;
 }
 
-unsigned config_needs(const struct config *config)
+unsigned config_features(const struct config *config)
 {
-    unsigned needs = config_has_cluster(config) ? NEED_CLUSTER : 0;
+    unsigned features = config_has_cluster(config) ? FEATURE_CLUSTER : 0;
 
     for (size_t i = 0; i < config->ports.count; i++)
         for (size_t j = 0; j < config->ports.items[i].addresses.count; j++)
-            needs |= addr_needs(&config->ports.items[i].addresses.items[j].addr);
+            features |= addr_features(&config->ports.items[i].addresses.items[j].addr);
     for (size_t i = 0; i < config->pools.count; i++)
-        needs |= pool_needs(&config->pools.items[i]);
+        features |= pool_features(&config->pools.items[i]);
     for (size_t i = 0; i < config->services.count; i++)
-        needs |= service_needs(&config->services.items[i]);
+        features |= service_features(&config->services.items[i]);
     for (size_t i = 0; i < config->nat_rules.count; i++)
-        needs |= nat_rule_needs(&config->nat_rules.items[i]);
+        features |= nat_rule_features(&config->nat_rules.items[i]);
     for (size_t i = 0; i < config->static_rules.count; i++)
-        needs |= addr_needs(&config->static_rules.items[i].options.inside.addr);
-    return needs;
+        features |= addr_features(&config->static_rules.items[i].options.inside.addr);
+    return features;
 }
 
 static void compile_nodes(struct compilation *c)
@@ -114,12 +114,12 @@ static bool run_steps(struct compilation *c)
         return false;
     compile_static_rules(c);
     compile_targets(c);
-    compile_sites(c);
+    compile_addresses(c);
     compile_pool_sizes(c->snapshot);
     compile_port_forwards(c);
     c->compiled->routing_digest = compile_routing_digest(c);
     compile_retired(c);
-    compile_wanted(c);
+    compile_preresolved(c);
     compile_announced(c);
     compile_groups(c);
     compile_routing_serial(c);
@@ -137,7 +137,8 @@ static size_t count_named(const struct config *config)
 }
 
 struct snapshot *compile(struct compiler *compiler, const struct config *config,
-                         const struct snapshot *previous, enum fate removed, struct error *error)
+                         const struct snapshot *previous, enum teardown removed,
+                         struct error *error)
 {
     static const struct compiled nothing;
     struct compiled *compiled = xcalloc(1, sizeof(*compiled));
@@ -154,7 +155,7 @@ struct snapshot *compile(struct compiler *compiler, const struct config *config,
     *compiled = (struct compiled){
         .origin = compiled, .references = 1, .ids = key_map_create(count_named(config))};
     c.snapshot->serial = c.snapshot->config_serial = c.previous->serial + 1;
-    c.snapshot->needs = config_needs(config);
+    c.snapshot->features = config_features(config);
     c.snapshot->options = config->options;
     c.snapshot->timeouts = compile_timeouts(&config->timeouts, config, DEFAULTS_OF_GATEWAYS);
     c.snapshot->host_ports = compiler->facts.host_ports;

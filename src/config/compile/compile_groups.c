@@ -76,12 +76,12 @@ static void join_all(const struct compilation *c, uint32_t index)
     for (uint32_t i = 0; i < port->address_count; i++)
         if (addr_family(&port->addresses[i].addr) == IPV6)
             join(groups, &port->addresses[i].addr);
-    for (uint32_t i = 0; i < snapshot->site_count; i++) {
-        const struct site *site = &snapshot->sites[i];
+    for (uint32_t i = 0; i < snapshot->address_count; i++) {
+        const struct address_entry *entry = &snapshot->addresses[i];
 
-        if (site->listener_count && addr_family(&site->addr) == IPV6 &&
-            port_subnet(port, &site->addr))
-            join(groups, &site->addr);
+        if (entry->listener_count && addr_family(&entry->addr) == IPV6 &&
+            port_subnet(port, &entry->addr))
+            join(groups, &entry->addr);
     }
     for (uint32_t i = 0; i < snapshot->announced_count; i++)
         if (snapshot->announced[i].port == index &&
@@ -117,7 +117,7 @@ static bool uses_ipv6(const struct compilation *c)
 
     for (uint32_t i = 0; i < c->snapshot->route_count; i++)
         routed |= addr_family(&c->snapshot->routes[i].to.addr) == IPV6;
-    return routed || c->snapshot->needs & NEED_IPV6;
+    return routed || c->snapshot->features & FEATURE_IPV6;
 }
 
 void compile_groups(struct compilation *c)

@@ -156,14 +156,16 @@ static const struct tombstone *tombstone_of(const struct snapshot *snapshot, uin
 }
 
 /* For something that the previous snapshot was the last to have. */
-static enum fate fate_on_leaving(const struct compilation *c, uint32_t id)
+static enum teardown teardown_on_leaving(const struct compilation *c, uint32_t id)
 {
     const struct target *before = &c->previous->targets[id];
     const struct service *service =
         before->backend ? c->snapshot->targets[before->service->id].service : NULL;
-    enum fate fate = service && service_moved(before->service, service) ? FATE_FINISH : c->removed;
+    enum teardown teardown =
+        service && service_moved(before->service, service) ? TEARDOWN_GRACEFUL : c->removed;
 
-    return fate == FATE_FINISH && is_watched_tcp(c->previous, id) ? FATE_WATCH : fate;
+    return teardown == TEARDOWN_GRACEFUL && is_watched_tcp(c->previous, id) ? TEARDOWN_IF_SILENT
+                                                                            : teardown;
 }
 
 static void target_removed(struct compilation *c, uint32_t id, struct tombstone *tombstone)
@@ -171,7 +173,7 @@ static void target_removed(struct compilation *c, uint32_t id, struct tombstone 
     const struct target never_published = {.timeouts = &c->snapshot->timeouts};
     bool published = id < c->previous->target_count;
     const struct target *before = published ? &c->previous->targets[id] : &never_published;
-    enum fate fate = published ? c->previous->statuses[id].fate : FATE_END;
+    enum teardown teardown = published ? c->previous->statuses[id].teardown : TEARDOWN_NOW;
     const struct tombstone *earlier = tombstone_of(c->previous, id);
     const struct service *service = c->snapshot->targets[c->compiler->ids[id].parent].service;
 
@@ -190,7 +192,8 @@ static void target_removed(struct compilation *c, uint32_t id, struct tombstone 
         .reset_on_timeout = before->reset_on_timeout,
         .translates_source = before->translates_source,
     };
-    c->snapshot->statuses[id].fate = earlier || fate == FATE_END ? fate : fate_on_leaving(c, id);
+    c->snapshot->statuses[id].teardown =
+        earlier || teardown == TEARDOWN_NOW ? teardown : teardown_on_leaving(c, id);
 }
 
 static void target_absent(struct compilation *c)
@@ -206,7 +209,7 @@ static void target_absent(struct compilation *c)
         if (snapshot->targets[id].timeouts)
             continue;
         snapshot->targets[id].timeouts = &snapshot->timeouts;
-        snapshot->statuses[id].fate = FATE_END;
+        snapshot->statuses[id].teardown = TEARDOWN_NOW;
         if (c->compiler->ids[id].taken)
             target_removed(c, id, &compiled->tombstones[compiled->tombstone_count++]);
     }
@@ -226,8 +229,8 @@ static void tie_tombstone(struct compilation *c, const struct tombstone *tombsto
     struct id_status *statuses = c->snapshot->statuses;
     uint32_t backend = latest_id(c, tombstone->backend), service = latest_id(c, tombstone->service);
 
-    if (statuses[backend].fate == FATE_END || statuses[service].fate == FATE_END)
-        statuses[tombstone->id].fate = FATE_END;
+    if (statuses[backend].teardown == TEARDOWN_NOW || statuses[service].teardown == TEARDOWN_NOW)
+        statuses[tombstone->id].teardown = TEARDOWN_NOW;
     c->snapshot->targets[tombstone->id].successor_id = find_id(c->snapshot, tombstone->backend);
 }
 
@@ -236,12 +239,12 @@ static bool flows_are_affected(const struct compilation *c)
 {
     for (uint32_t id = 0; id < c->previous->target_count; id++) {
         const struct target *before = &c->previous->targets[id], *now = &c->snapshot->targets[id];
-        enum fate fate = c->previous->statuses[id].fate;
+        enum teardown teardown = c->previous->statuses[id].teardown;
         bool unnamed = id != ID_NONE && !before->service && !before->rule;
 
-        if (unnamed && (fate == FATE_END || !tombstone_of(c->snapshot, id)))
+        if (unnamed && (teardown == TEARDOWN_NOW || !tombstone_of(c->snapshot, id)))
             continue;
-        if (fate != c->snapshot->statuses[id].fate ||
+        if (teardown != c->snapshot->statuses[id].teardown ||
             memcmp(before->timeouts, now->timeouts, sizeof(struct timeouts)) != 0)
             return true;
     }
@@ -275,7 +278,7 @@ static bool snapshot_uses(const struct snapshot *snapshot, uint32_t id)
         return false;
     if (snapshot->targets[id].service || snapshot->targets[id].rule)
         return true;
-    return snapshot->statuses[id].fate == FATE_LIVE && !tombstone_of(snapshot, id);
+    return snapshot->statuses[id].teardown == TEARDOWN_NONE && !tombstone_of(snapshot, id);
 }
 
 /*

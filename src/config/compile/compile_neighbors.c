@@ -8,7 +8,7 @@ enum { ANNOUNCED_OF_PREFIX_BITS = 8, ANNOUNCED_MAX = 1 << 15 };
 
 /* A list without repeats that ignores what is past its capacity. */
 struct neighbor_set {
-    struct wanted_neighbor *items;
+    struct link_address *items;
     uint32_t count, capacity;
     struct key_map indexes;
 };
@@ -16,7 +16,7 @@ struct neighbor_set {
 static struct neighbor_set set_create(size_t capacity)
 {
     return (struct neighbor_set){
-        .items = xreallocarray(NULL, capacity, sizeof(struct wanted_neighbor)),
+        .items = xreallocarray(NULL, capacity, sizeof(struct link_address)),
         .capacity = capacity,
         .indexes = key_map_create(capacity),
     };
@@ -26,10 +26,10 @@ static void set_add(struct neighbor_set *set, const struct addr *addr, uint32_t 
 {
     if (set->count < set->capacity &&
         key_map_add(&set->indexes, (struct key){*addr, port}, set->count) == set->count)
-        set->items[set->count++] = (struct wanted_neighbor){*addr, port};
+        set->items[set->count++] = (struct link_address){*addr, port};
 }
 
-static struct wanted_neighbor *set_finish(struct neighbor_set *set, uint32_t *count)
+static struct link_address *set_finish(struct neighbor_set *set, uint32_t *count)
 {
     key_map_free(&set->indexes);
     *count = set->count;
@@ -43,7 +43,7 @@ static void want(struct neighbor_set *set, const struct snapshot *snapshot, cons
         set_add(set, addr, port);
 }
 
-void compile_wanted(struct compilation *c)
+void compile_preresolved(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
     struct neighbor_set set = set_create(snapshot->route_count + snapshot_backend_count(snapshot));
@@ -60,7 +60,7 @@ void compile_wanted(struct compilation *c)
                 want(&set, snapshot, addr, route->port);
         }
     }
-    snapshot->wanted = own_block(c, set_finish(&set, &snapshot->wanted_count));
+    snapshot->preresolved = own_block(c, set_finish(&set, &snapshot->preresolved_count));
 }
 
 struct gratuitous_arp {
@@ -139,13 +139,13 @@ void compile_announced(struct compilation *c)
     struct gratuitous_arp gratuitous = gratuitous_arp_create(c);
     struct neighbor_set *set = &gratuitous.set;
 
-    for (uint32_t i = 0; i < snapshot->site_count; i++) {
-        const struct site *site = &snapshot->sites[i];
+    for (uint32_t i = 0; i < snapshot->address_count; i++) {
+        const struct address_entry *entry = &snapshot->addresses[i];
 
-        if (site->port != PORT_NONE)
-            set_add(set, &site->addr, site->port);
-        else if (site->listener_count)
-            announce(&gratuitous, &(struct prefix){site->addr, 128});
+        if (entry->port != PORT_NONE)
+            set_add(set, &entry->addr, entry->port);
+        else if (entry->listener_count)
+            announce(&gratuitous, &(struct prefix){entry->addr, 128});
     }
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         announce_pool(&gratuitous, &c->config->pools.items[i]);

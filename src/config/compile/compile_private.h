@@ -38,7 +38,7 @@ struct compilation {
     const struct snapshot *previous; /* an empty one at first */
     struct compiled *compiled;
     struct snapshot *snapshot;
-    enum fate removed;
+    enum teardown removed;
     struct error *error;
 };
 
@@ -80,12 +80,12 @@ bool compile_nat_rules(struct compilation *c);
 bool compile_services(struct compilation *c);
 void compile_static_rules(struct compilation *c);
 void compile_targets(struct compilation *c);
-void compile_sites(struct compilation *c);
+void compile_addresses(struct compilation *c);
 void compile_pool_sizes(struct snapshot *snapshot);
 void compile_port_forwards(struct compilation *c);
 uint64_t compile_routing_digest(const struct compilation *c);
 void compile_retired(struct compilation *c);
-void compile_wanted(struct compilation *c);
+void compile_preresolved(struct compilation *c);
 void compile_announced(struct compilation *c);
 void compile_groups(struct compilation *c);
 void compile_routing_serial(struct compilation *c);

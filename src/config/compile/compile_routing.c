@@ -90,10 +90,10 @@ uint64_t compile_routing_digest(const struct compilation *c)
     }
     for (uint32_t i = 0; i < snapshot->service_count; i++)
         absorb_service(&digest, &snapshot->services[i]);
-    for (uint32_t i = 0; i < snapshot->site_count; i++)
-        if (snapshot->sites[i].forward_count)
-            absorb_prefix(&digest, &(struct prefix){snapshot->sites[i].addr, 128},
-                          snapshot->sites[i].forward_count);
+    for (uint32_t i = 0; i < snapshot->address_count; i++)
+        if (snapshot->addresses[i].forward_count)
+            absorb_prefix(&digest, &(struct prefix){snapshot->addresses[i].addr, 128},
+                          snapshot->addresses[i].forward_count);
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         absorb_pool(&digest, &snapshot->pools[i]);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)

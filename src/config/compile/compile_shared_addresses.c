@@ -10,16 +10,16 @@ static void take(uint8_t *taken, struct port_range ports)
 }
 
 /* As snapshot_reserves() has it, for either protocol. */
-static uint32_t count_reserved(const struct snapshot *snapshot, const struct site *site,
+static uint32_t count_reserved(const struct snapshot *snapshot, const struct address_entry *entry,
                                struct port_range ports)
 {
     uint8_t taken[UINT16_MAX + 1] = {0};
-    const struct port *owner = site->port == PORT_NONE ? NULL : &snapshot->ports[site->port];
+    const struct port *owner = entry->port == PORT_NONE ? NULL : &snapshot->ports[entry->port];
     uint32_t count = 0;
 
-    for (uint32_t i = 0; i < site->listener_count; i++)
-        if (listener_reserves(site->listeners[i].ports))
-            take(taken, site->listeners[i].ports);
+    for (uint32_t i = 0; i < entry->listener_count; i++)
+        if (listener_reserves(entry->listeners[i].ports))
+            take(taken, entry->listeners[i].ports);
     for (uint32_t i = 0; owner && i < owner->host_allow_count; i++)
         take(taken, owner->host_allow[i].ports);
     if (owner && owner->has_host)
@@ -38,18 +38,18 @@ void compile_pool_sizes(struct snapshot *snapshot)
         pool->size =
             (uint64_t)pool->fewest_ports * (pool->address_count[IPV4] + pool->address_count[IPV6]);
     }
-    for (uint32_t i = 0; i < snapshot->site_count; i++) {
-        const struct site *site = &snapshot->sites[i];
+    for (uint32_t i = 0; i < snapshot->address_count; i++) {
+        const struct address_entry *entry = &snapshot->addresses[i];
         struct prefix_cursor cursor = {0};
 
-        for (uint32_t index; (index = prefix_table_next(snapshot->pool_table, &site->addr,
+        for (uint32_t index; (index = prefix_table_next(snapshot->pool_table, &entry->addr,
                                                         &cursor)) != PREFIX_NONE;) {
             struct pool *pool = &snapshot->pools[index];
-            uint32_t reserved = count_reserved(snapshot, site, pool->ports);
+            uint32_t reserved = count_reserved(snapshot, entry, pool->ports);
             uint32_t left = pool->ports.last - pool->ports.first + 1 - reserved;
 
-            pool->has_sites = true;
-            if (!pool->size || !pool_lends(snapshot, pool, &site->addr))
+            pool->has_reserved = true;
+            if (!pool->size || !pool_lends(snapshot, pool, &entry->addr))
                 continue;
             pool->size -= reserved;
             pool->fewest_ports = left < pool->fewest_ports ? left : pool->fewest_ports;
@@ -57,13 +57,13 @@ void compile_pool_sizes(struct snapshot *snapshot)
     }
 }
 
-/* By site; and then a port of its own comes before one of many. */
+/* By address; and then a port of its own comes before one of many. */
 static int compare_forwards(const void *left, const void *right)
 {
     const struct port_forward *a = left, *b = right;
 
-    if (a->site != b->site)
-        return a->site < b->site ? -1 : 1;
+    if (a->entry != b->entry)
+        return a->entry < b->entry ? -1 : 1;
     if (!a->port != !b->port)
         return a->port ? -1 : 1;
     return strcmp(a->service->name, b->service->name);
@@ -84,15 +84,15 @@ void compile_port_forwards(struct compilation *c)
             const struct endpoint *backend = &service->backends[j].options.endpoint;
 
             *APPEND(forwards) = (struct port_forward){
-                service, prefix_table_find(snapshot->site_table, &backend->addr), backend->port};
+                service, prefix_table_find(snapshot->address_table, &backend->addr), backend->port};
         }
     }
     SORT(forwards, compare_forwards);
     for (size_t i = 0; i < forwards.count; i++) {
-        struct site *site = &snapshot->sites[forwards.items[i].site];
+        struct address_entry *entry = &snapshot->addresses[forwards.items[i].entry];
 
-        if (!site->forward_count++)
-            site->forwards = &forwards.items[i];
+        if (!entry->forward_count++)
+            entry->forwards = &forwards.items[i];
     }
     own_block(c, forwards.items);
 }

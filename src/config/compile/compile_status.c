@@ -26,7 +26,7 @@ static struct backend_runtime state_of(const struct runtime *runtime,
 
     state.drained |= source->backends.items[index].drain;
     if (source->health.type == HEALTH_NONE)
-        state.verdict = (struct verdict){.passed = true};
+        state.verdict = (struct health_verdict){.passed = true};
     return state;
 }
 
@@ -44,18 +44,18 @@ static enum standing standing_of(const struct config_service *source, uint32_t i
     return (state.verdict.passed ? STANDING_HEALTHY : STANDING_NEW) + backend->options.backup;
 }
 
-static enum fate fate_of(const struct config_service *source, struct backend_runtime state,
-                         bool has_healthy)
+static enum teardown teardown_of(const struct config_service *source, struct backend_runtime state,
+                                 bool has_healthy)
 {
     bool can_move = has_healthy && source->options.protocol == IPPROTO_UDP;
 
     if (state.verdict.unreachable)
-        return can_move ? FATE_WATCH : FATE_LIVE;
+        return can_move ? TEARDOWN_IF_SILENT : TEARDOWN_NONE;
     if (!state.verdict.failed || (source->options.fail_open && !has_healthy))
-        return FATE_LIVE;
+        return TEARDOWN_NONE;
     if (source->health.on_down == ON_DOWN_RESET)
-        return FATE_END;
-    return can_move && !state.drained ? FATE_FINISH : FATE_WATCH;
+        return TEARDOWN_NOW;
+    return can_move && !state.drained ? TEARDOWN_GRACEFUL : TEARDOWN_IF_SILENT;
 }
 
 static struct id_status backend_status(const struct config_service *source, uint32_t index,
@@ -66,7 +66,7 @@ static struct id_status backend_status(const struct config_service *source, uint
     proven.verdict.passed = true;
     return (struct id_status){
         .weight = source->backends.items[index].weight,
-        .fate = fate_of(source, state, best < STANDING_NEW),
+        .teardown = teardown_of(source, state, best < STANDING_NEW),
         .eligible = best != STANDING_OUT && standing_of(source, index, state) == best,
         .keeps_clients = best != STANDING_OUT && standing_of(source, index, proven) <= best,
     };
@@ -94,7 +94,7 @@ void compile_status(struct snapshot *snapshot, const struct config *config,
 
 bool is_watched_tcp(const struct snapshot *snapshot, uint32_t id)
 {
-    return snapshot->statuses[id].fate == FATE_WATCH &&
+    return snapshot->statuses[id].teardown == TEARDOWN_IF_SILENT &&
            snapshot->targets[id].service->options.protocol == IPPROTO_TCP;
 }
 
@@ -107,10 +107,10 @@ void compile_status_finish(struct compiled *compiled)
     for (uint32_t i = 0; i < compiled->tombstone_count; i++) {
         uint32_t id = compiled->tombstones[i].id, successor = snapshot->targets[id].successor_id;
 
-        if (successor != ID_NONE && statuses[id].fate != FATE_END)
-            statuses[id].fate = statuses[successor].fate == FATE_END  ? FATE_END
-                                : is_watched_tcp(snapshot, successor) ? FATE_WATCH
-                                                                      : FATE_FINISH;
+        if (successor != ID_NONE && statuses[id].teardown != TEARDOWN_NOW)
+            statuses[id].teardown = statuses[successor].teardown == TEARDOWN_NOW ? TEARDOWN_NOW
+                                    : is_watched_tcp(snapshot, successor) ? TEARDOWN_IF_SILENT
+                                                                          : TEARDOWN_GRACEFUL;
     }
     snapshot->class_cache.proxying = false;
     for (uint32_t id = 0; id < service_id_limit(snapshot); id++)
@@ -122,7 +122,7 @@ static bool same_fates(const struct snapshot *a, const struct snapshot *b)
     unsigned differ = 0;
 
     for (uint32_t id = 0; id < a->target_count; id++)
-        differ |= a->statuses[id].fate ^ b->statuses[id].fate;
+        differ |= a->statuses[id].teardown ^ b->statuses[id].teardown;
     return !differ;
 }
 
@@ -171,7 +171,7 @@ void runtime_prune(struct runtime *runtime, const struct config *config,
 
             state->drained &= !source->backends.items[j].drain;
             if (source->health.type == HEALTH_NONE)
-                state->verdict = (struct verdict){0};
+                state->verdict = (struct health_verdict){0};
         }
     }
 }

@@ -56,7 +56,7 @@ void answer_with_commit(struct running *running, struct call *call, struct confi
     }
 
     struct change_report report = {0};
-    bool done = commit_and_compare(running, draft, FATE_END, &report);
+    bool done = commit_and_compare(running, draft, TEARDOWN_NOW, &report);
 
     change_report_log(running, &report);
     answer_with_report(call, done, "changes", &report);

@@ -25,7 +25,7 @@ static void log_lines(enum log_level level, char *const *lines, size_t count)
         log_line(level, "and %zu more", count - LOGGED_LINES_MAX);
 }
 
-bool commit_and_compare(struct running *running, struct config *draft, enum fate removed,
+bool commit_and_compare(struct running *running, struct config *draft, enum teardown removed,
                         struct change_report *report)
 {
     struct config *before = running_export(running);
@@ -65,7 +65,7 @@ static bool read_and_apply(struct running *running, struct change_report *report
     log_lines(LOG_LEVEL_ERROR, diagnostics->errors.items, diagnostics->errors.count);
     log_lines(LOG_LEVEL_INFO, diagnostics->warnings.items, diagnostics->warnings.count);
     if (!file || !config_can_reload(running->config, file, &report->error) ||
-        !commit_and_compare(running, config_copy(file), FATE_FINISH, report)) {
+        !commit_and_compare(running, config_copy(file), TEARDOWN_GRACEFUL, report)) {
         log_error("reload refused, and nothing changed: %s", report->error.text);
         config_free(file);
         return false;

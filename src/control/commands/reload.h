@@ -16,7 +16,7 @@ struct change_report {
 void change_report_free(struct change_report *report);
 
 /* Like running_commit(), and says what changed. */
-bool commit_and_compare(struct running *running, struct config *draft, enum fate removed,
+bool commit_and_compare(struct running *running, struct config *draft, enum teardown removed,
                         struct change_report *report);
 
 /* Logs the report's changes, and if there are any, keeps them for after a crash. */

@@ -27,7 +27,8 @@ static void add_usage(json_t *object, const struct account *account,
     json_object_update_new(object, usage);
 }
 
-static const char *verdict_of(const struct config_service *service, const struct verdict *verdict)
+static const char *verdict_of(const struct config_service *service,
+                              const struct health_verdict *verdict)
 {
     if (service->health.type == HEALTH_NONE)
         return "unchecked";
@@ -52,7 +53,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     const struct config_service *owner = &running->config->services.items[service];
     const struct backend *backend = &running->snapshot->services[service].backends[index];
     const struct id_status *status = &running->snapshot->statuses[backend->id];
-    const struct verdict *verdict = &running->runtime->backends[backend->id].verdict;
+    const struct health_verdict *verdict = &running->runtime->backends[backend->id].verdict;
     struct account account = registry_account(running->registry, running->engines, backend->id);
     struct traffic_sum traffic = {0};
     json_t *object = OBJECT_OF({

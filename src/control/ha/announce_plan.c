@@ -76,7 +76,8 @@ enum fitness { UNFIT, UNPROVEN, LAST_RESORT, FIT };
 static bool serves_on(const struct running *running, uint32_t id,
                       const struct health_status *status)
 {
-    return status && status->answers && running->snapshot->statuses[id].fate == FATE_WATCH &&
+    return status && status->answers &&
+           running->snapshot->statuses[id].teardown == TEARDOWN_IF_SILENT &&
            registry_account(running->registry, running->engines, id).open;
 }
 
@@ -85,7 +86,7 @@ static enum fitness backend_fitness(const struct running *running, const struct 
                                     const struct backend *backend, bool needs_proof)
 {
     const struct health_status *status = health_of(running->health, backend->id);
-    const struct verdict *verdict = &running->runtime->backends[backend->id].verdict;
+    const struct health_verdict *verdict = &running->runtime->backends[backend->id].verdict;
 
     if (verdict->failed && !service->options.fail_open)
         return serves_on(running, backend->id, status) ? LAST_RESORT : UNFIT;
@@ -109,21 +110,21 @@ bool plan_assess(struct announce_plan *plan, const struct running *running, uint
 }
 
 /* Services that share an address share its route, which goes where one of them is active. */
-static void add_site(struct planner *planner, const struct site *site)
+static void add_address(struct planner *planner, const struct address_entry *entry)
 {
     enum fitness best = UNFIT;
     uint32_t node = NO_NODE;
 
-    for (uint32_t i = 0; i < site->listener_count; i++) {
-        const struct service *service = site->listeners[i].service;
+    for (uint32_t i = 0; i < entry->listener_count; i++) {
+        const struct service *service = entry->listeners[i].service;
         enum fitness fitness = planner->plan->fitness[service->id];
 
         best = fitness > best ? fitness : best;
         node = service->active == NO_NODE ? node : service->active;
     }
     if (best >= LAST_RESORT)
-        add(planner, (struct prefix){site->addr, 128}, node, best == FIT ? 0 : METRIC_LAST_RESORT);
-    planner->plan->depends_on_flows |= site->listener_count && best != FIT;
+        add(planner, (struct prefix){entry->addr, 128}, node, best == FIT ? 0 : METRIC_LAST_RESORT);
+    planner->plan->depends_on_flows |= entry->listener_count && best != FIT;
     planner->plan->awaits_checks |= best == UNPROVEN;
 }
 
@@ -134,8 +135,8 @@ struct announcements plan_announcements(struct announce_plan *plan, const struct
     struct planner planner = {.config = config, .snapshot = snapshot, .plan = plan};
 
     plan->awaits_checks = plan->depends_on_flows = false;
-    for (uint32_t i = 0; i < snapshot->site_count; i++)
-        add_site(&planner, &snapshot->sites[i]);
+    for (uint32_t i = 0; i < snapshot->address_count; i++)
+        add_address(&planner, &snapshot->addresses[i]);
     for (size_t i = 0; i < config->pools.count; i++)
         add_pool(&planner, &config->pools.items[i]);
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)

@@ -236,7 +236,8 @@ void backend_check_restart(struct backend_check *check)
 }
 
 struct backend_check *backend_check_create(struct check_group *group,
-                                           const struct endpoint *backend, struct verdict verdict)
+                                           const struct endpoint *backend,
+                                           struct health_verdict verdict)
 {
     struct backend_check *check = xcalloc(1, sizeof(*check));
 

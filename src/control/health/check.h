@@ -52,7 +52,8 @@ void checker_stop(struct checker *checker);
 
 /* It goes on from the verdict, and runs at once. */
 struct backend_check *backend_check_create(struct check_group *group,
-                                           const struct endpoint *backend, struct verdict verdict);
+                                           const struct endpoint *backend,
+                                           struct health_verdict verdict);
 void backend_check_restart(struct backend_check *check);
 void backend_check_review_path(struct backend_check *check);
 void backend_check_free(struct backend_check *check);

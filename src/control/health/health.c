@@ -41,7 +41,7 @@ static void record_verdicts(struct health *health, const struct service *service
         const struct health_status *status = health_of(health, id);
 
         health->runtime->backends[id].verdict =
-            (struct verdict){status->failed, status->passed, status->unreachable};
+            (struct health_verdict){status->failed, status->passed, status->unreachable};
     }
 }
 

@@ -135,10 +135,10 @@ static void choose_witnesses(struct paths *paths)
 
     for (unsigned port = 0; port < snapshot->port_count; port++)
         paths->links[port].neighbors = 0;
-    for (uint32_t i = 0; i < snapshot->wanted_count; i++)
-        paths->links[snapshot->wanted[i].port].neighbors++;
-    for (uint32_t i = 0; i < snapshot->wanted_count; i++) {
-        const struct wanted_neighbor *wanted = &snapshot->wanted[i];
+    for (uint32_t i = 0; i < snapshot->preresolved_count; i++)
+        paths->links[snapshot->preresolved[i].port].neighbors++;
+    for (uint32_t i = 0; i < snapshot->preresolved_count; i++) {
+        const struct link_address *wanted = &snapshot->preresolved[i];
         struct link_watch *link = &paths->links[wanted->port];
         uint32_t place = (seen[wanted->port]++ + link->first_witness) % link->neighbors;
 

@@ -1,7 +1,7 @@
 /* Counts passes and failures against `rise` and `fall`. */
 #include "verdict.h"
 
-struct health_status verdict_resume(struct verdict verdict)
+struct health_status verdict_resume(struct health_verdict verdict)
 {
     return (struct health_status){.failed = verdict.failed,
                                   .passed = verdict.passed,

@@ -29,7 +29,7 @@ enum evidence {
 };
 
 /* Goes on from the verdict of an earlier run. */
-struct health_status verdict_resume(struct verdict verdict);
+struct health_status verdict_resume(struct health_verdict verdict);
 /* For evidence before EVIDENCE_NONE. */
 void verdict_weigh(struct health_status *status, const struct config_health *settings,
                    enum evidence evidence);

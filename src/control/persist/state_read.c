@@ -11,13 +11,13 @@ struct state_record {
     union {
         struct state_name name;
         struct state_backend backend;
-        struct portable_client client;
-        struct portable_flow flow;
+        struct wire_client client;
+        struct wire_flow flow;
     };
 };
 
 struct batch {
-    struct portable_flow flows[BURST_MAX];
+    struct wire_flow flows[BURST_MAX];
     unsigned count;
 };
 
@@ -63,7 +63,7 @@ static uint32_t id_today(const struct state_reader *reader, uint32_t id)
     return id < IDS_MAX ? reader->ids[id] : ID_NONE;
 }
 
-static void read_client(struct state_reader *reader, struct portable_client *client)
+static void read_client(struct state_reader *reader, struct wire_client *client)
 {
     const struct engines *engines = reader->running->engines;
 
@@ -90,23 +90,22 @@ static void import_batch(struct state_reader *reader, unsigned owner)
 }
 
 /* A service keeps its name when it moves to another address, port, protocol or mode. */
-static bool has_moved(const struct service *service, const struct portable_flow *flow)
+static bool has_moved(const struct service *service, const struct wire_flow *flow)
 {
-    static const uint32_t traits_of_mode[] = {[MODE_DSR] = TRAIT_ONE_WAY,
-                                              [MODE_IPIP] = TRAIT_ONE_WAY | TRAIT_IPIP,
-                                              [MODE_GUE] = TRAIT_ONE_WAY | TRAIT_GUE};
+    static const uint32_t flags_of_mode[] = {[MODE_DSR] = WIRE_ONE_WAY,
+                                             [MODE_IPIP] = WIRE_ONE_WAY | WIRE_IPIP,
+                                             [MODE_GUE] = WIRE_ONE_WAY | WIRE_GUE};
     const struct service_options *options = &service->options;
     const struct tuple *client = &flow->tuples[ORIGINAL];
 
     return !addr_equal(&client->dst, &options->listen.addr) ||
            !port_range_has(options->listen.ports, ntohs(client->dst_port)) ||
            client->protocol != options->protocol ||
-           (flow->traits & (TRAIT_ONE_WAY | TRAIT_IPIP | TRAIT_GUE)) !=
-               traits_of_mode[options->mode];
+           (flow->flags & (WIRE_ONE_WAY | WIRE_IPIP | WIRE_GUE)) != flags_of_mode[options->mode];
 }
 
 /* As after a reload, a flow whose owner has gone or moved runs to its end only if it is TCP. */
-static bool bring_up_to_date(const struct state_reader *reader, struct portable_flow *flow)
+static bool bring_up_to_date(const struct state_reader *reader, struct wire_flow *flow)
 {
     bool had_target = flow->id != ID_NONE;
     unsigned port = reader->ports[flow->sender_port];
@@ -115,7 +114,7 @@ static bool bring_up_to_date(const struct state_reader *reader, struct portable_
     flow->sender_port = port;
     flow->idle_ms = RTE_MIN((uint64_t)flow->idle_ms + reader->downtime_ms, (uint64_t)UINT32_MAX);
     flow->age_ms += reader->downtime_ms;
-    if (flow->traits & (TRAIT_FROM_HOST | TRAIT_VIA_SENDER) && port == PORT_NONE)
+    if (flow->flags & (WIRE_FROM_HOST | WIRE_VIA_SENDER) && port == PORT_NONE)
         return false;
     if (!had_target || flow->tuples[ORIGINAL].protocol == IPPROTO_TCP)
         return true;
@@ -125,7 +124,7 @@ static bool bring_up_to_date(const struct state_reader *reader, struct portable_
     return flow->id != ID_NONE && !(service && has_moved(service, flow));
 }
 
-static void read_flow(struct state_reader *reader, struct portable_flow *flow)
+static void read_flow(struct state_reader *reader, struct wire_flow *flow)
 {
     if (!bring_up_to_date(reader, flow))
         return;
@@ -161,9 +160,9 @@ static bool next_record(struct codec *codec, struct state_record *record)
     if (record->kind == RECORD_END)
         return false;
     if (record->kind == RECORD_FLOW)
-        portable_flow_code(codec, &record->flow);
+        wire_flow_code(codec, &record->flow);
     else if (record->kind == RECORD_CLIENT)
-        portable_client_code(codec, &record->client);
+        wire_client_code(codec, &record->client);
     else if (record->kind == RECORD_BACKEND)
         state_backend_code(codec, &record->backend);
     else if (record->kind <= RECORD_NAT64)
@@ -256,7 +255,7 @@ void state_read(struct running *running, const struct state_content *content)
         read_record(reader, &record);
     for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
         import_batch(reader, worker);
-    if (reader->has_drains && !running_commit(running, NULL, FATE_FINISH, &error))
+    if (reader->has_drains && !running_commit(running, NULL, TEARDOWN_GRACEFUL, &error))
         log_error("cannot restore the drains: %s", error.text);
     free(reader);
 }

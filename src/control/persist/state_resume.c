@@ -34,7 +34,7 @@ static bool resume_config(struct running *running, const struct last_run *last)
         log_info("%s has changed since the last run loaded it", running->path);
         return false;
     }
-    if (running_commit(running, config_copy(last->running), FATE_FINISH, &error))
+    if (running_commit(running, config_copy(last->running), TEARDOWN_GRACEFUL, &error))
         return true;
     log_error("cannot resume what was running: %s", error.text);
     return false;
@@ -111,9 +111,9 @@ static void resume_service(struct running *running, struct codec *value)
         uint32_t id = snapshot_backend_id(running->snapshot, found.name, &verdict.endpoint);
 
         if (id != ID_NONE)
-            running->runtime->backends[id].verdict =
-                (struct verdict){verdict.flags & VERDICT_FAILED, verdict.flags & VERDICT_PASSED,
-                                 verdict.flags & VERDICT_UNREACHABLE};
+            running->runtime->backends[id].verdict = (struct health_verdict){
+                verdict.flags & VERDICT_FAILED, verdict.flags & VERDICT_PASSED,
+                verdict.flags & VERDICT_UNREACHABLE};
     }
 }
 
@@ -141,7 +141,7 @@ void state_resume(struct running *running, const struct state_content *content, 
     for (uint8_t kind = 0; fresh && state_next_option(&options, &kind, &value);)
         if (kind == OPTION_SERVICE)
             resume_service(running, &value);
-    if (!running_commit(running, NULL, FATE_FINISH, &error))
+    if (!running_commit(running, NULL, TEARDOWN_GRACEFUL, &error))
         log_error("cannot resume what was running: %s", error.text);
     if (last.running)
         log_changes(&last, running);

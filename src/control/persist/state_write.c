@@ -86,23 +86,23 @@ static void write_names(struct state_writer *writer, const struct running *runni
 
 static void write_clients(struct state_writer *writer, const struct engine *engine)
 {
-    struct portable_client clients[BATCH];
+    struct wire_client clients[BATCH];
     uint32_t cursor = 0;
 
     for (unsigned count; (count = engine_export_clients(engine, &cursor, clients, BATCH));)
         for (unsigned i = 0; i < count; i++)
-            portable_client_code(begin_record(writer, RECORD_CLIENT), &clients[i]);
+            wire_client_code(begin_record(writer, RECORD_CLIENT), &clients[i]);
 }
 
 static void write_flows(struct state_writer *writer, const struct engine *engine)
 {
-    struct portable_flow flows[BATCH];
+    struct wire_flow flows[BATCH];
     uint32_t cursor = 0;
 
     for (unsigned count; (count = engine_export_flows(engine, &cursor, flows, BATCH));
          writer->order->flows += count)
         for (unsigned i = 0; i < count; i++)
-            portable_flow_code(begin_record(writer, RECORD_FLOW), &flows[i]);
+            wire_flow_code(begin_record(writer, RECORD_FLOW), &flows[i]);
 }
 
 static void write_records(struct state_writer *writer, const struct running *running)
@@ -202,7 +202,7 @@ static void write_findings(struct state_writer *writer, const struct running *ru
     state_service_code(&codec, &head);
     for (size_t i = 0; i < checked; i++) {
         const struct backend *backend = &service->backends[i];
-        const struct verdict *found = &running->runtime->backends[backend->id].verdict;
+        const struct health_verdict *found = &running->runtime->backends[backend->id].verdict;
         struct state_verdict verdict = {backend->options.endpoint,
                                         (found->failed ? VERDICT_FAILED : 0) |
                                             (found->passed ? VERDICT_PASSED : 0) |

@@ -88,7 +88,7 @@ void retired_settle(struct running *running)
     }
     compiler_set_retired(running->compiler, addresses, uses.count);
     watch->settling = true;
-    settled = settled || running_commit(running, NULL, FATE_FINISH, &error);
+    settled = settled || running_commit(running, NULL, TEARDOWN_GRACEFUL, &error);
     watch->settling = false;
     compiler_set_retired(running->compiler, NULL, 0);
     if (settled && running->snapshot->retired_count == uses.count) {

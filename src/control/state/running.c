@@ -22,7 +22,7 @@ bool running_open(struct running *running, struct error *error)
     running->compiler = compiler_create(dataplane_facts(running->dataplane));
     running->runtime = compiler_runtime(running->compiler);
     running->registry = xcalloc(1, sizeof(*running->registry));
-    return running_commit(running, NULL, FATE_FINISH, error);
+    return running_commit(running, NULL, TEARDOWN_GRACEFUL, error);
 }
 
 void running_close(struct running *running)
@@ -61,7 +61,7 @@ struct config *running_export(const struct running *running)
     return config;
 }
 
-bool running_commit(struct running *running, struct config *draft, enum fate removed,
+bool running_commit(struct running *running, struct config *draft, enum teardown removed,
                     struct error *error)
 {
     struct snapshot *previous = running->snapshot,

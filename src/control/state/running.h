@@ -66,10 +66,10 @@ struct config *running_export(const struct running *running);
 
 /*
  * Takes a changed copy of the configuration, or NULL for none, and returns once every worker
- * follows it. The flows of what it no longer has get the fate `removed`. After a failure nothing
+ * follows it. The flows of what it no longer has end as `removed` says. After a failure nothing
  * has changed.
  */
-bool running_commit(struct running *running, struct config *draft, enum fate removed,
+bool running_commit(struct running *running, struct config *draft, enum teardown removed,
                     struct error *error);
 /*
  * Publishes what has been changed in these services' run-time state, weights and drains, and

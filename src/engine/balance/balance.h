@@ -1,8 +1,8 @@
 /* What services choose by: backends, limits, and a client's rate and backend at its one owner. */
 #pragma once
 
-#include "weir/flow/portable.h"
 #include "weir/flow/store.h"
+#include "weir/flow/wire_flow.h"
 
 #include "engine/handoff/message.h"
 
@@ -42,15 +42,15 @@ unsigned client_owner(const struct worker_ctx *ctx, const struct service *servic
 
 /* rate_limit.c */
 
-size_t client_rates_bytes(unsigned needs);
-bool client_rates_provide(struct worker_ctx *ctx, unsigned needs, int socket);
+size_t client_rates_bytes(unsigned features);
+bool client_rates_allocate(struct worker_ctx *ctx, unsigned features, int socket);
 enum drop client_rate_serve(struct worker_ctx *ctx, const struct message *request);
 
 /* persistence.c */
 
-size_t persistence_bytes(uint32_t capacity, unsigned needs);
-bool persistence_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
-                         struct random *random);
+size_t persistence_bytes(uint32_t capacity, unsigned features);
+bool persistence_allocate(struct worker_ctx *ctx, uint32_t capacity, unsigned features, int socket,
+                          struct random *random);
 /* Answers with a backend's id in place of the service's. An imported flow names its own. */
 enum drop persistence_serve(struct worker_ctx *ctx, struct message *request);
 void persistence_release(struct worker_ctx *ctx, const struct message *notice);
@@ -58,5 +58,5 @@ void persistence_release(struct worker_ctx *ctx, const struct message *notice);
 void persistence_expire(struct worker_ctx *ctx);
 /* As engine_export_clients() and engine_import_client(). */
 unsigned persistence_export(const struct worker_ctx *ctx, uint32_t *cursor,
-                            struct portable_client *clients, unsigned room);
-void persistence_import(struct worker_ctx *ctx, const struct portable_client *in);
+                            struct wire_client *clients, unsigned room);
+void persistence_import(struct worker_ctx *ctx, const struct wire_client *in);

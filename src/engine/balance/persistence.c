@@ -10,16 +10,17 @@ struct persistent {
     uint32_t backend, flows;
 };
 
-size_t persistence_bytes(uint32_t capacity, unsigned needs)
+size_t persistence_bytes(uint32_t capacity, unsigned features)
 {
-    return needs & NEED_PERSISTENCE ? store_bytes(capacity, STORE_OF(struct persistent)) : 0;
+    return features & FEATURE_PERSISTENCE ? store_bytes(capacity, STORE_OF(struct persistent)) : 0;
 }
 
-bool persistence_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
-                         struct random *random)
+bool persistence_allocate(struct worker_ctx *ctx, uint32_t capacity, unsigned features, int socket,
+                          struct random *random)
 {
-    return !(needs & NEED_PERSISTENCE) || store_create(&ctx->balance->persistence, capacity,
-                                                       STORE_OF(struct persistent), socket, random);
+    return !(features & FEATURE_PERSISTENCE) ||
+           store_create(&ctx->balance->persistence, capacity, STORE_OF(struct persistent), socket,
+                        random);
 }
 
 static bool has_expired(const struct worker_ctx *ctx, const struct persistent *client)
@@ -77,13 +78,13 @@ enum drop persistence_serve(struct worker_ctx *ctx, struct message *request)
     if (!client)
         return DROP_NONE;
     client->flows++;
-    request->lease_kind = LEASE_PERSISTENCE;
-    request->lease = (struct lease){store_slot(&ctx->balance->persistence, client), ctx->worker};
+    request->ref_kind = REF_PERSISTENCE;
+    request->ref = (struct slot_ref){store_slot(&ctx->balance->persistence, client), ctx->worker};
     return DROP_NONE;
 }
 
 unsigned persistence_export(const struct worker_ctx *ctx, uint32_t *cursor,
-                            struct portable_client *clients, unsigned room)
+                            struct wire_client *clients, unsigned room)
 {
     unsigned count = 0;
 
@@ -92,14 +93,14 @@ unsigned persistence_export(const struct worker_ctx *ctx, uint32_t *cursor,
         const struct service *service = client ? ctx_target(ctx, client->key.scope)->service : NULL;
 
         if (service && still_serves(ctx, service, client))
-            clients[count++] = (struct portable_client){
+            clients[count++] = (struct wire_client){
                 client->key.addr, client->backend,
                 client->flows ? client->timeout_ms : client->expires_ms - ctx->now_ms};
     }
     return count;
 }
 
-void persistence_import(struct worker_ctx *ctx, const struct portable_client *in)
+void persistence_import(struct worker_ctx *ctx, const struct wire_client *in)
 {
     const struct target *target = ctx_target(ctx, in->backend);
     const struct service *service = target->service;
@@ -120,7 +121,7 @@ void persistence_import(struct worker_ctx *ctx, const struct portable_client *in
 
 void persistence_release(struct worker_ctx *ctx, const struct message *notice)
 {
-    struct persistent *client = store_at(&ctx->balance->persistence, notice->lease.slot);
+    struct persistent *client = store_at(&ctx->balance->persistence, notice->ref.slot);
 
     client->flows--;
     client->expires_ms = ctx->now_ms + client->timeout_ms;

@@ -13,14 +13,14 @@ struct rate_set {
     } ways[RATE_WAYS];
 };
 
-size_t client_rates_bytes(unsigned needs)
+size_t client_rates_bytes(unsigned features)
 {
-    return needs & NEED_SOURCE_RATE ? RATE_SETS * sizeof(struct rate_set) : 0;
+    return features & FEATURE_SOURCE_RATE ? RATE_SETS * sizeof(struct rate_set) : 0;
 }
 
-bool client_rates_provide(struct worker_ctx *ctx, unsigned needs, int socket)
+bool client_rates_allocate(struct worker_ctx *ctx, unsigned features, int socket)
 {
-    if (!(needs & NEED_SOURCE_RATE) || ctx->balance->rates)
+    if (!(features & FEATURE_SOURCE_RATE) || ctx->balance->rates)
         return true;
     ctx->balance->rates = rte_calloc_socket("rates", RATE_SETS, sizeof(struct rate_set), 0, socket);
     return ctx->balance->rates;

@@ -9,64 +9,65 @@
 enum { SYNC_GRACE_MS = 2000 };
 
 /* One for each record. All zero is a flow of this node's that no other has heard of. */
-struct share {
+struct sync_state {
     uint32_t known_ms; /* the last activity that the other holders know of */
     uint8_t owner;
-    uint8_t guest; /* the last node beside the owner and its backup to carry it, or NODE_SELF */
-    uint8_t phase; /* as the other holders know it */
-    uint8_t shared : 1, unaware : 1;
+    uint8_t carrier; /* the last node beside the owner and its backup to carry it, or NODE_SELF */
+    uint8_t phase;   /* as the other holders know it */
+    uint8_t synced : 1, unsynced : 1;
     uint8_t carried : 1; /* a packet has used it here */
-    uint8_t stale : 2;   /* a bit a side: its numbers are hearsay, and may have moved on */
+    uint8_t stale : 2;   /* a bit a side: its numbers came from a peer, and may have moved on */
     uint8_t rounds : 2;
-    uint8_t owes : 1; /* the others may lack its numbers, though `known_ms` does not show it */
+    uint8_t dirty : 1; /* the others may lack its numbers, though `known_ms` does not show it */
 };
 
 struct copies {
     struct membership membership; /* the control core writes it */
-    struct share shares[];
+    struct sync_state states[];
 };
 
 #define MEMBERSHIP(ctx, member) __atomic_load_n(&(ctx)->copies->membership.member, __ATOMIC_RELAXED)
 
-static inline struct share *share_of(const struct worker_ctx *ctx, const struct flow *flow)
+static inline struct sync_state *sync_state_of(const struct worker_ctx *ctx,
+                                               const struct flow *flow)
 {
-    return &ctx->copies->shares[flow_number(&ctx->flows, flow)];
+    return &ctx->copies->states[flow_number(&ctx->flows, flow)];
 }
 
-static inline bool flow_is_shared(const struct worker_ctx *ctx, const struct flow *flow)
+static inline bool flow_is_synced(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return ctx->copies && share_of(ctx, flow)->shared;
+    return ctx->copies && sync_state_of(ctx, flow)->synced;
 }
 
 static inline bool flow_is_copy(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return ctx->copies && share_of(ctx, flow)->owner != NODE_SELF;
+    return ctx->copies && sync_state_of(ctx, flow)->owner != NODE_SELF;
 }
 
 static inline bool flow_is_stale(const struct worker_ctx *ctx, const struct flow *flow,
                                  enum side side)
 {
-    return flow_is_shared(ctx, flow) && share_of(ctx, flow)->stale & 1 << side;
+    return flow_is_synced(ctx, flow) && sync_state_of(ctx, flow)->stale & 1 << side;
 }
 
 static inline uint32_t untold_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return (uint32_t)ctx->now_ms - share_of(ctx, flow)->known_ms;
+    return (uint32_t)ctx->now_ms - sync_state_of(ctx, flow)->known_ms;
 }
 
 /* Whether this node can know that the flow has been idle on all of them. */
 static inline bool sync_judges_idleness(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return !flow_is_shared(ctx, flow) || (!flow_is_copy(ctx, flow) && MEMBERSHIP(ctx, complete));
+    return !flow_is_synced(ctx, flow) || (!flow_is_copy(ctx, flow) && MEMBERSHIP(ctx, complete));
 }
 
 /* Whether this node's view of the flow's backend or rule is the one that counts. */
-static inline bool sync_judges_fate(const struct worker_ctx *ctx, const struct flow *flow)
+static inline bool sync_judges_teardown(const struct worker_ctx *ctx, const struct flow *flow)
 {
     if (!flow_is_copy(ctx, flow))
         return true;
 
-    const struct share *share = share_of(ctx, flow);
+    const struct sync_state *sync = sync_state_of(ctx, flow);
 
-    return share->carried && !(MEMBERSHIP(ctx, connected) & node_bit(share->owner));
+    return sync->carried && !(MEMBERSHIP(ctx, connected) & node_bit(sync->owner));
 }

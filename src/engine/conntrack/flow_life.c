@@ -2,16 +2,16 @@
 #include "flow_life.h"
 
 #include "engine/core/hold_queue.h"
-#include "engine/nat/lease.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/nat/pairing.h"
 #include "engine/nat/quarantine.h"
 #include "retired.h"
 
-enum { SETTLES_A_TURN = 1024, IDLE_LOOKS = 32 };
+enum { RECLAIMS_A_TURN = 1024, IDLE_LOOKS = 32 };
 
 enum { HELD_FOR_FLOW_MAX = 128 };
 /* A backend can be silent for seconds. Its flows must leave room for others' first requests. */
-enum { CROWDED = HOLD_MAX * 3 / 8, HELD_IN_A_CROWD_MAX = 2, NEARLY_FULL = HOLD_MAX * 3 / 4 };
+enum { CROWDED = HOLD_MAX * 3 / 8, HELD_WHEN_CROWDED_MAX = 2, NEARLY_FULL = HOLD_MAX * 3 / 4 };
 
 /* Idle flows make way for handshakes, but a flood of those gets only this part of the table. */
 enum { UNANSWERED_SHARE = 16 };
@@ -122,7 +122,7 @@ struct flow *flow_create(struct worker_ctx *ctx, const struct tuple *original, u
         return NULL;
     }
     if (ctx->copies)
-        *share_of(ctx, flow) = (struct share){0};
+        *sync_state_of(ctx, flow) = (struct sync_state){0};
     flow->flags |= FLOW_LIVE | FLOW_PENDING;
     flow->id = id;
     flow->state = state;
@@ -164,7 +164,7 @@ uint32_t flow_remaining_ms(const struct worker_ctx *ctx, const struct flow *flow
 }
 
 /* Halfway, which bounds what a node's death can leave untold; then at the last. */
-static uint32_t shared_wait_ms(const struct worker_ctx *ctx, const struct flow *flow)
+static uint32_t synced_wait_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
     uint64_t timeout = flow_timeout_ms(ctx, flow), untold = untold_ms(ctx, flow);
     uint64_t due = untold < timeout / 2 ? timeout / 2
@@ -177,14 +177,14 @@ static uint32_t shared_wait_ms(const struct worker_ctx *ctx, const struct flow *
 static void schedule(struct worker_ctx *ctx, struct flow *flow)
 {
     uint32_t wait = flow_awaits_retry(flow)     ? tcp_retry_ms(flow)
-                    : flow_is_shared(ctx, flow) ? shared_wait_ms(ctx, flow)
+                    : flow_is_synced(ctx, flow) ? synced_wait_ms(ctx, flow)
                                                 : flow_remaining_ms(ctx, flow);
 
     /* Eviction goes by the wheel. Were it by timeout, any new SYN would go before old datagrams. */
     if (flow_state_class(flow->state) == CLASS_UNANSWERED)
         wait = RTE_MIN(wait, (uint32_t)BRIEF_TIMEOUT_MS);
-    if (flow->lease_kind == LEASE_MAPPING)
-        wait = RTE_MIN(wait, lease_wait_ms(ctx, flow));
+    if (flow->ref_kind == REF_MAPPING)
+        wait = RTE_MIN(wait, nat_ref_wait_ms(ctx, flow));
     /* On the flow's own beat, so that a timer that is set anew puts no look off. */
     if (flow_is_watched(ctx, flow) && flow_is_watched_by_timer(ctx, flow))
         wait = RTE_MIN(wait, WATCH_EVERY_MS -
@@ -208,7 +208,7 @@ __attribute__((flatten)) void flow_start(struct worker_ctx *ctx, struct flow *fl
     flow_report(ctx, flow, FLOW_EVENT_OPENED);
     account->created++;
     /* To its service and the table, a flow that moves on to another backend is the same flow. */
-    if (flow->passed)
+    if (flow->retries)
         return;
     ctx->accounts[account->parent].created += account->parent != ID_NONE;
     ctx->counters.flows_created++;
@@ -220,7 +220,7 @@ static unsigned hold_limit(const struct worker_ctx *ctx, const struct flow *flow
 
     if (flow->flags & FLOW_PENDING || held < CROWDED)
         return HELD_FOR_FLOW_MAX;
-    return held < NEARLY_FULL ? HELD_IN_A_CROWD_MAX : 0;
+    return held < NEARLY_FULL ? HELD_WHEN_CROWDED_MAX : 0;
 }
 
 void flow_hold(struct worker_ctx *ctx, struct flow *flow, struct packet *packet)
@@ -253,8 +253,8 @@ void flow_set_state(struct worker_ctx *ctx, struct flow *flow, enum flow_state s
     flow->state = state;
     if (!flow_is_running(flow))
         return;
-    if (flow_has_nat_lease(flow))
-        lease_update(ctx, flow);
+    if (flow_has_nat_ref(flow))
+        nat_ref_update(ctx, flow);
     if (unlikely(flow->retired))
         retired_review(ctx, flow);
     schedule(ctx, flow);
@@ -278,10 +278,10 @@ static bool unclaim(struct worker_ctx *ctx, struct flow *flow)
 }
 
 /* Gives back what the flow holds at other workers. False if a full ring leaves some of it to do. */
-static bool surrender(struct worker_ctx *ctx, struct flow *flow)
+static bool release_remote(struct worker_ctx *ctx, struct flow *flow)
 {
     return (!flow->has_stub || unclaim(ctx, flow)) &&
-           (!flow->lease_kind || lease_release(ctx, flow)) &&
+           (!flow->ref_kind || nat_ref_release(ctx, flow)) &&
            (!flow->paired || pairing_leave(ctx, flow));
 }
 
@@ -307,13 +307,13 @@ void flow_end(struct worker_ctx *ctx, struct flow *flow)
     count_flow(ctx, flow, -1);
     ctx->accounts[flow->pool].flows -= flow->pool != ID_NONE;
     flow->flags &= ~FLOW_LIVE;
-    surrender(ctx, flow);
+    release_remote(ctx, flow);
     retire(ctx, flow_number(&ctx->flows, flow));
 }
 
 void flow_cut_short(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (flow_is_shared(ctx, flow) && !(flow->flags & FLOW_DETACHED))
+    if (flow_is_synced(ctx, flow) && !(flow->flags & FLOW_DETACHED))
         flow_report(ctx, flow, FLOW_EVENT_CUT_SHORT);
     flow_end(ctx, flow);
 }
@@ -323,15 +323,15 @@ void flow_evict(struct worker_ctx *ctx, struct flow *flow)
     (flow_state_class(flow->state) == CLASS_CLOSED ? flow_end : flow_cut_short)(ctx, flow);
 }
 
-void flows_settle(struct worker_ctx *ctx)
+void flows_reclaim(struct worker_ctx *ctx)
 {
     uint32_t *link = &ctx->conntrack->first_ended;
 
-    for (unsigned count = 0; *link != WHEEL_NONE && count < SETTLES_A_TURN; count++) {
+    for (unsigned count = 0; *link != WHEEL_NONE && count < RECLAIMS_A_TURN; count++) {
         struct flow *flow = &ctx->flows.records[*link];
         uint32_t *next = &ctx->flows.links[*link].next;
 
-        if (surrender(ctx, flow)) {
+        if (release_remote(ctx, flow)) {
             *link = *next;
             flow_table_give_back(&ctx->flows, flow);
         } else {

@@ -69,7 +69,7 @@ static inline bool flow_awaits_retry(const struct flow *flow)
 /* One that is connecting has a timer of its own, which passes a silent backend over. */
 static inline bool flow_is_watched(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return unlikely(ctx_status(ctx, flow->id)->fate == FATE_WATCH) &&
+    return unlikely(ctx_status(ctx, flow->id)->teardown == TEARDOWN_IF_SILENT) &&
            flow->state != STATE_TCP_CONNECTING;
 }
 
@@ -99,7 +99,7 @@ uint32_t flow_remaining_ms(const struct worker_ctx *ctx, const struct flow *flow
 
 /* Frees the original tuple for a successor. The reply tuple stays, to be inherited or to expire. */
 void flow_detach(struct worker_ctx *ctx, struct flow *flow);
-/* The record stays readable until flows_settle(). */
+/* The record stays readable until flows_reclaim(). */
 void flow_end(struct worker_ctx *ctx, struct flow *flow);
 /* Also tells the other nodes. */
 void flow_cut_short(struct worker_ctx *ctx, struct flow *flow);
@@ -107,4 +107,4 @@ void flow_cut_short(struct worker_ctx *ctx, struct flow *flow);
 void flow_evict(struct worker_ctx *ctx, struct flow *flow);
 
 /* Makes ended records free. Not while a burst's lookups or unread events may point at them. */
-void flows_settle(struct worker_ctx *ctx);
+void flows_reclaim(struct worker_ctx *ctx);

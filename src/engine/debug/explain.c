@@ -25,7 +25,7 @@ struct explainer {
     /* What each worker's choices so far would have left behind. */
     struct choices {
         struct random random;
-        struct sweeps sweeps;
+        struct scans scans;
     } choices[WORKERS_MAX];
     uint64_t visited;
     struct explanation result;
@@ -244,10 +244,10 @@ static enum drop take_step(struct worker_ctx *ctx, struct explainer *explainer, 
 
 static struct choices swap_choices(struct worker_ctx *ctx, struct choices choices)
 {
-    struct choices before = {ctx->random, ctx->nat->sweeps};
+    struct choices before = {ctx->random, ctx->nat->scans};
 
     ctx->random = choices.random;
-    ctx->nat->sweeps = choices.sweeps;
+    ctx->nat->scans = choices.scans;
     return before;
 }
 
@@ -255,7 +255,7 @@ void explainer_step(struct engine *engine, struct explainer *explainer)
 {
     struct worker_ctx *ctx = &engine->ctx;
     struct explanation *result = &explainer->result;
-    struct choices real = {ctx->random, ctx->nat->sweeps};
+    struct choices real = {ctx->random, ctx->nat->scans};
     enum step step = explainer->step;
 
     if (explainer->visited & 1ULL << ctx->worker)

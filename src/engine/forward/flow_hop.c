@@ -23,32 +23,32 @@ struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow,
     return egress;
 }
 
-static __attribute__((flatten)) struct way find_way(struct worker_ctx *ctx, const struct flow *flow,
-                                                    enum side side)
+static __attribute__((flatten)) struct nexthop_result
+find_hop(struct worker_ctx *ctx, const struct flow *flow, enum side side)
 {
     struct egress egress = flow_egress(ctx, flow, side);
 
     if (egress.kind == EGRESS_ROUTE)
         return hop_by_route(ctx, egress.route, &egress.dst);
-    return (struct way){egress.kind == EGRESS_LOOP ? &ctx->hops->loop
-                        : egress.kind == EGRESS_HOST
-                            ? hop_to_host(ctx, flow->sender_port)
-                            : hop_remember_sender(ctx, flow->sender_port, &flow->sender),
-                        DROP_NONE};
+    return (struct nexthop_result){egress.kind == EGRESS_LOOP ? &ctx->hops->loop
+                                   : egress.kind == EGRESS_HOST
+                                       ? hop_to_host(ctx, flow->sender_port)
+                                       : hop_remember_sender(ctx, flow->sender_port, &flow->sender),
+                                   DROP_NONE};
 }
 
-struct way hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enum side side)
+struct nexthop_result hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enum side side)
 {
     struct hop *hop = hop_at(ctx->hops, flow->hops[side]);
 
     if (hop->ref == flow->hops[side])
-        return (struct way){hop, DROP_NONE};
+        return (struct nexthop_result){hop, DROP_NONE};
 
-    struct way way = find_way(ctx, flow, side);
+    struct nexthop_result via = find_hop(ctx, flow, side);
     /* Without a hop, a side's packets keep to the slow path, where they are seen. */
-    bool must_be_seen = flow->lease_state == LEASE_IDLE || flow_is_stale(ctx, flow, side) ||
+    bool must_be_seen = flow->ref_state == REF_IDLE || flow_is_stale(ctx, flow, side) ||
                         (flow_is_watched(ctx, flow) && unanswered_needs_packets(ctx, flow, side));
 
-    flow->hops[side] = way.hop && !must_be_seen ? way.hop->ref : 0;
-    return way;
+    flow->hops[side] = via.hop && !must_be_seen ? via.hop->ref : 0;
+    return via;
 }

@@ -6,25 +6,25 @@
 
 #include "engine/conntrack/flow_life.h"
 #include "engine/core/packet_count.h"
-#include "engine/nat/lease.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/tcp/client_address.h"
 #include "rewrite.h"
 
-void flow_guard_at(struct flow *flow, enum side side, unsigned port)
+void flow_set_rpf_port(struct flow *flow, enum side side, unsigned port)
 {
-    flow->flags |= FLOW_GUARDED << side;
-    if (side == REPLY || !(flow->flags & FLOW_GUARDED << REPLY))
-        flow->guarded_port = port;
+    flow->flags |= FLOW_RPF << side;
+    if (side == REPLY || !(flow->flags & FLOW_RPF << REPLY))
+        flow->rpf_port = port;
     if (side == ORIGINAL && !(flow->flags & FLOW_VIA_SENDER))
         flow->sender_port = port;
 }
 
-void flow_guard(const struct worker_ctx *ctx, struct flow *flow, enum side side,
-                const struct addr *source)
+void flow_set_rpf(const struct worker_ctx *ctx, struct flow *flow, enum side side,
+                  const struct addr *source)
 {
     const struct route *route = snapshot_route(ctx->snapshot, source);
 
-    flow_guard_at(flow, side, route ? route->port : 0);
+    flow_set_rpf_port(flow, side, route ? route->port : 0);
 }
 
 struct addr error_sender(const struct packet *error, const struct tuple *to)
@@ -37,14 +37,14 @@ struct addr error_sender(const struct packet *error, const struct tuple *to)
 }
 
 /* Until the backend has answered, an error from its side can only be about the SYN. */
-static uint32_t quoted_seq_shift(const struct worker_ctx *ctx, const struct flow *flow,
-                                 enum side side)
+static uint32_t quoted_seq_offset(const struct worker_ctx *ctx, const struct flow *flow,
+                                  enum side side)
 {
-    uint32_t shift = tcp_seq_shift(flow, side_other(side));
+    uint32_t offset = tcp_seq_offset(flow, side_other(side));
 
-    return side == REPLY && !(flow->marks[REPLY] & MARK_SYN)
-               ? client_address_make_room(ctx, flow, TCP_SYN, shift)
-               : shift;
+    return side == REPLY && !(flow->seen[REPLY] & SEEN_SYN)
+               ? client_address_make_room(ctx, flow, TCP_SYN, offset)
+               : offset;
 }
 
 static bool translate_error(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
@@ -56,7 +56,7 @@ static bool translate_error(const struct worker_ctx *ctx, const struct flow *flo
     /* NAT64 can name IPv4 routers, which lets traceroute show them. */
     if (rule && rule->options.nat64 && error->family == IPV4 && tuple_family(to) == IPV6)
         sender = addr_embed(&rule->options.prefix, &router);
-    return packet_rewrite_error(error, to, &sender, quoted_seq_shift(ctx, flow, side));
+    return packet_rewrite_error(error, to, &sender, quoted_seq_offset(ctx, flow, side));
 }
 
 /* Whether a translated packet needs an identification that weir has chosen. */
@@ -194,7 +194,7 @@ static void emit_in_pieces(struct worker_ctx *ctx, struct flow *flow, enum side 
 void flow_send_segment(struct worker_ctx *ctx, struct flow *flow, enum side side,
                        const struct segment *segment, const char *note)
 {
-    struct way way = hop_of_flow(ctx, flow, side);
+    struct nexthop_result via = hop_of_flow(ctx, flow, side);
     struct rte_mbuf *mbuf = packet_allocate(ctx);
     struct tuple tuple = ctx_tuple(ctx, flow, side);
     struct packet packet;
@@ -202,11 +202,11 @@ void flow_send_segment(struct worker_ctx *ctx, struct flow *flow, enum side side
     if (!mbuf)
         return;
     packet_build_tcp(&packet, mbuf, &tuple, segment);
-    packet_generate(ctx, mbuf, way.hop ? hop_port(way.hop) : 0, note);
-    if (way.hop)
-        emit(ctx, flow, side, way.hop, &packet);
+    packet_generate(ctx, mbuf, via.hop ? hop_port(via.hop) : 0, note);
+    if (via.hop)
+        emit(ctx, flow, side, via.hop, &packet);
     else
-        packet_drop(ctx, mbuf, way.refusal);
+        packet_drop(ctx, mbuf, via.refusal);
 }
 
 static bool fits(struct worker_ctx *ctx, const struct flow *flow, enum side side,
@@ -250,12 +250,12 @@ enum drop flow_forward(struct worker_ctx *ctx, struct flow *flow, enum side side
     if (packet->kind == KIND_UDP && side == ORIGINAL && flow->one_packet)
         flow_detach(ctx, flow);
 
-    struct way way = hop_of_flow(ctx, flow, side);
+    struct nexthop_result via = hop_of_flow(ctx, flow, side);
 
-    if (!way.hop)
-        return way.refusal;
-    if ((way.hop->state != HOP_HOST && !output_check_ttl(ctx, packet)) ||
-        !fits(ctx, flow, side, way.hop, packet))
+    if (!via.hop)
+        return via.refusal;
+    if ((via.hop->state != HOP_HOST && !output_check_ttl(ctx, packet)) ||
+        !fits(ctx, flow, side, via.hop, packet))
         return DROP_NONE;
 
     enum drop verdict = tcp ? tcp_track(ctx, flow, side, packet, &probe) : DROP_NONE;
@@ -267,8 +267,8 @@ enum drop flow_forward(struct worker_ctx *ctx, struct flow *flow, enum side side
     /* An ICMP error neither refreshes a flow nor ends it (RFC 5508). */
     if (!tcp && packet->kind != KIND_ICMP_ERROR)
         track_datagram(ctx, flow, side);
-    if (unlikely(flow->lease_state == LEASE_IDLE)) {
-        lease_update(ctx, flow);
+    if (unlikely(flow->ref_state == REF_IDLE)) {
+        nat_ref_update(ctx, flow);
         flow_reschedule(ctx, flow);
     }
     ctx->accounts[flow->id].traffic[side].packets++;
@@ -276,8 +276,8 @@ enum drop flow_forward(struct worker_ctx *ctx, struct flow *flow, enum side side
     if (tcp && side == ORIGINAL && flow->flags & FLOW_HEADER_DUE)
         client_address_precede(ctx, flow, packet);
     if (tcp && tcp_may_split(flow, packet))
-        emit_in_pieces(ctx, flow, side, way.hop, packet);
+        emit_in_pieces(ctx, flow, side, via.hop, packet);
     else
-        emit(ctx, flow, side, way.hop, packet);
+        emit(ctx, flow, side, via.hop, packet);
     return DROP_NONE;
 }

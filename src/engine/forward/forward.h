@@ -16,7 +16,7 @@ struct egress {
 
 struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side);
 /* Its next hop. The flow remembers it. */
-struct way hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enum side side);
+struct nexthop_result hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enum side side);
 
 /* forward.c */
 
@@ -47,9 +47,9 @@ void flow_deliver(struct worker_ctx *ctx, struct flow *flow, enum side side, str
                   struct packet *packet, const char *note);
 
 /* Has the side's packets believed only on a port: the given one, or that of a source's route. */
-void flow_guard_at(struct flow *flow, enum side side, unsigned port);
-void flow_guard(const struct worker_ctx *ctx, struct flow *flow, enum side side,
-                const struct addr *source);
+void flow_set_rpf_port(struct flow *flow, enum side side, unsigned port);
+void flow_set_rpf(const struct worker_ctx *ctx, struct flow *flow, enum side side,
+                  const struct addr *source);
 
 /* Whom an ICMP error seems to come from once it travels `to`. Hidden routers stay hidden. */
 struct addr error_sender(const struct packet *error, const struct tuple *to);

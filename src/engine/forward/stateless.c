@@ -54,29 +54,30 @@ static bool needs_readdressing(const struct worker_ctx *ctx, const struct packet
                      verdict->route->port);
 }
 
-static struct way way_of(struct worker_ctx *ctx, const struct packet *packet,
-                         const struct verdict *verdict)
+static struct nexthop_result result_of(struct worker_ctx *ctx, const struct packet *packet,
+                                       const struct verdict *verdict)
 {
     if (verdict->action == ACTION_TO_HOST)
-        return (struct way){hop_to_host(ctx, packet_meta(packet->mbuf)->port), DROP_NONE};
+        return (struct nexthop_result){hop_to_host(ctx, packet_meta(packet->mbuf)->port),
+                                       DROP_NONE};
     return verdict->route ? hop_by_route(ctx, verdict->route, &verdict->to.dst)
-                          : (struct way){&ctx->hops->loop, DROP_NONE};
+                          : (struct nexthop_result){&ctx->hops->loop, DROP_NONE};
 }
 
 enum drop stateless_send(struct worker_ctx *ctx, struct packet *packet,
                          const struct verdict *verdict)
 {
-    struct way way = way_of(ctx, packet, verdict);
+    struct nexthop_result via = result_of(ctx, packet, verdict);
 
-    if (!way.hop)
-        return way.refusal;
-    if ((way.hop->state != HOP_HOST && !output_check_ttl(ctx, packet)) ||
-        !output_check_size(ctx, packet, way.hop, packet->family, 0))
+    if (!via.hop)
+        return via.refusal;
+    if ((via.hop->state != HOP_HOST && !output_check_ttl(ctx, packet)) ||
+        !output_check_size(ctx, packet, via.hop, packet->family, 0))
         return DROP_NONE;
     if (needs_readdressing(ctx, packet, verdict) &&
-        !readdress(ctx, packet, &verdict->to, hop_port(way.hop)))
+        !readdress(ctx, packet, &verdict->to, hop_port(via.hop)))
         return DROP_UNTRANSLATABLE;
-    output_pass(ctx, packet, way.hop);
-    output_packet(ctx, way.hop, packet, ID_NONE, action_note(verdict->action));
+    output_pass(ctx, packet, via.hop);
+    output_packet(ctx, via.hop, packet, ID_NONE, action_note(verdict->action));
     return DROP_NONE;
 }

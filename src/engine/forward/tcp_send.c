@@ -9,20 +9,20 @@ enum { REPEATED_SYNS_MAX = 2 };
 
 void tcp_send_syn(struct worker_ctx *ctx, struct flow *flow, uint16_t mss, uint16_t window)
 {
-    uint8_t marks = flow->marks[ORIGINAL];
+    uint8_t seen = flow->seen[ORIGINAL];
     /* The timestamp never advances: the client's held data must not look older than the SYN. */
     struct tcp_options options = {.tsval = flow->ts_last[ORIGINAL],
                                   .mss = mss,
                                   .scale = flow_scale(flow, ORIGINAL),
-                                  .sack_permitted = marks & MARK_SACK,
-                                  .has_timestamp = marks & MARK_TIMESTAMPS};
+                                  .sack_permitted = seen & SEEN_SACK,
+                                  .has_timestamp = seen & SEEN_TIMESTAMPS};
 
     flow->tries++;
     flow_send_segment(
         ctx, flow, ORIGINAL,
         &(struct segment){.seq = flow->isn,
                           .window = window,
-                          .flags = TCP_SYN | (marks & MARK_ECN ? TCP_ECE | TCP_CWR : 0),
+                          .flags = TCP_SYN | (seen & SEEN_ECN ? TCP_ECE | TCP_CWR : 0),
                           .options = &options},
         "SYN to the backend");
 }
@@ -30,15 +30,15 @@ void tcp_send_syn(struct worker_ctx *ctx, struct flow *flow, uint16_t mss, uint1
 void tcp_acknowledge_backend(struct worker_ctx *ctx, struct flow *flow, const void *header,
                              uint32_t size)
 {
-    uint32_t ts_shift = flow->flags & FLOW_SHIFTED ? flow->ts_shift[REPLY] : 0;
+    uint32_t ts_offset = flow->flags & FLOW_SEQADJ ? flow->ts_offset[REPLY] : 0;
     struct tcp_options options = {.tsval = flow->ts_last[ORIGINAL],
-                                  .tsecr = flow->ts_last[REPLY] + ts_shift,
+                                  .tsecr = flow->ts_last[REPLY] + ts_offset,
                                   .scale = SCALE_NONE,
-                                  .has_timestamp = flow_both_marked(flow, MARK_TIMESTAMPS)};
+                                  .has_timestamp = flow_seen_both_ways(flow, SEEN_TIMESTAMPS)};
 
     flow_send_segment(ctx, flow, ORIGINAL,
                       &(struct segment){.seq = flow->isn + 1 - size,
-                                        .ack = flow->acked[REPLY] + tcp_seq_shift(flow, REPLY),
+                                        .ack = flow->acked[REPLY] + tcp_seq_offset(flow, REPLY),
                                         .window = flow->window[ORIGINAL],
                                         .flags = TCP_ACK | (size ? TCP_PSH : 0),
                                         .options = &options,
@@ -55,7 +55,7 @@ static void challenge(struct worker_ctx *ctx, struct flow *flow, enum side end)
     /* Numbered as a keep-alive, so that a live connection takes nothing from it. */
     flow_send_segment(ctx, flow, from,
                       &(struct segment){.seq = flow->acked[from] - 1,
-                                        .ack = flow->next[end] + tcp_seq_shift(flow, end),
+                                        .ack = flow->next[end] + tcp_seq_offset(flow, end),
                                         .flags = TCP_ACK},
                       "challenge");
 }
@@ -64,7 +64,7 @@ static void challenge(struct worker_ctx *ctx, struct flow *flow, enum side end)
 static void clear_old_connection(struct worker_ctx *ctx, struct flow *flow,
                                  const struct packet *stray)
 {
-    answer_stray(ctx, stray, false);
+    answer_out_of_state(ctx, stray, false);
     /* Or the client would wait a second to repeat it. An imported flow lacks the client's MSS. */
     if (flow->state == STATE_TCP_SYN_SENT && flow->tries < REPEATED_SYNS_MAX && !flow->imported)
         tcp_send_syn(ctx, flow, flow->mss[ORIGINAL], UINT16_MAX);
@@ -95,15 +95,15 @@ void client_address_precede(struct worker_ctx *ctx, struct flow *flow, const str
     bool timer_runs = client_address_awaits_retry(flow);
 
     /* Only once the client has proved its address. Then the timer repeats it, for a while. */
-    if (flow->marks[REPLY] & MARK_SYN_ACKED && !(tcp->flags & TCP_SYN) && !timer_runs)
+    if (flow->seen[REPLY] & SEEN_SYN_ACKED && !(tcp->flags & TCP_SYN) && !timer_runs)
         client_address_send(ctx, flow);
 }
 
 static void send_reset(struct worker_ctx *ctx, struct flow *flow, enum side end, uint32_t seq)
 {
     enum side from = side_other(end);
-    struct way way = hop_of_flow(ctx, flow, from);
-    struct rte_mbuf *mbuf = way.hop ? packet_allocate(ctx) : NULL;
+    struct nexthop_result via = hop_of_flow(ctx, flow, from);
+    struct rte_mbuf *mbuf = via.hop ? packet_allocate(ctx) : NULL;
     bool as_client = end == REPLY && flow->flags & FLOW_ONE_WAY;
     struct tuple tuple = ctx_tuple(ctx, flow, as_client ? ORIGINAL : end);
     struct packet packet;
@@ -117,23 +117,23 @@ static void send_reset(struct worker_ctx *ctx, struct flow *flow, enum side end,
     /* With ACK, because an end that is still in SYN_SENT believes no other. */
     packet_build_tcp(
         &packet, mbuf, &tuple,
-        &(struct segment){.seq = seq + tcp_seq_shift(flow, from),
+        &(struct segment){.seq = seq + tcp_seq_offset(flow, from),
                           .ack = flow->next[end],
-                          .flags = TCP_RST | (flow->marks[end] & MARK_SYN ? TCP_ACK : 0)});
-    packet_generate(ctx, mbuf, way.hop->state == HOP_LOOP ? flow->sender_port : hop_port(way.hop),
+                          .flags = TCP_RST | (flow->seen[end] & SEEN_SYN ? TCP_ACK : 0)});
+    packet_generate(ctx, mbuf, via.hop->state == HOP_LOOP ? flow->sender_port : hop_port(via.hop),
                     "RST");
-    flow_deliver(ctx, flow, from, way.hop, &packet, NULL);
+    flow_deliver(ctx, flow, from, via.hop, &packet, NULL);
 }
 
 void tcp_reset(struct worker_ctx *ctx, struct flow *flow, enum side end)
 {
     enum side from = side_other(end);
 
-    if (!(flow->marks[ORIGINAL] & MARK_SYN))
+    if (!(flow->seen[ORIGINAL] & SEEN_SYN))
         return;
     send_reset(ctx, flow, end, flow->next[from]);
     /* Linux takes only the exact number, and data in flight may or may not have arrived. */
-    if (flow_both_marked(flow, MARK_SYN_ACKED) && flow->acked[from] != flow->next[from])
+    if (flow_seen_both_ways(flow, SEEN_SYN_ACKED) && flow->acked[from] != flow->next[from])
         send_reset(ctx, flow, end, flow->acked[from]);
 }
 

@@ -96,7 +96,7 @@ static void ask_backend(struct worker_ctx *ctx, struct flow *flow)
 {
     flow_send_segment(ctx, flow, ORIGINAL,
                       &(struct segment){.seq = flow->acked[ORIGINAL] - 1,
-                                        .ack = flow->acked[REPLY] + tcp_seq_shift(flow, REPLY),
+                                        .ack = flow->acked[REPLY] + tcp_seq_offset(flow, REPLY),
                                         .window = flow->window[ORIGINAL],
                                         .flags = TCP_ACK},
                       "keep-alive to a failed backend");

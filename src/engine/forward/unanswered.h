@@ -1,12 +1,12 @@
 /*
- * Flows of a backend that has failed its health check, but may serve on (FATE_WATCH). Each lives
- * until the backend leaves its client unanswered.
+ * Flows of a backend that has failed its health check, but may serve on (TEARDOWN_IF_SILENT). Each
+ * lives until the backend leaves its client unanswered.
  */
 #pragma once
 
 #include "engine/conntrack/flow_life.h"
 
-/* When fates have changed. */
+/* When any id's teardown has changed. */
 void unanswered_review(const struct worker_ctx *ctx, struct flow *flow);
 
 /* The rest are for watched flows. */

@@ -11,7 +11,7 @@ unsigned message_ring_size(unsigned workers)
     return workers <= 4 ? 8192 : workers <= 16 ? 2048 : 512;
 }
 
-void message_post(struct worker_ctx *ctx, unsigned worker, const struct message *message)
+void message_enqueue(struct worker_ctx *ctx, unsigned worker, const struct message *message)
 {
     rte_ring_sp_enqueue_elem(ctx->handoff->peers[worker].to, (void *)message, sizeof(*message));
 }
@@ -21,7 +21,7 @@ bool message_notify(struct worker_ctx *ctx, unsigned worker, const struct messag
 
     if (rte_ring_free_count(ctx->handoff->peers[worker].to) <= ctx->handoff->requests_max)
         return false;
-    message_post(ctx, worker, notice);
+    message_enqueue(ctx, worker, notice);
     return true;
 }
 

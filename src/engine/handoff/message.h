@@ -33,7 +33,7 @@ enum message_kind {
     /* Notices. */
     MESSAGE_UNCLAIM,
     MESSAGE_UNPAIR,
-    MESSAGE_LEASE, /* its flow has changed, or ended */
+    MESSAGE_REF, /* its flow has changed, or ended */
     MESSAGE_PACKET,
     MESSAGE_NEIGHBOR,
 };
@@ -42,11 +42,11 @@ struct message {
     uint8_t kind;
     bool answered;
     int8_t verdict; /* enum drop */
-    uint8_t lease_kind;
+    uint8_t ref_kind;
     uint32_t flow; /* the asker's record */
     uint32_t id;
     union {
-        struct lease lease;
+        struct slot_ref ref;
         uint32_t remote;     /* in a request for a mapping */
         uint32_t created_ms; /* in one for a pairing */
     };
@@ -57,7 +57,7 @@ struct message {
             struct addr addr;
             struct mac mac;
             uint8_t port;
-            bool overrides, invited;
+            bool overrides, may_create;
         } neighbor;
     };
     union {
@@ -67,7 +67,7 @@ struct message {
     };
     uint8_t attempt;                /* of a host that seeks an address with room */
     uint8_t holder;                 /* of a refused claim's stub, plus one */
-    uint16_t before : 3, after : 3; /* enum lease_state */
+    uint16_t before : 3, after : 3; /* enum ref_state */
 
     uint16_t imported : 1, displaced : 1, last_resort : 1; /* as in the asker's record */
     uint16_t keeps_copy : 1;                               /* of the pairing */
@@ -83,7 +83,7 @@ bool message_notify(struct worker_ctx *ctx, unsigned worker, const struct messag
 bool message_request(struct worker_ctx *ctx, unsigned worker, const struct message *request);
 
 /* For an answer, for which there always is. */
-void message_post(struct worker_ctx *ctx, unsigned worker, const struct message *message);
+void message_enqueue(struct worker_ctx *ctx, unsigned worker, const struct message *message);
 
 /* Whether every other worker could take a request, and still leave room for first packets. */
 bool message_can_ask_all(const struct worker_ctx *ctx);

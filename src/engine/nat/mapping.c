@@ -14,22 +14,22 @@ struct permit {
     uint64_t flows;
 };
 
-size_t mappings_bytes(uint32_t capacity, unsigned needs)
+size_t mappings_bytes(uint32_t capacity, unsigned features)
 {
     size_t mappings = store_bytes(capacity, TAGGED_STORE_OF(struct mapping)) +
                       store_bytes(capacity, TAGGED_STORE_OF(struct public_port));
 
-    return (needs & NEED_MAPPINGS ? mappings : 0) +
-           (needs & NEED_PERMITS ? store_bytes(2 * capacity, STORE_OF(struct permit)) : 0);
+    return (features & FEATURE_MAPPINGS ? mappings : 0) +
+           (features & FEATURE_PERMITS ? store_bytes(2 * capacity, STORE_OF(struct permit)) : 0);
 }
 
-bool mappings_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
-                      struct random *random)
+bool mappings_allocate(struct worker_ctx *ctx, uint32_t capacity, unsigned features, int socket,
+                       struct random *random)
 {
-    if (needs & NEED_PERMITS &&
+    if (features & FEATURE_PERMITS &&
         !store_create(&ctx->nat->permits, 2 * capacity, STORE_OF(struct permit), socket, random))
         return false;
-    return !(needs & NEED_MAPPINGS) ||
+    return !(features & FEATURE_MAPPINGS) ||
            (store_create(&ctx->nat->mappings, capacity, TAGGED_STORE_OF(struct mapping), socket,
                          random) &&
             store_create(&ctx->nat->public_ports, capacity, TAGGED_STORE_OF(struct public_port),
@@ -88,7 +88,7 @@ static void count(struct mapping *mapping, int step)
         return;
     host->flows += step * open;
     host->ports[quota_protocol(mapping->key.protocol)] += step;
-    host->established += mapping->flows[LEASE_ESTABLISHED] ? step : 0;
+    host->established += mapping->flows[REF_ESTABLISHED] ? step : 0;
 }
 
 static void count_established(struct worker_ctx *ctx, const struct mapping *mapping, bool more)
@@ -107,7 +107,7 @@ static void count_established(struct worker_ctx *ctx, const struct mapping *mapp
 static void destroy(struct worker_ctx *ctx, struct mapping *mapping)
 {
     count(mapping, -1);
-    if (mapping->flows[LEASE_ESTABLISHED])
+    if (mapping->flows[REF_ESTABLISHED])
         count_established(ctx, mapping, false);
     quota_put(ctx, mapping->host);
     mapping->generation++;
@@ -117,21 +117,21 @@ static void destroy(struct worker_ctx *ctx, struct mapping *mapping)
     store_remove(&ctx->nat->mappings, mapping);
 }
 
-static void change(struct worker_ctx *ctx, struct mapping *mapping, enum lease_state before,
-                   enum lease_state after)
+static void change(struct worker_ctx *ctx, struct mapping *mapping, enum ref_state before,
+                   enum ref_state after)
 {
-    bool was_established = mapping->flows[LEASE_ESTABLISHED];
+    bool was_established = mapping->flows[REF_ESTABLISHED];
 
     count(mapping, -1);
-    if (before != LEASE_ABSENT)
+    if (before != REF_ABSENT)
         mapping->flows[before]--;
-    if (after != LEASE_ABSENT)
+    if (after != REF_ABSENT)
         mapping->flows[after]++;
     count(mapping, 1);
     mapping->changed_ms = ctx->now_ms;
-    if (was_established != !!mapping->flows[LEASE_ESTABLISHED])
+    if (was_established != !!mapping->flows[REF_ESTABLISHED])
         count_established(ctx, mapping, !was_established);
-    if (!mapping_open_flows(mapping) && !mapping->flows[LEASE_CLOSED])
+    if (!mapping_open_flows(mapping) && !mapping->flows[REF_CLOSED])
         destroy(ctx, mapping);
 }
 
@@ -163,8 +163,8 @@ static struct mapping *create(struct worker_ctx *ctx, const struct nat_rule *rul
 static void grant(const struct worker_ctx *ctx, struct message *request, uint32_t slot,
                   uint32_t generation)
 {
-    request->lease_kind = LEASE_MAPPING;
-    request->lease = (struct lease){slot, ctx->worker};
+    request->ref_kind = REF_MAPPING;
+    request->ref = (struct slot_ref){slot, ctx->worker};
     request->generation = generation;
 }
 
@@ -177,7 +177,7 @@ static enum drop join(struct worker_ctx *ctx, struct mapping *mapping, const str
     if (!ctx->dry_run) {
         bool fits = !request->permitted || add_permit(ctx, &key);
 
-        change(ctx, mapping, LEASE_ABSENT, fits ? request->after : LEASE_ABSENT);
+        change(ctx, mapping, REF_ABSENT, fits ? request->after : REF_ABSENT);
         if (!fits)
             return DROP_FLOW_TABLE_FULL;
     }
@@ -287,13 +287,13 @@ enum drop mapping_serve_in(struct worker_ctx *ctx, struct message *request)
 
 void mapping_serve_change(struct worker_ctx *ctx, const struct message *notice)
 {
-    struct mapping *mapping = store_used_at(&ctx->nat->mappings, notice->lease.slot);
+    struct mapping *mapping = store_used_at(&ctx->nat->mappings, notice->ref.slot);
 
     if (notice->permitted) {
-        struct permit_key key = {notice->lease.slot, notice->generation,
+        struct permit_key key = {notice->ref.slot, notice->generation,
                                  mapping_hash_remote(ctx, &notice->tuple.src)};
 
-        if (notice->after == LEASE_ABSENT)
+        if (notice->after == REF_ABSENT)
             drop_permit(ctx, &key);
         else
             add_permit(ctx, &key);

@@ -11,9 +11,9 @@
 #include "engine/handoff/message.h"
 #include "nat.h"
 
-size_t mappings_bytes(uint32_t capacity, unsigned needs);
-bool mappings_provide(struct worker_ctx *ctx, uint32_t capacity, unsigned needs, int socket,
-                      struct random *random);
+size_t mappings_bytes(uint32_t capacity, unsigned features);
+bool mappings_allocate(struct worker_ctx *ctx, uint32_t capacity, unsigned features, int socket,
+                       struct random *random);
 
 static inline unsigned mapping_owner(const struct worker_ctx *ctx, const struct addr *public)
 {

@@ -27,29 +27,29 @@ static uint32_t rank_as_victim(const struct public_search *search, const struct 
     uint32_t mine = ports_of(search->host, mapping->key.protocol);
     uint32_t theirs = ports_of(mapping->host, mapping->key.protocol);
 
-    if (mapping->flows[LEASE_ESTABLISHED])
+    if (mapping->flows[REF_ESTABLISHED])
         return 0;
-    if (!mapping->flows[LEASE_OPEN])
-        return port_rank(mapping->flows[LEASE_IDLE] ? RANK_IDLE : RANK_CLOSED, age_ms);
+    if (!mapping->flows[REF_OPEN])
+        return port_rank(mapping->flows[REF_IDLE] ? RANK_IDLE : RANK_CLOSED, age_ms);
     return search->request->last_resort && theirs > FAIR_SHARE_MIN && theirs > mine + 1 + mine / 8
                ? port_rank(RANK_UNFAIR, theirs)
                : 0;
 }
 
-static enum vacancy probe(struct port_search *place)
+static enum port_status probe(struct port_search *place)
 {
     const struct public_search *search = container_of(place, const struct public_search, place);
     const struct tuple *asked = &search->request->tuple;
     struct store_key key = public_key(asked, place->port);
 
     if (!pool_offers(search->ctx->snapshot, search->pool, &key.addr, key.protocol, place->port))
-        return VACANCY_TAKEN;
+        return PORT_TAKEN;
 
     const struct public_port *holder = store_find(&search->ctx->nat->public_ports, &key);
 
     if (holder) {
         place->rank = rank_as_victim(search, holder->mapping);
-        return place->rank ? VACANCY_LAST_RESORT : VACANCY_TAKEN;
+        return place->rank ? PORT_LAST_RESORT : PORT_TAKEN;
     }
 
     struct tuple outside = {
@@ -57,7 +57,7 @@ static enum vacancy probe(struct port_search *place)
     uint32_t left_ms = quarantine_left_ms(search->ctx, &outside, PORT_OF_MAPPING, asked);
 
     place->rank = quarantine_rank(left_ms);
-    return left_ms ? VACANCY_LAST_RESORT : VACANCY_FREE;
+    return left_ms ? PORT_LAST_RESORT : PORT_FREE;
 }
 
 /* A host that finds an address full must not keep a poorer one from searching it. */
@@ -80,7 +80,7 @@ static bool would_take_reserve(const struct worker_ctx *ctx, const struct pool *
         return false;
 
     const struct quota *address = quota_find(ctx, &asked->dst, pool->id);
-    uint32_t size = pool->has_sites && snapshot_site(ctx->snapshot, &asked->dst)
+    uint32_t size = pool->has_reserved && snapshot_address(ctx->snapshot, &asked->dst)
                         ? pool->fewest_ports
                         : pool->ports.last - pool->ports.first + 1u;
     uint32_t reserve = size / RESERVE_SHARE;
@@ -109,10 +109,10 @@ int mapping_choose_port(struct worker_ctx *ctx, const struct pool *pool, const s
         return port_of_import(ctx, pool, request);
 
     const struct tuple *asked = &request->tuple;
-    uint16_t wish = ntohs(asked->src_port);
+    uint16_t preferred = ntohs(asked->src_port);
     struct public_search search = {{.address_count = 1,
                                     .ports = pool->ports,
-                                    .port = wish,
+                                    .port = preferred,
                                     .takes_last_resort = true,
                                     .probe = probe,
                                     .space = space},
@@ -120,18 +120,18 @@ int mapping_choose_port(struct worker_ctx *ctx, const struct pool *pool, const s
                                    pool,
                                    request,
                                    host};
-    enum vacancy vacancy = VACANCY_TAKEN;
+    enum port_status status = PORT_TAKEN;
 
     if (!would_take_reserve(ctx, pool, host, asked)) {
-        if (!request->displaced && probe(&search.place) == VACANCY_FREE)
-            return wish;
+        if (!request->displaced && probe(&search.place) == PORT_FREE)
+            return preferred;
         port_search_randomise(ctx, &search.place);
-        if ((search.place.port ^ wish) & 1)
+        if ((search.place.port ^ preferred) & 1)
             port_search_step(&search.place);
-        vacancy = port_search_run(ctx, &search.place);
+        status = port_search_run(ctx, &search.place);
     }
-    if (vacancy == VACANCY_TAKEN ||
-        (vacancy == VACANCY_LAST_RESORT && search.place.rank < port_rank(RANK_IDLE, 0)))
+    if (status == PORT_TAKEN ||
+        (status == PORT_LAST_RESORT && search.place.rank < port_rank(RANK_IDLE, 0)))
         full_address_note(ctx, pool, &asked->dst);
-    return vacancy == VACANCY_TAKEN ? -1 : (int)search.place.port;
+    return status == PORT_TAKEN ? -1 : (int)search.place.port;
 }

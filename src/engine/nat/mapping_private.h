@@ -7,7 +7,7 @@ struct mapping {
     struct store_key key; /* the inside endpoint, in the scope of its public address */
     struct public_port *public;
     struct quota *host; /* or NULL */
-    uint32_t flows[LEASE_ABSENT];
+    uint32_t flows[REF_ABSENT];
     uint32_t rule, pool;
     uint32_t created_ms, changed_ms;
     uint32_t generation : GENERATION_BITS; /* of the slot: it rises as a mapping ends */
@@ -25,8 +25,7 @@ static inline struct store_key public_key(const struct tuple *outside, uint16_t 
 
 static inline uint32_t mapping_open_flows(const struct mapping *mapping)
 {
-    return mapping->flows[LEASE_OPEN] + mapping->flows[LEASE_ESTABLISHED] +
-           mapping->flows[LEASE_IDLE];
+    return mapping->flows[REF_OPEN] + mapping->flows[REF_ESTABLISHED] + mapping->flows[REF_IDLE];
 }
 
 /* Flows go on after their mapping has lost its port. On import, the younger ones own the port. */

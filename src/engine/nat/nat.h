@@ -4,7 +4,7 @@
  *     pairing.h      an inside host's public address
  *     mapping.h      an inside endpoint's public port, and who may use it from outside
  *     quota.h        what a host holds
- *     lease.h        a flow's share in those two, or in persistence
+ *     nat_ref.h      a flow's reference to those two, or to persistence
  *     port_search.h  finding a vacant port
  *     quarantine.h   ports that must rest
  */
@@ -16,20 +16,20 @@
 #include "engine/core/token_bucket.h"
 
 /* What bounds the searches of crowded pools. */
-enum { SWEEP_PAUSES = 64 };
+enum { SCAN_PAUSES = 64 };
 
-struct sweeps {
+struct scans {
     struct bucket bucket;
-    struct sweep_pause {
+    struct scan_pause {
         uint64_t space, resume_ms;
-    } pauses[SWEEP_PAUSES];
+    } pauses[SCAN_PAUSES];
 };
 
 enum { FULL_NOTES = 64 };
 
 struct nat {
     struct store mappings, public_ports, permits, pairings, quotas;
-    struct sweeps sweeps;
+    struct scans scans;
     struct quarantine {
         uint64_t *entries; /* the same on every worker */
         uint32_t mask;

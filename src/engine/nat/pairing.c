@@ -15,7 +15,7 @@ size_t pairings_bytes(uint32_t capacity)
     return store_bytes(capacity, STORE_OF(struct pairing));
 }
 
-bool pairings_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
+bool pairings_allocate(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
 {
     return store_create(&ctx->nat->pairings, capacity, STORE_OF(struct pairing), socket, random);
 }

@@ -10,7 +10,8 @@
 #include "nat.h"
 
 size_t pairings_bytes(uint32_t capacity);
-bool pairings_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random);
+bool pairings_allocate(struct worker_ctx *ctx, uint32_t capacity, int socket,
+                       struct random *random);
 
 unsigned pairing_owner(const struct worker_ctx *ctx, const struct addr *host);
 

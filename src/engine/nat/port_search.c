@@ -1,4 +1,4 @@
-/* A few short runs from random places, and then a sweep that a budget bounds. */
+/* A few short runs from random places, and then a scan that a budget bounds. */
 #include "port_search.h"
 
 #include "weir/base/divisor.h"
@@ -8,11 +8,11 @@ enum {
     RUN_STEPS = 16 * WORKERS_MAX,
     RANDOM_RUNS = 4,
     /* A step is a lookup that may miss the cache: a few percent of a core at most. */
-    SWEEP_STEPS_A_SECOND = 500000,
-    SWEEP_STEPS_BURST = 1000000,
-    SWEEP_STEPS_MAX = 1 << 16,
-    LONG_SWEEP_STEPS = 4096,
-    /* After a long sweep that found nothing: a second, for all the ports of an address. */
+    SCAN_STEPS_A_SECOND = 500000,
+    SCAN_STEPS_BURST = 1000000,
+    SCAN_STEPS_MAX = 1 << 16,
+    LONG_SCAN_STEPS = 4096,
+    /* After a long scan that found nothing: a second, for all the ports of an address. */
     PAUSE_STEPS_A_MS = 64,
     CROWDED_MS = 100,
 };
@@ -71,15 +71,16 @@ static void take_step(struct port_search *search, struct stride stride)
 
 /* The best place that is not free. */
 struct fallback {
-    enum vacancy vacancy;
+    enum port_status status;
     uint32_t rank, address, port;
 };
 
-static void consider(struct fallback *best, const struct port_search *search, enum vacancy vacancy)
+static void consider(struct fallback *best, const struct port_search *search,
+                     enum port_status status)
 {
-    if (vacancy > best->vacancy ||
-        (vacancy == VACANCY_LAST_RESORT && vacancy == best->vacancy && search->rank > best->rank))
-        *best = (struct fallback){vacancy, search->rank, search->address, search->port};
+    if (status > best->status ||
+        (status == PORT_LAST_RESORT && status == best->status && search->rank > best->rank))
+        *best = (struct fallback){status, search->rank, search->address, search->port};
 }
 
 /* True at a free place. It looks only a little beyond a closed one. Counts `*steps` down. */
@@ -87,24 +88,24 @@ static bool walk(struct port_search *search, struct stride stride, uint64_t *ste
                  uint64_t lookups, struct fallback *best)
 {
     for (; *steps && lookups; --*steps, take_step(search, stride)) {
-        enum vacancy vacancy = search->probe(search);
+        enum port_status status = search->probe(search);
 
-        if (vacancy == VACANCY_FREE)
+        if (status == PORT_FREE)
             return true;
-        if (vacancy == VACANCY_CLOSED)
+        if (status == PORT_CLOSED)
             lookups = RTE_MIN(lookups, (uint64_t)RUN_LOOKUPS);
-        consider(best, search, vacancy);
-        lookups -= vacancy != VACANCY_NOT_OURS;
+        consider(best, search, status);
+        lookups -= status != PORT_NOT_OURS;
     }
     return false;
 }
 
 /* That of the space, or else the one that ended longest ago. */
-static struct sweep_pause *pause_for(struct sweeps *sweeps, uint64_t space)
+static struct scan_pause *pause_for(struct scans *scans, uint64_t space)
 {
-    struct sweep_pause *oldest = sweeps->pauses;
+    struct scan_pause *oldest = scans->pauses;
 
-    for (struct sweep_pause *pause = oldest; pause < sweeps->pauses + SWEEP_PAUSES; pause++) {
+    for (struct scan_pause *pause = oldest; pause < scans->pauses + SCAN_PAUSES; pause++) {
         if (pause->space == space)
             return pause;
         if (pause->resume_ms < oldest->resume_ms)
@@ -115,71 +116,70 @@ static struct sweep_pause *pause_for(struct sweeps *sweeps, uint64_t space)
 
 /*
  * Ports that were found full get a pause, and half of the budget, so that others keep the rest.
- * With a last resort in hand no flow is at stake, so the sweep is short and comes second too.
+ * With a last resort in hand no flow is at stake, so the scan is short and comes second too.
  */
-static bool sweep(struct worker_ctx *ctx, struct port_search *search, struct fallback *best)
+static bool scan(struct worker_ctx *ctx, struct port_search *search, struct fallback *best)
 {
-    struct sweeps *sweeps = &ctx->nat->sweeps;
-    bool optional = best->vacancy == VACANCY_LAST_RESORT;
+    struct scans *scans = &ctx->nat->scans;
+    bool optional = best->status == PORT_LAST_RESORT;
     uint64_t space = search->space(search) + optional;
-    struct sweep_pause *pause = pause_for(sweeps, space);
+    struct scan_pause *pause = pause_for(scans, space);
     bool was_full = pause->space == space;
     uint64_t budget =
-        bucket_fill(&sweeps->bucket, ctx->now_ms, SWEEP_STEPS_A_SECOND, SWEEP_STEPS_BURST);
+        bucket_fill(&scans->bucket, ctx->now_ms, SCAN_STEPS_A_SECOND, SCAN_STEPS_BURST);
 
     if ((was_full && ctx->now_ms < pause->resume_ms) ||
-        ((was_full || optional) && budget < SWEEP_STEPS_BURST / 2))
+        ((was_full || optional) && budget < SCAN_STEPS_BURST / 2))
         return false;
 
-    uint64_t most = optional ? LONG_SWEEP_STEPS : SWEEP_STEPS_MAX;
+    uint64_t most = optional ? LONG_SCAN_STEPS : SCAN_STEPS_MAX;
     uint64_t allowed = RTE_MIN(RTE_MIN(places_of(search), most), budget), steps = allowed;
     struct stride stride = random_stride(ctx, search);
-    enum vacancy enough =
-        optional || allowed <= LONG_SWEEP_STEPS ? VACANCY_CLOSED : VACANCY_LAST_RESORT;
+    enum port_status enough =
+        optional || allowed <= LONG_SCAN_STEPS ? PORT_CLOSED : PORT_LAST_RESORT;
     bool found = false;
 
-    while (!found && steps && best->vacancy < enough)
+    while (!found && steps && best->status < enough)
         found = walk(search, stride, &steps, RUN_LOOKUPS, best);
-    bucket_spend(&sweeps->bucket, allowed - steps);
-    if (!found && !steps && allowed >= LONG_SWEEP_STEPS &&
-        (optional || best->vacancy == VACANCY_TAKEN))
-        *pause = (struct sweep_pause){space, ctx->now_ms + allowed / PAUSE_STEPS_A_MS};
+    bucket_spend(&scans->bucket, allowed - steps);
+    if (!found && !steps && allowed >= LONG_SCAN_STEPS && (optional || best->status == PORT_TAKEN))
+        *pause = (struct scan_pause){space, ctx->now_ms + allowed / PAUSE_STEPS_A_MS};
     else if (was_full)
-        *pause = (struct sweep_pause){0};
+        *pause = (struct scan_pause){0};
     return found;
 }
 
-enum vacancy port_search_run(struct worker_ctx *ctx, struct port_search *search)
+enum port_status port_search_run(struct worker_ctx *ctx, struct port_search *search)
 {
-    struct fallback best = {.vacancy = VACANCY_TAKEN};
+    struct fallback best = {.status = PORT_TAKEN};
 
-    for (unsigned run = 0; run <= RANDOM_RUNS && best.vacancy != VACANCY_CLOSED; run++) {
+    for (unsigned run = 0; run <= RANDOM_RUNS && best.status != PORT_CLOSED; run++) {
         uint64_t steps = RTE_MIN(places_of(search), (uint64_t)RUN_STEPS);
 
         if (run)
             port_search_randomise(ctx, search);
         if (walk(search, stride_of(search, 1), &steps, RUN_LOOKUPS, &best))
-            return VACANCY_FREE;
+            return PORT_FREE;
     }
-    if (best.vacancy != VACANCY_CLOSED && sweep(ctx, search, &best))
-        return VACANCY_FREE;
-    if (best.vacancy == VACANCY_TAKEN ||
-        (best.vacancy == VACANCY_LAST_RESORT && !search->takes_last_resort))
-        return VACANCY_TAKEN;
+    if (best.status != PORT_CLOSED && scan(ctx, search, &best))
+        return PORT_FREE;
+    if (best.status == PORT_TAKEN ||
+        (best.status == PORT_LAST_RESORT && !search->takes_last_resort))
+        return PORT_TAKEN;
     search->address = best.address;
     search->port = best.port;
     search->rank = best.rank;
-    return best.vacancy;
+    return best.status;
 }
 
 void port_search_note_crowded(struct worker_ctx *ctx, uint64_t space)
 {
-    *pause_for(&ctx->nat->sweeps, space) = (struct sweep_pause){space, ctx->now_ms + CROWDED_MS};
+    *pause_for(&ctx->nat->scans, space) = (struct scan_pause){space, ctx->now_ms + CROWDED_MS};
 }
 
 bool port_search_is_crowded(struct worker_ctx *ctx, uint64_t space)
 {
-    const struct sweep_pause *pause = pause_for(&ctx->nat->sweeps, space);
+    const struct scan_pause *pause = pause_for(&ctx->nat->scans, space);
 
     return pause->space == space && ctx->now_ms < pause->resume_ms;
 }

@@ -4,12 +4,12 @@
 #include "nat.h"
 
 /* From worst to best. */
-enum vacancy {
-    VACANCY_NOT_OURS, /* found out without a lookup */
-    VACANCY_TAKEN,
-    VACANCY_LAST_RESORT, /* somebody may still have a use for it */
-    VACANCY_CLOSED,      /* a flow that is over holds it */
-    VACANCY_FREE,
+enum port_status {
+    PORT_NOT_OURS, /* found out without a lookup */
+    PORT_TAKEN,
+    PORT_LAST_RESORT, /* somebody may still have a use for it */
+    PORT_CLOSED,      /* a flow that is over holds it */
+    PORT_FREE,
 };
 
 struct port_search {
@@ -18,7 +18,7 @@ struct port_search {
     uint32_t address, port; /* where to start, and then what was found */
     bool takes_last_resort;
     uint32_t rank; /* a probe sets it for a last resort; the highest is taken */
-    enum vacancy (*probe)(struct port_search *search);
+    enum port_status (*probe)(struct port_search *search);
     /* A hash that is the same for searches that compete for the same places. */
     uint64_t (*space)(const struct port_search *search);
 };
@@ -50,8 +50,8 @@ static inline uint32_t quarantine_rank(uint32_t left_ms)
 void port_search_randomise(struct worker_ctx *ctx, struct port_search *search);
 /* Addresses turn faster than ports, so that all of a pool is in use from the start. */
 void port_search_step(struct port_search *search);
-/* Returns VACANCY_TAKEN if it found nothing. */
-enum vacancy port_search_run(struct worker_ctx *ctx, struct port_search *search);
+/* Returns PORT_TAKEN if it found nothing. */
+enum port_status port_search_run(struct worker_ctx *ctx, struct port_search *search);
 
 /* For a short while after a search has found only last resorts, others need not look so hard. */
 void port_search_note_crowded(struct worker_ctx *ctx, uint64_t space);

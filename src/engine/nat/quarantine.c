@@ -107,7 +107,7 @@ void quarantine_flow(const struct worker_ctx *ctx, const struct flow *flow)
         return;
 
     struct tuple inside = flow_inside(ctx, flow), reply = flow_outside(ctx, flow);
-    enum port_scope scope = flow->lease_kind == LEASE_MAPPING ? PORT_OF_MAPPING : PORT_OF_FLOW;
+    enum port_scope scope = flow->ref_kind == REF_MAPPING ? PORT_OF_MAPPING : PORT_OF_FLOW;
 
     if (addr_equal(&inside.src, &reply.dst))
         return;

@@ -6,7 +6,7 @@ size_t quotas_bytes(uint32_t capacity)
     return store_bytes(capacity, STORE_OF(struct quota));
 }
 
-bool quotas_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
+bool quotas_allocate(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
 {
     return store_create(&ctx->nat->quotas, capacity, STORE_OF(struct quota), socket, random);
 }
@@ -52,16 +52,15 @@ static void count(uint32_t *counter, bool was_open, bool is_open)
 void quota_serve_change(struct worker_ctx *ctx, const struct message *notice)
 {
     const struct tuple *inside = &notice->tuple;
-    struct quota *host =
-        (notice->before == LEASE_ABSENT ? quota_take(ctx, &inside->src, notice->id)
-                                        : quota_find(ctx, &inside->src, notice->id));
-    bool was_open = notice->before < LEASE_CLOSED, is_open = notice->after < LEASE_CLOSED;
+    struct quota *host = (notice->before == REF_ABSENT ? quota_take(ctx, &inside->src, notice->id)
+                                                       : quota_find(ctx, &inside->src, notice->id));
+    bool was_open = notice->before < REF_CLOSED, is_open = notice->after < REF_CLOSED;
 
     if (!host)
         return;
     count(&host->flows, was_open, is_open);
     count(&host->ports[quota_protocol(inside->protocol)], was_open, is_open);
-    if (notice->after == LEASE_ABSENT)
+    if (notice->after == REF_ABSENT)
         quota_put(ctx, host);
 }
 
@@ -74,10 +73,10 @@ enum drop quota_serve(struct worker_ctx *ctx, struct message *request)
     if (!request->imported &&
         quota_is_spent(quota_find(ctx, &request->tuple.src, rule->id), rule, true))
         return DROP_HOST_LIMIT;
-    request->before = LEASE_ABSENT;
+    request->before = REF_ABSENT;
     if (!ctx->dry_run)
         quota_serve_change(ctx, request);
-    request->lease_kind = LEASE_HOST;
-    request->lease = (struct lease){0, ctx->worker};
+    request->ref_kind = REF_HOST;
+    request->ref = (struct slot_ref){0, ctx->worker};
     return DROP_NONE;
 }

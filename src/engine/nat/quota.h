@@ -19,7 +19,7 @@ struct quota {
 };
 
 size_t quotas_bytes(uint32_t capacity);
-bool quotas_provide(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random);
+bool quotas_allocate(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random);
 
 static inline unsigned quota_protocol(uint32_t protocol)
 {

@@ -17,7 +17,7 @@ enum {
     FORGET_FAILED_MS = 3000,
     REVIEW_EVERY_MS = 50,
     REVIEWS_A_TURN = 256,
-    WANTED_EVERY_MS = 5000,
+    PRERESOLVE_EVERY_MS = 5000,
     ANNOUNCEMENTS = 2,
     FRAMES_A_TURN = 8,
     /* Each is a broadcast, so a scan of an empty subnet must not set their pace. */
@@ -95,7 +95,7 @@ void discovery_learn(struct worker_ctx *ctx, const struct message *notice)
 
     struct hop *hop = hop_find(ctx, neighbor->port, &neighbor->addr);
 
-    if (!hop && neighbor->invited && has_spare_room(ctx)) {
+    if (!hop && neighbor->may_create && has_spare_room(ctx)) {
         unresolved_trim(ctx);
         hop = hop_neighbor(ctx, neighbor->port, &neighbor->addr).hop;
     }
@@ -130,7 +130,7 @@ static void tell_everyone(struct worker_ctx *ctx, unsigned port, const struct di
     struct message notice = {
         .kind = MESSAGE_NEIGHBOR,
         .neighbor = {message->sender, message->mac, port, message->overrides,
-                     .invited = for_us && is_on_link(ctx, port, &message->sender)},
+                     .may_create = for_us && is_on_link(ctx, port, &message->sender)},
     };
 
     /* A worker whose ring is full asks for itself later. */
@@ -210,27 +210,27 @@ static void review_some(struct worker_ctx *ctx)
 }
 
 /* Marking them as used keeps them refreshed, and each answer reaches every worker. */
-static void resolve_some_wanted(struct worker_ctx *ctx)
+static void preresolve_some(struct worker_ctx *ctx)
 {
     const struct snapshot *snapshot = ctx->snapshot;
     struct hops *hops = ctx->hops;
-    uint32_t end = RTE_MIN(snapshot->wanted_count, hops->wanted_at + FRAMES_A_TURN);
+    uint32_t end = RTE_MIN(snapshot->preresolved_count, hops->preresolve_at + FRAMES_A_TURN);
     uint32_t share = hops->store.capacity / 8;
 
-    for (; hops->wanted_at < end; hops->wanted_at++) {
-        const struct wanted_neighbor *wanted = &snapshot->wanted[hops->wanted_at];
-        bool roomy = has_spare_room(ctx) && RTE_MIN(hops->unresolved, hops->wanted_at) < share;
-        struct hop *hop = roomy ? hop_neighbor(ctx, wanted->port, &wanted->addr).hop
-                                : hop_find(ctx, wanted->port, &wanted->addr);
+    for (; hops->preresolve_at < end; hops->preresolve_at++) {
+        const struct link_address *preresolved = &snapshot->preresolved[hops->preresolve_at];
+        bool roomy = has_spare_room(ctx) && RTE_MIN(hops->unresolved, hops->preresolve_at) < share;
+        struct hop *hop = roomy ? hop_neighbor(ctx, preresolved->port, &preresolved->addr).hop
+                                : hop_find(ctx, preresolved->port, &preresolved->addr);
 
         if (hop) {
             resolve(ctx, hop);
             hop->used = true;
         }
     }
-    if (hops->wanted_at >= snapshot->wanted_count) {
-        hops->wanted_at = 0;
-        hops->wanted_ms = ctx->now_ms + WANTED_EVERY_MS;
+    if (hops->preresolve_at >= snapshot->preresolved_count) {
+        hops->preresolve_at = 0;
+        hops->preresolve_ms = ctx->now_ms + PRERESOLVE_EVERY_MS;
     }
 }
 
@@ -241,7 +241,7 @@ static void announce_some(struct worker_ctx *ctx)
     uint32_t end = RTE_MIN(snapshot->announced_count, hops->announce_at + REVIEWS_A_TURN);
 
     for (unsigned sent = 0; hops->announce_at < end && sent < FRAMES_A_TURN; hops->announce_at++) {
-        const struct wanted_neighbor *own = &snapshot->announced[hops->announce_at];
+        const struct link_address *own = &snapshot->announced[hops->announce_at];
 
         if (hops->announce_devices >> ctx_port(ctx, own->port)->options.device & 1) {
             say(ctx, own->port, (struct discovery){.sender = own->addr}, NULL);
@@ -262,8 +262,8 @@ void discovery_restart(struct worker_ctx *ctx, uint64_t devices)
     mld_restart(ctx, devices);
     hops->announce_devices = devices | (hops->announce_rounds ? hops->announce_devices : 0);
     hops->announce_rounds = ANNOUNCEMENTS;
-    hops->announce_at = hops->wanted_at = 0;
-    hops->announce_ms = hops->wanted_ms = 0;
+    hops->announce_at = hops->preresolve_at = 0;
+    hops->announce_ms = hops->preresolve_ms = 0;
 }
 
 void discovery_work(struct worker_ctx *ctx)
@@ -279,8 +279,8 @@ void discovery_work(struct worker_ctx *ctx)
         return;
     if (hops->announce_rounds && ctx->now_ms >= hops->announce_ms)
         announce_some(ctx);
-    if (ctx->worker == 0 && ctx->now_ms >= hops->wanted_ms)
-        resolve_some_wanted(ctx);
+    if (ctx->worker == 0 && ctx->now_ms >= hops->preresolve_ms)
+        preresolve_some(ctx);
 }
 
 void discovery_query(struct worker_ctx *ctx, struct neighbor_query *query)

@@ -45,18 +45,18 @@ void hop_set_state(struct worker_ctx *ctx, struct hop *hop, enum hop_state state
     attach(ctx, hop);
 }
 
-static struct way add(struct worker_ctx *ctx, const struct store_key *key, enum hop_state state,
-                      const struct mac *mac)
+static struct nexthop_result add(struct worker_ctx *ctx, const struct store_key *key,
+                                 enum hop_state state, const struct mac *mac)
 {
     bool crowded = state == HOP_RESOLVING && !unresolved_has_room(ctx);
     struct hop *hop = crowded ? NULL : store_add(&ctx->hops->store, key);
 
     if (!hop)
-        return (struct way){.refusal = DROP_NEIGHBOR_TABLE_FULL};
+        return (struct nexthop_result){.refusal = DROP_NEIGHBOR_TABLE_FULL};
     *hop = (struct hop){.key = *key, .dst = *mac, .ref = hop->ref, .state = HOP_GIVEN};
     invalidate(ctx, hop);
     hop_set_state(ctx, hop, state);
-    return (struct way){hop, DROP_NONE};
+    return (struct nexthop_result){hop, DROP_NONE};
 }
 
 void hop_remove(struct worker_ctx *ctx, struct hop *hop)
@@ -82,7 +82,7 @@ static struct mac made_up_mac(const struct addr *addr)
     return mac;
 }
 
-struct way hop_neighbor(struct worker_ctx *ctx, unsigned port, const struct addr *addr)
+struct nexthop_result hop_neighbor(struct worker_ctx *ctx, unsigned port, const struct addr *addr)
 {
     struct hop *hop = ctx->hops->recent;
 
@@ -90,17 +90,18 @@ struct way hop_neighbor(struct worker_ctx *ctx, unsigned port, const struct addr
         hop = hop_find(ctx, port, addr);
     if (hop) {
         ctx->hops->recent = hop;
-        return (struct way){hop, DROP_NONE};
+        return (struct nexthop_result){hop, DROP_NONE};
     }
 
     const struct mac *fixed = snapshot_neighbor(ctx->snapshot, addr);
     struct mac mac = fixed ? *fixed : made_up_mac(addr);
     enum hop_state state = fixed ? HOP_STATIC : ctx->offline ? HOP_GIVEN : HOP_RESOLVING;
-    struct way way = add(ctx, &(struct store_key){.addr = *addr, .number = port}, state, &mac);
+    struct nexthop_result via =
+        add(ctx, &(struct store_key){.addr = *addr, .number = port}, state, &mac);
 
-    if (!way.hop && state != HOP_RESOLVING)
-        return (struct way){hop_to_sender(ctx, port, &mac), DROP_NONE};
-    return way;
+    if (!via.hop && state != HOP_RESOLVING)
+        return (struct nexthop_result){hop_to_sender(ctx, port, &mac), DROP_NONE};
+    return via;
 }
 
 enum drop route_refusal(const struct route *route, const struct addr *dst)
@@ -116,19 +117,20 @@ enum drop route_refusal(const struct route *route, const struct addr *dst)
     return is_subnet_broadcast ? DROP_NOT_UNICAST : DROP_NONE;
 }
 
-struct way hop_resolve_route(struct worker_ctx *ctx, const struct route *route, struct addr dst)
+struct nexthop_result hop_resolve_route(struct worker_ctx *ctx, const struct route *route,
+                                        struct addr dst)
 {
     enum drop refusal = route_refusal(route, &dst);
 
     if (refusal != DROP_NONE)
-        return (struct way){.refusal = refusal};
+        return (struct nexthop_result){.refusal = refusal};
     return hop_neighbor(ctx, route->port, addr_is_unset(&route->via) ? &dst : &route->via);
 }
 
-struct way hop_towards(struct worker_ctx *ctx, const struct addr *dst)
+struct nexthop_result hop_towards(struct worker_ctx *ctx, const struct addr *dst)
 {
     if (snapshot_owns(ctx->snapshot, dst))
-        return (struct way){&ctx->hops->loop, DROP_NONE};
+        return (struct nexthop_result){&ctx->hops->loop, DROP_NONE};
     return hop_by_route(ctx, snapshot_route(ctx->snapshot, dst), dst);
 }
 
@@ -155,14 +157,14 @@ struct hop *hop_to_sender(struct worker_ctx *ctx, unsigned port, const struct ma
 }
 
 struct hop *hop_back_unresolved(struct worker_ctx *ctx, const struct packet *packet,
-                                const struct route *route, struct way way)
+                                const struct route *route, struct nexthop_result via)
 {
     unsigned port = packet_meta(packet->mbuf)->port;
-    bool flooded = way.hop ? unresolved_is_flooded(ctx) : way.refusal == DROP_NEIGHBOR_TABLE_FULL;
+    bool flooded = via.hop ? unresolved_is_flooded(ctx) : via.refusal == DROP_NEIGHBOR_TABLE_FULL;
 
     if (flooded && route->port == port && addr_is_unset(&route->via))
         return hop_to_sender(ctx, port, &packet_ethernet(packet)->src);
-    return way.hop;
+    return via.hop;
 }
 
 struct hop *hop_remember_sender(struct worker_ctx *ctx, unsigned port, const struct mac *mac)

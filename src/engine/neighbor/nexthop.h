@@ -50,8 +50,8 @@ struct hops {
     uint32_t unresolved, held;
     struct hop *recent; /* spares stateless packets a lookup */
     struct hop loop, host, sender;
-    uint32_t review_slot, wanted_at, announce_at, announce_rounds;
-    uint64_t review_ms, wanted_ms, announce_ms;
+    uint32_t review_slot, preresolve_at, announce_at, announce_rounds;
+    uint64_t review_ms, preresolve_ms, announce_ms;
     uint64_t announce_devices;     /* a bit for each */
     struct hop_list holding, idle; /* the unresolved ones with packets, and those without */
     struct bucket resolutions;
@@ -80,7 +80,7 @@ static inline uint32_t hop_mtu(const struct worker_ctx *ctx, const struct hop *h
 }
 
 /* A hop, or the reason that there is none. */
-struct way {
+struct nexthop_result {
     struct hop *hop;
     enum drop refusal;
 };
@@ -90,23 +90,24 @@ enum drop route_refusal(const struct route *route, const struct addr *dst);
 
 struct hop *hop_find(const struct worker_ctx *ctx, unsigned port, const struct addr *addr);
 /* Finds or adds a neighbor on the port's link. */
-struct way hop_neighbor(struct worker_ctx *ctx, unsigned port, const struct addr *addr);
-struct way hop_resolve_route(struct worker_ctx *ctx, const struct route *route, struct addr dst);
+struct nexthop_result hop_neighbor(struct worker_ctx *ctx, unsigned port, const struct addr *addr);
+struct nexthop_result hop_resolve_route(struct worker_ctx *ctx, const struct route *route,
+                                        struct addr dst);
 
 /* The route may be NULL. Stateless packets mostly follow the last one to its gateway. */
-static inline struct way hop_by_route(struct worker_ctx *ctx, const struct route *route,
-                                      const struct addr *dst)
+static inline struct nexthop_result hop_by_route(struct worker_ctx *ctx, const struct route *route,
+                                                 const struct addr *dst)
 {
     struct hop *recent = ctx->hops->recent;
 
     if (likely(route && recent && addr_equal(&recent->key.addr, &route->via) &&
                hop_port(recent) == route->port))
-        return (struct way){recent, DROP_NONE};
+        return (struct nexthop_result){recent, DROP_NONE};
     return hop_resolve_route(ctx, route, *dst);
 }
 
 /* By route, or back into the engine for an address of weir's own. */
-struct way hop_towards(struct worker_ctx *ctx, const struct addr *dst);
+struct nexthop_result hop_towards(struct worker_ctx *ctx, const struct addr *dst);
 /* For a flow's replies to the MAC that its client sent from. */
 struct hop *hop_remember_sender(struct worker_ctx *ctx, unsigned port, const struct mac *mac);
 /* These two are good until they are next called. */
@@ -114,7 +115,7 @@ struct hop *hop_to_host(struct worker_ctx *ctx, unsigned port);
 struct hop *hop_to_sender(struct worker_ctx *ctx, unsigned port, const struct mac *mac);
 
 struct hop *hop_back_unresolved(struct worker_ctx *ctx, const struct packet *packet,
-                                const struct route *route, struct way way);
+                                const struct route *route, struct nexthop_result via);
 
 /*
  * For an answer to the packet's source. Under a flood, an unknown source on the link gets it at the
@@ -123,11 +124,11 @@ struct hop *hop_back_unresolved(struct worker_ctx *ctx, const struct packet *pac
 static inline struct hop *hop_back(struct worker_ctx *ctx, const struct packet *packet,
                                    const struct route *route, const struct addr *src)
 {
-    struct way way = hop_by_route(ctx, route, src);
+    struct nexthop_result via = hop_by_route(ctx, route, src);
 
-    if (likely(way.hop && !hop_is_unresolved(way.hop)))
-        return way.hop;
-    return hop_back_unresolved(ctx, packet, route, way);
+    if (likely(via.hop && !hop_is_unresolved(via.hop)))
+        return via.hop;
+    return hop_back_unresolved(ctx, packet, route, via);
 }
 
 /* For a hop up to HOP_STATIC. */

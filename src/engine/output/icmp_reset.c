@@ -70,11 +70,11 @@ static bool is_for_tunnel(const struct worker_ctx *ctx, const struct packet *inn
 
 bool answer_relay_too_big(struct worker_ctx *ctx, const struct packet *error)
 {
-    const struct site *site = snapshot_site(ctx->snapshot, &error->tuple.dst);
+    const struct address_entry *entry = snapshot_address(ctx->snapshot, &error->tuple.dst);
     uint32_t mtu = packet_error_mtu(error);
     struct packet outer, inner;
 
-    if (!site || site->port == PORT_NONE || !mtu || packet_quote(error, &outer) ||
+    if (!entry || entry->port == PORT_NONE || !mtu || packet_quote(error, &outer) ||
         !packet_quote_inner(&outer, &inner) || !is_for_tunnel(ctx, &inner, outer.kind == KIND_UDP))
         return false;
 
@@ -108,7 +108,7 @@ static void reset(struct worker_ctx *ctx, const struct packet *packet, bool to_s
     send_answer(ctx, packet, hop, &answer, "RST");
 }
 
-void answer_stray(struct worker_ctx *ctx, const struct packet *packet, bool to_sender)
+void answer_out_of_state(struct worker_ctx *ctx, const struct packet *packet, bool to_sender)
 {
     if (packet->kind == KIND_TCP && (packet_tcp(packet)->flags & (TCP_ACK | TCP_RST)) == TCP_ACK &&
         !(packet_meta(packet->mbuf)->flags & META_UNSURE) &&

@@ -30,7 +30,7 @@ void icmp_send_error(struct worker_ctx *ctx, const struct packet *packet, enum i
 /* For a router's "too big" about a tunnel's packet: tells the client. False for any other error. */
 bool answer_relay_too_big(struct worker_ctx *ctx, const struct packet *error);
 /* A RST, at a limited rate, for a segment that has no flow. */
-void answer_stray(struct worker_ctx *ctx, const struct packet *packet, bool to_sender);
+void answer_out_of_state(struct worker_ctx *ctx, const struct packet *packet, bool to_sender);
 /* A RST or "port unreachable", for a packet that may not open one. */
 void answer_refuse(struct worker_ctx *ctx, const struct packet *packet, bool to_sender);
 

@@ -85,7 +85,7 @@ static enum drop open_by_cookie(struct worker_ctx *ctx, const struct admission *
         return open_flow(ctx, admission, &handshake);
     }
     if (!expected)
-        answer_stray(ctx, packet, admission->verdict.to_sender);
+        answer_out_of_state(ctx, packet, admission->verdict.to_sender);
     return expected && !(packet_tcp(packet)->flags & TCP_RST) ? DROP_BAD_COOKIE : DROP_NO_FLOW;
 }
 
@@ -102,7 +102,7 @@ static enum drop take(struct worker_ctx *ctx, const struct admission *admission)
         quarantine_stray(ctx, &packet->tuple, verdict->resets);
     if (verdict->refusal != DROP_NONE) {
         if (verdict->resets)
-            answer_stray(ctx, packet, false);
+            answer_out_of_state(ctx, packet, false);
         return verdict->refusal;
     }
     if (verdict->action == ACTION_SERVICE && !admission->key.opens)

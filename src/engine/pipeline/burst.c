@@ -1,13 +1,13 @@
 /*
- * A burst, in short loops so that its cache misses overlap: sort and hash, look up, prepare for
- * what has no flow, and then in arrival order, finish.
+ * A burst, in short loops so that its cache misses overlap: validate, hash, look up, and then
+ * process in arrival order.
  */
 #include "fastpath.h"
 #include "ingress.h"
 
 struct burst {
     struct rx_packet rx_packets[BURST_MAX + 1], *end;
-    bool placed; /* its tuples have been hashed, which an empty table gives no reason for */
+    bool hashed; /* its tuples have been hashed, which an empty table gives no reason for */
 };
 
 /* What a port asks of a frame, in a form that stays in registers. */
@@ -79,8 +79,8 @@ static inline uint8_t *ip_of(const struct rte_mbuf *frame)
 }
 
 /* A frame that is tagged or chained may yet enter a fast path. */
-static __rte_noinline void sort_unusual(struct worker_ctx *ctx, unsigned device,
-                                        struct rx_packet *rx_packet)
+static __rte_noinline void validate_unusual(struct worker_ctx *ctx, unsigned device,
+                                            struct rx_packet *rx_packet)
 {
     unsigned port = ingress_port(ctx, device, rx_packet->frame);
 
@@ -92,37 +92,37 @@ static __rte_noinline void sort_unusual(struct worker_ctx *ctx, unsigned device,
     enter_fastpath(port_filter_of(ctx, port), rx_packet);
 }
 
-static __rte_noinline void sort(struct worker_ctx *ctx, unsigned device, struct burst *burst)
+static __rte_noinline void validate(struct worker_ctx *ctx, unsigned device, struct burst *burst)
 {
     struct port_filter port_filter = port_filter_of(ctx, ctx->snapshot->devices[device].port);
 
     for (struct rx_packet *rx_packet = burst->rx_packets, *end = burst->end; rx_packet < end;
          rx_packet++)
         if (unlikely(!enter_fastpath(port_filter, rx_packet)))
-            sort_unusual(ctx, device, rx_packet);
+            validate_unusual(ctx, device, rx_packet);
 }
 
-static __rte_always_inline void place_one(const struct flow_table *table,
-                                          struct rx_packet *rx_packet, enum family family)
+static __rte_always_inline void hash_one(const struct flow_table *table,
+                                         struct rx_packet *rx_packet, enum family family)
 {
-    struct tag_place place =
-        flow_table_place(table, datagram_key(rx_packet_datagram(rx_packet, family)));
+    struct hash_slot slot =
+        flow_table_slot(table, datagram_key(rx_packet_datagram(rx_packet, family)));
 
-    rx_packet->place = place;
-    tag_index_prefetch(&table->index, place);
+    rx_packet->slot = slot;
+    tag_index_prefetch(&table->index, slot);
 }
 
 /* A prefetch waits for its page walk, and only those of a tight loop overlap. */
-static __rte_noinline void place(const struct flow_table *restrict table, struct burst *burst,
-                                 struct rx_packet *first)
+static __rte_noinline void hash(const struct flow_table *restrict table, struct burst *burst,
+                                struct rx_packet *first)
 {
     for (struct rx_packet *rx_packet = first, *end = burst->end; rx_packet < end; rx_packet++) {
         if (likely(rx_packet->fastpath == FASTPATH_NO_FLOW + IPV4))
-            place_one(table, rx_packet, IPV4);
+            hash_one(table, rx_packet, IPV4);
         else if (rx_packet->fastpath == FASTPATH_NO_FLOW + IPV6)
-            place_one(table, rx_packet, IPV6);
+            hash_one(table, rx_packet, IPV6);
     }
-    burst->placed = true;
+    burst->hashed = true;
 }
 
 static __rte_noinline void look_up(const struct flow_table *restrict table, struct burst *burst)
@@ -132,17 +132,17 @@ static __rte_noinline void look_up(const struct flow_table *restrict table, stru
     for (struct rx_packet *rx_packet = burst->rx_packets, *end = burst->end; rx_packet < end;
          rx_packet++) {
         unsigned fastpath = rx_packet->fastpath;
-        uint32_t guess = likely(fastpath < FASTPATH_NONE)
-                             ? tag_index_guess(&table->index, rx_packet->place)
-                             : TAG_ABSENT;
+        uint32_t candidate = likely(fastpath < FASTPATH_NONE)
+                                 ? tag_index_candidate(&table->index, rx_packet->slot)
+                                 : TAG_ABSENT;
 
-        if (unlikely(guess == TAG_ABSENT))
+        if (unlikely(candidate == TAG_ABSENT))
             continue;
-        rx_packet->guess = guess;
+        rx_packet->candidate = candidate;
         rx_packet->fastpath = fastpath - FASTPATH_NO_FLOW + FASTPATH_FLOW;
-        __builtin_prefetch(&table->records[guess / SIDES], 1);
+        __builtin_prefetch(&table->records[candidate / SIDES], 1);
         if (fastpath == FASTPATH_NO_FLOW + IPV6 && wide)
-            __builtin_prefetch(&wide[guess / SIDES]);
+            __builtin_prefetch(&wide[candidate / SIDES]);
     }
 }
 
@@ -158,11 +158,10 @@ leave_fastpath_of(struct worker_ctx *ctx, const struct rx_packet *rx_packet, enu
     }
     datagram_parse(rx_packet_datagram(rx_packet, family), &packet);
     /* An earlier packet of the burst may have ended the flow, or opened the one that was missed. */
-    dispatch_whole(ctx, &packet, flow_table_find_at(&ctx->flows, &packet.tuple, rx_packet->place));
+    dispatch_whole(ctx, &packet, flow_table_find_at(&ctx->flows, &packet.tuple, rx_packet->slot));
 }
 
-static __rte_noinline void finish_generally(struct worker_ctx *ctx,
-                                            const struct rx_packet *rx_packet)
+static __rte_noinline void to_slow_path(struct worker_ctx *ctx, const struct rx_packet *rx_packet)
 {
     engine_of(ctx)->lookups_stale = true;
     if (rx_packet->fastpath == FASTPATH_NONE)
@@ -191,7 +190,7 @@ static inline struct rx_packet *run_fastpaths(struct worker_ctx *ctx, struct rx_
     return next;
 }
 
-static void finish(struct worker_ctx *ctx, struct burst *burst)
+static void process(struct worker_ctx *ctx, struct burst *burst)
 {
     engine_of(ctx)->lookups_stale = false;
     burst->end->fastpath = FASTPATH_DROPPED;
@@ -200,9 +199,9 @@ static void finish(struct worker_ctx *ctx, struct burst *burst)
         next = run_fastpaths(ctx, rx_packet);
         if (next != rx_packet)
             continue;
-        if (unlikely(!burst->placed))
-            place(&ctx->flows, burst, rx_packet);
-        finish_generally(ctx, next++);
+        if (unlikely(!burst->hashed))
+            hash(&ctx->flows, burst, rx_packet);
+        to_slow_path(ctx, next++);
     }
 }
 
@@ -236,14 +235,14 @@ static void receive(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **f
         burst.rx_packets[i].frame = frames[i];
         burst.rx_packets[i].ip = ip;
     }
-    sort(ctx, device, &burst);
-    burst.placed = false;
+    validate(ctx, device, &burst);
+    burst.hashed = false;
     if (ctx->counters.flows_active) {
-        place(&ctx->flows, &burst, burst.rx_packets);
+        hash(&ctx->flows, &burst, burst.rx_packets);
         look_up(&ctx->flows, &burst);
     }
     static_fastpath_prefetch(ctx->snapshot, burst.rx_packets, burst.end);
-    finish(ctx, &burst);
+    process(ctx, &burst);
     if (engine_of(ctx)->unsigned_answers.count)
         cookie_fastpath_sign(ctx);
 }
@@ -259,5 +258,5 @@ void engine_receive(struct engine *engine, unsigned device, struct rte_mbuf **fr
     else
         receive(ctx, device, frames, count);
     if (engine->conntrack.first_ended != WHEEL_NONE)
-        flows_settle(ctx);
+        flows_reclaim(ctx);
 }

@@ -11,28 +11,31 @@ static __rte_always_inline bool is_syn(struct datagram_at at)
 }
 
 /* A flood aims at one service, so a run is of SYNs to one endpoint through one port. */
-struct aim {
+struct syn_run {
     const struct service *service;
-    struct terms terms;
+    struct offer_terms terms;
     struct addr dst;
     be16 dst_port;
     uint8_t port;
     bool to_sender;
 };
 
-static __rte_always_inline bool queue_answer(struct worker_ctx *ctx, const struct aim *aim,
+static __rte_always_inline bool queue_answer(struct worker_ctx *ctx, const struct syn_run *syn_run,
                                              struct route_memo *memo, struct datagram_at at)
 {
     enum { ANSWER_MAX = sizeof(struct ipv6) + sizeof(struct tcp) + TCP_OPTIONS_MAX };
     struct tuple client = datagram_tuple(at);
 
-    if (client.dst_port != aim->dst_port || !addr_equal(&client.dst, &aim->dst) || !is_syn(at) ||
-        !classify_cookie_again(aim->service, &client.src) || worker_of(ctx, &client) != ctx->worker)
+    if (client.dst_port != syn_run->dst_port || !addr_equal(&client.dst, &syn_run->dst) ||
+        !is_syn(at) || !classify_cookie_again(syn_run->service, &client.src) ||
+        worker_of(ctx, &client) != ctx->worker)
         return false;
 
-    const struct route *route = aim->to_sender ? NULL : snapshot_route(ctx->snapshot, &client.src);
-    struct hop *hop = route ? fastpath_hop(ctx, memo, route, client.src)
-                            : hop_to_sender(ctx, aim->port, &((struct ethernet *)at.ip - 1)->src);
+    const struct route *route =
+        syn_run->to_sender ? NULL : snapshot_route(ctx->snapshot, &client.src);
+    struct hop *hop = route
+                          ? fastpath_hop(ctx, memo, route, client.src)
+                          : hop_to_sender(ctx, syn_run->port, &((struct ethernet *)at.ip - 1)->src);
     struct unsigned_answers *answers = &engine_of(ctx)->unsigned_answers;
 
     if (unlikely(!hop || !output_is_clear(ctx, hop, ANSWER_MAX)))
@@ -43,7 +46,8 @@ static __rte_always_inline bool queue_answer(struct worker_ctx *ctx, const struc
 
     answer->ip = at.ip;
     answer->family = at.family;
-    answers->inputs[slot] = make_offer(&aim->terms, &client, datagram_payload(at), &answer->offer);
+    answers->inputs[slot] =
+        make_offer(&syn_run->terms, &client, datagram_payload(at), &answer->offer);
     at.size = ip_header_size(at.family) + answer->offer.header_size;
     datagram_trim(at);
     output_queue(ctx, hop, at.frame, at.ip - sizeof(struct ethernet));
@@ -59,7 +63,7 @@ static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx, struct 
     struct tuple tuple = datagram_tuple(rx_packet_datagram(first, family));
     struct verdict verdict;
 
-    if (class_cache_is_far(&ctx->snapshot->class_cache, &tuple.dst))
+    if (in_external_block(&ctx->snapshot->class_cache, &tuple.dst))
         return first;
     classify(ctx->snapshot,
              &(struct classify_key){&tuple, &tuple.src, KIND_TCP, first->port, .trackable = true,
@@ -69,15 +73,15 @@ static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx, struct 
         return first;
 
     const struct service *service = verdict.service;
-    struct aim aim = {service,     terms_of(ctx, service, first->port, family),
-                      tuple.dst,   tuple.dst_port,
-                      first->port, verdict.to_sender};
+    struct syn_run syn_run = {service,     offer_terms_of(ctx, service, first->port, family),
+                              tuple.dst,   tuple.dst_port,
+                              first->port, verdict.to_sender};
     struct route_memo memo = {0};
     struct rx_packet *rx_packet = first;
 
-    while (rx_packet->fastpath == FASTPATH_NO_FLOW + family && rx_packet->port == aim.port &&
+    while (rx_packet->fastpath == FASTPATH_NO_FLOW + family && rx_packet->port == syn_run.port &&
            !fastpath_may_have_flow(ctx, rx_packet) &&
-           queue_answer(ctx, &aim, &memo, rx_packet_datagram(rx_packet, family)))
+           queue_answer(ctx, &syn_run, &memo, rx_packet_datagram(rx_packet, family)))
         rx_packet++;
     if (rx_packet > first)
         count_cookies(ctx, service, rx_packet - first);

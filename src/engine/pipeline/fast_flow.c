@@ -27,7 +27,7 @@ static __rte_always_inline bool track(struct match match, struct datagram_at at,
         return (flow->state == STATE_UDP_ANSWERED ||
                 (flow->state == STATE_UDP_UNANSWERED && match.side == ORIGINAL)) &&
                ntohs(udp->length) == size;
-    if (unlikely(flow->flags & (FLOW_SHIFTED | FLOW_TOA)))
+    if (unlikely(flow->flags & (FLOW_SEQADJ | FLOW_TOA)))
         return !one_way && tcp_edit_plain(flow, match.side, tcp, size);
     return one_way ? tcp_track_plain_one_way(flow, tcp, size)
                    : tcp_track_plain(flow, match.side, tcp, size, ntohl(tcp->ack));
@@ -61,8 +61,8 @@ static __rte_always_inline bool try_flow(struct worker_ctx *ctx, const struct rx
     uint32_t ref = flow->hops[match.side];
     struct hop *hop = hop_at(&engine_of(ctx)->hops, ref);
 
-    if (unlikely((flow->flags & FLOW_GUARDED << match.side &&
-                  flow_guarded_port(flow, match.side) != rx_packet->port) ||
+    if (unlikely((flow->flags & FLOW_RPF << match.side &&
+                  flow_rpf_port(flow, match.side) != rx_packet->port) ||
                  !flow_has_endpoints(&ctx->flows, match, key) || hop->ref != ref ||
                  !fastpath_may_send(ctx, at, hop)))
         return false;
@@ -87,7 +87,7 @@ static __rte_noinline bool try_via_sender(struct worker_ctx *ctx, const struct r
 static __rte_always_inline bool forward(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
                                         enum side side, enum family family)
 {
-    struct match match = {&ctx->flows.records[rx_packet->guess / SIDES], side};
+    struct match match = {&ctx->flows.records[rx_packet->candidate / SIDES], side};
 
     if (likely(is_of_kind(match.flow, family, 0)))
         return try_flow(ctx, rx_packet, match, family, false);
@@ -102,8 +102,9 @@ static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx,
                                                  struct rx_packet *rx_packet, enum family family)
 {
     while (rx_packet->fastpath == FASTPATH_FLOW + family &&
-           likely(rx_packet->guess % SIDES == ORIGINAL ? forward(ctx, rx_packet, ORIGINAL, family)
-                                                       : forward(ctx, rx_packet, REPLY, family)))
+           likely(rx_packet->candidate % SIDES == ORIGINAL
+                      ? forward(ctx, rx_packet, ORIGINAL, family)
+                      : forward(ctx, rx_packet, REPLY, family)))
         rx_packet++;
     return rx_packet;
 }

@@ -14,9 +14,9 @@ static __rte_always_inline enum mapped mapped_end(const struct snapshot *snapsho
 {
     struct addr src = datagram_address(at, 0), dst = datagram_address(at, 1);
 
-    if (class_cache_is_far(&snapshot->class_cache, &dst))
+    if (in_external_block(&snapshot->class_cache, &dst))
         return MAPPED_SOURCE;
-    if (class_cache_is_far(&snapshot->class_cache, &src) || class_cache_is_external(snapshot, src))
+    if (in_external_block(&snapshot->class_cache, &src) || class_cache_is_external(snapshot, src))
         return MAPPED_DESTINATION;
     return class_cache_is_external(snapshot, dst) ? MAPPED_SOURCE : MAPPED_ENDS;
 }
@@ -35,12 +35,12 @@ static __rte_always_inline void prefetch(const struct snapshot *snapshot, struct
         struct addr addr = datagram_address(at, mapped);
         uint32_t rule;
 
-        if (class_cache_is_far(&snapshot->class_cache, &addr))
+        if (in_external_block(&snapshot->class_cache, &addr))
             continue;
         if (!second_step)
             prefix_table_prefetch(rules_of(snapshot, mapped), addr);
         else if ((rule = prefix_table_find(rules_of(snapshot, mapped), &addr)) != PREFIX_NONE)
-            __builtin_prefetch(&snapshot->class_cache.ways[rule]);
+            __builtin_prefetch(&snapshot->class_cache.paths[rule]);
     }
 }
 
@@ -59,7 +59,7 @@ void static_fastpath_prefetch(const struct snapshot *snapshot, const struct rx_p
 
 /* The route that the packet takes, or NULL if the slow path must decide. */
 static __rte_always_inline const struct route *route_of(const struct snapshot *snapshot,
-                                                        const struct static_way *way,
+                                                        const struct static_path *path,
                                                         enum mapped mapped, unsigned port,
                                                         const struct addr *external)
 {
@@ -67,13 +67,13 @@ static __rte_always_inline const struct route *route_of(const struct snapshot *s
     if (mapped == MAPPED_SOURCE) {
         const struct route *route = snapshot_route(snapshot, external);
 
-        return port == way->in && route && route->port == way->out ? route : NULL;
+        return port == path->in && route && route->port == path->out ? route : NULL;
     }
     /* Only a flow can translate the answers to an insider. */
-    if (port != way->out || (way->in == way->out && addr_is_unset(&way->route->via) &&
-                             prefix_contains(&way->route->to, (struct addr[]){*external})))
+    if (port != path->out || (path->in == path->out && addr_is_unset(&path->route->via) &&
+                              prefix_contains(&path->route->to, (struct addr[]){*external})))
         return NULL;
-    return way->route;
+    return path->route;
 }
 
 /* Likewise, under a rule whose addresses are not all treated alike. */
@@ -103,19 +103,19 @@ static __rte_always_inline bool pass(struct worker_ctx *ctx, const struct rx_pac
     if (rule == PREFIX_NONE)
         return false;
 
-    const struct static_way *way = &snapshot->class_cache.ways[rule];
+    const struct static_path *path = &snapshot->class_cache.paths[rule];
     struct addr external =
         datagram_address(at, mapped == MAPPED_SOURCE ? MAPPED_DESTINATION : MAPPED_SOURCE);
 
-    to.halves[0] ^= family == IPV6 ? way->flip.halves[0] : 0;
-    to.halves[1] ^= way->flip.halves[1];
-    if (family == IPV6 && way->checksum_neutral &&
+    to.halves[0] ^= family == IPV6 ? path->flip.halves[0] : 0;
+    to.halves[1] ^= path->flip.halves[1];
+    if (family == IPV6 && path->checksum_neutral &&
         !addr_neutralise(&to, snapshot->static_rules[rule].inside.length,
                          sum_bytes(&from, sizeof(from))))
         return false;
 
-    const struct route *route = likely(way->route)
-                                    ? route_of(snapshot, way, mapped, rx_packet->port, &external)
+    const struct route *route = likely(path->route)
+                                    ? route_of(snapshot, path, mapped, rx_packet->port, &external)
                                     : route_by_rules(snapshot, at, rx_packet->port);
     struct hop *hop =
         route ? fastpath_hop(ctx, memo, route, mapped == MAPPED_SOURCE ? external : to) : NULL;

@@ -11,7 +11,7 @@
  * added to the fast path.
  */
 enum fastpath {
-    FASTPATH_FLOW = 0, /* the index has a guess for it */
+    FASTPATH_FLOW = 0, /* the index has a candidate for it */
     FASTPATH_NO_FLOW = FASTPATH_FLOW + FAMILIES,
     FASTPATH_NONE = FASTPATH_NO_FLOW + FAMILIES,
     FASTPATH_DROPPED,
@@ -20,9 +20,9 @@ enum fastpath {
 struct rx_packet {
     struct rte_mbuf *frame;
     uint8_t *ip;
-    struct tag_place place; /* of its tuple in the flow table */
-    uint32_t guess;         /* in FASTPATH_FLOW: a record's number and a side */
-    uint16_t size;          /* of the datagram */
+    struct hash_slot slot; /* of its tuple in the flow table */
+    uint32_t candidate;    /* in FASTPATH_FLOW: a record's number and a side */
+    uint16_t size;         /* of the datagram */
     uint8_t port, fastpath;
 };
 
@@ -58,12 +58,13 @@ static __rte_always_inline struct flow_key datagram_key(struct datagram_at at)
                              *ip_protocol(at.ip, at.family), at.family};
 }
 
-/* For a frame that the index had no guess for. An earlier packet may have opened its flow since. */
+/* For a frame that the index had no candidate for. An earlier packet may have opened its flow
+ * since. */
 static inline bool fastpath_may_have_flow(const struct worker_ctx *ctx,
                                           const struct rx_packet *rx_packet)
 {
     return unlikely(engine_of(ctx)->lookups_stale) &&
-           tag_index_guess(&ctx->flows.index, rx_packet->place) != TAG_ABSENT;
+           tag_index_candidate(&ctx->flows.index, rx_packet->slot) != TAG_ABSENT;
 }
 
 /* One for each of fast_flow.c, fast_static.c and fast_cookie.c. */

@@ -32,9 +32,9 @@ void flow_events_read(struct worker_ctx *ctx)
         enum flow_event kind = events->items[i].kind;
 
         if (kind == FLOW_EVENT_PACKET)
-            sync_notice(ctx, flow);
+            sync_after_packet(ctx, flow);
         else if (kind == FLOW_EVENT_CUT_SHORT)
-            sync_tell(ctx, flow, NOTE_END);
+            sync_tell(ctx, flow, SYNC_END);
         else
             engine->flow_observer(engine->flow_observer_context,
                                   (struct flow_view[]){flow_view_of(ctx, flow)},

@@ -1,6 +1,6 @@
 /* Acts on what other workers send: requests, answers, notices and packets. */
 #include "engine/handoff/stub.h"
-#include "engine/nat/lease.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/nat/pairing.h"
 #include "engine/neighbor/arp_nd.h"
 #include "engine/setup/flow_setup.h"
@@ -14,7 +14,7 @@ static void resume(struct worker_ctx *ctx, const struct message *answer)
 
     /* Reviews pass over pending flows, so a change made while this one waited is seen here. */
     if (verdict == DROP_NONE && (flow->recheck || ctx->review->left) && !flow->imported &&
-        !flow_is_shared(ctx, flow) && validity_ends(flow_validity(ctx, flow), flow))
+        !flow_is_synced(ctx, flow) && validity_ends(flow_validity(ctx, flow), flow))
         verdict = DROP_FLOW_ENDED;
     if (ctx->session_sync)
         sync_after_steps(ctx, flow, verdict);
@@ -26,7 +26,7 @@ static void answer(struct worker_ctx *ctx, unsigned from, struct message *reques
     flow_setup_serve(ctx, from, request);
     if (ctx->session_sync && request->kind == MESSAGE_CLAIM && request->verdict == DROP_NONE)
         peer_lookup_satisfy(ctx, &request->tuple);
-    message_post(ctx, from, request);
+    message_enqueue(ctx, from, request);
 }
 
 static void dispatch(struct worker_ctx *ctx, unsigned from, struct message *message)
@@ -40,8 +40,8 @@ static void dispatch(struct worker_ctx *ctx, unsigned from, struct message *mess
         stub_unclaim(ctx, from, message);
     } else if (message->kind == MESSAGE_UNPAIR) {
         pairing_serve_leave(ctx, from, message);
-    } else if (message->kind == MESSAGE_LEASE) {
-        lease_serve(ctx, message);
+    } else if (message->kind == MESSAGE_REF) {
+        nat_ref_serve(ctx, message);
     } else if (message->kind == MESSAGE_NEIGHBOR) {
         discovery_learn(ctx, message);
     } else {

@@ -36,8 +36,8 @@ static __rte_noinline bool ends_as_outdated(struct worker_ctx *ctx, struct flow 
     /* A datagram proves nothing, so replies follow it to another port only as a new flow's. */
     if (!repeats_syn_in_vain(ctx, flow, packet) &&
         !(packet->kind == KIND_UDP && is_from_new_sender(flow, side, packet) &&
-          packet_meta(packet->mbuf)->port != flow->sender_port && !flow_is_shared(ctx, flow) &&
-          !(flow->flags & FLOW_GUARDED << ORIGINAL)))
+          packet_meta(packet->mbuf)->port != flow->sender_port && !flow_is_synced(ctx, flow) &&
+          !(flow->flags & FLOW_RPF << ORIGINAL)))
         return false;
     flow_evict(ctx, flow);
     return true;
@@ -88,7 +88,7 @@ static __rte_noinline void follow_sender(const struct worker_ctx *ctx, struct fl
 static inline bool is_on_other_port(const struct flow *flow, enum side side,
                                     const struct packet_meta *meta)
 {
-    return flow->flags & FLOW_GUARDED << side && flow_guarded_port(flow, side) != meta->port;
+    return flow->flags & FLOW_RPF << side && flow_rpf_port(flow, side) != meta->port;
 }
 
 enum drop flow_screen(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
@@ -110,7 +110,7 @@ static enum drop pass(struct worker_ctx *ctx, struct flow *flow, enum side side,
 {
     if (unlikely(is_on_other_port(flow, side, packet_meta(packet->mbuf))) &&
         output_counts_as_hop(packet))
-        flow_guard_at(flow, side, packet_meta(packet->mbuf)->port);
+        flow_set_rpf_port(flow, side, packet_meta(packet->mbuf)->port);
     if (packet->kind == KIND_TCP && !tcp_flags_are_sane(packet_tcp(packet)->flags))
         return DROP_TCP_FLAGS;
     if (flow->flags & FLOW_PENDING) {

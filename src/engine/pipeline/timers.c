@@ -1,7 +1,7 @@
 /* What a turn does for flows that no packet visits: timers, and revalidation after a change. */
 #include "engine/forward/forward.h"
 #include "engine/forward/unanswered.h"
-#include "engine/nat/lease.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/setup/flow_setup.h"
 #include "engine/sync/sync.h"
 #include "pipeline.h"
@@ -17,10 +17,10 @@ static void on_timer(struct worker_ctx *ctx, struct flow *flow)
         backend_retry(ctx, flow);
     } else if (client_address_awaits_retry(flow)) {
         client_address_send(ctx, flow);
-    } else if (flow_is_shared(ctx, flow) ? sync_renew(ctx, flow)
+    } else if (flow_is_synced(ctx, flow) ? sync_renew(ctx, flow)
                                          : flow_remaining_ms(ctx, flow) > 0) {
-        if (flow_has_nat_lease(flow))
-            lease_update(ctx, flow);
+        if (flow_has_nat_ref(flow))
+            nat_ref_update(ctx, flow);
         flow_reschedule(ctx, flow);
     } else {
         ctx->counters.flows_expired++;
@@ -91,7 +91,7 @@ static bool expire_some(struct worker_ctx *ctx)
 
 static void review(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (flow_is_shared(ctx, flow) && sync_holders(ctx, flow) & ctx->session_sync->lost)
+    if (flow_is_synced(ctx, flow) && sync_holders(ctx, flow) & ctx->session_sync->lost)
         sync_lose_holder(ctx, flow);
     unanswered_review(ctx, flow);
 
@@ -131,7 +131,7 @@ bool flows_work(struct worker_ctx *ctx)
 
     worked |= expire_some(ctx);
     flow_events_read(ctx);
-    flows_settle(ctx);
+    flows_reclaim(ctx);
     return worked;
 }
 

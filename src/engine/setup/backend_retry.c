@@ -17,9 +17,9 @@ static const struct backend *next_backend(struct worker_ctx *ctx, const struct f
     struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
     uint32_t candidates = 0;
 
-    if (!flow->passed || !current)
-        return flow->passed < UINT8_MAX ? service_pick(ctx, service, &client, flow->id) : NULL;
-    for (uint32_t step = 1; step < service->backend_count && candidates < flow->passed; step++) {
+    if (!flow->retries || !current)
+        return flow->retries < UINT8_MAX ? service_pick(ctx, service, &client, flow->id) : NULL;
+    for (uint32_t step = 1; step < service->backend_count && candidates < flow->retries; step++) {
         const struct backend *backend =
             &service->backends[(current - service->backends + step) % service->backend_count];
 
@@ -29,31 +29,31 @@ static const struct backend *next_backend(struct worker_ctx *ctx, const struct f
         next = next ? next : backend;
         candidates++;
     }
-    return candidates == flow->passed && flow->passed < UINT8_MAX ? next : NULL;
+    return candidates == flow->retries && flow->retries < UINT8_MAX ? next : NULL;
 }
 
 static void take_over_handshake(struct flow *successor, struct flow *flow)
 {
-    successor->flags |= FLOW_PROXIED | (flow->flags & (FLOW_GUARDED << ORIGINAL | FLOW_VIA_SENDER));
-    successor->guarded_port = flow->sender_port;
+    successor->flags |= FLOW_PROXIED | (flow->flags & (FLOW_RPF << ORIGINAL | FLOW_VIA_SENDER));
+    successor->rpf_port = flow->sender_port;
     memcpy(successor->next, flow->next, sizeof(flow->next));
     memcpy(successor->acked, flow->acked, sizeof(flow->acked));
     memcpy(successor->ts_last, flow->ts_last, sizeof(flow->ts_last));
     successor->window[ORIGINAL] = flow->window[ORIGINAL];
     successor->mss[ORIGINAL] = flow->mss[ORIGINAL];
-    successor->marks[ORIGINAL] = flow->marks[ORIGINAL];
+    successor->seen[ORIGINAL] = flow->seen[ORIGINAL];
     successor->scales = flow->scales;
     successor->offered_scale = flow->offered_scale;
     successor->isn = flow->isn;
     successor->first_backend = flow->first_backend;
-    successor->passed = flow->passed + 1;
+    successor->retries = flow->retries + 1;
     successor->from_host = flow->from_host;
     successor->sender = flow->sender;
     successor->sender_port = flow->sender_port;
-    successor->lease = flow->lease;
-    successor->lease_kind = flow->lease_kind;
+    successor->ref = flow->ref;
+    successor->ref_kind = flow->ref_kind;
     successor->held = flow->held;
-    flow->lease_kind = LEASE_NONE;
+    flow->ref_kind = REF_NONE;
     flow->held = 0;
 }
 

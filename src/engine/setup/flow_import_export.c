@@ -1,4 +1,4 @@
-/* Copies a flow between its record and its portable form, and takes up what it shared again. */
+/* Copies a flow between its record and its wire form, and takes up what it shared again. */
 #include "flow_import_export.h"
 
 #include "engine/balance/balance.h"
@@ -9,25 +9,25 @@
 
 static const struct {
     enum flow_flag flag;
-    enum trait trait;
+    enum wire_flag wire;
 } carried_flags[] = {
-    {FLOW_IPV6 << ORIGINAL, TRAIT_IPV6_ORIGINAL},
-    {FLOW_IPV6 << REPLY, TRAIT_IPV6_REPLY},
-    {FLOW_GUARDED << ORIGINAL, TRAIT_GUARDED_ORIGINAL},
-    {FLOW_GUARDED << REPLY, TRAIT_GUARDED_REPLY},
-    {FLOW_VIA_SENDER, TRAIT_VIA_SENDER},
-    {FLOW_ONE_WAY, TRAIT_ONE_WAY},
-    {FLOW_SHIFTED, TRAIT_SHIFTED},
-    {FLOW_PROXIED, TRAIT_PROXIED},
-    {FLOW_UNSCALED_BACKEND, TRAIT_UNSCALED_BACKEND},
-    {FLOW_TOA, TRAIT_TOA},
-    {FLOW_TOA_DUE, TRAIT_TOA_DUE},
-    {FLOW_HEADER_DUE, TRAIT_HEADER_DUE},
+    {FLOW_IPV6 << ORIGINAL, WIRE_IPV6_ORIGINAL},
+    {FLOW_IPV6 << REPLY, WIRE_IPV6_REPLY},
+    {FLOW_RPF << ORIGINAL, WIRE_RPF_ORIGINAL},
+    {FLOW_RPF << REPLY, WIRE_RPF_REPLY},
+    {FLOW_VIA_SENDER, WIRE_VIA_SENDER},
+    {FLOW_ONE_WAY, WIRE_ONE_WAY},
+    {FLOW_SEQADJ, WIRE_SEQADJ},
+    {FLOW_PROXIED, WIRE_PROXIED},
+    {FLOW_UNSCALED_BACKEND, WIRE_UNSCALED_BACKEND},
+    {FLOW_TOA, WIRE_TOA},
+    {FLOW_TOA_DUE, WIRE_TOA_DUE},
+    {FLOW_HEADER_DUE, WIRE_HEADER_DUE},
 };
 
-static uint32_t trait_if(bool condition, enum trait trait)
+static uint32_t flag_if(bool condition, enum wire_flag flag)
 {
-    return condition ? trait : 0;
+    return condition ? flag : 0;
 }
 
 static uint32_t cookie_gap_of(const struct flow *flow)
@@ -36,36 +36,36 @@ static uint32_t cookie_gap_of(const struct flow *flow)
                                                                                : 0;
 }
 
-static uint32_t traits_of(const struct flow *flow)
+static uint32_t wire_flags_of(const struct flow *flow)
 {
-    uint32_t traits = 0;
+    uint32_t flags = 0;
 
     for (size_t i = 0; i < RTE_DIM(carried_flags); i++)
-        traits |= trait_if(flow->flags & carried_flags[i].flag, carried_flags[i].trait);
-    return traits |
-           trait_if(flow->state == STATE_UDP_ANSWERED || flow->state == STATE_ICMP_ANSWERED,
-                    TRAIT_ANSWERED) |
-           trait_if(flow->state == STATE_TCP_CONNECTING, TRAIT_CONNECTING) |
-           trait_if(flow->delivery == DELIVERY_IPIP, TRAIT_IPIP) |
-           trait_if(flow->delivery == DELIVERY_GUE, TRAIT_GUE) |
-           trait_if(flow->proxy_version == 1, TRAIT_PROXY_V1) |
-           trait_if(flow->proxy_version == 2, TRAIT_PROXY_V2) |
-           trait_if(flow->inbound, TRAIT_INBOUND) | trait_if(flow->from_host, TRAIT_FROM_HOST) |
-           trait_if(cookie_gap_of(flow), TRAIT_COOKIE_GAP) |
-           trait_if(flow->pool != ID_NONE, TRAIT_TAKES_PORT) |
-           trait_if(flow->lease_kind == LEASE_MAPPING, TRAIT_MAPPED) |
-           trait_if(flow->lease_kind == LEASE_PERSISTENCE, TRAIT_PERSISTENT);
+        flags |= flag_if(flow->flags & carried_flags[i].flag, carried_flags[i].wire);
+    return flags |
+           flag_if(flow->state == STATE_UDP_ANSWERED || flow->state == STATE_ICMP_ANSWERED,
+                   WIRE_ANSWERED) |
+           flag_if(flow->state == STATE_TCP_CONNECTING, WIRE_CONNECTING) |
+           flag_if(flow->delivery == DELIVERY_IPIP, WIRE_IPIP) |
+           flag_if(flow->delivery == DELIVERY_GUE, WIRE_GUE) |
+           flag_if(flow->proxy_version == 1, WIRE_PROXY_V1) |
+           flag_if(flow->proxy_version == 2, WIRE_PROXY_V2) | flag_if(flow->inbound, WIRE_INBOUND) |
+           flag_if(flow->from_host, WIRE_FROM_HOST) |
+           flag_if(cookie_gap_of(flow), WIRE_COOKIE_GAP) |
+           flag_if(flow->pool != ID_NONE, WIRE_TAKES_PORT) |
+           flag_if(flow->ref_kind == REF_MAPPING, WIRE_MAPPED) |
+           flag_if(flow->ref_kind == REF_PERSISTENCE, WIRE_PERSISTENT);
 }
 
-void flow_export(const struct worker_ctx *ctx, const struct flow *flow, struct portable_flow *out)
+void flow_export(const struct worker_ctx *ctx, const struct flow *flow, struct wire_flow *out)
 {
     uint32_t successor_id = ctx_target(ctx, flow->id)->successor_id;
 
-    *out = (struct portable_flow){
+    *out = (struct wire_flow){
         .id = successor_id == ID_NONE ? flow->id : successor_id,
         .sender_port = flow->sender_port,
         .sender = flow->sender,
-        .traits = traits_of(flow),
+        .flags = wire_flags_of(flow),
         .age_ms = (uint32_t)ctx->now_ms - flow->created_ms,
         .idle_ms = (uint32_t)ctx->now_ms - flow->seen_ms,
         .isn = flow->isn,
@@ -75,60 +75,60 @@ void flow_export(const struct worker_ctx *ctx, const struct flow *flow, struct p
     };
     for (enum side side = ORIGINAL; side < SIDES; side++) {
         out->tuples[side] = ctx_tuple(ctx, flow, side);
-        out->sides[side] = (struct portable_side){
-            flow->next[side],     flow->acked[side],      flow->seq_shift[side],
-            flow->ts_shift[side], flow->ts_last[side],    flow->window[side],
-            flow->mss[side],      flow_scale(flow, side), flow->marks[side]};
+        out->sides[side] = (struct wire_side){
+            flow->next[side],      flow->acked[side],      flow->seq_offset[side],
+            flow->ts_offset[side], flow->ts_last[side],    flow->window[side],
+            flow->mss[side],       flow_scale(flow, side), flow->seen[side]};
     }
 }
 
-enum flow_state portable_state(const struct portable_flow *in)
+enum flow_state wire_state(const struct wire_flow *in)
 {
-    bool answered = in->traits & TRAIT_ANSWERED;
+    bool answered = in->flags & WIRE_ANSWERED;
 
     if (in->tuples[ORIGINAL].protocol == IPPROTO_UDP)
         return answered ? STATE_UDP_ANSWERED : STATE_UDP_UNANSWERED;
     if (in->tuples[ORIGINAL].protocol == IPPROTO_ICMP)
         return answered ? STATE_ICMP_ANSWERED : STATE_ICMP_UNANSWERED;
-    if (in->traits & TRAIT_CONNECTING)
+    if (in->flags & WIRE_CONNECTING)
         return STATE_TCP_CONNECTING;
-    return tcp_state_from_marks(in->sides[ORIGINAL].marks, in->sides[REPLY].marks);
+    return tcp_state_from_seen(in->sides[ORIGINAL].seen, in->sides[REPLY].seen);
 }
 
-static void fill_side(const struct worker_ctx *ctx, struct flow *flow,
-                      const struct portable_flow *in, enum side side)
+static void fill_side(const struct worker_ctx *ctx, struct flow *flow, const struct wire_flow *in,
+                      enum side side)
 {
-    const struct portable_side *from = &in->sides[side];
+    const struct wire_side *from = &in->sides[side];
 
     flow->next[side] = from->next;
     flow->acked[side] = from->acked;
-    flow->seq_shift[side] = from->seq_shift;
-    flow->ts_shift[side] = from->ts_shift;
+    flow->seq_offset[side] = from->seq_offset;
+    flow->ts_offset[side] = from->ts_offset;
     flow->ts_last[side] = from->ts_last;
     flow->window[side] = from->window;
     flow->mss[side] = from->mss;
-    flow->marks[side] = from->marks;
+    flow->seen[side] = from->seen;
     flow_set_scale(flow, side, from->scale);
-    if (in->traits & TRAIT_GUARDED_ORIGINAL << side)
-        flow_guard(ctx, flow, side, &in->tuples[side].src);
+    if (in->flags & WIRE_RPF_ORIGINAL << side)
+        flow_set_rpf(ctx, flow, side, &in->tuples[side].src);
 }
 
-static void fill(const struct worker_ctx *ctx, struct flow *flow, const struct portable_flow *in)
+static void fill(const struct worker_ctx *ctx, struct flow *flow, const struct wire_flow *in)
 {
-    uint32_t traits = in->traits;
+    uint32_t flags = in->flags;
 
     for (size_t i = 0; i < RTE_DIM(carried_flags); i++)
-        if (traits & carried_flags[i].trait && carried_flags[i].flag >= FLOW_LIVE)
+        if (flags & carried_flags[i].wire && carried_flags[i].flag >= FLOW_LIVE)
             flow->flags |= carried_flags[i].flag;
     flow->imported = true;
     flow->seen_ms -= in->idle_ms;
     flow->created_ms -= in->age_ms;
-    flow->delivery = traits & TRAIT_GUE    ? DELIVERY_GUE
-                     : traits & TRAIT_IPIP ? DELIVERY_IPIP
-                                           : DELIVERY_DIRECT;
-    flow->proxy_version = traits & TRAIT_PROXY_V2 ? 2 : traits & TRAIT_PROXY_V1 ? 1 : 0;
-    flow->inbound = !!(traits & TRAIT_INBOUND);
-    flow->from_host = !!(traits & TRAIT_FROM_HOST);
+    flow->delivery = flags & WIRE_GUE    ? DELIVERY_GUE
+                     : flags & WIRE_IPIP ? DELIVERY_IPIP
+                                         : DELIVERY_DIRECT;
+    flow->proxy_version = flags & WIRE_PROXY_V2 ? 2 : flags & WIRE_PROXY_V1 ? 1 : 0;
+    flow->inbound = !!(flags & WIRE_INBOUND);
+    flow->from_host = !!(flags & WIRE_FROM_HOST);
     flow->sender = in->sender;
     flow->sender_port = in->sender_port;
     flow->isn = in->isn;
@@ -139,8 +139,7 @@ static void fill(const struct worker_ctx *ctx, struct flow *flow, const struct p
         fill_side(ctx, flow, in, side);
 }
 
-enum drop flow_import_rejoin(struct worker_ctx *ctx, struct flow *flow,
-                             const struct portable_flow *in)
+enum drop flow_import_rejoin(struct worker_ctx *ctx, struct flow *flow, const struct wire_flow *in)
 {
     const struct target *target = ctx_target(ctx, in->id);
     const struct nat_rule *rule = target->rule;
@@ -148,11 +147,11 @@ enum drop flow_import_rejoin(struct worker_ctx *ctx, struct flow *flow,
 
     if (!flow_set_tuple(&ctx->flows, flow, REPLY, &in->tuples[REPLY]))
         return DROP_NO_ROUTE;
-    if (in->traits & TRAIT_TAKES_PORT)
+    if (in->flags & WIRE_TAKES_PORT)
         source_count_port(ctx, flow);
     if (rule)
         return snat_rejoin(ctx, flow, rule);
-    if (in->traits & TRAIT_PERSISTENT && target->backend &&
+    if (in->flags & WIRE_PERSISTENT && target->backend &&
         target->service->options.persistence.timeout_ms)
         return flow_setup_ask(
             ctx, flow, client_owner(ctx, target->service, MESSAGE_PERSIST, &client->src),
@@ -160,18 +159,18 @@ enum drop flow_import_rejoin(struct worker_ctx *ctx, struct flow *flow,
     return reply_keep(ctx, flow);
 }
 
-bool portable_has_expired(const struct worker_ctx *ctx, const struct portable_flow *in)
+bool wire_has_expired(const struct worker_ctx *ctx, const struct wire_flow *in)
 {
-    return in->idle_ms >= state_timeout_ms(ctx_target(ctx, in->id)->timeouts, portable_state(in),
-                                           in->traits & TRAIT_ONE_WAY);
+    return in->idle_ms >= state_timeout_ms(ctx_target(ctx, in->id)->timeouts, wire_state(in),
+                                           in->flags & WIRE_ONE_WAY);
 }
 
-struct flow *flow_import(struct worker_ctx *ctx, const struct portable_flow *in)
+struct flow *flow_import(struct worker_ctx *ctx, const struct wire_flow *in)
 {
     const struct target *target = ctx_target(ctx, in->id);
     uint32_t parent = target->backend ? target->service->id : ID_NONE;
-    struct flow *flow = flow_create(ctx, &in->tuples[ORIGINAL], parent, portable_state(in),
-                                    in->traits & TRAIT_FROM_HOST);
+    struct flow *flow =
+        flow_create(ctx, &in->tuples[ORIGINAL], parent, wire_state(in), in->flags & WIRE_FROM_HOST);
 
     if (flow) {
         flow_assign(ctx, flow, in->id, parent);
@@ -181,13 +180,13 @@ struct flow *flow_import(struct worker_ctx *ctx, const struct portable_flow *in)
 }
 
 /* For a flow whose rule has gone by its name: the one that has taken over its host and address. */
-static uint32_t succeeding_rule(const struct worker_ctx *ctx, const struct portable_flow *in)
+static uint32_t succeeding_rule(const struct worker_ctx *ctx, const struct wire_flow *in)
 {
-    enum side inner = in->traits & TRAIT_INBOUND ? REPLY : ORIGINAL;
+    enum side inner = in->flags & WIRE_INBOUND ? REPLY : ORIGINAL;
     const struct tuple *outside = &in->tuples[side_other(inner)];
     const struct route *route = snapshot_route(ctx->snapshot, &outside->src);
     const struct nat_rule *rule =
-        route && in->traits & (TRAIT_MAPPED | TRAIT_TAKES_PORT)
+        route && in->flags & (WIRE_MAPPED | WIRE_TAKES_PORT)
             ? snat_match(ctx->snapshot, &in->tuples[inner], &outside->src, PORT_NONE, route->port)
                   .rule
             : NULL;
@@ -195,16 +194,16 @@ static uint32_t succeeding_rule(const struct worker_ctx *ctx, const struct porta
     return rule && pool_has(ctx->snapshot, rule->pool, &outside->dst) ? rule->id : ID_NONE;
 }
 
-void flow_restore(struct worker_ctx *ctx, const struct portable_flow *in)
+void flow_restore(struct worker_ctx *ctx, const struct wire_flow *in)
 {
-    struct portable_flow adopted;
+    struct wire_flow adopted;
 
     if (unlikely(in->id == ID_NONE)) {
         adopted = *in;
         adopted.id = succeeding_rule(ctx, in);
         in = &adopted;
     }
-    if (portable_has_expired(ctx, in) || flow_table_find(&ctx->flows, &in->tuples[ORIGINAL]).flow)
+    if (wire_has_expired(ctx, in) || flow_table_find(&ctx->flows, &in->tuples[ORIGINAL]).flow)
         return;
 
     struct flow *flow = flow_import(ctx, in);

@@ -33,7 +33,7 @@ enum drop flow_setup_begin(struct worker_ctx *ctx, struct flow *flow,
     flow->sender_port = key->port;
     if ((verdict->rule || snapshot_is_inside(ctx->snapshot, &key->tuple->src)) && !key->from_host &&
         !key->looped)
-        flow_guard_at(flow, ORIGINAL, key->port);
+        flow_set_rpf_port(flow, ORIGINAL, key->port);
     if (verdict->to_sender && !key->looped)
         flow->flags |= FLOW_VIA_SENDER;
     if (verdict->action == ACTION_SERVICE)
@@ -55,9 +55,9 @@ enum drop flow_setup_resume(struct worker_ctx *ctx, struct flow *flow, const str
         return snat_answered(ctx, flow, answer);
     if (answer->verdict != DROP_NONE && !flow->imported)
         return answer->verdict;
-    if (answer->lease_kind) {
-        flow->lease_kind = answer->lease_kind;
-        flow->lease = answer->lease;
+    if (answer->ref_kind) {
+        flow->ref_kind = answer->ref_kind;
+        flow->ref = answer->ref;
     }
     return flow->imported ? reply_keep(ctx, flow) : service_answered(ctx, flow, answer);
 }

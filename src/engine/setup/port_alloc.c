@@ -3,7 +3,7 @@
 #include "engine/handoff/dry_run.h"
 #include "engine/handoff/stub.h"
 #include "engine/nat/full_address.h"
-#include "engine/nat/lease.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/nat/pairing.h"
 #include "engine/nat/port_search.h"
 #include "engine/nat/quarantine.h"
@@ -29,7 +29,7 @@ static void move_reply(const struct source_search *search)
 }
 
 /* The counts are this worker's, so the margin is wide. */
-static uint32_t rank_as_hog(const struct source_search *search, const struct flow *holder)
+static uint32_t rank_as_unfair(const struct source_search *search, const struct flow *holder)
 {
     uint32_t theirs = pairing_flows(search->ctx, holder);
 
@@ -41,17 +41,17 @@ static uint32_t rank_as_hog(const struct source_search *search, const struct flo
                : 0;
 }
 
-static enum vacancy probe_holder(const struct source_search *search, const struct flow *holder,
-                                 uint32_t *rank)
+static enum port_status probe_holder(const struct source_search *search, const struct flow *holder,
+                                     uint32_t *rank)
 {
     if (search->flow && reply_may_replace(search->ctx, search->flow, holder))
-        return VACANCY_CLOSED;
-    *rank = lease_rank_as_victim(search->ctx, holder);
-    *rank = *rank ? *rank : rank_as_hog(search, holder);
-    return *rank ? VACANCY_LAST_RESORT : VACANCY_TAKEN;
+        return PORT_CLOSED;
+    *rank = nat_ref_rank_as_victim(search->ctx, holder);
+    *rank = *rank ? *rank : rank_as_unfair(search, holder);
+    return *rank ? PORT_LAST_RESORT : PORT_TAKEN;
 }
 
-static inline enum vacancy probe(struct port_search *place)
+static inline enum port_status probe(struct port_search *place)
 {
     const struct source_search *search = container_of(place, const struct source_search, place);
     const struct worker_ctx *ctx = search->ctx;
@@ -59,10 +59,10 @@ static inline enum vacancy probe(struct port_search *place)
 
     move_reply(search);
     if (search->owner != WORKER_NONE && ownership_of(ctx->ownership, reply) != search->owner)
-        return VACANCY_NOT_OURS;
+        return PORT_NOT_OURS;
     if (search->has_reserved &&
         snapshot_reserves(ctx->snapshot, &reply->dst, reply->protocol, place->port))
-        return VACANCY_TAKEN;
+        return PORT_TAKEN;
 
     struct match holder = flow_table_find(&ctx->flows, reply);
 
@@ -73,16 +73,15 @@ static inline enum vacancy probe(struct port_search *place)
 
     if (elsewhere != WORKER_NONE) {
         place->rank = port_rank(RANK_ELSEWHERE, 0);
-        return search->takes_stubs && elsewhere != search->asker ? VACANCY_LAST_RESORT
-                                                                 : VACANCY_TAKEN;
+        return search->takes_stubs && elsewhere != search->asker ? PORT_LAST_RESORT : PORT_TAKEN;
     }
 
     uint32_t left_ms = quarantine_left_ms(search->ctx, reply, PORT_OF_FLOW, search->client);
 
     if (!left_ms)
-        return VACANCY_FREE;
+        return PORT_FREE;
     place->rank = quarantine_rank(left_ms);
-    return VACANCY_LAST_RESORT;
+    return PORT_LAST_RESORT;
 }
 
 static uint64_t space(const struct port_search *place)
@@ -103,18 +102,18 @@ static uint64_t space(const struct port_search *place)
 }
 
 /* This worker's own places need no stub. When they are gone, the others' are tried in turn. */
-static enum vacancy run_lap(struct source_search *search)
+static enum port_status run_lap(struct source_search *search)
 {
     const struct worker_ctx *ctx = search->ctx;
-    enum vacancy vacancy = port_search_run(search->ctx, &search->place);
+    enum port_status status = port_search_run(search->ctx, &search->place);
 
-    while (vacancy == VACANCY_TAKEN && search->owner != WORKER_NONE) {
+    while (status == PORT_TAKEN && search->owner != WORKER_NONE) {
         search->owner = (search->owner + 1) % ctx->workers;
         if (search->owner == ctx->worker)
             break;
-        vacancy = port_search_run(search->ctx, &search->place);
+        status = port_search_run(search->ctx, &search->place);
     }
-    return vacancy;
+    return status;
 }
 
 static uint64_t space_of_all_workers(const struct source_search *search)
@@ -131,28 +130,28 @@ static void allow_last_resort(struct source_search *search)
 }
 
 /* No worker has a free place, so the second lap settles for less. */
-static enum vacancy run_second_lap(struct source_search *search)
+static enum port_status run_second_lap(struct source_search *search)
 {
     if (search->place.takes_last_resort)
-        return VACANCY_TAKEN;
+        return PORT_TAKEN;
     port_search_note_crowded(search->ctx, space_of_all_workers(search));
     allow_last_resort(search);
     return run_lap(search);
 }
 
-static enum vacancy run(struct source_search *search)
+static enum port_status run(struct source_search *search)
 {
     if (!search->flow->tries && search->owner != WORKER_NONE &&
         port_search_is_crowded(search->ctx, space_of_all_workers(search)))
         allow_last_resort(search);
 
-    enum vacancy vacancy = run_lap(search);
+    enum port_status status = run_lap(search);
 
-    return vacancy == VACANCY_TAKEN ? run_second_lap(search) : vacancy;
+    return status == PORT_TAKEN ? run_second_lap(search) : status;
 }
 
 /* The next place of this worker's own. Its bucket will be in the cache when a flow asks for it. */
-static uint64_t foresee(const struct source_search *search)
+static uint64_t prefetch_next_port(const struct source_search *search)
 {
     enum { STEPS_A_WORKER = 4 };
     const struct worker_ctx *ctx = search->ctx;
@@ -174,7 +173,7 @@ static uint64_t foresee(const struct source_search *search)
 }
 
 /* Each backend's flows go round the pool in order, so the next place is the longest unused. */
-static enum vacancy run_from_cursor(struct source_search *search, uint64_t *cursor)
+static enum port_status run_from_cursor(struct source_search *search, uint64_t *cursor)
 {
     struct port_search *place = &search->place;
 
@@ -184,14 +183,14 @@ static enum vacancy run_from_cursor(struct source_search *search, uint64_t *curs
         port_search_randomise(search->ctx, place);
 
     /* The first place is nearly always free, which spares setting up a search. */
-    enum vacancy vacancy = probe(place) == VACANCY_FREE ? VACANCY_FREE : run(search);
+    enum port_status status = probe(place) == PORT_FREE ? PORT_FREE : run(search);
 
-    *cursor = foresee(search);
-    return vacancy;
+    *cursor = prefetch_next_port(search);
+    return status;
 }
 
 /* The client's own port if it can be had; else a random one. */
-static enum vacancy run_from_wish(struct source_search *search, bool keeps_any_port)
+static enum port_status run_from_preferred(struct source_search *search, bool keeps_any_port)
 {
     struct port_search *place = &search->place;
     unsigned owner = search->owner;
@@ -201,10 +200,10 @@ static enum vacancy run_from_wish(struct source_search *search, bool keeps_any_p
         if (keeps_any_port)
             search->owner = WORKER_NONE;
 
-        enum vacancy vacancy = probe(place);
+        enum port_status status = probe(place);
 
-        if (vacancy >= VACANCY_CLOSED)
-            return vacancy;
+        if (status >= PORT_CLOSED)
+            return status;
         search->owner = owner;
     }
     port_search_randomise(search->ctx, place);
@@ -212,7 +211,7 @@ static enum vacancy run_from_wish(struct source_search *search, bool keeps_any_p
 }
 
 /* The worker that refused a claim has named a vacant place of its own, unless it has none. */
-static enum vacancy run_from_answer(struct source_search *search)
+static enum port_status run_from_answer(struct source_search *search)
 {
     struct worker_ctx *ctx = search->ctx;
     struct port_search *place = &search->place;
@@ -227,12 +226,12 @@ static enum vacancy run_from_answer(struct source_search *search)
     if (search->owner != WORKER_NONE)
         search->owner = ownership_of(ctx->ownership, &refused);
     if (!tuple_equal(&refused, search->reply)) {
-        enum vacancy vacancy = probe(place);
+        enum port_status status = probe(place);
 
-        return vacancy > VACANCY_TAKEN ? vacancy : run(search);
+        return status > PORT_TAKEN ? status : run(search);
     }
     if (search->owner == WORKER_NONE)
-        return VACANCY_TAKEN;
+        return PORT_TAKEN;
     search->owner = (search->owner + 1) % ctx->workers;
     return search->owner == ctx->worker ? run_second_lap(search) : run(search);
 }
@@ -258,9 +257,9 @@ void source_count_port(struct worker_ctx *ctx, struct flow *flow)
     count_port(ctx, flow, pool_of(ctx_target(ctx, flow->id)));
 }
 
-/* A service may use any address of its pool. Others keep `*wished`. */
+/* A service may use any address of its pool. Others keep `*preferred`. */
 static struct source_search search_for(struct worker_ctx *ctx, const struct target *target,
-                                       const struct addr *wished, struct tuple *reply)
+                                       const struct addr *preferred, struct tuple *reply)
 {
     const struct pool *pool = pool_of(target);
     bool any_address = pool && target->service;
@@ -275,9 +274,9 @@ static struct source_search search_for(struct worker_ctx *ctx, const struct targ
                   .probe = probe,
                   .space = space},
         .ctx = ctx,
-        .addresses = any_address ? pool->addresses[family] : wished,
+        .addresses = any_address ? pool->addresses[family] : preferred,
         .reply = reply,
-        .has_reserved = pool && pool->has_sites,
+        .has_reserved = pool && pool->has_reserved,
         .owner = by_owner ? ctx->worker : WORKER_NONE,
     };
 }
@@ -293,7 +292,7 @@ void source_suggest(struct worker_ctx *ctx, unsigned asker, struct message *refu
     port_search_randomise(ctx, &search.place);
     search.place.takes_last_resort |= search.takes_stubs = refused->last_resort;
     search.asker = asker;
-    if (port_search_run(ctx, &search.place) == VACANCY_TAKEN)
+    if (port_search_run(ctx, &search.place) == PORT_TAKEN)
         return;
     move_reply(&search);
     refused->tuple = reply;
@@ -316,8 +315,8 @@ enum drop source_choose(struct worker_ctx *ctx, struct flow *flow, struct tuple 
 {
     const struct target *target = ctx_target(ctx, flow->id);
     const struct pool *pool = pool_of(target);
-    struct addr wished = reply.dst;
-    struct source_search search = search_for(ctx, target, &wished, &reply);
+    struct addr preferred = reply.dst;
+    struct source_search search = search_for(ctx, target, &preferred, &reply);
 
     if (flow->id != ID_NONE && !target->rule && !target->service)
         return DROP_FLOW_ENDED;
@@ -333,19 +332,18 @@ enum drop source_choose(struct worker_ctx *ctx, struct flow *flow, struct tuple 
     search.place.takes_last_resort |= search.takes_stubs = flow->last_resort;
     search.asker = ctx->worker;
 
-    enum vacancy vacancy = pool && flow->tries ? run_from_answer(&search)
-                           : pool && target->service
-                               ? run_from_cursor(&search, account_cursor(ctx, flow->id))
-                               : run_from_wish(&search, !pool);
+    enum port_status status = pool && flow->tries ? run_from_answer(&search)
+                              : pool && target->service
+                                  ? run_from_cursor(&search, account_cursor(ctx, flow->id))
+                                  : run_from_preferred(&search, !pool);
 
-    if (vacancy == VACANCY_TAKEN && target->rule)
-        full_address_note(ctx, pool, &wished);
-    if (vacancy == VACANCY_TAKEN)
+    if (status == PORT_TAKEN && target->rule)
+        full_address_note(ctx, pool, &preferred);
+    if (status == PORT_TAKEN)
         return DROP_PORTS_EXHAUSTED;
     count_port(ctx, flow, pool);
     move_reply(&search);
-    if (vacancy == VACANCY_LAST_RESORT)
+    if (status == PORT_LAST_RESORT)
         return take_last_resort(ctx, flow, &reply);
-    return vacancy == VACANCY_FREE ? reply_take_free(ctx, flow, &reply)
-                                   : reply_take(ctx, flow, &reply);
+    return status == PORT_FREE ? reply_take_free(ctx, flow, &reply) : reply_take(ctx, flow, &reply);
 }

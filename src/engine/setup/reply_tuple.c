@@ -1,7 +1,7 @@
 /* The last step of every flow: getting its reply tuple, from whatever flow or worker has it. */
 #include "engine/conntrack/flow_life.h"
 #include "engine/handoff/stub.h"
-#include "engine/nat/lease.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/tcp/tcp.h"
 #include "steps.h"
 
@@ -13,8 +13,8 @@ static struct message claim_of(const struct flow *flow, enum message_kind kind,
     /* Without an id, a refusal suggests no other port. */
     return (struct message){.kind = kind,
                             .id = flow->pool == ID_NONE ? ID_NONE : flow->id,
-                            .lease_kind = flow->lease_kind,
-                            .lease = flow->lease,
+                            .ref_kind = flow->ref_kind,
+                            .ref = flow->ref,
                             .generation = flow->nat.generation,
                             .tuple = *reply,
                             .imported = flow->imported,
@@ -36,7 +36,7 @@ static enum drop on_conflict(struct worker_ctx *ctx, struct flow *flow, unsigned
     if (flow->imported)
         return DROP_TUPLE_IN_USE;
     if (holder == WORKER_NONE || flow->tries >= CLAIMS_MAX ||
-        !(flow->lease_kind == LEASE_MAPPING || flow->last_resort))
+        !(flow->ref_kind == REF_MAPPING || flow->last_resort))
         return choose_again(ctx, flow, next);
 
     struct tuple reply = ctx_tuple(ctx, flow, REPLY);
@@ -54,8 +54,8 @@ static enum drop after_claim(struct worker_ctx *ctx, struct flow *flow,
         return answer->verdict;
     if (flow->reply_indexed)
         flow_unindex(&ctx->flows, flow, REPLY);
-    flow->reply_indexed = flow->rebase = false;
-    flow->seq_shift[ORIGINAL] = flow->ts_shift[ORIGINAL] = 0;
+    flow->reply_indexed = flow->tw_reuse = false;
+    flow->seq_offset[ORIGINAL] = flow->ts_offset[ORIGINAL] = 0;
     return on_conflict(ctx, flow, answer->holder ? answer->holder - 1u : WORKER_NONE,
                        &answer->tuple);
 }
@@ -89,10 +89,10 @@ bool reply_may_replace(const struct worker_ctx *ctx, const struct flow *flow,
 
 static void replace(struct worker_ctx *ctx, struct flow *flow, struct match holder)
 {
-    /* A client that reuses its own port unshifted is no worse off than without weir. */
-    if (holder.side == REPLY && !flow->imported && flow_both_marked(holder.flow, MARK_FIN) &&
-        (holder.flow->flags & FLOW_SHIFTED || !same_client(ctx, flow, holder.flow)))
-        tcp_inherit(flow, holder.flow);
+    /* A client that reuses its own port without an offset is no worse off than without weir. */
+    if (holder.side == REPLY && !flow->imported && flow_seen_both_ways(holder.flow, SEEN_FIN) &&
+        (holder.flow->flags & FLOW_SEQADJ || !same_client(ctx, flow, holder.flow)))
+        tcp_tw_reuse(flow, holder.flow);
     flow_evict(ctx, holder.flow);
 }
 
@@ -101,7 +101,7 @@ static bool makes_way(const struct worker_ctx *ctx, const struct flow *flow,
 {
     struct message claim = claim_of(flow, MESSAGE_CLAIM, reply);
 
-    return reply_may_replace(ctx, flow, holder) || lease_gives_way(ctx, holder, &claim);
+    return reply_may_replace(ctx, flow, holder) || nat_ref_gives_way(ctx, holder, &claim);
 }
 
 enum drop reply_take(struct worker_ctx *ctx, struct flow *flow, const struct tuple *reply)

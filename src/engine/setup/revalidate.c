@@ -4,7 +4,7 @@
 #include "engine/conntrack/flow_life.h"
 #include "engine/conntrack/retired.h"
 #include "engine/forward/forward.h"
-#include "engine/nat/lease.h"
+#include "engine/nat/nat_ref.h"
 #include "flow_setup.h"
 
 static enum validity valid_if(bool condition)
@@ -56,7 +56,7 @@ static bool suits_rule(const struct worker_ctx *ctx, const struct flow *flow,
         (!flow->displaced || tuple_equal(&forwarded, outside)))
         return tuple_equal(&forwarded, outside);
     return is_of_pool(ctx, rule->pool, outside) &&
-           (mapped ? flow->lease_kind == LEASE_MAPPING : flow->pool != ID_NONE);
+           (mapped ? flow->ref_kind == REF_MAPPING : flow->pool != ID_NONE);
 }
 
 static enum validity of_rule_flow(const struct worker_ctx *ctx, const struct flow *flow,
@@ -67,7 +67,7 @@ static enum validity of_rule_flow(const struct worker_ctx *ctx, const struct flo
     bool hairpin = snapshot_owns(snapshot, &outside.src);
     const struct route *route = hairpin ? NULL : snapshot_route(snapshot, &outside.src);
     enum side inner = flow->inbound ? REPLY : ORIGINAL;
-    unsigned in = flow->flags & FLOW_GUARDED << inner ? flow_guarded_port(flow, inner) : PORT_NONE;
+    unsigned in = flow->flags & FLOW_RPF << inner ? flow_rpf_port(flow, inner) : PORT_NONE;
     /* With no route nothing leaves, and the route may come back. */
     unsigned out = route ? route->port : flow->nat_out;
     struct nat_match match = snat_match(ctx->snapshot, &inside, &outside.src, in, out);
@@ -111,13 +111,13 @@ enum validity flow_validity(const struct worker_ctx *ctx, const struct flow *flo
 {
     const struct target *target = ctx_target(ctx, flow->id);
 
-    if (ctx_status(ctx, flow->id)->fate == FATE_END)
+    if (ctx_status(ctx, flow->id)->teardown == TEARDOWN_NOW)
         return FLOW_FORBIDDEN;
     if (target->translates_source)
         return of_rule_flow(ctx, flow, target);
     if (!target->backend && successor_refuses(ctx, flow, target))
         return FLOW_FORBIDDEN;
-    if (ctx_status(ctx, flow->id)->fate == FATE_FINISH)
+    if (ctx_status(ctx, flow->id)->teardown == TEARDOWN_GRACEFUL)
         return FLOW_OUTDATED;
     if (target->backend)
         return of_service_flow(ctx, flow, target->service);
@@ -148,9 +148,10 @@ bool flow_revalidate(struct worker_ctx *ctx, struct flow *flow)
 {
     const struct target *target = ctx_target(ctx, flow->id);
     enum validity validity = flow_validity(ctx, flow);
-    bool ends = validity_ends(validity, flow), judges = sync_judges_fate(ctx, flow);
+    bool ends = validity_ends(validity, flow), judges = sync_judges_teardown(ctx, flow);
 
-    if (ends && flow->state == STATE_TCP_CONNECTING && ctx_status(ctx, flow->id)->fate == FATE_END)
+    if (ends && flow->state == STATE_TCP_CONNECTING &&
+        ctx_status(ctx, flow->id)->teardown == TEARDOWN_NOW)
         backend_pass_over(ctx, flow);
     else if (ends && judges && validity == FLOW_STRANDED)
         end_stranded(ctx, flow);
@@ -167,11 +168,11 @@ bool flow_revalidate(struct worker_ctx *ctx, struct flow *flow)
         __atomic_store_n(&ctx->review->has_older_flows, true, __ATOMIC_RELEASE);
     if (target->rule && validity == FLOW_VALID)
         flow->nat_out = target->rule->options.out;
-    if (target->rule && !flow->lease_kind && rule_limits_hosts(target->rule))
-        lease_count_late(ctx, flow);
-    if (target->rule && flow->lease_kind == LEASE_MAPPING && !flow->nat.permitted &&
+    if (target->rule && !flow->ref_kind && rule_limits_hosts(target->rule))
+        nat_ref_count_late(ctx, flow);
+    if (target->rule && flow->ref_kind == REF_MAPPING && !flow->nat.permitted &&
         target->rule->options.filtering == FILTERING_ADDRESS_DEPENDENT)
-        lease_permit_late(ctx, flow);
+        nat_ref_permit_late(ctx, flow);
     return true;
 }
 

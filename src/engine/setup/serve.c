@@ -2,8 +2,8 @@
 #include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/handoff/stub.h"
-#include "engine/nat/lease.h"
 #include "engine/nat/mapping.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/nat/pairing.h"
 #include "engine/nat/quota.h"
 #include "steps.h"
@@ -12,9 +12,10 @@ static enum drop serve_claim(struct worker_ctx *ctx, unsigned from, struct messa
 {
     struct match match = flow_table_find(&ctx->flows, &request->tuple);
     unsigned holder = stub_worker(ctx, &request->tuple);
-    /* A closed flow's reply tuple goes only if it must, since the asker cannot rebase on it. */
+    /* A closed flow's reply tuple goes only if it must, since the asker cannot offset its numbers
+     * past it. */
     bool taken = match.flow && !(match.side == ORIGINAL && flow_is_over(match.flow)) &&
-                 !lease_gives_way(ctx, match.flow, request);
+                 !nat_ref_gives_way(ctx, match.flow, request);
 
     /* The asker's own stub is stale: its removal is waiting for room in the ring. */
     if (!taken && holder != WORKER_NONE && holder != from)
@@ -33,7 +34,7 @@ static enum drop serve_eviction(struct worker_ctx *ctx, const struct message *re
 {
     struct flow *holder = flow_table_find(&ctx->flows, &request->tuple).flow;
 
-    if (holder && !lease_gives_way(ctx, holder, request))
+    if (holder && !nat_ref_gives_way(ctx, holder, request))
         return DROP_TUPLE_IN_USE;
     if (holder && !ctx->dry_run)
         flow_evict(ctx, holder);

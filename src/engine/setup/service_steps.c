@@ -8,7 +8,7 @@ enum drop dnat_redirect(struct worker_ctx *ctx, struct flow *flow, struct tuple 
 {
     if (hairpin && !flow->from_host && snapshot_on_one_link(ctx->snapshot, &reply.dst, &reply.src))
         reply.dst = ctx_tuple(ctx, flow, ORIGINAL).dst;
-    flow_guard(ctx, flow, REPLY, &reply.src);
+    flow_set_rpf(ctx, flow, REPLY, &reply.src);
     return source_choose(ctx, flow, reply);
 }
 
@@ -54,7 +54,7 @@ enum drop service_use_backend(struct worker_ctx *ctx, struct flow *flow,
     if (options->mode != MODE_FULLNAT)
         return return_directly(ctx, flow, options, reply);
     if (snapshot_is_inside(ctx->snapshot, &reply.src))
-        flow_guard(ctx, flow, REPLY, &reply.src);
+        flow_set_rpf(ctx, flow, REPLY, &reply.src);
     plan_client_address(flow, options);
     return source_choose(ctx, flow, reply);
 }

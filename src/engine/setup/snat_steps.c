@@ -3,8 +3,8 @@
 
 #include "engine/conntrack/flow_life.h"
 #include "engine/forward/forward.h"
-#include "engine/nat/lease.h"
 #include "engine/nat/mapping.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/nat/pairing.h"
 #include "steps.h"
 
@@ -46,7 +46,7 @@ static enum drop ask_address_owner(struct worker_ctx *ctx, struct flow *flow,
                                             .tuple = {inside.src, outside.dst, inside.src_port,
                                                       outside.dst_port, inside.protocol},
                                             .opened_ms = flow->created_ms,
-                                            .after = lease_state_of(ctx, flow),
+                                            .after = nat_ref_state_of(ctx, flow),
                                             .imported = flow->imported,
                                             .displaced = flow->displaced,
                                             .last_resort = flow->last_resort});
@@ -72,9 +72,8 @@ static enum drop take_unmapped(struct worker_ctx *ctx, struct flow *flow,
 
 static enum drop go_unmapped(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule)
 {
-    return rule_limits_hosts(rule) && !flow->lease_kind
-               ? ask_address_owner(ctx, flow, MESSAGE_QUOTA)
-               : take_unmapped(ctx, flow, rule);
+    return rule_limits_hosts(rule) && !flow->ref_kind ? ask_address_owner(ctx, flow, MESSAGE_QUOTA)
+                                                      : take_unmapped(ctx, flow, rule);
 }
 
 static enum drop use_address(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule,
@@ -121,14 +120,13 @@ enum drop snat_open(struct worker_ctx *ctx, struct flow *flow, const struct nat_
 enum drop snat_open_inbound(struct worker_ctx *ctx, struct flow *flow)
 {
     struct message request = {
-        .kind = MESSAGE_MAP_IN, .tuple = ctx_tuple(ctx, flow, ORIGINAL), .after = LEASE_OPEN};
+        .kind = MESSAGE_MAP_IN, .tuple = ctx_tuple(ctx, flow, ORIGINAL), .after = REF_OPEN};
 
     flow->inbound = true;
     return flow_setup_ask(ctx, flow, mapping_owner(ctx, &request.tuple.dst), &request);
 }
 
-static enum drop rejoin_lease(struct worker_ctx *ctx, struct flow *flow,
-                              const struct nat_rule *rule)
+static enum drop rejoin_ref(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule)
 {
     return rule->options.mapping == MAPPING_ENDPOINT_INDEPENDENT && flow->pool == ID_NONE
                ? ask_address_owner(ctx, flow, MESSAGE_MAP_OUT)
@@ -165,7 +163,7 @@ static enum drop after_pairing(struct worker_ctx *ctx, struct flow *flow,
 
     /* A younger import may yet change the answer, so the host's next new flow asks again. */
     if (flow->imported)
-        return rejoin_lease(ctx, flow, rule);
+        return rejoin_ref(ctx, flow, rule);
     if (sound)
         pairing_learn(ctx, flow, address);
     if (flow->inbound)
@@ -200,17 +198,17 @@ static enum drop after_map_in(struct worker_ctx *ctx, struct flow *flow,
     if (!rule || !flow_set_tuple(&ctx->flows, flow, REPLY, &answer->tuple))
         return DROP_FLOW_ENDED;
     flow_assign(ctx, flow, rule->id, ID_NONE);
-    flow_guard(ctx, flow, REPLY, &answer->tuple.src);
+    flow_set_rpf(ctx, flow, REPLY, &answer->tuple.src);
     flow->nat_out = rule->options.out;
     return pin_address(ctx, flow, rule);
 }
 
-/* First of all, so that whatever follows, the lease is given back under the right tuple. */
-static void take_lease(struct worker_ctx *ctx, struct flow *flow, const struct message *answer)
+/* First of all, so that whatever follows, the reference is given back under the right tuple. */
+static void take_ref(struct worker_ctx *ctx, struct flow *flow, const struct message *answer)
 {
-    flow->lease_kind = answer->lease_kind;
-    flow->lease = answer->lease;
-    flow->lease_state = answer->after;
+    flow->ref_kind = answer->ref_kind;
+    flow->ref = answer->ref;
+    flow->ref_state = answer->after;
     flow->nat.generation = answer->generation;
     flow->nat.permitted = answer->permitted;
     if (answer->kind == MESSAGE_MAP_OUT && !flow->imported) {
@@ -225,8 +223,8 @@ enum drop snat_answered(struct worker_ctx *ctx, struct flow *flow, const struct 
 {
     const struct nat_rule *rule = rule_of(ctx, flow);
 
-    if (answer->lease_kind)
-        take_lease(ctx, flow, answer);
+    if (answer->ref_kind)
+        take_ref(ctx, flow, answer);
     if (answer->kind == MESSAGE_MAP_IN)
         return after_map_in(ctx, flow, answer);
     if (!rule)
@@ -245,7 +243,7 @@ enum drop snat_displace(struct worker_ctx *ctx, struct flow *flow)
     const struct nat_rule *rule = rule_of(ctx, flow);
 
     if (!rule || flow->inbound || (flow->displaced && flow->tries >= TRIES_MAX) ||
-        (flow->lease_kind && !lease_release(ctx, flow)))
+        (flow->ref_kind && !nat_ref_release(ctx, flow)))
         return DROP_TUPLE_IN_USE;
     flow->tries = rule->options.mapping == MAPPING_PER_DESTINATION ? 0 : flow->tries + 1;
     flow->displaced = true;

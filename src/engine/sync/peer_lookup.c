@@ -40,7 +40,8 @@ static struct peer_lookup *ask(struct worker_ctx *ctx, const struct tuple *tuple
     if (peer_lookup || !peers)
         return peer_lookup;
     if (!may_ask(ctx, peer_lookups) ||
-        !sync_post(ctx, &(struct note){.kind = NOTE_QUESTION, .to = peers, .tuple = *tuple}) ||
+        !sync_enqueue(ctx,
+                      &(struct sync_message){.kind = SYNC_LOOKUP, .to = peers, .tuple = *tuple}) ||
         !hash_index_add(&peer_lookups->index, tuple, slot)) {
         session_sync->counters.questions_withheld++;
         return NULL;
@@ -84,14 +85,14 @@ void peer_lookup_satisfy(struct worker_ctx *ctx, const struct tuple *tuple)
 }
 
 void peer_lookup_hear_nothing(struct worker_ctx *ctx, const struct tuple *tuple,
-                              const struct note *note)
+                              const struct sync_message *message)
 {
     struct peer_lookup *peer_lookup = find(&ctx->session_sync->peer_lookups, tuple);
 
     if (!peer_lookup)
         return;
-    peer_lookup->unsure |= note->kind != NOTE_NO;
-    peer_lookup->awaited &= ~node_bit(note->from);
+    peer_lookup->unsure |= message->kind != SYNC_NO;
+    peer_lookup->awaited &= ~node_bit(message->from);
     if (!peer_lookup->awaited)
         conclude(ctx, peer_lookup);
 }

@@ -12,21 +12,21 @@ static void forget_hops(struct flow *flow)
     flow->hops[ORIGINAL] = flow->hops[REPLY] = 0;
 }
 
-void sync_doubt(struct worker_ctx *ctx, struct flow *flow)
+void sync_mark_stale(struct worker_ctx *ctx, struct flow *flow)
 {
-    share_of(ctx, flow)->stale = 1 << ORIGINAL | 1 << REPLY;
+    sync_state_of(ctx, flow)->stale = 1 << ORIGINAL | 1 << REPLY;
     forget_hops(flow);
 }
 
 void sync_lose_holder(struct worker_ctx *ctx, struct flow *flow)
 {
-    struct share *share = share_of(ctx, flow);
+    struct sync_state *sync = sync_state_of(ctx, flow);
     uint32_t latest =
-        share->known_ms + RTE_MIN(untold_ms(ctx, flow), flow_timeout_ms(ctx, flow) / 2);
+        sync->known_ms + RTE_MIN(untold_ms(ctx, flow), flow_timeout_ms(ctx, flow) / 2);
 
-    sync_doubt(ctx, flow);
+    sync_mark_stale(ctx, flow);
     if (flow_state_class(flow->state) == CLASS_ESTABLISHED && serial_after(latest, flow->seen_ms))
-        flow->seen_ms = share->known_ms = latest;
+        flow->seen_ms = sync->known_ms = latest;
 }
 
 void sync_watch_peers(struct worker_ctx *ctx)
@@ -40,77 +40,77 @@ void sync_watch_peers(struct worker_ctx *ctx)
         flows_review(ctx);
 }
 
-bool flow_is_frozen(const struct flow *flow)
+bool flow_is_syncable(const struct flow *flow)
 {
     if (!flow_is_running(flow) || flow->flags & FLOW_DETACHED || flow->from_host)
         return false;
     return flow->protocol != IPPROTO_TCP ||
-           (flow_both_marked(flow, MARK_SYN_ACKED) && !(flow->flags & FLOW_HEADER_DUE));
+           (flow_seen_both_ways(flow, SEEN_SYN_ACKED) && !(flow->flags & FLOW_HEADER_DUE));
 }
 
 uint8_t flow_phase(const struct flow *flow)
 {
-    return flow->state << 3 | flow_both_marked(flow, MARK_FIN) << 2 |
+    return flow->state << 3 | flow_seen_both_ways(flow, SEEN_FIN) << 2 |
            !!(flow->flags & FLOW_HEADER_DUE) << 1 | !!(flow->flags & FLOW_TOA_DUE);
 }
 
-struct note sync_describe(const struct worker_ctx *ctx, const struct flow *flow,
-                          enum note_kind kind)
+struct sync_message sync_describe(const struct worker_ctx *ctx, const struct flow *flow,
+                                  enum sync_kind kind)
 {
-    const struct share *share = share_of(ctx, flow);
-    struct note note = {.kind = kind, .owner = share->owner, .unaware = share->unaware};
+    const struct sync_state *sync = sync_state_of(ctx, flow);
+    struct sync_message message = {.kind = kind, .owner = sync->owner, .unsynced = sync->unsynced};
 
-    flow_export(ctx, flow, &note.flow);
-    return note;
+    flow_export(ctx, flow, &message.flow);
+    return message;
 }
 
-void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum note_kind kind)
+void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum sync_kind kind)
 {
-    struct share *share = share_of(ctx, flow);
+    struct sync_state *sync = sync_state_of(ctx, flow);
     /* The control core knows which of them are connected; here it could be a moment behind. */
     uint64_t holders = sync_holders(ctx, flow);
 
     /* More segments can come within this millisecond. */
-    share->owes = flow->state == STATE_TCP_ESTABLISHED && flow->seen_ms == (uint32_t)ctx->now_ms;
-    share->known_ms = flow->seen_ms;
-    share->phase = flow_phase(flow);
-    if (!holders || (flow->flags & FLOW_DETACHED && kind != NOTE_END))
+    sync->dirty = flow->state == STATE_TCP_ESTABLISHED && flow->seen_ms == (uint32_t)ctx->now_ms;
+    sync->known_ms = flow->seen_ms;
+    sync->phase = flow_phase(flow);
+    if (!holders || (flow->flags & FLOW_DETACHED && kind != SYNC_END))
         return;
 
-    struct note note = sync_describe(ctx, flow, kind);
+    struct sync_message message = sync_describe(ctx, flow, kind);
 
-    note.to = holders;
-    ctx->session_sync->counters.changes_lost += !sync_post(ctx, &note);
+    message.to = holders;
+    ctx->session_sync->counters.changes_lost += !sync_enqueue(ctx, &message);
 }
 
 void sync_begin(struct worker_ctx *ctx, struct flow *flow)
 {
-    struct share *share = share_of(ctx, flow);
+    struct sync_state *sync = sync_state_of(ctx, flow);
 
-    share->shared = true;
-    share->unaware = !flow->imported && !MEMBERSHIP(ctx, complete);
-    share->known_ms = flow->seen_ms;
-    share->phase = flow_phase(flow);
+    sync->synced = true;
+    sync->unsynced = !flow->imported && !MEMBERSHIP(ctx, complete);
+    sync->known_ms = flow->seen_ms;
+    sync->phase = flow_phase(flow);
     flow_reschedule(ctx, flow);
 }
 
 static bool is_news_due(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    const struct share *share = share_of(ctx, flow);
+    const struct sync_state *sync = sync_state_of(ctx, flow);
 
-    return share->phase != flow_phase(flow) ||
-           serial_after(flow->seen_ms, share->known_ms + flow_timeout_ms(ctx, flow) / 2);
+    return sync->phase != flow_phase(flow) ||
+           serial_after(flow->seen_ms, sync->known_ms + flow_timeout_ms(ctx, flow) / 2);
 }
 
-void sync_notice(struct worker_ctx *ctx, struct flow *flow)
+void sync_after_packet(struct worker_ctx *ctx, struct flow *flow)
 {
-    const struct share *share = share_of(ctx, flow);
+    const struct sync_state *sync = sync_state_of(ctx, flow);
 
-    if (!share->shared && flow_is_frozen(flow))
+    if (!sync->synced && flow_is_syncable(flow))
         sync_begin(ctx, flow);
-    else if (!share->shared || !flow_is_running(flow) || !is_news_due(ctx, flow))
+    else if (!sync->synced || !flow_is_running(flow) || !is_news_due(ctx, flow))
         return;
-    sync_tell(ctx, flow, NOTE_FLOW);
+    sync_tell(ctx, flow, SYNC_FLOW);
 }
 
 /*
@@ -128,7 +128,7 @@ static bool follow_segment(struct worker_ctx *ctx, struct flow *flow, enum side 
         return true;
     /* Or a client could be sent what is left of an earlier connection from its port. */
     if (!tcp_may_belong(flow, side, seq, ack)) {
-        share_of(ctx, flow)->stale |= trusted ? 1 << flow_far_side(flow) : 0;
+        sync_state_of(ctx, flow)->stale |= trusted ? 1 << flow_far_side(flow) : 0;
         return !peer_lookup_takes_misfit(ctx, packet, flow);
     }
     if (!trusted && !serial_near(seq, flow->next[side], tcp_reach(flow, peer))) {
@@ -147,11 +147,11 @@ static bool follow_segment(struct worker_ctx *ctx, struct flow *flow, enum side 
 
 bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet)
 {
-    struct share *share = share_of(ctx, flow);
+    struct sync_state *sync = sync_state_of(ctx, flow);
     const struct packet_meta *meta = packet_meta(packet->mbuf);
-    bool trusted = share->stale & 1 << side;
+    bool trusted = sync->stale & 1 << side;
 
-    if (!share->shared || (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_SYN))
+    if (!sync->synced || (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_SYN))
         return true;
     if (packet->kind == KIND_ICMP_ERROR)
         return tcp_owns_error(flow, side, packet) || !peer_lookup_takes_misfit(ctx, packet, flow);
@@ -159,15 +159,15 @@ bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, str
     if (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_RST)
         return trusted || tcp_seq_fits(flow, side, ntohl(packet_tcp(packet)->seq)) ||
                !peer_lookup_takes_misfit(ctx, packet, flow);
-    share->carried = true;
-    share->stale &= ~(1 << side);
+    sync->carried = true;
+    sync->stale &= ~(1 << side);
     /* This node may reach the client through another router than the owner does. */
     if (trusted && side == ORIGINAL && flow->flags & FLOW_VIA_SENDER && !meta->loops) {
         flow->sender = packet_ethernet(packet)->src;
         flow->sender_port = meta->port;
         flow->hops[REPLY] = 0;
     }
-    return packet->kind != KIND_TCP || !flow_both_marked(flow, MARK_SYN_ACKED) ||
+    return packet->kind != KIND_TCP || !flow_seen_both_ways(flow, SEEN_SYN_ACKED) ||
            (flow->flags & FLOW_ONE_WAY && !trusted) ||
            follow_segment(ctx, flow, side, packet, trusted);
 }
@@ -177,7 +177,7 @@ bool sync_renew(struct worker_ctx *ctx, struct flow *flow)
     uint32_t timeout = flow_timeout_ms(ctx, flow);
 
     if (sync_has_news(ctx, flow) && untold_ms(ctx, flow) >= timeout / 2)
-        sync_tell(ctx, flow, NOTE_FLOW);
+        sync_tell(ctx, flow, SYNC_FLOW);
     /* It has idled so long that the others must hear of its next packet at once. */
     if (untold_ms(ctx, flow) >= timeout / 2)
         forget_hops(flow);

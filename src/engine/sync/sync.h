@@ -30,89 +30,89 @@ struct peer_lookups {
 struct session_sync {
     uint8_t backups[CLUSTER_NODES_MAX];
     struct rte_ring *in, *out;
-    struct note next; /* taken from the ring, but not yet acted on */
+    struct sync_message next; /* taken from the ring, but not yet acted on */
     bool has_next;
     uint64_t connected; /* as this worker last saw it */
-    uint64_t lost;      /* peers whose flows the review has yet to doubt */
+    uint64_t lost;      /* peers whose flows the review has yet to mark stale */
     struct replication_counters counters;
     struct peer_lookups peer_lookups;
 };
 
 /* sync_rings.c */
 
-size_t sync_bytes(uint32_t records, unsigned needs);
-bool sync_provide(struct worker_ctx *ctx, unsigned needs, int socket, struct random *random);
+size_t sync_bytes(uint32_t records, unsigned features);
+bool sync_allocate(struct worker_ctx *ctx, unsigned features, int socket, struct random *random);
 void sync_free(struct worker_ctx *ctx);
 /* False if the ring is full. */
-bool sync_post(struct worker_ctx *ctx, struct note *note);
+bool sync_enqueue(struct worker_ctx *ctx, struct sync_message *message);
 unsigned sync_room(const struct worker_ctx *ctx);
 
 /* sync.c */
 
 /* The nodes that keep every flow of an owner. */
-static inline uint64_t sync_keepers(const struct worker_ctx *ctx, unsigned owner)
+static inline uint64_t sync_replicas(const struct worker_ctx *ctx, unsigned owner)
 {
     return node_bit(owner) | node_bit(ctx->session_sync->backups[owner]);
 }
 
 static inline bool sync_has_news(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    const struct share *share = share_of(ctx, flow);
+    const struct sync_state *sync = sync_state_of(ctx, flow);
 
-    return share->owes || flow->seen_ms != share->known_ms;
+    return sync->dirty || flow->seen_ms != sync->known_ms;
 }
 
 static inline uint64_t sync_holders(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    const struct share *share = share_of(ctx, flow);
+    const struct sync_state *sync = sync_state_of(ctx, flow);
 
-    return (sync_keepers(ctx, share->owner) | node_bit(share->guest)) & ~node_bit(NODE_SELF);
+    return (sync_replicas(ctx, sync->owner) | node_bit(sync->carrier)) & ~node_bit(NODE_SELF);
 }
 
 /* The flow may have run elsewhere, so the next segment from each side is believed. */
-void sync_doubt(struct worker_ctx *ctx, struct flow *flow);
+void sync_mark_stale(struct worker_ctx *ctx, struct flow *flow);
 /* Likewise, and it is taken to have been used as late as a holder could have left that untold. */
 void sync_lose_holder(struct worker_ctx *ctx, struct flow *flow);
-/* Has the flows of a peer that has gone doubted, since nobody can ask it how far it took them. */
+/* Marks a lost peer's flows stale, since nobody can ask it how far it took them. */
 void sync_watch_peers(struct worker_ctx *ctx);
 /* Whether its translation is final, and of use to another node. */
-bool flow_is_frozen(const struct flow *flow);
-/* What of a flow, beside its numbers and its last activity, can change once it is frozen. */
+bool flow_is_syncable(const struct flow *flow);
+/* What of a flow, beside its numbers and its last activity, can change once it is syncable. */
 uint8_t flow_phase(const struct flow *flow);
-struct note sync_describe(const struct worker_ctx *ctx, const struct flow *flow,
-                          enum note_kind kind);
+struct sync_message sync_describe(const struct worker_ctx *ctx, const struct flow *flow,
+                                  enum sync_kind kind);
 void sync_begin(struct worker_ctx *ctx, struct flow *flow);
 /* Tells the other holders. */
-void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum note_kind kind);
+void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum sync_kind kind);
 
 /* Before a packet takes the slow path through a flow. False if the packet has been taken. */
 bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet);
 /* And after. */
-void sync_notice(struct worker_ctx *ctx, struct flow *flow);
+void sync_after_packet(struct worker_ctx *ctx, struct flow *flow);
 
-/* For a shared flow's timer. Tells of its traffic if that is due, and says whether it lives on. */
+/* For a synced flow's timer. Tells of its traffic if that is due, and says whether it lives on. */
 bool sync_renew(struct worker_ctx *ctx, struct flow *flow);
 
 /* sync_receive.c */
 
-bool sync_has_note(struct worker_ctx *ctx);
-/* Acts on that note. False if no more should follow in this turn. */
-bool sync_act_on_note(struct worker_ctx *ctx);
+bool sync_has_message(struct worker_ctx *ctx);
+/* Acts on that message. False if no more should follow in this turn. */
+bool sync_act_on_message(struct worker_ctx *ctx);
 /* Whenever the steps that open a flow have returned, and before that is acted on. */
 void sync_after_steps(struct worker_ctx *ctx, const struct flow *flow, enum drop verdict);
 
 /* sync_merge.c */
 
 bool replica_is_same(const struct worker_ctx *ctx, const struct flow *flow,
-                     const struct portable_flow *in);
+                     const struct wire_flow *in);
 /* True if the other node has seen either side go further. */
-bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct portable_flow *in);
+bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct wire_flow *in);
 
 /* sync_dump.c */
 
-void replicas_answer(struct worker_ctx *ctx, struct note *question);
-/* False if the ring has no room for a page yet. */
-bool replicas_page(struct worker_ctx *ctx, struct note *request);
+void replicas_answer(struct worker_ctx *ctx, struct sync_message *lookup);
+/* False if the ring has no room for a batch yet. */
+bool replicas_batch(struct worker_ctx *ctx, struct sync_message *request);
 
 /* peer_lookup.c */
 
@@ -126,5 +126,5 @@ bool peer_lookup_takes_misfit(struct worker_ctx *ctx, struct packet *packet,
 void peer_lookup_satisfy(struct worker_ctx *ctx, const struct tuple *tuple);
 /* A node has nothing to add. */
 void peer_lookup_hear_nothing(struct worker_ctx *ctx, const struct tuple *tuple,
-                              const struct note *note);
+                              const struct sync_message *message);
 void peer_lookups_expire(struct worker_ctx *ctx);

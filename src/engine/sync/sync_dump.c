@@ -1,10 +1,10 @@
-/* Flows for a node that asks: one by its tuple, or all that it should have, a page at a time. */
+/* Flows for a node that asks: one by its tuple, or all that it should have, in batches. */
 #include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/handoff/stub.h"
 #include "sync.h"
 
-enum { PAGE_NOTES = 512, PAGE_LOOKS = 4096, CLIENTS_A_PAGE = 256 };
+enum { BATCH_MESSAGES = 512, PAGE_LOOKS = 4096, CLIENTS_A_PAGE = 256 };
 
 /* One that is still in its handshake will do, unless weir itself is shaking hands. */
 static bool can_be_lent(const struct flow *flow)
@@ -14,103 +14,104 @@ static bool can_be_lent(const struct flow *flow)
 
 static void lend(struct worker_ctx *ctx, struct flow *flow, unsigned node)
 {
-    struct share *share = share_of(ctx, flow);
+    struct sync_state *sync = sync_state_of(ctx, flow);
 
-    if (!share->shared) {
+    if (!sync->synced) {
         sync_begin(ctx, flow);
-        sync_tell(ctx, flow, NOTE_FLOW);
+        sync_tell(ctx, flow, SYNC_FLOW);
     }
-    if (!(sync_keepers(ctx, share->owner) & node_bit(node)))
-        share->guest = node;
+    if (!(sync_replicas(ctx, sync->owner) & node_bit(node)))
+        sync->carrier = node;
 
-    struct note answer = sync_describe(ctx, flow, NOTE_ANSWER);
+    struct sync_message answer = sync_describe(ctx, flow, SYNC_ANSWER);
 
     answer.to = node_bit(node);
-    sync_post(ctx, &answer);
+    sync_enqueue(ctx, &answer);
 }
 
-void replicas_answer(struct worker_ctx *ctx, struct note *question)
+void replicas_answer(struct worker_ctx *ctx, struct sync_message *lookup)
 {
-    struct flow *flow = flow_table_find(&ctx->flows, &question->tuple).flow;
-    unsigned elsewhere = flow ? WORKER_NONE : stub_worker(ctx, &question->tuple);
+    struct flow *flow = flow_table_find(&ctx->flows, &lookup->tuple).flow;
+    unsigned elsewhere = flow ? WORKER_NONE : stub_worker(ctx, &lookup->tuple);
 
     if (flow && (flow->flags & FLOW_DETACHED || flow->from_host))
         flow = NULL;
     if (flow && can_be_lent(flow)) {
-        lend(ctx, flow, question->from);
+        lend(ctx, flow, lookup->from);
         return;
     }
     if (elsewhere != WORKER_NONE) {
-        question->to = node_bit(NODE_SELF);
-        question->worker = elsewhere;
+        lookup->to = node_bit(NODE_SELF);
+        lookup->worker = elsewhere;
     } else {
-        question->to = node_bit(question->from);
-        question->kind = flow ? NOTE_NOT_YET : NOTE_NO;
+        lookup->to = node_bit(lookup->from);
+        lookup->kind = flow ? SYNC_NOT_YET : SYNC_NO;
     }
-    sync_post(ctx, question);
+    sync_enqueue(ctx, lookup);
 }
 
 static bool belongs_on(const struct worker_ctx *ctx, const struct flow *flow,
-                       const struct page *page)
+                       const struct sync_batch *batch)
 {
-    const struct share *share = share_of(ctx, flow);
+    const struct sync_state *sync = sync_state_of(ctx, flow);
 
-    return flow_is_frozen(flow) &&
-           (page->owners | (share->carried ? page->carried : 0)) & node_bit(share->owner);
+    return flow_is_syncable(flow) &&
+           (batch->owners | (sync->carried ? batch->carried : 0)) & node_bit(sync->owner);
 }
 
 /* Of a restored flow that nobody has mentioned. Other protocols time out soon enough. */
 static bool ended_while_stopped(const struct worker_ctx *ctx, const struct flow *flow,
-                                const struct page *page)
+                                const struct sync_batch *batch)
 {
     uint32_t now = ctx->now_ms;
 
-    return page->prunes && flow->imported && flow->protocol == IPPROTO_TCP &&
-           !flow_is_shared(ctx, flow) && now - flow->created_ms > now - page->returned_before_ms;
+    return batch->prunes && flow->imported && flow->protocol == IPPROTO_TCP &&
+           !flow_is_synced(ctx, flow) && now - flow->created_ms > now - batch->returned_before_ms;
 }
 
-static void give_flows(struct worker_ctx *ctx, struct page *page, uint64_t to)
+static void give_flows(struct worker_ctx *ctx, struct sync_batch *batch, uint64_t to)
 {
-    uint32_t end = RTE_MIN(ctx->flows.extent, page->flow_at + PAGE_LOOKS);
+    uint32_t end = RTE_MIN(ctx->flows.extent, batch->flow_at + PAGE_LOOKS);
 
-    for (unsigned count = 0; page->flow_at < end && count < PAGE_NOTES; page->flow_at++) {
-        struct flow *flow = &ctx->flows.records[page->flow_at];
+    for (unsigned count = 0; batch->flow_at < end && count < BATCH_MESSAGES; batch->flow_at++) {
+        struct flow *flow = &ctx->flows.records[batch->flow_at];
 
-        if (!belongs_on(ctx, flow, page))
+        if (!belongs_on(ctx, flow, batch))
             continue;
-        if (ended_while_stopped(ctx, flow, page)) {
+        if (ended_while_stopped(ctx, flow, batch)) {
             flow_end(ctx, flow);
             continue;
         }
         /* It came from the state file, and no packet has used it since. */
-        if (!flow_is_shared(ctx, flow))
+        if (!flow_is_synced(ctx, flow))
             sync_begin(ctx, flow);
 
-        struct note note = sync_describe(ctx, flow, NOTE_FLOW);
+        struct sync_message message = sync_describe(ctx, flow, SYNC_FLOW);
 
-        note.to = to;
-        count += sync_post(ctx, &note);
+        message.to = to;
+        count += sync_enqueue(ctx, &message);
     }
-    page->done = page->flow_at >= ctx->flows.extent;
+    batch->done = batch->flow_at >= ctx->flows.extent;
 }
 
-static void give_clients(struct worker_ctx *ctx, struct page *page, uint64_t to)
+static void give_clients(struct worker_ctx *ctx, struct sync_batch *batch, uint64_t to)
 {
-    struct portable_client clients[CLIENTS_A_PAGE];
-    unsigned count = persistence_export(ctx, &page->client_at, clients, CLIENTS_A_PAGE);
+    struct wire_client clients[CLIENTS_A_PAGE];
+    unsigned count = persistence_export(ctx, &batch->client_at, clients, CLIENTS_A_PAGE);
 
     for (unsigned i = 0; i < count; i++)
-        sync_post(ctx, &(struct note){.kind = NOTE_CLIENT, .to = to, .client = clients[i]});
-    page->with_clients = count > 0;
+        sync_enqueue(ctx,
+                     &(struct sync_message){.kind = SYNC_CLIENT, .to = to, .client = clients[i]});
+    batch->with_clients = count > 0;
 }
 
-bool replicas_page(struct worker_ctx *ctx, struct note *request)
+bool replicas_batch(struct worker_ctx *ctx, struct sync_message *request)
 {
-    if (sync_room(ctx) <= PAGE_NOTES)
+    if (sync_room(ctx) <= BATCH_MESSAGES)
         return false;
-    if (request->page.with_clients)
-        give_clients(ctx, &request->page, node_bit(request->from));
+    if (request->batch.with_clients)
+        give_clients(ctx, &request->batch, node_bit(request->from));
     else
-        give_flows(ctx, &request->page, node_bit(request->from));
-    return sync_post(ctx, request);
+        give_flows(ctx, &request->batch, node_bit(request->from));
+    return sync_enqueue(ctx, request);
 }

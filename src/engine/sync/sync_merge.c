@@ -5,7 +5,7 @@
 #include "sync.h"
 
 bool replica_is_same(const struct worker_ctx *ctx, const struct flow *flow,
-                     const struct portable_flow *in)
+                     const struct wire_flow *in)
 {
     for (enum side side = ORIGINAL; side < SIDES; side++) {
         struct tuple tuple = ctx_tuple(ctx, flow, side);
@@ -18,12 +18,12 @@ bool replica_is_same(const struct worker_ctx *ctx, const struct flow *flow,
 }
 
 /* The side's SYN passed through the other node, after this one had taken the flow. */
-static void take_syn(struct flow *flow, const struct portable_flow *in, enum side side)
+static void take_syn(struct flow *flow, const struct wire_flow *in, enum side side)
 {
     flow->next[side] = in->sides[side].next;
     flow->acked[side] = in->sides[side].acked;
     flow->ts_last[side] = in->sides[side].ts_last;
-    flow->seq_shift[side] = in->sides[side].seq_shift;
+    flow->seq_offset[side] = in->sides[side].seq_offset;
     flow->cookie_gap = in->cookie_gap;
     for (enum side each = ORIGINAL; each < SIDES; each++)
         flow_set_scale(flow, each, in->sides[each].scale);
@@ -31,72 +31,72 @@ static void take_syn(struct flow *flow, const struct portable_flow *in, enum sid
 
 /* Whether the other node has seen a packet that this one has not heard of. */
 static bool has_run_elsewhere(const struct worker_ctx *ctx, const struct flow *flow,
-                              const struct portable_flow *in)
+                              const struct wire_flow *in)
 {
     return (uint64_t)in->idle_ms + TIME_SLACK_MS < untold_ms(ctx, flow);
 }
 
-static void merge_side(struct worker_ctx *ctx, struct flow *flow, const struct portable_flow *in,
+static void merge_side(struct worker_ctx *ctx, struct flow *flow, const struct wire_flow *in,
                        enum side side)
 {
-    const struct portable_side *from = &in->sides[side];
+    const struct wire_side *from = &in->sides[side];
 
-    if (!(from->marks & MARK_SYN))
+    if (!(from->seen & SEEN_SYN))
         return;
-    if (!(flow->marks[side] & MARK_SYN))
+    if (!(flow->seen[side] & SEEN_SYN))
         take_syn(flow, in, side);
     if (serial_after(from->next, flow->next[side])) {
         flow->next[side] = from->next;
         flow->ts_last[side] = from->ts_last;
         /* A side that goes on beyond its RST did not send it. */
-        flow->marks[side] &= ~MARK_RESET;
-        sync_doubt(ctx, flow);
+        flow->seen[side] &= ~SEEN_RESET;
+        sync_mark_stale(ctx, flow);
     } else if (has_run_elsewhere(ctx, flow, in) && !tcp_seq_fits(flow, side, from->next)) {
         /* By more than 2 GiB, so that its numbers look like earlier ones. */
-        sync_doubt(ctx, flow);
+        sync_mark_stale(ctx, flow);
     }
     if (serial_after(from->acked, flow->acked[side]))
         flow->acked[side] = from->acked;
     flow->window[side] = RTE_MAX(flow->window[side], from->window);
-    flow->marks[side] |= from->marks;
+    flow->seen[side] |= from->seen;
     /* The FIN and its acknowledgement may have passed through different nodes. */
-    if (flow->marks[side] & MARK_FIN && flow->acked[side] == flow->next[side])
-        flow->marks[side] |= MARK_FIN_ACKED;
+    if (flow->seen[side] & SEEN_FIN && flow->acked[side] == flow->next[side])
+        flow->seen[side] |= SEEN_FIN_ACKED;
 }
 
 static enum flow_state merge_tcp(struct worker_ctx *ctx, struct flow *flow,
-                                 const struct portable_flow *in)
+                                 const struct wire_flow *in)
 {
     for (enum side side = ORIGINAL; side < SIDES; side++)
         merge_side(ctx, flow, in, side);
-    if (!(in->traits & TRAIT_HEADER_DUE))
+    if (!(in->flags & WIRE_HEADER_DUE))
         flow->flags &= ~FLOW_HEADER_DUE;
-    if (!(in->traits & TRAIT_TOA_DUE))
+    if (!(in->flags & WIRE_TOA_DUE))
         flow->flags &= ~FLOW_TOA_DUE;
     return tcp_state_of(flow);
 }
 
-bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct portable_flow *in)
+bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct wire_flow *in)
 {
-    struct share *share = share_of(ctx, flow);
+    struct sync_state *sync = sync_state_of(ctx, flow);
     uint32_t now = ctx->now_ms, next[SIDES] = {flow->next[ORIGINAL], flow->next[REPLY]};
     enum flow_state state = flow->protocol == IPPROTO_TCP ? merge_tcp(ctx, flow, in)
-                            : in->traits & TRAIT_ANSWERED ? portable_state(in)
+                            : in->flags & WIRE_ANSWERED   ? wire_state(in)
                                                           : flow->state;
 
     /* A later packet elsewhere does not tell the others of the numbers that were seen here. */
-    share->owes = share->shared && state == STATE_TCP_ESTABLISHED && sync_has_news(ctx, flow);
+    sync->dirty = sync->synced && state == STATE_TCP_ESTABLISHED && sync_has_news(ctx, flow);
     if (in->idle_ms < now - flow->seen_ms)
         flow->seen_ms = now - in->idle_ms;
-    if (!share->shared || in->idle_ms < now - share->known_ms)
-        share->known_ms = now - in->idle_ms;
-    share->shared = true;
+    if (!sync->synced || in->idle_ms < now - sync->known_ms)
+        sync->known_ms = now - in->idle_ms;
+    sync->synced = true;
     if (state != flow->state) {
         flow_set_state(ctx, flow, state);
         /* Two halves of a close make a state that no other holder may know yet. */
-        if (share->carried && state != portable_state(in))
-            sync_tell(ctx, flow, NOTE_FLOW);
+        if (sync->carried && state != wire_state(in))
+            sync_tell(ctx, flow, SYNC_FLOW);
     }
-    share->phase = flow_phase(flow);
+    sync->phase = flow_phase(flow);
     return memcmp(next, flow->next, sizeof(next)) != 0;
 }

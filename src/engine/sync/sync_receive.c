@@ -1,4 +1,4 @@
-/* Notes from the other nodes, and what happens when their flows and this node's want one tuple. */
+/* Messages from the other nodes, and conflicts between their flows and this node's. */
 #include <rte_ring.h>
 
 #include "engine/balance/balance.h"
@@ -11,21 +11,22 @@
 
 enum { ROUNDS_MAX = 3 };
 
-static void pass_to_owner_of(struct worker_ctx *ctx, struct note *note, const struct tuple *tuple)
+static void pass_to_owner_of(struct worker_ctx *ctx, struct sync_message *message,
+                             const struct tuple *tuple)
 {
-    note->to = node_bit(NODE_SELF);
-    note->worker = ownership_of(ctx->ownership, tuple);
-    ctx->session_sync->counters.copies_refused += !sync_post(ctx, note);
+    message->to = node_bit(NODE_SELF);
+    message->worker = ownership_of(ctx->ownership, tuple);
+    ctx->session_sync->counters.copies_refused += !sync_enqueue(ctx, message);
 }
 
 /* The tuple's holder may be at any worker, and so may the news that it has closed. */
-static void contest_refusal(struct worker_ctx *ctx, const struct flow *flow, enum drop reason)
+static void conflict_refusal(struct worker_ctx *ctx, const struct flow *flow, enum drop reason)
 {
-    struct note note = sync_describe(ctx, flow, NOTE_CONTEST);
+    struct sync_message message = sync_describe(ctx, flow, SYNC_CONFLICT);
 
-    note.rounds = share_of(ctx, flow)->rounds + 1;
-    if (reason == DROP_TUPLE_IN_USE && note.rounds <= ROUNDS_MAX)
-        pass_to_owner_of(ctx, &note, &note.flow.tuples[REPLY]);
+    message.rounds = sync_state_of(ctx, flow)->rounds + 1;
+    if (reason == DROP_TUPLE_IN_USE && message.rounds <= ROUNDS_MAX)
+        pass_to_owner_of(ctx, &message, &message.flow.tuples[REPLY]);
     else
         ctx->session_sync->counters.copies_refused++;
 }
@@ -35,36 +36,37 @@ void sync_after_steps(struct worker_ctx *ctx, const struct flow *flow, enum drop
     /* Replies that waited for a copy go on only now that it has their tuple. */
     if (flow->imported && verdict != FLOW_SETUP_WAITS)
         peer_lookup_satisfy(ctx, (struct tuple[]){ctx_tuple(ctx, flow, REPLY)});
-    if (verdict > DROP_NONE && flow_is_shared(ctx, flow))
-        contest_refusal(ctx, flow, verdict);
+    if (verdict > DROP_NONE && flow_is_synced(ctx, flow))
+        conflict_refusal(ctx, flow, verdict);
 }
 
-static void make_copy(struct worker_ctx *ctx, const struct note *note)
+static void make_copy(struct worker_ctx *ctx, const struct sync_message *message)
 {
-    struct flow *flow = flow_import(ctx, &note->flow);
+    struct flow *flow = flow_import(ctx, &message->flow);
 
     if (!flow) {
         ctx->session_sync->counters.copies_refused++;
         return;
     }
-    *share_of(ctx, flow) = (struct share){
+    *sync_state_of(ctx, flow) = (struct sync_state){
         .known_ms = flow->seen_ms,
-        .owner = note->owner,
-        .guest = sync_keepers(ctx, note->owner) & node_bit(note->from) ? NODE_SELF : note->from,
+        .owner = message->owner,
+        .carrier = sync_replicas(ctx, message->owner) & node_bit(message->from) ? NODE_SELF
+                                                                                : message->from,
         .phase = flow_phase(flow),
-        .shared = true,
-        .unaware = note->unaware,
+        .synced = true,
+        .unsynced = message->unsynced,
         .stale = 1 << ORIGINAL | 1 << REPLY,
-        .rounds = note->rounds,
+        .rounds = message->rounds,
     };
-    ctx->session_sync->counters.copies_made += !note->rounds;
+    ctx->session_sync->counters.copies_made += !message->rounds;
 
-    enum drop verdict = flow_import_rejoin(ctx, flow, &note->flow);
+    enum drop verdict = flow_import_rejoin(ctx, flow, &message->flow);
 
     sync_after_steps(ctx, flow, verdict);
     flow_setup_finish(ctx, flow, NULL, verdict);
     if (flow->flags & FLOW_LIVE)
-        peer_lookup_satisfy(ctx, &note->flow.tuples[ORIGINAL]);
+        peer_lookup_satisfy(ctx, &message->flow.tuples[ORIGINAL]);
 }
 
 static bool is_closed(enum flow_state state)
@@ -73,15 +75,15 @@ static bool is_closed(enum flow_state state)
 }
 
 /* A client has one connection on a tuple, so it is the one that was used last. */
-static bool succeeds(const struct worker_ctx *ctx, const struct portable_flow *in,
+static bool succeeds(const struct worker_ctx *ctx, const struct wire_flow *in,
                      const struct flow *holder)
 {
     uint32_t now = ctx->now_ms;
 
     return is_closed(holder->state)
-               ? in->age_ms < now - holder->created_ms || !is_closed(portable_state(in))
+               ? in->age_ms < now - holder->created_ms || !is_closed(wire_state(in))
                : in->idle_ms < now - holder->seen_ms &&
-                     (in->age_ms < now - holder->created_ms || !is_closed(portable_state(in)));
+                     (in->age_ms < now - holder->created_ms || !is_closed(wire_state(in)));
 }
 
 /* A pending flow cannot end before its answer is in. */
@@ -90,39 +92,39 @@ static bool must_wait_for(const struct flow *flow)
     return flow && flow->flags & FLOW_PENDING;
 }
 
-static bool take_flow(struct worker_ctx *ctx, const struct note *note)
+static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message)
 {
-    const struct portable_flow *in = &note->flow;
+    const struct wire_flow *in = &message->flow;
     struct match holder = flow_table_find(&ctx->flows, &in->tuples[ORIGINAL]);
-    bool kept = sync_keepers(ctx, note->owner) & node_bit(NODE_SELF);
+    bool kept = sync_replicas(ctx, message->owner) & node_bit(NODE_SELF);
 
     if (holder.flow && replica_is_same(ctx, holder.flow, in)) {
-        if (!(sync_keepers(ctx, note->owner) & node_bit(note->from)))
-            share_of(ctx, holder.flow)->guest = note->from;
+        if (!(sync_replicas(ctx, message->owner) & node_bit(message->from)))
+            sync_state_of(ctx, holder.flow)->carrier = message->from;
         if (replica_merge(ctx, holder.flow, in))
             peer_lookup_satisfy(ctx, &in->tuples[ORIGINAL]);
-        else if (note->kind == NOTE_ANSWER)
-            peer_lookup_hear_nothing(ctx, &in->tuples[ORIGINAL], note);
+        else if (message->kind == SYNC_ANSWER)
+            peer_lookup_hear_nothing(ctx, &in->tuples[ORIGINAL], message);
         return true;
     }
     if (must_wait_for(holder.flow) || !message_can_ask_all(ctx))
         return false;
-    if ((!kept && note->kind != NOTE_ANSWER) || portable_has_expired(ctx, in) ||
+    if ((!kept && message->kind != SYNC_ANSWER) || wire_has_expired(ctx, in) ||
         (holder.flow && !succeeds(ctx, in, holder.flow)))
         return true;
     if (holder.flow)
         flow_end(ctx, holder.flow);
-    make_copy(ctx, note);
+    make_copy(ctx, message);
     return true;
 }
 
-static bool take_end(struct worker_ctx *ctx, const struct note *note)
+static bool take_end(struct worker_ctx *ctx, const struct sync_message *message)
 {
-    struct flow *flow = flow_table_find(&ctx->flows, &note->flow.tuples[ORIGINAL]).flow;
+    struct flow *flow = flow_table_find(&ctx->flows, &message->flow.tuples[ORIGINAL]).flow;
 
     if (must_wait_for(flow))
         return false;
-    if (flow && replica_is_same(ctx, flow, &note->flow))
+    if (flow && replica_is_same(ctx, flow, &message->flow))
         flow_end(ctx, flow);
     return true;
 }
@@ -131,18 +133,18 @@ static bool take_end(struct worker_ctx *ctx, const struct note *note)
  * Of two open flows the older wins. But a node that had all its flows gives a tuple out only when
  * the last flow on it has ended, and then the older is a copy that never heard so.
  */
-static bool older_wins(const struct note *older, const struct note *younger)
+static bool older_wins(const struct sync_message *older, const struct sync_message *younger)
 {
-    return older->owner != younger->owner || younger->unaware ||
+    return older->owner != younger->owner || younger->unsynced ||
            (uint64_t)older->flow.idle_ms + TIME_SLACK_MS < younger->flow.age_ms;
 }
 
-static bool wins(const struct note *challenger, const struct note *holder)
+static bool wins(const struct sync_message *challenger, const struct sync_message *holder)
 {
-    bool closed = is_closed(portable_state(&challenger->flow));
+    bool closed = is_closed(wire_state(&challenger->flow));
     bool is_older = challenger->flow.age_ms > holder->flow.age_ms;
 
-    if (is_closed(portable_state(&holder->flow)))
+    if (is_closed(wire_state(&holder->flow)))
         return !closed || !is_older;
     if (closed)
         return !is_older && !older_wins(holder, challenger);
@@ -160,60 +162,60 @@ static void give_way(struct worker_ctx *ctx, struct flow *flow)
     flow_end(ctx, flow);
 }
 
-static bool contest(struct worker_ctx *ctx, struct note *note)
+static bool settle_conflict(struct worker_ctx *ctx, struct sync_message *message)
 {
-    const struct tuple *reply = &note->flow.tuples[REPLY];
+    const struct tuple *reply = &message->flow.tuples[REPLY];
     struct flow *holder = flow_table_find(&ctx->flows, reply).flow;
     unsigned elsewhere = holder ? WORKER_NONE : stub_worker(ctx, reply);
 
     if (must_wait_for(holder))
         return false;
     if (elsewhere != WORKER_NONE) {
-        note->to = node_bit(NODE_SELF);
-        note->worker = elsewhere;
-        return sync_post(ctx, note);
+        message->to = node_bit(NODE_SELF);
+        message->worker = elsewhere;
+        return sync_enqueue(ctx, message);
     }
-    if (holder && !replica_is_same(ctx, holder, &note->flow)) {
-        struct note held = sync_describe(ctx, holder, NOTE_FLOW);
+    if (holder && !replica_is_same(ctx, holder, &message->flow)) {
+        struct sync_message held = sync_describe(ctx, holder, SYNC_FLOW);
 
-        held.unaware |= !flow_is_shared(ctx, holder) && !MEMBERSHIP(ctx, complete);
-        if (!wins(note, &held))
+        held.unsynced |= !flow_is_synced(ctx, holder) && !MEMBERSHIP(ctx, complete);
+        if (!wins(message, &held))
             return true;
         give_way(ctx, holder);
     }
-    note->kind = NOTE_ANSWER;
-    pass_to_owner_of(ctx, note, &note->flow.tuples[ORIGINAL]);
+    message->kind = SYNC_ANSWER;
+    pass_to_owner_of(ctx, message, &message->flow.tuples[ORIGINAL]);
     return true;
 }
 
 /* False if it has to be tried again. */
-static bool act_on(struct worker_ctx *ctx, struct note *note)
+static bool act_on(struct worker_ctx *ctx, struct sync_message *message)
 {
-    switch ((enum note_kind)note->kind) {
-    case NOTE_FLOW:
-    case NOTE_ANSWER:
-        return take_flow(ctx, note);
-    case NOTE_END:
-        return take_end(ctx, note);
-    case NOTE_CONTEST:
-        return contest(ctx, note);
-    case NOTE_PAGE:
-        return replicas_page(ctx, note);
-    case NOTE_CLIENT:
-        persistence_import(ctx, &note->client);
+    switch ((enum sync_kind)message->kind) {
+    case SYNC_FLOW:
+    case SYNC_ANSWER:
+        return take_flow(ctx, message);
+    case SYNC_END:
+        return take_end(ctx, message);
+    case SYNC_CONFLICT:
+        return settle_conflict(ctx, message);
+    case SYNC_BATCH:
+        return replicas_batch(ctx, message);
+    case SYNC_CLIENT:
+        persistence_import(ctx, &message->client);
         break;
-    case NOTE_QUESTION:
-        replicas_answer(ctx, note);
+    case SYNC_LOOKUP:
+        replicas_answer(ctx, message);
         break;
-    case NOTE_NO:
-    case NOTE_NOT_YET:
-        peer_lookup_hear_nothing(ctx, &note->tuple, note);
+    case SYNC_NO:
+    case SYNC_NOT_YET:
+        peer_lookup_hear_nothing(ctx, &message->tuple, message);
         break;
     }
     return true;
 }
 
-bool sync_has_note(struct worker_ctx *ctx)
+bool sync_has_message(struct worker_ctx *ctx)
 {
     struct session_sync *sync = ctx->session_sync;
 
@@ -221,11 +223,11 @@ bool sync_has_note(struct worker_ctx *ctx)
            rte_ring_sc_dequeue_elem(sync->in, &sync->next, sizeof(sync->next)) == 0;
 }
 
-bool sync_act_on_note(struct worker_ctx *ctx)
+bool sync_act_on_message(struct worker_ctx *ctx)
 {
     struct session_sync *sync = ctx->session_sync;
 
     sync->has_next = !act_on(ctx, &sync->next);
-    /* A page is a turn's work by itself. */
-    return !sync->has_next && sync->next.kind != NOTE_PAGE;
+    /* A batch is a turn's work by itself. */
+    return !sync->has_next && sync->next.kind != SYNC_BATCH;
 }

@@ -6,37 +6,38 @@
 #include "engine/conntrack/flow_life.h"
 #include "sync.h"
 
-enum { NOTES_IN = 8192, NOTES_OUT = 32768 };
+enum { SYNC_RING_IN = 8192, SYNC_RING_OUT = 32768 };
 
 static size_t ring_bytes(unsigned size)
 {
-    return rte_ring_get_memsize_elem(sizeof(struct note), size);
+    return rte_ring_get_memsize_elem(sizeof(struct sync_message), size);
 }
 
 static size_t copies_bytes(uint32_t records)
 {
-    return sizeof(struct copies) + records * sizeof(struct share);
+    return sizeof(struct copies) + records * sizeof(struct sync_state);
 }
 
-size_t sync_bytes(uint32_t records, unsigned needs)
+size_t sync_bytes(uint32_t records, unsigned features)
 {
-    if (!(needs & NEED_CLUSTER))
+    if (!(features & FEATURE_CLUSTER))
         return 0;
-    return sizeof(struct session_sync) + copies_bytes(records) + ring_bytes(NOTES_IN) +
-           ring_bytes(NOTES_OUT) + hash_index_bytes(PEER_LOOKUPS_MAX, sizeof(struct tuple));
+    return sizeof(struct session_sync) + copies_bytes(records) + ring_bytes(SYNC_RING_IN) +
+           ring_bytes(SYNC_RING_OUT) + hash_index_bytes(PEER_LOOKUPS_MAX, sizeof(struct tuple));
 }
 
-bool sync_provide(struct worker_ctx *ctx, unsigned needs, int socket, struct random *random)
+bool sync_allocate(struct worker_ctx *ctx, unsigned features, int socket, struct random *random)
 {
-    if (!(needs & NEED_CLUSTER) || ctx->session_sync)
+    if (!(features & FEATURE_CLUSTER) || ctx->session_sync)
         return true;
 
     struct session_sync *sync = ctx->session_sync =
         rte_zmalloc_socket("sync", sizeof(*sync), 0, socket);
 
     ctx->copies = rte_zmalloc_socket("copies", copies_bytes(ctx->flows.size), 0, socket);
-    if (!sync || !ctx->copies || !(sync->in = ring_create(sizeof(struct note), NOTES_IN, socket)) ||
-        !(sync->out = ring_create(sizeof(struct note), NOTES_OUT, socket)) ||
+    if (!sync || !ctx->copies ||
+        !(sync->in = ring_create(sizeof(struct sync_message), SYNC_RING_IN, socket)) ||
+        !(sync->out = ring_create(sizeof(struct sync_message), SYNC_RING_OUT, socket)) ||
         !hash_index_create(&sync->peer_lookups.index, PEER_LOOKUPS_MAX, sizeof(struct tuple),
                            socket, random)) {
         sync_free(ctx);
@@ -61,10 +62,10 @@ void sync_free(struct worker_ctx *ctx)
     ctx->copies = NULL;
 }
 
-bool sync_post(struct worker_ctx *ctx, struct note *note)
+bool sync_enqueue(struct worker_ctx *ctx, struct sync_message *message)
 {
-    note->at_ms = ctx->now_ms;
-    return rte_ring_sp_enqueue_elem(ctx->session_sync->out, note, sizeof(*note)) == 0;
+    message->at_ms = ctx->now_ms;
+    return rte_ring_sp_enqueue_elem(ctx->session_sync->out, message, sizeof(*message)) == 0;
 }
 
 unsigned sync_room(const struct worker_ctx *ctx)

@@ -25,7 +25,7 @@ void synproxy_adopt(struct worker_ctx *ctx, struct flow *flow, const struct pack
     flow->ts_last[REPLY] = client->tsecr;
     flow->window[ORIGINAL] = ntohs(tcp->window);
     flow->mss[ORIGINAL] = client->mss;
-    flow->marks[ORIGINAL] = MARK_SYN | tcp_option_marks(client) | (handshake->ecn ? MARK_ECN : 0);
+    flow->seen[ORIGINAL] = SEEN_SYN | tcp_options_seen(client) | (handshake->ecn ? SEEN_ECN : 0);
     flow->offered_scale = client->scale == SCALE_NONE ? 0 : handshake->offered_scale;
     flow_set_scale(flow, ORIGINAL, client->scale);
     flow->seen_ms = ctx->now_ms;
@@ -51,10 +51,10 @@ void synproxy_send_syn(struct worker_ctx *ctx, struct flow *flow)
 
 void synproxy_connect(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (!flow->passed)
+    if (!flow->retries)
         flow->first_backend = flow->id;
-    tcp_rebase(ctx, flow);
-    flow->flags |= FLOW_SHIFTED;
+    tcp_offset_for_reuse(ctx, flow);
+    flow->flags |= FLOW_SEQADJ;
     synproxy_send_syn(ctx, flow);
 }
 
@@ -66,10 +66,10 @@ static void learn(struct worker_ctx *ctx, const struct flow *flow,
     if (!service)
         return;
 
-    struct learned *learned = synproxy_learned(ctx, service->id);
+    struct learned_options *learned = synproxy_learned(ctx, service->id);
 
     learned->lacks |=
-        flow->marks[ORIGINAL] & ~flow->marks[REPLY] & (MARK_SACK | MARK_TIMESTAMPS | MARK_ECN);
+        flow->seen[ORIGINAL] & ~flow->seen[REPLY] & (SEEN_SACK | SEEN_TIMESTAMPS | SEEN_ECN);
     /* Some stacks answer with no more than the client's MSS, which says nothing of their own. */
     if (flow->mss[REPLY] < flow->mss[ORIGINAL])
         learned->mss = RTE_MIN(flow->mss[REPLY], learned->mss ? learned->mss : UINT16_MAX);
@@ -97,19 +97,19 @@ static void establish(struct worker_ctx *ctx, struct flow *flow, const struct pa
     uint32_t first_byte = ntohl(tcp->seq) + 1;
     uint16_t mss =
         backend.mss ? RTE_MAX(backend.mss, (uint16_t)MSS_MIN) : tcp_default_mss(syn_ack->family);
-    uint8_t marks =
-        tcp_option_marks(&backend) | ((tcp->flags & (TCP_ECE | TCP_CWR)) == TCP_ECE ? MARK_ECN : 0);
+    uint8_t seen =
+        tcp_options_seen(&backend) | ((tcp->flags & (TCP_ECE | TCP_CWR)) == TCP_ECE ? SEEN_ECN : 0);
 
     if (client_address_applies(flow))
         client_address_note_syn_ack(ctx, flow, tcp);
-    flow->marks[REPLY] = MARK_SYN | MARK_SYN_ACKED | (marks & flow->marks[ORIGINAL]);
-    flow->marks[ORIGINAL] |= MARK_SYN_ACKED;
+    flow->seen[REPLY] = SEEN_SYN | SEEN_SYN_ACKED | (seen & flow->seen[ORIGINAL]);
+    flow->seen[ORIGINAL] |= SEEN_SYN_ACKED;
     flow->mss[REPLY] = RTE_MIN(mss, backend_link_mss(ctx, flow));
-    flow->seq_shift[REPLY] = flow->next[REPLY] - first_byte;
+    flow->seq_offset[REPLY] = flow->next[REPLY] - first_byte;
     flow->next[REPLY] = flow->acked[REPLY] = first_byte;
     /* The backend's clock, or weir's in its place, goes on from the timestamp of the cookie. */
     backend.tsval = backend.has_timestamp ? backend.tsval : (uint32_t)ctx->now_ms;
-    flow->ts_shift[REPLY] = flow->ts_last[REPLY] - backend.tsval;
+    flow->ts_offset[REPLY] = flow->ts_last[REPLY] - backend.tsval;
     flow->ts_last[REPLY] = backend.tsval;
     learn(ctx, flow, &backend);
     if (flow_scale(flow, ORIGINAL) == SCALE_NONE)
@@ -119,7 +119,7 @@ static void establish(struct worker_ctx *ctx, struct flow *flow, const struct pa
     else
         flow_set_scale(flow, REPLY, backend.scale);
     flow->tries = 0;
-    tcp_settle_state(ctx, flow);
+    tcp_update_state(ctx, flow);
     confirm(ctx, flow);
     hold_release(ctx, &flow->held);
 }
@@ -137,7 +137,7 @@ static enum interception hear_backend(struct worker_ctx *ctx, struct flow *flow,
 
     if (!answers_syn(ctx, flow, tcp) || !(tcp->flags & (TCP_SYN | TCP_RST))) {
         /* It has an old connection on this tuple. The RST clears the way for the next SYN. */
-        answer_stray(ctx, packet, false);
+        answer_out_of_state(ctx, packet, false);
         packet_drop(ctx, packet->mbuf, DROP_TCP_HANDSHAKE);
         return SEGMENT_TAKEN;
     }

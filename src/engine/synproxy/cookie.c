@@ -29,7 +29,7 @@ void synproxy_answer_one(struct worker_ctx *ctx, const struct service *service, 
         return;
     }
 
-    struct terms terms = terms_of(ctx, service, port, syn->family);
+    struct offer_terms terms = offer_terms_of(ctx, service, port, syn->family);
     struct tuple back = tuple_reversed(&syn->tuple);
     struct offer offer;
     struct cookie_input input = make_offer(&terms, &syn->tuple, packet_tcp(syn), &offer);

@@ -37,43 +37,44 @@ static inline uint32_t stamp_of(const struct handshake *handshake)
 }
 
 /* What weir can offer to the clients of one service on one port. */
-struct terms {
+struct offer_terms {
     const struct cookie_keys *keys;
-    struct learned learned;
+    struct learned_options learned;
     uint16_t link_mss, offered_mss;
 };
 
-static inline struct terms terms_of(const struct worker_ctx *ctx, const struct service *service,
-                                    unsigned port, enum family family)
+static inline struct offer_terms offer_terms_of(const struct worker_ctx *ctx,
+                                                const struct service *service, unsigned port,
+                                                enum family family)
 {
-    struct learned learned = synproxy_recall(ctx, service->id);
+    struct learned_options learned = synproxy_recall(ctx, service->id);
     uint16_t link = output_port_mss(ctx, port, family);
 
-    return (struct terms){&ctx->synproxy->keys, learned, link,
-                          learned.mss ? RTE_MIN(learned.mss, link) : link};
+    return (struct offer_terms){&ctx->synproxy->keys, learned, link,
+                                learned.mss ? RTE_MIN(learned.mss, link) : link};
 }
 
-static __rte_always_inline struct handshake read_syn(const struct terms *terms,
+static __rte_always_inline struct handshake read_syn(const struct offer_terms *terms,
                                                      const struct tcp *tcp, enum family family)
 {
-    const struct learned *learned = &terms->learned;
+    const struct learned_options *learned = &terms->learned;
     struct handshake handshake = {.client = tcp_options_read(tcp), .offered_scale = DEFAULT_SCALE};
     struct tcp_options *client = &handshake.client;
 
     client->mss = RTE_MIN(client->mss ? client->mss : tcp_default_mss(family), terms->link_mss);
-    client->sack_permitted &= !(learned->lacks & MARK_SACK);
-    client->has_timestamp &= !(learned->lacks & MARK_TIMESTAMPS);
+    client->sack_permitted &= !(learned->lacks & SEEN_SACK);
+    client->has_timestamp &= !(learned->lacks & SEEN_TIMESTAMPS);
     if (!client->has_timestamp)
         return handshake;
     if (learned->has_scale)
         handshake.offered_scale = learned->scale;
     handshake.ecn =
-        (tcp->flags & (TCP_ECE | TCP_CWR)) == (TCP_ECE | TCP_CWR) && !(learned->lacks & MARK_ECN);
+        (tcp->flags & (TCP_ECE | TCP_CWR)) == (TCP_ECE | TCP_CWR) && !(learned->lacks & SEEN_ECN);
     return handshake;
 }
 
 /* Returns what the cookie must sign. */
-static __rte_always_inline struct cookie_input make_offer(const struct terms *terms,
+static __rte_always_inline struct cookie_input make_offer(const struct offer_terms *terms,
                                                           const struct tuple *client,
                                                           const struct tcp *syn,
                                                           struct offer *offer)

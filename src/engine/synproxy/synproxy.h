@@ -9,7 +9,7 @@
 enum { MSS_MIN = 88 };
 
 /* What a service's backends were found to offer. Zero is the hopeful guess. */
-struct learned {
+struct learned_options {
     uint64_t since_ms;
     uint16_t mss;
     uint8_t lacks; /* MARK_ bits */
@@ -21,7 +21,7 @@ struct synproxy {
     struct cookie_keys keys;
     struct synproxy_service {
         uint64_t cookies_until_ms;
-        struct learned learned;
+        struct learned_options learned;
     } services[SERVICE_IDS_MAX];
 };
 
@@ -72,17 +72,18 @@ static inline const struct service *synproxy_service(const struct worker_ctx *ct
 }
 
 /* What was learned lately. Forgetting it lets backends that have improved show that. */
-static inline struct learned synproxy_recall(const struct worker_ctx *ctx, uint32_t service)
+static inline struct learned_options synproxy_recall(const struct worker_ctx *ctx, uint32_t service)
 {
     enum { FORGET_MS = 600000 };
-    const struct learned *learned = &ctx->synproxy->services[service].learned;
+    const struct learned_options *learned = &ctx->synproxy->services[service].learned;
 
-    return ctx->now_ms - learned->since_ms < FORGET_MS ? *learned
-                                                       : (struct learned){.since_ms = ctx->now_ms};
+    return ctx->now_ms - learned->since_ms < FORGET_MS
+               ? *learned
+               : (struct learned_options){.since_ms = ctx->now_ms};
 }
 
 /* The same, to be added to. */
-static inline struct learned *synproxy_learned(struct worker_ctx *ctx, uint32_t service)
+static inline struct learned_options *synproxy_learned(struct worker_ctx *ctx, uint32_t service)
 {
     ctx->synproxy->services[service].learned = synproxy_recall(ctx, service);
     return &ctx->synproxy->services[service].learned;

@@ -34,8 +34,8 @@ bool client_address_admits_syn(struct worker_ctx *ctx, struct flow *flow, const 
     /* Its data would take the header's place, and cannot be cut from a chain. */
     if (syn->mbuf->next || !packet_is_syn(syn))
         return false;
-    if (!(flow->marks[ORIGINAL] & MARK_SYN) ||
-        (ntohl(packet_tcp(syn)->seq) == flow->isn && !(flow->marks[REPLY] & MARK_SYN_ACKED)))
+    if (!(flow->seen[ORIGINAL] & SEEN_SYN) ||
+        (ntohl(packet_tcp(syn)->seq) == flow->isn && !(flow->seen[REPLY] & SEEN_SYN_ACKED)))
         return age_ms(ctx, flow) < SYNS_FOR_MS;
     *probe = PROBE_CHALLENGE + ORIGINAL;
     return false;
@@ -68,9 +68,9 @@ void client_address_note_syn_ack(struct worker_ctx *ctx, struct flow *flow, cons
     uint32_t seq = ntohl(tcp->seq);
 
     /* However many cookies the backend makes, the client learns only the first. */
-    if (flow->marks[REPLY] & MARK_SYN && seq != flow->acked[REPLY]) {
-        flow->seq_shift[REPLY] += flow->acked[REPLY] - seq;
-        flow->flags |= FLOW_SHIFTED;
+    if (flow->seen[REPLY] & SEEN_SYN && seq != flow->acked[REPLY]) {
+        flow->seq_offset[REPLY] += flow->acked[REPLY] - seq;
+        flow->flags |= FLOW_SEQADJ;
     }
     /* TOA's guard costs room in the segments, so it is only for what could be a cookie. */
     flow->cookie_gap = flow->proxy_version || may_be_cookie(flow, tcp)
@@ -125,7 +125,7 @@ void client_address_spoil_cookie(const struct flow *flow, struct packet *packet,
 
 void client_address_note_reply(struct flow *flow, uint32_t ack, bool has_data)
 {
-    ack -= tcp_seq_shift(flow, ORIGINAL);
+    ack -= tcp_seq_offset(flow, ORIGINAL);
     if (serial_after(ack, flow->isn))
         flow->flags &= ~FLOW_HEADER_DUE;
     /* A bare ACK of the SYN proves nothing: a half-open socket sends those too. */
@@ -137,7 +137,7 @@ uint32_t client_address_make_room(const struct worker_ctx *ctx, const struct flo
                                   uint8_t flags, uint32_t seq)
 {
     bool aborts_handshake =
-        flags & TCP_RST && seq == flow->isn + 1 && !(flow->marks[REPLY] & MARK_SYN_ACKED);
+        flags & TCP_RST && seq == flow->isn + 1 && !(flow->seen[REPLY] & SEEN_SYN_ACKED);
 
     return flags & TCP_SYN || aborts_handshake ? seq - header_size(ctx, flow) : seq;
 }

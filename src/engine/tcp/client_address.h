@@ -6,7 +6,7 @@
  * connection, once the first has gone. Linux 6's cookie is the client's number plus a hash of the
  * tuple, so it stays valid while a segment's two numbers are about as far apart as in the
  * handshake. That distance is the flow's `cookie_gap`, and no segment of the client's keeps it
- * unless it carries weir's word. A secret shift of the client's numbers keeps it from learning the
+ * unless it carries weir's word. A secret offset in the client's numbers keeps it from learning the
  * hash, which would serve for the next connection from that port.
  */
 #pragma once
@@ -30,8 +30,8 @@ static inline bool client_address_applies(const struct flow *flow)
 static inline bool client_address_has_lapsed(const struct flow *flow)
 {
     return client_address_applies(flow) &&
-           ((flow->marks[ORIGINAL] | flow->marks[REPLY]) & MARK_RESET ||
-            flow->marks[ORIGINAL] & MARK_FIN_ACKED);
+           ((flow->seen[ORIGINAL] | flow->seen[REPLY]) & SEEN_RESET ||
+            flow->seen[ORIGINAL] & SEEN_FIN_ACKED);
 }
 
 /* Both numbers are as tracked. */
@@ -69,7 +69,7 @@ static inline bool client_address_suspects(const struct flow *flow, uint32_t seq
            (client_address_fits_cookie(flow, seq, ack) || client_address_starts_early(flow, seq));
 }
 
-/* Whether the client's numbers get the secret shift. Under TOA, only while cookies are about. */
+/* Whether the client's numbers get the secret offset. Under TOA, only while cookies are about. */
 bool client_address_hides_numbers(const struct worker_ctx *ctx, const struct flow *flow);
 /* Before the SYN-ACK is recorded. */
 void client_address_note_syn_ack(struct worker_ctx *ctx, struct flow *flow, const struct tcp *tcp);

@@ -119,28 +119,28 @@ static inline bool tcp_track_plain_one_way(struct flow *flow, const struct tcp *
     return true;
 }
 
-static inline uint32_t tcp_seq_shift(const struct flow *flow, enum side side)
+static inline uint32_t tcp_seq_offset(const struct flow *flow, enum side side)
 {
-    return flow->flags & FLOW_SHIFTED ? flow->seq_shift[side] : 0;
+    return flow->flags & FLOW_SEQADJ ? flow->seq_offset[side] : 0;
 }
 
 /* tcp_track.c */
 
 enum drop tcp_track(struct worker_ctx *ctx, struct flow *flow, enum side side,
                     const struct packet *packet, enum tcp_probe *probe);
-enum flow_state tcp_state_from_marks(uint8_t original, uint8_t reply);
+enum flow_state tcp_state_from_seen(uint8_t original, uint8_t reply);
 enum flow_state tcp_state_of(const struct flow *flow);
 /* False for an ICMP error from one side that may quote a segment of an earlier connection. */
 bool tcp_owns_error(const struct flow *flow, enum side side, const struct packet *error);
-/* Sets the state from the marks. */
-void tcp_settle_state(struct worker_ctx *ctx, struct flow *flow);
-uint8_t tcp_option_marks(const struct tcp_options *options);
+/* Sets the state from what has been seen. */
+void tcp_update_state(struct worker_ctx *ctx, struct flow *flow);
+uint8_t tcp_options_seen(const struct tcp_options *options);
 
 /* tcp_edit.c */
 
 static inline bool tcp_needs_edit(const struct flow *flow)
 {
-    return flow->flags & (FLOW_SHIFTED | FLOW_TOA) || flow->proxy_version;
+    return flow->flags & (FLOW_SEQADJ | FLOW_TOA) || flow->proxy_version;
 }
 
 static inline bool tcp_may_split(const struct flow *flow, const struct packet *packet)
@@ -152,14 +152,14 @@ static inline bool tcp_may_split(const struct flow *flow, const struct packet *p
 /* The client has ECN and the backend has not. */
 static inline bool tcp_bleaches_ecn(const struct flow *flow)
 {
-    return flow->flags & FLOW_PROXIED && flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_ECN;
+    return flow->flags & FLOW_PROXIED && flow->seen[ORIGINAL] & ~flow->seen[REPLY] & SEEN_ECN;
 }
 
 /* The client has timestamps and the backend has not, so weir makes them up for it. */
 static inline bool tcp_supplies_timestamps(const struct flow *flow)
 {
     return flow->flags & FLOW_PROXIED &&
-           flow->marks[ORIGINAL] & ~flow->marks[REPLY] & MARK_TIMESTAMPS;
+           flow->seen[ORIGINAL] & ~flow->seen[REPLY] & SEEN_TIMESTAMPS;
 }
 
 /* What a segment acknowledges, in the numbering of the side that it is for. */
@@ -180,6 +180,6 @@ uint32_t tcp_room(const struct worker_ctx *ctx, const struct flow *flow, enum si
 /* For an ICMP error from one side. The other knows nothing of what weir adds, so weir must cut. */
 void tcp_heed_path_mtu(struct flow *flow, enum side side, const struct packet *error);
 /* The server may hold the predecessor in TIME_WAIT, and then wants later numbers from a new SYN. */
-void tcp_inherit(struct flow *flow, const struct flow *predecessor);
-/* Once the client's first numbers are in the record: shifts them, if that is called for. */
-void tcp_rebase(struct worker_ctx *ctx, struct flow *flow);
+void tcp_tw_reuse(struct flow *flow, const struct flow *predecessor);
+/* Once the client's first numbers are in the record: offsets them, if that is called for. */
+void tcp_offset_for_reuse(struct worker_ctx *ctx, struct flow *flow);

@@ -8,16 +8,16 @@
 enum {
     ROOM_MIN = 48,
     /* So far that no late segment of the predecessor's fits. */
-    REBASE_SEQ_MARGIN = 1 << 29,
-    REBASE_SEQ_SPREAD = 0xfffff,
+    TW_REUSE_SEQ_MARGIN = 1 << 29,
+    TW_REUSE_SEQ_SPREAD = 0xfffff,
     SECRET_SEQ_SPREAD = 0x3fffffff,
-    REBASE_TS_MARGIN = 16
+    TW_REUSE_TS_MARGIN = 16
 };
 
 uint32_t tcp_peer_ack(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
                       const struct tcp *tcp)
 {
-    uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
+    uint32_t ack = ntohl(tcp->ack) - tcp_seq_offset(flow, side_other(side));
 
     return side == REPLY && flow->proxy_version ? client_address_hide(ctx, flow, tcp->flags, ack)
                                                 : ack;
@@ -34,25 +34,25 @@ static inline int64_t add_to_word(uint8_t *at, uint32_t amount)
     return set_word(at, ntohl(*(any_u32 *)at) + amount);
 }
 
-static inline int64_t shift_timestamps(const struct flow *flow, enum side side,
-                                       const struct tcp *tcp, uint8_t *option)
+static inline int64_t offset_timestamps(const struct flow *flow, enum side side,
+                                        const struct tcp *tcp, uint8_t *option)
 {
-    if (!(flow->flags & FLOW_SHIFTED))
+    if (!(flow->flags & FLOW_SEQADJ))
         return 0;
-    return add_to_word(option + 2, flow->ts_shift[side]) +
-           add_to_word(option + 6, tcp->flags & TCP_ACK ? -flow->ts_shift[side_other(side)] : 0);
+    return add_to_word(option + 2, flow->ts_offset[side]) +
+           add_to_word(option + 6, tcp->flags & TCP_ACK ? -flow->ts_offset[side_other(side)] : 0);
 }
 
 /* A proxied side gets only the options that it agreed to. */
 static bool is_unwanted(const struct flow *flow, enum side side, const struct tcp *tcp,
                         uint8_t kind)
 {
-    uint8_t mark = kind == OPTION_TIMESTAMP ? MARK_TIMESTAMPS : kind == OPTION_SACK ? MARK_SACK : 0;
+    uint8_t seen = kind == OPTION_TIMESTAMP ? SEEN_TIMESTAMPS : kind == OPTION_SACK ? SEEN_SACK : 0;
 
     if (flow->flags & FLOW_PROXIED && !(tcp->flags & TCP_SYN) &&
-        mark & ~flow->marks[side_other(side)])
+        seen & ~flow->seen[side_other(side)])
         return true;
-    return side == ORIGINAL && !mark && client_address_forbids(flow, tcp, kind);
+    return side == ORIGINAL && !seen && client_address_forbids(flow, tcp, kind);
 }
 
 /* Options may lie at odd offsets, so their sum is taken before and after. */
@@ -66,10 +66,10 @@ static __rte_noinline int64_t edit_any_options(const struct flow *flow, enum sid
         if (is_unwanted(flow, side, tcp, option[0])) {
             tcp_option_blank(option);
         } else if (option[0] == OPTION_TIMESTAMP && option[1] == TIMESTAMP_LENGTH) {
-            shift_timestamps(flow, side, tcp, option);
-        } else if (option[0] == OPTION_SACK && flow->flags & FLOW_SHIFTED) {
+            offset_timestamps(flow, side, tcp, option);
+        } else if (option[0] == OPTION_SACK && flow->flags & FLOW_SEQADJ) {
             for (unsigned at = 2; at + sizeof(be32) <= option[1]; at += sizeof(be32))
-                add_to_word(option + at, -flow->seq_shift[side_other(side)]);
+                add_to_word(option + at, -flow->seq_offset[side_other(side)]);
         }
     }
     return (int64_t)sum_bytes(tcp->options, size) - before;
@@ -85,7 +85,7 @@ static inline int64_t edit_options(const struct flow *flow, enum side side, stru
         return 0;
     if (tcp_header_size(tcp) == sizeof(*tcp) + TIMESTAMP_PADDED &&
         *(any_u32 *)tcp->options == usual && !is_unwanted(flow, side, tcp, OPTION_TIMESTAMP))
-        return shift_timestamps(flow, side, tcp, tcp->options + 2);
+        return offset_timestamps(flow, side, tcp, tcp->options + 2);
     return edit_any_options(flow, side, tcp);
 }
 
@@ -99,11 +99,11 @@ static uint16_t rescaled_window(const struct flow *flow, enum side side, uint16_
     return RTE_MIN((uint32_t)window << flow_scale(flow, side) >> read_with, (uint32_t)UINT16_MAX);
 }
 
-/* `seq` is still to be shifted, and `ack` is in the other side's numbering already. */
+/* `seq` is still to be offset, and `ack` is in the other side's numbering already. */
 static __rte_always_inline void edit_header(const struct flow *flow, enum side side,
                                             struct tcp *tcp, uint32_t seq, uint32_t ack)
 {
-    int64_t change = set_word(&tcp->seq, seq + tcp_seq_shift(flow, side));
+    int64_t change = set_word(&tcp->seq, seq + tcp_seq_offset(flow, side));
 
     if (tcp->flags & TCP_ACK)
         change += set_word(&tcp->ack, ack);
@@ -122,7 +122,7 @@ static __rte_always_inline void edit_header(const struct flow *flow, enum side s
 static __rte_always_inline bool edit_plain(struct flow *flow, enum side side, struct tcp *tcp,
                                            uint32_t size)
 {
-    uint32_t ack = ntohl(tcp->ack) - tcp_seq_shift(flow, side_other(side));
+    uint32_t ack = ntohl(tcp->ack) - tcp_seq_offset(flow, side_other(side));
 
     if (flow->flags & FLOW_PROXIED && (size - sizeof(*tcp) > flow->mss[side_other(side)] ||
                                        tcp_supplies_timestamps(flow) || tcp_bleaches_ecn(flow)))
@@ -146,7 +146,7 @@ static void supply_timestamp(const struct worker_ctx *ctx, const struct flow *fl
 {
     uint8_t option[TIMESTAMP_PADDED];
 
-    tcp_options_write(&(struct tcp_options){.tsval = (uint32_t)ctx->now_ms + flow->ts_shift[REPLY],
+    tcp_options_write(&(struct tcp_options){.tsval = (uint32_t)ctx->now_ms + flow->ts_offset[REPLY],
                                             .tsecr = flow->ts_last[ORIGINAL],
                                             .scale = SCALE_NONE,
                                             .has_timestamp = true},
@@ -205,7 +205,7 @@ void tcp_heed_path_mtu(struct flow *flow, enum side side, const struct packet *e
     struct packet quote;
 
     if (!mtu || !added_size(flow, sender) || packet_quote(error, &quote) ||
-        !serial_between(ntohl(packet_tcp(&quote)->seq) - tcp_seq_shift(flow, sender),
+        !serial_between(ntohl(packet_tcp(&quote)->seq) - tcp_seq_offset(flow, sender),
                         flow->acked[sender], flow->next[sender]))
         return;
     mtu = RTE_MAX(mtu, least + headers);
@@ -213,44 +213,45 @@ void tcp_heed_path_mtu(struct flow *flow, enum side side, const struct packet *e
         RTE_MIN(mtu - headers, flow->mss[side] ? flow->mss[side] : (uint32_t)UINT16_MAX);
 }
 
-void tcp_inherit(struct flow *flow, const struct flow *predecessor)
+void tcp_tw_reuse(struct flow *flow, const struct flow *predecessor)
 {
-    bool shifted = predecessor->flags & FLOW_SHIFTED;
+    bool adjusted = predecessor->flags & FLOW_SEQADJ;
 
-    flow->rebase = true;
-    flow->rebase_timestamps = flow_both_marked(predecessor, MARK_TIMESTAMPS);
-    flow->seq_shift[ORIGINAL] = predecessor->next[ORIGINAL] + tcp_seq_shift(predecessor, ORIGINAL);
-    flow->ts_shift[ORIGINAL] =
-        predecessor->ts_last[ORIGINAL] + (shifted ? predecessor->ts_shift[ORIGINAL] : 0);
+    flow->tw_reuse = true;
+    flow->tw_reuse_ts = flow_seen_both_ways(predecessor, SEEN_TIMESTAMPS);
+    flow->seq_offset[ORIGINAL] =
+        predecessor->next[ORIGINAL] + tcp_seq_offset(predecessor, ORIGINAL);
+    flow->ts_offset[ORIGINAL] =
+        predecessor->ts_last[ORIGINAL] + (adjusted ? predecessor->ts_offset[ORIGINAL] : 0);
 }
 
 static void go_past_predecessor(const struct worker_ctx *ctx, struct flow *flow)
 {
-    uint32_t old_seq = flow->seq_shift[ORIGINAL], old_ts = flow->ts_shift[ORIGINAL];
+    uint32_t old_seq = flow->seq_offset[ORIGINAL], old_ts = flow->ts_offset[ORIGINAL];
     uint32_t seq = client_address_make_room(ctx, flow, TCP_SYN, flow->isn),
              ts = flow->ts_last[ORIGINAL];
-    bool ts_counts = flow->rebase_timestamps && flow->marks[ORIGINAL] & MARK_TIMESTAMPS;
+    bool ts_counts = flow->tw_reuse_ts && flow->seen[ORIGINAL] & SEEN_TIMESTAMPS;
 
-    flow->seq_shift[ORIGINAL] =
+    flow->seq_offset[ORIGINAL] =
         serial_after(seq, old_seq) && !client_address_hides_numbers(ctx, flow)
             ? 0
-            : old_seq + REBASE_SEQ_MARGIN + (seq & REBASE_SEQ_SPREAD) - seq;
-    flow->ts_shift[ORIGINAL] =
-        !ts_counts || serial_after(ts, old_ts) ? 0 : old_ts + REBASE_TS_MARGIN - ts;
-    if (flow->seq_shift[ORIGINAL] || flow->ts_shift[ORIGINAL])
-        flow->flags |= FLOW_SHIFTED;
+            : old_seq + TW_REUSE_SEQ_MARGIN + (seq & TW_REUSE_SEQ_SPREAD) - seq;
+    flow->ts_offset[ORIGINAL] =
+        !ts_counts || serial_after(ts, old_ts) ? 0 : old_ts + TW_REUSE_TS_MARGIN - ts;
+    if (flow->seq_offset[ORIGINAL] || flow->ts_offset[ORIGINAL])
+        flow->flags |= FLOW_SEQADJ;
 }
 
-void tcp_rebase(struct worker_ctx *ctx, struct flow *flow)
+void tcp_offset_for_reuse(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (flow->rebase)
+    if (flow->tw_reuse)
         go_past_predecessor(ctx, flow);
     /* An imported flow's backend has seen its numbers already. */
     if (client_address_hides_numbers(ctx, flow) &&
         !(flow->imported && flow->flags & FLOW_PROXIED)) {
-        flow->seq_shift[ORIGINAL] +=
-            random_next(&ctx->random) & (flow->rebase ? SECRET_SEQ_SPREAD : UINT32_MAX);
-        flow->flags |= FLOW_SHIFTED;
+        flow->seq_offset[ORIGINAL] +=
+            random_next(&ctx->random) & (flow->tw_reuse ? SECRET_SEQ_SPREAD : UINT32_MAX);
+        flow->flags |= FLOW_SEQADJ;
     }
-    flow->rebase = false;
+    flow->tw_reuse = false;
 }

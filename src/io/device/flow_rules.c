@@ -138,9 +138,9 @@ static void want(struct flow_rules *rules, const struct port *port, struct addr 
 
 static bool carries_more_than_the_host(const struct snapshot *snapshot, const struct addr *addr)
 {
-    const struct site *site = snapshot_site(snapshot, addr);
+    const struct address_entry *entry = snapshot_address(snapshot, addr);
 
-    return (site && site->listener_count) || snapshot_pool(snapshot, addr) ||
+    return (entry && entry->listener_count) || snapshot_pool(snapshot, addr) ||
            prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
 }
 

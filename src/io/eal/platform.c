@@ -96,18 +96,19 @@ static void divide(struct platform *platform, const struct platform_plan *plan,
                                             .flows = config->memory.flows,
                                             .neighbors = config->memory.neighbors,
                                             .fragments = config->memory.fragments},
-                                  .needs = config_needs(config)};
+                                  .features = config_features(config)};
     for (unsigned worker = 0; worker < config->workers.count; worker++) {
         int node = worker_node(plan, worker);
-        struct node_needs *needs = &nodes[node];
-        unsigned mbufs = mbufs_a_worker(platform, plan) + (needs->workers ? 0 : plan->host_mbufs);
+        struct node_needs *features = &nodes[node];
+        unsigned mbufs =
+            mbufs_a_worker(platform, plan) + (features->workers ? 0 : plan->host_mbufs);
 
         platform->node[worker] = node;
-        needs->workers++;
-        needs->mbufs += mbufs;
-        needs->mbuf_bytes += mbufs * mbuf_size;
-        needs->table_bytes +=
-            engines_worker_bytes(&platform->setup, platform->needs) + SPARE_BYTES_A_WORKER;
+        features->workers++;
+        features->mbufs += mbufs;
+        features->mbuf_bytes += mbufs * mbuf_size;
+        features->table_bytes +=
+            engines_worker_bytes(&platform->setup, platform->features) + SPARE_BYTES_A_WORKER;
     }
 }
 
@@ -197,9 +198,9 @@ static int grow_heap(int node, size_t bytes, struct error *error)
 }
 
 static bool allocate_node(struct platform *platform, const struct platform_plan *plan, int node,
-                          const struct node_needs *needs, struct error *error)
+                          const struct node_needs *features, struct error *error)
 {
-    size_t bytes = needs->table_bytes + (plan->shared_mbufs ? 0 : needs->mbuf_bytes);
+    size_t bytes = features->table_bytes + (plan->shared_mbufs ? 0 : features->mbuf_bytes);
     int socket = platform->hugepages ? node : grow_heap(node, bytes, error);
     char name[RTE_MEMPOOL_NAMESIZE];
 
@@ -208,11 +209,11 @@ static bool allocate_node(struct platform *platform, const struct platform_plan 
     snprintf(name, sizeof(name), "mbufs%d", node);
 
     struct rte_mempool *mbufs =
-        rte_pktmbuf_pool_create(name, needs->mbufs, MBUF_CACHE, ENGINE_MBUF_PRIVATE_SIZE,
+        rte_pktmbuf_pool_create(name, features->mbufs, MBUF_CACHE, ENGINE_MBUF_PRIVATE_SIZE,
                                 mbuf_buffer_size(plan->config), plan->shared_mbufs ? node : socket);
 
     if (!mbufs)
-        return fail(error, "no memory for %u packet buffers on NUMA node %d: %s%s", needs->mbufs,
+        return fail(error, "no memory for %u packet buffers on NUMA node %d: %s%s", features->mbufs,
                     node, rte_strerror(rte_errno), eal_errors());
     platform->pools++;
     for (unsigned worker = 0; worker < platform->setup.workers; worker++) {
@@ -257,11 +258,11 @@ bool platform_start(struct platform *platform, const struct platform_plan *plan,
     return true;
 }
 
-bool platform_provide(struct platform *platform, unsigned needs, struct error *error)
+bool platform_allocate(struct platform *platform, unsigned features, struct error *error)
 {
     const struct engines_setup *setup = &platform->setup;
-    size_t more = engines_worker_bytes(setup, platform->needs | needs) -
-                  engines_worker_bytes(setup, platform->needs);
+    size_t more = engines_worker_bytes(setup, platform->features | features) -
+                  engines_worker_bytes(setup, platform->features);
     unsigned workers[NODES_MAX] = {0};
 
     /* The EAL takes further hugepages by itself. */
@@ -273,6 +274,6 @@ bool platform_provide(struct platform *platform, unsigned needs, struct error *e
         if (workers[node] &&
             grow_heap(node, workers[node] * (more + SPARE_BYTES_A_WORKER), error) < 0)
             return false;
-    platform->needs |= needs;
+    platform->features |= features;
     return true;
 }

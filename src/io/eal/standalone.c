@@ -9,14 +9,15 @@ bool standalone_start(struct standalone *standalone, const struct platform_plan 
     struct random random = {.key = {{seed, GOLDEN_RATIO_64}}};
 
     standalone->compiler = compiler_create(&facts);
-    standalone->snapshot = compile(standalone->compiler, plan->config, NULL, FATE_FINISH, error);
+    standalone->snapshot =
+        compile(standalone->compiler, plan->config, NULL, TEARDOWN_GRACEFUL, error);
     if (!standalone->snapshot || !platform_start(&standalone->platform, plan, error))
         return false;
     setup->secret = random_key(&random);
     setup->offline = offline;
     standalone->engines = engines_create(setup, error);
     return standalone->engines &&
-           engines_provide(standalone->engines, standalone->snapshot->needs, error);
+           engines_allocate(standalone->engines, standalone->snapshot->features, error);
 }
 
 void standalone_stop(struct standalone *standalone)

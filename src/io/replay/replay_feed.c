@@ -158,11 +158,11 @@ static bool may_be_foreign_reply(const struct snapshot *snapshot,
     if (!dissection->has_addresses || dissection->ether_type == ETHERTYPE_ARP)
         return false;
 
-    const struct site *site = snapshot_site(snapshot, &tuple->src);
+    const struct address_entry *entry = snapshot_address(snapshot, &tuple->src);
     uint32_t rule = prefix_table_find(snapshot->snat_table, &tuple->dst);
 
     return snapshot_pool(snapshot, &tuple->dst) ||
-           (site && site_service(site, tuple->protocol, ntohs(tuple->src_port))) ||
+           (entry && address_service(entry, tuple->protocol, ntohs(tuple->src_port))) ||
            (rule != PREFIX_NONE && snapshot->nat_rules[rule].options.out == port);
 }
 

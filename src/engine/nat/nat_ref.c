@@ -1,5 +1,5 @@
 /* When a flow counts as idle, and when it gives up its port. */
-#include "lease.h"
+#include "nat_ref.h"
 
 #include "engine/balance/balance.h"
 #include "mapping.h"
@@ -42,36 +42,36 @@ static uint32_t patience_ms(const struct worker_ctx *ctx, const struct flow *flo
     return datagram_patience_ms(flow);
 }
 
-enum lease_state lease_state_of(const struct worker_ctx *ctx, const struct flow *flow)
+enum ref_state nat_ref_state_of(const struct worker_ctx *ctx, const struct flow *flow)
 {
     if (flow_state_class(flow->state) == CLASS_CLOSED)
-        return LEASE_CLOSED;
-    if (flow->lease_kind == LEASE_HOST)
-        return LEASE_OPEN;
+        return REF_CLOSED;
+    if (flow->ref_kind == REF_HOST)
+        return REF_OPEN;
     if (flow_is_established_tcp(flow))
-        return LEASE_ESTABLISHED;
-    return idle_ms(ctx, flow) >= patience_ms(ctx, flow) ? LEASE_IDLE : LEASE_OPEN;
+        return REF_ESTABLISHED;
+    return idle_ms(ctx, flow) >= patience_ms(ctx, flow) ? REF_IDLE : REF_OPEN;
 }
 
-void lease_serve(struct worker_ctx *ctx, const struct message *notice)
+void nat_ref_serve(struct worker_ctx *ctx, const struct message *notice)
 {
-    if (notice->lease_kind == LEASE_PERSISTENCE)
+    if (notice->ref_kind == REF_PERSISTENCE)
         persistence_release(ctx, notice);
-    else if (notice->lease_kind == LEASE_HOST)
+    else if (notice->ref_kind == REF_HOST)
         quota_serve_change(ctx, notice);
     else
         mapping_serve_change(ctx, notice);
 }
 
-static bool tell(struct worker_ctx *ctx, const struct flow *flow, enum lease_state before,
-                 enum lease_state after, bool permitted)
+static bool tell(struct worker_ctx *ctx, const struct flow *flow, enum ref_state before,
+                 enum ref_state after, bool permitted)
 {
-    struct message notice = {.kind = MESSAGE_LEASE,
-                             .lease_kind = flow->lease_kind,
+    struct message notice = {.kind = MESSAGE_REF,
+                             .ref_kind = flow->ref_kind,
                              .id = flow->id,
-                             .lease = flow->lease,
-                             .tuple = flow->lease_kind == LEASE_HOST ? flow_inside(ctx, flow)
-                                                                     : flow_outside(ctx, flow),
+                             .ref = flow->ref,
+                             .tuple = flow->ref_kind == REF_HOST ? flow_inside(ctx, flow)
+                                                                 : flow_outside(ctx, flow),
                              .generation = flow->nat.generation,
                              .before = before,
                              .after = after,
@@ -79,27 +79,27 @@ static bool tell(struct worker_ctx *ctx, const struct flow *flow, enum lease_sta
 
     if (ctx->dry_run)
         return true;
-    if (flow->lease.worker != ctx->worker)
-        return message_notify(ctx, flow->lease.worker, &notice);
-    lease_serve(ctx, &notice);
+    if (flow->ref.worker != ctx->worker)
+        return message_notify(ctx, flow->ref.worker, &notice);
+    nat_ref_serve(ctx, &notice);
     return true;
 }
 
-void lease_update(struct worker_ctx *ctx, struct flow *flow)
+void nat_ref_update(struct worker_ctx *ctx, struct flow *flow)
 {
-    enum lease_state state = lease_state_of(ctx, flow);
+    enum ref_state state = nat_ref_state_of(ctx, flow);
 
-    if (state == flow->lease_state || !tell(ctx, flow, flow->lease_state, state, false))
+    if (state == flow->ref_state || !tell(ctx, flow, flow->ref_state, state, false))
         return;
-    flow->lease_state = state;
+    flow->ref_state = state;
     /* Without a hop its next packet takes the slow path, which tells the owner again. */
-    if (state == LEASE_IDLE)
+    if (state == REF_IDLE)
         flow->hops[ORIGINAL] = flow->hops[REPLY] = 0;
 }
 
-uint32_t lease_wait_ms(const struct worker_ctx *ctx, const struct flow *flow)
+uint32_t nat_ref_wait_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    if (flow->lease_state != LEASE_OPEN || flow_is_established_tcp(flow))
+    if (flow->ref_state != REF_OPEN || flow_is_established_tcp(flow))
         return UINT32_MAX;
 
     uint32_t patience = patience_ms(ctx, flow), idle = idle_ms(ctx, flow);
@@ -107,33 +107,33 @@ uint32_t lease_wait_ms(const struct worker_ctx *ctx, const struct flow *flow)
     return idle < patience ? patience - idle : patience;
 }
 
-void lease_count_late(struct worker_ctx *ctx, struct flow *flow)
+void nat_ref_count_late(struct worker_ctx *ctx, struct flow *flow)
 {
     struct tuple outside = flow_outside(ctx, flow);
 
-    flow->lease_kind = LEASE_HOST;
-    flow->lease = (struct lease){0, mapping_owner(ctx, &outside.dst)};
-    flow->lease_state = lease_state_of(ctx, flow);
-    if (!tell(ctx, flow, LEASE_ABSENT, flow->lease_state, false))
-        flow->lease_kind = LEASE_NONE;
+    flow->ref_kind = REF_HOST;
+    flow->ref = (struct slot_ref){0, mapping_owner(ctx, &outside.dst)};
+    flow->ref_state = nat_ref_state_of(ctx, flow);
+    if (!tell(ctx, flow, REF_ABSENT, flow->ref_state, false))
+        flow->ref_kind = REF_NONE;
 }
 
-void lease_permit_late(struct worker_ctx *ctx, struct flow *flow)
+void nat_ref_permit_late(struct worker_ctx *ctx, struct flow *flow)
 {
-    flow->nat.permitted = tell(ctx, flow, flow->lease_state, flow->lease_state, true);
+    flow->nat.permitted = tell(ctx, flow, flow->ref_state, flow->ref_state, true);
 }
 
-bool lease_release(struct worker_ctx *ctx, struct flow *flow)
+bool nat_ref_release(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (!tell(ctx, flow, flow->lease_state, LEASE_ABSENT,
-              flow->lease_kind == LEASE_MAPPING && flow->nat.permitted))
+    if (!tell(ctx, flow, flow->ref_state, REF_ABSENT,
+              flow->ref_kind == REF_MAPPING && flow->nat.permitted))
         return false;
-    flow->lease_kind = LEASE_NONE;
-    flow->lease_state = LEASE_OPEN;
+    flow->ref_kind = REF_NONE;
+    flow->ref_state = REF_OPEN;
     return true;
 }
 
-uint32_t lease_rank_as_victim(const struct worker_ctx *ctx, const struct flow *holder)
+uint32_t nat_ref_rank_as_victim(const struct worker_ctx *ctx, const struct flow *holder)
 {
     uint32_t idle = idle_ms(ctx, holder);
 
@@ -148,17 +148,16 @@ uint32_t lease_rank_as_victim(const struct worker_ctx *ctx, const struct flow *h
 /* A port has one mapping, so a flow that is on it with another has lost its own. */
 static bool has_lost_mapping(const struct flow *holder, const struct message *request)
 {
-    return holder->lease_kind == LEASE_MAPPING && request->lease_kind == LEASE_MAPPING &&
-           (holder->lease.slot != request->lease.slot ||
-            holder->nat.generation != request->generation);
+    return holder->ref_kind == REF_MAPPING && request->ref_kind == REF_MAPPING &&
+           (holder->ref.slot != request->ref.slot || holder->nat.generation != request->generation);
 }
 
-bool lease_gives_way(const struct worker_ctx *ctx, const struct flow *holder,
-                     const struct message *request)
+bool nat_ref_gives_way(const struct worker_ctx *ctx, const struct flow *holder,
+                       const struct message *request)
 {
     if (request->imported || holder->flags & FLOW_PENDING || flow_is_established_tcp(holder))
         return false;
-    if (request->lease_kind == LEASE_MAPPING)
+    if (request->ref_kind == REF_MAPPING)
         return flow_is_over(holder) || has_lost_mapping(holder, request);
-    return request->last_resort && lease_rank_as_victim(ctx, holder);
+    return request->last_resort && nat_ref_rank_as_victim(ctx, holder);
 }

@@ -1,18 +1,19 @@
-/* Sites: what weir does for each address that it knows by itself. */
+/* What weir does for each address that it knows by itself. */
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
 
 #include "compile_private.h"
 
-static struct site *site_at(struct snapshot *snapshot, struct key_map *indexes,
-                            const struct addr *addr)
+static struct address_entry *address_at(struct snapshot *snapshot, struct key_map *indexes,
+                                        const struct addr *addr)
 {
-    uint32_t index = key_map_add(indexes, (struct key){.addr = *addr}, snapshot->site_count);
+    uint32_t index = key_map_add(indexes, (struct key){.addr = *addr}, snapshot->address_count);
 
-    if (index == snapshot->site_count)
-        snapshot->sites[snapshot->site_count++] = (struct site){.addr = *addr, .port = PORT_NONE};
-    return &snapshot->sites[index];
+    if (index == snapshot->address_count)
+        snapshot->addresses[snapshot->address_count++] =
+            (struct address_entry){.addr = *addr, .port = PORT_NONE};
+    return &snapshot->addresses[index];
 }
 
 static int compare_listeners(const void *left, const void *right)
@@ -40,10 +41,11 @@ static void add_listeners(struct compilation *c, struct key_map *indexes)
     }
     qsort(listeners, snapshot->service_count, sizeof(*listeners), compare_listeners);
     for (uint32_t i = 0; i < snapshot->service_count; i++) {
-        struct site *site = site_at(snapshot, indexes, &listeners[i].service->options.listen.addr);
+        struct address_entry *entry =
+            address_at(snapshot, indexes, &listeners[i].service->options.listen.addr);
 
-        if (!site->listener_count++)
-            site->listeners = &listeners[i];
+        if (!entry->listener_count++)
+            entry->listeners = &listeners[i];
     }
 }
 
@@ -56,35 +58,35 @@ static void add_dnat_backends(struct compilation *c, struct key_map *indexes)
         const struct service *service = &snapshot->services[i];
 
         for (uint32_t j = 0; service->options.mode == MODE_DNAT && j < service->backend_count; j++)
-            site_at(snapshot, indexes, &service->backends[j].options.endpoint.addr)->dnat_backend =
-                true;
+            address_at(snapshot, indexes, &service->backends[j].options.endpoint.addr)
+                ->dnat_backend = true;
     }
     for (uint32_t i = 0; i < c->compiled->tombstone_count; i++) {
         const struct addr *addr = &c->compiled->tombstones[i].dnat_backend;
 
         if (!addr_is_unset(addr))
-            site_at(snapshot, indexes, addr)->dnat_backend = true;
+            address_at(snapshot, indexes, addr)->dnat_backend = true;
     }
 }
 
-void compile_sites(struct compilation *c)
+void compile_addresses(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
     size_t capacity = (size_t)snapshot->port_count * PORT_ADDRESSES_MAX + snapshot->service_count +
                       snapshot_backend_count(snapshot) + c->compiled->tombstone_count;
     struct key_map indexes = key_map_create(capacity);
 
-    snapshot->sites = own_block(c, xreallocarray(NULL, capacity, sizeof(struct site)));
+    snapshot->addresses = own_block(c, xreallocarray(NULL, capacity, sizeof(struct address_entry)));
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         for (uint32_t j = 0; j < snapshot->ports[i].address_count; j++)
-            site_at(snapshot, &indexes, &snapshot->ports[i].addresses[j].addr)->port = i;
+            address_at(snapshot, &indexes, &snapshot->ports[i].addresses[j].addr)->port = i;
     add_listeners(c, &indexes);
     add_dnat_backends(c, &indexes);
     key_map_free(&indexes);
 
-    struct prefix_entry *entries = xcalloc(snapshot->site_count, sizeof(*entries));
+    struct prefix_entry *entries = xcalloc(snapshot->address_count, sizeof(*entries));
 
-    for (uint32_t i = 0; i < snapshot->site_count; i++)
-        entries[i] = (struct prefix_entry){{snapshot->sites[i].addr, 128}, i};
-    snapshot->site_table = table_from(c, entries, snapshot->site_count);
+    for (uint32_t i = 0; i < snapshot->address_count; i++)
+        entries[i] = (struct prefix_entry){{snapshot->addresses[i].addr, 128}, i};
+    snapshot->address_table = table_from(c, entries, snapshot->address_count);
 }

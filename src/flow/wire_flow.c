@@ -1,12 +1,12 @@
 /* Encodes and decodes flows and persistent clients, for the state file and for peers. */
-#include "weir/flow/portable.h"
+#include "weir/flow/wire_flow.h"
 
 #include "weir/net/tcp_options.h"
 
 enum {
-    TRAITS_OF_TCP = TRAIT_CONNECTING | TRAIT_SHIFTED | TRAIT_PROXIED | TRAIT_UNSCALED_BACKEND |
-                    TRAIT_TOA | TRAIT_TOA_DUE | TRAIT_PROXY_V1 | TRAIT_PROXY_V2 | TRAIT_HEADER_DUE |
-                    TRAIT_COOKIE_GAP,
+    WIRE_FLAGS_OF_TCP = WIRE_CONNECTING | WIRE_SEQADJ | WIRE_PROXIED | WIRE_UNSCALED_BACKEND |
+                        WIRE_TOA | WIRE_TOA_DUE | WIRE_PROXY_V1 | WIRE_PROXY_V2 | WIRE_HEADER_DUE |
+                        WIRE_COOKIE_GAP,
 };
 
 static inline void code_tuple(struct codec *codec, struct tuple *tuple, enum family family)
@@ -16,38 +16,38 @@ static inline void code_tuple(struct codec *codec, struct tuple *tuple, enum fam
     codec_bytes(codec, &tuple->src_port, 2 * sizeof(be16));
 }
 
-static inline void code_side(struct codec *codec, struct portable_side *side, uint32_t traits)
+static inline void code_side(struct codec *codec, struct wire_side *side, uint32_t flags)
 {
     codec_u32(codec, &side->next);
     codec_u32(codec, &side->acked);
     codec_u32(codec, &side->ts_last);
     codec_u16(codec, &side->window);
     codec_u8(codec, &side->scale);
-    codec_u8(codec, &side->marks);
-    if (traits & TRAIT_SHIFTED) {
-        codec_u32(codec, &side->seq_shift);
-        codec_u32(codec, &side->ts_shift);
+    codec_u8(codec, &side->seen);
+    if (flags & WIRE_SEQADJ) {
+        codec_u32(codec, &side->seq_offset);
+        codec_u32(codec, &side->ts_offset);
     }
-    if (traits & TRAIT_PROXIED)
+    if (flags & WIRE_PROXIED)
         codec_u16(codec, &side->mss);
 }
 
-static inline void code_tcp(struct codec *codec, struct portable_flow *flow)
+static inline void code_tcp(struct codec *codec, struct wire_flow *flow)
 {
     for (enum side side = ORIGINAL; side < SIDES; side++)
-        code_side(codec, &flow->sides[side], flow->traits);
+        code_side(codec, &flow->sides[side], flow->flags);
     codec_u32(codec, &flow->isn);
-    if (flow->traits & TRAIT_PROXIED)
+    if (flow->flags & WIRE_PROXIED)
         codec_u8(codec, &flow->offered_scale);
-    if (flow->traits & TRAIT_TOA)
+    if (flow->flags & WIRE_TOA)
         codec_u8(codec, &flow->toa_kind);
-    if (flow->traits & TRAIT_COOKIE_GAP)
+    if (flow->flags & WIRE_COOKIE_GAP)
         codec_u32(codec, &flow->cookie_gap);
 }
 
-static bool implies(uint32_t traits, uint32_t any_of, uint32_t one_of)
+static bool implies(uint32_t flags, uint32_t any_of, uint32_t one_of)
 {
-    return !(traits & any_of) || traits & one_of;
+    return !(flags & any_of) || flags & one_of;
 }
 
 static bool is_of_family(const struct tuple *tuple, bool ipv6)
@@ -55,42 +55,41 @@ static bool is_of_family(const struct tuple *tuple, bool ipv6)
     return (tuple_family(tuple) == IPV6) == ipv6 && (addr_family(&tuple->dst) == IPV6) == ipv6;
 }
 
-static bool makes_sense(const struct portable_flow *flow)
+static bool makes_sense(const struct wire_flow *flow)
 {
-    uint32_t traits = flow->traits, protocol = flow->tuples[ORIGINAL].protocol;
+    uint32_t flags = flow->flags, protocol = flow->tuples[ORIGINAL].protocol;
 
     if (protocol != IPPROTO_TCP &&
-        (traits & TRAITS_OF_TCP || (protocol != IPPROTO_UDP && protocol != IPPROTO_ICMP)))
+        (flags & WIRE_FLAGS_OF_TCP || (protocol != IPPROTO_UDP && protocol != IPPROTO_ICMP)))
         return false;
-    if (traits & TRAIT_ONE_WAY ? traits & (TRAITS_OF_TCP | TRAIT_MAPPED)
-                               : !is_of_family(&flow->tuples[REPLY], traits & TRAIT_IPV6_REPLY))
+    if (flags & WIRE_ONE_WAY ? flags & (WIRE_FLAGS_OF_TCP | WIRE_MAPPED)
+                             : !is_of_family(&flow->tuples[REPLY], flags & WIRE_IPV6_REPLY))
         return false;
-    return is_of_family(&flow->tuples[ORIGINAL], traits & TRAIT_IPV6_ORIGINAL) &&
-           implies(traits, TRAIT_CONNECTING, TRAIT_PROXIED) &&
-           implies(traits, TRAIT_PROXIED, TRAIT_SHIFTED) &&
-           implies(traits, TRAIT_TOA_DUE, TRAIT_TOA) &&
-           implies(traits, TRAIT_COOKIE_GAP, TRAIT_TOA | TRAIT_PROXY_V1 | TRAIT_PROXY_V2) &&
-           implies(traits, TRAIT_HEADER_DUE, TRAIT_PROXY_V1 | TRAIT_PROXY_V2) &&
+    return is_of_family(&flow->tuples[ORIGINAL], flags & WIRE_IPV6_ORIGINAL) &&
+           implies(flags, WIRE_CONNECTING, WIRE_PROXIED) &&
+           implies(flags, WIRE_PROXIED, WIRE_SEQADJ) && implies(flags, WIRE_TOA_DUE, WIRE_TOA) &&
+           implies(flags, WIRE_COOKIE_GAP, WIRE_TOA | WIRE_PROXY_V1 | WIRE_PROXY_V2) &&
+           implies(flags, WIRE_HEADER_DUE, WIRE_PROXY_V1 | WIRE_PROXY_V2) &&
            flow->offered_scale <= SCALE_MAX && flow->sides[ORIGINAL].scale <= SCALE_NONE &&
            flow->sides[REPLY].scale <= SCALE_NONE;
 }
 
 static inline __attribute__((always_inline)) void code_flow(struct codec *codec,
-                                                            struct portable_flow *flow)
+                                                            struct wire_flow *flow)
 {
     uint8_t protocol = flow->tuples[ORIGINAL].protocol;
 
-    codec_u32(codec, &flow->traits);
+    codec_u32(codec, &flow->flags);
     codec_u32(codec, &flow->id);
     codec_u32(codec, &flow->age_ms);
     codec_u32(codec, &flow->idle_ms);
     codec_u8(codec, &protocol);
     for (enum side side = ORIGINAL; side < SIDES; side++) {
         code_tuple(codec, &flow->tuples[side],
-                   flow->traits & TRAIT_IPV6_ORIGINAL << side ? IPV6 : IPV4);
+                   flow->flags & WIRE_IPV6_ORIGINAL << side ? IPV6 : IPV4);
         flow->tuples[side].protocol = protocol;
     }
-    if (flow->traits & (TRAIT_FROM_HOST | TRAIT_VIA_SENDER)) {
+    if (flow->flags & (WIRE_FROM_HOST | WIRE_VIA_SENDER)) {
         codec_u8(codec, &flow->sender_port);
         codec_bytes(codec, &flow->sender, sizeof(flow->sender));
     }
@@ -98,7 +97,7 @@ static inline __attribute__((always_inline)) void code_flow(struct codec *codec,
         code_tcp(codec, flow);
 }
 
-void portable_flow_code(struct codec *codec, struct portable_flow *flow)
+void wire_flow_code(struct codec *codec, struct wire_flow *flow)
 {
     /* A local copy stays in registers, and gives each branch a constant direction. */
     struct codec local = *codec;
@@ -106,14 +105,14 @@ void portable_flow_code(struct codec *codec, struct portable_flow *flow)
     if (local.writing) {
         code_flow(&local, flow);
     } else {
-        *flow = (struct portable_flow){0};
+        *flow = (struct wire_flow){0};
         code_flow(&local, flow);
         local.failed |= !makes_sense(flow);
     }
     *codec = local;
 }
 
-void portable_client_code(struct codec *codec, struct portable_client *client)
+void wire_client_code(struct codec *codec, struct wire_client *client)
 {
     codec_addr(codec, &client->addr, IPV6);
     codec_u32(codec, &client->backend);
