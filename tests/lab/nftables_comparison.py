@@ -119,6 +119,8 @@ class Topology:
             network.plug((gateway, network.interface))
             gateway.configure(*(f"address add {address} dev {network.interface}"
                                 for address in network.addresses(1)))
+        # Some kernels' SYN proxy sums IPv6 segments as IPv4, unless GRO has checked them already.
+        gateway.run("ethtool", "-K", self.left.interface, "gro", "on")
         for family in FAMILIES:
             services = {mode: service_address(mode, family) for mode in SERVICES}
             pool = self.right.address(family, 100)

@@ -202,15 +202,18 @@ def narrow_path(way):
     return events
 
 
-def connect(way, leg):
+def connect(way, leg, mss=0):
     with listen(way.server, leg.dport) as listener:
-        near = way.client.connect(leg.dst, leg.dport, leg.sport)
+        near = way.client.bound(socket.SOCK_STREAM, leg.src, leg.sport)
+        near.setsockopt(socket.SOL_TCP, socket.TCP_MAXSEG, mss)
+        near.connect((leg.dst, leg.dport))
         return near, accept(listener)
 
 
 def slip_in(way, make):
     leg = new_leg(way, LISTENING)
-    near, far = connect(way, leg)
+    # A larger one would teach weir's SYN proxy the server's MSS, which Linux's cannot learn.
+    near, far = connect(way, leg, mss=1200)
     answer = next(segment for end, frame in way.hear() if end == "the client"
                   and (segment := Ether(frame).getlayer(TCP)) and segment.flags.S)
     way.send(bytes(make(leg, answer.ack, (answer.seq + 1) % 2**32)))
