@@ -13,7 +13,7 @@ enum { FRAMES_A_TURN = 8 };
 
 static uint32_t random_below(struct worker_ctx *ctx, uint32_t limit)
 {
-    return hash_scale(random_next(&ctx->random), limit);
+    return hash_scale(random_next(&ctx->hops->random), limit);
 }
 
 static void send_frame(struct worker_ctx *ctx, unsigned port, struct rte_mbuf *frame,

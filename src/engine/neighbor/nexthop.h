@@ -57,6 +57,7 @@ struct hops {
     struct bucket resolutions;
     uint64_t link_up_ms[DEVICES_MAX];
     struct mld mld;
+    struct random random; /* its own, or a timer here would change the port that `explain` foretold */
 };
 
 static inline struct hop *hop_at(const struct hops *hops, uint32_t ref)
