@@ -55,7 +55,7 @@ uint32_t snapshot_rule_id(const struct snapshot *snapshot, const char *name, boo
 void compiler_set_retired(struct compiler *compiler, const struct retired_address *addresses,
                           size_t count);
 
-/* The NEED_ bits of the snapshot that this configuration gives. */
+/* The FEATURE_ bits of the snapshot that this configuration gives. */
 unsigned config_features(const struct config *config);
 
 /*
