@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include "weir/base/buffer.h"
+#include "weir/config/load.h"
 
 #include "load.h"
 
@@ -212,8 +213,9 @@ static void write_process(FILE *out, const struct layout *layout)
         fprintf(out, "  %s: %u\n", states[i], TIMEOUT_S + layout->revision);
 }
 
-char *layout_configuration(const struct layout *layout)
+struct config *layout_config(const struct layout *layout, struct error *error)
 {
+    struct diagnostics diagnostics = {0};
     struct buffer buffer;
 
     buffer_open(&buffer);
@@ -229,5 +231,13 @@ char *layout_configuration(const struct layout *layout)
     write_section(out, layout, "snat", BY_SNAT, BY_SNAT);
     write_section(out, layout, "nat64", BY_NAT64, BY_NAT64);
     write_section(out, layout, "static-nat", BY_STATIC, BY_STATIC);
-    return buffer_close(&buffer);
+
+    char *yaml = buffer_close(&buffer);
+    struct config *config = config_load_text("scenario", yaml, strlen(yaml), &diagnostics);
+
+    if (!config)
+        fail(error, "%s", diagnostics.errors.items[0]);
+    diagnostics_free(&diagnostics);
+    free(yaml);
+    return config;
 }

@@ -3,6 +3,7 @@
 
 #include <rte_cycles.h>
 
+#include "weir/base/error.h"
 #include "weir/policy/account.h"
 
 #include "packet.h"
@@ -49,5 +50,5 @@ struct layout {
 };
 
 struct layout layout_of(const struct scenario *scenario, uint32_t flows);
-/* YAML, to be freed. */
-char *layout_configuration(const struct layout *layout);
+/* Its two ports sort in the order of the sides. NULL if it does not load. */
+struct config *layout_config(const struct layout *layout, struct error *error);

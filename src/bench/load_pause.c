@@ -36,16 +36,21 @@ static bool expire_all(struct traffic *traffic)
     return traffic_wait(traffic, TIMEOUT_US / 2 + US_PER_S) && traffic_wait(traffic, TIMEOUT_US);
 }
 
+/* The old snapshot and configuration stay until the process ends. */
 static bool reload(struct traffic *traffic, unsigned rule_count)
 {
+    struct testbed *testbed = &traffic->testbed;
+
     traffic->layout.revision++;
     traffic->layout.rule_count = rule_count;
 
-    char *yaml = layout_configuration(&traffic->layout);
-    bool loaded = testbed_reload(&traffic->testbed, yaml);
+    struct config *config = layout_config(&traffic->layout, testbed->error);
 
-    free(yaml);
-    return loaded && traffic_wait(traffic, 0);
+    if (!config)
+        return false;
+    testbed->shared.snapshot = compile(testbed->standalone.compiler, config,
+                                       testbed->shared.snapshot, TEARDOWN_NOW, testbed->error);
+    return testbed->shared.snapshot && traffic_wait(traffic, 0);
 }
 
 /* The flows must outlive new timeouts and routes, and end with their service. */

@@ -126,11 +126,14 @@ static bool run(const struct job *job, struct traffic *traffic, struct outcome *
 static bool set_up(const struct job *job, struct traffic *traffic, struct bench_result *result)
 {
     size_t kept = job->scenario->load->churns ? BATCH : traffic->layout.capacity;
-    char *yaml = layout_configuration(&traffic->layout);
-    bool planned = testbed_plan(&traffic->testbed, yaml, job->hugepages, &result->error);
 
-    free(yaml);
-    if (!planned)
+    traffic->testbed.error = &result->error;
+    traffic->testbed.plan = (struct platform_plan){
+        .config = layout_config(&traffic->layout, &result->error),
+        .hugepages = job->hugepages,
+        .held_mbufs = SIDES * BATCH_OUTPUT_MAX,
+    };
+    if (!traffic->testbed.plan.config)
         return false;
     result->lacked_memory = !memory_suffices(&traffic->testbed, kept * sizeof(struct conversation));
     if (result->lacked_memory || !testbed_start(&traffic->testbed))

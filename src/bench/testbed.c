@@ -3,36 +3,12 @@
 
 #include <inttypes.h>
 
-#include "weir/config/load.h"
 #include "weir/io/stats.h"
 
 /* A seed and a clock of its own, so that every run does the same work. */
 enum { SEED = 1, WARM_UP_TURNS = 100 };
 /* Records keep 32 bits of the millisecond clock, which wrap 100 s from here. */
 #define START_US (((1ULL << 32) - 100000) * 1000)
-
-static struct config *load(struct testbed *testbed, const char *yaml)
-{
-    struct diagnostics diagnostics = {0};
-    struct config *config = config_load_text("scenario", yaml, strlen(yaml), &diagnostics);
-
-    if (!config)
-        fail(testbed->error, "%s", diagnostics.errors.items[0]);
-    diagnostics_free(&diagnostics);
-    return config;
-}
-
-bool testbed_plan(struct testbed *testbed, const char *yaml, enum hugepages hugepages,
-                  struct error *error)
-{
-    testbed->error = error;
-    testbed->plan = (struct platform_plan){
-        .config = load(testbed, yaml),
-        .hugepages = hugepages,
-        .held_mbufs = SIDES * BATCH_OUTPUT_MAX,
-    };
-    return testbed->plan.config != NULL;
-}
 
 static bool open_workers(struct testbed *testbed)
 {
@@ -74,18 +50,6 @@ bool testbed_start(struct testbed *testbed)
         if (!testbed_exchange(testbed, refuse, testbed))
             return false;
     return true;
-}
-
-/* The old snapshot and configuration stay until the process ends. */
-bool testbed_reload(struct testbed *testbed, const char *yaml)
-{
-    struct config *config = load(testbed, yaml);
-
-    if (!config)
-        return false;
-    testbed->shared.snapshot = compile(testbed->standalone.compiler, config,
-                                       testbed->shared.snapshot, TEARDOWN_NOW, testbed->error);
-    return testbed->shared.snapshot != NULL;
 }
 
 static unsigned owner_of(const struct testbed *testbed, const struct bench_packet *packet)

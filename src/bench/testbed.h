@@ -22,12 +22,8 @@ struct testbed {
     struct error *error;     /* where every function here and in the loads says why it failed */
 };
 
-/* Fills in the plan. The configuration's two ports sort in the order of the sides. */
-bool testbed_plan(struct testbed *testbed, const char *yaml, enum hugepages hugepages,
-                  struct error *error);
+/* Takes one that has only its `plan` and `error`. */
 bool testbed_start(struct testbed *testbed);
-/* The workers see it in the next exchange, and end the flows of rules that it lacks. */
-bool testbed_reload(struct testbed *testbed, const char *yaml);
 
 /* Queues a packet for its owner, as RSS would, or else for another worker. */
 void testbed_put(struct testbed *testbed, enum side side, const struct bench_packet *packet,

@@ -109,17 +109,6 @@ static void log_turn(struct turn_log *log, uint64_t cycles, uint64_t faults)
     log->page_faults += faults;
 }
 
-static void run_worker(struct timed_worker *timed)
-{
-    uint64_t faults = timed->log ? page_faults() : 0;
-    uint64_t cycles = take_turns(timed);
-
-    if (timed->log)
-        log_turn(timed->log, cycles, page_faults() - faults);
-    if (timed->busy)
-        timed->cycles += cycles;
-}
-
 static void step(struct timed_worker *timed)
 {
     struct ring_port *ports = timed->ports;
@@ -128,7 +117,14 @@ static void step(struct timed_worker *timed)
     timed->failed = !write_input(timed, &ports[ORIGINAL]) || !write_input(timed, &ports[REPLY]);
     if (timed->failed)
         return;
-    run_worker(timed);
+
+    uint64_t faults = timed->log ? page_faults() : 0;
+    uint64_t cycles = take_turns(timed);
+
+    if (timed->log)
+        log_turn(timed->log, cycles, page_faults() - faults);
+    if (timed->busy)
+        timed->cycles += cycles;
     timed->failed = !read_output(timed, &ports[ORIGINAL]) || !read_output(timed, &ports[REPLY]);
 }
 

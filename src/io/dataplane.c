@@ -187,14 +187,6 @@ static bool fits_devices(const struct dataplane *dataplane, const struct snapsho
     return true;
 }
 
-static void follow_routing(struct dataplane *dataplane, const struct snapshot *snapshot)
-{
-    for (unsigned i = 0; i < dataplane->nic_count; i++)
-        nic_follow(&dataplane->nics[i], snapshot);
-    if (dataplane->host)
-        host_follow(dataplane->host, snapshot);
-}
-
 bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snapshot,
                        struct error *error)
 {
@@ -207,8 +199,12 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 
     struct grace grace = dataplane_swap(dataplane, snapshot);
 
-    if (!previous || previous->routing_serial != snapshot->routing_serial)
-        follow_routing(dataplane, snapshot);
+    if (!previous || previous->routing_serial != snapshot->routing_serial) {
+        for (unsigned i = 0; i < dataplane->nic_count; i++)
+            nic_follow(&dataplane->nics[i], snapshot);
+        if (dataplane->host)
+            host_follow(dataplane->host, snapshot);
+    }
     dataplane_await_grace(dataplane, &grace);
     return true;
 }
@@ -299,14 +295,9 @@ void dataplane_device_status(struct dataplane *dataplane, unsigned device,
     nic_status(&dataplane->nics[device], status);
 }
 
-const char *dataplane_host_kind(const struct dataplane *dataplane, unsigned port)
+struct host_status dataplane_host_status(const struct dataplane *dataplane, unsigned port)
 {
-    return host_kind(dataplane->host, port);
-}
-
-const char *dataplane_host_name(const struct dataplane *dataplane, unsigned port)
-{
-    return host_name(dataplane->host, port);
+    return dataplane->host ? host_status(dataplane->host, port) : (struct host_status){0};
 }
 
 bool dataplane_link_is_up(const struct dataplane *dataplane, unsigned device)

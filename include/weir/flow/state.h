@@ -29,7 +29,13 @@ enum flow_state {
         FLOW_STATE_COUNT
 };
 
-const char *flow_state_name(enum flow_state state);
+static inline const char *flow_state_name(enum flow_state state)
+{
+#define X(id, name, ...) name,
+    static const char *const names[] = {FLOW_STATES(X)};
+#undef X
+    return names[state];
+}
 
 static inline enum flow_class flow_state_class(enum flow_state state)
 {

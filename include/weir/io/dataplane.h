@@ -58,12 +58,7 @@ void dataplane_poll_devices(struct dataplane *dataplane);
 
 void dataplane_device_status(struct dataplane *dataplane, unsigned device,
                              struct device_status *status);
-
-/* "tap" or "virtio-user". NULL if the port has no host interface. */
-const char *dataplane_host_kind(const struct dataplane *dataplane, unsigned port);
-
-/* NULL if the port was given no host interface. */
-const char *dataplane_host_name(const struct dataplane *dataplane, unsigned port);
+struct host_status dataplane_host_status(const struct dataplane *dataplane, unsigned port);
 /* Of the thread that carries the host's frames, at least one in 4 ms. Zero if there is none. */
 uint64_t dataplane_host_turns(const struct dataplane *dataplane);
 /* As of the last poll. */

@@ -1,4 +1,4 @@
-/* What a device, or a member of a bond, reports of itself. */
+/* What a device, a member of a bond or a host interface reports of itself. */
 #pragma once
 
 #include <stdbool.h>
@@ -27,3 +27,8 @@ struct member_status {
 };
 
 const char *member_state_name(enum member_state state);
+
+struct host_status {
+    const char *name; /* NULL if the port was given no host interface */
+    const char *kind; /* "tap" or "virtio-user"; NULL if it has none now */
+};

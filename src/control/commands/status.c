@@ -96,7 +96,7 @@ static json_t *port_json(const struct running *running, size_t index)
         {"mtu", json_count(port->options.mtu)},
         {"addresses", addresses},
         {"host_interface", json_text(port->has_host ? settings->host_interface : NULL)},
-        {"host_kind", json_text(dataplane_host_kind(running->dataplane, index))},
+        {"host_kind", json_text(dataplane_host_status(running->dataplane, index).kind)},
     });
 
     free(device);

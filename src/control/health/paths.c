@@ -412,9 +412,9 @@ struct probe_origin paths_origin(const struct paths *paths, const struct addr *a
     const struct addr *source =
         port_source(port, port_subnet(port, &route->via) ? &route->via : addr);
 
-    return source
-               ? (struct probe_origin){dataplane_host_name(paths->dataplane, route->port), *source}
-               : (struct probe_origin){0};
+    return source ? (struct probe_origin){dataplane_host_status(paths->dataplane, route->port).name,
+                                          *source}
+                  : (struct probe_origin){0};
 }
 
 void paths_note_answer(struct paths *paths, const struct addr *addr)

@@ -4,7 +4,7 @@
 #include <rte_errno.h>
 #include <rte_flow.h>
 
-#include "weir/base/alloc.h"
+#include "weir/base/list.h"
 
 struct flow_rule {
     struct addr dst;                   /* unless it has an `ether_type` */
@@ -121,19 +121,10 @@ static struct flow_rule *find(const struct flow_rules *rules, const struct flow_
     return NULL;
 }
 
-static void want_rule(struct flow_rules *rules, struct flow_rule rule)
+static void want(struct flow_rules *rules, struct flow_rule rule)
 {
-    if (find(rules, &rule))
-        return;
-    rules->items = xreallocarray(rules->items, rules->count + 1, sizeof(rule));
-    rules->items[rules->count++] = rule;
-}
-
-static void want(struct flow_rules *rules, const struct port *port, struct addr dst,
-                 enum rte_flow_item_type transport)
-{
-    want_rule(rules,
-              (struct flow_rule){.dst = dst, .vlan = port->options.vlan, .transport = transport});
+    if (!find(rules, &rule))
+        *APPEND(*rules) = rule;
 }
 
 static bool carries_more_than_the_host(const struct snapshot *snapshot, const struct addr *addr)
@@ -144,28 +135,24 @@ static bool carries_more_than_the_host(const struct snapshot *snapshot, const st
            prefix_table_find(snapshot->static_outside_table, addr) != PREFIX_NONE;
 }
 
-static void want_address(struct flow_rules *rules, const struct port *port, struct addr dst)
-{
-    want(rules, port, dst, RTE_FLOW_ITEM_TYPE_END);
-    if (rules->by_protocol) {
-        want(rules, port, dst, RTE_FLOW_ITEM_TYPE_TCP);
-        want(rules, port, dst, RTE_FLOW_ITEM_TYPE_UDP);
-    }
-}
-
 static void want_port(struct flow_rules *rules, const struct snapshot *snapshot,
                       const struct port *port)
 {
-    want_rule(rules,
-              (struct flow_rule){.ether_type = RTE_ETHER_TYPE_ARP, .vlan = port->options.vlan});
+    /* The first stands for any transport. */
+    static const enum rte_flow_item_type transports[] = {
+        RTE_FLOW_ITEM_TYPE_END, RTE_FLOW_ITEM_TYPE_TCP, RTE_FLOW_ITEM_TYPE_UDP};
+    size_t transport_count = rules->by_protocol ? RTE_DIM(transports) : 1;
+    uint16_t vlan = port->options.vlan;
+
+    want(rules, (struct flow_rule){.ether_type = RTE_ETHER_TYPE_ARP, .vlan = vlan});
     for (uint32_t i = 0; i < port->address_count; i++) {
         const struct addr *addr = &port->addresses[i].addr;
 
-        if (!carries_more_than_the_host(snapshot, addr))
-            want_address(rules, port, *addr);
+        for (size_t n = 0; n < transport_count && !carries_more_than_the_host(snapshot, addr); n++)
+            want(rules, (struct flow_rule){*addr, .vlan = vlan, .transport = transports[n]});
         if (addr_family(addr) == IPV6) {
-            want(rules, port, addr_solicited_node(addr), RTE_FLOW_ITEM_TYPE_END);
-            want(rules, port, port->link_local, RTE_FLOW_ITEM_TYPE_END);
+            want(rules, (struct flow_rule){addr_solicited_node(addr), .vlan = vlan});
+            want(rules, (struct flow_rule){port->link_local, .vlan = vlan});
         }
     }
 }
@@ -189,7 +176,7 @@ bool flow_rules_follow(struct flow_rules *rules, uint16_t port, uint16_t queue,
 
     /* Three of the switch's frames lost in a row would take a member out of the bond. */
     if (wanted.lacp)
-        want_rule(&wanted, (struct flow_rule){.ether_type = RTE_ETHER_TYPE_SLOW});
+        want(&wanted, (struct flow_rule){.ether_type = RTE_ETHER_TYPE_SLOW});
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         if (snapshot->ports[i].options.device == device && snapshot->ports[i].has_host)
             want_port(&wanted, snapshot, &snapshot->ports[i]);

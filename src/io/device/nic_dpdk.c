@@ -1,6 +1,4 @@
 /* The kinds of device that are a DPDK port and little more: pci, vdev and af_xdp. */
-#include <rte_ethdev.h>
-
 #include "weir/base/alloc.h"
 #include "weir/doctor/machine.h"
 

@@ -151,14 +151,6 @@ static bool check_cpu(unsigned cpu, const char *setting, struct error *error)
     return true;
 }
 
-static bool check_cpus(const struct config *config, struct error *error)
-{
-    for (size_t i = 0; i < config->workers.count; i++)
-        if (!check_cpu(config->workers.items[i], "workers", error))
-            return false;
-    return check_cpu(config->control.cpu, "control.cpu", error);
-}
-
 int eal_mute(FILE *stream)
 {
     if (dpdk_log.verbose && stream == stderr)
@@ -229,7 +221,10 @@ static bool explain_failure(const struct platform_plan *plan, bool hugepages, st
 bool eal_start(const struct platform_plan *plan, bool hugepages, size_t megabytes,
                struct error *error)
 {
-    if (plan->live && !check_cpus(plan->config, error))
+    for (size_t i = 0; plan->live && i < plan->config->workers.count; i++)
+        if (!check_cpu(plan->config->workers.items[i], "workers", error))
+            return false;
+    if (plan->live && !check_cpu(plan->config->control.cpu, "control.cpu", error))
         return false;
 
     argument_list arguments = derive_arguments(plan, hugepages, megabytes);

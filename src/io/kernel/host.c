@@ -9,6 +9,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/doctor/sysfs.h"
 #include "weir/io/queue.h"
 
 #include "host_routing.h"
@@ -18,6 +19,8 @@
 
 /* Bursts from one ring or tap in one go, so that a flood on one leaves time for the others. */
 enum { BURSTS_MAX = 4 };
+/* The larger of this and the value for `all` applies. */
+enum { RP_FILTER_LOOSE = 2 };
 
 struct host_port {
     char *name;   /* NULL if the port has no interface */
@@ -51,7 +54,7 @@ static bool open_port(struct host *host, unsigned index, const struct config_por
     /* The engine routes and resolves for the kernel. */
     netif_silence(config->host_interface);
     /* Answers to health checks come in here, even if the machine's own route leads elsewhere. */
-    netif_loosen_rp_filter(config->host_interface);
+    file_write(RP_FILTER_LOOSE, "", "/proc/sys/net/ipv4/conf/%s/rp_filter", config->host_interface);
     if (is_tap && epoll_ctl(host->epoll, EPOLL_CTL_ADD, tap, &event) != 0)
         return fail(error, "cannot watch %s: %s", config->host_interface, strerror(errno));
     return true;
@@ -87,36 +90,28 @@ static bool is_present(const struct host_port *port)
     return port->name && !__atomic_load_n(&port->removed, __ATOMIC_RELAXED);
 }
 
-const char *host_kind(const struct host *host, unsigned port)
+struct host_status host_status(const struct host *host, unsigned index)
 {
-    if (!host || !is_present(&host->ports[port]))
-        return NULL;
-    return is_virtio(&host->ports[port]) ? "virtio-user" : "tap";
-}
+    const struct host_port *port = &host->ports[index];
+    const char *kind = is_virtio(port) ? "virtio-user" : "tap";
 
-const char *host_name(const struct host *host, unsigned port)
-{
-    return host ? host->ports[port].name : NULL;
-}
-
-static void close_port(struct host_port *port)
-{
-    if (!port->name)
-        return;
-    host_routing_clear(&port->routing, port->name);
-    if (is_virtio(port))
-        virtio_close(port->virtio);
-    else
-        close(port->tap);
-    free(port->name);
+    return (struct host_status){port->name, is_present(port) ? kind : NULL};
 }
 
 void host_close(struct host *host)
 {
     if (!host)
         return;
-    for (unsigned i = 0; i < host->port_count; i++)
-        close_port(&host->ports[i]);
+    for (struct host_port *port = host->ports; port < host->ports + host->port_count; port++) {
+        if (!port->name)
+            continue;
+        host_routing_follow(&port->routing, port->name, NULL, 0);
+        if (is_virtio(port))
+            virtio_close(port->virtio);
+        else
+            close(port->tap);
+        free(port->name);
+    }
     if (host->epoll >= 0)
         close(host->epoll);
     free(host);

@@ -1,6 +1,7 @@
 /* The kernel's interfaces on weir's ports. */
 #pragma once
 
+#include "weir/io/device_status.h"
 #include "weir/io/platform.h"
 
 struct host;
@@ -8,9 +9,7 @@ struct host;
 struct host *host_open(const struct config *config, const struct platform *platform,
                        struct error *error);
 void host_close(struct host *host);
-/* "tap" or "virtio-user". NULL if the port has no interface. */
-const char *host_kind(const struct host *host, unsigned port);
-const char *host_name(const struct host *host, unsigned port);
+struct host_status host_status(const struct host *host, unsigned index);
 
 /* Gives them the snapshot's MACs, MTUs, addresses and routes. Warns of what fails. */
 void host_follow(struct host *host, const struct snapshot *snapshot);

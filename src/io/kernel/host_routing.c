@@ -137,9 +137,11 @@ static struct link_socket link_socket_open(const char *name)
                                 if_nametoindex(name)};
 }
 
-/* Takes `wanted` over. */
-static void change(struct host_routing *routing, const char *name, struct host_routing wanted)
+void host_routing_follow(struct host_routing *routing, const char *name,
+                         const struct snapshot *snapshot, uint32_t port)
 {
+    struct host_routing wanted =
+        snapshot ? wanted_routing(snapshot, port) : (struct host_routing){0};
     struct link_socket link = link_socket_open(name);
 
     if (link.socket && link.interface) {
@@ -151,12 +153,6 @@ static void change(struct host_routing *routing, const char *name, struct host_r
     netlink_close(link.socket);
     free(routing->entries);
     *routing = wanted;
-}
-
-void host_routing_follow(struct host_routing *routing, const char *interface,
-                         const struct snapshot *snapshot, uint32_t port)
-{
-    change(routing, interface, wanted_routing(snapshot, port));
 }
 
 /* The kernel drops a kind and family whole, which its first shows. Others are tried in turn. */
@@ -187,9 +183,4 @@ void host_routing_repair(struct host_routing *routing, const char *interface)
         add_all(&link, routing);
     }
     netlink_close(link.socket);
-}
-
-void host_routing_clear(struct host_routing *routing, const char *interface)
-{
-    change(routing, interface, (struct host_routing){0});
 }

@@ -18,8 +18,8 @@ struct host_routing {
     size_t repairs;
 };
 
-void host_routing_follow(struct host_routing *routing, const char *interface,
+/* Without a snapshot, it takes them all away. */
+void host_routing_follow(struct host_routing *routing, const char *name,
                          const struct snapshot *snapshot, uint32_t port);
 /* Puts back what went with the interface going down, or with a flush. */
 void host_routing_repair(struct host_routing *routing, const char *interface);
-void host_routing_clear(struct host_routing *routing, const char *interface);

@@ -1,7 +1,6 @@
 /* Reads and sets a kernel interface's flags, MTU, MAC and sysctls. */
 #include "netif.h"
 
-#include <errno.h>
 #include <ifaddrs.h>
 #include <linux/ethtool.h>
 #include <linux/if_link.h>
@@ -108,14 +107,6 @@ void netif_silence(const char *name)
     netif_change_flags(name, IFF_NOARP, IFF_MULTICAST);
     file_write(NO_LINK_LOCAL_ADDRESS, "", "/proc/sys/net/ipv6/conf/%s/addr_gen_mode", name);
     file_write(0, "", "/proc/sys/net/ipv6/conf/%s/accept_ra", name);
-}
-
-void netif_loosen_rp_filter(const char *name)
-{
-    /* The larger of this and the value for `all` applies. */
-    enum { LOOSE = 2 };
-
-    file_write(LOOSE, "", "/proc/sys/net/ipv4/conf/%s/rp_filter", name);
 }
 
 static bool ethtool(const char *name, void *command)

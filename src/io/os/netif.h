@@ -20,7 +20,6 @@ bool netif_rename(const char *name, const char *new_name);
 bool netif_set_queue_length(const char *name, unsigned frames);
 /* Has the kernel send nothing there of its own accord. */
 void netif_silence(const char *name);
-void netif_loosen_rp_filter(const char *name);
 
 unsigned netif_receive_queues(const char *name);
 bool netif_merges_frames(const char *name);

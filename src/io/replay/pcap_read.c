@@ -111,26 +111,20 @@ static bool open_file(struct capture *capture, struct error *error)
                 cause);
 }
 
-static bool find_link(struct capture *capture, struct error *error)
-{
-    int type = pcap_datalink(capture->pcap);
-
-    for (size_t i = 0; i < ARRAY_SIZE(links); i++)
-        if (links[i].type == type)
-            capture->link = &links[i];
-    return capture->link ||
-           fail(error,
-                "%s has the link type %s; replay reads Ethernet, Linux cooked, raw IP and BSD "
-                "loopback",
-                capture->path, pcap_datalink_val_to_description_or_dlt(type));
-}
-
 bool capture_open(struct capture *capture, const char *path, const char *filter,
                   struct error *error)
 {
     capture->path = path;
-    if (!open_file(capture, error) || !find_link(capture, error))
+    if (!open_file(capture, error))
         return false;
+    for (size_t i = 0; i < ARRAY_SIZE(links); i++)
+        if (links[i].type == pcap_datalink(capture->pcap))
+            capture->link = &links[i];
+    if (!capture->link)
+        return fail(error,
+                    "%s has the link type %s; replay reads Ethernet, Linux cooked, raw IP and BSD "
+                    "loopback",
+                    path, pcap_datalink_val_to_description_or_dlt(pcap_datalink(capture->pcap)));
     if (filter && pcap_compile(capture->pcap, &capture->filter, filter, true, PCAP_NETMASK_UNKNOWN))
         return fail(error, "--filter does not apply to %s: %s", path, pcap_geterr(capture->pcap));
     return true;

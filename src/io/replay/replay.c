@@ -6,15 +6,6 @@
 
 #include "replay_private.h"
 
-static bool refuse_port(const struct config *config, const char *name, struct error *error)
-{
-    char names[256] = "";
-
-    for (size_t i = 0, used = 0; i < config->ports.count && used < sizeof(names); i++)
-        used += snprintf(names + used, sizeof(names) - used, "%s, ", config->ports.items[i].name);
-    return fail(error, "--in names the port \"%s\", but the choices are %sand auto", name, names);
-}
-
 static bool find_port(const struct config *config, const char *name, uint32_t *port,
                       struct error *error)
 {
@@ -22,7 +13,12 @@ static bool find_port(const struct config *config, const char *name, uint32_t *p
         if (strcmp(config->ports.items[*port].name, name) == 0)
             return true;
     *port = PORT_NONE;
-    return strcmp(name, "auto") == 0 || refuse_port(config, name, error);
+    if (strcmp(name, "auto") == 0)
+        return true;
+    fail(error, "--in names the port \"%s\", but the choices are ", name);
+    for (size_t i = 0; i < config->ports.count; i++)
+        fail_more(error, "%s, ", config->ports.items[i].name);
+    return fail_more(error, "and auto");
 }
 
 static bool open_sources(struct replay *replay, struct error *error)

@@ -2,7 +2,6 @@
  * A memif server. DPDK's driver does the same, but costs more than all else that a packet needs,
  * and unmaps the rings under a worker when its client goes.
  */
-#include <errno.h>
 #include <poll.h>
 #include <stdlib.h>
 #include <sys/socket.h>
