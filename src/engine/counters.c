@@ -1,4 +1,4 @@
-/* Sums the workers' counters, and reads what else any thread may. */
+/* What any thread may read: counters, full addresses and revalidation's progress. */
 #include "engine/nat/full_address.h"
 #include "engine/pipeline/pipeline.h"
 

@@ -1,4 +1,4 @@
-/* A worker's turn, apart from its bursts. */
+/* A worker's turn: takes up a new snapshot, reads messages, runs timers and hands over output. */
 #include "engine/core/packet_count.h"
 #include "engine/neighbor/arp_nd.h"
 #include "engine/pipeline/pipeline.h"

@@ -1,4 +1,4 @@
-/* Gives out a store's slots, and finds them by key. */
+/* A keyed table of fixed entries, over rte_hash or the index of tags. */
 #include "weir/flow/store.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Software RSS: the Toeplitz hash and the RETA. */
 #include "weir/policy/ownership.h"
 
 /* The 40 bytes of the RSS specification, which most drivers default to, and then their start. */

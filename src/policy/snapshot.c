@@ -1,3 +1,4 @@
+/* Looks up addresses, services and pools in a snapshot. */
 #include "weir/policy/snapshot.h"
 
 #include <string.h>

@@ -1,3 +1,4 @@
+/* Sends batches of packets, and matches each that comes out to its flow. */
 #include "exchange.h"
 
 #include <err.h>

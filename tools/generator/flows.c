@@ -1,3 +1,4 @@
+/* Numbers the generator's flows, and checks their translations. */
 #include "flows.h"
 
 #include <stdlib.h>

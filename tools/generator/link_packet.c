@@ -1,3 +1,4 @@
+/* The generator's link over a packet socket. */
 #include <err.h>
 #include <errno.h>
 #include <linux/if_packet.h>

@@ -26,7 +26,7 @@ struct platform {
     struct engines_setup setup; /* all but `secret` and `offline` */
     bool hugepages;
     unsigned pools;
-    unsigned features; /* the NEED_ bits that there is memory for */
+    unsigned features; /* the FEATURE_ bits that there is memory for */
     int node[WORKERS_MAX];
 };
 

@@ -1,6 +1,6 @@
 /*
- * Which rule takes a packet that has no flow. The slow path, the fast paths, fragments and
- * `explain` all ask here, and nothing else decides it. It reads only the snapshot.
+ * Which rule takes a packet that has no flow. The slow path, fragments and `explain` ask here for
+ * each packet, and the fast paths keep answers that hold for many. It reads only the snapshot.
  */
 #pragma once
 

@@ -1,4 +1,4 @@
-/* On which node of a cluster each thing is active. */
+/* On which node of a cluster each DNAT service, NAT rule and pool address is active. */
 #include "check.h"
 
 uint32_t config_service_node(const struct config *config, const struct config_service *service)

@@ -1,4 +1,4 @@
-/* Commands that show counters, ports, workers and pools. */
+/* Commands that show counters, ports and workers. */
 #include <stdlib.h>
 
 #include "weir/config/words.h"

@@ -1,4 +1,4 @@
-/* Finds the ports that services and rules need, and counts their faults. */
+/* Whether this node's links and gateways let it forward. */
 #include "forwarding.h"
 
 struct assessment {

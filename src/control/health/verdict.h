@@ -7,7 +7,7 @@
 enum { HEALTH_CAUSE_SIZE = 96 };
 
 struct health_status {
-    bool failed, passed, unreachable; /* as in struct verdict */
+    bool failed, passed, unreachable; /* as in struct health_verdict */
     uint32_t streak;                  /* the latest results in a row that are against the verdict */
     uint64_t passes, failures;        /* checks that did not count are in neither */
     char cause[HEALTH_CAUSE_SIZE];    /* of the latest check that did not pass; may be empty */

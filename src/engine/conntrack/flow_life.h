@@ -1,4 +1,7 @@
-/* A flow from its record's first use to its last: accounts, timers, eviction and removal. */
+/*
+ * A flow from its record's first use to its last: counters, timers, eviction and removal. Beside
+ * it: flow_event.h, copies.h for a cluster, and retired.h for addresses that have left the file.
+ */
 #pragma once
 
 #include "weir/flow/store.h"

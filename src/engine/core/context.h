@@ -1,4 +1,7 @@
-/* What every part of one worker's engine may use: the snapshot, the time, flows and counters. */
+/*
+ * What every part of one worker's engine may use: the snapshot, the time, flows and counters.
+ * Beside it: packet_meta.h, packet_count.h for a packet's end, hold_queue.h and token_bucket.h.
+ */
 #pragma once
 
 #include "weir/engine/inspect.h"

@@ -126,8 +126,8 @@ static enum drop after_steps(struct worker_ctx *ctx, struct explainer *explainer
     return verdict;
 }
 
-static enum drop open_flow(struct worker_ctx *ctx, struct explainer *explainer,
-                           const struct classify_key *key, const struct verdict *verdict)
+static enum drop open_dry_flow(struct worker_ctx *ctx, struct explainer *explainer,
+                               const struct classify_key *key, const struct verdict *verdict)
 {
     enum drop refusal = flow_setup_refusal(ctx, key, verdict);
 
@@ -172,7 +172,7 @@ static enum drop admit(struct worker_ctx *ctx, struct explainer *explainer)
     if (verdict.refusal != DROP_NONE)
         return verdict.refusal;
     if (action_opens_flow(verdict.action))
-        return open_flow(ctx, explainer, &key, &verdict);
+        return open_dry_flow(ctx, explainer, &key, &verdict);
     result->note = action_note(verdict.action);
     result->port = key.port;
     result->to_host = verdict.action == ACTION_TO_HOST;

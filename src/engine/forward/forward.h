@@ -1,4 +1,7 @@
-/* Passing a packet along its flow. */
+/*
+ * Passing a packet along its flow. Beside it: stateless.h for one without, rewrite.h for the fast
+ * paths, and unanswered.h for the flows of a failed backend.
+ */
 #pragma once
 
 #include "weir/net/build.h"

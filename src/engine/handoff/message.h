@@ -1,7 +1,7 @@
 /*
  * Messages between workers, over one ring for each ordered pair. A worker has a bounded number of
  * requests unanswered at each peer, and that much of the ring is kept for answers, so an answer is
- * never lost and nothing needs a timeout.
+ * never lost and nothing needs a timeout. stub.h says which worker a packet is for.
  */
 #pragma once
 

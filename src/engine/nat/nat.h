@@ -5,8 +5,9 @@
  *     mapping.h      an inside endpoint's public port, and who may use it from outside
  *     quota.h        what a host holds
  *     nat_ref.h      a flow's reference to those two, or to persistence
- *     port_search.h  finding a vacant port
+ *     port_search.h  finding a vacant port, for setup/port_alloc.c
  *     quarantine.h   ports that must rest
+ *     full_address.h which addresses have run out
  */
 #pragma once
 

@@ -1,4 +1,7 @@
-/* Next hops: where a packet leaves, and with which MACs. Each worker has its own table. */
+/*
+ * Next hops: where a packet leaves, and with which MACs. Each worker has its own table. Beside it:
+ * arp_nd.h resolves them, unresolved.h bounds those that wait, transmit.h sends, and mld.h.
+ */
 #pragma once
 
 #include "weir/flow/store.h"
@@ -57,7 +60,7 @@ struct hops {
     struct bucket resolutions;
     uint64_t link_up_ms[DEVICES_MAX];
     struct mld mld;
-    struct random random; /* its own, or a timer here would change the port that `explain` foretold */
+    struct random random; /* apart, so that no timer changes the port that `explain` foretold */
 };
 
 static inline struct hop *hop_at(const struct hops *hops, uint32_t ref)

@@ -1,4 +1,7 @@
-/* The way out: TTL and MTU, the MSS clamp, fragmenting, and turning back in. */
+/*
+ * The way out: TTL and MTU, the MSS clamp, fragmenting, and turning back in. Beside it:
+ * icmp_reset.h for errors, RSTs and ping replies, and reassembly.h for the fragments that come in.
+ */
 #pragma once
 
 #include "weir/net/tcp_options.h"

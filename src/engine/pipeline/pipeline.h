@@ -13,7 +13,7 @@
 
 #define DISPATCH_ANY_SIZE UINT32_MAX
 
-/* One worker's engine: the state of every folder, to which its context points. */
+/* One worker's engine: the folders' states. Its context points to them, and to a cluster's. */
 struct engine {
     struct worker_ctx ctx;
     struct handoff handoff;

@@ -1,4 +1,4 @@
-/* The answering side of the steps, at the worker that owns a client, an address or a tuple. */
+/* Answers flow set-up requests, at the worker that owns the client, address or tuple. */
 #include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/handoff/stub.h"

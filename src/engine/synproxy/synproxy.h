@@ -12,7 +12,7 @@ enum { MSS_MIN = 88 };
 struct learned_options {
     uint64_t since_ms;
     uint16_t mss;
-    uint8_t lacks; /* MARK_ bits */
+    uint8_t lacks; /* SEEN_ bits */
     uint8_t scale;
     bool has_scale;
 };

@@ -1,7 +1,7 @@
 /*
  * TCP on a flow. Tracking keeps blind segments from changing its state. One that does not fit is
  * still translated, so that the ends can sort it out, unless it is a RST or may be of another
- * client's connection.
+ * client's connection. client_address.h has the PROXY header and TOA.
  */
 #pragma once
 
