@@ -72,8 +72,9 @@ def test_a_configuration_with_byte_order_marks_reads_the_same(name, change):
 
 @pytest.mark.parametrize("name", [IPVSADM, KEEPALIVED])
 def test_the_import_names_a_byte_order_mark_between_joined_files(name):
-    assert re.search(r":2: .<U\+FEFF>.* is read as it stands; remove the invisible character",
-                     read(name, JOINED(original(name)))[2])
+    [said] = re.findall(r":2: .*", read(name, JOINED(original(name)))[2])
+    assert re.match(r":2: .<U\+FEFF>.* is not carried over: .*; remove the invisible character",
+                    said)
 
 
 @pytest.mark.parametrize("name", [IPVSADM, KEEPALIVED])
@@ -121,10 +122,14 @@ def test_an_invisible_character_is_named(name, way):
 
 
 @pytest.mark.parametrize("name, change, note", [
-    (IPVSADM, swap("(^| )--?", r"\1–"), "write a plain - in place of the typographic dash"),
-    (KEEPALIVED, swap('"(.*)"', r"“\1”"), "write plain quotes in place of the curly ones")])
+    (IPVSADM, swap("(^| )--?", r"\1–"), "is not carried over: weir has no such setting here; "
+     "write a plain - in place of the typographic dash"),
+    (KEEPALIVED, swap('"(.*)"', r"“\1”"), "is not carried over: each setting takes a line of its "
+     "own; write plain quotes in place of the curly ones"),
+    (KEEPALIVED, swap(r'"(\w*).*"', r"“\1”"),
+     "is read as it stands; write plain quotes in place of the curly ones")])
 def test_the_import_names_a_web_pages_punctuation(name, change, note):
-    assert f"is read as it stands; {note}" in read(name, change(original(name)))[2]
+    assert note in read(name, change(original(name)))[2]
 
 
 CHECKED = """virtual_server 192.0.2.1 80 {
@@ -162,6 +167,16 @@ def test_bytes_that_are_not_utf8_leave_the_new_file_valid(tmp_path):
     assert 'b<0xFC>ro.conf:6: "path /b<0xFC>ro" is not carried over' in written
     assert "expect: hex:6772fc6e" in written
     assert read(CONFIGS[0], written)[0] == 0
+
+
+def test_a_line_is_either_left_out_or_read_as_it_stands():
+    typed = CHECKED.replace('"grün"', "grün").replace("NAT", "NAT\nquorum_up /café\nprotocol TCP")
+    assert read(KEEPALIVED, typed.encode("latin-1"))[2].splitlines() == [
+        '/dev/stdin:3: "quorum_up /caf<0xE9>" is not carried over: weir runs no scripts; '
+        'write it in UTF-8',
+        '/dev/stdin:8: "path /b<0xFC>ro" is not carried over: "/b<0xFC>ro" holds a character that '
+        'cannot be shown; write it in UTF-8',
+        '/dev/stdin:9: "regex gr<0xFC>n" is read as it stands; write it in UTF-8']
 
 
 TYPED = {

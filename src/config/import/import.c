@@ -63,6 +63,7 @@ static void import_free(struct import *import)
         free(import->sources.items[i].path);
     free(import->refusal.cause);
     free(import->notes.items);
+    free(import->lookalikes.items);
     free(import->sources.items);
     named_free(import);
     statement_free(&import->root);

@@ -37,6 +37,13 @@ struct import_source {
     uint32_t base;
 };
 
+/* A line with a character that only looks like ASCII, is invisible or is not UTF-8. */
+struct lookalike {
+    uint32_t line;
+    struct quoted text;
+    const char *advice;
+};
+
 struct import {
     struct statement root;
     bool from_ipvsadm;
@@ -45,10 +52,13 @@ struct import {
     uint32_t line_count;
     size_t bytes_read, words_read, addresses_read, backend_count;
     LIST(struct remark) notes;
-    struct remark refusal; /* once it has a cause, all work stops */
+    LIST(struct lookalike) lookalikes; /* by line, and noted last */
+    struct remark refusal;             /* once it has a cause, all work stops */
     struct config *config;
 };
 
+/* Whether there is room for one more after so many. If not, the import is refused. */
+bool import_may_note(struct import *import, uint32_t line, size_t count);
 /* Takes over `cause`. Returns false, to report and leave in one line. */
 bool import_add_note(struct import *import, uint32_t line, char *cause);
 #define note(import, line, ...) import_add_note(import, line, xasprintf(__VA_ARGS__))

@@ -20,10 +20,15 @@ bool import_spend(struct import *import, const struct statement *statement, size
                          "addresses from groups, counted for each service that names one");
 }
 
+bool import_may_note(struct import *import, uint32_t line, size_t count)
+{
+    return import_within(import, line, count + 1, IMPORT_NOTES_MAX,
+                         "things that are not carried over");
+}
+
 bool import_add_note(struct import *import, uint32_t line, char *cause)
 {
-    if (import_within(import, line, import->notes.count + 1, IMPORT_NOTES_MAX,
-                      "things that are not carried over"))
+    if (import_may_note(import, line, import->notes.count))
         *APPEND(import->notes) = (struct remark){{line, 0}, cause};
     else
         free(cause);
@@ -97,6 +102,35 @@ void note_unused(struct import *import, const struct statement *parent)
     }
 }
 
+/* True if the note says that its line is left out. It then gives the advice, and only once. */
+static bool advise_on_loss(struct remark *remark, const char *advice)
+{
+    char *cause = remark->cause;
+
+    if (!strstr(cause, " is not carried over"))
+        return false;
+    remark->cause = xasprintf("%s%s", cause, strstr(cause, advice) ? "" : advice);
+    free(cause);
+    return true;
+}
+
+static void note_lookalikes(struct import *import)
+{
+    size_t at = 0, count = import->notes.count;
+
+    SORT(import->notes, finding_compare);
+    for (size_t i = 0; i < import->lookalikes.count; i++) {
+        const struct lookalike *found = &import->lookalikes.items[i];
+        bool lost = false;
+
+        for (; at < count && import->notes.items[at].place.line <= found->line; at++)
+            if (import->notes.items[at].place.line == found->line)
+                lost |= advise_on_loss(&import->notes.items[at], found->advice);
+        if (!lost)
+            note(import, found->line, "%s is read as it stands%s", found->text.text, found->advice);
+    }
+}
+
 /* `source` is where to start looking. */
 static void add_line(const struct import *import, const struct import_source **source,
                      const struct remark *finding, struct lines *lines)
@@ -117,6 +151,9 @@ static void add_line(const struct import *import, const struct import_source **s
 void import_deliver(struct import *import, struct diagnostics *diagnostics)
 {
     const struct import_source *source = import->sources.items;
+
+    note_lookalikes(import);
+
     struct remark *notes = import->notes.items;
 
     if (import->refusal.cause) {

@@ -23,15 +23,15 @@ static size_t count_words(const char *line)
 }
 
 /* keepalived and ipvsadm read a pasted dash or no-break space as it stands too. */
-static void note_lookalikes(struct import *import, const char *line)
+static void find_lookalikes(struct import *import, const char *line)
 {
     line += strspn(line, BLANKS);
 
     char *bare = xasprintf("%.*s", (int)strcspn(line, COMMENT_MARKS "\"\n"), line);
     const char *advice = punctuation_advice(bare);
 
-    if (*advice)
-        note(import, import->line_count, "%s is read as it stands%s", quote(bare).text, advice);
+    if (*advice && import_may_note(import, import->line_count, import->lookalikes.count))
+        *APPEND(import->lookalikes) = (struct lookalike){import->line_count, quote(bare), advice};
     free(bare);
 }
 
@@ -41,7 +41,7 @@ static void count_lines(struct import *import, const char *text)
         end = strchrnul(text, '\n');
         import->line_count++;
         import->words_read += count_words(text);
-        note_lookalikes(import, text);
+        find_lookalikes(import, text);
         if (!import_within(import, import->line_count, end - text, IMPORT_LINE_MAX,
                            "bytes in a line") ||
             !import_within(import, import->line_count, import->words_read, IMPORT_WORDS_MAX,
