@@ -269,6 +269,24 @@ def test_a_failed_backend_keeps_its_connections_while_it_answers_them(site, mode
     assert ask(spared) == b"server2"
 
 
+def test_a_failed_backend_that_leaves_the_file_is_still_watched_after_restarts(site):
+    serve(site)
+    for server in site.servers:
+        name_each_message(server)
+    service = site.service(4, 7, scheduler="round-robin", health=BY_FILE)
+    weir = start(site, service)
+    settle(weir, "up", "up")
+    kept, _ = flow_to_each(site, "tcp")
+    (site.server.directory / "nginx-80/health").unlink()
+    settle(weir, "down", "up")
+    for _ in range(2):
+        weir.stop()
+        weir = start(site, service | {"backends": service["backends"][1:]})
+        assert ask(kept) == b"server1"
+    fall_silent(site.server)
+    assert_reset(kept)
+
+
 def test_a_node_that_sees_only_requests_resets_only_what_is_unanswered(lab):
     cluster = Steered(lab, {"a": "b", "b": "a"})
     serve(cluster)

@@ -228,6 +228,20 @@ def test_format_1_is_read(stored):
     assert stored.file.stat().st_mode & 0o777 == 0o600
 
 
+def remains(established_ms):
+    """The records' end, and the option with the flags and timeouts of backend 77."""
+    return struct.pack("!BBIIB10IB", 0, 11, 45, 77, 1, 1, 1, established_ms, *[1] * 7, 0)
+
+
+@pytest.mark.parametrize("end, timeout_ms", [(b"\0", 7_440_000), (remains(90_000), 90_000)],
+                         ids=["first-release", "with-remains"])
+def test_format_1_names_an_owner_that_the_configuration_lacks(stored, end, timeout_ms):
+    body = format_1(end=end)[:-4].replace(b"\3app", b"\3old")
+    [flow] = stored(body + struct.pack("!I", crc32c(body))).flows("--service", "old")
+    assert (flow["protocol"], flow["backend"]) == ("tcp", "10.0.0.11:7")
+    assert flow["idle_ms"] + flow["expires_ms"] == timeout_ms
+
+
 def test_time_spent_stopped_counts_as_idle(stored):
     assert [flow["protocol"] for flow in stored(format_1(age=600)).flows()] == ["tcp"]
 
@@ -262,6 +276,7 @@ def test_a_file_that_cannot_be_used_is_set_aside(stored):
             (format_1(age=7200), 0o600, "it is stale"),
             (format_1(protocol=47), 0o600, "a record makes no sense"),
             (format_1(end=b"\x63\0"), 0o600, "a record makes no sense"),
+            (format_1(end=remains(0)), 0o600, "a record makes no sense"),
             (good, 0o666, "others can write to it")]
     for number, (content, mode, cause) in enumerate(rows, 1):
         weir = stored(content, mode)

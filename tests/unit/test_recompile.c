@@ -61,6 +61,33 @@ TEST(a_removed_backend_keeps_its_fate_timeouts_and_site)
     rig_free(&rig);
 }
 
+TEST(another_compiler_takes_up_what_remains_of_a_backend)
+{
+    struct rig old = {0}, rig = {0};
+    struct removed_owner owner = {.name = "web"};
+
+    rig_load(&old, ONLY_WEB("10.0.0.13"));
+    rig_load(&rig, PORTS);
+    owner.remains = snapshot_remains(old.snapshot, backend_id(&old, 0, 0));
+    owner.service = compiler_add_removed(rig.compiler, &owner);
+    owner.endpoint = old.snapshot->services->backends->options.endpoint;
+
+    uint32_t id = compiler_add_removed(rig.compiler, &owner);
+
+    rig_load(&rig, PORTS);
+    rig_load(&rig, PORTS);
+    assert_null(compiler_added_remains(rig.compiler, id));
+    assert_int_equal(rig.snapshot->statuses[id].teardown, TEARDOWN_GRACEFUL);
+    assert_int_equal(rig.snapshot->targets[id].parent_id, owner.service);
+    assert_int_equal(rig.snapshot->targets[id].timeouts->ms[TIMEOUT_UDP], 9000);
+    assert_true(rig.snapshot->targets[id].reset_on_timeout);
+    assert_true(snapshot_address(rig.snapshot, ADDR("10.0.0.13"))->dnat_backend);
+    rig_load(&rig, ONLY_WEB("10.0.0.13"));
+    assert_int_equal(rig.snapshot->targets[id].successor_id, backend_id(&rig, 0, 0));
+    rig_free(&old);
+    rig_free(&rig);
+}
+
 TEST(the_flows_of_a_service_that_moved_may_finish)
 {
     struct rig rig = {0};
@@ -299,6 +326,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(ids_follow_names_and_endpoints_not_positions),
         cmocka_unit_test(a_removed_backend_keeps_its_fate_timeouts_and_site),
+        cmocka_unit_test(another_compiler_takes_up_what_remains_of_a_backend),
         cmocka_unit_test(the_flows_of_a_service_that_moved_may_finish),
         cmocka_unit_test(serials_change_only_with_what_they_name),
         cmocka_unit_test(an_id_is_used_again_only_when_no_flow_holds_it),

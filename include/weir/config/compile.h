@@ -55,6 +55,30 @@ uint32_t snapshot_rule_id(const struct snapshot *snapshot, const char *name, boo
 void compiler_set_retired(struct compiler *compiler, const struct retired_address *addresses,
                           size_t count);
 
+/* What the flows of a backend or rule keep of it once it has been removed. */
+struct remains {
+    struct timeouts timeouts;
+    enum teardown teardown;
+    bool reset_on_timeout, dnat;
+};
+
+/* As they are, or as a reload that removed it now would leave them. */
+struct remains snapshot_remains(const struct snapshot *snapshot, uint32_t id);
+
+/* A service, backend or rule that an earlier run of weir had. */
+struct removed_owner {
+    const char *name; /* for a backend, its service's */
+    bool is_rule;
+    uint32_t service;         /* of a backend; else ID_NONE */
+    struct endpoint endpoint; /* of a backend */
+    struct remains remains;
+};
+
+/* Gives it an id, which the next snapshot has as a removed one. ID_NONE if ids have run out. */
+uint32_t compiler_add_removed(struct compiler *compiler, const struct removed_owner *owner);
+/* Until that snapshot is compiled, these can be changed. NULL for any other id. */
+struct remains *compiler_added_remains(struct compiler *compiler, uint32_t id);
+
 /* The FEATURE_ bits of the snapshot that this configuration gives. */
 unsigned config_features(const struct config *config);
 

@@ -138,9 +138,12 @@ struct target {
     const struct timeouts *timeouts; /* never NULL */
     bool reset_on_timeout;
     bool translates_source; /* it is a NAT rule, or was one */
+    uint16_t parent_id;     /* of a backend, even a removed one: its service's id */
     uint32_t successor_id;  /* of a removed backend: the id that it has had since it came back, or
                                ID_NONE */
 };
+
+_Static_assert(SERVICE_IDS_MAX <= UINT16_MAX, "parent_id holds any service's id");
 
 /* What verdicts, drains, weights and SYN floods change of an id. */
 struct id_status {

@@ -62,10 +62,10 @@ static void add_dnat_backends(struct compilation *c, struct key_map *indexes)
                 ->dnat_backend = true;
     }
     for (uint32_t i = 0; i < c->compiled->tombstone_count; i++) {
-        const struct addr *addr = &c->compiled->tombstones[i].dnat_backend;
+        const struct tombstone *tombstone = &c->compiled->tombstones[i];
 
-        if (!addr_is_unset(addr))
-            address_at(snapshot, indexes, addr)->dnat_backend = true;
+        if (tombstone->remains.dnat && !addr_is_unset(&tombstone->address))
+            address_at(snapshot, indexes, &tombstone->address)->dnat_backend = true;
     }
 }
 

@@ -27,6 +27,8 @@ struct compiler *compiler_create(const struct host_facts *facts)
 
 void compiler_free(struct compiler *compiler)
 {
+    for (uint32_t id = 0; compiler && id < compiler->id_limit; id++)
+        free(compiler->ids[id].added);
     free(compiler);
 }
 
@@ -69,15 +71,15 @@ uint32_t snapshot_rule_id(const struct snapshot *snapshot, const char *name, boo
     return find_id(snapshot, key_of_name(name, nat64 ? KEY_NAT64 : KEY_SNAT));
 }
 
-static bool take_id(struct compilation *c, enum id_range range, uint32_t parent, uint32_t *id)
+static bool take_id(struct compiler *compiler, enum id_range range, uint32_t parent, uint32_t *id,
+                    struct error *error)
 {
-    struct compiler *compiler = c->compiler;
     uint32_t *lowest = &compiler->lowest_free[range];
 
     while (*lowest < id_ranges[range].end && compiler->ids[*lowest].taken)
         ++*lowest;
     if (*lowest == id_ranges[range].end)
-        return fail(c->error, "more than %u %s, counting removed ones that still have flows",
+        return fail(error, "more than %u %s, counting removed ones that still have flows",
                     id_ranges[range].end - id_ranges[range].first, id_ranges[range].what);
     *id = *lowest;
     compiler->ids[*id] = (struct id_record){.taken = true, .parent = parent};
@@ -99,7 +101,7 @@ bool compile_assign_id(struct compilation *c, struct key key, uint32_t parent, b
     enum id_range range = key.number == KEY_SERVICE ? IDS_OF_SERVICES : IDS_OF_OTHERS;
     uint32_t former = *id = find_id(c->previous, key);
 
-    if ((former == ID_NONE || renew) && !take_id(c, range, parent, id))
+    if ((former == ID_NONE || renew) && !take_id(c->compiler, range, parent, id, c->error))
         return false;
     if (former != ID_NONE && renew)
         states[*id] = states[former];
@@ -114,6 +116,7 @@ static void target_service(struct target *targets, const struct service *service
                             .reset_on_timeout = service->options.reset_on_timeout};
 
     targets[service->id] = target;
+    target.parent_id = service->id;
     for (uint32_t i = 0; i < service->backend_count; i++) {
         target.backend = &service->backends[i];
         targets[target.backend->id] = target;
@@ -156,44 +159,91 @@ static const struct tombstone *tombstone_of(const struct snapshot *snapshot, uin
 }
 
 /* For something that the previous snapshot was the last to have. */
-static enum teardown teardown_on_leaving(const struct compilation *c, uint32_t id)
+static bool leaves_gracefully(const struct compilation *c, const struct target *before)
 {
-    const struct target *before = &c->previous->targets[id];
     const struct service *service =
         before->backend ? c->snapshot->targets[before->service->id].service : NULL;
-    enum teardown teardown =
-        service && service_moved(before->service, service) ? TEARDOWN_GRACEFUL : c->removed;
 
-    return teardown == TEARDOWN_GRACEFUL && is_watched_tcp(c->previous, id) ? TEARDOWN_IF_SILENT
-                                                                            : teardown;
+    return c->removed == TEARDOWN_GRACEFUL || (service && service_moved(before->service, service));
+}
+
+struct remains snapshot_remains(const struct snapshot *snapshot, uint32_t id)
+{
+    const struct target *target = &snapshot->targets[id];
+    const struct tombstone *tombstone = tombstone_of(snapshot, id);
+    bool dnat = tombstone ? tombstone->remains.dnat
+                          : target->backend && target->service->options.mode == MODE_DNAT;
+    struct remains remains = {*target->timeouts, snapshot->statuses[id].teardown,
+                              target->reset_on_timeout, dnat};
+
+    if (!tombstone && remains.teardown != TEARDOWN_NOW)
+        remains.teardown = is_watched_tcp(snapshot, id) ? TEARDOWN_IF_SILENT : TEARDOWN_GRACEFUL;
+    return remains;
+}
+
+static void name_backend(struct tombstone *tombstone, const char *service,
+                         const struct endpoint *endpoint)
+{
+    tombstone->address = endpoint->addr;
+    tombstone->service = key_of_name(service, KEY_SERVICE);
+    tombstone->backend = key_of_backend(service, endpoint);
+}
+
+uint32_t compiler_add_removed(struct compiler *compiler, const struct removed_owner *owner)
+{
+    struct tombstone tombstone = {.remains = owner->remains, .is_rule = owner->is_rule};
+    bool is_backend = owner->service != ID_NONE;
+    struct error error;
+
+    if (!take_id(compiler, is_backend || owner->is_rule ? IDS_OF_OTHERS : IDS_OF_SERVICES,
+                 owner->service, &tombstone.id, &error))
+        return ID_NONE;
+    if (is_backend)
+        name_backend(&tombstone, owner->name, &owner->endpoint);
+    compiler->ids[tombstone.id].added = xmemdup(&tombstone, 1, sizeof(tombstone));
+    return tombstone.id;
+}
+
+struct remains *compiler_added_remains(struct compiler *compiler, uint32_t id)
+{
+    return compiler->ids[id].added ? &compiler->ids[id].added->remains : NULL;
+}
+
+static struct tombstone tombstone_from_previous(const struct compilation *c, uint32_t id)
+{
+    if (id >= c->previous->target_count) /* it was never published */
+        return (struct tombstone){id, .remains = {c->snapshot->timeouts, TEARDOWN_NOW}};
+
+    const struct target *before = &c->previous->targets[id];
+    const struct tombstone *earlier = tombstone_of(c->previous, id);
+    struct tombstone tombstone =
+        earlier ? *earlier : (struct tombstone){id, .is_rule = before->translates_source};
+
+    tombstone.remains = snapshot_remains(c->previous, id);
+    if (before->backend)
+        name_backend(&tombstone, before->service->name, &before->backend->options.endpoint);
+    if (!earlier && !leaves_gracefully(c, before))
+        tombstone.remains.teardown = TEARDOWN_NOW;
+    return tombstone;
 }
 
 static void target_removed(struct compilation *c, uint32_t id, struct tombstone *tombstone)
 {
-    const struct target never_published = {.timeouts = &c->snapshot->timeouts};
-    bool published = id < c->previous->target_count;
-    const struct target *before = published ? &c->previous->targets[id] : &never_published;
-    enum teardown teardown = published ? c->previous->statuses[id].teardown : TEARDOWN_NOW;
-    const struct tombstone *earlier = tombstone_of(c->previous, id);
-    const struct service *service = c->snapshot->targets[c->compiler->ids[id].parent].service;
+    struct id_record *record = &c->compiler->ids[id];
+    const struct service *service = c->snapshot->targets[record->parent].service;
 
-    *tombstone = earlier ? *earlier : (struct tombstone){.id = id, .timeouts = *before->timeouts};
+    *tombstone = record->added ? *record->added : tombstone_from_previous(c, id);
+    free(record->added);
+    record->added = NULL;
     if (service)
-        tombstone->timeouts = service->timeouts;
-    if (before->backend) {
-        tombstone->service = key_of_name(before->service->name, KEY_SERVICE);
-        tombstone->backend =
-            key_of_backend(before->service->name, &before->backend->options.endpoint);
-    }
-    if (before->backend && before->service->options.mode == MODE_DNAT)
-        tombstone->dnat_backend = before->backend->options.endpoint.addr;
+        tombstone->remains.timeouts = service->timeouts;
     c->snapshot->targets[id] = (struct target){
-        .timeouts = &tombstone->timeouts,
-        .reset_on_timeout = before->reset_on_timeout,
-        .translates_source = before->translates_source,
+        .timeouts = &tombstone->remains.timeouts,
+        .reset_on_timeout = tombstone->remains.reset_on_timeout,
+        .translates_source = tombstone->is_rule,
+        .parent_id = record->parent,
     };
-    c->snapshot->statuses[id].teardown =
-        earlier || teardown == TEARDOWN_NOW ? teardown : teardown_on_leaving(c, id);
+    c->snapshot->statuses[id].teardown = tombstone->remains.teardown;
 }
 
 static void target_absent(struct compilation *c)
@@ -304,6 +354,7 @@ static void free_id(struct compiler *compiler, const struct accounts *accounts, 
         accounts->of_worker[worker][id] = (struct account){0};
     if (parent != ID_NONE)
         compiler->ids[parent].children--;
+    free(compiler->ids[id].added);
     compiler->ids[id] = (struct id_record){0};
     if (id < *lowest)
         *lowest = id;

@@ -9,8 +9,9 @@
 /* What the flows of a removed thing still need. */
 struct tombstone {
     uint32_t id;
-    struct timeouts timeouts;
-    struct addr dnat_backend;    /* or unset */
+    struct remains remains; /* the snapshot's status has the latest teardown */
+    bool is_rule;
+    struct addr address;         /* of a backend */
     struct key service, backend; /* by which a backend is known again; else zero */
 };
 
@@ -44,8 +45,9 @@ struct compilation {
 
 struct id_record {
     bool taken;
-    uint32_t parent;   /* a backend's service */
-    uint32_t children; /* a service's backends that are still taken */
+    uint32_t parent;         /* a backend's service */
+    uint32_t children;       /* a service's backends that are still taken */
+    struct tombstone *added; /* by compiler_add_removed(), until a snapshot has it */
 };
 
 enum id_range { IDS_OF_SERVICES, IDS_OF_OTHERS, ID_RANGES };

@@ -1,7 +1,7 @@
 /*
  * The state file: a header, records up to RECORD_END, options up to OPTION_END, and the CRC-32C of
- * all before it. Names come before the flows that use their numbers. A reader skips options that it
- * does not know, so what is new can go there without a new version.
+ * all before it. Names come before all clients and flows, and include removed owners of flows. A
+ * reader skips options that it does not know, so what is new can go there without a new version.
  */
 #pragma once
 
@@ -43,6 +43,7 @@ enum option_kind {
     OPTION_BACKED_UP = 8, /* the node's backup had the flows that are older than so many ms */
     OPTION_QUARANTINE_LAYOUT = 9,
     OPTION_QUARANTINED_PORTS = 10, /* a batch of them */
+    OPTION_REMAINS = 11, /* of a backend or rule that has flows, in case the next run lacks it */
 };
 
 struct state_header {
@@ -80,6 +81,19 @@ enum verdict_flag { VERDICT_FAILED = 1, VERDICT_PASSED = 2, VERDICT_UNREACHABLE 
 struct state_verdict {
     struct endpoint endpoint;
     uint8_t flags;
+};
+
+enum remains_flag {
+    REMAINS_RESET_ON_TIMEOUT = 1,
+    REMAINS_DNAT = 2,
+    REMAINS_END_NOW = 4,
+    REMAINS_END_IF_SILENT = 8,
+};
+
+struct state_remains {
+    uint32_t id;
+    uint8_t flags;
+    struct timeouts timeouts;
 };
 
 static inline void state_header_code(struct codec *codec, struct state_header *header)
@@ -129,6 +143,20 @@ static inline void state_verdict_code(struct codec *codec, struct state_verdict 
 {
     codec_endpoint(codec, &verdict->endpoint);
     codec_u8(codec, &verdict->flags);
+}
+
+static inline void state_remains_code(struct codec *codec, struct state_remains *remains)
+{
+    static_assert(TIMEOUT_COUNT == 10, "stored files have these timeouts, in this order");
+
+    codec_u32(codec, &remains->id);
+    codec_u8(codec, &remains->flags);
+    for (enum timeout timeout = 0; timeout < TIMEOUT_COUNT; timeout++) {
+        uint32_t *ms = &remains->timeouts.ms[timeout];
+
+        codec_u32(codec, ms);
+        codec->failed |= !*ms || *ms > TIMEOUT_MAX_MS;
+    }
 }
 
 static inline void state_layout_code(struct codec *codec, struct quarantine_layout *layout)

@@ -98,6 +98,9 @@ static void check_option(struct state_content *content, uint8_t kind, struct cod
         while (value->at < value->end)
             state_quarantined_code(value, &(struct quarantined_port){0});
         break;
+    case OPTION_REMAINS:
+        state_remains_code(value, &(struct state_remains){0});
+        break;
     default:
         break;
     }

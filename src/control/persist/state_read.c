@@ -23,10 +23,10 @@ struct batch {
 
 struct state_reader {
     struct running *running;
-    bool has_drains;
+    bool needs_commit; /* for drains, or removed owners */
     uint32_t downtime_ms;
     /* From the file's numbers to today's. */
-    uint32_t ids[IDS_MAX];
+    uint32_t ids[IDS_MAX], removed_services[IDS_MAX];
     uint16_t ports[PORTS_MAX];
     struct state_name service; /* the last one named */
     struct batch batches[WORKERS_MAX];
@@ -39,11 +39,56 @@ static void read_port(struct state_reader *reader, const struct state_name *reco
             snapshot_port_named(reader->running->snapshot, record->name);
 }
 
+/* An owner that the configuration lacks gets an id as if a reload had just removed it. */
+static uint32_t add_removed(struct state_reader *reader, enum entry_kind kind,
+                            struct removed_owner owner)
+{
+    struct running *running = reader->running;
+
+    owner.is_rule = kind == ENTRY_RULE;
+    /* For a file that has no OPTION_REMAINS. */
+    owner.remains = (struct remains){running->snapshot->timeouts, TEARDOWN_GRACEFUL,
+                                     .reset_on_timeout = !owner.is_rule};
+
+    uint32_t id = compiler_add_removed(running->compiler, &owner);
+
+    if (id == ID_NONE)
+        return ID_NONE;
+
+    struct id_entry *entry =
+        registry_enter(running->registry, id, kind, kind == ENTRY_BACKEND ? NULL : owner.name);
+
+    entry->service = owner.service;
+    entry->endpoint = owner.endpoint;
+    reader->needs_commit = true;
+    return id;
+}
+
 static void read_rule(struct state_reader *reader, const struct state_name *record, bool nat64)
 {
-    if (record->number < IDS_MAX)
-        reader->ids[record->number] =
-            snapshot_rule_id(reader->running->snapshot, record->name, nat64);
+    if (record->number >= IDS_MAX)
+        return;
+
+    uint32_t id = snapshot_rule_id(reader->running->snapshot, record->name, nat64);
+
+    if (id == ID_NONE)
+        id = add_removed(reader, ENTRY_RULE, (struct removed_owner){.name = record->name});
+    if (id != ID_NONE)
+        reader->running->registry->entries[id].nat64 = nat64;
+    reader->ids[record->number] = id;
+}
+
+static uint32_t add_removed_backend(struct state_reader *reader, const struct endpoint *endpoint)
+{
+    struct removed_owner owner = {.name = reader->service.name};
+    const struct service *present = snapshot_service_named(reader->running->snapshot, owner.name);
+    uint32_t *removed = &reader->removed_services[reader->service.number % IDS_MAX];
+
+    if (!present && *removed == ID_NONE)
+        *removed = add_removed(reader, ENTRY_SERVICE, owner);
+    owner.service = present ? present->id : *removed;
+    owner.endpoint = *endpoint;
+    return owner.service == ID_NONE ? ID_NONE : add_removed(reader, ENTRY_BACKEND, owner);
 }
 
 static void read_backend(struct state_reader *reader, const struct state_backend *record)
@@ -51,16 +96,34 @@ static void read_backend(struct state_reader *reader, const struct state_backend
     struct running *running = reader->running;
     uint32_t id = snapshot_backend_id(running->snapshot, reader->service.name, &record->endpoint);
 
-    if (id == ID_NONE || record->id >= IDS_MAX)
+    if (record->id >= IDS_MAX)
         return;
-    reader->ids[record->id] = id;
-    if (record->drained && !running_is_draining(running, id))
-        running->runtime->backends[id].drained = reader->has_drains = true;
+    reader->ids[record->id] = id == ID_NONE ? add_removed_backend(reader, &record->endpoint) : id;
+    if (id != ID_NONE && record->drained && !running_is_draining(running, id))
+        running->runtime->backends[id].drained = reader->needs_commit = true;
 }
 
 static uint32_t id_today(const struct state_reader *reader, uint32_t id)
 {
     return id < IDS_MAX ? reader->ids[id] : ID_NONE;
+}
+
+static void read_remains(const struct state_reader *reader, struct codec *value)
+{
+    struct state_remains stored = {0};
+
+    state_remains_code(value, &stored);
+
+    struct remains *remains =
+        compiler_added_remains(reader->running->compiler, id_today(reader, stored.id));
+    enum teardown teardown = stored.flags & REMAINS_END_NOW         ? TEARDOWN_NOW
+                             : stored.flags & REMAINS_END_IF_SILENT ? TEARDOWN_IF_SILENT
+                                                                    : TEARDOWN_GRACEFUL;
+
+    if (remains)
+        *remains =
+            (struct remains){stored.timeouts, teardown, stored.flags & REMAINS_RESET_ON_TIMEOUT,
+                             stored.flags & REMAINS_DNAT};
 }
 
 static void read_client(struct state_reader *reader, struct wire_client *client)
@@ -119,9 +182,9 @@ static bool bring_up_to_date(const struct state_reader *reader, struct wire_flow
     if (!had_target || flow->tuples[ORIGINAL].protocol == IPPROTO_TCP)
         return true;
 
-    const struct service *service = reader->running->snapshot->targets[flow->id].service;
+    const struct target *target = &reader->running->snapshot->targets[flow->id];
 
-    return flow->id != ID_NONE && !(service && has_moved(service, flow));
+    return target->rule || (target->service && !has_moved(target->service, flow));
 }
 
 static void read_flow(struct state_reader *reader, struct wire_flow *flow)
@@ -137,13 +200,9 @@ static void read_flow(struct state_reader *reader, struct wire_flow *flow)
         import_batch(reader, owner);
 }
 
-static void read_record(struct state_reader *reader, struct state_record *record)
+static void read_name(struct state_reader *reader, const struct state_record *record)
 {
-    if (record->kind == RECORD_FLOW)
-        read_flow(reader, &record->flow);
-    else if (record->kind == RECORD_CLIENT)
-        read_client(reader, &record->client);
-    else if (record->kind == RECORD_BACKEND)
+    if (record->kind == RECORD_BACKEND)
         read_backend(reader, &record->backend);
     else if (record->kind == RECORD_SERVICE)
         reader->service = record->name;
@@ -231,18 +290,40 @@ static void read_quarantine(const struct engines *engines, const struct state_co
     }
 }
 
+/* Leaves a snapshot that has every id that the clients and flows will be given. */
+static void read_names(struct state_reader *reader, const struct state_content *content)
+{
+    struct running *running = reader->running;
+    struct codec records = content->records, options = content->options, value;
+    struct state_record record = {0};
+    struct error error;
+
+    while (next_record(&records, &record) && record.kind <= RECORD_NAT64)
+        read_name(reader, &record);
+    for (uint8_t kind = 0; state_next_option(&options, &kind, &value);)
+        if (kind == OPTION_REMAINS)
+            read_remains(reader, &value);
+    if (!reader->needs_commit || running_commit(running, NULL, TEARDOWN_GRACEFUL, &error))
+        return;
+    log_error("cannot restore the drains and the removed owners of flows: %s", error.text);
+    for (uint32_t *id = reader->ids; id < reader->ids + IDS_MAX; id++)
+        if (*id >= running->snapshot->target_count ||
+            !(running->snapshot->targets[*id].backend || running->snapshot->targets[*id].rule))
+            *id = ID_NONE;
+}
+
 void state_read(struct running *running, const struct state_content *content)
 {
     struct state_reader *reader = xcalloc(1, sizeof(*reader));
     struct codec records = content->records;
     struct state_record record = {0};
-    struct error error;
 
     continue_clock(running, content);
     reader->running = running;
     reader->downtime_ms = content->downtime_ms;
     for (size_t i = 0; i < ARRAY_SIZE(reader->ports); i++)
         reader->ports[i] = PORT_NONE;
+    read_names(reader, content);
     for (unsigned worker = 0; worker < engines_count(running->engines); worker++) {
         struct engine *engine = engines_at(running->engines, worker);
 
@@ -251,11 +332,13 @@ void state_read(struct running *running, const struct state_content *content)
     }
     if (content->quarantine.mask)
         read_quarantine(running->engines, content);
-    while (next_record(&records, &record))
-        read_record(reader, &record);
+    while (next_record(&records, &record)) {
+        if (record.kind == RECORD_FLOW)
+            read_flow(reader, &record.flow);
+        else if (record.kind == RECORD_CLIENT)
+            read_client(reader, &record.client);
+    }
     for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
         import_batch(reader, worker);
-    if (reader->has_drains && !running_commit(running, NULL, TEARDOWN_GRACEFUL, &error))
-        log_error("cannot restore the drains: %s", error.text);
     free(reader);
 }

@@ -8,6 +8,7 @@
 #include "weir/base/clock.h"
 #include "weir/cluster/cluster.h"
 #include "weir/config/edit.h"
+#include "weir/engine/inspect.h"
 
 #include "control/util/atomic_file.h"
 #include "state_format.h"
@@ -69,6 +70,29 @@ static void write_service(struct state_writer *writer, const struct runtime *run
     }
 }
 
+/* The flows of a backend that has come back are written with its new id. */
+static bool owns_flows(const struct running *running, uint32_t id)
+{
+    enum entry_kind kind = running->registry->entries[id].kind;
+
+    return (kind == ENTRY_BACKEND || kind == ENTRY_RULE) &&
+           running->snapshot->targets[id].successor_id == ID_NONE &&
+           registry_account(running->registry, running->engines, id).flows;
+}
+
+static void write_removed(struct state_writer *writer, const struct registry *registry, uint32_t id)
+{
+    const struct id_entry *entry = &registry->entries[id];
+
+    if (entry->kind == ENTRY_RULE) {
+        write_name(writer, entry->nat64 ? RECORD_NAT64 : RECORD_SNAT, id, entry->name);
+        return;
+    }
+    write_name(writer, RECORD_SERVICE, entry->service, registry->entries[entry->service].name);
+    state_backend_code(begin_record(writer, RECORD_BACKEND),
+                       &(struct state_backend){.id = id, .endpoint = entry->endpoint});
+}
+
 static void write_names(struct state_writer *writer, const struct running *running)
 {
     const struct snapshot *snapshot = running->snapshot;
@@ -82,6 +106,10 @@ static void write_names(struct state_writer *writer, const struct running *runni
 
         write_name(writer, rule->options.nat64 ? RECORD_NAT64 : RECORD_SNAT, rule->id, rule->name);
     }
+    for (uint32_t id = 0; id < snapshot->target_count; id++)
+        if (!snapshot->targets[id].service && !snapshot->targets[id].rule &&
+            owns_flows(running, id))
+            write_removed(writer, running->registry, id);
 }
 
 static void write_clients(struct state_writer *writer, const struct engine *engine)
@@ -176,6 +204,20 @@ static void write_quarantine(struct state_writer *writer, const struct engines *
     }
 }
 
+static void write_remains(struct state_writer *writer, const struct snapshot *snapshot, uint32_t id)
+{
+    struct remains remains = snapshot_remains(snapshot, id);
+    uint8_t flags = (remains.reset_on_timeout ? REMAINS_RESET_ON_TIMEOUT : 0) |
+                    (remains.dnat ? REMAINS_DNAT : 0) |
+                    (remains.teardown == TEARDOWN_NOW ? REMAINS_END_NOW : 0) |
+                    (remains.teardown == TEARDOWN_IF_SILENT ? REMAINS_END_IF_SILENT : 0);
+    uint8_t value[sizeof(struct state_remains)];
+    struct codec codec = {value, value + sizeof(value), .writing = true};
+
+    state_remains_code(&codec, &(struct state_remains){id, flags, remains.timeouts});
+    write_option(writer, OPTION_REMAINS, value, codec.at - value);
+}
+
 static void write_config(struct state_writer *writer, enum option_kind kind,
                          const struct config *config)
 {
@@ -224,6 +266,9 @@ static void write_options(struct state_writer *writer, const struct running *run
     } else {
         write_backup(writer, running->cluster);
         write_quarantine(writer, running->engines);
+        for (uint32_t id = 0; id < running->snapshot->target_count; id++)
+            if (owns_flows(running, id))
+                write_remains(writer, running->snapshot, id);
     }
     if (order->config) {
         write_config(writer, OPTION_ON_DISK_CONFIG, running->on_disk);

@@ -2,6 +2,7 @@
 #include "id_names.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "weir/base/alloc.h"
 #include "weir/engine/inspect.h"
@@ -20,8 +21,8 @@ void registry_free(struct registry *registry)
     free(registry);
 }
 
-static struct id_entry *enter(struct registry *registry, uint32_t id, enum entry_kind kind,
-                              const char *name)
+struct id_entry *registry_enter(struct registry *registry, uint32_t id, enum entry_kind kind,
+                                const char *name)
 {
     struct id_entry *entry = &registry->entries[id];
 
@@ -35,9 +36,10 @@ static struct id_entry *enter(struct registry *registry, uint32_t id, enum entry
 
 static void enter_service(struct registry *registry, const struct service *service)
 {
-    enter(registry, service->id, ENTRY_SERVICE, service->name);
+    registry_enter(registry, service->id, ENTRY_SERVICE, service->name);
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        struct id_entry *entry = enter(registry, service->backends[i].id, ENTRY_BACKEND, NULL);
+        struct id_entry *entry =
+            registry_enter(registry, service->backends[i].id, ENTRY_BACKEND, NULL);
 
         entry->service = service->id;
         entry->endpoint = service->backends[i].options.endpoint;
@@ -61,8 +63,11 @@ void registry_follow(struct registry *registry, const struct snapshot *snapshot)
 {
     for (uint32_t i = 0; i < snapshot->service_count; i++)
         enter_service(registry, &snapshot->services[i]);
-    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)
-        enter(registry, snapshot->nat_rules[i].id, ENTRY_RULE, snapshot->nat_rules[i].name);
+    for (uint32_t i = 0; i < snapshot->nat_rule_count; i++) {
+        const struct nat_rule *rule = &snapshot->nat_rules[i];
+
+        registry_enter(registry, rule->id, ENTRY_RULE, rule->name)->nat64 = rule->options.nat64;
+    }
     for (uint32_t id = 0; id < registry->id_limit; id++)
         registry->entries[id].next_removed = registry->entries[id].next_former = ID_NONE;
     for (uint32_t id = 0; id < registry->id_limit; id++)
@@ -79,6 +84,14 @@ void registry_reclaim(struct registry *registry, uint32_t id, const struct accou
     if (entry->kind == ENTRY_SERVICE)
         registry->services[id] = (struct service_entry){0};
     clear(entry);
+}
+
+bool registry_has_name(const struct registry *registry, enum entry_kind kind, const char *name)
+{
+    for (uint32_t id = 0; id < registry->id_limit; id++)
+        if (registry->entries[id].kind == kind && !strcmp(registry->entries[id].name, name))
+            return true;
+    return false;
 }
 
 void traffic_add(struct traffic_sum *sum, const struct account *account)
@@ -122,4 +135,20 @@ struct account registry_account(const struct registry *registry, const struct en
         sum.half_open += former.half_open;
     }
     return sum;
+}
+
+uint64_t registry_open_of_removed(const struct registry *registry, const struct engines *engines,
+                                  const char *service, const struct endpoint *endpoint)
+{
+    uint64_t open = 0;
+
+    for (uint32_t id = 0; id < registry->id_limit; id++) {
+        const struct id_entry *entry = &registry->entries[id];
+
+        if (entry->kind == ENTRY_BACKEND && entry->endpoint.port == endpoint->port &&
+            addr_equal(&entry->endpoint.addr, &endpoint->addr) &&
+            !strcmp(registry->entries[entry->service].name, service))
+            open += engines_account(engines, id).open;
+    }
+    return open;
 }

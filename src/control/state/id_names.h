@@ -15,6 +15,7 @@ struct traffic_sum {
 struct id_entry {
     enum entry_kind kind;
     char *name;               /* of a service or rule */
+    bool nat64;               /* of a rule */
     uint32_t service;         /* of a backend */
     struct endpoint endpoint; /* of a backend */
     char *owner_text;         /* as listings give it, once one has */
@@ -40,10 +41,16 @@ struct registry {
 /* Takes NULL too. A zeroed registry is an empty one. */
 void registry_free(struct registry *registry);
 
+/* For an id that no snapshot will name. `name` is NULL for a backend; the caller adds the rest. */
+struct id_entry *registry_enter(struct registry *registry, uint32_t id, enum entry_kind kind,
+                                const char *name);
 /* After a snapshot has been published, and after ids have been reclaimed. */
 void registry_follow(struct registry *registry, const struct snapshot *snapshot);
 /* Before the id's account is zeroed. */
 void registry_reclaim(struct registry *registry, uint32_t id, const struct account *account);
+
+/* Whether a service or rule has this name, or had it and may still own flows. */
+bool registry_has_name(const struct registry *registry, enum entry_kind kind, const char *name);
 
 void traffic_add(struct traffic_sum *sum, const struct account *account);
 /* All that the service has carried, whatever has become of its backends. */
@@ -53,3 +60,6 @@ struct traffic_sum registry_traffic(const struct registry *registry, const struc
 /* With the flows from before a reload gave the backend a new id. */
 struct account registry_account(const struct registry *registry, const struct engines *engines,
                                 uint32_t backend);
+/* The open flows of a backend that the configuration no longer has. */
+uint64_t registry_open_of_removed(const struct registry *registry, const struct engines *engines,
+                                  const char *service, const struct endpoint *endpoint);

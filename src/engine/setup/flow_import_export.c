@@ -142,15 +142,14 @@ static void fill(const struct worker_ctx *ctx, struct flow *flow, const struct w
 enum drop flow_import_rejoin(struct worker_ctx *ctx, struct flow *flow, const struct wire_flow *in)
 {
     const struct target *target = ctx_target(ctx, in->id);
-    const struct nat_rule *rule = target->rule;
     const struct tuple *client = &in->tuples[ORIGINAL];
 
     if (!flow_set_tuple(&ctx->flows, flow, REPLY, &in->tuples[REPLY]))
         return DROP_NO_ROUTE;
     if (in->flags & WIRE_TAKES_PORT)
         source_count_port(ctx, flow);
-    if (rule)
-        return snat_rejoin(ctx, flow, rule);
+    if (target->translates_source)
+        return snat_rejoin(ctx, flow);
     if (in->flags & WIRE_PERSISTENT && target->backend &&
         target->service->options.persistence.timeout_ms)
         return flow_setup_ask(
@@ -167,8 +166,7 @@ bool wire_has_expired(const struct worker_ctx *ctx, const struct wire_flow *in)
 
 struct flow *flow_import(struct worker_ctx *ctx, const struct wire_flow *in)
 {
-    const struct target *target = ctx_target(ctx, in->id);
-    uint32_t parent = target->backend ? target->service->id : ID_NONE;
+    uint32_t parent = ctx_target(ctx, in->id)->parent_id;
     struct flow *flow =
         flow_create(ctx, &in->tuples[ORIGINAL], parent, wire_state(in), in->flags & WIRE_FROM_HOST);
 
@@ -179,19 +177,16 @@ struct flow *flow_import(struct worker_ctx *ctx, const struct wire_flow *in)
     return flow;
 }
 
-/* For a flow whose rule has gone by its name: the one that has taken over its host and address. */
+/* For a flow that names no owner. */
 static uint32_t succeeding_rule(const struct worker_ctx *ctx, const struct wire_flow *in)
 {
     enum side inner = in->flags & WIRE_INBOUND ? REPLY : ORIGINAL;
-    const struct tuple *outside = &in->tuples[side_other(inner)];
-    const struct route *route = snapshot_route(ctx->snapshot, &outside->src);
     const struct nat_rule *rule =
-        route && in->flags & (WIRE_MAPPED | WIRE_TAKES_PORT)
-            ? snat_match(ctx->snapshot, &in->tuples[inner], &outside->src, PORT_NONE, route->port)
-                  .rule
+        in->flags & (WIRE_MAPPED | WIRE_TAKES_PORT)
+            ? snat_succeeding_rule(ctx, &in->tuples[inner], &in->tuples[side_other(inner)])
             : NULL;
 
-    return rule && pool_has(ctx->snapshot, rule->pool, &outside->dst) ? rule->id : ID_NONE;
+    return rule ? rule->id : ID_NONE;
 }
 
 void flow_restore(struct worker_ctx *ctx, const struct wire_flow *in)

@@ -10,9 +10,28 @@
 
 enum { ADDRESSES_TRIED_MAX = 8, TRIES_MAX = 24 };
 
+const struct nat_rule *snat_succeeding_rule(const struct worker_ctx *ctx,
+                                            const struct tuple *inside, const struct tuple *outside)
+{
+    const struct route *route = snapshot_route(ctx->snapshot, &outside->src);
+    const struct nat_rule *rule =
+        route ? snat_match(ctx->snapshot, inside, &outside->src, PORT_NONE, route->port).rule
+              : NULL;
+
+    return rule && pool_has(ctx->snapshot, rule->pool, &outside->dst) ? rule : NULL;
+}
+
+/* An imported flow of a removed rule stays that rule's, but holds its port under the successor. */
 static const struct nat_rule *rule_of(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return ctx_target(ctx, flow->id)->rule;
+    const struct nat_rule *rule = ctx_target(ctx, flow->id)->rule;
+
+    if (rule || !flow->imported)
+        return rule;
+
+    struct tuple inside = flow_inside(ctx, flow), outside = flow_outside(ctx, flow);
+
+    return snat_succeeding_rule(ctx, &inside, &outside);
 }
 
 static enum drop ask_address(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule,
@@ -35,13 +54,13 @@ static enum drop ask_address(struct worker_ctx *ctx, struct flow *flow, const st
 }
 
 static enum drop ask_address_owner(struct worker_ctx *ctx, struct flow *flow,
-                                   enum message_kind kind)
+                                   const struct nat_rule *rule, enum message_kind kind)
 {
     struct tuple inside = flow_inside(ctx, flow), outside = flow_outside(ctx, flow);
 
     return flow_setup_ask(ctx, flow, mapping_owner(ctx, &outside.dst),
                           &(struct message){.kind = kind,
-                                            .id = flow->id,
+                                            .id = rule->id,
                                             .remote = mapping_hash_remote(ctx, &outside.src),
                                             .tuple = {inside.src, outside.dst, inside.src_port,
                                                       outside.dst_port, inside.protocol},
@@ -72,8 +91,10 @@ static enum drop take_unmapped(struct worker_ctx *ctx, struct flow *flow,
 
 static enum drop go_unmapped(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule)
 {
-    return rule_limits_hosts(rule) && !flow->ref_kind ? ask_address_owner(ctx, flow, MESSAGE_QUOTA)
-                                                      : take_unmapped(ctx, flow, rule);
+    /* A quota is given back under the flow's own id. */
+    return rule_limits_hosts(rule) && !flow->ref_kind && rule->id == flow->id
+               ? ask_address_owner(ctx, flow, rule, MESSAGE_QUOTA)
+               : take_unmapped(ctx, flow, rule);
 }
 
 static enum drop use_address(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule,
@@ -90,7 +111,7 @@ static enum drop use_address(struct worker_ctx *ctx, struct flow *flow, const st
         pairing_flows(ctx, flow) > 1 ||
         flow->tries + 1u >=
             RTE_MIN(rule->pool->address_count[addr_family(address)], (uint32_t)ADDRESSES_TRIED_MAX);
-    return ask_address_owner(ctx, flow, MESSAGE_MAP_OUT);
+    return ask_address_owner(ctx, flow, rule, MESSAGE_MAP_OUT);
 }
 
 static enum drop find_address(struct worker_ctx *ctx, struct flow *flow,
@@ -129,7 +150,7 @@ enum drop snat_open_inbound(struct worker_ctx *ctx, struct flow *flow)
 static enum drop rejoin_ref(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule)
 {
     return rule->options.mapping == MAPPING_ENDPOINT_INDEPENDENT && flow->pool == ID_NONE
-               ? ask_address_owner(ctx, flow, MESSAGE_MAP_OUT)
+               ? ask_address_owner(ctx, flow, rule, MESSAGE_MAP_OUT)
                : go_unmapped(ctx, flow, rule);
 }
 
@@ -143,10 +164,17 @@ static enum drop pin_address(struct worker_ctx *ctx, struct flow *flow, const st
     return reply_keep(ctx, flow);
 }
 
-enum drop snat_rejoin(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule)
+enum drop snat_rejoin(struct worker_ctx *ctx, struct flow *flow)
 {
-    struct addr public = flow_outside(ctx, flow).dst;
+    const struct nat_rule *rule = rule_of(ctx, flow);
+    struct addr public = flow_outside(ctx, flow).dst, remote = flow_outside(ctx, flow).src;
 
+    if (!rule) {
+        const struct route *route = snapshot_route(ctx->snapshot, &remote);
+
+        flow->nat_out = route ? route->port : 0;
+        return reply_keep(ctx, flow);
+    }
     /* Its way out is not stored. It was the rule's, unless the rule has changed with its pool. */
     flow->nat_out = rule->options.out;
     if (is_from_forwarded_port(ctx, flow, rule) || !pool_lends(ctx->snapshot, rule->pool, &public))
@@ -182,7 +210,7 @@ static enum drop after_map_out(struct worker_ctx *ctx, struct flow *flow,
         return reply_keep(ctx, flow);
     if (answer->verdict == DROP_PORTS_EXHAUSTED && !flow->last_resort) {
         flow->last_resort = pairing_flows(ctx, flow) > 1;
-        return flow->last_resort ? ask_address_owner(ctx, flow, MESSAGE_MAP_OUT)
+        return flow->last_resort ? ask_address_owner(ctx, flow, rule, MESSAGE_MAP_OUT)
                                  : ask_address(ctx, flow, rule, answer->tuple.dst, ++flow->tries);
     }
     return answer->verdict == DROP_NONE ? reply_keep(ctx, flow) : answer->verdict;

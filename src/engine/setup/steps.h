@@ -25,7 +25,11 @@ enum drop dnat_redirect(struct worker_ctx *ctx, struct flow *flow, struct tuple 
 enum drop snat_open(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule);
 enum drop snat_open_inbound(struct worker_ctx *ctx, struct flow *flow);
 /* An imported flow takes up its pairing, mapping and quota again, or goes on without. */
-enum drop snat_rejoin(struct worker_ctx *ctx, struct flow *flow, const struct nat_rule *rule);
+enum drop snat_rejoin(struct worker_ctx *ctx, struct flow *flow);
+/* For a flow whose rule has gone by its name: the one that has taken over its host and address. */
+const struct nat_rule *snat_succeeding_rule(const struct worker_ctx *ctx,
+                                            const struct tuple *inside,
+                                            const struct tuple *outside);
 enum drop snat_answered(struct worker_ctx *ctx, struct flow *flow, const struct message *answer);
 /* For a mapped flow, or one from a forwarded port, whose reply tuple another flow keeps. */
 enum drop snat_displace(struct worker_ctx *ctx, struct flow *flow);
