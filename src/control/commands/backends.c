@@ -10,6 +10,11 @@
 
 enum { DRAIN_POLL_MS = 20 };
 
+struct drain_wait {
+    struct endpoint backend; /* not its id, which a reload may take away or change */
+    uint64_t deadline_ms;
+};
+
 static bool check_address(struct call *call)
 {
     const char *address = call_text(call, "address");
@@ -139,15 +144,21 @@ void handle_backend_enable(struct running *running, struct call *call)
 }
 
 /* Drains, and keeps the answer aside while the call waits. */
-static bool start_drain(struct running *running, struct call *call, uint32_t id)
+static bool start_drain(struct running *running, struct call *call)
 {
     const char *timeout = call_text(call, "wait");
     struct error error;
-    uint32_t ms = 0;
+    uint32_t id, ms = 0;
 
+    if (!find_backend(running, call, &id))
+        return false;
     if (timeout && !config_parse_duration(timeout, &ms, &error))
         return call_reject(call, "`wait`: %s", error.text);
-    call->state = xmemdup(&(uint64_t){timeout ? clock_ms() + ms : UINT64_MAX}, 1, sizeof(uint64_t));
+
+    struct drain_wait wait = {running_backend(running, id)->options.endpoint,
+                              timeout ? clock_ms() + ms : UINT64_MAX};
+
+    call->state = xmemdup(&wait, 1, sizeof(wait));
     set_backend(running, call, id, true);
     call->partial = call->result;
     call->result = NULL;
@@ -156,22 +167,25 @@ static bool start_drain(struct running *running, struct call *call, uint32_t id)
 
 void handle_backend_drain(struct running *running, struct call *call)
 {
-    uint32_t id;
-
-    if (!find_backend(running, call, &id) || (!call->state && !start_drain(running, call, id)))
+    if (!call->state && !start_drain(running, call))
         return;
 
-    const uint64_t *deadline_ms = call->state;
-    uint64_t open = registry_account(running->registry, running->engines, id).open;
+    const struct drain_wait *wait = call->state;
+    const char *service = call_text(call, "service");
+    uint32_t id = snapshot_backend_id(running->snapshot, service, &wait->backend);
+    uint64_t open = id == ID_NONE ? registry_open_of_removed(running->registry, running->engines,
+                                                             service, &wait->backend)
+                                  : registry_account(running->registry, running->engines, id).open;
     bool waits = call_flag(call, "wait") || call_text(call, "wait");
 
-    running_check_drain(running, id);
-    if (!running_is_draining(running, id)) {
+    if (id != ID_NONE)
+        running_check_drain(running, id);
+    if (id != ID_NONE && !running_is_draining(running, id)) {
         call_refuse(call, "the backend was enabled again before it had drained");
     } else if (!open || !waits) {
         json_object_set_new(call->partial, "open", json_count(open));
         call->result = json_incref(call->partial);
-    } else if (clock_ms() >= *deadline_ms) {
+    } else if (clock_ms() >= wait->deadline_ms) {
         call_refuse(call, "the backend still has %" PRIu64 " open flow%s, and goes on draining",
                     open, open == 1 ? "" : "s");
     }

@@ -2,6 +2,7 @@
 #include "flow_filter.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <strings.h>
 
 #include "weir/base/alloc.h"
@@ -67,13 +68,13 @@ static bool endpoint_matches(const struct endpoint_match *match, const struct ad
 
 static bool owner_matches(const struct flow_filter *filter, uint32_t id)
 {
-    const struct id_entry *entry = &filter->registry->entries[id];
+    const struct id_entry *entries = filter->registry->entries, *entry = &entries[id];
 
-    if (filter->rule && filter->rule != id)
+    if (filter->rule && (entry->kind != ENTRY_RULE || strcmp(filter->rule, entry->name) != 0))
         return false;
     if (entry->kind != ENTRY_BACKEND)
         return !filter->service && !filter->backend.has_prefix && !filter->backend.has_port;
-    return (!filter->service || filter->service == entry->service) &&
+    return (!filter->service || !strcmp(filter->service, entries[entry->service].name)) &&
            endpoint_matches(&filter->backend, &entry->endpoint.addr, entry->endpoint.port);
 }
 

@@ -18,8 +18,8 @@ bool endpoint_match_parse(const char *text, struct endpoint_match *match);
 struct flow_filter {
     const struct registry *registry;
     uint32_t protocol;
-    uint32_t states; /* a bit for each */
-    uint32_t service, rule;
+    uint32_t states;            /* a bit for each */
+    const char *service, *rule; /* by name, since one that comes back has another id */
     struct endpoint_match backend, source, destination;
 };
 

@@ -32,21 +32,18 @@ static bool read_match(struct call *call, const char *name, struct endpoint_matc
                        text);
 }
 
-static bool read_owner(const struct running *running, struct call *call, struct flow_filter *filter)
+/* Only at the start: a listing, flush or stream goes on when its owner is removed. */
+static bool check_owner(const struct running *running, struct call *call,
+                        const struct flow_filter *filter)
 {
-    const char *service = call_text(call, "service"), *rule = call_text(call, "rule");
     size_t index;
 
-    if (service) {
-        if (!call_find_service(running->config, call, service, &index))
-            return false;
-        filter->service = running->snapshot->services[index].id;
-    }
-    if (rule) {
-        if (!call_find_rule(running->config, call, rule, &index))
-            return false;
-        filter->rule = running->snapshot->nat_rules[index].id;
-    }
+    if (call->state || call_number(call, "cursor", 0))
+        return true;
+    if (filter->service && !registry_has_name(running->registry, ENTRY_SERVICE, filter->service))
+        return call_find_service(running->config, call, filter->service, &index);
+    if (filter->rule && !registry_has_name(running->registry, ENTRY_RULE, filter->rule))
+        return call_find_rule(running->config, call, filter->rule, &index);
     return true;
 }
 
@@ -57,7 +54,9 @@ bool flows_read_filter(const struct running *running, struct call *call, struct 
 
     *filter = (struct flow_filter){.registry = running->registry,
                                    .protocol = protocol ? protocol_named(protocol) : 0,
-                                   .states = state ? flow_states_named(state) : 0};
+                                   .states = state ? flow_states_named(state) : 0,
+                                   .service = call_text(call, "service"),
+                                   .rule = call_text(call, "rule")};
     if (protocol && !filter->protocol)
         return call_reject(call, "`protocol` must be tcp, udp or icmp, not `%s`", protocol);
     if (worker >= workers)
@@ -67,7 +66,7 @@ bool flows_read_filter(const struct running *running, struct call *call, struct 
     return read_match(call, "backend", &filter->backend) &&
            read_match(call, "source", &filter->source) &&
            read_match(call, "destination", &filter->destination) &&
-           read_owner(running, call, filter);
+           check_owner(running, call, filter);
 }
 
 /* A cursor has the worker above the 32 bits of that worker's own cursor. */
