@@ -68,6 +68,25 @@ def test_a_restart_resumes_what_was_running_until_a_reload(site, how):
     assert weir.text("config", "diff") == "" and not is_drained(weir)
 
 
+def test_a_saved_drain_follows_the_file_and_the_nodes_is_never_in_it(site):
+    def drains():
+        return weir.service("web")["backends"][0]["drain"]
+
+    weir = start(site)
+    shown = weir.text("config", "show")
+    weir.text("node", "drain")
+    assert (weir.text("config", "show"), weir.text("config", "diff")) == (shown, "")
+    weir.text("backend", "drain", "web", FIRST)
+    weir.text("config", "save")
+    assert weir.file.read_text().count("drain:") == 1
+    weir.text("backend", "enable", "web", FIRST)
+    assert not drains()
+    weir.text("reload")
+    assert drains()
+    weir.reload(weir.config)
+    assert not drains() and is_drained(weir)
+
+
 def test_connections_stay_with_what_a_command_added(site):
     weir = start(site)
     run_every_command(weir)
