@@ -12,20 +12,20 @@ from lab import Lab, exit_on_signals  # noqa: E402
 exit_on_signals()
 
 
-def open_lab() -> Iterator[Lab]:
+def open_lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
     if os.geteuid() != 0:
         pytest.skip("network namespaces need root")
-    with Lab() as opened:
+    with Lab(offloads=bool(request.node.get_closest_marker("offloads"))) as opened:
         yield opened
 
 
 @pytest.fixture
-def lab() -> Iterator[Lab]:
+def lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
     """An empty lab for one test."""
-    yield from open_lab()
+    yield from open_lab(request)
 
 
 @pytest.fixture(scope="module")
-def module_lab() -> Iterator[Lab]:
+def module_lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
     """An empty lab that the tests of a module share."""
-    yield from open_lab()
+    yield from open_lab(request)

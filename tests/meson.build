@@ -13,6 +13,7 @@ unit_tests = [
   'health_verdict',
   'keyed_hash',
   'nic_drivers',
+  'offload',
   'ownership',
   'pool_overlap',
   'prefix_table',

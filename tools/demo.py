@@ -147,7 +147,7 @@ def main(scenario: str, *options: str) -> int:
     exit_on_signals()
     status = 0
     try:
-        with Lab() as lab:
+        with Lab(offloads=True) as lab:
             scenarios = {"balance": balance, "gateway": gateway, "flood": flood, "cluster": cluster}
             running = scenarios[scenario](lab)
             if "--stay" in options:

@@ -10,13 +10,14 @@ fuzz_targets = {
   'import': 1000,
   'memif': 5000,
   'metrics': 300,
+  'offload': 5000,
   'replication': 1000,
   'state_file': 500,
 }
 # These run a whole node.
 with_node = ['control', 'metrics', 'replication', 'state_file']
 # These take engines or mbufs from tests/rig.
-with_rig = ['engine', 'frames', 'memif']
+with_rig = ['engine', 'frames', 'memif', 'offload']
 
 engine_link_args = ['-Wl,--wrap=schedule_build']
 foreach hook : ['cmp1', 'cmp2', 'cmp4', 'cmp8', 'const_cmp1', 'const_cmp2', 'const_cmp4',

@@ -19,13 +19,14 @@ End = tuple[Namespace, str]
 LINK_METRIC = {4: 0, 6: 256}  # of the route that Linux makes for an address's subnet
 
 
-def veth(one: End, other: End, mtu: int) -> None:
+def veth(one: End, other: End, mtu: int, offloads: bool = False) -> None:
+    """Without offloads it carries what a wire would: small frames, with finished checksums."""
     one[0].configure(f"link add {one[1]} mtu {mtu} type veth "
                      f"peer name {other[1]} mtu {mtu} netns {other[0].netns}")
     for namespace, name in (one, other):
-        # With offloads, frames would reach weir oversized and with unfinished checksums.
-        namespace.run("ethtool", "-K", name, "tx", "off", "gso", "off", "gro", "off",
-                      "txvlan", "off")
+        if not offloads:
+            namespace.run("ethtool", "-K", name, "tx", "off", "gso", "off", "gro", "off",
+                          "txvlan", "off")
         namespace.configure(f"link set {name} up")
 
 
@@ -57,7 +58,7 @@ class Network:
             veth((switch, far), (switch, bridged), self.mtu)
             Relay(switch, near, far, wire)
         else:
-            veth(end, (switch, bridged), self.mtu)
+            veth(end, (switch, bridged), self.mtu, self.lab.offloads)
         switch.configure(f"link set {bridged} master br-{self.name}")
 
     def port(self, device: str) -> Json:
@@ -159,7 +160,9 @@ class Host(Namespace):
 class Lab:
     """A context manager. Leaving it checks weir, then ends and removes all that it made."""
 
-    def __init__(self) -> None:
+    def __init__(self, offloads: bool = False) -> None:
+        """With `offloads`, a veth stays as Linux makes it, unless it leads to a `Wire`."""
+        self.offloads = offloads
         self.networks: list[Network] = []
         self.ports: Json = {}
         self.daemons: list[Weir] = []

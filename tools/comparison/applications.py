@@ -46,17 +46,6 @@ def through_nftables(site: Site) -> str:
     return VIP[4]
 
 
-def offloaded(gateway: Gateway) -> Gateway:
-    """With the segmentation and checksum offloads of veth, which weir cannot use."""
-    def set_up(site: Site) -> str:
-        for namespace in (site.client, site.server, site.lab.gateway, site.lab.switch):
-            for link in json.loads(namespace.run("ip", "-json", "link", "show", "type", "veth")):
-                namespace.run("ethtool", "-K", link["ifname"], "tx", "on", "gso", "on", "tso", "on")
-        return gateway(site)
-
-    return set_up
-
-
 def serve(server: Host, *command: object) -> None:
     server.spawn(*command)
     server.wait_for_listener(PORT)
@@ -100,9 +89,9 @@ def ab(settings: Settings, site: Site, address: str) -> Figures:
             summary(FAILED_REQUESTS, number(r"Failed requests: +(\d+)", report)))
 
 
-def between_hosts(program: Program, gateway: Gateway) -> Trial:
+def between_hosts(program: Program, gateway: Gateway, offloads: bool = False) -> Trial:
     def run(settings: Settings) -> Figures:
-        with conntrack_sized_for(settings.flows(AB_REQUESTS)), Lab() as lab:
+        with conntrack_sized_for(settings.flows(AB_REQUESTS)), Lab(offloads) as lab:
             site = Site(lab)
             return program(settings, site, gateway(site))
 

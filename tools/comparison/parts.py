@@ -1,6 +1,6 @@
 """Every row that can be compared, with weir's goals."""
 
-from .applications import (Program, ab, between_hosts, iperf3, offloaded, routed, sockperf,
+from .applications import (Program, ab, between_hosts, iperf3, routed, sockperf,
                            through_nftables, through_weir)
 from .end_to_end import behind_memif, testpmd_device, vpp_device, weir_device
 from .in_process import vpp_graph, weir_bench
@@ -85,9 +85,9 @@ PARTS = [
     Part("namespaces", "Programs in network namespaces", ["weir", "nftables", "no NAT"], [
         application(iperf3, Line("iperf3", GBITS)),
         Row("iperf3-offloads",
-            [between_hosts(iperf3, gateway)
-             for gateway in (through_weir, offloaded(through_nftables), offloaded(routed))],
-            [Line("iperf3, with offloads for the kernel", GBITS)]),
+            [between_hosts(iperf3, gateway, offloads=True)
+             for gateway in (through_weir, through_nftables, routed)],
+            [Line("iperf3, with offloads", GBITS)]),
         application(sockperf, *(Line("sockperf, round trips", metric)
                                 for metric in (TRANSACTIONS, *LATENCIES.values()))),
         application(ab, Line("ab", REQUESTS), Line("ab", FAILED_REQUESTS)),

@@ -11,6 +11,7 @@ enum { QUEUES_MAX = WORKERS_MAX };
 struct memif_handover;
 struct ownership;
 struct queue;
+struct vnet_inbox;
 
 /* Each counter has one writer, and another thread reads it. */
 static inline void counter_add(uint64_t *counter, uint64_t more)
@@ -41,7 +42,7 @@ struct queue_driver {
     unsigned (*send)(struct queue *queue, struct rte_mbuf **frames, unsigned count);
 };
 
-extern const struct queue_driver ethdev_driver, tap_driver;
+extern const struct queue_driver ethdev_driver;
 
 /* Of a packet socket. */
 struct packet_ring {
@@ -52,7 +53,8 @@ struct packet_ring {
 struct queue {
     const struct queue_driver *driver;
     int descriptor; /* of a tap or packet socket, which is readable while frames wait; else -1 */
-    struct packet_ring rx_ring, tx_ring;
+    struct packet_ring rx_ring;
+    struct vnet_inbox *inbox; /* of a port's tap or packet socket */
     struct memif_handover *memif;
     uint16_t port, index; /* DPDK's */
     bool paused;          /* while the control core resets the port */
@@ -61,6 +63,6 @@ struct queue {
     struct rte_mempool *mbufs;
     /* A DPDK port counts these itself. */
     struct {
-        uint64_t rx_packets, rx_bytes, rx_no_buffer, tx_packets, tx_bytes, tx_errors;
+        uint64_t rx_packets, rx_bytes, rx_no_buffer, rx_missed, tx_packets, tx_bytes, tx_errors;
     } counts;
 } __rte_cache_aligned;

@@ -61,9 +61,6 @@ static bool open_af_packet(struct nic *nic, const struct config_device *device _
     nic->mac = netif_mac(nic->name);
     packet_socket_join(nic->queues, nic->interface, PACKET_MR_ALLMULTI);
     disable_kernel_stack(nic);
-    if (netif_merges_frames(nic->name))
-        log_warning("port %s: frames will be merged past the MTU; run `ethtool -K %s gro off`",
-                    nic->port_name, nic->name);
     return true;
 }
 
@@ -86,6 +83,8 @@ static void af_packet_status(struct nic *nic, struct device_status *status)
     for (unsigned i = 0; i < nic->rx_queues; i++)
         nic->rx_missed += packet_socket_take_missed(&nic->queues[i]);
     status->rx_missed = nic->rx_missed;
+    for (unsigned i = 0; i < nic->rx_queues; i++)
+        status->rx_missed += counter_read(&nic->queues[i].counts.rx_missed);
 }
 
 static void close_af_packet(struct nic *nic)

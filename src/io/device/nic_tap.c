@@ -10,52 +10,38 @@
 
 #include "io/os/tap.h"
 #include "nic_interface.h"
+#include "vnet.h"
 
 /* Enough for some thousands of clients that connect at once. */
 enum { TAP_QUEUE_FRAMES = 16384 };
 
-/* A longer frame is cut to the mbuf's room, where it is still over every MTU. */
-static unsigned read_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+static uint32_t read_frame(struct queue *queue)
 {
-    for (unsigned i = 0; i < count; i++) {
-        struct rte_mbuf *frame = frames[i] = rte_pktmbuf_alloc(queue->mbufs);
+    ssize_t size = read(queue->descriptor, vnet_read_buffer(queue), VNET_READ_MAX);
 
-        if (!frame) {
-            counter_add(&queue->counts.rx_no_buffer, 1);
-            return i;
-        }
-
-        ssize_t size =
-            read(queue->descriptor, rte_pktmbuf_mtod(frame, void *), rte_pktmbuf_tailroom(frame));
-
-        if (size <= 0) {
-            rte_pktmbuf_free(frame);
-            return i;
-        }
-        frame->pkt_len = frame->data_len = size;
-        counter_add(&queue->counts.rx_packets, 1);
-        counter_add(&queue->counts.rx_bytes, size);
-    }
-    return count;
+    size = RTE_MIN(size, (ssize_t)VNET_READ_MAX) - (ssize_t)sizeof(struct virtio_net_hdr);
+    return size > 0 ? size : 0;
 }
 
-static unsigned write_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+static unsigned receive_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
 {
-    for (unsigned i = 0; i < count; i++) {
-        struct rte_mbuf *frame = frames[i];
-
-        if (write(queue->descriptor, rte_pktmbuf_mtod(frame, void *), frame->data_len) < 0) {
-            counter_add(&queue->counts.tx_errors, 1);
-            return i;
-        }
-        counter_add(&queue->counts.tx_packets, 1);
-        counter_add(&queue->counts.tx_bytes, frame->data_len);
-        rte_pktmbuf_free(frame);
-    }
-    return count;
+    return vnet_receive(queue, frames, count, read_frame);
 }
 
-const struct queue_driver tap_driver = {read_frames, write_frames};
+static unsigned send_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    struct vnet_outbox outbox;
+    unsigned sent = 0;
+
+    vnet_gather(&outbox, frames, count);
+    while (sent < outbox.count && writev(queue->descriptor, outbox.frames[sent].parts,
+                                         1 + (int)outbox.frames[sent].packets) >= 0)
+        sent++;
+    counter_add(&queue->counts.tx_errors, sent < outbox.count);
+    return vnet_sent(queue, &outbox, sent, frames);
+}
+
+static const struct queue_driver tap_driver = {receive_frames, send_frames};
 
 static bool open_tap(struct nic *nic, const struct config_device *device __rte_unused,
                      struct error *error)
@@ -66,11 +52,14 @@ static bool open_tap(struct nic *nic, const struct config_device *device __rte_u
 
         if (tap < 0)
             break;
+        vnet_open(&nic->queues[nic->rx_queues]);
         nic->queues[nic->rx_queues].driver = &tap_driver;
         nic->queues[nic->rx_queues++].descriptor = tap;
     }
     if (nic->rx_queues == 0)
         return fail(error, "cannot create the tap: %s", tap_strerror(errno));
+    if (!tap_start_offloads(nic->queues[0].descriptor))
+        return fail(error, "cannot set the tap's offloads: %s", tap_strerror(errno));
     nic->tx_queues = nic->rx_queues;
     rte_eth_random_addr(nic->mac.bytes);
     netif_set_queue_length(nic->name, TAP_QUEUE_FRAMES);
@@ -96,8 +85,12 @@ static void tap_status(struct nic *nic, struct device_status *status)
 
 static void close_tap(struct nic *nic)
 {
-    for (unsigned i = 0; i < nic->rx_queues; i++)
+    if (nic->tx_queues > 0)
+        tap_stop_offloads(nic->queues[0].descriptor);
+    for (unsigned i = 0; i < nic->rx_queues; i++) {
         close(nic->queues[i].descriptor);
+        free(nic->queues[i].inbox);
+    }
 }
 
 const struct nic_kind tap_nic = {

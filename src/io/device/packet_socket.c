@@ -1,4 +1,4 @@
-/* Opens a packet socket, and copies frames between its rings and mbufs. */
+/* Opens a packet socket, and copies frames between it and mbufs. */
 #include "packet_socket.h"
 
 #include <errno.h>
@@ -9,92 +9,100 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include <rte_ether.h>
+#include "vnet.h"
 
-enum { SLOTS_A_BLOCK = 16, TX_SLOTS = 512, SEND_BUFFER_BYTES = 4 << 20 };
+enum { SLOTS_A_BLOCK = 16, SEND_BUFFER_BYTES = 4 << 20 };
 
-static struct tpacket2_hdr *slot_at(const struct packet_ring *ring, unsigned ahead)
+/* A frame that overfills its slot also waits whole in the socket's buffer, in the same order. */
+static uint32_t read_long_frame(const struct queue *queue)
 {
-    size_t slot = (ring->next + ahead) % ring->slots;
+    ssize_t size;
 
-    return (struct tpacket2_hdr *)(ring->start + slot * ring->slot_size);
+    /* A link that has gone down fails one call, which leaves the frame where it is. */
+    do
+        size = recv(queue->descriptor, vnet_read_buffer(queue), VNET_READ_MAX - VLAN_TAG_SIZE,
+                    MSG_DONTWAIT);
+    while (size < 0 && errno == ENETDOWN);
+    size -= (ssize_t)sizeof(struct virtio_net_hdr);
+    return size > 0 ? size : 0;
 }
 
-static uint32_t status_of(const struct tpacket2_hdr *slot)
+/* The kernel has taken the tag out. */
+static void restore_tag(struct vnet_inbox *inbox, uint32_t size, uint16_t tag)
 {
-    return __atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE);
+    uint8_t *at = inbox->frame + offsetof(struct ethernet, type);
+
+    memmove(at + VLAN_TAG_SIZE, at, size - offsetof(struct ethernet, type));
+    *(any_u32 *)at = htonl((uint32_t)ETHER_VLAN << 16 | tag);
+    inbox->offload.csum_start += VLAN_TAG_SIZE;
 }
 
-/* The kernel has cut a longer frame to the slot, where it is still over every MTU. */
-static void copy_frame(const struct tpacket2_hdr *slot, struct rte_mbuf **frame)
+/* Zero for a long frame that found the socket's buffer full. */
+static uint32_t read_slot(struct queue *queue, const struct tpacket2_hdr *slot)
 {
-    memcpy(rte_pktmbuf_append(*frame, slot->tp_snaplen), (const char *)slot + slot->tp_mac,
-           slot->tp_snaplen);
-    /* It has also taken the VLAN tag out. */
-    if (slot->tp_status & TP_STATUS_VLAN_VALID) {
-        (*frame)->vlan_tci = slot->tp_vlan_tci;
-        rte_vlan_insert(frame);
+    enum { HEADER_SIZE = sizeof(struct virtio_net_hdr) };
+    uint32_t size = slot->tp_snaplen;
+
+    if (slot->tp_status & TP_STATUS_COPY)
+        size = read_long_frame(queue);
+    else if (size < slot->tp_len || size > GSO_FRAME_MAX - VLAN_TAG_SIZE)
+        return 0;
+    else
+        memcpy(vnet_read_buffer(queue), (const char *)slot + slot->tp_mac - HEADER_SIZE,
+               HEADER_SIZE + size);
+    if (size < sizeof(struct ethernet) || !(slot->tp_status & TP_STATUS_VLAN_VALID))
+        return size;
+    restore_tag(queue->inbox, size, slot->tp_vlan_tci);
+    return size + VLAN_TAG_SIZE;
+}
+
+static uint32_t read_frame(struct queue *queue)
+{
+    struct packet_ring *ring = &queue->rx_ring;
+
+    for (unsigned missed = 0; missed < ring->slots; missed++) {
+        struct tpacket2_hdr *slot =
+            (struct tpacket2_hdr *)(ring->start + (size_t)ring->next * ring->slot_size);
+
+        if (!(__atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE) & TP_STATUS_USER))
+            break;
+
+        uint32_t size = read_slot(queue, slot);
+
+        __atomic_store_n(&slot->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
+        ring->next = (ring->next + 1) % ring->slots;
+        if (size)
+            return size;
+        counter_add(&queue->counts.rx_missed, 1);
     }
+    return 0;
 }
 
 static unsigned receive_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
 {
-    struct packet_ring *ring = &queue->rx_ring;
-
-    for (unsigned i = 0; i < count; i++) {
-        struct tpacket2_hdr *slot = slot_at(ring, 0);
-
-        if (!(status_of(slot) & TP_STATUS_USER))
-            return i;
-        frames[i] = rte_pktmbuf_alloc(queue->mbufs);
-        if (!frames[i]) {
-            counter_add(&queue->counts.rx_no_buffer, 1);
-            return i;
-        }
-        copy_frame(slot, &frames[i]);
-        __atomic_store_n(&slot->tp_status, TP_STATUS_KERNEL, __ATOMIC_RELEASE);
-        ring->next = (ring->next + 1) % ring->slots;
-        counter_add(&queue->counts.rx_packets, 1);
-        counter_add(&queue->counts.rx_bytes, frames[i]->data_len);
-    }
-    return count;
-}
-
-static unsigned fill_slots(const struct packet_ring *ring, struct rte_mbuf **frames, unsigned count)
-{
-    enum { DATA_OFFSET = TPACKET_ALIGN(sizeof(struct tpacket2_hdr)) };
-
-    for (unsigned i = 0; i < count; i++) {
-        struct tpacket2_hdr *slot = slot_at(ring, i);
-
-        if (status_of(slot) != TP_STATUS_AVAILABLE)
-            return i;
-        slot->tp_len = frames[i]->data_len; /* the kernel refuses one that overfills the slot */
-        memcpy((char *)slot + DATA_OFFSET, rte_pktmbuf_mtod(frames[i], void *),
-               RTE_MIN(slot->tp_len, ring->slot_size - DATA_OFFSET));
-        slot->tp_status = TP_STATUS_SEND_REQUEST;
-    }
-    return count;
+    return vnet_receive(queue, frames, count, read_frame);
 }
 
 static unsigned send_frames(struct queue *queue, struct rte_mbuf **frames, unsigned count)
 {
-    struct packet_ring *ring = &queue->tx_ring;
-    unsigned filled = fill_slots(ring, frames, count), sent = 0;
-    bool refused = filled && send(queue->descriptor, NULL, 0, MSG_DONTWAIT) < 0 && errno != EAGAIN;
+    struct mmsghdr messages[BURST_MAX];
+    struct vnet_outbox outbox;
 
-    while (sent < filled &&
-           !(status_of(slot_at(ring, sent)) & (TP_STATUS_SEND_REQUEST | TP_STATUS_WRONG_FORMAT)))
-        counter_add(&queue->counts.tx_bytes, frames[sent++]->data_len);
-    /* The kernel stops at a frame that it cannot send. Left there, it would block the ring. */
-    for (unsigned i = sent; i < filled; i++)
-        slot_at(ring, i)->tp_status = TP_STATUS_AVAILABLE;
-    ring->next = (ring->next + sent) % ring->slots;
-    refused &= sent < filled;
-    counter_add(&queue->counts.tx_packets, sent);
-    counter_add(&queue->counts.tx_errors, refused);
-    rte_pktmbuf_free_bulk(frames, sent + refused);
-    return sent + refused;
+    vnet_gather(&outbox, frames, count);
+    for (unsigned i = 0; i < outbox.count; i++)
+        messages[i] = (struct mmsghdr){.msg_hdr = {.msg_iov = outbox.frames[i].parts,
+                                                   .msg_iovlen = 1 + outbox.frames[i].packets}};
+
+    int sent = sendmmsg(queue->descriptor, messages, outbox.count, MSG_DONTWAIT);
+
+    if (sent >= 0)
+        return vnet_sent(queue, &outbox, sent, frames);
+    if (errno == EAGAIN || outbox.count == 0)
+        return 0;
+    /* The kernel would refuse this frame again, which must not hold up those behind it. */
+    counter_add(&queue->counts.tx_errors, outbox.frames[0].packets);
+    rte_pktmbuf_free_bulk(frames, outbox.frames[0].packets);
+    return outbox.frames[0].packets;
 }
 
 static const struct queue_driver packet_socket_driver = {receive_frames, send_frames};
@@ -123,33 +131,41 @@ static size_t ring_bytes(const struct packet_ring *ring)
     return (size_t)ring->slots * ring->slot_size;
 }
 
-static bool request_ring(const struct queue *queue, int option, const struct packet_ring *ring)
-{
-    struct tpacket_req shape = {ring->slot_size * SLOTS_A_BLOCK, ring->slots / SLOTS_A_BLOCK,
-                                ring->slot_size, ring->slots};
-
-    return !setsockopt(queue->descriptor, SOL_PACKET, option, &shape, sizeof(shape));
-}
-
 /* The pages are the kernel's and never swapped, so they need no locking and no `ulimit -l`. */
-static bool map_rings(struct queue *queue, unsigned slot_size, unsigned slots)
+static bool map_ring(struct queue *queue, unsigned slot_size, unsigned slots)
 {
-    struct packet_ring *rx = &queue->rx_ring, *tx = &queue->tx_ring;
+    struct packet_ring *ring = &queue->rx_ring;
 
-    *rx = (struct packet_ring){.slots = slots - slots % SLOTS_A_BLOCK, .slot_size = slot_size};
-    *tx = (struct packet_ring){.slots = TX_SLOTS, .slot_size = slot_size};
+    *ring = (struct packet_ring){.slots = slots - slots % SLOTS_A_BLOCK, .slot_size = slot_size};
+
+    struct tpacket_req shape = {slot_size * SLOTS_A_BLOCK, slots / SLOTS_A_BLOCK, slot_size,
+                                ring->slots};
+
     if (!set_option(queue, SOL_PACKET, PACKET_VERSION, TPACKET_V2) ||
-        !request_ring(queue, PACKET_RX_RING, rx) || !request_ring(queue, PACKET_TX_RING, tx))
+        !set_option(queue, SOL_PACKET, PACKET_VNET_HDR, 1) ||
+        !set_option(queue, SOL_PACKET, PACKET_COPY_THRESH, 1) ||
+        setsockopt(queue->descriptor, SOL_PACKET, PACKET_RX_RING, &shape, sizeof(shape)) != 0)
         return false;
 
-    char *start = mmap(NULL, ring_bytes(rx) + ring_bytes(tx), PROT_READ | PROT_WRITE, MAP_SHARED,
-                       queue->descriptor, 0);
+    char *start =
+        mmap(NULL, ring_bytes(ring), PROT_READ | PROT_WRITE, MAP_SHARED, queue->descriptor, 0);
 
     if (start == MAP_FAILED)
         return false;
-    rx->start = start;
-    tx->start = start + ring_bytes(rx);
+    ring->start = start;
     return true;
+}
+
+/* Only CAP_NET_ADMIN outside a user namespace lifts `net.core.rmem_max` and `wmem_max`. */
+static bool size_buffers(const struct queue *queue)
+{
+    /* As much as the ring, since the kernel doubles what it is asked for. */
+    int receive = (int)(ring_bytes(&queue->rx_ring) / 2);
+
+    return (set_option(queue, SOL_SOCKET, SO_RCVBUFFORCE, receive) ||
+            set_option(queue, SOL_SOCKET, SO_RCVBUF, receive)) &&
+           (set_option(queue, SOL_SOCKET, SO_SNDBUFFORCE, SEND_BUFFER_BYTES) ||
+            set_option(queue, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER_BYTES));
 }
 
 /* Without PACKET_FANOUT_FLAG_DEFRAG: a datagram that the kernel had reassembled fits no slot. */
@@ -169,14 +185,15 @@ bool packet_socket_open(struct queue *queue, const struct queue *first, unsigned
 {
     struct sockaddr_ll address = {AF_PACKET, RTE_BE16(ETH_P_ALL), .sll_ifindex = (int)interface};
 
+    vnet_open(queue);
     queue->driver = &packet_socket_driver;
     queue->descriptor = socket(AF_PACKET, SOCK_RAW | SOCK_CLOEXEC, 0);
     if (queue->descriptor < 0)
         return fail(error, "cannot open a packet socket: %s",
                     errno == EPERM ? "that takes root or CAP_NET_RAW" : strerror(errno));
-    if (!map_rings(queue, slot_size, slots))
+    if (!map_ring(queue, slot_size, slots))
         return fail(error, "cannot get a ring of %u frames: %s", slots, strerror(errno));
-    if (!set_option(queue, SOL_SOCKET, SO_SNDBUF, SEND_BUFFER_BYTES) || !ignore_outgoing(queue) ||
+    if (!size_buffers(queue) || !ignore_outgoing(queue) ||
         bind(queue->descriptor, (struct sockaddr *)&address, sizeof(address)) != 0 ||
         !join_fanout(queue, first))
         return fail(error, "cannot attach a packet socket to it: %s", strerror(errno));
@@ -186,9 +203,10 @@ bool packet_socket_open(struct queue *queue, const struct queue *first, unsigned
 void packet_socket_close(struct queue *queue)
 {
     if (queue->rx_ring.start)
-        munmap(queue->rx_ring.start, ring_bytes(&queue->rx_ring) + ring_bytes(&queue->tx_ring));
+        munmap(queue->rx_ring.start, ring_bytes(&queue->rx_ring));
     if (queue->descriptor >= 0)
         close(queue->descriptor);
+    free(queue->inbox);
 }
 
 bool packet_socket_join(const struct queue *queue, unsigned interface, unsigned short membership)

@@ -1,4 +1,4 @@
-/* A queue that is one AF_PACKET socket. It shares a ring for each way with the kernel. */
+/* A queue that is one AF_PACKET socket. It receives through a ring that the kernel shares. */
 #pragma once
 
 #include "weir/base/error.h"

@@ -13,6 +13,7 @@
 #include "weir/io/queue.h"
 
 #include "host_routing.h"
+#include "host_tap.h"
 #include "host_virtio.h"
 #include "io/os/netif.h"
 #include "io/os/tap.h"
@@ -141,7 +142,8 @@ void host_repair(struct host *host)
 
 static struct queue port_queue(const struct host *host, unsigned index)
 {
-    return (struct queue){.driver = is_virtio(&host->ports[index]) ? &ethdev_driver : &tap_driver,
+    return (struct queue){.driver =
+                              is_virtio(&host->ports[index]) ? &ethdev_driver : &host_tap_driver,
                           .descriptor = host->ports[index].tap,
                           .port = host->ports[index].virtio,
                           .mbufs = host->platform->setup.worker[0].mbufs};

@@ -121,13 +121,6 @@ unsigned netif_receive_queues(const char *name)
     return ethtool(name, &channels) && channels.combined_count ? channels.combined_count : 1;
 }
 
-bool netif_merges_frames(const char *name)
-{
-    struct ethtool_value gro = {.cmd = ETHTOOL_GGRO};
-
-    return ethtool(name, &gro) && gro.data;
-}
-
 static bool is_assigned(const struct sockaddr *address)
 {
     if (address && address->sa_family == AF_INET6)

@@ -22,7 +22,6 @@ bool netif_set_queue_length(const char *name, unsigned frames);
 void netif_silence(const char *name);
 
 unsigned netif_receive_queues(const char *name);
-bool netif_merges_frames(const char *name);
 /* True if the kernel has an address there, other than an IPv6 link-local one. */
 bool netif_has_address(const char *name);
 /* Frames that the kernel dropped on their way out of it. */

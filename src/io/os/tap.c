@@ -4,11 +4,17 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/if_tun.h>
+#include <linux/virtio_net.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 
 #include "weir/base/files.h"
+
+#ifndef TUN_F_USO4 /* since Linux 6.2 */
+#define TUN_F_USO4 0x20
+#define TUN_F_USO6 0x40
+#endif
 
 static bool attach(int tap, const char *name, int flags)
 {
@@ -35,7 +41,7 @@ static bool attach_to_persistent(int tap, const char *name, int flags)
 int tap_open(const char *name, enum tap_use use)
 {
     int tap = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
-    int flags = use == TAP_ALONE ? 0 : IFF_MULTI_QUEUE;
+    int flags = use == TAP_ALONE ? 0 : IFF_MULTI_QUEUE | IFF_VNET_HDR;
 
     if (tap < 0)
         return -1;
@@ -44,6 +50,28 @@ int tap_open(const char *name, enum tap_use use)
         return tap;
     close_keeping_errno(tap);
     return -1;
+}
+
+bool tap_start_offloads(int tap)
+{
+    unsigned long tcp = TUN_F_CSUM | TUN_F_TSO4 | TUN_F_TSO6 | TUN_F_TSO_ECN;
+    struct ifreq request = {0};
+
+    if (ioctl(tap, TUNGETIFF, &request) != 0)
+        return false;
+    /* A persistent tap keeps its flags while another process has a queue of it. */
+    if (!(request.ifr_flags & IFF_VNET_HDR)) {
+        errno = EBUSY;
+        return false;
+    }
+    return ioctl(tap, TUNSETVNETHDRSZ, &(int){sizeof(struct virtio_net_hdr)}) == 0 &&
+           (ioctl(tap, TUNSETOFFLOAD, tcp | TUN_F_USO4 | TUN_F_USO6) == 0 ||
+            ioctl(tap, TUNSETOFFLOAD, tcp) == 0);
+}
+
+void tap_stop_offloads(int tap)
+{
+    ioctl(tap, TUNSETOFFLOAD, 0UL);
 }
 
 bool tap_name(int tap, char name[IFNAMSIZ])
