@@ -184,6 +184,13 @@ static bool fits_devices(const struct dataplane *dataplane, const struct snapsho
             return fail(error, "port %s: raising the MTU above %u needs a restart", port->name,
                         mtu);
     }
+    for (unsigned i = 0; i < dataplane->nic_count; i++) {
+        const struct nic *nic = &dataplane->nics[i];
+
+        if (nic->kind->admits &&
+            !nic->kind->admits(nic, snapshot, dataplane->shared.snapshot, error))
+            return false;
+    }
     return true;
 }
 

@@ -55,6 +55,9 @@ struct nic_kind {
     /* The most mbufs that it holds for one worker. NULL for none. */
     unsigned (*held_mbufs)(const struct config_device *device, const struct platform_plan *plan);
     bool (*open)(struct nic *nic, const struct config_device *device, struct error *error);
+    /* Whether it can serve a snapshot. `previous` may be NULL. NULL if it serves any. */
+    bool (*admits)(const struct nic *nic, const struct snapshot *snapshot,
+                   const struct snapshot *previous, struct error *error);
     /* Lets in frames for other MACs than the device's own, or fails. NULL if it has no filter. */
     bool (*accept_all)(struct nic *nic);
     bool (*link_is_up)(const struct nic *nic);

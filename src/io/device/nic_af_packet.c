@@ -25,7 +25,10 @@ static const char *const stack_sysctls[] = {
 
 static void disable_kernel_stack(struct nic *nic)
 {
-    if (netif_has_address(nic->name)) {
+    netif_address_list held = netif_addresses(nic->name);
+
+    free(held.items);
+    if (held.count > 0) {
         log_warning("port %s: the kernel has an address on %s, so it answers frames there too",
                     nic->port_name, nic->name);
         return;
@@ -64,6 +67,31 @@ static bool open_af_packet(struct nic *nic, const struct config_device *device _
     return true;
 }
 
+/*
+ * The kernel would reset every connection to an address that it holds too. Only a new address is
+ * refused, so that one which the kernel gains later stops no other change.
+ */
+static bool af_packet_admits(const struct nic *nic, const struct snapshot *snapshot,
+                             const struct snapshot *previous, struct error *error)
+{
+    netif_address_list held = netif_addresses(nic->name);
+    bool admitted = true;
+
+    for (size_t i = 0; admitted && i < held.count; i++) {
+        const struct addr *addr = &held.items[i].addr;
+
+        if (snapshot_configures(snapshot, addr) &&
+            !(previous && snapshot_configures(previous, addr)))
+            admitted = fail(error,
+                            "port %s: the kernel holds %s too, and would reset weir's connections; "
+                            "give weir another address, or run `ip address del %s dev %s`",
+                            nic->port_name, addr_text(addr).text, prefix_text(&held.items[i]).text,
+                            nic->name);
+    }
+    free(held.items);
+    return admitted;
+}
+
 static bool accept_all(struct nic *nic)
 {
     return packet_socket_join(nic->queues, nic->interface, PACKET_MR_PROMISC);
@@ -98,6 +126,7 @@ static void close_af_packet(struct nic *nic)
 
 const struct nic_kind af_packet_nic = {
     .open = open_af_packet,
+    .admits = af_packet_admits,
     .accept_all = accept_all,
     .link_is_up = af_packet_link_is_up,
     .has_gone = nic_interface_has_gone,

@@ -121,22 +121,45 @@ unsigned netif_receive_queues(const char *name)
     return ethtool(name, &channels) && channels.combined_count ? channels.combined_count : 1;
 }
 
-static bool is_assigned(const struct sockaddr *address)
+static bool read_address(const struct sockaddr *from, struct addr *addr)
 {
-    if (address && address->sa_family == AF_INET6)
-        return !IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)address)->sin6_addr);
-    return address && address->sa_family == AF_INET;
+    if (from && from->sa_family == AF_INET)
+        *addr = addr_from_ipv4(((const struct sockaddr_in *)from)->sin_addr.s_addr);
+    else if (from && from->sa_family == AF_INET6)
+        memcpy(addr, &((const struct sockaddr_in6 *)from)->sin6_addr, sizeof(*addr));
+    else
+        return false;
+    return !addr_is_link_local(addr);
 }
 
-bool netif_has_address(const char *name)
+/* An IPv4 address may have a label, such as `eth0:1`. */
+static bool is_on(const struct ifaddrs *entry, const char *name)
 {
+    return strcspn(entry->ifa_name, ":") == strlen(name) &&
+           strncmp(entry->ifa_name, name, strlen(name)) == 0;
+}
+
+netif_address_list netif_addresses(const char *name)
+{
+    netif_address_list found = {0};
     struct ifaddrs *all;
-    bool found = false;
+    struct addr addr, mask;
 
     if (getifaddrs(&all) != 0)
-        return false;
-    for (const struct ifaddrs *each = all; each; each = each->ifa_next)
-        found |= strcmp(each->ifa_name, name) == 0 && is_assigned(each->ifa_addr);
+        return found;
+    for (const struct ifaddrs *each = all; each; each = each->ifa_next) {
+        if (!is_on(each, name) || !read_address(each->ifa_addr, &addr))
+            continue;
+        mask = addr_mask(128);
+        read_address(each->ifa_netmask, &mask);
+
+        /* An IPv4 mask comes mapped, so only its last word counts. */
+        unsigned length = addr_family(&addr) == IPV4 ? 96 + __builtin_popcount(addr_ipv4(&mask))
+                                                     : __builtin_popcountll(mask.halves[0]) +
+                                                           __builtin_popcountll(mask.halves[1]);
+
+        *APPEND(found) = (struct prefix){addr, length};
+    }
     freeifaddrs(all);
     return found;
 }

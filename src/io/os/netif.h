@@ -3,6 +3,7 @@
 
 #include <net/if.h>
 
+#include "weir/base/list.h"
 #include "weir/net/address.h"
 
 /* IFF_ bits, or -1 if there is no such interface. */
@@ -22,7 +23,8 @@ bool netif_set_queue_length(const char *name, unsigned frames);
 void netif_silence(const char *name);
 
 unsigned netif_receive_queues(const char *name);
-/* True if the kernel has an address there, other than an IPv6 link-local one. */
-bool netif_has_address(const char *name);
+typedef LIST(struct prefix) netif_address_list;
+/* The kernel's own there, but for IPv6 link-local ones. The caller frees `items`. */
+netif_address_list netif_addresses(const char *name);
 /* Frames that the kernel dropped on their way out of it. */
 uint64_t netif_unsent_frames(const char *name);
