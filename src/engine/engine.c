@@ -106,6 +106,13 @@ bool engine_work(struct engine *engine)
     return worked;
 }
 
+bool engine_has_sent_to(const struct engine *engine, unsigned worker)
+{
+    const struct peer *peer = &engine->ctx.handoff->peers[worker];
+
+    return !rte_ring_empty(peer->to);
+}
+
 uint64_t engine_next_timer(const struct engine *engine)
 {
     return RTE_MIN(flows_next_ms(&engine->ctx), reassembly_next_ms(&engine->ctx));

@@ -119,6 +119,7 @@ struct dataplane *dataplane_open(const struct config *config, struct error *erro
     /* The clock starts at the wall's, so that cookies outlast a restart, but never jumps. */
     dataplane_set_clock(dataplane, wall_clock_ms());
     dataplane->shared.may_sleep = config->idle == IDLE_SLEEP;
+    dataplane->shared.has_cluster = config_has_cluster(config);
     for (size_t i = 0; i < config->workers.count; i++)
         dataplane->cpus[i] = config->workers.items[i];
     if (!platform_start(&dataplane->platform, &plan, error) ||

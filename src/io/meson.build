@@ -53,4 +53,5 @@ io = declare_dependency(
     'stats.c',
     'trace_text.c',
     'worker.c',
+    'worker_rest.c',
     dependencies: io_needs))

@@ -24,8 +24,9 @@ static bool connect_tx_target(struct dataplane *dataplane, unsigned index, const
     struct worker *carrier = dataplane->workers[index % nic->tx_queues];
 
     target->ring = create_ring(dataplane, index);
+    target->carrier = carrier;
     carrier->relays[carrier->relay_count++] =
-        (struct tx_target){&nic->queues[carrier->index], target->ring};
+        (struct tx_target){.queue = &nic->queues[carrier->index], .ring = target->ring};
     return target->ring != NULL;
 }
 
@@ -61,12 +62,38 @@ static bool connect_host(struct dataplane *dataplane)
     return dataplane->workers[0]->from_host != NULL;
 }
 
+/* A worker has at most one queue of each device that has descriptors. */
+static void connect_wakers(struct worker *worker)
+{
+    for (unsigned i = 0; i < worker->rx_source_count; i++) {
+        int descriptor = worker->rx_sources[i].queue->descriptor;
+
+        if (descriptor >= 0)
+            worker->wakers[worker->waker_count++] =
+                (struct pollfd){.fd = descriptor, .events = POLLIN};
+    }
+}
+
+static bool all_have_descriptors(const struct dataplane *dataplane)
+{
+    for (unsigned i = 0; i < dataplane->nic_count; i++)
+        if (dataplane->nics[i].queues[0].descriptor < 0)
+            return false;
+    return true;
+}
+
 bool queue_map_create(struct dataplane *dataplane, struct error *error)
 {
     bool made = workers_create(dataplane->workers, dataplane->engines, &dataplane->shared);
 
     for (unsigned i = 0; made && i < dataplane->nic_count; i++)
         made = connect_nic(dataplane, &dataplane->nics[i]);
+    for (unsigned i = 0; made && i < dataplane->platform.setup.workers; i++)
+        connect_wakers(dataplane->workers[i]);
+    dataplane->shared.workers = dataplane->workers;
+    dataplane->shared.worker_count = dataplane->platform.setup.workers;
+    dataplane->shared.device_count = dataplane->nic_count;
+    dataplane->shared.on_sockets = all_have_descriptors(dataplane);
     return (made && (!dataplane->host || connect_host(dataplane))) ||
            fail(error, "no memory for the workers and their rings");
 }

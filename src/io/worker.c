@@ -1,6 +1,7 @@
 /* A worker's loop: it receives, runs the engine, transmits and answers calls. */
 #include "weir/io/worker.h"
 
+#include <sys/eventfd.h>
 #include <sys/prctl.h>
 #include <time.h>
 #include <unistd.h>
@@ -11,6 +12,8 @@
 
 #include "weir/base/clock.h"
 
+#include "worker_rest.h"
+
 enum {
     FRAME_MIN = RTE_ETHER_MIN_LEN - RTE_ETHER_CRC_LEN,
     /* Calls in a row in which a device may take nothing before the rest is dropped. */
@@ -19,8 +22,7 @@ enum {
     CALL_TIMEOUT_US = 10000,
 };
 
-/* An idle worker polls on for a moment, then naps for a growing share of the time it has idled. */
-enum { SPIN_US = 20, NAP_MIN_US = 30, NAP_MAX_US = 1000, NAP_SHARE = 16, TIMER_SLACK_NS = 5000 };
+enum { TIMER_SLACK_NS = 5000 };
 
 bool workers_create(struct worker **workers, const struct engines *engines,
                     struct worker_shared *shared)
@@ -38,7 +40,11 @@ bool workers_create(struct worker **workers, const struct engines *engines,
         workers[i]->index = i;
         workers[i]->engine = engines_at(engines, i);
         workers[i]->shared = shared;
-        sem_init(&workers[i]->alarm, 0, 0);
+        workers[i]->alarm = eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC);
+        if (workers[i]->alarm < 0)
+            return false;
+        workers[i]->wakers[workers[i]->waker_count++] =
+            (struct pollfd){.fd = workers[i]->alarm, .events = POLLIN};
         sem_init(&workers[i]->answered, 0, 0);
         rte_rcu_qsbr_thread_register(shared->readers, i);
         rte_rcu_qsbr_thread_online(shared->readers, i);
@@ -200,14 +206,6 @@ static bool wait_for(sem_t *semaphore, uint64_t microseconds)
     return sem_clockwait(semaphore, CLOCK_MONOTONIC, &until) == 0;
 }
 
-static void rest(struct worker *worker, uint64_t idle_cycles)
-{
-    uint64_t idle_us = idle_cycles / (rte_get_tsc_hz() / US_PER_S);
-
-    if (idle_us >= SPIN_US)
-        wait_for(&worker->alarm, RTE_MIN(NAP_MIN_US + idle_us / NAP_SHARE, (uint64_t)NAP_MAX_US));
-}
-
 int worker_run(void *argument)
 {
     struct worker *worker = argument;
@@ -221,8 +219,8 @@ int worker_run(void *argument)
     while (!__atomic_load_n(&worker->shared->stop, __ATOMIC_RELAXED)) {
         bool busy = worker_turn(worker, before);
 
-        if (!busy && worker->shared->may_sleep)
-            rest(worker, before - last_busy);
+        if (worker->shared->may_sleep)
+            worker_rest(worker, busy ? 0 : before - last_busy);
 
         uint64_t after = rte_rdtsc();
 
@@ -234,14 +232,6 @@ int worker_run(void *argument)
         before = after;
     }
     return 0;
-}
-
-void worker_wake(struct worker *worker)
-{
-    int pending;
-
-    if (sem_getvalue(&worker->alarm, &pending) == 0 && pending == 0)
-        sem_post(&worker->alarm);
 }
 
 bool worker_call(struct worker *worker, const struct worker_call *call, bool may_give_up)

@@ -43,6 +43,9 @@ void engine_receive_from_host(struct engine *engine, struct rte_mbuf **frames, u
 /* Reads other workers' messages and does a bounded share of timers. True if there was work. */
 bool engine_work(struct engine *engine);
 
+/* Whether another worker has yet to read something that this one has sent it. */
+bool engine_has_sent_to(const struct engine *engine, unsigned worker);
+
 /* No timer falls due before this time. UINT64_MAX if none is set. For clocks that jump. */
 uint64_t engine_next_timer(const struct engine *engine);
 

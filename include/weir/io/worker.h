@@ -1,6 +1,7 @@
 /* The loop that carries frames between devices and one engine. */
 #pragma once
 
+#include <poll.h>
 #include <semaphore.h>
 #include <stdalign.h>
 
@@ -14,7 +15,10 @@
 struct worker_shared {
     const struct snapshot *snapshot;
     struct rte_rcu_qsbr *readers;
-    bool may_sleep;
+    struct worker *const *workers;
+    unsigned worker_count, device_count;
+    bool on_sockets; /* every queue has a descriptor to wait on */
+    bool may_sleep, has_cluster;
     bool stop;
     uint64_t clock_offset_ms; /* from clock_ms() to the engines' clock */
 };
@@ -28,6 +32,7 @@ struct rx_source {
 struct tx_target {
     struct queue *queue;
     struct rte_ring *ring;
+    struct worker *carrier; /* that reads the ring, if a worker does */
 };
 
 struct worker_call {
@@ -53,11 +58,17 @@ struct worker {
     /* Rings from workers that lack a queue, each with the queue that it leads to. */
     struct tx_target relays[DEVICES_MAX * WORKERS_MAX];
 
-    alignas(RTE_CACHE_LINE_SIZE) sem_t alarm;
+    /* What ends its rest: `alarm`, and then the descriptors of its queues. */
+    struct pollfd wakers[1 + DEVICES_MAX];
+    unsigned waker_count;
+
+    alignas(RTE_CACHE_LINE_SIZE) int alarm; /* an eventfd */
+    bool alarm_rings;
+    bool waiting; /* on its sockets, or about to, so other workers must wake it */
     sem_t answered;
 };
 
-/* One for each engine, with no queues yet, and the shared `readers`. False if memory runs out. */
+/* One for each engine, with no queues yet, and the shared `readers`. False if that fails. */
 bool workers_create(struct worker **workers, const struct engines *engines,
                     struct worker_shared *shared);
 
@@ -66,7 +77,8 @@ bool worker_turn(struct worker *worker, uint64_t cycles);
 /* Takes a worker's turns until the shared state says stop. For rte_eal_remote_launch(). */
 int worker_run(void *argument);
 
-/* These are for the control core. */
+/* For any thread. */
 void worker_wake(struct worker *worker);
-/* False if it has given up on a worker that did not start the call at once. */
+/* For the control core. False if it has given up on a worker that did not start the call at once.
+ */
 bool worker_call(struct worker *worker, const struct worker_call *call, bool may_give_up);
