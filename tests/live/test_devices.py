@@ -2,13 +2,15 @@
 
 import json
 import signal
+import time
 
 import pytest
 
-from lab import VIP, Capture, Site, ab, curl, nginx, payload, program, wait_for
+from lab import VIP, Capture, Site, UdpServer, ab, curl, nginx, payload, program, wait_for
 from lab.daemon import Weir, merged
 from lab.support import worker_cpus
-from lab.threads import sleeps
+from lab.threads import reads, sleeps, waited_on
+from lab.traffic import ask
 
 BASE = {"workers": worker_cpus(1), "memory": {"hugepages": "off", "flows": 4096}}
 FILE = payload(500_000)
@@ -94,6 +96,38 @@ def test_af_packet_ignores_what_the_kernel_sends(lab):
     assert weir.stats()["packets"]["received"] < 50
 
 
+@pytest.mark.parametrize("held", ["198.51.100.1/24", "2001:db8:1::1/64", "203.0.113.10/32"])
+def test_an_address_that_the_kernel_holds_too_is_refused_with_the_cure(lab, held):
+    site = Site(lab)
+    nginx(site.server)
+    lab.gateway.configure(f"address add {held} dev wan0")
+    config = {"pools": site.pools, "services": {"web": site.service(4, 80)}}
+    said = refusal(lab.gateway, config | {"ports": lab.ports})
+    assert f"port wan: the kernel holds {held.split('/')[0]} too" in said
+    lab.gateway.run(*said.split("`")[1].split())
+    lab.weir(config)
+    assert curl(site.client, VIP[4]) == b"server1\n"
+
+
+def test_a_reload_is_refused_only_for_a_new_address_that_the_kernel_holds(lab):
+    site = Site(lab)
+    weir = site.weir()
+    lab.gateway.configure(f"address add {VIP[4]} dev wan0", "address add 198.51.100.1/24 dev wan0")
+    weir.reload({"pools": site.pools, "services": {"web": site.service(6, 80)}})
+    weir.write({"pools": site.pools, "services": {"web": site.service(4, 80)}})
+    assert f"`ip address del {VIP[4]}/32 dev wan0`" in weir.attempt("reload").stderr
+
+
+@pytest.mark.offloads
+def test_af_packet_works_beside_another_address_of_the_kernel(lab):
+    site = Site(lab)
+    nginx(site.server, {"file": FILE})
+    lab.gateway.configure("address add 198.51.100.9/24 dev wan0")
+    site.weir(web=site.service(4, 80))
+    assert curl(site.client, VIP[4], "/file") == FILE
+    site.client.ping("198.51.100.9")
+
+
 def test_af_packet_counts_the_frames_that_a_full_ring_misses(lab):
     def counted():
         counters = weir.port("wan")["counters"]
@@ -155,6 +189,43 @@ def test_an_idle_worker_sleeps(lab):
     weir = lab.weir(one_port("tap:wan1"))
     before = sleeps(weir, "weir-worker-0")
     wait_for(lambda: sleeps(weir, "weir-worker-0") > before + 100, "the worker to sleep")
+
+
+@pytest.mark.parametrize("device", ["tap", "af_packet"])
+def test_an_idle_worker_waits_on_its_ports(lab, device):
+    site = Site(lab, device)
+    weir = site.weir()
+    descriptors = waited_on(weir, "weir-worker-0")
+    assert len([each for each in descriptors if each.startswith(("socket:", "/dev/net/tun"))]) == 2
+
+
+@pytest.mark.parametrize("device", ["tap", "af_packet"])
+def test_a_worker_does_not_spin_on_a_deleted_interface(lab, device):
+    site = Site(lab, device)
+    weir = site.weir()
+    lab.gateway.configure(f"link delete {site.wan.tap or site.wan.interface}")
+    before = sleeps(weir, "weir-worker-0")
+    wait_for(lambda: sleeps(weir, "weir-worker-0") > before + 500, "the worker to sleep")
+
+
+def test_a_waiting_worker_is_woken_for_a_hand_off(lab):
+    def count():
+        return sum(reads(weir, f"weir-worker-{worker}") for worker in range(2))
+
+    def woken():
+        before = count()
+        for flow in flows:
+            time.sleep(0.002)
+            assert ask(flow) == b"hello"
+        return count() > before + 4
+
+    site = Site(lab)
+    UdpServer(site.server, 7)
+    weir = site.weir(2, echo=site.service(4, 7, "dnat", protocol="udp"))
+    flows = [site.client.connect_udp(VIP[4], 7) for _ in range(32)]
+    woken()
+    # With the flows open, only packets go between the workers. They read nothing but their alarms.
+    wait_for(woken, "the workers to wake each other")
 
 
 def test_a_worker_that_is_told_to_poll_does_not(lab):
