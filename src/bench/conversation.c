@@ -56,6 +56,10 @@ void conversation_packet(const struct rule_layout *rule, const struct conversati
     }
     if (direct)
         packet->dst_mac = backend_mac(conversation->destination);
+    if (direct && rule->rule->tunnelled) {
+        packet->tunnel_src = DIRECT_PORT;
+        packet->tunnel_dst = conversation->destination;
+    }
     if (packet->protocol != IPPROTO_TCP)
         return;
     packet->flags = flags;

@@ -102,7 +102,7 @@ static void write_ports(FILE *out, const struct layout *layout)
                 fprintf(out, "      - '%s'\n", prefix(family, sides[side].subnet + 1, 24).text);
     }
     if (layout->has_direct_return)
-        fprintf(out, "      - '%s'\n", prefix(IPV4, DIRECT_BACKENDS + 200, 24).text);
+        fprintf(out, "      - '%s'\n", prefix(IPV4, DIRECT_PORT, 24).text);
 }
 
 static void write_routes(FILE *out, const struct layout *layout)
@@ -155,7 +155,8 @@ static void write_service(FILE *out, const struct rule_layout *placed)
     const struct bench_rule *rule = placed->rule;
 
     fprintf(out, "    listen: '%s'\n    mode: %s\n    backends:\n",
-            endpoint(rule->family, placed->servers.first, SERVER_PORT).text, modes[rule->by]);
+            endpoint(rule->family, placed->servers.first, SERVER_PORT).text,
+            rule->tunnelled ? "ipip" : modes[rule->by]);
     for (uint32_t i = 0; i < BACKEND_COUNT; i++)
         fprintf(out, "      - '%s'\n",
                 rule->by == BY_DSR ? address(rule->family, DIRECT_BACKENDS + i).text

@@ -28,6 +28,9 @@ static inline struct mac backend_mac(uint32_t address)
     return (struct mac){{2, 0, 0, 0, 2, address - DIRECT_BACKENDS}};
 }
 
+/* weir's own address among those. */
+#define DIRECT_PORT (DIRECT_BACKENDS + 200)
+
 struct addresses {
     uint32_t first, count;
 };

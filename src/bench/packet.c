@@ -187,6 +187,17 @@ static const char *read_ipv4(const struct rte_ipv4_hdr *ip, struct bench_packet 
     return complement(add_bytes(0, ip, sizeof(*ip))) == 0 ? NULL : "IP checksum";
 }
 
+/* The outer header has been read. Moves on past the inner one. */
+static const char *read_tunnelled(const uint8_t **at, struct bench_packet *packet, size_t *size)
+{
+    const struct rte_ipv4_hdr *inner = (const void *)*at;
+
+    packet->tunnel_src = packet->src.address;
+    packet->tunnel_dst = packet->dst.address;
+    *at += sizeof(*inner);
+    return ntohs(inner->total_length) == *size ? read_ipv4(inner, packet, size) : "outer length";
+}
+
 static bool read_ipv6_address(const void *bytes, uint32_t *address)
 {
     struct addr addr;
@@ -257,6 +268,8 @@ const char *bench_packet_read(const struct rte_mbuf *frame, struct bench_packet 
         packet->family == IPV4 ? read_ipv4(ip, packet, &size) : read_ipv6(ip, packet, &size);
     const uint8_t *segment = (const uint8_t *)ip + ip_size(packet->family);
 
+    if (!wrong && packet->protocol == IPPROTO_IPIP)
+        wrong = read_tunnelled(&segment, packet, &size);
     if (wrong)
         return wrong;
     if (frame->pkt_len != RTE_MAX((size_t)SMALL_FRAME, segment + size - (const uint8_t *)ether))
@@ -272,6 +285,8 @@ const char *bench_packet_difference(const struct bench_packet *a, const struct b
         return "MAC";
     if (a->family != b->family || a->protocol != b->protocol)
         return "protocol";
+    if (a->tunnel_src != b->tunnel_src || a->tunnel_dst != b->tunnel_dst)
+        return "tunnel";
     if (!same_end(a->src, b->src))
         return "source";
     if (!same_end(a->dst, b->dst))

@@ -31,6 +31,7 @@ struct bench_packet {
     uint8_t protocol, ttl, flags;
     uint8_t tag; /* fills the payload. Without one it is in the window, which every mode keeps. */
     struct end src, dst;
+    uint32_t tunnel_src, tunnel_dst; /* of an outer IPv4 header, or zero */
     uint32_t seq, ack;
     uint16_t payload_size;
 };

@@ -8,17 +8,18 @@
 
 enum { THOUSAND = 1000, MILLION = 1000000 };
 
-static const struct bench_rule fullnat = {BY_FULLNAT, IPV4, TCP, false, NULL},
-                               fullnat6 = {BY_FULLNAT, IPV6, TCP, false, NULL},
-                               proxied = {BY_FULLNAT, IPV4, TCP, true, "synproxy: always"},
-                               persistent_dnat = {BY_DNAT, IPV4, TCP, false, "persistence: 10s"},
-                               dsr = {BY_DSR, IPV4, TCP, false, NULL},
-                               snat = {BY_SNAT, IPV4, UDP, false, "mapping: endpoint-independent"},
-                               per_destination = {BY_SNAT, IPV4, UDP, false,
-                                                  "mapping: per-destination"},
-                               limited_snat = {BY_SNAT, IPV4, TCP, false, "host-flows: 60000"},
-                               nat64 = {BY_NAT64, IPV6, UDP, false, NULL},
-                               stateless = {BY_STATIC, IPV4, UDP, false, NULL};
+static const struct bench_rule
+    fullnat = {BY_FULLNAT, IPV4, TCP, .proxied = false},
+    fullnat6 = {BY_FULLNAT, IPV6, TCP, .proxied = false},
+    proxied = {BY_FULLNAT, IPV4, TCP, true, .setting = "synproxy: always"},
+    dnat = {BY_DNAT, IPV4, TCP, .proxied = false},
+    persistent_dnat = {BY_DNAT, IPV4, TCP, false, .setting = "persistence: 10s"},
+    dsr = {BY_DSR, IPV4, TCP, .proxied = false}, ipip = {BY_DSR, IPV4, TCP, .tunnelled = true},
+    snat = {BY_SNAT, IPV4, UDP, false, .setting = "mapping: endpoint-independent"},
+    per_destination = {BY_SNAT, IPV4, UDP, false, .setting = "mapping: per-destination"},
+    limited_snat = {BY_SNAT, IPV4, TCP, false, .setting = "host-flows: 60000"},
+    nat64 = {BY_NAT64, IPV6, UDP, .proxied = false},
+    stateless = {BY_STATIC, IPV4, UDP, .proxied = false};
 
 /* clang-format off */
 const struct scenario scenarios[] = {
@@ -36,8 +37,14 @@ const struct scenario scenarios[] = {
      &steady_load, {&fullnat}, .flows = THOUSAND, .workers = 2, .misdirected_percent = 100},
     {"hand-off-1m", "FULLNAT, TCP, two workers, each packet handed off",
      &steady_load, {&fullnat}, .flows = MILLION, .workers = 2, .misdirected_percent = 100},
+    {"dnat-1m", "DNAT, TCP", &steady_load, {&dnat}, .flows = MILLION},
+    {"dnat-two-workers-1m", "DNAT, TCP, each packet steered as RSS would",
+     &steady_load, {&dnat}, .flows = MILLION, .workers = 2},
     {"dsr-1m", "direct return, TCP", &steady_load, {&dsr}, .flows = MILLION},
+    {"ipip-1m", "direct return by IPIP, TCP", &steady_load, {&ipip}, .flows = MILLION},
     {"snat-1m", "source NAT, UDP, endpoint-independent", &steady_load, {&snat}, .flows = MILLION},
+    {"snat-two-workers-1m", "source NAT, UDP, endpoint-independent, steered as RSS would",
+     &steady_load, {&snat}, .flows = MILLION, .workers = 2},
     {"snat-per-destination-1m", "source NAT, UDP, per destination",
      &steady_load, {&per_destination}, .flows = MILLION},
     {"snat-10m", "source NAT, UDP, endpoint-independent",

@@ -13,6 +13,7 @@ struct bench_rule {
     uint8_t protocol;
     bool proxied;
     const char *setting; /* one more line for its configuration, or NULL */
+    bool tunnelled;      /* direct return by IPIP */
 };
 
 struct scenario {

@@ -52,7 +52,7 @@ bool testbed_start(struct testbed *testbed)
     return true;
 }
 
-static unsigned owner_of(const struct testbed *testbed, const struct bench_packet *packet)
+unsigned testbed_owner(const struct testbed *testbed, const struct bench_packet *packet)
 {
     struct tuple tuple = {bench_addr(packet->family, packet->src.address),
                           bench_addr(packet->family, packet->dst.address), htons(packet->src.port),
@@ -66,7 +66,7 @@ void testbed_put(struct testbed *testbed, enum side side, const struct bench_pac
 {
     unsigned worker = testbed->worker_count == 1
                           ? 0
-                          : (owner_of(testbed, packet) + misdirect) % testbed->worker_count;
+                          : (testbed_owner(testbed, packet) + misdirect) % testbed->worker_count;
     struct ring_port *port = &testbed->workers[worker].ports[side];
 
     port->input[port->input_count++] = *packet;

@@ -18,13 +18,14 @@ struct testbed {
     unsigned worker_count;
     uint64_t now_us;
     uint64_t packets, bytes; /* since the stopwatch was reset */
-    uint64_t misdirected;    /* packets that were put in for a worker that does not own them */
+    uint64_t misdirected;    /* packets that were put in for a worker without their flow */
     struct error *error;     /* where every function here and in the loads says why it failed */
 };
 
 /* Takes one that has only its `plan` and `error`. */
 bool testbed_start(struct testbed *testbed);
 
+unsigned testbed_owner(const struct testbed *testbed, const struct bench_packet *packet);
 /* Queues a packet for its owner, as RSS would, or else for another worker. */
 void testbed_put(struct testbed *testbed, enum side side, const struct bench_packet *packet,
                  bool misdirect);

@@ -94,6 +94,17 @@ static void advance(const struct flight *flight)
         flight->payload_size + !!(flight->step.flags & (TH_SYN | TH_FIN));
 }
 
+/* A flow lives with the owner of its client's packets, so a stub must hand such a reply on. */
+static bool reply_has_other_owner(const struct traffic *traffic,
+                                  const struct conversation *conversation,
+                                  const struct bench_packet *reply)
+{
+    struct bench_packet original;
+
+    conversation_packet(traffic->rule, conversation, ORIGINAL, ORIGINAL, 0, &original);
+    return testbed_owner(&traffic->testbed, &original) != testbed_owner(&traffic->testbed, reply);
+}
+
 void traffic_send(struct traffic *traffic, struct conversation *conversation, struct step step)
 {
     unsigned percent = traffic->layout.scenario->misdirected_percent;
@@ -113,6 +124,9 @@ void traffic_send(struct traffic *traffic, struct conversation *conversation, st
     packet.payload_size = flight->payload_size;
     packet.tag = traffic->flight_count++;
     traffic->due++;
+    if (step.sender == REPLY && traffic->testbed.worker_count > 1 &&
+        traffic->rule->rule->by != BY_FULLNAT)
+        traffic->testbed.misdirected += reply_has_other_owner(traffic, conversation, &packet);
     testbed_put(&traffic->testbed, step.sender, &packet,
                 percent && traffic_random(traffic) % 100 < percent);
 }

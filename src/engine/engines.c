@@ -11,6 +11,8 @@
 
 #include "engine/conntrack/retired.h"
 #include "engine/core/hold_queue.h"
+#include "engine/handoff/packet_ring.h"
+#include "engine/handoff/stub.h"
 #include "engine/nat/mapping.h"
 #include "engine/nat/pairing.h"
 #include "engine/nat/quarantine.h"
@@ -64,6 +66,11 @@ static uint32_t records_for(uint32_t capacity)
     return capacity + host_reserve_of(capacity) + RETIRING_RESERVE;
 }
 
+static uint32_t stubs_for(const struct engines_setup *setup, uint32_t records)
+{
+    return setup->workers > 1 ? records : 0;
+}
+
 /* For what spans flows, which one worker may keep for all of them. */
 static uint32_t shared_capacity_of(const struct engines_setup *setup, uint32_t capacity)
 {
@@ -83,7 +90,9 @@ static_assert(REF_SLOTS_MAX / FLOWS_A_HOST + HOSTS_MIN < 1 << PAIRING_BITS, "a f
 
 static size_t ring_bytes(const struct engines_setup *setup)
 {
-    return rte_ring_get_memsize_elem(sizeof(struct message), message_ring_size(setup->workers));
+    return rte_ring_get_memsize_elem(sizeof(struct message), message_ring_size(setup->workers)) +
+           rte_ring_get_memsize_elem(sizeof(struct handed_packet),
+                                     message_ring_size(setup->workers));
 }
 
 static size_t table_bytes(const struct engines_setup *setup, unsigned worker, unsigned features)
@@ -91,9 +100,8 @@ static size_t table_bytes(const struct engines_setup *setup, unsigned worker, un
     uint32_t capacity = capacity_of(setup, worker), records = records_for(capacity);
     uint32_t shared = shared_capacity_of(setup, capacity);
 
-    return flow_table_bytes(records, features & FEATURE_IPV6) +
-           (setup->workers > 1 ? hash_index_bytes(records, sizeof(struct tuple)) : 0) +
-           mappings_bytes(shared, features) +
+    return flow_table_bytes(records, stubs_for(setup, records), features & FEATURE_IPV6) +
+           stubs_bytes(stubs_for(setup, records)) + mappings_bytes(shared, features) +
            (features & FEATURE_HOSTS
                 ? pairings_bytes(hosts_for(shared)) + quotas_bytes(hosts_for(shared))
                 : 0) +
@@ -125,6 +133,7 @@ static void derive_keys(struct engines *engines, struct engine *engine)
     cookie_keys_init(&engine->synproxy.keys, &cookie_secret);
     engine->output.fragment_key = random_key(&common);
     engine->ctx.client_key = random_key(&common);
+    output_init(&engine->ctx, &common);
     engine->ctx.random.key = random_key(&engines->random);
     engine->hops.random = (struct random){engine->ctx.random.key, UINT64_MAX / 2};
 }
@@ -132,7 +141,7 @@ static void derive_keys(struct engines *engines, struct engine *engine)
 static bool create_tables(struct engines *engines, struct engine *engine, int socket)
 {
     const struct engines_setup *setup = &engines->setup;
-    uint32_t capacity = capacity_of(setup, engine->ctx.worker);
+    uint32_t capacity = capacity_of(setup, engine->ctx.worker), records = records_for(capacity);
     struct ownership *ownership = rte_malloc_socket("ownership", sizeof(*ownership), 0, socket);
 
     engine->ctx.ownership = ownership;
@@ -145,10 +154,12 @@ static bool create_tables(struct engines *engines, struct engine *engine, int so
     ownership_narrow(ownership, reta_size_of(setup));
     engine->ctx.counters.flows_capacity = capacity;
     engine->conntrack.host_reserve = host_reserve_of(capacity);
-    return flow_table_create(&engine->ctx.flows, records_for(capacity), socket, &engines->random) &&
+    return flow_table_create(&engine->ctx.flows, records, stubs_for(setup, records), socket,
+                             &engines->random) &&
+           stubs_create(&engine->handoff.stubs, stubs_for(setup, records), socket) &&
            store_create(&engine->hops.store, setup->neighbors, STORE_OF(struct hop), socket,
                         &engines->random) &&
-           retired_create(&engine->ctx, records_for(capacity), socket, &engines->random) &&
+           retired_create(&engine->ctx, records, socket, &engines->random) &&
            reassembly_create(&engine->output.reassembly, setup->fragments, socket,
                              &engines->random);
 }
@@ -200,12 +211,15 @@ static bool create_engine(struct engines *engines, unsigned worker)
 static bool connect_engines(struct engines *engines, unsigned from, unsigned to)
 {
     const struct engines_setup *setup = &engines->setup;
-    struct rte_ring *ring = ring_create(sizeof(struct message), message_ring_size(setup->workers),
-                                        setup->worker[to].socket);
+    struct peer *writer = &engines->by_worker[from]->handoff.peers[to];
+    struct peer *reader = &engines->by_worker[to]->handoff.peers[from];
+    unsigned size = message_ring_size(setup->workers);
+    int socket = setup->worker[to].socket;
 
-    engines->by_worker[from]->handoff.peers[to].to =
-        engines->by_worker[to]->handoff.peers[from].from = ring;
-    return ring != NULL;
+    writer->to = reader->from = ring_create(sizeof(struct message), size, socket);
+    writer->packets_to = reader->packets_from =
+        ring_create(sizeof(struct handed_packet), size, socket);
+    return writer->to && writer->packets_to;
 }
 
 static bool no_memory(const struct engines *engines, unsigned features, struct error *error)
@@ -242,9 +256,6 @@ static bool allocate(struct engines *engines, struct engine *engine, unsigned fe
     uint32_t shared = shared_capacity_of(&engines->setup, engine->ctx.counters.flows_capacity);
 
     return (!(features & FEATURE_IPV6) || flow_table_add_ipv6(&engine->ctx.flows, socket)) &&
-           (engines->setup.workers == 1 ||
-            hash_index_create(&engine->handoff.stubs, engine->ctx.flows.size, sizeof(struct tuple),
-                              socket, &engines->random)) &&
            mappings_allocate(&engine->ctx, shared, features, socket, &engines->random) &&
            (!(features & FEATURE_HOSTS) ||
             (pairings_allocate(&engine->ctx, hosts_for(shared), socket, &engines->random) &&
@@ -271,15 +282,17 @@ bool engines_allocate(struct engines *engines, unsigned features, struct error *
 
 static void free_engine(struct engine *engine)
 {
-    messages_discard(&engine->ctx);
-    for (unsigned from = 0; from < engine->ctx.workers; from++)
+    for (unsigned from = 0; from < engine->ctx.workers; from++) {
+        packets_discard(&engine->handoff.peers[from]);
+        rte_free(engine->handoff.peers[from].packets_from);
         rte_free(engine->handoff.peers[from].from);
+    }
     for (unsigned device = 0; device <= HOST_DEVICE; device++)
         rte_pktmbuf_free_bulk(engine->ctx.outputs[device], engine->ctx.output_counts[device]);
     holds_free(&engine->ctx.holds);
     reassembly_free(&engine->output.reassembly);
     flow_table_free(&engine->ctx.flows);
-    hash_index_free(&engine->handoff.stubs);
+    rte_free(engine->handoff.stubs.entries);
     store_free(&engine->hops.store);
     store_free(&engine->nat.mappings);
     store_free(&engine->nat.public_ports);

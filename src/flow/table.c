@@ -5,14 +5,15 @@
 
 enum { HEADS = FLOW_WHEELS * WHEEL_SLOTS, FRESH_PREFETCH_DISTANCE = 8 };
 
-size_t flow_table_bytes(uint32_t size, bool ipv6)
+size_t flow_table_bytes(uint32_t size, uint32_t stubs, bool ipv6)
 {
     return size * sizeof(struct flow) + (size + (size_t)HEADS) * sizeof(struct link) +
-           tag_index_bytes(size * SIDES) +
+           tag_index_bytes(size * SIDES + stubs) +
            (ipv6 ? sizeof(struct wide_addresses) * SIDES * size : 0);
 }
 
-bool flow_table_create(struct flow_table *table, uint32_t size, int socket, struct random *random)
+bool flow_table_create(struct flow_table *table, uint32_t size, uint32_t stubs, int socket,
+                       struct random *random)
 {
     *table = (struct flow_table){
         .records =
@@ -27,7 +28,7 @@ bool flow_table_create(struct flow_table *table, uint32_t size, int socket, stru
         wheel_init(&table->wheels[i], table->links, size + i * WHEEL_SLOTS);
     for (unsigned i = 0; i < RTE_DIM(table->secrets); i++)
         table->secrets[i] = random_next(random);
-    return tag_index_create(&table->index, size * SIDES, socket);
+    return tag_index_create(&table->index, size * SIDES + stubs, socket);
 }
 
 /* May run while the owner looks at the table. */
@@ -97,6 +98,11 @@ static __rte_always_inline struct hash_slot place_of(const struct flow_table *ta
     return flow_table_slot(table, key_of(tuple, family));
 }
 
+struct hash_slot flow_table_slot_of(const struct flow_table *table, const struct tuple *tuple)
+{
+    return BY_FAMILY(tuple, place_of, table, tuple);
+}
+
 static __rte_noinline struct match search_at(const struct flow_table *table,
                                              const struct tuple *tuple, struct hash_slot place)
 {
@@ -104,6 +110,9 @@ static __rte_noinline struct match search_at(const struct flow_table *table,
     struct flow_key key = key_of(tuple, tuple_family(tuple));
 
     for (uint32_t value; (value = tag_search_next(&table->index, &search)) != TAG_ABSENT;) {
+        if (value & INDEX_STUB)
+            continue;
+
         struct match match = flow_table_match(table, value);
 
         if (flow_family(match.flow, match.side) == key.family &&

@@ -6,14 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-bool prefix_contains(const struct prefix *prefix, const struct addr *addr)
-{
-    struct addr network = addr_masked(&prefix->addr, prefix->length);
-    struct addr masked = addr_masked(addr, prefix->length);
-
-    return addr_equal(&network, &masked) && addr_family(addr) == addr_family(&prefix->addr);
-}
-
 bool prefix_overlaps(const struct prefix *a, const struct prefix *b)
 {
     return prefix_contains(a, &b->addr) || prefix_contains(b, &a->addr);

@@ -89,38 +89,3 @@ void packet_reflect_echo(struct packet *packet)
     packet_reframe(packet);
     packet_change_checksum(packet, sum_replace(packet->payload, &reply, 2));
 }
-
-unsigned tunnel_overhead(enum family family, bool gue)
-{
-    return ip_header_size(family) + (gue ? sizeof(struct udp) + GUE_HEADER_SIZE : 0);
-}
-
-void packet_encapsulate(struct packet *packet, const struct tuple *tunnel, bool dont_fragment,
-                        uint16_t id)
-{
-    uint8_t inner = packet->family == IPV4 ? IPPROTO_IPIP : IPPROTO_IPV6;
-    unsigned shim = tunnel->dst_port ? sizeof(struct udp) + GUE_HEADER_SIZE : 0;
-
-    packet_write_header(packet, packet->ip - shim,
-                        &(struct ip_fields){.src = &tunnel->src,
-                                            .dst = &tunnel->dst,
-                                            .payload_size = packet->size + shim,
-                                            .protocol = shim ? IPPROTO_UDP : inner,
-                                            .ttl = DEFAULT_TTL,
-                                            .tos = packet_tos(packet),
-                                            .dont_fragment = dont_fragment,
-                                            .id = id});
-    packet->tuple = *tunnel;
-    packet->kind = KIND_OTHER;
-    packet_reframe(packet);
-    if (!shim)
-        return;
-
-    struct udp *udp = (struct udp *)packet->payload;
-
-    *udp = (struct udp){tunnel->src_port, tunnel->dst_port, htons(packet_payload_size(packet)), 0};
-    memcpy(udp + 1, (uint8_t[GUE_HEADER_SIZE]){0, inner}, GUE_HEADER_SIZE);
-    /* IPv4 needs no checksum, and the inner packet has its own. */
-    if (packet->family == IPV6)
-        packet_seal(packet);
-}

@@ -38,28 +38,17 @@ void ownership_narrow(struct ownership *ownership, unsigned size)
         ownership->reta[slot] = ownership->reta[slot - size];
 }
 
-static inline unsigned sum_terms(const struct ownership *ownership, unsigned position,
-                                 const void *input, unsigned size)
-{
-    const uint8_t *bytes = input;
-    unsigned slot = 0;
-
-    for (unsigned i = 0; i < size; i++)
-        slot ^= ownership->terms[position + i][bytes[i]];
-    return slot;
-}
-
 static inline unsigned slot_of(const struct ownership *ownership, const struct tuple *tuple,
                                unsigned addr_size)
 {
     unsigned skipped = sizeof(struct addr) - addr_size;
-    unsigned slot = sum_terms(ownership, 0, tuple->src.bytes + skipped, addr_size) ^
-                    sum_terms(ownership, addr_size, tuple->dst.bytes + skipped, addr_size);
+    unsigned slot = ownership_sum(ownership, 0, tuple->src.bytes + skipped, addr_size) ^
+                    ownership_sum(ownership, addr_size, tuple->dst.bytes + skipped, addr_size);
 
     if (tuple->protocol != IPPROTO_TCP && tuple->protocol != IPPROTO_UDP)
         return slot;
-    return slot ^ sum_terms(ownership, 2 * addr_size, &tuple->src_port, sizeof(be16)) ^
-           sum_terms(ownership, 2 * addr_size + 2, &tuple->dst_port, sizeof(be16));
+    return slot ^ ownership_sum(ownership, 2 * addr_size, &tuple->src_port, sizeof(be16)) ^
+           ownership_sum(ownership, 2 * addr_size + 2, &tuple->dst_port, sizeof(be16));
 }
 
 unsigned ownership_slot(const struct ownership *ownership, const struct tuple *tuple)

@@ -109,7 +109,7 @@ static double cost_in_full_flow_table(const struct tuple *tuples, struct random 
     struct flow_table table;
     struct flow *flow = NULL;
 
-    assert_true(flow_table_create(&table, KEYS / SIDES, 0, secrets));
+    assert_true(flow_table_create(&table, KEYS / SIDES, 0, 0, secrets));
     assert_true(flow_table_add_ipv6(&table, 0));
     for (unsigned i = 0; i < KEYS; i++) {
         flow = i % SIDES ? flow : flow_table_take(&table);

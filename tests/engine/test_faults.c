@@ -11,24 +11,25 @@
 
 enum { FLOWS = 4096, PLAIN = 1, PROXIED = 2, DNAT = 2, STICKY = 2 };
 
-static const char settings[] =
-    "memory: {flows: 4096, neighbors: 64}\n"
-    "ports:\n"
-    "  lan: {device: 'tap:lan', addresses: [10.0.0.1/16, 'fd00::1/64']}\n"
-    "  wan: {device: 'tap:wan', addresses: [198.51.100.1/24, '2001:db8:1::1/64']}\n"
-    "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}, {to: '::/0', via: '2001:db8:1::fe'}]\n"
-    "neighbors: {198.51.100.254: '02:00:00:00:00:fe', '2001:db8:1::fe': '02:00:00:00:00:fe'}\n"
-    "forwarding: [[wan, lan]]\n"
-    "pools: {local: {addresses: [10.0.9.1, 'fd00::9:1']}}\n"
-    "x-four: &four {pool: local, backends: [10.0.5.1]}\n"
-    "services:\n"
-    "  udp: {<<: *four, listen: '192.0.2.1:1', protocol: udp}\n"
-    "  udp6: {listen: '[2001:db8::1]:1', protocol: udp, pool: local, backends: ['fd00::5:1']}\n"
-    "  dnat: {listen: '192.0.2.1:2', protocol: udp, mode: dnat, backends: [10.0.5.1]}\n"
-    "  sticky: {listen: '[2001:db8::1]:2', protocol: udp, pool: local, backends: ['fd00::5:1'],\n"
-    "           persistence: 1m}\n"
-    "  plain: {<<: *four, listen: '192.0.2.1:1'}\n"
-    "  proxied: {<<: *four, listen: '192.0.2.1:2', synproxy: always}\n";
+#define RULES                                                                                      \
+    "ports:\n"                                                                                     \
+    "  lan: {device: 'tap:lan', addresses: [10.0.0.1/16, 'fd00::1/64']}\n"                         \
+    "  wan: {device: 'tap:wan', addresses: [198.51.100.1/24, '2001:db8:1::1/64']}\n"               \
+    "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}, {to: '::/0', via: '2001:db8:1::fe'}]\n"        \
+    "neighbors: {198.51.100.254: '02:00:00:00:00:fe', '2001:db8:1::fe': '02:00:00:00:00:fe'}\n"    \
+    "forwarding: [[wan, lan]]\n"                                                                   \
+    "pools: {local: {addresses: [10.0.9.1, 'fd00::9:1']}}\n"                                       \
+    "x-four: &four {pool: local, backends: [10.0.5.1]}\n"                                          \
+    "services:\n"                                                                                  \
+    "  udp: {<<: *four, listen: '192.0.2.1:1', protocol: udp}\n"                                   \
+    "  udp6: {listen: '[2001:db8::1]:1', protocol: udp, pool: local, backends: ['fd00::5:1']}\n"   \
+    "  dnat: {listen: '192.0.2.1:2', protocol: udp, mode: dnat, backends: [10.0.5.1]}\n"           \
+    "  sticky: {listen: '[2001:db8::1]:2', protocol: udp, pool: local, backends: ['fd00::5:1'],\n" \
+    "           persistence: 1m}\n"                                                                \
+    "  plain: {<<: *four, listen: '192.0.2.1:1'}\n"                                                \
+    "  proxied: {<<: *four, listen: '192.0.2.1:2', synproxy: always}\n"
+
+static const char settings[] = "memory: {flows: 4096, neighbors: 64}\n" RULES;
 
 static struct harness *start(struct harness_plan plan)
 {
@@ -161,19 +162,19 @@ static struct packet_spec owned_by(const struct harness *harness, unsigned worke
     }
 }
 
-TEST(a_stalled_worker_fills_its_ring_and_loses_no_stub_or_port)
+TEST(a_stalled_worker_fills_its_rings_and_loses_no_stub_or_port)
 {
-    enum { FLOOD = 10000 };
-    struct harness *harness = start((struct harness_plan){.workers = 2});
+    enum { FLOOD = 10000, ROOM_FOR_NOTICES = 6143 };
+    struct harness *harness = harness_start(
+        &(struct harness_plan){.settings = "memory: {flows: 32768}\n" RULES, .workers = 2});
     unsigned client = 0;
 
-    for (unsigned i = 0; i < 100; i++)
+    while (harness_counters(harness).stubs < ROOM_FOR_NOTICES + 100)
         harness_pass(harness, WAN, owned_by(harness, 0, &client, DNAT));
-    assert_in_range(harness_counters(harness).stubs, 1, 100);
 
     /* Worker 1 takes no turn from here on. */
     give(harness, 0, owned_by(harness, 1, &client, PLAIN), FLOOD);
-    assert_int_equal(harness->buffers.in_use, 6143);
+    assert_int_equal(harness->buffers.in_use, 8191);
     assert_int_equal(drops(harness, DROP_HANDOFF_FULL) + harness->buffers.in_use, FLOOD);
     harness_flush(harness, 0);
     harness->sent.count = 0;
@@ -476,7 +477,7 @@ int main(void)
         cmocka_unit_test(without_mbufs_flows_and_cookies_go_on_and_the_rest_is_repeated),
         cmocka_unit_test(a_datagram_may_run_out_of_mbufs_at_any_fragment),
         cmocka_unit_test(engines_that_cannot_get_one_of_their_tables_say_so_and_keep_none),
-        cmocka_unit_test(a_stalled_worker_fills_its_ring_and_loses_no_stub_or_port),
+        cmocka_unit_test(a_stalled_worker_fills_its_rings_and_loses_no_stub_or_port),
         cmocka_unit_test(a_silent_neighbor_is_asked_four_times_and_then_given_up),
         cmocka_unit_test(a_scan_of_an_empty_subnet_leaves_room_for_others),
         cmocka_unit_test(open_flows_follow_a_neighbor_to_its_new_mac),

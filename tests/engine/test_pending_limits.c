@@ -31,7 +31,7 @@ TEST(rings_are_shorter_with_more_workers)
 {
     static const struct {
         unsigned workers, room;
-    } rows[] = {{4, 6143}, {5, 1535}, {16, 1535}, {17, 383}};
+    } rows[] = {{4, 8191}, {5, 2047}, {16, 2047}, {17, 511}};
 
     for (size_t i = 0; i < RTE_DIM(rows); i++) {
         struct harness *harness =

@@ -13,6 +13,9 @@ struct wide_addresses {
 /* A wheel for each class, and one for the host's unanswered flows. */
 enum { HOST_WHEEL = FLOW_CLASSES, FLOW_WHEELS };
 
+/* In a value of the index: it is the engine's number for a stub, and not a record's. */
+#define INDEX_STUB (1u << 31)
+
 struct flow_table {
     struct flow *records;
     struct wide_addresses (*wide)[SIDES]; /* by record, where IPv6 is configured */
@@ -25,8 +28,9 @@ struct flow_table {
     struct wheel wheels[FLOW_WHEELS];
 };
 
-size_t flow_table_bytes(uint32_t size, bool ipv6);
-bool flow_table_create(struct flow_table *table, uint32_t size, int socket, struct random *random);
+size_t flow_table_bytes(uint32_t size, uint32_t stubs, bool ipv6);
+bool flow_table_create(struct flow_table *table, uint32_t size, uint32_t stubs, int socket,
+                       struct random *random);
 bool flow_table_add_ipv6(struct flow_table *table, int socket);
 void flow_table_free(struct flow_table *table);
 
@@ -94,6 +98,7 @@ static inline bool flow_has_endpoints(const struct flow_table *table, struct mat
            !memcmp(key.dst, &wide->dst, sizeof(wide->dst));
 }
 
+struct hash_slot flow_table_slot_of(const struct flow_table *table, const struct tuple *tuple);
 /* For a tuple whose place is known. */
 struct match flow_table_find_at(const struct flow_table *table, const struct tuple *tuple,
                                 struct hash_slot place);

@@ -92,6 +92,11 @@ static inline bool addr_is_unset(const struct addr *addr)
     return (addr->halves[0] | addr->halves[1]) == 0;
 }
 
+static inline enum family family_other(enum family family)
+{
+    return family ^ 1;
+}
+
 static inline bool addr_is_link_local(const struct addr *addr)
 {
     return (addr->halves[0] & htobe64(0xffc0ULL << 48)) == htobe64(0xfe80ULL << 48);
@@ -125,7 +130,15 @@ static inline struct addr addr_masked(const struct addr *addr, unsigned length)
 }
 
 /* The prefix may have host bits set. An IPv6 prefix contains no IPv4 address, not even ::/0. */
-bool prefix_contains(const struct prefix *prefix, const struct addr *addr);
+static inline bool prefix_contains(const struct prefix *prefix, const struct addr *addr)
+{
+    uint64_t high = be64toh(prefix->addr.halves[0] ^ addr->halves[0]);
+    uint64_t low = be64toh(prefix->addr.halves[1] ^ addr->halves[1]);
+    int common = high ? __builtin_clzll(high) : low ? 64 + __builtin_clzll(low) : 128;
+
+    return common >= prefix->length && addr_family(addr) == addr_family(&prefix->addr);
+}
+
 bool prefix_overlaps(const struct prefix *a, const struct prefix *b);
 
 static inline struct addr prefix_last(const struct prefix *prefix)

@@ -19,6 +19,19 @@ void ownership_init(struct ownership *ownership, unsigned workers);
 /* Makes the RETA repeat after `size` slots, a power of two, for a NIC that holds no more. */
 void ownership_narrow(struct ownership *ownership, unsigned size);
 
+/* What some bytes of the input, from a position on, add to the RETA index. */
+static inline unsigned ownership_sum(const struct ownership *ownership, unsigned position,
+                                     const void *input, unsigned size)
+{
+    const uint8_t *bytes = input;
+    uint8_t slot = 0;
+
+#pragma GCC unroll 36
+    for (unsigned i = 0; i < size; i++)
+        slot ^= ownership->terms[position + i][bytes[i]];
+    return slot;
+}
+
 /* The tuple's place in the RETA. Ports count for TCP and UDP only, as in a NIC. */
 unsigned ownership_slot(const struct ownership *ownership, const struct tuple *tuple);
 

@@ -92,22 +92,6 @@ static bool translate(struct worker_ctx *ctx, const struct flow *flow, enum side
     return true;
 }
 
-bool flow_tunnel(const struct worker_ctx *ctx, const struct flow *flow, unsigned port,
-                 struct tuple *tunnel)
-{
-    struct tuple backend = ctx_tuple(ctx, flow, REPLY);
-    const struct addr *own = port_source(ctx_port(ctx, port), &backend.src);
-
-    if (!own)
-        return false;
-    /* A source port for each flow lets routers and the backend's NIC spread them. */
-    *tunnel = (struct tuple){*own, backend.src,
-                             htons(0xc000) | (flow->tuples[ORIGINAL].src_port ^
-                                              (be16)(flow->tuples[ORIGINAL].src >> 16)),
-                             flow->delivery == DELIVERY_GUE ? backend.src_port : 0, IPPROTO_UDP};
-    return true;
-}
-
 static bool encapsulate(struct worker_ctx *ctx, const struct flow *flow, const struct hop *hop,
                         struct packet *packet)
 {

@@ -1,6 +1,6 @@
 /*
- * Passing a packet along its flow. Beside it: stateless.h for one without, rewrite.h for the fast
- * paths, and unanswered.h for the flows of a failed backend.
+ * Passing a packet along its flow. Beside it: stateless.h for one without, rewrite.h and reframe.h
+ * for the fast paths, and unanswered.h for the flows of a failed backend.
  */
 #pragma once
 
@@ -35,8 +35,21 @@ static inline bool flow_is_tunnelled(const struct flow *flow, enum side side)
 
 /* The outer tuple of such packets when they leave by the port. False if it has no address for it.
  */
-bool flow_tunnel(const struct worker_ctx *ctx, const struct flow *flow, unsigned port,
-                 struct tuple *tunnel);
+static __rte_always_inline bool flow_tunnel(const struct worker_ctx *ctx, const struct flow *flow,
+                                            unsigned port, struct tuple *tunnel)
+{
+    struct tuple backend = ctx_tuple(ctx, flow, REPLY);
+    const struct addr *own = port_source(ctx_port(ctx, port), (struct addr[]){backend.src});
+
+    if (!own)
+        return false;
+    /* A source port for each flow lets routers and the backend's NIC spread them. */
+    *tunnel = (struct tuple){*own, backend.src,
+                             htons(0xc000) | (flow->tuples[ORIGINAL].src_port ^
+                                              (be16)(flow->tuples[ORIGINAL].src >> 16)),
+                             flow->delivery == DELIVERY_GUE ? backend.src_port : 0, IPPROTO_UDP};
+    return true;
+}
 
 /* Tracks, translates and sends a packet of an open flow. Else returns why the caller must drop it.
  */

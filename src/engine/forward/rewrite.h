@@ -33,15 +33,41 @@ static __rte_always_inline bool fastpath_may_send(const struct worker_ctx *ctx,
     return output_is_clear(ctx, hop, at.size) && *ip_ttl(at.ip, at.family) > 1;
 }
 
-/* Lowers the TTL, and sends. Takes the change to the sum of the addresses. */
-static __rte_always_inline void fastpath_route(struct worker_ctx *ctx, struct datagram_at at,
-                                               struct hop *hop, int64_t addresses)
+/* Takes the change to the sum of the addresses, for IPv4's checksum. */
+static __rte_always_inline void datagram_lower_ttl(struct datagram_at at, int64_t addresses)
 {
     struct ipv4 *ipv4 = (struct ipv4 *)at.ip;
 
     if (at.family == IPV4)
         ipv4->checksum = checksum_changed(ipv4->checksum, addresses - htons(0x100));
     --*ip_ttl(at.ip, at.family);
+}
+
+static __rte_always_inline void datagram_change_checksum(struct datagram_at at, uint8_t protocol,
+                                                         int64_t change)
+{
+    struct tcp *tcp = datagram_payload(at);
+    struct udp *udp = datagram_payload(at);
+
+    if (protocol == IPPROTO_TCP)
+        tcp->checksum = checksum_changed(tcp->checksum, change);
+    else
+        udp->checksum = udp_checksum_kept(udp->checksum, checksum_changed(udp->checksum, change));
+}
+
+/* Gives it the tuple's ports the other way round, and returns the change to its checksum. */
+static __rte_always_inline int64_t datagram_reverse_ports(struct datagram_at at,
+                                                          const struct short_tuple *tuple)
+{
+    uint32_t ports = *(const any_u32 *)&tuple->src_port, swapped = ports << 16 | ports >> 16;
+
+    return sum_replace(datagram_payload(at), &swapped, sizeof(swapped));
+}
+
+static __rte_always_inline void fastpath_route(struct worker_ctx *ctx, struct datagram_at at,
+                                               struct hop *hop, int64_t addresses)
+{
+    datagram_lower_ttl(at, addresses);
     datagram_trim(at);
     output_queue(ctx, hop, at.frame, at.ip - sizeof(struct ethernet));
 }
@@ -51,14 +77,7 @@ static __rte_always_inline void fastpath_send(struct worker_ctx *ctx, struct dat
                                               struct hop *hop, int64_t addresses, int64_t ports,
                                               uint8_t protocol)
 {
-    struct tcp *tcp = datagram_payload(at);
-    struct udp *udp = datagram_payload(at);
-
-    if (protocol == IPPROTO_TCP)
-        tcp->checksum = checksum_changed(tcp->checksum, addresses + ports);
-    else
-        udp->checksum =
-            udp_checksum_kept(udp->checksum, checksum_changed(udp->checksum, addresses + ports));
+    datagram_change_checksum(at, protocol, addresses + ports);
     fastpath_route(ctx, at, hop, addresses);
 }
 
@@ -77,9 +96,7 @@ static __rte_always_inline void fastpath_translate(struct worker_ctx *ctx, struc
 
     size_t size = addr_size(at.family);
     uint8_t *field = ip_addresses(at.ip, at.family);
-    uint32_t ports = *(const any_u32 *)&narrow->src_port, swapped = ports << 16 | ports >> 16;
     int64_t addresses = sum_replace(field, src, size) + sum_replace(field + size, dst, size);
 
-    fastpath_send(ctx, at, hop, addresses,
-                  sum_replace(datagram_payload(at), &swapped, sizeof(swapped)), protocol);
+    fastpath_send(ctx, at, hop, addresses, datagram_reverse_ports(at, narrow), protocol);
 }

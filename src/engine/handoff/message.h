@@ -1,24 +1,13 @@
 /*
- * Messages between workers, over one ring for each ordered pair. A worker has a bounded number of
+ * Messages between workers, over a ring for each ordered pair. A worker has a bounded number of
  * requests unanswered at each peer, and that much of the ring is kept for answers, so an answer is
- * never lost and nothing needs a timeout. stub.h says which worker a packet is for.
+ * never lost and nothing needs a timeout.
  */
 #pragma once
 
-#include "weir/flow/hash_index.h"
-
-#include "engine/core/context.h"
+#include "handoff.h"
 
 enum { MESSAGES_A_TURN = 2 * BURST_MAX };
-
-struct handoff {
-    struct peer {
-        struct rte_ring *to, *from;
-        uint32_t unanswered;
-    } peers[WORKERS_MAX];
-    uint32_t requests_max; /* unanswered, to one peer */
-    struct hash_index stubs;
-};
 
 enum message_kind {
     /* Requests. Each comes back with `answered` set, and a verdict. */
@@ -34,7 +23,6 @@ enum message_kind {
     MESSAGE_UNCLAIM,
     MESSAGE_UNPAIR,
     MESSAGE_REF, /* its flow has changed, or ended */
-    MESSAGE_PACKET,
     MESSAGE_NEIGHBOR,
 };
 
@@ -52,7 +40,6 @@ struct message {
     };
     union {
         struct tuple tuple;
-        struct rte_mbuf *mbuf;
         struct {
             struct addr addr;
             struct mac mac;
@@ -88,9 +75,4 @@ void message_enqueue(struct worker_ctx *ctx, unsigned worker, const struct messa
 /* Whether every other worker could take a request, and still leave room for first packets. */
 bool message_can_ask_all(const struct worker_ctx *ctx);
 
-void packet_hand_off(struct worker_ctx *ctx, unsigned worker, struct rte_mbuf *mbuf);
-
-unsigned messages_receive(struct worker_ctx *ctx, unsigned from,
-                          struct message messages[MESSAGES_A_TURN]);
-/* Frees the packets that are still on their way to this worker. */
-void messages_discard(struct worker_ctx *ctx);
+unsigned messages_receive(const struct peer *peer, struct message messages[MESSAGES_A_TURN]);

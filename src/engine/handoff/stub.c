@@ -1,32 +1,72 @@
-/* The table of stubs, and so which worker a tuple's packets are for. */
+/* Adds, finds and removes stubs. */
 #include "stub.h"
 
-static uint64_t stub_value(unsigned worker, uint32_t flow)
+#include <rte_malloc.h>
+
+size_t stubs_bytes(uint32_t capacity)
 {
-    return (uint64_t)worker << 32 | flow;
+    return capacity * sizeof(struct stub);
+}
+
+bool stubs_create(struct stubs *stubs, uint32_t capacity, int socket)
+{
+    stubs->capacity = capacity;
+    stubs->entries = capacity ? rte_malloc_socket("stubs", stubs_bytes(capacity), 0, socket) : NULL;
+    return !capacity || stubs->entries;
+}
+
+/* Its value in the index, or TAG_ABSENT. */
+static uint32_t find(const struct worker_ctx *ctx, const struct tuple *tuple, struct hash_slot slot)
+{
+    struct tag_search search = tag_search_begin(&ctx->flows.index, slot);
+    uint32_t value;
+
+    do
+        value = tag_search_next(&ctx->flows.index, &search);
+    while (value != TAG_ABSENT &&
+           !(value & INDEX_STUB && tuple_equal(&stub_at(ctx, value)->tuple, tuple)));
+    return value;
 }
 
 unsigned stub_worker(const struct worker_ctx *ctx, const struct tuple *tuple)
 {
-    uint64_t value =
-        ctx->counters.stubs ? hash_index_find(&ctx->handoff->stubs, tuple) : HASH_ABSENT;
+    uint32_t value =
+        ctx->counters.stubs ? find(ctx, tuple, flow_table_slot_of(&ctx->flows, tuple)) : TAG_ABSENT;
 
-    return value == HASH_ABSENT ? WORKER_NONE : value >> 32;
+    return value == TAG_ABSENT ? WORKER_NONE : stub_at(ctx, value)->worker;
 }
 
 bool stub_add(struct worker_ctx *ctx, unsigned from, const struct message *request)
 {
-    bool added =
-        hash_index_add(&ctx->handoff->stubs, &request->tuple, stub_value(from, request->flow));
+    struct stubs *stubs = &ctx->handoff->stubs;
+    struct hash_slot slot = flow_table_slot_of(&ctx->flows, &request->tuple);
+    uint32_t value = find(ctx, &request->tuple, slot);
 
-    ctx->counters.stubs = hash_index_count(&ctx->handoff->stubs);
-    return added;
+    if (value == TAG_ABSENT) {
+        if (ctx->counters.stubs == stubs->capacity)
+            return false;
+        if (ctx->counters.stubs++ == stubs->extent) {
+            value = INDEX_STUB + stubs->extent++;
+        } else {
+            value = stubs->first_free;
+            stubs->first_free = stub_at(ctx, value)->flow;
+        }
+        tag_index_add(&ctx->flows.index, slot, value);
+    }
+    *stub_at(ctx, value) = (struct stub){request->tuple, request->flow, from};
+    return true;
 }
 
 void stub_unclaim(struct worker_ctx *ctx, unsigned from, const struct message *notice)
 {
-    if (hash_index_find(&ctx->handoff->stubs, &notice->tuple) != stub_value(from, notice->flow))
+    struct hash_slot slot = flow_table_slot_of(&ctx->flows, &notice->tuple);
+    uint32_t value = find(ctx, &notice->tuple, slot);
+    struct stub *stub = value == TAG_ABSENT ? NULL : stub_at(ctx, value);
+
+    if (!stub || stub->worker != from || stub->flow != notice->flow)
         return;
-    hash_index_remove(&ctx->handoff->stubs, &notice->tuple);
+    tag_index_remove(&ctx->flows.index, slot, value);
+    stub->flow = ctx->handoff->stubs.first_free;
+    ctx->handoff->stubs.first_free = value;
     ctx->counters.stubs--;
 }

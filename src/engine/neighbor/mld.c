@@ -2,7 +2,7 @@
 #include "mld.h"
 
 #include "engine/core/packet_count.h"
-#include "engine/handoff/message.h"
+#include "engine/handoff/packet_ring.h"
 #include "transmit.h"
 
 /* RFC 3810's defaults. */

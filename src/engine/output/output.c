@@ -9,6 +9,18 @@
 #include "engine/core/packet_count.h"
 #include "icmp_reset.h"
 
+void output_init(struct worker_ctx *ctx, struct random *common)
+{
+    struct output *output = ctx->output;
+
+    output->id_key = random_key(common);
+    for (size_t table = 0; table < RTE_DIM(output->id_offsets); table++)
+        for (size_t i = 0; i < RTE_DIM(*output->id_offsets); i++)
+            output->id_offsets[table][i] = random_next(common);
+    output->last_id = ctx->worker;
+    output->id_step = rte_align32pow2(ctx->workers);
+}
+
 void output_expire(struct worker_ctx *ctx, struct packet *packet)
 {
     icmp_send_error(ctx, packet, ICMP_ERROR_TTL, 0);
@@ -77,14 +89,6 @@ void output_clamp_syn(const struct worker_ctx *ctx, struct packet *packet, const
 
     if (mss < UINT16_MAX)
         segment_clamp_mss(packet, mss);
-}
-
-/* RFC 7739: a counter that no other worker shares, from an offset that only the receiver learns. */
-uint32_t output_fresh_id(struct worker_ctx *ctx, const struct addr *dst)
-{
-    uint32_t count = ctx->output->fragment_counter++ * rte_align32pow2(ctx->workers) + ctx->worker;
-
-    return siphash(&ctx->output->fragment_key, dst, sizeof(*dst)) + count;
 }
 
 static void output_fragments(struct worker_ctx *ctx, struct hop *hop, struct packet *packet,

@@ -15,9 +15,14 @@ enum { LOOPS_MAX = 3 };
 struct output {
     struct reassembly reassembly;
     struct hash_key fragment_key; /* the same on every worker */
-    uint32_t fragment_counter;
+    struct hash_key id_key;
+    uint32_t id_offsets[3][256];
+    uint32_t last_id, id_step;
     struct bucket icmp_bucket, reset_bucket;
 };
+
+/* Every worker must get the same random stream. */
+void output_init(struct worker_ctx *ctx, struct random *common);
 
 /* Whether weir is the packet's router, rather than its source or its host's way out. */
 static inline bool output_counts_as_hop(const struct packet *packet)
@@ -55,8 +60,22 @@ static inline bool output_check_size(struct worker_ctx *ctx, struct packet *pack
 void output_pass(struct worker_ctx *ctx, struct packet *packet, const struct hop *hop);
 void output_clamp_syn(const struct worker_ctx *ctx, struct packet *packet, const struct hop *hop);
 
-/* An identification that no other datagram of weir's to this address has had lately. */
-uint32_t output_fresh_id(struct worker_ctx *ctx, const struct addr *dst);
+/*
+ * An identification that no other datagram of weir's to this address has had lately. RFC 7739: a
+ * counter that no other worker shares, from an offset that only the receiver learns.
+ */
+static inline uint32_t output_fresh_id(struct worker_ctx *ctx, const struct addr *dst)
+{
+    struct output *output = ctx->output;
+    const uint64_t *key = output->id_key.words;
+    uint64_t hash = hash_fold(dst->halves[0] ^ key[0], dst->halves[1] ^ key[1]) * GOLDEN_RATIO_64;
+
+    output->last_id += output->id_step;
+    /* The hash is weak, so it only chooses among random offsets, and never shows. */
+    return output->last_id + output->id_offsets[0][hash >> 56] +
+           output->id_offsets[1][(uint8_t)(hash >> 48)] +
+           output->id_offsets[2][(uint8_t)(hash >> 40)];
+}
 
 /* The size above which the packet leaves in fragments. */
 static inline uint32_t output_piece_size(const struct worker_ctx *ctx, const struct hop *hop,

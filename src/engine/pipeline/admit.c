@@ -1,6 +1,7 @@
 /* A packet with no flow: asks classify() which rule takes it, and does what the verdict says. */
 #include "engine/core/packet_count.h"
 #include "engine/forward/stateless.h"
+#include "engine/handoff/packet_ring.h"
 #include "engine/handoff/stub.h"
 #include "engine/nat/quarantine.h"
 #include "engine/output/icmp_reset.h"

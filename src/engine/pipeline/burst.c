@@ -2,11 +2,14 @@
  * A burst, in short loops so that its cache misses overlap: validate, hash, look up, and then
  * process in arrival order.
  */
+#include "engine/handoff/packet_ring.h"
+#include "engine/handoff/stub.h"
 #include "fastpath.h"
 #include "ingress.h"
 
 struct burst {
     struct rx_packet rx_packets[BURST_MAX + 1], *end;
+    const struct handed_packet *handed; /* as they came from another worker, or NULL */
     bool hashed; /* its tuples have been hashed, which an empty table gives no reason for */
 };
 
@@ -125,9 +128,11 @@ static __rte_noinline void hash(const struct flow_table *restrict table, struct 
     burst->hashed = true;
 }
 
-static __rte_noinline void look_up(const struct flow_table *restrict table, struct burst *burst)
+static __rte_always_inline void look_up_in(const struct flow_table *restrict table,
+                                           const struct stub *stubs,
+                                           struct wide_addresses (*wide)[SIDES], bool crossing,
+                                           struct burst *burst)
 {
-    struct wide_addresses(*wide)[SIDES] = __atomic_load_n(&table->wide, __ATOMIC_RELAXED);
 
     for (struct rx_packet *rx_packet = burst->rx_packets, *end = burst->end; rx_packet < end;
          rx_packet++) {
@@ -136,13 +141,42 @@ static __rte_noinline void look_up(const struct flow_table *restrict table, stru
                                  ? tag_index_candidate(&table->index, rx_packet->slot)
                                  : TAG_ABSENT;
 
-        if (unlikely(candidate == TAG_ABSENT))
-            continue;
         rx_packet->candidate = candidate;
+        if (unlikely(candidate & INDEX_STUB)) {
+            if (candidate != TAG_ABSENT) {
+                rx_packet->fastpath = fastpath - FASTPATH_NO_FLOW + FASTPATH_STUB;
+                __builtin_prefetch(&stubs[candidate - INDEX_STUB]);
+            }
+            continue;
+        }
         rx_packet->fastpath = fastpath - FASTPATH_NO_FLOW + FASTPATH_FLOW;
         __builtin_prefetch(&table->records[candidate / SIDES], 1);
-        if (fastpath == FASTPATH_NO_FLOW + IPV6 && wide)
+        /* Replies across families need the IPv6 addresses too. */
+        if (wide && (fastpath == FASTPATH_NO_FLOW + IPV6 || crossing))
             __builtin_prefetch(&wide[candidate / SIDES]);
+    }
+}
+
+static __rte_noinline void look_up(const struct engine *engine, struct burst *burst)
+{
+    const struct flow_table *table = &engine->ctx.flows;
+    struct wide_addresses(*wide)[SIDES] = __atomic_load_n(&table->wide, __ATOMIC_RELAXED);
+
+    if (wide)
+        look_up_in(table, engine->handoff.stubs.entries, wide, engine->crossing, burst);
+    else
+        look_up_in(table, engine->handoff.stubs.entries, NULL, false, burst);
+}
+
+/* The review may not have reached a flow that must end, and only the slow path asks it to. */
+static __rte_noinline void withhold_ending_flows(struct worker_ctx *ctx, struct burst *burst)
+{
+    for (struct rx_packet *rx_packet = burst->rx_packets; rx_packet < burst->end; rx_packet++) {
+        if (rx_packet->fastpath < FASTPATH_STUB &&
+            ctx_status(ctx, ctx->flows.records[rx_packet->candidate / SIDES].id)->teardown) {
+            rx_packet->fastpath += FASTPATH_NO_FLOW - FASTPATH_FLOW;
+            engine_of(ctx)->lookups_stale = true;
+        }
     }
 }
 
@@ -151,7 +185,6 @@ leave_fastpath_of(struct worker_ctx *ctx, const struct rx_packet *rx_packet, enu
 {
     struct packet packet;
 
-    *packet_meta(rx_packet->frame) = (struct packet_meta){.port = rx_packet->port};
     if (!datagram_is_sound(rx_packet_datagram(rx_packet, family))) {
         dispatch_frame(ctx, rx_packet->frame, DISPATCH_ANY_SIZE);
         return;
@@ -161,48 +194,77 @@ leave_fastpath_of(struct worker_ctx *ctx, const struct rx_packet *rx_packet, enu
     dispatch_whole(ctx, &packet, flow_table_find_at(&ctx->flows, &packet.tuple, rx_packet->slot));
 }
 
-static __rte_noinline void to_slow_path(struct worker_ctx *ctx, const struct rx_packet *rx_packet)
+static __rte_noinline void to_slow_path(struct worker_ctx *ctx, const struct burst *burst,
+                                        const struct rx_packet *rx_packet)
 {
     engine_of(ctx)->lookups_stale = true;
-    if (rx_packet->fastpath == FASTPATH_NONE)
+    if (rx_packet->fastpath < FASTPATH_NONE) {
+        *packet_meta(rx_packet->frame) = (struct packet_meta){
+            .port = rx_packet->port,
+            .flags = burst->handed ? burst->handed[rx_packet - burst->rx_packets].flags : 0};
+        if (rx_packet->fastpath % FAMILIES == IPV4)
+            leave_fastpath_of(ctx, rx_packet, IPV4);
+        else
+            leave_fastpath_of(ctx, rx_packet, IPV6);
+    } else if (rx_packet->fastpath == FASTPATH_NONE) {
         ingress_dispatch(ctx, rx_packet->port, rx_packet->frame);
-    else if (rx_packet->fastpath < FASTPATH_NONE && rx_packet->fastpath % FAMILIES == IPV4)
-        leave_fastpath_of(ctx, rx_packet, IPV4);
-    else if (rx_packet->fastpath < FASTPATH_NONE)
-        leave_fastpath_of(ctx, rx_packet, IPV6);
+    } else if (rx_packet->fastpath == FASTPATH_HANDED_OFF) {
+        dispatch_frame(ctx, rx_packet->frame, DISPATCH_ANY_SIZE);
+    }
     dispatch_again(ctx);
 }
 
 /* Returns the first packet that no fast path has taken, which may be the same. */
-static inline struct rx_packet *run_fastpaths(struct worker_ctx *ctx, struct rx_packet *rx_packet)
+static inline struct rx_packet *run_fastpaths(struct worker_ctx *ctx, const struct burst *burst,
+                                              struct rx_packet *rx_packet)
 {
     enum family family = rx_packet->fastpath % FAMILIES;
     struct rx_packet *next = rx_packet;
 
+    if (rx_packet->fastpath < FASTPATH_STUB)
+        return flow_fastpath_runs[family](ctx, rx_packet);
+    if (rx_packet->fastpath < FASTPATH_NO_FLOW)
+        return stub_fastpath_runs[family](ctx, rx_packet);
     if (rx_packet->fastpath >= FASTPATH_NONE)
         return rx_packet;
-    if (rx_packet->fastpath == FASTPATH_FLOW + family)
-        return flow_fastpath_runs[family](ctx, rx_packet);
+    /* Any worker may apply a static rule, so where there are some, classify() must be asked. */
     if (ctx->snapshot->static_rule_count)
         next = static_fastpath_runs[family](ctx, rx_packet);
+    else if (ctx->workers > 1 && !burst->handed)
+        next = owner_fastpath_runs[family](ctx, rx_packet);
     if (next == rx_packet && ctx->snapshot->class_cache.proxying)
         next = cookie_fastpath_runs[family](ctx, rx_packet);
     return next;
 }
 
+/* Takes a burst whose frames have been validated. */
 static void process(struct worker_ctx *ctx, struct burst *burst)
 {
-    engine_of(ctx)->lookups_stale = false;
+    struct engine *engine = engine_of(ctx);
+
+    burst->hashed = engine->lookups_stale = false;
     burst->end->fastpath = FASTPATH_DROPPED;
+    if (ctx->counters.flows_active | ctx->counters.stubs) {
+        hash(&ctx->flows, burst, burst->rx_packets);
+        look_up(engine, burst);
+        if (unlikely(engine->review.left))
+            withhold_ending_flows(ctx, burst);
+    }
+    engine->crossing = false;
+    static_fastpath_prefetch(ctx->snapshot, burst->rx_packets, burst->end);
     for (struct rx_packet *rx_packet = burst->rx_packets, *next; rx_packet < burst->end;
          rx_packet = next) {
-        next = run_fastpaths(ctx, rx_packet);
+        next = run_fastpaths(ctx, burst, rx_packet);
         if (next != rx_packet)
             continue;
         if (unlikely(!burst->hashed))
             hash(&ctx->flows, burst, rx_packet);
-        to_slow_path(ctx, next++);
+        to_slow_path(ctx, burst, next++);
     }
+    if (engine->handoff.staging)
+        packets_flush(ctx);
+    if (engine->unsigned_answers.count)
+        cookie_fastpath_sign(ctx);
 }
 
 static void receive_observed(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **frames,
@@ -228,6 +290,7 @@ static void receive(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **f
     struct burst burst;
 
     burst.end = burst.rx_packets + count;
+    burst.handed = NULL;
     for (unsigned i = 0; i < count; i++) {
         uint8_t *ip = ip_of(frames[i]);
 
@@ -236,15 +299,35 @@ static void receive(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **f
         burst.rx_packets[i].ip = ip;
     }
     validate(ctx, device, &burst);
-    burst.hashed = false;
-    if (ctx->counters.flows_active) {
-        hash(&ctx->flows, &burst, burst.rx_packets);
-        look_up(&ctx->flows, &burst);
-    }
-    static_fastpath_prefetch(ctx->snapshot, burst.rx_packets, burst.end);
     process(ctx, &burst);
-    if (engine_of(ctx)->unsigned_answers.count)
-        cookie_fastpath_sign(ctx);
+}
+
+void receive_handed_off(struct worker_ctx *ctx, const struct handed_packet *packets, unsigned count)
+{
+    /* With an observer, all take the slow path. So does one whose port a reload has taken away. */
+    unsigned ports = ctx->observer ? 0 : ctx->snapshot->port_count;
+    struct burst burst;
+
+    burst.end = burst.rx_packets + count;
+    burst.handed = packets;
+    /* They are in another core's cache: first the mbuf, and then its data. */
+    for (unsigned i = 0; i < count; i++)
+        __builtin_prefetch(packets[i].frame, 1);
+    for (unsigned i = 0; i < count; i++) {
+        struct rx_packet *rx_packet = &burst.rx_packets[i];
+
+        rx_packet->frame = packets[i].frame;
+        rx_packet->ip = ip_of(packets[i].frame);
+        rx_packet->size = packets[i].size;
+        rx_packet->port = packets[i].port;
+        rx_packet->fastpath = FASTPATH_NO_FLOW + packets[i].family;
+        __builtin_prefetch(rx_packet->ip, 1);
+        if (unlikely(!packets[i].size || packets[i].port >= ports)) {
+            handed_packet_give_meta(&packets[i]);
+            rx_packet->fastpath = FASTPATH_HANDED_OFF;
+        }
+    }
+    process(ctx, &burst);
 }
 
 void engine_receive(struct engine *engine, unsigned device, struct rte_mbuf **frames,

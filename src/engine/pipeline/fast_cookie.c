@@ -1,5 +1,4 @@
 /* The fast path of SYN cookies: turns a burst's SYNs into SYN-ACKs, and signs them together. */
-#include "engine/handoff/stub.h"
 #include "fastpath.h"
 
 static __rte_always_inline bool is_syn(struct datagram_at at)
@@ -28,7 +27,7 @@ static __rte_always_inline bool queue_answer(struct worker_ctx *ctx, const struc
 
     if (client.dst_port != syn_run->dst_port || !addr_equal(&client.dst, &syn_run->dst) ||
         !is_syn(at) || !classify_cookie_again(syn_run->service, &client.src) ||
-        worker_of(ctx, &client) != ctx->worker)
+        (ctx->workers > 1 && datagram_owner(ctx, at) != ctx->worker))
         return false;
 
     const struct route *route =

@@ -1,4 +1,5 @@
-/* The fast path of flows: plain TCP and UDP of open flows that keep their family. */
+/* The fast path of flows: plain TCP and UDP of open flows. */
+#include "engine/forward/reframe.h"
 #include "fastpath.h"
 
 enum {
@@ -6,6 +7,9 @@ enum {
     SPECIAL = FLOW_PENDING | FLOW_DETACHED | FLOW_ONE_WAY | FLOW_HEADER_DUE | FLOW_TOA_DUE |
               FLOW_VIA_SENDER,
 };
+
+/* What a flow does to its packets. Always a constant, so each gets code of its own. */
+enum rewrite { REWRITE_SAME_FAMILY, REWRITE_OTHER_FAMILY, REWRITE_DIRECT, REWRITE_TUNNEL };
 
 /* Whether the flow keeps the family, and is special in no way but `wanted`. */
 static __rte_always_inline bool is_of_kind(const struct flow *flow, enum family family,
@@ -35,25 +39,36 @@ static __rte_always_inline bool track(struct match match, struct datagram_at at,
 
 static __rte_always_inline bool pass(struct worker_ctx *ctx, struct match match,
                                      struct datagram_at at, struct hop *hop, uint8_t protocol,
-                                     bool one_way)
+                                     enum rewrite rewrite)
 {
-    if (unlikely(!track(match, at, protocol, one_way)))
+    struct flow *flow = match.flow;
+    struct tuple tunnel;
+    bool may_send = rewrite == REWRITE_OTHER_FAMILY ? fastpath_may_cross(ctx, at, hop, protocol)
+                    : rewrite == REWRITE_TUNNEL ? fastpath_may_tunnel(ctx, at, flow, hop, &tunnel)
+                                                : fastpath_may_send(ctx, at, hop);
+
+    if (unlikely(!may_send || !track(match, at, protocol, rewrite >= REWRITE_DIRECT)))
         return false;
 
-    struct account *account = &ctx->accounts[match.flow->id];
+    struct account *account = &ctx->accounts[flow->id];
 
-    match.flow->seen_ms = ctx->now_ms;
+    flow->seen_ms = ctx->now_ms;
     account->traffic[match.side].packets++;
     account->traffic[match.side].bytes += at.size;
-    if (one_way)
+    if (rewrite == REWRITE_SAME_FAMILY)
+        fastpath_translate(ctx, at, flow, match.side, hop, protocol);
+    else if (rewrite == REWRITE_OTHER_FAMILY)
+        fastpath_cross(ctx, at, flow, match.side, hop, protocol);
+    else if (rewrite == REWRITE_DIRECT)
         fastpath_route(ctx, at, hop, 0);
     else
-        fastpath_translate(ctx, at, match.flow, match.side, hop, protocol);
+        fastpath_tunnel(ctx, at, hop, &tunnel);
     return true;
 }
 
 static __rte_always_inline bool try_flow(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
-                                         struct match match, enum family family, bool one_way)
+                                         struct match match, enum family family,
+                                         enum rewrite rewrite)
 {
     const struct flow *flow = match.flow;
     struct datagram_at at = rx_packet_datagram(rx_packet, family);
@@ -63,25 +78,45 @@ static __rte_always_inline bool try_flow(struct worker_ctx *ctx, const struct rx
 
     if (unlikely((flow->flags & FLOW_RPF << match.side &&
                   flow_rpf_port(flow, match.side) != rx_packet->port) ||
-                 !flow_has_endpoints(&ctx->flows, match, key) || hop->ref != ref ||
-                 !fastpath_may_send(ctx, at, hop)))
+                 !flow_has_endpoints(&ctx->flows, match, key) || hop->ref != ref))
         return false;
     if (key.protocol == IPPROTO_TCP)
-        return pass(ctx, match, at, hop, IPPROTO_TCP, one_way);
-    return key.protocol == IPPROTO_UDP && pass(ctx, match, at, hop, IPPROTO_UDP, one_way);
+        return pass(ctx, match, at, hop, IPPROTO_TCP, rewrite);
+    return key.protocol == IPPROTO_UDP && pass(ctx, match, at, hop, IPPROTO_UDP, rewrite);
 }
 
-/* The slow path follows a client to another router. */
-static __rte_noinline bool try_via_sender(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
-                                          struct match match, enum family family)
+static __rte_always_inline bool try_other_kinds_of(struct worker_ctx *ctx,
+                                                   const struct rx_packet *rx_packet,
+                                                   struct match match, enum family family)
 {
+    const struct flow *flow = match.flow;
     const struct ethernet *ethernet = (const struct ethernet *)rx_packet->ip - 1;
+    unsigned special = flow->flags & SPECIAL & ~FLOW_VIA_SENDER;
 
-    if (match.side == ORIGINAL && (rx_packet->port != match.flow->sender_port ||
-                                   !mac_equal(&ethernet->src, &match.flow->sender)))
+    if (flow_family(flow, match.side) != family)
         return false;
-    return family == IPV4 ? try_flow(ctx, rx_packet, match, IPV4, false)
-                          : try_flow(ctx, rx_packet, match, IPV6, false);
+    /* The slow path follows a client to another router. */
+    if (flow->flags & FLOW_VIA_SENDER && match.side == ORIGINAL &&
+        (rx_packet->port != flow->sender_port || !mac_equal(&ethernet->src, &flow->sender)))
+        return false;
+    if (special)
+        return special == FLOW_ONE_WAY && match.side == ORIGINAL &&
+               flow->delivery != DELIVERY_DIRECT &&
+               try_flow(ctx, rx_packet, match, family, REWRITE_TUNNEL);
+    if (family == IPV4 && flow_crosses_families(flow))
+        engine_of(ctx)->crossing = true;
+    return flow_crosses_families(flow)
+               ? try_flow(ctx, rx_packet, match, family, REWRITE_OTHER_FAMILY)
+               : try_flow(ctx, rx_packet, match, family, REWRITE_SAME_FAMILY);
+}
+
+/* Apart, so that these take no registers from the commonest kinds. */
+static __rte_noinline __attribute__((flatten)) bool
+try_other_kinds(struct worker_ctx *ctx, const struct rx_packet *rx_packet, struct match match,
+                enum family family)
+{
+    return family == IPV4 ? try_other_kinds_of(ctx, rx_packet, match, IPV4)
+                          : try_other_kinds_of(ctx, rx_packet, match, IPV6);
 }
 
 static __rte_always_inline bool forward(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
@@ -90,12 +125,11 @@ static __rte_always_inline bool forward(struct worker_ctx *ctx, const struct rx_
     struct match match = {&ctx->flows.records[rx_packet->candidate / SIDES], side};
 
     if (likely(is_of_kind(match.flow, family, 0)))
-        return try_flow(ctx, rx_packet, match, family, false);
-    if (is_of_kind(match.flow, family, FLOW_VIA_SENDER))
-        return try_via_sender(ctx, rx_packet, match, family);
-    return side == ORIGINAL &&
-           is_of_kind(match.flow, family, FLOW_ONE_WAY | (match.flow->flags & FLOW_VIA_SENDER)) &&
-           match.flow->delivery == DELIVERY_DIRECT && try_flow(ctx, rx_packet, match, family, true);
+        return try_flow(ctx, rx_packet, match, family, REWRITE_SAME_FAMILY);
+    if (side == ORIGINAL && match.flow->delivery == DELIVERY_DIRECT &&
+        is_of_kind(match.flow, family, FLOW_ONE_WAY | (match.flow->flags & FLOW_VIA_SENDER)))
+        return try_flow(ctx, rx_packet, match, family, REWRITE_DIRECT);
+    return try_other_kinds(ctx, rx_packet, match, family);
 }
 
 static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx,

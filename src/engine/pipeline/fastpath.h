@@ -11,9 +11,11 @@
  * added to the fast path.
  */
 enum fastpath {
-    FASTPATH_FLOW = 0, /* the index has a candidate for it */
-    FASTPATH_NO_FLOW = FASTPATH_FLOW + FAMILIES,
+    FASTPATH_FLOW = 0,                        /* the index has a candidate for it */
+    FASTPATH_STUB = FASTPATH_FLOW + FAMILIES, /* and that is a stub */
+    FASTPATH_NO_FLOW = FASTPATH_STUB + FAMILIES,
     FASTPATH_NONE = FASTPATH_NO_FLOW + FAMILIES,
+    FASTPATH_HANDED_OFF, /* by another worker's slow path, with its metadata */
     FASTPATH_DROPPED,
 };
 
@@ -21,7 +23,7 @@ struct rx_packet {
     struct rte_mbuf *frame;
     uint8_t *ip;
     struct hash_slot slot; /* of its tuple in the flow table */
-    uint32_t candidate;    /* in FASTPATH_FLOW: a record's number and a side */
+    uint32_t candidate;    /* a value of the index */
     uint16_t size;         /* of the datagram */
     uint8_t port, fastpath;
 };
@@ -58,6 +60,14 @@ static __rte_always_inline struct flow_key datagram_key(struct datagram_at at)
                              *ip_protocol(at.ip, at.family), at.family};
 }
 
+/* For TCP and UDP, whose ports under a plain header follow the addresses. */
+static __rte_always_inline unsigned datagram_owner(const struct worker_ctx *ctx,
+                                                   struct datagram_at at)
+{
+    return ctx->ownership->reta[ownership_sum(ctx->ownership, 0, ip_addresses(at.ip, at.family),
+                                              2 * (addr_size(at.family) + sizeof(be16)))];
+}
+
 /* For a frame that the index had no candidate for. An earlier packet may have opened its flow
  * since. */
 static inline bool fastpath_may_have_flow(const struct worker_ctx *ctx,
@@ -67,10 +77,12 @@ static inline bool fastpath_may_have_flow(const struct worker_ctx *ctx,
            tag_index_candidate(&ctx->flows.index, rx_packet->slot) != TAG_ABSENT;
 }
 
-/* One for each of fast_flow.c, fast_static.c and fast_cookie.c. */
+/* In fast_flow.c, fast_static.c, fast_cookie.c and, the last two, fast_handoff.c. */
 extern fastpath_run *const flow_fastpath_runs[FAMILIES];
 extern fastpath_run *const static_fastpath_runs[FAMILIES];
 extern fastpath_run *const cookie_fastpath_runs[FAMILIES];
+extern fastpath_run *const stub_fastpath_runs[FAMILIES];
+extern fastpath_run *const owner_fastpath_runs[FAMILIES];
 
 /* Where the static rules are too many for the cache, fetches those that a burst will need. */
 void static_fastpath_prefetch(const struct snapshot *snapshot, const struct rx_packet *first,

@@ -1,4 +1,5 @@
 /* Acts on what other workers send: requests, answers, notices and packets. */
+#include "engine/handoff/packet_ring.h"
 #include "engine/handoff/stub.h"
 #include "engine/nat/nat_ref.h"
 #include "engine/nat/pairing.h"
@@ -31,9 +32,7 @@ static void answer(struct worker_ctx *ctx, unsigned from, struct message *reques
 
 static void dispatch(struct worker_ctx *ctx, unsigned from, struct message *message)
 {
-    if (message->kind == MESSAGE_PACKET) {
-        dispatch_frame(ctx, message->mbuf, DISPATCH_ANY_SIZE);
-    } else if (message->answered) {
+    if (message->answered) {
         ctx->handoff->peers[from].unanswered--;
         resume(ctx, message);
     } else if (message->kind == MESSAGE_UNCLAIM) {
@@ -49,19 +48,46 @@ static void dispatch(struct worker_ctx *ctx, unsigned from, struct message *mess
     }
 }
 
-bool messages_dispatch(struct worker_ctx *ctx)
+static unsigned read_messages(struct worker_ctx *ctx, unsigned from)
 {
     struct message messages[MESSAGES_A_TURN];
+    unsigned count = messages_receive(&ctx->handoff->peers[from], messages);
+
+    for (unsigned i = 0; i < count; i++) {
+        dispatch(ctx, from, &messages[i]);
+        dispatch_again(ctx);
+    }
+    return count;
+}
+
+/* A packet may count on an earlier message, such as the removal of a stub, so those go first. */
+static bool read_packets(struct worker_ctx *ctx, unsigned from)
+{
+    const struct peer *peer = &ctx->handoff->peers[from];
+    struct handed_packet packets[BURST_MAX];
+    unsigned count = packets_receive(peer, packets);
+
+    if (!count)
+        return false;
+    for (int earlier = (int)rte_ring_count(peer->from); earlier > 0;)
+        earlier -= (int)read_messages(ctx, from);
+    receive_handed_off(ctx, packets, count);
+    return true;
+}
+
+bool messages_dispatch(struct worker_ctx *ctx)
+{
+    /* As many as a worker with two ports can be given in a turn. */
+    enum { BURSTS_A_TURN = 2 };
     bool any = false;
 
     for (unsigned from = 0; from < ctx->workers; from++) {
-        unsigned count = messages_receive(ctx, from, messages);
-
-        for (unsigned i = 0; i < count; i++) {
-            dispatch(ctx, from, &messages[i]);
-            dispatch_again(ctx);
-        }
-        any |= count > 0;
+        if (from == ctx->worker)
+            continue;
+        if (!rte_ring_empty(ctx->handoff->peers[from].from))
+            any |= read_messages(ctx, from) > 0;
+        for (unsigned burst = 0; burst < BURSTS_A_TURN && read_packets(ctx, from); burst++)
+            any = true;
     }
     return any;
 }

@@ -32,6 +32,7 @@ struct engine {
     uint64_t chores_ms;
     bool lookups_stale; /* the slow path has run since this burst was looked up */
     bool statics_wait;  /* some worker may have a flow that is older than its static rule */
+    bool crossing;      /* the last burst had a packet that went from IPv4 to IPv6 */
     flow_observer *flow_observer;
     void *flow_observer_context;
     /* A burst's SYN-ACKs. They are in the devices' queues, and are written once all are signed. */
@@ -55,6 +56,11 @@ static inline void statics_await_review(struct engine *engine, const struct snap
 {
     engine->statics_wait = engine->ctx.workers > 1 && snapshot->static_rule_count;
 }
+
+/* burst.c */
+
+void receive_handed_off(struct worker_ctx *ctx, const struct handed_packet *packets,
+                        unsigned count);
 
 /* slowpath.c */
 

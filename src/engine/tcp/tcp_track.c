@@ -141,7 +141,7 @@ static void track_syn(struct worker_ctx *ctx, struct flow *flow, const struct tr
 {
     if (!(flow->seen[seg->side] & SEEN_SYN)) {
         learn_syn(flow, seg);
-        if (seg->side == ORIGINAL)
+        if (seg->side == ORIGINAL && (flow->tw_reuse || client_address_applies(flow)))
             tcp_offset_for_reuse(ctx, flow);
     } else if (seg->side == ORIGINAL && seg->seq != flow->isn) {
         flow->flags |= FLOW_LATE_SYN;
