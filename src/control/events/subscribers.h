@@ -35,7 +35,7 @@ static inline struct subscriber *subscriber_in_slot(const struct subscribers *su
 /* Both return once every worker knows. The first refuses the call if no slot is free. */
 bool subscriber_join(struct subscriber *subscriber, struct subscribers *subscribers,
                      struct running *running, struct call *call);
-void subscriber_leave(void *subscriber);
+void subscriber_leave(void *state);
 
 /* Writes a comma and the record's event, or nothing. `time_ns` is of the wall clock. */
 typedef void event_writer(FILE *out, struct subscriber *subscriber, const void *record,

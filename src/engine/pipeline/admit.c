@@ -20,9 +20,7 @@ static inline void ask_rules(const struct worker_ctx *ctx, struct packet *packet
                              struct admission *admission)
 {
     const struct packet_meta *meta = packet_meta(packet->mbuf);
-
-    admission->packet = packet;
-    admission->key = (struct classify_key){
+    struct classify_key key = {
         .tuple = &packet->tuple,
         .sender = &packet->tuple.src,
         .kind = packet->kind,
@@ -34,11 +32,14 @@ static inline void ask_rules(const struct worker_ctx *ctx, struct packet *packet
         .from_host = meta->flags & META_FROM_HOST,
         .looped = meta->loops,
     };
+
     if (unlikely(packet->kind == KIND_ICMP_ERROR)) {
         admission->router = packet_src(packet);
-        admission->key.sender = &admission->router;
+        key.sender = &admission->router;
     }
-    classify(ctx->snapshot, &admission->key, &admission->verdict);
+    classify(ctx->snapshot, &key, &admission->verdict);
+    admission->packet = packet;
+    admission->key = key;
 }
 
 /* Here a first packet becomes a flow, under any rule. `handshake` is what a cookie held, or NULL.
@@ -72,9 +73,9 @@ static enum drop open_flow(struct worker_ctx *ctx, const struct admission *admis
 }
 
 /* While cookies are out, silence: the segment may be data that overtook its handshake. */
-static enum drop open_by_cookie(struct worker_ctx *ctx, const struct admission *admission)
+static enum drop open_by_cookie(struct worker_ctx *ctx, const struct admission *admission,
+                                const struct service *service)
 {
-    const struct service *service = admission->verdict.service;
     const struct packet *packet = admission->packet;
     struct handshake handshake;
     bool expected = synproxy_expects_cookies(ctx, service);
@@ -90,15 +91,34 @@ static enum drop open_by_cookie(struct worker_ctx *ctx, const struct admission *
     return expected && !(packet_tcp(packet)->flags & TCP_RST) ? DROP_BAD_COOKIE : DROP_NO_FLOW;
 }
 
+static enum drop take_for_service(struct worker_ctx *ctx, const struct admission *admission,
+                                  const struct service *service)
+{
+    struct packet *packet = admission->packet;
+
+    if (packet->kind == KIND_TCP && !tcp_flags_are_sane(packet_tcp(packet)->flags))
+        return DROP_TCP_FLAGS;
+    if (admission->verdict.refusal != DROP_NONE)
+        return admission->verdict.refusal;
+    if (admission->verdict.action == ACTION_COOKIE) {
+        synproxy_answer_one(ctx, service, packet);
+        return DROP_NONE;
+    }
+    if (!admission->key.opens)
+        return open_by_cookie(ctx, admission, service);
+    if (packet->kind == KIND_TCP)
+        service_count(ctx, service->id, SERVICE_EVENT_SYN);
+    return open_flow(ctx, admission, NULL);
+}
+
 /* Takes the packet, or else returns why it must be dropped. */
 static enum drop take(struct worker_ctx *ctx, const struct admission *admission)
 {
     const struct verdict *verdict = &admission->verdict;
     struct packet *packet = admission->packet;
 
-    if (verdict->service && packet->kind == KIND_TCP &&
-        !tcp_flags_are_sane(packet_tcp(packet)->flags))
-        return DROP_TCP_FLAGS;
+    if (verdict->service)
+        return take_for_service(ctx, admission, verdict->service);
     if (verdict->action == ACTION_POOL && packet->kind == KIND_UDP)
         quarantine_stray(ctx, &packet->tuple, verdict->resets);
     if (verdict->refusal != DROP_NONE) {
@@ -106,15 +126,9 @@ static enum drop take(struct worker_ctx *ctx, const struct admission *admission)
             answer_out_of_state(ctx, packet, false);
         return verdict->refusal;
     }
-    if (verdict->action == ACTION_SERVICE && !admission->key.opens)
-        return open_by_cookie(ctx, admission);
-    if (verdict->action == ACTION_SERVICE && packet->kind == KIND_TCP)
-        service_count(ctx, verdict->service->id, SERVICE_EVENT_SYN);
     if (action_opens_flow(verdict->action))
         return open_flow(ctx, admission, NULL);
-    if (verdict->action == ACTION_COOKIE)
-        synproxy_answer_one(ctx, verdict->service, packet);
-    else if (verdict->action == ACTION_PING)
+    if (verdict->action == ACTION_PING)
         answer_ping(ctx, packet, verdict->to_sender);
     else if (verdict->action == ACTION_IGNORE)
         packet_consume(ctx, packet->mbuf, action_note(verdict->action));
