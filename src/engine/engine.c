@@ -110,7 +110,7 @@ bool engine_has_sent_to(const struct engine *engine, unsigned worker)
 {
     const struct peer *peer = &engine->ctx.handoff->peers[worker];
 
-    return !rte_ring_empty(peer->to);
+    return !rte_ring_empty(peer->to) || !rte_ring_empty(peer->packets_to);
 }
 
 uint64_t engine_next_timer(const struct engine *engine)
