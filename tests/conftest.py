@@ -15,7 +15,8 @@ exit_on_signals()
 def open_lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
     if os.geteuid() != 0:
         pytest.skip("network namespaces need root")
-    with Lab(offloads=bool(request.node.get_closest_marker("offloads"))) as opened:
+    marker = request.node.get_closest_marker("offloads")
+    with Lab(offloads=marker is not None and all(marker.args)) as opened:
         yield opened
 
 
