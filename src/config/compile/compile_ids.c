@@ -212,7 +212,7 @@ struct remains *compiler_added_remains(struct compiler *compiler, uint32_t id)
 static struct tombstone tombstone_from_previous(const struct compilation *c, uint32_t id)
 {
     if (id >= c->previous->target_count) /* it was never published */
-        return (struct tombstone){id, .remains = {c->snapshot->timeouts, TEARDOWN_NOW}};
+        return (struct tombstone){id, .remains = {c->snapshot->timeouts, .teardown = TEARDOWN_NOW}};
 
     const struct target *before = &c->previous->targets[id];
     const struct tombstone *earlier = tombstone_of(c->previous, id);
