@@ -7,6 +7,7 @@
 
 import json
 import re
+import signal
 
 import yaml
 
@@ -99,6 +100,17 @@ class Cluster(Nodes):
             "ports": {"fabric": EXAMPLE["ports"]["fabric"] | port},
             "cluster": EXAMPLE["cluster"] | self.identity(node)}
         return self.run(node, base, self.config)
+
+    def stop(self, node: str, how: signal.Signals = signal.SIGTERM) -> None:
+        """BFD comes up after BGP, and until then the router would take minutes to miss a node."""
+        def has_bfd() -> bool:
+            sessions = self.router.run("birdc", "-s", self.router.directory / "bird.ctl",
+                                       "show", "bfd", "sessions")
+            return bool(re.search(rf"{self.fabric.address(4, NUMBERS[node])} +\S+ +Up", sessions))
+
+        if how == signal.SIGKILL:
+            wait_for(has_bfd, f"BFD with {node}", CONVERGENCE)
+        super().stop(node, how)
 
     def routes(self) -> dict[str, str]:
         """For each prefix, the nodes among which the router's kernel spreads it, as in "ac"."""

@@ -41,7 +41,10 @@ def test_dnat_and_source_nat_move_to_the_backup_of_their_active_node(lab):
             return [routes.get(VIP[4]), cluster.steered(100),
                     routes.get(public), routes.get(nat64), cluster.steered(101)]
 
-        wait_for(lambda: routed() == [service] * 2 + [gateway] * 3, "the routes", CONVERGENCE)
+        try:
+            wait_for(lambda: routed() == [service] * 2 + [gateway] * 3, "the routes", CONVERGENCE)
+        except TimeoutError as error:
+            raise AssertionError(f"the routes lead to {routed()}\n{cluster.report()}") from error
 
     a, b, _ = (cluster.start(node) for node in "abc")
     wait_for_routes("b", "c")
