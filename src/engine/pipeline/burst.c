@@ -163,7 +163,8 @@ static __rte_noinline void look_up(const struct engine *engine, struct burst *bu
     struct wide_addresses(*wide)[SIDES] = __atomic_load_n(&table->wide, __ATOMIC_RELAXED);
 
     if (wide)
-        look_up_in(table, engine->handoff.stubs.entries, wide, engine->crossing, burst);
+        look_up_in(table, engine->handoff.stubs.entries, wide,
+                   engine->ctx.now_ms < engine->crossing_until_ms, burst);
     else
         look_up_in(table, engine->handoff.stubs.entries, NULL, false, burst);
 }
@@ -250,7 +251,6 @@ static void process(struct worker_ctx *ctx, struct burst *burst)
         if (unlikely(engine->review.left))
             withhold_ending_flows(ctx, burst);
     }
-    engine->crossing = false;
     static_fastpath_prefetch(ctx->snapshot, burst->rx_packets, burst->end);
     for (struct rx_packet *rx_packet = burst->rx_packets, *next; rx_packet < burst->end;
          rx_packet = next) {

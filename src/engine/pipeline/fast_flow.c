@@ -8,6 +8,9 @@ enum {
               FLOW_VIA_SENDER,
 };
 
+/* For so long, bursts fetch the IPv6 addresses of IPv4 packets' flows as well. */
+enum { CROSSING_MS = 10 };
+
 /* What a flow does to its packets. Always a constant, so each gets code of its own. */
 enum rewrite { REWRITE_SAME_FAMILY, REWRITE_OTHER_FAMILY, REWRITE_DIRECT, REWRITE_TUNNEL };
 
@@ -104,7 +107,7 @@ static __rte_always_inline bool try_other_kinds_of(struct worker_ctx *ctx,
                flow->delivery != DELIVERY_DIRECT &&
                try_flow(ctx, rx_packet, match, family, REWRITE_TUNNEL);
     if (family == IPV4 && flow_crosses_families(flow))
-        engine_of(ctx)->crossing = true;
+        engine_of(ctx)->crossing_until_ms = ctx->now_ms + CROSSING_MS;
     return flow_crosses_families(flow)
                ? try_flow(ctx, rx_packet, match, family, REWRITE_OTHER_FAMILY)
                : try_flow(ctx, rx_packet, match, family, REWRITE_SAME_FAMILY);

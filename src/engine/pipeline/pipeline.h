@@ -30,9 +30,10 @@ struct engine {
     uint64_t serial, routing_serial, flows_serial; /* of the snapshot, when it was adopted */
     uint64_t created_before;                       /* flows, when timers last had their turn */
     uint64_t chores_ms;
-    bool lookups_stale; /* the slow path has run since this burst was looked up */
-    bool statics_wait;  /* some worker may have a flow that is older than its static rule */
-    bool crossing;      /* the last burst had a packet that went from IPv4 to IPv6 */
+    uint64_t crossing_until_ms; /* packets have gone from IPv4 to IPv6 lately */
+    bool lookups_stale;         /* the slow path has run since this burst was looked up */
+    bool statics_wait;          /* some worker may have a flow that is older than its static rule */
+
     flow_observer *flow_observer;
     void *flow_observer_context;
     /* A burst's SYN-ACKs. They are in the devices' queues, and are written once all are signed. */
