@@ -1,8 +1,9 @@
 /*
- * Tells ThreadSanitizer of the two hand-overs that happen inside DPDK's libraries, where it cannot
- * see them: an mbuf through its pool, and the end of a worker. Rings and QSBR are inline.
+ * Tells ThreadSanitizer of the hand-overs that it cannot see: an mbuf through its pool, the end of
+ * a worker, and sem_clockwait(), which it does not intercept. Rings and QSBR are inline.
  */
 #include <sanitizer/tsan_interface.h>
+#include <semaphore.h>
 
 #include <rte_launch.h>
 #include <rte_mbuf.h>
@@ -11,6 +12,7 @@
 __typeof__(rte_pktmbuf_pool_create) __real_rte_pktmbuf_pool_create, __wrap_rte_pktmbuf_pool_create;
 __typeof__(rte_eal_remote_launch) __real_rte_eal_remote_launch, __wrap_rte_eal_remote_launch;
 __typeof__(rte_eal_mp_wait_lcore) __real_rte_eal_mp_wait_lcore, __wrap_rte_eal_mp_wait_lcore;
+__typeof__(sem_clockwait) __real_sem_clockwait, __wrap_sem_clockwait;
 
 static struct rte_mempool_ops real_ops;
 static lcore_function_t *real_worker;
@@ -66,5 +68,14 @@ void __wrap_rte_eal_mp_wait_lcore(void)
 {
     __real_rte_eal_mp_wait_lcore();
     __tsan_acquire(&real_worker);
+}
+
+int __wrap_sem_clockwait(sem_t *semaphore, clockid_t clock, const struct timespec *until)
+{
+    int result = __real_sem_clockwait(semaphore, clock, until);
+
+    if (result == 0)
+        __tsan_acquire(semaphore);
+    return result;
 }
 /* NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
