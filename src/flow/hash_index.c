@@ -48,11 +48,6 @@ void hash_index_free(struct hash_index *index)
     index->hash = NULL;
 }
 
-uint32_t hash_index_count(const struct hash_index *index)
-{
-    return rte_hash_count(index->hash);
-}
-
 uint64_t hash_index_find(const struct hash_index *index, const void *key)
 {
     void *value = (void *)HASH_ABSENT;
@@ -63,7 +58,8 @@ uint64_t hash_index_find(const struct hash_index *index, const void *key)
 
 bool hash_index_add(struct hash_index *index, const void *key, uint64_t value)
 {
-    if (hash_index_count(index) == index->capacity && hash_index_find(index, key) == HASH_ABSENT)
+    if ((uint32_t)rte_hash_count(index->hash) == index->capacity &&
+        hash_index_find(index, key) == HASH_ABSENT)
         return false;
     return rte_hash_add_key_with_hash_data(index->hash, key, hash_index_hash(index, key) >> 32,
                                            (void *)value) == 0;

@@ -18,7 +18,6 @@ bool hash_index_create(struct hash_index *index, uint32_t capacity, size_t key_s
                        struct random *random);
 void hash_index_free(struct hash_index *index);
 
-uint32_t hash_index_count(const struct hash_index *index);
 uint64_t hash_index_find(const struct hash_index *index, const void *key);
 /* Overwrites the value of a key that is present. False when full. */
 bool hash_index_add(struct hash_index *index, const void *key, uint64_t value);

@@ -1,5 +1,5 @@
 /*
- * What one worker has with the others. Each ordered pair has two rings:
+ * What one worker has with the others. Each ordered pair has a ring for each of the first two:
  *
  *     message.h      requests, their answers, and notices
  *     packet_ring.h  packets that came to the wrong worker
