@@ -36,6 +36,7 @@ def check(changes):
 
 @pytest.mark.parametrize("changes", [
     node_a(address="127.0.0.1:7400"),
+    node_a(backup=None),
     {"announce": False},
     {"announce": {"enabled": True, "table": 300, "stall": "5s", "linger": "0s"}},
     PUBLIC | {"snat": {"x": snat(5), "y": snat(6, active="a"),
@@ -53,7 +54,6 @@ def test_accepted(changes):
     ({"cluster": None}, 'naming a node needs "cluster"'),
     (node_a(backup="a"), "cannot be its own backup"),
     (node_a(backup="z"), 'no node is named "z"'),
-    (node_a(backup=None), 'a node needs "backup"'),
     (node_a(address="10.9.0.11"), "is not an IP address with a port"),
     (node_a(address="10.9.0.12:7400"), 'overlaps node "a"'),
     (shares(c=None), 'node "c" has no addresses'),

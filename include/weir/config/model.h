@@ -118,8 +118,8 @@ struct config_node {
     char *name;
     struct place place;
     struct endpoint address;
-    char *backup_name;
-    uint32_t backup; /* index */
+    char *backup_name; /* or NULL */
+    uint32_t backup;   /* index: the one that is named, or else the next */
 };
 
 enum health_type { HEALTH_NONE, HEALTH_TCP, HEALTH_HTTP, HEALTH_HTTPS, HEALTH_UDP, HEALTH_PING };

@@ -16,8 +16,10 @@ void check_nodes(struct check *check)
     for (size_t i = 0; i < check->config->cluster.nodes.count; i++) {
         struct config_node *node = &check->config->cluster.nodes.items[i];
 
-        if (!value_parse(check->config, &node_reference_type, node->backup_name, &node->backup,
-                         &error))
+        if (!node->backup_name)
+            node->backup = (i + 1) % check->config->cluster.nodes.count;
+        else if (!value_parse(check->config, &node_reference_type, node->backup_name,
+                              &node->backup, &error))
             refuse(check, AT(node, "backup"), "backup: %s", error.text);
         else if (node->backup == i)
             refuse(check, AT(node, "backup"), "backup: a node cannot be its own backup");

@@ -5,7 +5,7 @@
 #define NODE(...) FIELD(config_node, __VA_ARGS__)
 static const struct field node_fields[] = {
     NODE("address", address, &kernel_endpoint_type, .required = true),
-    NODE("backup", backup_name, &name_type, .required = true),
+    NODE("backup", backup_name, &name_type),
     {0},
 };
 
