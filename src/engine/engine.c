@@ -100,6 +100,8 @@ bool engine_work(struct engine *engine)
     }
     if (ctx->session_sync)
         worked |= work_for_cluster(ctx);
+    if (unlikely(ctx->now_ms >= engine->journal.due_ms))
+        worked |= journal_work(ctx);
     worked |= reassembly_expire(ctx);
     worked |= flows_work(ctx);
     dispatch_again(ctx);

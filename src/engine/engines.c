@@ -95,6 +95,12 @@ static size_t ring_bytes(const struct engines_setup *setup)
                                      message_ring_size(setup->workers));
 }
 
+/* The journal's marks are read eight at a time. */
+static size_t bytes_by_record(uint32_t records)
+{
+    return RTE_ALIGN_CEIL((size_t)records, sizeof(uint64_t));
+}
+
 static size_t table_bytes(const struct engines_setup *setup, unsigned worker, unsigned features)
 {
     uint32_t capacity = capacity_of(setup, worker), records = records_for(capacity);
@@ -105,8 +111,9 @@ static size_t table_bytes(const struct engines_setup *setup, unsigned worker, un
            (features & FEATURE_HOSTS
                 ? pairings_bytes(hosts_for(shared)) + quotas_bytes(hosts_for(shared))
                 : 0) +
-           retired_bytes(records) + persistence_bytes(shared, features) +
-           client_rates_bytes(features) + sync_bytes(records, features);
+           retired_bytes(records) + 2 * bytes_by_record(records) +
+           persistence_bytes(shared, features) + client_rates_bytes(features) +
+           sync_bytes(records, features);
 }
 
 size_t engines_worker_bytes(const struct engines_setup *setup, unsigned features)
@@ -147,8 +154,10 @@ static bool create_tables(struct engines *engines, struct engine *engine, int so
     engine->ctx.ownership = ownership;
     engine->ctx.accounts =
         rte_calloc_socket("accounts", IDS_MAX, sizeof(struct account), 0, socket);
+    engine->ctx.journal_marks = rte_zmalloc_socket("marks", bytes_by_record(records), 0, socket);
+    engine->ctx.recovered = rte_zmalloc_socket("recovered", bytes_by_record(records), 0, socket);
 
-    if (!ownership || !engine->ctx.accounts)
+    if (!ownership || !engine->ctx.accounts || !engine->ctx.journal_marks || !engine->ctx.recovered)
         return false;
     ownership_init(ownership, setup->workers);
     ownership_narrow(ownership, reta_size_of(setup));
@@ -302,7 +311,10 @@ static void free_engine(struct engine *engine)
     store_free(&engine->conntrack.retired);
     store_free(&engine->balance.persistence);
     sync_free(&engine->ctx);
+    rte_free(engine->balance.persistence_marks);
     rte_free(engine->balance.rates);
+    rte_free(engine->ctx.journal_marks);
+    rte_free(engine->ctx.recovered);
     rte_free(engine->ctx.accounts);
     rte_free((void *)engine->ctx.ownership);
     rte_free(engine);

@@ -104,3 +104,21 @@ void engine_import_quarantine(struct engine *engine, const struct quarantine_lay
 {
     quarantine_import(&engine->ctx, layout->mask, port);
 }
+
+void engine_copy_quarantine(const struct engine *engine, uint64_t *copy)
+{
+    const struct quarantine *quarantine = &engine->nat.quarantine;
+
+    memcpy(copy, quarantine->entries, (quarantine->mask + 1ULL) * sizeof(*copy));
+}
+
+void engine_import_port_notes(struct engine *engine, const struct quarantine_layout *layout,
+                              const struct port_notes *notes, uint32_t now_ms, uint32_t offered_ms)
+{
+    quarantine_import_notes(&engine->ctx, layout->mask, notes, now_ms, offered_ms);
+}
+
+void engine_quarantine_wire_flow(struct engine *engine, const struct wire_flow *flow)
+{
+    quarantine_wire_flow(&engine->ctx, flow);
+}

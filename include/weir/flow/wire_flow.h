@@ -30,6 +30,8 @@ enum wire_flag {
     WIRE_MAPPED = 1 << 21,
     WIRE_PERSISTENT = 1 << 22,
     WIRE_COOKIE_GAP = 1 << 23, /* its field comes last, where an older reader ignores it */
+    WIRE_STALE = 1 << 28,      /* its numbers are from before a crash, and may have moved on */
+    WIRE_UNPROVEN = 1 << 29,   /* it may also have ended before that crash */
 };
 
 struct wire_side {

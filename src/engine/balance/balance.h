@@ -8,6 +8,7 @@
 
 struct balance {
     struct store persistence;
+    uint8_t *persistence_marks; /* by slot, as conntrack/journal_marks.h has them for flows */
     uint32_t persistence_at;
     struct rate_set *rates;
 };
@@ -60,3 +61,5 @@ void persistence_expire(struct worker_ctx *ctx);
 unsigned persistence_export(const struct worker_ctx *ctx, uint32_t *cursor,
                             struct wire_client *clients, unsigned room);
 void persistence_import(struct worker_ctx *ctx, const struct wire_client *in);
+/* For the journal, which also keeps a client whose backend is down. False if there is none. */
+bool persistence_export_slot(const struct worker_ctx *ctx, uint32_t slot, struct wire_client *out);

@@ -1,5 +1,8 @@
 /* Keeps a client with its backend while it has flows, and for a time after them. */
+#include <rte_malloc.h>
+
 #include "balance.h"
+#include "engine/conntrack/journal_marks.h"
 
 enum { EXPIRY_LOOKS = 64 };
 
@@ -12,20 +15,40 @@ struct persistent {
 
 size_t persistence_bytes(uint32_t capacity, unsigned features)
 {
-    return features & FEATURE_PERSISTENCE ? store_bytes(capacity, STORE_OF(struct persistent)) : 0;
+    return features & FEATURE_PERSISTENCE
+               ? store_bytes(capacity, STORE_OF(struct persistent)) + capacity
+               : 0;
 }
 
 bool persistence_allocate(struct worker_ctx *ctx, uint32_t capacity, unsigned features, int socket,
                           struct random *random)
 {
-    return !(features & FEATURE_PERSISTENCE) ||
-           store_create(&ctx->balance->persistence, capacity, STORE_OF(struct persistent), socket,
-                        random);
+    struct balance *balance = ctx->balance;
+
+    if (!(features & FEATURE_PERSISTENCE))
+        return true;
+    if (!balance->persistence_marks)
+        balance->persistence_marks =
+            rte_zmalloc_socket("marks", capacity + sizeof(uint64_t), 0, socket);
+    return balance->persistence_marks && store_create(&balance->persistence, capacity,
+                                                      STORE_OF(struct persistent), socket, random);
+}
+
+static void note_change(struct worker_ctx *ctx, const struct persistent *client)
+{
+    ctx->balance->persistence_marks[store_slot(&ctx->balance->persistence, client)] = MARK_CHANGED;
 }
 
 static bool has_expired(const struct worker_ctx *ctx, const struct persistent *client)
 {
     return !client->flows && client->expires_ms <= ctx->now_ms;
+}
+
+static bool has_backend(const struct worker_ctx *ctx, const struct persistent *client)
+{
+    const struct target *target = ctx_target(ctx, client->backend);
+
+    return target->backend && target->service->id == client->key.scope;
 }
 
 static bool still_serves(const struct worker_ctx *ctx, const struct service *service,
@@ -44,6 +67,8 @@ static struct persistent *remember(struct worker_ctx *ctx, const struct store_ke
     if (!client && (client = store_add(&ctx->balance->persistence, key)))
         client->flows = 0;
     if (client) {
+        if (!client->flows || client->backend != backend)
+            note_change(ctx, client);
         client->backend = backend;
         client->timeout_ms = service->options.persistence.timeout_ms;
     }
@@ -100,6 +125,17 @@ unsigned persistence_export(const struct worker_ctx *ctx, uint32_t *cursor,
     return count;
 }
 
+bool persistence_export_slot(const struct worker_ctx *ctx, uint32_t slot, struct wire_client *out)
+{
+    const struct persistent *client = store_used_at(&ctx->balance->persistence, slot);
+
+    if (!client || has_expired(ctx, client) || !has_backend(ctx, client))
+        return false;
+    *out = (struct wire_client){client->key.addr, client->backend,
+                                client->flows ? UINT32_MAX : client->expires_ms - ctx->now_ms};
+    return true;
+}
+
 void persistence_import(struct worker_ctx *ctx, const struct wire_client *in)
 {
     const struct target *target = ctx_target(ctx, in->backend);
@@ -123,7 +159,8 @@ void persistence_release(struct worker_ctx *ctx, const struct message *notice)
 {
     struct persistent *client = store_at(&ctx->balance->persistence, notice->ref.slot);
 
-    client->flows--;
+    if (!--client->flows)
+        note_change(ctx, client);
     client->expires_ms = ctx->now_ms + client->timeout_ms;
 }
 
@@ -137,8 +174,13 @@ void persistence_expire(struct worker_ctx *ctx)
 
         struct persistent *client = store_used_at(store, ctx->balance->persistence_at++);
 
-        if (client && has_expired(ctx, client))
+        if (client && has_expired(ctx, client)) {
             store_remove(store, client);
+        } else if (client && client->backend != ID_NONE && !has_backend(ctx, client)) {
+            /* Before the id can come to mean another backend. */
+            client->backend = ID_NONE;
+            note_change(ctx, client);
+        }
     }
     ctx->counters.persistent_clients = store->count;
 }

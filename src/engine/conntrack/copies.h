@@ -4,6 +4,7 @@
 #include "weir/engine/replication.h"
 
 #include "engine/core/context.h"
+#include "recovered.h"
 
 /* How long a flow outlives its timeout, so that news of a last-moment packet can arrive. */
 enum { SYNC_GRACE_MS = 2000 };
@@ -47,7 +48,8 @@ static inline bool flow_is_copy(const struct worker_ctx *ctx, const struct flow 
 static inline bool flow_is_stale(const struct worker_ctx *ctx, const struct flow *flow,
                                  enum side side)
 {
-    return flow_is_synced(ctx, flow) && sync_state_of(ctx, flow)->stale & 1 << side;
+    return flow_recovered(ctx, flow) & RECOVERED_STALE ||
+           (flow_is_synced(ctx, flow) && sync_state_of(ctx, flow)->stale & 1 << side);
 }
 
 static inline uint32_t untold_ms(const struct worker_ctx *ctx, const struct flow *flow)

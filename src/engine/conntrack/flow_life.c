@@ -5,6 +5,7 @@
 #include "engine/nat/nat_ref.h"
 #include "engine/nat/pairing.h"
 #include "engine/nat/quarantine.h"
+#include "journal_marks.h"
 #include "retired.h"
 
 enum { RECLAIMS_A_TURN = 1024, IDLE_LOOKS = 32 };
@@ -206,6 +207,7 @@ __attribute__((flatten)) void flow_start(struct worker_ctx *ctx, struct flow *fl
     flow->tries = 0;
     schedule(ctx, flow);
     flow_report(ctx, flow, FLOW_EVENT_OPENED);
+    journal_note_opening(ctx, flow);
     account->created++;
     /* To its service and the table, a flow that moves on to another backend is the same flow. */
     if (flow->retries)
@@ -242,6 +244,7 @@ void flow_set_state(struct worker_ctx *ctx, struct flow *flow, enum flow_state s
     if (flow_state_class(state) == flow_state_class(flow->state) &&
         timeouts[flow_state_timeout(state)] >= timeouts[flow_state_timeout(flow->state)]) {
         flow->state = state;
+        journal_note_change(ctx, flow);
         return;
     }
     /* A copy may hear of a change while it is still pending. */
@@ -253,6 +256,7 @@ void flow_set_state(struct worker_ctx *ctx, struct flow *flow, enum flow_state s
     flow->state = state;
     if (!flow_is_running(flow))
         return;
+    journal_note_change(ctx, flow);
     if (flow_has_nat_ref(flow))
         nat_ref_update(ctx, flow);
     if (unlikely(flow->retired))
@@ -295,6 +299,7 @@ void flow_end(struct worker_ctx *ctx, struct flow *flow)
 {
     if (!(flow->flags & FLOW_PENDING)) {
         flow_report(ctx, flow, FLOW_EVENT_ENDED);
+        journal_note_end(ctx, flow);
         unschedule(ctx, flow);
     }
     quarantine_flow(ctx, flow);

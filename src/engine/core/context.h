@@ -57,6 +57,9 @@ struct worker_ctx {
     struct session_sync *session_sync;
 
     struct flow_table flows;
+    /* By record: see conntrack/journal_marks.h and conntrack/recovered.h. */
+    uint8_t *journal_marks, *recovered;
+    uint32_t *journal_stamps;
     struct random random;
     struct hash_key client_key; /* the same on every worker */
     struct counters counters;

@@ -11,6 +11,7 @@
  */
 #pragma once
 
+#include "weir/engine/journal.h"
 #include "weir/flow/store.h"
 
 #include "engine/core/context.h"
@@ -34,6 +35,7 @@ struct nat {
     struct quarantine {
         uint64_t *entries; /* the same on every worker */
         uint32_t mask;
+        struct port_notes notes;
     } quarantine;
     struct full_note {
         struct addr addr;

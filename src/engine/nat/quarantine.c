@@ -76,11 +76,20 @@ static inline uint32_t left_ms(const struct worker_ctx *ctx, struct place place,
     return entry->tag == place.tag && left <= QUARANTINE_MS + CLOCKS_DIFFER_MS ? left : 0;
 }
 
+static inline void note(const struct worker_ctx *ctx, uint64_t *notes, struct place place,
+                        union entry entry)
+{
+    if (notes)
+        __atomic_store_n(&notes[place.word - ctx->nat->quarantine.entries], entry.word,
+                         __ATOMIC_RELAXED);
+}
+
 static void enter(const struct worker_ctx *ctx, struct place place, uint32_t client)
 {
     union entry entry = {{ctx->now_ms + QUARANTINE_MS, place.tag, client}};
 
     __atomic_store_n(place.word, entry.word, __ATOMIC_RELAXED);
+    note(ctx, ctx->nat->quarantine.notes.quarantine, place, entry);
 }
 
 static bool may_go_on(const struct flow *flow)
@@ -133,9 +142,12 @@ void quarantine_stray(const struct worker_ctx *ctx, const struct tuple *tuple, b
 uint32_t quarantine_left_ms(const struct worker_ctx *ctx, const struct tuple *reply,
                             enum port_scope scope, const struct tuple *inside)
 {
+    struct place place = place_of(ctx, reply, scope);
     union entry entry;
-    uint32_t left = left_ms(ctx, place_of(ctx, reply, scope), &entry);
+    uint32_t left = left_ms(ctx, place, &entry);
 
+    note(ctx, ctx->nat->quarantine.notes.offered, place,
+         (union entry){{ctx->now_ms, place.tag, 0}});
     return left && !(inside && entry.client == client_of(ctx, inside)) ? left : 0;
 }
 
@@ -165,4 +177,32 @@ void quarantine_import(struct worker_ctx *ctx, uint32_t old_mask,
     for (uint64_t place = port->place & quarantine->mask; place <= quarantine->mask;
          place += (uint64_t)old_mask + 1)
         quarantine->entries[place] = entry.word;
+}
+
+void quarantine_import_notes(struct worker_ctx *ctx, uint32_t old_mask,
+                             const struct port_notes *notes, uint32_t now_ms, uint32_t offered_ms)
+{
+    for (uint64_t place = 0; place <= old_mask; place++) {
+        union entry resting = {.word = notes->quarantine[place]};
+        union entry offered = {.word = notes->offered[place]};
+        uint32_t left = resting.until_ms - now_ms, age = now_ms - offered.until_ms;
+
+        if (offered.word && age < offered_ms)
+            quarantine_import(
+                ctx, old_mask,
+                &(struct quarantined_port){place, offered.stored.mark, QUARANTINE_MS});
+        else if (resting.word && left <= QUARANTINE_MS + CLOCKS_DIFFER_MS)
+            quarantine_import(ctx, old_mask,
+                              &(struct quarantined_port){place, resting.stored.mark, left});
+    }
+}
+
+void quarantine_wire_flow(const struct worker_ctx *ctx, const struct wire_flow *flow)
+{
+    enum side inner = flow->flags & WIRE_INBOUND ? REPLY : ORIGINAL;
+    const struct tuple *inside = &flow->tuples[inner], *reply = &flow->tuples[side_other(inner)];
+
+    if (!(flow->flags & WIRE_ONE_WAY) && !addr_equal(&inside->src, &reply->dst))
+        enter(ctx, place_of(ctx, reply, flow->flags & WIRE_MAPPED ? PORT_OF_MAPPING : PORT_OF_FLOW),
+              client_of(ctx, inside));
 }

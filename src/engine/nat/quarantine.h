@@ -27,7 +27,10 @@ void quarantine_flow(const struct worker_ctx *ctx, const struct flow *flow);
  */
 void quarantine_stray(const struct worker_ctx *ctx, const struct tuple *tuple, bool from_backend);
 
-/* How long the reply's port is still kept from the client, which is the source of `inside`. */
+/*
+ * How long the reply's port is still kept from the client, which is the source of `inside`. Every
+ * vacant port is asked about before it is taken, so this also notes it for a start after a crash.
+ */
 uint32_t quarantine_left_ms(const struct worker_ctx *ctx, const struct tuple *reply,
                             enum port_scope scope, const struct tuple *inside);
 
@@ -35,3 +38,7 @@ unsigned quarantine_export(const struct worker_ctx *ctx, uint32_t *cursor,
                            struct quarantined_port *ports, unsigned room);
 void quarantine_import(struct worker_ctx *ctx, uint32_t old_mask,
                        const struct quarantined_port *port);
+/* As engine_import_port_notes() and engine_quarantine_wire_flow(). */
+void quarantine_import_notes(struct worker_ctx *ctx, uint32_t old_mask,
+                             const struct port_notes *notes, uint32_t now_ms, uint32_t offered_ms);
+void quarantine_wire_flow(const struct worker_ctx *ctx, const struct wire_flow *flow);

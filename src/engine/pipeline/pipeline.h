@@ -10,6 +10,7 @@
 #include "engine/setup/revalidate.h"
 #include "engine/synproxy/offer.h"
 #include "engine/tcp/tcp.h"
+#include "journal.h"
 
 #define DISPATCH_ANY_SIZE UINT32_MAX
 
@@ -25,6 +26,7 @@ struct engine {
     struct conntrack conntrack;
     struct tcp_state tcp;
     struct synproxy synproxy;
+    struct journal journal;
 
     struct engine *const *all_engines;
     uint64_t serial, routing_serial, flows_serial; /* of the snapshot, when it was adopted */

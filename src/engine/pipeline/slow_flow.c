@@ -1,9 +1,11 @@
 /* What comes before a packet is forwarded along its flow: is the flow still the one, and open? */
+#include "engine/conntrack/journal_marks.h"
 #include "engine/core/packet_count.h"
 #include "engine/forward/forward.h"
 #include "engine/forward/unanswered.h"
 #include "engine/setup/flow_setup.h"
 #include "engine/sync/sync.h"
+#include "engine/tcp/recovery.h"
 #include "pipeline.h"
 
 static bool is_from_new_sender(const struct flow *flow, enum side side, const struct packet *packet)
@@ -69,7 +71,7 @@ bool flow_yields(struct worker_ctx *ctx, struct flow *flow, enum side side,
 }
 
 /* The router that brought the first packet may have failed over. A blind segment moves nothing. */
-static __rte_noinline void follow_sender(const struct worker_ctx *ctx, struct flow *flow,
+static __rte_noinline void follow_sender(struct worker_ctx *ctx, struct flow *flow,
                                          const struct packet *packet)
 {
     const struct tcp *tcp = packet_tcp(packet);
@@ -83,6 +85,7 @@ static __rte_noinline void follow_sender(const struct worker_ctx *ctx, struct fl
     flow->sender = packet_ethernet(packet)->src;
     flow->sender_port = packet_meta(packet->mbuf)->port;
     flow->hops[REPLY] = 0;
+    journal_note_change(ctx, flow);
 }
 
 static inline bool is_on_other_port(const struct flow *flow, enum side side,
@@ -117,6 +120,8 @@ static enum drop pass(struct worker_ctx *ctx, struct flow *flow, enum side side,
         flow_hold(ctx, flow, packet);
         return DROP_NONE;
     }
+    if (flow_recovered(ctx, flow) && packet->kind == KIND_TCP)
+        tcp_send_probe(ctx, flow, recovery_relearn(ctx, flow, side, packet), packet);
     if (ctx->session_sync) {
         if (!sync_relearn(ctx, flow, side, packet))
             return DROP_NONE;

@@ -5,6 +5,7 @@
 #include "engine/conntrack/flow_life.h"
 #include "engine/forward/forward.h"
 #include "engine/tcp/client_address.h"
+#include "engine/tcp/recovery.h"
 #include "steps.h"
 
 static const struct {
@@ -65,7 +66,7 @@ void flow_export(const struct worker_ctx *ctx, const struct flow *flow, struct w
         .id = successor_id == ID_NONE ? flow->id : successor_id,
         .sender_port = flow->sender_port,
         .sender = flow->sender,
-        .flags = wire_flags_of(flow),
+        .flags = wire_flags_of(flow) | recovery_export(ctx, flow),
         .age_ms = (uint32_t)ctx->now_ms - flow->created_ms,
         .idle_ms = (uint32_t)ctx->now_ms - flow->seen_ms,
         .isn = flow->isn,
@@ -173,6 +174,7 @@ struct flow *flow_import(struct worker_ctx *ctx, const struct wire_flow *in)
     if (flow) {
         flow_assign(ctx, flow, in->id, parent);
         fill(ctx, flow, in);
+        recovery_import(ctx, flow, in->flags);
     }
     return flow;
 }
