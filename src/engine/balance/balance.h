@@ -6,6 +6,8 @@
 
 #include "engine/handoff/message.h"
 
+enum { CLIENT_CHANGED = 1 };
+
 struct balance {
     struct store persistence;
     uint8_t *persistence_marks; /* by slot, as conntrack/journal_marks.h has them for flows */

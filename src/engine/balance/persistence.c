@@ -2,7 +2,6 @@
 #include <rte_malloc.h>
 
 #include "balance.h"
-#include "engine/conntrack/journal_marks.h"
 
 enum { EXPIRY_LOOKS = 64 };
 
@@ -36,7 +35,8 @@ bool persistence_allocate(struct worker_ctx *ctx, uint32_t capacity, unsigned fe
 
 static void note_change(struct worker_ctx *ctx, const struct persistent *client)
 {
-    ctx->balance->persistence_marks[store_slot(&ctx->balance->persistence, client)] = MARK_CHANGED;
+    ctx->balance->persistence_marks[store_slot(&ctx->balance->persistence, client)] =
+        CLIENT_CHANGED;
 }
 
 static bool has_expired(const struct worker_ctx *ctx, const struct persistent *client)

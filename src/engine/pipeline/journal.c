@@ -22,6 +22,7 @@ enum {
 };
 
 static_assert(MARK_OPENED == 1 << (JOURNAL_PASSES_OF_YOUTH - 1), "a bit for each pass");
+static_assert((int)CLIENT_CHANGED == MARK_CHANGED, "one pass serves both");
 
 #define IN_EACH_BYTE(bits) (0x0101010101010101ULL * (bits))
 
