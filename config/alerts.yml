@@ -58,3 +58,13 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Worker {{ $labels.worker }} is hardly ever idle."}
+      # With several pairs in the job, give each a label and sum by that.
+      - alert: WeirPairLacksOneMaster
+        expr: sum by (job) (weir_vrrp_master) != 1
+        for: 1m
+        labels: {severity: critical}
+        annotations: {summary: "The pair has {{ $value }} masters. Run `weirctl vrrp` on both."}
+      - alert: WeirPairFlaps
+        expr: increase(weir_vrrp_transitions_total[10m]) > 4
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.instance }} keeps changing its role."}

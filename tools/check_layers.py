@@ -21,7 +21,7 @@ CYCLE_MAX = 8
 # Each layer's folders, from the bottom up. "." is the files beside the folders.
 FOLDERS: dict[str, str] = {
     "engine": "core handoff neighbor output balance nat conntrack tcp forward synproxy setup sync "
-              "pipeline debug .",
+              "vrrp pipeline debug .",
 
     "config": "yaml types schema check compile . import",
 

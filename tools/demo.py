@@ -14,6 +14,7 @@ from lab.cluster import SHARES, Cluster
 from lab.failover_scenario import failover_scenario
 from lab.flood import Flood, forged_route
 from lab.long_connections import LongConnections
+from lab.pair import Pair, PairTraffic, pair_scenario
 from lab.traffic import ask, url
 
 FLOOD_SYNS, FLOOD_RATE = 100_000, 20_000
@@ -108,6 +109,27 @@ def flood(lab: Lab) -> Running:
     return Running(weir, site.client, VIP[4])
 
 
+def pair(lab: Lab) -> Running:
+    say("client --- wan --- a, b (weir with VRRP) --- lan --- server1, server2")
+    nodes = Pair(lab)
+    for server in nodes.servers:
+        nginx(server)
+    nodes.config["services"]["web"] = nodes.service(4, 80, 80)
+    traffic = PairTraffic(nodes)
+    say("After each event: each node's role, and how many connections through FULLNAT, DNAT and\n"
+        "source NAT have since had a new message echoed correctly.\n")
+    row = "  {:<7} {:<7} {:>11}  {}".format
+    print(row("a", "b", "connections", "event"))
+    for event, expected in pair_scenario(nodes, traffic):
+        nodes.expect(**expected)
+        states = nodes.states()
+        print(row(states.get("a", "-"), states.get("b", "-"), traffic.check(), event), flush=True)
+    traffic.stop()
+    say("No connection broke, and nobody moved a route. On node a:")
+    control(nodes.weirs["a"], "vrrp", "cluster")
+    return Running(nodes.weirs["a"], nodes.client, nodes.vip[4])
+
+
 def cluster(lab: Lab) -> Running:
     say("client --- router (ECMP, BIRD) --- server1, server2\n"
         "             |\n"
@@ -148,7 +170,8 @@ def main(scenario: str, *options: str) -> int:
     status = 0
     try:
         with Lab(offloads=True) as lab:
-            scenarios = {"balance": balance, "gateway": gateway, "flood": flood, "cluster": cluster}
+            scenarios = {"balance": balance, "gateway": gateway, "flood": flood, "pair": pair,
+                         "cluster": cluster}
             running = scenarios[scenario](lab)
             if "--stay" in options:
                 stay(running)

@@ -60,6 +60,8 @@ static void check_config(struct config *config, const struct reader *reader)
         check_nodes(&check);
         check_placement(&check);
     }
+    if (check.ports_sound && section_is_sound(reader, "vrrp"))
+        check_vrrp(&check);
     check_static_rules(&check);
     if (!check.report->findings[SEVERITY_ERROR].count)
         check_silent_drops(&check);

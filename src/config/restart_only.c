@@ -41,6 +41,8 @@ bool config_can_reload(const struct config *running, const struct config *next, 
 
     if (key)
         return fail(error, "changing \"%s\" needs a restart", key);
+    if (config_has_vrrp(running) != config_has_vrrp(next))
+        return fail(error, "adding or removing \"vrrp\" needs a restart");
     for (size_t i = 0; i < running->ports.count; i++) {
         if (!port_named(next, running->ports.items[i].name))
             return fail(error, "removing port %s needs a restart",

@@ -12,6 +12,7 @@
 
 #include "control/commands/handlers.h"
 #include "control/events/event_hub.h"
+#include "control/ha/pair.h"
 #include "control/ha/route_announce.h"
 #include "control/metrics/http.h"
 #include "control/monitor/periodic.h"
@@ -29,13 +30,15 @@ struct daemon {
     struct running running;
 };
 
-/* Forwards on while routers learn of the withdrawal. A second signal cuts that short. */
+/* Forwards on while the traffic moves to another node. A second signal cuts that short. */
 static void leave(struct daemon *daemon)
 {
     struct announcer *announcer = daemon->running.announcer;
     struct timeval linger = timeval_of_ms(daemon->running.config->announce.linger_ms);
+    bool withdraws = announcer && announcer_hold(announcer, HOLD_STOPPING, true);
+    bool resigns = daemon->running.pair && pair_leave(daemon->running.pair);
 
-    if (announcer && announcer_hold(announcer, HOLD_STOPPING, true))
+    if (withdraws || resigns)
         event_base_loopexit(daemon->events, &linger);
     else
         event_base_loopbreak(daemon->events);
@@ -101,6 +104,9 @@ static bool forward(struct daemon *daemon, struct error *error)
 
     if (!running_launch(running, error))
         return false;
+    if (config_has_vrrp(running->config) &&
+        !(running->pair = pair_create(daemon->events, running, error)))
+        return false;
     running->event_hub = event_hub_create(running->engines);
     running_check_health(running, daemon->events);
 
@@ -110,6 +116,8 @@ static bool forward(struct daemon *daemon, struct error *error)
 
     bool served = (!announces || running->announcer) && run_loop(daemon, error);
 
+    pair_free(running->pair);
+    running->pair = NULL;
     announcer_free(running->announcer);
     running->announcer = NULL;
     free(running->event_hub);

@@ -95,6 +95,8 @@ bool engine_work(struct engine *engine)
 
     if (ctx->now_ms != engine->chores_ms) {
         engine->chores_ms = ctx->now_ms;
+        if (role_is_elected(ctx) && vrrp_work(ctx) && ctx->session_sync)
+            sync_take_over(ctx);
         discovery_work(ctx);
         persistence_expire(ctx);
     }

@@ -186,6 +186,7 @@ static void lend_state(struct engine *engine)
     ctx->tcp = &engine->tcp;
     ctx->synproxy = &engine->synproxy;
     ctx->review = &engine->review;
+    ctx->vrrp = &engine->vrrp;
 }
 
 static bool create_engine(struct engines *engines, unsigned worker)
@@ -204,6 +205,7 @@ static bool create_engine(struct engines *engines, unsigned worker)
     engine->ctx.mbufs = setup->worker[worker].mbufs;
     engine->ctx.all_accounts = &engines->accounts;
     engine->all_engines = engines->by_worker;
+    engine->ctx.role = &engines->by_worker[0]->vrrp.role;
     engine->nat.quarantine = engines->quarantine;
     engine->conntrack.first_ended = WHEEL_NONE;
     engine->handoff.requests_max = message_ring_size(setup->workers) / 4;

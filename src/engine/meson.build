@@ -77,5 +77,8 @@ engine = declare_dependency(
     'tcp/tcp_edit.c',
     'tcp/tcp_track.c',
     'transfer.c',
+    'vrrp/election.c',
+    'vrrp/vrrp.c',
+    'vrrp_facts.c',
     c_args: packet_path_args,
     dependencies: engine_needs))

@@ -50,14 +50,16 @@ bool mld_parse(const struct packet *packet, struct mld_query *query)
     if (size != sizeof(*message) && size < VERSION2_QUERY_MIN)
         return false;
 
-    struct addr group = addr_of_wire(message->group, IPV6), like = addr_solicited_node(&group);
+    struct addr group = addr_of_wire(message->group, IPV6), vrrp = vrrp_group(IPV6);
+    uint32_t number = addr_equal(&group, &vrrp) ? MLD_VRRP_GROUP : mld_group_of(&group);
+    struct addr like = mld_group_address(number);
 
     *query = (struct mld_query){
         .scope = addr_is_unset(&group)       ? MLD_ALL_GROUPS
                  : addr_equal(&group, &like) ? MLD_ONE_GROUP
                                              : MLD_OTHER_GROUP,
         .version1 = size == sizeof(*message),
-        .group = mld_group_of(&group),
+        .group = number,
         /* From 32,768 on, version 2's code stands for more than its value. */
         .within_ms = ntohs(message->response_delay),
     };

@@ -41,7 +41,8 @@ static __rte_noinline enum drop unroutable(const struct snapshot *snapshot,
     const struct tuple *tuple = key->tuple;
     const struct address_entry *entry = snapshot_address(snapshot, &tuple->dst);
     bool for_port = addr_equal(&tuple->dst, &snapshot->ports[key->port].link_local) ||
-                    (entry && entry->port == key->port);
+                    (entry && entry->port == key->port) ||
+                    port_has_virtual(&snapshot->ports[key->port], &tuple->dst);
 
     verdict->stateless = true;
     /* The kernel greets every new interface with multicast, which is no fault of anybody's. */

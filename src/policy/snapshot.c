@@ -58,6 +58,14 @@ const struct prefix *port_subnet(const struct port *port, const struct addr *add
     return longest;
 }
 
+bool port_has_virtual(const struct port *port, const struct addr *addr)
+{
+    for (uint32_t i = 0; i < port->virtual_count; i++)
+        if (addr_equal(&port->virtual_addresses[i], addr))
+            return true;
+    return false;
+}
+
 bool port_host_allows(const struct port *port, uint32_t protocol, uint16_t number)
 {
     for (uint32_t i = 0; i < port->host_allow_count; i++)

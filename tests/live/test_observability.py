@@ -232,7 +232,7 @@ def test_top_ranks_by_rate(world):
     assert 0 <= min(busy) < 100 and max(busy) <= 100
 
 
-def test_promtool_accepts_metrics_and_alerts(world):
+def test_promtool_accepts_metrics_and_alerts(world, lab):
     site, weir = world
     talk(world, 4500)
     text = curl(site.lab.gateway, "127.0.0.1", "/metrics", 9480).decode()
@@ -244,7 +244,12 @@ def test_promtool_accepts_metrics_and_alerts(world):
     assert int(carried) == weir.service(ODD)["bytes_in"]
     assert int(samples['weir_drops_total{reason="denied"}']) == weir.dropped("denied")
     assert int(samples['weir_port_receive_packets_total{port="wan"}']) > 0
-    names = set(re.findall(r"# TYPE (\w+)", text))
+    lab.network("lan", "10.0.0.0/24", "fd00:2::/64")
+    lab.weir({"vrrp": {"id": 1}, "control": {"metrics": "127.0.0.1:9480"}})
+    of_pair = curl(lab.gateway, "127.0.0.1", "/metrics", 9480)
+    subprocess.run(["promtool", "check", "metrics"], input=of_pair, check=True)
+    assert b"\nweir_vrrp_master 1\n" in of_pair
+    names = set(re.findall(r"# TYPE (\w+)", text + of_pair.decode()))
     assert set(re.findall(r"weir_\w+", (ROOT / "config/alerts.yml").read_text())) <= names
     assert set(re.findall(r"`(weir_\w+)`", (ROOT / "docs/metrics.md").read_text())) >= names
     for _ in range(6):  # more than may run at once

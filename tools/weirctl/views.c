@@ -338,6 +338,34 @@ static void print_saved(const json_t *result)
     print_line(stdout, "the previous file, with its comments, is ", text_at(result, "backup"));
 }
 
+static void print_vrrp(const json_t *result)
+{
+    static const struct column role[] = {
+        {"STATE", "state", AS_TEXT},
+        {"PRIORITY", "priority", AS_NUMBER},
+        {"FAULTS", "faults", AS_TEXT},
+        {"LAST-HEARD", "last_heard.address", AS_TEXT},
+        {"AGO", "last_heard.age_ms", AS_DURATION},
+        {"CHANGES", "transitions", AS_NUMBER},
+        {"LAST CHANGE", "cause", AS_TEXT},
+        {0},
+    };
+    static const struct column links[] = {
+        {"PORT", "port", AS_TEXT},
+        {"ID", "id", AS_NUMBER},
+        {"FROM", "source", AS_TEXT},
+        {"PEERS", "peers", AS_TEXT},
+        {"ADVERTISED", "addresses", AS_TEXT},
+        {0},
+    };
+    json_t *rows = json_pack("[O]", result);
+
+    print_table(role, rows);
+    json_decref(rows);
+    print_further(links, rows_with(value_at(result, "links"), "port"));
+    print_line(stdout, "\nwarning: ", text_at(result, "problem"));
+}
+
 static void print_cluster(const json_t *result)
 {
     static const struct column peers[] = {
@@ -378,6 +406,7 @@ static const struct view view_announcements = {.listing = "announcements",
                                                .print = print_announcements};
 static const struct view view_neighbors = {.print = print_neighbors};
 static const struct view view_cluster = {.print = print_cluster};
+static const struct view view_vrrp = {.print = print_vrrp};
 static const struct view view_flows = {.listing = "flows", .streamed = flow_columns};
 static const struct view view_counts = {.print = print_counts};
 static const struct view view_explain = {.print = print_explanation};

@@ -63,6 +63,8 @@ struct config_port {
     struct config_device device;
     struct port_options options;
     LIST(struct prefix) addresses;
+    LIST(struct addr) virtual_addresses;
+    uint32_t vrrp_ids[FAMILIES]; /* IPv6's defaults to IPv4's, and that to `vrrp.id` */
     bool has_mac;
     struct mac mac;
     char *host_interface; /* NULL for `none` */
@@ -210,6 +212,10 @@ struct config {
         char *key_file;
     } cluster;
     struct {
+        struct vrrp_options options;
+        LIST(struct addr) peers;
+    } vrrp;
+    struct {
         bool enabled;
         uint32_t table;
         uint32_t stall_ms, linger_ms;
@@ -238,7 +244,18 @@ static inline bool config_has_cluster(const struct config *config)
     return config->cluster.nodes.count > 0;
 }
 
-/* The node on which it is active. NO_NODE for what is active on all, and without a cluster. */
+static inline bool config_has_vrrp(const struct config *config)
+{
+    return config->vrrp.options.id;
+}
+
+/* Routers spread its traffic over the nodes, whereas a failover pair's goes to the master. */
+static inline bool config_has_routed_cluster(const struct config *config)
+{
+    return config_has_cluster(config) && !config_has_vrrp(config);
+}
+
+/* The node on which it is active. NO_NODE for what is active on all, or in no routed cluster. */
 uint32_t config_service_node(const struct config *config, const struct config_service *service);
 uint32_t config_rule_node(const struct config *config, const struct config_nat_rule *rule);
 uint32_t config_pool_node(const struct config *config, const struct config_pool *pool);

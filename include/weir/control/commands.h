@@ -38,6 +38,7 @@ enum rpc_code {
     X(pools, "pools", pools, LOOKS, "Show pools and their ports in use", NULL)                    \
     X(neighbors, "neighbors", neighbors, LOOKS, "Show next hops and their MACs", NULL)            \
     X(cluster, "cluster", cluster, LOOKS, "Show the other nodes, and how far they lag", NULL)     \
+    X(vrrp, "vrrp", vrrp, LOOKS, "Show whether this node is master, and why", NULL)               \
     X(flows, "flows", flows, LOOKS, "List flows", FILTER_PARAMETERS, &parameter_limit,            \
       &parameter_count_by, &parameter_follow, &parameter_cursor)                                  \
     X(explain, "explain", explain, LOOKS, "Show what would become of a packet",                   \
@@ -53,9 +54,9 @@ enum rpc_code {
       FILTER_PARAMETERS)                                                                          \
     X(announcements, "announcements", announcements, LOOKS,                                       \
       "Show the routes that this node announces", &parameter_cursor)                              \
-    X(node_drain, "node.drain", changes, ACTS, "Withdraw this node's routes, for maintenance",    \
+    X(node_drain, "node.drain", changes, ACTS, "Move this node's traffic away, for maintenance",  \
       NULL)                                                                                       \
-    X(node_enable, "node.enable", changes, ACTS, "Announce them again", NULL)                     \
+    X(node_enable, "node.enable", changes, ACTS, "Let it have traffic again", NULL)               \
     X(reload, "reload", changes, ACTS, "Apply the configuration file", NULL)                      \
     X(backend_add, "backend.add", changes, ACTS, "Add a backend", BACKEND_PARAMETERS,             \
       &parameter_first_weight, &parameter_backup, &parameter_max_connections)                     \

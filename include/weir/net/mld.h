@@ -1,12 +1,12 @@
 /*
  * A listener's part of MLD (RFC 2710 and 3810), and a multicast router's advertisement (RFC 4286).
- * Only solicited-node groups are named, each by its low 24 bits.
+ * A solicited-node group is named by its low 24 bits. The only other is VRRP's.
  */
 #pragma once
 
-#include "weir/net/packet.h"
+#include "weir/net/vrrp.h"
 
-enum { MLD_GROUP_BITS = 24, MLD_ADVERTISEMENT_SECONDS = 20 };
+enum { MLD_GROUP_BITS = 24, MLD_VRRP_GROUP = 1 << MLD_GROUP_BITS, MLD_ADVERTISEMENT_SECONDS = 20 };
 
 static inline uint32_t mld_group_of(const struct addr *addr)
 {
@@ -15,6 +15,8 @@ static inline uint32_t mld_group_of(const struct addr *addr)
 
 static inline struct addr mld_group_address(uint32_t group)
 {
+    if (group == MLD_VRRP_GROUP)
+        return vrrp_group(IPV6);
     return addr_solicited_node(&(struct addr){.words = {[3] = htonl(group)}});
 }
 

@@ -20,6 +20,8 @@ struct ethernet {
 enum { IPV4_DONT_FRAGMENT = 0x4000, IPV4_MORE_FRAGMENTS = 0x2000, IPV4_OFFSET_MASK = 0x1fff };
 enum { IPV4_PLAIN_HEADER = 0x45, IPV4_USUAL_MIN_MTU = 576, IPV6_MIN_MTU = 1280 };
 enum { GUE_HEADER_SIZE = 4 };
+/* So many IPv6 addresses in an advert fit the least MTU. */
+enum { VRRP_PROTOCOL = 112, VRRP_ADDRESSES_MAX = 64, VRRP_PASSWORD_SIZE = 8 };
 enum { IP_LENGTH_MAX = 65535, IP_ECN_MASK = 3, IP_ECN_CONGESTED = 3, DEFAULT_TTL = 64 };
 
 struct ipv4 {

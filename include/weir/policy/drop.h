@@ -93,6 +93,9 @@
     X(FLOW_ENDED, "flow-ended", "The packet's flow ended while it waited for the flow to open.")   \
     X(NOT_IN_SYNC, "not-in-sync",                                                                  \
       "The node opens no flow until it has its old ones back. See `weirctl cluster`.")             \
+    X(NOT_MASTER, "not-master",                                                                    \
+      "Only VRRP's master opens flows. If this lasts, a neighbor has ignored the master's "        \
+      "gratuitous ARP, or routes to this node's own address.")                                     \
     X(HANDOFF_FULL, "handoff-full",                                                                \
       "Another worker is not keeping up with what is passed to it. Give each worker a CPU of its " \
       "own.")                                                                                      \

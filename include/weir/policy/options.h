@@ -1,7 +1,7 @@
 /* Plain settings that pass from the configuration into a snapshot by assignment. */
 #pragma once
 
-#include "weir/net/address.h"
+#include "weir/net/wire.h"
 
 enum { WORKERS_MAX = 64, DEVICES_MAX = 32, PORTS_MAX = 256, PORT_ADDRESSES_MAX = 64 };
 
@@ -126,6 +126,13 @@ struct static_neighbor {
 struct host_opening {
     uint32_t protocol;
     struct port_range ports;
+};
+
+struct vrrp_options {
+    uint32_t id; /* 0 is off */
+    uint32_t priority, version, interval_ms;
+    bool preempt;
+    char password[VRRP_PASSWORD_SIZE]; /* padded with zeros; version 2 only */
 };
 
 struct global_options {

@@ -27,6 +27,9 @@ struct port {
     struct addr link_local; /* from the MAC, by EUI-64 */
     struct prefix addresses[PORT_ADDRESSES_MAX];
     uint32_t address_count;
+    struct addr *virtual_addresses;
+    uint32_t virtual_count;
+    bool runs_vrrp;
     bool forwards_to[PORTS_MAX];
     bool has_host;      /* the kernel has an interface on this port */
     bool faces_outside; /* it is the `out` of an `snat` or `nat64` rule */
@@ -104,11 +107,12 @@ struct port_forward {
     uint16_t port;  /* likewise, or zero for the one that the client asked for */
 };
 
-/* One address that weir knows by itself: a port's, a service's, or a DNAT backend's. */
+/* One address that weir knows by itself: a port's, a virtual one, a service's or a backend's. */
 struct address_entry {
     struct addr addr;
-    uint32_t port;              /* whose own address this is, or PORT_NONE */
-    bool dnat_backend;          /* packets from it may belong to a flow */
+    uint32_t port;     /* whose own address this is, or PORT_NONE */
+    bool dnat_backend; /* packets from it may belong to a flow */
+    bool is_virtual;
     struct listener *listeners; /* sorted by protocol and first port; they do not overlap */
     uint32_t listener_count;
     uint32_t forward_count;
@@ -160,6 +164,18 @@ struct link_address {
     uint32_t port;
 };
 
+/* A port that has shared addresses of one family. VRRP runs on each such link. */
+struct vrrp_link {
+    uint32_t port;
+    enum family family;
+    uint8_t id;
+    struct addr source;
+    const uint8_t *addresses; /* as adverts list them */
+    uint32_t address_count;
+    const struct addr *peers; /* without any, adverts are multicast */
+    uint32_t peer_count;
+};
+
 /* Tables that workers have only once some snapshot has needed them. */
 enum feature {
     FEATURE_IPV6 = 1 << 0,     /* any IPv6 address or prefix in ports, pools, services or rules */
@@ -198,9 +214,12 @@ struct snapshot {
     uint32_t neighbor_count;
     struct link_address *preresolved; /* gateways and backends on a link, each once */
     uint32_t preresolved_count;
-    /* Port, service, pool and outside addresses that lie in a port's subnet, each once. */
+    /* Virtual addresses, and all others of weir's that lie in a port's subnet, each once. */
     struct link_address *announced;
     uint32_t announced_count;
+    struct vrrp_options vrrp;
+    struct vrrp_link *vrrp_links; /* in an order that does not depend on the node */
+    uint32_t vrrp_link_count;
 
     struct pool *pools;
     uint32_t pool_count;
@@ -295,10 +314,17 @@ static inline bool snapshot_routes_back(const struct snapshot *snapshot, unsigne
     return route && route->port == port;
 }
 
-/* True for a port's or a service's address. The entry may be NULL. */
+/* True for a port's, a virtual or a service's address. The entry may be NULL. */
 static inline bool address_is_ours(const struct address_entry *entry)
 {
-    return entry && (entry->port != PORT_NONE || entry->listener_count);
+    return entry && (entry->port != PORT_NONE || entry->listener_count || entry->is_virtual);
+}
+
+/* Under `vrrp`, all of weir's addresses but a port's own are the master's. The entry may be NULL.
+ */
+static inline bool address_is_shared(const struct address_entry *entry)
+{
+    return !entry || entry->port == PORT_NONE;
 }
 
 /* The node whose pool address this is, or where what uses the pool is active. Else NO_NODE. */
@@ -358,6 +384,7 @@ static inline bool rule_limits_hosts(const struct nat_rule *rule)
     return rule->options.host_flows || rule->options.host_ports;
 }
 
+bool port_has_virtual(const struct port *port, const struct addr *addr);
 bool port_host_allows(const struct port *port, uint32_t protocol, uint16_t number);
 /* The port's address to speak to `peer` from: in its subnet if possible, else of its family. */
 const struct addr *port_source(const struct port *port, const struct addr *peer);

@@ -68,6 +68,7 @@ void check_nodes(struct check *check);
 void place_pools(struct config *config);
 /* Starts with place_pools(). */
 void check_placement(struct check *check);
+void check_vrrp(struct check *check);
 
 void check_service(struct check *check, const struct config_service *service);
 void check_across_services(struct check *check);

@@ -18,8 +18,8 @@ void check_nodes(struct check *check)
 
         if (!node->backup_name)
             node->backup = (i + 1) % check->config->cluster.nodes.count;
-        else if (!value_parse(check->config, &node_reference_type, node->backup_name,
-                              &node->backup, &error))
+        else if (!value_parse(check->config, &node_reference_type, node->backup_name, &node->backup,
+                              &error))
             refuse(check, AT(node, "backup"), "backup: %s", error.text);
         else if (node->backup == i)
             refuse(check, AT(node, "backup"), "backup: a node cannot be its own backup");
@@ -170,7 +170,7 @@ void check_placement(struct check *check)
     const struct config *config = check->config;
     struct claims claims = {0};
 
-    if (!config_has_cluster(config) || !check->pools_sound)
+    if (!config_has_routed_cluster(config) || !check->pools_sound)
         return;
     place_pools(check->config);
     for (size_t i = 0; i < config->pools.count; i++) {

@@ -47,7 +47,7 @@ static bool check_pool_form(struct check *check, const struct config_pool *pool)
                       "a pool takes \"addresses\" or \"nodes\", not both");
     return pool->addresses.count || pool->shares.count ||
            refuse(check, AT(pool, NULL), "a pool needs \"addresses\"%s",
-                  config_has_cluster(check->config) ? " or \"nodes\"" : "");
+                  config_has_routed_cluster(check->config) ? " or \"nodes\"" : "");
 }
 
 void check_pools(struct check *check)

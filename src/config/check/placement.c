@@ -3,21 +3,21 @@
 
 uint32_t config_service_node(const struct config *config, const struct config_service *service)
 {
-    if (!config_has_cluster(config) || service->options.mode != MODE_DNAT)
+    if (!config_has_routed_cluster(config) || service->options.mode != MODE_DNAT)
         return NO_NODE;
     return service->active == INDEX_NONE ? 0 : service->active;
 }
 
 uint32_t config_rule_node(const struct config *config, const struct config_nat_rule *rule)
 {
-    if (!config_has_cluster(config))
+    if (!config_has_routed_cluster(config))
         return NO_NODE;
     return rule->active == INDEX_NONE ? 0 : rule->active;
 }
 
 uint32_t config_pool_node(const struct config *config, const struct config_pool *pool)
 {
-    return !config_has_cluster(config) || pool->shares.count ? NO_NODE : pool->node;
+    return !config_has_routed_cluster(config) || pool->shares.count ? NO_NODE : pool->node;
 }
 
 /* Backwards, since the first rule decides, or else the first dnat service. */

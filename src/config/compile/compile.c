@@ -121,6 +121,7 @@ static bool run_steps(struct compilation *c)
     compile_retired(c);
     compile_preresolved(c);
     compile_announced(c);
+    compile_vrrp(c);
     compile_groups(c);
     compile_routing_serial(c);
     class_cache_make(c->snapshot);

@@ -72,14 +72,19 @@ static void add_dnat_backends(struct compilation *c, struct key_map *indexes)
 void compile_addresses(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
-    size_t capacity = (size_t)snapshot->port_count * PORT_ADDRESSES_MAX + snapshot->service_count +
-                      snapshot_backend_count(snapshot) + c->compiled->tombstone_count;
+    size_t capacity = (size_t)snapshot->port_count * (PORT_ADDRESSES_MAX + VRRP_ADDRESSES_MAX) +
+                      snapshot->service_count + snapshot_backend_count(snapshot) +
+                      c->compiled->tombstone_count;
     struct key_map indexes = key_map_create(capacity);
 
     snapshot->addresses = own_block(c, xreallocarray(NULL, capacity, sizeof(struct address_entry)));
     for (uint32_t i = 0; i < snapshot->port_count; i++)
         for (uint32_t j = 0; j < snapshot->ports[i].address_count; j++)
             address_at(snapshot, &indexes, &snapshot->ports[i].addresses[j].addr)->port = i;
+    for (uint32_t i = 0; i < snapshot->port_count; i++)
+        for (uint32_t j = 0; j < snapshot->ports[i].virtual_count; j++)
+            address_at(snapshot, &indexes, &snapshot->ports[i].virtual_addresses[j])->is_virtual =
+                true;
     add_listeners(c, &indexes);
     add_dnat_backends(c, &indexes);
     key_map_free(&indexes);

@@ -7,9 +7,9 @@
 enum { LEFT_EARLIER_MAX = 256 };
 
 /* Most come in rising order, so their place is sought from the end. */
-static void join(struct port_groups *groups, const struct addr *addr)
+static void join_group(struct port_groups *groups, uint32_t group)
 {
-    uint32_t group = mld_group_of(addr), at = groups->joined;
+    uint32_t at = groups->joined;
 
     if (port_has_joined(groups, group))
         return;
@@ -20,6 +20,11 @@ static void join(struct port_groups *groups, const struct addr *addr)
     for (groups->joined++; at > 0 && groups->items[at - 1] > group; at--)
         groups->items[at] = groups->items[at - 1];
     groups->items[at] = group;
+}
+
+static void join(struct port_groups *groups, const struct addr *addr)
+{
+    join_group(groups, mld_group_of(addr));
 }
 
 /* Joins for the addresses from `first` to `last` that lie in the subnet, if they can all fit. */
@@ -73,6 +78,9 @@ static void join_all(const struct compilation *c, uint32_t index)
     struct port_groups *groups = &port->groups;
 
     join(groups, &port->link_local);
+    for (uint32_t i = 0; i < snapshot->vrrp_link_count; i++)
+        if (snapshot->vrrp_links[i].port == index && snapshot->vrrp_links[i].family == IPV6)
+            join_group(groups, MLD_VRRP_GROUP);
     for (uint32_t i = 0; i < port->address_count; i++)
         if (addr_family(&port->addresses[i].addr) == IPV6)
             join(groups, &port->addresses[i].addr);
@@ -117,6 +125,8 @@ static bool uses_ipv6(const struct compilation *c)
 
     for (uint32_t i = 0; i < c->snapshot->route_count; i++)
         routed |= addr_family(&c->snapshot->routes[i].to.addr) == IPV6;
+    for (uint32_t i = 0; i < c->snapshot->vrrp_link_count; i++)
+        routed |= c->snapshot->vrrp_links[i].family == IPV6;
     return routed || c->snapshot->features & FEATURE_IPV6;
 }
 

@@ -29,7 +29,9 @@ static struct pool pool_of(struct compilation *c, const struct config_pool *sour
     for (size_t i = 0; i < pool_share_count(source); i++) {
         struct config_share share = pool_share(source, i, owner);
 
-        for (size_t j = 0; (share.node == self || stands_by) && j < share.addresses.count; j++)
+        for (size_t j = 0; (share.node == self || share.node == NO_NODE || stands_by) &&
+                           j < share.addresses.count;
+             j++)
             add_range(&pool, &share.addresses.items[j]);
     }
     own_block(c, pool.addresses[IPV4]);

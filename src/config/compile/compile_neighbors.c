@@ -139,6 +139,9 @@ void compile_announced(struct compilation *c)
     struct gratuitous_arp gratuitous = gratuitous_arp_create(c);
     struct neighbor_set *set = &gratuitous.set;
 
+    for (uint32_t i = 0; i < snapshot->port_count; i++)
+        for (uint32_t j = 0; j < snapshot->ports[i].virtual_count; j++)
+            set_add(set, &snapshot->ports[i].virtual_addresses[j], i);
     for (uint32_t i = 0; i < snapshot->address_count; i++) {
         const struct address_entry *entry = &snapshot->addresses[i];
 

@@ -36,6 +36,26 @@ static struct mac mac_of(const struct compilation *c, const struct config_port *
     return port->has_mac ? port->mac : c->compiler->facts.device_macs[device];
 }
 
+/* A failover pair may replicate over a host interface, which then needs no `host-allow`. */
+static void compile_openings(struct compilation *c, struct port *port,
+                             const struct config_port *source)
+{
+    const struct config *config = c->config;
+    LIST(struct host_opening) openings = {0};
+
+    for (size_t i = 0; i < source->host_allow.count; i++)
+        *APPEND(openings) = source->host_allow.items[i];
+    if (config_has_vrrp(config) && config_has_cluster(config)) {
+        const struct endpoint *own = &config->cluster.nodes.items[config->cluster.node].address;
+
+        for (uint32_t i = 0; i < port->address_count; i++)
+            if (addr_equal(&port->addresses[i].addr, &own->addr))
+                *APPEND(openings) = (struct host_opening){IPPROTO_TCP, {own->port, own->port}};
+    }
+    port->host_allow = own_block(c, openings.items);
+    port->host_allow_count = openings.count;
+}
+
 static void compile_port(struct compilation *c, struct port *port, const struct config_port *source)
 {
     port->name = own_block(c, xstrdup(source->name));
@@ -45,12 +65,13 @@ static void compile_port(struct compilation *c, struct port *port, const struct 
     port->address_count = source->addresses.count;
     for (uint32_t i = 0; i < port->address_count; i++)
         port->addresses[i] = source->addresses.items[i];
+    port->virtual_count = source->virtual_addresses.count;
+    port->virtual_addresses = own_block(
+        c, xmemdup(source->virtual_addresses.items, port->virtual_count, sizeof(struct addr)));
     for (size_t to = 0; to < c->config->ports.count; to++)
         port->forwards_to[to] = c->config->forward_all;
     port->has_host = c->compiler->facts.has_host && source->host_interface;
-    port->host_allow_count = source->host_allow.count;
-    port->host_allow = own_block(c, xmemdup(source->host_allow.items, source->host_allow.count,
-                                            sizeof(struct host_opening)));
+    compile_openings(c, port, source);
 }
 
 void compile_ports(struct compilation *c)

@@ -89,6 +89,7 @@ uint64_t compile_routing_digest(const struct compilation *c);
 void compile_retired(struct compilation *c);
 void compile_preresolved(struct compilation *c);
 void compile_announced(struct compilation *c);
+void compile_vrrp(struct compilation *c);
 void compile_groups(struct compilation *c);
 void compile_routing_serial(struct compilation *c);
 

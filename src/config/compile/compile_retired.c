@@ -47,10 +47,10 @@ static void retire_all_that_left(struct retiring *retiring)
         for (enum family family = IPV4; family < FAMILIES; family++) {
             for (uint32_t i = 0; i < pool->address_count[family]; i++) {
                 const struct addr *addr = &pool->addresses[family][i];
+                uint32_t node = snapshot_pool_node(previous, addr);
 
-                retire(retiring,
-                       (struct retired_address){
-                           *addr, pool->id, snapshot_pool_node(previous, addr) == previous->node});
+                retire(retiring, (struct retired_address){
+                                     *addr, pool->id, node == previous->node || node == NO_NODE});
             }
         }
     }

@@ -26,6 +26,7 @@ static void absorb_port(uint64_t *digest, const struct port *port)
     absorb(digest, port->host_allow, port->host_allow_count * sizeof(*port->host_allow));
     for (uint32_t i = 0; i < port->address_count; i++)
         absorb_prefix(digest, &port->addresses[i], 0);
+    absorb(digest, port->virtual_addresses, port->virtual_count * sizeof(struct addr));
 }
 
 static void absorb_prefixes(uint64_t *digest, const struct prefix *prefixes, size_t count)

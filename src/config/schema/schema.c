@@ -243,6 +243,7 @@ static const struct field config_fields[] = {
     {.key = "control", .type = SECTION(control_fields)},
     {.key = "memory", .type = SECTION(memory_fields)},
     {.key = "cluster", .type = &cluster_type},
+    {.key = "vrrp", .type = &vrrp_type},
     {.key = "announce", .type = &announce_type},
     TOP("eal-args", eal_args, LIST_OF(&eal_arg_type, .max = EAL_ARGS_MAX)),
     TOP("icmp-rate", options.icmp_rate, NUMBER(0, 1000000), .fallback = "1000"),

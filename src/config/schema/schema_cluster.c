@@ -29,7 +29,7 @@ const struct type cluster_type = RECORD(config, cluster_fields);
 
 static bool follows_cluster(const struct config *config, const void *record)
 {
-    return config->announce.enabled == config_has_cluster(config);
+    return config->announce.enabled == config_has_routed_cluster(config);
 }
 
 static void finish_announce(const struct node *node, void *value)
@@ -37,7 +37,7 @@ static void finish_announce(const struct node *node, void *value)
     struct config *config = value;
 
     if (!node)
-        config->announce.enabled = config_has_cluster(config);
+        config->announce.enabled = config_has_routed_cluster(config);
 }
 
 static const struct field announce_fields[] = {

@@ -88,6 +88,9 @@ static bool has_default_mtu(const struct config *config, const void *record)
 static const struct field port_fields[] = {
     {.key = "device", .type = &device_type, .required = true},
     PORT("addresses", addresses, LIST_OF(&port_address_type, .max = PORT_ADDRESSES_MAX)),
+    PORT("virtual-addresses", virtual_addresses, LIST_OF(&host_type, .max = VRRP_ADDRESSES_MAX)),
+    PORT("vrrp-id", vrrp_ids[IPV4], NUMBER(1, UINT8_MAX)),
+    PORT("vrrp-ipv6-id", vrrp_ids[IPV6], NUMBER(1, UINT8_MAX)),
     PORT("mac", mac, &mac_type),
     PORT("mtu", options.mtu, NUMBER(MTU_MIN, MTU_MAX), .implied = has_default_mtu),
     PORT("clamp-mss", options.clamp_mss, &clamp_type),

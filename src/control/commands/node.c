@@ -2,6 +2,7 @@
 #include "weir/cluster/cluster.h"
 
 #include "control/ha/announce_plan.h"
+#include "control/ha/pair.h"
 #include "control/ha/route_announce.h"
 #include "control/persist/state_file.h"
 #include "handlers.h"
@@ -44,19 +45,31 @@ void handle_announcements(struct running *running, struct call *call)
 
 static void set_drain(struct running *running, struct call *call, bool drained)
 {
-    if (!running->announcer) {
-        call_refuse(call,
-                    "this weir announces no routes; that takes `announce: true` or a cluster");
+    if (!running->announcer && !running->pair) {
+        call_refuse(
+            call,
+            "this weir announces no routes; that takes `announce: true`, `vrrp` or a cluster");
         return;
     }
 
     json_t *changes = json_array(), *warnings = json_array();
 
-    if (announcer_hold(running->announcer, HOLD_DRAINED, drained))
+    if (drained != running->runtime->node_drained)
         json_array_append_new(changes, json_text(drained ? "node: drained" : "node: enabled"));
     running->runtime->node_drained = drained;
+    if (running->announcer)
+        announcer_hold(running->announcer, HOLD_DRAINED, drained);
+    if (running->pair)
+        pair_follow(running->pair);
     state_file_checkpoint(running);
-    if (drained && running->cluster && !cluster_backup_lag(running->cluster, &(uint32_t){0}))
+
+    bool is_alone =
+        drained && running->cluster && !cluster_backup_lag(running->cluster, &(uint32_t){0});
+
+    if (is_alone && running->pair)
+        json_array_append_new(warnings, json_text("warning: the peer is not up, so if this node is "
+                                                  "master it serves on until the peer is in sync"));
+    else if (is_alone)
         json_array_append_new(warnings, json_text("warning: this node's backup is not up, so its "
                                                   "flows may stop until `node enable`"));
     call->result = json_pack("{so so}", "changes", changes, "warnings", warnings);

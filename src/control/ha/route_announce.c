@@ -36,11 +36,9 @@ struct announcer {
 
 static const char *state_of(unsigned holds)
 {
-    static const char *const names[] = {[HOLD_STOPPING] = "stopping",
-                                        [HOLD_STALLED] = "stalled",
-                                        [HOLD_DRAINED] = "drained",
-                                        [HOLD_SYNCING] = "syncing",
-                                        [HOLD_LINK_DOWN] = "link-down"};
+    static const char *const names[] = {
+        [HOLD_STOPPING] = "stopping", [HOLD_STALLED] = "stalled",     [HOLD_DRAINED] = "drained",
+        [HOLD_SYNCING] = "syncing",   [HOLD_LINK_DOWN] = "link-down", [HOLD_BACKUP] = "backup"};
 
     return holds ? names[__builtin_ctz(holds)] : "announcing";
 }
@@ -234,7 +232,8 @@ struct announcer *announcer_create(struct event_base *events, struct running *ru
         .timer = event_new(events, -1, EV_PERSIST, on_timer, announcer),
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .route_export = route_export,
-        .holds = 1u << HOLD_SYNCING | (unsigned)running->runtime->node_drained << HOLD_DRAINED,
+        .holds = 1u << HOLD_SYNCING | (unsigned)running->runtime->node_drained << HOLD_DRAINED |
+                 (unsigned)config_has_vrrp(running->config) << HOLD_BACKUP,
     };
     event_add(announcer->timer, &period);
     announcer_follow(announcer);

@@ -8,7 +8,7 @@
 #include "control/state/running.h"
 
 /* Reasons to announce nothing. Where several hold, the first names the state. */
-enum hold { HOLD_STOPPING, HOLD_STALLED, HOLD_DRAINED, HOLD_SYNCING, HOLD_LINK_DOWN };
+enum hold { HOLD_STOPPING, HOLD_STALLED, HOLD_DRAINED, HOLD_SYNCING, HOLD_LINK_DOWN, HOLD_BACKUP };
 
 /* Needs running workers and health checks. It follows every commit from then on. */
 struct announcer *announcer_create(struct event_base *events, struct running *running,

@@ -53,6 +53,9 @@
     X(PEER_SENT, "cluster_peer_records_sent_total", counter, "Flow records sent to it.")         \
     X(PEER_RECEIVED, "cluster_peer_records_received_total", counter, "Flow records from it.")    \
     X(PEER_OVERFLOWS, "cluster_peer_overflows_total", counter, "Times that it missed changes.")  \
+    X(VRRP_MASTER, "vrrp_master", gauge, "1 while the node is master.")                          \
+    X(VRRP_TRANSITIONS, "vrrp_transitions_total", counter, "Times that its role changed.")       \
+    X(VRRP_ADVERTS, "vrrp_adverts_total", counter, "Adverts sent, received and refused.")        \
     USAGE_METRICS(X, RULE, "rule")                                                               \
     USAGE_METRICS(X, SERVICE, "service")                                                         \
     X(SERVICE_HALF_OPEN, "service_half_open_flows", gauge, "Flows that are not yet answered.")   \

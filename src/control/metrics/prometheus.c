@@ -12,6 +12,7 @@
 #include "weir/engine/inspect.h"
 #include "weir/engine/replication.h"
 
+#include "control/ha/pair.h"
 #include "metric_table.h"
 
 enum { IDS_A_STEP = 256 };
@@ -244,6 +245,17 @@ static void put_cluster(struct prometheus *page, const struct running *running)
     }
 }
 
+static void put_vrrp(struct prometheus *page, struct pair *pair)
+{
+    struct pair_status status = pair_status(pair);
+
+    put(page, METRIC_VRRP_MASTER, NULL, status.master);
+    put(page, METRIC_VRRP_TRANSITIONS, NULL, status.vrrp.transitions);
+    put_with(page, METRIC_VRRP_ADVERTS, NULL, "event", "sent", status.vrrp.sent);
+    put_with(page, METRIC_VRRP_ADVERTS, NULL, "event", "received", status.vrrp.received);
+    put_with(page, METRIC_VRRP_ADVERTS, NULL, "event", "refused", status.vrrp.refused);
+}
+
 static void put_fixtures(struct prometheus *page, const struct running *running)
 {
     put_totals(page, running->engines);
@@ -255,6 +267,8 @@ static void put_fixtures(struct prometheus *page, const struct running *running)
         put_pool(page, running, &running->snapshot->pools[i]);
     if (running->cluster)
         put_cluster(page, running);
+    if (running->pair)
+        put_vrrp(page, running->pair);
 }
 
 static void put_id(struct prometheus *page, const struct running *running, uint32_t id)

@@ -49,6 +49,7 @@ struct running {
     struct health *health;
     struct paths *paths;
     struct announcer *announcer; /* NULL unless routes are announced */
+    struct pair *pair;           /* NULL without `vrrp` */
     struct cluster *cluster;     /* or NULL */
     struct event_hub *event_hub; /* while the event loop runs */
     struct state_file *state_file;

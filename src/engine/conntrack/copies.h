@@ -3,7 +3,7 @@
 
 #include "weir/engine/replication.h"
 
-#include "engine/core/context.h"
+#include "engine/core/role.h"
 #include "recovered.h"
 
 /* How long a flow outlives its timeout, so that news of a last-moment packet can arrive. */
@@ -40,9 +40,13 @@ static inline bool flow_is_synced(const struct worker_ctx *ctx, const struct flo
     return ctx->copies && sync_state_of(ctx, flow)->synced;
 }
 
+/* In a failover pair every flow is the master's, whichever node opened it. */
 static inline bool flow_is_copy(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return ctx->copies && sync_state_of(ctx, flow)->owner != NODE_SELF;
+    if (!ctx->copies)
+        return false;
+    return role_is_elected(ctx) ? flow_is_synced(ctx, flow) && role_is_given_up(ctx)
+                                : sync_state_of(ctx, flow)->owner != NODE_SELF;
 }
 
 static inline bool flow_is_stale(const struct worker_ctx *ctx, const struct flow *flow,
@@ -71,5 +75,6 @@ static inline bool sync_judges_teardown(const struct worker_ctx *ctx, const stru
 
     const struct sync_state *sync = sync_state_of(ctx, flow);
 
-    return sync->carried && !(MEMBERSHIP(ctx, connected) & node_bit(sync->owner));
+    return !role_is_elected(ctx) && sync->carried &&
+           !(MEMBERSHIP(ctx, connected) & node_bit(sync->owner));
 }

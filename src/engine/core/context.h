@@ -55,6 +55,8 @@ struct worker_ctx {
     struct review *review;
     struct copies *copies; /* these two are NULL without a cluster */
     struct session_sync *session_sync;
+    struct vrrp *vrrp;
+    const struct role *role; /* the first worker's */
 
     struct flow_table flows;
     /* By record: see conntrack/journal_marks.h and conntrack/recovered.h. */

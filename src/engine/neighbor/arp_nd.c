@@ -3,6 +3,7 @@
 
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
+#include "engine/core/role.h"
 #include "transmit.h"
 #include "unresolved.h"
 
@@ -55,7 +56,7 @@ static void probe(struct worker_ctx *ctx, struct hop *hop)
         NULL);
 }
 
-static void resolve(struct worker_ctx *ctx, struct hop *hop)
+void discovery_resolve(struct worker_ctx *ctx, struct hop *hop)
 {
     if (!hop_is_unresolved(hop) || hop->probes)
         return;
@@ -75,7 +76,7 @@ void discovery_await(struct worker_ctx *ctx, struct hop *hop, struct rte_mbuf *f
         bucket_spend(resolutions, 1);
     }
     unresolved_hold(ctx, hop, frame);
-    resolve(ctx, hop);
+    discovery_resolve(ctx, hop);
 }
 
 /* Unresolved hops do not count, as they give way. */
@@ -110,11 +111,19 @@ void discovery_learn(struct worker_ctx *ctx, const struct message *notice)
         output_frame(ctx, hop, hold_take(ctx, &hop->held), ID_NONE, "next hop resolved");
 }
 
+static bool is_left_to_master(const struct worker_ctx *ctx, const struct addr *addr)
+{
+    return role_is_backup(ctx) && address_is_shared(snapshot_address(ctx->snapshot, addr));
+}
+
 static bool answers_for(const struct worker_ctx *ctx, const struct port *port,
                         const struct addr *addr)
 {
-    return addr_equal(addr, &port->link_local) ||
-           (port_subnet(port, addr) && snapshot_owns(ctx->snapshot, addr));
+    if (addr_equal(addr, &port->link_local))
+        return true;
+    return ((port_subnet(port, addr) && snapshot_owns(ctx->snapshot, addr)) ||
+            port_has_virtual(port, addr)) &&
+           !is_left_to_master(ctx, addr);
 }
 
 static bool is_on_link(const struct worker_ctx *ctx, unsigned port, const struct addr *addr)
@@ -224,7 +233,7 @@ static void preresolve_some(struct worker_ctx *ctx)
                                 : hop_find(ctx, preresolved->port, &preresolved->addr);
 
         if (hop) {
-            resolve(ctx, hop);
+            discovery_resolve(ctx, hop);
             hop->used = true;
         }
     }
@@ -243,7 +252,8 @@ static void announce_some(struct worker_ctx *ctx)
     for (unsigned sent = 0; hops->announce_at < end && sent < FRAMES_A_TURN; hops->announce_at++) {
         const struct link_address *own = &snapshot->announced[hops->announce_at];
 
-        if (hops->announce_devices >> ctx_port(ctx, own->port)->options.device & 1) {
+        if (hops->announce_devices >> ctx_port(ctx, own->port)->options.device & 1 &&
+            !is_left_to_master(ctx, &own->addr)) {
             say(ctx, own->port, (struct discovery){.sender = own->addr}, NULL);
             sent++;
         }
@@ -253,6 +263,17 @@ static void announce_some(struct worker_ctx *ctx)
         hops->announce_rounds--;
         hops->announce_ms = ctx->now_ms + RETRY_MS;
     }
+}
+
+void discovery_announce(struct worker_ctx *ctx, bool from_start)
+{
+    struct hops *hops = ctx->hops;
+
+    hops->announce_devices = UINT64_MAX;
+    hops->announce_rounds = ANNOUNCEMENTS;
+    hops->announce_ms = 0;
+    if (from_start)
+        hops->announce_at = 0;
 }
 
 void discovery_restart(struct worker_ctx *ctx, uint64_t devices)
@@ -292,5 +313,5 @@ void discovery_query(struct worker_ctx *ctx, struct neighbor_query *query)
     if (reachable && !hop->probes && query->answered_ms_ago > query->fresh_ms)
         probe(ctx, hop);
     else if (hop)
-        resolve(ctx, hop);
+        discovery_resolve(ctx, hop);
 }

@@ -10,6 +10,7 @@
 #include "engine/setup/revalidate.h"
 #include "engine/synproxy/offer.h"
 #include "engine/tcp/tcp.h"
+#include "engine/vrrp/vrrp.h"
 #include "journal.h"
 
 #define DISPATCH_ANY_SIZE UINT32_MAX
@@ -48,6 +49,7 @@ struct engine {
         } answers[BURST_MAX];
         struct cookie_input inputs[BURST_MAX];
     } unsigned_answers;
+    struct vrrp vrrp;
 };
 
 static inline struct engine *engine_of(const struct worker_ctx *ctx)

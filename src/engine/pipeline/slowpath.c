@@ -43,6 +43,8 @@ static inline bool parse(struct worker_ctx *ctx, struct packet *packet, struct r
         packet_drop(ctx, frame, defect_reasons[defect]);
     else if (packet->kind == KIND_DISCOVERY)
         dispatch_discovery(ctx, frame, packet);
+    else if (unlikely(packet->protocol == VRRP_PROTOCOL) && vrrp_receive(ctx, packet))
+        return false;
     else if (packet_meta(frame)->flags & META_TO_GROUP)
         packet_drop(ctx, frame, DROP_NOT_UNICAST);
     else

@@ -22,6 +22,9 @@ enum drop flow_setup_refusal(const struct worker_ctx *ctx, const struct classify
     /* A request with identifier zero is here even if its tuple is another ping's reply. */
     if (key->kind == KIND_ECHO_REQUEST && flow_table_find(&ctx->flows, key->tuple).flow)
         return DROP_TUPLE_IN_USE;
+    /* The master may be giving out the same ports. */
+    if (role_is_backup(ctx) && !(key->from_host && verdict->action == ACTION_TRACK))
+        return DROP_NOT_MASTER;
     return ctx->copies && !key->from_host && !MEMBERSHIP(ctx, admitting) ? DROP_NOT_IN_SYNC
                                                                          : DROP_NONE;
 }

@@ -40,6 +40,12 @@ void sync_watch_peers(struct worker_ctx *ctx)
         flows_review(ctx);
 }
 
+void sync_take_over(struct worker_ctx *ctx)
+{
+    ctx->session_sync->lost = ~node_bit(NODE_SELF);
+    flows_review(ctx);
+}
+
 bool flow_is_syncable(const struct flow *flow)
 {
     if (!flow_is_running(flow) || flow->flags & FLOW_DETACHED || flow->from_host)

@@ -75,6 +75,8 @@ void sync_mark_stale(struct worker_ctx *ctx, struct flow *flow);
 void sync_lose_holder(struct worker_ctx *ctx, struct flow *flow);
 /* Marks a lost peer's flows stale, since nobody can ask it how far it took them. */
 void sync_watch_peers(struct worker_ctx *ctx);
+/* For a new master: any flow may have run on the other node, and is this one's to judge now. */
+void sync_take_over(struct worker_ctx *ctx);
 /* Whether its translation is final, and of use to another node. */
 bool flow_is_syncable(const struct flow *flow);
 /* What of a flow, beside its numbers and its last activity, can change once it is syncable. */

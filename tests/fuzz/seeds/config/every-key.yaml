@@ -2,6 +2,14 @@ workers: [5, 5]
 idle: poll
 control: {cpu: 0, socket: "/run/a b"}
 memory: {hugepages: off, flows: 9, neighbors: 8, fragments: 7}
+vrrp:
+  id: 7
+  priority: 9
+  version: 2
+  interval: 2s
+  preempt: true
+  password: eight888
+  peers: [10.0.0.3]
 eal-args: ["--log-level", "lib.*:debug"]
 icmp-rate: 0
 ipv6-min-mtu: 1500
@@ -14,6 +22,9 @@ ports:
   wan:
     device: "vdev:net_null0,size=64"
     addresses: [10.0.0.1/8, "fd00::1/64"]
+    virtual-addresses: [10.0.0.9, "fe80::9"]
+    vrrp-id: 8
+    vrrp-ipv6-id: 9
     mac: "02:00:00:00:00:01"
     mtu: 9000
     clamp-mss: 1400

@@ -1,0 +1,176 @@
+/* Who is master: when a backup takes the role, and when a master gives it up. */
+#include "election.h"
+
+#include <sys/param.h>
+
+enum {
+    MISSED_ADVERTS = 3,
+    /* Silence counts this many times slower while adverts may have been lost here. */
+    PARTS_OF_A_MS = 16,
+    /* Until it has heard one, a node allows for a master with the usual interval of a second. */
+    FIRST_PATIENCE_MS = 1200,
+    /* Invited backups answer in the order of their priorities, a millisecond for so many. */
+    PRIORITIES_A_MS = 32,
+    ANSWER_GAP_MS = 10,
+};
+
+static uint32_t down_interval_ms(const struct candidate *self, uint32_t interval_ms)
+{
+    uint32_t skew_unit_ms = self->options->version == 2 ? 1000 : interval_ms;
+
+    return MISSED_ADVERTS * interval_ms + (256 - self->options->priority) * skew_unit_ms / 256;
+}
+
+static void listen_for(struct election *election, uint32_t patience_ms)
+{
+    election->silence = 0;
+    election->patience = patience_ms * PARTS_OF_A_MS;
+    election->invited = election->preempting = false;
+}
+
+static void set_role(struct election *election, bool master, enum vrrp_cause cause)
+{
+    election->master = master;
+    election->cause = cause;
+}
+
+static void follow_links(struct election *election, const struct candidate *self)
+{
+    if (self->links && !self->links_up && election->master)
+        set_role(election, false, VRRP_NO_LINK);
+    if (!election->links_up)
+        listen_for(election, MAX(down_interval_ms(self, self->options->interval_ms),
+                                 (uint32_t)FIRST_PATIENCE_MS));
+    else if (self->links_up > election->links_up && !election->invited)
+        election->silence = 0;
+    election->links_up = self->links_up;
+}
+
+static void advance(struct election *election, const struct candidate *self, uint64_t now_ms)
+{
+    uint32_t interval_ms = self->options->interval_ms;
+    uint32_t down_ms = MISSED_ADVERTS * interval_ms;
+    /* A node that was paused has yet to read what came meanwhile. */
+    uint32_t listened_ms = MIN(now_ms - election->now_ms, interval_ms / 2);
+
+    election->now_ms = now_ms;
+    if (!election->master)
+        election->silence += listened_ms * (self->deaf && !election->invited ? 1 : PARTS_OF_A_MS);
+    else if (now_ms >= election->sent_ms + down_ms)
+        election->doubt_until_ms = now_ms + down_ms; /* it may have been succeeded */
+    election->behind = self->flows != FLOWS_ALL && (election->behind || !election->master);
+    follow_links(election, self);
+}
+
+static struct bid own_bid(const struct election *election, const struct candidate *self)
+{
+    bool behind =
+        election->behind || (election->master && election->now_ms < election->doubt_until_ms);
+
+    return (struct bid){self->faults ? 0 : self->options->priority,
+                        self->faults | (behind ? VRRP_FAULT_BEHIND : 0)};
+}
+
+static bool is_invited(const struct election *election, const struct candidate *self,
+                       struct bid master)
+{
+    if (master.priority || (self->flows == FLOWS_ARRIVING && master.faults != VRRP_FAULT_LEAVING))
+        return false;
+    return own_bid(election, self).faults < (master.faults & ~VRRP_FAULT_BEHIND);
+}
+
+static void hear_as_backup(struct election *election, const struct candidate *self,
+                           const struct rival *master)
+{
+    struct bid own = own_bid(election, self);
+
+    if (is_invited(election, self, master->bid)) {
+        listen_for(election, (UINT8_MAX - self->options->priority) / PRIORITIES_A_MS);
+        election->invited = true;
+    } else if (self->options->preempt && !own.faults && own.priority > master->bid.priority &&
+               !election->invited) {
+        election->patience = down_interval_ms(self, master->interval_ms) * PARTS_OF_A_MS;
+        election->preempting = true;
+    } else {
+        listen_for(election, down_interval_ms(self, master->interval_ms));
+    }
+}
+
+/* Addresses may be in another order on each link, so only the first that both share decides. */
+static bool decides_tie(struct election *election, const struct rival *rival, uint32_t interval_ms)
+{
+    __typeof__(election->tie) *tie = &election->tie;
+
+    if (election->now_ms >= tie->until_ms)
+        tie->since_ms = election->now_ms;
+    else if (rival->link > tie->link)
+        return false;
+    tie->link = rival->link;
+    tie->until_ms = election->now_ms + (uint64_t)MISSED_ADVERTS * rival->interval_ms;
+    return rival->link == 0 || election->now_ms >= tie->since_ms + interval_ms / 2;
+}
+
+static void hear_as_master(struct election *election, const struct candidate *self,
+                           const struct rival *rival)
+{
+    struct bid own = own_bid(election, self);
+    int lead = own.faults != rival->bid.faults ? rival->bid.faults - own.faults
+                                               : own.priority - rival->bid.priority;
+
+    if (!lead && !decides_tie(election, rival, self->options->interval_ms))
+        return;
+    if (lead ? lead > 0 : !rival->has_higher_address) {
+        election->challenged = true;
+        return;
+    }
+    set_role(election, false, self->faults ? VRRP_HANDED_OVER : VRRP_OUTBID);
+    listen_for(election, down_interval_ms(self, rival->interval_ms));
+    election->parting = true;
+}
+
+void election_hear(struct election *election, const struct candidate *self,
+                   const struct rival *rival, uint64_t now_ms)
+{
+    advance(election, self, now_ms);
+    (election->master ? hear_as_master : hear_as_backup)(election, self, rival);
+}
+
+static bool takes_over(const struct election *election, const struct candidate *self)
+{
+    return self->faults != VRRP_FAULT_LEAVING &&
+           (!self->links || (self->links_up && election->silence >= election->patience));
+}
+
+struct orders election_tick(struct election *election, const struct candidate *self,
+                            uint64_t now_ms)
+{
+    advance(election, self, now_ms);
+    /* The winner may never have heard this node. Any lower bid has it tell the neighbors again. */
+    if (election->parting) {
+        election->parting = false;
+        return (struct orders){.advertise = true, .bid = {1, VRRP_FAULT_LEAVING}};
+    }
+
+    bool is_new = !election->master && takes_over(election, self);
+
+    if (is_new) {
+        set_role(election, true,
+                 election->invited      ? VRRP_INVITED
+                 : election->preempting ? VRRP_PREEMPTED
+                                        : VRRP_SILENCE);
+        election->doubt_until_ms = 0;
+    }
+    if (!election->master)
+        return (struct orders){0};
+
+    struct bid bid = own_bid(election, self);
+    uint64_t waited_ms = now_ms - election->sent_ms;
+    bool announce = is_new || (election->challenged && waited_ms >= ANSWER_GAP_MS);
+
+    if (!announce && bid.faults == election->sent.faults && waited_ms < self->options->interval_ms)
+        return (struct orders){0};
+    election->sent = bid;
+    election->sent_ms = now_ms;
+    election->challenged &= !announce;
+    return (struct orders){true, announce, bid};
+}

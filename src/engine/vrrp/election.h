@@ -1,0 +1,70 @@
+/*
+ * VRRP's state machine, with one role for all links. It takes bids, facts and a time, and gives
+ * bids. Beyond RFC 9568, a master with a fault serves on and bids priority 0 until a router that is
+ * better off has taken over. So one serves even when all have faults.
+ */
+#pragma once
+
+#include "weir/engine/vrrp.h"
+
+/* What an advert says. The fewest faults win, then the highest priority, then the address. */
+struct bid {
+    uint8_t priority, faults;
+};
+
+struct rival {
+    struct bid bid;
+    uint32_t interval_ms;
+    uint32_t link; /* links are in the same order on every node */
+    bool has_higher_address;
+};
+
+enum flows_held {
+    FLOWS_ALL,
+    FLOWS_ARRIVING,
+    FLOWS_OUT_OF_REACH, /* the peer is not connected, and is no longer waited for */
+};
+
+struct candidate {
+    const struct vrrp_options *options;
+    uint8_t faults; /* without VRRP_FAULT_BEHIND */
+    enum flows_held flows;
+    uint32_t links, links_up;
+    bool deaf; /* every link that is up loses frames */
+};
+
+/* All zero is a node that has just started. */
+struct election {
+    bool master;
+    enum vrrp_cause cause; /* of the last change */
+    uint64_t now_ms;
+    uint32_t links_up;
+
+    /* As a backup. */
+    uint32_t silence, patience; /* in parts of a millisecond */
+    bool invited, preempting;
+
+    /* As a master. */
+    bool behind;
+    struct bid sent;
+    uint64_t sent_ms, doubt_until_ms;
+    bool challenged; /* a rival may have told the neighbors that the addresses are its own */
+    struct {
+        uint32_t link;
+        uint64_t since_ms, until_ms;
+    } tie;
+    bool parting;
+};
+
+struct orders {
+    bool advertise; /* this bid, on every link */
+    bool announce;  /* the shared addresses, to the neighbors */
+    struct bid bid;
+};
+
+/* Follow it with a tick. */
+void election_hear(struct election *election, const struct candidate *self,
+                   const struct rival *rival, uint64_t now_ms);
+/* Several times in each interval. Longer gaps are taken for pauses of this node. */
+struct orders election_tick(struct election *election, const struct candidate *self,
+                            uint64_t now_ms);
