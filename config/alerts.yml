@@ -38,6 +38,11 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "weir has no working path to backends of {{ $labels.service }}."}
+      - alert: WeirStateFileBehind
+        expr: weir_state_file_lag_seconds > 2
+        for: 5m
+        labels: {severity: warning}
+        annotations: {summary: "A crash would end connections: the state file's disk is full or slow."}
       - alert: WeirLinkDown
         expr: weir_port_up == 0
         for: 30s

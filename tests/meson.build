@@ -35,6 +35,7 @@ engine_tests = [
   'engine',
   'faults',
   'flow_life',
+  'journal',
   'leaks',
   'model',
   'model_changes',
@@ -68,3 +69,4 @@ executable('rewrite_config', 'rewrite_config.c', dependencies: config)
 subdir('fuzz')
 
 shared_module('faulty_card', 'live/faulty_card.c', dependencies: dpdk, name_prefix: '')
+shared_module('faulty_disk', 'live/faulty_disk.c', name_prefix: '')

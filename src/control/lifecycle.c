@@ -34,10 +34,8 @@ bool running_start(struct running *running, const char *path, struct config *con
 
 bool running_launch(struct running *running, struct error *error)
 {
-    if (!dataplane_start(running->dataplane, error))
-        return false;
-    state_file_take_over(running);
-    return true;
+    state_file_prepare(running);
+    return dataplane_start(running->dataplane, error) && state_file_take_over(running, error);
 }
 
 static void on_verdicts(void *running, const uint32_t *services, size_t count)

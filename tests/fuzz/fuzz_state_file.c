@@ -70,7 +70,7 @@ static bool restore(void)
     bool ours = state_file_restore(&node->running, &error);
 
     if (ours)
-        state_file_take_over(&node->running);
+        REQUIRE(state_file_take_over(&node->running, &error), "%s", error.text);
     node_settle(node, 0);
     engines_counters(node->running.engines, &counters);
     REQUIRE(!ours || !holds_flows(), "a crash would bring the flows back: %s", node->last_log);

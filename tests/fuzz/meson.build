@@ -8,6 +8,7 @@ fuzz_targets = {
   'frames': 500,
   'health_reply': 20000,
   'import': 1000,
+  'journal': 5000,
   'memif': 5000,
   'metrics': 300,
   'offload': 5000,

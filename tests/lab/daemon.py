@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -37,6 +38,15 @@ class Weir:
         self.write(config)
         self.process = namespace.spawn(program("weir"), "run", "-c", self.file)
         self.process.wait_for_output("weir: ready")
+
+    def shared_memory(self) -> Path | None:
+        """What a lone node leaves behind if it is killed."""
+        noted = re.search(r"are noted in (/dev/shm/weir-\S+)", self.log())
+        return Path(noted[1]) if noted else None
+
+    def remove_shared_memory(self) -> None:
+        if memory := self.shared_memory():
+            memory.unlink(missing_ok=True)
 
     def write(self, config: Json) -> None:
         self.config = config

@@ -30,3 +30,14 @@ def fill(file: Path) -> None:
         filler.write(bytes(1 << 20))
     if os.statvfs(file).f_bavail:
         raise OSError(errno.EFBIG, "the disk is not a small one", str(file))
+
+
+def private_disk(machine: Namespace, size: str) -> Path:
+    """A file system that lasts as long as the machine, and is mounted nowhere else."""
+    directory = machine.directory / "disk"
+    directory.mkdir()
+    holder = machine.spawn("unshare", "--mount", "sh", "-c",
+                           f"mount -t tmpfs -o size={size} none {directory} && echo mounted && "
+                           "exec sleep 600")
+    holder.wait_for_output("mounted")
+    return Path(f"/proc/{holder.popen.pid}/root{directory}")

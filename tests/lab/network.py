@@ -206,6 +206,7 @@ class Lab:
     def start(self, machine: Namespace, base: Json, config: Json) -> Weir:
         """Starts a weir, which is checked when the lab closes."""
         self.daemons.append(Weir(machine, base, config))
+        self.cleanup.callback(self.daemons[-1].remove_shared_memory)
         return self.daemons[-1]
 
     def weir(self, config: Json, workers: int = 1) -> Weir:

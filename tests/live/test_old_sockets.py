@@ -25,10 +25,12 @@ def test_after_a_crash_a_new_client_gets_nothing_from_the_backends_old_sockets(l
     site = Site(lab)
     site.pools["local4"]["ports"] = f"5000-{5000 + OLD - 1}"
     listener = listen(site.server, 7)
-    weir = site.weir(echo=site.service(4, 7))
+    config = {"pools": site.pools, "services": {"echo": site.service(4, 7)},
+              "control": {"state-file": "off"}}
+    weir = lab.weir(config)
     old = [(site.client.connect(VIP[4], 7), accept(listener)) for _ in range(OLD)]
     weir.end(signal.SIGKILL)
-    site.weir(echo=site.service(4, 7))
+    lab.weir(config)
     never_reset(site.client)
     capture = Capture(site.client, "tcp dst portrange 100-200")
     for port in range(100, 100 + OLD):

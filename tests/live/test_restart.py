@@ -223,7 +223,7 @@ def test_format_1_is_read(stored):
                   for flow in weir.flows()) == [
         ("tcp", "established", "198.51.100.2:4001", "10.0.0.100:5001"),
         ("udp", "established", "198.51.100.2:4000", "10.0.0.100:5000")]
-    assert not stored.file.exists()
+    assert stored.file.read_bytes().startswith(b"weirjrnl")
     weir.stop()
     assert stored.file.stat().st_mode & 0o777 == 0o600
 
@@ -323,13 +323,14 @@ def test_a_start_that_fails_takes_nothing_from_the_next(lab):
     assert (weir.flow_tuples(), weir.text("config", "show")) == before
 
 
-def test_a_crash_brings_back_no_flows_of_the_stop_before(lab):
+def test_a_crash_brings_back_no_ended_flows_of_the_stop_before(lab):
     site = Site(lab)
     UdpServer(site.server, 7)
     weir = site.weir(echo=site.service(4, 7, protocol="udp"))
     assert ask(site.client.connect_udp(VIP[4], 7)) == b"hello"
     weir = restart(lab, weir, 1)
     assert len(weir.flows()) == 1
+    weir.text("flows", "flush")
     weir.end(signal.SIGKILL)
     assert lab.weir(weir.config).flows() == []
 

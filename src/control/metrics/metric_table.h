@@ -25,6 +25,10 @@
     X(FLOWS_MEMORY, "flows_memory_bytes", gauge, "Memory that the flow tables take.")            \
     X(MAPPINGS, "mappings", gauge, "Endpoint-independent NAT mappings.")                         \
     X(PERSISTENT, "persistent_clients", gauge, "Clients that are remembered with a backend.")    \
+    X(STATE_BYTES, "state_file_bytes", gauge, "The size of the state file.")                     \
+    X(STATE_LAG, "state_file_lag_seconds", gauge, "Flows older than this outlive a crash.")      \
+    X(STATE_ERRORS, "state_file_errors_total", counter, "Writes of it that failed.")             \
+    X(STATE_DELAYS, "state_file_delays_total", counter, "Times that it fell behind.")            \
     X(WORKER_BUSY, "worker_busy_seconds_total", counter, "Time in turns that found work.")       \
     X(WORKER_RECEIVED, "worker_packets_received_total", counter, "Packets that it took in.")     \
     X(WORKER_HANDED_OFF, "worker_packets_handed_off_total", counter,                             \

@@ -13,6 +13,7 @@
 #include "weir/engine/replication.h"
 
 #include "control/ha/pair.h"
+#include "control/persist/state_file.h"
 #include "metric_table.h"
 
 enum { IDS_A_STEP = 256 };
@@ -89,6 +90,20 @@ static void put_totals(struct prometheus *page, const struct engines *engines)
     put(page, METRIC_FLOWS_MEMORY, NULL, sum.memory_bytes);
     put(page, METRIC_MAPPINGS, NULL, sum.mappings);
     put(page, METRIC_PERSISTENT, NULL, sum.persistent_clients);
+}
+
+static void put_state_file(struct prometheus *page, const struct state_file *file)
+{
+    struct state_file_status status;
+
+    if (!state_file_status(file, &status))
+        return;
+    put(page, METRIC_STATE_BYTES, NULL, status.bytes);
+    if (status.has_lag)
+        evbuffer_add_printf(page->lines[METRIC_STATE_LAG], "%s %.3f\n",
+                            metrics[METRIC_STATE_LAG].name, status.lag_ms / 1e3);
+    put(page, METRIC_STATE_ERRORS, NULL, status.errors);
+    put(page, METRIC_STATE_DELAYS, NULL, status.delays);
 }
 
 static void put_worker(struct prometheus *page, const struct running *running, unsigned worker)
@@ -259,6 +274,7 @@ static void put_vrrp(struct prometheus *page, struct pair *pair)
 static void put_fixtures(struct prometheus *page, const struct running *running)
 {
     put_totals(page, running->engines);
+    put_state_file(page, running->state_file);
     for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
         put_worker(page, running, worker);
     for (unsigned device = 0; device < running->snapshot->device_count; device++)

@@ -1,12 +1,7 @@
-/* When the state file is restored, checkpointed, saved or set aside. */
+/* When the state file is taken over, told of changes, and saved. */
 #include "state_file.h"
 
-#include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
@@ -15,33 +10,38 @@
 #include "weir/config/edit.h"
 #include "weir/engine/inspect.h"
 
-#include "state_format.h"
-#include "state_place.h"
+#include "keeper.h"
+#include "probation.h"
+#include "shadow.h"
+#include "state_restore.h"
 
 enum {
-    SIZE_MAX_GIB = 128, /* more than the largest flow table can fill */
-    STALE_MINUTES = 60, /* by then the ends have given up on most connections */
-    MS_PER_MINUTE = 60000,
     /* A larger checkpoint would slow each command down, so it is written after a pause. */
     PROMPT_CHECKPOINT_MAX = 256 << 10,
     PROMPT_SERVICES_MAX = 1000, /* for the first, whose size is not known yet */
-    CHECKPOINT_PAUSE_MS = 1000,
+    TICK_MS = 1000,
+    COMMAND_PATIENCE_MS = 250,
+    START_PATIENCE_MS = 3000,
+    LAG_MAX_MS = 2000,
+    PROBATION_MS = 60000,
 };
 
 struct state_file {
     struct state_place place;
-    const char *used; /* the file that was restored, until this run takes over */
-    bool used_was_stale;
-    uint64_t backed_up_ms;  /* for cluster_note_backed_up() */
+    struct restored restored;
+    struct keeper *keeper;  /* NULL if this weir keeps no state */
     bool taken_over;        /* what runs is now newer than any file */
-    size_t checkpoint_size; /* zero while there is none */
+    size_t checkpoint_size; /* zero while commands have changed nothing */
+    bool checkpoint_due, findings_due;
+    bool is_behind;
+    uint64_t delays, probation_end_ms;
     struct event *timer;
 };
 
 /* The caller frees the order's configuration. */
-static struct state_order plan_saving(const struct running *running, bool checkpoint)
+static struct state_order plan_saving(const struct running *running, enum state_part part)
 {
-    struct state_order order = {running, running->state_file->place.instance, checkpoint,
+    struct state_order order = {running, running->state_file->place.instance, part,
                                 .config = running_export(running)};
 
     if (config_equal(running->on_disk, order.config)) {
@@ -51,44 +51,100 @@ static struct state_order plan_saving(const struct running *running, bool checkp
     return order;
 }
 
-/* Not synced, because health checks and peers would wait for the disk. */
-static void write_checkpoint(evutil_socket_t unused, short what, void *argument)
+static void give_commands(const struct running *running)
 {
-    struct running *running = argument;
     struct state_file *file = running->state_file;
-    struct state_order order = plan_saving(running, true);
-    bool needed = order.config || running->runtime->node_drained;
-    struct error error;
-    bool written = needed && state_place_write(&file->place, false, state_write, &order, &error);
+    struct state_order order = plan_saving(running, PART_COMMANDS);
+    bool is_blank = !order.config && !running->runtime->node_drained;
 
-    (void)unused, (void)what;
-    if (needed && !written)
-        log_warning("a crash would undo what commands have changed: %s", error.text);
-    if (!written && file->checkpoint_size)
-        state_place_clear(&file->place, NULL);
-    file->checkpoint_size = written ? order.bytes : 0;
+    /* While the disk is full, a checkpoint takes the place of the journal and its flows. */
+    if (!is_blank || file->checkpoint_size || !file->taken_over) {
+        struct state_image image = state_write_image(&order);
+
+        image.is_blank = is_blank;
+        file->checkpoint_size = is_blank ? 0 : image.size;
+        keeper_give(file->keeper, PART_COMMANDS, image);
+    }
+    file->checkpoint_due = false;
     config_free(order.config);
+}
+
+static void give_part(const struct running *running, enum state_part part)
+{
+    if (!config_has_cluster(running->config))
+        keeper_give(running->state_file->keeper, part,
+                    state_write_image(&(struct state_order){running, .part = part}));
+}
+
+static void note_delay(struct state_file *file, const char *loss)
+{
+    if (file->is_behind)
+        return;
+    log_warning("a crash would %s: writing %s is slow", loss, file->place.path);
+    file->is_behind = true;
+    file->delays++;
 }
 
 void state_file_checkpoint(struct running *running)
 {
     struct state_file *file = running->state_file;
-    struct timeval pause = timeval_of_ms(CHECKPOINT_PAUSE_MS);
 
-    if (!file->taken_over || !file->place.path)
+    if (!file->taken_over || !file->keeper)
         return;
-    if (file->checkpoint_size <= PROMPT_CHECKPOINT_MAX &&
-        running->config->services.count <= PROMPT_SERVICES_MAX)
-        write_checkpoint(-1, EV_TIMEOUT, running);
-    else if (!evtimer_pending(file->timer, NULL))
-        evtimer_add(file->timer, &pause);
+    file->checkpoint_due = true;
+    if (file->checkpoint_size > PROMPT_CHECKPOINT_MAX ||
+        running->config->services.count > PROMPT_SERVICES_MAX)
+        return;
+    give_commands(running);
+    if (!keeper_await_parts(file->keeper, COMMAND_PATIENCE_MS))
+        note_delay(file, "undo the last commands");
+}
+
+/* Names go at once, so that they are there before any flow that needs them. */
+static void on_commit(void *context, const struct service_ids *updated)
+{
+    struct running *running = context;
+
+    if (running->state_file->taken_over && !updated)
+        give_part(running, PART_NAMES);
+    running->state_file->findings_due = true;
+}
+
+static void watch_lag(struct state_file *file)
+{
+    struct keeper_status status = keeper_status(file->keeper);
+
+    if (status.failing)
+        return;
+    if (status.has_flows && status.lag_ms > LAG_MAX_MS) {
+        note_delay(file, "end connections that are over 2 s old");
+    } else if (file->is_behind && status.has_commands) {
+        log_info("the state file has caught up");
+        file->is_behind = false;
+    }
+}
+
+static void on_tick(evutil_socket_t unused, short what, void *argument)
+{
+    struct running *running = argument;
+    struct state_file *file = running->state_file;
+
+    (void)unused, (void)what;
+    watch_lag(file);
+    if (file->checkpoint_due)
+        give_commands(running);
+    if (file->findings_due)
+        give_part(running, PART_FINDINGS);
+    file->findings_due = false;
+    if (clock_ms() >= file->probation_end_ms)
+        probation_end();
 }
 
 bool state_file_open(struct running *running, struct event_base *events, struct error *error)
 {
     struct state_file *file = running->state_file = xcalloc(1, sizeof(*file));
 
-    file->timer = evtimer_new(events, write_checkpoint, running);
+    file->timer = event_new(events, -1, EV_PERSIST, on_tick, running);
     return state_place_claim(&file->place, running->path, running->config, error);
 }
 
@@ -96,6 +152,9 @@ void state_file_close(struct state_file *file)
 {
     if (!file)
         return;
+    probation_end();
+    keeper_free(file->keeper);
+    restored_put_back(&file->restored);
     state_place_release(&file->place);
     event_free(file->timer);
     free(file);
@@ -104,6 +163,69 @@ void state_file_close(struct state_file *file)
 const char *state_file_path(const struct state_file *file)
 {
     return file->place.path;
+}
+
+bool state_file_status(const struct state_file *file, struct state_file_status *status)
+{
+    if (!file->keeper)
+        return false;
+
+    struct keeper_status kept = keeper_status(file->keeper);
+
+    *status = (struct state_file_status){kept.has_flows, kept.lag_ms, kept.bytes, kept.errors,
+                                         file->delays};
+    return true;
+}
+
+bool state_file_restore(struct running *running, struct error *error)
+{
+    return state_restore(running, &running->state_file->place, &running->state_file->restored,
+                         error);
+}
+
+void state_file_prepare(struct running *running)
+{
+    struct state_file *file = running->state_file;
+
+    shadow_remove(&file->place);
+    if (!file->place.path)
+        return;
+    file->keeper = keeper_create(running, &file->place);
+    running_subscribe(running, on_commit, running);
+}
+
+static bool keep_current(struct running *running, struct error *error)
+{
+    struct state_file *file = running->state_file;
+    struct timeval period = timeval_of_ms(TICK_MS);
+
+    give_commands(running);
+    give_part(running, PART_NAMES);
+    give_part(running, PART_FINDINGS);
+    file->taken_over = true;
+    if (!keeper_start(file->keeper, error))
+        return false;
+    /* The workers forward meanwhile. Once weir says that it is ready, a crash loses nothing. */
+    if (keeper_await_parts(file->keeper, START_PATIENCE_MS))
+        keeper_await_flows(file->keeper, START_PATIENCE_MS);
+    event_add(file->timer, &period);
+    return true;
+}
+
+bool state_file_take_over(struct running *running, struct error *error)
+{
+    struct state_file *file = running->state_file;
+
+    if (running->cluster)
+        cluster_note_backed_up(running->cluster, file->restored.backed_up_ms);
+    if (file->restored.has_flows_of_crash) {
+        probation_begin(file->place.path);
+        file->probation_end_ms = clock_ms() + PROBATION_MS;
+    }
+    restored_remove(&file->restored, &file->place);
+    state_place_clear(&file->place, NULL);
+    file->taken_over = !file->keeper;
+    return !file->keeper || keep_current(running, error);
 }
 
 /* The next start will not know of them, so this is the last chance to say. */
@@ -154,7 +276,7 @@ static bool save_if_needed(struct state_order *order, struct error *error)
     }
     if (file->place.path && save(order, error))
         return true;
-    if (!file->checkpoint_size || evtimer_pending(file->timer, NULL))
+    if (!file->keeper || !keeper_status(file->keeper).has_commands || file->checkpoint_due)
         log_unsaved_changes(running, order->config);
     if (!file->place.path)
         return true;
@@ -166,138 +288,20 @@ static bool save_if_needed(struct state_order *order, struct error *error)
 
 bool state_file_save(const struct running *running, struct error *error)
 {
-    if (!running->state_file->taken_over)
-        return true;
+    struct state_file *file = running->state_file;
 
-    struct state_order order = plan_saving(running, false);
+    if (!file->taken_over)
+        return true;
+    probation_end();
+    if (file->keeper)
+        keeper_stop(file->keeper);
+
+    struct state_order order = plan_saving(running, PART_WHOLE);
     bool saved = save_if_needed(&order, error);
 
+    /* Or else the next start makes do with the journal. */
+    if (saved && file->keeper)
+        shadow_remove(&file->place);
     config_free(order.config);
     return saved;
-}
-
-/* Beside any that were set aside before, so that none is lost. */
-static void set_aside(const char *path, const char *cause)
-{
-    for (unsigned number = 1;; number++) {
-        char *aside = xasprintf("%s.rejected.%u", path, number);
-        bool taken = access(aside, F_OK) == 0;
-
-        if (!taken && rename(path, aside) == 0)
-            log_warning("not using the state file %s, because %s; it is now %s", path, cause,
-                        aside);
-        else if (!taken)
-            log_warning("not using the state file %s, because %s; it cannot be moved: %m", path,
-                        cause);
-        free(aside);
-        if (!taken)
-            return;
-    }
-}
-
-static void restore_flows(struct running *running, const struct state_content *content,
-                          const char *path)
-{
-    uint64_t started = clock_ms();
-    struct counters counters;
-
-    state_read(running, content);
-    if (content->backed_up_age_ms)
-        running->state_file->backed_up_ms =
-            dataplane_now_ms(running->dataplane) - content->downtime_ms - content->backed_up_age_ms;
-    engines_counters(running->engines, &counters);
-    log_info("restored %" PRIu64 " of %" PRIu64 " flows from %s in %" PRIu64 " ms",
-             counters.flows_active, content->flows, path, clock_ms() - started);
-    if (counters.flows_active < content->flows &&
-        counters.flows_active >= counters.flows_capacity * 0.9)
-        log_warning("the flow table is too small for them all: raise memory.flows");
-}
-
-static void restore_from(struct running *running, const struct state_content *content,
-                         const char *path)
-{
-    struct state_file *file = running->state_file;
-    bool stale = content->downtime_ms > (uint64_t)STALE_MINUTES * MS_PER_MINUTE;
-
-    file->used = path;
-    file->used_was_stale = stale && !content->is_checkpoint;
-    state_resume(running, content, !stale);
-    if (content->is_checkpoint)
-        log_warning("the last run did not stop cleanly, so %s holds no flows", path);
-    else if (stale)
-        log_warning("not using the %" PRIu64 " flows in %s, because it is stale: %" PRIu64
-                    " minutes old, and the limit is %d",
-                    content->flows, path, content->downtime_ms / MS_PER_MINUTE, STALE_MINUTES);
-    else
-        restore_flows(running, content, path);
-}
-
-static bool map_descriptor(int descriptor, struct codec *mapped, struct error *error)
-{
-    struct stat status;
-
-    if (descriptor < 0 || fstat(descriptor, &status) != 0)
-        return fail(error, "it cannot be read: %m");
-    if (status.st_uid != geteuid() || status.st_mode & (S_IWGRP | S_IWOTH))
-        return fail(error, "others can write to it");
-    if (status.st_size == 0)
-        return fail(error, "it is empty");
-    if (status.st_size > (off_t)SIZE_MAX_GIB << 30)
-        return fail(error, "it is larger than %d GiB", SIZE_MAX_GIB);
-
-    uint8_t *data = mmap(NULL, status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-
-    if (data == MAP_FAILED)
-        return fail(error, "it cannot be read: %m");
-    *mapped = (struct codec){.at = data, .end = data + status.st_size};
-    return true;
-}
-
-bool state_file_restore(struct running *running, struct error *error)
-{
-    const char *path = state_place_find(&running->state_file->place);
-
-    if (!path)
-        return true;
-
-    const struct instance *self = &running->state_file->place.instance;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-    struct state_content content;
-    struct codec mapped = {0};
-    struct error cause;
-    bool ours = true;
-
-    if (!map_descriptor(descriptor, &mapped, &cause) || !state_check(mapped, &content, &cause))
-        set_aside(path, cause.text);
-    else if (content.has_owner && instance_is_other(&content.owner, self))
-        ours = fail(error,
-                    "the state file %s is that of a weir with another socket, configuration file "
-                    "and network; give each its own control.state-file, or delete it",
-                    path);
-    else
-        restore_from(running, &content, path);
-    if (mapped.at)
-        munmap(mapped.at, mapped.end - mapped.at);
-    if (descriptor >= 0)
-        close(descriptor);
-    return ours;
-}
-
-void state_file_take_over(struct running *running)
-{
-    struct state_file *file = running->state_file;
-
-    /* A default file is not set aside, or one would pile up for each night that weir is off. */
-    if (file->used && file->used_was_stale && file->place.named)
-        set_aside(file->used, "it is stale");
-    else if (file->used && unlink(file->used) != 0)
-        log_warning("cannot remove the state file %s: %m", file->used);
-    state_place_clear(&file->place, NULL);
-    if (running->cluster)
-        cluster_note_backed_up(running->cluster, file->backed_up_ms);
-    file->used = NULL;
-    file->taken_over = true;
-    file->checkpoint_size = 0;
-    if (file->place.path)
-        write_checkpoint(-1, EV_TIMEOUT, running);
 }

@@ -16,9 +16,20 @@ const char *state_file_path(const struct state_file *file);
  * it is another weir's.
  */
 bool state_file_restore(struct running *running, struct error *error);
-/* Once they run. Removes the file, or every start after a crash would bring the same flows back. */
-void state_file_take_over(struct running *running);
+/* Just before they start, so that no flow of theirs is missed. */
+void state_file_prepare(struct running *running);
+/* Once they run. Replaces the file with this run's, and keeps that current. */
+bool state_file_take_over(struct running *running, struct error *error);
 /* Follows each change by an operator, so that a crash does not undo it. */
 void state_file_checkpoint(struct running *running);
 /* After the workers have stopped. */
 bool state_file_save(const struct running *running, struct error *error);
+
+struct state_file_status {
+    bool has_lag; /* flows are written while weir runs */
+    uint32_t lag_ms;
+    uint64_t bytes, errors, delays;
+};
+
+/* False if this weir keeps no state. */
+bool state_file_status(const struct state_file *file, struct state_file_status *status);

@@ -183,18 +183,43 @@ static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t 
     return crc;
 }
 
+/* Whether the last four bytes are the checksum of the others. */
+static inline bool state_has_right_checksum(const uint8_t *data, size_t size)
+{
+    size_t covered = size - sizeof(be32);
+
+    return ~state_checksum(UINT32_MAX, data, covered) == ntohl(*(const any_u32 *)(data + covered));
+}
+
 /* state_write.c */
+
+/* What can be written while the workers run. A journal stores these values. */
+enum state_part {
+    PART_COMMANDS = 0, /* by itself, a checkpoint */
+    PART_NAMES = 1,
+    PART_FINDINGS = 2,
+    STATE_PARTS,
+    PART_WHOLE = STATE_PARTS,
+};
+
+/* A state file in memory. */
+struct state_image {
+    uint8_t *data;
+    size_t size;
+    bool is_blank; /* a start would do the same without it */
+};
 
 struct state_order {
     const struct running *running;
     struct instance owner;
-    bool checkpoint;       /* the workers run, so leave out all that they hold */
+    enum state_part part;
     struct config *config; /* what runs, if commands have changed it; else NULL */
-    uint64_t flows, bytes; /* that have been written */
+    uint64_t flows;        /* that have been written */
 };
 
 /* Its context is a state_order. */
 file_filler state_write;
+struct state_image state_write_image(struct state_order *order);
 
 /* state_read.c */
 
@@ -204,6 +229,7 @@ struct state_content {
     struct codec records, options;
     uint64_t flows, downtime_ms;
     bool has_clocks, has_owner, is_checkpoint, node_drained;
+    bool is_of_crash;          /* it was made from a journal */
     uint32_t backed_up_age_ms; /* or zero */
     struct state_clocks clocks;
     struct instance owner;

@@ -177,20 +177,39 @@ static bool is_removable(const char *path, struct error *error)
     return writable;
 }
 
+static bool is_newer(const struct timespec *a, const struct timespec *b)
+{
+    return a->tv_sec != b->tv_sec ? a->tv_sec > b->tv_sec : a->tv_nsec > b->tv_nsec;
+}
+
+/* The newest, as a disk that failed at the stop may still have its journal. */
 const char *state_place_find(const struct state_place *place)
 {
+    const char *found = NULL;
+    struct timespec found_at = {0};
     struct error error;
+    struct stat status;
 
     for (size_t i = 0; place->path && i < place->paths.count; i++) {
         const char *path = place->paths.items[i];
 
-        if (access(path, F_OK) != 0)
+        if (stat(path, &status) != 0 || (found && !is_newer(&status.st_mtim, &found_at)))
             continue;
-        if (is_replaceable(path, &error) && is_removable(path, &error))
-            return path;
-        log_warning("not using the state file %s, because %s", path, error.text);
+        if (!is_replaceable(path, &error) || !is_removable(path, &error)) {
+            log_warning("not using the state file %s, because %s", path, error.text);
+            continue;
+        }
+        found = path;
+        found_at = status.st_mtim;
     }
-    return NULL;
+    return found;
+}
+
+int state_place_begin(const struct state_place *place, struct error *error)
+{
+    return is_replaceable(place->path, error) && make_parents(place->path, S_IRWXU, error)
+               ? atomic_file_begin(place->path, error)
+               : -1;
 }
 
 const char *state_place_write(const struct state_place *place, bool sync, file_filler *fill,

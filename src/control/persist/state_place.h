@@ -22,6 +22,8 @@ void state_place_release(struct state_place *place);
 
 /* The file that the last run left, or NULL. */
 const char *state_place_find(const struct state_place *place);
+/* As atomic_file_begin(), for `place->path`. */
+int state_place_begin(const struct state_place *place, struct error *error);
 /* Gives the path that it wrote, or NULL. */
 const char *state_place_write(const struct state_place *place, bool sync, file_filler *fill,
                               void *context, struct error *error);

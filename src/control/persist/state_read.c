@@ -3,6 +3,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/engine/journal.h"
 
 #include "state_format.h"
 
@@ -177,6 +178,9 @@ static bool bring_up_to_date(const struct state_reader *reader, struct wire_flow
     flow->sender_port = port;
     flow->idle_ms = RTE_MIN((uint64_t)flow->idle_ms + reader->downtime_ms, (uint64_t)UINT32_MAX);
     flow->age_ms += reader->downtime_ms;
+    /* The other router may have given its port to another client meanwhile. */
+    if (flow->flags & WIRE_STALE && config_has_vrrp(reader->running->config))
+        flow->flags |= WIRE_UNPROVEN;
     if (flow->flags & (WIRE_FROM_HOST | WIRE_VIA_SENDER) && port == PORT_NONE)
         return false;
     if (!had_target || flow->tuples[ORIGINAL].protocol == IPPROTO_TCP)
@@ -231,13 +235,6 @@ static bool next_record(struct codec *codec, struct state_record *record)
     return !codec->failed;
 }
 
-static bool has_right_checksum(const uint8_t *data, size_t size)
-{
-    size_t covered = size - sizeof(be32);
-
-    return ~state_checksum(UINT32_MAX, data, covered) == ntohl(*(const any_u32 *)(data + covered));
-}
-
 bool state_check(struct codec file, struct state_content *content, struct error *error)
 {
     const uint8_t *data = file.at;
@@ -251,7 +248,8 @@ bool state_check(struct codec file, struct state_content *content, struct error 
     if (header->version > STATE_VERSION)
         return fail(error, "its format %u is newer than this weir's, %u", header->version,
                     STATE_VERSION);
-    if (file.end - file.at < (ptrdiff_t)sizeof(be32) || !has_right_checksum(data, file.end - data))
+    if (file.end - file.at < (ptrdiff_t)sizeof(be32) ||
+        !state_has_right_checksum(data, file.end - data))
         return fail(error, "it is damaged: the checksum is wrong");
     file.end -= sizeof(be32);
     content->records = file;
@@ -328,11 +326,16 @@ void state_read(struct running *running, const struct state_content *content)
         struct engine *engine = engines_at(running->engines, worker);
 
         engine_begin(engine, running->snapshot, dataplane_now_ms(running->dataplane));
-        engine_set_cookie_secret(engine, &content->header.cookie_secret);
+        /* A crash loses young flows, whose first requests must not be served twice. */
+        if (!content->is_of_crash)
+            engine_set_cookie_secret(engine, &content->header.cookie_secret);
     }
     if (content->quarantine.mask)
         read_quarantine(running->engines, content);
     while (next_record(&records, &record)) {
+        if (record.kind == RECORD_FLOW && content->is_of_crash &&
+            record.flow.tuples[ORIGINAL].protocol != IPPROTO_TCP)
+            engine_quarantine_wire_flow(engines_at(running->engines, 0), &record.flow);
         if (record.kind == RECORD_FLOW)
             read_flow(reader, &record.flow);
         else if (record.kind == RECORD_CLIENT)

@@ -5,6 +5,7 @@
 #include <sys/random.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/buffer.h"
 #include "weir/base/clock.h"
 #include "weir/cluster/cluster.h"
 #include "weir/config/edit.h"
@@ -19,6 +20,7 @@ enum { HANDSHAKE_MS = 1000 };
 
 struct state_writer {
     int descriptor;
+    FILE *memory; /* in its place, or NULL */
     int error_number;
     uint32_t crc;
     struct state_order *order;
@@ -29,8 +31,9 @@ struct state_writer {
 static void write_out(struct state_writer *writer, const void *data, size_t size)
 {
     writer->crc = state_checksum(writer->crc, data, size);
-    writer->order->bytes += size;
-    if (!writer->error_number && !write_all(writer->descriptor, data, size))
+    if (writer->memory)
+        fwrite(data, 1, size, writer->memory);
+    else if (!writer->error_number && !write_all(writer->descriptor, data, size))
         writer->error_number = errno;
 }
 
@@ -63,20 +66,30 @@ static void write_service(struct state_writer *writer, const struct runtime *run
     write_name(writer, RECORD_SERVICE, service->id, service->name);
     for (uint32_t i = 0; i < service->backend_count; i++) {
         const struct backend *backend = &service->backends[i];
+        /* In a journal, drains are with the commands, which are written at other times. */
         struct state_backend record = {backend->id, backend->options.endpoint,
-                                       runtime->backends[backend->id].drained};
+                                       writer->order->part == PART_WHOLE &&
+                                           runtime->backends[backend->id].drained};
 
         state_backend_code(begin_record(writer, RECORD_BACKEND), &record);
     }
 }
 
-/* The flows of a backend that has come back are written with its new id. */
-static bool owns_flows(const struct running *running, uint32_t id)
+/*
+ * A stop writes the flows of a backend that has come back with its new id. A journal has each flow
+ * with its own, and flows that are yet to open.
+ */
+static bool owns_flows(const struct state_order *order, uint32_t id)
 {
+    const struct running *running = order->running;
+    const struct target *target = &running->snapshot->targets[id];
     enum entry_kind kind = running->registry->entries[id].kind;
 
-    return (kind == ENTRY_BACKEND || kind == ENTRY_RULE) &&
-           running->snapshot->targets[id].successor_id == ID_NONE &&
+    if (kind != ENTRY_BACKEND && kind != ENTRY_RULE)
+        return false;
+    if (order->part == PART_NAMES)
+        return target->backend || target->rule || engines_account(running->engines, id).flows;
+    return target->successor_id == ID_NONE &&
            registry_account(running->registry, running->engines, id).flows;
 }
 
@@ -108,7 +121,7 @@ static void write_names(struct state_writer *writer, const struct running *runni
     }
     for (uint32_t id = 0; id < snapshot->target_count; id++)
         if (!snapshot->targets[id].service && !snapshot->targets[id].rule &&
-            owns_flows(running, id))
+            owns_flows(writer->order, id))
             write_removed(writer, running->registry, id);
 }
 
@@ -257,48 +270,57 @@ static void write_findings(struct state_writer *writer, const struct running *ru
     free(value);
 }
 
+static bool has_part(const struct state_order *order, enum state_part part)
+{
+    return order->part == part || order->part == PART_WHOLE;
+}
+
 static void write_options(struct state_writer *writer, const struct running *running,
                           const struct state_order *order)
 {
-    write_origin(writer, running, order->owner);
-    if (order->checkpoint) {
-        write_option(writer, OPTION_CHECKPOINT, NULL, 0);
-    } else {
+    if (has_part(order, PART_COMMANDS))
+        write_origin(writer, running, order->owner);
+    if (order->part == PART_WHOLE) {
         write_backup(writer, running->cluster);
         write_quarantine(writer, running->engines);
-        for (uint32_t id = 0; id < running->snapshot->target_count; id++)
-            if (owns_flows(running, id))
-                write_remains(writer, running->snapshot, id);
+    } else {
+        write_option(writer, OPTION_CHECKPOINT, NULL, 0);
     }
+    for (uint32_t id = 0; has_part(order, PART_NAMES) && id < running->snapshot->target_count; id++)
+        if (owns_flows(order, id))
+            write_remains(writer, running->snapshot, id);
     if (order->config) {
         write_config(writer, OPTION_ON_DISK_CONFIG, running->on_disk);
         write_config(writer, OPTION_RUNNING_CONFIG, order->config);
     }
-    if (running->runtime->node_drained)
+    if (has_part(order, PART_COMMANDS) && running->runtime->node_drained)
         write_option(writer, OPTION_NODE_DRAINED, NULL, 0);
-    for (size_t i = 0; !order->checkpoint && i < running->config->services.count; i++)
+    for (size_t i = 0; has_part(order, PART_FINDINGS) && i < running->config->services.count; i++)
         write_findings(writer, running, i);
 }
 
-bool state_write(int descriptor, const char *path, void *context, struct error *error)
+/* Gives the number of the first error, or zero. */
+static int write_state(struct state_order *order, int descriptor, FILE *memory)
 {
     struct state_writer *writer = xcalloc(1, sizeof(*writer));
-    struct state_order *order = writer->order = context;
-    struct state_header header = {.version = STATE_VERSION, .saved_ms = wall_clock_ms()};
+    struct state_header header = {STATE_MAGIC, STATE_VERSION, .saved_ms = wall_clock_ms()};
 
-    order->flows = order->bytes = 0;
+    order->flows = 0;
+    writer->order = order;
     writer->descriptor = descriptor;
+    writer->memory = memory;
     writer->crc = UINT32_MAX;
     writer->codec = (struct codec){writer->buffer, writer->buffer + BUFFER_SIZE, .writing = true};
     /* With the true key but no flows, a repeated first request would be served twice. */
-    if (!order->checkpoint)
+    if (order->part == PART_WHOLE)
         header.cookie_secret = engine_cookie_secret(engines_at(order->running->engines, 0));
     else if (getrandom(&header.cookie_secret, sizeof(header.cookie_secret), 0) < 0)
-        writer->error_number = errno;
-    memcpy(header.magic, STATE_MAGIC, sizeof(header.magic));
+        abort(); /* the engines' keys came from the same call */
     state_header_code(&writer->codec, &header);
-    if (!order->checkpoint)
+    if (order->part == PART_WHOLE)
         write_records(writer, order->running);
+    else if (order->part == PART_NAMES)
+        write_names(writer, order->running);
     begin_record(writer, RECORD_END);
     write_options(writer, order->running, order);
     begin_record(writer, OPTION_END);
@@ -306,9 +328,27 @@ bool state_write(int descriptor, const char *path, void *context, struct error *
     codec_u32(&writer->codec, &(uint32_t){~writer->crc});
     flush(writer);
 
-    bool written = !writer->error_number ||
-                   fail(error, "cannot write %s: %s", path, strerror(writer->error_number));
+    int error_number = writer->error_number;
 
     free(writer);
-    return written;
+    return error_number;
+}
+
+bool state_write(int descriptor, const char *path, void *context, struct error *error)
+{
+    int number = write_state(context, descriptor, NULL);
+
+    return !number || fail(error, "cannot write %s: %s", path, strerror(number));
+}
+
+struct state_image state_write_image(struct state_order *order)
+{
+    struct buffer buffer;
+
+    buffer_open(&buffer);
+    write_state(order, -1, buffer.out);
+
+    uint8_t *data = (uint8_t *)buffer_close(&buffer);
+
+    return (struct state_image){.data = data, .size = buffer.size};
 }

@@ -38,31 +38,59 @@ static void sync_directory(const char *path)
     free(copy);
 }
 
-bool atomic_file_replace(const char *path, bool sync, file_filler *fill, void *context,
-                         struct error *error)
+/* Always the same, so that what a crash leaves of it does not pile up. */
+static char *temporary_of(const char *path)
 {
-    /* Always the same name, so that what a crash leaves of it does not pile up. */
-    char *temporary = xasprintf("%s.weir-new", path);
+    return xasprintf("%s.weir-new", path);
+}
+
+void atomic_file_abandon(const char *path)
+{
+    char *temporary = temporary_of(path);
+
+    unlink(temporary);
+    free(temporary);
+}
+
+int atomic_file_begin(const char *path, struct error *error)
+{
+    char *temporary = temporary_of(path);
 
     unlink(temporary);
 
     int descriptor = open(temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 
-    if (descriptor < 0) {
+    if (descriptor < 0)
         fail(error, "cannot create a file beside %s: %m", path);
-        free(temporary);
+    free(temporary);
+    return descriptor;
+}
+
+bool atomic_file_finish(const char *path, struct error *error)
+{
+    char *temporary = temporary_of(path);
+    bool replaced = rename(temporary, path) == 0 || fail(error, "cannot replace %s: %m", path);
+
+    free(temporary);
+    return replaced;
+}
+
+bool atomic_file_replace(const char *path, bool sync, file_filler *fill, void *context,
+                         struct error *error)
+{
+    int descriptor = atomic_file_begin(path, error);
+
+    if (descriptor < 0)
         return false;
-    }
 
     bool replaced = fill(descriptor, path, context, error) &&
                     (!sync || fsync(descriptor) == 0 || fail(error, "cannot write %s: %m", path)) &&
-                    (rename(temporary, path) == 0 || fail(error, "cannot replace %s: %m", path));
+                    atomic_file_finish(path, error);
 
     close(descriptor);
     if (!replaced)
-        unlink(temporary);
+        atomic_file_abandon(path);
     else if (sync)
         sync_directory(path);
-    free(temporary);
     return replaced;
 }

@@ -15,4 +15,10 @@ typedef bool file_filler(int descriptor, const char *path, void *context, struct
 bool atomic_file_replace(const char *path, bool sync, file_filler *fill, void *context,
                          struct error *error);
 
+/* The same in steps, and not synced. The first gives a descriptor for the caller to close, or -1.
+ */
+int atomic_file_begin(const char *path, struct error *error);
+bool atomic_file_finish(const char *path, struct error *error);
+void atomic_file_abandon(const char *path);
+
 bool write_all(int descriptor, const void *data, size_t size);
