@@ -1,58 +1,18 @@
 /* The cluster's tick: who is up and in sync, and what the workers are told of it. */
 #include <stdlib.h>
-#include <sys/timerfd.h>
-#include <unistd.h>
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
-#include "weir/engine/transfer.h"
 
 #include "state.h"
 
-enum {
-    TICK_NS = 2000000, /* workers wake nobody, so their rings are polled */
-    PATIENCE_MS = 5000,
-    /* A cable straight to a dead peer never gets its link. */
-    LINK_PATIENCE_MS = 30000,
-    PING_SLACK_MS = 200,
-};
+enum { PATIENCE_MS = 5000, PING_SLACK_MS = 200 };
 
-static enum peer_state state_of(const struct cluster_node *peer)
-{
-    const struct peer_session *session = peer->session;
-
-    if (!session)
-        return PEER_DOWN;
-    return session->caught_up && !session->resend.due && !session->resend.running ? PEER_UP
-                                                                                  : PEER_SYNCING;
-}
-
-static bool is_partner(const struct cluster *cluster, const struct cluster_node *peer)
-{
-    return peer->backup == NODE_SELF || cluster->members[NODE_SELF].backup == peer->node;
-}
-
-/* Any peer may have flows for this node, but only its backup and those it backs up must. */
+/* Any peer may have stood in, and have this node's flows. */
 static bool is_awaited(const struct cluster *cluster, const struct cluster_node *peer)
 {
-    if (peer->ever_caught_up)
-        return false;
-    return peer->session ||
-           (is_partner(cluster, peer) && cluster->now_ms < cluster->linked_ms + PATIENCE_MS);
-}
-
-/* Peers may be reached through a host interface, whose card has its link only seconds later. */
-static bool awaits_link(const struct cluster *cluster)
-{
-    if (cluster->in_sync || cluster->now_ms >= cluster->started_ms + LINK_PATIENCE_MS)
-        return false;
-
-    const struct snapshot *snapshot = cluster->snapshot;
-    const struct address_entry *own =
-        snapshot_address(snapshot, &cluster->members[NODE_SELF].address.addr);
-
-    return own && own->port != PORT_NONE &&
-           !dataplane_link_is_up(cluster->dataplane, snapshot->ports[own->port].options.device);
+    return peer->listed && !peer->ever_caught_up &&
+           (peer->session || cluster->now_ms < cluster->linked_ms + PATIENCE_MS);
 }
 
 static bool has_come_into_sync(struct cluster *cluster)
@@ -65,7 +25,7 @@ static bool has_come_into_sync(struct cluster *cluster)
     if (awaits)
         return false;
     FOR_EACH_PEER(peer, cluster)
-        if (is_partner(cluster, peer) && !peer->ever_caught_up)
+        if (peer->listed && !peer->ever_caught_up)
             log_warning("going on without the flows that peer %s may have", peer->name);
     log_info("in sync with the cluster");
     cluster->in_sync = true;
@@ -75,106 +35,48 @@ static bool has_come_into_sync(struct cluster *cluster)
 
 static void tell_workers(const struct cluster *cluster)
 {
-    struct membership membership = {
-        .changed_ms = cluster->moved_ms, .complete = true, .admitting = cluster->in_sync};
+    struct membership membership = {.connected = cluster->connected,
+                                    .changed_ms = cluster->moved_ms,
+                                    .complete = true,
+                                    .admitting = cluster->in_sync,
+                                    .losses = cluster->losses};
 
-    FOR_EACH_PEER(peer, cluster) {
-        membership.connected |= peer->session ? node_bit(peer->node) : 0;
-        membership.complete &= peer->session && peer->session->caught_up;
-    }
+    FOR_EACH_PEER(peer, cluster)
+        membership.complete &= !peer->listed || (peer->session && peer->session->caught_up);
     engines_set_membership(cluster->engines, &membership);
 }
 
-static void on_tick(evutil_socket_t timer, short what, void *argument)
+void cluster_tick(struct cluster *cluster, uint64_t now_ms)
 {
-    struct cluster *cluster = argument;
-    uint64_t expiries;
-
-    if (what & EV_READ && read(timer, &expiries, sizeof(expiries)) < 0)
-        return;
-    cluster->now_ms = dataplane_now_ms(cluster->dataplane);
+    cluster->now_ms = now_ms;
     handshake_attend(cluster);
-    if (awaits_link(cluster))
-        cluster->linked_ms = cluster->now_ms;
 
     bool changed = has_come_into_sync(cluster);
 
+    placement_update(cluster);
     cluster_send(cluster);
     tell_workers(cluster);
     FOR_EACH_PEER(peer, cluster) {
-        changed |= peer->told != state_of(peer);
-        peer->told = state_of(peer);
+        changed |= peer->told != peer_state_of(peer);
+        peer->told = peer_state_of(peer);
     }
+    changed |= cluster->has_news;
+    cluster->has_news = false;
     if (changed && cluster->on_change)
         cluster->on_change(cluster->context);
 }
 
-/* This node comes first, and the others keep their order. */
-static unsigned number_of(const struct config *config, uint32_t index)
-{
-    return index == config->cluster.node ? NODE_SELF : index + (index < config->cluster.node);
-}
-
-static void enrol(struct cluster *cluster, const struct config *config)
-{
-    uint8_t backups[CLUSTER_NODES_MAX] = {0};
-
-    cluster->member_count = config->cluster.nodes.count;
-    for (uint32_t i = 0; i < cluster->member_count; i++) {
-        const struct config_node *settings = &config->cluster.nodes.items[i];
-        unsigned node = number_of(config, i);
-
-        backups[node] = number_of(config, settings->backup);
-        cluster->members[node] = (struct cluster_node){.name = xstrdup(settings->name),
-                                                       .node = node,
-                                                       .backup = backups[node],
-                                                       .address = settings->address};
-    }
-    engines_join(cluster->engines, backups);
-    tell_workers(cluster);
-}
-
-static bool start_events(struct cluster *cluster, struct event_base *events, struct error *error)
-{
-    const struct endpoint *address = &cluster->members[NODE_SELF].address;
-
-    cluster->timer = timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC);
-    if (timerfd_settime(cluster->timer, 0, &(struct itimerspec){{0, TICK_NS}, {0, TICK_NS}}, NULL))
-        return fail(error, "cannot create a timer: %m");
-    cluster->listener = socket_listen(address, BIND_EVEN_ABSENT);
-    if (cluster->listener < 0)
-        return fail(error, "cannot listen for peers on %s: %m", backend_text(address).text);
-    cluster->acceptor = acceptor_create(events, cluster->listener, handshake_accept, cluster);
-    cluster->tick = event_new(events, cluster->timer, EV_READ | EV_PERSIST, on_tick, cluster);
-    event_add(cluster->tick, NULL);
-    return true;
-}
-
-struct cluster *cluster_create(struct event_base *events, struct dataplane *dataplane,
-                               const struct config *config, const struct snapshot *snapshot,
-                               struct error *error)
+struct cluster *cluster_begin(struct engines *engines, const struct config *config,
+                              const struct snapshot *snapshot, cluster_dialler *dial,
+                              uint64_t now_ms)
 {
     struct cluster *cluster = xcalloc(1, sizeof(*cluster));
 
-    cluster->dataplane = dataplane;
-    cluster->engines = dataplane_engines(dataplane);
-    cluster_follow(cluster, snapshot);
+    cluster->engines = engines;
+    cluster->dial = dial;
     cluster->detained = evbuffer_new();
-    cluster->listener = cluster->timer = -1;
-    cluster->now_ms = cluster->started_ms = cluster->moved_ms = dataplane_now_ms(dataplane);
-    cluster->linked_ms = cluster->now_ms;
-    enrol(cluster, config);
-    if (!keys_load(&cluster->keys, config->cluster.key_file, error) ||
-        !start_events(cluster, events, error)) {
-        cluster_free(cluster);
-        return NULL;
-    }
-    for (unsigned worker = 0; worker < engines_count(cluster->engines); worker++) {
-        struct engine *engine = engines_at(cluster->engines, worker);
-
-        engine_begin(engine, snapshot, cluster->now_ms);
-        engine_set_cookie_secret(engine, &cluster->keys.cookie_secret);
-    }
+    cluster->now_ms = cluster->started_ms = cluster->moved_ms = cluster->linked_ms = now_ms;
+    cluster_follow(cluster, config, snapshot);
     return cluster;
 }
 
@@ -184,16 +86,70 @@ void cluster_listen(struct cluster *cluster, cluster_listener *listener, void *c
     cluster->context = context;
 }
 
-void cluster_follow(struct cluster *cluster, const struct snapshot *snapshot)
+void cluster_set_owners(struct cluster *cluster, struct cluster_owners owners)
 {
-    cluster->snapshot = snapshot;
-    if (cluster->config_serial == snapshot->config_serial)
-        return;
-    cluster->config_serial = snapshot->config_serial;
-    /* An id may stand for something else now. */
+    cluster->owners = owners;
+}
+
+void cluster_set_reader(struct cluster *cluster, cluster_reader *reader, void *context)
+{
+    cluster->on_text = reader;
+    cluster->text_context = context;
+}
+
+void cluster_set_digest(struct cluster *cluster, struct config_digest digest)
+{
+    cluster->status.digest = digest;
     FOR_EACH_PEER(peer, cluster)
         if (peer->session)
+            peer->session->ping_ms = 0;
+}
+
+static uint32_t active_node(const struct snapshot *snapshot, const uint8_t *numbers, uint32_t id)
+{
+    const struct target *target = &snapshot->targets[id < snapshot->target_count ? id : ID_NONE];
+    uint32_t index = target->rule      ? target->rule->active
+                     : target->service ? target->service->active
+                                       : NO_NODE;
+
+    return index == NO_NODE ? NO_NODE : numbers[index];
+}
+
+/* Whether a service or rule has become active on another node, which then needs its flows. */
+static bool has_moved_home(const struct cluster *cluster, const struct snapshot *next)
+{
+    for (uint32_t i = 0; i < next->service_count + next->nat_rule_count; i++) {
+        uint32_t id = i < next->service_count ? next->services[i].id
+                                              : next->nat_rules[i - next->service_count].id;
+        uint32_t before = active_node(cluster->snapshot, cluster->placement.numbers, id);
+
+        if (before != NO_NODE && before != active_node(next, cluster->numbers, id))
+            return true;
+    }
+    return false;
+}
+
+void cluster_follow(struct cluster *cluster, const struct config *config,
+                    const struct snapshot *snapshot)
+{
+    if (cluster->config_serial != snapshot->config_serial) {
+        members_follow(cluster, config);
+
+        bool moved = cluster->snapshot && has_moved_home(cluster, snapshot);
+
+        FOR_EACH_PEER(peer, cluster) {
+            if (!peer->session)
+                continue;
+            /* An id may stand for something else now. */
             memset(peer->session->named, 0, sizeof(peer->session->named));
+            if (moved)
+                resend_everything(peer->session);
+        }
+        placement_update(cluster);
+        tell_workers(cluster);
+    }
+    cluster->snapshot = snapshot;
+    cluster->config_serial = snapshot->config_serial;
 }
 
 void cluster_note_move(struct cluster *cluster)
@@ -211,26 +167,15 @@ void cluster_set_faults(struct cluster *cluster, uint8_t faults)
 
 uint8_t cluster_backup_faults(const struct cluster *cluster)
 {
-    const struct peer_session *session =
-        cluster->members[cluster->members[NODE_SELF].backup].session;
+    const struct peer_session *session = cluster->members[cluster->status.backup].session;
 
     return session && session->in_sync ? session->faults : FAULTS_MAX;
 }
 
-void cluster_free(struct cluster *cluster)
+void cluster_end(struct cluster *cluster)
 {
-    if (!cluster)
-        return;
     handshake_end_all(cluster);
-    acceptor_free(cluster->acceptor);
-    if (cluster->tick)
-        event_free(cluster->tick);
-    if (cluster->listener >= 0)
-        close(cluster->listener);
-    if (cluster->timer >= 0)
-        close(cluster->timer);
     evbuffer_free(cluster->detained);
-    keys_free(&cluster->keys);
     for (unsigned node = 0; node < cluster->member_count; node++)
         free(cluster->members[node].name);
     free(cluster);
@@ -248,7 +193,7 @@ uint64_t cluster_refusals(const struct cluster *cluster)
 
 size_t cluster_peer_count(const struct cluster *cluster)
 {
-    return cluster->member_count - 1;
+    return cluster->listed_count - 1;
 }
 
 /* The last round trip, or the wait for the next one if that is overdue. */
@@ -259,19 +204,32 @@ static uint32_t lag_of(const struct cluster *cluster, const struct peer_session 
     return waited > session->lag_ms + PING_SLACK_MS ? waited : session->lag_ms;
 }
 
+static unsigned differences_of(const struct cluster *cluster, const struct peer_session *session)
+{
+    unsigned sections = 0;
+
+    for (unsigned i = 0; session && session->has_status && i < DIGEST_SECTIONS; i++)
+        sections |= (session->status.digest.sections[i] != cluster->status.digest.sections[i]) << i;
+    return sections;
+}
+
 struct peer_status cluster_peer(const struct cluster *cluster, size_t index)
 {
-    const struct cluster_node *peer = &cluster->members[1 + index];
+    const struct cluster_node *peer =
+        &cluster->members[cluster->numbers[index + (index >= cluster->snapshot->node)]];
     const struct peer_session *session = peer->session;
     const char *problem = peer->problem.text[0] ? peer->problem.text : "it has not connected yet";
 
     return (struct peer_status){
         .name = peer->name,
         .address = peer->address,
-        .state = state_of(peer),
+        .state = peer_state_of(peer),
         .problem = session ? NULL : problem,
-        .is_backup = cluster->members[NODE_SELF].backup == peer->node,
-        .is_backed_up = peer->backup == NODE_SELF,
+        .is_backup = cluster->status.backup == peer->node,
+        .is_backed_up = cluster->placement.holders[peer->node] & node_bit(NODE_SELF),
+        .reads_text = session && session->heals,
+        .has_digest = session && session->has_status,
+        .differences = differences_of(cluster, session),
         .in_sync = session && session->in_sync,
         .lag_ms = session ? lag_of(cluster, session) : 0,
         .queued_bytes = session ? channel_backlog(peer->channel) : 0,
@@ -282,11 +240,16 @@ struct peer_status cluster_peer(const struct cluster *cluster, size_t index)
     };
 }
 
+bool cluster_has_backup(const struct cluster *cluster)
+{
+    return peer_state_of(&cluster->members[cluster->status.backup]) == PEER_UP;
+}
+
 bool cluster_backup_lag(const struct cluster *cluster, uint32_t *lag_ms)
 {
-    const struct cluster_node *backup = &cluster->members[cluster->members[NODE_SELF].backup];
+    const struct cluster_node *backup = &cluster->members[cluster->status.backup];
 
-    if (state_of(backup) != PEER_UP)
+    if (!cluster_has_backup(cluster) || backup->node != cluster->members[NODE_SELF].preferred)
         return false;
     *lag_ms = lag_of(cluster, backup->session);
     return true;

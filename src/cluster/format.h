@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "weir/config/digest.h"
 #include "weir/engine/replication.h"
 
 enum { PROTOCOL_VERSION = 1, PROTOCOL_OLDEST = 1 };
@@ -23,6 +24,8 @@ enum frame_kind {
     FRAME_QUESTION = 12,
     FRAME_NO = 13,
     FRAME_NOT_YET = 14,
+    FRAME_STATUS = 15,
+    FRAME_TEXT = 16, /* a byte that says whether more follows, and a piece of a message */
 };
 
 /* Sync messages up to SYNC_NOT_YET travel, as the frames from FRAME_FLOW on. */
@@ -32,6 +35,15 @@ struct hello {
     uint16_t version, oldest; /* the range that the sender speaks */
     uint8_t has_own;          /* it has had its flows back from the reader since it started */
     char node[CODEC_TEXT_MAX + 1];
+    uint8_t heals; /* it stands in, and speaks FRAME_STATUS and FRAME_TEXT; may be absent */
+};
+
+/* What a node has decided for itself. Nodes are the sender's numbers. */
+struct status {
+    uint8_t backup;  /* the sender itself if it has none */
+    uint8_t settled; /* that backup has confirmed everything */
+    uint64_t keeps;  /* the nodes whose flows it keeps as its own */
+    struct config_digest digest;
 };
 
 struct ping {
@@ -63,6 +75,17 @@ static inline void hello_code(struct codec *codec, struct hello *hello)
     codec_u16(codec, &hello->oldest);
     codec_text(codec, hello->node);
     codec_u8(codec, &hello->has_own);
+    if (codec->writing || codec->at < codec->end)
+        codec_u8(codec, &hello->heals);
+}
+
+static inline void status_code(struct codec *codec, struct status *status)
+{
+    codec_u8(codec, &status->backup);
+    codec_u8(codec, &status->settled);
+    codec_u64(codec, &status->keeps);
+    for (unsigned i = 0; i < DIGEST_SECTIONS; i++)
+        codec_u64(codec, &status->digest.sections[i]);
 }
 
 static inline void ping_code(struct codec *codec, struct ping *ping)
@@ -101,12 +124,14 @@ static inline bool sync_message_has_flow(const struct sync_message *message)
 
 static inline void sync_message_code(struct codec *codec, struct sync_message *message)
 {
-    uint8_t unsynced = message->unsynced;
+    uint8_t flags = message->unsynced | message->resent << 1 | message->unused << 2;
 
     if (sync_message_has_flow(message)) {
         codec_u8(codec, &message->owner);
-        codec_u8(codec, &unsynced);
-        message->unsynced = unsynced & 1;
+        codec_u8(codec, &flags);
+        message->unsynced = flags & 1;
+        message->resent = flags & 2;
+        message->unused = flags & 4;
         wire_flow_code(codec, &message->flow);
     } else if (message->kind == SYNC_CLIENT) {
         wire_client_code(codec, &message->client);

@@ -7,26 +7,7 @@
 
 #include "state.h"
 
-enum { SILENCE_MS = 3000, REDIAL_MS = 200, WARNING_INTERVAL_MS = 60000 };
-
-uint32_t cluster_node_named(const struct cluster *cluster, const char *name)
-{
-    for (unsigned node = 0; node < cluster->member_count; node++)
-        if (strcmp(cluster->members[node].name, name) == 0)
-            return node;
-    return NUMBER_UNKNOWN;
-}
-
-static void hang_up(struct cluster_node *peer)
-{
-    if (peer->session)
-        peer_ids_forget(peer->session);
-    free(peer->session);
-    channel_free(peer->channel);
-    peer->session = NULL;
-    peer->channel = NULL;
-    peer->greeted = false;
-}
+enum { REDIAL_MS = 200, WARNING_INTERVAL_MS = 60000 };
 
 static void note_problem(struct cluster_node *peer, const char *problem)
 {
@@ -37,7 +18,8 @@ static void note_problem(struct cluster_node *peer, const char *problem)
 
 static void greet(const struct cluster *cluster, struct cluster_node *peer)
 {
-    struct hello hello = {PROTOCOL_VERSION, PROTOCOL_OLDEST, .has_own = peer->ever_caught_up};
+    struct hello hello = {PROTOCOL_VERSION, PROTOCOL_OLDEST, .has_own = peer->ever_caught_up,
+                          .heals = true};
 
     snprintf(hello.node, sizeof(hello.node), "%s", cluster->members[NODE_SELF].name);
     hello_code(channel_begin(peer->channel, FRAME_HELLO), &hello);
@@ -57,7 +39,7 @@ static struct cluster_node *hear_hello(struct cluster *cluster, struct channel *
         return NULL;
     hello_code(&body, hello);
 
-    uint32_t node = cluster_node_named(cluster, hello->node);
+    uint32_t node = member_named(cluster, hello->node);
 
     make_printable(hello->node);
     if (kind != FRAME_HELLO || body.failed)
@@ -65,7 +47,7 @@ static struct cluster_node *hear_hello(struct cluster *cluster, struct channel *
     else if (hello->oldest > PROTOCOL_VERSION || hello->version < PROTOCOL_OLDEST)
         channel_fail(channel, "it speaks versions %u to %u, and this node %u to %u", hello->oldest,
                      hello->version, PROTOCOL_OLDEST, PROTOCOL_VERSION);
-    else if (node == NUMBER_UNKNOWN || node == NODE_SELF)
+    else if (node == NUMBER_UNKNOWN || node == NODE_SELF || !cluster->members[node].listed)
         channel_fail(channel, "it calls itself \"%.64s\", which is no peer in cluster.nodes",
                      hello->node);
     else
@@ -78,7 +60,8 @@ static void begin_session(struct cluster *cluster, struct cluster_node *peer,
 {
     peer->session = xcalloc(1, sizeof(*peer->session));
     peer->session->has_own = hello->has_own;
-    peer->session->resend.due = true;
+    peer->session->heals = hello->heals;
+    resend_everything(peer->session);
     peer->session->confirmed_ms = cluster->now_ms;
     peer->heard_ms = cluster->moved_ms = cluster->now_ms;
     peer->problem.text[0] = '\0';
@@ -107,7 +90,7 @@ static struct cluster_node *peer_at(struct cluster *cluster, const struct addr *
     struct cluster_node *found = NULL;
 
     FOR_EACH_PEER(peer, cluster)
-        if (addr_equal(&peer->address.addr, addr) && (!found || !peer->channel))
+        if (peer->listed && addr_equal(&peer->address.addr, addr) && (!found || !peer->channel))
             found = peer;
     return found;
 }
@@ -133,16 +116,13 @@ static struct pending_connection *free_place(struct cluster *cluster)
     return place;
 }
 
-void handshake_accept(void *context, int descriptor, const struct addr *from)
+void handshake_accept(struct cluster *cluster, struct channel *channel, const struct addr *from)
 {
-    struct cluster *cluster = context;
-
     *free_place(cluster) = (struct pending_connection){
-        .channel =
-            channel_create(cluster->tick, cluster->keys.tls, descriptor, BUFFEREVENT_SSL_ACCEPTING),
+        .channel = channel,
         .addr = *from,
         .peer = peer_at(cluster, from),
-        .since_ms = dataplane_now_ms(cluster->dataplane),
+        .since_ms = cluster->now_ms,
     };
 }
 
@@ -152,7 +132,7 @@ static void attend_pending(struct cluster *cluster, struct pending_connection *c
     struct cluster_node *peer = hear_hello(cluster, connection->channel, &hello);
 
     if (peer) {
-        hang_up(peer);
+        member_hang_up(cluster, peer);
         peer->channel = connection->channel;
         connection->channel = NULL;
         greet(cluster, peer);
@@ -189,10 +169,8 @@ static void attend_peer(struct cluster *cluster, struct cluster_node *peer)
         channel_fail(peer->channel, "it has been silent for %d ms", SILENCE_MS);
     if (!channel_failure(peer->channel))
         return;
-    if (peer->session)
-        cluster->moved_ms = cluster->now_ms;
     note_problem(peer, channel_failure(peer->channel));
-    hang_up(peer);
+    member_hang_up(cluster, peer);
     peer->dial_ms = cluster->now_ms + REDIAL_MS;
 }
 
@@ -207,10 +185,9 @@ void handshake_attend(struct cluster *cluster)
     FOR_EACH_PEER(peer, cluster) {
         if (peer->channel) {
             attend_peer(cluster, peer);
-        } else if (cluster->now_ms >= peer->dial_ms && strcmp(self->name, peer->name) < 0) {
-            peer->channel = channel_create(cluster->tick, cluster->keys.tls,
-                                           socket_dial(&self->address.addr, &peer->address),
-                                           BUFFEREVENT_SSL_CONNECTING);
+        } else if (peer->listed && cluster->now_ms >= peer->dial_ms &&
+                   strcmp(self->name, peer->name) < 0) {
+            peer->channel = cluster->dial(cluster, peer);
             peer->heard_ms = cluster->now_ms;
         }
     }
@@ -221,5 +198,5 @@ void handshake_end_all(struct cluster *cluster)
     for (unsigned i = 0; i < PENDING_MAX; i++)
         channel_free(cluster->pending[i].channel);
     FOR_EACH_PEER(peer, cluster)
-        hang_up(peer);
+        member_hang_up(cluster, peer);
 }

@@ -11,7 +11,10 @@ cluster = declare_dependency(
     'cluster.c',
     'handshake.c',
     'keys.c',
+    'links.c',
+    'members.c',
     'peer_ids.c',
+    'placement.c',
     'receive.c',
     'send.c',
     dependencies: cluster_needs))

@@ -27,7 +27,9 @@ static void read_sync_message(struct cluster *cluster, struct cluster_node *peer
 
     sync_message_code(body, &message);
     peer->received += sync_message_has_flow(&message);
-    if (!body->failed && peer_ids_translate(cluster, peer->session, &message))
+    if (message.resent)
+        cluster->unsettled_ms = cluster->now_ms;
+    if (!body->failed && peer_ids_translate(cluster, peer, &message))
         deliver(cluster, &message);
 }
 
@@ -55,7 +57,47 @@ static void read_ping(const struct cluster *cluster, struct cluster_node *peer, 
         return;
     }
     session->confirmed_ms = ping.stamp_ms;
-    session->lag_ms = (uint32_t)dataplane_now_ms(cluster->dataplane) - ping.stamp_ms;
+    session->lag_ms = (uint32_t)cluster->now_ms - ping.stamp_ms;
+}
+
+static void read_status(struct cluster *cluster, struct cluster_node *peer, struct codec *body)
+{
+    struct peer_session *session = peer->session;
+    struct status status = {0}, before = session->status;
+
+    status_code(body, &status);
+    body->failed |= status.backup >= CLUSTER_NODES_MAX;
+    if (body->failed)
+        return;
+
+    uint64_t backup = peer_ids_nodes(cluster, session, node_bit(status.backup));
+
+    status.backup = backup ? (unsigned)__builtin_ctzll(backup) : peer->node;
+    status.keeps = peer_ids_nodes(cluster, session, status.keeps);
+    session->status = status;
+    session->has_status = true;
+    /* The flows that follow may be for this node to keep. */
+    if (status.backup != before.backup || status.keeps != before.keeps)
+        placement_update(cluster);
+}
+
+static void read_text(const struct cluster *cluster, struct cluster_node *peer, struct codec *body)
+{
+    struct peer_session *session = peer->session;
+    uint8_t more = 0;
+
+    codec_u8(body, &more);
+    body->failed |= session->text.count + (body->end - body->at) > CLUSTER_TEXT_MAX;
+    while (!body->failed && body->at < body->end)
+        *APPEND(session->text) = (char)*body->at++;
+    if (more || body->failed)
+        return;
+    *APPEND(session->text) = '\0';
+    if (cluster->on_text)
+        cluster->on_text(cluster->text_context, peer->name, session->text.items);
+    free(session->text.items);
+    session->text.items = NULL;
+    session->text.count = 0;
 }
 
 static void read_frame(struct cluster *cluster, struct cluster_node *peer, uint8_t kind,
@@ -69,6 +111,10 @@ static void read_frame(struct cluster *cluster, struct cluster_node *peer, uint8
         read_ping(cluster, peer, kind, body);
     else if (kind == FRAME_RESENDING || kind == FRAME_RESENT)
         peer->session->caught_up = kind == FRAME_RESENT;
+    else if (kind == FRAME_STATUS)
+        read_status(cluster, peer, body);
+    else if (kind == FRAME_TEXT)
+        read_text(cluster, peer, body);
     else if (kind == FRAME_MOVED)
         cluster->moved_ms = cluster->now_ms;
     peer->ever_caught_up |= peer->session->caught_up;

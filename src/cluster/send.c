@@ -24,14 +24,43 @@ void cluster_send_ping(struct cluster_node *peer, enum frame_kind kind, struct p
     channel_end(peer->channel);
 }
 
+static void send_status(struct cluster *cluster, struct cluster_node *peer)
+{
+    if (!has_room(peer))
+        return;
+    peer_ids_send_nodes(cluster, peer, cluster->status.keeps | node_bit(cluster->status.backup));
+    status_code(channel_begin(peer->channel, FRAME_STATUS), &cluster->status);
+    channel_end(peer->channel);
+}
+
+bool cluster_send_text(struct cluster *cluster, const char *name, const char *text)
+{
+    uint32_t node = member_named(cluster, name);
+    struct cluster_node *peer = &cluster->members[node == NUMBER_UNKNOWN ? NODE_SELF : node];
+    size_t left = strlen(text);
+
+    if (!peer->session || !peer->session->heals || left > CLUSTER_TEXT_MAX ||
+        channel_backlog(peer->channel) > BACKLOG_MAX + CLUSTER_TEXT_MAX)
+        return false;
+    for (size_t size; left; left -= size, text += size) {
+        struct codec *body = channel_begin(peer->channel, FRAME_TEXT);
+
+        size = RTE_MIN(left, FRAME_BODY_MAX - 1u);
+        codec_u8(body, &(uint8_t){size < left});
+        codec_bytes(body, (char *)text, size);
+        channel_end(peer->channel);
+    }
+    return true;
+}
+
 static void fall_behind(struct cluster_node *peer)
 {
     struct peer_session *session = peer->session;
 
-    if (!session->resend.due)
+    if (!session->resend.whole)
         log_warning("peer %s has missed changes, and will be sent everything again", peer->name);
-    peer->overflows += !session->resend.due;
-    session->resend.due = true;
+    peer->overflows += !session->resend.whole;
+    resend_everything(session);
 }
 
 static void send_sync_message(struct cluster *cluster, struct cluster_node *peer,
@@ -94,44 +123,51 @@ static void pass_between_workers(struct cluster *cluster)
 }
 
 /* A backup that has run since before this node stopped knows which restored flows have ended. */
-static bool judges_restored(const struct cluster *cluster, const struct cluster_node *peer)
+static bool judges_restored(const struct cluster *cluster)
 {
-    return cluster->backed_up_ms && peer->session->has_own &&
-           cluster->members[NODE_SELF].backup == peer->node;
+    const struct peer_session *backup =
+        cluster->members[cluster->members[NODE_SELF].preferred].session;
+
+    return cluster->backed_up_ms && backup && backup->has_own && backup->caught_up;
 }
 
 /* A peer that has its own flows lacks at most those that went on here while it heard nothing. */
-static struct sync_batch first_page(struct cluster *cluster, const struct cluster_node *peer)
+static struct sync_batch first_page(const struct cluster *cluster, const struct cluster_node *peer)
 {
-    struct sync_batch batch = {.carried = node_bit(peer->node),
-                               .owners = peer->session->has_own ? 0 : node_bit(peer->node),
-                               .serial = ++cluster->batch_serial,
-                               .returned_before_ms = cluster->backed_up_ms,
-                               .prunes = judges_restored(cluster, peer),
-                               .with_clients = peer->backup == NODE_SELF ||
-                                               cluster->members[NODE_SELF].backup == peer->node};
+    const struct peer_session *session = peer->session;
+    uint64_t own = node_bit(peer->node);
+    uint64_t owed = session->resend.whole ? session->holds : session->resend.owed;
+    bool are_partners = session->holds & node_bit(NODE_SELF) || cluster->stands_by & own;
 
-    for (unsigned node = 0; node < cluster->member_count; node++)
-        if (node != peer->node && cluster->members[node].backup == peer->node)
-            batch.owners |= node_bit(node);
-    return batch;
+    return (struct sync_batch){.owners = session->has_own ? owed & ~own : owed,
+                               .carried = own & owed,
+                               .homes = owed,
+                               .returned_before_ms = cluster->backed_up_ms,
+                               .prunes = judges_restored(cluster),
+                               .with_clients = are_partners};
 }
 
 static void resend_some(struct cluster *cluster, struct cluster_node *peer)
 {
     struct resend *resend = &peer->session->resend;
 
+    /* Restored flows are judged first. A peer that has not had its own must not wait for that. */
     if (resend->awaited || channel_backlog(peer->channel) > BACKLOG_LOW ||
-        (judges_restored(cluster, peer) && !peer->ever_caught_up))
+        (cluster->backed_up_ms && !cluster->in_sync && peer->session->has_own))
         return;
     if (resend->running && resend->batch.done &&
         ++resend->worker == engines_count(cluster->engines)) {
         resend->running = false;
+        peer->session->resent_ms = cluster->now_ms;
         cluster_send_signal(peer, FRAME_RESENT);
     } else if (resend->running && resend->batch.done) {
-        resend->batch = first_page(cluster, peer);
+        resend->batch = resend->first;
+        resend->batch.serial = ++cluster->batch_serial;
     } else if (!resend->running && resend->due) {
-        *resend = (struct resend){.running = true, .batch = first_page(cluster, peer)};
+        struct sync_batch first = first_page(cluster, peer);
+
+        first.serial = ++cluster->batch_serial;
+        *resend = (struct resend){.running = true, .first = first, .batch = first};
         cluster_send_signal(peer, FRAME_RESENDING);
     }
     resend->awaited =
@@ -141,10 +177,19 @@ static void resend_some(struct cluster *cluster, struct cluster_node *peer)
             &(struct sync_message){.kind = SYNC_BATCH, .from = peer->node, .batch = resend->batch});
 }
 
+static bool is_ping_due(const struct cluster *cluster, const struct cluster_node *peer)
+{
+    return peer->session && cluster->now_ms >= peer->session->ping_ms + PING_INTERVAL_MS;
+}
+
 void cluster_send(struct cluster *cluster)
 {
     uint64_t lost = engines_replication_counters(cluster->engines).changes_lost;
 
+    /* Ahead of the flows, which a new backup keeps only once it knows that it is one. */
+    FOR_EACH_PEER(peer, cluster)
+        if (is_ping_due(cluster, peer))
+            send_status(cluster, peer);
     cluster->oldest_ms = cluster->now_ms;
     for (unsigned worker = 0; worker < engines_count(cluster->engines); worker++)
         empty_worker(cluster, engines_at(cluster->engines, worker));
@@ -155,7 +200,7 @@ void cluster_send(struct cluster *cluster)
         if (lost != cluster->changes_lost)
             fall_behind(peer);
         resend_some(cluster, peer);
-        if (cluster->now_ms >= peer->session->ping_ms + PING_INTERVAL_MS) {
+        if (is_ping_due(cluster, peer)) {
             peer->session->ping_ms = cluster->now_ms;
             cluster_send_ping(peer, FRAME_PING,
                               (struct ping){cluster->oldest_ms, cluster->in_sync, cluster->faults});

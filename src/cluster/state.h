@@ -21,6 +21,7 @@ enum {
 struct peer_id {
     uint64_t serial; /* the config_serial under which `ours` was found */
     uint32_t ours;
+    uint32_t removed; /* else the id that it last had here as a removed owner, or ID_NONE */
     enum name_kind kind;
     struct endpoint endpoint;
     char text[];
@@ -29,7 +30,10 @@ struct peer_id {
 /* A walk through every worker's flows. */
 struct resend {
     bool due, running;
-    bool awaited; /* the worker has the batch */
+    bool whole;    /* the peer may have missed anything, so what is due is all that it holds */
+    uint64_t owed; /* else the flows of these nodes are */
+    struct sync_batch first; /* of each worker */
+    bool awaited;            /* the worker has the batch */
     unsigned worker;
     struct sync_batch batch;
 };
@@ -37,10 +41,15 @@ struct resend {
 /* What lasts for one connection, from its hello on. */
 struct peer_session {
     struct resend resend;
-    bool has_own;   /* from its hello */
-    bool in_sync;   /* from its last ping */
-    uint8_t faults; /* likewise */
-    bool caught_up; /* it has sent everything */
+    uint64_t holds;      /* the nodes whose flows it has been a holder of so far */
+    uint32_t resent_ms;  /* when the last resend ended */
+    bool has_own, heals; /* from its hello */
+    bool has_status;
+    struct status status; /* in this node's numbers */
+    LIST(char) text;      /* of a message that has come in part */
+    bool in_sync;         /* from its last ping */
+    uint8_t faults;       /* likewise */
+    bool caught_up;       /* it has sent everything */
     uint64_t ping_ms;
     uint32_t lag_ms;
     uint32_t confirmed_ms; /* it has read everything up to this time */
@@ -50,7 +59,10 @@ struct peer_session {
 
 struct cluster_node {
     char *name;
-    unsigned node, backup;
+    unsigned node;
+    /* One that the file does not list, or no longer, is known only as the owner of flows. */
+    bool listed;
+    unsigned preferred; /* as its backup; itself if there is none */
     struct endpoint address;
     struct channel *channel; /* without a session, while it is being dialled */
     struct peer_session *session;
@@ -70,18 +82,34 @@ struct pending_connection {
     uint64_t since_ms;
 };
 
-struct cluster {
+/* The sockets and the timer, which only links.c touches. */
+struct links {
     struct dataplane *dataplane;
-    struct engines *engines;
-    const struct snapshot *snapshot;
-    uint64_t config_serial; /* the snapshot's */
     struct keys keys;
-    struct cluster_node members[CLUSTER_NODES_MAX]; /* this node is the first */
-    unsigned member_count;
-    struct pending_connection pending[PENDING_MAX];
     int listener, timer;
     struct acceptor *acceptor;
     struct event *tick;
+};
+
+typedef struct channel *cluster_dialler(struct cluster *cluster, const struct cluster_node *peer);
+
+struct cluster {
+    struct links links;
+    cluster_dialler *dial;
+    struct engines *engines;
+    const struct snapshot *snapshot;
+    uint64_t config_serial;                         /* the snapshot's */
+    struct cluster_node members[CLUSTER_NODES_MAX]; /* this node is the first */
+    unsigned member_count, listed_count;
+    struct placement placement;         /* as the workers have it */
+    uint8_t numbers[CLUSTER_NODES_MAX]; /* of the listed members, by name */
+    struct status status;               /* this node's */
+    uint64_t stands_by;                 /* the nodes whose routes it announces too */
+    uint64_t kept;         /* those whose flows it has held, and has not been released from */
+    uint64_t connected;    /* when the placement was last worked out */
+    uint64_t unsettled_ms; /* when holders last changed, or flows last came in a resend */
+    uint32_t losses;
+    struct pending_connection pending[PENDING_MAX];
     uint64_t now_ms, started_ms, moved_ms, warned_ms;
     uint64_t linked_ms;        /* since then, peers could have connected */
     uint64_t backed_up_ms;     /* the backup had the restored flows from before then; or zero */
@@ -90,7 +118,11 @@ struct cluster {
     uint32_t batch_serial;
     uint64_t changes_lost, refused;
     bool in_sync;
+    bool has_news; /* for the listener */
     uint8_t faults;
+    struct cluster_owners owners;
+    cluster_reader *on_text;
+    void *text_context;
     cluster_listener *on_change;
     void *context;
 };
@@ -102,24 +134,68 @@ struct cluster {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 enum { NUMBER_UNKNOWN = UINT32_MAX };
+enum { SILENCE_MS = 3000 };
+
+/* links.c */
+
+acceptor_handler links_accept;
+
+/* cluster.c: all but sockets and clocks, so that a simulation can run it too. */
+
+struct cluster *cluster_begin(struct engines *engines, const struct config *config,
+                              const struct snapshot *snapshot, cluster_dialler *dial,
+                              uint64_t now_ms);
+void cluster_tick(struct cluster *cluster, uint64_t now_ms);
+void cluster_end(struct cluster *cluster);
+
+static inline enum peer_state peer_state_of(const struct cluster_node *peer)
+{
+    const struct peer_session *session = peer->session;
+
+    if (!session)
+        return PEER_DOWN;
+    return session->caught_up && !session->resend.due && !session->resend.running ? PEER_UP
+                                                                                  : PEER_SYNCING;
+}
+
+/* members.c: a node keeps its number for as long as weir runs, since flows hold it. */
+
+/* NUMBER_UNKNOWN if there is no such node. */
+uint32_t member_named(const struct cluster *cluster, const char *name);
+/* Adds an unlisted node if need be. NUMBER_UNKNOWN if there is no room. */
+uint32_t member_enrol(struct cluster *cluster, const char *name);
+void members_follow(struct cluster *cluster, const struct config *config);
+void member_hang_up(struct cluster *cluster, struct cluster_node *peer);
+
+/* placement.c */
+
+/* Works out who holds whose flows now, and what each peer is owed for that. */
+void placement_update(struct cluster *cluster);
+/* Has a peer sent all that it holds. */
+static inline void resend_everything(struct peer_session *session)
+{
+    session->resend.due = session->resend.whole = true;
+}
 
 /* handshake.c: from a socket to a session, and back. */
 
-acceptor_handler handshake_accept;
+void handshake_accept(struct cluster *cluster, struct channel *channel, const struct addr *from);
 void handshake_attend(struct cluster *cluster);
 void handshake_end_all(struct cluster *cluster);
-/* NUMBER_UNKNOWN if the cluster has no such node. */
-uint32_t cluster_node_named(const struct cluster *cluster, const char *name);
 
 /* peer_ids.c: each node has numbers of its own. */
 
 /* Sends what the peer needs to make sense of the message's numbers. */
 void peer_ids_send(const struct cluster *cluster, struct cluster_node *peer,
                    const struct sync_message *message);
+void peer_ids_send_nodes(const struct cluster *cluster, struct cluster_node *peer, uint64_t nodes);
 void peer_ids_learn(struct peer_session *session, const struct name *name);
 /* Turns the peer's numbers into this node's. False if the message is of no use here. */
-bool peer_ids_translate(const struct cluster *cluster, struct peer_session *session,
+bool peer_ids_translate(struct cluster *cluster, struct cluster_node *peer,
                         struct sync_message *message);
+/* Leaves out those that this node does not know. */
+uint64_t peer_ids_nodes(const struct cluster *cluster, struct peer_session *session,
+                        uint64_t nodes);
 void peer_ids_forget(struct peer_session *session);
 
 /* send.c and receive.c */

@@ -23,6 +23,7 @@ config_sources = [
   'compile/compile_status.c',
   'compile/compile_vrrp.c',
   'compile/key_map.c',
+  'digest.c',
   'edit.c',
   'import/import.c',
   'import/import_addresses.c',

@@ -1,8 +1,9 @@
 /* What is fixed once the EAL and the devices are set up. */
 #include "config/schema/schema.h"
 
-static const char *const fixed_keys[] = {"workers", "idle",     "control",  "memory",
-                                         "cluster", "announce", "eal-args", NULL};
+static const char *const fixed_keys[] = {"workers",  "idle",     "control", "memory",
+                                         "announce", "eal-args", NULL};
+static const char *const fixed_cluster_keys[] = {"node", "key-file", NULL};
 static const char *const fixed_device_keys[] = {"device", "mtu", "mac", "host-interface", NULL};
 static const char *const fixed_vlan_keys[] = {"host-interface", NULL};
 
@@ -34,11 +35,31 @@ static bool can_reload_port(const struct config *running, const struct config *n
            fail(error, "changing the %s of port %s needs a restart", key, quote(port->name).text);
 }
 
+static bool can_reload_cluster(const struct config *running, const struct config *next,
+                               struct error *error)
+{
+    if (!config_has_cluster(running) || !config_has_cluster(next))
+        return config_has_cluster(running) == config_has_cluster(next) ||
+               fail(error, "changing \"cluster\" needs a restart");
+
+    const struct endpoint *old = &running->cluster.nodes.items[running->cluster.node].address;
+    const struct endpoint *new = &next->cluster.nodes.items[next->cluster.node].address;
+    const char *key = changed_key(&cluster_type, fixed_cluster_keys,
+                                  (struct operand){running, running}, (struct operand){next, next});
+
+    if (key)
+        return fail(error, "changing \"cluster.%s\" needs a restart", key);
+    return (addr_equal(&old->addr, &new->addr) && old->port == new->port) ||
+           fail(error, "changing this node's own address in \"cluster.nodes\" needs a restart");
+}
+
 bool config_can_reload(const struct config *running, const struct config *next, struct error *error)
 {
     const char *key = changed_key(&config_type, fixed_keys, (struct operand){running, running},
                                   (struct operand){next, next});
 
+    if (!can_reload_cluster(running, next, error))
+        return false;
     if (key)
         return fail(error, "changing \"%s\" needs a restart", key);
     if (config_has_vrrp(running) != config_has_vrrp(next))

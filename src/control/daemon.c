@@ -11,6 +11,7 @@
 #include "weir/config/load.h"
 
 #include "control/commands/handlers.h"
+#include "control/commands/relay.h"
 #include "control/events/event_hub.h"
 #include "control/ha/pair.h"
 #include "control/ha/route_announce.h"
@@ -85,6 +86,7 @@ static bool run_loop(struct daemon *daemon, struct error *error)
         event_new(daemon->events, -1, EV_PERSIST, poll_devices, running->dataplane);
     struct timeval period = timeval_of_ms(DATAPLANE_POLL_MS);
 
+    running->relay = relay_create(daemon->events, running, handle_here);
     event_add(device_poll, &period);
     log_info("ready");
     sd_notify(0, "READY=1\nSTATUS=Running");
@@ -94,6 +96,8 @@ static bool run_loop(struct daemon *daemon, struct error *error)
     sd_notify(0, "STOPPING=1");
     event_free(device_poll);
     server_free(server);
+    relay_free(running->relay);
+    running->relay = NULL;
     periodic_free(periodic);
     return served;
 }

@@ -8,13 +8,14 @@
 #include "control/health/health.h"
 #include "control/health/paths.h"
 #include "control/persist/state_file.h"
+#include "control/state/removed_owners.h"
 
 static void tell_cluster(void *context, const struct service_ids *updated)
 {
     struct running *running = context;
 
     (void)updated;
-    cluster_follow(running->cluster, running->snapshot);
+    cluster_follow(running->cluster, running->config, running->snapshot);
 }
 
 bool running_start(struct running *running, const char *path, struct config *config,
@@ -28,8 +29,12 @@ bool running_start(struct running *running, const char *path, struct config *con
         return true;
     running->cluster =
         cluster_create(events, running->dataplane, running->config, running->snapshot, error);
+    if (!running->cluster)
+        return false;
+    cluster_set_owners(running->cluster, removed_owners(running));
+    running_share_digest(running);
     running_subscribe(running, tell_cluster, running);
-    return running->cluster;
+    return true;
 }
 
 bool running_launch(struct running *running, struct error *error)

@@ -9,10 +9,17 @@ static struct session_sync *sync_at(const struct engines *engines, unsigned work
     return engines_at(engines, worker)->ctx.session_sync;
 }
 
-void engines_join(struct engines *engines, const uint8_t backups[CLUSTER_NODES_MAX])
+void engines_set_placement(struct engines *engines, const struct placement *placement)
 {
-    for (unsigned worker = 0; worker < engines_count(engines); worker++)
-        memcpy(sync_at(engines, worker)->backups, backups, CLUSTER_NODES_MAX);
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        struct placement *known = &sync_at(engines, worker)->placement;
+
+        __atomic_store_n(&known->released, placement->released, __ATOMIC_RELAXED);
+        for (unsigned node = 0; node < CLUSTER_NODES_MAX; node++) {
+            __atomic_store_n(&known->holders[node], placement->holders[node], __ATOMIC_RELAXED);
+            __atomic_store_n(&known->numbers[node], placement->numbers[node], __ATOMIC_RELAXED);
+        }
+    }
 }
 
 void engines_set_membership(struct engines *engines, const struct membership *membership)
@@ -24,6 +31,7 @@ void engines_set_membership(struct engines *engines, const struct membership *me
         __atomic_store_n(&known->changed_ms, membership->changed_ms, __ATOMIC_RELAXED);
         __atomic_store_n(&known->complete, membership->complete, __ATOMIC_RELAXED);
         __atomic_store_n(&known->admitting, membership->admitting, __ATOMIC_RELAXED);
+        __atomic_store_n(&known->losses, membership->losses, __ATOMIC_RELAXED);
     }
 }
 

@@ -56,7 +56,8 @@ TEST(a_silent_peer_holds_only_so_much_for_a_tuple_and_for_all)
                             "b: {address: '10.9.0.2:1', backup: a}}}\n",
         .workers = 1});
 
-    engines_join(harness->engines, (uint8_t[CLUSTER_NODES_MAX]){PEER, NODE_SELF});
+    engines_set_placement(harness->engines,
+                          &(struct placement){.holders = {node_bit(PEER), node_bit(NODE_SELF)}});
     engines_set_membership(harness->engines, &(struct membership){.connected = node_bit(PEER)});
     for (unsigned tuples = 1; tuples <= TUPLES; tuples++) {
         give_to_first_worker(harness, stray_ack(tuples), FOR_ONE + 1);

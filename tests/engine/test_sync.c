@@ -23,7 +23,8 @@ static struct harness *start_node(const char *settings)
     struct harness *harness =
         harness_start(&(struct harness_plan){.settings = settings, .workers = 1});
 
-    engines_join(harness->engines, (uint8_t[CLUSTER_NODES_MAX]){PEER, NODE_SELF});
+    engines_set_placement(harness->engines,
+                          &(struct placement){.holders = {node_bit(PEER), node_bit(NODE_SELF)}});
     engines_set_membership(
         harness->engines,
         &(struct membership){.connected = node_bit(PEER), .complete = true, .admitting = true});
@@ -108,7 +109,7 @@ TEST(a_flow_is_followed_after_its_peer_has_died_with_the_latest_numbers)
 {
     struct harness *owner = start_node(NODE("a")), *backup = carried_copy(owner);
 
-    engines_set_membership(backup->engines, &(struct membership){.admitting = true});
+    engines_set_membership(backup->engines, &(struct membership){.admitting = true, .losses = 1});
     harness_settle(backup, SECOND_MS);
     assert_int_equal(from_client(backup, TCP_ACK, CLIENT_ISN + FAR), 1);
     assert_int_equal(from_client(backup, TCP_RST, CLIENT_ISN + FAR), 1);
@@ -183,7 +184,8 @@ TEST(a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved
         struct packet_spec syn = {.tuple = from_client_to(443), .flags = TCP_SYN, .window = 1000};
 
         engines_set_membership(harness->engines,
-                               &(struct membership){node_bit(PEER), harness->now_ms, true, true});
+                               &(struct membership){node_bit(PEER), harness->now_ms,
+                                                    .complete = true, .admitting = true});
         harness_settle(harness, moved ? SECOND_MS : HOUR_MS);
 
         struct packet_spec request = packet_spec_answer(harness_pass(harness, WAN, syn));

@@ -49,7 +49,7 @@ int LLVMFuzzerInitialize(int *argc, char ***argv)
 
 static struct bufferevent *call_node(void)
 {
-    handshake_accept(node->running.cluster, 0, &(struct addr){0});
+    links_accept(node->running.cluster, 0, &(struct addr){0});
     bufferevent_trigger_event(pair[0], BEV_EVENT_CONNECTED, 0);
     bufferevent_enable(pair[1], EV_READ | EV_WRITE);
     return pair[1];
@@ -59,7 +59,7 @@ static struct bufferevent *call_node(void)
 static void settle(uint64_t pause_ms)
 {
     for (unsigned round = 0; round < 4; round++) {
-        event_active(node->running.cluster->tick, EV_TIMEOUT, 0);
+        event_active(node->running.cluster->links.tick, EV_TIMEOUT, 0);
         node_settle(node, round ? 0 : pause_ms);
     }
 }
@@ -102,7 +102,7 @@ static void require_sense(struct evbuffer *said)
         REQUIRE(size <= FRAME_BODY_MAX && (size_t)HEADER_SIZE + size <= left, "%u bytes", size);
         stream.end = stream.at + size;
         message.kind = kind - FRAME_FLOW;
-        if (kind >= FRAME_FLOW)
+        if (kind >= FRAME_FLOW && kind <= FRAME_NOT_YET)
             sync_message_code(&stream, &message);
         REQUIRE(!stream.failed, "weir cannot read its own frame of kind %u", kind);
         stream.at = stream.end;

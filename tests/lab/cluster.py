@@ -127,9 +127,8 @@ class Cluster(Nodes):
         listening = {service["listen"].rpartition(":")[0].strip("[]")
                      for service in self.config["services"].values()}
         return dict.fromkeys(listening, serving) | {
-            prefix: node if node in serving else BACKUPS[node]
-            for node, share in SHARES.items() for prefix in share
-            if node in serving or BACKUPS[node] in serving}
+            prefix: next(each for each in (node, BACKUPS[node], *serving) if each in serving)
+            for node, share in SHARES.items() for prefix in share}
 
     def settle_on(self, serving: str) -> None:
         """Waits until the nodes have settled, and the router uses just these."""

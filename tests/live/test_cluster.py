@@ -48,15 +48,15 @@ def test_dnat_and_source_nat_move_to_the_backup_of_their_active_node(lab):
 
     a, b, _ = (cluster.start(node) for node in "abc")
     wait_for_routes("b", "c")
-    listed = wait_for(lambda: a.ctl("announcements")["announcements"], "a to announce")
-    assert {row["prefix"]: row["role"] for row in listed} == (
-        dict.fromkeys(SHARES["a"], "active")
-        | dict.fromkeys([*SHARES["c"], public, nat64], "standby"))
+    roles = dict.fromkeys(SHARES["a"], "active") | dict.fromkeys([*SHARES["c"], public, nat64],
+                                                                 "standby")
+    wait_for(lambda: {row["prefix"]: row["role"] for row in a.ctl("announcements")["announcements"]}
+             == roles, "a to announce its own routes and c's", CONVERGENCE)
     assert a.ctl("pools")["pools"][0]["addresses"] == ["10.1.0.0-10.1.0.3", "fd00:1::-fd00:1::3"]
     a.text("config", "save")
     assert a.ctl("reload")["changes"] == []
-    a.write(cluster.config | {"cluster": {"nodes": {"b": {"backup": "a"}}}})
-    assert 'changing "cluster" needs a restart' in a.attempt("reload").stderr
+    a.write(cluster.config | {"cluster": {"nodes": {"a": {"address": "10.9.0.11:7401"}}}})
+    assert "this node's own address" in a.attempt("reload").stderr
     EchoServer(backend, 7)
     EchoServer(cluster.client, 7)
     inbound, office = LongConnections(cluster.client), LongConnections(inside)
@@ -74,13 +74,18 @@ def test_dnat_and_source_nat_move_to_the_backup_of_their_active_node(lab):
     wait_for_routes("b", "a")
     office.open(20, cluster.client.ip[4], 7)
     assert (inbound.check(), office.check()) == (20, 40)
-    wait_for(lambda: cluster.peer("b", "c")["state"] == "down", "b to miss c")
-    assert "backup is not up" in b.attempt("node", "drain").stderr
+    cluster.settle()
+    assert cluster.peer("b", "a")["is_backup"]
+    # The stand-in has the flows and the standby routes.
+    cluster.stop("b", signal.SIGKILL)
+    wait_for_routes("a", "a")
+    assert (inbound.check(), office.check()) == (20, 40)
+    assert "backup is not up" in a.attempt("node", "drain").stderr
     inbound.stop()
     office.stop()
 
 
-def test_a_node_that_the_files_did_not_list_is_added_by_a_rolling_restart(lab):
+def test_a_node_is_added_by_a_reload_and_another_is_removed(lab):
     cluster = Cluster(lab)
     for server in cluster.servers:
         EchoServer(server, 7)
@@ -98,14 +103,24 @@ def test_a_node_that_the_files_did_not_list_is_added_by_a_rolling_restart(lab):
     connections = LongConnections(cluster.client)
     connections.open(100, VIP[4], 7)
     cluster.config |= {"cluster": {"nodes": nodes}, "pools": {}}
-    for node, other in ("ab", "ba"):
-        assert connections.check() == 100
-        wait_for(lambda: cluster.peer(node, other)["state"] == "up", "the copies")
-        cluster.stop(node)
-        wait_for_service(other)
-        cluster.start(node)
-        wait_for_service("ab")
+    for node in "ab":
+        cluster.weirs[node].write(cluster.config)
+    assert "node b took it" in cluster.weirs["a"].attempt("reload", "--cluster").stdout
     cluster.start("c")
     wait_for_service("abc")
+    cluster.settle()
+    assert connections.check() == 100
+
+    # Its share of the pool stays routed for as long as connections use it.
+    cluster.stop("a")
+    cluster.config |= {"cluster": {"nodes": {"a": None, "b": {"backup": "c"}, "c": {"backup": "b"}}},
+                       "pools": {"local": {"nodes": {"a": None}}}}
+    for node in "bc":
+        cluster.weirs[node].reload(cluster.config)
+    cluster.settle()
+    wait_for_service("bc")
+    assert connections.check() == 100
+    cluster.stop("b")
+    wait_for_service("c")
     assert connections.check() == 100
     connections.stop()

@@ -389,7 +389,8 @@ def test_a_peer_with_the_wrong_key_learns_and_changes_nothing(lab):
     for node in "ab":
         cluster.requests_via(node)
         assert echoes(cluster.client.connect(VIP[4], 7), 100)
-    assert [len(weir.flows()) for weir in (a, b, c)] == [1, 1, 0]
+    wait_for_same_flows(a, c, count=1)  # c stands in
+    assert len(b.flows()) == 1 and b.flow_tuples() != a.flow_tuples()
     assert cluster.peer("a", "c")["state"] == "up"
     for node, other in ("ab", "ba", "bc", "cb"):
         peer = cluster.peer(node, other)

@@ -55,7 +55,8 @@ void harness_join(struct harness *harness)
     struct error error;
 
     assert_true(engines_allocate(harness->engines, FEATURE_CLUSTER, &error));
-    engines_join(harness->engines, (uint8_t[CLUSTER_NODES_MAX]){NODE_PEER, NODE_SELF});
+    engines_set_placement(harness->engines, &(struct placement){.holders = {node_bit(NODE_PEER),
+                                                                            node_bit(NODE_SELF)}});
     engines_set_membership(harness->engines,
                            &(struct membership){node_bit(NODE_PEER), harness->now_ms,
                                                 .complete = true, .admitting = true});

@@ -2,6 +2,7 @@
 #include <locale.h>
 #include <stdlib.h>
 
+#include "weir/base/alloc.h"
 #include "weir/config/model.h"
 
 #include "arguments.h"
@@ -92,9 +93,44 @@ static json_t *ask(struct request_session *session, struct error *error)
     return connection_parse(line, error);
 }
 
-static enum status converse(struct request_session *session)
+/* Says which nodes of a cluster have taken a command. True if all have, or it was for one. */
+static bool report_nodes(const struct invocation *invocation, const json_t *nodes)
+{
+    bool all = true;
+
+    for (size_t i = 0; i < json_array_size(nodes); i++) {
+        const json_t *node = json_array_get(nodes, i);
+        bool took = json_is_true(value_at(node, "took"));
+        char *line = took ? xasprintf("%s took it", text_at(node, "name"))
+                          : xasprintf("%s did not take it: %s", text_at(node, "name"),
+                                      text_at(node, "problem"));
+
+        fflush(stdout);
+        if (!took || !invocation->json)
+            print_line(took ? stdout : stderr, took ? "node " : "warning: node ", line);
+        free(line);
+        all &= took;
+    }
+    return all;
+}
+
+static enum status print_result(const struct request_session *session)
 {
     const struct invocation *invocation = session->invocation;
+    const json_t *nodes = value_at(session->result, "nodes");
+
+    if (invocation->json)
+        print_json(session->result);
+    else if (!json_is_false(value_at(json_array_get(nodes, 0), "took")))
+        session->view->print(session->result);
+    /* A drain goes to every node unasked, and one that is down must not make it fail. */
+    return report_nodes(invocation, nodes) || !json_object_get(invocation->params, "cluster")
+               ? STATUS_OK
+               : STATUS_REFUSED;
+}
+
+static enum status converse(struct request_session *session)
+{
     enum status status = STATUS_OK;
     struct error error;
 
@@ -109,9 +145,7 @@ static enum status converse(struct request_session *session)
         more = result && take_batch(session, result);
         json_decref(response);
     }
-    if (status == STATUS_OK && session->result)
-        (invocation->json ? print_json : session->view->print)(session->result);
-    return status;
+    return status == STATUS_OK && session->result ? print_result(session) : status;
 }
 
 static enum status listen_to(const struct invocation *invocation, FILE *connection)

@@ -382,16 +382,23 @@ static void print_cluster(const json_t *result)
     };
     static const struct column problems[] = {
         {"PEER", "name", AS_TEXT}, {"WHY IT IS DOWN", "problem", AS_TEXT}, {0}};
+    static const struct column differences[] = {
+        {"PEER", "name", AS_TEXT}, {"ITS CONFIGURATION DIFFERS IN", "differs_in", AS_TEXT}, {0}};
     static const struct column counters[] = {
         {"COUNTER", "name", AS_TEXT}, {"VALUE", "value", AS_NUMBER}, {0}};
-    json_t *rows = json_array();
+    json_t *rows = json_array(), *differing = json_array(), *peer;
+    size_t i;
 
+    json_array_foreach(value_at(result, "peers"), i, peer)
+        if (json_is_true(value_at(peer, "config_differs")))
+            json_array_append(differing, peer);
     print_line(stdout,
                json_is_true(value_at(result, "in_sync")) ? "in sync: node "
                                                          : "not yet in sync: node ",
                text_at(result, "node"));
     print_further(peers, rows_with(value_at(result, "peers"), "name"));
     print_further(problems, rows_with(value_at(result, "peers"), "problem"));
+    print_further(differences, differing);
     add_counters(rows, NULL, value_at(result, "counters"), false);
     print_further(counters, rows);
 }

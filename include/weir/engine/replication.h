@@ -16,7 +16,7 @@ static inline uint64_t node_bit(unsigned node)
 }
 
 enum sync_kind {
-    SYNC_FLOW,   /* its owner and the owner's backup keep it; others only bring a copy up to date */
+    SYNC_FLOW,   /* its holders keep it; others only bring a copy up to date */
     SYNC_ANSWER, /* a flow that was asked for */
     SYNC_END,    /* a flow that was cut short */
     SYNC_CLIENT,
@@ -31,6 +31,7 @@ enum sync_kind {
 struct sync_batch {
     uint64_t owners;  /* every flow of these nodes */
     uint64_t carried; /* and of these, the ones that packets have used here */
+    uint64_t homes;   /* and other nodes' flows of a service or rule that is active on these */
     uint32_t flow_at, client_at;
     uint32_t serial; /* the caller's */
     /* With `prunes`, the peer has sent back all that lives of the flows opened before this time. */
@@ -43,6 +44,8 @@ struct sync_message {
     uint8_t from;   /* a node */
     uint8_t owner;  /* the node that opened the flow */
     bool unsynced;  /* it did so while it may have lacked some of its flows */
+    bool resent;    /* in a batch, so for the reader to keep whether or not it knows that yet */
+    bool unused;    /* by any packet at the sender */
     uint8_t rounds; /* of conflict */
     uint8_t worker; /* for a message to NODE_SELF */
     uint32_t at_ms;
@@ -60,13 +63,19 @@ struct membership {
     uint64_t changed_ms; /* when traffic last had reason to move between nodes */
     bool complete;       /* every peer is connected, and has sent its flows */
     bool admitting;      /* new flows may be opened */
+    uint32_t losses;     /* of connections to peers, so far */
 };
 
-/* Before the workers start. `backups` has each node's, or the node itself if it has none. */
-void engines_join(struct engines *engines, const uint8_t backups[CLUSTER_NODES_MAX]);
+/* Which nodes keep whose flows. */
+struct placement {
+    uint64_t holders[CLUSTER_NODES_MAX]; /* by owner */
+    uint64_t released;                   /* owners whose flows are safe without this node */
+    uint8_t numbers[CLUSTER_NODES_MAX];  /* of the nodes, by their index in the snapshot */
+};
 
-/* The rest are for the control core, while the workers run. */
+/* These are for the control core, while the workers run. */
 
+void engines_set_placement(struct engines *engines, const struct placement *placement);
 void engines_set_membership(struct engines *engines, const struct membership *membership);
 /* The fewest messages that any worker has room for. */
 unsigned engines_sync_room(const struct engines *engines);

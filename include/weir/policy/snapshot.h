@@ -201,7 +201,6 @@ struct snapshot {
 
     uint32_t node;       /* this one, or NO_NODE without a cluster */
     uint32_t node_count; /* 0 without a cluster */
-    uint8_t backups[CLUSTER_NODES_MAX];
 
     struct port *ports;
     uint32_t port_count;

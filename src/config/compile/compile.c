@@ -101,8 +101,6 @@ static void compile_nodes(struct compilation *c)
 {
     c->snapshot->node = c->config->cluster.node;
     c->snapshot->node_count = c->config->cluster.nodes.count;
-    for (uint32_t i = 0; i < c->snapshot->node_count; i++)
-        c->snapshot->backups[i] = c->config->cluster.nodes.items[i].backup;
 }
 
 static bool run_steps(struct compilation *c)

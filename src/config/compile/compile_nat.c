@@ -16,7 +16,7 @@ static void add_range(struct pool *pool, const struct address_range *range)
         pool->addresses[family][(*count)++] = addr_add(&range->first, offset);
 }
 
-/* A backup takes over the whole of what is active on one node, but never another's share. */
+/* Any node may take over the whole of what is active on another, but never another's share. */
 static struct pool pool_of(struct compilation *c, const struct config_pool *source)
 {
     struct pool pool = {.name = own_block(c, xstrdup(source->name)),
@@ -24,13 +24,11 @@ static struct pool pool_of(struct compilation *c, const struct config_pool *sour
                         .has_shares = source->shares.count,
                         .out = PORT_NONE};
     uint32_t owner = config_pool_node(c->config, source), self = c->snapshot->node;
-    bool stands_by = owner != NO_NODE && c->snapshot->backups[owner] == self;
 
     for (size_t i = 0; i < pool_share_count(source); i++) {
         struct config_share share = pool_share(source, i, owner);
 
-        for (size_t j = 0; (share.node == self || share.node == NO_NODE || stands_by) &&
-                           j < share.addresses.count;
+        for (size_t j = 0; (!pool.has_shares || share.node == self) && j < share.addresses.count;
              j++)
             add_range(&pool, &share.addresses.items[j]);
     }
@@ -54,6 +52,15 @@ static void add_entries(struct prefix_entries *entries, struct address_ranges ra
                 (struct prefix_entry){{addr_add(&ranges.items[i].first, offset), 128}, value};
 }
 
+static void note_peer_share(struct compilation *c, const struct pool *pool,
+                            struct address_ranges ranges)
+{
+    for (size_t i = 0; i < ranges.count; i++)
+        for (uint32_t offset = 0; offset < ranges.items[i].count; offset++)
+            *APPEND(c->compiled->peer_shares) = (struct retired_address){
+                .addr = addr_add(&ranges.items[i].first, offset), .pool = pool->id};
+}
+
 static void build_pool_tables(struct compilation *c)
 {
     const struct config *config = c->config;
@@ -69,8 +76,11 @@ static void build_pool_tables(struct compilation *c)
             add_entries(&pools, share.addresses, i);
             if (share.node != NO_NODE)
                 add_entries(&nodes, share.addresses, share.node);
+            if (pool->shares.count && share.node != c->snapshot->node)
+                note_peer_share(c, &c->snapshot->pools[i], share.addresses);
         }
     }
+    own_block(c, c->compiled->peer_shares.items);
     c->snapshot->pool_table = table_from(c, pools.items, pools.count);
     c->snapshot->node_table = table_from(c, nodes.items, nodes.count);
 }

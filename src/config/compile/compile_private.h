@@ -25,6 +25,7 @@ struct compiled {
     LIST(void *) blocks, tables;  /* memory and prefix tables that are freed with it */
     struct tombstone *tombstones; /* by rising id */
     uint32_t tombstone_count;
+    LIST(struct retired_address) peer_shares; /* the pools' addresses of other nodes */
     uint64_t routing_digest;
 };
 

@@ -29,7 +29,7 @@ static void retire(struct retiring *retiring, struct retired_address address)
 
 static size_t count_own_addresses(const struct snapshot *snapshot)
 {
-    size_t count = snapshot->address_count;
+    size_t count = snapshot->address_count + compiled_of(snapshot)->peer_shares.count;
 
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         count += snapshot->pools[i].address_count[IPV4] + snapshot->pools[i].address_count[IPV6];
@@ -54,6 +54,8 @@ static void retire_all_that_left(struct retiring *retiring)
             }
         }
     }
+    for (size_t i = 0; i < compiled_of(previous)->peer_shares.count; i++)
+        retire(retiring, compiled_of(previous)->peer_shares.items[i]);
     for (uint32_t i = 0; i < previous->address_count; i++)
         if (previous->addresses[i].listener_count)
             retire(retiring, (struct retired_address){.addr = previous->addresses[i].addr});

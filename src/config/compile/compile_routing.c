@@ -97,6 +97,8 @@ uint64_t compile_routing_digest(const struct compilation *c)
                           snapshot->addresses[i].forward_count);
     for (uint32_t i = 0; i < snapshot->pool_count; i++)
         absorb_pool(&digest, &snapshot->pools[i]);
+    for (size_t i = 0; i < c->compiled->peer_shares.count; i++)
+        absorb(&digest, &c->compiled->peer_shares.items[i].addr, sizeof(struct addr));
     for (uint32_t i = 0; i < snapshot->nat_rule_count; i++)
         absorb_rule(&digest, &snapshot->nat_rules[i], &c->config->nat_rules.items[i]);
     return digest;

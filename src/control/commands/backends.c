@@ -1,19 +1,10 @@
 /* Commands that change services and backends. */
-#include <inttypes.h>
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
-#include "weir/base/clock.h"
-#include "weir/config/words.h"
 
+#include "drain.h"
 #include "handlers.h"
-
-enum { DRAIN_POLL_MS = 20 };
-
-struct drain_wait {
-    struct endpoint backend; /* not its id, which a reload may take away or change */
-    uint64_t deadline_ms;
-};
 
 static bool check_address(struct call *call)
 {
@@ -24,7 +15,7 @@ static bool check_address(struct call *call)
            call_reject(call, "`%s` is not ADDR:PORT, [ADDR]:PORT or ADDR", address);
 }
 
-static bool find_backend(const struct running *running, struct call *call, uint32_t *id)
+bool call_find_backend(const struct running *running, struct call *call, uint32_t *id)
 {
     size_t index;
 
@@ -131,7 +122,7 @@ void handle_backend_weight(struct running *running, struct call *call)
 {
     uint32_t id;
 
-    if (find_backend(running, call, &id))
+    if (call_find_backend(running, call, &id))
         set_backend(running, call, id, running_is_draining(running, id));
 }
 
@@ -139,25 +130,19 @@ void handle_backend_enable(struct running *running, struct call *call)
 {
     uint32_t id;
 
-    if (find_backend(running, call, &id))
+    if (call_find_backend(running, call, &id))
         set_backend(running, call, id, false);
 }
 
 /* Drains, and keeps the answer aside while the call waits. */
 static bool start_drain(struct running *running, struct call *call)
 {
-    const char *timeout = call_text(call, "wait");
-    struct error error;
-    uint32_t id, ms = 0;
+    struct drain_wait wait;
+    uint32_t id;
 
-    if (!find_backend(running, call, &id))
+    if (!call_find_backend(running, call, &id) || !drain_read_wait(call, &wait))
         return false;
-    if (timeout && !config_parse_duration(timeout, &ms, &error))
-        return call_reject(call, "`wait`: %s", error.text);
-
-    struct drain_wait wait = {running_backend(running, id)->options.endpoint,
-                              timeout ? clock_ms() + ms : UINT64_MAX};
-
+    wait.backend = running_backend(running, id)->options.endpoint;
     call->state = xmemdup(&wait, 1, sizeof(wait));
     set_backend(running, call, id, true);
     call->partial = call->result;
@@ -171,23 +156,6 @@ void handle_backend_drain(struct running *running, struct call *call)
         return;
 
     const struct drain_wait *wait = call->state;
-    const char *service = call_text(call, "service");
-    uint32_t id = snapshot_backend_id(running->snapshot, service, &wait->backend);
-    uint64_t open = id == ID_NONE ? registry_open_of_removed(running->registry, running->engines,
-                                                             service, &wait->backend)
-                                  : registry_account(running->registry, running->engines, id).open;
-    bool waits = call_flag(call, "wait") || call_text(call, "wait");
 
-    if (id != ID_NONE)
-        running_check_drain(running, id);
-    if (id != ID_NONE && !running_is_draining(running, id)) {
-        call_refuse(call, "the backend was enabled again before it had drained");
-    } else if (!open || !waits) {
-        json_object_set_new(call->partial, "open", json_count(open));
-        call->result = json_incref(call->partial);
-    } else if (clock_ms() >= wait->deadline_ms) {
-        call_refuse(call, "the backend still has %" PRIu64 " open flow%s, and goes on draining",
-                    open, open == 1 ? "" : "s");
-    }
-    call->pause_ms = DRAIN_POLL_MS;
+    drain_judge(call, wait, drain_look(running, call_text(call, "service"), &wait->backend));
 }

@@ -6,6 +6,16 @@
 #include "control/util/json.h"
 #include "handlers.h"
 
+static json_t *differences_json(const struct peer_status *peer)
+{
+    json_t *keys = peer->has_digest ? json_array() : json_null();
+
+    for (unsigned i = 0; i < DIGEST_SECTIONS; i++)
+        if (peer->differences >> i & 1)
+            json_array_append_new(keys, json_text(digest_keys[i]));
+    return keys;
+}
+
 static json_t *peer_json(const struct peer_status *peer)
 {
     static const char *const states[] = {
@@ -20,6 +30,8 @@ static json_t *peer_json(const struct peer_status *peer)
         {"is_backup", json_boolean(peer->is_backup)},
         {"is_backed_up", json_boolean(peer->is_backed_up)},
         {"in_sync", connected ? json_boolean(peer->in_sync) : json_null()},
+        {"config_differs", peer->has_digest ? json_boolean(peer->differences) : json_null()},
+        {"differs_in", differences_json(peer)},
         {"lag_ms", connected ? json_count(peer->lag_ms) : json_null()},
         {"queued_bytes", json_count(peer->queued_bytes)},
         {"sent", json_count(peer->sent)},

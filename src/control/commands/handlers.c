@@ -1,7 +1,7 @@
 /* What several handlers share. */
 #include "handlers.h"
 
-void handle_call(void *running, struct call *call)
+void handle_here(struct running *running, struct call *call)
 {
     static handler *const handlers[] = {
 #define X(id, ...) handle_##id,

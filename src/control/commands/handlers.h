@@ -12,7 +12,9 @@ typedef void handler(struct running *running, struct call *call);
 COMMANDS(X)
 #undef X
 
-/* Runs the handler of its command. Fits a server. */
+/* Runs the handler of its command, on this node alone. */
+handler handle_here;
+/* Likewise, and on the peers too where it is meant for them. Fits a server. */
 void handle_call(void *running, struct call *call);
 
 /* These refuse the call when there is no such thing. */
@@ -20,6 +22,8 @@ bool call_find_service(const struct config *config, struct call *call, const cha
                        size_t *index);
 bool call_find_rule(const struct config *config, struct call *call, const char *name,
                     size_t *index);
+/* By the call's `service` and `address`. */
+bool call_find_backend(const struct running *running, struct call *call, uint32_t *id);
 
 /* Answers with the report's changes under `key`, or with its cause if not `done`. Frees it. */
 void answer_with_report(struct call *call, bool done, const char *key,

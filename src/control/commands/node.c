@@ -11,9 +11,9 @@ enum { ANNOUNCEMENTS_PAGE = 1024 };
 
 static const char *role_of(uint32_t metric)
 {
-    return metric == METRIC_ACTIVE    ? "active"
-           : metric == METRIC_STANDBY ? "standby"
-                                      : "last-resort";
+    return metric == METRIC_ACTIVE                       ? "active"
+           : metric < METRIC_ACTIVE + METRIC_LAST_RESORT ? "standby"
+                                                         : "last-resort";
 }
 
 static json_t *announcement_json(const struct announcement *announcement)
@@ -63,8 +63,7 @@ static void set_drain(struct running *running, struct call *call, bool drained)
         pair_follow(running->pair);
     state_file_checkpoint(running);
 
-    bool is_alone =
-        drained && running->cluster && !cluster_backup_lag(running->cluster, &(uint32_t){0});
+    bool is_alone = drained && running->cluster && !cluster_has_backup(running->cluster);
 
     if (is_alone && running->pair)
         json_array_append_new(warnings, json_text("warning: the peer is not up, so if this node is "

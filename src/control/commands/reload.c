@@ -44,8 +44,10 @@ bool commit_and_compare(struct running *running, struct config *draft, enum tear
 void change_report_log(struct running *running, const struct change_report *report)
 {
     log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
-    if (report->changes.count)
-        state_file_checkpoint(running);
+    if (!report->changes.count)
+        return;
+    running_share_digest(running);
+    state_file_checkpoint(running);
 }
 
 struct config *reload_read_file(const struct running *running, struct change_report *report)
@@ -73,6 +75,7 @@ static bool read_and_apply(struct running *running, struct change_report *report
     log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
     config_free(running->on_disk);
     running->on_disk = file;
+    running_share_digest(running);
     state_file_checkpoint(running);
     log_info("reloaded %s: %zu change%s", running->path, report->changes.count,
              report->changes.count == 1 ? "" : "s");

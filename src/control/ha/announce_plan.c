@@ -1,12 +1,15 @@
 /* Works out the prefixes and metrics from services, pools, rules and verdicts. */
 #include "announce_plan.h"
 
+#include "weir/cluster/cluster.h"
+
 #include "control/health/health.h"
 #include "control/health/paths.h"
 
 struct planner {
     const struct config *config;
     const struct snapshot *snapshot;
+    const struct cluster *cluster;
     struct announce_plan *plan;
     struct announcements all;
 };
@@ -17,13 +20,13 @@ struct planner {
 /* `node` is where the prefix is active, or NO_NODE for everywhere. */
 static void add(struct planner *planner, struct prefix prefix, uint32_t node, uint32_t penalty)
 {
-    const struct snapshot *snapshot = planner->snapshot;
-    bool active = node == NO_NODE || node == snapshot->node;
+    bool active = node == NO_NODE || node == planner->snapshot->node;
+    /* Two standbys never tie, so that routers send an address to only one. */
+    unsigned rank = active || node == SOME_PEER ? 0 : cluster_standby_rank(planner->cluster, node);
 
-    if (!active && node != SOME_PEER && snapshot->backups[node] != snapshot->node)
-        return;
-    *APPEND(planner->all) =
-        (struct announcement){prefix, (active ? METRIC_ACTIVE : METRIC_STANDBY) + penalty};
+    if (rank != RANK_NONE)
+        *APPEND(planner->all) = (struct announcement){
+            prefix, (active ? METRIC_ACTIVE : METRIC_STANDBY + rank) + penalty};
 }
 
 /* As the fewest prefixes that cover it exactly. */
@@ -132,7 +135,8 @@ struct announcements plan_announcements(struct announce_plan *plan, const struct
 {
     const struct config *config = running->config;
     const struct snapshot *snapshot = running->snapshot;
-    struct planner planner = {.config = config, .snapshot = snapshot, .plan = plan};
+    struct planner planner = {
+        .config = config, .snapshot = snapshot, .cluster = running->cluster, .plan = plan};
 
     plan->awaits_checks = plan->depends_on_flows = false;
     for (uint32_t i = 0; i < snapshot->address_count; i++)

@@ -168,7 +168,7 @@ struct pair_status pair_status(struct pair *pair)
         .master = master,
         .cause = causes[pair->status.cause],
         .stalled = stalled,
-        .behind = cluster && !master && !cluster_backup_lag(cluster, &(uint32_t){0}),
+        .behind = cluster && !master && !cluster_has_backup(cluster),
         .facts = pair->facts,
         .vrrp = pair->status,
     };

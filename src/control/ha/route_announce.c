@@ -211,6 +211,7 @@ static void on_cluster(void *argument)
 {
     struct announcer *announcer = argument;
 
+    replan(announcer);
     weigh_faults(announcer, false);
     set_hold(announcer, HOLD_SYNCING, !cluster_is_in_sync(announcer->running->cluster));
 }

@@ -52,6 +52,7 @@
     X(CLUSTER_IN_SYNC, "cluster_in_sync", gauge, "1 once the node has its flows.")               \
     X(CLUSTER_EVENTS, "cluster_events_total", counter, "Copies, questions and refusals.")        \
     X(PEER_UP, "cluster_peer_up", gauge, "1 if it is connected and caught up.")                  \
+    X(PEER_DIFFERS, "cluster_peer_config_differs", gauge, "1 if its configuration differs.")     \
     X(PEER_LAG, "cluster_peer_lag_seconds", gauge, "Its lag, while it is connected.")            \
     X(PEER_QUEUED, "cluster_peer_queued_bytes", gauge, "What waits to be sent to it.")           \
     X(PEER_SENT, "cluster_peer_records_sent_total", counter, "Flow records sent to it.")         \

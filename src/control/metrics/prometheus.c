@@ -235,6 +235,8 @@ static void put_peer(struct prometheus *page, const struct peer_status *peer)
     if (peer->state != PEER_DOWN)
         evbuffer_add_printf(page->lines[METRIC_PEER_LAG], "%s{%s} %.3f\n",
                             metrics[METRIC_PEER_LAG].name, labels.text, peer->lag_ms / 1e3);
+    if (peer->has_digest)
+        put(page, METRIC_PEER_DIFFERS, &labels, peer->differences != 0);
     put(page, METRIC_PEER_QUEUED, &labels, peer->queued_bytes);
     put(page, METRIC_PEER_SENT, &labels, peer->sent);
     put(page, METRIC_PEER_RECEIVED, &labels, peer->received);

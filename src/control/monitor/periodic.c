@@ -13,7 +13,7 @@
 #include "control/state/retired.h"
 #include "syn_flood_detect.h"
 
-enum { SECOND_MS = 1000, WARNING_MS = 10000 };
+enum { SECOND_MS = 1000, WARNING_MS = 10000, IN_TRANSIT_MS = 5000 };
 
 /* Drops that mean weir is short of something, rather than that a packet was unwanted. */
 static const enum drop shortages[] = {
@@ -102,7 +102,8 @@ static bool release_id(void *context, uint32_t id)
     /* What its flows and packets have left in an event ring is named only when it is read. */
     if (!entry->emptied_ns)
         entry->emptied_ns = clock_ns(CLOCK_MONOTONIC);
-    if (!event_hub_has_read(running->event_hub, entry->emptied_ns))
+    if (!event_hub_has_read(running->event_hub, entry->emptied_ns) ||
+        (entry->named_ms && clock_ms() < entry->named_ms + IN_TRANSIT_MS))
         return false;
     engines_forget_service(running->engines, id);
     registry_reclaim(running->registry, id, &account);

@@ -5,6 +5,7 @@
 #include "weir/base/log.h"
 #include "weir/engine/journal.h"
 
+#include "control/state/removed_owners.h"
 #include "state_format.h"
 
 struct state_record {
@@ -44,24 +45,9 @@ static void read_port(struct state_reader *reader, const struct state_name *reco
 static uint32_t add_removed(struct state_reader *reader, enum entry_kind kind,
                             struct removed_owner owner)
 {
-    struct running *running = reader->running;
+    uint32_t id = removed_owner_add(reader->running, kind, owner);
 
-    owner.is_rule = kind == ENTRY_RULE;
-    /* For a file that has no OPTION_REMAINS. */
-    owner.remains = (struct remains){running->snapshot->timeouts, TEARDOWN_GRACEFUL,
-                                     .reset_on_timeout = !owner.is_rule};
-
-    uint32_t id = compiler_add_removed(running->compiler, &owner);
-
-    if (id == ID_NONE)
-        return ID_NONE;
-
-    struct id_entry *entry =
-        registry_enter(running->registry, id, kind, kind == ENTRY_BACKEND ? NULL : owner.name);
-
-    entry->service = owner.service;
-    entry->endpoint = owner.endpoint;
-    reader->needs_commit = true;
+    reader->needs_commit |= id != ID_NONE;
     return id;
 }
 

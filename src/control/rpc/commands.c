@@ -39,6 +39,7 @@
     X(wait, "wait", OPTION, FLAG_OR_DURATION, "TIMEOUT", 0, "return once it has no open flow")     \
     X(settings, "settings", ARGUMENT, DOCUMENT, "SETTINGS", 0,                                     \
       "YAML or JSON, as under its name in the file; - reads standard input")                       \
+    X(cluster, "cluster", OPTION, FLAG, NULL, 0, "do it on every node of the cluster")             \
     X(force, "force", OPTION, FLAG, NULL, 0, "overwrite edits that have not been reloaded")        \
     X(timeout, "timeout", ARGUMENT, TEXT, "TIMEOUT", 0, "such as tcp-established or udp")          \
     X(duration, "duration", ARGUMENT, TEXT, "DURATION", 0, "such as 90s or 2h4m, or `default`")
@@ -49,9 +50,13 @@
 PARAMETERS(X)
 #undef X
 
+/* What every command of a kind takes, before its own. */
+#define COMMON_TO_LOOKS
+#define COMMON_TO_ACTS &parameter_cluster,
+
 const struct command commands[COMMAND_COUNT] = {
 #define X(id, method, view, kind, help, ...) \
-    {COMMAND_##id, COMMAND_##kind, method, help, {__VA_ARGS__}},
+    {COMMAND_##id, COMMAND_##kind, method, help, {COMMON_TO_##kind __VA_ARGS__}},
     COMMANDS(X)
 #undef X
 };

@@ -6,6 +6,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/cluster/cluster.h"
 #include "weir/config/edit.h"
 
 #include "retired.h"
@@ -59,6 +60,17 @@ struct config *running_export(const struct running *running)
             config->services.items[i].backends.items[j].drain =
                 running_is_draining(running, running->snapshot->services[i].backends[j].id);
     return config;
+}
+
+void running_share_digest(const struct running *running)
+{
+    if (!running->cluster)
+        return;
+
+    struct config *config = running_export(running);
+
+    cluster_set_digest(running->cluster, config_digest(config));
+    config_free(config);
 }
 
 bool running_commit(struct running *running, struct config *draft, enum teardown removed,

@@ -42,6 +42,7 @@ struct running {
     struct compiler *compiler;
     struct registry *registry;
     struct retired_watch retired;
+    uint64_t naming_until_ms; /* what commits for the removed owners of peers' flows have cost */
     LIST(struct commit_listener) listeners;
     LIST(struct replaced_snapshot) replaced; /* by updates, until no worker uses them */
 
@@ -51,6 +52,7 @@ struct running {
     struct announcer *announcer; /* NULL unless routes are announced */
     struct pair *pair;           /* NULL without `vrrp` */
     struct cluster *cluster;     /* or NULL */
+    struct relay *relay;         /* in a cluster, while the event loop runs */
     struct event_hub *event_hub; /* while the event loop runs */
     struct state_file *state_file;
 };
@@ -64,6 +66,9 @@ void running_subscribe(struct running *running, commit_callback *callback, void 
 
 /* A copy to be shown, compared or saved, in which drains by command stand as `drain: true`. */
 struct config *running_export(const struct running *running);
+
+/* After an operator's change: lets the peers compare their configurations with this one. */
+void running_share_digest(const struct running *running);
 
 /*
  * Takes a changed copy of the configuration, or NULL for none, and returns once every worker

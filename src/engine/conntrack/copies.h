@@ -13,7 +13,7 @@ enum { SYNC_GRACE_MS = 2000 };
 struct sync_state {
     uint32_t known_ms; /* the last activity that the other holders know of */
     uint8_t owner;
-    uint8_t carrier; /* the last node beside the owner and its backup to carry it, or NODE_SELF */
+    uint8_t carrier; /* the last node beside its holders to carry it, or NODE_SELF */
     uint8_t phase;   /* as the other holders know it */
     uint8_t synced : 1, unsynced : 1;
     uint8_t carried : 1; /* a packet has used it here */

@@ -91,8 +91,8 @@ static bool expire_some(struct worker_ctx *ctx)
 
 static void review(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (flow_is_synced(ctx, flow) && sync_holders(ctx, flow) & ctx->session_sync->lost)
-        sync_lose_holder(ctx, flow);
+    if (flow_is_synced(ctx, flow) && !sync_review(ctx, flow))
+        return;
     unanswered_review(ctx, flow);
 
     if (flow_revalidate(ctx, flow) && !flow_awaits_retry(flow))

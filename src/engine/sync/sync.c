@@ -18,7 +18,8 @@ void sync_mark_stale(struct worker_ctx *ctx, struct flow *flow)
     forget_hops(flow);
 }
 
-void sync_lose_holder(struct worker_ctx *ctx, struct flow *flow)
+/* The flow is taken to have been used as late as the lost peer could have left that untold. */
+static void lose_peer(struct worker_ctx *ctx, struct flow *flow)
 {
     struct sync_state *sync = sync_state_of(ctx, flow);
     uint32_t latest =
@@ -32,17 +33,35 @@ void sync_lose_holder(struct worker_ctx *ctx, struct flow *flow)
 void sync_watch_peers(struct worker_ctx *ctx)
 {
     struct session_sync *session_sync = ctx->session_sync;
-    uint64_t connected = MEMBERSHIP(ctx, connected), gone = session_sync->connected & ~connected;
+    uint64_t released = PLACEMENT(ctx, released);
+    uint32_t losses = MEMBERSHIP(ctx, losses);
+    bool lost = losses != session_sync->losses;
 
-    session_sync->connected = connected;
-    session_sync->lost = (ctx->review->left ? session_sync->lost : 0) | gone;
-    if (gone)
+    session_sync->has_lost = lost || (session_sync->has_lost && ctx->review->left);
+    if (lost || released & ~session_sync->released)
         flows_review(ctx);
+    session_sync->losses = losses;
+    session_sync->released = released;
+}
+
+bool sync_review(struct worker_ctx *ctx, struct flow *flow)
+{
+    const struct sync_state *sync = sync_state_of(ctx, flow);
+    uint64_t needs = node_bit(sync->owner) | node_bit(sync_home(ctx, flow->id, sync->owner));
+
+    if (!sync->carried && !(needs & ~ctx->session_sync->released)) {
+        flow_end(ctx, flow);
+        return false;
+    }
+    /* Any peer may have carried it, and nobody can ask that one how far. */
+    if (ctx->session_sync->has_lost)
+        lose_peer(ctx, flow);
+    return true;
 }
 
 void sync_take_over(struct worker_ctx *ctx)
 {
-    ctx->session_sync->lost = ~node_bit(NODE_SELF);
+    ctx->session_sync->has_lost = true;
     flows_review(ctx);
 }
 
@@ -64,17 +83,32 @@ struct sync_message sync_describe(const struct worker_ctx *ctx, const struct flo
                                   enum sync_kind kind)
 {
     const struct sync_state *sync = sync_state_of(ctx, flow);
-    struct sync_message message = {.kind = kind, .owner = sync->owner, .unsynced = sync->unsynced};
+    struct sync_message message = {
+        .kind = kind, .owner = sync->owner, .unsynced = sync->unsynced, .unused = !sync->carried};
 
     flow_export(ctx, flow, &message.flow);
     return message;
 }
 
+/* The control core knows which of them are connected; here it could be a moment behind. */
+static uint64_t audience_of(const struct worker_ctx *ctx, const struct flow *flow,
+                            enum sync_kind kind)
+{
+    const struct sync_state *sync = sync_state_of(ctx, flow);
+    uint64_t nodes = sync_replicas(ctx, flow->id, sync->owner) | node_bit(sync->carrier);
+    bool ends = kind == SYNC_END || flow_state_class(flow->state) == CLASS_CLOSED;
+    uint32_t age_ms = (uint32_t)ctx->now_ms - flow->created_ms;
+
+    /* If it has lived through a move, any node may have a copy that would go on counting. */
+    if (ends && (sync->carrier != NODE_SELF || MEMBERSHIP(ctx, changed_ms) + age_ms >= ctx->now_ms))
+        nodes |= MEMBERSHIP(ctx, connected);
+    return nodes & ~node_bit(NODE_SELF);
+}
+
 void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum sync_kind kind)
 {
     struct sync_state *sync = sync_state_of(ctx, flow);
-    /* The control core knows which of them are connected; here it could be a moment behind. */
-    uint64_t holders = sync_holders(ctx, flow);
+    uint64_t holders = audience_of(ctx, flow, kind);
 
     /* More segments can come within this millisecond. */
     sync->dirty = flow->state == STATE_TCP_ESTABLISHED && flow->seen_ms == (uint32_t)ctx->now_ms;

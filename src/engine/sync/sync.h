@@ -28,12 +28,13 @@ struct peer_lookups {
 };
 
 struct session_sync {
-    uint8_t backups[CLUSTER_NODES_MAX];
+    struct placement placement; /* the control core writes it */
     struct rte_ring *in, *out;
     struct sync_message next; /* taken from the ring, but not yet acted on */
     bool has_next;
-    uint64_t connected; /* as this worker last saw it */
-    uint64_t lost;      /* peers whose flows the review has yet to mark stale */
+    uint64_t released; /* these two as this worker last saw them */
+    uint32_t losses;
+    bool has_lost; /* a peer, and the review has yet to mark the flows stale */
     struct replication_counters counters;
     struct peer_lookups peer_lookups;
 };
@@ -49,10 +50,28 @@ unsigned sync_room(const struct worker_ctx *ctx);
 
 /* sync.c */
 
-/* The nodes that keep every flow of an owner. */
-static inline uint64_t sync_replicas(const struct worker_ctx *ctx, unsigned owner)
+#define PLACEMENT(ctx, member) \
+    __atomic_load_n(&(ctx)->session_sync->placement.member, __ATOMIC_RELAXED)
+
+/*
+ * The node on which the flow's service or rule is active, or else its owner. That node gives out
+ * the same ports, so it must know of the flows that were opened in its place.
+ */
+static inline unsigned sync_home(const struct worker_ctx *ctx, uint32_t id, unsigned owner)
 {
-    return node_bit(owner) | node_bit(ctx->session_sync->backups[owner]);
+    const struct target *target = ctx_target(ctx, id);
+    uint32_t active = target->rule      ? target->rule->active
+                      : target->service ? target->service->active
+                                        : NO_NODE;
+
+    return active == NO_NODE ? owner : PLACEMENT(ctx, numbers[active]);
+}
+
+/* The nodes that keep every such flow. */
+static inline uint64_t sync_replicas(const struct worker_ctx *ctx, uint32_t id, unsigned owner)
+{
+    return node_bit(owner) | PLACEMENT(ctx, holders[owner]) |
+           PLACEMENT(ctx, holders[sync_home(ctx, id, owner)]);
 }
 
 static inline bool sync_has_news(const struct worker_ctx *ctx, const struct flow *flow)
@@ -62,21 +81,14 @@ static inline bool sync_has_news(const struct worker_ctx *ctx, const struct flow
     return sync->dirty || flow->seen_ms != sync->known_ms;
 }
 
-static inline uint64_t sync_holders(const struct worker_ctx *ctx, const struct flow *flow)
-{
-    const struct sync_state *sync = sync_state_of(ctx, flow);
-
-    return (sync_replicas(ctx, sync->owner) | node_bit(sync->carrier)) & ~node_bit(NODE_SELF);
-}
-
 /* The flow may have run elsewhere, so the next segment from each side is believed. */
 void sync_mark_stale(struct worker_ctx *ctx, struct flow *flow);
-/* Likewise, and it is taken to have been used as late as a holder could have left that untold. */
-void sync_lose_holder(struct worker_ctx *ctx, struct flow *flow);
-/* Marks a lost peer's flows stale, since nobody can ask it how far it took them. */
+/* Starts a review when a peer has been lost, or when copies are no longer needed here. */
 void sync_watch_peers(struct worker_ctx *ctx);
 /* For a new master: any flow may have run on the other node, and is this one's to judge now. */
 void sync_take_over(struct worker_ctx *ctx);
+/* That review's step for a synced flow. False if it has ended the flow. */
+bool sync_review(struct worker_ctx *ctx, struct flow *flow);
 /* Whether its translation is final, and of use to another node. */
 bool flow_is_syncable(const struct flow *flow);
 /* What of a flow, beside its numbers and its last activity, can change once it is syncable. */
@@ -101,7 +113,7 @@ bool sync_has_message(struct worker_ctx *ctx);
 /* Acts on that message. False if no more should follow in this turn. */
 bool sync_act_on_message(struct worker_ctx *ctx);
 /* Whenever the steps that open a flow have returned, and before that is acted on. */
-void sync_after_steps(struct worker_ctx *ctx, const struct flow *flow, enum drop verdict);
+void sync_after_steps(struct worker_ctx *ctx, struct flow *flow, enum drop verdict);
 
 /* sync_merge.c */
 

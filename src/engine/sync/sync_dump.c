@@ -20,7 +20,7 @@ static void lend(struct worker_ctx *ctx, struct flow *flow, unsigned node)
         sync_begin(ctx, flow);
         sync_tell(ctx, flow, SYNC_FLOW);
     }
-    if (!(sync_replicas(ctx, sync->owner) & node_bit(node)))
+    if (!(sync_replicas(ctx, flow->id, sync->owner) & node_bit(node)))
         sync->carrier = node;
 
     struct sync_message answer = sync_describe(ctx, flow, SYNC_ANSWER);
@@ -54,9 +54,13 @@ static bool belongs_on(const struct worker_ctx *ctx, const struct flow *flow,
                        const struct sync_batch *batch)
 {
     const struct sync_state *sync = sync_state_of(ctx, flow);
+    uint64_t owner = node_bit(sync->owner);
 
     return flow_is_syncable(flow) &&
-           (batch->owners | (sync->carried ? batch->carried : 0)) & node_bit(sync->owner);
+           (batch->owners & owner ||
+            (batch->carried & owner
+                 ? sync->carried
+                 : batch->homes & node_bit(sync_home(ctx, flow->id, sync->owner))));
 }
 
 /* Of a restored flow that nobody has mentioned. Other protocols time out soon enough. */
@@ -89,6 +93,7 @@ static void give_flows(struct worker_ctx *ctx, struct sync_batch *batch, uint64_
         struct sync_message message = sync_describe(ctx, flow, SYNC_FLOW);
 
         message.to = to;
+        message.resent = true;
         count += sync_enqueue(ctx, &message);
     }
     batch->done = batch->flow_at >= ctx->flows.extent;

@@ -3,6 +3,7 @@
 
 #include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
+#include "engine/conntrack/retired.h"
 #include "engine/forward/forward.h"
 #include "engine/handoff/stub.h"
 #include "engine/setup/flow_import_export.h"
@@ -31,13 +32,27 @@ static void conflict_refusal(struct worker_ctx *ctx, const struct flow *flow, en
         ctx->session_sync->counters.copies_refused++;
 }
 
-void sync_after_steps(struct worker_ctx *ctx, const struct flow *flow, enum drop verdict)
+void sync_after_steps(struct worker_ctx *ctx, struct flow *flow, enum drop verdict)
 {
     /* Replies that waited for a copy go on only now that it has their tuple. */
     if (flow->imported && verdict != FLOW_SETUP_WAITS)
         peer_lookup_satisfy(ctx, (struct tuple[]){ctx_tuple(ctx, flow, REPLY)});
+    /* Its address may be a node's that has left, and must then be routed here. */
+    if (flow->imported && verdict == DROP_NONE)
+        retired_review(ctx, flow);
     if (verdict > DROP_NONE && flow_is_synced(ctx, flow))
         conflict_refusal(ctx, flow, verdict);
+}
+
+static bool is_replica(const struct worker_ctx *ctx, const struct sync_message *message,
+                       unsigned node)
+{
+    return sync_replicas(ctx, message->flow.id, message->owner) & node_bit(node);
+}
+
+static bool is_from_carrier(const struct worker_ctx *ctx, const struct sync_message *message)
+{
+    return !message->unused && !is_replica(ctx, message, message->from);
 }
 
 static void make_copy(struct worker_ctx *ctx, const struct sync_message *message)
@@ -51,8 +66,7 @@ static void make_copy(struct worker_ctx *ctx, const struct sync_message *message
     *sync_state_of(ctx, flow) = (struct sync_state){
         .known_ms = flow->seen_ms,
         .owner = message->owner,
-        .carrier = sync_replicas(ctx, message->owner) & node_bit(message->from) ? NODE_SELF
-                                                                                : message->from,
+        .carrier = is_from_carrier(ctx, message) ? message->from : NODE_SELF,
         .phase = flow_phase(flow),
         .synced = true,
         .unsynced = message->unsynced,
@@ -96,10 +110,11 @@ static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message
 {
     const struct wire_flow *in = &message->flow;
     struct match holder = flow_table_find(&ctx->flows, &in->tuples[ORIGINAL]);
-    bool kept = sync_replicas(ctx, message->owner) & node_bit(NODE_SELF);
+    bool kept =
+        message->kind == SYNC_ANSWER || message->resent || is_replica(ctx, message, NODE_SELF);
 
     if (holder.flow && replica_is_same(ctx, holder.flow, in)) {
-        if (!(sync_replicas(ctx, message->owner) & node_bit(message->from)))
+        if (is_from_carrier(ctx, message))
             sync_state_of(ctx, holder.flow)->carrier = message->from;
         if (replica_merge(ctx, holder.flow, in))
             peer_lookup_satisfy(ctx, &in->tuples[ORIGINAL]);
@@ -109,8 +124,7 @@ static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message
     }
     if (must_wait_for(holder.flow) || !message_can_ask_all(ctx))
         return false;
-    if ((!kept && message->kind != SYNC_ANSWER) || wire_has_expired(ctx, in) ||
-        (holder.flow && !succeeds(ctx, in, holder.flow)))
+    if (!kept || wire_has_expired(ctx, in) || (holder.flow && !succeeds(ctx, in, holder.flow)))
         return true;
     if (holder.flow)
         flow_end(ctx, holder.flow);

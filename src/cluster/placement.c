@@ -1,0 +1,246 @@
+/*
+ * Who holds whose flows. A node's successors are its preferred backup, and then the nodes that
+ * follow it by name. Its backup is the first of them that it is connected to. While it is down, the
+ * first that is up keeps its flows as if they were its own, and so copies them to its own backup.
+ *
+ * Nothing is agreed on. Each node says what it has decided, and believes what the others say. Where
+ * their views or files differ, a flow gets more holders and never fewer.
+ */
+#include "weir/base/log.h"
+
+#include "state.h"
+
+/* Longer than it takes all nodes to notice the same death. */
+enum { SETTLE_MS = SILENCE_MS + 1000 };
+
+struct successors {
+    uint8_t nodes[CLUSTER_NODES_MAX];
+    unsigned count;
+};
+
+static struct successors successors_of(const struct cluster *cluster, unsigned node)
+{
+    const struct cluster_node *member = &cluster->members[node];
+    struct successors successors = {{member->preferred}, member->preferred != node};
+    unsigned first = 0;
+
+    while (first < cluster->listed_count &&
+           strcmp(cluster->members[cluster->numbers[first]].name, member->name) < 0)
+        first++;
+    for (unsigned i = 0; i < cluster->listed_count; i++) {
+        unsigned next = cluster->numbers[(first + i) % cluster->listed_count];
+
+        if (next != node && next != member->preferred)
+            successors.nodes[successors.count++] = next;
+    }
+    return successors;
+}
+
+/* A node of the first release holds flows only as the backup that its file names. */
+static bool can_succeed(const struct cluster *cluster, unsigned successor, unsigned node)
+{
+    const struct peer_session *session = cluster->members[successor].session;
+
+    return successor == NODE_SELF ||
+           (session && (session->heals || cluster->members[node].preferred == successor));
+}
+
+/* The node itself if it has none. */
+static unsigned first_successor(const struct cluster *cluster, unsigned node)
+{
+    unsigned preferred = cluster->members[node].preferred;
+
+    if (preferred != node && can_succeed(cluster, preferred, node))
+        return preferred;
+
+    struct successors successors = successors_of(cluster, node);
+
+    for (unsigned i = 0; i < successors.count; i++)
+        if (can_succeed(cluster, successors.nodes[i], node))
+            return successors.nodes[i];
+    return node;
+}
+
+static unsigned keeper_of(const struct cluster *cluster, unsigned owner)
+{
+    return owner == NODE_SELF || cluster->members[owner].session ? owner
+                                                                 : first_successor(cluster, owner);
+}
+
+/* NULL for a peer that is down, or has not said. */
+static const struct status *status_of(const struct cluster *cluster, unsigned node)
+{
+    const struct peer_session *session = cluster->members[node].session;
+
+    return node == NODE_SELF                ? &cluster->status
+           : session && session->has_status ? &session->status
+                                            : NULL;
+}
+
+static uint64_t with_backup(const struct cluster *cluster, unsigned node)
+{
+    const struct status *status = status_of(cluster, node);
+
+    return node_bit(node) | node_bit(status ? status->backup : cluster->members[node].preferred);
+}
+
+static bool has_confirmed(const struct peer_session *session)
+{
+    return !session->resend.due && !session->resend.running &&
+           serial_after(session->confirmed_ms, session->resent_ms);
+}
+
+/* A node that is starting decides nothing, since peers that are up may have yet to connect. */
+static void decide(struct cluster *cluster)
+{
+    struct status *status = &cluster->status, before = *status;
+
+    status->backup = cluster->in_sync ? first_successor(cluster, NODE_SELF)
+                                      : cluster->members[NODE_SELF].preferred;
+    status->keeps = node_bit(NODE_SELF);
+    FOR_EACH_PEER(peer, cluster)
+        if (cluster->in_sync && keeper_of(cluster, peer->node) == NODE_SELF)
+            status->keeps |= node_bit(peer->node);
+    if (status->backup == before.backup && status->keeps == before.keeps)
+        return;
+    if (status->backup != before.backup && status->backup != NODE_SELF && cluster->in_sync)
+        log_info("peer %s is this node's backup now", cluster->members[status->backup].name);
+    FOR_EACH_PEER(peer, cluster)
+        if (peer->session)
+            peer->session->ping_ms = 0;
+}
+
+static void find_holders(const struct cluster *cluster, struct placement *placement)
+{
+    for (unsigned node = 0; node < cluster->member_count; node++) {
+        const struct status *status = status_of(cluster, node);
+
+        placement->holders[node] |= with_backup(cluster, keeper_of(cluster, node));
+        for (uint64_t keeps = status ? status->keeps : 0; keeps; keeps &= keeps - 1)
+            placement->holders[__builtin_ctzll(keeps)] |= with_backup(cluster, node);
+    }
+}
+
+static uint64_t held_by(const struct cluster *cluster, const struct placement *placement,
+                        unsigned holder)
+{
+    uint64_t owners = 0;
+
+    for (unsigned node = 0; node < cluster->member_count; node++)
+        owners |= placement->holders[node] & node_bit(holder) ? node_bit(node) : 0;
+    return owners;
+}
+
+/* A node that has gone may have been out of some holder's reach before, so all are sent its flows.
+ */
+static void note_debts(struct cluster *cluster, const struct placement *placement)
+{
+    uint64_t connected = 0;
+
+    FOR_EACH_PEER(peer, cluster)
+        connected |= peer->session ? node_bit(peer->node) : 0;
+
+    uint64_t gone = cluster->connected & ~connected;
+
+    cluster->connected = connected;
+    FOR_EACH_PEER(peer, cluster) {
+        struct peer_session *session = peer->session;
+
+        if (!session)
+            continue;
+
+        uint64_t holds = held_by(cluster, placement, peer->node);
+
+        session->resend.owed = holds & (session->resend.owed | ~session->holds | gone);
+        session->resend.due = session->resend.whole || session->resend.owed;
+        session->holds = holds;
+    }
+}
+
+/* The owners whose flows this node neither holds, nor may be the last but one to have. */
+static uint64_t find_released(const struct cluster *cluster, const struct placement *placement)
+{
+    uint64_t released = 0;
+
+    if (cluster->now_ms < cluster->unsettled_ms + SETTLE_MS)
+        return 0;
+    FOR_EACH_PEER(peer, cluster) {
+        const struct status *status = status_of(cluster, keeper_of(cluster, peer->node));
+
+        if (peer->session && !has_confirmed(peer->session))
+            return 0;
+        if (status && status->settled && status->keeps & node_bit(peer->node))
+            released |= node_bit(peer->node);
+    }
+    return released & ~held_by(cluster, placement, NODE_SELF);
+}
+
+static bool takes_traffic(const struct cluster *cluster, unsigned node)
+{
+    const struct peer_session *session = cluster->members[node].session;
+
+    return session && session->in_sync && session->faults < FAULTS_MAX;
+}
+
+/* Where it and those before this node are all drained or down, this node asks them for the flows.
+ */
+static bool is_last_hope_of(const struct cluster *cluster, unsigned node)
+{
+    if (takes_traffic(cluster, node))
+        return false;
+
+    struct successors successors = successors_of(cluster, node);
+
+    for (unsigned i = 0; i < successors.count && successors.nodes[i] != NODE_SELF; i++)
+        if (takes_traffic(cluster, successors.nodes[i]))
+            return false;
+    return true;
+}
+
+/* A stand-in keeps the routes for as long as the flows, so that there is never a gap. */
+static void find_standbys(struct cluster *cluster, const struct placement *placement)
+{
+    uint64_t stands_by =
+        held_by(cluster, placement, NODE_SELF) | (cluster->kept & ~placement->released);
+
+    cluster->kept = cluster->in_sync ? stands_by : 0;
+    FOR_EACH_PEER(peer, cluster)
+        if (!(stands_by & node_bit(peer->node)) && is_last_hope_of(cluster, peer->node))
+            stands_by |= node_bit(peer->node);
+    cluster->has_news |= stands_by != cluster->stands_by;
+    cluster->stands_by = stands_by;
+}
+
+void placement_update(struct cluster *cluster)
+{
+    struct placement placement = {0};
+
+    decide(cluster);
+    find_holders(cluster, &placement);
+    note_debts(cluster, &placement);
+
+    const struct peer_session *backup = cluster->members[cluster->status.backup].session;
+
+    cluster->status.settled =
+        cluster->in_sync && backup && backup->in_sync && has_confirmed(backup);
+    if (memcmp(placement.holders, cluster->placement.holders, sizeof(placement.holders)) != 0)
+        cluster->unsettled_ms = cluster->now_ms;
+    placement.released = find_released(cluster, &placement);
+    memcpy(placement.numbers, cluster->numbers, sizeof(placement.numbers));
+    if (memcmp(&placement, &cluster->placement, sizeof(placement)) != 0)
+        engines_set_placement(cluster->engines, &placement);
+    cluster->placement = placement;
+    find_standbys(cluster, &placement);
+}
+
+unsigned cluster_standby_rank(const struct cluster *cluster, uint32_t index)
+{
+    unsigned node = cluster->numbers[index], rank = 0;
+
+    if (node == NODE_SELF || !(cluster->stands_by & node_bit(node)))
+        return RANK_NONE;
+    for (struct successors successors = successors_of(cluster, node);
+         successors.nodes[rank] != NODE_SELF;)
+        rank++;
+    return rank;
+}

@@ -1,0 +1,59 @@
+/* Counts a draining backend's flows, and says when a wait is over. */
+#include "drain.h"
+
+#include <inttypes.h>
+
+#include "weir/base/clock.h"
+#include "weir/config/words.h"
+
+struct drain_look drain_look(struct running *running, const char *service,
+                             const struct endpoint *backend)
+{
+    uint32_t id = snapshot_backend_id(running->snapshot, service, backend);
+
+    if (id == ID_NONE)
+        return (struct drain_look){
+            true, registry_open_of_removed(running->registry, running->engines, service, backend)};
+
+    uint64_t open = registry_account(running->registry, running->engines, id).open;
+
+    running_check_drain(running, id);
+    return (struct drain_look){running_is_draining(running, id), open};
+}
+
+json_t *drain_json(struct drain_look look)
+{
+    return json_pack("{sb so}", "draining", look.draining, "open", json_count(look.open));
+}
+
+json_t *drain_params(const char *service, const struct endpoint *backend)
+{
+    return json_pack("{ss ss}", "service", service, "address", backend_text(backend).text);
+}
+
+bool drain_read_wait(struct call *call, struct drain_wait *wait)
+{
+    const char *timeout = call_text(call, "wait");
+    struct error error;
+    uint32_t ms = 0;
+
+    if (timeout && !config_parse_duration(timeout, &ms, &error))
+        return call_reject(call, "`wait`: %s", error.text);
+    wait->deadline_ms = timeout ? clock_ms() + ms : UINT64_MAX;
+    wait->waits = timeout || call_flag(call, "wait");
+    return true;
+}
+
+void drain_judge(struct call *call, const struct drain_wait *wait, struct drain_look look)
+{
+    if (!look.draining) {
+        call_refuse(call, "the backend was enabled again before it had drained");
+    } else if (!look.open || !wait->waits) {
+        json_object_set_new(call->partial, "open", json_count(look.open));
+        call->result = json_incref(call->partial);
+    } else if (clock_ms() >= wait->deadline_ms) {
+        call_refuse(call, "the backend still has %" PRIu64 " open flow%s, and goes on draining",
+                    look.open, look.open == 1 ? "" : "s");
+    }
+    call->pause_ms = DRAIN_POLL_MS;
+}

@@ -1,0 +1,228 @@
+/* Runs a changing command on this node and then on its peers, and gathers what each says. */
+#include <stdlib.h>
+
+#include "weir/cluster/cluster.h"
+
+#include "drain.h"
+#include "handlers.h"
+#include "relay.h"
+
+enum { ANSWERS_POLL_MS = 2 };
+
+struct remote {
+    char *name;
+    struct request change, look;
+};
+
+struct everywhere {
+    struct relay *relay;
+    struct rpc_message message; /* has the local call */
+    json_t *params;             /* for each node */
+    bool sent, is_about_drain;
+    struct drain_wait drain;
+    LIST(struct remote) remotes;
+};
+
+/* A drain on one node alone would keep no new flows from the backend. */
+static bool is_about_drain(const struct call *call)
+{
+    return call->command->id == COMMAND_backend_drain ||
+           call->command->id == COMMAND_backend_enable;
+}
+
+static void release(void *state)
+{
+    struct everywhere *all = state;
+
+    for (size_t i = 0; i < all->remotes.count; i++) {
+        struct remote *remote = &all->remotes.items[i];
+
+        if (all->is_about_drain && !remote->change.answered)
+            relay_owe_drain(all->relay, remote->name,
+                            json_string_value(json_object_get(all->params, "service")),
+                            &all->drain.backend);
+        request_clear(all->relay, &remote->change);
+        request_clear(all->relay, &remote->look);
+        free(remote->name);
+    }
+    free(all->remotes.items);
+    rpc_message_free(&all->message);
+    json_decref(all->params);
+}
+
+static bool begin(struct running *running, struct call *call)
+{
+    struct everywhere all = {.relay = running->relay, .is_about_drain = is_about_drain(call)};
+    uint32_t id;
+
+    if (!all.is_about_drain) {
+        all.params = json_copy(call->params);
+        json_object_del(all.params, "cluster");
+    } else if (call_find_backend(running, call, &id) && drain_read_wait(call, &all.drain)) {
+        all.drain.backend = running_backend(running, id)->options.endpoint;
+        all.params = drain_params(call_text(call, "service"), &all.drain.backend);
+    } else {
+        return false;
+    }
+    all.message = (struct rpc_message){.calls = xcalloc(1, sizeof(struct call)), .count = 1};
+    *all.message.calls = (struct call){.command = call->command, .params = json_incref(all.params)};
+    call->state = xmemdup(&all, 1, sizeof(all));
+    call->release = release;
+    return true;
+}
+
+static void send_to_peers(const struct running *running, const struct call *call,
+                          struct everywhere *all)
+{
+    for (size_t i = 0; i < cluster_peer_count(running->cluster); i++) {
+        struct remote *remote = APPEND(all->remotes);
+
+        remote->name = xstrdup(cluster_peer(running->cluster, i).name);
+        request_send(all->relay, &remote->change, remote->name, call->command->method, all->params);
+    }
+    all->sent = true;
+}
+
+static bool have_answered(struct everywhere *all)
+{
+    bool over = true;
+
+    for (size_t i = 0; i < all->remotes.count; i++) {
+        struct remote *remote = &all->remotes.items[i];
+
+        over &= request_is_over(all->relay, &remote->change, remote->name);
+        over &= request_is_over(all->relay, &remote->look, remote->name);
+    }
+    return over;
+}
+
+static void add_node(json_t *nodes, const char *name, json_t *result, const char *problem)
+{
+    json_array_append_new(nodes,
+                          json_pack("{ss sb so sO?}", "name", name, "took", !!result, "problem",
+                                    json_text(result ? NULL : problem), "result", result));
+}
+
+/* This node's own result, and every node's. NULL if none has taken the command. */
+static json_t *gather(const struct running *running, const struct everywhere *all)
+{
+    const struct config *config = running->config;
+    const struct call *local = all->message.calls;
+    json_t *nodes = json_array();
+    bool any = local->result;
+
+    add_node(nodes, config->cluster.nodes.items[config->cluster.node].name, local->result,
+             json_string_value(json_object_get(local->error, "message")));
+    for (size_t i = 0; i < all->remotes.count; i++) {
+        const struct remote *remote = &all->remotes.items[i];
+
+        add_node(nodes, remote->name, remote->change.result, remote->change.problem.text);
+        any |= remote->change.result != NULL;
+    }
+
+    json_t *result = !any ? NULL : local->result ? json_copy(local->result) : json_object();
+
+    json_object_set_new(result, "nodes", nodes);
+    return result;
+}
+
+static uint64_t open_in(const json_t *result)
+{
+    return json_integer_value(json_object_get(result, "open"));
+}
+
+/* A flow counts on its node and on the backup. Any that is open anywhere keeps this above zero. */
+static struct drain_look look_everywhere(struct running *running, const struct call *call,
+                                         const struct everywhere *all)
+{
+    struct drain_look look = drain_look(running, call_text(call, "service"), &all->drain.backend);
+    uint64_t sum = look.open;
+
+    for (size_t i = 0; i < all->remotes.count; i++) {
+        const struct remote *remote = &all->remotes.items[i];
+        uint64_t open = open_in(remote->look.result ? remote->look.result : remote->change.result);
+
+        if (remote->look.sent_ms && !remote->look.result)
+            continue;
+        sum += open;
+        look.open = RTE_MAX(look.open, open);
+    }
+    look.open = RTE_MAX(look.open, sum / 2);
+    return look;
+}
+
+static bool sends_on(const struct remote *remote)
+{
+    return json_is_false(json_object_get(remote->look.result, "draining"));
+}
+
+/* A peer that has come back, or has restarted, is given the drain again. */
+static void ask_again(const struct call *call, struct everywhere *all)
+{
+    for (size_t i = 0; i < all->remotes.count; i++) {
+        struct remote *remote = &all->remotes.items[i];
+
+        request_send(all->relay, &remote->look, remote->name, METHOD_DRAIN_LOOK, all->params);
+        if (remote->look.id && remote->look.connections != remote->change.connections) {
+            request_clear(all->relay, &remote->look);
+            request_send(all->relay, &remote->change, remote->name, call->command->method,
+                         all->params);
+        } else if (!remote->look.id) {
+            struct error problem = remote->look.problem;
+
+            request_clear(all->relay, &remote->change);
+            remote->change.problem = problem;
+        }
+    }
+}
+
+static void judge_drain(struct running *running, struct call *call, struct everywhere *all)
+{
+    struct drain_look look = look_everywhere(running, call, all);
+
+    for (size_t i = 0; i < all->remotes.count; i++)
+        look.draining &= !sends_on(&all->remotes.items[i]);
+    drain_judge(call, &all->drain, look);
+    if (!call_is_done(call))
+        ask_again(call, all);
+}
+
+static void handle_everywhere(struct running *running, struct call *call)
+{
+    if (!call->state && !begin(running, call))
+        return;
+
+    struct everywhere *all = call->state;
+    struct call *local = all->message.calls;
+
+    if (!call_is_done(local))
+        handle_here(running, local);
+    if (!call_is_done(local))
+        return;
+    if (!all->sent &&
+        json_integer_value(json_object_get(local->error, "code")) != RPC_INVALID_PARAMS)
+        send_to_peers(running, call, all);
+    call->pause_ms = RTE_MAX(call->pause_ms, (unsigned)ANSWERS_POLL_MS);
+    if (!have_answered(all))
+        return;
+    json_decref(call->partial);
+    call->partial = gather(running, all);
+    if (!call->partial)
+        call->error = json_incref(local->error);
+    else if (call->command->id == COMMAND_backend_drain)
+        judge_drain(running, call, all);
+    else
+        call->result = json_incref(call->partial);
+}
+
+void handle_call(void *context, struct call *call)
+{
+    struct running *running = context;
+
+    if (running->relay && (call_flag(call, "cluster") || is_about_drain(call)))
+        handle_everywhere(running, call);
+    else if (call_flag(call, "cluster"))
+        call_refuse(call, "this node is in no cluster: its file has no `cluster`");
+    else
+        handle_here(running, call);
+}
