@@ -1,7 +1,6 @@
 # Each NAME is tests/unit/test_NAME.c. One name a line, sorted.
 unit_tests = [
   'address',
-  'bpf_filter',
   'compile',
   'config_edit',
   'config_load',
@@ -15,6 +14,7 @@ unit_tests = [
   'nic_drivers',
   'offload',
   'ownership',
+  'packet_filter',
   'pool_overlap',
   'prefix_table',
   'recompile',
@@ -45,6 +45,7 @@ engine_tests = [
   'port_search',
   'random_traffic',
   'store',
+  'stubs',
   'sync',
   'tag_index',
   'unanswered',

@@ -7,7 +7,7 @@ bool conversations_begin(struct traffic *traffic, uint32_t most, unsigned steps)
 {
     uint32_t first = traffic->count;
 
-    while (traffic->count - first < RTE_MIN(most, (uint32_t)BATCH))
+    while (traffic->count - first < RTE_MIN(most, traffic_batch(traffic)))
         traffic_begin(traffic);
     return traffic_play(traffic, first, traffic_opening(traffic), steps);
 }
@@ -33,7 +33,7 @@ void conversation_talk(struct traffic *traffic, struct conversation *conversatio
 
 static bool talk(struct traffic *traffic)
 {
-    unsigned count = BATCH;
+    unsigned count = traffic_batch(traffic);
     struct conversation *conversations = traffic_next(traffic, traffic->count, &count);
 
     for (unsigned i = 0; i < count; i++)

@@ -96,6 +96,7 @@ static bool conclude(struct traffic *traffic)
 
 const struct load cookie_load = {
     .unit = "cookie",
+    .prepare = conversations_open_all,
     .batch = send_cookies,
     .conclude = conclude,
 };

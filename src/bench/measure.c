@@ -109,6 +109,8 @@ static bool run(const struct job *job, struct traffic *traffic, struct outcome *
     traffic->at_start = resource_usage_of(testbed);
     if (load->prepare && !load->prepare(traffic))
         return false;
+    if (job->scenario->traced && !testbed_trace(testbed))
+        return false;
     result->flows_before = testbed_counters(testbed).flows_active;
     if (!(load->disturb ? log_turns(job, traffic, outcome)
                         : time_rounds(job, traffic, &result->cost)))
@@ -138,15 +140,17 @@ static bool set_up(const struct job *job, struct traffic *traffic, struct bench_
     result->lacked_memory = !memory_suffices(&traffic->testbed, kept * sizeof(struct conversation));
     if (result->lacked_memory || !testbed_start(&traffic->testbed))
         return false;
+    traffic->testbed.workers[0].cold = job->scenario->cold;
     traffic->conversations = xalloc_for_workers(kept * sizeof(struct conversation));
     return true;
 }
 
 static _Noreturn void measure_and_exit(const struct job *job, struct outcome *outcome)
 {
-    struct traffic traffic = {.layout = layout_of(job->scenario, job->flows),
-                              .rule = &traffic.layout.rules[0]};
+    static struct traffic traffic;
 
+    traffic.layout = layout_of(job->scenario, job->flows);
+    traffic.rule = &traffic.layout.rules[0];
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     progress_show("starting", 0, 1);
     outcome->result.passed = set_up(job, &traffic, &outcome->result) && run(job, &traffic, outcome);

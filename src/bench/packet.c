@@ -8,7 +8,7 @@
 
 #define IPV6_PREFIX 0x20010db8
 
-enum { WINDOW = UINT16_MAX - UINT8_MAX, MSS = 1460, NAT64_SUBNET = 0x640000 };
+enum { WINDOW = UINT16_MAX + 1 - TAGS, MSS = 1460, NAT64_SUBNET = 0x640000 };
 
 struct addr bench_addr(enum family family, uint32_t address)
 {
@@ -141,6 +141,8 @@ static void write_frame(const struct bench_packet *packet, struct rte_mbuf *fram
     else
         write_ipv6(packet, ip, size);
     memset(segment + header_size, packet->tag, packet->payload_size);
+    if (packet->payload_size)
+        segment[header_size] = packet->tag >> 8;
     if (packet->protocol == IPPROTO_TCP)
         write_tcp(packet, (void *)segment);
     else
@@ -242,11 +244,12 @@ static const char *read_segment(const uint8_t *segment, size_t size, struct benc
         packet->tag = ntohs(tcp->rx_win) - WINDOW;
         return NULL;
     }
-    packet->tag = segment[header_size];
+    packet->tag = segment[header_size] << 8 | segment[header_size + 1];
     if (packet->protocol == IPPROTO_TCP && tcp->rx_win != htons(WINDOW))
         return "window";
-    /* Each byte equals the next. */
-    return memcmp(segment + header_size, segment + header_size + 1, packet->payload_size - 1) == 0
+    /* After the first, each byte equals the next. */
+    return packet->payload_size >= 2 && !memcmp(segment + header_size + 1,
+                                                segment + header_size + 2, packet->payload_size - 2)
                ? NULL
                : "payload";
 }

@@ -9,6 +9,8 @@
 
 /* With Ethernet's checksum, a frame of 64 bytes. */
 enum { SMALL_FRAME = 60 };
+/* A tag tells the packets of a batch apart. */
+enum { TAGS = 2048 };
 
 /* The hosts that NAT rules lead to. */
 #define SERVERS RTE_IPV4(203, 0, 113, 0)
@@ -29,7 +31,7 @@ struct bench_packet {
     struct mac src_mac, dst_mac;
     enum family family;
     uint8_t protocol, ttl, flags;
-    uint8_t tag; /* fills the payload. Without one it is in the window, which every mode keeps. */
+    uint16_t tag; /* fills the payload. Without one it is in the window, which every mode keeps. */
     struct end src, dst;
     uint32_t tunnel_src, tunnel_dst; /* of an outer IPv4 header, or zero */
     uint32_t seq, ack;

@@ -25,6 +25,8 @@ struct scenario {
     unsigned workers;             /* 0 is one */
     unsigned misdirected_percent; /* of packets come to a worker that must hand them off */
     bool mixed_sizes;
+    bool traced;       /* a trace runs that matches none of it */
+    bool cold;         /* frames are in no cache when they arrive */
     bool only_by_name; /* too long for a default run */
 };
 

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "weir/io/packet_filter.h"
 #include "weir/io/stats.h"
 
 /* A seed and a clock of its own, so that every run does the same work. */
@@ -49,6 +50,31 @@ bool testbed_start(struct testbed *testbed)
     for (unsigned turn = 0; turn < WARM_UP_TURNS; turn++)
         if (!testbed_exchange(testbed, refuse, testbed))
             return false;
+    return true;
+}
+
+static void observe(void *filter, const struct observation *seen)
+{
+    packet_filter_matches(filter, rte_pktmbuf_mtod(seen->frame, const uint8_t *),
+                          seen->frame->data_len);
+}
+
+static uint64_t select_frames(void *filter, enum packet_event event __rte_unused,
+                              struct rte_mbuf *const *frames, unsigned count)
+{
+    return packet_filter_select(filter, frames, count);
+}
+
+bool testbed_trace(struct testbed *testbed)
+{
+    struct packet_filter *filter = packet_filter_start("host 192.0.2.99");
+
+    while (filter && !packet_filter_is_settled(filter))
+        sched_yield();
+    if (!filter || packet_filter_error(filter))
+        return fail(testbed->error, "cannot compile the trace's filter");
+    for (unsigned i = 0; i < testbed->worker_count; i++)
+        engine_observe(testbed->workers[i].worker->engine, observe, select_frames, filter);
     return true;
 }
 

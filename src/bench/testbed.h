@@ -6,7 +6,7 @@
 
 #include "timed_worker.h"
 
-enum { TESTBED_WORKERS_MAX = 3 };
+enum { TESTBED_WORKERS_MAX = 16 };
 
 /* Clients are on side ORIGINAL, and servers on side REPLY. */
 struct testbed {
@@ -24,6 +24,9 @@ struct testbed {
 
 /* Takes one that has only its `plan` and `error`. */
 bool testbed_start(struct testbed *testbed);
+
+/* Starts a trace whose filter matches no packet of the benchmark's. */
+bool testbed_trace(struct testbed *testbed);
 
 unsigned testbed_owner(const struct testbed *testbed, const struct bench_packet *packet);
 /* Queues a packet for its owner, as RSS would, or else for another worker. */

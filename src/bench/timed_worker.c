@@ -49,9 +49,23 @@ bool timed_worker_open(struct timed_worker *timed, struct worker *worker, struct
            fail(error, "cannot create an in-memory port");
 }
 
+/* As a NIC leaves a frame that it has written to memory. The driver has just filled in the mbuf. */
+static void evict(const struct rte_mbuf *frame)
+{
+    for (unsigned at = 0; at < frame->data_len; at += RTE_CACHE_LINE_MIN_SIZE) {
+        const void *line = rte_pktmbuf_mtod_offset(frame, const void *, at);
+
+#ifdef RTE_ARCH_X86
+        _mm_clflush(line);
+#else
+        __asm__ volatile("dc civac, %0" ::"r"(line) : "memory");
+#endif
+    }
+}
+
 static bool write_input(struct timed_worker *timed, struct ring_port *port)
 {
-    struct rte_mbuf *frames[BATCH];
+    struct rte_mbuf *frames[BATCH_MAX];
     unsigned count = port->input_count;
 
     if (count == 0)
@@ -59,6 +73,8 @@ static bool write_input(struct timed_worker *timed, struct ring_port *port)
     if (rte_pktmbuf_alloc_bulk(port->queue.mbufs, frames, count) != 0)
         return fail(&timed->error, "the packet buffers ran out");
     bench_packets_write(port->input, frames, count);
+    for (unsigned i = 0; i < count && timed->cold; i++)
+        evict(frames[i]);
     rte_ring_sp_enqueue_bulk(port->in, (void **)frames, count, NULL);
     port->input_count = 0;
     return true;

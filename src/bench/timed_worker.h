@@ -8,8 +8,8 @@
 
 #include "packet.h"
 
-/* Packets that wait in the ports together. A tag tells them apart. */
-enum { BATCH = UINT8_MAX + 1, BATCH_OUTPUT_MAX = 2 * BATCH };
+/* Packets that wait in the ports together. Many workers get more, so that their bursts are full. */
+enum { BATCH = 256, BATCH_MAX = TAGS, BATCH_OUTPUT_MAX = 2 * BATCH };
 
 /* How long each turn took, over several runs that do the same work. */
 struct turn_log {
@@ -23,7 +23,7 @@ struct ring_port {
     struct queue queue;
     struct rte_ring *in, *out;
     unsigned input_count, output_count;
-    struct bench_packet input[BATCH], output[BATCH_OUTPUT_MAX];
+    struct bench_packet input[BATCH_MAX], output[BATCH_OUTPUT_MAX];
 };
 
 struct timed_worker {
@@ -31,6 +31,7 @@ struct timed_worker {
     struct ring_port ports[SIDES];
     struct turn_log *log; /* or NULL */
     uint64_t cycles;      /* in turns that had work */
+    bool cold;            /* its frames are put out of the cache */
     bool busy, failed;    /* in the last step */
     struct error error;
     bool threaded; /* it takes its steps on another CPU */

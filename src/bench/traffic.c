@@ -94,7 +94,7 @@ static void advance(const struct flight *flight)
         flight->payload_size + !!(flight->step.flags & (TH_SYN | TH_FIN));
 }
 
-/* A flow lives with the owner of its client's packets, so a stub must hand such a reply on. */
+/* A flow lives with the owner of its client's packets, so a stub hands such a first reply on. */
 static bool reply_has_other_owner(const struct traffic *traffic,
                                   const struct conversation *conversation,
                                   const struct bench_packet *reply)
@@ -125,7 +125,7 @@ void traffic_send(struct traffic *traffic, struct conversation *conversation, st
     packet.tag = traffic->flight_count++;
     traffic->due++;
     if (step.sender == REPLY && traffic->testbed.worker_count > 1 &&
-        traffic->rule->rule->by != BY_FULLNAT)
+        traffic->rule->rule->by != BY_FULLNAT && !conversation->sent[REPLY])
         traffic->testbed.misdirected += reply_has_other_owner(traffic, conversation, &packet);
     testbed_put(&traffic->testbed, step.sender, &packet,
                 percent && traffic_random(traffic) % 100 < percent);
@@ -142,11 +142,11 @@ bool traffic_compare(struct traffic *traffic, const struct bench_packet *got,
 static struct flight *flight_of(struct traffic *traffic, enum side side,
                                 const struct bench_packet *packet)
 {
-    uint8_t tag = packet->tag;
+    uint16_t tag = packet->tag;
 
     /* A cookie has weir's own window, so it goes by its client. */
     if (traffic->rule->rule->proxied && side == ORIGINAL && (packet->flags & TH_SYN))
-        tag = conversation_index_of(traffic->rule, packet->dst) - traffic->first_index;
+        tag = (uint8_t)(conversation_index_of(traffic->rule, packet->dst) - traffic->first_index);
     return tag < traffic->flight_count ? &traffic->flights[tag] : NULL;
 }
 

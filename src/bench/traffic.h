@@ -39,13 +39,18 @@ struct traffic {
     struct conversation *conversations;
     uint32_t count, cursor;
     uint64_t begun; /* conversations, with those that are no longer kept */
-    struct flight flights[BATCH];
+    struct flight flights[BATCH_MAX];
     unsigned flight_count;
     uint32_t first_index;     /* of the first flight's conversation */
     unsigned due;             /* packets that have yet to come out in this batch */
     struct digest resets_due; /* from weir, when it ends connections */
     unsigned handshake_step;  /* of the connection that is opening during a flood */
 };
+
+static inline unsigned traffic_batch(const struct traffic *traffic)
+{
+    return traffic->testbed.worker_count == TESTBED_WORKERS_MAX ? BATCH_MAX : BATCH;
+}
 
 uint32_t traffic_random(struct traffic *traffic);
 struct conversation *traffic_begin(struct traffic *traffic);

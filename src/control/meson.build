@@ -40,7 +40,6 @@ control = declare_dependency(
     'commands/trace.c',
     'commands/vrrp.c',
     'daemon.c',
-    'events/bpf_filter.c',
     'events/event_hub.c',
     'events/event_ring.c',
     'events/subscribers.c',

@@ -91,7 +91,7 @@ static bool work_for_cluster(struct worker_ctx *ctx)
 bool engine_work(struct engine *engine)
 {
     struct worker_ctx *ctx = &engine->ctx;
-    bool worked = ctx->workers > 1 && messages_dispatch(ctx);
+    bool worked = ctx->workers > 1 && peers_work(ctx);
 
     if (ctx->now_ms != engine->chores_ms) {
         engine->chores_ms = ctx->now_ms;
@@ -107,7 +107,7 @@ bool engine_work(struct engine *engine)
     worked |= reassembly_expire(ctx);
     worked |= flows_work(ctx);
     dispatch_again(ctx);
-    return worked;
+    return worked || engine->handoff.staging;
 }
 
 bool engine_has_sent_to(const struct engine *engine, unsigned worker)
@@ -165,8 +165,10 @@ void engine_link_came_up(struct engine *engine, unsigned device)
     engine->hops.review_ms = 0;
 }
 
-void engine_observe(struct engine *engine, engine_observer *observer, void *context)
+void engine_observe(struct engine *engine, engine_observer *observer, engine_selector *selector,
+                    void *context)
 {
     engine->ctx.observer = observer;
+    engine->selector = selector;
     engine->ctx.observer_context = context;
 }

@@ -27,6 +27,7 @@ enum {
     ALLOCATION_OVERHEAD = 1 << 20,
     /* Records that have ended but cannot be used again before the burst is over. */
     RETIRING_RESERVE = 256,
+    UNCLAIMING_RESERVE = 8192,
     FLOWS_A_HOST = 4,
     HOSTS_MIN = 4096,
 };
@@ -61,9 +62,12 @@ static uint32_t host_reserve_of(uint32_t capacity)
     return RTE_MIN(capacity / 8 + 64, (uint32_t)HOST_RESERVE_MAX);
 }
 
-static uint32_t records_for(uint32_t capacity)
+static uint32_t records_for(const struct engines_setup *setup, uint32_t capacity)
 {
-    return capacity + host_reserve_of(capacity) + RETIRING_RESERVE;
+    /* Ended records that wait for other workers to read of it. */
+    uint32_t unclaiming = setup->workers > 1 ? RTE_MIN(capacity, (uint32_t)UNCLAIMING_RESERVE) : 0;
+
+    return capacity + host_reserve_of(capacity) + RETIRING_RESERVE + unclaiming;
 }
 
 static uint32_t stubs_for(const struct engines_setup *setup, uint32_t records)
@@ -74,7 +78,7 @@ static uint32_t stubs_for(const struct engines_setup *setup, uint32_t records)
 /* For what spans flows, which one worker may keep for all of them. */
 static uint32_t shared_capacity_of(const struct engines_setup *setup, uint32_t capacity)
 {
-    uint64_t all = (uint64_t)records_for(capacity_of(setup, 0)) * setup->workers;
+    uint64_t all = (uint64_t)records_for(setup, capacity_of(setup, 0)) * setup->workers;
 
     return RTE_MIN(RTE_MIN(all, (uint64_t)capacity + MAPPINGS_OF_AN_ADDRESS),
                    (uint64_t)REF_SLOTS_MAX);
@@ -103,7 +107,7 @@ static size_t bytes_by_record(uint32_t records)
 
 static size_t table_bytes(const struct engines_setup *setup, unsigned worker, unsigned features)
 {
-    uint32_t capacity = capacity_of(setup, worker), records = records_for(capacity);
+    uint32_t capacity = capacity_of(setup, worker), records = records_for(setup, capacity);
     uint32_t shared = shared_capacity_of(setup, capacity);
 
     return flow_table_bytes(records, stubs_for(setup, records), features & FEATURE_IPV6) +
@@ -148,7 +152,8 @@ static void derive_keys(struct engines *engines, struct engine *engine)
 static bool create_tables(struct engines *engines, struct engine *engine, int socket)
 {
     const struct engines_setup *setup = &engines->setup;
-    uint32_t capacity = capacity_of(setup, engine->ctx.worker), records = records_for(capacity);
+    uint32_t capacity = capacity_of(setup, engine->ctx.worker),
+             records = records_for(setup, capacity);
     struct ownership *ownership = rte_malloc_socket("ownership", sizeof(*ownership), 0, socket);
 
     engine->ctx.ownership = ownership;
@@ -227,6 +232,8 @@ static bool connect_engines(struct engines *engines, unsigned from, unsigned to)
     unsigned size = message_ring_size(setup->workers);
     int socket = setup->worker[to].socket;
 
+    writer->flows = &engines->by_worker[to]->ctx.flows;
+    writer->its_packets_done = &reader->packets_done;
     writer->to = reader->from = ring_create(sizeof(struct message), size, socket);
     writer->packets_to = reader->packets_from =
         ring_create(sizeof(struct handed_packet), size, socket);
@@ -294,7 +301,7 @@ bool engines_allocate(struct engines *engines, unsigned features, struct error *
 static void free_engine(struct engine *engine)
 {
     for (unsigned from = 0; from < engine->ctx.workers; from++) {
-        packets_discard(&engine->handoff.peers[from]);
+        packets_discard(&engine->handoff, from);
         rte_free(engine->handoff.peers[from].packets_from);
         rte_free(engine->handoff.peers[from].from);
     }

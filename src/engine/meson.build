@@ -47,6 +47,8 @@ engine = declare_dependency(
     'pipeline/fast_flow.c',
     'pipeline/fast_handoff.c',
     'pipeline/fast_static.c',
+    'pipeline/fast_stub.c',
+    'pipeline/fast_trace.c',
     'pipeline/flow_events.c',
     'pipeline/ingress.c',
     'pipeline/journal.c',

@@ -38,7 +38,7 @@ void engine_import_flows(struct engine *engine, const struct wire_flow *flows, u
 
 bool engine_read_messages(struct engine *engine)
 {
-    return messages_dispatch(&engine->ctx);
+    return peers_work(&engine->ctx);
 }
 
 unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,

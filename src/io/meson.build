@@ -44,6 +44,7 @@ io = declare_dependency(
     'os/netlink.c',
     'os/sockets.c',
     'os/tap.c',
+    'packet_filter.c',
     'queue_map.c',
     'replay/pcap_read.c',
     'replay/replay.c',

@@ -175,6 +175,7 @@ TEST(a_stalled_worker_fills_its_rings_and_loses_no_stub_or_port)
     /* Worker 1 takes no turn from here on. */
     assert_false(engine_has_sent_to(harness_engine(harness, 0), 1));
     give(harness, 0, owned_by(harness, 1, &client, PLAIN), FLOOD);
+    harness_work(harness, 0);
     assert_true(engine_has_sent_to(harness_engine(harness, 0), 1));
     assert_int_equal(harness->buffers.in_use, 8191);
     assert_int_equal(drops(harness, DROP_HANDOFF_FULL) + harness->buffers.in_use, FLOOD);

@@ -175,6 +175,9 @@ static void carry(struct world *world)
         harness->sent.count = 0;
         for (unsigned i = 0; i < 2 * harness->workers; i++)
             give_bursts(world, &wave, i / 2, i % 2);
+        /* Or the size of the last burst would decide which packets are handed off a turn later. */
+        for (unsigned worker = 0; worker < harness->workers; worker++)
+            engine_receive(harness_engine(harness, worker), 0, NULL, 0);
         harness_settle(harness, 0);
         if (world->backup)
             harnesses_exchange(harness, world->backup);
@@ -411,7 +414,9 @@ TEST(bursts_and_traces_change_no_byte)
         uint64_t bytes = PLAY({.workers = workers, .traced = true}, .burst_size = 1).bytes;
 
         for (size_t i = 0; i < RTE_DIM(sizes); i++)
-            assert_int_equal(PLAY({.workers = workers}, .burst_size = sizes[i]).bytes, bytes);
+            assert_int_equal(
+                PLAY({.workers = workers, .hands_off_replies = true}, .burst_size = sizes[i]).bytes,
+                bytes);
     }
 }
 

@@ -41,6 +41,7 @@ TEST(rings_are_shorter_with_more_workers)
         while (engines_owner(harness->engines, &packet.tuple) == 0)
             packet.tuple.src_port++;
         give_to_first_worker(harness, packet, rows[i].room + 1);
+        harness_work(harness, 0);
         assert_int_equal(harness_counters(harness).drops[DROP_HANDOFF_FULL], 1);
         harness_assert_drains(harness);
         harness_stop(harness);

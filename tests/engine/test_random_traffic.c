@@ -18,6 +18,9 @@ static void blow(void **state)
     for (uint64_t steps = setting("WEIR_STEPS", STEPS); steps; steps--)
         traffic_step(traffic);
     assert_int_equal(traffic->states_seen, (1u << FLOW_STATE_COUNT) - 1);
+    if (traffic->conditions.settles)
+        assert_true(harness_counters(traffic->pair[FAST]).handed_off <
+                    harness_counters(traffic->pair[SLOW]).handed_off);
     traffic_stop(traffic);
 }
 
@@ -38,6 +41,9 @@ int main(void)
         TRAFFIC("two workers who resolve neighbors", .workers = 2, .online = true),
         TRAFFIC("three workers, cramped, as the 32-bit clock wraps", .workers = 3, .cramped = true,
                 .start_ms = (1ULL << 32) - 10 * MINUTE_MS),
+        TRAFFIC("two workers under a trace", .workers = 2, .traced = true),
+        TRAFFIC("three workers who forward by stubs", .workers = 3, .settles = true,
+                .traced = true),
         TRAFFIC("three workers, all at once", .workers = 3, .online = true, .cramped = true,
                 .damages = true),
     };

@@ -14,6 +14,15 @@ __typeof__(rte_eal_remote_launch) __real_rte_eal_remote_launch, __wrap_rte_eal_r
 __typeof__(rte_eal_mp_wait_lcore) __real_rte_eal_mp_wait_lcore, __wrap_rte_eal_mp_wait_lcore;
 __typeof__(sem_clockwait) __real_sem_clockwait, __wrap_sem_clockwait;
 
+const char *__tsan_default_suppressions(void);
+
+/* A stub's worker uses another's record with no lock. engine/pipeline/fast_stub.c says why it may.
+ */
+const char *__tsan_default_suppressions(void)
+{
+    return "race:engine/pipeline/fast_stub.c\n";
+}
+
 static struct rte_mempool_ops real_ops;
 static lcore_function_t *real_worker;
 

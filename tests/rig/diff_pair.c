@@ -3,7 +3,20 @@
 
 #include "weir/engine/transfer.h"
 
+#include "engine/pipeline/pipeline.h"
+
 enum { FLOWS_MAX = 2048 };
+
+void pair_fix_identifications(struct harness *const pair[PAIR_SIZE])
+{
+    for (unsigned path = FAST; path < PAIR_SIZE; path++) {
+        for (unsigned worker = 0; worker < pair[path]->workers; worker++) {
+            struct output *output = &engines_at(pair[path]->engines, worker)->output;
+
+            output->last_id = output->id_step = 0;
+        }
+    }
+}
 
 void pair_compare_frames(struct harness *const pair[PAIR_SIZE])
 {
@@ -23,17 +36,31 @@ void pair_compare_frames(struct harness *const pair[PAIR_SIZE])
     }
 }
 
+static void compare_counters(const struct counters *fast, const struct counters *general)
+{
+    for (enum drop reason = 0; reason < DROP_COUNT; reason++)
+        if (fast->drops[reason] != general->drops[reason])
+            fail_msg("the fast path has %lu drops as %s, the general one %lu", fast->drops[reason],
+                     drop_name(reason), general->drops[reason]);
+    assert_memory_equal(fast, general, sizeof(*fast));
+}
+
 void pair_compare_counters(struct harness *const pair[PAIR_SIZE], unsigned worker)
 {
     struct counters fast, general;
 
     engine_counters(engines_at(pair[FAST]->engines, worker), &fast);
     engine_counters(engines_at(pair[SLOW]->engines, worker), &general);
-    for (enum drop reason = 0; reason < DROP_COUNT; reason++)
-        if (fast.drops[reason] != general.drops[reason])
-            fail_msg("the fast path has %lu drops as %s, the general one %lu", fast.drops[reason],
-                     drop_name(reason), general.drops[reason]);
-    assert_memory_equal(&fast, &general, sizeof(fast));
+    compare_counters(&fast, &general);
+}
+
+void pair_compare_sums(struct harness *const pair[PAIR_SIZE])
+{
+    struct counters fast = harness_counters(pair[FAST]), general = harness_counters(pair[SLOW]);
+
+    assert_in_range(fast.handed_off, 0, general.handed_off);
+    fast.handed_off = general.handed_off;
+    compare_counters(&fast, &general);
 }
 
 static void compare_accounts(const struct engines *fast, const struct engines *general, uint32_t id)

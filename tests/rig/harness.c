@@ -3,12 +3,29 @@
 
 #include "weir/engine/transfer.h"
 
+#include "engine/pipeline/pipeline.h"
+
 /* Reads the frame as a capture would, for a sanitizer to judge. */
-static void trace(void *context __rte_unused, const struct observation *observation)
+static void trace(void *context, const struct observation *seen)
 {
-    const struct rte_mbuf *frame = observation->frame;
+    struct harness *harness = context;
+    const struct rte_mbuf *frame = seen->frame;
 
     assert_in_range(frame->data_off + frame->data_len, 0, frame->buf_len);
+    if (seen->event != PACKET_FORWARDED)
+        return;
+
+    const char *note = seen->note ? seen->note : "";
+    struct hash_key key = {{seen->id, harness->snapshot->ports[seen->port].options.device}};
+
+    key.words[0] = siphash(&key, note, strlen(note));
+    harness->forwarded += siphash(&key, rte_pktmbuf_mtod(frame, const void *), frame->data_len);
+}
+
+static uint64_t select_output(void *context __rte_unused, enum packet_event event,
+                              struct rte_mbuf *const *frames __rte_unused, unsigned count)
+{
+    return event == PACKET_FORWARDED ? RTE_LEN2MASK(count, uint64_t) : 0;
 }
 
 static void publish(struct harness *harness, enum teardown removed)
@@ -24,6 +41,16 @@ static void publish(struct harness *harness, enum teardown removed)
     runtime_prune(compiler_runtime(harness->compiler), harness->config, next);
     for (uint32_t i = 0; i < next->service_count; i++)
         harness->service_id_limit = RTE_MAX(harness->service_id_limit, next->services[i].id + 1);
+}
+
+/* Every stub then seems to have a packet under way. */
+static void hand_off_replies(struct harness *harness)
+{
+    static const uint32_t none_done = UINT32_MAX;
+
+    for (unsigned from = 0; from < harness->workers; from++)
+        for (unsigned to = 0; to < harness->workers; to++)
+            engines_at(harness->engines, from)->handoff.peers[to].its_packets_done = &none_done;
 }
 
 struct harness *harness_start(const struct harness_plan *plan)
@@ -54,8 +81,12 @@ struct harness *harness_start(const struct harness_plan *plan)
     if (!harness->engines)
         fail_msg("%s", error.text);
     publish(harness, TEARDOWN_GRACEFUL);
+    if (plan->hands_off_replies)
+        hand_off_replies(harness);
     for (unsigned worker = 0; worker < plan->workers; worker++)
-        engine_observe(harness_engine(harness, worker), plan->traced ? trace : NULL, harness);
+        engine_observe(harness_engine(harness, worker),
+                       plan->traced || plan->traces_output ? trace : NULL,
+                       plan->traces_output ? select_output : NULL, harness);
     return harness;
 }
 

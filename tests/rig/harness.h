@@ -13,8 +13,11 @@ enum { SECOND_MS = 1000, MINUTE_MS = 60 * SECOND_MS, HOUR_MS = 60 * MINUTE_MS };
 struct harness_plan {
     const char *settings;
     unsigned workers;
-    bool online;       /* neighbors must be resolved */
-    bool traced;       /* so every packet takes the slow path */
+    bool online;        /* neighbors must be resolved */
+    bool traced;        /* so every packet takes the slow path */
+    bool traces_output; /* only what leaves is traced, so packets keep to the fast paths */
+    /* Else a stub's worker forwards them, a turn sooner than the slow path would. */
+    bool hands_off_replies;
     uint64_t start_ms; /* 0 is some minutes after boot */
     uint64_t secret;
     uint8_t garbage;
@@ -32,6 +35,7 @@ struct harness {
     struct buffers buffers;
     uint64_t now_ms;
     bool link_down;
+    uint64_t forwarded; /* a digest of what a trace has shown leaving, whatever its order */
     struct frames sent; /* grows until a test sets its count to zero */
 };
 

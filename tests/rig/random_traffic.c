@@ -145,6 +145,8 @@ static void listen_to_pair(struct traffic *traffic)
     const struct frames *sent = &traffic->pair[FAST]->sent;
 
     pair_compare_frames(traffic->pair);
+    if (traffic->conditions.traced)
+        assert_int_equal(traffic->pair[FAST]->forwarded, traffic->pair[SLOW]->forwarded);
     for (unsigned i = 0; i < sent->count; i++)
         hear(traffic, &sent->items[i]);
     traffic->pair[FAST]->sent.count = traffic->pair[SLOW]->sent.count = 0;
@@ -160,7 +162,20 @@ static unsigned receiver_of(struct traffic *traffic, const struct frames *burst)
     return rng_below(&traffic->rng, traffic->conditions.workers);
 }
 
-static void turn(struct traffic *traffic, struct frames *burst)
+static void give_and_settle(struct traffic *traffic, const struct frames *burst)
+{
+    unsigned worker = receiver_of(traffic, burst);
+
+    for (unsigned path = FAST; path < PAIR_SIZE; path++) {
+        harness_settle(traffic->pair[path], 0);
+        if (burst->count)
+            harness_give(traffic->pair[path], worker, burst->items, 1);
+        harness_settle(traffic->pair[path], 0);
+    }
+    pair_compare_sums(traffic->pair);
+}
+
+static void give_in_one_turn(struct traffic *traffic, const struct frames *burst)
 {
     unsigned worker = receiver_of(traffic, burst);
     unsigned mishap = rng_below(&traffic->rng, 64);
@@ -176,9 +191,14 @@ static void turn(struct traffic *traffic, struct frames *burst)
         harness->link_down = false;
         harness->buffers.allowance = UINT_MAX;
     }
+    pair_compare_counters(traffic->pair, worker);
+}
+
+static void turn(struct traffic *traffic, struct frames *burst)
+{
+    (traffic->conditions.settles ? give_and_settle : give_in_one_turn)(traffic, burst);
     burst->count = 0;
     listen_to_pair(traffic);
-    pair_compare_counters(traffic->pair, worker);
 }
 
 void traffic_arrive(struct traffic *traffic, struct frame *frame)
@@ -186,7 +206,8 @@ void traffic_arrive(struct traffic *traffic, struct frame *frame)
     struct frames *burst = &traffic->bursts[RTE_MIN(frame->device, 2u)];
 
     frames_add(burst, frame);
-    if (burst->count == BURST_MAX || one_in(&traffic->rng, traffic->pace))
+    if (burst->count == BURST_MAX || traffic->conditions.settles ||
+        one_in(&traffic->rng, traffic->pace))
         turn(traffic, burst);
 }
 
@@ -329,13 +350,17 @@ struct traffic *traffic_start(const struct conditions *conditions, struct rng rn
     traffic->rng = rng;
     traffic->pace = 1;
     for (unsigned path = FAST; path < PAIR_SIZE; path++)
-        traffic->pair[path] =
-            harness_start(&(struct harness_plan){.settings = settings,
-                                                 .workers = conditions->workers,
-                                                 .online = conditions->online,
-                                                 .traced = path == SLOW,
-                                                 .start_ms = conditions->start_ms,
-                                                 .garbage = path == FAST ? 0x45 : 0xba});
+        traffic->pair[path] = harness_start(
+            &(struct harness_plan){.settings = settings,
+                                   .workers = conditions->workers,
+                                   .online = conditions->online,
+                                   .hands_off_replies = !conditions->settles,
+                                   .traces_output = path == FAST && conditions->traced,
+                                   .traced = path == SLOW,
+                                   .start_ms = conditions->start_ms,
+                                   .garbage = path == FAST ? 0x45 : 0xba});
+    if (conditions->settles)
+        pair_fix_identifications(traffic->pair);
     free(settings);
     return traffic;
 }

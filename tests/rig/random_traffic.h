@@ -15,6 +15,8 @@ struct conditions {
     bool online;
     bool cramped; /* tables and pools are tiny */
     bool damages; /* flips bits and cuts frames, so checksums no longer hold */
+    bool traced;  /* the fast paths run under a trace, which must show what the slow path's does */
+    bool settles; /* after each frame, so that stubs' workers may forward replies */
     uint64_t start_ms;
 };
 

@@ -3,7 +3,7 @@
  * touches no port or clock, makes no system call and takes no lock. One turn is:
  *
  *     engine_begin()                 once
- *     engine_receive()               for each burst, each followed by output if latency matters
+ *     engine_receive()               for each burst, each followed by output
  *     engine_work()                  once
  *     engine_output(), engine_sent() for each device that engine_busy_devices() names
  *
@@ -92,5 +92,16 @@ struct observation {
 
 typedef void engine_observer(void *context, const struct observation *observation);
 
-/* While an observer is set, every packet takes the slow path. NULL removes it. */
-void engine_observe(struct engine *engine, engine_observer *observer, void *context);
+/*
+ * A bit for each frame that the observer wants to hear of. It is asked as frames are received, and
+ * again for those that a fast path has forwarded.
+ */
+typedef uint64_t engine_selector(void *context, enum packet_event event,
+                                 struct rte_mbuf *const *frames, unsigned count);
+
+/*
+ * Received frames that are selected, or all without a selector, take the slow path. The observer
+ * hears of everything that happens there. A NULL observer ends this.
+ */
+void engine_observe(struct engine *engine, engine_observer *observer, engine_selector *selector,
+                    void *context);

@@ -16,15 +16,16 @@ enum { HOST_WHEEL = FLOW_CLASSES, FLOW_WHEELS };
 /* In a value of the index: it is the engine's number for a stub, and not a record's. */
 #define INDEX_STUB (1u << 31)
 
+/* Workers with stubs read the first members, so those that change have cache lines apart. */
 struct flow_table {
-    struct flow *records;
+    alignas(64) struct flow *records;
     struct wide_addresses (*wide)[SIDES]; /* by record, where IPv6 is configured */
     struct tag_index index;               /* gives a record's number and a side */
     uint64_t secrets[6];                  /* of the hash: CRC's collisions would survive any seed */
     struct link *links;
     uint32_t size;
-    uint32_t extent;     /* no record from here on has ever been used */
-    uint32_t first_free; /* through `links`, or WHEEL_NONE */
+    alignas(64) uint32_t extent; /* no record from here on has ever been used */
+    uint32_t first_free;         /* through `links`, or WHEEL_NONE */
     struct wheel wheels[FLOW_WHEELS];
 };
 

@@ -6,9 +6,9 @@
 
 #include <rte_mbuf_dyn.h>
 
+#include "weir/io/packet_filter.h"
 #include "weir/io/trace_text.h"
 
-#include "control/events/bpf_filter.h"
 #include "control/events/event_hub.h"
 #include "flows.h"
 
@@ -110,9 +110,34 @@ static void on_packet(void *subscribers, const struct observation *seen)
     }
 }
 
+static uint64_t select_for(const struct tracer *tracer, enum packet_event event,
+                           struct rte_mbuf *const *frames, unsigned count)
+{
+    for (unsigned i = 0; i < count && event == PACKET_RECEIVED; i++)
+        *mark_of(tracer, frames[i]) = (struct mark){0};
+    return __atomic_load_n(&tracer->armed, __ATOMIC_ACQUIRE) &&
+                   __atomic_load_n(&tracer->begun, __ATOMIC_RELAXED) != tracer->limit
+               ? packet_filter_select(tracer->filter, frames, count)
+               : 0;
+}
+
+static uint64_t on_burst(void *subscribers, enum packet_event event, struct rte_mbuf *const *frames,
+                         unsigned count)
+{
+    uint64_t selected = 0;
+
+    for (unsigned slot = 0; slot < SUBSCRIBER_SLOTS; slot++) {
+        struct subscriber *subscriber = subscriber_in_slot(subscribers, slot);
+
+        if (subscriber)
+            selected |= select_for((struct tracer *)subscriber, event, frames, count);
+    }
+    return selected;
+}
+
 static void observe(struct engine *engine, void *subscribers)
 {
-    engine_observe(engine, subscribers ? on_packet : NULL, subscribers);
+    engine_observe(engine, subscribers ? on_packet : NULL, on_burst, subscribers);
 }
 
 static json_t *story_json(const struct running *running, const struct observation *seen,

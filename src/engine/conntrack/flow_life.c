@@ -2,6 +2,7 @@
 #include "flow_life.h"
 
 #include "engine/core/hold_queue.h"
+#include "engine/handoff/stub.h"
 #include "engine/nat/nat_ref.h"
 #include "engine/nat/pairing.h"
 #include "engine/nat/quarantine.h"
@@ -60,7 +61,7 @@ static uint32_t find_idle_datagram_flow(struct worker_ctx *ctx)
         const struct flow *flow = &ctx->flows.records[ctx->conntrack->idle_at];
 
         if (flow_is_running(flow) && flow->protocol != IPPROTO_TCP && !flow->from_host &&
-            (uint32_t)ctx->now_ms - flow->seen_ms >= datagram_patience_ms(flow))
+            flow_idle_ms(ctx, flow) >= datagram_patience_ms(flow))
             return ctx->conntrack->idle_at;
         ctx->conntrack->idle_at =
             ctx->conntrack->idle_at + 1 < ctx->flows.extent ? ctx->conntrack->idle_at + 1 : 0;
@@ -159,7 +160,7 @@ uint32_t flow_timeout_ms(const struct worker_ctx *ctx, const struct flow *flow)
 
 uint32_t flow_remaining_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    uint32_t limit = flow_timeout_ms(ctx, flow), idle = (uint32_t)ctx->now_ms - flow->seen_ms;
+    uint32_t limit = flow_timeout_ms(ctx, flow), idle = flow_idle_ms(ctx, flow);
 
     return idle < limit ? limit - idle : 0;
 }
@@ -277,7 +278,7 @@ static bool unclaim(struct worker_ctx *ctx, struct flow *flow)
                              .flow = flow_number(&ctx->flows, flow),
                              .tuple = ctx_tuple(ctx, flow, REPLY)};
 
-    flow->has_stub = !message_notify(ctx, ownership_of(ctx->ownership, &notice.tuple), &notice);
+    flow->has_stub = !message_notify(ctx, ctx->flows.links[notice.flow].previous, &notice);
     return !flow->has_stub;
 }
 
@@ -289,9 +290,15 @@ static bool release_remote(struct worker_ctx *ctx, struct flow *flow)
            (!flow->paired || pairing_leave(ctx, flow));
 }
 
-static void retire(struct worker_ctx *ctx, uint32_t number)
+/* An ended record's `previous` link names the worker that had its stub. */
+static void retire(struct worker_ctx *ctx, const struct flow *flow)
 {
-    ctx->flows.links[number].next = ctx->conntrack->first_ended;
+    uint32_t number = flow_number(&ctx->flows, flow);
+    unsigned worker =
+        flow->has_stub ? ownership_of(ctx->ownership, (struct tuple[]){ctx_tuple(ctx, flow, REPLY)})
+                       : WORKER_NONE;
+
+    ctx->flows.links[number] = (struct link){ctx->conntrack->first_ended, worker};
     ctx->conntrack->first_ended = number;
 }
 
@@ -312,8 +319,8 @@ void flow_end(struct worker_ctx *ctx, struct flow *flow)
     count_flow(ctx, flow, -1);
     ctx->accounts[flow->pool].flows -= flow->pool != ID_NONE;
     flow->flags &= ~FLOW_LIVE;
+    retire(ctx, flow);
     release_remote(ctx, flow);
-    retire(ctx, flow_number(&ctx->flows, flow));
 }
 
 void flow_cut_short(struct worker_ctx *ctx, struct flow *flow)
@@ -333,14 +340,20 @@ void flows_reclaim(struct worker_ctx *ctx)
     uint32_t *link = &ctx->conntrack->first_ended;
 
     for (unsigned count = 0; *link != WHEEL_NONE && count < RECLAIMS_A_TURN; count++) {
-        struct flow *flow = &ctx->flows.records[*link];
-        uint32_t *next = &ctx->flows.links[*link].next;
+        uint32_t number = *link;
+        struct flow *flow = &ctx->flows.records[number];
+        struct link *own = &ctx->flows.links[number];
 
-        if (release_remote(ctx, flow)) {
-            *link = *next;
-            flow_table_give_back(&ctx->flows, flow);
-        } else {
-            link = next;
+        if (!release_remote(ctx, flow)) {
+            link = &own->next;
+            continue;
         }
+        *link = own->next;
+        if (own->previous == WORKER_NONE)
+            flow_table_give_back(&ctx->flows, flow);
+        else
+            stub_await_removal(ctx, own->previous, number);
     }
+    if (ctx->handoff->unclaiming)
+        stubs_reclaim_records(ctx);
 }

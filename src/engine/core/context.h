@@ -92,6 +92,15 @@ static inline void service_count(struct worker_ctx *ctx, uint32_t id, enum servi
     ctx->service_events[id][event]++;
 }
 
+/* The worker that has the flow's stub may have read the clock later than this one. */
+static inline uint32_t flow_idle_ms(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    enum { AHEAD_MAX_MS = 24 * 3600 * 1000 };
+    uint32_t idle = (uint32_t)ctx->now_ms - __atomic_load_n(&flow->seen_ms, __ATOMIC_RELAXED);
+
+    return idle > UINT32_MAX - AHEAD_MAX_MS ? 0 : idle;
+}
+
 static inline struct tuple ctx_tuple(const struct worker_ctx *ctx, const struct flow *flow,
                                      enum side side)
 {

@@ -2,10 +2,11 @@
 #include "forward.h"
 #include "unanswered.h"
 
-struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side)
+static __rte_always_inline struct egress egress_of(const struct snapshot *snapshot,
+                                                   const struct flow_table *table,
+                                                   const struct flow *flow, enum side side)
 {
-    const struct snapshot *snapshot = ctx->snapshot;
-    struct egress egress = {.dst = ctx_tuple(ctx, flow, side_other(side)).src};
+    struct egress egress = {.dst = flow_tuple(table, flow, side_other(side)).src};
     bool direct =
         side == ORIGINAL && flow->flags & FLOW_ONE_WAY && flow->delivery == DELIVERY_DIRECT;
 
@@ -23,10 +24,16 @@ struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow,
     return egress;
 }
 
-static __attribute__((flatten)) struct nexthop_result
-find_hop(struct worker_ctx *ctx, const struct flow *flow, enum side side)
+struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side)
 {
-    struct egress egress = flow_egress(ctx, flow, side);
+    return egress_of(ctx->snapshot, &ctx->flows, flow, side);
+}
+
+__attribute__((flatten)) struct nexthop_result hop_find_for(struct worker_ctx *ctx,
+                                                            const struct flow_table *table,
+                                                            const struct flow *flow, enum side side)
+{
+    struct egress egress = egress_of(ctx->snapshot, table, flow, side);
 
     if (egress.kind == EGRESS_ROUTE)
         return hop_by_route(ctx, egress.route, &egress.dst);
@@ -44,7 +51,7 @@ struct nexthop_result hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enu
     if (hop->ref == flow->hops[side])
         return (struct nexthop_result){hop, DROP_NONE};
 
-    struct nexthop_result via = find_hop(ctx, flow, side);
+    struct nexthop_result via = hop_find_for(ctx, &ctx->flows, flow, side);
     /* Without a hop, a side's packets keep to the slow path, where they are seen. */
     bool must_be_seen = flow->ref_state == REF_IDLE || flow_is_stale(ctx, flow, side) ||
                         (flow_is_watched(ctx, flow) && unanswered_needs_packets(ctx, flow, side));

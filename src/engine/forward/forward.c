@@ -134,7 +134,7 @@ static __rte_always_inline bool emit_by_fastpath(struct worker_ctx *ctx, const s
         !output_counts_as_hop(packet) || !fastpath_may_send(ctx, at, hop))
         return false;
     output_clamp_syn(ctx, packet, hop);
-    fastpath_translate(ctx, at, flow, side, hop, packet->protocol);
+    fastpath_translate(ctx, at, &ctx->flows, flow, side, hop, packet->protocol);
     return true;
 }
 

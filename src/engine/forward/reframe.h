@@ -28,6 +28,7 @@ static __rte_always_inline bool fastpath_may_cross(const struct worker_ctx *ctx,
 
 /* Gives the packet the reverse of the other side's tuple, in the other family (RFC 7915). */
 static __rte_always_inline void fastpath_cross(struct worker_ctx *ctx, struct datagram_at at,
+                                               const struct flow_table *table,
                                                const struct flow *flow, enum side side,
                                                struct hop *hop, uint8_t protocol)
 {
@@ -35,7 +36,7 @@ static __rte_always_inline void fastpath_cross(struct worker_ctx *ctx, struct da
     const struct short_tuple *narrow = &flow->tuples[side_other(side)];
     struct wide_addresses ipv4 = {addr_from_ipv4(narrow->src), addr_from_ipv4(narrow->dst)};
     const struct wide_addresses *other =
-        family == IPV4 ? &ipv4 : &ctx->flows.wide[flow_number(&ctx->flows, flow)][side_other(side)];
+        family == IPV4 ? &ipv4 : &table->wide[flow_number(table, flow)][side_other(side)];
     int growth = (int)ip_header_size(family) - (int)ip_header_size(at.family);
     struct datagram_at out = {at.frame, at.ip - growth, at.size + growth, family};
     struct packet header = datagram_header(at);

@@ -83,6 +83,7 @@ static __rte_always_inline void fastpath_send(struct worker_ctx *ctx, struct dat
 
 /* Gives the packet the reverse of the other side's tuple, and sends it. */
 static __rte_always_inline void fastpath_translate(struct worker_ctx *ctx, struct datagram_at at,
+                                                   const struct flow_table *table,
                                                    const struct flow *flow, enum side side,
                                                    struct hop *hop, uint8_t protocol)
 {
@@ -90,8 +91,8 @@ static __rte_always_inline void fastpath_translate(struct worker_ctx *ctx, struc
     const void *src = &narrow->dst, *dst = &narrow->src;
 
     if (at.family == IPV6) {
-        src = &ctx->flows.wide[flow_number(&ctx->flows, flow)][side_other(side)].dst;
-        dst = &ctx->flows.wide[flow_number(&ctx->flows, flow)][side_other(side)].src;
+        src = &table->wide[flow_number(table, flow)][side_other(side)].dst;
+        dst = &table->wide[flow_number(table, flow)][side_other(side)].src;
     }
 
     size_t size = addr_size(at.family);

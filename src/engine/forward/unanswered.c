@@ -38,7 +38,7 @@ static uint32_t wait_on(struct flow *flow, uint32_t ms)
 /* Rounded by the clock, so that the gaps of a fast sender add up too. */
 static uint32_t gap_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return (uint32_t)ctx->now_ms - flow->seen_ms + flow->seen_ms % UNIT_MS;
+    return flow_idle_ms(ctx, flow) + flow->seen_ms % UNIT_MS;
 }
 
 static bool datagram_is_overdue(const struct worker_ctx *ctx, struct flow *flow)

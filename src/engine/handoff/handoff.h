@@ -19,16 +19,26 @@ struct handed_packet {
     uint8_t flags; /* for its metadata */
 };
 
+/* For one peer, between two flushes. */
+enum { STAGED_MAX = 2 * BURST_MAX };
+
 struct handoff {
     struct peer {
         struct rte_ring *to, *from, *packets_to, *packets_from;
-        uint32_t unanswered, staged;
+        const struct flow_table *flows;
+        const uint32_t *its_packets_done;
+        uint32_t unanswered, staged, enqueued;
+        /* Ended records whose stubs it may still have, oldest first, through the table's links. */
+        uint32_t first_unclaimed, last_unclaimed;
+        /* How far into `packets_from` everything has gone out to the devices. The peer reads it. */
+        alignas(64) uint32_t packets_done;
     } peers[WORKERS_MAX];
     uint32_t requests_max; /* unanswered, to one peer */
-    uint64_t staging;      /* a bit for each peer that has packets staged */
+    /* A bit for each peer that has packets staged, packets not yet reported done, ended records. */
+    uint64_t staging, taken_from, unclaiming;
     struct stubs {
         struct stub *entries;
         uint32_t capacity, extent, first_free;
     } stubs;
-    struct handed_packet staged[WORKERS_MAX][BURST_MAX];
+    struct handed_packet staged[WORKERS_MAX][STAGED_MAX];
 };

@@ -1,19 +1,44 @@
-/* Packets for other workers. A burst's are staged, and go into each ring at once. */
+/*
+ * Packets for other workers. They are staged, and go into the rings only when this worker's own
+ * output has left, so that none overtakes an earlier packet of its flow.
+ */
 #pragma once
 
 #include "handoff.h"
 
-/* A burst may stage each of its packets, and must then call packets_flush(). */
-static inline void packet_stage(struct handoff *handoff, unsigned worker,
-                                struct handed_packet packet)
+void packets_enqueue(struct worker_ctx *ctx, unsigned worker);
+
+/* Returns the packet's place among all that have gone to the worker. */
+static inline uint32_t packet_stage(struct worker_ctx *ctx, unsigned worker,
+                                    struct handed_packet packet)
 {
-    handoff->staged[worker][handoff->peers[worker].staged++] = packet;
+    struct handoff *handoff = ctx->handoff;
+    struct peer *peer = &handoff->peers[worker];
+
+    if (unlikely(peer->staged == STAGED_MAX))
+        packets_enqueue(ctx, worker);
+    handoff->staged[worker][peer->staged++] = packet;
     handoff->staging |= 1ULL << worker;
+    return peer->enqueued + peer->staged;
 }
 
+/* Whether the packet at such a place has yet to leave the peer. */
+static inline bool packet_is_under_way(const struct peer *peer, uint32_t place)
+{
+    uint32_t done = __atomic_load_n(peer->its_packets_done, __ATOMIC_ACQUIRE);
+
+    return place - done - 1 < peer->enqueued + peer->staged - done;
+}
+
+/* For a packet with metadata. Returns its place too. */
+uint32_t packet_hand_off(struct worker_ctx *ctx, unsigned worker, struct rte_mbuf *mbuf);
+/* Once all output has left: enqueues what is staged, and tells peers that theirs are done. */
 void packets_flush(struct worker_ctx *ctx);
-/* For a packet with metadata. It goes at once, behind those that are staged. */
-void packet_hand_off(struct worker_ctx *ctx, unsigned worker, struct rte_mbuf *mbuf);
+
+static inline bool packets_need_flush(const struct handoff *handoff)
+{
+    return handoff->staging | handoff->taken_from;
+}
 
 static inline void handed_packet_give_meta(const struct handed_packet *packet)
 {
@@ -29,5 +54,5 @@ static inline unsigned packets_receive(const struct peer *peer,
                                           NULL);
 }
 
-/* Frees the packets that are still on their way from the peer. */
-void packets_discard(const struct peer *peer);
+/* Frees the packets that are staged for the worker, or still on their way from it. */
+void packets_discard(struct handoff *handoff, unsigned worker);

@@ -28,12 +28,19 @@ static uint32_t find(const struct worker_ctx *ctx, const struct tuple *tuple, st
     return value;
 }
 
-unsigned stub_worker(const struct worker_ctx *ctx, const struct tuple *tuple)
+struct stub *stub_find(const struct worker_ctx *ctx, const struct tuple *tuple)
 {
     uint32_t value =
         ctx->counters.stubs ? find(ctx, tuple, flow_table_slot_of(&ctx->flows, tuple)) : TAG_ABSENT;
 
-    return value == TAG_ABSENT ? WORKER_NONE : stub_at(ctx, value)->worker;
+    return value == TAG_ABSENT ? NULL : stub_at(ctx, value);
+}
+
+unsigned stub_worker(const struct worker_ctx *ctx, const struct tuple *tuple)
+{
+    const struct stub *stub = stub_find(ctx, tuple);
+
+    return stub ? stub->worker : WORKER_NONE;
 }
 
 bool stub_add(struct worker_ctx *ctx, unsigned from, const struct message *request)
@@ -53,7 +60,7 @@ bool stub_add(struct worker_ctx *ctx, unsigned from, const struct message *reque
         }
         tag_index_add(&ctx->flows.index, slot, value);
     }
-    *stub_at(ctx, value) = (struct stub){request->tuple, request->flow, from};
+    *stub_at(ctx, value) = (struct stub){request->tuple, request->flow, .worker = from};
     return true;
 }
 
@@ -69,4 +76,38 @@ void stub_unclaim(struct worker_ctx *ctx, unsigned from, const struct message *n
     stub->flow = ctx->handoff->stubs.first_free;
     ctx->handoff->stubs.first_free = value;
     ctx->counters.stubs--;
+}
+
+/* A waiting record's `previous` link holds how far the peer must have read. */
+void stub_await_removal(struct worker_ctx *ctx, unsigned worker, uint32_t record)
+{
+    struct peer *peer = &ctx->handoff->peers[worker];
+    struct link *links = ctx->flows.links;
+
+    links[record] = (struct link){WHEEL_NONE, peer->to->prod.tail};
+    if (ctx->handoff->unclaiming >> worker & 1)
+        links[peer->last_unclaimed].next = record;
+    else
+        peer->first_unclaimed = record;
+    peer->last_unclaimed = record;
+    ctx->handoff->unclaiming |= 1ULL << worker;
+}
+
+/* A worker acts on all the messages that it has taken before it takes another burst. */
+void stubs_reclaim_records(struct worker_ctx *ctx)
+{
+    const struct link *links = ctx->flows.links;
+
+    for (uint64_t workers = ctx->handoff->unclaiming; workers; workers &= workers - 1) {
+        struct peer *peer = &ctx->handoff->peers[rte_bsf64(workers)];
+        uint32_t read = __atomic_load_n(&peer->to->cons.tail, __ATOMIC_ACQUIRE), record;
+
+        while ((record = peer->first_unclaimed) != WHEEL_NONE &&
+               !serial_after(links[record].previous, read)) {
+            peer->first_unclaimed = links[record].next;
+            flow_table_give_back(&ctx->flows, &ctx->flows.records[record]);
+        }
+        if (record == WHEEL_NONE)
+            ctx->handoff->unclaiming &= ~(1ULL << rte_bsf64(workers));
+    }
 }

@@ -17,11 +17,6 @@ enum {
     NTP_PORT = 123,
 };
 
-static uint32_t idle_ms(const struct worker_ctx *ctx, const struct flow *flow)
-{
-    return (uint32_t)ctx->now_ms - flow->seen_ms;
-}
-
 /* An exchange with DNS or NTP is one question and its answer. */
 uint32_t datagram_patience_ms(const struct flow *flow)
 {
@@ -50,7 +45,7 @@ enum ref_state nat_ref_state_of(const struct worker_ctx *ctx, const struct flow 
         return REF_OPEN;
     if (flow_is_established_tcp(flow))
         return REF_ESTABLISHED;
-    return idle_ms(ctx, flow) >= patience_ms(ctx, flow) ? REF_IDLE : REF_OPEN;
+    return flow_idle_ms(ctx, flow) >= patience_ms(ctx, flow) ? REF_IDLE : REF_OPEN;
 }
 
 void nat_ref_serve(struct worker_ctx *ctx, const struct message *notice)
@@ -102,7 +97,7 @@ uint32_t nat_ref_wait_ms(const struct worker_ctx *ctx, const struct flow *flow)
     if (flow->ref_state != REF_OPEN || flow_is_established_tcp(flow))
         return UINT32_MAX;
 
-    uint32_t patience = patience_ms(ctx, flow), idle = idle_ms(ctx, flow);
+    uint32_t patience = patience_ms(ctx, flow), idle = flow_idle_ms(ctx, flow);
 
     return idle < patience ? patience - idle : patience;
 }
@@ -135,7 +130,7 @@ bool nat_ref_release(struct worker_ctx *ctx, struct flow *flow)
 
 uint32_t nat_ref_rank_as_victim(const struct worker_ctx *ctx, const struct flow *holder)
 {
-    uint32_t idle = idle_ms(ctx, holder);
+    uint32_t idle = flow_idle_ms(ctx, holder);
 
     if (holder->flags & FLOW_PENDING || flow_is_established_tcp(holder))
         return 0;

@@ -151,18 +151,24 @@ static void act(struct worker_ctx *ctx, const struct admission *admission)
 static bool hand_off(struct worker_ctx *ctx, struct packet *packet)
 {
     struct packet_meta *meta = packet_meta(packet->mbuf);
-    unsigned worker = packet->trackable ? worker_of(ctx, &packet->tuple) : ctx->worker;
 
-    if (worker == ctx->worker)
+    if (ctx->workers == 1 || !packet->trackable)
+        return false;
+
+    unsigned owner = ownership_of(ctx->ownership, &packet->tuple);
+    struct stub *stub = owner == ctx->worker ? stub_find(ctx, &packet->tuple) : NULL;
+
+    if (owner == ctx->worker && !stub)
         return false;
     if (meta->flags & META_AT_FLOW) {
         /* The flow has ended, and its stub is about to. */
         packet_drop(ctx, packet->mbuf, DROP_NO_FLOW);
-        return true;
-    }
-    if (ownership_of(ctx->ownership, &packet->tuple) == ctx->worker)
+    } else if (stub) {
         meta->flags |= META_AT_FLOW;
-    packet_hand_off(ctx, worker, packet->mbuf);
+        stub_note_hand_off(stub, packet_hand_off(ctx, stub->worker, packet->mbuf));
+    } else {
+        packet_hand_off(ctx, owner, packet->mbuf);
+    }
     return true;
 }
 
@@ -170,8 +176,8 @@ static bool hand_off(struct worker_ctx *ctx, struct packet *packet)
 static bool is_stateless(const struct worker_ctx *ctx, const struct admission *admission)
 {
     return admission->verdict.stateless &&
-           !(admission->verdict.action == ACTION_STATIC && engine_of(ctx)->statics_wait &&
-             admission->packet->trackable);
+           !(admission->verdict.action == ACTION_STATIC && admission->packet->trackable &&
+             (engine_of(ctx)->statics_wait || stub_find(ctx, &admission->packet->tuple)));
 }
 
 __attribute__((flatten)) void admit_packet(struct worker_ctx *ctx, struct packet *packet)

@@ -2,14 +2,16 @@
  * A burst, in short loops so that its cache misses overlap: validate, hash, look up, and then
  * process in arrival order.
  */
-#include "engine/handoff/packet_ring.h"
 #include "engine/handoff/stub.h"
+#include "fast_trace.h"
 #include "fastpath.h"
 #include "ingress.h"
 
 struct burst {
     struct rx_packet rx_packets[BURST_MAX + 1], *end;
     const struct handed_packet *handed; /* as they came from another worker, or NULL */
+    unsigned stub_count;
+    const struct stub *stubs[BURST_MAX];
     bool hashed; /* its tuples have been hashed, which an empty table gives no reason for */
 };
 
@@ -145,6 +147,7 @@ static __rte_always_inline void look_up_in(const struct flow_table *restrict tab
         if (unlikely(candidate & INDEX_STUB)) {
             if (candidate != TAG_ABSENT) {
                 rx_packet->fastpath = fastpath - FASTPATH_NO_FLOW + FASTPATH_STUB;
+                burst->stubs[burst->stub_count++] = &stubs[candidate - INDEX_STUB];
                 __builtin_prefetch(&stubs[candidate - INDEX_STUB]);
             }
             continue;
@@ -157,16 +160,33 @@ static __rte_always_inline void look_up_in(const struct flow_table *restrict tab
     }
 }
 
+/* A stub's record is one more miss away. */
+static __rte_noinline void follow_stubs(const struct engine *engine, const struct burst *burst)
+{
+    bool crossing = engine->ctx.now_ms < engine->crossing_until_ms;
+
+    for (unsigned i = 0; i < burst->stub_count; i++) {
+        const struct stub *stub = burst->stubs[i];
+
+        __builtin_prefetch(stub_flow(&engine->ctx, stub), 1);
+        if (crossing || tuple_family(&stub->tuple) == IPV6)
+            __builtin_prefetch(&engine->handoff.peers[stub->worker].flows->wide[stub->flow]);
+    }
+}
+
 static __rte_noinline void look_up(const struct engine *engine, struct burst *burst)
 {
     const struct flow_table *table = &engine->ctx.flows;
     struct wide_addresses(*wide)[SIDES] = __atomic_load_n(&table->wide, __ATOMIC_RELAXED);
 
+    burst->stub_count = 0;
     if (wide)
         look_up_in(table, engine->handoff.stubs.entries, wide,
                    engine->ctx.now_ms < engine->crossing_until_ms, burst);
     else
         look_up_in(table, engine->handoff.stubs.entries, NULL, false, burst);
+    if (burst->stub_count)
+        follow_stubs(engine, burst);
 }
 
 /* The review may not have reached a flow that must end, and only the slow path asks it to. */
@@ -222,10 +242,8 @@ static inline struct rx_packet *run_fastpaths(struct worker_ctx *ctx, const stru
     enum family family = rx_packet->fastpath % FAMILIES;
     struct rx_packet *next = rx_packet;
 
-    if (rx_packet->fastpath < FASTPATH_STUB)
-        return flow_fastpath_runs[family](ctx, rx_packet);
     if (rx_packet->fastpath < FASTPATH_NO_FLOW)
-        return stub_fastpath_runs[family](ctx, rx_packet);
+        return flow_fastpath_runs[family](ctx, rx_packet);
     if (rx_packet->fastpath >= FASTPATH_NONE)
         return rx_packet;
     /* Any worker may apply a static rule, so where there are some, classify() must be asked. */
@@ -255,33 +273,17 @@ static void process(struct worker_ctx *ctx, struct burst *burst)
     for (struct rx_packet *rx_packet = burst->rx_packets, *next; rx_packet < burst->end;
          rx_packet = next) {
         next = run_fastpaths(ctx, burst, rx_packet);
-        if (next != rx_packet)
+        if (next != rx_packet) {
+            if (unlikely(ctx->observer))
+                trace_run(ctx, rx_packet, next);
             continue;
+        }
         if (unlikely(!burst->hashed))
             hash(&ctx->flows, burst, rx_packet);
         to_slow_path(ctx, burst, next++);
     }
-    if (engine->handoff.staging)
-        packets_flush(ctx);
     if (engine->unsigned_answers.count)
         cookie_fastpath_sign(ctx);
-}
-
-static void receive_observed(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **frames,
-                             unsigned count)
-{
-    for (unsigned i = 0; i < count; i++) {
-        rte_pktmbuf_linearize(frames[i]);
-        trace_emit(ctx, (struct observation){.event = PACKET_RECEIVED,
-                                             .frame = frames[i],
-                                             .port = ctx->snapshot->devices[device].port});
-
-        unsigned port = ingress_port(ctx, device, frames[i]);
-
-        if (port != PORT_NONE)
-            ingress_dispatch(ctx, port, frames[i]);
-        dispatch_again(ctx);
-    }
 }
 
 static void receive(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **frames,
@@ -302,10 +304,45 @@ static void receive(struct worker_ctx *ctx, unsigned device, struct rte_mbuf **f
     process(ctx, &burst);
 }
 
+static void receive_selected(struct worker_ctx *ctx, unsigned device, struct rte_mbuf *frame)
+{
+    trace_emit(ctx, (struct observation){.event = PACKET_RECEIVED,
+                                         .frame = frame,
+                                         .port = ctx->snapshot->devices[device].port});
+
+    unsigned port = ingress_port(ctx, device, frame);
+
+    if (port != PORT_NONE)
+        ingress_dispatch(ctx, port, frame);
+    dispatch_again(ctx);
+}
+
+/* The frames between the selected ones are bursts like any other. */
+static __rte_noinline void receive_observed(struct worker_ctx *ctx, unsigned device,
+                                            struct rte_mbuf **frames, unsigned count)
+{
+    unsigned at = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        if (unlikely(frames[i]->nb_segs > 1))
+            rte_pktmbuf_linearize(frames[i]);
+    for (uint64_t selected = trace_select(ctx, PACKET_RECEIVED, frames, count); selected;
+         selected &= selected - 1) {
+        unsigned next = rte_bsf64(selected);
+
+        if (next > at)
+            receive(ctx, device, frames + at, next - at);
+        receive_selected(ctx, device, frames[next]);
+        at = next + 1;
+    }
+    if (at < count)
+        receive(ctx, device, frames + at, count - at);
+}
+
 void receive_handed_off(struct worker_ctx *ctx, const struct handed_packet *packets, unsigned count)
 {
-    /* With an observer, all take the slow path. So does one whose port a reload has taken away. */
-    unsigned ports = ctx->observer ? 0 : ctx->snapshot->port_count;
+    /* One whose port a reload has taken away takes the slow path. */
+    unsigned ports = ctx->snapshot->port_count;
     struct burst burst;
 
     burst.end = burst.rx_packets + count;
@@ -336,6 +373,8 @@ void engine_receive(struct engine *engine, unsigned device, struct rte_mbuf **fr
     struct worker_ctx *ctx = &engine->ctx;
 
     ctx->counters.received += count;
+    if (packets_need_flush(&engine->handoff))
+        packets_flush(ctx);
     if (unlikely(ctx->observer))
         receive_observed(ctx, device, frames, count);
     else

@@ -4,6 +4,7 @@
 #include "weir/policy/classify.h"
 
 #include "engine/forward/rewrite.h"
+#include "engine/handoff/packet_ring.h"
 #include "pipeline.h"
 
 /*
@@ -77,11 +78,19 @@ static inline bool fastpath_may_have_flow(const struct worker_ctx *ctx,
            tag_index_candidate(&ctx->flows.index, rx_packet->slot) != TAG_ABSENT;
 }
 
-/* In fast_flow.c, fast_static.c, fast_cookie.c and, the last two, fast_handoff.c. */
+static inline uint32_t fastpath_hand_off(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
+                                         unsigned worker, enum family family, uint8_t flags)
+{
+    return packet_stage(
+        ctx, worker,
+        (struct handed_packet){rx_packet->frame, rx_packet->size, rx_packet->port, family, flags});
+}
+
+/* In fast_flow.c, which also takes stubs' packets, fast_static.c, fast_cookie.c and fast_handoff.c.
+ */
 extern fastpath_run *const flow_fastpath_runs[FAMILIES];
 extern fastpath_run *const static_fastpath_runs[FAMILIES];
 extern fastpath_run *const cookie_fastpath_runs[FAMILIES];
-extern fastpath_run *const stub_fastpath_runs[FAMILIES];
 extern fastpath_run *const owner_fastpath_runs[FAMILIES];
 
 /* Where the static rules are too many for the cache, fetches those that a burst will need. */

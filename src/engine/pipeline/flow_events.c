@@ -10,7 +10,7 @@ struct flow_view flow_view_of(const struct worker_ctx *ctx, const struct flow *f
         .id = flow->id,
         .worker = ctx->worker,
         .age_ms = (uint32_t)ctx->now_ms - flow->created_ms,
-        .idle_ms = (uint32_t)ctx->now_ms - flow->seen_ms,
+        .idle_ms = flow_idle_ms(ctx, flow),
         .expires_ms = flow_remaining_ms(ctx, flow),
     };
 

@@ -73,16 +73,18 @@ static bool read_packets(struct worker_ctx *ctx, unsigned from)
         return false;
     for (int earlier = (int)rte_ring_count(peer->from); earlier > 0;)
         earlier -= (int)read_messages(ctx, from);
+    ctx->handoff->taken_from |= 1ULL << from;
     receive_handed_off(ctx, packets, count);
     return true;
 }
 
-bool messages_dispatch(struct worker_ctx *ctx)
+bool peers_work(struct worker_ctx *ctx)
 {
     /* As many as a worker with two ports can be given in a turn. */
     enum { BURSTS_A_TURN = 2 };
-    bool any = false;
+    bool any = ctx->handoff->staging;
 
+    packets_flush(ctx);
     for (unsigned from = 0; from < ctx->workers; from++) {
         if (from == ctx->worker)
             continue;

@@ -37,6 +37,7 @@ struct engine {
     bool lookups_stale;         /* the slow path has run since this burst was looked up */
     bool statics_wait;          /* some worker may have a flow that is older than its static rule */
 
+    engine_selector *selector;
     flow_observer *flow_observer;
     void *flow_observer_context;
     /* A burst's SYN-ACKs. They are in the devices' queues, and are written once all are signed. */
@@ -113,8 +114,8 @@ static inline void dispatch_whole(struct worker_ctx *ctx, struct packet *packet,
 
 /* message_dispatch.c */
 
-/* Acts on a bounded number of other workers' messages. True if there was any. */
-bool messages_dispatch(struct worker_ctx *ctx);
+/* Hands packets to other workers, and acts on a bounded number of theirs. True if there was any. */
+bool peers_work(struct worker_ctx *ctx);
 
 /* flow_events.c */
 

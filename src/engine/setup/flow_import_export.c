@@ -68,7 +68,7 @@ void flow_export(const struct worker_ctx *ctx, const struct flow *flow, struct w
         .sender = flow->sender,
         .flags = wire_flags_of(flow) | recovery_export(ctx, flow),
         .age_ms = (uint32_t)ctx->now_ms - flow->created_ms,
-        .idle_ms = (uint32_t)ctx->now_ms - flow->seen_ms,
+        .idle_ms = flow_idle_ms(ctx, flow),
         .isn = flow->isn,
         .cookie_gap = cookie_gap_of(flow),
         .offered_scale = flow->offered_scale,

@@ -86,7 +86,7 @@ bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct wire_
 
     /* A later packet elsewhere does not tell the others of the numbers that were seen here. */
     sync->dirty = sync->synced && state == STATE_TCP_ESTABLISHED && sync_has_news(ctx, flow);
-    if (in->idle_ms < now - flow->seen_ms)
+    if (in->idle_ms < flow_idle_ms(ctx, flow))
         flow->seen_ms = now - in->idle_ms;
     if (!sync->synced || in->idle_ms < now - sync->known_ms)
         sync->known_ms = now - in->idle_ms;

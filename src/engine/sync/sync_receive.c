@@ -96,7 +96,7 @@ static bool succeeds(const struct worker_ctx *ctx, const struct wire_flow *in,
 
     return is_closed(holder->state)
                ? in->age_ms < now - holder->created_ms || !is_closed(wire_state(in))
-               : in->idle_ms < now - holder->seen_ms &&
+               : in->idle_ms < flow_idle_ms(ctx, holder) &&
                      (in->age_ms < now - holder->created_ms || !is_closed(wire_state(in)));
 }
 

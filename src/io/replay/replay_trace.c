@@ -61,7 +61,7 @@ bool replay_trace_start(struct replay *replay, struct error *error)
     if (replay->origin_offset < 0)
         return fail(error, "packet buffers have no room for what --trace notes");
     for (unsigned worker = 0; worker < engines_count(replay->standalone.engines); worker++)
-        engine_observe(engines_at(replay->standalone.engines, worker), observe, replay);
+        engine_observe(engines_at(replay->standalone.engines, worker), observe, NULL, replay);
     return true;
 }
 

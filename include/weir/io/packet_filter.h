@@ -1,7 +1,7 @@
 /* tcpdump's filters. They compile on a thread of their own, because a name in one is looked up. */
 #pragma once
 
-#include <stdint.h>
+#include <rte_mbuf.h>
 
 #include "weir/base/error.h"
 
@@ -19,3 +19,6 @@ bool packet_filter_is_settled(const struct packet_filter *filter);
 const char *packet_filter_error(const struct packet_filter *filter);
 /* From any thread. */
 bool packet_filter_matches(const struct packet_filter *filter, const uint8_t *frame, uint32_t size);
+/* A bit for each of up to 64 frames that matches. */
+uint64_t packet_filter_select(const struct packet_filter *filter, struct rte_mbuf *const *frames,
+                              unsigned count);

@@ -1,5 +1,5 @@
 /* Compiles a filter with libpcap on a thread, and runs it on frames. */
-#include "bpf_filter.h"
+#include "weir/io/packet_filter.h"
 
 #include <pcap/pcap.h>
 #include <stdlib.h>
@@ -93,4 +93,16 @@ bool packet_filter_matches(const struct packet_filter *filter, const uint8_t *fr
 {
     return pcap_offline_filter(&filter->program, &(struct pcap_pkthdr){.caplen = size, .len = size},
                                frame);
+}
+
+uint64_t packet_filter_select(const struct packet_filter *filter, struct rte_mbuf *const *frames,
+                              unsigned count)
+{
+    uint64_t matches = 0;
+
+    for (unsigned i = 0; i < count; i++)
+        if (bpf_filter(filter->program.bf_insns, rte_pktmbuf_mtod(frames[i], const uint8_t *),
+                       frames[i]->data_len, frames[i]->data_len))
+            matches |= 1ULL << i;
+    return matches;
 }

@@ -3,7 +3,8 @@
 #include <semaphore.h>
 #include <unistd.h>
 
-#include "control/events/bpf_filter.h"
+#include "weir/io/packet_filter.h"
+
 #include "unit.h"
 
 static sem_t answers;
