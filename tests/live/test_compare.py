@@ -52,7 +52,7 @@ def test_each_kind_of_trial_gives_a_figure_and_a_broken_vpp_loses_only_its_own(t
 ])
 def test_the_generator_rejects(lab, rule, complaint):
     spoiler = f"table ip spoil {{ chain c {{ type filter hook forward priority 0; {rule}; }}; }}"
-    with kernel.router(lab, kernel.fullnat_rules(10) + spoiler, 10) as load:
+    with kernel.router(lab, kernel.RULES["fullnat"](10) + spoiler, 10) as load:
         with pytest.raises(Failure, match=complaint):
             load.establish()
             load.order("talk", 100)

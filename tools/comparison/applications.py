@@ -5,9 +5,10 @@ import re
 from collections.abc import Callable
 
 from lab import VIP, Host, Lab, Site, nginx
+from lab.network import send_wire_frames
 from lab.traffic import url
 
-from .kernel import FULLNAT, conntrack_sized_for
+from .kernel import conntrack_sized_for, fullnat
 from .model import (FAILED_REQUESTS, GBITS, LATENCIES, REQUESTS, TRANSACTIONS, Failure, Figures,
                     Settings, Trial, summary)
 
@@ -40,7 +41,7 @@ def routed(site: Site) -> str:
 
 def through_nftables(site: Site) -> str:
     gateway = site.lab.gateway
-    gateway.nft(FULLNAT.format(service=VIP[4], port=PORT, backend=routed(site), pool=pool(site)))
+    gateway.nft(fullnat(VIP[4], PORT, routed(site), pool(site)))
     gateway.configure(*(f"address add {site.lan.address(4, number)}/32 dev {site.lan.interface}"
                         for number in POOL))
     return VIP[4]
@@ -89,10 +90,13 @@ def ab(settings: Settings, site: Site, address: str) -> Figures:
             summary(FAILED_REQUESTS, number(r"Failed requests: +(\d+)", report)))
 
 
-def between_hosts(program: Program, gateway: Gateway, offloads: bool = False) -> Trial:
+def between_hosts(program: Program, gateway: Gateway, offloads: bool = True) -> Trial:
     def run(settings: Settings) -> Figures:
-        with conntrack_sized_for(settings.flows(AB_REQUESTS)), Lab(offloads) as lab:
+        with conntrack_sized_for(settings.flows(AB_REQUESTS)), Lab() as lab:
             site = Site(lab)
+            if not offloads:
+                send_wire_frames(site.client)
+                send_wire_frames(site.server)
             return program(settings, site, gateway(site))
 
     return Trial(run)

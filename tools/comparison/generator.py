@@ -46,11 +46,14 @@ class Generator:
 
 
 @contextmanager
-def generator(namespace: Namespace, kind: str, flows: int, *links: object) -> Iterator[Generator]:
+def generator(namespace: Namespace, kind: str, flows: int, *links: object,
+              workers: int = 1) -> Iterator[Generator]:
     """`links` are the clients' and the servers': memif sockets, or interfaces."""
     log = namespace.directory / "generator.log"
-    command = namespace.command("taskset", "-c", generator_cpu(), program("generator"), kind, flows,
-                                *links)
+    # A second worker polls on its CPU, and must run only while the generator sleeps.
+    priority = ["chrt", "--fifo", "1"] if workers > 1 else []
+    command = namespace.command(*priority, "taskset", "-c", generator_cpu(), program("generator"),
+                                kind, flows, workers, *links)
     with log.open("w") as errors, subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=errors, text=True,
             start_new_session=True) as process:

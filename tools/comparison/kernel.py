@@ -6,7 +6,7 @@ in that call, less the time that the same frames take over a bare veth pair.
 
 import re
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -21,17 +21,22 @@ from .model import BYTES, CYCLES, MPPS, Failure, Figures, Settings, Trial, summa
 ROUND, ROUNDS, MTU = 16384, 24, 1500
 BUCKETS = Path("/proc/sys/net/netfilter/nf_conntrack_buckets")
 BUCKET_SIZE = 8
+TIMEOUT = 86400  # however slow the machine, no flow ends in the middle of a trial
 TO_SERVICE = f"ip daddr {layout.SERVICE} tcp dport {layout.SERVICE_PORT}"
 
-FULLNAT = """
+DNAT = """
 table ip compare {{
     chain destination {{
         type nat hook prerouting priority dstnat
         ip daddr {service} tcp dport {port} dnat to {backend}
     }}
+}}
+"""
+SNAT = """
+table ip compare {{
     chain source {{
         type nat hook postrouting priority srcnat
-        ct status dnat snat to {pool}
+        {match} snat to {pool}
     }}
 }}
 """
@@ -50,12 +55,25 @@ table ip compare {{
 """
 
 
-def fullnat_rules(flows: int) -> str:
+def fullnat(service: str, port: int, backend: str, pool: str) -> str:
+    return (DNAT.format(service=service, port=port, backend=backend) +
+            SNAT.format(match="ct status dnat", pool=pool))
+
+
+def backends_in_turn() -> str:
     backends = ", ".join(f"{number}: {each}" for number, each in enumerate(layout.BACKENDS))
-    in_turn = f"numgen inc mod {len(layout.BACKENDS)} map {{ {backends} }}"
-    return FULLNAT.format(
-        service=layout.SERVICE, port=layout.SERVICE_PORT, pool=layout.pool(flows),
-        backend=f"{in_turn} : {layout.BACKEND_PORT}")
+    return f"numgen inc mod {len(layout.BACKENDS)} map {{ {backends} }} : {layout.BACKEND_PORT}"
+
+
+# By the generator's name for each, from the number of flows.
+RULES: dict[str, Callable[[int], str]] = {
+    "fullnat": lambda flows: fullnat(layout.SERVICE, layout.SERVICE_PORT, backends_in_turn(),
+                                     layout.pool(flows)),
+    "dnat": lambda _: DNAT.format(service=layout.SERVICE, port=layout.SERVICE_PORT,
+                                  backend=backends_in_turn()),
+    "snat": lambda flows: SNAT.format(match=f"ip saddr {layout.SIDES[0].beyond}",
+                                      pool=layout.pool(flows)),
+}
 
 
 @contextmanager
@@ -80,7 +98,7 @@ def bare_cost(settings: Settings, namespace: Namespace) -> float:
 
 
 @contextmanager
-def router(lab: Lab, rules: str, flows: int) -> Iterator[Generator]:
+def router(lab: Lab, rules: str, flows: int, kind: str = "fullnat") -> Iterator[Generator]:
     lab.gateway.sysctl({"ipv4.ip_forward": 1, "ipv6.conf.default.disable_ipv6": 1})
     for side in layout.SIDES:
         veth((lab.gateway, side.name), (lab.switch, side.name), MTU)
@@ -90,7 +108,9 @@ def router(lab: Lab, rules: str, flows: int) -> Iterator[Generator]:
             f"neighbor add {side.router} lladdr {side.router_mac} dev {side.name}",
             f"route add {side.beyond} via {side.router}")
     lab.gateway.nft(rules)
-    with generator(lab.switch, "fullnat", flows, *(side.name for side in layout.SIDES)) as load:
+    lab.gateway.sysctl({f"netfilter.nf_conntrack_{name}": TIMEOUT for name in
+                        ("udp_timeout", "udp_timeout_stream", "tcp_timeout_syn_sent")})
+    with generator(lab.switch, kind, flows, *(side.name for side in layout.SIDES)) as load:
         yield load
 
 
@@ -107,12 +127,12 @@ def slab_bytes() -> int:
     return 1024 * int(found[1])
 
 
-def nftables_fullnat(wanted_flows: int) -> Trial:
+def nftables_nat(kind: str, wanted_flows: int) -> Trial:
     def run(settings: Settings) -> Figures:
         flows = settings.flows(wanted_flows)
         with conntrack_sized_for(flows), Lab() as lab:
             bare = bare_cost(settings, lab.switch)
-            with router(lab, fullnat_rules(flows), flows) as load:
+            with router(lab, RULES[kind](flows), flows, kind) as load:
                 load.order("open", 1)  # the generator's own memory is now taken
                 before = slab_bytes()
                 load.establish()

@@ -9,6 +9,8 @@ from lab import Json, Lab
 CLIENT_FIRST, POOL_FIRST = IPv4Address("10.0.0.0"), IPv4Address("100.64.0.0")
 SERVICE, SERVICE_PORT = "203.0.113.0", 80
 BACKENDS, BACKEND_PORT = [f"172.16.0.{number}" for number in range(16)], 8080
+CLIENTS6, NAT64_PREFIX = "2001:db8::/96", "2001:db8:64::/96"
+CLIENT_SUBNET6 = "2001:db8:1::"
 
 
 @dataclass(frozen=True)

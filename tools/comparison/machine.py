@@ -23,6 +23,10 @@ def generator_cpu() -> int:
     return max(others)
 
 
+def worker_cpus(workers: int) -> list[int]:
+    return [device_cpu(), generator_cpu()] if workers > 1 else [device_cpu()]
+
+
 def description() -> str:
     model = re.search(r"^model name\s*: (.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     system = os.uname()

@@ -4,6 +4,7 @@
 #include <err.h>
 #include <stdlib.h>
 #include <time.h>
+#include <unistd.h>
 
 #include <rte_cycles.h>
 #include <rte_pause.h>
@@ -11,6 +12,15 @@
 
 /* The window lets one batch wait, one be worked on and one be read. */
 enum { BURST = 128, WINDOW = 3 * BATCH };
+/* RSS splits this unevenly, but seldom so that a worker gets more than one batch. */
+enum { SHARED_BATCH = QUEUES_MOST * BATCH * 7 / 8 };
+/* Longer than two workers take over that, so that waking interrupts only their polling. */
+enum { NAP_US = 600 };
+
+static unsigned batch_size(const struct exchange *exchange)
+{
+    return exchange->workers > 1 ? SHARED_BATCH : BATCH;
+}
 
 static enum side other(enum side side)
 {
@@ -40,15 +50,6 @@ void exchange_init(struct exchange *exchange)
     }
 }
 
-static _Noreturn void reject(const struct frame *frame, const char *fault)
-{
-    char hex[2 * FRAME_SIZE + 1];
-
-    for (unsigned i = 0; i < FRAME_SIZE; i++)
-        sprintf(hex + 2 * i, "%02x", ((const uint8_t *)frame)[i]);
-    errx(EXIT_FAILURE, "a packet came out %s: %s", fault, hex);
-}
-
 static struct segment segment_of(const struct exchange *exchange, const struct flight *flight,
                                  struct tuple tuple, uint16_t id)
 {
@@ -64,9 +65,9 @@ static void expect(struct exchange *exchange, enum side sender, const struct fra
     struct flow *flow = flight->flow;
 
     if (!flow)
-        reject(got, "twice, or unasked");
+        reject(got, FRAME_SIZE, "twice, or unasked");
     if (unlikely(flight->flags == TH_SYN) && !flows_learn(&exchange->flows, flow, frame_tuple(got)))
-        reject(got, "with addresses that its rule does not name");
+        reject(got, FRAME_SIZE, "with addresses that its rule does not name");
 
     struct segment segment = segment_of(
         exchange, flight, tuple_reversed(flow->tuples[other(sender)]), got->ip.packet_id);
@@ -86,7 +87,7 @@ static void check_delivered(struct exchange *exchange, enum side sender, const s
     for (unsigned i = 0; i < count; i++)
         if (memcmp((const char *)&got[i], (const char *)&wanted[i], FRAME_SIZE) != 0 &&
             !frame_is_equivalent(got[i], &wanted[i]))
-            reject(&got[i], "wrong");
+            reject(&got[i], FRAME_SIZE, "wrong");
     exchange->from[sender].in_flight -= count;
 }
 
@@ -98,7 +99,7 @@ static void check_cookies(struct exchange *exchange, enum side side, const struc
 
         if (side != CLIENTS || got->tcp.tcp_flags != (TH_SYN | TH_ACK) ||
             got->tcp.recv_ack != rte_cpu_to_be_32(ack))
-            reject(got, "that answers no forged SYN");
+            reject(got, FRAME_SIZE, "that answers no forged SYN");
     }
     exchange->from[CLIENTS].in_flight -= count;
 }
@@ -113,7 +114,7 @@ static unsigned receive(struct exchange *exchange, enum side side)
         if (frames[i].ether.ether_type != RTE_BE16(RTE_ETHER_TYPE_IPV4))
             continue; /* ARP */
         if (sizes[i] < frame_size(&frames[i]))
-            reject(&frames[i], "cut short");
+            reject(&frames[i], FRAME_SIZE, "cut short");
         if (count++ != i)
             frames[count - 1] = frames[i];
     }
@@ -138,6 +139,8 @@ static void settle(struct exchange *exchange, unsigned most)
         if (time(NULL) > deadline)
             errx(EXIT_FAILURE, "%u packets from the clients and %u from the servers never came out",
                  from[CLIENTS].in_flight, from[SERVERS].in_flight);
+        if (exchange->workers > 1)
+            usleep(NAP_US);
         rte_pause();
         exchange->idle_cycles += rte_rdtsc() - start;
     }
@@ -152,13 +155,15 @@ static void transmit(struct exchange *exchange, enum side side, const struct fra
     exchange->send_cycles += rte_rdtsc() - start;
     exchange->from[side].in_flight += count;
     exchange->packets += count;
+    if (exchange->workers > 1)
+        usleep(NAP_US);
 }
 
 static void send_for(struct exchange *exchange, enum side side, struct flow **flows, unsigned count,
                      uint8_t flags)
 {
     struct direction *direction = &exchange->from[side];
-    struct frame frames[BATCH];
+    struct frame frames[SHARED_BATCH];
 
     for (unsigned i = 0; i < count; i++) {
         struct flow *flow = flows[i];
@@ -180,12 +185,12 @@ static void send_for(struct exchange *exchange, enum side side, struct flow **fl
 static void send_in_order(struct exchange *exchange, enum side side, uint32_t first, uint32_t end,
                           uint8_t flags)
 {
-    struct flow *flows[BATCH];
+    struct flow *flows[SHARED_BATCH];
 
     while (first < end) {
         unsigned count = 0;
 
-        for (; first < end && count < BATCH; first++)
+        for (; first < end && count < batch_size(exchange); first++)
             if (may_send(&exchange->flows, &exchange->flows.items[first], side))
                 flows[count++] = &exchange->flows.items[first];
         send_for(exchange, side, flows, count, flags);
@@ -206,7 +211,8 @@ void exchange_answer(struct exchange *exchange, uint32_t flows)
 {
     uint32_t end = exchange->flows.opened, first = end - RTE_MIN(flows, end);
 
-    send_in_order(exchange, SERVERS, first, end, TH_SYN | TH_ACK);
+    if (!exchange->flows.kind->one_way)
+        send_in_order(exchange, SERVERS, first, end, TH_SYN | TH_ACK);
     if (exchange->flows.kind->protocol == IPPROTO_TCP)
         send_in_order(exchange, CLIENTS, first, end, TH_ACK);
 }
@@ -230,11 +236,12 @@ static void choose(struct flows *flows, enum side side, struct flow **chosen, un
 /* The sides take turns. As flows come in random order, so does each flow's direction. */
 static void converse(struct exchange *exchange, uint32_t packets, unsigned step, unsigned backlog)
 {
-    struct flow *flows[BATCH];
+    struct flow *flows[SHARED_BATCH];
+    bool one_way = exchange->flows.kind->one_way;
 
     if (exchange->flows.opened == 0)
         errx(EXIT_FAILURE, "no flow is open");
-    for (enum side side = CLIENTS; packets > 0; side = other(side)) {
+    for (enum side side = CLIENTS; packets > 0; side = one_way ? side : other(side)) {
         unsigned count = RTE_MIN(packets, step);
 
         choose(&exchange->flows, side, flows, count);
@@ -247,7 +254,7 @@ static void converse(struct exchange *exchange, uint32_t packets, unsigned step,
 
 void exchange_talk(struct exchange *exchange, uint32_t packets)
 {
-    converse(exchange, packets, BATCH, 0);
+    converse(exchange, packets, batch_size(exchange), 0);
 }
 
 void exchange_stream(struct exchange *exchange, uint32_t packets)

@@ -21,6 +21,7 @@ struct direction {
 struct exchange {
     struct flows flows;
     struct link *links[SIDES];
+    unsigned workers; /* the device's; with two, one of them has the generator's CPU */
     struct direction from[SIDES];
     uint32_t forged;
     bool flooding;

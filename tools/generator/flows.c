@@ -4,12 +4,7 @@
 #include <stdlib.h>
 #include <sys/mman.h>
 
-/* The network of `weir bench`. tools/comparison/layout.py gives the same to each contender. */
-#define CLIENT_FIRST RTE_IPV4(10, 0, 0, 0)
-#define FORGER_FIRST RTE_IPV4(10, 128, 0, 0)
-#define POOL_FIRST RTE_IPV4(100, 64, 0, 0)
-#define BACKEND_FIRST RTE_IPV4(172, 16, 0, 0)
-#define SERVER_FIRST RTE_IPV4(203, 0, 113, 0)
+#include "layout.h"
 
 enum {
     CLIENTS_MIN = 4096,
@@ -17,10 +12,6 @@ enum {
     FIRST_CLIENT_PORT = 1024,
     FORGER_BITS = 23,
     POOL_MAX = 65536,
-    BACKEND_COUNT = 16,
-    BACKEND_PORT = 8080,
-    SERVER_COUNT = 64,
-    SERVER_PORT = 80,
 };
 
 static const uint32_t GOLDEN_RATIO = 0x9e3779b1;
@@ -35,16 +26,30 @@ static bool keeps_destination(struct tuple sent, struct tuple got)
     return got.dst == sent.dst && got.dst_port == sent.dst_port;
 }
 
+static bool keeps_source(struct tuple sent, struct tuple got)
+{
+    return got.src == sent.src && got.src_port == sent.src_port;
+}
+
+static bool goes_to_backend(struct tuple got)
+{
+    return offset_of(got.dst, BACKEND_FIRST) < BACKEND_COUNT &&
+           got.dst_port == RTE_BE16(BACKEND_PORT);
+}
+
 static bool wire_allows(struct tuple sent, struct tuple got)
 {
-    return keeps_destination(sent, got) && got.src == sent.src && got.src_port == sent.src_port;
+    return keeps_source(sent, got) && keeps_destination(sent, got);
 }
 
 static bool fullnat_allows(struct tuple sent __rte_unused, struct tuple got)
 {
-    return offset_of(got.src, POOL_FIRST) < POOL_MAX &&
-           offset_of(got.dst, BACKEND_FIRST) < BACKEND_COUNT &&
-           got.dst_port == RTE_BE16(BACKEND_PORT);
+    return offset_of(got.src, POOL_FIRST) < POOL_MAX && goes_to_backend(got);
+}
+
+static bool dnat_allows(struct tuple sent, struct tuple got)
+{
+    return keeps_source(sent, got) && goes_to_backend(got);
 }
 
 static bool snat_allows(struct tuple sent, struct tuple got)
@@ -65,6 +70,11 @@ const struct kind *kind_named(const char *name)
         {"fullnat", IPPROTO_TCP, .routed = true, .allows = fullnat_allows},
         {"twice-nat", IPPROTO_TCP, .routed = true, .allows = fullnat_allows, .displaces = true},
         {"snat", IPPROTO_UDP, .routed = true, .allows = snat_allows},
+        {"dnat", IPPROTO_TCP, .routed = true, .allows = dnat_allows},
+        {"gre", IPPROTO_TCP, .routed = true, .allows = dnat_allows, .one_way = true,
+         .forms = {[SERVERS] = &gre_form}},
+        {"nat64", IPPROTO_UDP, .routed = true, .allows = snat_allows,
+         .forms = {&ipv6_form, &from_ipv6_form}},
         {"static", IPPROTO_UDP, .routed = true, .allows = static_allows, .host_a_flow = true},
     };
 

@@ -1,7 +1,7 @@
 /* The generator's flows, and what the device under test may make of them. */
 #pragma once
 
-#include "frame.h"
+#include "form.h"
 
 struct kind {
     const char *name;
@@ -12,6 +12,8 @@ struct kind {
     bool host_a_flow;
     /* VPP's twice-NAT may give a new flow the reply tuple of an older one. */
     bool displaces;
+    bool one_way;                    /* the servers answer past the device */
+    const struct form *forms[SIDES]; /* NULL for plain frames */
 };
 
 struct flow {

@@ -39,6 +39,8 @@ struct frame {
     uint8_t zeros[PAYLOAD_SIZE - sizeof(rte_be32_t)];
 } __attribute__((packed)) __rte_aligned(2);
 
+enum { UDP_PAYLOAD_AT = offsetof(struct frame, udp) + sizeof(struct rte_udp_hdr) };
+
 _Static_assert(sizeof(struct frame) == FRAME_SIZE, "the headers leave room for the payload");
 
 static inline struct tuple tuple_reversed(struct tuple tuple)

@@ -10,6 +10,8 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include <rte_thash.h>
+
 #include "weir/io/memif.h"
 
 #include "link.h"
@@ -17,53 +19,88 @@
 struct ring {
     struct memif_ring state;
     struct memif_descriptor descriptors[RING_SIZE];
-    struct frame frames[RING_SIZE];
+    struct frame frames[RING_SIZE * WIDTH_MAX];
 };
 
 struct region {
-    struct ring out, in;
+    struct ring out[QUEUES_MOST], in[QUEUES_MOST];
 };
 
 struct memif {
     struct link link;
+    struct memif_shape shape;
     struct region *region;
-    uint16_t sent, received, arrived;
+    uint16_t sent[QUEUES_MOST], received[QUEUES_MOST], arrived[QUEUES_MOST];
 };
+
+static unsigned queue_of(const struct memif *self, const struct frame *frame)
+{
+    /* Any key spreads them, and the device does not depend on which. */
+    static const uint32_t key[] = {0x243f6a88, 0x85a308d3, 0x13198a2e, 0x03707344};
+    struct tuple tuple = frame_tuple(frame);
+    uint32_t words[] = {tuple.src, tuple.dst, (uint32_t)tuple.src_port << 16 | tuple.dst_port};
+
+    return rte_softrss(words, RTE_DIM(words), (const uint8_t *)key) % self->shape.queues;
+}
 
 static void send_frames(struct link *link, const struct frame *frames, unsigned count)
 {
     struct memif *self = container_of(link, struct memif, link);
-    struct ring *ring = &self->region->out;
+    const struct memif_shape shape = self->shape;
+    struct ring *rings = self->region->out;
 
-    for (unsigned i = 0; i < count; i++)
-        ring->frames[self->sent++ % RING_SIZE] = frames[i];
-    __atomic_store_n(&ring->state.head, self->sent, __ATOMIC_RELEASE);
+    for (unsigned i = 0; i < count; i++) {
+        unsigned queue = shape.queues > 1 ? queue_of(self, frames) : 0;
+        unsigned first = self->sent[queue]++ % RING_SIZE * shape.width;
+
+        for (unsigned part = 0; part < shape.width; part++)
+            rings[queue].frames[first + part] = *frames++;
+    }
+    for (unsigned queue = 0; queue < shape.queues; queue++)
+        __atomic_store_n(&rings[queue].state.head, self->sent[queue], __ATOMIC_RELEASE);
 }
 
-static void offer_buffers(struct memif *self)
+static void offer_buffers(struct memif *self, unsigned queue)
 {
-    __atomic_store_n(&self->region->in.state.head, self->received + RING_SIZE, __ATOMIC_RELEASE);
+    __atomic_store_n(&self->region->in[queue].state.head, self->received[queue] + RING_SIZE,
+                     __ATOMIC_RELEASE);
+}
+
+static unsigned receive_from(struct memif *self, unsigned queue, struct frame *frames,
+                             unsigned *sizes, unsigned most)
+{
+    struct ring *ring = &self->region->in[queue];
+    unsigned width = self->shape.width;
+
+    if (self->received[queue] == self->arrived[queue])
+        self->arrived[queue] = __atomic_load_n(&ring->state.tail, __ATOMIC_ACQUIRE);
+
+    unsigned first = self->received[queue];
+    unsigned count = RTE_MIN((uint16_t)(self->arrived[queue] - first), (uint16_t)most);
+
+    for (unsigned i = 0; i < count; i++) {
+        unsigned slot = (first + i) % RING_SIZE;
+
+        for (unsigned part = 0; part < width; part++)
+            *frames++ = ring->frames[slot * width + part];
+        sizes[i] = ring->descriptors[slot].length;
+        if (unlikely(sizes[i] != width * FRAME_SIZE))
+            ring->descriptors[slot].length = width * FRAME_SIZE;
+    }
+    self->received[queue] += count;
+    if (count > 0)
+        offer_buffers(self, queue);
+    return count;
 }
 
 static unsigned receive_frames(struct link *link, struct frame *frames, unsigned *sizes,
                                unsigned most)
 {
     struct memif *self = container_of(link, struct memif, link);
-    struct ring *ring = &self->region->in;
     unsigned count = 0;
 
-    if (self->received == self->arrived)
-        self->arrived = __atomic_load_n(&ring->state.tail, __ATOMIC_ACQUIRE);
-    for (; self->received != self->arrived && count < most; count++) {
-        unsigned slot = self->received++ % RING_SIZE;
-
-        frames[count] = ring->frames[slot];
-        sizes[count] = ring->descriptors[slot].length;
-        if (unlikely(sizes[count] != FRAME_SIZE))
-            ring->descriptors[slot].length = FRAME_SIZE;
-    }
-    if (count > 0)
-        offer_buffers(self);
+    for (unsigned queue = 0; queue < self->shape.queues && count == 0; queue++)
+        count = receive_from(self, queue, frames, sizes, most);
     return count;
 }
 
@@ -99,22 +136,27 @@ static struct region *add_region(int control)
     return region;
 }
 
-static void add_ring(int control, struct region *region, struct ring *ring)
+static void add_ring(int control, const struct memif *self, unsigned queue, bool out)
 {
     struct memif_message message = {.type = MEMIF_ADD_RING};
+    struct region *region = self->region;
+    struct ring *ring = out ? &region->out[queue] : &region->in[queue];
+    size_t width = self->shape.width;
 
     ring->state.cookie = MEMIF_COOKIE;
     ring->state.flags = MEMIF_NO_INTERRUPTS;
     for (unsigned i = 0; i < RING_SIZE; i++)
-        ring->descriptors[i] = (struct memif_descriptor){
-            .length = FRAME_SIZE, .offset = RTE_PTR_DIFF(&ring->frames[i], region)};
-    message.ring.flags = ring == &region->out ? MEMIF_TO_SERVER : 0;
+        ring->descriptors[i] =
+            (struct memif_descriptor){.length = out ? self->shape.sent_size : width * FRAME_SIZE,
+                                      .offset = RTE_PTR_DIFF(&ring->frames[i * width], region)};
+    message.ring.flags = out ? MEMIF_TO_SERVER : 0;
+    message.ring.index = queue;
     message.ring.offset = RTE_PTR_DIFF(ring, region);
     message.ring.log2_size = rte_log2_u32(RING_SIZE);
     tell(control, message, eventfd(0, EFD_NONBLOCK), MEMIF_ACK);
 }
 
-struct link *memif_link(const char *path)
+struct link *memif_link(const char *path, struct memif_shape shape)
 {
     struct memif *self = calloc(1, sizeof(*self));
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -131,10 +173,14 @@ struct link *memif_link(const char *path)
     init.init.version = MEMIF_VERSION;
     tell(control, init, -1, MEMIF_ACK);
     self->link = (struct link){send_frames, receive_frames};
+    self->shape = shape;
     self->region = add_region(control);
-    add_ring(control, self->region, &self->region->out);
-    add_ring(control, self->region, &self->region->in);
+    for (unsigned queue = 0; queue < shape.queues; queue++) {
+        add_ring(control, self, queue, true);
+        add_ring(control, self, queue, false);
+    }
     tell(control, (struct memif_message){.type = MEMIF_CONNECT}, -1, MEMIF_CONNECTED);
-    offer_buffers(self);
+    for (unsigned queue = 0; queue < shape.queues; queue++)
+        offer_buffers(self, queue);
     return &self->link;
 }

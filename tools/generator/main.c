@@ -1,7 +1,7 @@
 /*
  * The traffic generator of tools/compare. It plays the clients on one link and the servers on
- * another; a link is a memif socket's path or an interface's name. Each line of its input is a
- * command and a count, and is answered in JSON.
+ * another; a link is a memif socket's path or an interface's name. The device has one worker or
+ * two. Each line of its input is a command and a count, and is answered in JSON.
  */
 #include <err.h>
 #include <inttypes.h>
@@ -66,19 +66,30 @@ static void obey(struct exchange *exchange)
     }
 }
 
+static struct link *open_link(const char *name, const struct form *form, unsigned workers)
+{
+    if (form && workers > 1)
+        errx(EXIT_FAILURE, "this kind is only for one worker");
+    if (form)
+        return form_link(form, name);
+    if (*name == '/')
+        return memif_link(name, (struct memif_shape){workers, 1, FRAME_SIZE});
+    return packet_link(name);
+}
+
 int main(int argc, char **argv)
 {
     static struct exchange exchange;
-    const struct kind *kind = argc == 5 ? kind_named(argv[1]) : NULL;
+    const struct kind *kind = argc == 6 ? kind_named(argv[1]) : NULL;
 
-    if (!kind)
-        errx(EXIT_FAILURE, "usage: generator wire|fullnat|twice-nat|snat|static FLOWS "
-                           "CLIENTS-LINK SERVERS-LINK");
+    if (!kind || read_count(argv[3]) > QUEUES_MOST)
+        errx(EXIT_FAILURE, "usage: generator wire|fullnat|twice-nat|dnat|gre|snat|nat64|static "
+                           "FLOWS 1|2 CLIENTS-LINK SERVERS-LINK");
     if (!flows_create(&exchange.flows, kind, read_count(argv[2])))
         errx(EXIT_FAILURE, "no memory for %s flows", argv[2]);
+    exchange.workers = read_count(argv[3]);
     for (enum side side = CLIENTS; side < SIDES; side++)
-        exchange.links[side] =
-            *argv[3 + side] == '/' ? memif_link(argv[3 + side]) : packet_link(argv[3 + side]);
+        exchange.links[side] = open_link(argv[4 + side], kind->forms[side], exchange.workers);
     exchange_init(&exchange);
     obey(&exchange);
     return EXIT_SUCCESS;

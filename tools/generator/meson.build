@@ -1,1 +1,3 @@
-generator_sources = files('exchange.c', 'flows.c', 'link_memif.c', 'link_packet.c', 'main.c')
+generator_sources = files(
+  'exchange.c', 'flows.c', 'form.c', 'link.c', 'link_memif.c', 'link_packet.c', 'main.c',
+)
