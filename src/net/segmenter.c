@@ -218,6 +218,14 @@ static void finish_tcp(const struct segmenter *segmenter, struct tcp *tcp, uint6
     tcp->checksum = checksum_of(sum + sum_bytes(tcp, tcp_header_size(tcp)));
 }
 
+static uint64_t pseudo_header_sum(uint8_t *frame, const struct segmenter_layer *layer,
+                                  uint32_t size)
+{
+    return sum_bytes(ip_addresses(frame + layer->ip, layer->family),
+                     2 * (size_t)addr_size(layer->family)) +
+           htonl(size + layer->protocol);
+}
+
 /* `data_sum` is that of all behind the segment's headers. */
 static void finish_layer(const struct segmenter *segmenter, unsigned index, struct rte_mbuf *mbuf,
                          uint64_t data_sum)
@@ -227,9 +235,7 @@ static void finish_layer(const struct segmenter *segmenter, unsigned index, stru
     struct udp *udp = (struct udp *)(frame + layer->payload);
     uint32_t size = mbuf->data_len - layer->payload;
     uint32_t headers = segmenter->header_size - layer->payload;
-    uint64_t sum = sum_bytes(ip_addresses(frame + layer->ip, layer->family),
-                             2 * (size_t)addr_size(layer->family)) +
-                   htonl(size + layer->protocol);
+    uint64_t sum = pseudo_header_sum(frame, layer, size);
 
     finish_ip(segmenter, frame + layer->ip, layer->family, mbuf->data_len - layer->ip);
     if (layer->protocol == IPPROTO_TCP)
@@ -268,4 +274,34 @@ void segmenter_next(struct segmenter *segmenter, struct rte_mbuf *mbuf)
         copy_whole(segmenter, mbuf);
     segmenter->taken++;
     segmenter->left--;
+}
+
+/*
+ * An unfinished checksum is the pseudo-header's sum. A right one that happens to be the same comes
+ * out of this unchanged.
+ */
+void finish_unmarked_checksum(struct rte_mbuf *mbuf)
+{
+    uint8_t *frame = rte_pktmbuf_mtod(mbuf, uint8_t *);
+    struct segmenter whole = {.frame = frame, .size = mbuf->data_len};
+    const struct segmenter_layer *layer = &whole.layers[0];
+
+    if (!read_outer_layer(&whole))
+        return;
+
+    uint8_t *transport = frame + layer->payload;
+    uint32_t size = whole.size - layer->payload;
+    bool udp = layer->protocol == IPPROTO_UDP;
+
+    if (!udp && (layer->protocol != IPPROTO_TCP || size < sizeof(struct tcp)))
+        return;
+
+    any_u16 *field = (any_u16 *)(transport + (udp ? offsetof(struct udp, checksum)
+                                                  : offsetof(struct tcp, checksum)));
+
+    if ((*field ^ checksum_of(pseudo_header_sum(frame, layer, size))) != 0xffff)
+        return;
+    *field = checksum_of(sum_bytes(transport, size));
+    if (udp && !*field)
+        *field = 0xffff;
 }

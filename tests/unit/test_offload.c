@@ -120,12 +120,39 @@ static void each_protocol_gets_its_own_kind_of_checksum(void **state __rte_unuse
     assert_memory_equal(finished(sums_to_zero, 32, offsetof(struct tcp, checksum)), "\0\0", 2);
 }
 
+static void finish_unmarked(const char *src, const char *dst, enum family family)
+{
+    struct rte_mbuf *packets[SEGMENTS];
+    unsigned header_size = cut(packets, src, dst);
+    uint8_t *ip = rte_pktmbuf_mtod_offset(packets[0], uint8_t *, sizeof(struct ethernet));
+    struct tcp *tcp = (struct tcp *)(ip + ip_header_size(family));
+    be16 right = tcp->checksum;
+
+    tcp->checksum = right ^ 1;
+    finish_unmarked_checksum(packets[0]);
+    assert_int_equal(tcp->checksum, right ^ 1);
+
+    header_size -= sizeof(struct ethernet) + ip_header_size(family);
+    tcp->checksum =
+        ~checksum_of(sum_bytes(ip_addresses(ip, family), 2 * (size_t)addr_size(family)) +
+                     htonl(header_size + MSS + IPPROTO_TCP));
+    finish_unmarked_checksum(packets[0]);
+    assert_int_equal(tcp->checksum, right);
+}
+
+static void an_unmarked_checksum_is_finished_but_a_wrong_one_stays(void **state __rte_unused)
+{
+    finish_unmarked("10.0.0.1", "10.0.0.2", IPV4);
+    finish_unmarked("fd00::1", "fd00::2", IPV6);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(segments_whose_headers_differ_stay_apart),
         cmocka_unit_test(a_segment_that_may_be_damaged_goes_alone),
         cmocka_unit_test(each_protocol_gets_its_own_kind_of_checksum),
+        cmocka_unit_test(an_unmarked_checksum_is_finished_but_a_wrong_one_stays),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -48,6 +48,8 @@ void segmenter_start(struct segmenter *segmenter, const struct virtio_net_hdr *o
                      const uint8_t *frame, uint32_t size, uint32_t room);
 /* Copies the next packet into an empty mbuf that has that room, and finishes its checksums. */
 void segmenter_next(struct segmenter *segmenter, struct rte_mbuf *mbuf);
+/* For a frame from a veth that has come without its virtio-net header, as by XDP. */
+void finish_unmarked_checksum(struct rte_mbuf *mbuf);
 
 /* coalesce.c */
 

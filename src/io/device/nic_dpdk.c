@@ -1,6 +1,7 @@
 /* The kinds of device that are a DPDK port and little more: pci, vdev and af_xdp. */
 #include "weir/base/alloc.h"
 #include "weir/doctor/machine.h"
+#include "weir/net/offload.h"
 
 #include "ethdev.h"
 #include "io/eal/eal.h"
@@ -22,6 +23,22 @@ static unsigned af_xdp_rings(const struct config_device *device, const struct pl
            AF_XDP_MBUFS_A_QUEUE;
 }
 
+/* Under XDP a veth's peer stops sending GSO frames, but still leaves checksums unfinished. */
+static unsigned receive_from_veth(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    count = ethdev_driver.receive(queue, frames, count);
+    for (unsigned i = 0; i < count; i++)
+        finish_unmarked_checksum(frames[i]);
+    return count;
+}
+
+static unsigned send_to_veth(struct queue *queue, struct rte_mbuf **frames, unsigned count)
+{
+    return ethdev_driver.send(queue, frames, count);
+}
+
+static const struct queue_driver veth_driver = {receive_from_veth, send_to_veth};
+
 static bool open_af_xdp(struct nic *nic, const struct config_device *device __rte_unused,
                         struct error *error)
 {
@@ -41,6 +58,9 @@ static bool open_af_xdp(struct nic *nic, const struct config_device *device __rt
 
     eal_unmute(stderr, saved);
     free(devargs);
+    if (opened && netif_is_veth(nic->name))
+        for (unsigned i = 0; i < nic->rx_queues; i++)
+            nic->queues[i].driver = &veth_driver;
     return opened;
 }
 

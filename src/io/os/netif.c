@@ -114,6 +114,13 @@ static bool ethtool(const char *name, void *command)
     return ask(name, SIOCETHTOOL, &(struct ifreq){.ifr_data = command});
 }
 
+bool netif_is_veth(const char *name)
+{
+    struct ethtool_drvinfo info = {.cmd = ETHTOOL_GDRVINFO};
+
+    return ethtool(name, &info) && strcmp(info.driver, "veth") == 0;
+}
+
 unsigned netif_receive_queues(const char *name)
 {
     struct ethtool_channels channels = {.cmd = ETHTOOL_GCHANNELS};

@@ -22,6 +22,7 @@ bool netif_set_queue_length(const char *name, unsigned frames);
 /* Has the kernel send nothing there of its own accord. */
 void netif_silence(const char *name);
 
+bool netif_is_veth(const char *name);
 unsigned netif_receive_queues(const char *name);
 typedef LIST(struct prefix) netif_address_list;
 /* The kernel's own there, but for IPv6 link-local ones. The caller frees `items`. */
