@@ -12,21 +12,20 @@ from lab import Lab, exit_on_signals  # noqa: E402
 exit_on_signals()
 
 
-def open_lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
+def open_lab() -> Iterator[Lab]:
     if os.geteuid() != 0:
         pytest.skip("network namespaces need root")
-    marker = request.node.get_closest_marker("offloads")
-    with Lab(offloads=marker is not None and all(marker.args)) as opened:
+    with Lab() as opened:
         yield opened
 
 
 @pytest.fixture
-def lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
+def lab() -> Iterator[Lab]:
     """An empty lab for one test."""
-    yield from open_lab(request)
+    yield from open_lab()
 
 
 @pytest.fixture(scope="module")
-def module_lab(request: pytest.FixtureRequest) -> Iterator[Lab]:
+def module_lab() -> Iterator[Lab]:
     """An empty lab that the tests of a module share."""
-    yield from open_lab(request)
+    yield from open_lab()

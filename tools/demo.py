@@ -169,7 +169,7 @@ def main(scenario: str, *options: str) -> int:
     exit_on_signals()
     status = 0
     try:
-        with Lab(offloads=True) as lab:
+        with Lab() as lab:
             scenarios = {"balance": balance, "gateway": gateway, "flood": flood, "pair": pair,
                          "cluster": cluster}
             running = scenarios[scenario](lab)

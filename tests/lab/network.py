@@ -19,15 +19,16 @@ End = tuple[Namespace, str]
 LINK_METRIC = {4: 0, 6: 256}  # of the route that Linux makes for an address's subnet
 
 
-def veth(one: End, other: End, mtu: int, offloads: bool = False) -> None:
-    """Without offloads it carries what a wire would: small frames, with finished checksums."""
+def veth(one: End, other: End, mtu: int) -> None:
     one[0].configure(f"link add {one[1]} mtu {mtu} type veth "
                      f"peer name {other[1]} mtu {mtu} netns {other[0].netns}")
     for namespace, name in (one, other):
-        if not offloads:
-            namespace.run("ethtool", "-K", name, "tx", "off", "gso", "off", "gro", "off",
-                          "txvlan", "off")
         namespace.configure(f"link set {name} up")
+
+
+def send_wire_frames(namespace: Namespace, interface: str = "eth0") -> None:
+    """Has it send what a cable would carry: frames within the MTU, with finished checksums."""
+    namespace.run("ethtool", "-K", interface, "tx", "off")
 
 
 class Network:
@@ -56,10 +57,14 @@ class Network:
             near, far = self.lab.switch_port(), self.lab.switch_port()
             veth(end, (switch, near), self.mtu)
             veth((switch, far), (switch, bridged), self.mtu)
+            # A wire loses, delays or tags single packets, so it must be given those.
+            send_wire_frames(*end)
+            send_wire_frames(switch, bridged)
             Relay(switch, near, far, wire)
         else:
-            veth(end, (switch, bridged), self.mtu, self.lab.offloads)
+            veth(end, (switch, bridged), self.mtu)
         switch.configure(f"link set {bridged} master br-{self.name}")
+        self.lab.switch_ends[end] = bridged
 
     def port(self, device: str) -> Json:
         """Connects the gateway, and returns the settings of weir's port."""
@@ -160,11 +165,10 @@ class Host(Namespace):
 class Lab:
     """A context manager. Leaving it checks weir, then ends and removes all that it made."""
 
-    def __init__(self, offloads: bool = False) -> None:
-        """With `offloads`, a veth stays as Linux makes it, unless it leads to a `Wire`."""
-        self.offloads = offloads
+    def __init__(self) -> None:
         self.networks: list[Network] = []
         self.ports: Json = {}
+        self.switch_ends: dict[End, str] = {}
         self.daemons: list[Weir] = []
         self.serial = itertools.count()
         self.cleanup = ExitStack()
@@ -188,6 +192,15 @@ class Lab:
 
     def switch_port(self) -> str:
         return f"port{next(self.serial)}"
+
+    def deliver_wire_frames(self, namespace: Namespace, interface: str = "eth0") -> None:
+        """Has the switch cut and finish what it gives to that interface."""
+        send_wire_frames(self.switch, self.switch_ends[namespace, interface])
+
+    def dpdk_card(self, interface: str, queues: int) -> str:
+        """The device for DPDK's own driver on that link. Like a card's, it expects a cable."""
+        self.deliver_wire_frames(self.gateway, interface)
+        return f"vdev:net_af_packet_{interface},iface={interface},qpairs={queues}"
 
     def network(self, name: str, ipv4: str, ipv6: str, device: str | None = "af_packet",
                 mtu: int = 1500) -> Network:

@@ -89,6 +89,9 @@ class Topology:
             lab.weir(self.weir_settings())
         else:
             self.set_up_linux()
+        # The checksums that arrive are compared, and a veth gives GRO only such frames.
+        for end in lab.switch_ends:
+            lab.deliver_wire_frames(*end)
 
     def weir_settings(self) -> Json:
         styles: Json = {"dnat": {"mode": "dnat"}, "fullnat": {"pool": "pool"},

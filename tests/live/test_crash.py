@@ -162,7 +162,6 @@ def streams(lab):
     return weir, pairs
 
 
-@pytest.mark.offloads
 @pytest.mark.parametrize("between", ["nothing", "a-clean-restart", "the-loss-of-shared-memory"])
 def test_a_server_may_be_the_first_to_speak_on_a_connection_that_has_moved_far(lab, streams,
                                                                                between):
@@ -180,7 +179,6 @@ def test_a_server_may_be_the_first_to_speak_on_a_connection_that_has_moved_far(l
     assert ("tcp-out-of-window" in weir.drops()) == (between == "the-loss-of-shared-memory")
 
 
-@pytest.mark.offloads
 def test_a_crash_in_the_midst_of_streams_in_both_directions_damages_none(lab, streams):
     weir, pairs = streams
     directions = [*pairs, *((server, client) for client, server in pairs)]
@@ -202,7 +200,6 @@ def test_a_crash_in_the_midst_of_streams_in_both_directions_damages_none(lab, st
         assert all(poured)
 
 
-@pytest.mark.offloads
 def test_a_reset_with_numbers_that_weir_does_not_know_ends_the_flow(lab, streams):
     weir, pairs = streams
     assert all(pour(*pair, 2 << 20) and pour(*reversed(pair), 2 << 20) for pair in pairs)

@@ -55,7 +55,7 @@ def test_any_vdev_carries_traffic(lab):
     site = Site(lab)
     nginx(site.server)
     for name, port in lab.ports.items():
-        port["device"] = f"vdev:net_af_packet_{name},iface={name}0,qpairs=3"
+        port["device"] = lab.dpdk_card(f"{name}0", 3)
     weir = site.weir(2, web=site.service(4, 80))
     assert ab(site.client, VIP[4], 200, 10)["Failed requests"] == "0"
     assert weir.port("wan")["queues"] == 3
@@ -118,7 +118,6 @@ def test_a_reload_is_refused_only_for_a_new_address_that_the_kernel_holds(lab):
     assert f"`ip address del {VIP[4]}/32 dev wan0`" in weir.attempt("reload").stderr
 
 
-@pytest.mark.offloads
 def test_af_packet_works_beside_another_address_of_the_kernel(lab):
     site = Site(lab)
     nginx(site.server, {"file": FILE})

@@ -35,7 +35,7 @@ def faulty(monkeypatch):
 
 def as_vdevs(lab):
     for name, port in lab.ports.items():
-        port["device"] = f"vdev:net_af_packet_{name},iface={name}0,qpairs=2"
+        port["device"] = lab.dpdk_card(f"{name}0", 2)
 
 
 def assert_recovered(weir, client):
@@ -206,7 +206,7 @@ def test_connections_outlive_the_reset_of_a_bonds_members(lab, faulty, asking, m
     site = Site(lab)
     site.lan.plug((lab.gateway, "lan1"))
     lab.ports["lan"]["device"] = {"mode": "active-backup", "bond": [
-        f"vdev:net_af_packet_{name},iface={name},qpairs=2" for name in ("lan0", "lan1")]}
+        lab.dpdk_card(name, 2) for name in ("lan0", "lan1")]}
     weir = faulty(site, FAULT_RESET=lab.directory)
     wait_for(lambda: states() == ["active", "standby"], "both members")
     connection, mac = site.client.connect(VIP[4], 7), weir.port("lan")["mac"]

@@ -4,6 +4,7 @@ import socket
 
 import pytest
 from lab import FAMILIES, VIP, Capture, Site, TcpServer, UdpServer, endpoint, payload
+from lab.network import send_wire_frames
 from lab.relay import AccessPort
 from lab.site import LAN, WAN
 from lab.traffic import SO_NO_CHECK, ask, exchange
@@ -18,6 +19,8 @@ every_family = pytest.mark.parametrize("family", FAMILIES)
 @every_family
 def test_jumbo_frames(lab, device, family):
     site = Site(lab, device, mtu=9000)
+    for host in (site.client, site.server):
+        send_wire_frames(host)  # their size on the wire is the subject
     TcpServer(site.server, 7)
     site.weir(workers=3, echo=site.service(family, 7))
     captures = [Capture(host, f"dst host {host.ip[family]} and greater 9014")

@@ -9,7 +9,6 @@ from lab import FAMILIES, Site, TcpServer, curl, nginx, payload, wait_for
 from lab.threads import frozen
 from lab.traffic import exchange, listen
 
-pytestmark = pytest.mark.offloads
 FILE = payload(2_000_000)
 DEVICES = ["tap", "af_packet"]
 

@@ -4,7 +4,6 @@ A veth believes a checksum that is marked as unfinished. So in most tests the sw
 cuts what it gives to the hosts, whose kernels then check every packet.
 """
 
-import json
 import os
 import re
 import socket
@@ -16,7 +15,6 @@ from lab.site import LAN
 from lab.traffic import exchange
 from scapy.all import IP, TCP, UDP, Dot1Q, Ether
 
-pytestmark = pytest.mark.offloads
 every_device = pytest.mark.parametrize("device", ["af_packet", "tap"])
 every_family = pytest.mark.parametrize("family", FAMILIES)
 
@@ -33,15 +31,9 @@ SERVICES = {
 }
 
 
-def peer_of(namespace, interface, switch):
-    [link] = json.loads(namespace.run("ip", "-j", "link", "show", interface))
-    links = json.loads(switch.run("ip", "-j", "link", "show"))
-    return next(each["ifname"] for each in links if each["ifindex"] == link["link_index"])
-
-
 def check_checksums_at(lab, *hosts):
     for host in hosts:
-        lab.switch.run("ethtool", "-K", peer_of(host, "eth0", lab.switch), "tx", "off")
+        lab.deliver_wire_frames(host)
         host.run("ethtool", "-K", "eth0", "rx", "off")
 
 
@@ -68,7 +60,7 @@ def exchange_datagrams(client, server, target):
     send_as_one_frame(server, send_as_one_frame(client, target, server), client)
 
 
-@every_device
+@pytest.mark.parametrize("device", ["af_packet", "tap", "af_xdp"])
 @pytest.mark.parametrize("checked, workers", [(False, 1), (True, 3)])
 def test_services_of_every_kind(lab, device, checked, workers):
     def service(kind, family, protocol):
@@ -169,8 +161,7 @@ def test_frames_that_gro_has_merged(lab):
     site = Site(lab)
     check_checksums_at(lab, site.client, site.server)
     for network in (site.wan, site.lan):
-        lab.switch.run("ethtool", "-K", peer_of(lab.gateway, network.interface, lab.switch),
-                       "tx", "off")
+        lab.deliver_wire_frames(lab.gateway, network.interface)
         lab.gateway.run("ethtool", "-K", network.interface, "gro", "on")
     TcpServer(site.server, 7)
     weir = site.weir(**{f"echo{family}": site.service(family, 7) for family in FAMILIES})

@@ -8,7 +8,6 @@ from scapy.all import IP, TCP
 from lab import FAMILIES, VIP, Site, TcpServer, UdpServer, endpoint, payload, wait_for
 from lab.traffic import ask, echo, exchange
 
-pytestmark = pytest.mark.offloads
 NAMES = 9000, 9001, 9002  # the servers answer on these ports with their name and the port
 DIRECT = 7
 

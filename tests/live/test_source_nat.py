@@ -8,7 +8,6 @@ from lab import (FAMILIES, Capture, Office, TcpServer, UdpServer, curl, endpoint
 from lab.traffic import accept, ask, exchange, listen, readable
 from scapy.all import IP, UDP
 
-pytestmark = pytest.mark.offloads
 every_family = pytest.mark.parametrize("family", FAMILIES)
 every_mapping = pytest.mark.parametrize("mapping", ["endpoint-independent", "per-destination"])
 

@@ -5,10 +5,10 @@ import socket
 
 import pytest
 from lab import FAMILIES, Capture, TcpServer, UdpServer, payload
+from lab.network import send_wire_frames
 from lab.traffic import SO_NO_CHECK, ask, exchange
 from scapy.all import UDP
 
-pytestmark = pytest.mark.offloads
 every_family = pytest.mark.parametrize("family", FAMILIES)
 OUTSIDE = {4: "192.0.2.0/24", 6: "2001:db8:7::/64"}
 PC1_OUTSIDE = {4: "192.0.2.11", 6: "2001:db8:7::b"}
@@ -69,8 +69,8 @@ def test_a_connection_outlasts_a_restart(lab, office):
     assert exchange(connection, DATA) == DATA
 
 
-@pytest.mark.offloads(False)
 def test_nptv6_leaves_the_checksum_alone(lab, office):
+    send_wire_frames(office.pc1)  # or the capture there would show an unfinished one
     lab.weir(static(office, 6, **{"checksum-neutral": True}), workers=3)
     server = UdpServer(office.remote, 7)
     captures = [Capture(host, "udp dst port 7") for host in (office.pc1, office.remote)]

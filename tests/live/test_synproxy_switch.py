@@ -6,7 +6,6 @@ from lab import VIP, Site, TcpServer, wait_for
 from lab.relay import Wire, is_tcp
 from lab.traffic import ask
 
-pytestmark = pytest.mark.offloads
 PORTS = {"fullnat": 1, "dnat": 2}
 
 

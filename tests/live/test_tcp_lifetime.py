@@ -9,7 +9,6 @@ from lab.relay import Filter, is_tcp
 from lab.traffic import accept, ask, listen, read_all, readable, tcp_options
 from scapy.all import IP, TCP, IPv6
 
-pytestmark = pytest.mark.offloads
 every_mode = pytest.mark.parametrize("mode", ["fullnat", "dnat"])
 every_family = pytest.mark.parametrize("family", [4, 6])
 

@@ -25,13 +25,22 @@ KINDS = {1: {}, 2: {"synproxy": "always"},
 
 
 @pytest.fixture(scope="module")
-def released():
-    """Gives a context in which the lab starts the released programs."""
+def first_release():
     if not release.is_in_history(release.FIRST_RELEASE):
         pytest.skip(f"git has no commit {release.FIRST_RELEASE} here, so the first release cannot "
                     "be built; use a full clone")
-    directory = release.build(release.FIRST_RELEASE)
-    return lambda: release.programs_of(directory)
+    return release.build(release.FIRST_RELEASE)
+
+
+@pytest.fixture
+def released(first_release, lab):
+    """Gives a context in which the lab starts the released programs."""
+    def context():
+        for end in lab.switch_ends:
+            lab.deliver_wire_frames(*end)  # that release takes no others
+        return release.programs_of(first_release)
+
+    return context
 
 
 def echo_after_header(connection):
@@ -195,7 +204,7 @@ def test_what_its_config_save_wrote_loads_whole(lab, released):
 
 
 @pytest.mark.parametrize("name", ["balancer", "cluster", "gateway"])
-def test_its_examples_stay_valid(released, name):
+def test_its_examples_stay_valid(first_release, name):
     text = release.read(release.FIRST_RELEASE, f"config/{name}.yaml")
     done = run_program("weir", "check", "-c", "/dev/stdin", input=text)
     assert done.returncode == 0, done.stderr
