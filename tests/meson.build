@@ -32,6 +32,7 @@ engine_tests = [
   'class_cache',
   'client_address',
   'collisions',
+  'election',
   'engine',
   'faults',
   'flow_life',

@@ -44,17 +44,17 @@ static be16 checksum(const struct packet *packet, bool bare)
                        (bare ? 0 : packet_pseudo_sum(packet)));
 }
 
-/* Another router's identifier may bear the mark by chance, so few values are believed of it. */
-static uint8_t read_faults(const struct packet *packet, uint8_t priority)
+/* Another router's identifier may bear the mark by chance, so few values are believed. */
+static void read_faults(const struct packet *packet, struct vrrp_advert *advert)
 {
     uint32_t field = packet->family == IPV4
                          ? ntohs(packet_ipv4(packet)->id)
                          : ntohl(packet_ipv6(packet)->version_flow) & FLOW_LABEL_MASK;
-    uint8_t faults = field >> 8 == FAULTS_MARK && packet_dont_fragment(packet) ? field : 0;
+    uint8_t faults = field, others = faults & ~VRRP_FAULT_BEHIND;
 
-    if (!priority)
-        return faults & ~VRRP_FAULT_BEHIND ? faults : VRRP_FAULT_LEAVING;
-    return faults == VRRP_FAULT_BEHIND || faults == VRRP_FAULT_LEAVING ? faults : 0;
+    advert->from_weir = field >> 8 == FAULTS_MARK && packet_dont_fragment(packet) &&
+                        (advert->priority ? !others || faults == VRRP_FAULT_LEAVING : others);
+    advert->faults = advert->from_weir ? faults : advert->priority ? 0 : VRRP_FAULT_LEAVING;
 }
 
 bool vrrp_parse(const struct packet *packet, struct vrrp_advert *advert)
@@ -63,7 +63,6 @@ bool vrrp_parse(const struct packet *packet, struct vrrp_advert *advert)
 
     if (packet->is_fragment || packet->mbuf->next ||
         packet_payload_size(packet) < sizeof(*header) ||
-        *ip_ttl(packet->ip, packet->family) != LINK_ONLY_TTL ||
         (header->version_type & 0xf) != TYPE_ADVERT)
         return false;
     *advert = (struct vrrp_advert){
@@ -72,10 +71,11 @@ bool vrrp_parse(const struct packet *packet, struct vrrp_advert *advert)
         .version = header->version_type >> 4,
         .id = header->id,
         .priority = header->priority,
-        .faults = read_faults(packet, header->priority),
+        .may_be_routed = *ip_ttl(packet->ip, packet->family) != LINK_ONLY_TTL,
         .address_count = header->address_count,
         .addresses = (const uint8_t *)(header + 1),
     };
+    read_faults(packet, advert);
 
     uint32_t size = size_of(advert, packet->family);
 

@@ -95,7 +95,7 @@ LOSSY_IPVSADM = [
     ("-a -t 203.0.113.3:80 -r 10.0.0.1:80 -b --novel 1", '"--novel 1" is not carried over'),
 ]
 LOSSY_KEEPALIVED = [
-    ("vrrp_instance one {", "no VRRP"),
+    ("vrrp_instance one {", "needs a virtual_router_id and an interface"),
     ("  authentication { auth_pass secret }", None),
     ("}", None),
     ("$PORT=80", "not expanded"),
@@ -252,3 +252,42 @@ def test_a_line_is_cut_only_where_the_shell_would_run_both_parts(tmp_path, line,
     service, notes = only_service(tmp_path, "ipvsadm -C; ipvsadm -A -t 203.0.113.1:80 -s rr; "
                                   f"ipvsadm -a -t 203.0.113.1:80 -r 10.0.0.1 -m\n{line}\n")
     assert len(service["backends"]) == backends and notes
+
+
+def test_vrrp_instances_become_one_role_with_a_port_for_each_interface(tmp_path):
+    config, notes = imported(tmp_path, (SAMPLES / "keepalived-pair.conf").read_text())
+    assert [note.split(": ")[-1] for note in notes] == ["weir runs no scripts"]
+    assert config["vrrp"] == {"id": 51, "priority": 150, "version": 2, "preempt": True,
+                              "password": "topsecre", "peers": ["10.0.0.3"]}
+    assert {name: {key: value for key, value in port.items() if key.startswith("v")}
+            for name, port in config["ports"].items()} == {
+        "eth0": {"virtual-addresses": ["192.0.2.1", "203.0.113.1", "fe80::1", "2001:db8:9::1"],
+                 "vrrp-ipv6-id": 61},
+        "enp59s0f1np1": {"virtual-addresses": ["10.0.0.1"], "vrrp-id": 52},
+        "eth2": {"virtual-addresses": ["10.0.1.1"]}}
+    assert "10.0.0.2/24" in config["ports"]["enp59s0f1np1"]["addresses"]
+
+
+def instance(name, number, settings=""):
+    return (f"vrrp_instance {name} {{\ninterface {name}\nvirtual_router_id {number}\n{settings}\n"
+            f"virtual_ipaddress {{\n10.0.{number}.1\n}}\n}}\n")
+
+
+@pytest.mark.parametrize("text, vrrp, causes", [
+    (instance("a", 1), {"version": 2, "preempt": True}, []),
+    (instance("a", 1, "nopreempt\nadvert_int 1.6"), {"version": 2, "interval": "2s"}, []),
+    (instance("a", 1, "state MASTER\nnopreempt"), {"version": 2, "preempt": True, "priority": 254},
+     ["255 becomes 254"]),
+    ("global_defs {\nvrrp_version 3\n}\n"
+     + instance("a", 1, "nopreempt\nauthentication {\nauth_type PASS\nauth_pass secret\n}"),
+     {"interval": "1s"}, ["keepalived ignores it too"]),
+    (instance("a", 1, "nopreempt\nauthentication {\nauth_type AH\nauth_pass secret\n}\nuse_vmac"),
+     {"version": 2}, ["no AH", "own MAC"]),
+    (instance("a", 1, "nopreempt") + instance("b", 2, "priority 90"), {"version": 2},
+     ["one role covers the node", "one priority for all"]),
+])
+def test_keepaliveds_vrrp_defaults_apply_and_losses_are_named(tmp_path, text, vrrp, causes):
+    config, notes = imported(tmp_path, text)
+    assert config["vrrp"] == {"id": 1} | vrrp
+    assert len(notes) == len(causes) and all(map(str.__contains__, notes, causes)), notes
+    assert "secret" not in "".join(notes)

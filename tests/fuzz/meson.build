@@ -14,11 +14,12 @@ fuzz_targets = {
   'offload': 5000,
   'replication': 1000,
   'state_file': 500,
+  'vrrp': 20000,
 }
 # These run a whole node.
 with_node = ['control', 'metrics', 'replication', 'state_file']
 # These take engines or mbufs from tests/rig.
-with_rig = ['engine', 'frames', 'memif', 'offload']
+with_rig = ['engine', 'frames', 'memif', 'offload', 'vrrp']
 
 engine_link_args = ['-Wl,--wrap=schedule_build']
 foreach hook : ['cmp1', 'cmp2', 'cmp4', 'cmp8', 'const_cmp1', 'const_cmp2', 'const_cmp4',

@@ -19,6 +19,8 @@ struct vrrp_advert {
     uint8_t version, id;
     uint8_t priority; /* 0 asks for a successor */
     uint8_t faults;
+    bool from_weir;     /* by the look of that field */
+    bool may_be_routed; /* its TTL is not 255 */
     uint32_t interval_ms;
     bool has_password;
     char password[VRRP_PASSWORD_SIZE];

@@ -38,7 +38,7 @@ static void check_peers(struct check *check)
 
     for (size_t i = 0; i < config->vrrp.peers.count; i++) {
         const struct addr *peer = &config->vrrp.peers.items[i];
-        bool on_link = false;
+        bool on_link = addr_is_link_local(peer);
 
         for (size_t j = 0; j < config->ports.count; j++)
             on_link |= is_in_subnet(&config->ports.items[j], peer);

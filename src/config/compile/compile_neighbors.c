@@ -5,6 +5,8 @@
 
 /* Announcements only speed up a takeover: every address is answered for when asked. */
 enum { ANNOUNCED_OF_PREFIX_BITS = 8, ANNOUNCED_MAX = 1 << 15 };
+/* In a failover pair, neighbors would keep the other node's MAC for the rest. */
+enum { ANNOUNCED_OF_PREFIX_BITS_IN_PAIR = 12 };
 
 /* A list without repeats that ignores what is past its capacity. */
 struct neighbor_set {
@@ -68,13 +70,14 @@ struct gratuitous_arp {
     const struct route *subnets;
     uint32_t subnet_count;
     struct prefix_table *subnet_table;
+    unsigned prefix_bits;
 };
 
 static void announce_start_of(struct gratuitous_arp *gratuitous, const struct prefix *prefix,
                               uint32_t port)
 {
     unsigned bits = 128 - prefix->length;
-    unsigned count = 1u << (bits < ANNOUNCED_OF_PREFIX_BITS ? bits : ANNOUNCED_OF_PREFIX_BITS);
+    unsigned count = 1u << (bits < gratuitous->prefix_bits ? bits : gratuitous->prefix_bits);
 
     for (unsigned offset = 0; offset < count; offset++) {
         struct addr addr = addr_add(&prefix->addr, offset);
@@ -113,7 +116,7 @@ static void announce_pool(struct gratuitous_arp *gratuitous, const struct config
     for (size_t i = 0; i < pool->addresses.count; i++) {
         const struct address_range *range = &pool->addresses.items[i];
 
-        for (uint32_t j = 0; j < range->count && j < 1u << ANNOUNCED_OF_PREFIX_BITS; j++)
+        for (uint32_t j = 0; j < range->count && j < 1u << gratuitous->prefix_bits; j++)
             announce(gratuitous, &(struct prefix){addr_add(&range->first, j), 128});
     }
 }
@@ -122,6 +125,8 @@ static struct gratuitous_arp gratuitous_arp_create(struct compilation *c)
 {
     struct gratuitous_arp gratuitous = {
         .set = set_create(ANNOUNCED_MAX),
+        .prefix_bits = config_has_vrrp(c->config) ? ANNOUNCED_OF_PREFIX_BITS_IN_PAIR
+                                                  : ANNOUNCED_OF_PREFIX_BITS,
         .subnets = c->snapshot->routes + c->config->routes.count,
         .subnet_count = c->snapshot->route_count - c->config->routes.count,
     };

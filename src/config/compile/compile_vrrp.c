@@ -65,7 +65,9 @@ static void add_peers(struct compilation *c, struct vrrp_link *link)
     for (size_t i = 0; i < c->config->vrrp.peers.count; i++) {
         const struct addr *peer = &c->config->vrrp.peers.items[i];
 
-        if (addr_family(peer) == link->family && port_subnet(port, peer) &&
+        if (addr_family(peer) == link->family &&
+            (port_subnet(port, peer) || addr_is_link_local(peer)) &&
+            !addr_equal(peer, &port->link_local) &&
             address_is_shared(snapshot_address(c->snapshot, peer)))
             *APPEND(peers) = *peer;
     }

@@ -9,25 +9,14 @@
 
 #include "import.h"
 
-static const char ports_template[] =
-    "# CHANGE ME: the imported file does not describe the network, so these ports and routes\n"
-    "# are examples. Give each port its real device and addresses, then run `weir check`.\n"
-    "ports:\n"
-    "  wan:\n"
-    "    device: af_packet:eth0\n"
-    "    addresses: [192.0.2.1/24, \"2001:db8::1/64\"]\n"
-    "routes:\n"
-    "  - {to: 0.0.0.0/0, via: 192.0.2.254}\n"
-    "  - {to: \"::/0\", via: \"2001:db8::fe\"}\n"
-    "# End of the part to change.\n\n";
-
 static char *write_result(const struct import *import, const struct lines *notes)
 {
     char *body = config_dump(import->config);
     struct buffer buffer;
 
     buffer_open(&buffer);
-    fprintf(buffer.out, "%s%s", ports_template, body);
+    write_ports(import, buffer.out);
+    fputs(body, buffer.out);
     if (notes->count)
         fputs("\n# What the import left out or changed:\n", buffer.out);
     for (size_t i = 0; i < notes->count; i++)
@@ -42,6 +31,7 @@ static void convert(struct import *import, char *text)
         parse_ipvsadm(import, text);
     else
         parse_keepalived(import, text);
+    convert_vrrp(import);
     for (size_t i = 0; i < import->root.children.count && !import->refusal.cause; i++) {
         struct statement *statement = import->root.children.items[i];
 
@@ -65,6 +55,7 @@ static void import_free(struct import *import)
     free(import->notes.items);
     free(import->lookalikes.items);
     free(import->sources.items);
+    free(import->ports.items);
     named_free(import);
     statement_free(&import->root);
     config_free(import->config);
@@ -87,7 +78,8 @@ char *config_import(const char *path, struct diagnostics *diagnostics)
         if (!import.refusal.cause)
             convert(&import, text);
         import_deliver(&import, diagnostics);
-        if (!import.refusal.cause && import.config->services.count)
+        if (!import.refusal.cause &&
+            (import.config->services.count || config_has_vrrp(import.config)))
             result = write_result(&import, &diagnostics->warnings);
         else if (!import.refusal.cause)
             report_error(&report, (struct place){0},

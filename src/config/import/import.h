@@ -6,6 +6,8 @@
  */
 #pragma once
 
+#include <stdio.h>
+
 #include "config/check/check.h"
 
 enum {
@@ -44,6 +46,15 @@ struct lookalike {
     const char *advice;
 };
 
+/* An interface that VRRP instances name. Ids and addresses are zero where they give none. */
+struct imported_port {
+    const char *name; /* a statement's word */
+    uint32_t ids[FAMILIES];
+    struct addr sources[FAMILIES], peers[FAMILIES];
+    struct addr virtuals[VRRP_ADDRESSES_MAX];
+    uint32_t virtual_count;
+};
+
 struct import {
     struct statement root;
     bool from_ipvsadm;
@@ -54,6 +65,7 @@ struct import {
     LIST(struct remark) notes;
     LIST(struct lookalike) lookalikes; /* by line, and noted last */
     struct remark refusal;             /* once it has a cause, all work stops */
+    LIST(struct imported_port) ports;
     struct config *config;
 };
 
@@ -156,6 +168,11 @@ void convert_persistence(struct import *import, const struct statement *virtual,
                          struct persistence *persistence);
 void convert_virtual_server(struct import *import, struct statement *virtual);
 void convert_global_defs(struct import *import, struct statement *globals);
+void convert_vrrp(struct import *import);
+bool import_has_virtual(const struct import *import, const struct addr *addr);
+/* The /24 or /64 that the new file's ports are given. */
+struct prefix example_subnet(const struct addr *addr);
+void write_ports(const struct import *import, FILE *out);
 /* Leaves out, with a note, each backend and service that `weir check` would refuse. */
 void drop_refused_services(struct import *import);
 /* Cuts each service for every port into the ranges that no other service has. */

@@ -56,10 +56,16 @@ bool import_skip(struct import *import, struct statement *statement, const char 
 static const struct {
     const char *keywords, *why;
 } reasons[] = {
-    {"vrrp_instance vrrp_sync_group vrrp_script vrrp_track_file vrrp_track_process garp_group",
-     "weir has no VRRP"},
-    {"static_ipaddress static_routes", "write these under ports and routes"},
-    {"notify_up notify_down quorum_up quorum_down omega", "weir runs no scripts"},
+    {"vrrp_script vrrp_track_file vrrp_track_process track_script track_file track_process "
+     "track_bfd",
+     "weir watches only its links and workers; a script can run weirctl node drain"},
+    {"track_interface dont_track_primary", "the link of every port counts"},
+    {"use_vmac use_vmac_addr vmac_xmit_base", "weir uses each port's own MAC"},
+    {"preempt_delay", "weir preempts as soon as it is in sync"},
+    {"static_ipaddress static_routes virtual_routes", "write these under ports and routes"},
+    {"notify_up notify_down quorum_up quorum_down omega notify notify_master notify_backup "
+     "notify_fault notify_stop",
+     "weir runs no scripts"},
     {"url", "a health check has one path"},
     {"digest", "weir compares no digest, so any body passes; see health.expect"},
     {"nb_get_retry", "keepalived ignores it too, outside HTTP_GET and SSL_GET"},
@@ -72,7 +78,7 @@ static const struct {
     {"lthreshold", "a backend takes connections whenever it is under max-connections"},
     {"virtual_server_group local_address_group deny_address_group allow_address_group",
      "no imported service uses it"},
-    {"virtual_server real_server", "it is inside another block; is a } missing?"},
+    {"virtual_server real_server vrrp_instance", "it is inside another block; is a } missing?"},
 };
 
 static const char *reason_for(const struct statement *statement)

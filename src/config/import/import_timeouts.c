@@ -38,7 +38,7 @@ void convert_global_defs(struct import *import, struct statement *globals)
             convert_timeouts(import, setting);
         } else if (is_one_of(statement_word(setting, 0), "lvs_sync_daemon")) {
             import_skip(import, setting, "connections outlive a failover only under \"cluster\"");
-        } else {
+        } else if (!setting->used) {
             mark_used(setting);
             rest = true;
         }

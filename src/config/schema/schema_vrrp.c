@@ -5,7 +5,7 @@
 #include "schema.h"
 
 /* Version 3 counts centiseconds in 12 bits, and version 2 seconds in 8. */
-enum { INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 40950, PEERS_MAX = 256 };
+enum { INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 40950 };
 
 static bool parse_password(const struct scalar *scalar, void *value)
 {
@@ -27,7 +27,7 @@ static char *format_password(const struct type *type, const struct config *confi
     return xasprintf("%.*s", VRRP_PASSWORD_SIZE, (const char *)value);
 }
 
-static const struct type password_type =
+const struct type vrrp_password_type =
     SCALAR(char[VRRP_PASSWORD_SIZE], password, .max = VRRP_PASSWORD_SIZE,
            .expects = "1 to 8 bytes of text; keepalived uses the first 8 of a longer password");
 
@@ -58,8 +58,8 @@ static const struct field vrrp_fields[] = {
     VRRP("interval", options.interval_ms, DURATION(INTERVAL_MIN_MS, INTERVAL_MAX_MS),
          .implied = has_default_interval),
     VRRP("preempt", options.preempt, &flag_type),
-    VRRP("password", options.password, &password_type),
-    VRRP("peers", peers, LIST_OF(&host_type, .max = PEERS_MAX)),
+    VRRP("password", options.password, &vrrp_password_type),
+    VRRP("peers", peers, LIST_OF(&host_type, .max = VRRP_PEERS_MAX)),
     {0},
 };
 

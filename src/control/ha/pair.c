@@ -7,6 +7,7 @@
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/cluster/cluster.h"
+#include "weir/engine/inspect.h"
 
 #include "route_announce.h"
 #include "watchdog.h"
@@ -72,15 +73,22 @@ bool pair_leave(struct pair *pair)
     return is_news;
 }
 
+/* Adverts that come to another worker are handed to the first, so a full ring counts for all. */
 static void count_losses(struct pair *pair)
 {
+    struct counters counters;
+
+    engines_counters(pair->running->engines, &counters);
     for (unsigned device = 0; device < pair->running->snapshot->device_count; device++) {
         struct device_status status;
 
         dataplane_device_status(pair->running->dataplane, device, &status);
-        if (status.rx_missed + status.rx_no_buffer > pair->lost[device].frames)
+
+        uint64_t lost = status.rx_missed + status.rx_no_buffer + counters.drops[DROP_HANDOFF_FULL];
+
+        if (lost > pair->lost[device].frames)
             pair->lost[device].until_ms = now_ms(pair) + LOSS_MEMORY_MS;
-        pair->lost[device].frames = status.rx_missed + status.rx_no_buffer;
+        pair->lost[device].frames = lost;
     }
 }
 
@@ -91,8 +99,8 @@ bool pair_mismatch(const struct pair *pair, struct error *text)
         [VRRP_OTHER_PASSWORD] = "are ignored, as they have another `password`",
         [VRRP_OTHER_INTERVAL] = "are ignored, as they have another `interval`",
         [VRRP_NOT_A_PEER] = "are ignored, as it is not in `peers`",
-        [VRRP_OTHER_ADDRESSES] = "list other addresses, so keepalived would ignore this node's; "
-                                 "give both the same `virtual-addresses`",
+        [VRRP_OTHER_ADDRESSES] = "list other addresses than this node's; give both the same "
+                                 "`virtual-addresses`",
     };
     const struct vrrp_heard *heard = &pair->status.mismatched;
 

@@ -24,7 +24,6 @@ enum message_kind {
     MESSAGE_UNPAIR,
     MESSAGE_REF, /* its flow has changed, or ended */
     MESSAGE_NEIGHBOR,
-    MESSAGE_ADVERT, /* VRRP's, for the first worker */
 };
 
 struct message {
@@ -47,12 +46,6 @@ struct message {
             uint8_t port;
             bool overrides, may_create;
         } neighbor;
-        struct {
-            struct addr from;
-            uint32_t interval_ms;
-            uint8_t port, priority, faults, mismatch;
-            bool bare_checksum;
-        } advert;
     };
     union {
         uint32_t generation; /* of a mapping's slot */

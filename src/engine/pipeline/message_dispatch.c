@@ -43,8 +43,6 @@ static void dispatch(struct worker_ctx *ctx, unsigned from, struct message *mess
         nat_ref_serve(ctx, message);
     } else if (message->kind == MESSAGE_NEIGHBOR) {
         discovery_learn(ctx, message);
-    } else if (message->kind == MESSAGE_ADVERT) {
-        vrrp_hear(ctx, message);
     } else {
         answer(ctx, from, message);
     }

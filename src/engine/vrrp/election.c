@@ -7,8 +7,8 @@ enum {
     MISSED_ADVERTS = 3,
     /* Silence counts this many times slower while adverts may have been lost here. */
     PARTS_OF_A_MS = 16,
-    /* Until it has heard one, a node allows for a master with the usual interval of a second. */
-    FIRST_PATIENCE_MS = 1200,
+    /* Until it has heard a master, it waits as if for this interval: over the usual second. */
+    FIRST_INTERVAL_MS = 370,
     /* Invited backups answer in the order of their priorities, a millisecond for so many. */
     PRIORITIES_A_MS = 32,
     ANSWER_GAP_MS = 10,
@@ -39,8 +39,8 @@ static void follow_links(struct election *election, const struct candidate *self
     if (self->links && !self->links_up && election->master)
         set_role(election, false, VRRP_NO_LINK);
     if (!election->links_up)
-        listen_for(election, MAX(down_interval_ms(self, self->options->interval_ms),
-                                 (uint32_t)FIRST_PATIENCE_MS));
+        listen_for(election, down_interval_ms(self, MAX(self->options->interval_ms,
+                                                        (uint32_t)FIRST_INTERVAL_MS)));
     else if (self->links_up > election->links_up && !election->invited)
         election->silence = 0;
     election->links_up = self->links_up;
@@ -166,10 +166,14 @@ struct orders election_tick(struct election *election, const struct candidate *s
     struct bid bid = own_bid(election, self);
     uint64_t waited_ms = now_ms - election->sent_ms;
     bool announce = is_new || (election->challenged && waited_ms >= ANSWER_GAP_MS);
+    /* Backups would time out by the old interval. */
+    bool has_news = bid.faults != election->sent.faults ||
+                    self->options->interval_ms != election->sent_interval_ms;
 
-    if (!announce && bid.faults == election->sent.faults && waited_ms < self->options->interval_ms)
+    if (!announce && !has_news && waited_ms < self->options->interval_ms)
         return (struct orders){0};
     election->sent = bid;
+    election->sent_interval_ms = self->options->interval_ms;
     election->sent_ms = now_ms;
     election->challenged &= !announce;
     return (struct orders){true, announce, bid};

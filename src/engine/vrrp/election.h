@@ -47,6 +47,7 @@ struct election {
     /* As a master. */
     bool behind;
     struct bid sent;
+    uint32_t sent_interval_ms;
     uint64_t sent_ms, doubt_until_ms;
     bool challenged; /* a rival may have told the neighbors that the addresses are its own */
     struct {

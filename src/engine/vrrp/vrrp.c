@@ -3,6 +3,7 @@
 
 #include "engine/conntrack/copies.h"
 #include "engine/core/packet_count.h"
+#include "engine/handoff/packet_ring.h"
 #include "engine/neighbor/arp_nd.h"
 #include "engine/neighbor/transmit.h"
 
@@ -102,13 +103,46 @@ static struct hop *hop_to_peer(struct worker_ctx *ctx, unsigned port, const stru
     return hop_to_sender(ctx, port, &(struct mac){{0xff, 0xff, 0xff, 0xff, 0xff, 0xff}});
 }
 
+static struct dialect *find_dialect(struct vrrp *vrrp, const struct vrrp_link *link)
+{
+    for (struct dialect *each = vrrp->dialects; each < vrrp->dialects + DIALECTS_MAX; each++)
+        if (each->address_count && each->port == link->port && each->family == link->family)
+            return each;
+    return NULL;
+}
+
+static void learn_dialect(struct vrrp *vrrp, const struct vrrp_link *link,
+                          const struct vrrp_advert *advert)
+{
+    struct dialect *dialect = find_dialect(vrrp, link);
+
+    for (unsigned i = 0; !dialect && i < DIALECTS_MAX; i++)
+        dialect = vrrp->dialects[i].address_count ? NULL : &vrrp->dialects[i];
+    if (!dialect)
+        return;
+    dialect->address_count = 0;
+    if (advert->from_weir || advert->address_count > VRRP_ADDRESSES_MAX)
+        return;
+    dialect->address_count = advert->address_count;
+    dialect->port = link->port;
+    dialect->family = link->family;
+    dialect->bare_checksum = advert->bare_checksum;
+    memcpy(dialect->addresses, advert->addresses,
+           (size_t)advert->address_count * addr_size(link->family));
+}
+
 static void advertise(struct worker_ctx *ctx, const struct vrrp_link *link, struct bid bid)
 {
     struct vrrp_advert advert = own_advert(ctx, link);
+    const struct dialect *dialect = find_dialect(ctx->vrrp, link);
 
     advert.priority = bid.priority;
     advert.faults = bid.faults;
-    advert.bare_checksum = link->family == IPV4 && ctx->vrrp->bare_checksum[link->port];
+    if (dialect) {
+        advert.bare_checksum = dialect->bare_checksum;
+        advert.address_count = dialect->address_count;
+        advert.addresses = dialect->addresses;
+    }
     if (!link->peer_count)
         send_advert(ctx, link->port, &advert,
                     hop_to_sender(ctx, link->port, (struct mac[]){vrrp_group_mac(link->family)}));
@@ -176,45 +210,12 @@ static const struct vrrp_link *find_link(const struct snapshot *snapshot, unsign
     return NULL;
 }
 
-void vrrp_hear(struct worker_ctx *ctx, const struct message *notice)
-{
-    const __typeof__(notice->advert) *advert = &notice->advert;
-    const struct vrrp_link *link =
-        find_link(ctx->snapshot, advert->port, addr_family(&advert->from));
-    struct vrrp_heard heard = {ctx->now_ms, advert->from, advert->port, advert->priority,
-                               advert->mismatch};
-    struct vrrp *vrrp = ctx->vrrp;
-
-    if (!link)
-        return;
-    if (heard.mismatch != VRRP_MATCHES)
-        vrrp->status.mismatched = heard;
-    if (heard.mismatch != VRRP_MATCHES && heard.mismatch != VRRP_OTHER_ADDRESSES) {
-        vrrp->status.refused++;
-        return;
-    }
-    vrrp->status.received++;
-    vrrp->status.rival = heard;
-    if (link->family == IPV4)
-        vrrp->bare_checksum[link->port] = advert->bare_checksum;
-
-    struct candidate self = candidate_of(ctx);
-    struct rival rival = {{advert->priority, advert->faults},
-                          advert->interval_ms,
-                          link - ctx->snapshot->vrrp_links,
-                          addr_compare(&advert->from, &link->source) > 0};
-
-    election_hear(&vrrp->election, &self, &rival, ctx->now_ms);
-    tick(ctx, &self);
-}
-
 static bool is_peer(const struct vrrp_link *link, const struct addr *addr)
 {
     for (uint32_t i = 0; i < link->peer_count; i++)
         if (addr_equal(&link->peers[i], addr))
             return true;
-    /* keepalived's unicast comes from its link-local address, unless it is told another. */
-    return !link->peer_count || addr_is_link_local(addr);
+    return !link->peer_count;
 }
 
 static bool has_same_addresses(const struct vrrp_link *link, const struct vrrp_advert *advert)
@@ -241,7 +242,42 @@ static enum vrrp_mismatch compare(const struct worker_ctx *ctx, const struct vrr
         return VRRP_OTHER_PASSWORD;
     if (own.version == 2 && advert->interval_ms != own.interval_ms)
         return VRRP_OTHER_INTERVAL;
-    return has_same_addresses(link, advert) ? VRRP_MATCHES : VRRP_OTHER_ADDRESSES;
+    return advert->from_weir || has_same_addresses(link, advert) ? VRRP_MATCHES
+                                                                 : VRRP_OTHER_ADDRESSES;
+}
+
+static void hear(struct worker_ctx *ctx, const struct vrrp_link *link,
+                 const struct vrrp_advert *advert)
+{
+    struct vrrp *vrrp = ctx->vrrp;
+    struct vrrp_heard heard = {ctx->now_ms, advert->src, link->port, advert->priority,
+                               compare(ctx, link, advert)};
+
+    if (heard.mismatch != VRRP_MATCHES)
+        vrrp->status.mismatched = heard;
+    if (heard.mismatch != VRRP_MATCHES && heard.mismatch != VRRP_OTHER_ADDRESSES) {
+        vrrp->status.refused++;
+        return;
+    }
+    vrrp->status.received++;
+    vrrp->status.rival = heard;
+    learn_dialect(vrrp, link, advert);
+
+    struct candidate self = candidate_of(ctx);
+    struct rival rival = {{advert->priority, advert->faults},
+                          advert->interval_ms,
+                          link - ctx->snapshot->vrrp_links,
+                          addr_compare(&advert->src, &link->source) > 0};
+
+    election_hear(&vrrp->election, &self, &rival, ctx->now_ms);
+    tick(ctx, &self);
+}
+
+/* keepalived's IPv6 unicast has the kernel's usual hop limit, so a peer's is not checked. */
+static bool is_from_link(const struct vrrp_link *link, const struct vrrp_advert *advert)
+{
+    return !advert->may_be_routed ||
+           (link->family == IPV6 && link->peer_count && is_peer(link, &advert->src));
 }
 
 static bool is_for_port(const struct worker_ctx *ctx, const struct packet *packet, unsigned port)
@@ -261,21 +297,14 @@ bool vrrp_receive(struct worker_ctx *ctx, const struct packet *packet)
 
     if (!link || !role_is_elected(ctx) || meta->flags & META_FROM_HOST || meta->loops ||
         !is_for_port(ctx, packet, meta->port) || !vrrp_parse(packet, &advert) ||
-        advert.id != link->id || addr_equal(&advert.src, &link->source))
+        advert.id != link->id || !is_from_link(link, &advert) ||
+        addr_equal(&advert.src, &link->source))
         return false;
-
-    struct message notice = {
-        .kind = MESSAGE_ADVERT,
-        .advert = {advert.src, advert.interval_ms, meta->port, advert.priority, advert.faults,
-                   compare(ctx, link, &advert), advert.bare_checksum},
-    };
-
-    if (ctx->worker != 0 && !message_notify(ctx, 0, &notice)) {
-        packet_drop(ctx, packet->mbuf, DROP_HANDOFF_FULL);
+    if (ctx->worker != 0) {
+        packet_hand_off(ctx, 0, packet->mbuf);
         return true;
     }
+    hear(ctx, link, &advert);
     packet_consume(ctx, packet->mbuf, "VRRP advert");
-    if (ctx->worker == 0)
-        vrrp_hear(ctx, &notice);
     return true;
 }

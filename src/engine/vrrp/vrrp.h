@@ -3,7 +3,19 @@
 
 #include "election.h"
 #include "engine/core/role.h"
-#include "engine/handoff/message.h"
+
+enum { DIALECTS_MAX = 32 };
+
+/*
+ * How the router of another make that was last heard on a link writes its adverts. It may ignore
+ * any that are written otherwise, and then both would be master. keepalived does, over the list.
+ */
+struct dialect {
+    uint8_t address_count; /* 0 if it is unused */
+    uint8_t port, family;
+    bool bare_checksum;
+    uint8_t addresses[VRRP_ADDRESSES_MAX * sizeof(struct addr)];
+};
 
 /* But for `terms_seen`, only the first worker's is used. */
 struct vrrp {
@@ -13,13 +25,11 @@ struct vrrp {
     struct election election;
     struct vrrp_status status;
     uint64_t refresh_ms;
-    bool bare_checksum[PORTS_MAX]; /* as the last router that was heard there has it */
+    struct dialect dialects[DIALECTS_MAX];
     uint64_t terms_seen;
 };
 
 /* For a packet of VRRP's protocol. False if it is not for this node's virtual router. */
 bool vrrp_receive(struct worker_ctx *ctx, const struct packet *packet);
-/* What that passes to the first worker. */
-void vrrp_hear(struct worker_ctx *ctx, const struct message *notice);
 /* For every worker, each millisecond. True once after the node has become master. */
 bool vrrp_work(struct worker_ctx *ctx);
