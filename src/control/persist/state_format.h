@@ -176,6 +176,9 @@ static inline void state_quarantined_code(struct codec *codec, struct quarantine
 /* Start from UINT32_MAX, and invert the result. */
 static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t size)
 {
+    /* DPDK reads whole words, and takes them to be aligned. */
+    for (; size && (uintptr_t)data % sizeof(uint64_t); size--)
+        crc = rte_hash_crc_1byte(*data++, crc);
     for (size_t step; size; data += step, size -= step) {
         step = size < 1 << 30 ? size : 1 << 30;
         crc = rte_hash_crc(data, step, crc);
