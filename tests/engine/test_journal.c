@@ -7,19 +7,22 @@
 
 #include "rig/harness.h"
 
-enum { RECORDS_MAX = 4096, RING_SIZE = 512, STEP_MS = 10, GIGABYTE = 1 << 30 };
+enum { PLACES = 1 << 17, RECORDS_MAX = 4096, RING_SIZE = 512, STEP_MS = 10, GIGABYTE = 1 << 30 };
 
 static const char settings[] = PORTS "memory: {flows: 2000}\n"
                                      "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}]\n"
-                                     "pools: {local: {addresses: [10.0.9.1]}}\n"
+                                     "pools:\n"
+                                     "  local: {addresses: [10.0.9.1]}\n"
+                                     "  one: {addresses: [10.0.9.2], ports: 5000-5000}\n"
                                      "x-web: &web {pool: local, backends: ['10.0.5.1:80']}\n"
                                      "services:\n"
-                                     "  tcp: {<<: *web, listen: '192.0.2.1:80'}\n"
+                                     "  tcp: {<<: *web, listen: '192.0.2.1:80', pool: one}\n"
                                      "  udp: {<<: *web, listen: '192.0.2.1:80', protocol: udp}\n";
 
 static struct harness *harness;
 static struct rte_ring *ring;
 static uint32_t stamps[RECORDS_MAX];
+static uint64_t offered[PLACES];
 /* What the file would say. */
 static struct {
     struct journal_entry flows[RECORDS_MAX];
@@ -33,8 +36,9 @@ static int start(void **state __attribute__((unused)))
     ring = ring_create(sizeof(struct journal_entry), RING_SIZE, SOCKET_ID_ANY);
     memset(&file, 0, sizeof(file));
     memset(stamps, 0, sizeof(stamps));
-    engine_journal_start(harness_engine(harness, 0),
-                         &(struct journal_link){.ring = ring, .stamps = stamps});
+    engine_journal_start(
+        harness_engine(harness, 0),
+        &(struct journal_link){.ring = ring, .stamps = stamps, .ports.offered = offered});
     return 0;
 }
 
@@ -158,6 +162,30 @@ static void a_full_ring_loses_nothing_though_records_are_used_again(void **state
     assert_int_equal(file.standing, 700);
 }
 
+static unsigned take_offers(void)
+{
+    unsigned count = 0;
+
+    for (unsigned place = 0; place < PLACES; place++)
+        count += offered[place] != 0;
+    memset(offered, 0, sizeof(offered));
+    return count;
+}
+
+static void a_port_is_noted_whether_it_was_vacant_or_a_closed_flows(void **state
+                                                                    __attribute__((unused)))
+{
+    take_offers();
+
+    struct call call = shake_hands(0);
+
+    call.client.flags = TCP_RST;
+    harness_pass(harness, WAN, call.client);
+    assert_int_equal(take_offers(), 1);
+    harness_pass(harness, WAN, first_packet(IPPROTO_TCP, 4001));
+    assert_int_equal(take_offers(), 1);
+}
+
 /* A connection that has come back from the file, and whose ends have moved on by gigabytes. */
 static struct call recover(uint32_t flags)
 {
@@ -237,6 +265,7 @@ int main(void)
         WITH_HARNESS(a_flow_is_told_once_after_about_a_second),
         WITH_HARNESS(a_late_handshake_is_told_and_its_close_is_known_at_once),
         WITH_HARNESS(a_full_ring_loses_nothing_though_records_are_used_again),
+        WITH_HARNESS(a_port_is_noted_whether_it_was_vacant_or_a_closed_flows),
         WITH_HARNESS(a_blind_segment_neither_spoils_a_recovered_flow_nor_counts_later),
         WITH_HARNESS(an_unproven_flow_gives_its_client_nothing_of_another),
         WITH_HARNESS(data_from_before_the_crash_may_be_acknowledged_late),

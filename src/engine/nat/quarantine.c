@@ -206,3 +206,14 @@ void quarantine_wire_flow(const struct worker_ctx *ctx, const struct wire_flow *
         enter(ctx, place_of(ctx, reply, flow->flags & WIRE_MAPPED ? PORT_OF_MAPPING : PORT_OF_FLOW),
               client_of(ctx, inside));
 }
+
+void quarantine_note_reuse(const struct worker_ctx *ctx, const struct flow *holder)
+{
+    if (!ctx->nat->quarantine.notes.offered)
+        return;
+
+    struct tuple reply = flow_outside(ctx, holder);
+
+    quarantine_left_ms(ctx, &reply,
+                       holder->ref_kind == REF_MAPPING ? PORT_OF_MAPPING : PORT_OF_FLOW, NULL);
+}

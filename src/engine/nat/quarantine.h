@@ -42,3 +42,5 @@ void quarantine_import(struct worker_ctx *ctx, uint32_t old_mask,
 void quarantine_import_notes(struct worker_ctx *ctx, uint32_t old_mask,
                              const struct port_notes *notes, uint32_t now_ms, uint32_t offered_ms);
 void quarantine_wire_flow(const struct worker_ctx *ctx, const struct wire_flow *flow);
+/* Notes the port of a closed flow that gives way to a new one, as if it had been vacant. */
+void quarantine_note_reuse(const struct worker_ctx *ctx, const struct flow *holder);

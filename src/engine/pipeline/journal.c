@@ -12,7 +12,6 @@ enum {
     PASS_MS = 250,
     /* A pass is spread over this much of its period, so that no burst of packets waits for it. */
     SPREAD_MS = 200,
-    YOUTH_MS = (JOURNAL_PASSES_OF_YOUTH - 1) * PASS_MS,
     LOOKS_A_TURN = 64,
     MARKS_A_TURN = 8192,
     MARKS_A_WORD = sizeof(uint64_t),
@@ -66,14 +65,11 @@ static void tell_client(struct worker_ctx *ctx, uint32_t slot, bool of_dump)
 static void tell_progress(struct worker_ctx *ctx)
 {
     const struct journal *journal = &engine_of(ctx)->journal;
-    uint64_t complete_ms = journal->pass_ms[JOURNAL_PASSES_OF_YOUTH - 1];
 
-    /* Within a pass, the youngest of the flows that it must tell may be yet to come. */
-    tell(ctx,
-         &(struct journal_entry){
-             .kind = JOURNAL_PROGRESS,
-             .progress = {journal->passing ? complete_ms - YOUTH_MS : complete_ms,
-                          journal->told + ctx->balance->persistence.count, journal->dump_over}});
+    tell(ctx, &(struct journal_entry){.kind = JOURNAL_PROGRESS,
+                                      .progress = {journal->complete_ms,
+                                                   journal->told + ctx->balance->persistence.count,
+                                                   journal->dump_over}});
 }
 
 static void count_as_told(struct worker_ctx *ctx, uint32_t number)
@@ -154,8 +150,10 @@ static bool pass_on(struct worker_ctx *ctx)
     for (unsigned i = 0; i < due.count; i++)
         tell_client(ctx, due.numbers[i], false);
     journal->passing = at->flow < ctx->flows.extent || at->client < slots;
-    if (!journal->passing)
+    if (!journal->passing) {
+        journal->complete_ms = journal->pass_ms[JOURNAL_PASSES_OF_YOUTH - 1];
         tell_progress(ctx);
+    }
     return at->flow < end.flow || at->client < end.client;
 }
 
@@ -233,13 +231,19 @@ void engine_journal_start(struct engine *engine, const struct journal_link *link
 
     engine->journal = (struct journal){.ring = link->ring};
     for (unsigned i = 0; i < JOURNAL_PASSES_OF_YOUTH; i++)
-        engine->journal.pass_ms[i] = ctx->now_ms - YOUTH_MS;
+        engine->journal.pass_ms[i] = ctx->now_ms - (i + 1ULL) * PASS_MS;
+    engine->journal.complete_ms = engine->journal.pass_ms[JOURNAL_PASSES_OF_YOUTH - 1];
     ctx->journal_stamps = link->stamps;
     ctx->nat->quarantine.notes = link->ports;
     for (uint32_t number = 0; number < ctx->flows.extent; number++) {
         const struct flow *flow = &ctx->flows.records[number];
+        uint32_t passes = ((uint32_t)ctx->now_ms - flow->created_ms) / PASS_MS;
 
-        if (flow_is_worth_keeping(flow) && (uint32_t)ctx->now_ms - flow->created_ms >= YOUTH_MS) {
+        if (!flow_is_worth_keeping(flow))
+            continue;
+        if (passes < JOURNAL_PASSES_OF_YOUTH) {
+            ctx->journal_marks[number] = MARK_OPENED >> passes;
+        } else {
             ctx->journal_marks[number] = flow->flags & FLOW_HEADER_DUE ? MARK_CHANGED : 0;
             count_as_told(ctx, number);
         }

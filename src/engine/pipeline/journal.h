@@ -9,6 +9,7 @@ struct journal {
     struct rte_ring *ring; /* NULL while nobody reads */
     uint64_t due_ms;
     uint64_t pass_ms[JOURNAL_PASSES_OF_YOUTH]; /* when the last ones began, the newest first */
+    uint64_t complete_ms;                      /* all flows that were open by then have been told */
     bool passing;
     uint32_t told; /* flows whose last entry says that they are open */
     struct journal_cursor {

@@ -2,6 +2,7 @@
 #include "engine/conntrack/flow_life.h"
 #include "engine/handoff/stub.h"
 #include "engine/nat/nat_ref.h"
+#include "engine/nat/quarantine.h"
 #include "engine/tcp/tcp.h"
 #include "steps.h"
 
@@ -93,6 +94,7 @@ static void replace(struct worker_ctx *ctx, struct flow *flow, struct match hold
     if (holder.side == REPLY && !flow->imported && flow_seen_both_ways(holder.flow, SEEN_FIN) &&
         (holder.flow->flags & FLOW_SEQADJ || !same_client(ctx, flow, holder.flow)))
         tcp_tw_reuse(flow, holder.flow);
+    quarantine_note_reuse(ctx, holder.flow);
     flow_evict(ctx, holder.flow);
 }
 
