@@ -7,7 +7,7 @@
 
 #include "state.h"
 
-enum { REDIAL_MS = 200, WARNING_INTERVAL_MS = 60000 };
+enum { QUIET_MS = 500, REDIAL_MS = 200, WARNING_INTERVAL_MS = 60000 };
 
 static void note_problem(struct cluster_node *peer, const char *problem)
 {
@@ -165,6 +165,9 @@ static void attend_peer(struct cluster *cluster, struct cluster_node *peer)
         attend_dialled(cluster, peer);
     if (peer->session)
         cluster_receive(cluster, peer);
+    /* Routers notice its death sooner than this node does, and what it last said may not hold. */
+    if (peer->session && cluster->now_ms >= peer->heard_ms + QUIET_MS)
+        cluster->moved_ms = cluster->unsettled_ms = cluster->now_ms;
     if (cluster->now_ms >= peer->heard_ms + SILENCE_MS)
         channel_fail(peer->channel, "it has been silent for %d ms", SILENCE_MS);
     if (!channel_failure(peer->channel))

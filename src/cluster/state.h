@@ -107,7 +107,7 @@ struct cluster {
     uint64_t stands_by;                 /* the nodes whose routes it announces too */
     uint64_t kept;         /* those whose flows it has held, and has not been released from */
     uint64_t connected;    /* when the placement was last worked out */
-    uint64_t unsettled_ms; /* when holders last changed, or flows last came in a resend */
+    uint64_t unsettled_ms; /* when holders last changed or were in doubt, or a resend came */
     uint32_t losses;
     struct pending_connection pending[PENDING_MAX];
     uint64_t now_ms, started_ms, moved_ms, warned_ms;

@@ -64,6 +64,8 @@ static void challenge(struct worker_ctx *ctx, struct flow *flow, enum side end)
 static void clear_old_connection(struct worker_ctx *ctx, struct flow *flow,
                                  const struct packet *stray)
 {
+    /* A peer that could not be asked must not keep the new client out. */
+    packet_meta(stray->mbuf)->flags &= ~META_UNSURE;
     answer_out_of_state(ctx, stray, false);
     /* Or the client would wait a second to repeat it. An imported flow lacks the client's MSS. */
     if (flow->state == STATE_TCP_SYN_SENT && flow->tries < REPEATED_SYNS_MAX && !flow->imported)

@@ -153,6 +153,7 @@ static bool is_worth_asking(const struct worker_ctx *ctx, const struct packet *p
     if (packet->kind == KIND_UDP && !may_have_moved(ctx, snapshot->timeouts.ms[TIMEOUT_UDP]))
         return false;
     return snapshot_pool(snapshot, &packet->tuple.dst) ||
+           snapshot_has_retired(snapshot, &packet->tuple.dst) ||
            (snat_covers(snapshot, &packet->tuple) &&
             (verdict->action != ACTION_STATIC || verdict->shadowed));
 }

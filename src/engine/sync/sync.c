@@ -27,7 +27,7 @@ static void lose_peer(struct worker_ctx *ctx, struct flow *flow)
 
     sync_mark_stale(ctx, flow);
     if (flow_state_class(flow->state) == CLASS_ESTABLISHED && serial_after(latest, flow->seen_ms))
-        flow->seen_ms = sync->known_ms = latest;
+        flow->seen_ms = latest;
 }
 
 void sync_watch_peers(struct worker_ctx *ctx)
@@ -90,9 +90,7 @@ struct sync_message sync_describe(const struct worker_ctx *ctx, const struct flo
     return message;
 }
 
-/* The control core knows which of them are connected; here it could be a moment behind. */
-static uint64_t audience_of(const struct worker_ctx *ctx, const struct flow *flow,
-                            enum sync_kind kind)
+uint64_t sync_audience(const struct worker_ctx *ctx, const struct flow *flow, enum sync_kind kind)
 {
     const struct sync_state *sync = sync_state_of(ctx, flow);
     uint64_t nodes = sync_replicas(ctx, flow->id, sync->owner) | node_bit(sync->carrier);
@@ -108,7 +106,7 @@ static uint64_t audience_of(const struct worker_ctx *ctx, const struct flow *flo
 void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum sync_kind kind)
 {
     struct sync_state *sync = sync_state_of(ctx, flow);
-    uint64_t holders = audience_of(ctx, flow, kind);
+    uint64_t holders = sync_audience(ctx, flow, kind);
 
     /* More segments can come within this millisecond. */
     sync->dirty = flow->state == STATE_TCP_ESTABLISHED && flow->seen_ms == (uint32_t)ctx->now_ms;
@@ -127,6 +125,9 @@ void sync_begin(struct worker_ctx *ctx, struct flow *flow)
 {
     struct sync_state *sync = sync_state_of(ctx, flow);
 
+    /* While this node was down, another may have carried it and then died. */
+    if (flow->imported)
+        sync_mark_stale(ctx, flow);
     sync->synced = true;
     sync->unsynced = !flow->imported && !MEMBERSHIP(ctx, complete);
     sync->known_ms = flow->seen_ms;
@@ -185,12 +186,31 @@ static bool follow_segment(struct worker_ctx *ctx, struct flow *flow, enum side 
     return true;
 }
 
+/* The handshake may have been completed on another node, with this flow's SYN or with a repeat. */
+static bool is_past_handshake(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
+                              const struct packet *packet)
+{
+    if (packet->kind != KIND_TCP || flow_seen_both_ways(flow, SEEN_SYN_ACKED) ||
+        flow->state == STATE_TCP_CONNECTING || flow->flags & FLOW_ONE_WAY || flow->from_host)
+        return false;
+
+    const struct tcp *tcp = packet_tcp(packet);
+    enum side peer = side_other(side);
+
+    return (tcp->flags & (TCP_SYN | TCP_RST | TCP_ACK)) == TCP_ACK &&
+           !(flow_seen_both_ways(flow, SEEN_SYN) &&
+             serial_between(tcp_peer_ack(ctx, flow, side, tcp), flow->acked[peer],
+                            flow->next[peer]));
+}
+
 bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet)
 {
     struct sync_state *sync = sync_state_of(ctx, flow);
     const struct packet_meta *meta = packet_meta(packet->mbuf);
     bool trusted = sync->stale & 1 << side;
 
+    if (is_past_handshake(ctx, flow, side, packet) && peer_lookup_takes_misfit(ctx, packet, flow))
+        return false;
     if (!sync->synced || (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_SYN))
         return true;
     if (packet->kind == KIND_ICMP_ERROR)

@@ -96,7 +96,9 @@ uint8_t flow_phase(const struct flow *flow);
 struct sync_message sync_describe(const struct worker_ctx *ctx, const struct flow *flow,
                                   enum sync_kind kind);
 void sync_begin(struct worker_ctx *ctx, struct flow *flow);
-/* Tells the other holders. */
+/* The other nodes that may have it. The control core knows which of them are connected. */
+uint64_t sync_audience(const struct worker_ctx *ctx, const struct flow *flow, enum sync_kind kind);
+/* Tells them. */
 void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum sync_kind kind);
 
 /* Before a packet takes the slow path through a flow. False if the packet has been taken. */

@@ -90,6 +90,8 @@ bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct wire_
         flow->seen_ms = now - in->idle_ms;
     if (!sync->synced || in->idle_ms < now - sync->known_ms)
         sync->known_ms = now - in->idle_ms;
+    if (!sync->synced && flow->imported)
+        sync_mark_stale(ctx, flow);
     sync->synced = true;
     if (state != flow->state) {
         flow_set_state(ctx, flow, state);

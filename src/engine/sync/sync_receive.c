@@ -88,6 +88,30 @@ static bool is_closed(enum flow_state state)
     return flow_state_class(state) == CLASS_CLOSED;
 }
 
+static bool has_shaken_hands(const struct wire_flow *flow)
+{
+    return flow->sides[ORIGINAL].seen & flow->sides[REPLY].seen & SEEN_SYN_ACKED;
+}
+
+/*
+ * A SYN or a cookie that was repeated or late may have opened a flow on a second node. The client
+ * goes on with only one. Above zero if that is the peer's, and zero if there is no telling.
+ */
+static int compare_twins(const struct wire_flow *in, const struct flow *holder)
+{
+    if (holder->protocol != IPPROTO_TCP || holder->isn != in->isn)
+        return 0;
+
+    bool shaken = flow_seen_both_ways(holder, SEEN_SYN_ACKED);
+
+    if (!shaken || !has_shaken_hands(in))
+        return has_shaken_hands(in) - shaken;
+
+    uint32_t theirs = in->sides[ORIGINAL].acked - in->isn, ours = holder->acked[ORIGINAL] - in->isn;
+
+    return (theirs > ours) - (theirs < ours);
+}
+
 /* A client has one connection on a tuple, so it is the one that was used last. */
 static bool succeeds(const struct worker_ctx *ctx, const struct wire_flow *in,
                      const struct flow *holder)
@@ -106,6 +130,30 @@ static bool must_wait_for(const struct flow *flow)
     return flow && flow->flags & FLOW_PENDING;
 }
 
+/*
+ * True if the peer's twin is to replace this node's. Their holders differ, and a copy may be too
+ * old to win, so those of the loser are told. Whoever carries the true one then has the last word.
+ */
+static bool settle_twins(struct worker_ctx *ctx, const struct sync_message *message,
+                         struct flow *holder, int lead)
+{
+    if (lead < 0 && !flow_is_synced(ctx, holder))
+        return false;
+
+    struct sync_message winner = lead > 0 ? *message : sync_describe(ctx, holder, SYNC_FLOW);
+    uint64_t sender = node_bit(message->from), own = sync_audience(ctx, holder, SYNC_FLOW);
+
+    winner.kind = SYNC_FLOW;
+    winner.resent = false;
+    winner.unused |= lead > 0;
+    winner.to = lead > 0 ? own & ~sender
+                         : (own | sender | sync_replicas(ctx, message->flow.id, message->owner)) &
+                               ~node_bit(NODE_SELF);
+    if (winner.to && (lead < 0 || flow_is_synced(ctx, holder)))
+        sync_enqueue(ctx, &winner);
+    return lead > 0;
+}
+
 static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message)
 {
     const struct wire_flow *in = &message->flow;
@@ -114,8 +162,11 @@ static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message
         message->kind == SYNC_ANSWER || message->resent || is_replica(ctx, message, NODE_SELF);
 
     if (holder.flow && replica_is_same(ctx, holder.flow, in)) {
-        if (is_from_carrier(ctx, message))
-            sync_state_of(ctx, holder.flow)->carrier = message->from;
+        struct sync_state *sync = sync_state_of(ctx, holder.flow);
+
+        /* Two nodes that each had its SYN both take it for their own. */
+        if (is_from_carrier(ctx, message) || message->owner != sync->owner)
+            sync->carrier = message->from;
         if (replica_merge(ctx, holder.flow, in))
             peer_lookup_satisfy(ctx, &in->tuples[ORIGINAL]);
         else if (message->kind == SYNC_ANSWER)
@@ -124,7 +175,13 @@ static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message
     }
     if (must_wait_for(holder.flow) || !message_can_ask_all(ctx))
         return false;
-    if (!kept || wire_has_expired(ctx, in) || (holder.flow && !succeeds(ctx, in, holder.flow)))
+    if (wire_has_expired(ctx, in))
+        return true;
+
+    int lead = holder.flow ? compare_twins(in, holder.flow) : 0;
+
+    if (lead ? !settle_twins(ctx, message, holder.flow, lead)
+             : !kept || (holder.flow && !succeeds(ctx, in, holder.flow)))
         return true;
     if (holder.flow)
         flow_end(ctx, holder.flow);
@@ -145,10 +202,13 @@ static bool take_end(struct worker_ctx *ctx, const struct sync_message *message)
 
 /*
  * Of two open flows the older wins. But a node that had all its flows gives a tuple out only when
- * the last flow on it has ended, and then the older is a copy that never heard so.
+ * the last flow on it has ended, and then the older is a copy that never heard so. And a server
+ * that has accepted the younger connection no longer has the older.
  */
 static bool older_wins(const struct sync_message *older, const struct sync_message *younger)
 {
+    if (has_shaken_hands(&younger->flow))
+        return false;
     return older->owner != younger->owner || younger->unsynced ||
            (uint64_t)older->flow.idle_ms + TIME_SLACK_MS < younger->flow.age_ms;
 }

@@ -56,8 +56,11 @@ static void advance(struct election *election, const struct candidate *self, uin
     election->now_ms = now_ms;
     if (!election->master)
         election->silence += listened_ms * (self->deaf && !election->invited ? 1 : PARTS_OF_A_MS);
-    else if (now_ms >= election->sent_ms + down_ms)
-        election->doubt_until_ms = now_ms + down_ms; /* it may have been succeeded */
+    /* It may have been succeeded, by a node that has gone since and left the neighbors its MAC. */
+    if (election->master && now_ms >= election->sent_ms + down_ms) {
+        election->doubt_until_ms = now_ms + down_ms;
+        election->owes_announcement = true;
+    }
     election->behind = self->flows != FLOWS_ALL && (election->behind || !election->master);
     follow_links(election, self);
 }
@@ -162,6 +165,10 @@ struct orders election_tick(struct election *election, const struct candidate *s
     }
     if (!election->master)
         return (struct orders){0};
+    if (election->owes_announcement && now_ms >= election->doubt_until_ms) {
+        election->owes_announcement = false;
+        election->challenged = true;
+    }
 
     struct bid bid = own_bid(election, self);
     uint64_t waited_ms = now_ms - election->sent_ms;

@@ -49,7 +49,8 @@ struct election {
     struct bid sent;
     uint32_t sent_interval_ms;
     uint64_t sent_ms, doubt_until_ms;
-    bool challenged; /* a rival may have told the neighbors that the addresses are its own */
+    bool challenged;        /* a rival may have told the neighbors that the addresses are its own */
+    bool owes_announcement; /* once its doubt is over */
     struct {
         uint32_t link;
         uint64_t since_ms, until_ms;
