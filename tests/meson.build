@@ -69,6 +69,7 @@ endforeach
 executable('rewrite_config', 'rewrite_config.c', dependencies: config)
 
 subdir('fuzz')
+subdir('simulation')
 
 shared_module('faulty_card', 'live/faulty_card.c', dependencies: dpdk, name_prefix: '')
 shared_module('faulty_disk', 'live/faulty_disk.c', name_prefix: '')

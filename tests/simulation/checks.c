@@ -1,0 +1,225 @@
+/* What must hold, and the losses that the manual lists. */
+#include "world.h"
+
+/* A connection's first packets may be held up by several lookups. */
+enum { YOUNG_MS = 3 * LAG_MS };
+
+void excuse(struct world *world, struct connection *connection, const char *loss)
+{
+    if (connection->excuse)
+        return;
+    connection->excuse = loss;
+    world->totals.excused += connection_is_open(connection);
+    say(world, "connection %u may break: %s", connection->client.tag, loss);
+}
+
+static bool is_young(const struct world *world, const struct connection *connection)
+{
+    return !connection->established_ms || world->now_ms < connection->established_ms + YOUNG_MS;
+}
+
+struct holders {
+    unsigned open[CONNECTIONS_MAX]; /* a bit for each node */
+    bool lasts[CONNECTIONS_MAX];    /* one has heard of it lately */
+};
+
+static struct holders find_holders(struct world *world)
+{
+    struct holders holders = {0};
+
+    FOR_EACH_NODE(node, world) {
+        unsigned count = 0;
+        const struct flow_view *flows = node->harness ? harness_flows(node->harness, &count) : NULL;
+
+        for (unsigned i = 0; i < count; i++) {
+            const struct flow_view *flow = &flows[i];
+            unsigned index = ((const uint8_t *)&flow->tuples[ORIGINAL].src)[15] - 1;
+            const struct connection *connection = &world->connections[index % CONNECTIONS_MAX];
+
+            if (tuple_equal(&flow->tuples[ORIGINAL], &connection->client.tuple) &&
+                tuple_equal(&flow->tuples[REPLY], &connection->reply) &&
+                (is_udp(connection) || flow_state_class(flow->state) == CLASS_ESTABLISHED)) {
+                holders.open[index] |= 1u << node->number;
+                holders.lasts[index] |= flow->expires_ms > BRIEF_TIMEOUT / 2;
+            }
+        }
+    }
+    return holders;
+}
+
+static void check_routes(struct world *world)
+{
+    bool any = false;
+
+    FOR_EACH_NODE(node, world)
+        any |= node->routes.announcing;
+    FOR_EACH_NODE(node, world) {
+        unsigned ways = router_ways_to(world, node->number);
+
+        if (any && world->settings.listed >> node->number & 1 && ways != 1)
+            complain(world, "the addresses of node %c are routed to %u nodes", node_letter(node),
+                     ways);
+    }
+}
+
+void check_holders(struct world *world)
+{
+    unsigned living = 0;
+
+    if (world->now_ms < world->calm_ms)
+        return;
+    FOR_EACH_NODE(node, world)
+        living += node->harness != NULL;
+    (world->is_pair ? check_one_master : check_routes)(world);
+
+    struct holders holders = find_holders(world);
+
+    FOR_EACH_CONNECTION(connection, world) {
+        unsigned count = __builtin_popcount(holders.open[connection - world->connections]);
+
+        if (!connection_is_open(connection) || connection->excuse || is_young(world, connection) ||
+            (is_timing_out(world, connection)))
+            continue;
+        world->totals.counts++;
+        if (count < RTE_MIN(living, 2u))
+            complain(world, "connection %u is held by %u of %u nodes", connection->client.tag,
+                     count, living);
+    }
+}
+
+void excuse_unheld(struct world *world)
+{
+    struct holders holders = find_holders(world);
+
+    world->totals.crashes++;
+    FOR_EACH_CONNECTION(connection, world) {
+        size_t index = connection - world->connections;
+
+        if (!holders.open[index] || (!holders.lasts[index] && world->now_ms < world->calm_ms))
+            excuse(world, connection, "no other node had it yet");
+        world->totals.survivals += connection_is_open(connection) && !connection->excuse;
+    }
+}
+
+unsigned holders_of(struct world *world, const struct connection *connection)
+{
+    return find_holders(world).open[connection - world->connections];
+}
+
+void excuse_open_questions(struct world *world)
+{
+    struct holders holders = find_holders(world);
+
+    FOR_EACH_CONNECTION(connection, world)
+        if (is_udp(connection) &&
+            connection->carriers & ~holders.open[connection - world->connections] &&
+            world->now_ms < connection->routed_ms + LAG_MS)
+            excuse(world, connection, "a datagram met a node that could not ask for its flow");
+}
+
+void excuse_retired(const struct node *node)
+{
+    FOR_EACH_CONNECTION(connection, node->world) {
+        unsigned share = ((const uint8_t *)&connection->reply.dst)[15];
+
+        if (connection->mode == FULLNAT_UDP && share && !(node->settings.listed >> (share - 1) & 1))
+            excuse(node->world, connection, "UDP moves off the addresses of a node that has left");
+    }
+}
+
+void note_way(struct world *world, const struct packet_spec *packet, unsigned node)
+{
+    unsigned tag = packet->tuple.protocol == IPPROTO_UDP ? packet->data[0] : packet->urgent;
+
+    if (!tag)
+        return;
+
+    struct connection *connection = &world->connections[tag - 1];
+    bool moves = !(connection->carriers >> node & 1);
+
+    connection->carriers |= 1u << node;
+    connection->routed_ms = world->now_ms;
+    if (!connection->established_ms && connection->carriers != 1u << node &&
+        world->now_ms < world->reached_ms &&
+        (connection->mode == PROXIED || connection->mode == DNAT || connection->mode == SNAT))
+        excuse(world, connection, "its handshake was split between nodes that were out of touch");
+    if (is_udp(connection) && world->now_ms < world->reached_ms &&
+        !(holders_of(world, connection) >> node & 1))
+        excuse(world, connection, "a datagram met a node that could not ask for its flow");
+    if (is_udp(connection) && moves && connection->carriers != 1u << node &&
+        is_young(world, connection))
+        excuse(world, connection, "it moved within the lag");
+}
+
+static bool is_living(const struct world *world, const struct connection *connection)
+{
+    return !connection->ended_ms || world->now_ms < connection->ended_ms + YOUNG_MS;
+}
+
+/* Whether a node may have given the connection's port out again without knowing of it. */
+static bool may_be_unknown(const struct world *world, const struct connection *connection)
+{
+    return connection->excuse || is_young(world, connection) || !connection_is_open(connection) ||
+           world->now_ms < world->reached_ms + YOUNG_MS;
+}
+
+void check_second_syn(struct world *world, struct connection *older)
+{
+    if (!may_be_unknown(world, older))
+        complain(world, "the port of connection %u has been given out again", older->client.tag);
+    excuse(world, older, "nodes that were out of touch gave out its port again");
+}
+
+bool check_new_user(struct world *world, struct connection *connection, const struct tuple *reply)
+{
+    /* A node that can ask nobody has only the cookie to go by. */
+    if (connection->established_ms && connection->mode == PROXIED &&
+        world->now_ms < world->reached_ms + YOUNG_MS) {
+        if (connection->client.acked - connection->client.isn <= 1 + MESSAGE_SIZE)
+            excuse(world, connection, "its handshake was repeated on a node that was out of touch");
+        return false;
+    }
+    if (connection->established_ms && !connection->excuse)
+        complain(world, "connection %u has changed its port", connection->client.tag);
+    FOR_EACH_CONNECTION(older, world) {
+        if (older == connection || !tuple_equal(&older->reply, reply))
+            continue;
+        if (is_living(world, older) || is_udp(older) || older->excuse || !older->closed_in_calm) {
+            if (!older->ended_ms)
+                check_second_syn(world, older);
+            excuse(world, connection, "another flow had just used its port");
+        }
+    }
+    return true;
+}
+
+/* A datagram says nothing of whose it is, so it follows its port. */
+void check_stranger(struct world *world, const struct connection *connection, uint8_t tag)
+{
+    const struct connection *rightful = &world->connections[tag - 1];
+
+    if (!is_udp(connection) || !(connection->excuse || rightful->excuse))
+        complain(world, "the client of connection %u has been sent data of %u",
+                 connection->client.tag, tag);
+}
+
+void check_no_leftovers(struct world *world)
+{
+    struct holders holders = find_holders(world);
+
+    FOR_EACH_CONNECTION(connection, world) {
+        unsigned nodes = holders.open[connection - world->connections];
+        bool has_home =
+            connection->mode == DNAT || connection->mode == SNAT || connection->mode == SNAT_UDP;
+
+        if (connection->excuse)
+            continue;
+        if (connection->closed_in_calm && !is_udp(connection) && nodes)
+            complain(world, "connection %u has closed, but is open on nodes %#x",
+                     connection->client.tag, nodes);
+        if (connection_is_open(connection) &&
+            __builtin_popcount(nodes & ~connection->carriers) > (has_home ? 4 : 2))
+            complain(world, "connection %u is still held by nodes %#x", connection->client.tag,
+                     nodes);
+    }
+}

@@ -1,0 +1,17 @@
+# channels.c defines what src/cluster/channel.c does, so the linker leaves that one out.
+world = static_library('world',
+  'channels.c',
+  'checks.c',
+  'faults.c',
+  'hosts.c',
+  'nodes.c',
+  'router.c',
+  'switches.c',
+  'world.c',
+  dependencies: [rig.partial_dependency(compile_args: true, includes: true), cluster])
+
+foreach name : ['findings', 'simulation']
+  program = executable('test_' + name, 'test_' + name + '.c',
+    link_whole: world, link_args: '-Wl,--wrap=log_line', dependencies: [rig, cluster])
+  test(name, program, suite: 'engine', timeout: 300)
+endforeach
