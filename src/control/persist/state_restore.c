@@ -78,7 +78,7 @@ static void unload(struct loaded *loaded)
 static void forget(struct restored *restored)
 {
     free(restored->tried);
-    *restored = (struct restored){0};
+    memset(restored, 0, sizeof(*restored));
 }
 
 /* Beside any that were set aside before, so that none is lost. */
