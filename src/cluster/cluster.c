@@ -225,6 +225,7 @@ struct peer_status cluster_peer(const struct cluster *cluster, size_t index)
         .address = peer->address,
         .state = peer_state_of(peer),
         .problem = session ? NULL : problem,
+        .is_silent = peer->is_silent,
         .is_backup = cluster->status.backup == peer->node,
         .is_backed_up = cluster->placement.holders[peer->node] & node_bit(NODE_SELF),
         .reads_text = session && session->heals,

@@ -1,4 +1,5 @@
 /* Two nodes have one connection. The one whose name sorts first dials, and says hello first. */
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -65,6 +66,7 @@ static void begin_session(struct cluster *cluster, struct cluster_node *peer,
     peer->session->confirmed_ms = cluster->now_ms;
     peer->heard_ms = cluster->moved_ms = cluster->now_ms;
     peer->problem.text[0] = '\0';
+    peer->is_silent = false;
     peer->connections++;
     log_info("peer %s is connected", peer->name);
 }
@@ -168,10 +170,14 @@ static void attend_peer(struct cluster *cluster, struct cluster_node *peer)
     /* Routers notice its death sooner than this node does, and what it last said may not hold. */
     if (peer->session && cluster->now_ms >= peer->heard_ms + QUIET_MS)
         cluster->moved_ms = cluster->unsettled_ms = cluster->now_ms;
-    if (cluster->now_ms >= peer->heard_ms + SILENCE_MS)
+    if (!channel_failure(peer->channel)) {
+        if (cluster->now_ms < peer->heard_ms + SILENCE_MS)
+            return;
         channel_fail(peer->channel, "it has been silent for %d ms", SILENCE_MS);
-    if (!channel_failure(peer->channel))
-        return;
+        peer->is_silent = true;
+    } else if (strcmp(channel_failure(peer->channel), strerror(ECONNREFUSED)) == 0) {
+        peer->is_silent = false;
+    }
     note_problem(peer, channel_failure(peer->channel));
     member_hang_up(cluster, peer);
     peer->dial_ms = cluster->now_ms + REDIAL_MS;

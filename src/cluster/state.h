@@ -68,6 +68,7 @@ struct cluster_node {
     struct peer_session *session;
     bool greeted;
     bool ever_caught_up;
+    bool is_silent; /* it was given up for that, and its machine has not answered since */
     uint64_t heard_ms, dial_ms;
     struct error problem;
     enum peer_state told; /* to the listener */

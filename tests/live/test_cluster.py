@@ -113,8 +113,8 @@ def test_a_node_is_added_by_a_reload_and_another_is_removed(lab):
 
     # Its share of the pool stays routed for as long as connections use it.
     cluster.stop("a")
-    cluster.config |= {"cluster": {"nodes": {"a": None, "b": {"backup": "c"}, "c": {"backup": "b"}}},
-                       "pools": {"local": {"nodes": {"a": None}}}}
+    nodes = {"a": None, "b": {"backup": "c"}, "c": {"backup": "b"}}
+    cluster.config |= {"cluster": {"nodes": nodes}, "pools": {"local": {"nodes": {"a": None}}}}
     for node in "bc":
         cluster.weirs[node].reload(cluster.config)
     cluster.settle()

@@ -88,6 +88,16 @@ def test_a_node_that_was_down_is_named_and_gets_the_drain_later(lab):
     wait_for(lambda: cluster.peer("a", "c")["config_differs"] is False, "them to agree")
 
 
+def test_a_wait_does_not_vouch_for_a_node_that_is_cut_off(lab):
+    cluster, a, b, c = three_nodes(lab)
+    cluster.cut("c")
+    result = a.attempt("backend", "drain", "web", FIRST, "--wait")
+    assert result.returncode == 1 and "node c is silent" in result.stderr
+    cluster.heal("c")
+    wait_for(lambda: draining(c) == [True, False], "the drain to reach c")
+    assert "drained" in a.text("backend", "drain", "web", FIRST, "--wait")
+
+
 def test_configurations_that_differ_are_shown_until_a_command_evens_them(lab):
     cluster, a, b, c = three_nodes(lab)
 
@@ -107,7 +117,8 @@ def test_configurations_that_differ_are_shown_until_a_command_evens_them(lab):
     assert "no service" in a.attempt("service", "remove", "nothing", "--cluster").stderr
 
     settings = f"{{listen: '203.0.113.11:7', pool: local4}} #{'.' * 10000}"
-    assert took(a.ctl("service", "add", "long", settings, "--cluster")) == dict.fromkeys("abc", True)
+    added = a.ctl("service", "add", "long", settings, "--cluster")
+    assert took(added) == dict.fromkeys("abc", True)
     connect_via(cluster, "b")
     assert took(a.ctl("flows", "flush", "--cluster")) == dict.fromkeys("abc", True)
     assert b.flows() == []

@@ -254,3 +254,31 @@ def test_flows_fail_over_between_it_and_a_new_node_and_come_back(lab, released, 
     move_to("a")
     assert all(map(echoes, connections))
     close_all(connections)
+
+
+def test_three_of_its_nodes_are_upgraded_one_by_one(lab, released):
+    cluster = Steered(lab)
+    serve(cluster.client, *cluster.servers)
+    cluster.config = {"services": {"web": cluster.service(4, 7)}}
+    with released():
+        cluster.start_all()
+    connections = []
+    for node, backup in ("ab", "bc", "ca"):
+        for each in "abc":
+            cluster.requests_via(each)
+            connections.append(cluster.client.connect(VIP[4], 7))
+            assert echoes(connections[-1], 100)
+        opened = connections[-3:]["abc".index(node)].getsockname()[1]
+        wait_for(lambda: f":{opened}" in str(cluster.weirs[backup].flow_tuples()), "the copy")
+        cluster.stop(node, signal.SIGKILL)
+        cluster.requests_via(backup)
+        cluster.replies_via(backup, node)
+        assert all(map(echoes, connections))
+        weir = cluster.start(node)
+        cluster.settle()
+        cluster.requests_via(node)
+        cluster.replies_via(node, node)
+        assert all(map(echoes, connections))
+        nodes = weir.ctl("backend", "enable", "web", "10.0.0.11:7")["nodes"]
+        assert {each["name"]: each["took"] for each in nodes} == {
+            each: each <= node for each in "abc"}

@@ -54,6 +54,7 @@ static struct channel *create(struct node *node, struct node *target)
     channel->target = target;
     channel->last = &channel->first;
     channel->dialled_ms = arrival_ms(node, target);
+    /* NOLINTNEXTLINE(bugprone-sizeof-expression): it is a list of pointers. */
     return *APPEND(node->world->channels) = channel;
 }
 

@@ -8,10 +8,12 @@ world = static_library('world',
   'router.c',
   'switches.c',
   'world.c',
-  dependencies: [rig.partial_dependency(compile_args: true, includes: true), cluster])
+  include_directories: '..',
+  dependencies: [dependency('cmocka'), cluster])
 
 foreach name : ['findings', 'simulation']
   program = executable('test_' + name, 'test_' + name + '.c',
     link_whole: world, link_args: '-Wl,--wrap=log_line', dependencies: [rig, cluster])
-  test(name, program, suite: 'engine', timeout: 300)
+  test(name, program, suite: 'engine', timeout: 300,
+    env: get_option('sanitized') ? ['WEIR_SEEDS=40'] : [])
 endforeach

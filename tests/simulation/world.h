@@ -111,11 +111,13 @@ struct world {
     struct error failure; /* the first */
 };
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is the name of a variable. */
 #define FOR_EACH_NODE(node, world) \
     for (struct node *node = (world)->nodes; node < (world)->nodes + (world)->node_count; node++)
 #define FOR_EACH_CONNECTION(each, world)                 \
     for (struct connection *each = (world)->connections; \
          each < (world)->connections + (world)->connection_count; each++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static inline char node_letter(const struct node *node)
 {

@@ -77,6 +77,7 @@ struct peer_status {
     struct endpoint address;
     enum peer_state state;
     const char *problem; /* why it is down, or NULL */
+    bool is_silent;      /* so it may be cut off, and not dead */
     bool is_backup;      /* of this node */
     bool is_backed_up;   /* by this node */
     bool in_sync;        /* as it says of itself */

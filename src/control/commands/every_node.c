@@ -176,13 +176,32 @@ static void ask_again(const struct call *call, struct everywhere *all)
     }
 }
 
+/* NULL if every peer is up, or is known to have stopped. */
+static const char *silent_peer(const struct cluster *cluster)
+{
+    for (size_t i = 0; i < cluster_peer_count(cluster); i++)
+        if (cluster_peer(cluster, i).is_silent)
+            return cluster_peer(cluster, i).name;
+    return NULL;
+}
+
 static void judge_drain(struct running *running, struct call *call, struct everywhere *all)
 {
     struct drain_look look = look_everywhere(running, call, all);
 
     for (size_t i = 0; i < all->remotes.count; i++)
         look.draining &= !sends_on(&all->remotes.items[i]);
-    drain_judge(call, &all->drain, look);
+
+    const char *silent = silent_peer(running->cluster);
+
+    if (silent && all->drain.waits && look.draining && !look.open)
+        call_refuse(
+            call,
+            "the backend has drained on the nodes that answer, but node %s is silent and may "
+            "still use it; if that node has gone for good, take it out of `cluster.nodes`",
+            silent);
+    else
+        drain_judge(call, &all->drain, look);
     if (!call_is_done(call))
         ask_again(call, all);
 }

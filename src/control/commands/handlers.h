@@ -14,8 +14,8 @@ COMMANDS(X)
 
 /* Runs the handler of its command, on this node alone. */
 handler handle_here;
-/* Likewise, and on the peers too where it is meant for them. Fits a server. */
-void handle_call(void *running, struct call *call);
+/* Likewise, and on the peers too where it is meant for them. A server gives it `running`. */
+void handle_call(void *context, struct call *call);
 
 /* These refuse the call when there is no such thing. */
 bool call_find_service(const struct config *config, struct call *call, const char *name,

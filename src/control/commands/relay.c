@@ -287,7 +287,7 @@ void relay_free(struct relay *relay)
     while (relay->job_count)
         finish_job(relay);
     while (relay->debts.count)
-        forget_debt(relay, relay->debts.items);
+        forget_debt(relay, &relay->debts.items[relay->debts.count - 1]);
     free(relay->debts.items);
     json_decref(relay->answers);
     event_free(relay->worker);
