@@ -105,7 +105,9 @@ void router_forward(struct world *world)
     struct frames *frames = &world->wire.frames;
     struct packet_spec packet;
 
-    for (struct frame *frame = frames->items; frame < frames->items + frames->count; frame++) {
+    for (unsigned i = 0; i < frames->count; i++) {
+        const struct frame *frame = &frames->items[i];
+
         assert_true(frame_read(frame, &packet));
 
         char steered = world->steered[ntohs(packet.tuple.src_port) < LOWEST_PORT];
