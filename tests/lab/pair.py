@@ -67,7 +67,8 @@ class Pair(Nodes):
             return list(json.loads(namespace.run("ip", "-j", "link", "show", *name)))
 
         index = links(self.machines[node], network.interface)[0]["link_index"]
-        return next(link["ifname"] for link in links(self.lab.switch) if link["ifindex"] == index)
+        return next(str(link["ifname"]) for link in links(self.lab.switch)
+                    if link["ifindex"] == index)
 
     def set_cable(self, node: str, network: Network, plugged: bool) -> None:
         self.lab.switch.configure(
@@ -79,6 +80,13 @@ class Pair(Nodes):
             f"link set {self.socket_of(node, network)} type bridge_slave "
             f"isolated {'on' if apart else 'off'}"
             for node in NUMBERS for network in (self.wan, self.lan)))
+
+    def set_blocked(self, node: str, blocked: bool) -> None:
+        """Blocked, it has its links but reaches nobody."""
+        self.lab.switch.configure(*(
+            f"link set {self.socket_of(node, network)} "
+            + ("nomaster" if blocked else f"master br-{network.name}")
+            for network in (self.wan, self.lan)))
 
     def holder(self, host: Host, address: str) -> str | None:
         """The node whose MAC the host has for an address."""
@@ -145,12 +153,18 @@ def pair_scenario(pair: Pair, traffic: PairTraffic) -> Iterator[tuple[str, Json]
         pair.settle()
     pair.set_partition(True)
     pair.expect(a="master", b="master")
-    wait_for(lambda: pair.peer("a", "b")["state"] == "down", "a to lose b")
+    wait_for(lambda: str(pair.peer("a", "b")["state"]) == "down", "a to lose b")
     traffic.check()
     pair.set_partition(False)
     pair.settle()
     yield "they are parted until both are master, and meet again", a_serves
-    for node, heir in ("ab", "ba"):
+    pair.set_blocked("a", True)
+    pair.expect(a="master", b="master")
+    traffic.open(5)
+    pair.set_blocked("a", False)
+    pair.settle()
+    yield "the switches block a, more connect, and a returns", a_serves
+    for node, heir in (("a", "b"), ("b", "a")):
         pair.stop(node)
         yield f"{node} stops for an upgrade", {heir: "master"}
         pair.start(node)

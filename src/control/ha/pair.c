@@ -99,8 +99,7 @@ bool pair_mismatch(const struct pair *pair, struct error *text)
         [VRRP_OTHER_PASSWORD] = "are ignored, as they have another `password`",
         [VRRP_OTHER_INTERVAL] = "are ignored, as they have another `interval`",
         [VRRP_NOT_A_PEER] = "are ignored, as it is not in `peers`",
-        [VRRP_OTHER_ADDRESSES] = "list other addresses than this node's; give both the same "
-                                 "`virtual-addresses`",
+        [VRRP_OTHER_ADDRESSES] = "list other addresses; make `virtual-addresses` match",
     };
     const struct vrrp_heard *heard = &pair->status.mismatched;
 
