@@ -210,7 +210,8 @@ static bool create_engine(struct engines *engines, unsigned worker)
     engine->ctx.mbufs = setup->worker[worker].mbufs;
     engine->ctx.all_accounts = &engines->accounts;
     engine->all_engines = engines->by_worker;
-    engine->ctx.role = &engines->by_worker[0]->vrrp.role;
+    engine->vrrp.first = &engines->by_worker[0]->vrrp;
+    engine->ctx.role = &engine->vrrp.first->role;
     engine->nat.quarantine = engines->quarantine;
     engine->conntrack.first_ended = WHEEL_NONE;
     engine->handoff.requests_max = message_ring_size(setup->workers) / 4;

@@ -11,6 +11,7 @@ struct node {
     struct candidate self;
     struct election election;
     bool runs, paused;
+    bool misses_adverts;
     unsigned announcements, terms;
 };
 
@@ -54,7 +55,8 @@ static void deliver(struct lan *lan, struct flying advert, unsigned to)
 {
     struct node *node = &lan->nodes[to];
 
-    for (unsigned i = 0; i < LINKS && node->self.links_up && !lan->parted; i++) {
+    for (unsigned i = 0; i < LINKS && node->self.links_up && !lan->parted && !node->misses_adverts;
+         i++) {
         unsigned link = (i + lan->first_link) % LINKS;
         struct rival rival = {advert.bid, lan->nodes[advert.from].options.interval_ms, link,
                               (advert.from > to) == (link == 0)};
@@ -199,6 +201,39 @@ TEST(a_backup_that_was_paused_or_flooded_starts_no_election)
     expect_after(&lan, 4 * SECOND_MS, B);
 }
 
+static void stall_a_worker(struct node *node, bool has_the_adverts)
+{
+    node->self.has_unread_queue = true;
+    node->self.faults = VRRP_FAULT_STALLED;
+    node->misses_adverts = has_the_adverts;
+}
+
+TEST(adverts_that_go_to_a_stalled_worker_make_no_second_master)
+{
+    struct lan lan;
+
+    start_pair(&lan);
+    stall_a_worker(&lan.nodes[B], true);
+    expect_throughout(&lan, MINUTE_MS, A);
+
+    start_pair(&lan);
+    stall_a_worker(&lan.nodes[A], true);
+    run(&lan, 3 * INTERVAL_MS);
+    expect_throughout(&lan, MINUTE_MS, B);
+
+    start_pair(&lan);
+    stall_a_worker(&lan.nodes[B], false);
+    stall_a_worker(&lan.nodes[A], true);
+    run(&lan, CALM_MS);
+    expect_throughout(&lan, MINUTE_MS, B);
+
+    start_pair(&lan);
+    lan.nodes[B].runs = false;
+    lan.nodes[A].self.flows = FLOWS_OUT_OF_REACH;
+    stall_a_worker(&lan.nodes[A], true);
+    expect_throughout(&lan, MINUTE_MS, A);
+}
+
 TEST(a_master_that_was_paused_yields_to_its_successor)
 {
     struct lan lan;
@@ -308,6 +343,7 @@ int main(void)
             a_newcomer_waits_for_a_slower_master_and_preempts_only_if_told_and_in_sync),
         cmocka_unit_test(a_master_with_a_fault_serves_until_one_that_is_better_off_takes_over),
         cmocka_unit_test(a_backup_that_was_paused_or_flooded_starts_no_election),
+        cmocka_unit_test(adverts_that_go_to_a_stalled_worker_make_no_second_master),
         cmocka_unit_test(a_master_that_was_paused_yields_to_its_successor),
         cmocka_unit_test(a_node_that_started_cut_off_yields_to_the_one_that_has_the_flows),
         cmocka_unit_test(after_a_partition_one_stays_master_and_tells_the_neighbors),

@@ -30,6 +30,7 @@ enum vrrp_cause {
     VRRP_OUTBID,
     VRRP_HANDED_OVER,
     VRRP_NO_LINK,
+    VRRP_STALLED,
 };
 
 /* How an advert with this node's id differs from its own. Only the last is still believed. */

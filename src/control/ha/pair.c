@@ -36,6 +36,7 @@ static const char *const causes[] = {
     [VRRP_OUTBID] = "another master won",
     [VRRP_HANDED_OVER] = "a successor took over",
     [VRRP_NO_LINK] = "no port with a shared address has a link",
+    [VRRP_STALLED] = "a worker has stalled",
 };
 
 static uint64_t now_ms(const struct pair *pair)

@@ -46,14 +46,32 @@ static void follow_links(struct election *election, const struct candidate *self
     election->links_up = self->links_up;
 }
 
+/* Without an ear, a master could serve beside its successor for good. So it assumes there is one.
+ */
+static void follow_hearing(struct election *election, const struct candidate *self, bool can_hear)
+{
+    if (can_hear || !election->master || !(self->faults & VRRP_FAULT_STALLED) || !self->links ||
+        self->flows == FLOWS_OUT_OF_REACH || self->faults == VRRP_FAULT_LEAVING)
+        election->able_ms = election->now_ms;
+    if (election->now_ms <
+        election->able_ms + (uint64_t)MISSED_ADVERTS * self->options->interval_ms)
+        return;
+    set_role(election, false, VRRP_STALLED);
+    listen_for(election, down_interval_ms(self, self->options->interval_ms));
+}
+
 static void advance(struct election *election, const struct candidate *self, uint64_t now_ms)
 {
     uint32_t interval_ms = self->options->interval_ms;
     uint32_t down_ms = MISSED_ADVERTS * interval_ms;
     /* A node that was paused has yet to read what came meanwhile. */
     uint32_t listened_ms = MIN(now_ms - election->now_ms, interval_ms / 2);
+    bool can_hear = !self->has_unread_queue || election->hears_anyway;
 
     election->now_ms = now_ms;
+    election->hears_anyway &= self->has_unread_queue;
+    if (!can_hear && !election->invited)
+        listened_ms = 0;
     if (!election->master)
         election->silence += listened_ms * (self->deaf && !election->invited ? 1 : PARTS_OF_A_MS);
     /* It may have been succeeded, by a node that has gone since and left the neighbors its MAC. */
@@ -63,6 +81,7 @@ static void advance(struct election *election, const struct candidate *self, uin
     }
     election->behind = self->flows != FLOWS_ALL && (election->behind || !election->master);
     follow_links(election, self);
+    follow_hearing(election, self, can_hear);
 }
 
 static struct bid own_bid(const struct election *election, const struct candidate *self)
@@ -135,6 +154,7 @@ void election_hear(struct election *election, const struct candidate *self,
                    const struct rival *rival, uint64_t now_ms)
 {
     advance(election, self, now_ms);
+    election->hears_anyway = self->has_unread_queue;
     (election->master ? hear_as_master : hear_as_backup)(election, self, rival);
 }
 

@@ -30,7 +30,8 @@ struct candidate {
     uint8_t faults; /* without VRRP_FAULT_BEHIND */
     enum flows_held flows;
     uint32_t links, links_up;
-    bool deaf; /* every link that is up loses frames */
+    bool deaf;             /* every link that is up loses frames */
+    bool has_unread_queue; /* a worker stands still, and adverts may be going to it */
 };
 
 /* All zero is a node that has just started. */
@@ -40,12 +41,15 @@ struct election {
     uint64_t now_ms;
     uint32_t links_up;
 
+    bool hears_anyway; /* an advert has come since a queue went unread */
+
     /* As a backup. */
     uint32_t silence, patience; /* in parts of a millisecond */
     bool invited, preempting;
 
     /* As a master. */
     bool behind;
+    uint64_t able_ms; /* when it last needed no successor, or could have heard one */
     struct bid sent;
     uint32_t sent_interval_ms;
     uint64_t sent_ms, doubt_until_ms;

@@ -8,8 +8,9 @@
 #include "engine/neighbor/transmit.h"
 
 /* In VRRP_FAULT_UNITs. */
-enum { WEIGHT_OF_PORT = 1, WEIGHT_OF_SHARED_PORT = 4, WEIGHT_OF_STALL = 32, WEIGHT_MAX = 62 };
+enum { WEIGHT_OF_PORT = 1, WEIGHT_OF_SHARED_PORT = 4, WEIGHT_MAX = 30 };
 enum { LEASE_INTERVALS = 3, LEASE_MIN_MS = 500 };
+enum { BEAT_MS = 16, BEAT_OVERDUE_MS = 100 };
 /* A rival that yields in silence, as keepalived does, leaves neighbors with its MAC. */
 enum { REFRESH_MS = 10000, REFRESH_MS_AN_ADDRESS = 100 };
 
@@ -22,7 +23,7 @@ static bool has_device_of(const struct worker_ctx *ctx, uint32_t devices, unsign
 
 static uint8_t faults_of(const struct worker_ctx *ctx, uint32_t down)
 {
-    unsigned weight = FACT(ctx, stalled) ? WEIGHT_OF_STALL : 0;
+    unsigned weight = 0;
 
     if (FACT(ctx, facts.stopping))
         return VRRP_FAULT_LEAVING;
@@ -30,6 +31,7 @@ static uint8_t faults_of(const struct worker_ctx *ctx, uint32_t down)
         if (has_device_of(ctx, down, port))
             weight += ctx_port(ctx, port)->runs_vrrp ? WEIGHT_OF_SHARED_PORT : WEIGHT_OF_PORT;
     return RTE_MIN(weight, (unsigned)WEIGHT_MAX) * VRRP_FAULT_UNIT +
+           (FACT(ctx, stalled) ? VRRP_FAULT_STALLED : 0) +
            (FACT(ctx, facts.drained) ? VRRP_FAULT_DRAINED : 0);
 }
 
@@ -44,12 +46,22 @@ static enum flows_held flows_held(const struct worker_ctx *ctx)
     return MEMBERSHIP(ctx, connected) ? FLOWS_ARRIVING : FLOWS_OUT_OF_REACH;
 }
 
+/* Far sooner than a stall is reported. A pause of this worker's own is not held against them. */
+static bool has_unread_queue(const struct worker_ctx *ctx)
+{
+    for (unsigned worker = 1; worker < ctx->workers; worker++)
+        if (FACT(ctx, beats_ms[worker]) + BEAT_OVERDUE_MS < ctx->vrrp->election.now_ms)
+            return true;
+    return false;
+}
+
 static struct candidate candidate_of(const struct worker_ctx *ctx)
 {
     const struct snapshot *snapshot = ctx->snapshot;
     uint32_t down = FACT(ctx, facts.devices_down), losing = FACT(ctx, facts.devices_losing);
-    struct candidate self = {&snapshot->vrrp, faults_of(ctx, down), flows_held(ctx),
-                             snapshot->vrrp_link_count, .deaf = true};
+    struct candidate self = {&snapshot->vrrp, faults_of(ctx, down),
+                             flows_held(ctx), snapshot->vrrp_link_count,
+                             .deaf = true,    .has_unread_queue = has_unread_queue(ctx)};
 
     for (uint32_t i = 0; i < self.links; i++) {
         if (has_device_of(ctx, down, snapshot->vrrp_links[i].port))
@@ -189,10 +201,18 @@ static void tick(struct worker_ctx *ctx, const struct candidate *self)
     }
 }
 
+static void beat(struct worker_ctx *ctx)
+{
+    ctx->vrrp->beat_due_ms = ctx->now_ms + BEAT_MS;
+    __atomic_store_n(&ctx->vrrp->first->beats_ms[ctx->worker], ctx->now_ms, __ATOMIC_RELAXED);
+}
+
 bool vrrp_work(struct worker_ctx *ctx)
 {
     if (ctx->worker == 0)
         tick(ctx, (struct candidate[]){candidate_of(ctx)});
+    else if (ctx->now_ms >= ctx->vrrp->beat_due_ms)
+        beat(ctx);
 
     uint64_t terms = __atomic_load_n(&ctx->role->terms, __ATOMIC_ACQUIRE);
     bool is_new = terms != ctx->vrrp->terms_seen;

@@ -17,16 +17,19 @@ struct dialect {
     uint8_t addresses[VRRP_ADDRESSES_MAX * sizeof(struct addr)];
 };
 
-/* But for `terms_seen`, only the first worker's is used. */
+/* But for its last three members, only the first worker's is used. */
 struct vrrp {
     struct role role;
-    struct vrrp_facts facts; /* other threads write these two */
+    struct vrrp_facts facts; /* other threads write these three */
     bool stalled;
+    uint64_t beats_ms[WORKERS_MAX]; /* a recent turn of each worker */
     struct election election;
     struct vrrp_status status;
     uint64_t refresh_ms;
     struct dialect dialects[DIALECTS_MAX];
-    uint64_t terms_seen;
+
+    struct vrrp *first;
+    uint64_t terms_seen, beat_due_ms;
 };
 
 /* For a packet of VRRP's protocol. False if it is not for this node's virtual router. */
