@@ -50,7 +50,9 @@ struct connection *hosts_open(struct world *world, enum way mode)
     *connection = (struct connection){.mode = mode,
                                       .client = socket_of(world, tuple, ways[mode].device),
                                       .heard_ms = world->now_ms,
-                                      .pause_ms = one_in(&world->rng, 3) ? 7000 : 1500};
+                                      .pause_ms = !one_in(&world->rng, 3) ? 1500
+                                                  : world->brief_timeouts ? 7000
+                                                                          : 25000};
     connection->client.tag = world->connection_count;
     connection->next_ms = world->now_ms + between(world, 50, 500);
     world->totals.connections++;

@@ -199,7 +199,7 @@ struct world *world_create(uint64_t seed)
 
 static void choose_site(struct world *world)
 {
-    static const unsigned pool_sizes[] = {40, 200, 5000};
+    static const unsigned pool_sizes[] = {6, 12, 40, 5000};
 
     world->is_pair = one_in(&world->rng, 4);
     world->preempts = one_in(&world->rng, 2);
