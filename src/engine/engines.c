@@ -145,6 +145,7 @@ static void derive_keys(struct engines *engines, struct engine *engine)
     engine->output.fragment_key = random_key(&common);
     engine->ctx.client_key = random_key(&common);
     output_init(&engine->ctx, &common);
+    engine->nat.port_key = random_key(&common);
     engine->ctx.random.key = random_key(&engines->random);
     engine->hops.random = (struct random){engine->ctx.random.key, UINT64_MAX / 2};
 }

@@ -7,6 +7,8 @@
 
 #define SLOT_USED UINT32_MAX
 
+enum { FRESH_PREFETCH_BYTES = 512 };
+
 size_t store_bytes(uint32_t capacity, struct store_type type)
 {
     return (type.tagged ? tag_index_bytes(capacity) : hash_index_bytes(capacity, type.key_size)) +
@@ -49,36 +51,21 @@ void *store_used_at(const struct store *store, uint32_t slot)
     return store->next_free[slot] == SLOT_USED ? store_at(store, slot) : NULL;
 }
 
-static inline struct hash_slot place_of(const struct store *store, const void *key)
+static void *find_by_rte_hash(const struct store *store, const void *key)
 {
-    return tag_index_slot(&store->tags, hash_index_hash(&store->index, key));
-}
+    uint64_t slot = hash_index_find(&store->index, key);
 
-static inline bool keys_equal(const struct store *store, const any_u64 *a, const any_u64 *b)
-{
-    uint64_t differences = 0;
-
-    for (unsigned i = 0; i < store->index.key_size / sizeof(*a); i++)
-        differences |= a[i] ^ b[i];
-    return !differences;
+    return slot == HASH_ABSENT ? NULL : store_at(store, slot);
 }
 
 void *store_find(const struct store *store, const void *key)
 {
     if (!store->count)
         return NULL;
-    if (store->index.hash) {
-        uint64_t slot = hash_index_find(&store->index, key);
+    if (store->index.hash)
+        return find_by_rte_hash(store, key);
 
-        return slot == HASH_ABSENT ? NULL : store_at(store, slot);
-    }
-
-    struct tag_search search = tag_search_begin(&store->tags, place_of(store, key));
-
-    for (uint32_t slot; (slot = tag_search_next(&store->tags, &search)) != TAG_ABSENT;)
-        if (keys_equal(store, key, store_at(store, slot)))
-            return store_at(store, slot);
-    return NULL;
+    return tagged_store_find(store, key);
 }
 
 void *store_add(struct store *store, const void *key)
@@ -89,7 +76,7 @@ void *store_add(struct store *store, const void *key)
     if (store->count == __atomic_load_n(&store->capacity, __ATOMIC_ACQUIRE))
         return NULL;
     if (!store->index.hash)
-        tag_index_add(&store->tags, place_of(store, key), slot);
+        tag_index_add(&store->tags, tagged_store_slot(store, key), slot);
     else if (!hash_index_add(&store->index, key, slot))
         return NULL;
     if (fresh)
@@ -98,7 +85,19 @@ void *store_add(struct store *store, const void *key)
         store->first_free = store->next_free[slot];
     store->next_free[slot] = SLOT_USED;
     store->count++;
-    return memcpy(store_at(store, slot), key, store->index.key_size);
+    if (store->index.hash)
+        return memcpy(store_at(store, slot), key, store->index.key_size);
+    /* Fresh entries go in order, and each would miss the cache. */
+    __builtin_prefetch((char *)store_at(store, slot) + FRESH_PREFETCH_BYTES, 1);
+
+    struct store_key *entry = store_at(store, slot);
+    const struct store_key *given = key;
+
+    *entry = (struct store_key){{.halves = {given->addr.halves[0], given->addr.halves[1]}},
+                                given->scope,
+                                given->number,
+                                given->protocol};
+    return entry;
 }
 
 void store_remove(struct store *store, void *entry)
@@ -108,7 +107,7 @@ void store_remove(struct store *store, void *entry)
     if (store->index.hash)
         hash_index_remove(&store->index, entry);
     else
-        tag_index_remove(&store->tags, place_of(store, entry), slot);
+        tag_index_remove(&store->tags, tagged_store_slot(store, entry), slot);
     store->next_free[slot] = store->first_free;
     store->first_free = slot;
     store->count--;

@@ -82,20 +82,10 @@ void flow_table_give_back(struct flow_table *table, struct flow *flow)
     table->first_free = flow_number(table, flow);
 }
 
-/* A branch on the family lets each side of it be compiled for a constant one. */
-#define BY_FAMILY(tuple, body, ...) \
-    (tuple_family(tuple) == IPV4 ? body(__VA_ARGS__, IPV4) : body(__VA_ARGS__, IPV6))
-
-static __rte_always_inline struct flow_key key_of(const struct tuple *tuple, enum family family)
-{
-    return (struct flow_key){addr_wire(&tuple->src, family), addr_wire(&tuple->dst, family),
-                             &tuple->src_port, tuple->protocol, family};
-}
-
 static __rte_always_inline struct hash_slot place_of(const struct flow_table *table,
                                                      const struct tuple *tuple, enum family family)
 {
-    return flow_table_slot(table, key_of(tuple, family));
+    return flow_table_slot(table, tuple_key(tuple, family));
 }
 
 struct hash_slot flow_table_slot_of(const struct flow_table *table, const struct tuple *tuple)
@@ -107,7 +97,7 @@ static __rte_noinline struct match search_at(const struct flow_table *table,
                                              const struct tuple *tuple, struct hash_slot place)
 {
     struct tag_search search = tag_search_begin(&table->index, place);
-    struct flow_key key = key_of(tuple, tuple_family(tuple));
+    struct flow_key key = tuple_key(tuple, tuple_family(tuple));
 
     for (uint32_t value; (value = tag_search_next(&table->index, &search)) != TAG_ABSENT;) {
         if (value & INDEX_STUB)
@@ -139,47 +129,17 @@ void flow_table_prefetch(const struct flow_table *table, const struct tuple *tup
     tag_index_prefetch(&table->index, BY_FAMILY(tuple, place_of, table, tuple));
 }
 
-static __rte_always_inline bool set_tuple(struct flow_table *table, struct flow *flow,
-                                          enum side side, const struct tuple *tuple,
-                                          enum family family)
-{
-    unsigned flags = flow->flags & ~(FLOW_IPV6 << side);
-
-    if (family == IPV6 && !__atomic_load_n(&table->wide, __ATOMIC_ACQUIRE))
-        return false;
-    flow->tuples[side] = (struct short_tuple){tuple->src.words[3], tuple->dst.words[3],
-                                              tuple->src_port, tuple->dst_port};
-    flow->protocol = tuple->protocol;
-    if (family == IPV6) {
-        flags |= FLOW_IPV6 << side;
-        table->wide[flow_number(table, flow)][side] =
-            (struct wide_addresses){tuple->src, tuple->dst};
-    }
-    flow->flags = flags;
-    return true;
-}
-
 bool flow_set_tuple(struct flow_table *table, struct flow *flow, enum side side,
                     const struct tuple *tuple)
 {
-    return BY_FAMILY(tuple, set_tuple, table, flow, side, tuple);
-}
-
-static __rte_always_inline bool set_and_index(struct flow_table *table, struct flow *flow,
-                                              enum side side, const struct tuple *tuple,
-                                              enum family family)
-{
-    if (!set_tuple(table, flow, side, tuple, family))
-        return false;
-    tag_index_add(&table->index, place_of(table, tuple, family),
-                  flow_number(table, flow) * SIDES + side);
-    return true;
+    return BY_FAMILY(tuple, flow_set_tuple_of, table, flow, side, tuple);
 }
 
 bool flow_index(struct flow_table *table, struct flow *flow, enum side side,
                 const struct tuple *tuple)
 {
-    return BY_FAMILY(tuple, set_and_index, table, flow, side, tuple);
+    return BY_FAMILY(tuple, flow_index_at, table, flow, side, tuple,
+                     flow_table_slot_of(table, tuple));
 }
 
 void flow_unindex(struct flow_table *table, const struct flow *flow, enum side side)

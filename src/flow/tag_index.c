@@ -1,4 +1,4 @@
-/* Creates an index of tags, and adds and removes its entries. */
+/* Creates an index of tags, and removes its entries. */
 #include "weir/flow/tag_index.h"
 
 #include <rte_malloc.h>
@@ -25,21 +25,6 @@ void tag_index_free(struct tag_index *index)
 {
     rte_free(index->buckets);
     index->buckets = NULL;
-}
-
-void tag_index_add(struct tag_index *index, struct hash_slot place, uint32_t value)
-{
-    for (uint32_t at = place.bucket;; at = tag_bucket_after(index, at)) {
-        struct tag_bucket *bucket = &index->buckets[at];
-        uint32_t vacant = tag_bucket_matches(bucket, 0);
-
-        if (vacant) {
-            bucket->tags[tag_first_slot(vacant)] = place.tag;
-            bucket->values[tag_first_slot(vacant)] = value;
-            return;
-        }
-        bucket->passed++;
-    }
 }
 
 void tag_index_remove(struct tag_index *index, struct hash_slot place, uint32_t value)

@@ -79,6 +79,7 @@ static void list(struct prefix_summary *summary, unsigned at, const struct prefi
         summary->masks[i][at] = mask.words[i];
     }
     summary->values[at] = entry->value;
+    summary->lengths[at] = entry->prefix.length;
 }
 
 static unsigned common_length(const struct addr *a, const struct addr *b)
@@ -206,11 +207,14 @@ static inline __attribute__((always_inline)) uint32_t next_match(const struct pr
     return PREFIX_NONE;
 }
 
-uint32_t prefix_table_next(const struct prefix_table *table, const struct addr *addr,
-                           struct prefix_cursor *cursor)
+uint32_t prefix_table_probe_next(const struct prefix_table *table, const struct addr *addr,
+                                 struct prefix_cursor *cursor)
 {
+    if (cursor->behind)
+        next_match(table, addr, cursor, addr_family(addr));
+    cursor->behind = false;
     if (!cursor->more)
-        return table ? next_match(table, addr, cursor, addr_family(addr)) : PREFIX_NONE;
+        return next_match(table, addr, cursor, addr_family(addr));
 
     const struct repeat *repeat = &table->repeats.items[cursor->more];
 

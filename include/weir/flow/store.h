@@ -19,9 +19,12 @@ struct store_type {
     bool tagged;
 };
 
-/* rte_hash finds the keys. A tag_index may where `weir bench` is at least 15% slower without it. */
+/*
+ * rte_hash finds the keys. A tag_index may find a `struct store_key`, where `weir bench` is at
+ * least 15% slower without it.
+ */
 #define STORE_OF(entry) ((struct store_type){sizeof(entry), sizeof(((entry *)0)->key), false})
-#define TAGGED_STORE_OF(entry) ((struct store_type){sizeof(entry), sizeof(((entry *)0)->key), true})
+#define TAGGED_STORE_OF(entry) ((struct store_type){sizeof(entry), sizeof(struct store_key), true})
 
 struct store {
     struct hash_index index; /* gives a slot; a tagged store uses only its secret and key size */
@@ -56,3 +59,39 @@ void *store_find(const struct store *store, const void *key);
 /* For a key that is absent. Beyond the key, the entry is as its last user left it. NULL if full. */
 void *store_add(struct store *store, const void *key);
 void store_remove(struct store *store, void *entry);
+
+/* The rest are for tagged stores. They read a key as it was written, since a wider load stalls. */
+
+static inline struct hash_slot tagged_store_slot(const struct store *store,
+                                                 const struct store_key *key)
+{
+    const uint64_t *secret = store->index.secret.words;
+    uint64_t address = hash_fold(key->addr.halves[0] ^ secret[0], key->addr.halves[1] ^ secret[1]);
+    uint64_t hash = hash_fold(address ^ key->scope ^ secret[1], key->number ^ secret[0]);
+
+    return tag_index_slot(&store->tags, (hash + key->protocol) * GOLDEN_RATIO_64);
+}
+
+static inline void *tagged_store_find(const struct store *store, const struct store_key *key)
+{
+    if (!store->count)
+        return NULL;
+
+    struct tag_search search = tag_search_begin(&store->tags, tagged_store_slot(store, key));
+
+    for (uint32_t slot; (slot = tag_search_next(&store->tags, &search)) != TAG_ABSENT;) {
+        struct store_key *entry = store_at(store, slot);
+
+        if (addr_equal(&entry->addr, &key->addr) && entry->scope == key->scope &&
+            entry->number == key->number && entry->protocol == key->protocol)
+            return entry;
+    }
+    return NULL;
+}
+
+/* Reads no entry, and so is wrongly false for about one absent key in 10,000. */
+static inline bool tagged_store_lacks(const struct store *store, const struct store_key *key)
+{
+    return !store->count ||
+           tag_index_candidate(&store->tags, tagged_store_slot(store, key)) == TAG_ABSENT;
+}

@@ -1,6 +1,8 @@
 /* One worker's flows: records, their index and their timers. */
 #pragma once
 
+#include <rte_common.h>
+
 #include "weir/flow/record.h"
 #include "weir/flow/tag_index.h"
 #include "weir/flow/wheel.h"
@@ -61,6 +63,12 @@ struct flow_key {
     enum family family;
 };
 
+static __rte_always_inline struct flow_key tuple_key(const struct tuple *tuple, enum family family)
+{
+    return (struct flow_key){addr_wire(&tuple->src, family), addr_wire(&tuple->dst, family),
+                             &tuple->src_port, tuple->protocol, family};
+}
+
 static inline uint64_t flow_key_narrow_addresses(struct flow_key key)
 {
     be32 addresses[] = {*(const any_u32 *)key.src, *(const any_u32 *)key.dst};
@@ -107,16 +115,25 @@ struct match flow_table_find(const struct flow_table *table, const struct tuple 
 /* Makes a later lookup or insertion of the tuple quicker. */
 void flow_table_prefetch(const struct flow_table *table, const struct tuple *tuple);
 
+static inline struct addr flow_source(const struct flow_table *table, const struct flow *flow,
+                                      enum side side)
+{
+    return flow_family(flow, side) == IPV6 ? table->wide[flow_number(table, flow)][side].src
+                                           : addr_from_ipv4(flow->tuples[side].src);
+}
+
 static inline struct tuple flow_tuple(const struct flow_table *table, const struct flow *flow,
                                       enum side side)
 {
     const struct short_tuple *narrow = &flow->tuples[side];
-    struct wide_addresses addresses = {addr_from_ipv4(narrow->src), addr_from_ipv4(narrow->dst)};
+    struct tuple tuple = {flow_source(table, flow, side),
+                          flow_family(flow, side) == IPV6
+                              ? table->wide[flow_number(table, flow)][side].dst
+                              : addr_from_ipv4(narrow->dst),
+                          .protocol = flow->protocol};
 
-    if (flow_family(flow, side) == IPV6)
-        addresses = table->wide[flow_number(table, flow)][side];
-    return (struct tuple){addresses.src, addresses.dst, narrow->src_port, narrow->dst_port,
-                          flow->protocol};
+    tuple_set_ports(&tuple, narrow->src_port, narrow->dst_port);
+    return tuple;
 }
 
 /* False if the tuple is IPv6 and the table has no room for such. */
@@ -126,3 +143,34 @@ bool flow_set_tuple(struct flow_table *table, struct flow *flow, enum side side,
 bool flow_index(struct flow_table *table, struct flow *flow, enum side side,
                 const struct tuple *tuple);
 void flow_unindex(struct flow_table *table, const struct flow *flow, enum side side);
+
+/* The same two, for a constant family and a known place. */
+static __rte_always_inline bool flow_set_tuple_of(struct flow_table *table, struct flow *flow,
+                                                  enum side side, const struct tuple *tuple,
+                                                  enum family family)
+{
+    unsigned flags = flow->flags & ~(FLOW_IPV6 << side);
+
+    if (family == IPV6 && !__atomic_load_n(&table->wide, __ATOMIC_ACQUIRE))
+        return false;
+    flow->tuples[side] = (struct short_tuple){addr_ipv4(&tuple->src), addr_ipv4(&tuple->dst),
+                                              tuple->src_port, tuple->dst_port};
+    flow->protocol = tuple->protocol;
+    if (family == IPV6) {
+        flags |= FLOW_IPV6 << side;
+        table->wide[flow_number(table, flow)][side] =
+            (struct wide_addresses){tuple->src, tuple->dst};
+    }
+    flow->flags = flags;
+    return true;
+}
+
+static __rte_always_inline bool flow_index_at(struct flow_table *table, struct flow *flow,
+                                              enum side side, const struct tuple *tuple,
+                                              struct hash_slot slot, enum family family)
+{
+    if (!flow_set_tuple_of(table, flow, side, tuple, family))
+        return false;
+    tag_index_add(&table->index, slot, flow_number(table, flow) * SIDES + side);
+    return true;
+}

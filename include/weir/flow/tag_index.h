@@ -43,8 +43,6 @@ size_t tag_index_bytes(uint32_t capacity);
 bool tag_index_create(struct tag_index *index, uint32_t capacity, int socket);
 void tag_index_free(struct tag_index *index);
 
-/* The caller keeps within the capacity, and then there is always room. */
-void tag_index_add(struct tag_index *index, struct hash_slot place, uint32_t value);
 /* Does nothing if the value is not there. */
 void tag_index_remove(struct tag_index *index, struct hash_slot place, uint32_t value);
 
@@ -103,6 +101,22 @@ static inline struct tag_search tag_search_begin(const struct tag_index *index,
 static inline uint32_t tag_bucket_after(const struct tag_index *index, uint32_t bucket)
 {
     return bucket + 1 < index->size ? bucket + 1 : 0;
+}
+
+/* The caller keeps within the capacity, and then there is always room. */
+static inline void tag_index_add(struct tag_index *index, struct hash_slot place, uint32_t value)
+{
+    for (uint32_t at = place.bucket;; at = tag_bucket_after(index, at)) {
+        struct tag_bucket *bucket = &index->buckets[at];
+        uint32_t vacant = tag_bucket_matches(bucket, 0);
+
+        if (__builtin_expect(vacant, 1)) {
+            bucket->tags[tag_first_slot(vacant)] = place.tag;
+            bucket->values[tag_first_slot(vacant)] = value;
+            return;
+        }
+        bucket->passed++;
+    }
 }
 
 /* The next value that may have been added at the place, or TAG_ABSENT. */

@@ -40,6 +40,7 @@ struct prefix_summary {
      */
     be32 networks[4][PREFIX_LIST_MAX], masks[4][PREFIX_LIST_MAX];
     uint32_t values[PREFIX_LIST_MAX]; /* PREFIX_NONE for a cover */
+    uint8_t lengths[PREFIX_LIST_MAX];
 };
 
 /* A bit for each listed prefix that one word of an address agrees with. */
@@ -106,7 +107,31 @@ void prefix_table_visit(const struct prefix_table *table,
 struct prefix_cursor {
     uint32_t level, more;
     uint8_t length; /* of the last match */
+    bool begun,
+        behind; /* the summary has given the first match, which the probes have yet to pass */
 };
 
-uint32_t prefix_table_next(const struct prefix_table *table, const struct addr *addr,
-                           struct prefix_cursor *cursor);
+uint32_t prefix_table_probe_next(const struct prefix_table *table, const struct addr *addr,
+                                 struct prefix_cursor *cursor);
+
+static inline __attribute__((always_inline)) uint32_t
+prefix_table_next(const struct prefix_table *table, const struct addr *addr,
+                  struct prefix_cursor *cursor)
+{
+    if (cursor->begun)
+        return prefix_table_probe_next(table, addr, cursor);
+
+    const struct prefix_summary *summaries = (const struct prefix_summary *)table;
+    unsigned matches = table ? prefix_summary_matches(summaries, addr) : 0;
+
+    if (!matches)
+        return PREFIX_NONE;
+
+    const struct prefix_summary *summary = &summaries[addr_family(addr)];
+    uint32_t value = summary->values[__builtin_ctz(matches)];
+
+    cursor->begun = true;
+    cursor->behind = value != PREFIX_NONE;
+    cursor->length = summary->lengths[__builtin_ctz(matches)];
+    return cursor->behind ? value : prefix_table_probe_next(table, addr, cursor);
+}

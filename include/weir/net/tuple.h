@@ -39,6 +39,10 @@ static inline enum family tuple_family(const struct tuple *tuple)
     return addr_family(&tuple->src);
 }
 
+/* A branch on the family lets each side of it be compiled for a constant one. */
+#define BY_FAMILY(tuple, body, ...) \
+    (tuple_family(tuple) == IPV4 ? body(__VA_ARGS__, IPV4) : body(__VA_ARGS__, IPV6))
+
 static inline bool tuple_equal(const struct tuple *a, const struct tuple *b)
 {
     return memcmp(a, b, sizeof(*a)) == 0;

@@ -104,7 +104,7 @@ static bool make_room_in_reserve(struct worker_ctx *ctx)
 }
 
 /* Evicts until it is below capacity, or a service would take over places in the host's reserve. */
-static bool make_room(struct worker_ctx *ctx, bool for_host)
+static __rte_noinline bool make_room(struct worker_ctx *ctx, bool for_host)
 {
     while (ctx->counters.flows_active >= ctx->counters.flows_capacity)
         if (!evict(ctx, first_to_evict(ctx)))
@@ -112,14 +112,18 @@ static bool make_room(struct worker_ctx *ctx, bool for_host)
     return true;
 }
 
-struct flow *flow_create(struct worker_ctx *ctx, const struct tuple *original, uint32_t id,
-                         enum flow_state state, bool for_host)
+__attribute__((flatten)) struct flow *flow_create_at(struct worker_ctx *ctx,
+                                                     const struct tuple *original,
+                                                     struct hash_slot slot, uint32_t id,
+                                                     enum flow_state state, bool for_host)
 {
-    struct flow *flow = make_room(ctx, for_host) ? flow_table_take(&ctx->flows) : NULL;
+    bool has_room = likely(ctx->counters.flows_active < ctx->counters.flows_capacity) ||
+                    make_room(ctx, for_host);
+    struct flow *flow = has_room ? flow_table_take(&ctx->flows) : NULL;
 
     if (!flow)
         return NULL;
-    if (!flow_index(&ctx->flows, flow, ORIGINAL, original)) {
+    if (!BY_FAMILY(original, flow_index_at, &ctx->flows, flow, ORIGINAL, original, slot)) {
         flow_table_give_back(&ctx->flows, flow);
         return NULL;
     }

@@ -34,8 +34,17 @@ static inline void flow_report(struct worker_ctx *ctx, const struct flow *flow,
 }
 
 /* A pending flow with its original tuple indexed, or NULL if the table is full. */
-struct flow *flow_create(struct worker_ctx *ctx, const struct tuple *original, uint32_t id,
-                         enum flow_state state, bool for_host);
+struct flow *flow_create_at(struct worker_ctx *ctx, const struct tuple *original,
+                            struct hash_slot slot, uint32_t id, enum flow_state state,
+                            bool for_host);
+
+static inline struct flow *flow_create(struct worker_ctx *ctx, const struct tuple *original,
+                                       uint32_t id, enum flow_state state, bool for_host)
+{
+    return flow_create_at(ctx, original, flow_table_slot_of(&ctx->flows, original), id, state,
+                          for_host);
+}
+
 /* Whether flow_create() would find or make room for a flow that is not the host's. */
 bool flows_have_room(struct worker_ctx *ctx);
 /* Moves a pending flow to the account of a rule, or of a backend of its service. */

@@ -2,39 +2,42 @@
 #include "forward.h"
 #include "unanswered.h"
 
-static __rte_always_inline struct egress egress_of(const struct snapshot *snapshot,
-                                                   const struct flow_table *table,
-                                                   const struct flow *flow, enum side side)
+static __rte_always_inline void find_egress(const struct snapshot *snapshot,
+                                            const struct flow_table *table, const struct flow *flow,
+                                            enum side side, struct egress *egress)
 {
-    struct egress egress = {.dst = flow_tuple(table, flow, side_other(side)).src};
     bool direct =
         side == ORIGINAL && flow->flags & FLOW_ONE_WAY && flow->delivery == DELIVERY_DIRECT;
 
+    *egress = (struct egress){.dst = flow_source(table, flow, side_other(side))};
     if (side == REPLY && (flow->from_host || flow->flags & FLOW_VIA_SENDER)) {
         if (flow->sender_port < snapshot->port_count)
-            egress.kind = flow->from_host ? EGRESS_HOST : EGRESS_SENDER;
-    } else if (!direct && snapshot_owns(snapshot, &egress.dst)) {
-        egress.kind = EGRESS_LOOP;
+            egress->kind = flow->from_host ? EGRESS_HOST : EGRESS_SENDER;
+    } else if (!direct && snapshot_owns(snapshot, &egress->dst)) {
+        egress->kind = EGRESS_LOOP;
     } else {
-        egress.route = snapshot_route(snapshot, &egress.dst);
+        egress->route = snapshot_route(snapshot, &egress->dst);
     }
     /* A router would send the packet straight back to the service's address. */
-    if (direct && egress.route && !addr_is_unset(&egress.route->via))
-        egress.route = NULL;
-    return egress;
+    if (direct && egress->route && !addr_is_unset(&egress->route->via))
+        egress->route = NULL;
 }
 
 struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side)
 {
-    return egress_of(ctx->snapshot, &ctx->flows, flow, side);
+    struct egress egress;
+
+    find_egress(ctx->snapshot, &ctx->flows, flow, side, &egress);
+    return egress;
 }
 
 __attribute__((flatten)) struct nexthop_result hop_find_for(struct worker_ctx *ctx,
                                                             const struct flow_table *table,
                                                             const struct flow *flow, enum side side)
 {
-    struct egress egress = egress_of(ctx->snapshot, table, flow, side);
+    struct egress egress;
 
+    find_egress(ctx->snapshot, table, flow, side, &egress);
     if (egress.kind == EGRESS_ROUTE)
         return hop_by_route(ctx, egress.route, &egress.dst);
     return (struct nexthop_result){egress.kind == EGRESS_LOOP ? &ctx->hops->loop

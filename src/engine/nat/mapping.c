@@ -138,7 +138,7 @@ static void change(struct worker_ctx *ctx, struct mapping *mapping, enum ref_sta
 static struct mapping *create(struct worker_ctx *ctx, const struct nat_rule *rule,
                               const struct store_key *key, const struct store_key *outside)
 {
-    const struct public_port *holder = store_find(&ctx->nat->public_ports, outside);
+    const struct public_port *holder = tagged_store_find(&ctx->nat->public_ports, outside);
 
     if (holder)
         destroy(ctx, holder->mapping);
@@ -221,12 +221,26 @@ static bool is_outdated(const struct worker_ctx *ctx, const struct mapping *mapp
     return !pool_offers(ctx->snapshot, rule->pool, &public->addr, public->protocol, public->number);
 }
 
+static struct store_key inside_key(const struct tuple *asked)
+{
+    return (struct store_key){asked->src, scope_of(&asked->dst), asked->src_port, asked->protocol};
+}
+
+uint16_t mapping_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+                          const struct nat_rule *rule, const struct tuple *asked)
+{
+    prefetch_key_later(list, &ctx->nat->mappings, inside_key(asked));
+    prefetch_key_later(list, &ctx->nat->quotas,
+                       (struct store_key){.addr = asked->src, .scope = rule->id});
+    return mapping_prefetch_ports(ctx, list, rule->pool, asked);
+}
+
 enum drop mapping_serve_out(struct worker_ctx *ctx, struct message *request)
 {
     const struct nat_rule *rule = ctx_target(ctx, request->id)->rule;
     struct tuple *asked = &request->tuple;
-    struct store_key key = {asked->src, scope_of(&asked->dst), asked->src_port, asked->protocol};
-    struct mapping *mapping = store_find(&ctx->nat->mappings, &key);
+    struct store_key key = inside_key(asked);
+    struct mapping *mapping = tagged_store_find(&ctx->nat->mappings, &key);
 
     /* The two workers' snapshots differ for a moment during a reload. */
     if (!rule)
@@ -263,7 +277,7 @@ enum drop mapping_serve_in(struct worker_ctx *ctx, struct message *request)
 {
     struct tuple original = request->tuple;
     struct store_key key = public_key(&original, ntohs(original.dst_port));
-    const struct public_port *public = store_find(&ctx->nat->public_ports, &key);
+    const struct public_port *public = tagged_store_find(&ctx->nat->public_ports, &key);
     struct mapping *mapping = public ? public->mapping : NULL;
     const struct nat_rule *rule = mapping ? ctx_target(ctx, mapping->rule)->rule : NULL;
     uint32_t remote = mapping_hash_remote(ctx, &original.src);

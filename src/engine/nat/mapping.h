@@ -28,6 +28,9 @@ uint32_t mapping_hash_remote(const struct worker_ctx *ctx, const struct addr *re
  * port. An imported flow names the port that it has.
  */
 enum drop mapping_serve_out(struct worker_ctx *ctx, struct message *request);
+/* Prepares for such a request's tuple. Returns the likely port, should the inside one be taken. */
+uint16_t mapping_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+                          const struct nat_rule *rule, const struct tuple *asked);
 /* Turns the tuple from the outside into the one from the inside. */
 enum drop mapping_serve_in(struct worker_ctx *ctx, struct message *request);
 /* The notice's tuple is the one from the remote end to the public address. */

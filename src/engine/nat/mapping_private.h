@@ -37,3 +37,6 @@ static inline bool is_superseded(const struct mapping *mapping, const struct mes
 /* A public port for a new mapping, or -1. Another mapping may have to give it up. */
 int mapping_choose_port(struct worker_ctx *ctx, const struct pool *pool, const struct quota *host,
                         const struct message *request);
+/* Fetches what that will look at first, and returns its second choice. */
+uint16_t mapping_prefetch_ports(const struct worker_ctx *ctx, struct prefetches *list,
+                                const struct pool *pool, const struct tuple *asked);

@@ -15,6 +15,7 @@
 #include "weir/flow/store.h"
 
 #include "engine/core/context.h"
+#include "engine/core/prefetch.h"
 #include "engine/core/token_bucket.h"
 
 /* What bounds the searches of crowded pools. */
@@ -32,6 +33,7 @@ enum { FULL_NOTES = 64 };
 struct nat {
     struct store mappings, public_ports, permits, pairings, quotas;
     struct scans scans;
+    struct hash_key port_key; /* the same on every worker */
     struct quarantine {
         uint64_t *entries; /* the same on every worker */
         uint32_t mask;
@@ -43,6 +45,12 @@ struct nat {
         uint32_t pool;
     } full_notes[FULL_NOTES];
 };
+
+static inline void prefetch_key_later(struct prefetches *list, const struct store *store,
+                                      struct store_key key)
+{
+    prefetch_bucket_later(list, &store->tags, tagged_store_slot(store, &key));
+}
 
 /* The tuples of a rule's flow: from the inside host, and to the public address. */
 static inline struct tuple flow_inside(const struct worker_ctx *ctx, const struct flow *flow)

@@ -12,12 +12,13 @@ struct pairing {
 
 size_t pairings_bytes(uint32_t capacity)
 {
-    return store_bytes(capacity, STORE_OF(struct pairing));
+    return store_bytes(capacity, TAGGED_STORE_OF(struct pairing));
 }
 
 bool pairings_allocate(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
 {
-    return store_create(&ctx->nat->pairings, capacity, STORE_OF(struct pairing), socket, random);
+    return store_create(&ctx->nat->pairings, capacity, TAGGED_STORE_OF(struct pairing), socket,
+                        random);
 }
 
 static uint64_t scramble(uint64_t number)
@@ -50,9 +51,19 @@ static const struct addr *choose(const struct pool *pool, enum family family,
     return &pool->addresses[family][index % count];
 }
 
+const struct addr *pairing_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+                                    const struct nat_rule *rule, const struct addr *host)
+{
+    enum family family = rule->options.nat64 ? IPV4 : addr_family(host);
+
+    prefetch_key_later(list, &ctx->nat->pairings,
+                       (struct store_key){.addr = *host, .scope = pairing_scope(rule)});
+    return rule->pool->address_count[family] ? choose(rule->pool, family, host, 0) : NULL;
+}
+
 static struct pairing *pairing_at(struct worker_ctx *ctx, const struct store_key *key)
 {
-    struct pairing *pairing = store_find(&ctx->nat->pairings, key);
+    struct pairing *pairing = tagged_store_find(&ctx->nat->pairings, key);
 
     if (!pairing && (pairing = store_add(&ctx->nat->pairings, key)))
         *pairing = (struct pairing){.key = *key};
@@ -145,7 +156,7 @@ enum drop pairing_serve(struct worker_ctx *ctx, unsigned from, struct message *r
         return DROP_PORTS_EXHAUSTED;
 
     struct pairing *pairing =
-        request->keeps_copy ? pairing_at(ctx, &key) : store_find(&ctx->nat->pairings, &key);
+        request->keeps_copy ? pairing_at(ctx, &key) : tagged_store_find(&ctx->nat->pairings, &key);
     /* Imported flows come in any order, and the youngest has the address that the host uses now. */
     bool younger = pairing && request->imported && pool_lends(ctx->snapshot, pool, address) &&
                    (int32_t)(request->created_ms - pairing->since_ms) > 0;
@@ -169,8 +180,8 @@ enum drop pairing_serve(struct worker_ctx *ctx, unsigned from, struct message *r
 void pairing_serve_leave(struct worker_ctx *ctx, unsigned from, const struct message *notice)
 {
     struct pairing *pairing =
-        store_find(&ctx->nat->pairings,
-                   &(struct store_key){.addr = notice->tuple.src, .scope = notice->scope});
+        tagged_store_find(&ctx->nat->pairings,
+                          &(struct store_key){.addr = notice->tuple.src, .scope = notice->scope});
 
     if (!pairing)
         return;

@@ -24,6 +24,10 @@ static inline uint32_t pairing_scope(const struct nat_rule *rule)
     return (rule->options.nat64 ? hash | 1 : 0) * PORTS_MAX + rule->options.out;
 }
 
+/* Prepares for pairing_join(). Returns the address that the host has unless it has moved, or NULL.
+ */
+const struct addr *pairing_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+                                    const struct nat_rule *rule, const struct addr *host);
 /* Counts the flow as its host's. Returns the host's address, or NULL if the owner must be asked. */
 const struct addr *pairing_join(struct worker_ctx *ctx, struct flow *flow,
                                 const struct nat_rule *rule, const struct addr *host);

@@ -151,6 +151,17 @@ uint32_t quarantine_left_ms(const struct worker_ctx *ctx, const struct tuple *re
     return left && !(inside && entry.client == client_of(ctx, inside)) ? left : 0;
 }
 
+void quarantine_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+                         const struct tuple *reply, enum port_scope scope)
+{
+    const struct quarantine *quarantine = &ctx->nat->quarantine;
+    const uint64_t *word = place_of(ctx, reply, scope).word;
+
+    prefetch_later(list, word);
+    if (quarantine->notes.offered)
+        prefetch_later(list, &quarantine->notes.offered[word - quarantine->entries]);
+}
+
 unsigned quarantine_export(const struct worker_ctx *ctx, uint32_t *cursor,
                            struct quarantined_port *ports, unsigned room)
 {

@@ -34,6 +34,9 @@ void quarantine_stray(const struct worker_ctx *ctx, const struct tuple *tuple, b
 uint32_t quarantine_left_ms(const struct worker_ctx *ctx, const struct tuple *reply,
                             enum port_scope scope, const struct tuple *inside);
 
+void quarantine_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+                         const struct tuple *reply, enum port_scope scope);
+
 unsigned quarantine_export(const struct worker_ctx *ctx, uint32_t *cursor,
                            struct quarantined_port *ports, unsigned room);
 void quarantine_import(struct worker_ctx *ctx, uint32_t old_mask,

@@ -3,23 +3,23 @@
 
 size_t quotas_bytes(uint32_t capacity)
 {
-    return store_bytes(capacity, STORE_OF(struct quota));
+    return store_bytes(capacity, TAGGED_STORE_OF(struct quota));
 }
 
 bool quotas_allocate(struct worker_ctx *ctx, uint32_t capacity, int socket, struct random *random)
 {
-    return store_create(&ctx->nat->quotas, capacity, STORE_OF(struct quota), socket, random);
+    return store_create(&ctx->nat->quotas, capacity, TAGGED_STORE_OF(struct quota), socket, random);
 }
 
 struct quota *quota_find(const struct worker_ctx *ctx, const struct addr *addr, uint32_t id)
 {
-    return store_find(&ctx->nat->quotas, &(struct store_key){.addr = *addr, .scope = id});
+    return tagged_store_find(&ctx->nat->quotas, &(struct store_key){.addr = *addr, .scope = id});
 }
 
 struct quota *quota_take(struct worker_ctx *ctx, const struct addr *addr, uint32_t id)
 {
     struct store_key key = {.addr = *addr, .scope = id};
-    struct quota *quota = store_find(&ctx->nat->quotas, &key);
+    struct quota *quota = tagged_store_find(&ctx->nat->quotas, &key);
 
     if (!quota && (quota = store_add(&ctx->nat->quotas, &key)))
         *quota = (struct quota){.key = key};

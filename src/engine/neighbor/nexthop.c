@@ -84,11 +84,13 @@ static struct mac made_up_mac(const struct addr *addr)
 
 struct nexthop_result hop_neighbor(struct worker_ctx *ctx, unsigned port, const struct addr *addr)
 {
-    struct hop *hop = ctx->hops->recent;
+    uint32_t *cached = &ctx->hops->by_last_byte[addr->bytes[sizeof(*addr) - 1]];
+    struct hop *hop = hop_at(ctx->hops, *cached);
 
-    if (!hop || hop_port(hop) != port || !addr_equal(&hop->key.addr, addr))
+    if (hop->ref != *cached || hop_port(hop) != port || !addr_equal(&hop->key.addr, addr))
         hop = hop_find(ctx, port, addr);
     if (hop) {
+        *cached = hop->ref;
         ctx->hops->recent = hop;
         return (struct nexthop_result){hop, DROP_NONE};
     }

@@ -51,7 +51,8 @@ struct hop_list {
 struct hops {
     struct store store;
     uint32_t unresolved, held;
-    struct hop *recent; /* spares stateless packets a lookup */
+    struct hop *recent;         /* spares stateless packets a lookup */
+    uint32_t by_last_byte[256]; /* references, which spare one to a subnet of backends */
     struct hop loop, host, sender;
     uint32_t review_slot, preresolve_at, announce_at, announce_rounds;
     uint64_t review_ms, preresolve_ms, announce_ms;

@@ -84,8 +84,7 @@ void output_clamp_syn(const struct worker_ctx *ctx, struct packet *packet, const
 
     unsigned in = packet_meta(packet->mbuf)->port,
              out = hop->state == HOP_LOOP ? in : hop_port(hop);
-    uint32_t mss =
-        RTE_MIN(output_clamp(ctx, in, packet->family), output_clamp(ctx, out, packet->family));
+    uint32_t mss = output_syn_mss(ctx, in, out, packet->family);
 
     if (mss < UINT16_MAX)
         segment_clamp_mss(packet, mss);

@@ -101,6 +101,13 @@ static inline uint32_t output_clamp(const struct worker_ctx *ctx, unsigned port,
     return options->clamp_mss ? options->clamp_mss : UINT16_MAX;
 }
 
+/* For a SYN between two ports. UINT16_MAX if neither clamps. */
+static inline uint32_t output_syn_mss(const struct worker_ctx *ctx, unsigned in, unsigned out,
+                                      enum family family)
+{
+    return RTE_MIN(output_clamp(ctx, in, family), output_clamp(ctx, out, family));
+}
+
 /* The largest segment that a port's MTU and its `clamp-mss` allow. */
 static inline uint16_t output_port_mss(const struct worker_ctx *ctx, unsigned port,
                                        enum family family)

@@ -147,6 +147,12 @@ static void act(struct worker_ctx *ctx, const struct admission *admission)
     packet_drop(ctx, admission->packet->mbuf, reason);
 }
 
+void admit_classified(struct worker_ctx *ctx, struct packet *packet, const struct classify_key *key,
+                      const struct verdict *verdict)
+{
+    act(ctx, &(struct admission){packet, .key = *key, .verdict = *verdict});
+}
+
 /* False if this worker is the one to admit the packet. */
 static bool hand_off(struct worker_ctx *ctx, struct packet *packet)
 {

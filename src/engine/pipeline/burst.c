@@ -218,7 +218,6 @@ leave_fastpath_of(struct worker_ctx *ctx, const struct rx_packet *rx_packet, enu
 static __rte_noinline void to_slow_path(struct worker_ctx *ctx, const struct burst *burst,
                                         const struct rx_packet *rx_packet)
 {
-    engine_of(ctx)->lookups_stale = true;
     if (rx_packet->fastpath < FASTPATH_NONE) {
         *packet_meta(rx_packet->frame) = (struct packet_meta){
             .port = rx_packet->port,
@@ -232,7 +231,6 @@ static __rte_noinline void to_slow_path(struct worker_ctx *ctx, const struct bur
     } else if (rx_packet->fastpath == FASTPATH_HANDED_OFF) {
         dispatch_frame(ctx, rx_packet->frame, DISPATCH_ANY_SIZE);
     }
-    dispatch_again(ctx);
 }
 
 /* Returns the first packet that no fast path has taken, which may be the same. */
@@ -260,6 +258,8 @@ static inline struct rx_packet *run_fastpaths(struct worker_ctx *ctx, const stru
 static void process(struct worker_ctx *ctx, struct burst *burst)
 {
     struct engine *engine = engine_of(ctx);
+    const struct rx_packet *prefetched =
+        ctx->snapshot->features & FEATURE_MAPPINGS ? burst->rx_packets : burst->end;
 
     burst->hashed = engine->lookups_stale = false;
     burst->end->fastpath = FASTPATH_DROPPED;
@@ -280,7 +280,13 @@ static void process(struct worker_ctx *ctx, struct burst *burst)
         }
         if (unlikely(!burst->hashed))
             hash(&ctx->flows, burst, rx_packet);
-        to_slow_path(ctx, burst, next++);
+        if (rx_packet >= prefetched && rx_packet->fastpath >= FASTPATH_NO_FLOW)
+            prefetched = open_fastpath_prefetch(ctx, rx_packet, burst->end);
+        if (!open_fastpath(ctx, rx_packet))
+            to_slow_path(ctx, burst, rx_packet);
+        engine->lookups_stale = true;
+        dispatch_again(ctx);
+        next++;
     }
     if (engine->unsigned_answers.count)
         cookie_fastpath_sign(ctx);

@@ -96,5 +96,13 @@ extern fastpath_run *const owner_fastpath_runs[FAMILIES];
 /* Where the static rules are too many for the cache, fetches those that a burst will need. */
 void static_fastpath_prefetch(const struct snapshot *snapshot, const struct rx_packet *first,
                               const struct rx_packet *end);
+/* In fast_open.c. It may finish a packet by the slow path, so it is no run. False if it leaves it.
+ */
+bool open_fastpath(struct worker_ctx *ctx, const struct rx_packet *rx_packet);
+/* Fetches what some packets will need, should they open a flow with a mapping. Returns their end.
+ */
+const struct rx_packet *open_fastpath_prefetch(struct worker_ctx *ctx,
+                                               const struct rx_packet *first,
+                                               const struct rx_packet *end);
 /* Writes the burst's SYN-ACKs. */
 void cookie_fastpath_sign(struct worker_ctx *ctx);

@@ -53,6 +53,7 @@ static unsigned read_messages(struct worker_ctx *ctx, unsigned from)
     struct message messages[MESSAGES_A_TURN];
     unsigned count = messages_receive(&ctx->handoff->peers[from], messages);
 
+    flow_setup_prefetch(ctx, messages, count);
     for (unsigned i = 0; i < count; i++) {
         dispatch(ctx, from, &messages[i]);
         dispatch_again(ctx);

@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "weir/policy/classify.h"
+
 #include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/nat/nat.h"
@@ -100,6 +102,9 @@ void flow_receive(struct worker_ctx *ctx, struct flow *flow, enum side side, str
 /* admit.c */
 
 void admit_packet(struct worker_ctx *ctx, struct packet *packet);
+/* For one that this worker owns, and that no other node need be asked about. */
+void admit_classified(struct worker_ctx *ctx, struct packet *packet, const struct classify_key *key,
+                      const struct verdict *verdict);
 /* Returns the datagram if the fragment completes it. */
 struct rte_mbuf *admit_fragment(struct worker_ctx *ctx, struct packet *fragment);
 

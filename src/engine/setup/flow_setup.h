@@ -11,6 +11,7 @@
 
 #include "weir/policy/classify.h"
 
+#include "engine/core/prefetch.h"
 #include "engine/handoff/message.h"
 
 #define FLOW_SETUP_WAITS ((enum drop)(DROP_NONE - 1))
@@ -36,6 +37,14 @@ enum drop flow_setup_resume(struct worker_ctx *ctx, struct flow *flow,
 /* Acts on what the steps returned. Takes the packet, if there is one, unless the flow is open. */
 bool flow_setup_finish(struct worker_ctx *ctx, struct flow *flow, struct packet *packet,
                        enum drop verdict);
+
+/* prefetch.c */
+
+/* For a tuple that may open a flow with a mapping, and for another worker's messages. */
+void snat_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+                   const struct tuple *inside);
+void flow_setup_prefetch(const struct worker_ctx *ctx, const struct message *messages,
+                         unsigned count);
 
 /* serve.c */
 

@@ -150,29 +150,7 @@ static enum port_status run(struct source_search *search)
     return status == PORT_TAKEN ? run_second_lap(search) : status;
 }
 
-/* The next place of this worker's own. Its bucket will be in the cache when a flow asks for it. */
-static uint64_t prefetch_next_port(const struct source_search *search)
-{
-    enum { STEPS_A_WORKER = 4 };
-    const struct worker_ctx *ctx = search->ctx;
-    struct port_search next = {.address_count = search->place.address_count,
-                               .ports = search->place.ports,
-                               .address = search->place.address,
-                               .port = search->place.port};
-    struct tuple reply = *search->reply;
-    unsigned steps = STEPS_A_WORKER * ctx->workers;
-
-    do {
-        port_search_step(&next);
-        reply.dst = search->addresses[next.address];
-        tuple_set_ports(&reply, reply.src_port, htons(next.port));
-    } while (search->owner == ctx->worker && --steps &&
-             ownership_of(ctx->ownership, &reply) != ctx->worker);
-    flow_table_prefetch(&ctx->flows, &reply);
-    return (uint64_t)next.address << 32 | next.port;
-}
-
-/* Each backend's flows go round the pool in order, so the next place is the longest unused. */
+/* See port_cursor.c. */
 static enum port_status run_from_cursor(struct source_search *search, uint64_t *cursor)
 {
     struct port_search *place = &search->place;
@@ -182,10 +160,11 @@ static enum port_status run_from_cursor(struct source_search *search, uint64_t *
     if (place->address >= place->address_count || !port_range_has(place->ports, place->port))
         port_search_randomise(search->ctx, place);
 
-    /* The first place is nearly always free, which spares setting up a search. */
     enum port_status status = probe(place) == PORT_FREE ? PORT_FREE : run(search);
+    struct port_search next = *place;
 
-    *cursor = prefetch_next_port(search);
+    port_search_step(&next);
+    *cursor = (uint64_t)next.address << 32 | next.port;
     return status;
 }
 
@@ -244,14 +223,6 @@ static const struct pool *pool_of(const struct target *target)
                                                                             : NULL;
 }
 
-static void count_port(struct worker_ctx *ctx, struct flow *flow, const struct pool *pool)
-{
-    if (pool && flow->pool == ID_NONE) {
-        flow->pool = pool->id;
-        ctx->accounts[pool->id].flows += !ctx->dry_run;
-    }
-}
-
 /* The first, if several have it. */
 static const struct pool *pool_of_port(const struct snapshot *snapshot, const struct tuple *reply)
 {
@@ -270,7 +241,7 @@ void source_count_port(struct worker_ctx *ctx, struct flow *flow)
     struct tuple reply = ctx_tuple(ctx, flow, REPLY);
     bool removed = flow->id != ID_NONE && !target->rule && !target->service;
 
-    count_port(ctx, flow, removed ? pool_of_port(ctx->snapshot, &reply) : pool_of(target));
+    flow_count_port(ctx, flow, removed ? pool_of_port(ctx->snapshot, &reply) : pool_of(target));
 }
 
 /* A service may use any address of its pool. Others keep `*preferred`. */
@@ -357,7 +328,7 @@ enum drop source_choose(struct worker_ctx *ctx, struct flow *flow, struct tuple 
         full_address_note(ctx, pool, &preferred);
     if (status == PORT_TAKEN)
         return DROP_PORTS_EXHAUSTED;
-    count_port(ctx, flow, pool);
+    flow_count_port(ctx, flow, pool);
     move_reply(&search);
     if (status == PORT_LAST_RESORT)
         return take_last_resort(ctx, flow, &reply);

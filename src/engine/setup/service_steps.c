@@ -34,11 +34,13 @@ static void plan_client_address(struct flow *flow, const struct service_options 
     }
 }
 
-enum drop service_use_backend(struct worker_ctx *ctx, struct flow *flow,
-                              const struct service *service, const struct backend *backend)
+static __rte_always_inline enum drop use_backend(struct worker_ctx *ctx, struct flow *flow,
+                                                 const struct service *service,
+                                                 const struct backend *backend,
+                                                 const struct tuple *client)
 {
     const struct service_options *options = &service->options;
-    struct tuple client = ctx_tuple(ctx, flow, ORIGINAL), reply = tuple_reversed(&client);
+    struct tuple reply = tuple_reversed(client);
 
     if (!backend)
         return DROP_NO_BACKEND;
@@ -56,7 +58,17 @@ enum drop service_use_backend(struct worker_ctx *ctx, struct flow *flow,
     if (snapshot_is_inside(ctx->snapshot, &reply.src))
         flow_set_rpf(ctx, flow, REPLY, &reply.src);
     plan_client_address(flow, options);
+    if (likely(port_cursor_take(ctx, flow, service->pool, client, &reply)))
+        return DROP_NONE;
     return source_choose(ctx, flow, reply);
+}
+
+enum drop service_use_backend(struct worker_ctx *ctx, struct flow *flow,
+                              const struct service *service, const struct backend *backend)
+{
+    struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
+
+    return use_backend(ctx, flow, service, backend, &client);
 }
 
 static __rte_noinline enum drop ask_owner(struct worker_ctx *ctx, struct flow *flow,
@@ -67,12 +79,13 @@ static __rte_noinline enum drop ask_owner(struct worker_ctx *ctx, struct flow *f
                           &(struct message){.kind = kind, .id = service->id, .tuple = *client});
 }
 
-static enum drop choose_backend(struct worker_ctx *ctx, struct flow *flow,
-                                const struct service *service, const struct tuple *client)
+static __rte_always_inline enum drop choose_backend(struct worker_ctx *ctx, struct flow *flow,
+                                                    const struct service *service,
+                                                    const struct tuple *client)
 {
     if (service->options.persistence.timeout_ms)
         return ask_owner(ctx, flow, service, MESSAGE_PERSIST, client);
-    return service_use_backend(ctx, flow, service, service_pick(ctx, service, client, ID_NONE));
+    return use_backend(ctx, flow, service, service_pick(ctx, service, client, ID_NONE), client);
 }
 
 enum drop service_answered(struct worker_ctx *ctx, struct flow *flow, const struct message *answer)

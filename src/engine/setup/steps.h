@@ -46,6 +46,24 @@ void source_suggest(struct worker_ctx *ctx, unsigned asker, struct message *refu
 /* Counts the flow's port as in use, if its service or rule has a pool. */
 void source_count_port(struct worker_ctx *ctx, struct flow *flow);
 
+static inline void flow_count_port(struct worker_ctx *ctx, struct flow *flow,
+                                   const struct pool *pool)
+{
+    if (pool && flow->pool == ID_NONE) {
+        flow->pool = pool->id;
+        ctx->accounts[pool->id].flows += !ctx->dry_run;
+    }
+}
+
+/* port_cursor.c */
+
+/*
+ * Gives a FULLNAT flow its backend's next place in the pool, as the reply's destination. False if
+ * that needs a search.
+ */
+bool port_cursor_take(struct worker_ctx *ctx, struct flow *flow, const struct pool *pool,
+                      const struct tuple *client, struct tuple *reply);
+
 /* reply_tuple.c */
 
 /* The last step: makes the tuple the flow's reply, if nobody else has it. */

@@ -109,6 +109,15 @@ static void learn_syn(struct flow *flow, const struct tracked_segment *seg)
     flow->seen[side] = SEEN_SYN | tcp_options_seen(&options);
 }
 
+__attribute__((flatten)) void tcp_track_first(struct flow *flow, const struct tcp *syn,
+                                              uint32_t size)
+{
+    uint32_t seq = ntohl(syn->seq);
+
+    learn_syn(flow, &(struct tracked_segment){syn, seq, seq + size - tcp_header_size(syn) + 1,
+                                              .side = ORIGINAL, .peer = REPLY});
+}
+
 /* Both ends have agreed on a new connection, so the SYN that came out of turn was real. */
 static bool answers_late_syn(const struct flow *flow, const struct tracked_segment *seg)
 {
