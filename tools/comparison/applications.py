@@ -9,25 +9,20 @@ from lab.network import send_wire_frames
 from lab.traffic import url
 
 from .kernel import conntrack_sized_for, fullnat
-from .model import (FAILED_REQUESTS, GBITS, LATENCIES, REQUESTS, TRANSACTIONS, Failure, Figures,
-                    Settings, Trial, summary)
+from .model import (FAILED_REQUESTS, GBITS, LATENCIES, REPEATED_SYNS, REQUESTS, TRANSACTIONS,
+                    Failure, Figures, Settings, Trial, summary)
 
 PORT, SECONDS = 5000, 3
 AB_REQUESTS, AB_CONCURRENCY = 100_000, 5000
-POOL = range(100, 104)  # host numbers on the servers' network
 
 # Sets the gateway up, and returns the address under which the client finds the server.
 Gateway = Callable[[Site], str]
 Program = Callable[[Settings, Site, str], Figures]
 
 
-def pool(site: Site) -> str:
-    return f"{site.lan.address(4, POOL[0])}-{site.lan.address(4, POOL[-1])}"
-
-
 def through_weir(site: Site) -> str:
     site.lab.weir({"memory": {"flows": 2 * AB_REQUESTS},
-                   "pools": {"local4": {"addresses": [pool(site)]}},
+                   "pools": {"local4": {"addresses": [site.local[4]]}},
                    "services": {"measured": site.service(4, PORT)}})
     return VIP[4]
 
@@ -41,9 +36,8 @@ def routed(site: Site) -> str:
 
 def through_nftables(site: Site) -> str:
     gateway = site.lab.gateway
-    gateway.nft(fullnat(VIP[4], PORT, routed(site), pool(site)))
-    gateway.configure(*(f"address add {site.lan.address(4, number)}/32 dev {site.lan.interface}"
-                        for number in POOL))
+    gateway.nft(fullnat(VIP[4], PORT, routed(site), site.local[4]))
+    gateway.configure(f"address add {site.local[4]}/32 dev {site.lan.interface}")
     return VIP[4]
 
 
@@ -87,7 +81,8 @@ def ab(settings: Settings, site: Site, address: str) -> Figures:
                              "-s", timeout, "-c", concurrency, "-n", requests,
                              url(address, port=PORT), timeout=300)
     return (summary(REQUESTS, number(r"Requests per second: +([\d.]+)", report)) |
-            summary(FAILED_REQUESTS, number(r"Failed requests: +(\d+)", report)))
+            summary(FAILED_REQUESTS, number(r"Failed requests: +(\d+)", report)) |
+            summary(REPEATED_SYNS, site.client.counter("TcpExtTCPSynRetrans")))
 
 
 def between_hosts(program: Program, gateway: Gateway, offloads: bool = True) -> Trial:

@@ -41,6 +41,8 @@ class Generator:
             raise Failure(last_words(self.log.read_text())) from None
 
     def establish(self) -> None:
+        # VPP's nat44-ei can abort if two workers add its first sessions at once.
+        self.order("open", 1)
         self.order("open", self.flows)
         self.order("answer", self.flows)
 

@@ -34,6 +34,7 @@ GBITS = Metric("Gbit/s", more_is_better=True)
 TRANSACTIONS = Metric("transactions/s", more_is_better=True)
 LATENCIES = {percent: Metric(f"µs at p{percent}") for percent in (50, 90, 99)}
 REQUESTS = Metric("requests/s", more_is_better=True)
+REPEATED_SYNS = Metric("repeated SYNs", has_ratio=False)
 FAILED_REQUESTS = Metric("failed requests", has_ratio=False)
 
 

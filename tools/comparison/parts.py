@@ -5,8 +5,8 @@ from .applications import (Program, ab, between_hosts, iperf3, routed, sockperf,
 from .end_to_end import behind_memif, testpmd_device, vpp_device, weir_device
 from .in_process import vpp_graph, weir_bench
 from .kernel import nftables_nat, nftables_synproxy
-from .model import (BYTES, CYCLES, FAILED_REQUESTS, GBITS, LATENCIES, MPPS, REQUESTS, TRANSACTIONS,
-                    WAITING, Goal, Line, Part, Row)
+from .model import (BYTES, CYCLES, FAILED_REQUESTS, GBITS, LATENCIES, MPPS, REPEATED_SYNS, REQUESTS,
+                    TRANSACTIONS, WAITING, Goal, Line, Part, Row)
 from .vpp import DNAT, GRE, NAT44_ED, NAT44_EI, NAT64, PNAT, TWICE_NAT, Nat
 
 K, M = 1000, 1_000_000
@@ -109,7 +109,8 @@ PARTS = [
             [Line("iperf3, without offloads", GBITS)]),
         application(sockperf, *(Line("sockperf, round trips", metric)
                                 for metric in (TRANSACTIONS, *LATENCIES.values()))),
-        application(ab, Line("ab", REQUESTS), Line("ab", FAILED_REQUESTS)),
+        application(ab, *(Line("ab", metric)
+                          for metric in (REPEATED_SYNS, REQUESTS, FAILED_REQUESTS))),
     ], ["apache2-utils", "iperf3", "nftables", "sockperf"]),
     SCALE,
 ]

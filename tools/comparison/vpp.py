@@ -23,7 +23,7 @@ buffers {{ page-size {pages} }}
 plugins {{
     plugin default {{ disable }}
     plugin memif_plugin.so {{ enable }}
-    plugin {plugin}_plugin.so {{ enable }}
+    {plugins}
 }}
 """
 # In the mount namespace that `ip netns exec` makes: no PCI device, and no file left in /dev/shm.
@@ -42,7 +42,7 @@ TIMEOUT = 86400  # however slow the machine, no session ends in the middle of a 
 @dataclass(frozen=True)
 class Nat:
     kind: str  # the generator's name for it
-    plugin: str
+    plugins: str
     commands: Callable[[int], list[str]]
     sessions: str | None  # the command that counts them
 
@@ -108,7 +108,8 @@ DNAT = Nat("dnat", "nat", service, "show nat44 summary")
 GRE = Nat("gre", "lb", tunnels, None)
 NAT64 = Nat("nat64", "nat64", nat64, None)
 NAT44_ED = Nat("snat", "nat", source_nat("nat44", "nat"), "show nat44 summary")
-NAT44_EI = Nat("snat", "nat44_ei",
+# Loaded alone, nat44_ei puts its hand-off before the node that reads the ports.
+NAT44_EI = Nat("snat", "nat44_ei nat",
                source_nat("nat44 ei", "nat44 ei", "users 16384 user-sessions 1024"),
                "show nat44 ei sessions")
 PNAT = Nat("static", "pnat", policy_nat, None)
@@ -135,7 +136,7 @@ class Vpp:
 
     def configure(self, *commands: str) -> None:
         for command in commands:
-            if complaint := self.ask(command):
+            if (complaint := self.ask(command)) and not complaint.startswith("lb_vip_add ok"):
                 raise Failure(f"VPP refused `{command}`: {complaint}")
 
     def find(self, command: str, pattern: str) -> re.Match[str]:
@@ -180,7 +181,8 @@ def vpp(settings: Settings, lab: Lab, nat: Nat, flows: int, workers: int = 1) ->
     namespace = lab.gateway
     startup, address = namespace.directory / "startup.conf", namespace.directory / "cli.sock"
     startup.write_text(STARTUP.format(
-        directory=namespace.directory, cpu=device_cpu(), plugin=nat.plugin,
+        directory=namespace.directory, cpu=device_cpu(),
+        plugins=" ".join(f"plugin {name}_plugin.so {{ enable }}" for name in nat.plugins.split()),
         workers=f"use-pthreads workers {workers}" if workers > 1 else "",
         heap=heap_size(flows, workers) // MEGABYTE, pages="default" if settings.quick else "2M"))
     cpus = namespace.directory / "cpus"

@@ -138,11 +138,10 @@ static bool read_gre(const union wide_frame *wide, struct frame *plain)
 
 const struct form ipv6_form = {
     write_ipv6, read_ipv6, FRAME_SIZE + sizeof(struct rte_ipv6_hdr) - sizeof(struct rte_ipv4_hdr),
-    .checksums = {AT(six.udp.dgram_cksum)}};
-const struct form from_ipv6_form = {
-    write_from_ipv6, read_from_ipv6, FRAME_SIZE,
-    .checksums = {AT(plain.ip.hdr_checksum), AT(plain.udp.dgram_cksum)}};
-const struct form gre_form = {write_gre, read_gre, .checksums = {AT(gre.ip.hdr_checksum)}};
+    .checksum_at = AT(six.udp.dgram_cksum)};
+const struct form from_ipv6_form = {write_from_ipv6, read_from_ipv6, FRAME_SIZE,
+                                    AT(plain.ip.hdr_checksum), .clears_udp_checksum = true};
+const struct form gre_form = {write_gre, read_gre, .checksum_at = AT(gre.ip.hdr_checksum)};
 
 static void send_frames(struct link *link, const struct frame *frames, unsigned count)
 {
@@ -161,10 +160,11 @@ static void check(const struct form *form, union wide_frame got, unsigned size,
     union wide_frame wanted = {.room = {{.zeros = {0}}}};
     unsigned wanted_size = form->write(&wanted, plain);
 
-    for (size_t i = 0; i < RTE_DIM(form->checksums) && form->checksums[i]; i++)
-        if (memcmp((char *)&got + form->checksums[i], "\0\0", sizeof(uint16_t)) == 0)
-            memset((char *)&got + form->checksums[i], 0xff, sizeof(uint16_t));
-    if (size != wanted_size || memcmp((char *)&got, (char *)&wanted, size) != 0)
+    if (memcmp((char *)&got + form->checksum_at, "\0\0", sizeof(uint16_t)) == 0)
+        memset((char *)&got + form->checksum_at, 0xff, sizeof(uint16_t));
+    if (form->clears_udp_checksum)
+        wanted.plain.udp.dgram_cksum = 0;
+    if (size < wanted_size || memcmp((char *)&got, (char *)&wanted, wanted_size) != 0)
         reject(&got, RTE_MIN(size, sizeof(got)), "wrong");
 }
 

@@ -26,7 +26,8 @@ struct form {
     /* False for what the device sends of its own accord. */
     bool (*read)(const union wide_frame *wide, struct frame *plain);
     unsigned sent_size;
-    size_t checksums[2]; /* the offsets of those that the device may write as 0 or as 0xffff */
+    size_t checksum_at;       /* of the one that the device may write as 0 or as 0xffff */
+    bool clears_udp_checksum; /* as VPP's NAT64 does, and IPv4 allows */
 };
 
 /* The two sides of NAT64, for UDP. IPv6 has no ID, so both have it in the payload. */

@@ -5,7 +5,8 @@
 
 /* A batch is VPP's largest vector. */
 enum { RING_SIZE = 1024, BATCH = 256, PATIENCE_S = 20 };
-enum { QUEUES_MOST = 2, WIDTH_MAX = 2 };
+/* The widest buffer also holds what a router sends unasked, such as an MLD report. */
+enum { QUEUES_MOST = 2, WIDTH_MAX = 4 };
 
 struct link {
     /* The caller keeps fewer than RING_SIZE frames in flight, so there is always room. */
