@@ -85,6 +85,19 @@ def test_the_client_may_answer_either_of_two_syn_acks_that_differ(start_alone, h
     assert outlasts_its_timeouts(conn)
 
 
+def test_the_client_hears_that_the_server_has_forgotten_its_first_syn_ack(start_alone):
+    """That was a cookie, and the server keeps to the answer that it gave the repeated SYN."""
+    conn = Connection(start_alone({"timeouts": TIMEOUTS}, web=service()))
+    (_, cookie), _ = answer_twice(conn, (7_000_000, LINUX), (900_000_000, LINUX))
+    conn.deliver(cookie)
+    assert conn.down("R", seq=7_000_001) == []
+    conn.up("A")
+    conn.up("PA", b"request")
+    assert conn.down("R", seq=7_000_002) == []
+    [reset] = conn.down("R", seq=7_000_001)
+    assert (target_of(reset), reset.seq) == (conn.client.here, conn.client.ack)
+
+
 @pytest.mark.parametrize("synproxy", ["off", "always"])
 def test_both_ends_of_an_idle_flow_get_the_reset_that_they_expect(start, synproxy):
     weir = start({"timeouts": {"tcp-established": "1h"}},

@@ -88,6 +88,7 @@ struct flow {
     uint32_t isn;            /* the client's */
     union {
         uint32_t late_syn;      /* what would acknowledge a SYN that came out of turn */
+        uint32_t odd_ack;       /* the client's, of another SYN-ACK than the recorded one */
         uint32_t first_backend; /* while connecting */
         uint32_t cookie_gap;    /* see engine/tcp/client_address.h */
     };

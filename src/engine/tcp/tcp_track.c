@@ -226,6 +226,14 @@ static enum drop refuse_unknown_peer(struct worker_ctx *ctx, struct flow *flow,
     return reason;
 }
 
+/* The client has answered an earlier SYN-ACK than the one that the server keeps to. */
+static bool rejects_odd_ack(const struct flow *flow, const struct tracked_segment *seg)
+{
+    return seg->side == REPLY && flow->state == STATE_TCP_SYN_RECEIVED &&
+           !(flow->flags & FLOW_LATE_SYN) && !client_address_applies(flow) && flow->odd_ack &&
+           seg->seq == flow->odd_ack;
+}
+
 /*
  * RFC 5961: only a RST at a number that the receiver may expect next ends the flow. One elsewhere
  * in the window passes, and draws the challenge that a real sender answers exactly.
@@ -246,6 +254,8 @@ static enum drop track_reset(struct worker_ctx *ctx, struct flow *flow,
         tcp_update_state(ctx, flow);
         return DROP_NONE;
     }
+    if (rejects_odd_ack(flow, seg))
+        return DROP_NONE;
     /* The kernel clears by itself what the server has left of an old connection. */
     if (opening)
         return side == ORIGINAL && flow->from_host ? DROP_NONE : DROP_TCP_BAD_RESET;
@@ -306,8 +316,11 @@ static enum drop track_misfit(struct worker_ctx *ctx, struct flow *flow,
     if (!serial_near(seg->end, flow->isn, WINDOW_SLACK))
         return DROP_TCP_HANDSHAKE;
     /* The client may answer an earlier SYN-ACK. The server will show that by acknowledging this. */
-    if (seg->seq == flow->next[ORIGINAL])
-        flow->next[ORIGINAL] = seg->end;
+    if (seg->seq != flow->next[ORIGINAL])
+        return DROP_NONE;
+    flow->next[ORIGINAL] = seg->end;
+    if (!(flow->flags & FLOW_LATE_SYN))
+        flow->odd_ack = seg->ack;
     return DROP_NONE;
 }
 
