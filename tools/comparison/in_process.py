@@ -60,7 +60,7 @@ def vpp_graph(nat: Nat, wanted_flows: int, filling: bool = False, workers: int =
                 else:
                     load.establish()
                     costs = [timed("talk", STEADY_ROUND)
-                             for _ in range(1 if settings.quick else STEADY_ROUNDS)]
+                             for _ in range(1 if settings.quick else STEADY_ROUNDS // workers)]
                 device.check_sessions(nat, flows)
                 memory = device.heap_used() - device.heap_without_nat
         return summary(CYCLES, *costs) | summary(BYTES, memory / flows)

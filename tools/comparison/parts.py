@@ -1,6 +1,6 @@
 """Every row that can be compared, with weir's goals."""
 
-from .applications import (Program, ab, between_hosts, iperf3, routed, sockperf,
+from .applications import (Program, ab, ab_apart, between_hosts, iperf3, routed, sockperf,
                            through_nftables, through_weir)
 from .end_to_end import behind_memif, testpmd_device, vpp_device, weir_device
 from .in_process import vpp_graph, weir_bench
@@ -41,8 +41,9 @@ def nftables(name: str, scenario: str, kind: str, flows: int, *lines: Line) -> R
 
 
 def application(program: Program, *lines: Line) -> Row:
-    return Row(program.__name__, [between_hosts(program, gateway)
-                                  for gateway in (through_weir, through_nftables, routed)], lines)
+    return Row(program.__name__.replace("_", "-"),
+               [between_hosts(program, gateway)
+                for gateway in (through_weir, through_nftables, routed)], lines)
 
 
 IN_PROCESS = Part("in-process", "One core, without I/O", ["weir", "VPP"], [
@@ -109,8 +110,9 @@ PARTS = [
             [Line("iperf3, without offloads", GBITS)]),
         application(sockperf, *(Line("sockperf, round trips", metric)
                                 for metric in (TRANSACTIONS, *LATENCIES.values()))),
-        application(ab, *(Line("ab", metric)
-                          for metric in (REPEATED_SYNS, REQUESTS, FAILED_REQUESTS))),
+        *(application(program, *(Line(label, metric)
+                                 for metric in (REPEATED_SYNS, REQUESTS, FAILED_REQUESTS)))
+          for program, label in ((ab, "ab"), (ab_apart, "ab, with the hosts on the other CPU"))),
     ], ["apache2-utils", "iperf3", "nftables", "sockperf"]),
     SCALE,
 ]
