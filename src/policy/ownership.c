@@ -1,6 +1,8 @@
 /* Software RSS: the Toeplitz hash and the RETA. */
 #include "weir/policy/ownership.h"
 
+#include "weir/net/wire.h"
+
 /* The 40 bytes of the RSS specification, which most drivers default to, and then their start. */
 const uint8_t rss_key[RSS_KEY_SIZE] = {
     0x6d, 0x5a, 0x56, 0xda, 0x25, 0x5b, 0x0e, 0xc2, 0x41, 0x67, 0x25, 0x3d, 0x43, 0xa3, 0x8f, 0xb0,
@@ -20,6 +22,16 @@ static uint32_t toeplitz_of_byte(unsigned position, unsigned value)
         if (value & (0x80 >> bit))
             hash ^= be64toh(window) >> (32 - bit);
     return hash;
+}
+
+uint8_t ownership_destination_term(const struct addr *addr)
+{
+    unsigned size = addr_size(addr_family(addr));
+    uint32_t hash = 0;
+
+    for (unsigned i = 0; i < size; i++)
+        hash ^= toeplitz_of_byte(size + i, addr->bytes[sizeof(*addr) - size + i]);
+    return hash % RETA_SIZE;
 }
 
 void ownership_init(struct ownership *ownership, unsigned workers)

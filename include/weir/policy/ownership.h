@@ -32,6 +32,9 @@ static inline unsigned ownership_sum(const struct ownership *ownership, unsigned
     return slot;
 }
 
+/* What ownership_sum() gives for a destination address, under any RETA. */
+uint8_t ownership_destination_term(const struct addr *addr);
+
 /* The tuple's place in the RETA. Ports count for TCP and UDP only, as in a NIC. */
 unsigned ownership_slot(const struct ownership *ownership, const struct tuple *tuple);
 

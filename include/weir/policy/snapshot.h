@@ -57,13 +57,14 @@ struct pool {
     struct port_range ports;
     struct addr *addresses[FAMILIES]; /* those that this node may make flows from */
     uint32_t address_count[FAMILIES];
-    uint64_t size;            /* their ports, less those that are reserved */
-    uint32_t fewest_ports;    /* on any one address */
-    bool has_shares;          /* each node has addresses of its own */
-    bool has_reserved;        /* a service or the host has ports on one of its addresses */
-    bool has_services;        /* a service draws on it */
-    enum filtering filtering; /* the loosest among the endpoint-independent rules that use it */
-    uint32_t out;             /* the `out` of the first NAT rule that uses it, or PORT_NONE */
+    uint8_t *rss_terms[FAMILIES]; /* for each, its ownership_destination_term() */
+    uint64_t size;                /* their ports, less those that are reserved */
+    uint32_t fewest_ports;        /* on any one address */
+    bool has_shares;              /* each node has addresses of its own */
+    bool has_reserved;            /* a service or the host has ports on one of its addresses */
+    bool has_services;            /* a service draws on it */
+    enum filtering filtering;     /* the loosest among the endpoint-independent rules that use it */
+    uint32_t out;                 /* the `out` of the first NAT rule that uses it, or PORT_NONE */
 };
 
 struct backend {

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 
 #include "weir/base/alloc.h"
+#include "weir/policy/ownership.h"
 
 #include "compile_private.h"
 
@@ -32,8 +33,12 @@ static struct pool pool_of(struct compilation *c, const struct config_pool *sour
              j++)
             add_range(&pool, &share.addresses.items[j]);
     }
-    own_block(c, pool.addresses[IPV4]);
-    own_block(c, pool.addresses[IPV6]);
+    for (enum family family = IPV4; family < FAMILIES; family++) {
+        own_block(c, pool.addresses[family]);
+        pool.rss_terms[family] = own_block(c, xcalloc(pool.address_count[family] + 1, 1));
+        for (uint32_t i = 0; i < pool.address_count[family]; i++)
+            pool.rss_terms[family][i] = ownership_destination_term(&pool.addresses[family][i]);
+    }
     return pool;
 }
 

@@ -41,16 +41,17 @@ static inline bool flow_is_tunnelled(const struct flow *flow, enum side side)
 static __rte_always_inline bool flow_tunnel(const struct worker_ctx *ctx, const struct flow *flow,
                                             unsigned port, struct tuple *tunnel)
 {
-    struct tuple backend = ctx_tuple(ctx, flow, REPLY);
-    const struct addr *own = port_source(ctx_port(ctx, port), (struct addr[]){backend.src});
+    struct addr backend = flow_source(&ctx->flows, flow, REPLY);
+    const struct addr *own = port_source(ctx_port(ctx, port), (struct addr[]){backend});
 
     if (!own)
         return false;
     /* A source port for each flow lets routers and the backend's NIC spread them. */
-    *tunnel = (struct tuple){*own, backend.src,
+    *tunnel = (struct tuple){*own, backend,
                              htons(0xc000) | (flow->tuples[ORIGINAL].src_port ^
                                               (be16)(flow->tuples[ORIGINAL].src >> 16)),
-                             flow->delivery == DELIVERY_GUE ? backend.src_port : 0, IPPROTO_UDP};
+                             flow->delivery == DELIVERY_GUE ? flow->tuples[REPLY].src_port : 0,
+                             IPPROTO_UDP};
     return true;
 }
 

@@ -136,21 +136,26 @@ static void change(struct worker_ctx *ctx, struct mapping *mapping, enum ref_sta
 }
 
 static struct mapping *create(struct worker_ctx *ctx, const struct nat_rule *rule,
-                              const struct store_key *key, const struct store_key *outside)
+                              const struct store_key *key, const struct store_key *outside,
+                              struct quota *host)
 {
     const struct public_port *holder = tagged_store_find(&ctx->nat->public_ports, outside);
 
+    /* First, since the port's holder may be the last other user of it. */
+    host = host ? quota_hold(host) : quota_take(ctx, &key->addr, rule->id);
     if (holder)
         destroy(ctx, holder->mapping);
 
     /* The two stores are of one size, and have an entry each for a mapping. */
     struct mapping *mapping = store_add(&ctx->nat->mappings, key);
 
-    if (!mapping)
+    if (!mapping) {
+        quota_put(ctx, host);
         return NULL;
+    }
     *mapping = (struct mapping){.key = *key,
                                 .public = store_add(&ctx->nat->public_ports, outside),
-                                .host = quota_take(ctx, &key->addr, rule->id),
+                                .host = host,
                                 .rule = rule->id,
                                 .pool = rule->pool->id,
                                 .generation = mapping->generation};
@@ -188,7 +193,7 @@ static enum drop join(struct worker_ctx *ctx, struct mapping *mapping, const str
 static enum drop map_anew(struct worker_ctx *ctx, const struct nat_rule *rule,
                           const struct store_key *key, struct message *request)
 {
-    const struct quota *host = quota_find(ctx, &key->addr, rule->id);
+    struct quota *host = quota_find(ctx, &key->addr, rule->id);
 
     if (!request->imported && quota_is_spent(host, rule, true))
         return DROP_HOST_LIMIT;
@@ -204,7 +209,7 @@ static enum drop map_anew(struct worker_ctx *ctx, const struct nat_rule *rule,
     }
 
     struct store_key outside = public_key(&request->tuple, port);
-    struct mapping *mapping = create(ctx, rule, key, &outside);
+    struct mapping *mapping = create(ctx, rule, key, &outside, host);
 
     if (!mapping)
         return DROP_FLOW_TABLE_FULL;

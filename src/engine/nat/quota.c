@@ -23,9 +23,7 @@ struct quota *quota_take(struct worker_ctx *ctx, const struct addr *addr, uint32
 
     if (!quota && (quota = store_add(&ctx->nat->quotas, &key)))
         *quota = (struct quota){.key = key};
-    if (quota)
-        quota->users++;
-    return quota;
+    return quota ? quota_hold(quota) : NULL;
 }
 
 void quota_put(struct worker_ctx *ctx, struct quota *quota)

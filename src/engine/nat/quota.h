@@ -31,6 +31,12 @@ struct quota *quota_find(const struct worker_ctx *ctx, const struct addr *addr, 
 struct quota *quota_take(struct worker_ctx *ctx, const struct addr *addr, uint32_t id);
 void quota_put(struct worker_ctx *ctx, struct quota *quota);
 
+static inline struct quota *quota_hold(struct quota *quota)
+{
+    quota->users++;
+    return quota;
+}
+
 bool quota_is_spent(const struct quota *host, const struct nat_rule *rule, bool takes_port);
 
 /* For flows that have a port of their own, and no mapping. The tuple's source is the host. */

@@ -40,6 +40,7 @@ static __rte_always_inline bool skip_others(const struct worker_ctx *ctx, const 
 {
     enum { STEPS_A_WORKER = 8 };
     const struct ownership *ownership = ctx->ownership;
+    const uint8_t *terms = pool->rss_terms[family], worker = ctx->worker;
     unsigned size = addr_size(family);
 
     for (int steps = STEPS_A_WORKER * (int)ctx->workers; steps > 0;) {
@@ -49,10 +50,7 @@ static __rte_always_inline bool skip_others(const struct worker_ctx *ctx, const 
         uint32_t first = *place >> 32, end = RTE_MIN(pool->address_count[family], first + steps);
 
         for (uint64_t at = first; at < end; at++) {
-            const void *address = addr_wire(&pool->addresses[family][at], family);
-
-            if (ownership->reta[rest ^ ownership_sum(ownership, size, address, size)] ==
-                ctx->worker) {
+            if (ownership->reta[rest ^ terms[at]] == worker) {
                 *place = at << 32 | (uint32_t)*place;
                 return true;
             }
