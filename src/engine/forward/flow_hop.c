@@ -62,3 +62,12 @@ struct nexthop_result hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enu
     flow->hops[side] = via.hop && !must_be_seen ? via.hop->ref : 0;
     return via;
 }
+
+void flow_move_sender(struct flow *flow, const struct packet *packet)
+{
+    /* First, so that the worker with the stub keeps no hop that it has made of half a MAC. */
+    flow->hops[REPLY] = 0;
+    __atomic_thread_fence(__ATOMIC_RELEASE);
+    flow->sender = packet_ethernet(packet)->src;
+    flow->sender_port = packet_meta(packet->mbuf)->port;
+}

@@ -23,6 +23,8 @@ struct nexthop_result hop_find_for(struct worker_ctx *ctx, const struct flow_tab
                                    const struct flow *flow, enum side side);
 /* Its next hop. The flow remembers it. */
 struct nexthop_result hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enum side side);
+/* Sends its replies to where the packet came from. */
+void flow_move_sender(struct flow *flow, const struct packet *packet);
 
 /* forward.c */
 

@@ -82,11 +82,7 @@ static __rte_noinline void follow_sender(struct worker_ctx *ctx, struct flow *fl
                                : !tcp_fits(flow, ORIGINAL, ntohl(tcp->seq),
                                            tcp_peer_ack(ctx, flow, ORIGINAL, tcp)))))
         return;
-    /* First, so that the worker with the stub keeps no hop that it has made of half a MAC. */
-    flow->hops[REPLY] = 0;
-    __atomic_thread_fence(__ATOMIC_RELEASE);
-    flow->sender = packet_ethernet(packet)->src;
-    flow->sender_port = packet_meta(packet->mbuf)->port;
+    flow_move_sender(flow, packet);
     journal_note_change(ctx, flow);
 }
 

@@ -2,6 +2,7 @@
 #include "sync.h"
 
 #include "engine/conntrack/flow_life.h"
+#include "engine/forward/forward.h"
 #include "engine/setup/flow_import_export.h"
 #include "engine/setup/revalidate.h"
 #include "engine/tcp/tcp.h"
@@ -222,11 +223,8 @@ bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, str
     sync->carried = true;
     sync->stale &= ~(1 << side);
     /* This node may reach the client through another router than the owner does. */
-    if (trusted && side == ORIGINAL && flow->flags & FLOW_VIA_SENDER && !meta->loops) {
-        flow->sender = packet_ethernet(packet)->src;
-        flow->sender_port = meta->port;
-        flow->hops[REPLY] = 0;
-    }
+    if (trusted && side == ORIGINAL && flow->flags & FLOW_VIA_SENDER && !meta->loops)
+        flow_move_sender(flow, packet);
     return packet->kind != KIND_TCP || !flow_seen_both_ways(flow, SEEN_SYN_ACKED) ||
            (flow->flags & FLOW_ONE_WAY && !trusted) ||
            follow_segment(ctx, flow, side, packet, trusted);
