@@ -1,5 +1,7 @@
 """Connections, mappings, persistence, drains and cookies over a stop and a start."""
 
+import contextlib
+import itertools
 import os
 import signal
 import socket
@@ -51,6 +53,36 @@ def test_connections_of_every_mode_outlive_restarts_with_other_worker_counts(lab
         assert all(echoes(connection) for connection in connections)
     weir.text("flows", "flush")
     wait_for(lambda: not any(weir.ports_in_use()), "the ports to return")
+
+
+def test_datagrams_that_arrive_during_a_start_stay_in_order(lab):
+    site = Site(lab, servers=1)
+    heard = [[] for _ in range(8)]
+
+    def note(data):
+        flow, number = struct.unpack("!II", data)
+        heard[flow].append(number)
+        return b""
+
+    UdpServer(site.servers[0], 7, note)
+    weir = site.weir(4, udp=site.service(4, 5, to_port=7, protocol="udp"))
+    flows = [site.client.connect(VIP[4], 5, kind=socket.SOCK_DGRAM) for _ in heard]
+    numbers = itertools.count()
+
+    def send():
+        # The kernel keeps frames in order only for one CPU.
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+        number = next(numbers)
+        with contextlib.suppress(OSError):
+            flows[number % len(flows)].send(struct.pack("!II", number % len(flows), number))
+        time.sleep(0.001)
+
+    site.client.repeat(send)
+    for _ in range(3):
+        latest = max(max(each, default=0) for each in heard)
+        wait_for(lambda: all(each and each[-1] > latest + 500 for each in heard), "the datagrams")
+        weir = restart(lab, weir, 4)
+    assert [each == sorted(set(each)) for each in map(list, heard)] == [True] * len(heard)
 
 
 def test_a_mapping_keeps_its_port_and_its_filter(lab):

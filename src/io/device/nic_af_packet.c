@@ -60,6 +60,9 @@ static bool open_af_packet(struct nic *nic, const struct config_device *device _
         if (!packet_socket_open(&nic->queues[nic->rx_queues++], nic->queues, nic->interface,
                                 slot_size, slots, error))
             return false;
+    for (unsigned queue = 0; queue < workers; queue++)
+        if (!packet_socket_listen(&nic->queues[queue], error))
+            return false;
     nic->tx_queues = workers;
     nic->mac = netif_mac(nic->name);
     packet_socket_join(nic->queues, nic->interface, PACKET_MR_ALLMULTI);

@@ -113,13 +113,13 @@ static bool set_option(const struct queue *queue, int level, int name, int value
 }
 
 /* PACKET_IGNORE_OUTGOING has no effect in a fanout group. */
-static bool ignore_outgoing(const struct queue *queue)
+static bool keep_of_incoming(const struct queue *queue, uint32_t bytes)
 {
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, SKF_AD_OFF + SKF_AD_PKTTYPE),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, PACKET_OUTGOING, 0, 1),
         BPF_STMT(BPF_RET | BPF_K, 0),
-        BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
+        BPF_STMT(BPF_RET | BPF_K, bytes),
     };
     struct sock_fprog filter = {RTE_DIM(code), code};
 
@@ -193,11 +193,17 @@ bool packet_socket_open(struct queue *queue, const struct queue *first, unsigned
                     errno == EPERM ? "that takes root or CAP_NET_RAW" : strerror(errno));
     if (!map_ring(queue, slot_size, slots))
         return fail(error, "cannot get a ring of %u frames: %s", slots, strerror(errno));
-    if (!size_buffers(queue) || !ignore_outgoing(queue) ||
+    if (!size_buffers(queue) || !keep_of_incoming(queue, 0) ||
         bind(queue->descriptor, (struct sockaddr *)&address, sizeof(address)) != 0 ||
         !join_fanout(queue, first))
         return fail(error, "cannot attach a packet socket to it: %s", strerror(errno));
     return true;
+}
+
+bool packet_socket_listen(const struct queue *queue, struct error *error)
+{
+    return keep_of_incoming(queue, UINT32_MAX) ||
+           fail(error, "cannot set a packet socket's filter: %s", strerror(errno));
 }
 
 void packet_socket_close(struct queue *queue)

@@ -10,6 +10,11 @@
  */
 bool packet_socket_open(struct queue *queue, const struct queue *first, unsigned interface,
                         unsigned slot_size, unsigned slots, struct error *error);
+/*
+ * It receives nothing before this. While the group grows, a flow's frames go now to one socket and
+ * now to another, and would be read out of order.
+ */
+bool packet_socket_listen(const struct queue *queue, struct error *error);
 void packet_socket_close(struct queue *queue);
 
 /* PACKET_MR_PROMISC or the like. Unlike an interface's flag, it ends with the process. */
