@@ -286,6 +286,39 @@ TEST(a_master_that_was_paused_tells_the_neighbors_though_its_successor_has_died)
     world_free(world);
 }
 
+TEST(a_full_pool_does_not_take_a_flow_for_idle_that_was_busy_on_another_node)
+{
+    static const enum way modes[] = {SNAT_UDP, FULLNAT_UDP};
+
+    for (size_t i = 0; i < RTE_DIM(modes); i++) {
+        struct world *world = create(2);
+
+        world->pool_ports = 1;
+        world_begin(world);
+        steer(world, 'a', 'a');
+
+        struct connection *busy = open_one(world, modes[i]);
+
+        cluster_note_move(world->nodes[A].cluster);
+        steer(world, 'b', 'b');
+        world_pass(world, 15 * SECOND_MS);
+        busy->next_ms = UINT64_MAX;
+        world_pass(world, MOMENT_MS);
+        cluster_note_move(world->nodes[A].cluster);
+        steer(world, 'a', 'a');
+
+        struct connection *newcomer = hosts_open(world, modes[i]);
+
+        assert_false(works(world, newcomer));
+        assert_true(works(world, busy));
+        /* But one that stays idle here still makes way. */
+        connection_close(busy);
+        world_pass(world, 10 * SECOND_MS);
+        assert_true(works(world, newcomer));
+        world_free(world);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -301,6 +334,7 @@ int main(void)
         cmocka_unit_test(an_active_node_that_returns_gets_the_flows_that_were_opened_in_its_place),
         cmocka_unit_test(
             a_master_that_was_paused_tells_the_neighbors_though_its_successor_has_died),
+        cmocka_unit_test(a_full_pool_does_not_take_a_flow_for_idle_that_was_busy_on_another_node),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

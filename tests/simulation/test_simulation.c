@@ -23,7 +23,6 @@ TEST(no_connection_breaks_outside_the_listed_losses)
            "%u ends of a node were outlived %u times; holders were counted %u times\n",
            count, failed, totals.connections, totals.excused, totals.crashes, totals.survivals,
            totals.counts);
-    fflush(stdout);
     assert_int_equal(failed, 0);
 }
 
@@ -33,6 +32,7 @@ int main(void)
         cmocka_unit_test(no_connection_breaks_outside_the_listed_losses),
     };
 
+    setvbuf(stdout, NULL, _IOLBF, 0);
     /* Or glibc would soon take the largest tables from its heap, and have to clear them. */
     mallopt(M_MMAP_THRESHOLD, 256 << 10);
     mallopt(M_TRIM_THRESHOLD, 64 << 20);

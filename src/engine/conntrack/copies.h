@@ -61,6 +61,20 @@ static inline uint32_t untold_ms(const struct worker_ctx *ctx, const struct flow
     return (uint32_t)ctx->now_ms - sync_state_of(ctx, flow)->known_ms;
 }
 
+/*
+ * How long it has been idle for sure. A node tells of a flow's traffic only twice in a timeout, so
+ * one that has just been given the traffic knows nothing of the time before.
+ */
+static inline uint32_t flow_surely_idle_ms(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    uint64_t moved_ms = flow_is_synced(ctx, flow) ? MEMBERSHIP(ctx, changed_ms) : 0;
+    uint32_t idle_ms = flow_idle_ms(ctx, flow);
+
+    return moved_ms && moved_ms + idle_ms > ctx->now_ms
+               ? ctx->now_ms - RTE_MIN(moved_ms, ctx->now_ms)
+               : idle_ms;
+}
+
 /* Whether this node can know that the flow has been idle on all of them. */
 static inline bool sync_judges_idleness(const struct worker_ctx *ctx, const struct flow *flow)
 {

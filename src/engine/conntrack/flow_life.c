@@ -61,7 +61,7 @@ static uint32_t find_idle_datagram_flow(struct worker_ctx *ctx)
         const struct flow *flow = &ctx->flows.records[ctx->conntrack->idle_at];
 
         if (flow_is_running(flow) && flow->protocol != IPPROTO_TCP && !flow->from_host &&
-            flow_idle_ms(ctx, flow) >= datagram_patience_ms(flow))
+            flow_surely_idle_ms(ctx, flow) >= datagram_patience_ms(flow))
             return ctx->conntrack->idle_at;
         ctx->conntrack->idle_at =
             ctx->conntrack->idle_at + 1 < ctx->flows.extent ? ctx->conntrack->idle_at + 1 : 0;

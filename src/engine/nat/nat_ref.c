@@ -2,6 +2,7 @@
 #include "nat_ref.h"
 
 #include "engine/balance/balance.h"
+#include "engine/conntrack/copies.h"
 #include "mapping.h"
 #include "port_search.h"
 #include "quota.h"
@@ -9,7 +10,6 @@
 enum {
     /* Longer than a backend takes to answer. */
     SERVICE_IDLE_MS = 5000,
-    QUERY_IDLE_MS = 10000,
     HALF_OPEN_IDLE_MS = 30000,
     /* The least that RFC 4787 lets a mapping last, but for well-known ports. */
     DATAGRAM_IDLE_MS = 120000,
@@ -45,7 +45,7 @@ enum ref_state nat_ref_state_of(const struct worker_ctx *ctx, const struct flow 
         return REF_OPEN;
     if (flow_is_established_tcp(flow))
         return REF_ESTABLISHED;
-    return flow_idle_ms(ctx, flow) >= patience_ms(ctx, flow) ? REF_IDLE : REF_OPEN;
+    return flow_surely_idle_ms(ctx, flow) >= patience_ms(ctx, flow) ? REF_IDLE : REF_OPEN;
 }
 
 void nat_ref_serve(struct worker_ctx *ctx, const struct message *notice)
@@ -97,7 +97,7 @@ uint32_t nat_ref_wait_ms(const struct worker_ctx *ctx, const struct flow *flow)
     if (flow->ref_state != REF_OPEN || flow_is_established_tcp(flow))
         return UINT32_MAX;
 
-    uint32_t patience = patience_ms(ctx, flow), idle = flow_idle_ms(ctx, flow);
+    uint32_t patience = patience_ms(ctx, flow), idle = flow_surely_idle_ms(ctx, flow);
 
     return idle < patience ? patience - idle : patience;
 }
@@ -130,7 +130,7 @@ bool nat_ref_release(struct worker_ctx *ctx, struct flow *flow)
 
 uint32_t nat_ref_rank_as_victim(const struct worker_ctx *ctx, const struct flow *holder)
 {
-    uint32_t idle = flow_idle_ms(ctx, holder);
+    uint32_t idle = flow_surely_idle_ms(ctx, holder);
 
     if (holder->flags & FLOW_PENDING || flow_is_established_tcp(holder))
         return 0;

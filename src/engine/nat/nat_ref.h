@@ -7,6 +7,9 @@
 #include "engine/handoff/message.h"
 #include "nat.h"
 
+/* No flow of a mapping counts as idle sooner than a DNS or NTP query. */
+enum { QUERY_IDLE_MS = 10000 };
+
 static inline bool flow_has_nat_ref(const struct flow *flow)
 {
     return flow->ref_kind == REF_MAPPING || flow->ref_kind == REF_HOST;

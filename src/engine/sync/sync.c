@@ -3,6 +3,7 @@
 
 #include "engine/conntrack/flow_life.h"
 #include "engine/forward/forward.h"
+#include "engine/nat/nat_ref.h"
 #include "engine/setup/flow_import_export.h"
 #include "engine/setup/revalidate.h"
 #include "engine/tcp/tcp.h"
@@ -31,16 +32,29 @@ static void lose_peer(struct worker_ctx *ctx, struct flow *flow)
         flow->seen_ms = latest;
 }
 
+void sync_revive(struct worker_ctx *ctx, struct flow *flow)
+{
+    if (flow->ref_state != REF_IDLE || !flow_is_running(flow))
+        return;
+    nat_ref_update(ctx, flow);
+    flow_reschedule(ctx, flow);
+}
+
 void sync_watch_peers(struct worker_ctx *ctx)
 {
     struct session_sync *session_sync = ctx->session_sync;
     uint64_t released = PLACEMENT(ctx, released);
     uint32_t losses = MEMBERSHIP(ctx, losses);
+    uint64_t changed_ms = MEMBERSHIP(ctx, changed_ms);
     bool lost = losses != session_sync->losses;
+    /* Flows that have looked idle since the last move may have been busy on another node. */
+    bool moved =
+        changed_ms >= session_sync->changed_ms + QUERY_IDLE_MS && ctx->snapshot->nat_rule_count;
 
     session_sync->has_lost = lost || (session_sync->has_lost && ctx->review->left);
-    if (lost || released & ~session_sync->released)
+    if (lost || moved || released & ~session_sync->released)
         flows_review(ctx);
+    session_sync->changed_ms = changed_ms;
     session_sync->losses = losses;
     session_sync->released = released;
 }
@@ -57,6 +71,7 @@ bool sync_review(struct worker_ctx *ctx, struct flow *flow)
     /* Any peer may have carried it, and nobody can ask that one how far. */
     if (ctx->session_sync->has_lost)
         lose_peer(ctx, flow);
+    sync_revive(ctx, flow);
     return true;
 }
 

@@ -32,7 +32,7 @@ struct session_sync {
     struct rte_ring *in, *out;
     struct sync_message next; /* taken from the ring, but not yet acted on */
     bool has_next;
-    uint64_t released; /* these two as this worker last saw them */
+    uint64_t released, changed_ms; /* these three as this worker last saw them */
     uint32_t losses;
     bool has_lost; /* a peer, and the review has yet to mark the flows stale */
     struct replication_counters counters;
@@ -83,7 +83,9 @@ static inline bool sync_has_news(const struct worker_ctx *ctx, const struct flow
 
 /* The flow may have run elsewhere, so the next segment from each side is believed. */
 void sync_mark_stale(struct worker_ctx *ctx, struct flow *flow);
-/* Starts a review when a peer has been lost, or when copies are no longer needed here. */
+/* If its mapping has it as idle, that is judged again. */
+void sync_revive(struct worker_ctx *ctx, struct flow *flow);
+/* Starts a review when a peer has been lost, traffic has moved, or copies are no longer needed. */
 void sync_watch_peers(struct worker_ctx *ctx);
 /* For a new master: any flow may have run on the other node, and is this one's to judge now. */
 void sync_take_over(struct worker_ctx *ctx);

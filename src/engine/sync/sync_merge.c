@@ -100,5 +100,6 @@ bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct wire_
             sync_tell(ctx, flow, SYNC_FLOW);
     }
     sync->phase = flow_phase(flow);
+    sync_revive(ctx, flow);
     return memcmp(next, flow->next, sizeof(next)) != 0;
 }
