@@ -46,6 +46,23 @@ static void tell_workers(const struct cluster *cluster)
     engines_set_membership(cluster->engines, &membership);
 }
 
+static unsigned differences_of(const struct cluster *cluster, const struct peer_session *session)
+{
+    unsigned sections = 0;
+
+    for (unsigned i = 0; session && session->has_status && i < DIGEST_SECTIONS; i++)
+        sections |= (session->status.digest.sections[i] != cluster->status.digest.sections[i]) << i;
+    return sections;
+}
+
+static bool do_files_agree(const struct cluster *cluster)
+{
+    FOR_EACH_PEER(peer, cluster)
+        if (peer->session && differences_of(cluster, peer->session))
+            return false;
+    return true;
+}
+
 void cluster_tick(struct cluster *cluster, uint64_t now_ms)
 {
     cluster->now_ms = now_ms;
@@ -53,6 +70,8 @@ void cluster_tick(struct cluster *cluster, uint64_t now_ms)
 
     bool changed = has_come_into_sync(cluster);
 
+    if (cluster->inherits && do_files_agree(cluster))
+        cluster->inherits = 0;
     placement_update(cluster);
     cluster_send(cluster);
     tell_workers(cluster);
@@ -115,18 +134,27 @@ static uint32_t active_node(const struct snapshot *snapshot, const uint8_t *numb
     return index == NO_NODE ? NO_NODE : numbers[index];
 }
 
-/* Whether a service or rule has become active on another node, which then needs its flows. */
-static bool has_moved_home(const struct cluster *cluster, const struct snapshot *next)
+/*
+ * Whether a service or rule has become active on another node, which then needs its flows. Peers
+ * that have yet to reload do not know that, so this node asks for those that it needs.
+ */
+static bool follow_homes(struct cluster *cluster, const struct snapshot *next)
 {
+    bool moved = false;
+
     for (uint32_t i = 0; i < next->service_count + next->nat_rule_count; i++) {
         uint32_t id = i < next->service_count ? next->services[i].id
                                               : next->nat_rules[i - next->service_count].id;
         uint32_t before = active_node(cluster->snapshot, cluster->placement.numbers, id);
+        uint32_t after = active_node(next, cluster->numbers, id);
 
-        if (before != NO_NODE && before != active_node(next, cluster->numbers, id))
-            return true;
+        if (before == NO_NODE || before == after)
+            continue;
+        moved = true;
+        if (after != NO_NODE && cluster->placement.holders[after] & node_bit(NODE_SELF))
+            cluster->inherits |= node_bit(before);
     }
-    return false;
+    return moved;
 }
 
 void cluster_follow(struct cluster *cluster, const struct config *config,
@@ -135,7 +163,7 @@ void cluster_follow(struct cluster *cluster, const struct config *config,
     if (cluster->config_serial != snapshot->config_serial) {
         members_follow(cluster, config);
 
-        bool moved = cluster->snapshot && has_moved_home(cluster, snapshot);
+        bool moved = cluster->snapshot && follow_homes(cluster, snapshot);
 
         FOR_EACH_PEER(peer, cluster) {
             if (!peer->session)
@@ -202,15 +230,6 @@ static uint32_t lag_of(const struct cluster *cluster, const struct peer_session 
     uint32_t waited = (uint32_t)cluster->now_ms - session->confirmed_ms;
 
     return waited > session->lag_ms + PING_SLACK_MS ? waited : session->lag_ms;
-}
-
-static unsigned differences_of(const struct cluster *cluster, const struct peer_session *session)
-{
-    unsigned sections = 0;
-
-    for (unsigned i = 0; session && session->has_status && i < DIGEST_SECTIONS; i++)
-        sections |= (session->status.digest.sections[i] != cluster->status.digest.sections[i]) << i;
-    return sections;
 }
 
 struct peer_status cluster_peer(const struct cluster *cluster, size_t index)

@@ -90,6 +90,35 @@ static bool has_confirmed(const struct peer_session *session)
            serial_after(session->confirmed_ms, session->resent_ms);
 }
 
+static bool takes_traffic(const struct cluster *cluster, unsigned node)
+{
+    const struct peer_session *session = cluster->members[node].session;
+
+    return session && session->in_sync && session->faults < FAULTS_MAX;
+}
+
+/* Where it and those before this node are all drained or down, its traffic comes here. */
+static bool is_last_hope_of(const struct cluster *cluster, unsigned node)
+{
+    if (takes_traffic(cluster, node))
+        return false;
+
+    struct successors successors = successors_of(cluster, node);
+
+    for (unsigned i = 0; i < successors.count && successors.nodes[i] != NODE_SELF; i++)
+        if (takes_traffic(cluster, successors.nodes[i]))
+            return false;
+    return true;
+}
+
+/* A node that gives out another's ports must know which are in use. */
+static bool must_keep(const struct cluster *cluster, unsigned node)
+{
+    return keeper_of(cluster, node) == NODE_SELF || cluster->inherits & node_bit(node) ||
+           (cluster->members[node].listed && cluster->faults < FAULTS_MAX &&
+            is_last_hope_of(cluster, node));
+}
+
 /* A node that is starting decides nothing, since peers that are up may have yet to connect. */
 static void decide(struct cluster *cluster)
 {
@@ -99,7 +128,7 @@ static void decide(struct cluster *cluster)
                                       : cluster->members[NODE_SELF].preferred;
     status->keeps = node_bit(NODE_SELF);
     FOR_EACH_PEER(peer, cluster)
-        if (cluster->in_sync && keeper_of(cluster, peer->node) == NODE_SELF)
+        if (cluster->in_sync && must_keep(cluster, peer->node))
             status->keeps |= node_bit(peer->node);
     if (status->backup == before.backup && status->keeps == before.keeps)
         return;
@@ -173,28 +202,6 @@ static uint64_t find_released(const struct cluster *cluster, const struct placem
             released |= node_bit(peer->node);
     }
     return released & ~held_by(cluster, placement, NODE_SELF);
-}
-
-static bool takes_traffic(const struct cluster *cluster, unsigned node)
-{
-    const struct peer_session *session = cluster->members[node].session;
-
-    return session && session->in_sync && session->faults < FAULTS_MAX;
-}
-
-/* Where it and those before this node are all drained or down, this node asks them for the flows.
- */
-static bool is_last_hope_of(const struct cluster *cluster, unsigned node)
-{
-    if (takes_traffic(cluster, node))
-        return false;
-
-    struct successors successors = successors_of(cluster, node);
-
-    for (unsigned i = 0; i < successors.count && successors.nodes[i] != NODE_SELF; i++)
-        if (takes_traffic(cluster, successors.nodes[i]))
-            return false;
-    return true;
 }
 
 /* A stand-in keeps the routes for as long as the flows, so that there is never a gap. */

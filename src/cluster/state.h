@@ -106,8 +106,9 @@ struct cluster {
     uint8_t numbers[CLUSTER_NODES_MAX]; /* of the listed members, by name */
     struct status status;               /* this node's */
     uint64_t stands_by;                 /* the nodes whose routes it announces too */
-    uint64_t kept;         /* those whose flows it has held, and has not been released from */
-    uint64_t connected;    /* when the placement was last worked out */
+    uint64_t kept;      /* those whose flows it has held, and has not been released from */
+    uint64_t inherits;  /* those that were active in its place before a reload, and may still be */
+    uint64_t connected; /* when the placement was last worked out */
     uint64_t unsettled_ms; /* when holders last changed or were in doubt, or a resend came */
     uint32_t losses;
     struct pending_connection pending[PENDING_MAX];

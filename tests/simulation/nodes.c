@@ -94,6 +94,12 @@ static char *file_of(const struct node *node)
     return text;
 }
 
+static void share_digest(const struct node *node)
+{
+    cluster_set_digest(node->cluster,
+                       (struct config_digest){{node->settings.listed, node->settings.active}});
+}
+
 static uint64_t clock_of(const struct node *node)
 {
     return node->world->now_ms + node->skew_ms;
@@ -173,6 +179,7 @@ void node_start(struct node *node)
     node->cluster = cluster_begin(harness->engines, harness->config, harness->snapshot,
                                   channels_dial, harness->now_ms);
     cluster_listen(node->cluster, NULL, node);
+    share_digest(node);
     for (unsigned worker = 0; worker < harness->workers; worker++)
         engine_set_cookie_secret(harness_engine(harness, worker), &(struct hash_key){{1, 2}});
     restore(node);
@@ -204,6 +211,7 @@ void node_reload(struct node *node)
     current_node = node;
     harness_reload(node->harness, file, TEARDOWN_GRACEFUL);
     cluster_follow(node->cluster, node->harness->config, node->harness->snapshot);
+    share_digest(node);
     if (node->harness->snapshot->retired_count)
         node->retired_changes = UINT64_MAX;
     excuse_retired(node);

@@ -319,6 +319,46 @@ TEST(a_full_pool_does_not_take_a_flow_for_idle_that_was_busy_on_another_node)
     }
 }
 
+TEST(a_node_that_reloads_first_and_becomes_active_knows_which_ports_are_in_use)
+{
+    struct world *world = create(4);
+
+    world->pool_ports = 1;
+    world_begin(world);
+
+    struct connection *older = open_one(world, SNAT);
+
+    older->next_ms = UINT64_MAX;
+    world->settings.active = C;
+    node_reload(&world->nodes[C]);
+    world_pass(world, MOMENT_MS);
+    steer(world, 'c', 'c');
+    assert_false(works(world, hosts_open(world, SNAT)));
+    assert_true(works(world, older));
+    world_free(world);
+}
+
+TEST(a_node_whose_predecessors_are_all_drained_knows_which_ports_are_in_use)
+{
+    struct world *world = create(4);
+
+    world->pool_ports = 1;
+    world_begin(world);
+
+    struct connection *older = open_one(world, SNAT);
+
+    older->next_ms = UINT64_MAX;
+    world->nodes[A].drained = world->nodes[B].drained = true;
+    world_pass(world, SECOND_MS);
+    assert_false(works(world, hosts_open(world, SNAT)));
+    /* The extra copies go again. */
+    world->nodes[A].drained = world->nodes[B].drained = false;
+    world_pass(world, 6 * SECOND_MS);
+    assert_int_equal(holders_of(world, older), 1 << A | 1 << B);
+    assert_true(works(world, older));
+    world_free(world);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -335,6 +375,8 @@ int main(void)
         cmocka_unit_test(
             a_master_that_was_paused_tells_the_neighbors_though_its_successor_has_died),
         cmocka_unit_test(a_full_pool_does_not_take_a_flow_for_idle_that_was_busy_on_another_node),
+        cmocka_unit_test(a_node_that_reloads_first_and_becomes_active_knows_which_ports_are_in_use),
+        cmocka_unit_test(a_node_whose_predecessors_are_all_drained_knows_which_ports_are_in_use),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
