@@ -1,13 +1,14 @@
 /*
  * A flow from its record's first use to its last: counters, timers, eviction and removal. Beside
- * it: flow_event.h, copies.h for a cluster, and retired.h for addresses that have left the file.
+ * it: flow_event.h, and retired.h for addresses that have left the file.
  */
 #pragma once
 
 #include "weir/flow/store.h"
 
-#include "copies.h"
+#include "engine/core/copies.h"
 #include "flow_event.h"
+#include "recovered.h"
 
 enum { HEADER_TRIES_MAX = 12, WATCH_EVERY_MS = 1000 };
 

@@ -2,7 +2,7 @@
 #include "nat_ref.h"
 
 #include "engine/balance/balance.h"
-#include "engine/conntrack/copies.h"
+#include "engine/core/copies.h"
 #include "mapping.h"
 #include "port_search.h"
 #include "quota.h"

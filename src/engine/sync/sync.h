@@ -4,7 +4,7 @@
 #include "weir/flow/hash_index.h"
 #include "weir/policy/classify.h"
 
-#include "engine/conntrack/copies.h"
+#include "engine/core/copies.h"
 #include "engine/core/token_bucket.h"
 
 enum { PEER_LOOKUPS_MAX = 8192 };

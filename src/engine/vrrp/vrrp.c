@@ -1,7 +1,7 @@
 /* Checks adverts and tells the election of them, and carries out its orders. */
 #include "vrrp.h"
 
-#include "engine/conntrack/copies.h"
+#include "engine/core/copies.h"
 #include "engine/core/packet_count.h"
 #include "engine/handoff/packet_ring.h"
 #include "engine/neighbor/arp_nd.h"

@@ -3,8 +3,7 @@
 
 #include "weir/engine/replication.h"
 
-#include "engine/core/role.h"
-#include "recovered.h"
+#include "role.h"
 
 /* How long a flow outlives its timeout, so that news of a last-moment packet can arrive. */
 enum { SYNC_GRACE_MS = 2000 };
@@ -47,13 +46,6 @@ static inline bool flow_is_copy(const struct worker_ctx *ctx, const struct flow 
         return false;
     return role_is_elected(ctx) ? flow_is_synced(ctx, flow) && role_is_given_up(ctx)
                                 : sync_state_of(ctx, flow)->owner != NODE_SELF;
-}
-
-static inline bool flow_is_stale(const struct worker_ctx *ctx, const struct flow *flow,
-                                 enum side side)
-{
-    return flow_recovered(ctx, flow) & RECOVERED_STALE ||
-           (flow_is_synced(ctx, flow) && sync_state_of(ctx, flow)->stale & 1 << side);
 }
 
 static inline uint32_t untold_ms(const struct worker_ctx *ctx, const struct flow *flow)
