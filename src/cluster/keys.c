@@ -10,13 +10,12 @@
 #include <unistd.h>
 
 #include "weir/base/log.h"
+#include "weir/config/key_file.h"
 
 #define IDENTITY "weir"
 
-enum { SECRET_MIN = 32, SECRET_MAX = 4096 };
-
 struct secret {
-    uint8_t bytes[SECRET_MAX + 1];
+    uint8_t bytes[KEY_FILE_MAX + 1];
     size_t size;
 };
 
@@ -33,9 +32,9 @@ static bool read_from(int descriptor, const char *path, struct secret *secret, s
 
     if (size < 0)
         return fail(error, "cannot read cluster.key-file %s: %m", path);
-    if (size < SECRET_MIN || size > SECRET_MAX)
+    if (size < KEY_FILE_MIN || size > KEY_FILE_MAX)
         return fail(error, "cluster.key-file %s must hold %d to %d bytes, and has %jd", path,
-                    SECRET_MIN, SECRET_MAX, (intmax_t)status.st_size);
+                    KEY_FILE_MIN, KEY_FILE_MAX, (intmax_t)status.st_size);
     if (status.st_mode & S_IRWXO)
         log_warning("cluster.key-file %s is open to every user: chmod 600 it", path);
     /* An editor on one node may have ended the line, and on another not. */

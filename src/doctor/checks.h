@@ -34,6 +34,7 @@ void check_timers(struct doctor *doctor);
 void check_memory(struct doctor *doctor);
 void check_hugepages(struct doctor *doctor);
 void check_sockets(struct doctor *doctor);
+void check_key(struct doctor *doctor);
 
 /* A check of each device. `label` names its port and itself. */
 void check_device(struct doctor *doctor, const char *label, const struct config_device *device);

@@ -24,6 +24,7 @@ static const struct check_row {
     {"interrupts", .of_machine = check_interrupts},
     {"timers", .of_machine = check_timers},
     {"sockets", .of_machine = check_sockets},
+    {"key", .of_machine = check_key},
 };
 
 void doctor_add_finding(struct doctor *doctor, enum finding_level level, char *text)

@@ -205,3 +205,15 @@ def test_a_root_without_sys_is_refused_and_an_empty_one_survived(tmp_path):
     assert "/sys: No such file or directory" in done.stderr
     (tmp_path / "sys").mkdir()
     assert "is /sys mounted?" in examine(tmp_path, tmp_path).stdout
+
+
+@pytest.mark.parametrize("size, verdict, text", [
+    (None, "error", "No such file"), (31, "error", "and has 31"), (32, "ok", "holds a key")])
+def test_the_clusters_key_is_looked_for(tmp_path, size, verdict, text):
+    key = tmp_path / "cluster.key"
+    if size:
+        key.write_bytes(bytes(size))
+    config = merged(CONFIG | CLUSTER, {"cluster": {"key-file": str(key)}})
+    done = run_program("weir", "doctor", "-c", "/dev/stdin", input=json.dumps(config))
+    [found] = [finding for finding in findings(done) if finding[1] == "key"]
+    assert found[0] == verdict and text in found[2]

@@ -1,4 +1,4 @@
-/* What a machine lacks for a configuration. It only reads /sys and /proc. */
+/* What a machine lacks for a configuration. It changes nothing. */
 #pragma once
 
 #include <stdio.h>
