@@ -58,7 +58,9 @@ static void check_config(struct config *config, const struct reader *reader)
     check_pool_neighbors(&check);
     if (section_is_sound(reader, "cluster")) {
         check_nodes(&check);
-        check_placement(&check);
+        /* A pair whose `vrrp` is broken would be taken for a routed cluster. */
+        if (section_is_sound(reader, "vrrp"))
+            check_placement(&check);
     }
     if (check.ports_sound && section_is_sound(reader, "vrrp"))
         check_vrrp(&check);

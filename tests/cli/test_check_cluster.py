@@ -79,3 +79,8 @@ def test_accepted(changes):
 def test_refused(changes, cause):
     result = check(changes)
     assert result.returncode == 1 and cause in result.stderr, result.stderr
+
+
+def test_a_service_that_every_node_would_answer_arp_for_is_warned_of():
+    result = check({"services": {"web": {"listen": "192.0.2.100:80"}}})
+    assert result.returncode == 0 and 'lies in a subnet of port "fabric"' in result.stderr

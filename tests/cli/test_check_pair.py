@@ -23,6 +23,9 @@ def check(changes):
 @pytest.mark.parametrize("changes, cause", [
     ({"vrrp": {"id": None}}, '"id"'),
     ({"vrrp": {"priority": 255}}, "254"),
+    ({"vrrp": {"nopreempt": True}}, 'did you mean "preempt: false"?'),
+    ({"vrrp": {"interval": "40010ms"}}, "to 40s"),
+    (lan(virtual_addresses="10.0.0.4"), 'is the replication address of node "b"'),
     ({"vrrp": {"interval": "15ms"}}, "a multiple of 10ms"),
     ({"vrrp": {"version": 2, "interval": "200ms"}}, "whole seconds"),
     ({"vrrp": {"password": "secret"}}, "only `version: 2`"),
@@ -45,3 +48,26 @@ def test_a_mistake_is_named(changes, cause):
 def test_a_pool_of_the_nodes_own_address_is_warned_of():
     result = check({"pools": {"local": {"addresses": "10.0.0.3"}}})
     assert result.returncode == 0 and "cannot fail over" in result.stderr
+
+
+@pytest.mark.parametrize("changes, cause", [
+    ({"vrrp": {"peers": "10.0.0.3"}}, "10.0.0.3 is this node's own address; name the other"),
+    (lan(virtual_addresses="10.0.0.11"),
+     'this backend is unreachable: its address lies in the virtual addresses of port "lan"'),
+    ({"pools": {"local": {"addresses": "10.0.0.4"}}},
+     'this peer is unreachable: its address lies in pool "local"'),
+    ({"services": {"web": {"listen": "198.51.100.3:80"}}}, "the service cannot fail over"),
+])
+def test_a_likely_mistake_is_warned_of(changes, cause):
+    result = check(changes)
+    assert result.returncode == 0 and cause in result.stderr, result.stderr
+
+
+def test_both_nodes_may_have_one_list_of_peers():
+    assert check({"vrrp": {"peers": ["10.0.0.3", "10.0.0.4"]}}).stderr == ""
+
+
+def test_a_broken_vrrp_section_brings_no_errors_about_routed_clusters():
+    errors = check({"vrrp": {"id": None, "virtual_router_id": 51}}).stderr.splitlines()
+    assert len(errors) == 2 and all('needs "id"' in line or "unknown key" in line
+                                    for line in errors), errors

@@ -256,7 +256,10 @@ def test_a_line_is_cut_only_where_the_shell_would_run_both_parts(tmp_path, line,
 
 def test_vrrp_instances_become_one_role_with_a_port_for_each_interface(tmp_path):
     config, notes = imported(tmp_path, (SAMPLES / "keepalived-pair.conf").read_text())
-    assert [note.split(": ")[-1] for note in notes] == ["weir runs no scripts"]
+    assert [note.split(": ")[-1] for note in notes] == [
+        "weir runs no scripts",
+        "virtual_ipaddress_excluded joins virtual-addresses, which adverts list; beside "
+        "keepalived, both may be master for a moment until weir repeats keepalived's list"]
     assert config["vrrp"] == {"id": 51, "priority": 150, "version": 2, "preempt": True,
                               "password": "topsecre", "peers": ["10.0.0.3"]}
     assert {name: {key: value for key, value in port.items() if key.startswith("v")}

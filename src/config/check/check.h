@@ -73,7 +73,7 @@ void check_vrrp(struct check *check);
 void check_service(struct check *check, const struct config_service *service);
 void check_across_services(struct check *check);
 void check_pools(struct check *check);
-/* Warns of a pool that holds a gateway or a backend, as when it was given a whole subnet. */
+/* Warns of a gateway, peer or backend that has a virtual address or lies in a pool. */
 void check_pool_neighbors(struct check *check);
 void check_pool_sharing(struct check *check);
 void check_nat_rules(struct check *check);
@@ -82,6 +82,7 @@ void check_static_rules(struct check *check);
 void check_silent_drops(struct check *check);
 
 bool port_has_address(const struct config_port *port, const struct addr *addr);
+bool port_has_in_subnet(const struct config_port *port, const struct addr *addr);
 bool mode_translates(enum service_mode mode);
 void claim_pool(const struct config_pool *pool, struct claims *claims);
 struct spot pool_spot(const struct config_pool *pool, size_t share, size_t range);

@@ -65,6 +65,21 @@ static struct claim claim_for(const struct config *config, uint32_t node, struct
     return claim;
 }
 
+static void warn_in_subnet(struct check *check, const struct config_service *service)
+{
+    const struct addr *addr = &service->options.listen.addr;
+
+    for (size_t i = 0; check->ports_sound && i < check->config->ports.count; i++) {
+        const struct config_port *port = &check->config->ports.items[i];
+
+        if (port_has_in_subnet(port, addr) && !port_has_address(port, addr))
+            warn(check, AT(service, "listen"),
+                 "%s lies in a subnet of port %s, where every node answers for it; use a routed "
+                 "address, or vrrp",
+                 addr_text(addr).text, quote(port->name).text);
+    }
+}
+
 static void check_services(struct check *check, struct claims *claims)
 {
     for (size_t i = 0; i < check->config->services.count; i++) {
@@ -76,6 +91,8 @@ static void check_services(struct check *check, struct claims *claims)
         if (node != NO_NODE)
             *APPEND(*claims) = claim_for(check->config, node, AT(service, "listen"),
                                          (struct address_range){service->options.listen.addr, 1});
+        else
+            warn_in_subnet(check, service);
     }
 }
 

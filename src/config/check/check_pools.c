@@ -72,6 +72,8 @@ void check_pools(struct check *check)
     }
 }
 
+static const char VIRTUAL[] = "the virtual addresses of port";
+
 static struct claim claim_neighbor(const struct addr *addr, const char *noun, struct spot spot)
 {
     struct claim claim = claim_range(&(struct address_range){*addr, 1});
@@ -81,15 +83,27 @@ static struct claim claim_neighbor(const struct addr *addr, const char *noun, st
     return claim;
 }
 
-/* Only a pool's claim has a name. */
+static void claim_virtual(const struct config_port *port, struct claims *claims)
+{
+    for (size_t i = 0; i < port->virtual_addresses.count; i++) {
+        const struct addr *addr = &port->virtual_addresses.items[i];
+        struct claim claim = claim_neighbor(addr, VIRTUAL, AT_ITEM(port, "virtual-addresses", i));
+
+        claim.name = port->name;
+        if (!addr_is_link_local(addr))
+            *APPEND(*claims) = claim;
+    }
+}
+
+/* Only a claim of weir's own has a name. */
 static void warn_of_neighbor(struct check *check, const struct claim *a, const struct claim *b)
 {
-    const struct claim *pool = a->name ? a : b, *neighbor = a->name ? b : a;
+    const struct claim *own = a->name ? a : b, *neighbor = a->name ? b : a;
 
-    if (pool->name && !neighbor->name)
+    if (own->name && !neighbor->name)
         warn(check, neighbor->spot,
-             "this %s is unreachable: its address lies in pool %s, so weir takes it for its own",
-             neighbor->noun, quote(pool->name).text);
+             "this %s is unreachable: its address lies in %s %s, so weir takes it for its own",
+             neighbor->noun, own->noun == VIRTUAL ? VIRTUAL : "pool", quote(own->name).text);
 }
 
 void check_pool_neighbors(struct check *check)
@@ -101,6 +115,14 @@ void check_pool_neighbors(struct check *check)
         return;
     for (size_t i = 0; i < config->pools.count; i++)
         claim_pool(&config->pools.items[i], &claims);
+    for (size_t i = 0; check->ports_sound && i < config->ports.count; i++)
+        claim_virtual(&config->ports.items[i], &claims);
+    for (size_t i = 0; i < config->cluster.nodes.count; i++) {
+        const struct config_node *node = &config->cluster.nodes.items[i];
+
+        if (i != config->cluster.node)
+            *APPEND(claims) = claim_neighbor(&node->address.addr, "peer", AT(node, "address"));
+    }
     for (size_t i = 0; check->routes_sound && i < config->routes.count; i++)
         *APPEND(claims) =
             claim_neighbor(&config->routes.items[i].via, "gateway", AT_TOP("routes", i));

@@ -1,7 +1,7 @@
 /* `vrrp`, virtual addresses, and that all a failover pair serves can move with the role. */
 #include "check.h"
 
-static bool is_in_subnet(const struct config_port *port, const struct addr *addr)
+bool port_has_in_subnet(const struct config_port *port, const struct addr *addr)
 {
     for (size_t i = 0; i < port->addresses.count; i++)
         if (prefix_contains(&port->addresses.items[i], addr))
@@ -32,6 +32,20 @@ static void check_options(struct check *check)
                check->config->cluster.nodes.count);
 }
 
+/* Both nodes may have one list, since each leaves itself out. */
+static bool has_other_peer(const struct config *config, const struct config_port *port,
+                           enum family family)
+{
+    for (size_t i = 0; i < config->vrrp.peers.count; i++) {
+        const struct addr *peer = &config->vrrp.peers.items[i];
+
+        if (addr_family(peer) == family && !port_has_address(port, peer) &&
+            (port_has_in_subnet(port, peer) || addr_is_link_local(peer)))
+            return true;
+    }
+    return false;
+}
+
 static void check_peers(struct check *check)
 {
     const struct config *config = check->config;
@@ -40,8 +54,15 @@ static void check_peers(struct check *check)
         const struct addr *peer = &config->vrrp.peers.items[i];
         bool on_link = addr_is_link_local(peer);
 
-        for (size_t j = 0; j < config->ports.count; j++)
-            on_link |= is_in_subnet(&config->ports.items[j], peer);
+        for (size_t j = 0; j < config->ports.count; j++) {
+            const struct config_port *port = &config->ports.items[j];
+
+            on_link |= port_has_in_subnet(port, peer);
+            if (port_has_address(port, peer) && !has_other_peer(config, port, addr_family(peer)))
+                warn(check, AT_TOP("vrrp.peers", i),
+                     "peers: %s is this node's own address; name the other node's on port %s",
+                     addr_text(peer).text, quote(port->name).text);
+        }
         if (!on_link && !addr_is_unset(peer))
             refuse(check, AT_TOP("vrrp.peers", i), "peers: %s is on no port's subnet",
                    addr_text(peer).text);
@@ -58,6 +79,19 @@ static struct claim claim_address(const struct addr *addr, const char *noun,
         .key = *addr, .group = group, .noun = noun, .name = port->name, .spot = spot};
 }
 
+static void check_not_replicating(struct check *check, const struct addr *addr, struct spot spot)
+{
+    for (size_t i = 0; i < check->config->cluster.nodes.count; i++) {
+        const struct config_node *node = &check->config->cluster.nodes.items[i];
+
+        if (addr_equal(addr, &node->address.addr))
+            refuse(check, spot,
+                   "virtual-addresses: %s is the replication address of node %s, which must not "
+                   "move with the master",
+                   addr_text(addr).text, quote(node->name).text);
+    }
+}
+
 static void check_port(struct check *check, const struct config_port *port, struct claims *claims)
 {
     for (size_t i = 0; i < port->addresses.count; i++)
@@ -68,6 +102,7 @@ static void check_port(struct check *check, const struct config_port *port, stru
         struct spot spot = AT_ITEM(port, "virtual-addresses", i);
 
         *APPEND(*claims) = claim_address(addr, "a virtual address of port", port, spot);
+        check_not_replicating(check, addr, spot);
         if (addr_family(addr) == IPV4 && !has_ipv4(port))
             refuse(
                 check, spot,
@@ -115,6 +150,18 @@ static void refuse_active(struct check *check, uint32_t active, struct spot spot
         refuse(check, spot, "active: under vrrp everything is active on the master");
 }
 
+static void check_pair_service(struct check *check, const struct config_service *service)
+{
+    const struct addr *addr = &service->options.listen.addr;
+
+    refuse_active(check, service->active, AT(service, "active"));
+    for (size_t i = 0; i < check->config->ports.count; i++)
+        if (port_has_address(&check->config->ports.items[i], addr))
+            warn(check, AT(service, "listen"),
+                 "%s is this node's own address, so the service cannot fail over",
+                 addr_text(addr).text);
+}
+
 static void refuse_port_keys(struct check *check, const struct config_port *port)
 {
     const char *key = port->virtual_addresses.count ? "virtual-addresses"
@@ -144,8 +191,7 @@ void check_vrrp(struct check *check)
     for (size_t i = 0; i < config->pools.count; i++)
         check_pool(check, &config->pools.items[i]);
     for (size_t i = 0; i < config->services.count; i++)
-        refuse_active(check, config->services.items[i].active,
-                      AT(&config->services.items[i], "active"));
+        check_pair_service(check, &config->services.items[i]);
     for (size_t i = 0; i < config->nat_rules.count; i++)
         refuse_active(check, config->nat_rules.items[i].active,
                       AT(&config->nat_rules.items[i], "active"));

@@ -267,7 +267,10 @@ static void convert_instance(struct merger *merger, struct statement *instance)
         import_skip(import, instance, "it has no virtual_ipaddress");
         return;
     }
-    add_addresses(import, instance, interface, "virtual_ipaddress_excluded");
+    if (add_addresses(import, instance, interface, "virtual_ipaddress_excluded") != FAMILIES)
+        note(import, instance->line,
+             "virtual_ipaddress_excluded joins virtual-addresses, which adverts list; beside "
+             "keepalived, both may be master for a moment until weir repeats keepalived's list");
 
     struct imported_port *port = port_for(import, interface);
     struct vrrp_options options = read_options(merger, instance, family);

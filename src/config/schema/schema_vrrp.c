@@ -5,7 +5,7 @@
 #include "schema.h"
 
 /* Version 3 counts centiseconds in 12 bits, and version 2 seconds in 8. */
-enum { INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 40950 };
+enum { INTERVAL_MIN_MS = 10, INTERVAL_MAX_MS = 40000 };
 
 static bool parse_password(const struct scalar *scalar, void *value)
 {

@@ -103,12 +103,28 @@ static const char *likeliest_key(const struct type *record, const char *typed)
     return guess.best;
 }
 
+/* For a key such as keepalived's `nopreempt`, whose likeliest match means the opposite. */
+static const struct field *negated_flag(const struct type *record, const char *key)
+{
+    if (strncmp(key, "no", 2) != 0)
+        return NULL;
+
+    const struct field *field = field_named(record, key + 2 + strspn(key + 2, "-_"));
+
+    return field && field->type == &flag_type ? field : NULL;
+}
+
 const struct field *field_find(const struct type *record, const char *key, struct error *error)
 {
     const struct field *field = field_named(record, key);
 
     if (field)
         return field;
+    field = negated_flag(record, key);
+    if (field) {
+        fail(error, "unknown key %s; did you mean \"%s: false\"?", quote(key).text, field->key);
+        return NULL;
+    }
 
     struct guess guess = {.best = likeliest_key(record, key)};
 
