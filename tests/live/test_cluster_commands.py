@@ -98,6 +98,23 @@ def test_a_wait_does_not_vouch_for_a_node_that_is_cut_off(lab):
     assert "drained" in a.text("backend", "drain", "web", FIRST, "--wait")
 
 
+def test_a_wait_that_times_out_names_a_silent_node(lab):
+    cluster, a, b, c = three_nodes(lab, [FIRST])
+    connections = connect_via(cluster, "c")
+    wait_for(a.flows, "the copy")
+    cluster.cut("c")
+    result = a.attempt("backend", "drain", "web", FIRST, "--wait=200ms")
+    assert "goes on draining; node c is silent" in result.stderr and all(map(echoes, connections))
+
+
+def test_draining_every_node_is_warned_of(lab):
+    cluster = Steered(lab)
+    cluster.config = {"announce": True}
+    a, b, c = cluster.start_all()
+    assert "every node" not in a.attempt("node", "drain").stderr
+    assert "the routes of every node" in a.attempt("node", "drain", "--cluster").stderr
+
+
 def test_configurations_that_differ_are_shown_until_a_command_evens_them(lab):
     cluster, a, b, c = three_nodes(lab)
 
@@ -119,6 +136,7 @@ def test_configurations_that_differ_are_shown_until_a_command_evens_them(lab):
     settings = f"{{listen: '203.0.113.11:7', pool: local4}} #{'.' * 10000}"
     added = a.ctl("service", "add", "long", settings, "--cluster")
     assert took(added) == dict.fromkeys("abc", True)
+    a.text("backend", "remove", "web", "10.0.0.13:7", "--cluster")  # no host has that address
     connect_via(cluster, "b")
     assert took(a.ctl("flows", "flush", "--cluster")) == dict.fromkeys("abc", True)
     assert b.flows() == []

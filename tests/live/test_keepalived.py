@@ -111,6 +111,7 @@ def test_another_list_of_addresses_still_gives_one_master(lab):
     wait_for(lambda: rivals.weir.ctl("vrrp")["state"] == "master", "weir to be master")
     rivals.start_keepalived(100)
     wait_for(lambda: "10.0.0.2 on port lan list other" in rivals.weir.text("vrrp"), "the warning")
+    assert "any `virtual_ipaddress_excluded`" in rivals.weir.text("vrrp")
     rivals.keepalived.wait_for_output("with higher priority 150")
     rivals.expect("weir")
 

@@ -6,6 +6,7 @@ import time
 import pytest
 
 from lab import UdpServer, curl, nginx, wait_for
+from lab.daemon import merged
 from lab.pair import Pair, PairTraffic, pair_scenario
 from lab.threads import frozen
 from lab.traffic import ask
@@ -86,6 +87,20 @@ def test_only_the_master_answers_and_its_successor_keeps_mappings_and_persistenc
     remote.configure(f"neighbor replace {pair.vip[4]} dev eth0 lladdr {a.port('wan')['mac']}")
     remote.knock(pair.vip[4], 80)
     a.wait_for_drop("not-master")
+
+
+def test_a_peer_with_another_id_is_warned_of_until_that_is_mended(pair):
+    a, b = start_both(pair)
+    assert b.text("cluster").startswith("in sync")
+    mended = b.config
+    b.reload(merged(mended, {"vrrp": {"id": 52}}))
+    pair.expect(a="master", b="master")
+    wait_for(lambda: all("under another `id`" in node.text("vrrp") for node in (a, b)), "warnings")
+    b.reload(merged(mended, {"vrrp": {"id": 51}}))
+    pair.expect(a="master", b="backup")
+    wait_for(lambda: not any(node.ctl("vrrp")["problem"] for node in (a, b)), "them to end", 30)
+    pair.stop("a")
+    wait_for(lambda: b.text("cluster").startswith("no peer is up"), "b to miss a")
 
 
 def test_the_master_ends_flows_that_its_predecessor_opened(pair):

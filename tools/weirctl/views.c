@@ -366,6 +366,19 @@ static void print_vrrp(const json_t *result)
     print_line(stdout, "\nwarning: ", text_at(result, "problem"));
 }
 
+/* `in_sync` is true too once a node has given up waiting for its peers. */
+static const char *sync_heading(const json_t *result)
+{
+    const json_t *peers = value_at(result, "peers");
+    bool any_up = !json_array_size(peers);
+
+    for (size_t i = 0; i < json_array_size(peers); i++)
+        any_up |= !strcmp(text_at(json_array_get(peers, i), "state"), "up");
+    if (!json_is_true(value_at(result, "in_sync")))
+        return "not yet in sync: node ";
+    return any_up ? "in sync: node " : "no peer is up to be in sync with: node ";
+}
+
 static void print_cluster(const json_t *result)
 {
     static const struct column peers[] = {
@@ -392,10 +405,7 @@ static void print_cluster(const json_t *result)
     json_array_foreach(value_at(result, "peers"), i, peer)
         if (json_is_true(value_at(peer, "config_differs")))
             json_array_append(differing, peer);
-    print_line(stdout,
-               json_is_true(value_at(result, "in_sync")) ? "in sync: node "
-                                                         : "not yet in sync: node ",
-               text_at(result, "node"));
+    print_line(stdout, sync_heading(result), text_at(result, "node"));
     print_further(peers, rows_with(value_at(result, "peers"), "name"));
     print_further(problems, rows_with(value_at(result, "peers"), "problem"));
     print_further(differences, differing);

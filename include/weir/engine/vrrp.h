@@ -33,9 +33,10 @@ enum vrrp_cause {
     VRRP_STALLED,
 };
 
-/* How an advert with this node's id differs from its own. Only the last is still believed. */
+/* How an advert for this node's id or addresses differs. Only the last is still believed. */
 enum vrrp_mismatch {
     VRRP_MATCHES,
+    VRRP_OTHER_ID,
     VRRP_OTHER_VERSION,
     VRRP_OTHER_PASSWORD,
     VRRP_OTHER_INTERVAL,
@@ -49,6 +50,7 @@ struct vrrp_heard {
     struct addr from;
     uint8_t port, priority;
     enum vrrp_mismatch mismatch;
+    uint32_t interval_ms;
 };
 
 struct vrrp_status {

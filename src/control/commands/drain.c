@@ -52,8 +52,14 @@ void drain_judge(struct call *call, const struct drain_wait *wait, struct drain_
         json_object_set_new(call->partial, "open", json_count(look.open));
         call->result = json_incref(call->partial);
     } else if (clock_ms() >= wait->deadline_ms) {
-        call_refuse(call, "the backend still has %" PRIu64 " open flow%s, and goes on draining",
-                    look.open, look.open == 1 ? "" : "s");
+        struct error cause;
+
+        fail(&cause, "the backend still has %" PRIu64 " open flow%s, and goes on draining",
+             look.open, look.open == 1 ? "" : "s");
+        if (wait->silent_peer)
+            fail_more(&cause, "; node %s is silent, so its flows are not seen to end",
+                      wait->silent_peer);
+        call_refuse(call, "%s", cause.text);
     }
     call->pause_ms = DRAIN_POLL_MS;
 }

@@ -7,6 +7,7 @@
 enum { DRAIN_POLL_MS = 20 };
 
 struct drain_wait {
+    const char *silent_peer; /* or NULL; its flows cannot be seen to end */
     struct endpoint backend; /* not its id, which a reload may take away or change */
     uint64_t deadline_ms;
     bool waits;

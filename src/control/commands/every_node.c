@@ -192,7 +192,7 @@ static void judge_drain(struct running *running, struct call *call, struct every
     for (size_t i = 0; i < all->remotes.count; i++)
         look.draining &= !sends_on(&all->remotes.items[i]);
 
-    const char *silent = silent_peer(running->cluster);
+    const char *silent = all->drain.silent_peer = silent_peer(running->cluster);
 
     if (silent && all->drain.waits && look.draining && !look.open)
         call_refuse(
@@ -226,6 +226,10 @@ static void handle_everywhere(struct running *running, struct call *call)
         return;
     json_decref(call->partial);
     call->partial = gather(running, all);
+    if (call->command->id == COMMAND_node_drain && running->announcer)
+        json_array_append_new(json_object_get(call->partial, "warnings"),
+                              json_text("warning: this withdraws the routes of every node, so all "
+                                        "traffic stops until `node enable --cluster`"));
     if (!call->partial)
         call->error = json_incref(local->error);
     else if (call->command->id == COMMAND_backend_drain)

@@ -12,7 +12,8 @@
 #include "route_announce.h"
 #include "watchdog.h"
 
-enum { LOOK_MS = 50, LOOKS_A_REPORT = 2, LOSS_MEMORY_MS = 1000, MISMATCH_MEMORY_MS = 60000 };
+enum { LOOK_MS = 50, LOOKS_A_REPORT = 2, LOSS_MEMORY_MS = 1000 };
+enum { MISMATCH_MEMORY_MS = 60000, MISMATCH_SLACK_MS = 2000 };
 
 struct pair {
     struct running *running;
@@ -93,18 +94,33 @@ static void count_losses(struct pair *pair)
     }
 }
 
+/* A router that is ignored goes on sending. One that is believed may have yielded, unmended. */
+static bool is_current(const struct pair *pair, const struct vrrp_heard *heard)
+{
+    const struct vrrp_heard *last = &pair->status.rival;
+
+    if (heard->mismatch != VRRP_OTHER_ADDRESSES)
+        return now_ms(pair) < heard->at_ms + MISMATCH_SLACK_MS + UINT64_C(2) * heard->interval_ms;
+    return now_ms(pair) < heard->at_ms + MISMATCH_MEMORY_MS &&
+           (last->mismatch != VRRP_MATCHES || last->port != heard->port ||
+            !addr_equal(&last->from, &heard->from));
+}
+
 bool pair_mismatch(const struct pair *pair, struct error *text)
 {
     static const char *const differences[] = {
+        [VRRP_OTHER_ID] = "claim this node's addresses under another `id`, so both may be master",
         [VRRP_OTHER_VERSION] = "are ignored, as they have another `version`",
         [VRRP_OTHER_PASSWORD] = "are ignored, as they have another `password`",
         [VRRP_OTHER_INTERVAL] = "are ignored, as they have another `interval`",
         [VRRP_NOT_A_PEER] = "are ignored, as it is not in `peers`",
-        [VRRP_OTHER_ADDRESSES] = "list other addresses; make `virtual-addresses` match",
+        [VRRP_OTHER_ADDRESSES] = ("list other addresses; `virtual-addresses` should hold just "
+                                  "keepalived's `virtual_ipaddress` and any "
+                                  "`virtual_ipaddress_excluded`"),
     };
     const struct vrrp_heard *heard = &pair->status.mismatched;
 
-    if (!heard->at_ms || now_ms(pair) >= heard->at_ms + MISMATCH_MEMORY_MS)
+    if (!heard->at_ms || !is_current(pair, heard))
         return false;
     fail(text, "adverts of %s on port %s %s", addr_text(&heard->from).text,
          pair->running->snapshot->ports[heard->port].name, differences[heard->mismatch]);

@@ -248,11 +248,28 @@ static bool has_same_addresses(const struct vrrp_link *link, const struct vrrp_a
     return found == link->address_count && found == advert->address_count;
 }
 
+/* Other virtual routers may share the link, and even a link-local address, but no other. */
+static bool lists_own_address(const struct vrrp_link *link, const struct vrrp_advert *advert)
+{
+    size_t size = addr_size(link->family);
+
+    for (size_t i = 0; i < link->address_count; i++) {
+        struct addr own = addr_of_wire(link->addresses + i * size, link->family);
+
+        for (size_t j = 0; !addr_is_link_local(&own) && j < advert->address_count; j++)
+            if (memcmp(advert->addresses + j * size, link->addresses + i * size, size) == 0)
+                return true;
+    }
+    return false;
+}
+
 static enum vrrp_mismatch compare(const struct worker_ctx *ctx, const struct vrrp_link *link,
                                   const struct vrrp_advert *advert)
 {
     struct vrrp_advert own = own_advert(ctx, link);
 
+    if (advert->id != own.id)
+        return VRRP_OTHER_ID;
     if (!is_peer(link, &advert->src))
         return VRRP_NOT_A_PEER;
     if (advert->version != own.version)
@@ -270,8 +287,9 @@ static void hear(struct worker_ctx *ctx, const struct vrrp_link *link,
                  const struct vrrp_advert *advert)
 {
     struct vrrp *vrrp = ctx->vrrp;
-    struct vrrp_heard heard = {ctx->now_ms, advert->src, link->port, advert->priority,
-                               compare(ctx, link, advert)};
+    struct vrrp_heard heard = {
+        ctx->now_ms,        advert->src, link->port, advert->priority, compare(ctx, link, advert),
+        advert->interval_ms};
 
     if (heard.mismatch != VRRP_MATCHES)
         vrrp->status.mismatched = heard;
@@ -317,8 +335,8 @@ bool vrrp_receive(struct worker_ctx *ctx, const struct packet *packet)
 
     if (!link || !role_is_elected(ctx) || meta->flags & META_FROM_HOST || meta->loops ||
         !is_for_port(ctx, packet, meta->port) || !vrrp_parse(packet, &advert) ||
-        advert.id != link->id || !is_from_link(link, &advert) ||
-        addr_equal(&advert.src, &link->source))
+        (advert.id != link->id && !lists_own_address(link, &advert)) ||
+        !is_from_link(link, &advert) || addr_equal(&advert.src, &link->source))
         return false;
     if (ctx->worker != 0) {
         packet_hand_off(ctx, 0, packet->mbuf);
