@@ -160,15 +160,18 @@ static __rte_always_inline void look_up_in(const struct flow_table *restrict tab
     }
 }
 
-/* A stub's record is one more miss away. */
-static __rte_noinline void follow_stubs(const struct engine *engine, const struct burst *burst)
+/* A stub's record is one more miss away. Inline, or gcc drops a call that only prefetches. */
+static __rte_always_inline void follow_stubs(const struct engine *engine, const struct burst *burst)
 {
     bool crossing = engine->ctx.now_ms < engine->crossing_until_ms;
 
     for (unsigned i = 0; i < burst->stub_count; i++) {
         const struct stub *stub = burst->stubs[i];
+        const struct flow *flow = stub_flow(&engine->ctx, stub);
 
-        __builtin_prefetch(stub_flow(&engine->ctx, stub), 1);
+        __builtin_prefetch(flow, 1);
+        /* Finding a next hop takes the second line too. */
+        __builtin_prefetch((const char *)flow + (stub->hop ? 0 : RTE_CACHE_LINE_MIN_SIZE));
         if (crossing || tuple_family(&stub->tuple) == IPV6)
             __builtin_prefetch(&engine->handoff.peers[stub->worker].flows->wide[stub->flow]);
     }
