@@ -65,7 +65,6 @@ packet_path_args = ['-fno-tree-vectorize']
 packet_path_args += '-fno-semantic-interposition'
 if host_machine.cpu_family() == 'x86_64'
   packet_path_args += ['-mtune=icelake-server', '-mprefer-vector-width=128']
-  packet_path_args += cc.get_supported_arguments('-mmove-max=128', '-mstore-max=128')
 endif
 
 # Each layer's meson.build defines a dependency of its own name, which brings the layers below it.
