@@ -36,6 +36,8 @@ struct hello {
     uint8_t has_own;          /* it has had its flows back from the reader since it started */
     char node[CODEC_TEXT_MAX + 1];
     uint8_t heals; /* it stands in, and speaks FRAME_STATUS and FRAME_TEXT; may be absent */
+    /* It is in sync, and has kept the reader's flows over a clean stop; may be absent. */
+    uint8_t remembers;
 };
 
 /* What a node has decided for itself. Nodes are the sender's numbers. */
@@ -77,6 +79,8 @@ static inline void hello_code(struct codec *codec, struct hello *hello)
     codec_u8(codec, &hello->has_own);
     if (codec->writing || codec->at < codec->end)
         codec_u8(codec, &hello->heals);
+    if (codec->writing || codec->at < codec->end)
+        codec_u8(codec, &hello->remembers);
 }
 
 static inline void status_code(struct codec *codec, struct status *status)

@@ -20,7 +20,7 @@ static void note_problem(struct cluster_node *peer, const char *problem)
 static void greet(const struct cluster *cluster, struct cluster_node *peer)
 {
     struct hello hello = {PROTOCOL_VERSION, PROTOCOL_OLDEST, .has_own = peer->ever_caught_up,
-                          .heals = true};
+                          .heals = true, .remembers = cluster->in_sync && peer->is_remembered};
 
     snprintf(hello.node, sizeof(hello.node), "%s", cluster->members[NODE_SELF].name);
     hello_code(channel_begin(peer->channel, FRAME_HELLO), &hello);
@@ -62,6 +62,8 @@ static void begin_session(struct cluster *cluster, struct cluster_node *peer,
     peer->session = xcalloc(1, sizeof(*peer->session));
     peer->session->has_own = hello->has_own;
     peer->session->heals = hello->heals;
+    peer->session->is_witness = hello->has_own || hello->remembers;
+    memory_meet(cluster, peer);
     resend_everything(peer->session);
     peer->session->confirmed_ms = cluster->now_ms;
     peer->heard_ms = cluster->moved_ms = cluster->now_ms;

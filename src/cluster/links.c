@@ -96,6 +96,12 @@ struct cluster *cluster_create(struct event_base *events, struct dataplane *data
     return cluster;
 }
 
+void cluster_start(struct cluster *cluster)
+{
+    cluster->now_ms = dataplane_now_ms(cluster->links.dataplane);
+    cluster->started_ms = cluster->moved_ms = cluster->linked_ms = cluster->now_ms;
+}
+
 void cluster_free(struct cluster *cluster)
 {
     if (!cluster)

@@ -13,6 +13,7 @@ cluster = declare_dependency(
     'keys.c',
     'links.c',
     'members.c',
+    'memory.c',
     'peer_ids.c',
     'placement.c',
     'receive.c',

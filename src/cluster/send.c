@@ -122,13 +122,14 @@ static void pass_between_workers(struct cluster *cluster)
         evbuffer_drain(cluster->detained, sizeof(message));
 }
 
-/* A backup that has run since before this node stopped knows which restored flows have ended. */
+/* A backup that has had the flows since before this node stopped knows which restored flows have
+ * ended. */
 static bool judges_restored(const struct cluster *cluster)
 {
     const struct peer_session *backup =
         cluster->members[cluster->members[NODE_SELF].preferred].session;
 
-    return cluster->backed_up_ms && backup && backup->has_own && backup->caught_up;
+    return cluster->backed_up_ms && backup && backup->is_witness && backup->caught_up;
 }
 
 /* A peer that has its own flows lacks at most those that went on here while it heard nothing. */
@@ -153,7 +154,8 @@ static void resend_some(struct cluster *cluster, struct cluster_node *peer)
 
     /* Restored flows are judged first. A peer that has not had its own must not wait for that. */
     if (resend->awaited || channel_backlog(peer->channel) > BACKLOG_LOW ||
-        (cluster->backed_up_ms && !cluster->in_sync && peer->session->has_own))
+        ((cluster->backed_up_ms || cluster->recalled) && !cluster->in_sync &&
+         peer->session->is_witness))
         return;
     if (resend->running && resend->batch.done &&
         ++resend->worker == engines_count(cluster->engines)) {

@@ -44,6 +44,7 @@ struct peer_session {
     uint64_t holds;      /* the nodes whose flows it has been a holder of so far */
     uint32_t resent_ms;  /* when the last resend ended */
     bool has_own, heals; /* from its hello */
+    bool is_witness;     /* likewise: it knows what has ended while this node was stopped */
     bool has_status;
     struct status status; /* in this node's numbers */
     LIST(char) text;      /* of a message that has come in part */
@@ -68,7 +69,9 @@ struct cluster_node {
     struct peer_session *session;
     bool greeted;
     bool ever_caught_up;
-    bool is_silent; /* it was given up for that, and its machine has not answered since */
+    bool is_remembered; /* this node had its flows when it stopped, and has restored them */
+    uint64_t witnesses; /* the peers that had them too */
+    bool is_silent;     /* it was given up for that, and its machine has not answered since */
     uint64_t heard_ms, dial_ms;
     struct error problem;
     enum peer_state told; /* to the listener */
@@ -115,6 +118,7 @@ struct cluster {
     uint64_t now_ms, started_ms, moved_ms, warned_ms;
     uint64_t linked_ms;        /* since then, peers could have connected */
     uint64_t backed_up_ms;     /* the backup had the restored flows from before then; or zero */
+    uint64_t recalled;         /* the owners of restored copies that no witness has judged */
     uint32_t oldest_ms;        /* the time of the earliest change that this tick has sent */
     struct evbuffer *detained; /* messages from one worker to another, until its ring has room */
     uint32_t batch_serial;
@@ -168,6 +172,11 @@ uint32_t member_named(const struct cluster *cluster, const char *name);
 uint32_t member_enrol(struct cluster *cluster, const char *name);
 void members_follow(struct cluster *cluster, const struct config *config);
 void member_hang_up(struct cluster *cluster, struct cluster_node *peer);
+
+/* memory.c */
+
+/* At a peer's hello. */
+void memory_meet(struct cluster *cluster, const struct cluster_node *peer);
 
 /* placement.c */
 

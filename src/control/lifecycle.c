@@ -18,13 +18,8 @@ static void tell_cluster(void *context, const struct service_ids *updated)
     cluster_follow(running->cluster, running->config, running->snapshot);
 }
 
-bool running_start(struct running *running, const char *path, struct config *config,
-                   struct event_base *events, struct error *error)
+static bool join_cluster(struct running *running, struct event_base *events, struct error *error)
 {
-    *running = (struct running){.path = path, .on_disk = config, .config = config_copy(config)};
-    if (!state_file_open(running, events, error) || !running_open(running, error) ||
-        !state_file_restore(running, error))
-        return false;
     if (!config_has_cluster(running->config))
         return true;
     running->cluster =
@@ -34,6 +29,19 @@ bool running_start(struct running *running, const char *path, struct config *con
     cluster_set_owners(running->cluster, removed_owners(running));
     running_share_digest(running);
     running_subscribe(running, tell_cluster, running);
+    return true;
+}
+
+/* The cluster comes before the state, whose copies need its numbers for their owners. */
+bool running_start(struct running *running, const char *path, struct config *config,
+                   struct event_base *events, struct error *error)
+{
+    *running = (struct running){.path = path, .on_disk = config, .config = config_copy(config)};
+    if (!state_file_open(running, events, error) || !running_open(running, error) ||
+        !join_cluster(running, events, error) || !state_file_restore(running, error))
+        return false;
+    if (running->cluster)
+        cluster_start(running->cluster);
     return true;
 }
 

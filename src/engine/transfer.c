@@ -1,25 +1,48 @@
 /* Takes flows, clients, the cookie secret and the quarantine out of an engine, and into one. */
+#include "engine/core/copies.h"
 #include "engine/nat/quarantine.h"
 #include "engine/pipeline/pipeline.h"
 #include "engine/setup/flow_import_export.h"
 
-unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor, struct wire_flow *flows,
-                             unsigned room)
+/* With `origins` the copies, and without them the others. */
+static unsigned export_flows(const struct worker_ctx *ctx, uint32_t *cursor,
+                             struct wire_flow *flows, struct copy_origin *origins, unsigned room)
 {
-    const struct worker_ctx *ctx = &engine->ctx;
     unsigned count = 0;
 
     for (; *cursor < ctx->flows.extent && count < room; ++*cursor) {
         const struct flow *flow = &ctx->flows.records[*cursor];
 
-        /* A peer's flows are the peer's to send again. */
-        if (flow_is_running(flow) && !(flow->flags & FLOW_DETACHED) && !flow_is_copy(ctx, flow))
-            flow_export(ctx, flow, &flows[count++]);
+        if (!flow_is_running(flow) || flow->flags & FLOW_DETACHED ||
+            flow_is_copy(ctx, flow) != (origins != NULL))
+            continue;
+        if (origins)
+            origins[count] = (struct copy_origin){sync_state_of(ctx, flow)->owner,
+                                                  sync_state_of(ctx, flow)->unsynced};
+        flow_export(ctx, flow, &flows[count++]);
     }
     return count;
 }
 
+unsigned engine_export_flows(const struct engine *engine, uint32_t *cursor, struct wire_flow *flows,
+                             unsigned room)
+{
+    return export_flows(&engine->ctx, cursor, flows, NULL, room);
+}
+
+unsigned engine_export_copies(const struct engine *engine, uint32_t *cursor,
+                              struct wire_flow *flows, struct copy_origin *origins, unsigned room)
+{
+    return export_flows(&engine->ctx, cursor, flows, origins, room);
+}
+
 void engine_import_flows(struct engine *engine, const struct wire_flow *flows, unsigned count)
+{
+    engine_import_copies(engine, flows, NULL, count);
+}
+
+void engine_import_copies(struct engine *engine, const struct wire_flow *flows,
+                          const struct copy_origin *origins, unsigned count)
 {
     struct worker_ctx *ctx = &engine->ctx;
 
@@ -27,7 +50,7 @@ void engine_import_flows(struct engine *engine, const struct wire_flow *flows, u
         for (enum side side = ORIGINAL; side < SIDES; side++)
             flow_table_prefetch(&ctx->flows, &flows[i].tuples[side]);
     for (unsigned i = 0; i < count; i++)
-        flow_restore(ctx, &flows[i]);
+        flow_restore(ctx, &flows[i], origins ? &origins[i] : NULL);
     flow_events_read(ctx);
     flows_reclaim(ctx);
     /* The configuration may have changed while weir was down. */

@@ -1,6 +1,7 @@
 /*
- * Preloaded into weir. While the file $DISK_STUCK exists, a write to any file beside it hangs. With
- * DISK_KILLS set, weir is killed as soon as it has begun to restore a state file.
+ * Preloaded into weir. While the file $DISK_STUCK exists, a write to any file beside it hangs.
+ * DISK_KILLS says when weir is killed: "restoring" a state file, once it has "restored" it, or
+ * "forwarding", just before a file of its own would replace it.
  */
 #include <fcntl.h>
 #include <limits.h>
@@ -34,9 +35,18 @@ ssize_t write(int descriptor, const void *data, size_t size)
 /* NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name) */
 int rename(const char *from, const char *to)
 {
+    const char *when = strstr(to, ".tried")     ? "restoring"
+                       : strstr(from, ".tried") ? "restored"
+                                                : "forwarding";
+    const char *kills = getenv("DISK_KILLS");
+    bool is_due = kills && strcmp(kills, when) == 0;
+
+    if (is_due && strcmp(when, "forwarding") == 0)
+        raise(SIGKILL);
+
     int result = renameat(AT_FDCWD, from, AT_FDCWD, to);
 
-    if (result == 0 && getenv("DISK_KILLS") && strstr(to, ".tried"))
+    if (is_due && result == 0)
         raise(SIGKILL);
     return result;
 }

@@ -368,6 +368,34 @@ def test_a_torn_end_loses_only_itself(lab):
     assert all(map(echoes, connections))
 
 
+def start_and_kill(lab, weir, when):
+    killed = lab.gateway.attempt("env", f"DISK_KILLS={when}",
+                                 f"LD_PRELOAD={program('tests/faulty_disk.so')}",
+                                 program("weir"), "run", "-c", weir.file)
+    assert killed.returncode == -signal.SIGKILL
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_kill_between_the_restore_and_the_first_journal_loses_nothing(lab, how):
+    site = Site(lab)
+    weir = start(lab, echoing(site))
+    weir.text("timeouts", "set", "udp", "99s")
+    connections = [site.client.connect(VIP[4], 7, kind=kind)
+                   for kind in (socket.SOCK_STREAM, socket.SOCK_DGRAM)]
+    assert all(map(echoes, connections))
+    await_written(lab)
+    before = weir.flow_tuples()
+    for when in ("restored", "forwarding"):
+        weir.end(how)
+        start_and_kill(lab, weir, when)
+        weir = start(lab, weir.config)
+        assert weir.flow_tuples() == before and "1m39s" in weir.text("config", "diff")
+        # A run that has forwarded may have left the file's numbers behind.
+        is_trusted = (how, when) == (signal.SIGTERM, "restored")
+        assert ("did not stop cleanly" not in weir.log()) == is_trusted
+        assert all(map(echoes, connections))
+
+
 @pytest.mark.parametrize("when", ["restoring", "running"])
 def test_flows_that_weir_crashes_with_again_are_not_tried_twice(lab, monkeypatch, when):
     site = Site(lab)
@@ -384,10 +412,7 @@ def test_flows_that_weir_crashes_with_again_are_not_tried_twice(lab, monkeypatch
         lab.gateway.run("prlimit", "--core=0", "--pid", weir.process.popen.pid)
         assert weir.end(signal.SIGABRT) == -signal.SIGABRT
     else:
-        killed = lab.gateway.attempt("env", "DISK_KILLS=1",
-                                     f"LD_PRELOAD={program('tests/faulty_disk.so')}",
-                                     program("weir"), "run", "-c", weir.file)
-        assert killed.returncode == -signal.SIGKILL
+        start_and_kill(lab, weir, when)
     weir = start(lab, weir.config)
     assert f"because weir crashed with them; it is now {file}.crashed" in weir.log()
     assert weir.flows() == [] and "1m39s" in weir.text("config", "diff")

@@ -1,5 +1,6 @@
 """A failover pair on Linux bridges: who is master, and what outlives a change of that."""
 
+import signal
 import socket
 import time
 
@@ -101,6 +102,24 @@ def test_a_peer_with_another_id_is_warned_of_until_that_is_mended(pair):
     wait_for(lambda: not any(node.ctl("vrrp")["problem"] for node in (a, b)), "them to end", 30)
     pair.stop("a")
     wait_for(lambda: b.text("cluster").startswith("no peer is up"), "b to miss a")
+
+
+def test_the_former_backup_has_every_connection_after_both_have_stopped(pair):
+    traffic = PairTraffic(pair)
+    _, b = start_both(pair)
+    traffic.open(3)
+    wait_for(lambda: len(b.flows("--state", "established")) == 18, "the copies")
+    pair.stop("b")
+    pair.stop("a")
+    pair.start("b")
+    pair.expect(b="master")
+    assert traffic.check() == 18
+    pair.start("a")
+    pair.settle()
+    pair.stop("b", signal.SIGKILL)
+    pair.expect(a="master")
+    assert traffic.check() == 18
+    traffic.stop()
 
 
 def test_the_master_ends_flows_that_its_predecessor_opened(pair):

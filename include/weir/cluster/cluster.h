@@ -3,6 +3,7 @@
 
 #include "weir/config/digest.h"
 #include "weir/io/dataplane.h"
+#include "weir/net/codec.h"
 
 struct cluster;
 struct event_base;
@@ -17,6 +18,8 @@ typedef void cluster_listener(void *context);
 struct cluster *cluster_create(struct event_base *events, struct dataplane *dataplane,
                                const struct config *config, const struct snapshot *snapshot,
                                struct error *error);
+/* Once the state is restored, which can take seconds. The wait for the peers counts from here. */
+void cluster_start(struct cluster *cluster);
 void cluster_listen(struct cluster *cluster, cluster_listener *listener, void *context);
 /* After every publication. The snapshot stays valid until the next call. */
 void cluster_follow(struct cluster *cluster, const struct config *config,
@@ -99,9 +102,26 @@ bool cluster_has_backup(const struct cluster *cluster);
 bool cluster_backup_lag(const struct cluster *cluster, uint32_t *lag_ms);
 /*
  * Before the event loop runs, for a state file whose flows the backup had too if they were opened
- * before that time. Those that it does not send back have ended, unless it has restarted as well.
+ * before that time. Those that it does not send back have ended, unless it has lost them as well.
  */
 void cluster_note_backed_up(struct cluster *cluster, uint64_t before_ms);
+
+/* What a state file says of the nodes, in the numbers of the run that wrote it. */
+struct cluster_memory {
+    unsigned count;
+    struct node_memory {
+        char name[CODEC_TEXT_MAX + 1];
+        uint8_t had_flows;  /* it had sent the writer all that the writer should hold */
+        uint64_t witnesses; /* the nodes that had its flows too */
+    } nodes[CLUSTER_NODES_MAX];
+};
+
+void cluster_remember(const struct cluster *cluster, struct cluster_memory *memory);
+/* These are for a start that restores the file's copies. */
+void cluster_recall(struct cluster *cluster, const struct cluster_memory *memory);
+/* For each copy. Turns its owner's number into today's; false if there is none. */
+bool cluster_recall_owner(struct cluster *cluster, const struct cluster_memory *memory,
+                          uint8_t *owner);
 
 /* Every node but this one. */
 size_t cluster_peer_count(const struct cluster *cluster);

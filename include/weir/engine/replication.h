@@ -26,6 +26,7 @@ enum sync_kind {
     /* These stay within a node. */
     SYNC_BATCH,    /* asks a worker for its next flows, and comes back behind them */
     SYNC_CONFLICT, /* a flow whose reply tuple another has */
+    SYNC_FORGET,   /* the restored copies of `batch.owners`, which a peer knows better */
 };
 
 struct sync_batch {

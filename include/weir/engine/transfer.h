@@ -18,6 +18,18 @@ unsigned engine_export_clients(const struct engine *engine, uint32_t *cursor,
  * brings. One that has expired, or whose tuples are taken, is left out.
  */
 void engine_import_flows(struct engine *engine, const struct wire_flow *flows, unsigned count);
+
+/* What a node keeps of another's flow beside the flow. See `struct sync_message`. */
+struct copy_origin {
+    uint8_t owner, unsynced;
+};
+
+/* The same for the copies that a cluster's node holds, which the above leave out. */
+unsigned engine_export_copies(const struct engine *engine, uint32_t *cursor,
+                              struct wire_flow *flows, struct copy_origin *origins, unsigned room);
+void engine_import_copies(struct engine *engine, const struct wire_flow *flows,
+                          const struct copy_origin *origins, unsigned count);
+
 /* Does nothing unless this worker owns the client, and has no backend for it yet. */
 void engine_import_client(struct engine *engine, const struct wire_client *in);
 /* True if there was any. */

@@ -48,6 +48,7 @@ struct keeper {
     struct journal_file *next;    /* beside it, until the workers' dump is over */
     uint32_t dump;
     bool checkpoint_due;
+    bool inherits;            /* the last run's file is still at the path */
     struct journal_time time; /* the last one written */
     uint64_t retry_ms, pause_ms, give_up_ms;
     struct keeper_status status;
@@ -177,6 +178,7 @@ static void write_checkpoint(struct keeper *keeper)
     } else if (!keeper->feed_count) {
         note_success(keeper);
     }
+    keeper->inherits = false;
     keeper->checkpoint_due = !written;
     keeper->status.has_commands = written;
     keeper->status.bytes = written && !image->is_blank ? image->size : 0;
@@ -240,7 +242,7 @@ static void adopt_next(struct keeper *keeper)
     journal_file_close(keeper->current);
     keeper->current = keeper->next;
     keeper->next = NULL;
-    keeper->checkpoint_due = false;
+    keeper->checkpoint_due = keeper->inherits = false;
     note_success(keeper);
 }
 
@@ -348,7 +350,7 @@ static unsigned work(struct keeper *keeper, unsigned fresh)
     bool busy = false;
 
     /* At the start this comes first, as the first journal takes a while. */
-    if (commanded && !keeper->dump)
+    if (commanded && !keeper->dump && !keeper->inherits)
         write_checkpoint(keeper);
     commanded &= keeper->dump > 0;
     if (keeper->feed_count)
@@ -356,7 +358,8 @@ static unsigned work(struct keeper *keeper, unsigned fresh)
     if (keeper->current) {
         keeper->status.has_commands = true;
         keeper->status.bytes = keeper->current->bytes;
-    } else if (commanded || (keeper->checkpoint_due && clock_ms() >= keeper->retry_ms) ||
+    } else if (commanded || (keeper->inherits && !keeper->next) ||
+               (keeper->checkpoint_due && clock_ms() >= keeper->retry_ms) ||
                (keeper->give_up_ms && clock_ms() >= keeper->give_up_ms)) {
         abandon_next(keeper);
         write_checkpoint(keeper);
@@ -415,6 +418,12 @@ static void *run(void *argument)
     journal_file_close(keeper->current);
     keeper->current = NULL;
     return NULL;
+}
+
+bool keeper_inherit(struct keeper *keeper)
+{
+    keeper->inherits = keeper->shadow;
+    return keeper->inherits;
 }
 
 bool keeper_start(struct keeper *keeper, struct error *error)

@@ -11,6 +11,11 @@ struct keeper;
 
 /* Before the workers start, and once their state is restored. */
 struct keeper *keeper_create(const struct running *running, const struct state_place *place);
+/*
+ * Before the start. True if the last run's file may stay until the first journal replaces it, which
+ * takes a shadow to tell the next start that the file has been used.
+ */
+bool keeper_inherit(struct keeper *keeper);
 /* Once they run, and every part has been given. From here on the file is the thread's. */
 bool keeper_start(struct keeper *keeper, struct error *error);
 /* Writes the parts that it has yet to, and leaves the file as it is. */

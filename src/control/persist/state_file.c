@@ -222,10 +222,20 @@ bool state_file_take_over(struct running *running, struct error *error)
         probation_begin(file->place.path);
         file->probation_end_ms = clock_ms() + PROBATION_MS;
     }
-    restored_remove(&file->restored, &file->place);
-    state_place_clear(&file->place, NULL);
+    if (file->keeper && file->restored.has_flows &&
+        strcmp(file->restored.tried, file->place.path) == 0 && keeper_inherit(file->keeper)) {
+        restored_forget(&file->restored);
+    } else {
+        restored_remove(&file->restored, &file->place);
+        state_place_clear(&file->place, NULL);
+    }
     file->taken_over = !file->keeper;
-    return !file->keeper || keep_current(running, error);
+
+    bool kept = !file->keeper || keep_current(running, error);
+
+    if (!file->probation_end_ms)
+        probation_end();
+    return kept;
 }
 
 /* The next start will not know of them, so this is the last chance to say. */

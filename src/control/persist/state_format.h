@@ -7,6 +7,7 @@
 
 #include <rte_hash_crc.h>
 
+#include "weir/cluster/cluster.h"
 #include "weir/engine/transfer.h"
 #include "weir/net/codec.h"
 #include "weir/net/keyed_hash.h"
@@ -44,6 +45,8 @@ enum option_kind {
     OPTION_QUARANTINE_LAYOUT = 9,
     OPTION_QUARANTINED_PORTS = 10, /* a batch of them */
     OPTION_REMAINS = 11, /* of a backend or rule that has flows, in case the next run lacks it */
+    OPTION_NODES = 12,   /* a node_memory for each, by number */
+    OPTION_COPIES = 13,  /* a batch of the flows that it held for them */
 };
 
 struct state_header {
@@ -173,6 +176,21 @@ static inline void state_quarantined_code(struct codec *codec, struct quarantine
     codec_u32(codec, &port->left_ms);
 }
 
+static inline void state_node_code(struct codec *codec, struct node_memory *node)
+{
+    codec_text(codec, node->name);
+    codec_u8(codec, &node->had_flows);
+    codec_u64(codec, &node->witnesses);
+}
+
+static inline void state_copy_code(struct codec *codec, struct copy_origin *origin,
+                                   struct wire_flow *flow)
+{
+    codec_u8(codec, &origin->owner);
+    codec_u8(codec, &origin->unsynced);
+    wire_flow_code(codec, flow);
+}
+
 /* Start from UINT32_MAX, and invert the result. */
 static inline uint32_t state_checksum(uint32_t crc, const uint8_t *data, size_t size)
 {
@@ -232,10 +250,12 @@ struct state_content {
     struct codec records, options;
     uint64_t flows, downtime_ms;
     bool has_clocks, has_owner, is_checkpoint, node_drained;
-    bool is_of_crash;          /* it was made from a journal */
+    bool is_of_crash;          /* it was made from a journal, or as below */
+    bool was_used;             /* a stop wrote it, but a run has begun from it since */
     uint32_t backed_up_age_ms; /* or zero */
     struct state_clocks clocks;
     struct instance owner;
+    struct cluster_memory memory;
     struct quarantine_layout quarantine;         /* zeroed if it has none */
     struct codec on_disk_config, running_config; /* zeroed if it has none */
 };

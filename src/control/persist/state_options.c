@@ -59,6 +59,13 @@ static void check_service(struct codec *value)
         state_verdict_code(value, &verdict);
 }
 
+static void check_nodes(struct cluster_memory *memory, struct codec *value)
+{
+    for (memory->count = 0; value->at < value->end && memory->count < CLUSTER_NODES_MAX;)
+        state_node_code(value, &memory->nodes[memory->count++]);
+    value->failed |= value->at < value->end;
+}
+
 static void check_option(struct state_content *content, uint8_t kind, struct codec *value)
 {
     switch (kind) {
@@ -100,6 +107,13 @@ static void check_option(struct state_content *content, uint8_t kind, struct cod
         break;
     case OPTION_REMAINS:
         state_remains_code(value, &(struct state_remains){0});
+        break;
+    case OPTION_NODES:
+        check_nodes(&content->memory, value);
+        break;
+    case OPTION_COPIES:
+        for (; value->at < value->end && !value->failed; content->flows++)
+            state_copy_code(value, &(struct copy_origin){0}, &(struct wire_flow){0});
         break;
     default:
         break;

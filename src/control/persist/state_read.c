@@ -20,12 +20,14 @@ struct state_record {
 
 struct batch {
     struct wire_flow flows[BURST_MAX];
+    struct copy_origin origins[BURST_MAX];
     unsigned count;
 };
 
 struct state_reader {
     struct running *running;
     bool needs_commit; /* for drains, or removed owners */
+    bool reads_copies; /* they come after the node's own flows */
     uint32_t downtime_ms;
     /* From the file's numbers to today's. */
     uint32_t ids[IDS_MAX], removed_services[IDS_MAX];
@@ -130,7 +132,11 @@ static void import_batch(struct state_reader *reader, unsigned owner)
     const struct engines *engines = reader->running->engines;
     struct batch *batch = &reader->batches[owner];
 
-    engine_import_flows(engines_at(engines, owner), batch->flows, batch->count);
+    if (reader->reads_copies)
+        engine_import_copies(engines_at(engines, owner), batch->flows, batch->origins,
+                             batch->count);
+    else
+        engine_import_flows(engines_at(engines, owner), batch->flows, batch->count);
     batch->count = 0;
     for (bool any = engines_count(engines) > 1; any;) {
         any = false;
@@ -169,6 +175,9 @@ static bool bring_up_to_date(const struct state_reader *reader, struct wire_flow
         flow->flags |= WIRE_UNPROVEN;
     if (flow->flags & (WIRE_FROM_HOST | WIRE_VIA_SENDER) && port == PORT_NONE)
         return false;
+    /* Its handshake with the backend may have gone on. */
+    if (flow->flags & WIRE_STALE && flow->flags & WIRE_CONNECTING)
+        return false;
     if (!had_target || flow->tuples[ORIGINAL].protocol == IPPROTO_TCP)
         return true;
 
@@ -177,7 +186,8 @@ static bool bring_up_to_date(const struct state_reader *reader, struct wire_flow
     return target->rule || (target->service && !has_moved(target->service, flow));
 }
 
-static void read_flow(struct state_reader *reader, struct wire_flow *flow)
+static void read_flow(struct state_reader *reader, struct wire_flow *flow,
+                      struct copy_origin origin)
 {
     if (!bring_up_to_date(reader, flow))
         return;
@@ -185,6 +195,7 @@ static void read_flow(struct state_reader *reader, struct wire_flow *flow)
     unsigned owner = engines_owner(reader->running->engines, &flow->tuples[ORIGINAL]);
     struct batch *batch = &reader->batches[owner];
 
+    batch->origins[batch->count] = origin;
     batch->flows[batch->count++] = *flow;
     if (batch->count == BURST_MAX)
         import_batch(reader, owner);
@@ -296,6 +307,31 @@ static void read_names(struct state_reader *reader, const struct state_content *
             *id = ID_NONE;
 }
 
+static void import_batches(struct state_reader *reader)
+{
+    for (unsigned worker = 0; worker < engines_count(reader->running->engines); worker++)
+        import_batch(reader, worker);
+}
+
+static void read_copies(struct state_reader *reader, const struct state_content *content)
+{
+    struct cluster *cluster = reader->running->cluster;
+    struct codec options = content->options, value;
+    struct copy_origin origin = {0};
+    struct wire_flow flow = {0};
+
+    reader->reads_copies = true;
+    for (uint8_t kind = 0; state_next_option(&options, &kind, &value);) {
+        while (kind == OPTION_COPIES && value.at < value.end) {
+            state_copy_code(&value, &origin, &flow);
+            if (cluster_recall_owner(cluster, &content->memory, &origin.owner))
+                read_flow(reader, &flow, origin);
+        }
+    }
+    import_batches(reader);
+    cluster_recall(cluster, &content->memory);
+}
+
 void state_read(struct running *running, const struct state_content *content)
 {
     struct state_reader *reader = xcalloc(1, sizeof(*reader));
@@ -312,9 +348,13 @@ void state_read(struct running *running, const struct state_content *content)
         struct engine *engine = engines_at(running->engines, worker);
 
         engine_begin(engine, running->snapshot, dataplane_now_ms(running->dataplane));
+
+        struct hash_key secret =
+            running->cluster ? engine_cookie_secret(engine) : content->header.cookie_secret;
+
         /* A crash loses young flows, whose first requests must not be served twice. */
         if (!content->is_of_crash)
-            engine_set_cookie_secret(engine, &content->header.cookie_secret);
+            engine_set_cookie_secret(engine, &secret);
     }
     if (content->quarantine.mask)
         read_quarantine(running->engines, content);
@@ -322,12 +362,15 @@ void state_read(struct running *running, const struct state_content *content)
         if (record.kind == RECORD_FLOW && content->is_of_crash &&
             record.flow.tuples[ORIGINAL].protocol != IPPROTO_TCP)
             engine_quarantine_wire_flow(engines_at(running->engines, 0), &record.flow);
+        if (record.kind == RECORD_FLOW && content->was_used)
+            record.flow.flags |= WIRE_STALE | WIRE_UNPROVEN;
         if (record.kind == RECORD_FLOW)
-            read_flow(reader, &record.flow);
+            read_flow(reader, &record.flow, (struct copy_origin){0});
         else if (record.kind == RECORD_CLIENT)
             read_client(reader, &record.client);
     }
-    for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
-        import_batch(reader, worker);
+    import_batches(reader);
+    if (running->cluster)
+        read_copies(reader, content);
     free(reader);
 }

@@ -75,7 +75,7 @@ static void unload(struct loaded *loaded)
     free(loaded->journal.image.data);
 }
 
-static void forget(struct restored *restored)
+void restored_forget(struct restored *restored)
 {
     free(restored->tried);
     memset(restored, 0, sizeof(*restored));
@@ -99,7 +99,17 @@ static void set_aside(struct restored *restored, const char *cause)
                         cause);
         free(aside);
     }
-    forget(restored);
+    restored_forget(restored);
+}
+
+/* Reading it has not killed weir. From here on only a fault counts against it. */
+static void acquit(struct restored *restored)
+{
+    if (rename(restored->tried, restored->path) != 0)
+        return;
+    free(restored->tried);
+    restored->tried = xstrdup(restored->path);
+    probation_begin(restored->path);
 }
 
 static void restore_flows(struct running *running, const struct state_content *content,
@@ -113,7 +123,9 @@ static void restore_flows(struct running *running, const struct state_content *c
         restored->backed_up_ms =
             dataplane_now_ms(running->dataplane) - content->downtime_ms - content->backed_up_age_ms;
     engines_counters(running->engines, &counters);
+    restored->has_flows = true;
     restored->has_flows_of_crash = content->is_of_crash;
+    acquit(restored);
     log_info("restored %" PRIu64 " of %" PRIu64 " flows from %s in %" PRIu64 " ms",
              counters.flows_active, content->flows, restored->path, clock_ms() - started);
     if (counters.flows_active < content->flows &&
@@ -191,7 +203,7 @@ static bool find(struct running *running, const struct state_place *place,
     if (rename(restored->path, restored->tried) == 0)
         return true;
     log_warning("not using the state file %s, because it cannot be moved: %m", restored->path);
-    forget(restored);
+    restored_forget(restored);
     return false;
 }
 
@@ -216,10 +228,11 @@ bool state_restore(struct running *running, const struct state_place *place,
     bool found = find(running, place, restored);
     bool usable = found && load(restored->tried, shadow, &loaded, &cause);
     bool ours = !usable || is_ours(&loaded.content, place);
-    /* The file of a clean stop has the quarantine itself. */
-    bool needs_shadow =
-        shadow && !(usable && (loaded.content.quarantine.mask || is_stale(&loaded.content)));
+    bool needs_shadow = shadow && !(usable && is_stale(&loaded.content));
 
+    /* Only a stop writes the quarantine, and it removes the shadow. So that is a later run's. */
+    loaded.content.was_used = needs_shadow && loaded.content.quarantine.mask;
+    loaded.content.is_of_crash |= loaded.content.was_used;
     if (needs_shadow)
         shadow_adopt_layout(shadow, running->engines);
     if (!ours) {
@@ -248,12 +261,12 @@ void restored_remove(struct restored *restored, const struct state_place *place)
         set_aside(restored, "it is stale");
     else if (restored->path && unlink(restored->tried) != 0)
         log_warning("cannot remove the state file %s: %m", restored->tried);
-    forget(restored);
+    restored_forget(restored);
 }
 
 void restored_put_back(struct restored *restored)
 {
     if (restored->path && rename(restored->tried, restored->path) != 0)
         log_warning("cannot put the state file %s back: %m", restored->path);
-    forget(restored);
+    restored_forget(restored);
 }

@@ -6,8 +6,8 @@
 
 struct restored {
     const char *path; /* of the file that was used, or NULL */
-    char *tried;      /* where it lies meanwhile; see probation.h */
-    bool was_stale, has_flows_of_crash;
+    char *tried;      /* where it lies: see probation.h while it is read, and then at `path` */
+    bool was_stale, has_flows, has_flows_of_crash;
     uint64_t backed_up_ms; /* for cluster_note_backed_up() */
 };
 
@@ -16,5 +16,7 @@ bool state_restore(struct running *running, const struct state_place *place,
                    struct restored *restored, struct error *error);
 /* Once this run has taken over. */
 void restored_remove(struct restored *restored, const struct state_place *place);
+/* In place of that, if this run's file is to replace it. */
+void restored_forget(struct restored *restored);
 /* If it has not, and has not crashed either. */
 void restored_put_back(struct restored *restored);

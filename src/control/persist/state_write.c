@@ -192,8 +192,48 @@ static void write_backup(struct state_writer *writer, const struct cluster *clus
 {
     uint32_t lag_ms;
 
-    if (cluster && cluster_backup_lag(cluster, &lag_ms))
+    if (cluster_backup_lag(cluster, &lag_ms))
         write_option(writer, OPTION_BACKED_UP, &(be32){htonl(lag_ms + HANDSHAKE_MS)}, sizeof(be32));
+}
+
+static void write_nodes(struct state_writer *writer, const struct cluster *cluster)
+{
+    struct cluster_memory memory;
+    uint8_t value[sizeof(memory)];
+    struct codec codec = {value, value + sizeof(value), .writing = true};
+
+    cluster_remember(cluster, &memory);
+    for (unsigned node = 0; node < memory.count; node++)
+        state_node_code(&codec, &memory.nodes[node]);
+    write_option(writer, OPTION_NODES, value, codec.at - value);
+}
+
+/* As options, because a reader that knows nothing of them must not take them for its own flows. */
+static void write_copies(struct state_writer *writer, const struct engine *engine)
+{
+    struct wire_flow flows[BATCH];
+    struct copy_origin origins[BATCH];
+    uint8_t value[BATCH * (sizeof(*origins) + WIRE_SIZE_MAX)];
+    uint32_t cursor = 0;
+
+    for (unsigned count; (count = engine_export_copies(engine, &cursor, flows, origins, BATCH));
+         writer->order->flows += count) {
+        struct codec codec = {value, value + sizeof(value), .writing = true};
+
+        for (unsigned i = 0; i < count; i++)
+            state_copy_code(&codec, &origins[i], &flows[i]);
+        write_option(writer, OPTION_COPIES, value, codec.at - value);
+    }
+}
+
+static void write_cluster(struct state_writer *writer, const struct running *running)
+{
+    if (!running->cluster)
+        return;
+    write_backup(writer, running->cluster);
+    write_nodes(writer, running->cluster);
+    for (unsigned worker = 0; worker < engines_count(running->engines); worker++)
+        write_copies(writer, engines_at(running->engines, worker));
 }
 
 static void write_quarantine(struct state_writer *writer, const struct engines *engines)
@@ -281,7 +321,7 @@ static void write_options(struct state_writer *writer, const struct running *run
     if (has_part(order, PART_COMMANDS))
         write_origin(writer, running, order->owner);
     if (order->part == PART_WHOLE) {
-        write_backup(writer, running->cluster);
+        write_cluster(writer, running);
         write_quarantine(writer, running->engines);
     } else {
         write_option(writer, OPTION_CHECKPOINT, NULL, 0);

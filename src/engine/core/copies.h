@@ -8,6 +8,9 @@
 /* How long a flow outlives its timeout, so that news of a last-moment packet can arrive. */
 enum { SYNC_GRACE_MS = 2000 };
 
+/* Of a copy from the state file, until a peer mentions it or a packet uses it. */
+enum { PHASE_UNHEARD = UINT8_MAX };
+
 /* One for each record. All zero is a flow of this node's that no other has heard of. */
 struct sync_state {
     uint32_t known_ms; /* the last activity that the other holders know of */

@@ -3,6 +3,7 @@
 
 #include "engine/balance/balance.h"
 #include "engine/conntrack/flow_life.h"
+#include "engine/core/copies.h"
 #include "engine/forward/forward.h"
 #include "engine/tcp/client_address.h"
 #include "engine/tcp/recovery.h"
@@ -191,7 +192,8 @@ static uint32_t succeeding_rule(const struct worker_ctx *ctx, const struct wire_
     return rule ? rule->id : ID_NONE;
 }
 
-void flow_restore(struct worker_ctx *ctx, const struct wire_flow *in)
+void flow_restore(struct worker_ctx *ctx, const struct wire_flow *in,
+                  const struct copy_origin *origin)
 {
     struct wire_flow adopted;
 
@@ -205,6 +207,16 @@ void flow_restore(struct worker_ctx *ctx, const struct wire_flow *in)
 
     struct flow *flow = flow_import(ctx, in);
 
-    if (flow)
-        flow_setup_finish(ctx, flow, NULL, flow_import_rejoin(ctx, flow, in));
+    if (!flow)
+        return;
+    if (origin)
+        *sync_state_of(ctx, flow) = (struct sync_state){
+            .known_ms = flow->seen_ms,
+            .owner = origin->owner,
+            .phase = PHASE_UNHEARD,
+            .synced = true,
+            .unsynced = origin->unsynced != 0,
+            .stale = 1 << ORIGINAL | 1 << REPLY,
+        };
+    flow_setup_finish(ctx, flow, NULL, flow_import_rejoin(ctx, flow, in));
 }

@@ -131,6 +131,8 @@ bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct wire_
 void replicas_answer(struct worker_ctx *ctx, struct sync_message *lookup);
 /* False if the ring has no room for a batch yet. */
 bool replicas_batch(struct worker_ctx *ctx, struct sync_message *request);
+/* False until it has been through all flows. */
+bool replicas_forget(struct worker_ctx *ctx, struct sync_batch *batch);
 
 /* peer_lookup.c */
 

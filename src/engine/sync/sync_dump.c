@@ -120,3 +120,18 @@ bool replicas_batch(struct worker_ctx *ctx, struct sync_message *request)
         give_flows(ctx, &request->batch, node_bit(request->from));
     return sync_enqueue(ctx, request);
 }
+
+bool replicas_forget(struct worker_ctx *ctx, struct sync_batch *batch)
+{
+    uint32_t end = RTE_MIN(ctx->flows.extent, batch->flow_at + BATCH_MESSAGES);
+
+    for (; batch->flow_at < end; batch->flow_at++) {
+        struct flow *flow = &ctx->flows.records[batch->flow_at];
+        const struct sync_state *sync = sync_state_of(ctx, flow);
+
+        if (flow_is_running(flow) && sync->phase == PHASE_UNHEARD &&
+            batch->owners & node_bit(sync->owner))
+            flow_end(ctx, flow);
+    }
+    return batch->flow_at >= ctx->flows.extent;
+}

@@ -275,6 +275,8 @@ static bool act_on(struct worker_ctx *ctx, struct sync_message *message)
         return settle_conflict(ctx, message);
     case SYNC_BATCH:
         return replicas_batch(ctx, message);
+    case SYNC_FORGET:
+        return replicas_forget(ctx, &message->batch);
     case SYNC_CLIENT:
         persistence_import(ctx, &message->client);
         break;
