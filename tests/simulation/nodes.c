@@ -105,30 +105,37 @@ static uint64_t clock_of(const struct node *node)
     return node->world->now_ms + node->skew_ms;
 }
 
+static void save_flow(struct node *node, struct saved_flow saved)
+{
+    const struct target *target = &node->harness->snapshot->targets[saved.flow.id];
+
+    if (target->backend)
+        saved.backend = target->backend->options.endpoint;
+    snprintf(saved.owner, sizeof(saved.owner), "%s",
+             target->backend ? target->service->name
+             : target->rule  ? target->rule->name
+                             : "");
+    *APPEND(node->saved) = saved;
+}
+
 static void save(struct node *node)
 {
-    const struct harness *harness = node->harness;
-    struct wire_flow flow;
+    struct harness *harness = node->harness;
+    struct saved_flow own = {0}, copy = {.is_copy = true};
     uint32_t lag_ms;
 
     node->saved_ms = node->world->now_ms;
     node->backed_up_ms =
         cluster_backup_lag(node->cluster, &lag_ms) ? node->saved_ms - lag_ms - HANDSHAKE_MS : 0;
-    for (unsigned worker = 0; worker < harness->workers; worker++) {
+    cluster_remember(node->cluster, &node->memory);
+    for (unsigned worker = 0; worker < harness->workers; worker++)
         for (uint32_t at = 0;
-             engine_export_flows(engines_at(harness->engines, worker), &at, &flow, 1);) {
-            const struct target *target = &harness->snapshot->targets[flow.id];
-            struct saved_flow *saved = APPEND(node->saved);
-
-            saved->flow = flow;
-            if (target->backend)
-                saved->backend = target->backend->options.endpoint;
-            snprintf(saved->owner, sizeof(saved->owner), "%s",
-                     target->backend ? target->service->name
-                     : target->rule  ? target->rule->name
-                                     : "");
-        }
-    }
+             engine_export_flows(engines_at(harness->engines, worker), &at, &own.flow, 1);)
+            save_flow(node, own);
+    for (unsigned worker = 0; worker < harness->workers; worker++)
+        for (uint32_t at = 0; engine_export_copies(engines_at(harness->engines, worker), &at,
+                                                   &copy.flow, &copy.origin, 1);)
+            save_flow(node, copy);
 }
 
 static void restore(struct node *node)
@@ -145,10 +152,18 @@ static void restore(struct node *node)
                        : snapshot_backend_id(harness->snapshot, saved->owner, &saved->backend);
         flow->age_ms += downtime_ms;
         flow->idle_ms += downtime_ms;
-        engine_import_flows(harness_engine(harness, engines_owner(harness->engines, flow->tuples)),
-                            flow, 1);
+
+        struct engine *engine =
+            harness_engine(harness, engines_owner(harness->engines, flow->tuples));
+
+        if (!saved->is_copy)
+            engine_import_flows(engine, flow, 1);
+        else if (cluster_recall_owner(node->cluster, &node->memory, &saved->origin.owner))
+            engine_import_copies(engine, flow, &saved->origin, 1);
         harness_settle(harness, 0);
     }
+    cluster_recall(node->cluster, &node->memory);
+    node->memory.count = 0;
     if (node->backed_up_ms)
         cluster_note_backed_up(node->cluster, node->backed_up_ms + node->skew_ms);
     node->saved.count = node->backed_up_ms = 0;

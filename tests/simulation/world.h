@@ -4,6 +4,8 @@
  */
 #pragma once
 
+#include "weir/engine/transfer.h"
+
 #include "cluster/state.h"
 #include "rig/harness.h"
 #include "rig/rng.h"
@@ -36,6 +38,8 @@ struct saved_flow {
     struct wire_flow flow;
     char owner[16];
     struct endpoint backend; /* unset for a rule */
+    bool is_copy;
+    struct copy_origin origin;
 };
 
 struct node {
@@ -56,6 +60,7 @@ struct node {
     uint64_t routes_ms;   /* when the router next learns of them */
 
     LIST(struct saved_flow) saved; /* the state file */
+    struct cluster_memory memory;
     uint64_t saved_ms, backed_up_ms;
 };
 
