@@ -3,6 +3,7 @@
 #include "weir/engine/transfer.h"
 
 #include "rig/harness.h"
+#include "rig/neighbor.h"
 
 enum { CLIENT_ISN = 1000, SERVER_ISN = 5000 };
 
@@ -183,6 +184,41 @@ static void replies_follow_a_new_route(void **state)
     assert_int_equal(harness->sent.items[0].bytes[5], 253);
 }
 
+static void no_reply_overtakes_one_that_waits_for_a_mac(void **state __rte_unused)
+{
+    struct harness *harness = harness_start(&(struct harness_plan){
+        .settings = "ports:\n"
+                    "  lan: {device: 'tap:lan', addresses: [10.0.0.1/16]}\n"
+                    "  wan: {device: 'tap:wan', addresses: [198.51.100.1/24]}\n"
+                    "neighbors: {10.0.5.1: '02:00:00:00:05:01'}\n"
+                    "memory: {flows: 4096}\n"
+                    "services: {dns: {listen: '192.0.2.1:80', protocol: udp, mode: dnat,\n"
+                    "                 backends: [10.0.5.1]}}\n",
+        .workers = 2,
+        .online = true});
+    struct packet_spec request = {
+        .tuple = {addr_of("198.51.100.2"), addr_of("192.0.2.1"), 0, htons(80), IPPROTO_UDP}};
+    struct packet_spec reply = {
+        .tuple = {addr_of("10.0.5.1"), request.tuple.src, htons(80), 0, IPPROTO_UDP}};
+    struct frame answer;
+
+    for (uint16_t port = 40000; engines_owner(harness->engines, &request.tuple) != 0 ||
+                                engines_owner(harness->engines, &reply.tuple) != 1;
+         port++)
+        request.tuple.src_port = reply.tuple.dst_port = htons(port);
+    harness_send(harness, WAN, &request);
+    harness_send(harness, LAN, &reply);
+    harness_send(harness, LAN, &reply);
+    assert_int_equal(harness_counters(harness).held, 2);
+    neighbor_write(&answer, WAN, false, &request.tuple.src, &(struct mac){{2, 0, 0, 0, 0, 2}},
+                   (struct addr[]){addr_of("198.51.100.1")});
+    harness_give(harness, 1, &answer, 1);
+    assert_false(passes_at_once(&(struct connection){.harness = harness}, reply));
+    harness_settle(harness, 0);
+    assert_int_equal(harness->sent.count, 3);
+    harness_stop(harness);
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, start, stop)
 
 int main(void)
@@ -196,6 +232,7 @@ int main(void)
         CASE(a_record_is_not_used_again_while_a_stub_names_it),
         CASE(a_removed_backend_is_heard_no_more),
         CASE(replies_follow_a_new_route),
+        cmocka_unit_test(no_reply_overtakes_one_that_waits_for_a_mac),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

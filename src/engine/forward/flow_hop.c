@@ -51,7 +51,7 @@ struct nexthop_result hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enu
 {
     struct hop *hop = hop_at(ctx->hops, flow->hops[side]);
 
-    if (hop->ref == flow->hops[side])
+    if (hop->ref == flow->hops[side] && !hop_is_unresolved(hop))
         return (struct nexthop_result){hop, DROP_NONE};
 
     struct nexthop_result via = hop_find_for(ctx, &ctx->flows, flow, side);
@@ -59,7 +59,8 @@ struct nexthop_result hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enu
     bool must_be_seen = flow->ref_state == REF_IDLE || flow_is_stale(ctx, flow, side) ||
                         (flow_is_watched(ctx, flow) && unanswered_needs_packets(ctx, flow, side));
 
-    flow->hops[side] = via.hop && !must_be_seen ? via.hop->ref : 0;
+    /* Nor may a stub's worker, which can learn the MAC first, overtake what waits here for it. */
+    flow->hops[side] = via.hop && !must_be_seen && !hop_is_unresolved(via.hop) ? via.hop->ref : 0;
     return via;
 }
 
