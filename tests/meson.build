@@ -44,6 +44,7 @@ engine_tests = [
   'gso',
   'journal',
   'leaks',
+  'listen',
   'model',
   'model_changes',
   'neighbors',

@@ -21,7 +21,8 @@ static bool apply(const struct firewall_rule *rule, struct verdict *verdict)
 
 const struct firewall_rule *firewall_bars_service(const struct snapshot *snapshot,
                                                   const struct service *service,
-                                                  struct initiator client, be16 port)
+                                                  struct initiator client, uint32_t protocol,
+                                                  be16 port)
 {
     const struct firewall_rule *rule = NULL;
 
@@ -29,13 +30,14 @@ const struct firewall_rule *firewall_bars_service(const struct snapshot *snapsho
         const struct endpoint *backend = &service->firewall_samples[i];
         const struct route *route = snapshot_route(snapshot, &backend->addr);
 
+        if (!service_joins(service, &client.addr, &backend->addr))
+            continue;
         if (!route || snapshot_owns(snapshot, &backend->addr))
             return NULL;
-        rule =
-            firewall_match(snapshot->firewall,
-                           &(struct crossing){client.port, route->port, &client.addr,
-                                              &backend->addr, service->options.protocol,
-                                              .port = backend->port ? htons(backend->port) : port});
+        rule = firewall_match(
+            snapshot->firewall,
+            &(struct crossing){client.port, route->port, &client.addr, &backend->addr, protocol,
+                               .port = backend->port ? htons(backend->port) : port});
         if (!firewall_denies(rule))
             return NULL;
     }
@@ -53,9 +55,9 @@ static void to_service(const struct snapshot *snapshot, const struct classify_ke
 
     if (verdict->action == ACTION_COOKIE || !key->opens || key->looped ||
         options->persistence.timeout_ms || options->source_rate.rate)
-        apply(
-            firewall_bars_service(snapshot, verdict->service, client_of(key), key->tuple->dst_port),
-            verdict);
+        apply(firewall_bars_service(snapshot, verdict->service, client_of(key),
+                                    key->tuple->protocol, key->tuple->dst_port),
+              verdict);
 }
 
 static void by_nat_rule(const struct snapshot *snapshot, const struct classify_key *key,

@@ -119,6 +119,32 @@ struct nat_match snat_match(const struct snapshot *snapshot, const struct tuple 
                : (struct nat_match){0};
 }
 
+/* The address of the rule's pool that leads to this port of the backend, with that port if any. */
+static const struct listen *listen_forwarding(const struct snapshot *snapshot,
+                                              const struct nat_rule *rule,
+                                              const struct port_forward *forward, uint16_t port)
+{
+    const struct listens *listens = &forward->service->listen;
+    const struct listen *found = NULL;
+
+    if (forward->port && forward->port != port)
+        return NULL;
+    for (size_t i = 0; i < listens->count; i++) {
+        const struct listen *listen = &listens->items[i];
+        bool same_port = port_range_has(listen->ports, port);
+
+        if ((!same_port && (found || !forward->port)) ||
+            !service_joins(forward->service, &listen->addr,
+                           &snapshot->addresses[forward->entry].addr) ||
+            !pool_lends(snapshot, rule->pool, &listen->addr))
+            continue;
+        if (same_port)
+            return listen;
+        found = listen;
+    }
+    return found;
+}
+
 bool snat_forwarded_port(const struct snapshot *snapshot, const struct nat_rule *rule,
                          const struct tuple *inside, struct tuple *outside)
 {
@@ -129,15 +155,15 @@ bool snat_forwarded_port(const struct snapshot *snapshot, const struct nat_rule 
 
     for (uint32_t i = 0; entry && i < entry->forward_count; i++) {
         const struct port_forward *forward = &entry->forwards[i];
-        const struct service_options *options = &forward->service->options;
-        bool same_port = port_range_has(options->listen.ports, port);
+        const struct listen *listen =
+            protocols_have(forward->service->options.protocols, inside->protocol)
+                ? listen_forwarding(snapshot, rule, forward, port)
+                : NULL;
 
-        if (options->protocol != inside->protocol ||
-            (forward->port ? forward->port != port : !same_port) ||
-            !pool_lends(snapshot, rule->pool, &options->listen.addr))
+        if (!listen)
             continue;
-        outside->dst = options->listen.addr;
-        outside->dst_port = htons(same_port ? port : options->listen.ports.first);
+        outside->dst = listen->addr;
+        outside->dst_port = htons(port_range_has(listen->ports, port) ? port : listen->ports.first);
         return true;
     }
     return false;

@@ -183,13 +183,30 @@ static const struct backend *pick_least_loaded(const struct service *service,
     return least;
 }
 
+/* Each family takes its own turns, in one half of the cursor. */
+static __attribute__((noinline)) const struct backend *
+pick_in_family(const struct service *service, struct schedule_request request)
+{
+    enum family family = addr_family(&request.client->src);
+    unsigned shift = 32 * family;
+    uint64_t *both = request.cursor, cursor = (uint32_t)(*both >> shift);
+
+    request.schedule = request.schedule->of_family[family];
+    request.cursor = &cursor;
+
+    const struct backend *backend = schedule_pick(service, &request);
+
+    *both = (*both & ~((uint64_t)UINT32_MAX << shift)) | (uint64_t)(uint32_t)cursor << shift;
+    return backend;
+}
+
 const struct backend *schedule_pick(const struct service *service,
                                     const struct schedule_request *request)
 {
     const struct tuple *client = request->client;
 
     if (!request->schedule->eligible_count)
-        return NULL;
+        return request->schedule->of_family[IPV4] ? pick_in_family(service, *request) : NULL;
     switch (service->options.scheduler) {
     case SCHEDULER_MAGLEV:
         return pick_by_hash(service, request, hash_endpoint(&client->src, client->src_port));

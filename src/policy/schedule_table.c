@@ -320,7 +320,14 @@ static void add_member(struct schedule *schedule, const struct backend *backends
             (struct member){endpoint->addr, endpoint->port, index, weight};
 }
 
-static struct schedule inputs_of(const struct service *service, const struct id_status *statuses)
+/* FAMILIES stands for both. */
+static bool is_of_family(const struct backend *backend, enum family family)
+{
+    return family == FAMILIES || addr_family(&backend->options.endpoint.addr) == family;
+}
+
+static struct schedule inputs_of(const struct service *service, const struct id_status *statuses,
+                                 enum family family)
 {
     struct schedule inputs = {
         .references = 1,
@@ -331,14 +338,15 @@ static struct schedule inputs_of(const struct service *service, const struct id_
     bool serving[2] = {false, false}; /* by `backup`: backups count only while they serve */
 
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        if (statuses[backends[i].id].eligible) {
+        if (statuses[backends[i].id].eligible && is_of_family(&backends[i], family)) {
             serving[backends[i].options.backup] = true;
             add_member(&inputs, backends, i, statuses[backends[i].id].weight);
         }
     }
     inputs.eligible_count = inputs.member_count;
     for (uint32_t i = 0; inputs.hashed && i < service->backend_count; i++) {
-        if (!statuses[backends[i].id].eligible && serving[backends[i].options.backup])
+        if (!statuses[backends[i].id].eligible && serving[backends[i].options.backup] &&
+            is_of_family(&backends[i], family))
             add_member(&inputs, backends, i, statuses[backends[i].id].weight);
     }
     return inputs;
@@ -351,12 +359,12 @@ static bool same_inputs(const struct schedule *a, const struct schedule *b)
            memcmp(a->members, b->members, a->member_count * sizeof(*a->members)) == 0;
 }
 
-struct schedule *schedule_build(const struct service *service, const struct id_status *statuses,
-                                struct schedule *previous)
+static struct schedule *build(const struct service *service, const struct id_status *statuses,
+                              struct schedule *previous, enum family family)
 {
-    struct schedule schedule = inputs_of(service, statuses);
+    struct schedule schedule = inputs_of(service, statuses, family);
 
-    if (previous && same_inputs(&schedule, previous)) {
+    if (previous && !previous->of_family[IPV4] && same_inputs(&schedule, previous)) {
         free(schedule.members);
         schedule_share(previous);
         return previous;
@@ -366,6 +374,20 @@ struct schedule *schedule_build(const struct service *service, const struct id_s
         (schedule.hashed ? fill_hashes : fill_turns)(&schedule);
     }
     return xmemdup(&schedule, 1, sizeof(schedule));
+}
+
+struct schedule *schedule_build(const struct service *service, const struct id_status *statuses,
+                                struct schedule *previous)
+{
+    if (!service->by_family)
+        return build(service, statuses, previous, FAMILIES);
+
+    struct schedule both = {.references = 1};
+
+    for (enum family family = IPV4; family < FAMILIES; family++)
+        both.of_family[family] =
+            build(service, statuses, previous ? previous->of_family[family] : NULL, family);
+    return xmemdup(&both, 1, sizeof(both));
 }
 
 void schedule_share(struct schedule *schedule)
@@ -385,6 +407,8 @@ void schedule_release(struct schedule *schedule)
             free(ports);
         }
     }
+    for (enum family family = IPV4; family < FAMILIES; family++)
+        schedule_release(schedule->of_family[family]);
     maglev_free(&schedule->addresses);
     free(schedule->turns.owners);
     free(schedule->hosts);

@@ -47,6 +47,8 @@ struct schedule {
     struct host *hosts;
     struct maglev addresses; /* if hashed: chooses a host */
     struct slots turns;      /* else: one cycle of the members */
+    /* A service that keeps the families apart has these, and no members of its own. */
+    struct schedule *of_family[FAMILIES];
 };
 
 static inline bool scheduler_hashes(enum scheduler scheduler)

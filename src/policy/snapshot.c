@@ -17,8 +17,8 @@ const struct mac *snapshot_neighbor(const struct snapshot *snapshot, const struc
     return index == PREFIX_NONE ? NULL : &snapshot->neighbors[index].mac;
 }
 
-const struct service *address_service(const struct address_entry *entry, uint32_t protocol,
-                                      uint16_t port)
+static inline const struct listener *address_listener(const struct address_entry *entry,
+                                                      uint32_t protocol, uint16_t port)
 {
     uint32_t low = 0, high = entry->listener_count;
 
@@ -27,7 +27,7 @@ const struct service *address_service(const struct address_entry *entry, uint32_
         const struct listener *listener = &entry->listeners[middle];
 
         if (listener->protocol == protocol && port_range_has(listener->ports, port))
-            return listener->service;
+            return listener;
         if (listener->protocol == protocol ? listener->ports.last < port
                                            : listener->protocol < protocol)
             low = middle + 1;
@@ -35,6 +35,14 @@ const struct service *address_service(const struct address_entry *entry, uint32_
             high = middle;
     }
     return NULL;
+}
+
+const struct service *address_service(const struct address_entry *entry, uint32_t protocol,
+                                      uint16_t port)
+{
+    const struct listener *listener = address_listener(entry, protocol, port);
+
+    return listener ? listener->service : NULL;
 }
 
 unsigned snapshot_port_named(const struct snapshot *snapshot, const char *name)
@@ -83,9 +91,9 @@ bool snapshot_reserves(const struct snapshot *snapshot, const struct addr *addr,
     if (!entry)
         return false;
 
-    const struct service *service = address_service(entry, protocol, port);
+    const struct listener *listener = address_listener(entry, protocol, port);
 
-    if (service && listener_reserves(service->options.listen.ports))
+    if (listener && listener_reserves(listener->ports))
         return true;
     if (entry->port == PORT_NONE)
         return false;

@@ -33,8 +33,8 @@ del BASE["services"]  # which would need the pools that an example may replace
 
 def completed(example):
     if not FILE_KEYS & set(sections(example)):
-        example = ("services:\n  web:\n    listen: 203.0.113.10:80\n    pool: local\n"
-                   + textwrap.indent(example, "    "))
+        listen = "" if "listen" in sections(example) else "listen: 203.0.113.10:80\n"
+        example = "services:\n  web:\n" + textwrap.indent(f"{listen}pool: local\n{example}", "    ")
     return "".join(text for key, text in BASE.items() if key not in sections(example)) + example
 
 

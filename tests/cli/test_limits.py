@@ -96,6 +96,11 @@ CONFIGURATIONS = {
     "pool addresses": (lambda: "pools: {a: {addresses: [11.0.0.0/12, 12.0.0.1]}}",
                        "limit of 1048576 addresses"),
     "services": (lambda: entries("services", 10001), "limit of 10000"),
+    "addresses of one": (lambda: "services:\n a:\n  listen:\n" + lines(1025, "  - {1}:80"),
+                         "1025 are more than the limit of 1024"),
+    "addresses of all": (lambda: "services:\n" + "".join(
+        f" s{port}:\n  mode: dnat\n  listen:\n" + lines(1024, f"  - {{1}}:{port}")
+        for port in range(1, 66)), "limit of 65536 addresses over all services"),
     "backends of one": (lambda: "services:\n a:\n  listen: 192.0.2.1:80\n  mode: dnat\n"
                         "  backends:\n" + lines(65536, "  - {1}"),
                         "limit of 65535 backends in a service"),

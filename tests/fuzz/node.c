@@ -264,10 +264,12 @@ void node_open_flows(struct node *node)
     struct addr remote;
 
     for (size_t i = 0; i < config->services.count; i++) {
-        const struct listen *listen = &config->services.items[i].options.listen;
+        const struct config_service *service = &config->services.items[i];
+        const struct listen *listen = &service->listen.items[service->listen.count - 1];
 
         open_flow(node, addr_family(&listen->addr) == IPV4 ? "198.51.100.2" : "2001:db8:1::2",
-                  &listen->addr, listen->ports.first, config->services.items[i].options.protocol);
+                  &listen->addr, listen->ports.first,
+                  service->options.protocols & SERVES_TCP ? IPPROTO_TCP : IPPROTO_UDP);
     }
     addr_parse("198.51.100.2", &remote);
     open_flow(node, "10.0.0.11", &remote, 53, IPPROTO_UDP);

@@ -71,6 +71,18 @@ def test_a_service_address_needs_a_healthy_backend(lab):
     wait_for_table(lab, everything(site))
 
 
+def test_each_address_of_a_dnat_service_needs_a_backend_of_its_family(lab):
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    start(site, mode="dnat", listen=[f"{VIP[4]}:7", "203.0.113.11:8", f"[{VIP[6]}]:7"],
+          backends=list(site.server.ip.values()),
+          health={"type": "tcp", "interval": "100ms", "fall": 20, "rise": 1})
+    wait_for_table(lab, everything(site) | {"203.0.113.11", VIP[6]})
+    site.server.nft("table ip6 t { chain i { type filter hook input priority 0; "
+                    "tcp dport 7 reject with tcp reset; }; }")
+    wait_for_table(lab, everything(site) | {"203.0.113.11"})
+
+
 def test_a_drained_node_announces_nothing_and_forwards_on_and_a_killed_one_leaves_nothing(lab):
     site = Site(lab)
     TcpServer(site.server, 7)

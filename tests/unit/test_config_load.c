@@ -175,6 +175,34 @@ TEST(options_must_fit_their_service)
     assert_refusals(rows, ARRAY_SIZE(rows));
 }
 
+#define SEVERAL(listen, settings) NETWORK "services:\n  s: {listen: [" listen "],\n" settings "}\n"
+
+TEST(every_address_of_a_service_is_checked)
+{
+    static const struct refusal rows[] = {
+        {SEVERAL("", "mode: dnat"), "f:8:15: listen: give at least one"},
+        {SEVERAL("192.0.2.1:80, 192.0.2.2", "mode: dnat"), "f:8:30: listen: \"192.0.2.2\" is not"},
+        {SEVERAL("192.0.2.1:70-90, 192.0.2.1:80", "mode: dnat"),
+         "f:8:33: listen: overlaps tcp 192.0.2.1:80 of service \"s\" on line 8"},
+        {SEVERAL("192.0.2.1:80, 192.0.2.2:53",
+                 "mode: dnat, protocol: [tcp, udp]") "  t: {listen: 192.0.2.2:53, protocol: udp, "
+                                                     "mode: dnat}",
+         "f:10:15: listen: overlaps udp 192.0.2.2:53 of service \"s\" on line 8"},
+        {SEVERAL("192.0.2.1:80, 192.0.2.2:80", "mode: dnat, backends: 192.0.2.2"), "own address"},
+        {SEVERAL("192.0.2.1:80, 192.0.2.1:81", "mode: dsr, backends: 10.0.0.2:80"),
+         "only fullnat and dnat can change the port"},
+        {SEVERAL("192.0.2.1:80, 192.0.2.2:80", "mode: dnat, backends: [10.0.0.2, 10.0.0.2:80]"),
+         "duplicate backend"},
+        {SEVERAL("192.0.2.1:80, 192.0.2.2:80", "mode: dnat, backends: fd00::2"), "is IPv6, unlike"},
+        {SEVERAL("'192.0.2.1:*', '192.0.2.2:*'", "mode: dnat, health: tcp, backends: 10.0.0.2"),
+         "health needs \"port\""},
+        {SERVICE("mode: dnat, protocol: []"), "protocol: give at least one"},
+        {SERVICE("mode: dnat, protocol: [tcp, sctp]"), "f:9:29: protocol: \"sctp\" is not tcp or"},
+    };
+
+    assert_refusals(rows, ARRAY_SIZE(rows));
+}
+
 #define OFFICE "snat: {office: {from: 10.0.0.0/24, out: wan, pool: public}}\n"
 
 TEST(ambiguous_nat_is_refused)
@@ -277,7 +305,7 @@ TEST(defaults_are_filled_in)
     assert_int_equal(config->routes.items[0].port, 1);
     assert_int_equal(config->pools.items[1].addresses.items[0].count, 16);
     assert_int_equal(config->pools.items[1].ports.first, 1024);
-    assert_int_equal(service->options.protocol, IPPROTO_TCP);
+    assert_int_equal(service->options.protocols, SERVES_TCP);
     assert_true(service->options.reset_on_timeout);
     assert_false(config->nat_rules.items[0].options.reset_on_timeout);
     assert_int_equal(service->options.source_rate.burst, 7);
@@ -340,9 +368,9 @@ TEST(values_are_read_as_people_write_them)
     assert_int_equal(config->timeouts.ms[TIMEOUT_TCP_CLOSE], 7000);
     assert_int_equal(config->timeouts.ms[TIMEOUT_TCP_ESTABLISHED], 7440000);
     assert_int_equal(options->mode, MODE_DNAT);
-    assert_int_equal(options->protocol, IPPROTO_UDP);
+    assert_int_equal(options->protocols, SERVES_UDP);
     assert_false(options->hairpin);
-    assert_int_equal(options->listen.ports.last, 9);
+    assert_int_equal(config->services.items[0].listen.items->ports.last, 9);
     assert_int_equal(options->max_connections, 1000);
     assert_int_equal(config->services.items[0].pool, 0);
     config_free(config);
@@ -445,6 +473,7 @@ int main(void)
         cmocka_unit_test(bad_values_name_their_cause),
         cmocka_unit_test(ports_and_routes_are_checked_together),
         cmocka_unit_test(options_must_fit_their_service),
+        cmocka_unit_test(every_address_of_a_service_is_checked),
         cmocka_unit_test(ambiguous_nat_is_refused),
         cmocka_unit_test(overlaps_that_precedence_settles_are_accepted),
         cmocka_unit_test(every_error_comes_in_the_order_of_the_file),

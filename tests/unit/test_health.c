@@ -21,6 +21,7 @@ static struct world {
     struct rig rig;
     struct config config;
     struct config_service service;
+    struct listen listen;
     struct config_backend backends[MANY];
     unsigned callbacks;
     /* The servers. */
@@ -55,6 +56,8 @@ static void begin(enum health_type type, const char *address)
         (struct endpoint){addr_of(address), ntohs(((struct sockaddr_in *)&name)->sin_port)};
     world.service = (struct config_service){
         .name = "web",
+        .listen = {&world.listen, 1},
+        .options.protocols = SERVES_TCP,
         .pool = INDEX_NONE,
         .backends = {world.backends, 1},
         .health = {type, 5, PATIENCE_MS, .rise = 2, .fall = 3, .path = "/", .status = {&status, 1}},
@@ -328,10 +331,17 @@ TEST(the_port_is_the_checks_else_the_backends_else_the_services)
     uint16_t port = world.backends[0].options.endpoint.port;
 
     world.backends[0].options.endpoint.port = 0;
-    world.service.options.listen.ports.first = port;
+    world.service.listen.items->ports.first = port;
+    assert_passes();
+
+    struct listen several[] = {{addr_of("192.0.2.1"), {1, UINT16_MAX}},
+                               {addr_of("192.0.2.2"), {port, port}},
+                               {addr_of("192.0.2.2"), {1, 1}}};
+
+    world.service.listen = (struct listens){several, ARRAY_SIZE(several)};
     assert_passes();
     world.backends[0].options.endpoint.port = port ^ 1;
-    world.service.options.listen.ports.first = port ^ 1;
+    world.service.listen.items->ports.first = port ^ 1;
     world.service.health.port = port;
     assert_passes();
     end();
@@ -368,7 +378,7 @@ TEST(status_survives_a_change_for_backends_that_remain)
 
     uint64_t failures = status_of(1)->failures;
 
-    world.service.options.listen.ports.last++;
+    world.service.listen.items->ports.last++;
     follow();
     assert_true(verdict_of(1)->failed);
     assert_int_equal(status_of(1)->failures, failures);

@@ -52,6 +52,7 @@ TEST(checks_take_half_of_the_descriptors_and_the_rest_wait)
 
     struct config_service service = {
         .name = "dns",
+        .listen = {&(struct listen){addr_of("203.0.113.1"), {53, 53}}, 1},
         .pool = INDEX_NONE,
         .backends = {backends, BACKENDS},
         .health = {HEALTH_UDP, 5, 2 * PATIENCE_MS, .port = ntohs(address.sin_port)}};

@@ -94,7 +94,7 @@ TEST(the_flows_of_a_service_that_moved_may_finish)
     uint32_t web = rig_load(&rig, ONLY_WEB("10.0.0.11"))->services->id;
     uint32_t before = backend_id(&rig, 0, 0);
 
-    rig.config->services.items->options.listen.ports = (struct port_range){81, 81};
+    rig.config->services.items->listen.items->ports = (struct port_range){81, 81};
     rig_compile(&rig, TEARDOWN_NOW);
     assert_int_equal(rig.snapshot->services->id, web);
     assert_int_not_equal(backend_id(&rig, 0, 0), before);
@@ -271,7 +271,7 @@ TEST(running_out_of_ids_is_refused_and_leaves_the_compiler_usable)
         snapshot_free(rig.snapshot);
         rig.snapshot = next;
         for (unsigned i = 0; i < SERVICES; i++)
-            rig.config->services.items[i].options.listen.ports.last++;
+            rig.config->services.items[i].listen.items->ports.last++;
     }
     assert_non_null(strstr(error.text, "more than 114688 backends, pools and NAT rules"));
     reclaim(&rig, &accounts);

@@ -179,6 +179,28 @@ static json_t *event_rows(const json_t *services)
     return rows;
 }
 
+/* A long list would widen every row, so it gives way to its length and gets rows of its own. */
+static json_t *move_out_long_lists(json_t *services)
+{
+    enum { IN_A_ROW_MAX = 4 };
+    json_t *rows = json_array();
+
+    for (size_t i = 0; i < json_array_size(services); i++) {
+        json_t *service = json_array_get(services, i);
+        const json_t *addresses = json_object_get(service, "addresses");
+        size_t count = json_array_size(addresses);
+
+        if (count <= IN_A_ROW_MAX)
+            continue;
+        json_object_set_new(service, "listen", json_sprintf("(%zu, below)", count));
+        for (size_t j = 0; j < count; j++)
+            json_array_append_new(rows,
+                                  json_pack("{sO? sO}", "owner", json_object_get(service, "name"),
+                                            "listen", json_array_get(addresses, j)));
+    }
+    return rows;
+}
+
 static void print_services(const json_t *result)
 {
     static const struct column services[] = {
@@ -207,9 +229,13 @@ static void print_services(const json_t *result)
                                            {"EVENT", "name", AS_TEXT},
                                            {"COUNT", "value", AS_NUMBER},
                                            {0}};
-    const json_t *rows = value_at(result, "services");
+    static const struct column addresses[] = {
+        {"SERVICE", "owner", AS_TEXT}, {"LISTEN", "listen", AS_TEXT}, {0}};
+    json_t *rows = json_object_get(result, "services");
+    json_t *long_lists = move_out_long_lists(rows);
 
     print_table(services, rows);
+    print_further(addresses, long_lists);
     print_further(backends, backend_rows(rows));
     print_further(events, event_rows(rows));
 }

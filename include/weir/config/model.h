@@ -179,6 +179,7 @@ struct config_backend {
 struct config_service {
     char *name;
     struct place place;
+    struct listens listen;
     struct service_options options;
     uint32_t pool;   /* index, or INDEX_NONE */
     uint32_t active; /* as written: see config_service_node() */
@@ -316,6 +317,11 @@ static inline bool config_has_routed_cluster(const struct config *config)
 {
     return config_has_cluster(config) && !config_has_vrrp(config);
 }
+
+/* The port that all of them have, and no other; else 0. */
+uint16_t listens_only_port(const struct listens *listens);
+/* Where a backend with no port is checked: the first that names its ports. NULL if none does. */
+const struct listen *listens_first_named(const struct listens *listens);
 
 /* The node on which it is active. NO_NODE for what is active on all, or in no routed cluster. */
 uint32_t config_service_node(const struct config *config, const struct config_service *service);

@@ -110,7 +110,8 @@ static inline enum drop service_screen(const struct service *service, const stru
 /* Under a firewall: a rule that denies the client, if it is denied every backend. Else NULL. */
 const struct firewall_rule *firewall_bars_service(const struct snapshot *snapshot,
                                                   const struct service *service,
-                                                  struct initiator client, be16 port);
+                                                  struct initiator client, uint32_t protocol,
+                                                  be16 port);
 
 static inline bool service_screens(const struct service *service)
 {
@@ -125,7 +126,7 @@ static inline bool classify_cookie_again(const struct snapshot *snapshot,
     return service_screen(service, &tuple->src) == DROP_NONE &&
            !(service->firewall_sample_count &&
              firewall_bars_service(snapshot, service, (struct initiator){tuple->src, port},
-                                   tuple->dst_port));
+                                   IPPROTO_TCP, tuple->dst_port));
 }
 
 /* Whether to look for the packet's flow. Only a firewall opens flows of other protocols. */

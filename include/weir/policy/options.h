@@ -35,6 +35,28 @@ struct listen {
     struct port_range ports; /* one port, a range, or 1-65535 for all */
 };
 
+/* A service's addresses, as a LIST. There is at least one, and they do not overlap. */
+struct listens {
+    struct listen *items;
+    size_t count;
+};
+
+/* A service takes each of its protocols on each of its addresses. */
+enum { SERVES_TCP = 1 << IPPROTO_TCP, SERVES_UDP = 1 << IPPROTO_UDP };
+
+static inline bool protocols_have(uint32_t protocols, uint32_t protocol)
+{
+    return protocol <= IPPROTO_UDP && protocols >> protocol & 1;
+}
+
+static inline bool listens_have_family(const struct listens *listens, enum family family)
+{
+    for (size_t i = 0; i < listens->count; i++)
+        if (addr_family(&listens->items[i].addr) == family)
+            return true;
+    return false;
+}
+
 /* `synproxy: auto` turns on above any of these, and off once all have stayed below half. */
 struct synproxy_thresholds {
     uint32_t syn_rate;   /* SYNs a second, over all workers */
@@ -53,8 +75,7 @@ struct persistence {
 };
 
 struct service_options {
-    struct listen listen;
-    uint32_t protocol; /* IPPROTO_TCP or IPPROTO_UDP */
+    uint32_t protocols; /* SERVES_TCP, SERVES_UDP or both */
     enum service_mode mode;
     enum scheduler scheduler;
     enum reply_via reply_via;

@@ -86,6 +86,8 @@ struct service {
     char *name;
     uint32_t id;
     struct service_options options;
+    struct listens listen;
+    bool by_family;                    /* a client gets only backends of its own family */
     struct timeouts timeouts;          /* all set */
     const struct pool *pool;           /* or NULL */
     uint32_t active;                   /* the node of a DNAT service in a cluster, else NO_NODE */
@@ -96,6 +98,12 @@ struct service {
     uint32_t firewall_sample_count;
     const struct endpoint *firewall_samples;
 };
+
+static inline bool service_joins(const struct service *service, const struct addr *client,
+                                 const struct addr *backend)
+{
+    return !service->by_family || addr_family(client) == addr_family(backend);
+}
 
 struct nat_rule {
     char *name;
@@ -156,7 +164,20 @@ enum teardown {
     TEARDOWN_GRACEFUL,  /* TCP runs to its end; other flows end now, so that they move */
     TEARDOWN_NOW,       /* all end now, TCP with a RST to each side */
     TEARDOWN_IF_SILENT, /* each ends once it leaves its client unanswered */
+    /* For a service of both protocols. */
+    TEARDOWN_TCP_IF_SILENT, /* and UDP flows end now */
+    TEARDOWN_UDP_IF_SILENT, /* and TCP is left alone */
 };
+
+/* Gives one of the first four. */
+static inline enum teardown teardown_for(enum teardown teardown, uint32_t protocol)
+{
+    if (teardown == TEARDOWN_TCP_IF_SILENT)
+        return protocol == IPPROTO_TCP ? TEARDOWN_IF_SILENT : TEARDOWN_GRACEFUL;
+    if (teardown == TEARDOWN_UDP_IF_SILENT)
+        return protocol == IPPROTO_TCP ? TEARDOWN_NONE : TEARDOWN_IF_SILENT;
+    return teardown;
+}
 
 /* What an id stands for. A backend's names its service too; a removed thing's names nothing. */
 struct target {

@@ -65,15 +65,13 @@ static struct claim claim_for(const struct config *config, uint32_t node, struct
     return claim;
 }
 
-static void warn_in_subnet(struct check *check, const struct config_service *service)
+static void warn_in_subnet(struct check *check, const struct addr *addr, struct spot spot)
 {
-    const struct addr *addr = &service->options.listen.addr;
-
     for (size_t i = 0; check->ports_sound && i < check->config->ports.count; i++) {
         const struct config_port *port = &check->config->ports.items[i];
 
         if (port_has_in_subnet(port, addr) && !port_has_address(port, addr))
-            warn(check, AT(service, "listen"),
+            warn(check, spot,
                  "%s lies in a subnet of port %s, where every node answers for it; use a routed "
                  "address, or vrrp",
                  addr_text(addr).text, quote(port->name).text);
@@ -88,11 +86,16 @@ static void check_services(struct check *check, struct claims *claims)
 
         if (service->pool != INDEX_NONE && mode_translates(service->options.mode))
             check_user(check, AT(service, "pool"), service->pool, node);
-        if (node != NO_NODE)
-            *APPEND(*claims) = claim_for(check->config, node, AT(service, "listen"),
-                                         (struct address_range){service->options.listen.addr, 1});
-        else
-            warn_in_subnet(check, service);
+        for (size_t j = 0; j < service->listen.count; j++) {
+            const struct addr *addr = &service->listen.items[j].addr;
+            struct spot spot = AT_ITEM(service, "listen", j);
+
+            if (node != NO_NODE)
+                *APPEND(*claims) =
+                    claim_for(check->config, node, spot, (struct address_range){*addr, 1});
+            else
+                warn_in_subnet(check, addr, spot);
+        }
     }
 }
 

@@ -49,8 +49,9 @@ static struct prefix_table *map_outside(const struct config *config)
     LIST(struct prefix_entry) entries = {0};
 
     for (size_t i = 0; i < config->services.count; i++)
-        *APPEND(entries) =
-            (struct prefix_entry){{config->services.items[i].options.listen.addr, 128}, 128};
+        for (size_t j = 0; j < config->services.items[i].listen.count; j++)
+            *APPEND(entries) =
+                (struct prefix_entry){{config->services.items[i].listen.items[j].addr, 128}, 128};
     for (size_t i = 0; i < config->static_rules.count; i++) {
         const struct prefix *outside = &config->static_rules.items[i].options.outside;
 

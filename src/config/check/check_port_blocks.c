@@ -117,9 +117,10 @@ static bool check_owns_ports(struct check *check, const struct config_nat_rule *
     for (size_t i = 0; i < config->services.count; i++) {
         const struct config_service *service = &config->services.items[i];
 
-        if (pool_overlaps(pool, &service->options.listen.addr, service->options.listen.ports))
-            return refuse(check, AT(rule, "pool"), cause, quote(pool->name).text, "service",
-                          quote(service->name).text);
+        for (size_t j = 0; j < service->listen.count; j++)
+            if (pool_overlaps(pool, &service->listen.items[j].addr, service->listen.items[j].ports))
+                return refuse(check, AT(rule, "pool"), cause, quote(pool->name).text, "service",
+                              quote(service->name).text);
     }
     for (size_t i = 0; i < config->ports.count; i++)
         if (kernel_uses(&config->ports.items[i], pool))

@@ -15,21 +15,22 @@ bool mode_translates(enum service_mode mode)
 static void check_options(struct check *check, const struct config_service *service)
 {
     const struct service_options *options = &service->options;
-    bool is_tcp = options->protocol == IPPROTO_TCP;
+    bool has_tcp = options->protocols & SERVES_TCP;
     const struct {
         const char *key;
         bool set, fits;
         const char *needs;
     } rules[] = {
-        {"synproxy", options->synproxy != SYNPROXY_OFF, is_tcp, "protocol: tcp"},
+        {"synproxy", options->synproxy != SYNPROXY_OFF, has_tcp, "protocol: tcp"},
         {"synproxy", options->synproxy != SYNPROXY_OFF, mode_translates(options->mode),
          "mode: fullnat or dnat"},
-        {"client-address", options->client_address != CLIENT_ADDRESS_NONE, is_tcp, "protocol: tcp"},
+        {"client-address", options->client_address != CLIENT_ADDRESS_NONE, has_tcp,
+         "protocol: tcp"},
         {"client-address", options->client_address != CLIENT_ADDRESS_NONE,
          options->mode == MODE_FULLNAT, "mode: fullnat; in other modes backends see the client"},
         {"active", service->active != INDEX_NONE, options->mode == MODE_DNAT,
          "mode: dnat; in other modes every node is active"},
-        {"one-packet", options->one_packet, !is_tcp, "protocol: udp"},
+        {"one-packet", options->one_packet, options->protocols & SERVES_UDP, "protocol: udp"},
         {"reply-via", options->reply_via != REPLY_VIA_ROUTE, mode_translates(options->mode),
          "mode: fullnat or dnat; in other modes replies do not pass through weir"},
     };
@@ -61,11 +62,16 @@ static void check_health(struct check *check, const struct config_service *servi
 
 static bool lacks_health_port(const struct config_service *service, const struct endpoint *endpoint)
 {
-    const struct port_range *ports = &service->options.listen.ports;
-
     return service->health.type != HEALTH_NONE && service->health.type != HEALTH_PING &&
-           !service->health.port && !endpoint->port && ports->first == 1 &&
-           ports->last == UINT16_MAX;
+           !service->health.port && !endpoint->port && !listens_first_named(&service->listen);
+}
+
+static bool listens_on(const struct config_service *service, const struct addr *addr)
+{
+    for (size_t i = 0; i < service->listen.count; i++)
+        if (addr_equal(&service->listen.items[i].addr, addr))
+            return true;
+    return false;
 }
 
 static bool check_backend(struct check *check, const struct config_service *service,
@@ -73,21 +79,20 @@ static bool check_backend(struct check *check, const struct config_service *serv
 {
     const struct service_options *options = &service->options;
     const struct endpoint *endpoint = &backend->options.endpoint;
-    const struct port_range *ports = &options->listen.ports;
     enum family family = addr_family(&endpoint->addr);
     struct spot spot = AT(backend, NULL);
 
-    if (family != addr_family(&options->listen.addr) &&
-        (options->mode == MODE_DNAT || options->mode == MODE_DSR))
+    if ((options->mode == MODE_DNAT || options->mode == MODE_DSR) &&
+        !listens_have_family(&service->listen, family))
         return refuse(check, spot,
                       "backend %s is %s, unlike its service; that needs mode: "
                       "fullnat, ipip or gue",
                       addr_text(&endpoint->addr).text, family_word(family));
     if (!mode_translates(options->mode) && endpoint->port &&
-        (endpoint->port != ports->first || endpoint->port != ports->last))
+        endpoint->port != listens_only_port(&service->listen))
         return refuse(check, spot, "backend %s: only fullnat and dnat can change the port",
                       endpoint_text(&endpoint->addr, endpoint->port).text);
-    if (addr_equal(&endpoint->addr, &options->listen.addr))
+    if (listens_on(service, &endpoint->addr))
         return refuse(check, spot, "backend %s is the service's own address",
                       addr_text(&endpoint->addr).text);
     if (addr_is_link_local(&endpoint->addr))
@@ -98,19 +103,39 @@ static bool check_backend(struct check *check, const struct config_service *serv
                   "health needs \"port\", since the service takes every port");
 }
 
+static bool service_has_backend_in(const struct config_service *service, enum family family)
+{
+    for (size_t i = 0; i < service->backends.count; i++)
+        if (addr_family(&service->backends.items[i].options.endpoint.addr) == family)
+            return true;
+    return false;
+}
+
+/* No error, since commands add and remove backends one at a time. */
+static void check_backend_families(struct check *check, const struct config_service *service)
+{
+    for (enum family family = IPV4; service->options.mode == MODE_DNAT && family < FAMILIES;
+         family++) {
+        if (listens_have_family(&service->listen, family) &&
+            listens_have_family(&service->listen, !family) &&
+            !service_has_backend_in(service, family) && service_has_backend_in(service, !family))
+            warn(
+                check, AT(service, "listen"),
+                "listen: %s clients will be refused, since no backend is %s and dnat cannot change "
+                "the family; add one, or use mode: fullnat",
+                family_word(family), family_word(family));
+    }
+}
+
 static void check_pool_families(struct check *check, const struct config_service *service)
 {
-    bool needed[FAMILIES] = {0};
-
     if (service->options.mode != MODE_FULLNAT || service->pool == INDEX_NONE || !check->pools_sound)
         return;
 
     const struct config_pool *pool = &check->config->pools.items[service->pool];
 
-    for (size_t i = 0; i < service->backends.count; i++)
-        needed[addr_family(&service->backends.items[i].options.endpoint.addr)] = true;
     for (enum family family = IPV4; family < FAMILIES; family++) {
-        if (needed[family] && !pool_has_family(pool, family))
+        if (service_has_backend_in(service, family) && !pool_has_family(pool, family))
             refuse(check, AT(service, "pool"), "pool %s has no %s address for the %s backends",
                    quote(pool->name).text, family_word(family), family_word(family));
     }
@@ -145,8 +170,7 @@ static void refuse_repeated_backend(struct check *check, const struct claim *ear
 
 void check_service(struct check *check, const struct config_service *service)
 {
-    const struct port_range *ports = &service->options.listen.ports;
-    uint16_t own_port = ports->first == ports->last ? ports->first : 0;
+    uint16_t own_port = listens_only_port(&service->listen);
     struct claims claims = {0};
 
     if (service->backends.count > SERVICE_BACKENDS_MAX)
@@ -154,6 +178,7 @@ void check_service(struct check *check, const struct config_service *service)
                SERVICE_BACKENDS_MAX);
     check_options(check, service);
     check_health(check, service);
+    check_backend_families(check, service);
     check_pool_families(check, service);
     check_reach(check, service);
     for (size_t i = 0; i < service->backends.count; i++) {
@@ -168,26 +193,66 @@ void check_service(struct check *check, const struct config_service *service)
     claims_settle(check, &claims, refuse_repeated_backend);
 }
 
+static void claim_listens(const struct config_service *service, uint32_t protocol,
+                          struct claims *claims)
+{
+    for (size_t i = 0;
+         protocols_have(service->options.protocols, protocol) && i < service->listen.count; i++) {
+        const struct listen *listen = &service->listen.items[i];
+
+        *APPEND(*claims) = (struct claim){.key = listen->addr,
+                                          .group = protocol,
+                                          .first = listen->ports.first,
+                                          .last = listen->ports.last,
+                                          .noun = "service",
+                                          .name = service->name,
+                                          .spot = AT_ITEM(service, "listen", i)};
+    }
+}
+
+static bool has_several_listeners(const struct claim *claim)
+{
+    const struct config_service *service =
+        (const void *)((const char *)claim->spot.owner - offsetof(struct config_service, place));
+
+    return service->listen.count > 1 || service->options.protocols == (SERVES_TCP | SERVES_UDP);
+}
+
+/* Where a service has several, its name does not say which one clashes. */
+static void refuse_shared_port(struct check *check, const struct claim *earlier,
+                               const struct claim *later)
+{
+    struct claim named = *earlier;
+    uint16_t port = earlier->first > later->first ? earlier->first : later->first;
+    char *noun = xasprintf("%s %s of service", protocol_word(earlier->group),
+                           endpoint_text(&earlier->key, port).text);
+
+    if (has_several_listeners(earlier) || has_several_listeners(later))
+        named.noun = noun;
+    refuse_overlap(check, &named, later);
+    free(noun);
+}
+
 void check_across_services(struct check *check)
 {
     struct claims listeners = {0};
-    size_t backends = 0;
+    size_t backends = 0, listens = 0;
 
     for (size_t i = 0; i < check->config->services.count; i++) {
         const struct config_service *service = &check->config->services.items[i];
-        const struct listen *listen = &service->options.listen;
 
         if (backends <= BACKENDS_MAX && backends + service->backends.count > BACKENDS_MAX)
             refuse(check, AT(service, "backends"),
                    "more than the limit of %d backends over all services", BACKENDS_MAX);
         backends += service->backends.count;
-        *APPEND(listeners) = (struct claim){.key = listen->addr,
-                                            .group = service->options.protocol,
-                                            .first = listen->ports.first,
-                                            .last = listen->ports.last,
-                                            .noun = "service",
-                                            .name = service->name,
-                                            .spot = AT(service, "listen")};
+        listens += service->listen.count;
+        if (listens > LISTENS_MAX) {
+            refuse(check, AT(service, "listen"),
+                   "listen: more than the limit of %d addresses over all services", LISTENS_MAX);
+            break;
+        }
+        claim_listens(service, IPPROTO_TCP, &listeners);
+        claim_listens(service, IPPROTO_UDP, &listeners);
     }
-    claims_settle(check, &listeners, refuse_overlap);
+    claims_settle(check, &listeners, refuse_shared_port);
 }

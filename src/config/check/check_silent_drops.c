@@ -55,22 +55,28 @@ static bool overlap(struct port_range a, struct port_range b)
     return a.first <= b.last && b.first <= a.last;
 }
 
+static void check_host_openings_on(struct check *check, const struct config_port *port,
+                                   const struct config_service *service,
+                                   const struct listen *listen)
+{
+    for (size_t i = 0; i < port->host_allow.count; i++) {
+        const struct host_opening *opening = &port->host_allow.items[i];
+
+        if (protocols_have(service->options.protocols, opening->protocol) &&
+            overlap(opening->ports, listen->ports) && port_has_address(port, &listen->addr))
+            warn(check, AT_ITEM(port, "host-allow", i),
+                 "host-allow: on %s, service %s takes these packets instead of the host",
+                 addr_text(&listen->addr).text, quote(service->name).text);
+    }
+}
+
 static void check_host_openings(struct check *check, const struct config_port *port)
 {
     for (size_t i = 0; port->host_allow.count && i < check->config->services.count; i++) {
         const struct config_service *service = &check->config->services.items[i];
-        const struct service_options *options = &service->options;
 
-        for (size_t j = 0; j < port->host_allow.count; j++) {
-            const struct host_opening *opening = &port->host_allow.items[j];
-
-            if (opening->protocol == options->protocol &&
-                overlap(opening->ports, options->listen.ports) &&
-                port_has_address(port, &options->listen.addr))
-                warn(check, AT_ITEM(port, "host-allow", j),
-                     "host-allow: on %s, service %s takes these packets instead of the host",
-                     addr_text(&options->listen.addr).text, quote(service->name).text);
-        }
+        for (size_t j = 0; j < service->listen.count; j++)
+            check_host_openings_on(check, port, service, &service->listen.items[j]);
     }
 }
 

@@ -152,14 +152,16 @@ static void refuse_active(struct check *check, uint32_t active, struct spot spot
 
 static void check_pair_service(struct check *check, const struct config_service *service)
 {
-    const struct addr *addr = &service->options.listen.addr;
-
     refuse_active(check, service->active, AT(service, "active"));
-    for (size_t i = 0; i < check->config->ports.count; i++)
-        if (port_has_address(&check->config->ports.items[i], addr))
-            warn(check, AT(service, "listen"),
-                 "%s is this node's own address, so the service cannot fail over",
-                 addr_text(addr).text);
+    for (size_t i = 0; i < service->listen.count; i++) {
+        const struct addr *addr = &service->listen.items[i].addr;
+
+        for (size_t j = 0; j < check->config->ports.count; j++)
+            if (port_has_address(&check->config->ports.items[j], addr))
+                warn(check, AT_ITEM(service, "listen", i),
+                     "%s is this node's own address, so the service cannot fail over",
+                     addr_text(addr).text);
+    }
 }
 
 static void refuse_port_keys(struct check *check, const struct config_port *port)

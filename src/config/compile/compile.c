@@ -58,7 +58,7 @@ static unsigned pool_features(const struct config_pool *pool)
 
 static unsigned service_features(const struct config_service *service)
 {
-    unsigned features = addr_features(&service->options.listen.addr);
+    unsigned features = listens_have_family(&service->listen, IPV6) ? FEATURE_IPV6 : 0;
 
     for (size_t i = 0; i < service->backends.count; i++)
         features |= addr_features(&service->backends.items[i].options.endpoint.addr);

@@ -16,34 +16,58 @@ static struct address_entry *address_at(struct snapshot *snapshot, struct key_ma
     return &snapshot->addresses[index];
 }
 
+struct placed_listener {
+    struct addr addr;
+    struct listener listener;
+};
+
+struct placed_listeners {
+    struct placed_listener *items;
+    size_t count;
+};
+
 static int compare_listeners(const void *left, const void *right)
 {
-    const struct listener *a = left, *b = right;
-    int order = addr_compare(&a->service->options.listen.addr, &b->service->options.listen.addr);
+    const struct placed_listener *a = left, *b = right;
+    int order = addr_compare(&a->addr, &b->addr);
 
     if (order)
         return order;
-    if (a->protocol != b->protocol)
-        return a->protocol < b->protocol ? -1 : 1;
-    return a->ports.first - b->ports.first;
+    if (a->listener.protocol != b->listener.protocol)
+        return a->listener.protocol < b->listener.protocol ? -1 : 1;
+    return a->listener.ports.first - b->listener.ports.first;
 }
 
-static void add_listeners(struct compilation *c, struct key_map *indexes)
+static void list_listeners(struct placed_listeners *list, const struct service *service,
+                           uint32_t protocol)
 {
-    struct snapshot *snapshot = c->snapshot;
-    struct listener *listeners = own_block(c, xcalloc(snapshot->service_count, sizeof(*listeners)));
+    for (size_t i = 0;
+         protocols_have(service->options.protocols, protocol) && i < service->listen.count; i++)
+        *APPEND(*list) = (struct placed_listener){
+            service->listen.items[i].addr, {protocol, service->listen.items[i].ports, service}};
+}
+
+static struct placed_listeners sorted_listeners(const struct snapshot *snapshot)
+{
+    struct placed_listeners list = {0};
 
     for (uint32_t i = 0; i < snapshot->service_count; i++) {
-        const struct service *service = &snapshot->services[i];
-
-        listeners[i] =
-            (struct listener){service->options.protocol, service->options.listen.ports, service};
+        list_listeners(&list, &snapshot->services[i], IPPROTO_TCP);
+        list_listeners(&list, &snapshot->services[i], IPPROTO_UDP);
     }
-    qsort(listeners, snapshot->service_count, sizeof(*listeners), compare_listeners);
-    for (uint32_t i = 0; i < snapshot->service_count; i++) {
-        struct address_entry *entry =
-            address_at(snapshot, indexes, &listeners[i].service->options.listen.addr);
+    SORT(list, compare_listeners);
+    return list;
+}
 
+static void add_listeners(struct compilation *c, struct key_map *indexes,
+                          const struct placed_listeners *sorted)
+{
+    struct listener *listeners = own_block(c, xcalloc(sorted->count, sizeof(*listeners)));
+
+    for (size_t i = 0; i < sorted->count; i++) {
+        struct address_entry *entry = address_at(c->snapshot, indexes, &sorted->items[i].addr);
+
+        listeners[i] = sorted->items[i].listener;
         if (!entry->listener_count++)
             entry->listeners = &listeners[i];
     }
@@ -72,8 +96,9 @@ static void add_dnat_backends(struct compilation *c, struct key_map *indexes)
 void compile_addresses(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
+    struct placed_listeners listeners = sorted_listeners(snapshot);
     size_t capacity = (size_t)snapshot->port_count * (PORT_ADDRESSES_MAX + VRRP_ADDRESSES_MAX) +
-                      snapshot->service_count + snapshot_backend_count(snapshot) +
+                      listeners.count + snapshot_backend_count(snapshot) +
                       c->compiled->tombstone_count;
     struct key_map indexes = key_map_create(capacity);
 
@@ -85,7 +110,8 @@ void compile_addresses(struct compilation *c)
         for (uint32_t j = 0; j < snapshot->ports[i].virtual_count; j++)
             address_at(snapshot, &indexes, &snapshot->ports[i].virtual_addresses[j])->is_virtual =
                 true;
-    add_listeners(c, &indexes);
+    add_listeners(c, &indexes, &listeners);
+    free(listeners.items);
     add_dnat_backends(c, &indexes);
     key_map_free(&indexes);
 

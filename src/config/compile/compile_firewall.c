@@ -82,7 +82,8 @@ static void sample_backends(struct compilation *c, struct service *service)
         const struct route *route = snapshot_route(c->snapshot, &endpoint.addr);
         struct addr class = {
             .words = {firewall_destination_class(c->snapshot->firewall, &endpoint.addr),
-                      route ? route->port : PORT_NONE, snapshot_owns(c->snapshot, &endpoint.addr)}};
+                      route ? route->port : PORT_NONE, snapshot_owns(c->snapshot, &endpoint.addr),
+                      addr_family(&endpoint.addr)}};
 
         /* Learned routes may part any two backends later. */
         if (c->config->kernel_routes.table && !(route && addr_is_unset(&route->via)))

@@ -303,6 +303,9 @@ static bool flows_are_affected(const struct compilation *c)
 
         if (unnamed && (teardown == TEARDOWN_NOW || !tombstone_of(c->snapshot, id)))
             continue;
+        /* A backend that is removed keeps this teardown, but now for TCP alone. */
+        if (teardown == TEARDOWN_IF_SILENT && before->backend && !now->backend)
+            return true;
         if (teardown != c->snapshot->statuses[id].teardown ||
             memcmp(before->timeouts, now->timeouts, sizeof(struct timeouts)) != 0)
             return true;

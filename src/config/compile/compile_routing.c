@@ -73,15 +73,19 @@ static void absorb_rule(uint64_t *digest, const struct nat_rule *rule,
 static void absorb_service(uint64_t *digest, const struct service *service)
 {
     const struct service_options *options = &service->options;
-    const uint64_t piece[] = {
-        options->listen.addr.halves[0], options->listen.addr.halves[1],
-        (uint64_t)options->protocol << 32 | (uint32_t)options->listen.ports.first << 16 |
-            options->listen.ports.last,
-        (uint64_t)options->gue_port << 32 | options->mode << 8 | options->reply_via << 2 |
-            options->hairpin << 1 | options->one_packet,
-        service->pool ? service->pool->id : ID_NONE};
+    const uint64_t piece[] = {(uint64_t)options->protocols << 32 | service->listen.count,
+                              (uint64_t)options->gue_port << 32 | options->mode << 8 |
+                                  options->reply_via << 2 | options->hairpin << 1 |
+                                  options->one_packet,
+                              service->pool ? service->pool->id : ID_NONE};
 
     absorb(digest, piece, sizeof(piece));
+    for (size_t i = 0; i < service->listen.count; i++) {
+        const struct listen *listen = &service->listen.items[i];
+
+        absorb_prefix(digest, &(struct prefix){listen->addr, 128},
+                      (uint32_t)listen->ports.first << 16 | listen->ports.last);
+    }
 }
 
 uint64_t compile_routing_digest(const struct compilation *c)

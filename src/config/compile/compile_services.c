@@ -3,14 +3,42 @@
 
 #include "compile_private.h"
 
+static bool listens_have(const struct listens *listens, const struct listen *wanted)
+{
+    for (size_t i = 0; i < listens->count; i++) {
+        const struct listen *listen = &listens->items[i];
+
+        if (addr_equal(&listen->addr, &wanted->addr) &&
+            listen->ports.first == wanted->ports.first && listen->ports.last == wanted->ports.last)
+            return true;
+    }
+    return false;
+}
+
+/* While it keeps one address, revalidation ends the flows of any that it has given up. */
 bool service_moved(const struct service *before, const struct service *now)
 {
-    const struct service_options *a = &before->options, *b = &now->options;
+    if (before->options.mode != now->options.mode ||
+        !(before->options.protocols & now->options.protocols))
+        return true;
+    for (size_t i = 0; i < before->listen.count; i++)
+        if (listens_have(&now->listen, &before->listen.items[i]))
+            return false;
+    return true;
+}
 
-    return !addr_equal(&a->listen.addr, &b->listen.addr) ||
-           a->listen.ports.first != b->listen.ports.first ||
-           a->listen.ports.last != b->listen.ports.last || a->protocol != b->protocol ||
-           a->mode != b->mode;
+/* Direct return needs only a backend's MAC, so backends of one family can serve both. */
+static bool keeps_families_apart(const struct config_service *service)
+{
+    bool has_backend[FAMILIES] = {0};
+
+    if (!listens_have_family(&service->listen, IPV4) ||
+        !listens_have_family(&service->listen, IPV6))
+        return false;
+    for (size_t i = 0; i < service->backends.count; i++)
+        has_backend[addr_family(&service->backends.items[i].options.endpoint.addr)] = true;
+    return service->options.mode == MODE_DNAT ||
+           (service->options.mode == MODE_DSR && has_backend[IPV4] && has_backend[IPV6]);
 }
 
 size_t snapshot_backend_count(const struct snapshot *snapshot)
@@ -45,6 +73,10 @@ static bool compile_service(struct compilation *c, struct service *service,
     *service = (struct service){
         .name = own_block(c, xstrdup(source->name)),
         .options = source->options,
+        .listen = {own_block(c, xmemdup(source->listen.items, source->listen.count,
+                                        sizeof(struct listen))),
+                   source->listen.count},
+        .by_family = keeps_families_apart(source),
         .timeouts = compile_timeouts(&source->timeouts, c->config, DEFAULTS_OF_SERVICES),
         .active = config_service_node(c->config, source),
         .allow = own_table(c, prefix_table_share(source->allow.table)),

@@ -69,6 +69,14 @@ static int compare_forwards(const void *left, const void *right)
     return strcmp(a->service->name, b->service->name);
 }
 
+static bool listens_on_a_pool(const struct snapshot *snapshot, const struct service *service)
+{
+    for (size_t i = 0; i < service->listen.count; i++)
+        if (snapshot_pool(snapshot, &service->listen.items[i].addr))
+            return true;
+    return false;
+}
+
 void compile_port_forwards(struct compilation *c)
 {
     struct snapshot *snapshot = c->snapshot;
@@ -77,8 +85,7 @@ void compile_port_forwards(struct compilation *c)
     for (uint32_t i = 0; i < snapshot->service_count; i++) {
         const struct service *service = &snapshot->services[i];
 
-        if (service->options.mode != MODE_DNAT ||
-            !snapshot_pool(snapshot, &service->options.listen.addr))
+        if (service->options.mode != MODE_DNAT || !listens_on_a_pool(snapshot, service))
             continue;
         for (uint32_t j = 0; j < service->backend_count; j++) {
             const struct endpoint *backend = &service->backends[j].options.endpoint;

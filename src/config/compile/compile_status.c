@@ -47,15 +47,18 @@ static enum standing standing_of(const struct config_service *source, uint32_t i
 static enum teardown teardown_of(const struct config_service *source, struct backend_runtime state,
                                  bool has_healthy)
 {
-    bool can_move = has_healthy && source->options.protocol == IPPROTO_UDP;
+    bool can_move = has_healthy && source->options.protocols & SERVES_UDP;
+    bool has_tcp = source->options.protocols & SERVES_TCP;
 
     if (state.verdict.unreachable)
-        return can_move ? TEARDOWN_IF_SILENT : TEARDOWN_NONE;
+        return !can_move ? TEARDOWN_NONE : has_tcp ? TEARDOWN_UDP_IF_SILENT : TEARDOWN_IF_SILENT;
     if (!state.verdict.failed || (source->options.fail_open && !has_healthy))
         return TEARDOWN_NONE;
     if (source->health.on_down == ON_DOWN_RESET)
         return TEARDOWN_NOW;
-    return can_move && !state.drained ? TEARDOWN_GRACEFUL : TEARDOWN_IF_SILENT;
+    if (!can_move || state.drained)
+        return TEARDOWN_IF_SILENT;
+    return has_tcp ? TEARDOWN_TCP_IF_SILENT : TEARDOWN_GRACEFUL;
 }
 
 static struct id_status backend_status(const struct config_service *source, uint32_t index,
@@ -72,19 +75,29 @@ static struct id_status backend_status(const struct config_service *source, uint
     };
 }
 
+/* Backends stand in for each other only within a group. */
+static unsigned group_of(const struct service *service, uint32_t index)
+{
+    return service->by_family ? addr_family(&service->backends[index].options.endpoint.addr) : 0;
+}
+
 void compile_status(struct snapshot *snapshot, const struct config *config,
                     const struct runtime *runtime, const struct service *service)
 {
     const struct config_service *source = &config->services.items[service - snapshot->services];
     struct schedule *before = snapshot->schedules[service->id];
     enum synproxy_mode synproxy = source->options.synproxy;
-    enum standing best = STANDING_OUT;
+    enum standing bests[FAMILIES] = {STANDING_OUT, STANDING_OUT};
 
-    for (uint32_t i = 0; i < service->backend_count && best != STANDING_HEALTHY; i++)
-        best = RTE_MIN(best, standing_of(source, i, state_of(runtime, source, service, i)));
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        enum standing *best = &bests[group_of(service, i)];
+
+        if (*best != STANDING_HEALTHY)
+            *best = RTE_MIN(*best, standing_of(source, i, state_of(runtime, source, service, i)));
+    }
     for (uint32_t i = 0; i < service->backend_count; i++)
-        snapshot->statuses[service->backends[i].id] =
-            backend_status(source, i, state_of(runtime, source, service, i), best);
+        snapshot->statuses[service->backends[i].id] = backend_status(
+            source, i, state_of(runtime, source, service, i), bests[group_of(service, i)]);
     snapshot->statuses[service->id].proxying =
         synproxy == SYNPROXY_ALWAYS ||
         (synproxy == SYNPROXY_AUTO && runtime->services[service->id].under_attack);
@@ -94,8 +107,8 @@ void compile_status(struct snapshot *snapshot, const struct config *config,
 
 bool is_watched_tcp(const struct snapshot *snapshot, uint32_t id)
 {
-    return snapshot->statuses[id].teardown == TEARDOWN_IF_SILENT &&
-           snapshot->targets[id].service->options.protocol == IPPROTO_TCP;
+    return teardown_for(snapshot->statuses[id].teardown, IPPROTO_TCP) == TEARDOWN_IF_SILENT &&
+           snapshot->targets[id].service->options.protocols & SERVES_TCP;
 }
 
 void compile_status_finish(struct compiled *compiled)

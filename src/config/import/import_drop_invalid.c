@@ -33,7 +33,7 @@ static void keep(void *item)
 static bool repeats(const struct config_service *service, const struct config_backend *backend,
                     void *const *seen)
 {
-    const struct port_range *ports = &service->options.listen.ports;
+    const struct port_range *ports = &service->listen.items->ports;
     struct config_backend twin = *backend;
     uint16_t *port = &twin.options.endpoint.port;
 
@@ -71,11 +71,11 @@ static void drop_refused_backends(struct import *import, struct config_service *
 static int compare_listeners(const void *left, const void *right)
 {
     const struct config_service *a = left, *b = right;
-    const struct listen *x = &a->options.listen, *y = &b->options.listen;
+    const struct listen *x = a->listen.items, *y = b->listen.items;
     int order = addr_compare(&x->addr, &y->addr);
 
     if (!order)
-        order = (int)a->options.protocol - (int)b->options.protocol;
+        order = (int)a->options.protocols - (int)b->options.protocols;
     if (!order && x->ports.last >= y->ports.first && y->ports.last >= x->ports.first)
         return 0;
     return order ? order : x->ports.first - y->ports.first;
@@ -85,7 +85,7 @@ static int compare_listeners(const void *left, const void *right)
 static int compare_precedence(const void *left, const void *right)
 {
     const struct config_service *a = left, *b = right;
-    const struct port_range *x = &a->options.listen.ports, *y = &b->options.listen.ports;
+    const struct port_range *x = &a->listen.items->ports, *y = &b->listen.items->ports;
     int order = (x->last - x->first) - (y->last - y->first);
 
     if (!order)
@@ -95,7 +95,7 @@ static int compare_precedence(const void *left, const void *right)
 
 static bool has_every_port(const struct config_service *service)
 {
-    return service->options.listen.ports.first != service->options.listen.ports.last;
+    return service->listen.items->ports.first != service->listen.items->ports.last;
 }
 
 /* A service for every port overlaps only another of its kind: it gives way to the rest later. */
@@ -131,7 +131,7 @@ static void add_part(struct import *import, const struct config_service *whole, 
     *part = *whole;
     value_retain(&service_type, part);
     part->name = xasprintf("%s-%u-%u", whole->name, first, last);
-    part->options.listen.ports = (struct port_range){first, last};
+    part->listen.items->ports = (struct port_range){first, last};
     /* Each part remembers its clients by itself, so the parts must choose alike. */
     part->options.scheduler = SCHEDULER_SOURCE_HASH;
     drop_refused_backends(import, part);
@@ -148,8 +148,8 @@ static void split_around(struct import *import, const struct config_service *who
 
     import->backend_count -= whole->backends.count;
     for (size_t i = 0; i < count; i++) {
-        add_part(import, whole, first, others[i].options.listen.ports.first - 1);
-        first = others[i].options.listen.ports.first + 1;
+        add_part(import, whole, first, others[i].listen.items->ports.first - 1);
+        first = others[i].listen.items->ports.first + 1;
     }
     add_part(import, whole, first, UINT16_MAX);
     note(import, whole->place.line,

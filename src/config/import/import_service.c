@@ -230,7 +230,7 @@ static struct statement *take_switch(struct conversion *conversion, const char *
 static void convert_client_address(struct conversion *conversion)
 {
     struct service_options *options = &conversion->service.options;
-    bool fits = options->protocol == IPPROTO_TCP && options->mode == MODE_FULLNAT;
+    bool fits = options->protocols == SERVES_TCP && options->mode == MODE_FULLNAT;
     struct statement *proxy = statement_take(conversion->virtual, "proxy_protocol");
 
     /* The forks send TOA unless told otherwise, so their backends count on it. */
@@ -261,7 +261,7 @@ static void convert_switches(struct conversion *conversion)
     struct service_options *options = &service->options;
     struct statement *timeout =
         statement_take(conversion->virtual, "establish_timeout est_timeout");
-    bool is_tcp = options->protocol == IPPROTO_TCP;
+    bool is_tcp = options->protocols == SERVES_TCP;
 
     options->one_packet = take_switch(conversion, "ops", !is_tcp, "it needs UDP") != NULL;
     if (take_switch(conversion, "syn_proxy", is_tcp && mode_translates(options->mode),
@@ -326,19 +326,20 @@ static bool add_service(struct conversion *conversion, struct statement *origin,
         return false;
 
     struct config_service *service = APPEND(import->config->services);
-    char *name = xasprintf("%s-%s", protocol_word(conversion->service.options.protocol),
-                           addr_text(&endpoint.addr).text);
+    char *name =
+        xasprintf("%s-%s", conversion->service.options.protocols == SERVES_TCP ? "tcp" : "udp",
+                  addr_text(&endpoint.addr).text);
 
     *service = conversion->service;
     value_retain(&service_type, service);
     service->name = endpoint.port ? xasprintf("%s-%u", name, endpoint.port) : xstrdup(name);
     service->place = (struct place){origin->line, 1};
-    service->options.listen = (struct listen){endpoint.addr, {1, UINT16_MAX}};
+    *APPEND(service->listen) = (struct listen){endpoint.addr, {1, UINT16_MAX}};
     if (endpoint.port)
-        service->options.listen.ports = (struct port_range){endpoint.port, endpoint.port};
+        service->listen.items->ports = (struct port_range){endpoint.port, endpoint.port};
     check_granularity(import, origin, &service->options.persistence, addr_family(&endpoint.addr));
     settle_ports(conversion, service, endpoint.port);
-    if (endpoint.port == FTP_PORT && service->options.protocol == IPPROTO_TCP)
+    if (endpoint.port == FTP_PORT && service->options.protocols == SERVES_TCP)
         note(import, origin->line,
              "weir does not follow FTP's data connections as IPVS does: give them a service for "
              "the passive ports, and both services source-hash");
@@ -408,7 +409,7 @@ static bool convert_settings(struct conversion *conversion, bool every_port)
              "it has no protocol, so it is UDP, as keepalived makes it; if TCP was meant, add "
              "\"protocol TCP\"");
     if (!is_one_of(statement_word(protocol, 1), "tcp"))
-        conversion->service.options.protocol = IPPROTO_UDP;
+        conversion->service.options.protocols = SERVES_UDP;
     convert_servers(conversion);
     convert_scheduler(import, virtual, &conversion->service);
     convert_persistence(import, virtual, every_port, &conversion->service.options.persistence);

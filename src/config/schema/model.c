@@ -75,13 +75,39 @@ bool config_equal(const struct config *a, const struct config *b)
     return equal;
 }
 
-char *config_service_setting(const struct config *config, size_t service, const char *key)
+struct lines config_service_setting(const struct config *config, size_t service, const char *key)
 {
     struct error unused;
     const struct field *field = field_find(&service_type, key, &unused);
+    struct writer writer = {.config = config};
+    const struct node *node =
+        value_write(&writer, field->type, field_in(field, &config->services.items[service]));
+    struct lines values = {0};
 
-    return field->type->format(field->type, config,
-                               field_in(field, &config->services.items[service]));
+    if (node->kind == NODE_SCALAR)
+        *APPEND(values) = xstrdup(node->text);
+    for (uint32_t i = 0; node->kind == NODE_SEQUENCE && i < node->count; i++)
+        *APPEND(values) = xstrdup(node->children[i]->text);
+    document_free(&writer.document);
+    return values;
+}
+
+uint16_t listens_only_port(const struct listens *listens)
+{
+    uint16_t port = listens->items->ports.first;
+
+    for (size_t i = 0; i < listens->count; i++)
+        if (listens->items[i].ports.first != port || listens->items[i].ports.last != port)
+            return 0;
+    return port;
+}
+
+const struct listen *listens_first_named(const struct listens *listens)
+{
+    for (size_t i = 0; i < listens->count; i++)
+        if (listens->items[i].ports.first != 1 || listens->items[i].ports.last != UINT16_MAX)
+            return &listens->items[i];
+    return NULL;
 }
 
 bool config_parse_duration(const char *text, uint32_t *ms, struct error *error)

@@ -6,6 +6,8 @@
 /* Services, backends, pools and rules stay far enough below the count of ids to allow for churn. */
 enum {
     SERVICES_MAX = 10000,
+    SERVICE_LISTENS_MAX = 1024,
+    LISTENS_MAX = 65536, /* over all services */
     BACKENDS_MAX = 100000,
     POOLS_MAX = 4096,
     POOL_ENTRIES_MAX = 16384, /* over all pools */

@@ -142,8 +142,11 @@ static const struct type persistence_type =
 
 #define SERVICE(...) FIELD(config_service, __VA_ARGS__)
 static const struct field service_fields[] = {
-    SERVICE("listen", options.listen, &listen_type, .required = true),
-    SERVICE("protocol", options.protocol, &protocol_type, .fallback = "tcp"),
+    SERVICE("listen", listen,
+            LIST_OF(&listen_type, .min = 1, .max = SERVICE_LISTENS_MAX, .ordered = true,
+                    .bare_if_single = true),
+            .required = true),
+    SERVICE("protocol", options.protocols, &protocols_type, .fallback = "tcp"),
     SERVICE("mode", options.mode,
             CHOICE([MODE_FULLNAT] = "fullnat", [MODE_DNAT] = "dnat", [MODE_DSR] = "dsr",
                    [MODE_IPIP] = "ipip", [MODE_GUE] = "gue")),

@@ -339,7 +339,45 @@ static char *format_protocol(const struct type *type, const struct config *confi
     return xstrdup(protocol_word(*(const uint32_t *)value));
 }
 
-const struct type protocol_type = SCALAR(uint32_t, protocol, .expects = "tcp or udp");
+static const struct type protocol_type = SCALAR(uint32_t, protocol, .expects = "tcp or udp");
+static const struct type *const protocol_list_type =
+    LIST_OF(&protocol_type, .min = 1, .max = 2, .bare_if_single = true);
+
+static bool parse_protocols(const struct scalar *scalar, void *value)
+{
+    uint32_t protocol;
+
+    if (!protocol_parse(scalar->text, &protocol))
+        return false;
+    *(uint32_t *)value |= 1u << protocol;
+    return true;
+}
+
+static bool read_protocols(struct reader *reader, const struct node *node, void *value)
+{
+    LIST(uint32_t) list = {0};
+    bool sound = value_read(reader, protocol_list_type, "protocol", node, &list);
+
+    for (size_t i = 0; i < list.count; i++)
+        *(uint32_t *)value |= 1u << list.items[i];
+    free(list.items);
+    return sound;
+}
+
+static struct node *write_protocols(struct writer *writer, const void *value)
+{
+    uint32_t both[] = {IPPROTO_TCP, IPPROTO_UDP}, protocols = *(const uint32_t *)value;
+    bool has_tcp = protocols & SERVES_TCP, has_udp = protocols & SERVES_UDP;
+
+    return value_write(writer, protocol_list_type,
+                       &(struct list){(char *)&both[!has_tcp], has_tcp + has_udp});
+}
+
+/* A set, so that the order in which a file names them is no difference. */
+const struct type protocols_type = {.size = sizeof(uint32_t),
+                                    .parse = parse_protocols,
+                                    .read = read_protocols,
+                                    .write = write_protocols};
 
 bool protocol_ports_parse(const char *text, uint32_t *protocol, struct port_range *ports)
 {

@@ -86,6 +86,7 @@ struct type {
     bool sorted;                        /* by the name that each item starts with */
     bool needs_value;                   /* its bare key is an error, and not the same as none */
     bool ordered;                       /* a list whose order is a difference */
+    bool bare_if_single;                /* a list of one is written as that one */
     bool keeps_broken;                  /* items with errors stay, as others refer to them */
 
     /* In place of what the shape does. */

@@ -81,6 +81,8 @@ static struct node *write_list(struct writer *writer, const struct type *type,
         node_append(node, type->value ? write_field(writer, type->value, item)
                                       : value_write(writer, type->item, item));
     }
+    if (type->bare_if_single && node->count == 1)
+        return node->children[0];
     return node->count ? node : NULL;
 }
 

@@ -1,13 +1,14 @@
 /* The listing of services and their backends. */
 #include <stdlib.h>
 
+#include "weir/base/buffer.h"
 #include "weir/config/words.h"
 #include "weir/engine/inspect.h"
 
 #include "control/health/health.h"
 #include "handlers.h"
 
-/* An answer ends with the service that brings it to this many services and backends. */
+/* An answer ends with the service that brings it to this many addresses and backends. */
 enum { ANSWER_ROWS = 512 };
 
 static void add_usage(json_t *object, const struct account *account,
@@ -85,12 +86,32 @@ static json_t *events_json(const struct engines *engines, uint32_t id)
     return events;
 }
 
+static json_t *setting_list_json(const struct running *running, size_t index, const char *key)
+{
+    struct lines values = config_service_setting(running->config, index, key);
+    json_t *list = json_array();
+
+    for (size_t i = 0; i < values.count; i++)
+        json_array_append_new(list, json_text(values.items[i]));
+    lines_free(&values);
+    return list;
+}
+
+/* Several values are joined by commas. */
 static json_t *setting_json(const struct running *running, size_t index, const char *key)
 {
-    char *text = config_service_setting(running->config, index, key);
+    struct lines values = config_service_setting(running->config, index, key);
+    struct buffer buffer;
+
+    buffer_open(&buffer);
+    for (size_t i = 0; i < values.count; i++)
+        fprintf(buffer.out, "%s%s", i ? "," : "", values.items[i]);
+
+    char *text = buffer_close(&buffer);
     json_t *value = json_text(text);
 
     free(text);
+    lines_free(&values);
     return value;
 }
 
@@ -104,6 +125,8 @@ static json_t *service_json(const struct running *running, size_t index)
         {"name", json_text(service->name)},
         {"listen", setting_json(running, index, "listen")},
         {"protocol", setting_json(running, index, "protocol")},
+        {"addresses", setting_list_json(running, index, "listen")},
+        {"protocols", setting_list_json(running, index, "protocol")},
         {"mode", setting_json(running, index, "mode")},
         {"scheduler", setting_json(running, index, "scheduler")},
         {"pool", json_text(service->pool ? service->pool->name : NULL)},
@@ -140,7 +163,8 @@ void handle_services(struct running *running, struct call *call)
     running_await_updates(running);
     for (size_t rows = 0; next < end && rows < ANSWER_ROWS; next++) {
         json_array_append_new(services, service_json(running, next));
-        rows += 1 + running->snapshot->services[next].backend_count;
+        rows += running->snapshot->services[next].listen.count +
+                running->snapshot->services[next].backend_count;
     }
     call->result = json_pack("{so so}", "services", services, "cursor",
                              next < end ? json_count(next) : json_null());

@@ -80,7 +80,8 @@ static bool serves_on(const struct running *running, uint32_t id,
                       const struct health_status *status)
 {
     return status && status->answers &&
-           running->snapshot->statuses[id].teardown == TEARDOWN_IF_SILENT &&
+           teardown_for(running->snapshot->statuses[id].teardown, IPPROTO_TCP) ==
+               TEARDOWN_IF_SILENT &&
            registry_account(running->registry, running->engines, id).open;
 }
 
@@ -100,16 +101,32 @@ static enum fitness backend_fitness(const struct running *running, const struct 
     return verdict->unreachable ? LAST_RESORT : FIT;
 }
 
+/* For the clients of one family. */
+static enum fitness service_fitness(const struct running *running, const struct service *service,
+                                    enum family family, bool needs_proof)
+{
+    enum fitness best = UNFIT;
+
+    for (uint32_t i = 0; i < service->backend_count && best != FIT; i++) {
+        const struct backend *backend = &service->backends[i];
+
+        if (!service->by_family || addr_family(&backend->options.endpoint.addr) == family)
+            best = RTE_MAX(best, backend_fitness(running, service, backend, needs_proof));
+    }
+    return best;
+}
+
 bool plan_assess(struct announce_plan *plan, const struct running *running, uint32_t id)
 {
     const struct service *service = running->snapshot->targets[id].service;
-    enum fitness best = UNFIT, before = plan->fitness[id];
+    enum fitness ipv4 = service_fitness(running, service, IPV4, plan->awaits_checks);
+    enum fitness ipv6 =
+        service->by_family ? service_fitness(running, service, IPV6, plan->awaits_checks) : ipv4;
+    bool changed = ipv4 != plan->fitness[id][IPV4] || ipv6 != plan->fitness[id][IPV6];
 
-    for (uint32_t i = 0; i < service->backend_count && best != FIT; i++)
-        best = RTE_MAX(
-            best, backend_fitness(running, service, &service->backends[i], plan->awaits_checks));
-    plan->fitness[id] = best;
-    return best != before;
+    plan->fitness[id][IPV4] = ipv4;
+    plan->fitness[id][IPV6] = ipv6;
+    return changed;
 }
 
 /* Services that share an address share its route, which goes where one of them is active. */
@@ -120,7 +137,7 @@ static void add_address(struct planner *planner, const struct address_entry *ent
 
     for (uint32_t i = 0; i < entry->listener_count; i++) {
         const struct service *service = entry->listeners[i].service;
-        enum fitness fitness = planner->plan->fitness[service->id];
+        enum fitness fitness = planner->plan->fitness[service->id][addr_family(&entry->addr)];
 
         best = fitness > best ? fitness : best;
         node = service->active == NO_NODE ? node : service->active;

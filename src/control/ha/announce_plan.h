@@ -15,8 +15,8 @@ struct announce_plan {
      * withdraw an address from all nodes at once.
      */
     bool awaits_checks;
-    bool depends_on_flows;            /* it may change with no change of a verdict or a path */
-    uint8_t fitness[SERVICE_IDS_MAX]; /* of each service's best backend */
+    bool depends_on_flows; /* it may change with no change of a verdict or a path */
+    uint8_t fitness[SERVICE_IDS_MAX][FAMILIES]; /* of each service's best backend */
 };
 
 /* Looks at the backends of the service with this id. True if the announcements may differ now. */

@@ -26,7 +26,8 @@ static const struct route *need_address(struct assessment *found, const struct a
 
 static void assess_service(struct assessment *found, const struct service *service)
 {
-    need_address(found, &service->options.listen.addr);
+    for (size_t i = 0; i < service->listen.count; i++)
+        need_address(found, &service->listen.items[i].addr);
     for (uint32_t i = 0; i < service->backend_count; i++) {
         const struct addr *addr = &service->backends[i].options.endpoint.addr;
         const struct route *route = need_address(found, addr);

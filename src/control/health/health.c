@@ -104,6 +104,17 @@ static void drop_unchecked(struct health *health, const struct config *config)
     }
 }
 
+/* Those among which the check's own port lies, or else the first that `listen` names. */
+static struct port_range ports_to_check(const struct listens *listens, uint16_t port)
+{
+    const struct listen *named = listens_first_named(listens);
+
+    for (size_t i = 0; i < listens->count; i++)
+        if (port_range_has(listens->items[i].ports, port))
+            return listens->items[i].ports;
+    return (named ? named : listens->items)->ports;
+}
+
 static void follow_service(struct health *health, const struct service *service,
                            const struct config_health *settings)
 {
@@ -116,7 +127,7 @@ static void follow_service(struct health *health, const struct service *service,
     struct check_group *group = health->groups[service->id];
     bool changed = !config_health_equal(&group->settings, settings);
 
-    group->service_ports = service->options.listen.ports;
+    group->service_ports = ports_to_check(&service->listen, settings->port);
     group->client_address = service->options.client_address;
     if (changed) {
         config_health_free(&group->settings);

@@ -148,18 +148,16 @@ static void import_batch(struct state_reader *reader, unsigned owner)
 }
 
 /* A service keeps its name when it moves to another address, port, protocol or mode. */
-static bool has_moved(const struct service *service, const struct wire_flow *flow)
+static bool has_moved(const struct snapshot *snapshot, const struct service *service,
+                      const struct wire_flow *flow)
 {
     static const uint32_t flags_of_mode[] = {[MODE_DSR] = WIRE_ONE_WAY,
                                              [MODE_IPIP] = WIRE_ONE_WAY | WIRE_IPIP,
                                              [MODE_GUE] = WIRE_ONE_WAY | WIRE_GUE};
-    const struct service_options *options = &service->options;
-    const struct tuple *client = &flow->tuples[ORIGINAL];
 
-    return !addr_equal(&client->dst, &options->listen.addr) ||
-           !port_range_has(options->listen.ports, ntohs(client->dst_port)) ||
-           client->protocol != options->protocol ||
-           (flow->flags & (WIRE_ONE_WAY | WIRE_IPIP | WIRE_GUE)) != flags_of_mode[options->mode];
+    return snapshot_service(snapshot, &flow->tuples[ORIGINAL]) != service ||
+           (flow->flags & (WIRE_ONE_WAY | WIRE_IPIP | WIRE_GUE)) !=
+               flags_of_mode[service->options.mode];
 }
 
 /* As after a reload, a flow whose owner has gone or moved runs to its end only if it is TCP. */
@@ -189,7 +187,8 @@ static bool bring_up_to_date(const struct state_reader *reader, struct wire_flow
 
     const struct target *target = &reader->running->snapshot->targets[flow->id];
 
-    return target->rule || (target->service && !has_moved(target->service, flow));
+    return target->rule ||
+           (target->service && !has_moved(reader->running->snapshot, target->service, flow));
 }
 
 static void read_flow(struct state_reader *reader, struct wire_flow *flow,

@@ -58,7 +58,8 @@ static bool still_serves(const struct worker_ctx *ctx, const struct service *ser
     const struct target *target = ctx_target(ctx, client->backend);
 
     return !has_expired(ctx, client) && target->service == service && target->backend &&
-           ctx_status(ctx, client->backend)->keeps_clients;
+           ctx_status(ctx, client->backend)->keeps_clients &&
+           service_joins(service, &client->key.addr, &target->backend->options.endpoint.addr);
 }
 
 static struct persistent *remember(struct worker_ctx *ctx, const struct store_key *key,

@@ -83,7 +83,9 @@ static inline bool flow_awaits_retry(const struct flow *flow)
 /* One that is connecting has a timer of its own, which passes a silent backend over. */
 static inline bool flow_is_watched(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return unlikely(ctx_status(ctx, flow->id)->teardown == TEARDOWN_IF_SILENT) &&
+    enum teardown teardown = ctx_status(ctx, flow->id)->teardown;
+
+    return unlikely(teardown) && teardown_for(teardown, flow->protocol) == TEARDOWN_IF_SILENT &&
            flow->state != STATE_TCP_CONNECTING;
 }
 

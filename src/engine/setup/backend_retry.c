@@ -24,7 +24,8 @@ static const struct backend *next_backend(struct worker_ctx *ctx, const struct f
             &service->backends[(current - service->backends + step) % service->backend_count];
 
         if (!ctx_status(ctx, backend->id)->eligible || backend->id == flow->first_backend ||
-            service_backend_is_full(ctx, backend))
+            service_backend_is_full(ctx, backend) ||
+            !service_joins(service, &client.src, &backend->options.endpoint.addr))
             continue;
         next = next ? next : backend;
         candidates++;

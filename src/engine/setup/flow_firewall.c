@@ -103,7 +103,7 @@ __attribute__((flatten)) enum drop firewall_judge_steps(struct worker_ctx *ctx, 
     /* That refusal is answered, which would show a denied client the service. */
     const struct firewall_rule *rule =
         verdict == DROP_NO_BACKEND && target->service
-            ? firewall_bars_service(ctx->snapshot, target->service, client,
+            ? firewall_bars_service(ctx->snapshot, target->service, client, flow->protocol,
                                     flow->tuples[ORIGINAL].dst_port)
             : NULL;
 

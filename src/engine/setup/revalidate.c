@@ -33,7 +33,8 @@ static enum validity of_service_flow(const struct worker_ctx *ctx, const struct 
 
     if (service_screen(service, &client.src) != DROP_NONE)
         return FLOW_FORBIDDEN;
-    if ((options->one_packet && !flow->one_packet) ||
+    if (snapshot_service(ctx->snapshot, &client) != service ||
+        (options->one_packet && flow->protocol == IPPROTO_UDP && !flow->one_packet) ||
         (flow->flags & FLOW_VIA_SENDER && options->reply_via != REPLY_VIA_SENDER))
         return FLOW_OUTDATED;
     if (options->mode == MODE_FULLNAT)
@@ -133,14 +134,17 @@ static bool successor_refuses(const struct worker_ctx *ctx, const struct flow *f
 static enum validity of_translation(const struct worker_ctx *ctx, const struct flow *flow)
 {
     const struct target *target = ctx_target(ctx, flow->id);
+    enum teardown teardown = teardown_for(ctx_status(ctx, flow->id)->teardown, flow->protocol);
 
-    if (ctx_status(ctx, flow->id)->teardown == TEARDOWN_NOW)
+    if (teardown == TEARDOWN_NOW)
         return FLOW_FORBIDDEN;
     if (target->translates_source)
         return of_rule_flow(ctx, flow, target);
     if (!target->backend && successor_refuses(ctx, flow, target))
         return FLOW_FORBIDDEN;
-    if (ctx_status(ctx, flow->id)->teardown == TEARDOWN_GRACEFUL)
+    /* Of a removed backend's flows, only TCP is watched. */
+    if (teardown == TEARDOWN_GRACEFUL ||
+        (teardown == TEARDOWN_IF_SILENT && !target->backend && flow->protocol != IPPROTO_TCP))
         return FLOW_OUTDATED;
     if (target->backend)
         return of_service_flow(ctx, flow, target->service);

@@ -25,10 +25,12 @@ static enum drop return_directly(struct worker_ctx *ctx, struct flow *flow,
 
 static void plan_client_address(struct flow *flow, const struct service_options *options)
 {
+    if (options->client_address == CLIENT_ADDRESS_NONE || flow->protocol != IPPROTO_TCP)
+        return;
     if (options->client_address == CLIENT_ADDRESS_TOA) {
         flow->flags |= FLOW_TOA | FLOW_TOA_DUE;
         flow->toa_kind = options->toa_kind;
-    } else if (options->client_address != CLIENT_ADDRESS_NONE) {
+    } else {
         flow->flags |= FLOW_HEADER_DUE;
         flow->proxy_version = options->client_address == CLIENT_ADDRESS_PROXY_V1 ? 1 : 2;
     }
@@ -48,7 +50,7 @@ static __rte_always_inline enum drop use_backend(struct worker_ctx *ctx, struct 
     uint16_t port = backend->options.endpoint.port;
 
     flow_assign(ctx, flow, backend->id, service->id);
-    flow->one_packet = options->one_packet;
+    flow->one_packet = unlikely(options->one_packet) && client->protocol == IPPROTO_UDP;
     reply.src = backend->options.endpoint.addr;
     tuple_set_ports(&reply, port ? htons(port) : reply.src_port, reply.dst_port);
     if (options->mode == MODE_DNAT)
