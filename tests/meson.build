@@ -57,6 +57,7 @@ engine_tests = [
   'routes',
   'store',
   'stubs',
+  'symptoms',
   'sync',
   'tag_index',
   'unanswered',

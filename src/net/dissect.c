@@ -8,7 +8,18 @@
 
 #include "weir/base/alloc.h"
 
-static void read_transport(struct dissection *dissection, const uint8_t *bytes, size_t size)
+static void read_numbers(struct dissection *dissection, const struct tcp *tcp, ptrdiff_t length)
+{
+    dissection->has_numbers = true;
+    dissection->seq = ntohl(tcp->seq);
+    dissection->ack = ntohl(tcp->ack);
+    dissection->window = ntohs(tcp->window);
+    dissection->data_size = RTE_MAX(length - (ptrdiff_t)tcp_header_size(tcp), (ptrdiff_t)0);
+}
+
+/* `length` is by the IP header, since the frame may be padded or cut short. */
+static void read_transport(struct dissection *dissection, const uint8_t *bytes, size_t size,
+                           ptrdiff_t length)
 {
     const struct tcp *tcp = (const struct tcp *)bytes;
     uint32_t protocol = dissection->tuple.protocol;
@@ -21,6 +32,8 @@ static void read_transport(struct dissection *dissection, const uint8_t *bytes, 
     dissection->tuple.dst_port = tcp->dst_port;
     if (protocol == IPPROTO_TCP && size > offsetof(struct tcp, flags))
         dissection->tcp_flags = tcp->flags;
+    if (protocol == IPPROTO_TCP && size >= sizeof(*tcp))
+        read_numbers(dissection, tcp, length);
 }
 
 static void read_addresses(struct dissection *dissection, const void *src, const void *dst,
@@ -40,7 +53,8 @@ static void read_ipv4(struct dissection *dissection, const uint8_t *bytes, size_
     dissection->tuple.protocol = ip->protocol;
     dissection->fragment = ntohs(ip->fragment) & (IPV4_MORE_FRAGMENTS | IPV4_OFFSET_MASK);
     if (header_size <= size)
-        read_transport(dissection, bytes + header_size, size - header_size);
+        read_transport(dissection, bytes + header_size, size - header_size,
+                       ntohs(ip->length) - (ptrdiff_t)header_size);
 }
 
 static void read_ipv6(struct dissection *dissection, const uint8_t *bytes, size_t size)
@@ -61,7 +75,8 @@ static void read_ipv6(struct dissection *dissection, const uint8_t *bytes, size_
         at += length;
     }
     if (at <= size)
-        read_transport(dissection, bytes + at, size - at);
+        read_transport(dissection, bytes + at, size - at,
+                       ntohs(ip->payload_length) - (ptrdiff_t)(at - sizeof(*ip)));
 }
 
 struct dissection dissect(uint16_t type, const uint8_t *payload, size_t size)
@@ -140,6 +155,14 @@ static void print_packet(FILE *out, const struct dissection *dissection)
         fputs(" fragment", out);
 }
 
+static void print_numbers(FILE *out, const struct dissection *dissection)
+{
+    fprintf(out, ", seq %u", dissection->seq);
+    if (dissection->tcp_flags & TCP_ACK)
+        fprintf(out, " ack %u", dissection->ack);
+    fprintf(out, " win %u len %u", dissection->window, dissection->data_size);
+}
+
 struct dissection_text dissection_text(const struct dissection *dissection)
 {
     struct dissection_text text = {0};
@@ -154,6 +177,8 @@ struct dissection_text dissection_text(const struct dissection *dissection)
     else
         fprintf(out, "ethertype 0x%04x", dissection->ether_type);
     fprintf(out, ", %zu bytes", sizeof(struct ethernet) + dissection->size);
+    if (dissection->has_numbers)
+        print_numbers(out, dissection);
     fclose(out);
     return text;
 }

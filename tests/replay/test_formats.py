@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import shutil
 import struct
 import subprocess
@@ -12,7 +13,7 @@ from pathlib import Path
 import pytest
 from scapy.all import ARP, IP, TCP, UDP, Dot1Q, Ether, IPv6, fragment
 
-from lab import program
+from lab import endpoint, program
 from lab.packets import one_hop_on
 from lab.replay import START, frame, replay, replay_files
 
@@ -208,6 +209,24 @@ def test_the_summary_explains_replies_to_another_nat(run):
     assert "cannot match" not in run(GATEWAY, auto=in_turn(OUTWARD[4], reply)).output
     assert "2 of the dropped packets look like replies that cannot match" in run(
         GATEWAY, auto=in_turn(OUTWARD[4], reply, foreign, INWARD)).output
+
+
+@pytest.mark.parametrize("ip", [IP(src="198.51.100.2", dst="203.0.113.10"),
+                                IPv6(src="2001:db8:1::2", dst="2001:db8::10")], ids=["4", "6"])
+def test_the_summary_explains_a_capture_of_one_side(run, ip):
+    def site(**settings):
+        web = BALANCER["services"]["web"] | {"listen": endpoint(ip.dst, 80)} | settings
+        return BALANCER | {"services": {"web": web}}
+
+    syn, data = ip / TCP(seq=4294967295), ip / TCP(flags="PA", seq=0, ack=71, window=9) / b"GET"
+    result = run(site(), ["--trace"], wan=in_turn(syn, data))
+    assert result.drops == {"tcp-handshake": 1} and "handshakes cannot finish" in result.output
+    assert "seq 4294967295 win 8192 len 0" in result.output
+    assert "seq 0 ack 71 win 9 len 3" in result.output
+    advised = run(site(), shlex.split(result.output.splitlines()[-1]), wan=in_turn(syn, data))
+    assert not advised.drops and len(advised["lan"]) == 1 and "TCP was" not in advised.output
+    assert "SYN proxy answers" in run(site(synproxy="always"), wan=in_turn(syn, data)).output
+    assert "no connection begins" in run(site(), wan=in_turn(data)).output
 
 
 def test_a_filter_selects_packets_and_the_trace_keeps_their_numbers(run):

@@ -1,4 +1,4 @@
-/* Prints the results of `drops`, `flows --count-by` and `explain`. */
+/* Prints the results of `drops`, `problems`, `flows --count-by` and `explain`. */
 #include "findings.h"
 
 #include <stdarg.h>
@@ -62,6 +62,27 @@ void print_drops(const json_t *result)
     }
 }
 
+void print_problems(const json_t *result)
+{
+    json_t *problem, *example;
+    size_t i, j;
+
+    if (!json_array_size(value_at(result, "problems")))
+        puts("no problem has been noticed");
+    json_array_foreach(value_at(result, "problems"), i, problem) {
+        printf("%s%s: %lld noticed\n", i ? "\n" : "", text_at(problem, "problem"),
+               json_integer_value(value_at(problem, "count")));
+        json_array_foreach(value_at(problem, "examples"), j, example) {
+            char *age = format_value(value_at(example, "age_ms"), AS_SECONDS);
+
+            printf("    %s ago", age);
+            print_line(stdout, ": ", text_at(example, "text"));
+            free(age);
+        }
+        print_wrapped("    ", text_at(problem, "advice"));
+    }
+}
+
 void print_counts(const json_t *result)
 {
     const struct column flows = {"FLOWS", "flows", AS_NUMBER};
@@ -117,12 +138,26 @@ static void say_departure(const json_t *out)
             mac ? mac : "", text_at(out, "next_hop.state"));
 }
 
+static void say_way_back(const json_t *back)
+{
+    const char *hop = text_at(back, "next_hop.address");
+
+    if (hop && strcmp(hop, text_at(back, "dst")) != 0)
+        say("reply", "to %s on %s, via %s (%s)", text_at(back, "dst"), text_at(back, "port"), hop,
+            text_at(back, "next_hop.state"));
+    else if (hop)
+        say("reply", "to %s on %s", text_at(back, "dst"), text_at(back, "port"));
+}
+
 static void say_fate(const json_t *result)
 {
     const char *note = text_at(result, "note");
 
     if (text_at(result, "reason")) {
-        say("fate", "dropped as %s", text_at(result, "reason"));
+        const char *lost = text_at(result, "lost"), *cause = text_at(result, "cause");
+
+        say("fate", "%sdropped as %s%s%s", lost && !strcmp(lost, "reply") ? "its reply is " : "",
+            text_at(result, "reason"), cause ? ": " : "", cause ? cause : "");
         print_wrapped("          ", text_at(result, "advice"));
     } else if (note && !value_at(result, "flow")) {
         say("fate", "%s: %s", text_at(result, "fate"), note);
@@ -152,5 +187,6 @@ void print_explanation(const json_t *result)
         say("flow", "would be opened");
     if (value_at(result, "out"))
         say_departure(value_at(result, "out"));
+    say_way_back(value_at(result, "back"));
     say_fate(result);
 }

@@ -477,6 +477,7 @@ static void print_cluster(const json_t *result)
 
 static const struct view view_stats = {.print = print_stats};
 static const struct view view_drops = {.print = print_drops};
+static const struct view view_problems = {.print = print_problems};
 static const struct view view_ports = {.print = print_ports};
 static const struct view view_workers = {.print = print_workers};
 static const struct view view_services = {.listing = "services", .print = print_services};

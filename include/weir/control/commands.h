@@ -32,6 +32,7 @@ enum rpc_code {
     X(stats, "stats", stats, LOOKS, "Show packet and flow counters", NULL)                        \
     X(drops, "drops", drops, LOOKS, "Show why packets were dropped, and what to do",              \
       &parameter_all)                                                                             \
+    X(problems, "problems", problems, LOOKS, "Show faults in the network, and their cures", NULL) \
     X(ports, "ports", ports, LOOKS, "Show ports, links and NIC counters", NULL)                   \
     X(workers, "workers", workers, LOOKS, "Show workers, their load and their NUMA nodes", NULL)  \
     X(services, "services", services, LOOKS, "Show services and their backends",                  \

@@ -11,6 +11,9 @@ struct dissection {
     bool has_ports;      /* whole TCP or UDP, not a fragment */
     bool fragment;
     uint8_t tcp_flags;
+    bool has_numbers; /* a whole TCP header, from which the next four come */
+    uint32_t seq, ack;
+    uint16_t window, data_size;
     struct tuple tuple;
     size_t size; /* after the Ethernet header */
 };
@@ -25,7 +28,7 @@ struct dissection dissect_part(const uint8_t *frame, size_t kept, size_t size);
 struct text dissection_end(const struct dissection *dissection, const struct addr *addr, be16 port);
 
 struct dissection_text {
-    char text[224];
+    char text[288];
 };
 
 struct dissection_text dissection_text(const struct dissection *dissection);

@@ -3,6 +3,7 @@
 
 #include "weir/io/trace_text.h"
 
+#include "explain_paths.h"
 #include "flows/flows.h"
 
 /* For a source that names no port, and a ping that names no identifier. */
@@ -62,17 +63,23 @@ static bool read_port(const struct snapshot *snapshot, struct call *call, const 
     return *port != PORT_NONE || call_refuse(call, "there is no port `%s`", name);
 }
 
-static json_t *next_hop_json(const struct snapshot *snapshot, const struct explanation *explanation)
+static json_t *route_json_of(const struct snapshot *snapshot, const struct explained_path *path)
 {
-    if (!explanation->has_neighbor)
+    return path->route ? route_json(snapshot, path->route, &path->routed_to) : json_null();
+}
+
+static json_t *way_back_json(const struct snapshot *snapshot, const struct explanation *explanation)
+{
+    const struct explained_path *back = &explanation->back;
+
+    if (explanation->fate == PACKET_DROPPED || addr_is_unset(&back->routed_to))
         return json_null();
-
-    json_t *hop = neighbor_json(snapshot, &explanation->neighbor);
-
-    json_object_del(hop, "port");
-    if (!explanation->neighbor_known)
-        json_object_set_new(hop, "state", json_string("unknown"));
-    return hop;
+    return OBJECT_OF({
+        {"port", json_text(back->route ? snapshot->ports[back->port].name : NULL)},
+        {"dst", json_text(addr_text(&back->routed_to).text)},
+        {"route", route_json_of(snapshot, back)},
+        {"next_hop", next_hop_json(snapshot, back)},
+    });
 }
 
 static json_t *departure_json(const struct snapshot *snapshot,
@@ -85,14 +92,12 @@ static json_t *departure_json(const struct snapshot *snapshot,
     struct dissection dissection = {.has_ports = out->protocol != IPPROTO_ICMP && out->dst_port};
 
     return OBJECT_OF({
-        {"port", json_text(snapshot->ports[explanation->port].name)},
+        {"port", json_text(snapshot->ports[explanation->onward.port].name)},
         {"to_host", json_boolean(explanation->to_host)},
         {"src", json_text(dissection_end(&dissection, &out->src, out->src_port).text)},
         {"dst", json_text(dissection_end(&dissection, &out->dst, out->dst_port).text)},
-        {"route", explanation->route
-                      ? route_json(snapshot, explanation->route, &explanation->routed_to)
-                      : json_null()},
-        {"next_hop", next_hop_json(snapshot, explanation)},
+        {"route", route_json_of(snapshot, &explanation->onward)},
+        {"next_hop", next_hop_json(snapshot, &explanation->onward)},
     });
 }
 
@@ -128,6 +133,8 @@ static json_t *explanation_json(const struct running *running, const struct tupl
         {"worker", json_count(explanation->worker)},
         {"fate", json_text(packet_event_name(explanation->fate))},
         {"reason", json_text(dropped ? drop_name(explanation->reason) : NULL)},
+        {"lost", json_text(dropped ? "packet" : NULL)},
+        {"cause", json_null()},
         {"advice", json_text(dropped ? drop_advice(explanation->reason) : NULL)},
         {"note", json_text(explanation->note)},
         {"firewall_rule",
@@ -137,6 +144,7 @@ static json_t *explanation_json(const struct running *running, const struct tupl
         {"flow",
          explanation->has_flow ? flow_json(running->registry, &explanation->flow) : json_null()},
         {"out", departure_json(running->snapshot, explanation)},
+        {"back", way_back_json(running->snapshot, explanation)},
     });
 
     json_add_owner(object, running->registry, explanation->id);
@@ -156,6 +164,10 @@ void handle_explain(struct running *running, struct call *call)
     struct tuple tuple = {0};
     unsigned port = 0, worker;
 
+    if (call->state) {
+        explain_paths_resume(running, call);
+        return;
+    }
     if (!read_tuple(call, &tuple) || !read_port(running->snapshot, call, &tuple.src, &port))
         return;
 
@@ -163,6 +175,7 @@ void handle_explain(struct running *running, struct call *call)
 
     while (explainer_next(explainer, &worker))
         dataplane_call(running->dataplane, worker, take_step, explainer);
-    call->result = explanation_json(running, &tuple, port, explainer_result(explainer));
+    explain_paths_begin(running, call, explainer_result(explainer),
+                        explanation_json(running, &tuple, port, explainer_result(explainer)));
     free(explainer);
 }

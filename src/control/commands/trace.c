@@ -175,6 +175,13 @@ static void write_event(FILE *out, struct subscriber *subscriber, const void *by
     });
 
     json_add_owner(event, running->registry, seen->id);
+    /* What weir makes is written only after that event. */
+    if (dissection.has_numbers && seen->event != PACKET_GENERATED) {
+        json_object_set_new(event, "seq", json_count(dissection.seq));
+        json_object_set_new(event, "ack",
+                            dissection.tcp_flags & TCP_ACK ? json_count(dissection.ack)
+                                                           : json_null());
+    }
     if (tracer->with_data) {
         json_object_set_new(event, "time_ns", json_count(time_ns));
         json_object_set_new(event, "data", json_hex(record->bytes, record->kept));

@@ -16,6 +16,7 @@
     X(CONSUMED, "packets_consumed_total", counter, "Packets that ended in weir or its host.")    \
     X(HELD, "packets_held", gauge, "Packets that wait for a next hop, a flow or fragments.")     \
     X(DROPS, "drops_total", counter, "Packets dropped, by reason.")                              \
+    X(PROBLEMS, "problems_total", counter, "Faults noticed in the network, by kind.")            \
     X(FLOWS, "flows", gauge, "Flow records in use.")                                             \
     X(FLOWS_CLOSED, "flows_closed", gauge, "Records of closed flows, which make way if needed.") \
     X(FLOWS_CAPACITY, "flows_capacity", gauge, "Flow records that fit.")                         \

@@ -368,6 +368,9 @@ static void put_routes(struct prometheus *page, const struct running *running)
 static void put_fixtures(struct prometheus *page, const struct running *running)
 {
     put_totals(page, running->engines);
+    for (enum problem problem = 0; problem < PROBLEM_COUNT; problem++)
+        put_with(page, METRIC_PROBLEMS, NULL, "problem", problem_name(problem),
+                 running->problems[problem].count);
     put_state_file(page, running->state_file);
     put_nat_log(page, running);
     put_routes(page, running);

@@ -9,6 +9,8 @@
 #include "weir/base/log.h"
 #include "weir/engine/inspect.h"
 
+#include "black_holes.h"
+#include "conflicts.h"
 #include "control/events/event_hub.h"
 #include "control/state/retired.h"
 #include "protect_floods.h"
@@ -30,6 +32,8 @@ struct periodic {
     struct {
         uint64_t reported, next_ms;
     } warnings[ARRAY_SIZE(shortages)];
+    struct conflicts conflicts;
+    unsigned searching_worker;
     struct syn_flood_detector detectors[SERVICE_IDS_MAX];
     struct flood_report flood_reports[SERVICE_IDS_MAX];
 };
@@ -119,6 +123,14 @@ void running_reclaim(struct running *running)
         registry_follow(running->registry, running->snapshot);
 }
 
+static void look_for_problems(struct periodic *periodic, uint64_t now_ms)
+{
+    conflicts_work(&periodic->conflicts, periodic->running);
+    black_holes_work(periodic->running, &periodic->searching_worker);
+    for (enum problem problem = 0; problem < PROBLEM_COUNT; problem++)
+        problem_log(&periodic->running->problems[problem], problem, now_ms);
+}
+
 static void on_tick(evutil_socket_t unused, short what, void *argument)
 {
     struct periodic *periodic = argument;
@@ -131,6 +143,7 @@ static void on_tick(evutil_socket_t unused, short what, void *argument)
     running_free_replaced(running);
     switch_proxies(periodic, &counters, now_ms);
     warn_of_drops(periodic, &counters, now_ms);
+    look_for_problems(periodic, now_ms);
     retired_settle(running);
     for (uint32_t id = 0; id < running->snapshot->target_count; id++)
         if (running->snapshot->targets[id].backend)

@@ -4,6 +4,7 @@
 #include "weir/io/dataplane.h"
 
 #include "id_names.h"
+#include "problems.h"
 
 struct service_ids {
     const uint32_t *items;
@@ -42,6 +43,7 @@ struct running {
     struct compiler *compiler;
     struct registry *registry;
     struct retired_watch retired;
+    struct problem_record problems[PROBLEM_COUNT];
     uint64_t naming_until_ms; /* what commits for the removed owners of peers' flows have cost */
     uint64_t committed_ms;    /* by the engines' clock: no worker had the last commit before */
     LIST(struct commit_listener) listeners;
@@ -89,6 +91,12 @@ void running_update(struct running *running, const struct service_ids *services,
 bool running_free_replaced(struct running *running);
 /* Gives the workers a moment to follow the updates that did not wait. */
 void running_await_updates(struct running *running);
+
+/* For a number that may be from before a reload. */
+static inline const char *running_port_name(const struct running *running, unsigned port)
+{
+    return port < running->snapshot->port_count ? running->snapshot->ports[port].name : "";
+}
 
 /* The rest take the id of a backend that the configuration has. */
 struct config_backend *running_backend(const struct running *running, uint32_t id);

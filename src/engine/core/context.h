@@ -5,6 +5,7 @@
 #pragma once
 
 #include "weir/engine/inspect.h"
+#include "weir/engine/symptoms.h"
 #include "weir/flow/table.h"
 #include "weir/net/packet.h"
 #include "weir/policy/ownership.h"
@@ -75,6 +76,11 @@ struct worker_ctx {
         uint16_t traced; /* that lets the packet in hand through */
         uint64_t hits[FIREWALL_IDS];
     } firewall;
+    struct symptom_box {
+        uint64_t count;
+        bool full; /* until the control core has taken the example */
+        struct symptom example;
+    } symptoms[SYMPTOM_KINDS];
 };
 
 static inline const struct port *ctx_port(const struct worker_ctx *ctx, unsigned port)

@@ -5,10 +5,12 @@
 #include "weir/engine/explain.h"
 
 #include "weir/base/alloc.h"
+#include "weir/policy/routes.h"
 
 #include "engine/forward/forward.h"
 #include "engine/handoff/dry_run.h"
 #include "engine/handoff/stub.h"
+#include "engine/neighbor/arp_nd.h"
 #include "engine/pipeline/pipeline.h"
 #include "engine/setup/flow_firewall.h"
 #include "engine/setup/flow_setup.h"
@@ -76,30 +78,56 @@ static enum drop turn_back_in(const struct worker_ctx *ctx, struct explainer *ex
     return DROP_NONE;
 }
 
-static enum drop leave_by_route(const struct worker_ctx *ctx, struct explanation *result,
+static void view_neighbor(const struct worker_ctx *ctx, struct explained_path *path,
+                          struct addr addr)
+{
+    const struct mac *fixed = snapshot_neighbor(ctx->snapshot, &addr);
+    const struct hop *hop = hop_find(ctx, path->port, &addr);
+
+    path->neighbor_known = fixed || (hop && hop->state <= HOP_STATIC);
+    if (fixed)
+        path->neighbor = (struct neighbor_view){addr, *fixed, path->port, .state = NEIGHBOR_STATIC};
+    else
+        path->neighbor =
+            path->neighbor_known ? hop_view_of(ctx, hop) : (struct neighbor_view){.addr = addr};
+}
+
+static enum drop leave_by_route(const struct worker_ctx *ctx, struct explained_path *path,
                                 const struct route *route, const struct addr *dst)
 {
-    enum drop refusal = route_refusal(route, dst);
-
-    if (refusal != DROP_NONE)
-        return refusal;
-
-    const struct addr *addr = addr_is_unset(&route->via) ? dst : &route->via;
-    const struct mac *fixed = snapshot_neighbor(ctx->snapshot, addr);
-    const struct hop *hop = hop_find(ctx, route->port, addr);
-
-    result->port = route->port;
-    result->route = route;
-    result->routed_to = *dst;
-    result->has_neighbor = true;
-    result->neighbor_known = fixed || (hop && hop->state <= HOP_STATIC);
-    if (fixed)
-        result->neighbor =
-            (struct neighbor_view){*addr, *fixed, route->port, .state = NEIGHBOR_STATIC};
-    else
-        result->neighbor =
-            result->neighbor_known ? hop_view_of(ctx, hop) : (struct neighbor_view){.addr = *addr};
+    path->routed_to = *dst;
+    path->refusal = route_refusal(route, dst);
+    if (path->refusal != DROP_NONE)
+        return path->refusal;
+    path->port = route->port;
+    path->route = route;
+    path->has_neighbor = true;
+    view_neighbor(ctx, path, addr_is_unset(&route->via) ? *dst : route->via);
     return DROP_NONE;
+}
+
+/* Of a hairpin's two flows, the first is the one that faces the packet's source. */
+static void follow_reply(const struct worker_ctx *ctx, struct explainer *explainer,
+                         const struct flow *flow, enum side side)
+{
+    if (explainer->meta.loops || flow->flags & FLOW_ONE_WAY)
+        return;
+
+    struct egress egress = flow_egress(ctx, flow, side_other(side));
+
+    if (egress.kind == EGRESS_ROUTE)
+        leave_by_route(ctx, &explainer->result.back, egress.route, &egress.dst);
+}
+
+/* Without a route, weir answers a ping at the MAC that it came from. */
+static void follow_stateless_reply(const struct worker_ctx *ctx, struct explainer *explainer,
+                                   const struct classify_key *key, const struct verdict *verdict)
+{
+    const struct route *route = route_of_answer(ctx->snapshot, key->tuple, key->port);
+
+    if (!key->looped && addr_is_routable(key->sender) &&
+        (verdict->action != ACTION_PING || (route && !verdict->to_sender)))
+        leave_by_route(ctx, &explainer->result.back, route, key->sender);
 }
 
 static enum drop follow_flow(const struct worker_ctx *ctx, struct explainer *explainer,
@@ -112,21 +140,24 @@ static enum drop follow_flow(const struct worker_ctx *ctx, struct explainer *exp
     if (name_firewall_rule(result, hairpin ? firewall_rule_of_hairpin(ctx, flow, side, hairpin)
                                            : firewall_rule_of(ctx, flow)) != DROP_NONE)
         return DROP_FIREWALL;
+    follow_reply(ctx, explainer, flow, side);
     if (!(flow->flags & FLOW_ONE_WAY))
         explainer->tuple = tuple_reversed((struct tuple[]){ctx_tuple(ctx, flow, side_other(side))});
     result->note = flow->state == STATE_TCP_CONNECTING ? "SYN to the backend" : flow_note(side);
     if (egress.kind == EGRESS_LOOP)
         return flow_is_tunnelled(flow, side) ? DROP_NO_ROUTE : turn_back_in(ctx, explainer, side);
-    result->port = flow->sender_port;
+    result->onward.port = flow->sender_port;
+    result->onward.to_backend = side == ORIGINAL && ctx_target(ctx, flow->id)->backend;
     result->to_host = egress.kind == EGRESS_HOST;
 
     enum drop refusal = egress.kind == EGRESS_ROUTE
-                            ? leave_by_route(ctx, result, egress.route, &egress.dst)
+                            ? leave_by_route(ctx, &result->onward, egress.route, &egress.dst)
                             : DROP_NONE;
 
     if (refusal != DROP_NONE || !flow_is_tunnelled(flow, side))
         return refusal;
-    return flow_tunnel(ctx, flow, result->port, &explainer->tuple) ? DROP_NONE : DROP_NO_ROUTE;
+    return flow_tunnel(ctx, flow, result->onward.port, &explainer->tuple) ? DROP_NONE
+                                                                          : DROP_NO_ROUTE;
 }
 
 static void show_flow(const struct worker_ctx *ctx, struct explanation *result,
@@ -206,14 +237,15 @@ static enum drop admit(struct worker_ctx *ctx, struct explainer *explainer)
     if (action_opens_flow(verdict.action))
         return open_dry_flow(ctx, explainer, &key, &verdict);
     result->note = action_note(verdict.action);
-    result->port = key.port;
+    follow_stateless_reply(ctx, explainer, &key, &verdict);
+    result->onward.port = key.port;
     result->to_host = verdict.action == ACTION_TO_HOST;
     if (verdict.action == ACTION_PING)
         result->fate = PACKET_CONSUMED;
     if (verdict.action == ACTION_PING || result->to_host)
         return DROP_NONE;
     explainer->tuple = verdict.to;
-    return verdict.route ? leave_by_route(ctx, result, verdict.route, &verdict.to.dst)
+    return verdict.route ? leave_by_route(ctx, &result->onward, verdict.route, &verdict.to.dst)
                          : turn_back_in(ctx, explainer, SIDES);
 }
 
@@ -316,6 +348,7 @@ struct explainer *explainer_create(const struct tuple *tuple, unsigned port)
     explainer->hairpin = (struct hairpin){{tuple->src, port}, .src_port = tuple->src_port};
     explainer->meta.port = port;
     explainer->result.fate = PACKET_FORWARDED;
+    explainer->result.onward.refusal = explainer->result.back.refusal = DROP_NONE;
     return explainer;
 }
 
@@ -328,4 +361,15 @@ bool explainer_next(const struct explainer *explainer, unsigned *worker)
 const struct explanation *explainer_result(const struct explainer *explainer)
 {
     return &explainer->result;
+}
+
+bool explained_path_answers(struct engine *engine, struct explained_path *path, uint32_t within_ms)
+{
+    struct neighbor_query query = {path->neighbor.addr, path->port, .fresh_ms = within_ms};
+
+    if (!ctx_has_port(&engine->ctx, path->port))
+        return false;
+    discovery_query(&engine->ctx, &query);
+    view_neighbor(&engine->ctx, path, query.addr);
+    return query.answered_ms_ago <= within_ms;
 }

@@ -4,6 +4,7 @@
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
 #include "engine/core/role.h"
+#include "engine/core/symptom.h"
 #include "transmit.h"
 #include "unresolved.h"
 
@@ -129,6 +130,35 @@ static bool answers_for(const struct worker_ctx *ctx, const struct port *port,
            !is_left_to_master(ctx, addr);
 }
 
+void discovery_probe_own(struct worker_ctx *ctx, unsigned port, const struct addr *addr)
+{
+    if (!ctx_has_port(ctx, port) || !answers_for(ctx, ctx_port(ctx, port), addr))
+        return;
+
+    /* Not from the port's address, which a host that has it too would take for a forgery. */
+    struct addr source =
+        addr_family(addr) == IPV6 ? ctx_port(ctx, port)->link_local : addr_from_ipv4(0);
+
+    say(ctx, port, (struct discovery){.request = true, .sender = source, .target = *addr}, NULL);
+}
+
+/* An address that is only routed to weir may be on any host's loopback, as for direct return. */
+static void note_claim(struct worker_ctx *ctx, unsigned port, const struct discovery *message)
+{
+    const struct addr *addr = &message->sender;
+
+    if (!answers_for(ctx, ctx_port(ctx, port), addr))
+        return;
+    for (unsigned other = 0; other < ctx->snapshot->port_count; other++)
+        if (mac_equal(&message->mac, &ctx_port(ctx, other)->mac))
+            return;
+
+    bool shared = role_is_elected(ctx) && address_is_shared(snapshot_address(ctx->snapshot, addr));
+
+    symptom_report(ctx, shared ? SYMPTOM_SHARED_CLAIM : SYMPTOM_CLAIM,
+                   (struct symptom){.tuple.src = *addr, .mac = message->mac, .port = port});
+}
+
 static bool is_on_link(const struct worker_ctx *ctx, unsigned port, const struct addr *addr)
 {
     const struct route *route = snapshot_route(ctx->snapshot, addr);
@@ -162,6 +192,8 @@ void discovery_receive(struct worker_ctx *ctx, struct rte_mbuf *frame,
     packet_consume(ctx, frame, "neighbor discovery");
     if (mac_equal(&message->mac, &ctx_port(ctx, port)->mac))
         return;
+    if (has_sender)
+        note_claim(ctx, port, message);
     if (message->request && for_us)
         say(ctx, port,
             (struct discovery){

@@ -16,6 +16,8 @@ void discovery_learn(struct worker_ctx *ctx, const struct message *notice);
 
 /* Sends one question, and keeps no hop for it. */
 void discovery_ask(struct worker_ctx *ctx, unsigned port, const struct addr *addr);
+/* Asks whether another host has an address of weir's. */
+void discovery_probe_own(struct worker_ctx *ctx, unsigned port, const struct addr *addr);
 /* Asks for a hop's MAC, unless that is known or has been asked for. */
 void discovery_resolve(struct worker_ctx *ctx, struct hop *hop);
 void discovery_query(struct worker_ctx *ctx, struct neighbor_query *query);

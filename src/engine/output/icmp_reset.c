@@ -37,6 +37,8 @@ static void send_error(struct worker_ctx *ctx, const struct packet *packet, bool
     struct addr sender = packet_src(packet), dst = packet_dst(packet);
     const struct addr *own = port_source(ctx_port(ctx, packet_meta(packet->mbuf)->port), &sender);
 
+    if (kind == ICMP_ERROR_TOO_BIG)
+        too_big_note(ctx, packet, mtu);
     if (as_destination || (!own && snapshot_owns(ctx->snapshot, &dst)))
         own = &dst;
     if (!own || !may_send_error_about(packet) ||

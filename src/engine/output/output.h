@@ -8,6 +8,7 @@
 
 #include "engine/neighbor/transmit.h"
 #include "reassembly.h"
+#include "too_big.h"
 
 /* NAT64 to a service whose backend is behind static NAT is the longest that makes sense. */
 enum { LOOPS_MAX = 3 };
@@ -20,6 +21,7 @@ struct output {
     /* The top bits of its low half are set, so that it carries across them. They name a worker. */
     uint32_t last_id, worker_bits;
     struct bucket icmp_bucket, reset_bucket;
+    struct too_big too_big[TOO_BIG_SLOTS];
 };
 
 /* Every worker must get the same random stream. */

@@ -16,6 +16,7 @@
 #include "gso.h"
 #include "journal.h"
 #include "reroute.h"
+#include "stalls.h"
 
 #define DISPATCH_ANY_SIZE UINT32_MAX
 
@@ -59,6 +60,7 @@ struct engine {
     struct vrrp vrrp;
     struct gso_state gso;
     struct reroute reroute;
+    struct stalls stalls;
 };
 
 static inline struct engine *engine_of(const struct worker_ctx *ctx)

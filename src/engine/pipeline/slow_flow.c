@@ -158,7 +158,11 @@ static enum drop pass(struct worker_ctx *ctx, struct flow *flow, enum side side,
 
     if (interception == BACKEND_REFUSES)
         backend_pass_over(ctx, flow);
-    return interception == SEGMENT_PASSES ? flow_forward(ctx, flow, side, packet) : DROP_NONE;
+    if (interception != SEGMENT_PASSES)
+        return DROP_NONE;
+    return unlikely(engine_of(ctx)->stalls.count)
+               ? stalls_forward(ctx, &engine_of(ctx)->stalls, flow, side, packet)
+               : flow_forward(ctx, flow, side, packet);
 }
 
 void flow_receive(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet)

@@ -247,6 +247,7 @@ static void feed(struct replay *replay, const struct replay_source *source)
     uint32_t port = choose_port(replay, source, &dissection);
     enum drop reason = obstacle(replay, packet, port);
 
+    tally_segment(&replay->tcp_in, &dissection);
     if (port != PORT_NONE)
         replay->sinks[port].received++;
     if (reason == DROP_NONE)

@@ -18,6 +18,23 @@ static const char foreign_advice[] =
     "does not finish, and the other side's later segments are dropped too. That is no fault of the "
     "configuration. Leave them out with --filter.";
 
+#define ONLY_SYNS                                                                             \
+    "To see what each connection would get, replay only the SYNs, with the option below. To " \
+    "follow whole connections, use `weirctl trace` on a running weir."
+
+static const char only_syns_option[] =
+    "--filter 'not tcp or tcp[13] & 18 == 2 or (ip6 and ip6[53] & 18 == 2)'";
+static const char unanswered_advice[] =
+    "weir passes a client's segments only once the server has answered its SYN, and no input has "
+    "an answer to the SYN that weir sent. A capture of one side never does. Under DNAT or routing, "
+    "add the servers' side with another --in. " ONLY_SYNS;
+static const char cookie_advice[] =
+    "The SYN proxy answers each SYN with a number of its own, which the clients in a capture never "
+    "saw, so they do not acknowledge it. Replay with `synproxy: off`. " ONLY_SYNS;
+static const char unopened_advice[] =
+    "Only a client's SYN opens a connection, and the input has none: it has only what servers "
+    "sent, or began too late. Capture the clients' side too, from before they connect.";
+
 static bool spares_inputs(const struct replay *replay, const char *path, struct error *error)
 {
     for (size_t i = 0; i < replay->options->inputs.count; i++)
@@ -61,8 +78,8 @@ void replay_output_frame(struct replay *replay, unsigned device, const struct rt
 {
     const struct snapshot *snapshot = replay->standalone.snapshot;
     const uint8_t *bytes = rte_pktmbuf_mtod(frame, const uint8_t *);
-    uint32_t port =
-        device_port(&snapshot->devices[device], dissect_frame(bytes, frame->data_len).vlan);
+    struct dissection dissection = dissect_frame(bytes, frame->data_len);
+    uint32_t port = device_port(&snapshot->devices[device], dissection.vlan);
     struct sink *sink = &replay->sinks[port == PORT_NONE ? snapshot->devices[device].port : port];
     uint64_t fraction = replay->now_ns % NS_A_SECOND;
     struct pcap_pkthdr record = {
@@ -74,6 +91,7 @@ void replay_output_frame(struct replay *replay, unsigned device, const struct rt
 
     pcap_dump((u_char *)sink->file, &record, bytes);
     sink->sent++;
+    tally_segment(&replay->tcp_out, &dissection);
 }
 
 /* A failure stays with its file, for replay_output_finish() to report. */
@@ -144,6 +162,22 @@ static void print_drops(struct counters left)
     }
 }
 
+static void print_missing_side(const struct replay *replay, const struct counters *sum)
+{
+    const struct tcp_tally *in = &replay->tcp_in, *out = &replay->tcp_out;
+    bool unanswered = sum->drops[DROP_TCP_HANDSHAKE] && out->syn_acks < out->syns;
+
+    if (unanswered || (sum->drops[DROP_BAD_COOKIE] && in->syns)) {
+        puts("\nTCP was dropped because its handshakes cannot finish in this replay");
+        print_paragraph(unanswered ? unanswered_advice : cookie_advice);
+        printf("%*s%s\n", TEXT_INDENT, "", only_syns_option);
+    } else if (!in->syns && out->syn_acks + out->others < in->syn_acks + in->others &&
+               sum->drops[DROP_NO_FLOW] + sum->drops[DROP_BAD_COOKIE] + sum->drops[DROP_NO_RULE]) {
+        puts("\nTCP was dropped because no connection begins in this replay");
+        print_paragraph(unopened_advice);
+    }
+}
+
 void replay_print_summary(const struct replay *replay)
 {
     struct counters sum;
@@ -164,6 +198,7 @@ void replay_print_summary(const struct replay *replay)
                replay->foreign_replies);
         print_paragraph(foreign_advice);
     }
+    print_missing_side(replay, &sum);
     if (sum.held) {
         printf("\n%" PRIu64 " still held\n", sum.held);
         print_paragraph("The capture ended while they waited for fragments or for a flow to open.");

@@ -27,6 +27,18 @@ struct replay_burst {
     uint8_t workers[BURST_MAX];
 };
 
+struct tcp_tally {
+    uint64_t syns, syn_acks, others; /* but no RSTs, with which weir answers strays */
+};
+
+static inline void tally_segment(struct tcp_tally *tally, const struct dissection *dissection)
+{
+    if (dissection->tcp_flags & TCP_SYN)
+        ++*(dissection->tcp_flags & TCP_ACK ? &tally->syn_acks : &tally->syns);
+    else
+        tally->others += dissection->has_numbers && !(dissection->tcp_flags & TCP_RST);
+}
+
 struct replay {
     const struct config *config;
     const struct replay_options *options;
@@ -46,6 +58,7 @@ struct replay {
     bool damaged; /* an input could not be read to its end, as `damage` says */
     struct error damage;
     uint64_t foreign_replies; /* dropped, because they answer another NAT's or server's packets */
+    struct tcp_tally tcp_in, tcp_out;
 
     int origin_offset; /* of the mbuf field that says which packet of which file it is */
     uint64_t generated;
