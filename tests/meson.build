@@ -18,6 +18,7 @@ unit_tests = [
   'packet_filter',
   'pool_overlap',
   'prefix_table',
+  'range_trie',
   'recompile',
   'rib',
   'rpc_call',

@@ -29,14 +29,13 @@ void *xcalloc(size_t count, size_t size)
 
 void *xalloc_for_workers(size_t size)
 {
-    const size_t huge_page = 2 << 20, whole = (size + huge_page - 1) & ~(huge_page - 1);
+    enum { CACHE_LINE = 64, HUGE_PAGE = 2 << 20 };
+    size_t unit = size < HUGE_PAGE / 2 ? CACHE_LINE : HUGE_PAGE,
+           whole = roundup(MAX(size, 1), unit);
+    void *memory = checked(aligned_alloc(unit, whole));
 
-    if (size < huge_page / 2)
-        return xcalloc(1, size);
-
-    void *memory = checked(aligned_alloc(huge_page, whole));
-
-    madvise(memory, whole, MADV_HUGEPAGE);
+    if (unit == HUGE_PAGE)
+        madvise(memory, whole, MADV_HUGEPAGE);
     return memset(memory, 0, size);
 }
 

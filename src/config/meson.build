@@ -30,6 +30,7 @@ config_sources = [
   'compile/compile_status.c',
   'compile/compile_vrrp.c',
   'compile/firewall_index.c',
+  'compile/range_trie.c',
   'compile/key_map.c',
   'digest.c',
   'edit.c',

@@ -48,20 +48,24 @@ const struct firewall_rule *firewall_bars_service(const struct snapshot *snapsho
  * A service's flow is judged once it has a backend. Before that, a client that no backend may have
  * must get no answer, and no place in a table.
  */
-static void to_service(const struct snapshot *snapshot, const struct classify_key *key,
-                       struct verdict *verdict)
+static bool is_judged_early(const struct classify_key *key, const struct verdict *verdict)
 {
     const struct service_options *options = &verdict->service->options;
 
-    if (verdict->action == ACTION_COOKIE || !key->opens || key->looped ||
-        options->persistence.timeout_ms || options->source_rate.rate)
-        apply(firewall_bars_service(snapshot, verdict->service, client_of(key),
-                                    key->tuple->protocol, key->tuple->dst_port),
-              verdict);
+    return verdict->action == ACTION_COOKIE || !key->opens || key->looped ||
+           options->persistence.timeout_ms || options->source_rate.rate;
 }
 
-static void by_nat_rule(const struct snapshot *snapshot, const struct classify_key *key,
-                        struct verdict *verdict)
+static __rte_noinline void to_service(const struct snapshot *snapshot,
+                                      const struct classify_key *key, struct verdict *verdict)
+{
+    apply(firewall_bars_service(snapshot, verdict->service, client_of(key), key->tuple->protocol,
+                                key->tuple->dst_port),
+          verdict);
+}
+
+static __rte_noinline void by_nat_rule(const struct snapshot *snapshot,
+                                       const struct classify_key *key, struct verdict *verdict)
 {
     const struct nat_options *options = &verdict->rule->options;
     const struct tuple *tuple = key->tuple;
@@ -85,8 +89,8 @@ static bool has_rule_for_replies(const struct snapshot *snapshot, const struct c
 }
 
 /* For static NAT and plain routing, which keep no state until a rule has a say. */
-static void by_route(const struct snapshot *snapshot, const struct classify_key *key,
-                     struct verdict *verdict)
+static __rte_noinline void by_route(const struct snapshot *snapshot, const struct classify_key *key,
+                                    struct verdict *verdict)
 {
     const struct tuple *tuple = key->tuple;
     struct initiator client = client_of(key);
@@ -107,8 +111,8 @@ static void by_route(const struct snapshot *snapshot, const struct classify_key 
 }
 
 /* Only the whole datagram shows its ports, and whether it has a flow. */
-static void of_fragment(const struct snapshot *snapshot, const struct classify_key *key,
-                        struct verdict *verdict)
+static __rte_noinline void of_fragment(const struct snapshot *snapshot,
+                                       const struct classify_key *key, struct verdict *verdict)
 {
     if (verdict->route && (verdict->refusal != DROP_NONE ||
                            firewall_spans(snapshot->firewall, key->port, verdict->route->port)))
@@ -133,9 +137,10 @@ void classify_firewall(const struct snapshot *snapshot, const struct classify_ke
         return;
     if (key->fragment)
         of_fragment(snapshot, key, verdict);
-    else if (verdict->service && key->kind != KIND_ICMP_ERROR)
-        to_service(snapshot, key, verdict);
-    else if (action == ACTION_SNAT)
+    else if (verdict->service && key->kind != KIND_ICMP_ERROR) {
+        if (is_judged_early(key, verdict))
+            to_service(snapshot, key, verdict);
+    } else if (action == ACTION_SNAT)
         by_nat_rule(snapshot, key, verdict);
     else if (verdict->route && (action == ACTION_FORWARD || action == ACTION_STATIC ||
                                 action == ACTION_STATIC_HAIRPIN || action == ACTION_TRACK))

@@ -5,34 +5,40 @@
 
 enum { NO_RULE = UINT16_MAX };
 
-static inline uint32_t set_number(const struct field_intervals *field, field_value value)
+static inline const struct rule_set *set_at(const struct firewall_index *index, uint32_t result)
 {
-    const field_value *start = field->starts;
-
-    /* Even odds spare a branch, which would be a guess at each step. */
-    for (size_t step = field->count / 2 * sizeof(*start); step >= sizeof(*start); step /= 2) {
-        const field_value *later = (const field_value *)((const char *)start + step);
-
-        start = __builtin_expect_with_probability(*later <= value, 1, 0.5) ? later : start;
-    }
-    return field->sets[start - field->starts];
+    return (const struct rule_set *)((const char *)index->sets + result - RANGE_FOUND);
 }
 
 static inline const struct rule_set *set_of(const struct firewall_index *index,
-                                            enum firewall_field field, field_value value)
+                                            enum firewall_field field, uint32_t value)
 {
-    return &index->sets[set_number(&index->fields[field], value)];
+    return set_at(index, range_descend(index->nodes, index->fields[field].last_word, value));
+}
+
+static inline const struct rule_set *set_of_address(const struct firewall_index *index,
+                                                    enum firewall_field field,
+                                                    const struct addr *addr)
+{
+    if (addr_family(addr) == IPV4)
+        return set_of(index, field, ntohl(addr_ipv4(addr)));
+
+    uint32_t ref = index->fields[field].all;
+
+    for (const be32 *word = addr->words; !(ref & RANGE_FOUND); word++)
+        ref = range_descend(index->nodes, ref, ntohl(*word));
+    return set_at(index, ref);
 }
 
 static inline uint64_t common_bits(const struct firewall_index *index,
-                                   const struct rule_set *const *sets, unsigned count,
-                                   unsigned word)
+                                   const struct rule_set *const *sets, unsigned count, size_t word)
 {
+    const uint64_t *words = &index->words[word % BLOCK_WORDS];
     uint64_t bits = UINT64_MAX;
 
 #pragma GCC unroll 5
     for (unsigned i = 0; i < count; i++)
-        bits &= index->blocks[sets[i]->blocks[word / BLOCK_WORDS]].words[word % BLOCK_WORDS];
+        bits &= words[sets[i]->blocks[word / BLOCK_WORDS]];
     return bits;
 }
 
@@ -48,8 +54,8 @@ first_in_all(const struct firewall_index *index, const struct rule_set *const *s
         for (unsigned i = 0; i < count; i++)
             words &= sets[i]->summary[part];
         for (; words; words &= words - 1) {
-            unsigned word = part * WORD_BITS + __builtin_ctzll(words);
-            const uint16_t *rules = &index->rule_at[(size_t)word * WORD_BITS];
+            size_t word = part * WORD_BITS + __builtin_ctzll(words);
+            const uint16_t *rules = &index->rule_at[word * WORD_BITS];
             uint64_t bits = rules[0] < first ? common_bits(index, sets, count, word) : 0;
 
             if (bits)
@@ -59,24 +65,32 @@ first_in_all(const struct firewall_index *index, const struct rule_set *const *s
     return first;
 }
 
+static __attribute__((noinline)) unsigned first_match(const struct firewall_index *index,
+                                                      const struct crossing *crossing,
+                                                      const struct addr *dst)
+{
+    const struct rule_set *sets[FIREWALL_FIELDS] = {
+        set_of_address(index, FIELD_SOURCE, crossing->src),
+        set_of_address(index, FIELD_DESTINATION, dst),
+        set_of(index, FIELD_SERVICE, service_value(crossing->protocol, ntohs(crossing->port))),
+        set_of(index, FIELD_FROM, crossing->from),
+        set_of(index, FIELD_TO, crossing->to),
+    };
+
+    /* A set has two cache lines, and the addresses' sets are too many to be in the nearer caches.
+     */
+    __builtin_prefetch((const char *)(sets[0] + 1) - 1);
+    __builtin_prefetch((const char *)(sets[1] + 1) - 1);
+    return first_in_all(index, sets, FIREWALL_FIELDS);
+}
+
 const struct firewall_rule *firewall_match(const struct firewall *firewall,
                                            const struct crossing *crossing)
 {
-    const struct firewall_index *index = firewall->index;
-    const struct rule_set *sets[FIREWALL_FIELDS] = {
-        set_of(index, FIELD_FROM, crossing->from),
-        set_of(index, FIELD_TO, crossing->to),
-        set_of(index, FIELD_SOURCE, addr_number(crossing->src)),
-        set_of(index, FIELD_DESTINATION, addr_number(crossing->dst)),
-        set_of(index, FIELD_SERVICE, service_value(crossing->protocol, ntohs(crossing->port))),
-    };
-    unsigned first = first_in_all(index, sets, FIREWALL_FIELDS);
+    unsigned first = first_match(firewall->index, crossing, crossing->dst);
 
     if (crossing->nat64_dst) {
-        sets[FIELD_DESTINATION] =
-            set_of(index, FIELD_DESTINATION, addr_number(crossing->nat64_dst));
-
-        unsigned other = first_in_all(index, sets, FIREWALL_FIELDS);
+        unsigned other = first_match(firewall->index, crossing, crossing->nat64_dst);
 
         first = MIN(first, other);
     }
@@ -98,5 +112,5 @@ bool firewall_spans(const struct firewall *firewall, unsigned port, unsigned oth
 
 uint32_t firewall_destination_class(const struct firewall *firewall, const struct addr *dst)
 {
-    return set_number(&firewall->index->fields[FIELD_DESTINATION], addr_number(dst));
+    return set_of_address(firewall->index, FIELD_DESTINATION, dst) - firewall->index->sets;
 }

@@ -251,6 +251,8 @@ TEST(a_segment_opens_nothing_and_a_forged_source_neither_opens_nor_joins)
     struct connection connection =
         open_from(harness, LAN, WEB, first(UDP, INSIDER, 4000, SERVER, 53));
 
+    assert_carries(harness, &connection);
+    assert_dropped(harness, WEB, connection.request, DROP_REVERSE_PATH);
     assert_dropped(harness, WAN, connection.request, DROP_REVERSE_PATH);
     assert_dropped(harness, WAN, connection.reply, DROP_REVERSE_PATH);
     stop(harness);

@@ -342,7 +342,7 @@ static void the_firewall_comes_before_the_cookie(void **state)
 {
     start(state, ALWAYS);
     assert_int_equal(flood(SERVER, 1, BURST_MAX), 0);
-    reload(ALWAYS "firewall: [{source: 198.19.0.2, deny: tcp/443}]\n");
+    reload(ALWAYS "firewall: [{from: wan, to: lan, source: 198.19.0.2, deny: tcp/443}]\n");
     for (unsigned round = 0; round < 8; round++) {
         static struct frame frames[4];
 

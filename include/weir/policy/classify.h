@@ -85,6 +85,13 @@ struct verdict {
 void classify(const struct snapshot *snapshot, const struct classify_key *key,
               struct verdict *verdict);
 
+/* For the first packet of a flow with this tuple, as it comes in on the port. */
+static inline void classify_first(const struct snapshot *snapshot, const struct tuple *tuple,
+                                  unsigned port, struct verdict *verdict)
+{
+    classify(snapshot, (struct classify_key[]){classify_key_of(tuple, port)}, verdict);
+}
+
 static inline bool addresses_are_routable(const struct tuple *tuple)
 {
     return addr_is_routable(&tuple->src) && addr_is_routable(&tuple->dst);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include "weir/policy/firewall.h"
+#include "weir/policy/range_trie.h"
 
 enum firewall_field {
     FIELD_FROM,
@@ -19,7 +20,7 @@ enum firewall_field {
 /* A port's index, an address as a number, or what service_value() gives. */
 typedef unsigned __int128 field_value;
 
-static inline field_value service_value(uint32_t protocol, uint16_t port)
+static inline uint32_t service_value(uint32_t protocol, uint16_t port)
 {
     return protocol << 16 | port;
 }
@@ -34,21 +35,22 @@ struct rule_block {
 
 /* Neighboring intervals differ in few rules, so sets share their blocks. */
 struct rule_set {
-    uint64_t summary[SET_WORDS / WORD_BITS]; /* a bit for each word that is not zero */
-    uint32_t blocks[SET_WORDS / BLOCK_WORDS];
+    uint64_t summary[SET_WORDS / WORD_BITS];  /* a bit for each word that is not zero */
+    uint32_t blocks[SET_WORDS / BLOCK_WORDS]; /* where each begins among the index's words */
 };
 
-struct field_intervals {
-    field_value *starts; /* rising from zero */
-    uint32_t *sets;
-    uint32_t count; /* a power of two, for which the last interval is repeated */
+/* Its trie's results are the byte offsets of sets. */
+struct field_roots {
+    uint32_t all;
+    uint32_t last_word; /* for ports, services and IPv4, whose other words are known */
 };
 
 struct firewall_index {
     unsigned references;
-    struct field_intervals fields[FIREWALL_FIELDS];
+    struct field_roots fields[FIREWALL_FIELDS];
+    uint32_t *nodes;
     struct rule_set *sets;
-    struct rule_block *blocks;
+    uint64_t *words;
     /* Rules for neighboring values lie together, or no summary would rule a word out. */
     uint16_t rule_at[SET_BITS]; /* rising within a word */
 };

@@ -2,13 +2,13 @@
 #include "firewall_index.h"
 
 #include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
-
-#include <rte_common.h>
 
 #include "weir/base/alloc.h"
 
 #include "key_map.h"
+#include "range_trie.h"
 
 #define VALUE_MAX (~(field_value)0)
 
@@ -30,6 +30,7 @@ struct builder {
     uint16_t bit_of[FIREWALL_RULES_MAX];
     LIST(struct rule_set) sets;
     LIST(struct rule_block) blocks;
+    struct range_nodes nodes;
     struct key_map set_numbers, block_numbers;
 };
 
@@ -215,7 +216,7 @@ static uint32_t keep_block(struct builder *builder, const struct rule_block *blo
 
     if (number == builder->blocks.count)
         *APPEND(builder->blocks) = *block;
-    return number;
+    return number * BLOCK_WORDS;
 }
 
 static uint32_t keep_set(struct builder *builder, struct sweep *sweep)
@@ -234,30 +235,50 @@ static uint32_t keep_set(struct builder *builder, struct sweep *sweep)
 
     if (number == builder->sets.count)
         *APPEND(builder->sets) = *set;
-    return number;
+    return number * sizeof(*set);
 }
 
-static struct field_intervals sweep_field(struct builder *builder, const struct edges *edges)
+/* Returns the root of its trie. */
+static uint32_t sweep_field(struct builder *builder, const struct edges *edges)
 {
     struct sweep *sweep = xcalloc(1, sizeof(*sweep));
-    uint32_t room = rte_align32pow2(count_intervals(edges));
-    struct field_intervals field = {xalloc_for_workers(room * sizeof(field_value)),
-                                    xalloc_for_workers(room * sizeof(uint32_t)), 0};
+    struct range *ranges = xcalloc(count_intervals(edges), sizeof(*ranges)), *range = ranges;
 
     for (size_t i = 0; i < edges->count; i++) {
         if (starts_interval(edges, i)) {
-            field.sets[field.count++] = keep_set(builder, sweep);
-            field.starts[field.count] = edges->items[i].at;
+            range++->result = keep_set(builder, sweep);
+            range->start = edges->items[i].at;
         }
         cross_edge(sweep, &edges->items[i], builder->bit_of[edges->items[i].rule]);
     }
-    field.sets[field.count++] = keep_set(builder, sweep);
-    for (; field.count < room; field.count++) {
-        field.starts[field.count] = field.starts[field.count - 1];
-        field.sets[field.count] = field.sets[field.count - 1];
-    }
+    range++->result = keep_set(builder, sweep);
+
+    uint32_t root = range_trie_build(&builder->nodes, ranges, range - ranges);
+
+    free(ranges);
     free(sweep);
-    return field;
+    return root;
+}
+
+static struct field_roots index_field(struct builder *builder, enum firewall_field field)
+{
+    bool is_address = field == FIELD_SOURCE || field == FIELD_DESTINATION;
+    struct addr known = is_address ? addr_from_ipv4(0) : (struct addr){0};
+    uint32_t all = sweep_field(builder, &builder->edges[field]), ref = all;
+
+    for (unsigned word = 0; word < 3; word++)
+        ref = range_descend(builder->nodes.items, ref, ntohl(known.words[word]));
+    return (struct field_roots){all, ref};
+}
+
+static void *move_for_workers(void *items, size_t size)
+{
+    void *moved = xalloc_for_workers(size);
+
+    if (size)
+        memcpy(moved, items, size);
+    free(items);
+    return moved;
 }
 
 struct firewall_index *firewall_index_build(const struct config *config)
@@ -273,12 +294,15 @@ struct firewall_index *firewall_index_build(const struct config *config)
     keep_block(builder, &(struct rule_block){0});
     place_rules(builder, index);
     for (enum firewall_field field = 0; field < FIREWALL_FIELDS; field++) {
-        index->fields[field] = sweep_field(builder, &builder->edges[field]);
+        index->fields[field] = index_field(builder, field);
         free(builder->edges[field].items);
     }
     index->references = 1;
-    index->sets = builder->sets.items;
-    index->blocks = builder->blocks.items;
+    index->nodes = move_for_workers(builder->nodes.items, builder->nodes.count * sizeof(uint32_t));
+    index->sets =
+        move_for_workers(builder->sets.items, builder->sets.count * sizeof(struct rule_set));
+    index->words =
+        move_for_workers(builder->blocks.items, builder->blocks.count * sizeof(struct rule_block));
     key_map_free(&builder->set_numbers);
     key_map_free(&builder->block_numbers);
     free(builder);
@@ -289,11 +313,8 @@ void firewall_index_release(struct firewall_index *index)
 {
     if (--index->references)
         return;
-    for (enum firewall_field field = 0; field < FIREWALL_FIELDS; field++) {
-        free(index->fields[field].starts);
-        free(index->fields[field].sets);
-    }
+    free(index->nodes);
     free(index->sets);
-    free(index->blocks);
+    free(index->words);
     free(index);
 }

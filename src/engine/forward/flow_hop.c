@@ -66,12 +66,10 @@ static __rte_always_inline void find_egress(const struct worker_ctx *ctx, struct
         egress->route = NULL;
 }
 
-struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side)
+void flow_find_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
+                      struct egress *egress)
 {
-    struct egress egress;
-
-    find_egress(ctx, (struct flow_home){&ctx->flows, ctx->hops}, flow, side, &egress);
-    return egress;
+    find_egress(ctx, (struct flow_home){&ctx->flows, ctx->hops}, flow, side, egress);
 }
 
 __attribute__((flatten)) struct nexthop_result

@@ -23,7 +23,18 @@ struct flow_home {
 
 /* flow_hop.c */
 
-struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side);
+void flow_find_egress(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
+                      struct egress *egress);
+
+/* Inline, or the result is copied by a wide load that stalls. */
+static inline struct egress flow_egress(const struct worker_ctx *ctx, const struct flow *flow,
+                                        enum side side)
+{
+    struct egress egress;
+
+    flow_find_egress(ctx, flow, side, &egress);
+    return egress;
+}
 /* This worker's next hop for a flow of any worker's table. */
 struct nexthop_result hop_find_for(struct worker_ctx *ctx, struct flow_home home,
                                    const struct flow *flow, enum side side);

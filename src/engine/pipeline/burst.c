@@ -10,6 +10,7 @@
 struct burst {
     struct rx_packet rx_packets[BURST_MAX + 1], *end;
     const struct handed_packet *handed; /* as they came from another worker, or NULL */
+    fastpath_run *const *flow_runs;
     unsigned stub_count;
     const struct stub *stubs[BURST_MAX];
     bool hashed; /* its tuples have been hashed, which an empty table gives no reason for */
@@ -244,7 +245,7 @@ run_fastpaths(struct worker_ctx *ctx, const struct burst *burst, struct rx_packe
     struct rx_packet *next = rx_packet;
 
     if (rx_packet->fastpath < FASTPATH_NO_FLOW)
-        return flow_fastpath_runs[family](ctx, rx_packet);
+        return burst->flow_runs[family](ctx, rx_packet);
     if (rx_packet->fastpath >= FASTPATH_NONE)
         return rx_packet;
     /* Any worker may apply a static rule, so where there are some, classify() must be asked. */
@@ -264,6 +265,8 @@ static __rte_always_inline void find_candidates(struct worker_ctx *ctx, struct b
 
     burst->hashed = engine->lookups_stale = false;
     burst->end->fastpath = FASTPATH_DROPPED;
+    burst->flow_runs =
+        snapshot_has_routed_flows(ctx->snapshot) ? routed_flow_fastpath_runs : flow_fastpath_runs;
     if (ctx->counters.flows_active | ctx->counters.stubs) {
         hash(&ctx->flows, burst, burst->rx_packets);
         look_up(engine, burst);
@@ -277,7 +280,9 @@ static void process(struct worker_ctx *ctx, struct burst *burst)
 {
     struct engine *engine = engine_of(ctx);
     const struct rx_packet *prefetched =
-        ctx->snapshot->features & FEATURE_MAPPINGS ? burst->rx_packets : burst->end;
+        ctx->snapshot->features & FEATURE_MAPPINGS || ctx->now_ms < engine->routing_until_ms
+            ? burst->rx_packets
+            : burst->end;
 
     find_candidates(ctx, burst);
     static_fastpath_prefetch(ctx->snapshot, burst->rx_packets, burst->end);

@@ -19,37 +19,52 @@ struct syn_run {
     be16 dst_port;
     uint8_t port;
     bool to_sender;
-    bool screens;   /* the service may refuse some clients */
+    bool screens;   /* some clients may be refused */
     uint32_t stamp; /* stands for the snapshot and the port */
 };
 
+/* A server's slot remembers a stamp of what classify() was asked, and the server's port below it.
+ */
+enum { EGRESS_MASK = PORTS_MAX - 1 };
+
 static __rte_noinline bool is_under_rule(const struct snapshot *snapshot, struct tuple client,
-                                         const struct syn_run *syn_run)
+                                         const struct syn_run *syn_run, struct server_slot slot)
 {
     struct verdict verdict;
 
-    classify(snapshot, (struct classify_key[]){classify_key_of(&client, syn_run->port)}, &verdict);
-    return verdict.protect == syn_run->rule && verdict.inbound && verdict.refusal == DROP_NONE;
+    classify_first(snapshot, &client, syn_run->port, &verdict);
+    if (verdict.protect != syn_run->rule || !verdict.inbound || verdict.refusal != DROP_NONE)
+        return false;
+    /* The firewall needs the port, which may differ for the next client. */
+    if (!snapshot->firewall || !snapshot->routes_vary)
+        slot.server->classified =
+            ((slot.tag + syn_run->stamp) & ~EGRESS_MASK) | verdict.route->port;
+    return true;
 }
 
-/*
- * A cookie goes to the true holder of the client's address, so only a firewall has a say about
- * that. Without one, the server's slot remembers what classify() has said.
+static __rte_noinline bool firewall_admits(const struct firewall *firewall, struct tuple client,
+                                           unsigned from, unsigned to)
+{
+    return !firewall_denies(
+        firewall_match(firewall, &(struct crossing){from, to, &client.src, &client.dst, IPPROTO_TCP,
+                                                    .port = client.dst_port}));
+}
+
+/* A cookie goes to the true holder of the client's address, so only a firewall has a say on that.
  */
 static __rte_always_inline bool protects(const struct worker_ctx *ctx,
                                          const struct syn_run *syn_run, const struct tuple *client,
                                          struct server_slot slot)
 {
-    uint32_t stamp = slot.tag + syn_run->stamp;
+    uint32_t egress = slot.server->classified ^ ((slot.tag + syn_run->stamp) & ~EGRESS_MASK);
 
     if (!protect_is_proxying(ctx, syn_run->rule, slot))
         return false;
-    if (likely(slot.server->classified == stamp))
-        return addr_is_routable(&client->src);
-    if (!is_under_rule(ctx->snapshot, *client, syn_run))
-        return false;
-    slot.server->classified = stamp + (ctx->snapshot->firewall != NULL);
-    return true;
+    if (unlikely(egress > EGRESS_MASK))
+        return is_under_rule(ctx->snapshot, *client, syn_run, slot);
+    return addr_is_routable(&client->src) &&
+           (likely(!syn_run->screens) ||
+            firewall_admits(ctx->snapshot->firewall, *client, syn_run->port, egress));
 }
 
 static __rte_always_inline bool serves(const struct worker_ctx *ctx, const struct syn_run *syn_run,
@@ -147,8 +162,7 @@ static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx, struct 
     if (in_external_block(&ctx->snapshot->class_cache, &tuple.dst) &&
         !snapshot_protector(ctx->snapshot, &tuple.dst))
         return first;
-    classify(ctx->snapshot, (struct classify_key[]){classify_key_of(&tuple, first->port)},
-             &verdict);
+    classify_first(ctx->snapshot, &tuple, first->port, &verdict);
     if (verdict.refusal != DROP_NONE ||
         (verdict.action != ACTION_COOKIE && !protect_wants_cookie(ctx, &verdict)))
         return first;
@@ -162,7 +176,7 @@ static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx, struct 
         tuple.dst_port,
         first->port,
         verdict.to_sender,
-        verdict.service && service_screens(verdict.service),
+        verdict.service ? service_screens(verdict.service) : ctx->snapshot->firewall != NULL,
         hash_fold((ctx->snapshot->config_serial * SERVICE_IDS_MAX + id) * PORTS_MAX + first->port,
                   GOLDEN_RATIO_64)};
     struct rx_packet *end = verdict.protect ? answer_run(ctx, &syn_run, first, family, true)

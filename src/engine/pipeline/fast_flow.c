@@ -44,28 +44,28 @@ try_other_kinds(struct worker_ctx *ctx, const struct rx_packet *rx_packet, struc
 }
 
 static __rte_always_inline bool forward(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
-                                        enum side side, enum family family)
+                                        enum side side, enum family family, enum rewrite usual)
 {
     struct match match = {&ctx->flows.records[rx_packet->candidate / SIDES], side};
 
     if (likely(is_of_kind(match.flow, family, 0)))
-        return try_flow(ctx, rx_packet, match, family, REWRITE_SAME_FAMILY);
+        return try_flow(ctx, rx_packet, match, family, usual);
     if (side == ORIGINAL && match.flow->delivery == DELIVERY_DIRECT &&
         is_of_kind(match.flow, family, FLOW_ONE_WAY | (match.flow->flags & FLOW_VIA_SENDER)))
         return try_flow(ctx, rx_packet, match, family, REWRITE_DIRECT);
     return try_other_kinds(ctx, rx_packet, match, family);
 }
 
-static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx,
-                                                 struct rx_packet *rx_packet, enum family family)
+static __rte_always_inline struct rx_packet *
+run(struct worker_ctx *ctx, struct rx_packet *rx_packet, enum family family, enum rewrite usual)
 {
     for (;; rx_packet++) {
         bool taken = false;
 
         if (likely(rx_packet->fastpath == FASTPATH_FLOW + family))
             taken = rx_packet->candidate % SIDES == ORIGINAL
-                        ? forward(ctx, rx_packet, ORIGINAL, family)
-                        : forward(ctx, rx_packet, REPLY, family);
+                        ? forward(ctx, rx_packet, ORIGINAL, family, usual)
+                        : forward(ctx, rx_packet, REPLY, family, usual);
         else if (rx_packet->fastpath == FASTPATH_STUB + family)
             taken = stub_fastpaths[family](ctx, rx_packet);
         if (unlikely(!taken))
@@ -73,4 +73,8 @@ static __rte_always_inline struct rx_packet *run(struct worker_ctx *ctx,
     }
 }
 
-FASTPATH_RUNS(flow_fastpath_runs, run);
+#define RUN_TRANSLATED(ctx, at, family) run(ctx, at, family, REWRITE_SAME_FAMILY)
+#define RUN_ROUTED(ctx, at, family) run(ctx, at, family, REWRITE_IF_ANY)
+
+FASTPATH_RUNS(flow_fastpath_runs, RUN_TRANSLATED);
+FASTPATH_RUNS(routed_flow_fastpath_runs, RUN_ROUTED);

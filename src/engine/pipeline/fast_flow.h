@@ -13,8 +13,17 @@ enum {
 /* For so long, bursts fetch the IPv6 addresses of IPv4 packets' flows as well. */
 enum { CROSSING_MS = 10 };
 
-/* What a flow does to its packets. Always a constant, so each gets code of its own. */
-enum rewrite { REWRITE_SAME_FAMILY, REWRITE_OTHER_FAMILY, REWRITE_DIRECT, REWRITE_TUNNEL };
+/*
+ * What a flow does to its packets. Always a constant, so each gets code of its own. REWRITE_IF_ANY
+ * is REWRITE_SAME_FAMILY for a snapshot with routed flows, which it has short cuts for.
+ */
+enum rewrite {
+    REWRITE_SAME_FAMILY,
+    REWRITE_IF_ANY,
+    REWRITE_OTHER_FAMILY,
+    REWRITE_DIRECT,
+    REWRITE_TUNNEL
+};
 
 /* Whether the flow keeps the family, and is special in no way but `wanted`. */
 static __rte_always_inline bool is_of_kind(const struct flow *flow, enum family family,
@@ -42,6 +51,16 @@ static __rte_always_inline bool track(struct match match, struct datagram_at at,
                    : tcp_track_plain(flow, match.side, tcp, size, ntohl(tcp->ack));
 }
 
+/* Whether the packet would leave with the tuple that it has. */
+static __rte_always_inline bool keeps_tuple(const struct flow_table *table, struct match match,
+                                            struct flow_key key)
+{
+    uint32_t ports = *(const any_u32 *)key.ports, reversed = ports << 16 | ports >> 16;
+
+    return flow_has_endpoints(table, (struct match){match.flow, side_other(match.side)},
+                              (struct flow_key){key.dst, key.src, &reversed, .family = key.family});
+}
+
 static __rte_always_inline bool pass(struct worker_ctx *ctx, const struct flow_table *table,
                                      struct match match, struct datagram_at at, struct hop *hop,
                                      uint8_t protocol, enum rewrite rewrite)
@@ -60,7 +79,9 @@ static __rte_always_inline bool pass(struct worker_ctx *ctx, const struct flow_t
     flow->seen_ms = ctx->now_ms;
     account->traffic[match.side].packets++;
     account->traffic[match.side].bytes += at.size;
-    if (rewrite == REWRITE_SAME_FAMILY)
+    if (rewrite == REWRITE_IF_ANY && keeps_tuple(table, match, datagram_key(at)))
+        fastpath_send(ctx, at, hop, 0, 0, protocol);
+    else if (rewrite <= REWRITE_IF_ANY)
         fastpath_translate(ctx, at, table, flow, match.side, hop, protocol);
     else if (rewrite == REWRITE_OTHER_FAMILY)
         fastpath_cross(ctx, at, table, flow, match.side, hop, protocol);
@@ -69,6 +90,24 @@ static __rte_always_inline bool pass(struct worker_ctx *ctx, const struct flow_t
     else
         fastpath_tunnel(ctx, at, hop, &tunnel);
     return true;
+}
+
+/*
+ * Where both sides are checked, the client's port is in the record's second line. Most clients come
+ * in by the port that their replies leave by, which the first line leads to.
+ */
+static __rte_always_inline bool is_on_its_port(const struct worker_ctx *ctx, struct match match,
+                                               unsigned port, bool short_cut)
+{
+    const struct flow *flow = match.flow;
+
+    if (short_cut && match.side == ORIGINAL && flow->flags & FLOW_RPF << REPLY) {
+        const struct hop *back = hop_at(&engine_of(ctx)->hops, flow->hops[REPLY]);
+
+        if (likely(back->ref == flow->hops[REPLY] && hop_port(back) == port))
+            return true;
+    }
+    return flow_rpf_port(flow, match.side) == port;
 }
 
 /* The record is in `table`, and `ref` is a next hop of this worker's. */
@@ -83,7 +122,7 @@ static __rte_always_inline bool try_record(struct worker_ctx *ctx,
     struct hop *hop = hop_at(&engine_of(ctx)->hops, ref);
 
     if (unlikely((flow->flags & FLOW_RPF << match.side &&
-                  flow_rpf_port(flow, match.side) != rx_packet->port) ||
+                  !is_on_its_port(ctx, match, rx_packet->port, rewrite == REWRITE_IF_ANY)) ||
                  !flow_has_endpoints(table, match, key) || hop->ref != ref))
         return false;
     if (key.protocol == IPPROTO_TCP)

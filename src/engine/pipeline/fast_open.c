@@ -12,12 +12,28 @@
 #include "engine/synproxy/protect.h"
 #include "fastpath.h"
 
+/* For so long after a routed flow has opened, bursts fetch the places of others' replies. */
+enum { ROUTING_MS = 10 };
+
 static __rte_always_inline bool may_open(struct datagram_at at)
 {
     const struct tcp *tcp = datagram_payload(at);
 
     return datagram_is_sound(at) && *ip_ttl(at.ip, at.family) > 1 &&
            (*ip_protocol(at.ip, at.family) == IPPROTO_UDP || (tcp->flags & TCP_CONTROL) == TCP_SYN);
+}
+
+static __rte_always_inline void guess_places(const struct worker_ctx *ctx, struct prefetches *list,
+                                             struct datagram_at at)
+{
+    struct tuple tuple = datagram_tuple(at), reply = tuple_reversed(&tuple);
+
+    if (ctx->snapshot->features & FEATURE_MAPPINGS && snat_prefetch(ctx, list, &tuple))
+        return;
+    if (ctx->now_ms < engine_of(ctx)->routing_until_ms &&
+        !snapshot_address(ctx->snapshot, &tuple.dst))
+        prefetch_bucket_later(list, &ctx->flows.index,
+                              flow_table_slot(&ctx->flows, tuple_key(&reply, at.family)));
 }
 
 const struct rx_packet *open_fastpath_prefetch(struct worker_ctx *ctx,
@@ -31,11 +47,9 @@ const struct rx_packet *open_fastpath_prefetch(struct worker_ctx *ctx,
 
     for (list.count = 0; rx_packet < end && list.count < LINES_AT_ONCE; rx_packet++) {
         if (rx_packet->fastpath == FASTPATH_NO_FLOW + IPV4)
-            snat_prefetch(ctx, &list,
-                          (struct tuple[]){datagram_tuple(rx_packet_datagram(rx_packet, IPV4))});
+            guess_places(ctx, &list, rx_packet_datagram(rx_packet, IPV4));
         else if (rx_packet->fastpath == FASTPATH_NO_FLOW + IPV6)
-            snat_prefetch(ctx, &list,
-                          (struct tuple[]){datagram_tuple(rx_packet_datagram(rx_packet, IPV6))});
+            guess_places(ctx, &list, rx_packet_datagram(rx_packet, IPV6));
     }
     prefetch_all(&list);
     return rx_packet;
@@ -115,6 +129,8 @@ static __rte_always_inline bool open_plain(struct worker_ctx *ctx,
         admit_classified(ctx, &packet, &key, &verdict);
         return true;
     }
+    if (verdict.action == ACTION_ROUTE)
+        engine_of(ctx)->routing_until_ms = ctx->now_ms + ROUTING_MS;
     if (verdict.service)
         flow->sender = ((const struct ethernet *)at.ip - 1)->src;
     if (verdict.service && key.kind == KIND_TCP)

@@ -101,6 +101,7 @@ static inline uint32_t fastpath_hand_off(struct worker_ctx *ctx, const struct rx
 /* In fast_flow.c, which also takes stubs' packets, fast_static.c, fast_cookie.c and fast_handoff.c.
  */
 extern fastpath_run *const flow_fastpath_runs[FAMILIES];
+extern fastpath_run *const routed_flow_fastpath_runs[FAMILIES];
 extern fastpath_run *const static_fastpath_runs[FAMILIES];
 extern fastpath_run *const cookie_fastpath_runs[FAMILIES];
 extern fastpath_run *const owner_fastpath_runs[FAMILIES];
@@ -111,7 +112,7 @@ void static_fastpath_prefetch(const struct snapshot *snapshot, const struct rx_p
 /* In fast_open.c. It may finish a packet by the slow path, so it is no run. False if it leaves it.
  */
 bool open_fastpath(struct worker_ctx *ctx, const struct rx_packet *rx_packet);
-/* Fetches what some packets will need, should they open a flow with a mapping. Returns their end.
+/* Fetches what some packets will need, should they open a mapped or routed flow. Returns their end.
  */
 const struct rx_packet *open_fastpath_prefetch(struct worker_ctx *ctx,
                                                const struct rx_packet *first,

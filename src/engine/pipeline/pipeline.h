@@ -40,6 +40,7 @@ struct engine {
     uint64_t created_before; /* flows, when timers last had their turn */
     uint64_t chores_ms;
     uint64_t crossing_until_ms; /* packets have gone from IPv4 to IPv6 lately */
+    uint64_t routing_until_ms;  /* routed flows have opened lately */
     bool lookups_stale;         /* the slow path has run since this burst was looked up */
     bool statics_wait;          /* some worker may have a flow that is older than its static rule */
     bool logs_nat;

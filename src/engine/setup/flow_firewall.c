@@ -24,18 +24,19 @@ static const struct firewall_rule *match(const struct worker_ctx *ctx, const str
                                          enum side side, const struct initiator *client,
                                          const struct egress *egress)
 {
-    struct tuple sent = ctx_tuple(ctx, flow, side);
-    bool nat64 = ctx_target(ctx, flow->id)->translates_source && tuple_family(&sent) == IPV6 &&
-                 flow_crosses_families(flow);
-    be16 port =
-        flow->flags & FLOW_ONE_WAY ? sent.dst_port : flow->tuples[side_other(side)].src_port;
-
     if (!egress->route)
         return NULL;
-    return firewall_match(ctx->snapshot->firewall,
-                          &(struct crossing){client->port, egress->route->port, &client->addr,
-                                             &egress->dst, flow->protocol, port,
-                                             nat64 ? &sent.dst : NULL});
+
+    bool nat64 = flow_crosses_families(flow) && flow_family(flow, side) == IPV6 &&
+                 ctx_target(ctx, flow->id)->translates_source;
+    be16 port = flow->flags & FLOW_ONE_WAY ? flow->tuples[side].dst_port
+                                           : flow->tuples[side_other(side)].src_port;
+
+    return firewall_match(
+        ctx->snapshot->firewall,
+        &(struct crossing){
+            client->port, egress->route->port, &client->addr, &egress->dst, flow->protocol, port,
+            nat64 ? &ctx->flows.wide[flow_number(&ctx->flows, flow)][side].dst : NULL});
 }
 
 const struct firewall_rule *firewall_rule_of(const struct worker_ctx *ctx, const struct flow *flow)
@@ -74,7 +75,7 @@ const struct firewall_rule *firewall_rule_of_hairpin(const struct worker_ctx *ct
                  (struct egress[]){flow_egress(ctx, flow, side)});
 }
 
-static enum drop judge_destination(struct worker_ctx *ctx, const struct flow *flow,
+static enum drop judge_destination(struct worker_ctx *ctx, struct flow *flow,
                                    const struct initiator *client)
 {
     struct egress egress = flow_egress(ctx, flow, ORIGINAL);
@@ -83,6 +84,10 @@ static enum drop judge_destination(struct worker_ctx *ctx, const struct flow *fl
     /* A route that came later would carry a flow that no rule has seen. */
     if (egress.kind == EGRESS_ROUTE && !egress.route)
         return DROP_NO_ROUTE;
+    if (egress.route && !(flow->flags & (FLOW_RPF << REPLY | FLOW_ONE_WAY)))
+        flow_set_rpf_port(flow, REPLY, egress.route->port);
+    else
+        flow_pin_replies(ctx, flow);
     return flow->retries && !firewall_denies(rule) ? DROP_NONE : firewall_count(ctx, rule);
 }
 
@@ -92,11 +97,12 @@ __attribute__((flatten)) enum drop firewall_judge_steps(struct worker_ctx *ctx, 
     const struct target *target = ctx_target(ctx, flow->id);
     struct initiator client = client_of(ctx, flow);
 
-    if (verdict == DROP_NONE)
-        flow_pin_replies(ctx, flow);
     if (flow->imported || !(target->parent_id || target->service || flow->inbound) ||
-        is_from_weir(ctx, flow, &client))
+        is_from_weir(ctx, flow, &client)) {
+        if (verdict == DROP_NONE)
+            flow_pin_replies(ctx, flow);
         return verdict;
+    }
     if (verdict == DROP_NONE)
         return judge_destination(ctx, flow, &client);
 
@@ -135,8 +141,7 @@ static enum validity of_unowned_flow(const struct worker_ctx *ctx, const struct 
 
     if (flow->sender_port >= ctx->snapshot->port_count)
         return flow_translates_nothing(ctx, flow) ? FLOW_FORBIDDEN : FLOW_OUTDATED;
-    classify(ctx->snapshot, (struct classify_key[]){classify_key_of(&tuple, flow->sender_port)},
-             &verdict);
+    classify_first(ctx->snapshot, &tuple, flow->sender_port, &verdict);
     if (!flow_translates_nothing(ctx, flow))
         return verdict.action == ACTION_STATIC ? FLOW_OUTDATED : FLOW_VALID;
     /* With no route nothing leaves, and the route may come back. */
@@ -158,8 +163,7 @@ bool firewall_denies_reverse(const struct worker_ctx *ctx, struct tuple tuple,
 
     if (!ctx->snapshot->firewall || !route)
         return false;
-    classify(ctx->snapshot, (struct classify_key[]){classify_key_of(&reverse, route->port)},
-             &verdict);
+    classify_first(ctx->snapshot, &reverse, route->port, &verdict);
     return verdict.refusal == DROP_FIREWALL;
 }
 

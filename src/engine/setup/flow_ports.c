@@ -25,7 +25,7 @@ static bool passes_unchanged(const struct snapshot *snapshot, struct tuple tuple
 {
     struct verdict verdict;
 
-    classify(snapshot, (struct classify_key[]){classify_key_of(&tuple, port)}, &verdict);
+    classify_first(snapshot, &tuple, port, &verdict);
     return verdict.refusal == DROP_NONE && tuple_equal(&verdict.to, &tuple) &&
            (verdict.action == ACTION_ROUTE || verdict.action == ACTION_FORWARD);
 }

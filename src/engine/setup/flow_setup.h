@@ -42,8 +42,9 @@ bool flow_setup_finish(struct worker_ctx *ctx, struct flow *flow, struct packet 
 
 /* prefetch.c */
 
-/* For a tuple that may open a flow with a mapping, and for another worker's messages. */
-void snat_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+/* For a tuple that may open a flow, false if under no NAT rule; and for another worker's messages.
+ */
+bool snat_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
                    const struct tuple *inside);
 void flow_setup_prefetch(const struct worker_ctx *ctx, const struct message *messages,
                          unsigned count);

@@ -27,18 +27,18 @@ static __rte_always_inline void prefetch_replies(struct prefetches *list,
     prefetch_bucket_later(list, &table->index, flow_table_slot(table, tuple_key(&reply, family)));
 }
 
-void snat_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
+bool snat_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
                    const struct tuple *inside)
 {
     const struct nat_rule *rule = likely_rule(ctx->snapshot, inside);
 
     if (!rule || rule->options.mapping != MAPPING_ENDPOINT_INDEPENDENT)
-        return;
+        return rule;
 
     const struct addr *address = pairing_prefetch(ctx, list, rule, &inside->src);
 
     if (!address || mapping_owner(ctx, address) != ctx->worker)
-        return;
+        return true;
 
     struct tuple asked = {inside->src, *address, inside->src_port, 0, inside->protocol};
     struct tuple reply = tuple_reversed(inside);
@@ -48,6 +48,7 @@ void snat_prefetch(const struct worker_ctx *ctx, struct prefetches *list,
         reply.src = addr_extract(&rule->options.prefix, &inside->dst);
     reply.dst = *address;
     BY_FAMILY(&reply, prefetch_replies, list, &ctx->flows, reply, second_port);
+    return true;
 }
 
 static void prefetch_tuple(const struct worker_ctx *ctx, struct prefetches *list,
