@@ -146,6 +146,7 @@ class TestHostInterface:
         [link] = json.loads(running.guest.run("ip", "-j", "address", "show", "weir-lan"))
         assert (link["address"], link["mtu"]) == (port["mac"], 1400)
         assert {"NOARP", "UP"} <= set(link["flags"])
+        assert link["ifindex"] >= 32768  # chosen by its name, and not counted out by the kernel
         assert {f"{each['local']}/{each['prefixlen']}"
                 for each in link["addr_info"]} == set(port["addresses"])
         features = running.guest.run("ethtool", "-k", "weir-lan")

@@ -91,6 +91,21 @@ def test_the_interface_mirrors_the_port_through_reloads_and_goes_with_weir(lab):
     assert "weir-wan" not in gateway.run("ip", "link")
 
 
+def test_an_interface_has_the_same_index_at_each_start_unless_another_has_taken_it(lab):
+    def index():
+        return show(lab.gateway, "link", "show", "weir-lan")[0]["ifindex"]
+
+    Site(lab)
+    weir, first = lab.weir({}), index()
+    weir.stop()
+    weir = lab.weir({"ports": {"wan": {"host-interface": "none"}}})
+    assert index() == first
+    weir.stop()
+    lab.gateway.configure(f"link add squatter index {first} type bridge")
+    lab.weir({})
+    assert index() != first
+
+
 def test_the_machines_own_default_route_stays_in_front(lab):
     Site(lab)
     lab.gateway.configure("link add own0 up type veth peer name own1", "link set own1 up",

@@ -22,6 +22,7 @@ from lab.traffic import curl, echo, echoes, readable
 from lab.uplinks import Uplinks
 
 FOLLOW = {"kernel-routes": {"table": 100}, "control": {"metrics": "127.0.0.1:9480"}}
+KERNEL_TABLE = "protocol kernel { kernel table 100; ipv4 { export all; }; }"
 
 
 def learned(weir, *prefix):
@@ -243,6 +244,33 @@ def test_bird_drives_weir_and_its_routes_outlast_a_restart(lab, how):
     birdc(lab.gateway, "enable", '"second*"')
     wait_for(lambda: {row["origin"] for row in learned(weir)} == {"kernel"}, "BIRD's routes", 30)
     assert all(echoes(connection, 10) for connection in connections)
+
+
+def test_a_bgp_session_is_back_long_before_its_timers_would_notice_a_restart(lab):
+    """The node's end is bound to its interface, and must still reach the router to close."""
+    def start(machine, address, local, neighbor, remote, *more):
+        start_bird(machine, f"""protocol static {{ ipv4; route 100.64.{local}.0/24 blackhole; }}
+            protocol bgp peer {{ local as {local}; neighbor {neighbor} as {remote};
+            hold time 600; connect delay time 1; connect retry time 1; {"".join(more)}
+            ipv4 {{ import all; export all; }}; }}\n""" + KERNEL_TABLE, address)
+
+    def await_session():
+        wait_for(lambda: [row["origin"] for row in learned(weir, "100.64.2.1")] == ["kernel"],
+                 "the router's route", 30)
+        wait_for(lambda: "100.64.1.0/24" in birdc(net.first, "show", "route"), "the node's route")
+
+    net = Uplinks(lab)
+    config = FOLLOW | {"ports": {"wan": {"host-allow": "tcp/179"}}}
+    weir = lab.weir(config)
+    start(net.first, net.first.ip[4], 2, net.wan.address(4, 1), 1, "passive on;")
+    start(lab.gateway, net.wan.address(4, 1), 1, net.first.ip[4], 2)
+    await_session()
+    for how in (signal.SIGTERM, signal.SIGKILL):
+        weir.end(how)
+        assert "weir-wan" not in lab.gateway.run("ip", "link")
+        wait_for(lambda: "Established" not in birdc(lab.gateway, "show", "protocols"), "its end")
+        weir = lab.weir(config)
+        await_session()
 
 
 def test_packets_and_checks_follow_a_link_local_gateway_and_a_blackhole(lab):

@@ -40,7 +40,8 @@ static bool open_port(struct host *host, unsigned index, const struct config_por
 {
     bool is_tap =
         !may_use_virtio || !virtio_open(config, index, host->platform, &host->ports[index].virtio);
-    int tap = is_tap ? tap_open(config->host_interface, TAP_ALONE) : -1;
+    int tap =
+        is_tap ? tap_open_numbered(config->host_interface, TAP_ALONE, config->host_interface) : -1;
     struct epoll_event event = {.events = EPOLLIN, .data.u32 = index};
 
     if (is_tap && tap < 0)
@@ -101,7 +102,7 @@ static void close_port(struct host *host, unsigned index)
 {
     struct host_port *port = &host->ports[index];
 
-    host_routing_follow(&port->routing, port->name, NULL, 0);
+    host_routing_follow(&port->routing, port->name, NULL, index);
     if (is_virtio(port))
         virtio_close(port->virtio);
     else
@@ -182,7 +183,7 @@ void host_repair(struct host *host)
 {
     for (struct host_port *port = host->ports; port < host->ports + host->port_count; port++)
         if (is_present(port) && netif_is_up(port->name))
-            host_routing_repair(&port->routing, port->name);
+            host_routing_repair(&port->routing, port->name, port - host->ports);
 }
 
 static struct queue port_queue(const struct host *host, unsigned index)

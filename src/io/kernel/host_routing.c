@@ -15,7 +15,7 @@
 struct link_socket {
     struct mnl_socket *socket;
     const char *name;
-    unsigned interface;
+    unsigned interface, port;
 };
 
 static struct prefix entry_prefix(const struct host_entry *entry)
@@ -25,14 +25,14 @@ static struct prefix entry_prefix(const struct host_entry *entry)
 
 /* The subnet's route comes with the others, so that it has their metric. */
 static void describe_address(struct nlmsghdr *message, const struct host_entry *entry,
-                             unsigned interface)
+                             const struct link_socket *link)
 {
     struct ifaddrmsg *header = mnl_nlmsg_put_extra_header(message, sizeof(*header));
     struct prefix prefix = entry_prefix(entry);
 
     header->ifa_family = netlink_family(&entry->addr);
     header->ifa_prefixlen = prefix_written_length(&prefix);
-    header->ifa_index = interface;
+    header->ifa_index = link->interface;
     netlink_put_addr(message, IFA_LOCAL, &entry->addr);
     netlink_put_addr(message, IFA_ADDRESS, &entry->addr);
     mnl_attr_put_u32(message, IFA_FLAGS, IFA_F_NODAD | IFA_F_NOPREFIXROUTE);
@@ -40,12 +40,12 @@ static void describe_address(struct nlmsghdr *message, const struct host_entry *
 
 /* It names no gateway, because the engine chooses the next hop. */
 static void describe_route(struct nlmsghdr *message, const struct host_entry *entry,
-                           unsigned interface)
+                           const struct link_socket *link)
 {
     struct prefix prefix = entry_prefix(entry);
 
-    /* Each interface has its own metric, so that two may have a route to one prefix. */
-    netlink_put_route(message, &prefix, interface, RT_TABLE_MAIN, HOST_ROUTE_METRIC + interface);
+    netlink_put_route(message, &prefix, link->interface, RT_TABLE_MAIN,
+                      host_route_metric(link->port, link->interface));
     if (!addr_is_unset(&entry->source))
         netlink_put_addr(message, RTA_PREFSRC, &entry->source);
 }
@@ -58,7 +58,7 @@ static bool request(const struct link_socket *link, const struct host_entry *ent
     struct netlink_buffer buffer = {0};
     struct nlmsghdr *message = netlink_begin(&buffer, types[entry->is_route][how != REMOVE], how);
 
-    (entry->is_route ? describe_route : describe_address)(message, entry, link->interface);
+    (entry->is_route ? describe_route : describe_address)(message, entry, link);
     return netlink_request(link->socket, &buffer);
 }
 
@@ -159,10 +159,10 @@ static void add_all(const struct link_socket *link, const struct host_routing *w
     }
 }
 
-static struct link_socket link_socket_open(const char *name)
+static struct link_socket link_socket_open(const char *name, unsigned port)
 {
     return (struct link_socket){mnl_socket_open2(NETLINK_ROUTE, SOCK_CLOEXEC), name,
-                                if_nametoindex(name)};
+                                if_nametoindex(name), port};
 }
 
 void host_routing_follow(struct host_routing *routing, const char *name,
@@ -170,7 +170,7 @@ void host_routing_follow(struct host_routing *routing, const char *name,
 {
     struct host_routing wanted =
         snapshot ? wanted_routing(snapshot, port) : (struct host_routing){0};
-    struct link_socket link = link_socket_open(name);
+    struct link_socket link = link_socket_open(name, port);
 
     if (link.socket && link.interface) {
         remove_stale(&link, routing, &wanted);
@@ -200,9 +200,9 @@ static bool has_lost_some(const struct link_socket *link, const struct host_rout
     return false;
 }
 
-void host_routing_repair(struct host_routing *routing, const char *interface)
+void host_routing_repair(struct host_routing *routing, const char *interface, uint32_t port)
 {
-    struct link_socket link = link_socket_open(interface);
+    struct link_socket link = link_socket_open(interface, port);
 
     routing->repairs++;
     if (link.socket && link.interface && has_lost_some(&link, routing)) {

@@ -22,4 +22,4 @@ struct host_routing {
 void host_routing_follow(struct host_routing *routing, const char *name,
                          const struct snapshot *snapshot, uint32_t port);
 /* Puts back what went with the interface going down, or with a flush. */
-void host_routing_repair(struct host_routing *routing, const char *interface);
+void host_routing_repair(struct host_routing *routing, const char *interface, uint32_t port);

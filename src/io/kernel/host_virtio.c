@@ -13,20 +13,26 @@
 #include "io/device/ethdev.h"
 #include "io/eal/eal.h"
 #include "io/os/netif.h"
+#include "io/os/tap.h"
 
 #define VHOST_NET "/dev/vhost-net"
 /* Without one the driver logs an error. The port's replaces it before the interface is up. */
 #define INTERIM_MAC "02:00:00:00:00:01"
 
 /* Without merged buffers no frame comes in pieces; the kernel drops one that overfills an mbuf. */
-static bool probe(struct nic *nic, const char *interface, struct error *error)
+static bool probe(struct nic *nic, const char *interface, const char *final_name,
+                  struct error *error)
 {
+    /* The driver cannot choose an ifindex, but joins a tap that is there. */
+    int tap = tap_open_numbered(interface, TAP_FIRST_QUEUE, final_name);
     char *devargs = xasprintf("virtio_user%u,path=" VHOST_NET ",iface=%s,queue_size=%d,mrg_rxbuf=0"
                               ",mac=" INTERIM_MAC,
                               OWN_VDEV_NUMBER(nic), interface, VIRTIO_DESCRIPTORS);
     bool probed = ethdev_probe(nic, devargs, error);
 
     free(devargs);
+    if (tap >= 0)
+        close(tap);
     return probed;
 }
 
@@ -62,7 +68,7 @@ bool virtio_open(const struct config_port *config, unsigned index, const struct 
     snprintf(interim, sizeof(interim), "weir%08x", (uint32_t)rte_rand());
     /* Without them the mbufs may lie in a heap of ours, which the driver hides from the kernel. */
     if ((platform->hugepages || fail(&cause, "it needs hugepages")) &&
-        probe(&nic, interim, &cause) && start(nic.port, platform, &cause) &&
+        probe(&nic, interim, config->host_interface, &cause) && start(nic.port, platform, &cause) &&
         (netif_rename(interim, config->host_interface) ||
          fail(&cause, "it cannot have that name: %m"))) {
         *port = nic.port;

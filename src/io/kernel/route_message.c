@@ -168,7 +168,7 @@ static enum route_edit edit_of(const struct nlmsghdr *message)
 /* weir gives the host such routes, and must not learn them back from the main table. */
 static bool is_for_host(const struct attributes *attributes, uint32_t metric)
 {
-    return metric == HOST_ROUTE_METRIC + number_of(attributes->of[RTA_OIF], 0) &&
+    return is_host_route_metric(metric, number_of(attributes->of[RTA_OIF], 0)) &&
            !attributes->of[RTA_GATEWAY] && attributes->of[RTA_PREFSRC];
 }
 

@@ -7,8 +7,20 @@
 
 #include "weir/net/address.h"
 
-/* Above what DHCP clients and network managers use, so the machine's own routes win a tie. */
-enum { HOST_ROUTE_METRIC = 100000 };
+/*
+ * Above what DHCP clients and network managers use, so the machine's own routes win a tie. Each
+ * interface has its own, so that two may have a route to one prefix, and the earlier port's wins.
+ */
+static inline uint32_t host_route_metric(unsigned port, unsigned interface)
+{
+    return 100000 + (port << 16) + interface;
+}
+
+static inline bool is_host_route_metric(uint32_t metric, unsigned interface)
+{
+    return metric >= host_route_metric(0, interface) &&
+           (uint16_t)(metric - host_route_metric(0, interface)) == 0;
+}
 
 /* Start from zeroes. It holds the request, and then the answer. */
 struct netlink_buffer {

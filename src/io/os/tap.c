@@ -10,6 +10,7 @@
 #include <sys/ioctl.h>
 
 #include "weir/base/files.h"
+#include "weir/net/keyed_hash.h"
 
 #ifndef TUN_F_USO4 /* since Linux 6.2 */
 #define TUN_F_USO4 0x20
@@ -38,18 +39,46 @@ static bool attach_to_persistent(int tap, const char *name, int flags)
     return false;
 }
 
-int tap_open(const char *name, enum tap_use use)
+/* Far above those that the kernel counts out, and within the 16 bits that some programs keep. */
+static unsigned free_index_for(const char *name)
+{
+    enum { FIRST = 32768, COUNT = 32768, TRIES = 64 };
+    uint64_t hash = siphash(&(struct hash_key){0}, name, strlen(name));
+
+    for (unsigned try = 0; try < TRIES; try++) {
+        unsigned index = FIRST + (hash + try) % COUNT;
+
+        if (!if_indextoname(index, (char[IFNAMSIZ]){0}))
+            return index;
+    }
+    return 0;
+}
+
+/* With an index of zero, the kernel chooses. A persistent tap keeps the one that it has. */
+static int open_at(const char *name, enum tap_use use, unsigned index)
 {
     int tap = open("/dev/net/tun", O_RDWR | O_NONBLOCK | O_CLOEXEC);
     int flags = use == TAP_ALONE ? 0 : IFF_MULTI_QUEUE | IFF_VNET_HDR;
 
     if (tap < 0)
         return -1;
+    if (index)
+        ioctl(tap, TUNSETIFINDEX, &index);
     if (attach(tap, name, use == TAP_NEXT_QUEUE ? flags : flags | IFF_TUN_EXCL) ||
         (errno == EBUSY && attach_to_persistent(tap, name, flags)))
         return tap;
     close_keeping_errno(tap);
     return -1;
+}
+
+int tap_open(const char *name, enum tap_use use)
+{
+    return open_at(name, use, 0);
+}
+
+int tap_open_numbered(const char *name, enum tap_use use, const char *final_name)
+{
+    return open_at(name, use, free_index_for(final_name));
 }
 
 bool tap_start_offloads(int tap)

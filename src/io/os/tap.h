@@ -12,6 +12,11 @@ enum tap_use {
 
 /* A descriptor that does not block, or -1 with errno set. EBUSY means that the name is taken. */
 int tap_open(const char *name, enum tap_use use);
+/*
+ * Likewise, but a new tap's ifindex follows from `final_name`. A socket is bound to an interface by
+ * that number, so it works again when the next weir has made the tap anew.
+ */
+int tap_open_numbered(const char *name, enum tap_use use, const char *final_name);
 /* Lets the kernel leave checksums and segmentation undone. False with errno set. */
 bool tap_start_offloads(int tap);
 /* A persistent tap would keep them for its next reader, who may not expect them. */
