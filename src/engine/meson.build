@@ -92,6 +92,7 @@ engine = declare_dependency(
     'sync/sync_receive.c',
     'sync/sync_rings.c',
     'synproxy/backend_handshake.c',
+    'synproxy/challenge.c',
     'synproxy/cookie.c',
     'synproxy/protect.c',
     'tcp/client_address.c',

@@ -1,4 +1,5 @@
 /* The SYN proxy for routed servers, with one worker and with three. */
+#include "rig/by_workers.h"
 #include "rig/flow_transfer.h"
 
 enum { TCP = IPPROTO_TCP, UDP = IPPROTO_UDP, CLIENT_ISN = 1000, SYN_RATE = 600 };
@@ -323,6 +324,97 @@ static void a_connection_that_is_older_than_the_rule_outlasts_a_flood(void **sta
     assert_talks(&call);
 }
 
+/* Returns what the server gets when the client has sent a segment twice. */
+static struct packet_spec challenge_after(struct packet_spec segment)
+{
+    segment.data_size = 100;
+    assert_int_equal(give(WAN, segment), 0);
+    assert_int_equal(give(WAN, segment), 1);
+    return sent_to(LAN);
+}
+
+static void an_older_connection_goes_on_under_the_proxy_if_its_client_speaks_first(void **state)
+{
+    start(state, SITE "forwarding: true\n");
+
+    struct call calls[] = {connect_to(SERVER),
+                           connect_with(first(TCP, "2001:db8:c::7", "2001:db8:10::5"), 1440)};
+
+    reload(ALWAYS);
+    harness_settle(harness, 60 * MINUTE_MS);
+    for (struct call *call = calls; call < calls + RTE_DIM(calls); call++) {
+        struct packet_spec challenge = challenge_after(call->client);
+
+        assert_true(tuple_equal(&challenge.tuple, &call->client.tuple));
+        assert_true(challenge.flags == TCP_ACK && challenge.data_size == 0);
+        assert_int_equal(challenge.seq, call->server.ack - 1);
+        harness_pass(harness, LAN, call->server);
+        assert_talks(call);
+    }
+}
+
+static void a_second_challenge_acknowledges_what_the_client_does(void **state)
+{
+    start(state, ALWAYS);
+
+    struct packet_spec segment = first(TCP, CLIENT, SERVER);
+
+    segment.flags = TCP_ACK;
+    segment.ack = 5000;
+    assert_int_equal(challenge_after(segment).ack, 4999);
+    for (unsigned i = 0; i < 4; i++)
+        assert_int_equal(harness_pass(harness, WAN, segment).ack, 5000);
+}
+
+static void a_challenge_resets_no_client_whose_answer_to_a_cookie_was_lost(void **state)
+{
+    start(state, ALWAYS);
+
+    struct packet_spec ack =
+        packet_spec_answer(harness_pass(harness, WAN, first(TCP, CLIENT, SERVER)));
+    struct packet_spec later = ack;
+
+    later.seq += 1000;
+
+    struct packet_spec challenge = challenge_after(later);
+    struct packet_spec reset = {tuple_reversed(&ack.tuple), .seq = challenge.ack, .flags = TCP_RST};
+
+    assert_int_equal(harness_pass(harness, LAN, reset).seq, ack.ack - 1);
+    assert_int_equal(harness_counters(harness).flows_created, 0);
+    assert_int_equal(harness_pass(harness, WAN, ack).flags, TCP_SYN);
+}
+
+/* Each of `count` ACKs comes `times` times. Returns how many packets reached a server. */
+static unsigned flood_acks(const char *server, unsigned spread, unsigned count, unsigned times)
+{
+    unsigned passed = 0;
+
+    for (unsigned i = 0; i < count; i++) {
+        struct packet_spec ack = first(TCP, "198.19.0.1", server);
+
+        ack.flags = TCP_ACK;
+        ack.tuple.dst = addr_add(&ack.tuple.dst, i % spread);
+        for (unsigned time = 0; time < times; time++)
+            passed += give(WAN, ack);
+    }
+    return passed;
+}
+
+static void an_ack_flood_opens_no_flow_and_draws_few_challenges(void **state)
+{
+    start(state, SITE "forwarding: true\n");
+
+    struct call call = connect_to(NEIGHBOR);
+
+    reload(ALWAYS);
+    assert_int_equal(flood_acks(SERVER, 1, 2000, 1), 0);
+    assert_int_equal(flood_acks(SERVER, 1, 4000, 2), 100 * harness->workers);
+    challenge_after(call.client);
+    harness_settle(harness, SECOND_MS);
+    assert_int_equal(flood_acks("203.0.1.0", 50, 5000, 2), 1000 * harness->workers);
+    assert_int_equal(harness_counters(harness).flows_created, 0);
+}
+
 static void an_older_connection_is_no_way_round_the_firewall(void **state)
 {
 #define DENIED AUTO "firewall: [{from: wan, deny: tcp/443}]\n"
@@ -336,6 +428,8 @@ static void an_older_connection_is_no_way_round_the_firewall(void **state)
     assert_int_equal(give(WAN, picked_up.client), 0);
     give(LAN, idle.server);
     assert_int_equal(give(WAN, idle.client), 0);
+    reload(ALWAYS "firewall: [{from: wan, deny: tcp/443}]\n");
+    assert_int_equal(give(WAN, idle.client) + give(WAN, idle.client), 0);
 }
 
 static void the_firewall_comes_before_the_cookie(void **state)
@@ -375,30 +469,26 @@ static void connections_outlive_reloads_and_a_restart_but_not_their_rule(void **
     assert_true(sent_to(WAN).flags & sent_to(LAN).flags & TCP_RST);
 }
 
-static unsigned one = 1, three = 3;
-
-#define BOTH(test)                                     \
-    {#test, test, NULL, stop, &one},                   \
-    {                                                  \
-#test " (3 workers)", test, NULL, stop, &three \
-    }
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        BOTH(a_cookie_opens_any_port_of_either_family),
-        BOTH(other_rules_and_weirs_own_address_get_no_cookie),
-        BOTH(the_servers_own_connections_and_other_protocols_pass),
-        BOTH(a_protected_source_is_believed_only_from_inside),
-        BOTH(neither_a_stray_segment_nor_a_fragmented_syn_reaches_a_server),
-        BOTH(a_closed_port_gets_a_reset),
-        BOTH(options_are_learned_for_each_server),
-        BOTH(auto_turns_on_for_the_flooded_address_alone_and_off_again),
-        BOTH(a_thin_flood_over_many_addresses_stops_filling_the_table),
-        BOTH(a_connection_that_is_older_than_the_rule_outlasts_a_flood),
-        BOTH(an_older_connection_is_no_way_round_the_firewall),
-        BOTH(the_firewall_comes_before_the_cookie),
-        BOTH(connections_outlive_reloads_and_a_restart_but_not_their_rule),
+        BY_WORKERS(a_cookie_opens_any_port_of_either_family, stop),
+        BY_WORKERS(other_rules_and_weirs_own_address_get_no_cookie, stop),
+        BY_WORKERS(the_servers_own_connections_and_other_protocols_pass, stop),
+        BY_WORKERS(a_protected_source_is_believed_only_from_inside, stop),
+        BY_WORKERS(neither_a_stray_segment_nor_a_fragmented_syn_reaches_a_server, stop),
+        BY_WORKERS(a_closed_port_gets_a_reset, stop),
+        BY_WORKERS(options_are_learned_for_each_server, stop),
+        BY_WORKERS(auto_turns_on_for_the_flooded_address_alone_and_off_again, stop),
+        BY_WORKERS(a_thin_flood_over_many_addresses_stops_filling_the_table, stop),
+        BY_WORKERS(a_connection_that_is_older_than_the_rule_outlasts_a_flood, stop),
+        BY_WORKERS(an_older_connection_goes_on_under_the_proxy_if_its_client_speaks_first, stop),
+        BY_WORKERS(a_second_challenge_acknowledges_what_the_client_does, stop),
+        BY_WORKERS(a_challenge_resets_no_client_whose_answer_to_a_cookie_was_lost, stop),
+        BY_WORKERS(an_ack_flood_opens_no_flow_and_draws_few_challenges, stop),
+        BY_WORKERS(an_older_connection_is_no_way_round_the_firewall, stop),
+        BY_WORKERS(the_firewall_comes_before_the_cookie, stop),
+        BY_WORKERS(connections_outlive_reloads_and_a_restart_but_not_their_rule, stop),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,6 +39,21 @@ def test_servers_are_reached_by_cookie_and_reach_out(lab):
     assert weir.ctl("explain", "tcp", site.client.ip[4], f"{site.server.ip[4]}:22")["cookie"]
 
 
+def test_connections_that_are_older_than_the_proxy_go_on_when_their_clients_speak(lab):
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    weir = lab.weir({"forwarding": True}, workers=3)
+    connections = [site.client.connect(site.server.ip[family], 7) for family in FAMILIES * 2]
+    site.server.nft("table inet lossy { chain input { type filter hook input priority 0; "
+                    "tcp flags ack drop; }; }")
+    connections.append(site.client.connect(site.server.ip[4], 7))  # half-open at the server
+    weir.reload(protect(synproxy="always"))
+    site.server.nft("delete table inet lossy")
+    for connection, size in zip(reversed(connections), (1, 1, 1, 100_000, 100_000)):
+        assert echoes(connection, size)
+    assert len(weir.flows("--state", "established")) == len(connections)
+
+
 def test_one_servers_flood_leaves_its_neighbor_alone(lab):
     site = Site(lab, servers=2)
     flooder = lab.host("flooder", site.wan, 66)

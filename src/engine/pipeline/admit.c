@@ -156,12 +156,14 @@ static enum drop take_from_client(struct worker_ctx *ctx, const struct admission
     if (packet_tcp(packet)->flags & (TCP_SYN | TCP_RST))
         return DROP_NO_FLOW;
     service_count(ctx, rule->id, SERVICE_EVENT_COOKIE_REJECTED);
+    protect_challenge(ctx, packet, admission->verdict.route);
     return DROP_BAD_COOKIE;
 }
 
 /*
- * A connection may be older than the rule. It is routed as before, and gets a flow from the
- * server's next segment, which no outsider can forge. So it goes on when a flood comes.
+ * A connection may be older than the rule. It gets a flow from the server's next segment, which no
+ * outsider can forge. Until then it is routed as before, or under the proxy its server is
+ * challenged.
  */
 static enum drop take_protected(struct worker_ctx *ctx, const struct admission *admission)
 {

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "engine/core/token_bucket.h"
 #include "synproxy.h"
 
 /* Those of one /16 have a slot each. Others that share one share its counts, but no options. */
@@ -32,6 +33,11 @@ struct protected_servers {
         uint64_t until_ms;
     } notes[SERVER_SLOTS];
     struct hash_key key;
+    /* See challenge.c. */
+    struct stray {
+        uint32_t tag : 30, repeats : 2;
+    } strays[SERVER_SLOTS];
+    struct bucket challenges, challenge_shares[1024];
 };
 
 struct server_slot {
@@ -75,6 +81,10 @@ static inline bool protect_wants_cookie(const struct worker_ctx *ctx, const stru
 
 bool protect_expects_cookies(const struct worker_ctx *ctx, const struct protect_rule *rule,
                              const struct addr *server);
+
+/* For a client's ACK that has neither a flow nor a cookie. It leaves that to the caller. */
+void protect_challenge(struct worker_ctx *ctx, const struct packet *stray,
+                       const struct route *route);
 
 /* For protect_count_syn(). */
 void protect_judge(struct worker_ctx *ctx, const struct protect_rule *rule,
