@@ -106,15 +106,28 @@ static void write_ports(FILE *out, const struct layout *layout)
         fprintf(out, "      - '%s'\n", prefix(IPV4, DIRECT_PORT, 24).text);
 }
 
+/* They share the router's MAC, and are numbered from 2. */
+static unsigned gateway_count(const struct layout *layout, enum side side, enum family family)
+{
+    return layout->has_family[side][family] ? 1 + (layout->scenario->ecmp && side == REPLY) : 0;
+}
+
+static void write_route(FILE *out, enum side side, enum family family, unsigned gateways)
+{
+    fprintf(out, "  - {to: '%s', via: [",
+            prefix(family, sides[side].beyond, sides[side].beyond_length).text);
+    for (unsigned i = 0; i < gateways; i++)
+        fprintf(out, "%s'%s'", i ? ", " : "", address(family, sides[side].subnet + 2 + i).text);
+    fputs("]}\n", out);
+}
+
 static void write_routes(FILE *out, const struct layout *layout)
 {
     fputs("routes:\n", out);
     for (enum side side = ORIGINAL; side < SIDES; side++)
         for (enum family family = IPV4; family < FAMILIES; family++)
             if (layout->has_family[side][family])
-                fprintf(out, "  - {to: '%s', via: '%s'}\n",
-                        prefix(family, sides[side].beyond, sides[side].beyond_length).text,
-                        address(family, sides[side].subnet + 2).text);
+                write_route(out, side, family, gateway_count(layout, side, family));
     if (layout->revision)
         fprintf(out, "  - {to: 192.168.%u.0/24, port: servers}\n", layout->revision);
 }
@@ -129,8 +142,8 @@ static void write_neighbors(FILE *out, const struct layout *layout)
     fputs("neighbors:\n", out);
     for (enum side side = ORIGINAL; side < SIDES; side++)
         for (enum family family = IPV4; family < FAMILIES; family++)
-            if (layout->has_family[side][family])
-                write_neighbor(out, family, sides[side].subnet + 2, router_macs[side]);
+            for (unsigned i = 0; i < gateway_count(layout, side, family); i++)
+                write_neighbor(out, family, sides[side].subnet + 2 + i, router_macs[side]);
     for (uint32_t i = 0; i < BACKEND_COUNT && layout->has_direct_return; i++)
         write_neighbor(out, IPV4, DIRECT_BACKENDS + i, backend_mac(DIRECT_BACKENDS + i));
 }

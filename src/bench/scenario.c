@@ -65,6 +65,8 @@ const struct scenario scenarios[] = {
      &steady_load, {&stateless}, .flows = THOUSAND, .mappings = THOUSAND},
     {"static-100k", "stateless NAT, UDP, 100,000 mappings",
      &steady_load, {&stateless}, .flows = 100 * THOUSAND, .mappings = 100 * THOUSAND},
+    {"static-ecmp-1k", "stateless NAT, UDP, 1,000 mappings, two gateways",
+     &steady_load, {&stateless}, .flows = THOUSAND, .mappings = THOUSAND, .ecmp = true},
     {"firewall-1m", "routed TCP, under 10,000 firewall rules",
      &steady_load, {&routed}, .flows = MILLION, .firewall_rules = 10 * THOUSAND},
     {"new-flows-1m", "FULLNAT SYNs that fill the table",

@@ -26,6 +26,7 @@ struct scenario {
     unsigned workers;             /* 0 is one */
     unsigned misdirected_percent; /* of packets come to a worker that must hand them off */
     bool mixed_sizes;
+    bool ecmp;         /* the servers' route has two gateways */
     bool spread;       /* forged SYNs go to any port of a protected /16 */
     bool traced;       /* a trace runs that matches none of it */
     bool cold;         /* frames are in no cache when they arrive */

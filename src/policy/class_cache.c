@@ -104,11 +104,16 @@ static bool translate(const struct snapshot *snapshot, struct tuple *tuple, unsi
     return verdict_is_plain_static(&verdict);
 }
 
+static void classify_each_packet(struct static_path *path)
+{
+    path->route = NULL;
+    path->in = PORT_NONE;
+}
+
 static struct static_path find_path(const struct snapshot *snapshot,
                                     const struct static_options *rule, const struct addr *external)
 {
-    /* So where routes vary, each packet is classified. */
-    const struct route *route = snapshot_fixed_route(snapshot, &rule->inside.addr);
+    const struct route *route = snapshot_route(snapshot, &rule->inside.addr);
     struct tuple tuple = {rule->inside.addr, *external, .protocol = IPPROTO_UDP};
     bool plain = route && !firewall_spans(snapshot->firewall, route->port, rule->out) &&
                  translate(snapshot, &tuple, route->port);
@@ -116,10 +121,10 @@ static struct static_path find_path(const struct snapshot *snapshot,
                                    rule->inside.addr.halves[1] ^ rule->outside.addr.halves[1]}};
 
     tuple = tuple_reversed(&tuple);
+    plain = plain && translate(snapshot, &tuple, rule->out);
     return (struct static_path){.flip = addr_masked(&flip, rule->inside.length),
-                                .route =
-                                    plain && translate(snapshot, &tuple, rule->out) ? route : NULL,
-                                .in = route ? route->port : PORT_NONE,
+                                .route = plain && !snapshot->routes_vary ? route : NULL,
+                                .in = plain ? route->port : PORT_NONE,
                                 .out = rule->out,
                                 .checksum_neutral = rule->checksum_neutral};
 }
@@ -139,7 +144,7 @@ static void mark_split(struct static_path *paths, const struct prefix_table *rul
 
     for (uint32_t rule; (rule = prefix_table_next(rules, &part->addr, &cursor)) != PREFIX_NONE;)
         if (cursor.length < part->length)
-            paths[rule].route = NULL;
+            classify_each_packet(&paths[rule]);
 }
 
 static void find_paths(struct snapshot *snapshot)
@@ -156,7 +161,7 @@ static void find_paths(struct snapshot *snapshot)
         paths[i] =
             find_path(snapshot, rule, &externals[rule->out][addr_family(&rule->inside.addr)]);
         if (!is_routable_throughout(&rule->inside) || !is_routable_throughout(&rule->outside))
-            paths[i].route = NULL;
+            classify_each_packet(&paths[i]);
     }
     for (uint32_t i = 0; i < snapshot->static_rule_count; i++)
         mark_split(paths, snapshot->static_inside_table, &snapshot->static_rules[i].inside);

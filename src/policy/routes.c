@@ -82,21 +82,39 @@ static uint64_t mix_addr(uint64_t hash, const struct addr *addr)
     return mix(mix(hash, addr->halves[0]), addr->halves[1]);
 }
 
-/*
- * Weighted rendezvous hashing: the lowest draw wins, so a gateway that goes moves only its own
- * flows. An inside endpoint has one uplink for all destinations, and so one mapping (RFC 4787).
- */
-static float draw(const struct search *search, const struct route *route, unsigned merits)
+static uint64_t hash_source(const struct tuple *tuple)
 {
-    const struct tuple *tuple = &search->key->tuple;
-    bool is_nat64 =
-        search->key->port == PORT_NONE && addr_family(&tuple->src) != addr_family(&tuple->dst);
-    uint64_t hash = mix_addr(tuple->protocol << 16 | tuple->src_port, &tuple->src);
+    return mix_addr(tuple->protocol << 16 | tuple->src_port, &tuple->src);
+}
 
-    if (!(merits & MERIT_SNAT) && !is_nat64)
-        hash = mix(mix_addr(hash, &tuple->dst), tuple->dst_port);
-    hash = mix(mix(mix_addr(hash, &route->via), route->port), 0);
-    return -logf((float)((hash >> 40) + 1) / (1 << 24)) / (float)route->weight;
+static uint64_t hash_ends(const struct tuple *tuple)
+{
+    return mix(mix_addr(hash_source(tuple), &tuple->dst), tuple->dst_port);
+}
+
+/* An inside endpoint has one uplink for all destinations, and so one mapping (RFC 4787). */
+static uint64_t hash_of(const struct route_key *key, unsigned merits)
+{
+    const struct tuple *tuple = &key->tuple;
+    bool is_nat64 = key->port == PORT_NONE && addr_family(&tuple->src) != addr_family(&tuple->dst);
+
+    return merits & MERIT_SNAT || is_nat64 ? hash_source(tuple) : hash_ends(tuple);
+}
+
+/* Above zero, and up to one. */
+static float draw(uint64_t hash, const struct route *route)
+{
+    return (float)((mix(mix(mix_addr(hash, &route->via), route->port), 0) >> 40) + 1) / (1 << 24);
+}
+
+/* Weighted rendezvous hashing, so a gateway that goes moves only its own flows. */
+static bool wins(uint64_t hash, const struct route *route, const struct route *rival)
+{
+    float own = draw(hash, route), other = draw(hash, rival);
+
+    return route->weight == rival->weight
+               ? own > other
+               : logf(own) / (float)route->weight > logf(other) / (float)rival->weight;
 }
 
 /* Returns the list's next group, or NULL. */
@@ -108,7 +126,7 @@ static const struct route *search_group(struct search *search, const struct rout
     while (!route->ends) {
         unsigned own = merits_of(search, ++route, false);
 
-        if (own > merits || (own == merits && draw(search, route, own) < draw(search, best, own))) {
+        if (own > merits || (own == merits && wins(hash_of(search->key, own), route, best))) {
             best = route;
             merits = own;
         }
@@ -208,6 +226,36 @@ const struct route *route_choose_by(const struct snapshot *snapshot, struct tupl
 const struct route *route_choose_to(const struct snapshot *snapshot, struct addr dst)
 {
     return route_choose_by(snapshot, (struct tuple){.dst = dst}, PORT_NONE, PORT_PREFERRED);
+}
+
+const struct route *route_group_on_port(const struct snapshot *snapshot, const struct addr *dst,
+                                        unsigned port)
+{
+    const struct route *group = learned_list(snapshot, dst);
+    struct prefix_cursor cursor = {0};
+    const struct route_destination *destination = next_destination(snapshot, dst, group, &cursor);
+
+    if (destination && destination->sources)
+        return NULL;
+    if (destination && (!group || group->to.length < cursor.length ||
+                        destination->any_source->metric <= group->metric))
+        group = destination->any_source;
+    for (const struct route *route = group;
+         route && route->kind == ROUTE_UNICAST && route->port == port && answers(snapshot, route);
+         route++)
+        if (route->ends)
+            return group;
+    return NULL;
+}
+
+const struct route *route_of_group(const struct route *group, const struct tuple *tuple)
+{
+    const struct route *best = group;
+
+    for (const struct route *route = group; !route->ends;)
+        if (wins(hash_ends(tuple), ++route, best))
+            best = route;
+    return best;
 }
 
 static bool list_uses_port(const struct route *route, unsigned port)

@@ -1,5 +1,7 @@
 /* Static NAT's fast path trusts the classification cache, and must agree with the slow path where
  * that may err. */
+#include "weir/policy/rib.h"
+
 #include "rig/diff_pair.h"
 
 static const char settings[] =
@@ -8,13 +10,6 @@ static const char settings[] =
     "  lan: {device: 'tap:lan', addresses: [10.0.0.1/24, 'fd00::1/64']}\n"
     "  wan: {device: 'tap:wan', addresses: [192.0.2.1/24, '2001:db8::1/64']}\n"
     "  wan2: {device: 'tap:wan2', addresses: [198.51.100.1/24]}\n"
-    "routes:\n"
-    "  - {to: 0.0.0.0/0, via: 192.0.2.2}\n"
-    "  - {to: '::/0', via: '2001:db8::2'}\n"
-    "  - {to: 9.0.0.0/8, via: 198.51.100.2}\n"
-    "  - {to: 10.0.0.0/8, via: 10.0.0.2}\n"
-    "  - {to: 10.2.0.128/25, via: 198.51.100.2}\n"
-    "  - {to: 'fd00::/16', via: 'fd00::2'}\n"
     "pools: {public: {addresses: [100.64.9.9]}}\n"
     "services: {web: {listen: '100.65.3.3:80', mode: dnat, backends: [10.4.0.4]}}\n"
     "snat: {guests: {from: [10.9.0.0/16], out: wan, pool: public}}\n"
@@ -28,12 +23,30 @@ static const char settings[] =
     "  one-armed: {inside: 192.0.2.77, outside: 100.65.7.7, out: wan}\n"
     "  wide: {inside: 10.64.0.0/12, outside: 100.80.0.0/12, out: wan}\n"
     "  one6: {inside: 'fd00:1::1', outside: '2001:db8:1::1', out: wan}\n"
-    "  npt: {inside: 'fd00::/48', outside: '2001:db8:2::/48', out: wan, checksum-neutral: true}\n";
+    "  npt: {inside: 'fd00::/48', outside: '2001:db8:2::/48', out: wan, checksum-neutral: true}\n"
+    "routes:\n"
+    "  - {to: 0.0.0.0/0, via: 192.0.2.2}\n"
+    "  - {to: '::/0', via: '2001:db8::2'}\n"
+    "  - {to: 9.0.0.0/8, via: 198.51.100.2}\n"
+    "  - {to: 10.0.0.0/8, via: 10.0.0.2}\n"
+    "  - {to: 10.2.0.128/25, via: 198.51.100.2}\n"
+    "  - {to: 'fd00::/16', via: 'fd00::2'}\n";
+
+/* These follow the other routes. */
+static const char varying_routes[] =
+    "  - {to: 0.0.0.0/0, via: 198.51.100.2, metric: 9}\n"
+    "  - {to: 8.0.0.0/8, via: [192.0.2.3, 192.0.2.4, 192.0.2.5], metric: 5}\n"
+    "  - {to: 7.0.0.0/8, via: [192.0.2.3, 198.51.100.2]}\n"
+    "  - {to: 6.0.0.0/8, via: 192.0.2.3}\n"
+    "  - {to: 6.0.0.0/8, from: 10.79.0.0/16, via: 192.0.2.4}\n"
+    "  - {to: 10.64.0.0/11, via: [10.0.0.3, 10.0.0.4]}\n"
+    "  - {to: '2001:db8:9::/48', via: ['2001:db8::3', '2001:db8::4']}\n"
+    "kernel-routes: {table: 100}\n";
 
 /* clang-format off */
 static const char *const addresses[] = {
     "8.8.8.8", "9.9.9.9", "192.0.2.99", "192.0.2.1", "10.5.5.5", "10.9.0.1", "100.64.9.9",
-    "0.1.1.1", "127.0.0.1", "224.0.0.9", "255.255.255.255", "255.255.0.1",
+    "7.7.7.7", "6.6.6.6", "0.1.1.1", "127.0.0.1", "224.0.0.9", "255.255.255.255", "255.255.0.1",
     "10.1.0.5", "100.65.1.5", "100.66.1.5", "10.0.0.1", "100.65.0.1", "10.0.0.5", "100.65.0.5",
     "10.0.0.255", "100.65.0.255", "10.2.0.5", "100.65.2.5", "10.2.0.200", "100.65.2.200",
     "10.3.0.3", "100.65.3.3", "10.3.0.4", "100.65.3.4", "10.4.0.4", "100.65.4.4",
@@ -43,13 +56,24 @@ static const char *const addresses[] = {
 };
 /* clang-format on */
 
-TEST(the_fast_and_the_slow_path_agree_on_every_pair_of_addresses)
+static struct harness *pair[PAIR_SIZE];
+
+static void start_pair(const char *text)
 {
-    struct harness *pair[PAIR_SIZE];
+    for (unsigned i = 0; i < PAIR_SIZE; i++)
+        pair[i] = harness_start(&(struct harness_plan){text, 1, .traced = i == SLOW});
+}
+
+static void stop_pair(void)
+{
+    for (unsigned i = 0; i < PAIR_SIZE; i++)
+        harness_stop(pair[i]);
+}
+
+static void compare_every_pair_of_addresses(void)
+{
     unsigned sent = 0;
 
-    for (unsigned i = 0; i < PAIR_SIZE; i++)
-        pair[i] = harness_start(&(struct harness_plan){settings, 1, .traced = i == SLOW});
     for (unsigned n = 0; n < ARRAY_SIZE(addresses) * ARRAY_SIZE(addresses) * 3; n++) {
         unsigned device = n % 3, index = n / 3;
         struct packet_spec spec = {.tuple = {addr_of(addresses[index / ARRAY_SIZE(addresses)]),
@@ -66,8 +90,66 @@ TEST(the_fast_and_the_slow_path_agree_on_every_pair_of_addresses)
         pair_compare_counters(pair, 0);
     }
     assert_in_range(sent, 500, UINT32_MAX);
-    for (unsigned i = 0; i < PAIR_SIZE; i++)
-        harness_stop(pair[i]);
+}
+
+TEST(the_fast_and_the_slow_path_agree_on_every_pair_of_addresses)
+{
+    start_pair(settings);
+    compare_every_pair_of_addresses();
+    stop_pair();
+}
+
+/* Without a gateway, it is a blackhole. */
+static void learn(struct rib *rib, const char *to, uint32_t metric, const char *via, unsigned port)
+{
+    static struct route_change change;
+
+    change = (struct route_change){ROUTE_REPLACE, prefix_of(to), .metric = metric, .count = 1};
+    change.paths[0] = via ? (struct route){.via = addr_of(via), .port = port, .weight = 1}
+                          : (struct route){.weight = 1, .kind = ROUTE_BLACKHOLE};
+    assert_null(rib_apply(rib, &change));
+}
+
+/* As the daemon does it, which leaves the cache as it is. */
+static void compare_with(struct fib *learned, const char *silent)
+{
+    for (unsigned i = 0; i < PAIR_SIZE; i++) {
+        struct runtime *runtime = compiler_runtime(pair[i]->compiler);
+
+        runtime->learned = learned;
+        free(runtime->gateways.silent);
+        runtime->gateways =
+            (struct gateway_states){.silent = xmemdup(&(struct link_address){addr_of(silent), WAN},
+                                                      1, sizeof(struct link_address)),
+                                    .silent_count = 1};
+        snapshot_free(pair[i]->previous);
+        pair[i]->previous = pair[i]->snapshot;
+        pair[i]->snapshot =
+            compile_update(pair[i]->compiler, pair[i]->config, pair[i]->previous, NULL, 0);
+    }
+    compare_every_pair_of_addresses();
+}
+
+TEST(they_also_agree_where_routes_vary_and_change)
+{
+    char *text = xasprintf("%s%s", settings, varying_routes);
+    struct rib *rib = rib_create();
+
+    start_pair(text);
+    compare_every_pair_of_addresses();
+    compare_with(NULL, "192.0.2.2");
+    learn(rib, "8.0.0.0/8", 5, "192.0.2.6", WAN);
+    learn(rib, "7.7.0.0/16", 5, "192.0.2.6", WAN);
+    learn(rib, "10.79.0.0/16", 5, "10.0.0.6", LAN);
+    learn(rib, "2001:db8:9::/64", 5, NULL, 0);
+    compare_with(rib_publish(rib), "192.0.2.4");
+    learn(rib, "8.0.0.0/8", 4, "192.0.2.6", WAN);
+    learn(rib, "10.3.0.4/32", 5, "198.51.100.2", WAN + 1);
+    learn(rib, "10.79.1.1/32", 5, "198.51.100.2", WAN + 1);
+    compare_with(rib_publish(rib), "192.0.2.3");
+    stop_pair();
+    rib_free(rib);
+    free(text);
 }
 
 /* The answers to an insider's ping with identifier zero have the tuple of a ping the other way. */
@@ -119,6 +201,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_fast_and_the_slow_path_agree_on_every_pair_of_addresses),
+        cmocka_unit_test(they_also_agree_where_routes_vary_and_change),
         cmocka_unit_test(a_ping_opens_no_second_flow_under_a_tuple_that_is_taken),
         cmocka_unit_test(a_far_block_holds_only_external_addresses),
     };

@@ -9,8 +9,8 @@ struct snapshot;
 /* How packets pass between an external address and any address of a static rule. */
 struct static_path {
     struct addr flip;          /* the bits in which the inside and outside prefixes differ */
-    const struct route *route; /* to the inside; NULL if each packet must be classified */
-    uint16_t in, out;          /* that route's port, and the rule's */
+    const struct route *route; /* to the inside; NULL if routes vary, or if there is no `in` */
+    uint16_t in, out;          /* ports; `in` is PORT_NONE if each packet must be classified */
 
     bool checksum_neutral;
 };

@@ -52,6 +52,14 @@ static inline const struct route *route_of_packet(const struct snapshot *snapsho
     return route_by_port(snapshot, tuple, PORT_NONE, PORT_PREFERRED);
 }
 
+/*
+ * A short way to the same route, in two steps. The first gives the best group of routes, if all of
+ * them use the port and answer, whatever the source. The second is not for a packet under `snat`.
+ */
+const struct route *route_group_on_port(const struct snapshot *snapshot, const struct addr *dst,
+                                        unsigned port);
+const struct route *route_of_group(const struct route *group, const struct tuple *tuple);
+
 /* For an answer to a packet that came in on the port. */
 static inline const struct route *route_of_answer(const struct snapshot *snapshot,
                                                   const struct tuple *received, unsigned port)

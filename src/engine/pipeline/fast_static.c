@@ -1,5 +1,6 @@
 /* The fast path of static NAT: plain TCP and UDP between a rule's address and an external one. */
 #include "weir/net/rewrite.h"
+#include "weir/policy/routes.h"
 
 #include "fastpath.h"
 
@@ -77,14 +78,35 @@ static __rte_always_inline const struct route *route_of(const struct snapshot *s
 }
 
 /* Likewise, under a rule whose addresses are not all treated alike. */
-static __rte_noinline const struct route *route_by_rules(const struct snapshot *snapshot,
-                                                         struct datagram_at at, unsigned port)
+static const struct route *route_by_rules(const struct snapshot *snapshot,
+                                          const struct tuple *tuple, unsigned port)
 {
-    struct tuple tuple = datagram_tuple(at);
     struct verdict verdict;
 
-    classify_plain(snapshot, &tuple, port, &verdict);
+    classify_plain(snapshot, tuple, port, &verdict);
     return verdict_is_plain_static(&verdict) ? verdict.route : NULL;
+}
+
+/* Likewise, where routes may vary. The path holds while both ends' best routes use its ports. */
+static __rte_noinline const struct route *route_by_lookup(const struct snapshot *snapshot,
+                                                          const struct static_path *path,
+                                                          struct datagram_at at, enum mapped mapped,
+                                                          unsigned port, struct addr to)
+{
+    struct tuple tuple = datagram_tuple(at);
+    bool leaves = mapped == MAPPED_SOURCE;
+    const struct route *inside = NULL, *outside = NULL;
+
+    if (path->in != PORT_NONE && path->in != path->out && port == (leaves ? path->in : path->out)) {
+        inside = route_group_on_port(snapshot, leaves ? &tuple.src : &to, path->in);
+        outside = route_group_on_port(snapshot, leaves ? &tuple.dst : &tuple.src, path->out);
+    }
+    if (!inside || !outside)
+        return route_by_rules(snapshot, &tuple, port);
+    if (leaves)
+        return route_of_group(outside, &tuple);
+    tuple.dst = to;
+    return inside->ends ? inside : route_of_packet(snapshot, &tuple);
 }
 
 static __rte_always_inline bool pass(struct worker_ctx *ctx, const struct rx_packet *rx_packet,
@@ -110,9 +132,9 @@ static __rte_always_inline bool pass(struct worker_ctx *ctx, const struct rx_pac
                          sum_bytes(&from, sizeof(from))))
         return false;
 
-    const struct route *route = likely(path->route)
-                                    ? route_of(snapshot, path, mapped, rx_packet->port, &external)
-                                    : route_by_rules(snapshot, at, rx_packet->port);
+    const struct route *route =
+        likely(path->route) ? route_of(snapshot, path, mapped, rx_packet->port, &external)
+                            : route_by_lookup(snapshot, path, at, mapped, rx_packet->port, to);
     struct hop *hop =
         route ? fastpath_hop(ctx, memo, route, mapped == MAPPED_SOURCE ? external : to) : NULL;
 
