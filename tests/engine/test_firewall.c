@@ -1,4 +1,5 @@
 /* The firewall over every kind of rule, with one worker and with three. */
+#include "rig/by_workers.h"
 #include "rig/flow_transfer.h"
 
 enum { WAN2 = 2, WEB = 3, TCP = IPPROTO_TCP, UDP = IPPROTO_UDP, GRE = IPPROTO_GRE };
@@ -676,39 +677,31 @@ TEST(a_node_carries_no_copy_that_its_own_rules_forbid)
     harness_stop(peer);
 }
 
-#define BOTH(test)                                                  \
-    {#test, test, .initial_state = &(unsigned){1}},                 \
-    {                                                               \
-#test ", three workers", test, .initial_state = &(unsigned) \
-        {                                                           \
-            3                                                       \
-        }                                                           \
-    }
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        BOTH(allow_routes_a_connection_unchanged_and_only_its_replies_come_back),
-        BOTH(an_icmp_error_follows_its_connection_and_no_other_gets_in),
-        BOTH(the_first_match_decides_and_what_matches_nothing_is_treated_as_before),
-        BOTH(allow_lets_nothing_out_that_source_nat_cannot_translate),
-        BOTH(a_segment_opens_nothing_and_a_forged_source_neither_opens_nor_joins),
-        BOTH(a_reply_may_come_by_another_uplink),
-        BOTH(a_reply_is_not_believed_on_an_inside_port),
-        BOTH(a_flow_ends_rather_than_follow_the_default_route_when_an_inside_route_goes),
-        BOTH(replies_follow_what_forwarding_and_static_nat_let_out),
-        BOTH(rules_see_the_real_address_and_port_behind_every_translation),
-        BOTH(a_run_of_syns_gets_cookies_only_for_the_clients_that_may_connect),
-        BOTH(a_proxied_connection_is_not_passed_on_to_a_backend_that_is_denied),
-        BOTH(a_mapping_lets_in_only_what_the_rules_do_from_outside_and_by_hairpin),
-        BOTH(a_reload_reaches_a_hairpin_whose_client_is_silent),
-        BOTH(fragments_are_judged_as_their_datagram_is),
-        BOTH(a_reload_ends_the_flows_that_it_forbids_and_no_others),
-        BOTH(no_packet_slips_through_before_the_review_has_reached_its_flow),
-        BOTH(a_flow_moves_to_a_standby_only_if_the_rules_let_it_leave_there),
-        BOTH(a_rule_keeps_its_counter_when_others_come_and_go),
-        BOTH(routed_flows_go_on_after_a_restart_and_at_another_node),
-        BOTH(a_node_carries_no_copy_that_its_own_rules_forbid),
+        BY_WORKERS(allow_routes_a_connection_unchanged_and_only_its_replies_come_back, NULL),
+        BY_WORKERS(an_icmp_error_follows_its_connection_and_no_other_gets_in, NULL),
+        BY_WORKERS(the_first_match_decides_and_what_matches_nothing_is_treated_as_before, NULL),
+        BY_WORKERS(allow_lets_nothing_out_that_source_nat_cannot_translate, NULL),
+        BY_WORKERS(a_segment_opens_nothing_and_a_forged_source_neither_opens_nor_joins, NULL),
+        BY_WORKERS(a_reply_may_come_by_another_uplink, NULL),
+        BY_WORKERS(a_reply_is_not_believed_on_an_inside_port, NULL),
+        BY_WORKERS(a_flow_ends_rather_than_follow_the_default_route_when_an_inside_route_goes,
+                   NULL),
+        BY_WORKERS(replies_follow_what_forwarding_and_static_nat_let_out, NULL),
+        BY_WORKERS(rules_see_the_real_address_and_port_behind_every_translation, NULL),
+        BY_WORKERS(a_run_of_syns_gets_cookies_only_for_the_clients_that_may_connect, NULL),
+        BY_WORKERS(a_proxied_connection_is_not_passed_on_to_a_backend_that_is_denied, NULL),
+        BY_WORKERS(a_mapping_lets_in_only_what_the_rules_do_from_outside_and_by_hairpin, NULL),
+        BY_WORKERS(a_reload_reaches_a_hairpin_whose_client_is_silent, NULL),
+        BY_WORKERS(fragments_are_judged_as_their_datagram_is, NULL),
+        BY_WORKERS(a_reload_ends_the_flows_that_it_forbids_and_no_others, NULL),
+        BY_WORKERS(no_packet_slips_through_before_the_review_has_reached_its_flow, NULL),
+        BY_WORKERS(a_flow_moves_to_a_standby_only_if_the_rules_let_it_leave_there, NULL),
+        BY_WORKERS(a_rule_keeps_its_counter_when_others_come_and_go, NULL),
+        BY_WORKERS(routed_flows_go_on_after_a_restart_and_at_another_node, NULL),
+        BY_WORKERS(a_node_carries_no_copy_that_its_own_rules_forbid, NULL),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -81,6 +81,19 @@ static void start(struct gateway *gateway, unsigned workers, struct harness *sav
     pass_time(gateway, 0);
 }
 
+/* With one worker and one public address. */
+static void start_small(struct gateway *gateway, unsigned flows, const char *rule)
+{
+    configure(gateway, flows, "addresses: 203.0.113.1", rule);
+    start(gateway, 1, NULL);
+}
+
+static void pass_seconds(struct gateway *gateway, unsigned seconds)
+{
+    while (seconds--)
+        pass_time(gateway, SECOND_MS);
+}
+
 static void rotate(struct gateway *gateway)
 {
     char *rotated = xasprintf("%s.%u", gateway->file, ++gateway->rotations);
@@ -226,8 +239,7 @@ TEST(a_full_queue_holds_blocks_back_and_loses_none_of_their_records)
     struct gateway gateway = {0};
     struct sighting first, later, refused;
 
-    configure(&gateway, 140000, "addresses: 203.0.113.1", "from: 100.64.0.0/10, port-block: 1");
-    start(&gateway, 1, NULL);
+    start_small(&gateway, 140000, "from: 100.64.0.0/10, port-block: 1");
     pass_time(&gateway, SECOND_MS);
     assert_true(sight(&gateway, datagram(0, 100, 443), &first));
     open_flows(&gateway, 1, NAT_RECORDS_MAX + 9, UINT32_MAX, 100);
@@ -236,8 +248,7 @@ TEST(a_full_queue_holds_blocks_back_and_loses_none_of_their_records)
     assert_int_equal(harness_counters(gateway.harness).port_blocks, NAT_RECORDS_MAX);
     assert_false(sight(&gateway, datagram(50000, 100, 443), &refused));
     assert_true(sight(&gateway, datagram(0, 101, 443), &later));
-    for (unsigned turn = 0; turn < 4; turn++)
-        pass_time(&gateway, SECOND_MS);
+    pass_seconds(&gateway, 4);
     assert_int_equal(harness_counters(gateway.harness).port_blocks, 1);
     assert_int_equal(engines_nat_records_lost(gateway.harness->engines), 0);
     assert_true(is_found(&gateway, &first) && is_found(&gateway, &later));
@@ -249,8 +260,7 @@ TEST(lost_mappings_are_counted_and_cast_doubt_until_they_are_restated)
     struct gateway gateway = {0};
     struct sighting before, during, after;
 
-    configure(&gateway, 40000, "addresses: 203.0.113.1", "from: 100.64.0.0/10");
-    start(&gateway, 1, NULL);
+    start_small(&gateway, 40000, "from: 100.64.0.0/10");
     pass_time(&gateway, SECOND_MS);
     assert_true(sight(&gateway, datagram(0, 100, 443), &before));
     harness_settle(gateway.harness, SECOND_MS);
@@ -262,8 +272,7 @@ TEST(lost_mappings_are_counted_and_cast_doubt_until_they_are_restated)
     assert_true(sight(&gateway, datagram(50000, 100, 443), &after));
     pass_time(&gateway, 10);
     assert_false(is_found(&gateway, &after));
-    for (unsigned turn = 0; turn < 6; turn++)
-        pass_time(&gateway, SECOND_MS);
+    pass_seconds(&gateway, 6);
     assert_true(is_found(&gateway, &before) && is_found(&gateway, &after));
     assert_false(is_found(&gateway, &during));
     stop(&gateway);
@@ -316,8 +325,7 @@ TEST(an_old_connection_overrules_its_range_s_new_host_until_it_leaves_it_the_por
     configure(&gateway, 1024, "addresses: 203.0.113.1, ports: 2001-2002", rule);
     harness_reload(gateway.harness, gateway.settings, TEARDOWN_GRACEFUL);
     follow(&gateway);
-    for (unsigned turn = 0; turn < 3; turn++)
-        pass_time(&gateway, SECOND_MS);
+    pass_seconds(&gateway, 3);
     assert_true(sight(&gateway, old, &alone));
     assert_false(sight(&gateway, other, &beside));
     pass_time(&gateway, SECOND_MS);
@@ -364,8 +372,7 @@ TEST(a_collector_gets_whole_batches_within_the_mtu_and_hears_of_losses)
 
     struct gateway gateway = {.collector = {addr_of("127.0.0.1"), ntohs(at.sin_port)}};
 
-    configure(&gateway, 40000, "addresses: 203.0.113.1", "from: 100.64.0.0/10");
-    start(&gateway, 1, NULL);
+    start_small(&gateway, 40000, "from: 100.64.0.0/10");
     open_flows(&gateway, 0, FLOWS, UINT32_MAX, 100);
     pass_time(&gateway, SECOND_MS);
     assert_int_equal(collect(collector, OF_MAPPINGS, &tail), FLOWS * MAPPING_SIZE);
