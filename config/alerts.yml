@@ -63,6 +63,11 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations: {summary: "Worker {{ $labels.worker }} is hardly ever idle."}
+      - alert: WeirDnsFails
+        expr: weir_dns_up == 0
+        for: 2m
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.name }} does not resolve, so {{ $labels.service }} keeps its old backends. `weirctl services` says why."}
       - alert: WeirNatLogFails
         expr: rate(weir_nat_log_errors_total[5m]) > 0 or rate(weir_nat_log_lost_total[5m]) > 0
         labels: {severity: critical}

@@ -13,8 +13,9 @@ configure_file(input: 'weir.service.in', output: 'weir.service',
 lowdown = find_program('lowdown', required: get_option('man'))
 pages = [
   ['weir.8', 'layer-4 load balancer, NAT gateway and SYN proxy',
-   ['../docs/deployment.md', '../docs/balancer.md', '../docs/health.md', '../docs/gateway.md',
-    '../docs/carrier-nat.md', '../docs/synproxy.md', '../docs/cluster.md'], ['--program', weir]],
+   ['../docs/deployment.md', '../docs/balancer.md', '../docs/health.md', '../docs/dns.md',
+    '../docs/gateway.md', '../docs/carrier-nat.md', '../docs/synproxy.md',
+    '../docs/cluster.md'], ['--program', weir]],
   ['weirctl.8', 'control a running weir',
    ['../docs/control.md', '../docs/operations.md', '../docs/troubleshooting.md'],
    ['--program', weirctl]],

@@ -5,6 +5,7 @@ unit_tests = [
   'config_edit',
   'config_load',
   'cookie',
+  'dns',
   'firewall_rules',
   'flow_rules',
   'health',

@@ -28,7 +28,7 @@ FOLDERS: dict[str, str] = {
     # io
     "io": "os eal device kernel . replay",
 
-    "control": "util state persist routes health ha rpc events metrics monitor commands .",
+    "control": "util state persist routes dns health ha rpc events metrics monitor commands .",
 }
 
 

@@ -13,7 +13,7 @@ export PATH=/usr/sbin:/usr/bin:/sbin:/bin:$PATH
 BASE_PACKAGES=(
     gcc libc6-dev meson ninja-build pkg-config
     libdpdk-dev libcmocka-dev libevent-dev libjansson-dev libmnl-dev libnuma-dev libpcap-dev
-    libarchive-dev libfixbuf-dev libglib2.0-dev
+    libarchive-dev libc-ares-dev libfixbuf-dev libglib2.0-dev
     libncurses-dev libssl-dev libsystemd-dev libunistring-dev libyaml-dev
     python3 iproute2 ethtool curl nginx
 )

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "config/check/check.h"
+#include "edit_private.h"
 
 #define REMOVE(list, item) \
     memmove(item, (item) + 1, ((list).items + --(list).count - (item)) * sizeof(*(item)))
@@ -66,9 +67,8 @@ struct config_backend *config_find_backend(const struct config_service *service,
     return NULL;
 }
 
-/* Fills a zeroed value, which the caller must release even after a failure. */
-static bool read_text(const struct config *config, const struct type *type, const char *text,
-                      void *value, struct error *error)
+bool edit_read_text(const struct config *config, const struct type *type, const char *text,
+                    void *value, struct error *error)
 {
     struct report report = {0};
     struct reader reader = {.config = config, .report = &report};
@@ -81,9 +81,8 @@ static bool read_text(const struct config *config, const struct type *type, cons
     return report_to_error(&report, error);
 }
 
-/* Runs every check that a change to this service can bear on. NULL is for one that has gone. */
-static bool passes_checks(struct config *config, const struct config_service *service,
-                          struct error *error)
+bool edit_passes_checks(struct config *config, const struct config_service *service,
+                        struct error *error)
 {
     struct report report = {0};
     /* Routes are left out, since they give only warnings. */
@@ -103,6 +102,8 @@ static void forget_places(struct config_service *service)
     service->place = (struct place){0};
     for (size_t i = 0; i < service->backends.count; i++)
         service->backends.items[i].place = (struct place){0};
+    for (size_t i = 0; i < service->dns_backends.count; i++)
+        service->dns_backends.items[i].settings.place = (struct place){0};
 }
 
 bool config_add_service(struct config *config, const char *name, const char *text,
@@ -116,9 +117,9 @@ bool config_add_service(struct config *config, const char *name, const char *tex
     struct config_service *service = APPEND(config->services);
 
     if (value_parse(config, &name_type, name, &service->name, error) &&
-        read_text(config, &service_type, text, service, error)) {
+        edit_read_text(config, &service_type, text, service, error)) {
         forget_places(service);
-        if (passes_checks(config, service, error))
+        if (edit_passes_checks(config, service, error))
             return true;
     }
     free(service->name);
@@ -139,7 +140,7 @@ bool config_remove_service(struct config *config, const char *name, struct error
     struct error cause;
 
     REMOVE(config->services, service);
-    if (passes_checks(config, NULL, &cause)) {
+    if (edit_passes_checks(config, NULL, &cause)) {
         free(removed.name);
         value_release(&service_type, &removed);
         return true;
@@ -158,7 +159,7 @@ static bool read_backend(const struct config *config, const char *text,
 {
     struct endpoint endpoint;
     char *yaml = endpoint_parse(text, &endpoint) ? xasprintf("\"%s\"", text) : xstrdup(text);
-    bool read = read_text(config, &backend_type, yaml, backend, error);
+    bool read = edit_read_text(config, &backend_type, yaml, backend, error);
 
     backend->place = (struct place){0};
     free(yaml);
@@ -174,7 +175,7 @@ bool config_add_backend(struct config *config, const char *service_name, const c
     if (!service || !read_backend(config, text, &backend, error))
         return false;
     *APPEND(service->backends) = backend;
-    if (passes_checks(config, service, error))
+    if (edit_passes_checks(config, service, error))
         return true;
     service->backends.count--;
     return false;

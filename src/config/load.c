@@ -9,6 +9,7 @@
 
 #include "config/check/check.h"
 #include "config/yaml/file.h"
+#include "shared_keys.h"
 
 static bool section_is_sound(const struct reader *reader, const char *key)
 {
@@ -90,7 +91,7 @@ static void drop_anchor_keys(struct node *root)
 }
 
 static struct config *load(const char *text, size_t size, const struct config *running,
-                           struct report *report)
+                           bool may_be_a_peers, struct report *report)
 {
     struct config *config = xcalloc(1, sizeof(*config));
     struct reader reader = {
@@ -99,6 +100,10 @@ static struct config *load(const char *text, size_t size, const struct config *r
 
     if (document_parse(&document, text, size, report)) {
         drop_anchor_keys(document.root);
+        if (may_be_a_peers && document_keep_own_keys(&document, running))
+            report_add(
+                report, SEVERITY_WARNING, (struct place){0},
+                xstrdup("\"cluster.node\" is not this node, which takes only the shared keys"));
         reader.origins.root = document.root;
         value_read(&reader, &config_type, config_type.noun, document.root, config);
         origins_sort(&reader.origins);
@@ -123,7 +128,18 @@ struct config *config_load_next_text(const struct config *running, const char *n
                                      const char *text, size_t size, struct diagnostics *diagnostics)
 {
     struct report report = {0};
-    struct config *config = load(text, size, running, &report);
+    struct config *config = load(text, size, running, false, &report);
+
+    report_deliver(&report, name, diagnostics);
+    return config;
+}
+
+struct config *config_load_cluster_text(const struct config *running, const char *name,
+                                        const char *text, size_t size,
+                                        struct diagnostics *diagnostics)
+{
+    struct report report = {0};
+    struct config *config = load(text, size, running, true, &report);
 
     report_deliver(&report, name, diagnostics);
     return config;
@@ -135,7 +151,7 @@ struct config *config_load_file(const struct config *running, const char *path,
     struct report report = {0};
     size_t size;
     char *text = file_read(path, &size, &report);
-    struct config *config = text ? load(text, size, running, &report) : NULL;
+    struct config *config = text ? load(text, size, running, false, &report) : NULL;
 
     free(text);
     report_deliver(&report, path, diagnostics);

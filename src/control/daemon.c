@@ -12,6 +12,7 @@
 
 #include "control/commands/cluster/relay.h"
 #include "control/commands/handlers.h"
+#include "control/dns/dns.h"
 #include "control/events/event_hub.h"
 #include "control/events/nat_log.h"
 #include "control/ha/pair.h"
@@ -88,6 +89,7 @@ static bool run_loop(struct daemon *daemon, struct error *error)
     struct timeval period = timeval_of_ms(DATAPLANE_POLL_MS);
 
     running->relay = relay_create(daemon->events, running, handle_here);
+    dns_start(running, daemon->events);
     event_add(device_poll, &period);
     log_info("ready");
     sd_notify(0, "READY=1\nSTATUS=Running");
@@ -96,6 +98,7 @@ static bool run_loop(struct daemon *daemon, struct error *error)
 
     sd_notify(0, "STOPPING=1");
     event_free(device_poll);
+    dns_stop(running);
     server_free(server);
     relay_free(running->relay);
     running->relay = NULL;

@@ -10,6 +10,7 @@
 #include "control/health/paths.h"
 #include "control/persist/state_file.h"
 #include "control/routes/kernel_routes.h"
+#include "control/rpc/uploads.h"
 #include "control/state/removed_owners.h"
 
 static void tell_cluster(void *context, const struct service_ids *updated)
@@ -38,7 +39,10 @@ static bool join_cluster(struct running *running, struct event_base *events, str
 bool running_start(struct running *running, const char *path, struct config *config,
                    struct event_base *events, struct error *error)
 {
-    *running = (struct running){.path = path, .on_disk = config, .config = config_copy(config)};
+    *running = (struct running){.path = path,
+                                .on_disk = config,
+                                .config = config_copy(config),
+                                .uploads = uploads_create()};
     if (!state_file_open(running, events, error) || !running_open(running, error) ||
         !kernel_routes_start(running, events, error) || !join_cluster(running, events, error) ||
         !state_file_restore(running, error))
@@ -97,6 +101,7 @@ void running_check_health(struct running *running, struct event_base *events)
 
 void running_stop(struct running *running)
 {
+    uploads_free(running->uploads);
     kernel_routes_free(running);
     health_free(running->health);
     paths_free(running->paths);

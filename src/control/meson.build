@@ -1,7 +1,7 @@
 # The table of commands and the client are apart, because weirctl shares them and does without DPDK.
 commands = declare_dependency(
   dependencies: [base, dependency('jansson')],
-  link_with: static_library('commands', 'rpc/commands.c', 'rpc/connection.c',
+  link_with: static_library('commands', 'rpc/commands.c', 'rpc/connection.c', 'rpc/pieces.c',
     dependencies: [base, dependency('jansson')]))
 
 control_needs = [
@@ -11,13 +11,16 @@ control_needs = [
   io,
   natlog,
   dependency('jansson'),
+  dependency('libcares'),
   dependency('libevent'),
   dependency('libsystemd'),
   dependency('openssl'),
+  cc.find_library('resolv'),
 ]
 control = declare_dependency(
   dependencies: control_needs,
   link_with: static_library('control',
+    'commands/apply.c',
     'commands/backends.c',
     'commands/cluster/cluster.c',
     'commands/cluster/every_node.c',
@@ -47,6 +50,11 @@ control = declare_dependency(
     'commands/top.c',
     'commands/trace.c',
     'daemon.c',
+    'dns/dns.c',
+    'dns/lookup.c',
+    'dns/publish.c',
+    'dns/reply.c',
+    'dns/resolver.c',
     'events/event_hub.c',
     'events/event_ring.c',
     'events/nat_log.c',
@@ -91,9 +99,12 @@ control = declare_dependency(
     'rpc/call.c',
     'rpc/server.c',
     'rpc/socket_file.c',
+    'rpc/uploads.c',
+    'state/dns_records.c',
     'state/flooded.c',
     'state/id_names.c',
     'state/problems.c',
+    'state/leavers.c',
     'state/removed_owners.c',
     'state/retired.c',
     'state/running.c',

@@ -191,8 +191,8 @@ struct grace dataplane_swap(struct dataplane *dataplane, const struct snapshot *
     return grace;
 }
 
-static bool fits_devices(const struct dataplane *dataplane, const struct snapshot *snapshot,
-                         struct error *error)
+bool dataplane_admits(const struct dataplane *dataplane, const struct snapshot *snapshot,
+                      struct error *error)
 {
     for (uint32_t i = 0; i < snapshot->port_count; i++) {
         const struct port *port = &snapshot->ports[i];
@@ -217,7 +217,7 @@ bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snaps
 {
     const struct snapshot *previous = dataplane->shared.snapshot;
 
-    if (!fits_devices(dataplane, snapshot, error) ||
+    if (!dataplane_admits(dataplane, snapshot, error) ||
         !platform_allocate(&dataplane->platform, snapshot->features, error) ||
         !engines_allocate(dataplane->engines, snapshot->features, error))
         return false;
@@ -240,14 +240,21 @@ static void resume_host_thread(struct dataplane *dataplane)
         log_error("the host interfaces carry nothing until a restart: %s", error.text);
 }
 
+bool dataplane_can_add_ports(const struct dataplane *dataplane, const struct config *config,
+                             struct error *error)
+{
+    return dataplane->host || host_has_ports_of(NULL, config) ||
+           fail(error, "adding the first host interface needs a restart; or set "
+                       "`host-interface: none` on the new port");
+}
+
 bool dataplane_add_ports(struct dataplane *dataplane, const struct config *config,
                          struct error *error)
 {
     if (host_has_ports_of(dataplane->host, config))
         return true;
-    if (!dataplane->host)
-        return fail(error, "adding the first host interface needs a restart; or set "
-                           "`host-interface: none` on the new port");
+    if (!dataplane_can_add_ports(dataplane, config, error))
+        return false;
     host_thread_stop(dataplane);
 
     bool added = host_add_ports(dataplane->host, config, error);

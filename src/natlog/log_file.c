@@ -1,7 +1,9 @@
 /* Opens, follows and writes the NAT log's file. */
 #include "log_file.h"
 
+#include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -36,6 +38,22 @@ bool natlog_can_write(const char *file, struct error *error)
 
     close(descriptor);
     return !taken || fail(error, "another weir writes the NAT log %s", file);
+}
+
+bool natlog_could_write(const char *file, struct error *error)
+{
+    if (access(file, F_OK) == 0)
+        return natlog_can_write(file, error);
+
+    char *copy = xstrdup(file), *path = copy;
+
+    while (access(path, F_OK) != 0 && errno == ENOENT && strcmp(path, ".") != 0)
+        path = dirname(path);
+
+    bool could = access(path, W_OK) == 0 || fail(error, "cannot open the NAT log %s: %m", file);
+
+    free(copy);
+    return could;
 }
 
 void log_file_init(struct log_file *file, const char *path)

@@ -42,6 +42,12 @@ static bool edit(struct config *config, char *line, struct error *error)
         return config_add_backend(config, name, line, error);
     if (!strcmp(verb, "remove-backend"))
         return config_remove_backend(config, name, line, error);
+    if (!strcmp(verb, "set-backends")) {
+        const char *first = next_word(&line);
+
+        return config_set_backends(config, name, (const char *[]){first, line}, *line ? 2 : 1,
+                                   error);
+    }
 
     const char *key = next_word(&line);
 

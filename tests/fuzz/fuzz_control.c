@@ -45,7 +45,7 @@ static void handle_briefly(void *running, struct call *call)
     node_open_flows(node);
     node_use_flows(node, TCP_ACK | TCP_FIN);
     if (++waits % WAITS_MAX == 0)
-        call_refuse(call, "that is enough");
+        call_refuse(call, REFUSAL_TIMEOUT, "that is enough");
     call->pause_ms = 0;
 }
 
@@ -144,6 +144,7 @@ static const char *const words[] = {
     "[2001:db8:1::2]:4000", "[2001:db8::10]:2", "[2001:db8:64::c633:6402]:53", "10.0.0.1:22",
     "syn-sent", "unanswered", "state", "source", "service", "backend", "worker", "tcp-established",
     "1ms", "30s", "default", "", "{listen: '203.0.113.10:9', pool: local, backends: [10.0.0.11]}",
+    "{dns: app.test}", "{address: 10.0.0.12:7, weight: 3}", "cG9ydHM6",
 };
 /* clang-format on */
 
@@ -156,6 +157,9 @@ static json_t *any_value(const struct parameter *parameter, unsigned *seed)
         return json_integer(numbers[choice % ARRAY_SIZE(numbers)]);
     if (parameter->type == PARAMETER_FLAG || (parameter->type > PARAMETER_FLAG && choice & 1))
         return json_boolean(choice & 2);
+    if (parameter->type == PARAMETER_TEXTS)
+        return json_pack("[ss]", words[choice % ARRAY_SIZE(words)],
+                         words[rand_r(seed) % ARRAY_SIZE(words)]);
     return json_string(words[choice % ARRAY_SIZE(words)]);
 }
 

@@ -4,6 +4,7 @@ fuzz_targets = {
   'config': 2000,
   'config_edit': 300,
   'control': 200,
+  'dns_reply': 20000,
   'engine': 60,
   'frames': 500,
   'health_reply': 20000,

@@ -246,7 +246,10 @@ def test_promtool_accepts_metrics_and_alerts(world, lab):
     assert int(samples['weir_port_receive_packets_total{port="wan"}']) > 0
     lab.network("lan", "10.0.0.0/24", "fd00:2::/64")
     lab.weir({"vrrp": {"id": 1}, "control": {"metrics": "127.0.0.1:9480"},
+              "resolvers": ["127.0.0.1"], "services": {
+                  "web": {"listen": "10.0.0.9:80", "mode": "dnat", "backends": {"dns": "app."}}},
               "nat-log": {"file": str(lab.directory / "nat.jsonl")}})
+    wait_for(lambda: lab.daemons[0].ctl("vrrp")["state"] == "master", "the election")
     of_pair = curl(lab.gateway, "127.0.0.1", "/metrics", 9480)
     subprocess.run(["promtool", "check", "metrics"], input=of_pair, check=True)
     assert b"\nweir_vrrp_master 1\n" in of_pair

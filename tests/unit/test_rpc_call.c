@@ -99,9 +99,10 @@ TEST(a_cause_that_is_not_utf8_still_arrives)
 {
     struct rpc_message message = parse(REQUEST("\"method\":\"reload\""));
 
-    call_refuse(message.calls, "caf\xc3\xa9 caf\xe9 \xe2\x82");
+    call_refuse(message.calls, REFUSAL_BUSY, "caf\xc3\xa9 caf\xe9 \xe2\x82");
     assert_response(message.calls, "{\"jsonrpc\":\"2.0\",\"id\":7,\"error\":{\"code\":-32000,"
-                                   "\"message\":\"caf\xc3\xa9 caf? ??\"}}");
+                                   "\"message\":\"caf\xc3\xa9 caf? ??\","
+                                   "\"data\":{\"reason\":\"busy\"}}}");
     rpc_message_free(&message);
 }
 

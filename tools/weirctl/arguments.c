@@ -101,7 +101,9 @@ static bool set_parameter(struct argument_parser *parser, const struct parameter
 
     if (json_object_get(params, parameter->name))
         return fail(parser->error, "--%s is given twice", spell(parameter->name).text);
-    if (!text)
+    if (parameter->type == PARAMETER_UPLOAD)
+        parser->invocation->upload = text;
+    if (!text || parameter->type == PARAMETER_UPLOAD)
         value = json_true();
     else if (parameter->type == PARAMETER_NUMBER)
         value = read_number(parameter, text, parser->error);
@@ -191,7 +193,7 @@ static const struct parameter *next_argument(const struct invocation *invocation
 {
     for (const struct parameter *const *at = invocation->command->parameters; *at; at++)
         if ((*at)->use <= USE_OPTIONAL_ARGUMENT &&
-            !json_object_get(invocation->params, (*at)->name))
+            ((*at)->type == PARAMETER_TEXTS || !json_object_get(invocation->params, (*at)->name)))
             return *at;
     return NULL;
 }
@@ -211,6 +213,17 @@ static bool extend_argument(struct argument_parser *parser, const char *word)
 
     free(text);
     return json_object_set_new(params, parameter->name, value) == 0;
+}
+
+static bool add_item(struct argument_parser *parser, const struct parameter *parameter,
+                     const char *word)
+{
+    json_t *params = parser->invocation->params;
+
+    if (!json_object_get(params, parameter->name))
+        json_object_set_new(params, parameter->name, json_array());
+    return json_array_append_new(json_object_get(params, parameter->name),
+                                 read_text(parameter, word, strlen(word), parser->error)) == 0;
 }
 
 static bool read_word(struct argument_parser *parser, const char *word)
@@ -233,6 +246,8 @@ static bool read_word(struct argument_parser *parser, const char *word)
 
     const struct parameter *parameter = next_argument(invocation);
 
+    if (parameter && parameter->type == PARAMETER_TEXTS)
+        return add_item(parser, parameter, word);
     return parameter ? set_parameter(parser, parameter, word) : extend_argument(parser, word);
 }
 
@@ -246,6 +261,7 @@ static bool check_complete(const struct invocation *invocation, struct error *er
     const struct parameter *missing = next_argument(invocation);
 
     return !missing || missing->use != USE_ARGUMENT ||
+           json_object_get(invocation->params, missing->name) ||
            fail(error, "%s is missing", missing->placeholder);
 }
 

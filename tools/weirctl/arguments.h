@@ -11,6 +11,7 @@ struct invocation {
     bool json, help, version;
     const char *topic;             /* the first word, even if it is no whole command */
     const struct command *command; /* NULL if the words name none */
+    const char *upload;            /* the path of a file to send, or NULL */
     json_t *params;                /* the caller's to release, whatever the outcome */
 };
 

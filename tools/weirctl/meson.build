@@ -1,4 +1,4 @@
 weirctl_sources = files('arguments.c', 'findings.c', 'help.c', 'main.c',
-  'pcapng.c', 'rows.c', 'stream.c', 'table.c', 'text.c', 'top.c', 'views.c')
+  'pcapng.c', 'rows.c', 'stream.c', 'table.c', 'text.c', 'top.c', 'upload.c', 'views.c')
 weirctl_needs = [commands, dependency('jansson', version: '>=2.14'), dependency('ncursesw'),
-  cc.find_library('unistring')]
+  dependency('glib-2.0', include_type: 'system'), cc.find_library('unistring')]

@@ -229,6 +229,15 @@ static void print_services(const json_t *result)
                                            {"EVENT", "name", AS_TEXT},
                                            {"COUNT", "value", AS_NUMBER},
                                            {0}};
+    static const struct column names[] = {
+        {"SERVICE", "owner", AS_TEXT},
+        {"DNS", "name", AS_TEXT},
+        {"LOOKUPS", "lookups", AS_NUMBER},
+        {"FAILURES", "failures", AS_NUMBER},
+        {"ANSWER-AGE", "age_ms", AS_SECONDS},
+        {"PROBLEM", "cause", AS_TEXT},
+        {0},
+    };
     static const struct column addresses[] = {
         {"SERVICE", "owner", AS_TEXT}, {"LISTEN", "listen", AS_TEXT}, {0}};
     json_t *rows = json_object_get(result, "services");
@@ -237,6 +246,7 @@ static void print_services(const json_t *result)
     print_table(services, rows);
     print_further(addresses, long_lists);
     print_further(backends, backend_rows(rows));
+    print_further(names, child_rows(rows, "dns"));
     print_further(events, event_rows(rows));
 }
 
@@ -328,11 +338,17 @@ static const struct column flow_columns[] = {
     {"EXPIRES", "expires_ms", AS_SECONDS},  {0},
 };
 
+static bool is_dry(const json_t *result)
+{
+    return json_is_true(value_at(result, "dry_run"));
+}
+
 static void print_flushed(const json_t *result)
 {
     json_int_t count = json_integer_value(value_at(result, "flushed"));
 
-    printf("flushed %lld flow%s\n", count, count == 1 ? "" : "s");
+    printf("%s %lld flow%s\n", is_dry(result) ? "would flush" : "flushed", count,
+           count == 1 ? "" : "s");
 }
 
 static void print_timeouts(const json_t *result)
@@ -366,7 +382,7 @@ static void print_list(const json_t *result, const char *key, const char *if_emp
 
 static void print_changes(const json_t *result)
 {
-    print_list(result, "changes", "nothing changed");
+    print_list(result, "changes", is_dry(result) ? "nothing would change" : "nothing changed");
 }
 
 /* Silent when there are none, as diff is. */
@@ -380,7 +396,9 @@ static void print_drain(const json_t *result)
     json_int_t open = json_integer_value(value_at(result, "open"));
 
     print_list(result, "changes", NULL);
-    if (open)
+    if (is_dry(result))
+        printf("%lld flow%s open\n", open, open == 1 ? " is" : "s are");
+    else if (open)
         printf("draining: %lld flow%s still open\n", open, open == 1 ? " is" : "s are");
     else
         puts("drained: no flow is open");
@@ -396,6 +414,8 @@ static void print_text(const json_t *result)
 
 static void print_saved(const json_t *result)
 {
+    if (is_dry(result))
+        print_changes(result);
     print_line(stdout, "saved to ", text_at(result, "path"));
     print_line(stdout, "the previous file, with its comments, is ", text_at(result, "backup"));
 }

@@ -46,6 +46,12 @@ bool config_add_backend(struct config *config, const char *service, const char *
                         struct error *error);
 bool config_remove_backend(struct config *config, const char *service, const char *address,
                            struct error *error);
+/*
+ * An entry is an address, which keeps the settings that it has, or a backend in braces as a file
+ * gives it, which has just those settings.
+ */
+bool config_set_backends(struct config *config, const char *service, const char *const *entries,
+                         size_t count, struct error *error);
 
 /* The duration `default` unsets the timeout. */
 bool config_set_timeout(struct timeouts *timeouts, const char *key, const char *duration,

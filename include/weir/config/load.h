@@ -4,6 +4,8 @@
 #include "weir/base/error.h"
 #include "weir/config/model.h"
 
+enum { FILE_SIZE_MAX = 32 << 20 };
+
 struct lines {
     char **items;
     size_t count;
@@ -28,6 +30,10 @@ struct config *config_load_file(const struct config *running, const char *path,
 struct config *config_load_next_text(const struct config *running, const char *name,
                                      const char *text, size_t size,
                                      struct diagnostics *diagnostics);
+/* From another node's file it takes what nodes share, and the rest from `running`. */
+struct config *config_load_cluster_text(const struct config *running, const char *name,
+                                        const char *text, size_t size,
+                                        struct diagnostics *diagnostics);
 struct config *config_load_text(const char *name, const char *text, size_t size,
                                 struct diagnostics *diagnostics);
 
@@ -39,6 +45,8 @@ char *config_keep_if_loadable(char *text, struct lines *errors);
 /* config_dump(), or NULL if that passes a limit on files, as it can with aliases written out. */
 char *config_dump_for_saving(const struct config *config, struct error *error);
 
-/* True if a running weir can change from one to the other; else names what needs a restart. */
+/* A line for each difference that a running weir cannot follow. */
+struct lines config_restart_needs(const struct config *running, const struct config *next);
+/* True if there is none; else names the first. */
 bool config_can_reload(const struct config *running, const struct config *next,
                        struct error *error);

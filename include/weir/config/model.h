@@ -174,6 +174,35 @@ struct config_backend {
     struct backend_options options;
     uint32_t weight; /* 0 to 65535 */
     bool drain;
+    /* The rest is run-time state, and zero in a backend that a file or a command has given. */
+    uint16_t source;  /* which of the service's `dns_backends` gave it, from 1 */
+    uint16_t tier;    /* of backups, those of the lowest tier are used */
+    uint64_t left_ms; /* when it left its name or its service, to stay only while it drains */
+};
+
+/* No file, difference or digest shows any other. */
+static inline bool config_backend_is_declared(const struct config_backend *backend)
+{
+    return !backend->source && !backend->left_ms;
+}
+
+/* An address that a name has, or has had. */
+struct dns_record {
+    struct endpoint endpoint;
+    uint16_t priority, weight;
+    uint32_t host;    /* a hash of the name that owns the address; see resolved.h for zero */
+    uint64_t left_ms; /* when it left the answer, or zero */
+};
+
+struct dns_records {
+    struct dns_record *items;
+    size_t count;
+};
+
+struct config_dns_backend {
+    struct config_backend settings; /* for each of its addresses */
+    char *dns;                      /* the name in lower case, and its port */
+    struct dns_records records;     /* run-time state */
 };
 
 struct config_service {
@@ -187,6 +216,7 @@ struct config_service {
     struct prefix_list allow, deny;
     struct config_health health;
     LIST(struct config_backend) backends;
+    LIST(struct config_dns_backend) dns_backends;
 };
 
 struct config_nat_rule {
@@ -284,6 +314,7 @@ struct config {
     LIST(struct config_firewall_rule) firewall;
     LIST(struct config_protect_rule) protect;
 
+    LIST(struct endpoint) resolvers; /* empty for the system's; port 0 is DNS's own */
     struct config_pools pools;
     LIST(struct config_service) services;
     LIST(struct config_nat_rule) nat_rules; /* `snat` and `nat64` */

@@ -17,6 +17,32 @@ enum rpc_code {
     RPC_REFUSED = -32000,
 };
 
+/* What an RPC_REFUSED has as `data.reason`. The last two are also what is said of a node. */
+#define REFUSALS(X)                     \
+    X(FAILED, "failed")                 \
+    X(NOT_FOUND, "not-found")           \
+    X(AMBIGUOUS, "ambiguous")           \
+    X(EXISTS, "exists")                 \
+    X(INVALID, "invalid")               \
+    X(NEEDS_RESTART, "needs-restart")   \
+    X(FROM_DNS, "from-dns")             \
+    X(FILE_CHANGED, "file-changed")     \
+    X(NOT_CONFIGURED, "not-configured") \
+    X(BUSY, "busy")                     \
+    X(TIMEOUT, "timeout")               \
+    X(INTERRUPTED, "interrupted")       \
+    X(UNREACHABLE, "unreachable")       \
+    X(NO_ANSWER, "no-answer")
+
+enum refusal {
+#define X(id, name) REFUSAL_##id,
+    REFUSALS(X)
+#undef X
+        REFUSAL_COUNT
+};
+
+extern const char *const refusal_names[REFUSAL_COUNT];
+
 /* Sets of parameters that several commands take. */
 #define BACKEND_PARAMETERS &parameter_service_name, &parameter_backend_address
 #define FILTER_PARAMETERS                                                                 \
@@ -65,6 +91,11 @@ enum rpc_code {
       NULL)                                                                                       \
     X(node_enable, "node.enable", changes, ACTS, "Let it have traffic again", NULL)               \
     X(reload, "reload", changes, ACTS, "Apply the configuration file", NULL)                      \
+    X(apply, "apply", changes, ACTS, "Make a file the running configuration",                     \
+      &parameter_upload_name, &parameter_text, &parameter_base64, &parameter_more,                \
+      &parameter_upload, &parameter_shared)                                                       \
+    X(backend_set, "backend.set", changes, ACTS, "Make these a service's backends",               \
+      &parameter_service_name, &parameter_addresses)                                              \
     X(backend_add, "backend.add", changes, ACTS, "Add a backend", BACKEND_PARAMETERS,             \
       &parameter_first_weight, &parameter_backup, &parameter_max_connections)                     \
     X(backend_remove, "backend.remove", changes, ACTS, "Remove a backend and end its flows",      \
@@ -99,6 +130,8 @@ enum parameter_type {
     PARAMETER_DOCUMENT, /* text, which weirctl reads from its input when given `-` */
     PARAMETER_WORDS,    /* text, which weirctl joins from all of a command's arguments */
     PARAMETER_FILE,     /* a path, which weirctl keeps to itself */
+    PARAMETER_UPLOAD,   /* the name of a file whose bytes weirctl sends; optional on the socket */
+    PARAMETER_TEXTS,    /* an array, which weirctl fills with the remaining arguments */
     PARAMETER_NUMBER,
     PARAMETER_FLAG,
     PARAMETER_FLAG_OR_DURATION,

@@ -34,6 +34,13 @@ struct engines *dataplane_engines(const struct dataplane *dataplane);
 bool dataplane_publish(struct dataplane *dataplane, const struct snapshot *snapshot,
                        struct error *error);
 
+/* Whether its devices can serve the snapshot. dataplane_publish() asks this too. */
+bool dataplane_admits(const struct dataplane *dataplane, const struct snapshot *snapshot,
+                      struct error *error);
+
+/* False if that takes a restart. */
+bool dataplane_can_add_ports(const struct dataplane *dataplane, const struct config *config,
+                             struct error *error);
 /* Before a configuration is published: creates the host interfaces of its new VLANs. */
 bool dataplane_add_ports(struct dataplane *dataplane, const struct config *config,
                          struct error *error);

@@ -20,6 +20,8 @@ struct natlog_setup {
 
 /* Whether the file could be written. It is created if need be. */
 bool natlog_can_write(const char *file, struct error *error);
+/* The same, as far as can be told without creating anything. */
+bool natlog_could_write(const char *file, struct error *error);
 
 /*
  * Starts a run of the log, whose lines are numbered. `forwarding` says, here and at the end, that

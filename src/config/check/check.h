@@ -76,6 +76,13 @@ void check_placement(struct check *check);
 void check_vrrp(struct check *check);
 
 void check_service(struct check *check, const struct config_service *service);
+bool check_backend(struct check *check, const struct config_service *service,
+                   const struct config_backend *backend);
+/* `backend` is what to call it. */
+bool check_backend_port(struct check *check, const struct config_service *service, uint16_t port,
+                        const char *backend, struct spot spot);
+void check_dns_backends(struct check *check, const struct config_service *service);
+void check_dns_backend_count(struct check *check);
 void check_across_services(struct check *check);
 void check_pools(struct check *check);
 /* Warns of a gateway, peer or backend that has a virtual address or lies in a pool. */
@@ -94,6 +101,8 @@ void check_silent_drops(struct check *check);
 bool port_has_address(const struct config_port *port, const struct addr *addr);
 bool port_has_in_subnet(const struct config_port *port, const struct addr *addr);
 bool mode_translates(enum service_mode mode);
+/* For a backend's. */
+bool mode_takes_family(const struct config_service *service, enum family family);
 void claim_pool(const struct config_pool *pool, struct claims *claims);
 struct spot pool_spot(const struct config_pool *pool, size_t share, size_t range);
 /* True if every node has an address of the family. */

@@ -60,10 +60,10 @@ static void check_health(struct check *check, const struct config_service *servi
              "path and host have no effect without type: http or https");
 }
 
-static bool lacks_health_port(const struct config_service *service, const struct endpoint *endpoint)
+static bool lacks_health_port(const struct config_service *service, uint16_t port)
 {
     return service->health.type != HEALTH_NONE && service->health.type != HEALTH_PING &&
-           !service->health.port && !endpoint->port && !listens_first_named(&service->listen);
+           !service->health.port && !port && !listens_first_named(&service->listen);
 }
 
 static bool listens_on(const struct config_service *service, const struct addr *addr)
@@ -74,33 +74,45 @@ static bool listens_on(const struct config_service *service, const struct addr *
     return false;
 }
 
-static bool check_backend(struct check *check, const struct config_service *service,
-                          const struct config_backend *backend)
+bool check_backend_port(struct check *check, const struct config_service *service, uint16_t port,
+                        const char *backend, struct spot spot)
+{
+    if (!mode_translates(service->options.mode) && port &&
+        port != listens_only_port(&service->listen))
+        return refuse(check, spot, "backend %s: only fullnat and dnat can change the port",
+                      backend);
+    return !lacks_health_port(service, port) ||
+           refuse(check, AT(service, "health"),
+                  "health needs \"port\", since the service takes every port");
+}
+
+bool mode_takes_family(const struct config_service *service, enum family family)
 {
     const struct service_options *options = &service->options;
+
+    return listens_have_family(&service->listen, family) ||
+           (options->mode != MODE_DNAT && options->mode != MODE_DSR);
+}
+
+bool check_backend(struct check *check, const struct config_service *service,
+                   const struct config_backend *backend)
+{
     const struct endpoint *endpoint = &backend->options.endpoint;
     enum family family = addr_family(&endpoint->addr);
     struct spot spot = AT(backend, NULL);
 
-    if ((options->mode == MODE_DNAT || options->mode == MODE_DSR) &&
-        !listens_have_family(&service->listen, family))
+    if (!mode_takes_family(service, family))
         return refuse(check, spot,
                       "backend %s is %s, unlike its service; that needs mode: "
                       "fullnat, ipip or gue",
                       addr_text(&endpoint->addr).text, family_word(family));
-    if (!mode_translates(options->mode) && endpoint->port &&
-        endpoint->port != listens_only_port(&service->listen))
-        return refuse(check, spot, "backend %s: only fullnat and dnat can change the port",
-                      endpoint_text(&endpoint->addr, endpoint->port).text);
     if (listens_on(service, &endpoint->addr))
         return refuse(check, spot, "backend %s is the service's own address",
                       addr_text(&endpoint->addr).text);
     if (addr_is_link_local(&endpoint->addr))
         return refuse(check, spot, "backend %s is link-local, so no route can name its port",
                       addr_text(&endpoint->addr).text);
-    return !lacks_health_port(service, endpoint) ||
-           refuse(check, AT(service, "health"),
-                  "health needs \"port\", since the service takes every port");
+    return check_backend_port(check, service, endpoint->port, backend_text(endpoint).text, spot);
 }
 
 static bool service_has_backend_in(const struct config_service *service, enum family family)
@@ -114,6 +126,8 @@ static bool service_has_backend_in(const struct config_service *service, enum fa
 /* No error, since commands add and remove backends one at a time. */
 static void check_backend_families(struct check *check, const struct config_service *service)
 {
+    if (service->dns_backends.count)
+        return;
     for (enum family family = IPV4; service->options.mode == MODE_DNAT && family < FAMILIES;
          family++) {
         if (listens_have_family(&service->listen, family) &&
@@ -181,6 +195,7 @@ void check_service(struct check *check, const struct config_service *service)
     check_backend_families(check, service);
     check_pool_families(check, service);
     check_reach(check, service);
+    check_dns_backends(check, service);
     for (size_t i = 0; i < service->backends.count; i++) {
         const struct config_backend *backend = &service->backends.items[i];
         const struct endpoint *endpoint = &backend->options.endpoint;
@@ -255,4 +270,5 @@ void check_across_services(struct check *check)
         claim_listens(service, IPPROTO_UDP, &listeners);
     }
     claims_settle(check, &listeners, refuse_shared_port);
+    check_dns_backend_count(check);
 }

@@ -81,6 +81,24 @@ static unsigned group_of(const struct service *service, uint32_t index)
     return service->by_family ? addr_family(&service->backends[index].options.endpoint.addr) : 0;
 }
 
+/* SRV's priorities give backups of backups. As a last resort, all are tried. */
+static void keep_lowest_tier(struct id_status *statuses, const struct config_service *source,
+                             const struct service *service, const enum standing *bests)
+{
+    uint16_t lowest[FAMILIES] = {UINT16_MAX, UINT16_MAX};
+
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        uint16_t *tier = &lowest[group_of(service, i)];
+
+        if (statuses[service->backends[i].id].eligible)
+            *tier = RTE_MIN(*tier, source->backends.items[i].tier);
+    }
+    for (uint32_t i = 0; i < service->backend_count; i++)
+        if (bests[group_of(service, i)] != STANDING_LAST_RESORT &&
+            source->backends.items[i].tier != lowest[group_of(service, i)])
+            statuses[service->backends[i].id].eligible = false;
+}
+
 void compile_status(struct snapshot *snapshot, const struct config *config,
                     const struct runtime *runtime, const struct service *service)
 {
@@ -98,6 +116,8 @@ void compile_status(struct snapshot *snapshot, const struct config *config,
     for (uint32_t i = 0; i < service->backend_count; i++)
         snapshot->statuses[service->backends[i].id] = backend_status(
             source, i, state_of(runtime, source, service, i), bests[group_of(service, i)]);
+    if (source->dns_backends.count)
+        keep_lowest_tier(snapshot->statuses, source, service, bests);
     snapshot->statuses[service->id].proxying =
         synproxy == SYNPROXY_ALWAYS ||
         (synproxy == SYNPROXY_AUTO && runtime->services[service->id].under_attack);

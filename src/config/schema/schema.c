@@ -266,6 +266,7 @@ static const struct field config_fields[] = {
     TOP("firewall", firewall, &firewall_type),
     TOP("protect", protect,
         MAP_OF(&protect_type, .noun = "protect", .key = &name_field, .max = PROTECT_RULES_MAX)),
+    TOP("resolvers", resolvers, LIST_OF(&resolver_type, .max = RESOLVERS_MAX)),
     TOP("pools", pools, &pools_type),
     TOP("services", services,
         MAP_OF(&service_type, .noun = "service", .key = &name_field, .max = SERVICES_MAX)),

@@ -2,22 +2,68 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "weir/config/resolved.h"
+
 #include "schema.h"
 
 enum { HOUR_MS = 3600000, HEALTH_TIMEOUT_MS = 1000, RATE_MAX = 1000000 };
 
 #define BACKEND(...) FIELD(config_backend, __VA_ARGS__)
+#define BACKEND_SETTINGS                                                            \
+    BACKEND("weight", weight, NUMBER(0, UINT16_MAX), .fallback = "1"),              \
+        BACKEND("backup", options.backup, &flag_type),                              \
+        BACKEND("max-connections", options.max_connections, NUMBER(0, UINT32_MAX)), \
+        BACKEND("drain", drain, &flag_type)
+
 static const struct field backend_fields[] = {
-    BACKEND("address", options.endpoint, &endpoint_type, .required = true),
-    BACKEND("weight", weight, NUMBER(0, UINT16_MAX), .fallback = "1"),
-    BACKEND("backup", options.backup, &flag_type),
-    BACKEND("max-connections", options.max_connections, NUMBER(0, UINT32_MAX)),
-    BACKEND("drain", drain, &flag_type),
+    BACKEND("address", options.endpoint, &backend_address_type, .required = true),
+    BACKEND_SETTINGS,
     {0},
 };
 
 const struct type backend_type = RECORD(config_backend, backend_fields, .noun = "a backend",
                                         .shorthand = backend_fields, PLACED(config_backend));
+
+_Static_assert(offsetof(struct config_dns_backend, settings) == 0, "it shares a backend's rows");
+static const struct field dns_backend_fields[] = {
+    FIELD(config_dns_backend, "dns", dns, &dns_type, .required = true),
+    BACKEND_SETTINGS,
+    {0},
+};
+
+static void retain_records(void *value)
+{
+    struct config_dns_backend *backend = value;
+
+    backend->records = dns_records_copy(&backend->records);
+}
+
+static void release_records(void *backend)
+{
+    free(((struct config_dns_backend *)backend)->records.items);
+}
+
+const struct type dns_backend_type =
+    RECORD(config_dns_backend, dns_backend_fields, .noun = "a backend", PLACED(config_backend),
+           .retain = retain_records, .release = release_records);
+
+bool is_dns_backend(const struct node *node)
+{
+    for (size_t i = 0; node->kind == NODE_MAPPING && i < node->count; i += 2)
+        if (!strcmp(node->children[i]->text, "dns"))
+            return true;
+    return false;
+}
+
+static bool is_address_backend(const struct node *node)
+{
+    return !is_dns_backend(node);
+}
+
+static bool is_declared(const void *backend)
+{
+    return config_backend_is_declared(backend);
+}
 
 /* These go into an HTTP request as they stand. */
 static bool parse_word(const struct scalar *scalar, void *value)
@@ -178,7 +224,12 @@ static const struct field service_fields[] = {
     SERVICE("health", health, &health_type),
     SERVICE("fail-open", options.fail_open, &flag_type),
     SERVICE("backends", backends,
-            LIST_OF(&backend_type, .noun = "backend", .key = backend_fields, .max = BACKENDS_MAX)),
+            LIST_OF(&backend_type, .noun = "backend", .key = backend_fields, .max = BACKENDS_MAX,
+                    .selects = is_address_backend, .includes = is_declared)),
+    SERVICE("backends", dns_backends,
+            LIST_OF(&dns_backend_type, .noun = "backend", .key = dns_backend_fields,
+                    .max = BACKENDS_MAX, .selects = is_dns_backend),
+            .continues = true),
     {0},
 };
 

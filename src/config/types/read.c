@@ -131,7 +131,8 @@ const struct field *field_find(const struct type *record, const char *key, struc
     fail(error, "unknown key %s%s%s", quote(key).text, punctuation_advice(key),
          guess.best ? guess_text(&guess).text : "; the keys here are");
     for (field = record->fields; !guess.best && field->key; field++)
-        fail_more(error, " %s%s", field->key, field[1].key ? "," : "");
+        if (!field->continues)
+            fail_more(error, "%s %s", field == record->fields ? "" : ",", field->key);
     return NULL;
 }
 
@@ -186,7 +187,8 @@ static bool read_fields(struct reader *reader, const struct type *type, const ch
         const struct node *given = field->inlined ? node : node_get(node, field->key);
         uint64_t bit = field_bit(type, field);
 
-        if (!given)
+        /* A list that is too long has been reported for the field before. */
+        if (!given || (field->continues && given->count > field->type->max))
             field_set_default(field, record);
         else if (!value_read(reader, field->type, field->key, given, field_in(field, record)))
             unsound |= bit;
@@ -255,6 +257,8 @@ static bool read_list(struct reader *reader, const struct type *type, const char
     for (size_t i = 0; i < count && !report_is_full(reader->report, SEVERITY_ERROR); i++) {
         const struct node *child = is_sequence ? node->children[i] : node;
 
+        if (type->selects && !type->selects(child))
+            continue;
         if (!value_read(reader, type->item, label, child, list_append(type, list))) {
             drop_last(type, list);
             sound = false;

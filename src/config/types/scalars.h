@@ -71,3 +71,4 @@ extern const struct type host_type, port_address_type, network_type, networks_ty
 extern const struct type endpoint_type, server_type, listen_type, address_range_type,
     port_range_type;
 extern const struct type protocols_type, host_opening_type, status_range_type;
+extern const struct type dns_type, backend_address_type, resolver_type;

@@ -50,7 +50,8 @@ struct field {
     size_t offset;
     const char *fallback; /* the default, as a file would give it; without one, all zeroes */
     bool required;
-    bool borrowed; /* another field owns this memory */
+    bool borrowed;  /* another field owns this memory */
+    bool continues; /* it has the key of the field before, and the two lists are written as one */
     /* Stands for all keys with a slash. Its type reads the whole record, and writes a mapping. */
     bool inlined;
     /* For a default that depends on other values: true if the value is that default. */
@@ -82,12 +83,14 @@ struct type {
     const struct type *item;
     const struct field *key;            /* what tells items apart; a map needs one */
     const struct field *value;          /* what follows a map's key, if not the whole item */
-    bool (*includes)(const void *item); /* where two maps fill one list */
+    bool (*includes)(const void *item); /* false for one that another key or no file has */
     bool sorted;                        /* by the name that each item starts with */
     bool needs_value;                   /* its bare key is an error, and not the same as none */
     bool ordered;                       /* a list whose order is a difference */
     bool bare_if_single;                /* a list of one is written as that one */
     bool keeps_broken;                  /* items with errors stay, as others refer to them */
+    /* Where one sequence fills two lists: whether an item is this one's. */
+    bool (*selects)(const struct node *item);
 
     /* In place of what the shape does. */
     bool (*read)(struct reader *reader, const struct node *node, void *value);

@@ -49,18 +49,20 @@ static struct node *write_record(struct writer *writer, const struct type *type,
     if (type->shorthand && has_only_defaults(type->fields + 1, writer->config, record))
         return write_field(writer, type->shorthand, record);
 
-    struct node *mapping = node_create(&writer->document, NODE_MAPPING);
+    struct node *mapping = node_create(&writer->document, NODE_MAPPING), *before = NULL;
 
     for (const struct field *field = type->fields; field->key; field++) {
         bool wanted = field->required || !field_is_default(field, writer->config, record);
         struct node *value = wanted ? write_field(writer, field, record) : NULL;
+        struct node *joined = field->inlined ? mapping : field->continues ? before : NULL;
 
-        for (uint32_t i = 0; value && field->inlined && i < value->count; i++)
-            node_append(mapping, value->children[i]);
-        if (value && !field->inlined) {
+        for (uint32_t i = 0; value && joined && i < value->count; i++)
+            node_append(joined, value->children[i]);
+        if (value && !joined) {
             node_append(mapping, node_text(&writer->document, field->key));
             node_append(mapping, value);
         }
+        before = value;
     }
     return mapping->count ? mapping : NULL;
 }

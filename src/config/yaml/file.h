@@ -3,8 +3,6 @@
 
 #include "report.h"
 
-enum { FILE_SIZE_MAX = 32 << 20 };
-
 /* NULL when it has reported an error. The caller frees the bytes, which a zero follows. */
 char *file_read(const char *path, size_t *size, struct report *report);
 /* False when it has reported that the size is past the limit. */

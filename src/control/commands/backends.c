@@ -15,6 +15,17 @@ static bool check_address(struct call *call)
            call_reject(call, "`%s` is not ADDR:PORT, [ADDR]:PORT or ADDR", address);
 }
 
+static enum refusal why_not_found(const struct config_service *service, const char *address)
+{
+    struct endpoint wanted;
+
+    endpoint_parse(address, &wanted);
+    for (size_t i = 0; !wanted.port && i < service->backends.count; i++)
+        if (addr_equal(&service->backends.items[i].options.endpoint.addr, &wanted.addr))
+            return REFUSAL_AMBIGUOUS;
+    return REFUSAL_NOT_FOUND;
+}
+
 bool call_find_backend(const struct running *running, struct call *call, uint32_t *id)
 {
     size_t index;
@@ -31,26 +42,49 @@ bool call_find_backend(const struct running *running, struct call *call, uint32_
     *id = backend
               ? snapshot_backend_id(running->snapshot, service->name, &backend->options.endpoint)
               : ID_NONE;
-    return backend || call_refuse(call, "%s", error.text);
+    return backend ||
+           call_refuse(call, why_not_found(service, call_text(call, "address")), "%s", error.text);
+}
+
+/* What DNS has given, the next answer would give again. */
+static bool check_declared(const struct running *running, struct call *call, uint32_t id)
+{
+    const struct config_backend *backend = running_backend(running, id);
+    const char *dns = running_backend_dns(running, id);
+    struct text address = backend_text(&backend->options.endpoint);
+
+    if (backend->left_ms)
+        return call_refuse(call, dns ? REFUSAL_FROM_DNS : REFUSAL_NOT_FOUND,
+                           "backend %s has left %s, and stays only to drain", address.text,
+                           dns ? dns : "its service");
+    return !dns || call_refuse(call, REFUSAL_FROM_DNS,
+                               "backend %s comes from %s; change that name's entry or its records",
+                               address.text, dns);
 }
 
 void handle_service_add(struct running *running, struct call *call)
 {
-    struct config *draft = config_copy(running->config);
+    const char *name = call_text(call, "service");
+    struct config *draft = running_draft(running);
     struct error error;
 
-    if (!config_add_service(draft, call_text(call, "service"), call_text(call, "settings"), &error))
-        call_refuse(call, "%s", error.text);
+    if (!config_add_service(draft, name, call_text(call, "settings"), &error))
+        call_refuse(call,
+                    snapshot_service_named(running->snapshot, name) ? REFUSAL_EXISTS
+                                                                    : REFUSAL_INVALID,
+                    "%s", error.text);
     answer_with_commit(running, call, draft);
 }
 
 void handle_service_remove(struct running *running, struct call *call)
 {
-    struct config *draft = config_copy(running->config);
+    const char *name = call_text(call, "service");
+    struct config *draft = running_draft(running);
     struct error error;
+    size_t index;
 
-    if (!config_remove_service(draft, call_text(call, "service"), &error))
-        call_refuse(call, "%s", error.text);
+    if (call_find_service(draft, call, name, &index) && !config_remove_service(draft, name, &error))
+        call_refuse(call, REFUSAL_INVALID, "%s", error.text);
     answer_with_commit(running, call, draft);
 }
 
@@ -70,30 +104,39 @@ static char *backend_settings(const struct call *call)
 
 void handle_backend_add(struct running *running, struct call *call)
 {
-    if (!check_address(call))
-        return;
+    const char *name = call_text(call, "service");
+    struct endpoint endpoint;
+    size_t index;
 
-    struct config *draft = config_copy(running->config);
+    if (!check_address(call) || !call_find_service(running->config, call, name, &index))
+        return;
+    endpoint_parse(call_text(call, "address"), &endpoint);
+
+    uint32_t id = snapshot_backend_id(running->snapshot, name, &endpoint);
+    bool exists = id != ID_NONE && config_backend_is_declared(running_backend(running, id));
+    struct config *draft = running_draft(running);
     char *settings = backend_settings(call);
     struct error error;
 
-    if (!config_add_backend(draft, call_text(call, "service"), settings, &error))
-        call_refuse(call, "%s", error.text);
+    if (!config_add_backend(draft, name, settings, &error))
+        call_refuse(call, exists ? REFUSAL_EXISTS : REFUSAL_INVALID, "%s", error.text);
     free(settings);
     answer_with_commit(running, call, draft);
 }
 
 void handle_backend_remove(struct running *running, struct call *call)
 {
-    if (!check_address(call))
+    uint32_t id;
+
+    if (!call_find_backend(running, call, &id) || !check_declared(running, call, id))
         return;
 
-    struct config *draft = config_copy(running->config);
+    struct config *draft = running_draft(running);
     struct error error;
 
     if (!config_remove_backend(draft, call_text(call, "service"), call_text(call, "address"),
                                &error))
-        call_refuse(call, "%s", error.text);
+        call_refuse(call, REFUSAL_INVALID, "%s", error.text);
     answer_with_commit(running, call, draft);
 }
 
@@ -106,14 +149,18 @@ static void set_backend(struct running *running, struct call *call, uint32_t id,
 
     before.drain = running_is_draining(running, id);
     after.drain = drain;
-    after.weight = backend->weight = call_number(call, "weight", before.weight);
-    /* A drain that the configuration has stays there, so that it goes with the file. */
-    backend->drain &= drain;
-    running->runtime->backends[id].drained = drain && !backend->drain;
-    running_update(running, &(struct service_ids){&service->id, 1}, true);
+    after.weight = call_number(call, "weight", before.weight);
 
-    struct change_report report = {.changes = config_diff_backend(service->name, &before, &after)};
+    struct change_report report = {.dry_run = call_is_dry(call),
+                                   .changes = config_diff_backend(service->name, &before, &after)};
 
+    if (!report.dry_run) {
+        backend->weight = after.weight;
+        /* A drain that the configuration has stays there, so that it goes with the file. */
+        backend->drain &= drain;
+        running->runtime->backends[id].drained = drain && !backend->drain;
+        running_update(running, &(struct service_ids){&service->id, 1}, true);
+    }
     change_report_log(running, &report);
     answer_with_report(call, true, "changes", &report);
 }
@@ -122,7 +169,7 @@ void handle_backend_weight(struct running *running, struct call *call)
 {
     uint32_t id;
 
-    if (call_find_backend(running, call, &id))
+    if (call_find_backend(running, call, &id) && check_declared(running, call, id))
         set_backend(running, call, id, running_is_draining(running, id));
 }
 
@@ -130,7 +177,8 @@ void handle_backend_enable(struct running *running, struct call *call)
 {
     uint32_t id;
 
-    if (call_find_backend(running, call, &id))
+    if (call_find_backend(running, call, &id) &&
+        (!running_backend(running, id)->drain || check_declared(running, call, id)))
         set_backend(running, call, id, false);
 }
 
@@ -143,6 +191,7 @@ static bool start_drain(struct running *running, struct call *call)
     if (!call_find_backend(running, call, &id) || !drain_read_wait(call, &wait))
         return false;
     wait.backend = running_backend(running, id)->options.endpoint;
+    wait.waits &= !call_is_dry(call);
     call->state = xmemdup(&wait, 1, sizeof(wait));
     set_backend(running, call, id, true);
     call->partial = call->result;
@@ -156,6 +205,8 @@ void handle_backend_drain(struct running *running, struct call *call)
         return;
 
     const struct drain_wait *wait = call->state;
+    struct drain_look look = drain_look(running, call_text(call, "service"), &wait->backend);
 
-    drain_judge(call, wait, drain_look(running, call_text(call, "service"), &wait->backend));
+    look.draining |= call_is_dry(call);
+    drain_judge(call, wait, look);
 }

@@ -20,7 +20,7 @@ static const struct {
 
 void handle_reload(struct running *running, struct call *call)
 {
-    struct change_report report = {0};
+    struct change_report report = {.dry_run = call_is_dry(call)};
 
     answer_with_report(call, reload_config(running, &report), "changes", &report);
 }
@@ -50,55 +50,89 @@ void handle_config_diff(struct running *running, struct call *call)
     config_free(file);
 }
 
-/* What is missing or not a regular file holds no edit, and is for config_file_save() to judge. */
-static bool check_unedited(const struct running *running, const struct config *config,
-                           struct error *error)
+/* NULL also for what is missing or not a regular file, which is for config_file_save() to judge. */
+static struct config *read_regular_file(const struct running *running, bool *exists)
 {
     struct stat status;
     struct change_report report = {0};
 
-    if (stat(running->path, &status) != 0 || !S_ISREG(status.st_mode))
-        return true;
+    *exists = stat(running->path, &status) == 0 && S_ISREG(status.st_mode);
 
-    struct config *file = reload_read_file(running, &report);
-    bool unedited = file && (config_equal(file, running->on_disk) || config_equal(file, config));
+    struct config *file = *exists ? reload_read_file(running, &report) : NULL;
 
-    if (!unedited)
-        fail(error,
-             "the file has changed since weir loaded it%s, and a save would overwrite that edit. "
-             "`config diff` shows %s, and `config save --force` overwrites %s and keeps a backup",
-             file ? "" : " and has errors now",
-             file ? "how it differs from what runs, `reload` applies it" : "them", running->path);
-    config_free(file);
     change_report_free(&report);
-    return unedited;
+    return file;
 }
 
-void handle_config_save(struct running *running, struct call *call)
+static bool check_unedited(const struct running *running, const struct config *config,
+                           struct call *call)
+{
+    bool exists;
+    struct config *file = read_regular_file(running, &exists);
+
+    if (exists && !(file && (config_equal(file, running->on_disk) || config_equal(file, config))))
+        call_refuse(
+            call, REFUSAL_FILE_CHANGED,
+            "the file has changed since weir loaded it%s, and a save would overwrite that edit. "
+            "`config diff` shows %s, and `config save --force` overwrites %s and keeps a backup",
+            file ? "" : " and has errors now",
+            file ? "how it differs from what runs, `reload` applies it" : "them", running->path);
+    config_free(file);
+    return !call->error;
+}
+
+static void foresee_save(const struct running *running, const struct config *config,
+                         struct call *call)
+{
+    bool exists;
+    struct config *file = read_regular_file(running, &exists);
+    struct change_report report = {0};
+
+    if (file)
+        report.changes = config_diff(file, config);
+    else
+        *APPEND(report.changes) = xasprintf("%s: %s", running->path, exists ? "replaced" : "added");
+    answer_with_report(call, true, "changes", &report);
+    config_free(file);
+}
+
+static void save(struct running *running, const struct config *config, const char *text,
+                 struct call *call)
 {
     struct saved saved = {0};
     struct error error;
-    struct config *config = running_export(running);
-    char *text = config_dump_for_saving(config, &error);
 
-    if (text && (call_flag(call, "force") || check_unedited(running, config, &error)) &&
-        config_file_save(running->path, text, &saved, &error)) {
+    if (config_file_save(running->path, text, &saved, &error)) {
         config_free(running->on_disk);
         running->on_disk = config_copy(config);
         /* The drains are the file's from now on. */
         config_free(running->config);
-        running->config = config;
+        running->config = config_copy(config);
         runtime_prune(running->runtime, config, running->snapshot);
         state_file_checkpoint(running);
         log_info("saved the running configuration to %s", saved.path);
         call->result =
             json_pack("{so so}", "path", json_text(saved.path), "backup", json_text(saved.backup));
     } else {
-        call_refuse(call, "%s", error.text);
-        config_free(config);
+        call_refuse(call, REFUSAL_FAILED, "%s", error.text);
     }
     free(saved.path);
     free(saved.backup);
+}
+
+void handle_config_save(struct running *running, struct call *call)
+{
+    struct error error;
+    struct config *config = running_export(running);
+    char *text = config_dump_for_saving(config, &error);
+    bool allowed = text ? call_flag(call, "force") || check_unedited(running, config, call)
+                        : call_refuse(call, REFUSAL_INVALID, "%s", error.text);
+
+    if (allowed && call_is_dry(call))
+        foresee_save(running, config, call);
+    else if (allowed)
+        save(running, config, text, call);
+    config_free(config);
     free(text);
 }
 
@@ -188,7 +222,7 @@ static struct timeouts *find_timeouts(struct config *config, struct call *call)
 
 void handle_timeouts_set(struct running *running, struct call *call)
 {
-    struct config *draft = config_copy(running->config);
+    struct config *draft = running_draft(running);
     struct timeouts *timeouts = find_timeouts(draft, call);
     struct error error;
 

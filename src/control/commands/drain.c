@@ -47,7 +47,8 @@ bool drain_read_wait(struct call *call, struct drain_wait *wait)
 void drain_judge(struct call *call, const struct drain_wait *wait, struct drain_look look)
 {
     if (!look.draining) {
-        call_refuse(call, "the backend was enabled again before it had drained");
+        call_refuse(call, REFUSAL_INTERRUPTED,
+                    "the backend was enabled again before it had drained");
     } else if (!look.open || !wait->waits) {
         json_object_set_new(call->partial, "open", json_count(look.open));
         call->result = json_incref(call->partial);
@@ -59,7 +60,7 @@ void drain_judge(struct call *call, const struct drain_wait *wait, struct drain_
         if (wait->silent_peer)
             fail_more(&cause, "; node %s is silent, so its flows are not seen to end",
                       wait->silent_peer);
-        call_refuse(call, "%s", cause.text);
+        call_refuse(call, REFUSAL_TIMEOUT, "%s", cause.text);
     }
     call->pause_ms = DRAIN_POLL_MS;
 }

@@ -54,13 +54,14 @@ static bool read_port(const struct snapshot *snapshot, struct call *call, const 
 
         *port = route ? route->port : 0;
         return route || snapshot->port_count == 1 ||
-               call_refuse(call,
+               call_refuse(call, REFUSAL_NOT_FOUND,
                            "no route leads back to %s: name the port that it arrives on "
                            "with --port",
                            addr_text(src).text);
     }
     *port = snapshot_port_named(snapshot, name);
-    return *port != PORT_NONE || call_refuse(call, "there is no port `%s`", name);
+    return *port != PORT_NONE ||
+           call_refuse(call, REFUSAL_NOT_FOUND, "there is no port `%s`", name);
 }
 
 static json_t *route_json_of(const struct snapshot *snapshot, const struct explained_path *path)

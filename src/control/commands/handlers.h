@@ -25,6 +25,11 @@ bool call_find_rule(const struct config *config, struct call *call, const char *
 /* By the call's `service` and `address`. */
 bool call_find_backend(const struct running *running, struct call *call, uint32_t *id);
 
+static inline bool call_is_dry(const struct call *call)
+{
+    return call_flag(call, "dry_run");
+}
+
 /* Answers with the report's changes under `key`, or with its cause if not `done`. Frees it. */
 void answer_with_report(struct call *call, bool done, const char *key,
                         struct change_report *report);

@@ -16,6 +16,7 @@ enum { LOGGED_LINES_MAX = 20 };
 void change_report_free(struct change_report *report)
 {
     lines_free(&report->changes);
+    lines_free(&report->restart_needs);
     diagnostics_free(&report->diagnostics);
 }
 
@@ -27,29 +28,55 @@ static void log_lines(enum log_level level, char *const *lines, size_t count)
         log_line(level, "and %zu more", count - LOGGED_LINES_MAX);
 }
 
-bool commit_and_compare(struct running *running, struct config *draft, enum teardown removed,
-                        struct change_report *report)
+static struct lines compare(const struct running *running, const struct config *draft)
 {
-    if (draft && !nat_log_accepts(running, draft, &report->error)) {
-        config_free(draft);
-        return false;
-    }
+    struct config *before = running_export(running), *after = running_export_next(running, draft);
+    struct lines changes = config_diff(before, after);
 
-    struct config *before = running_export(running);
-    bool done = running_commit(running, draft, removed, &report->error);
-
-    if (done) {
-        struct config *after = running_export(running);
-
-        report->changes = config_diff(before, after);
-        config_free(after);
-    }
     config_free(before);
+    config_free(after);
+    return changes;
+}
+
+static bool needs_restart(const struct running *running, const struct config *draft,
+                          struct change_report *report)
+{
+    struct lines *needs = &report->restart_needs;
+
+    *needs = config_restart_needs(running->config, draft);
+    if (!dataplane_can_add_ports(running->dataplane, draft, &report->error))
+        *APPEND(*needs) = xstrdup(report->error.text);
+    if (!needs->count)
+        return false;
+    report->refusal = REFUSAL_NEEDS_RESTART;
+    fail(&report->error, "%s", needs->items[0]);
+    return true;
+}
+
+bool change_config(struct running *running, struct config *draft, enum teardown removed,
+                   struct change_report *report)
+{
+    report->changes = compare(running, draft);
+
+    bool done = !needs_restart(running, draft, report) &&
+                nat_log_accepts(running, draft, report->dry_run, &report->error);
+
+    if (done && !report->dry_run) {
+        done = report->drains ? running_commit_draining(running, draft, &report->error)
+                              : running_commit(running, draft, removed, &report->error);
+    } else {
+        done = done && running_admits(running, draft, &report->error);
+        config_free(draft);
+    }
+    if (!done && !report->restart_needs.count)
+        lines_free(&report->changes);
     return done;
 }
 
-static void keep_for_crash(struct running *running, struct change_report *report)
+void change_report_keep(struct running *running, struct change_report *report)
 {
+    running_share_digest(running);
+
     const char *warning = state_file_checkpoint(running);
 
     if (warning)
@@ -58,19 +85,20 @@ static void keep_for_crash(struct running *running, struct change_report *report
 
 void change_report_log(struct running *running, struct change_report *report)
 {
-    log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
-    if (!report->changes.count)
+    if (report->dry_run || !report->changes.count)
         return;
-    running_share_digest(running);
-    keep_for_crash(running, report);
+    log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
+    change_report_keep(running, report);
 }
 
 struct config *reload_read_file(const struct running *running, struct change_report *report)
 {
     struct config *config = config_load_file(running->config, running->path, &report->diagnostics);
 
-    if (!config)
+    if (!config) {
+        report->refusal = REFUSAL_INVALID;
         fail(&report->error, "cannot load %s", running->path);
+    }
     return config;
 }
 
@@ -81,8 +109,7 @@ static bool read_and_apply(struct running *running, struct change_report *report
 
     log_lines(LOG_LEVEL_ERROR, diagnostics->errors.items, diagnostics->errors.count);
     log_lines(LOG_LEVEL_INFO, diagnostics->warnings.items, diagnostics->warnings.count);
-    if (!file || !config_can_reload(running->config, file, &report->error) ||
-        !commit_and_compare(running, config_copy(file), TEARDOWN_GRACEFUL, report)) {
+    if (!file || !change_config(running, config_copy(file), TEARDOWN_GRACEFUL, report)) {
         log_error("reload refused, and nothing changed: %s", report->error.text);
         config_free(file);
         return false;
@@ -90,8 +117,7 @@ static bool read_and_apply(struct running *running, struct change_report *report
     log_lines(LOG_LEVEL_INFO, report->changes.items, report->changes.count);
     config_free(running->on_disk);
     running->on_disk = file;
-    running_share_digest(running);
-    keep_for_crash(running, report);
+    change_report_keep(running, report);
     log_info("reloaded %s: %zu change%s", running->path, report->changes.count,
              report->changes.count == 1 ? "" : "s");
     return true;
@@ -99,6 +125,11 @@ static bool read_and_apply(struct running *running, struct change_report *report
 
 bool reload_config(struct running *running, struct change_report *report)
 {
+    if (report->dry_run) {
+        struct config *file = reload_read_file(running, report);
+
+        return file && change_config(running, file, TEARDOWN_GRACEFUL, report);
+    }
     /* The time lets systemd tell this reload from an earlier one. */
     sd_notifyf(0, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64, clock_ns(CLOCK_MONOTONIC) / 1000);
 

@@ -2,9 +2,11 @@
 #include <stdlib.h>
 
 #include "weir/base/buffer.h"
+#include "weir/base/clock.h"
 #include "weir/config/words.h"
 #include "weir/engine/inspect.h"
 
+#include "control/dns/dns.h"
 #include "control/health/health.h"
 #include "handlers.h"
 
@@ -59,6 +61,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     struct traffic_sum traffic = {0};
     json_t *object = OBJECT_OF({
         {"address", json_text(backend_text(&backend->options.endpoint).text)},
+        {"dns", json_text(running_backend_dns(running, backend->id))},
         {"health", json_text(verdict_of(owner, verdict))},
         {"reachable", json_boolean(!verdict->unreachable)},
         {"check", check_json(health_of(running->health, backend->id))},
@@ -84,6 +87,27 @@ static json_t *events_json(const struct engines *engines, uint32_t id)
     SERVICE_EVENTS(X)
 #undef X
     return events;
+}
+
+static json_t *names_json(const struct running *running, const struct config_service *service)
+{
+    json_t *names = json_array();
+
+    for (size_t i = 0; i < service->dns_backends.count; i++) {
+        const char *name = service->dns_backends.items[i].dns;
+        const struct dns_status *status = dns_status(running, service->name, name);
+        json_t *object = OBJECT_OF({
+            {"name", json_text(name)},
+            {"lookups", json_count(status->lookups)},
+            {"failures", json_count(status->failures)},
+            {"age_ms",
+             status->answered_ms ? json_count(clock_ms() - status->answered_ms) : json_null()},
+            {"cause", json_text(*status->cause.text ? status->cause.text : NULL)},
+        });
+
+        json_array_append_new(names, object);
+    }
+    return names;
 }
 
 static json_t *setting_list_json(const struct running *running, size_t index, const char *key)
@@ -140,6 +164,8 @@ static json_t *service_json(const struct running *running, size_t index)
 
     add_usage(object, &account, &traffic);
     json_object_set_new(object, "events", events_json(running->engines, service->id));
+    json_object_set_new(object, "dns",
+                        names_json(running, &running->config->services.items[index]));
     for (size_t i = 0; i < service->backend_count; i++)
         json_array_append_new(backends, backend_json(running, index, i));
     json_object_set_new(object, "backends", backends);

@@ -217,7 +217,8 @@ static bool prepare(struct call *call, bool with_data)
     if (!call_may_stream(call))
         return false;
     tracer->filter = packet_filter_start(expression ? expression : "");
-    return tracer->filter || call_refuse(call, "too many filters are still being compiled");
+    return tracer->filter ||
+           call_refuse(call, REFUSAL_BUSY, "too many filters are still being compiled");
 }
 
 static bool arm(struct running *running, struct call *call, struct tracer *tracer)
@@ -232,7 +233,7 @@ static bool arm(struct running *running, struct call *call, struct tracer *trace
     if (event_hub->mark_offset <= 0)
         event_hub->mark_offset = rte_mbuf_dynfield_register(&field);
     if (event_hub->mark_offset < 0)
-        return call_refuse(call, "packet buffers have no room for a trace's marks");
+        return call_refuse(call, REFUSAL_FAILED, "packet buffers have no room for a trace's marks");
     event_hub->packet_subscribers.observe = observe;
     if (!subscriber_join(&tracer->subscriber, &event_hub->packet_subscribers, running, call))
         return false;

@@ -237,11 +237,12 @@ bool nat_log_free(struct nat_log *log)
     return whole;
 }
 
-bool nat_log_accepts(const struct running *running, const struct config *next, struct error *error)
+bool nat_log_accepts(const struct running *running, const struct config *next, bool dry_run,
+                     struct error *error)
 {
     return !running->nat_log || !next->nat_log.file ||
            same_file(next->nat_log.file, running->config->nat_log.file) ||
-           natlog_can_write(next->nat_log.file, error);
+           (dry_run ? natlog_could_write : natlog_can_write)(next->nat_log.file, error);
 }
 
 bool nat_log_status(const struct nat_log *log, struct natlog_status *status)

@@ -16,7 +16,8 @@ struct nat_log *nat_log_create(struct event_base *events, struct running *runnin
 bool nat_log_free(struct nat_log *log);
 
 /* Before a commit: whether its file, if that is another, can be written. */
-bool nat_log_accepts(const struct running *running, const struct config *next, struct error *error);
+bool nat_log_accepts(const struct running *running, const struct config *next, bool dry_run,
+                     struct error *error);
 
 /* From when the deterministic and static rules and the log's file have been as they are. */
 struct nat_rules_age {

@@ -30,7 +30,7 @@ bool subscriber_join(struct subscriber *subscriber, struct subscribers *subscrib
     while (slot < SUBSCRIBER_SLOTS && subscribers->slots[slot])
         slot++;
     if (slot == SUBSCRIBER_SLOTS)
-        return call_refuse(call, "%d clients are watching already, which is the most",
+        return call_refuse(call, REFUSAL_BUSY, "%d clients are watching already, which is the most",
                            SUBSCRIBER_SLOTS);
     *subscriber =
         (struct subscriber){running, subscribers, slot,

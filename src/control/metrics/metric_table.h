@@ -73,6 +73,9 @@
     X(PROTECT_FLOODED, "protect_flooded_addresses", gauge, "Those for which auto is on.")        \
     X(PROTECT_EVENTS, "protect_events_total", counter, "SYNs and cookies.")                      \
     X(FIREWALL_HITS, "firewall_hits_total", counter, "Connections allowed, or packets denied.")  \
+    X(DNS_UP, "dns_up", gauge, "0 if the name's last lookup has failed, else 1.")                \
+    X(DNS_LOOKUPS, "dns_lookups_total", counter, "Lookups of a service's name.")                 \
+    X(DNS_FAILURES, "dns_failures_total", counter, "Lookups that failed or found no backend.")   \
     USAGE_METRICS(X, RULE, "rule")                                                               \
     USAGE_METRICS(X, SERVICE, "service")                                                         \
     X(SERVICE_HALF_OPEN, "service_half_open_flows", gauge, "Flows that are not yet answered.")   \

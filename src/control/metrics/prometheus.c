@@ -14,6 +14,7 @@
 #include "weir/engine/replication.h"
 #include "weir/policy/routes.h"
 
+#include "control/dns/dns.h"
 #include "control/events/nat_log.h"
 #include "control/ha/pair.h"
 #include "control/health/paths.h"
@@ -365,6 +366,21 @@ static void put_routes(struct prometheus *page, const struct running *running)
 #undef X
 }
 
+static void put_names(struct prometheus *page, const struct running *running,
+                      const struct config_service *service)
+{
+    for (size_t i = 0; i < service->dns_backends.count; i++) {
+        const char *name = service->dns_backends.items[i].dns;
+        const struct dns_status *status = dns_status(running, service->name, name);
+        struct labels outer = with(NULL, "service", service->name),
+                      labels = with(&outer, "name", name);
+
+        put(page, METRIC_DNS_UP, &labels, !*status->cause.text);
+        put(page, METRIC_DNS_LOOKUPS, &labels, status->lookups);
+        put(page, METRIC_DNS_FAILURES, &labels, status->failures);
+    }
+}
+
 static void put_fixtures(struct prometheus *page, const struct running *running)
 {
     put_totals(page, running->engines);
@@ -382,6 +398,8 @@ static void put_fixtures(struct prometheus *page, const struct running *running)
         put_pool(page, running, &running->snapshot->pools[i]);
     put_firewall(page, running->engines, running->snapshot->firewall);
     put_protect(page, running);
+    for (size_t i = 0; i < running->config->services.count; i++)
+        put_names(page, running, &running->config->services.items[i]);
     if (running->cluster)
         put_cluster(page, running);
     if (running->pair)

@@ -12,6 +12,7 @@
 #include "black_holes.h"
 #include "conflicts.h"
 #include "control/events/event_hub.h"
+#include "control/rpc/uploads.h"
 #include "control/state/retired.h"
 #include "protect_floods.h"
 #include "syn_flood_detect.h"
@@ -145,11 +146,13 @@ static void on_tick(evutil_socket_t unused, short what, void *argument)
     warn_of_drops(periodic, &counters, now_ms);
     look_for_problems(periodic, now_ms);
     retired_settle(running);
+    running_remove_leavers(running);
     for (uint32_t id = 0; id < running->snapshot->target_count; id++)
         if (running->snapshot->targets[id].backend)
             running_check_drain(running, id);
     if (now_ms >= periodic->next_second_ms) {
         running_reclaim(running);
+        uploads_expire(running->uploads);
         event_hub_sample_drops(running->event_hub);
         protect_floods_log(running, periodic->flood_reports, now_ms);
         periodic->next_second_ms = now_ms + SECOND_MS;

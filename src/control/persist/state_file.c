@@ -57,7 +57,7 @@ static void give_commands(const struct running *running)
 {
     struct state_file *file = running->state_file;
     struct state_order order = plan_saving(running, PART_COMMANDS);
-    bool is_blank = !order.config && !running->runtime->node_drained;
+    bool is_blank = !order.config && !running->runtime->node_drained && !state_has_drains(running);
 
     /* Each takes from the room that is left on a full disk. */
     if (!is_blank || file->checkpoint_size || !file->taken_over) {

@@ -47,6 +47,8 @@ enum option_kind {
     OPTION_REMAINS = 11, /* of a backend or rule that has flows, in case the next run lacks it */
     OPTION_NODES = 12,   /* a node_memory for each, by number */
     OPTION_COPIES = 13,  /* a batch of the flows that it held for them, or of a journal's */
+    OPTION_DRAIN = 14,   /* a state_drain; an empty one says that no drain by command lacks one */
+    OPTION_RECORDS = 15, /* a state_dns_name, then its dns_records */
 };
 
 struct state_header {
@@ -77,6 +79,15 @@ struct state_clocks {
 struct state_service {
     char name[CODEC_TEXT_MAX + 1];
     uint8_t under_attack;
+};
+
+struct state_drain {
+    char service[CODEC_TEXT_MAX + 1];
+    struct endpoint endpoint;
+};
+
+struct state_dns_name {
+    char service[CODEC_TEXT_MAX + 1], dns[CODEC_TEXT_MAX + 1];
 };
 
 enum verdict_flag { VERDICT_FAILED = 1, VERDICT_PASSED = 2, VERDICT_UNREACHABLE = 4 };
@@ -146,6 +157,26 @@ static inline void state_verdict_code(struct codec *codec, struct state_verdict 
 {
     codec_endpoint(codec, &verdict->endpoint);
     codec_u8(codec, &verdict->flags);
+}
+
+static inline void state_drain_code(struct codec *codec, struct state_drain *drain)
+{
+    codec_text(codec, drain->service);
+    codec_endpoint(codec, &drain->endpoint);
+}
+
+static inline void state_dns_name_code(struct codec *codec, struct state_dns_name *name)
+{
+    codec_text(codec, name->service);
+    codec_text(codec, name->dns);
+}
+
+static inline void state_dns_record_code(struct codec *codec, struct dns_record *record)
+{
+    codec_endpoint(codec, &record->endpoint);
+    codec_u16(codec, &record->priority);
+    codec_u16(codec, &record->weight);
+    codec_u32(codec, &record->host);
 }
 
 /* They fill what is left of a value, so one without any reads as it always did. */
@@ -265,6 +296,8 @@ struct state_order {
 /* Its context is a state_order. */
 file_filler state_write;
 struct state_image state_write_image(struct state_order *order);
+/* Whether a command has drained any backend. */
+bool state_has_drains(const struct running *running);
 
 /* state_read.c */
 
@@ -273,7 +306,7 @@ struct state_content {
     struct state_header header;
     struct codec records, options;
     uint64_t flows, downtime_ms;
-    bool has_clocks, has_owner, is_checkpoint, node_drained;
+    bool has_clocks, has_owner, is_checkpoint, node_drained, lists_drains;
     bool is_of_crash;          /* it was made from a journal, or as below */
     bool was_used;             /* a stop wrote it, but a run has begun from it since */
     bool may_lack_flows;       /* that are over two seconds old, as after a power cut */

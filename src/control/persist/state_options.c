@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "weir/base/clock.h"
+#include "weir/config/resolved.h"
 
 #include "state_format.h"
 
@@ -57,6 +58,16 @@ static void check_service(struct codec *value)
     state_service_code(value, &service);
     while (value->at < value->end)
         state_verdict_code(value, &verdict);
+}
+
+static void check_records(struct codec *value)
+{
+    unsigned count = 0;
+
+    state_dns_name_code(value, &(struct state_dns_name){0});
+    for (; value->at < value->end; count++)
+        state_dns_record_code(value, &(struct dns_record){0});
+    value->failed |= count > DNS_RECORDS_MAX;
 }
 
 static void check_nodes(struct cluster_memory *memory, struct codec *value)
@@ -114,6 +125,14 @@ static void check_option(struct state_content *content, uint8_t kind, struct cod
     case OPTION_COPIES:
         for (; value->at < value->end && !value->failed; content->flows++)
             state_copy_code(value, &(struct copy_origin){0}, &(struct wire_flow){0});
+        break;
+    case OPTION_DRAIN:
+        content->lists_drains = true;
+        if (value->at < value->end)
+            state_drain_code(value, &(struct state_drain){0});
+        break;
+    case OPTION_RECORDS:
+        check_records(value);
         break;
     default:
         break;

@@ -4,6 +4,7 @@
 #include "weir/base/log.h"
 #include "weir/config/edit.h"
 
+#include "control/state/dns_records.h"
 #include "state_format.h"
 
 /* The two configurations of the run that stopped. */
@@ -11,11 +12,11 @@ struct last_run {
     struct config *on_disk, *running;
 };
 
-static struct config *load_stored(struct codec text)
+static struct config *load_stored(const struct running *running, struct codec text)
 {
     struct diagnostics found = {0};
-    struct config *config =
-        config_load_text("the stored one", (const char *)text.at, text.end - text.at, &found);
+    struct config *config = config_load_next_text(
+        running->config, "the stored one", (const char *)text.at, text.end - text.at, &found);
 
     if (!config)
         log_error("dropping what commands had changed, as the configuration no longer loads: %s",
@@ -57,13 +58,64 @@ static void mark_drains(struct running *running, const struct config *stored, bo
     }
 }
 
-/* What had run was stored with the drains by command too: those that its file did not have. */
-static void resume_commands(struct running *running, const struct last_run *last)
+static void mark_listed_drains(struct running *running, struct codec options)
 {
-    bool resumed = resume_config(running, last);
+    struct state_drain drain = {0};
+    struct codec value;
 
-    mark_drains(running, last->running, true);
-    mark_drains(running, last->on_disk, false);
+    for (uint8_t kind = 0; state_next_option(&options, &kind, &value);) {
+        if (kind != OPTION_DRAIN || value.at == value.end)
+            continue;
+        state_drain_code(&value, &drain);
+
+        uint32_t id = snapshot_backend_id(running->snapshot, drain.service, &drain.endpoint);
+
+        if (id != ID_NONE)
+            running->runtime->backends[id].drained = true;
+    }
+}
+
+/* However old they are, they are better than none while a resolver is down. */
+static void resume_records(struct running *running, struct codec options)
+{
+    struct config *draft = NULL;
+    struct state_dns_name stored = {0};
+    struct codec value;
+    struct error error;
+
+    for (uint8_t kind = 0; state_next_option(&options, &kind, &value);) {
+        if (kind != OPTION_RECORDS)
+            continue;
+        state_dns_name_code(&value, &stored);
+        draft = draft ? draft : running_draft(running);
+
+        struct config_dns_backend *name =
+            running_find_name(running, draft, stored.service, stored.dns);
+
+        if (!name)
+            continue;
+        for (name->records.count = 0; value.at < value.end;)
+            state_dns_record_code(&value, APPEND(name->records));
+    }
+    if (draft && !running_commit(running, draft, TEARDOWN_GRACEFUL, &error))
+        log_error("cannot resume the backends from DNS: %s", error.text);
+}
+
+/*
+ * What had run was stored with the drains by command too. In a file that does not list them, they
+ * are those that its configuration file did not have.
+ */
+static void resume_backends(struct running *running, const struct state_content *content,
+                            const struct last_run *last)
+{
+    bool resumed = last->running && resume_config(running, last);
+
+    resume_records(running, content->options);
+    mark_listed_drains(running, content->options);
+    if (last->running && !content->lists_drains) {
+        mark_drains(running, last->running, true);
+        mark_drains(running, last->on_disk, false);
+    }
     for (uint32_t id = 0; resumed && id < running->snapshot->target_count; id++)
         if (running->runtime->backends[id].drained && running->snapshot->targets[id].backend)
             running_backend(running, id)->drain = false;
@@ -134,11 +186,10 @@ void state_resume(struct running *running, const struct state_content *content, 
     struct error error;
 
     if (content->on_disk_config.at)
-        last.on_disk = load_stored(content->on_disk_config);
+        last.on_disk = load_stored(running, content->on_disk_config);
     if (last.on_disk)
-        last.running = load_stored(content->running_config);
-    if (last.running)
-        resume_commands(running, &last);
+        last.running = load_stored(running, content->running_config);
+    resume_backends(running, content, &last);
     for (uint8_t kind = 0; fresh && state_next_option(&options, &kind, &value);)
         if (kind == OPTION_SERVICE)
             resume_service(running, &value);

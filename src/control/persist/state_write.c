@@ -309,6 +309,65 @@ static void write_findings(struct state_writer *writer, const struct running *ru
     free(value);
 }
 
+static bool is_drained(const struct running *running, uint32_t id)
+{
+    return running->snapshot->targets[id].backend && running->runtime->backends[id].drained;
+}
+
+bool state_has_drains(const struct running *running)
+{
+    for (uint32_t id = 0; id < running->snapshot->target_count; id++)
+        if (is_drained(running, id))
+            return true;
+    return false;
+}
+
+/* The stored configuration cannot tell these from its own, and lacks the backends from DNS. */
+static void write_drains(struct state_writer *writer, const struct running *running)
+{
+    write_option(writer, OPTION_DRAIN, NULL, 0);
+    for (uint32_t id = 0; id < running->snapshot->target_count; id++) {
+        if (!is_drained(running, id))
+            continue;
+
+        const struct target *target = &running->snapshot->targets[id];
+        struct state_drain drain = {.endpoint = target->backend->options.endpoint};
+        uint8_t value[sizeof(drain)];
+        struct codec codec = {value, value + sizeof(value), .writing = true};
+
+        snprintf(drain.service, sizeof(drain.service), "%s", target->service->name);
+        state_drain_code(&codec, &drain);
+        write_option(writer, OPTION_DRAIN, value, codec.at - value);
+    }
+}
+
+/* The flows of those that have left come back as a removed backend's. */
+static void write_dns_records(struct state_writer *writer, const struct config_service *service,
+                              const struct config_dns_backend *backend)
+{
+    struct state_dns_name name;
+    size_t room = sizeof(name) + backend->records.count * sizeof(struct dns_record);
+    uint8_t *value = xcalloc(room, 1);
+    struct codec codec = {value, value + room, .writing = true};
+
+    snprintf(name.service, sizeof(name.service), "%s", service->name);
+    snprintf(name.dns, sizeof(name.dns), "%s", backend->dns);
+    state_dns_name_code(&codec, &name);
+    for (size_t i = 0; i < backend->records.count; i++)
+        if (!backend->records.items[i].left_ms)
+            state_dns_record_code(&codec, &backend->records.items[i]);
+    write_option(writer, OPTION_RECORDS, value, codec.at - value);
+    free(value);
+}
+
+static void write_dns(struct state_writer *writer, const struct config *config)
+{
+    for (size_t i = 0; i < config->services.count; i++)
+        for (size_t j = 0; j < config->services.items[i].dns_backends.count; j++)
+            write_dns_records(writer, &config->services.items[i],
+                              &config->services.items[i].dns_backends.items[j]);
+}
+
 static bool has_part(const struct state_order *order, enum state_part part)
 {
     return order->part == part || order->part == PART_WHOLE;
@@ -330,6 +389,10 @@ static void write_options(struct state_writer *writer, const struct running *run
     for (uint32_t id = 0; has_part(order, PART_NAMES) && id < running->snapshot->target_count; id++)
         if (owns_flows(order, id))
             write_remains(writer, running->snapshot, id);
+    if (has_part(order, PART_NAMES))
+        write_dns(writer, running->config);
+    if (order->config || (has_part(order, PART_COMMANDS) && state_has_drains(running)))
+        write_drains(writer, running);
     if (order->config) {
         write_config(writer, OPTION_ON_DISK_CONFIG, running->on_disk);
         write_config(writer, OPTION_RUNNING_CONFIG, order->config);

@@ -7,16 +7,51 @@
 
 #include "weir/base/alloc.h"
 
-bool call_fail(struct call *call, enum rpc_code code, const char *format, ...)
+static void set_error(struct call *call, enum rpc_code code, const char *format, va_list arguments)
 {
     struct error cause;
+
+    vsnprintf(cause.text, sizeof(cause.text), format, arguments);
+    call->error = json_pack("{si so}", "code", code, "message", json_text(cause.text));
+}
+
+bool call_fail(struct call *call, enum rpc_code code, const char *format, ...)
+{
     va_list arguments;
 
     va_start(arguments, format);
-    vsnprintf(cause.text, sizeof(cause.text), format, arguments);
+    set_error(call, code, format, arguments);
     va_end(arguments);
-    call->error = json_pack("{si so}", "code", code, "message", json_text(cause.text));
     return false;
+}
+
+bool call_refuse(struct call *call, enum refusal reason, const char *format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, format);
+    set_error(call, RPC_REFUSED, format, arguments);
+    va_end(arguments);
+    json_object_set_new(call->error, "data", json_pack("{ss}", "reason", refusal_names[reason]));
+    return false;
+}
+
+enum refusal refusal_of(const json_t *error)
+{
+    const char *name = json_string_value(json_object_get(json_object_get(error, "data"), "reason"));
+
+    for (enum refusal reason = 0; name && reason < REFUSAL_COUNT; reason++)
+        if (!strcmp(name, refusal_names[reason]))
+            return reason;
+    return REFUSAL_FAILED;
+}
+
+static bool is_array_of_strings(const json_t *value)
+{
+    for (size_t i = 0; i < json_array_size(value); i++)
+        if (!json_is_string(json_array_get(value, i)))
+            return false;
+    return json_is_array(value);
 }
 
 static bool check_value(struct call *call, const struct parameter *parameter, const json_t *value)
@@ -34,6 +69,9 @@ static bool check_value(struct call *call, const struct parameter *parameter, co
     case PARAMETER_FLAG_OR_DURATION:
         return json_is_boolean(value) || json_is_string(value) ||
                call_reject(call, "`%s` must be true, false or a duration such as \"30s\"", name);
+    case PARAMETER_TEXTS:
+        return is_array_of_strings(value) ||
+               call_reject(call, "`%s` must be an array of strings", name);
     case PARAMETER_FILE:
         return call_reject(call, "`%s` is weirctl's own: weir writes no file", name);
     default:
@@ -59,7 +97,8 @@ static bool check_params(struct call *call, json_t *params)
             return false;
     }
     for (const struct parameter *const *at = command->parameters; *at; at++)
-        if ((*at)->use == USE_ARGUMENT && !json_object_get(params, (*at)->name))
+        if ((*at)->use == USE_ARGUMENT && (*at)->type != PARAMETER_UPLOAD &&
+            !json_object_get(params, (*at)->name))
             return call_reject(call, "%s needs the parameter `%s`", command->method, (*at)->name);
     return true;
 }

@@ -19,6 +19,7 @@ struct call {
      * goes on in between. With a pause it is only waiting, and ends if its client leaves.
      */
     unsigned pause_ms;
+    bool must_finish; /* it pauses on its way to a change */
     /* For the handler to keep things in between its runs. They are freed with the call. */
     void *state;
     json_t *partial;
@@ -58,7 +59,10 @@ bool call_flag(const struct call *call, const char *name);
 bool call_fail(struct call *call, enum rpc_code code, const char *format, ...)
     __attribute__((format(printf, 3, 4)));
 #define call_reject(call, ...) call_fail(call, RPC_INVALID_PARAMS, __VA_ARGS__)
-#define call_refuse(call, ...) call_fail(call, RPC_REFUSED, __VA_ARGS__)
+bool call_refuse(struct call *call, enum refusal reason, const char *format, ...)
+    __attribute__((format(printf, 3, 4)));
+/* Of an error as a call or a peer's answer has it. */
+enum refusal refusal_of(const json_t *error);
 
 /* Rejects the call if notifications would land in the middle of a batch's answer. */
 bool call_may_stream(struct call *call);

@@ -43,6 +43,16 @@
     X(wait, "wait", OPTION, FLAG_OR_DURATION, "TIMEOUT", 0, "return once it has no open flow")     \
     X(settings, "settings", ARGUMENT, DOCUMENT, "SETTINGS", 0,                                     \
       "YAML or JSON, as under its name in the file; - reads standard input")                       \
+    X(addresses, "addresses", ARGUMENT, TEXTS, "ADDRESS...", 0,                                    \
+      "each an address, or a backend in braces as in the file")                                    \
+    X(upload_name, "name", ARGUMENT, UPLOAD, "FILE", 0,                                            \
+      "a whole configuration; - is standard input")                                                \
+    X(text, "text", SOCKET_ONLY, TEXT, "TEXT", 0, "the file, or a piece of it")                    \
+    X(base64, "base64", SOCKET_ONLY, TEXT, "TEXT", 0, "likewise, as bytes")                        \
+    X(more, "more", SOCKET_ONLY, FLAG, NULL, 0, "another piece follows")                           \
+    X(upload, "upload", SOCKET_ONLY, NUMBER, "N", INT64_MAX, "from the previous piece")            \
+    X(shared, "shared", SOCKET_ONLY, FLAG, NULL, 0, "the file may be another node's")              \
+    X(dry_run, "dry_run", OPTION, FLAG, NULL, 0, "say what would change, and change nothing")      \
     X(cluster, "cluster", OPTION, FLAG, NULL, 0, "do it on every node of the cluster")             \
     X(force, "force", OPTION, FLAG, NULL, 0, "overwrite edits that have not been reloaded")        \
     X(timeout, "timeout", ARGUMENT, TEXT, "TIMEOUT", 0, "such as tcp-established or udp/53")       \
@@ -56,12 +66,18 @@ PARAMETERS(X)
 
 /* What every command of a kind takes, before its own. */
 #define COMMON_TO_LOOKS
-#define COMMON_TO_ACTS &parameter_cluster,
+#define COMMON_TO_ACTS &parameter_dry_run, &parameter_cluster,
 
 const struct command commands[COMMAND_COUNT] = {
 #define X(id, method, view, kind, help, ...) \
     {COMMAND_##id, COMMAND_##kind, method, help, {COMMON_TO_##kind __VA_ARGS__}},
     COMMANDS(X)
+#undef X
+};
+
+const char *const refusal_names[REFUSAL_COUNT] = {
+#define X(id, name) name,
+    REFUSALS(X)
 #undef X
 };
 

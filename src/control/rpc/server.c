@@ -173,7 +173,7 @@ static bool has_left(const struct client *client)
 /* What acts runs whether or not it can be answered. Looking and waiting are only for the answer. */
 static bool is_pointless(const struct client *client, const struct call *call)
 {
-    if (call->command->kind == COMMAND_ACTS && !call->pause_ms)
+    if (call->command->kind == COMMAND_ACTS && (!call->pause_ms || call->must_finish))
         return false;
     return !call->id || client->deaf || has_left(client);
 }
@@ -187,7 +187,7 @@ static unsigned step_call(struct client *client)
     TAILQ_REMOVE(&server->clients, client, link);
     TAILQ_INSERT_TAIL(&server->clients, client, link);
     if (!call_is_done(call) && is_pointless(client, call))
-        call_refuse(call, "nobody waits for the answer");
+        call_refuse(call, REFUSAL_INTERRUPTED, "nobody waits for the answer");
     call->congested = unsent(client) > UNSENT_STREAM_MAX;
     if (!call_is_done(call))
         server->handler(server->context, call);

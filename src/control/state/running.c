@@ -5,11 +5,15 @@
 #include <unistd.h>
 
 #include "weir/base/alloc.h"
+#include "weir/base/clock.h"
 #include "weir/base/log.h"
 #include "weir/cluster/cluster.h"
 #include "weir/config/edit.h"
+#include "weir/config/resolved.h"
 #include "weir/engine/inspect.h"
 
+#include "dns_records.h"
+#include "leavers.h"
 #include "retired.h"
 
 /* A stalled worker keeps replaced snapshots in memory. At so many, an update waits for it. */
@@ -52,15 +56,37 @@ static void notify(const struct running *running, const struct service_ids *upda
         running->listeners.items[i].callback(running->listeners.items[i].context, updated);
 }
 
+struct config *running_export_next(const struct running *running, const struct config *next)
+{
+    struct config *config = config_copy(next);
+
+    for (size_t i = 0; i < config->services.count; i++) {
+        struct config_service *service = &config->services.items[i];
+
+        for (size_t j = 0; j < service->backends.count; j++) {
+            struct config_backend *backend = &service->backends.items[j];
+            uint32_t id =
+                snapshot_backend_id(running->snapshot, service->name, &backend->options.endpoint);
+
+            /* No file can hold the drain of one from DNS, so that stays the command's. */
+            backend->drain |= config_backend_is_declared(backend) && id != ID_NONE &&
+                              running->runtime->backends[id].drained;
+        }
+    }
+    return config;
+}
+
 struct config *running_export(const struct running *running)
 {
-    struct config *config = config_copy(running->config);
+    return running_export_next(running, running->config);
+}
 
-    for (size_t i = 0; i < config->services.count; i++)
-        for (size_t j = 0; j < config->services.items[i].backends.count; j++)
-            config->services.items[i].backends.items[j].drain =
-                running_is_draining(running, running->snapshot->services[i].backends[j].id);
-    return config;
+struct config *running_draft(const struct running *running)
+{
+    struct config *draft = config_copy(running->config);
+
+    config_unresolve(draft);
+    return draft;
 }
 
 void running_share_digest(const struct running *running)
@@ -74,8 +100,8 @@ void running_share_digest(const struct running *running)
     config_free(config);
 }
 
-bool running_commit(struct running *running, struct config *draft, enum teardown removed,
-                    struct error *error)
+static bool commit(struct running *running, struct config *draft, enum teardown removed,
+                   struct error *error)
 {
     struct snapshot *previous = running->snapshot,
                     *snapshot = compile(running->compiler, draft ? draft : running->config,
@@ -102,6 +128,65 @@ bool running_commit(struct running *running, struct config *draft, enum teardown
     notify(running, NULL);
     snapshot_free(previous);
     return true;
+}
+
+static bool commit_draft(struct running *running, struct config *draft, enum teardown removed,
+                         bool drains, struct error *error)
+{
+    running_carry_records(running, draft);
+
+    bool has_leavers = leavers_carry(running, draft, drains);
+
+    if (!commit(running, draft, removed, error))
+        return false;
+    if (!has_leavers)
+        running->leavers_due_ms = 0;
+    else if (!running->leavers_due_ms)
+        running->leavers_due_ms = clock_ms() + UDP_DRAIN_MS;
+    return true;
+}
+
+bool running_commit(struct running *running, struct config *draft, enum teardown removed,
+                    struct error *error)
+{
+    return draft ? commit_draft(running, draft, removed, false, error)
+                 : commit(running, NULL, removed, error);
+}
+
+bool running_commit_draining(struct running *running, struct config *draft, struct error *error)
+{
+    return commit_draft(running, draft, TEARDOWN_GRACEFUL, true, error);
+}
+
+/* Those that have left since the first get their turn in the next round, as all do after a failure.
+ */
+void running_remove_leavers(struct running *running)
+{
+    if (!running->leavers_due_ms || clock_ms() < running->leavers_due_ms)
+        return;
+    running->leavers_due_ms = clock_ms() + UDP_DRAIN_MS;
+    running_commit(running, running_draft(running), TEARDOWN_GRACEFUL, &(struct error){0});
+}
+
+/* On a compiler of its own, which takes no ids, and without backends, whose schedules are slow. */
+bool running_admits(const struct running *running, const struct config *draft, struct error *error)
+{
+    struct compiler *compiler = compiler_create(dataplane_facts(running->dataplane));
+    struct config bare = *draft;
+
+    bare.services.items = xcalloc(draft->services.count, sizeof(struct config_service));
+    for (size_t i = 0; i < bare.services.count; i++) {
+        bare.services.items[i] = draft->services.items[i];
+        bare.services.items[i].backends.count = 0;
+    }
+
+    struct snapshot *snapshot = compile(compiler, &bare, NULL, TEARDOWN_GRACEFUL, error);
+    bool admits = snapshot && dataplane_admits(running->dataplane, snapshot, error);
+
+    snapshot_free(snapshot);
+    free(bare.services.items);
+    compiler_free(compiler);
+    return admits;
 }
 
 void running_update(struct running *running, const struct service_ids *services, bool wait)
@@ -146,6 +231,15 @@ struct config_backend *running_backend(const struct running *running, uint32_t i
 
     return &running->config->services.items[service]
                 .backends.items[target->backend - target->service->backends];
+}
+
+const char *running_backend_dns(const struct running *running, uint32_t id)
+{
+    size_t service = running->snapshot->targets[id].service - running->snapshot->services;
+    unsigned source = running_backend(running, id)->source;
+
+    return source ? running->config->services.items[service].dns_backends.items[source - 1].dns
+                  : NULL;
 }
 
 bool running_is_draining(const struct running *running, uint32_t id)

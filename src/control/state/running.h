@@ -46,6 +46,7 @@ struct running {
     struct problem_record problems[PROBLEM_COUNT];
     uint64_t naming_until_ms; /* what commits for the removed owners of peers' flows have cost */
     uint64_t committed_ms;    /* by the engines' clock: no worker had the last commit before */
+    uint64_t leavers_due_ms;  /* when to remove the backends that stay only to drain, or zero */
     LIST(struct commit_listener) listeners;
     LIST(struct replaced_snapshot) replaced; /* by updates, until no worker uses them */
 
@@ -60,6 +61,8 @@ struct running {
     struct state_file *state_file;
     struct nat_log *nat_log; /* while the workers run */
     struct kernel_routes *kernel_routes;
+    struct dns *dns; /* while the event loop runs */
+    struct uploads *uploads;
 };
 
 /* Opens the devices, and publishes the configuration. Close it even after a failure. */
@@ -71,17 +74,27 @@ void running_subscribe(struct running *running, commit_callback *callback, void 
 
 /* A copy to be shown, compared or saved, in which drains by command stand as `drain: true`. */
 struct config *running_export(const struct running *running);
+/* The same of a configuration that may follow: what running_export() would give then. */
+struct config *running_export_next(const struct running *running, const struct config *next);
+/* A copy to be edited, with only the backends that a file or a command has given. */
+struct config *running_draft(const struct running *running);
 
 /* After an operator's change: lets the peers compare their configurations with this one. */
 void running_share_digest(const struct running *running);
 
 /*
  * Takes a changed copy of the configuration, or NULL for none, and returns once every worker
- * follows it. The flows of what it no longer has end as `removed` says. After a failure nothing
- * has changed.
+ * follows it. Its names keep their records. The flows of what it no longer has end as `removed`
+ * says. After a failure nothing has changed.
  */
 bool running_commit(struct running *running, struct config *draft, enum teardown removed,
                     struct error *error);
+/* The same with TEARDOWN_GRACEFUL, but the backends that it takes away first answer over UDP. */
+bool running_commit_draining(struct running *running, struct config *draft, struct error *error);
+/* Removes those, once it is time. */
+void running_remove_leavers(struct running *running);
+/* Whether the devices would take it. Changes nothing. */
+bool running_admits(const struct running *running, const struct config *draft, struct error *error);
 /*
  * Publishes what has been changed in these services' run-time state, weights and drains, and
  * compiles nothing else. With `wait`, it returns once every worker follows it.
@@ -100,6 +113,8 @@ static inline const char *running_port_name(const struct running *running, unsig
 
 /* The rest take the id of a backend that the configuration has. */
 struct config_backend *running_backend(const struct running *running, uint32_t id);
+/* The name that has given it, or NULL. */
+const char *running_backend_dns(const struct running *running, uint32_t id);
 /* By the configuration, or by command. */
 bool running_is_draining(const struct running *running, uint32_t id);
 /* True if the backend is drained and has no open flow. The first time, the log says so. */

@@ -58,7 +58,8 @@ void handle_cluster(struct running *running, struct call *call)
     const struct config *config = running->config;
 
     if (!running->cluster) {
-        call_refuse(call, "this node is in no cluster: its file has no `cluster`");
+        call_refuse(call, REFUSAL_NOT_CONFIGURED,
+                    "this node is in no cluster: its file has no `cluster`");
         return;
     }
 

@@ -5,6 +5,7 @@
 
 #include "control/commands/drain.h"
 #include "control/commands/handlers.h"
+#include "control/rpc/uploads.h"
 #include "relay.h"
 
 enum { ANSWERS_POLL_MS = 2 };
@@ -19,6 +20,7 @@ struct everywhere {
     struct rpc_message message; /* has the local call */
     json_t *params;             /* for each node */
     bool sent, is_about_drain;
+    bool is_trial; /* a dry run, which the real one follows unless a node refuses */
     struct drain_wait drain;
     LIST(struct remote) remotes;
 };
@@ -30,10 +32,13 @@ static bool is_about_drain(const struct call *call)
            call->command->id == COMMAND_backend_enable;
 }
 
-static void release(void *state)
+static bool is_all_or_nothing(const struct call *call)
 {
-    struct everywhere *all = state;
+    return call->command->id == COMMAND_apply || call->command->id == COMMAND_backend_set;
+}
 
+static void end_round(struct everywhere *all)
+{
     for (size_t i = 0; i < all->remotes.count; i++) {
         struct remote *remote = &all->remotes.items[i];
 
@@ -45,17 +50,41 @@ static void release(void *state)
         request_clear(all->relay, &remote->look);
         free(remote->name);
     }
-    free(all->remotes.items);
+    all->remotes.count = 0;
+    all->sent = false;
     rpc_message_free(&all->message);
+}
+
+static void release(void *state)
+{
+    struct everywhere *all = state;
+
+    end_round(all);
+    free(all->remotes.items);
     json_decref(all->params);
+}
+
+static void begin_round(struct everywhere *all, const struct call *call, bool is_trial)
+{
+    all->is_trial = is_trial;
+    if (is_trial || call_is_dry(call))
+        json_object_set_new(all->params, "dry_run", json_true());
+    else
+        json_object_del(all->params, "dry_run");
+    all->message = (struct rpc_message){.calls = xcalloc(1, sizeof(struct call)), .count = 1};
+    *all->message.calls = (struct call){.command = call->command, .params = json_copy(all->params)};
 }
 
 static bool begin(struct running *running, struct call *call)
 {
-    struct everywhere all = {.relay = running->relay, .is_about_drain = is_about_drain(call)};
+    struct everywhere all = {.relay = running->relay,
+                             .is_about_drain = is_about_drain(call) && !call_is_dry(call)};
+    bool has_file = call->command->id == COMMAND_apply;
     uint32_t id;
 
-    if (!all.is_about_drain) {
+    if (has_file && !uploads_take(running->uploads, call))
+        return false;
+    if (!is_about_drain(call)) {
         all.params = json_copy(call->params);
         json_object_del(all.params, "cluster");
     } else if (call_find_backend(running, call, &id) && drain_read_wait(call, &all.drain)) {
@@ -64,8 +93,10 @@ static bool begin(struct running *running, struct call *call)
     } else {
         return false;
     }
-    all.message = (struct rpc_message){.calls = xcalloc(1, sizeof(struct call)), .count = 1};
-    *all.message.calls = (struct call){.command = call->command, .params = json_incref(all.params)};
+    if (has_file)
+        json_object_set_new(all.params, "shared", json_true());
+    call->must_finish = is_all_or_nothing(call) && !call_is_dry(call);
+    begin_round(&all, call, call->must_finish);
     call->state = xmemdup(&all, 1, sizeof(all));
     call->release = release;
     return true;
@@ -96,10 +127,12 @@ static bool have_answered(struct everywhere *all)
     return over;
 }
 
-static void add_node(json_t *nodes, const char *name, json_t *result, const char *problem)
+static void add_node(json_t *nodes, const char *name, json_t *result, enum refusal refusal,
+                     const char *problem)
 {
     json_array_append_new(nodes,
-                          json_pack("{ss sb so sO?}", "name", name, "took", !!result, "problem",
+                          json_pack("{ss sb ss? so sO?}", "name", name, "took", !!result, "reason",
+                                    result ? NULL : refusal_names[refusal], "problem",
                                     json_text(result ? NULL : problem), "result", result));
 }
 
@@ -112,11 +145,12 @@ static json_t *gather(const struct running *running, const struct everywhere *al
     bool any = local->result;
 
     add_node(nodes, config->cluster.nodes.items[config->cluster.node].name, local->result,
-             json_string_value(json_object_get(local->error, "message")));
+             refusal_of(local->error), json_string_value(json_object_get(local->error, "message")));
     for (size_t i = 0; i < all->remotes.count; i++) {
         const struct remote *remote = &all->remotes.items[i];
 
-        add_node(nodes, remote->name, remote->change.result, remote->change.problem.text);
+        add_node(nodes, remote->name, remote->change.result, remote->change.refusal,
+                 remote->change.problem.text);
         any |= remote->change.result != NULL;
     }
 
@@ -168,10 +202,9 @@ static void ask_again(const struct call *call, struct everywhere *all)
             request_send(all->relay, &remote->change, remote->name, call->command->method,
                          all->params);
         } else if (!remote->look.id) {
-            struct error problem = remote->look.problem;
-
             request_clear(all->relay, &remote->change);
-            remote->change.problem = problem;
+            remote->change.refusal = remote->look.refusal;
+            remote->change.problem = remote->look.problem;
         }
     }
 }
@@ -212,7 +245,7 @@ static void judge_drain(struct running *running, struct call *call, struct every
 
     if (silent && all->drain.waits && look.draining && !look.open)
         call_refuse(
-            call,
+            call, REFUSAL_UNREACHABLE,
             "the backend has drained on the nodes that answer, but node %s is silent and may "
             "still use it; if that node has gone for good, take it out of `cluster.nodes`",
             silent);
@@ -222,6 +255,29 @@ static void judge_drain(struct running *running, struct call *call, struct every
         name_nodes_without_it(call, all);
     else if (!call_is_done(call))
         ask_again(call, all);
+}
+
+/* A node that is down holds nothing up: it is named afterwards, as for any command. */
+static bool check_no_peer_refuses(struct call *call, const struct everywhere *all)
+{
+    for (size_t i = 0; i < all->remotes.count; i++) {
+        const struct remote *remote = &all->remotes.items[i];
+
+        if (remote->change.answered && !remote->change.result)
+            return call_refuse(call, remote->change.refusal,
+                               "node %s refuses, so no node takes it: %s", remote->name,
+                               remote->change.problem.text);
+    }
+    return true;
+}
+
+static bool is_for_peers(const struct call *call, const struct everywhere *all)
+{
+    const json_t *error = all->message.calls->error;
+
+    if (is_all_or_nothing(call))
+        return !error;
+    return json_integer_value(json_object_get(error, "code")) != RPC_INVALID_PARAMS;
 }
 
 static void handle_everywhere(struct running *running, struct call *call)
@@ -236,12 +292,18 @@ static void handle_everywhere(struct running *running, struct call *call)
         handle_here(running, local);
     if (!call_is_done(local))
         return;
-    if (!all->sent &&
-        json_integer_value(json_object_get(local->error, "code")) != RPC_INVALID_PARAMS)
+    if (!all->sent && is_for_peers(call, all))
         send_to_peers(running, call, all);
     call->pause_ms = RTE_MAX(call->pause_ms, (unsigned)ANSWERS_POLL_MS);
     if (!have_answered(all))
         return;
+    if (is_all_or_nothing(call) && call_is_dry(local) && !check_no_peer_refuses(call, all))
+        return;
+    if (all->is_trial && local->result) {
+        end_round(all);
+        begin_round(all, call, false);
+        return;
+    }
     json_decref(call->partial);
     call->partial = gather(running, all);
     if (call->command->id == COMMAND_node_drain && running->announcer)
@@ -250,7 +312,7 @@ static void handle_everywhere(struct running *running, struct call *call)
                                         "traffic stops until `node enable --cluster`"));
     if (!call->partial)
         call->error = json_incref(local->error);
-    else if (call->command->id == COMMAND_backend_drain)
+    else if (all->is_about_drain && call->command->id == COMMAND_backend_drain)
         judge_drain(running, call, all);
     else
         call->result = json_incref(call->partial);
@@ -263,7 +325,8 @@ void handle_call(void *context, struct call *call)
     if (running->relay && (call_flag(call, "cluster") || is_about_drain(call)))
         handle_everywhere(running, call);
     else if (call_flag(call, "cluster"))
-        call_refuse(call, "this node is in no cluster: its file has no `cluster`");
+        call_refuse(call, REFUSAL_NOT_CONFIGURED,
+                    "this node is in no cluster: its file has no `cluster`");
     else
         handle_here(running, call);
 }

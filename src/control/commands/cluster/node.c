@@ -43,11 +43,22 @@ void handle_announcements(struct running *running, struct call *call)
     });
 }
 
+/* Gives a warning, or NULL. */
+static const char *drain_node(struct running *running, bool drained)
+{
+    running->runtime->node_drained = drained;
+    if (running->announcer)
+        announcer_hold(running->announcer, HOLD_DRAINED, drained);
+    if (running->pair)
+        pair_follow(running->pair);
+    return state_file_checkpoint(running);
+}
+
 static void set_drain(struct running *running, struct call *call, bool drained)
 {
     if (!running->announcer && !running->pair) {
         call_refuse(
-            call,
+            call, REFUSAL_NOT_CONFIGURED,
             "this weir announces no routes; that takes `announce: true`, `vrrp` or a cluster");
         return;
     }
@@ -56,13 +67,8 @@ static void set_drain(struct running *running, struct call *call, bool drained)
 
     if (drained != running->runtime->node_drained)
         json_array_append_new(changes, json_text(drained ? "node: drained" : "node: enabled"));
-    running->runtime->node_drained = drained;
-    if (running->announcer)
-        announcer_hold(running->announcer, HOLD_DRAINED, drained);
-    if (running->pair)
-        pair_follow(running->pair);
 
-    const char *unsaved = state_file_checkpoint(running);
+    const char *unsaved = call_is_dry(call) ? NULL : drain_node(running, drained);
     bool is_alone = drained && running->cluster && !cluster_has_backup(running->cluster);
 
     if (unsaved)

@@ -10,7 +10,7 @@
 
 #include "control/commands/drain.h"
 
-enum { PATIENCE_MS = 30000, JOBS_MAX = 1024, DEBTS_POLL_MS = 20 };
+enum { PATIENCE_MS = 30000, JOBS_MAX = 1024, DEBTS_POLL_MS = 20, CHANGES_MAX = 1000 };
 
 /* A peer's request that waits for its turn. */
 struct job {
@@ -57,23 +57,24 @@ void request_clear(struct relay *relay, struct request *request)
 {
     json_object_del(relay->answers, key_of(request->id).text);
     json_decref(request->result);
+    json_decref(request->params);
     *request = (struct request){0};
 }
 
-void request_send(struct relay *relay, struct request *request, const char *peer,
-                  const char *method, json_t *params)
+static void send_piece(struct relay *relay, struct request *request, const char *peer)
 {
     struct cluster *cluster = relay->running->cluster;
     struct peer_status status;
 
-    request_clear(relay, request);
+    request->refusal = REFUSAL_UNREACHABLE;
     if (!find_peer(cluster, peer, &status) || status.state == PEER_DOWN) {
         fail(&request->problem, "it is down, or cut off from this node");
         return;
     }
 
-    char *text = json_into_text(json_pack("{ss sI ss sO}", "jsonrpc", "2.0", "id", ++relay->last_id,
-                                          "method", method, "params", params));
+    char *text = json_into_text(json_pack("{ss sI ss so}", "jsonrpc", "2.0", "id", ++relay->last_id,
+                                          "method", request->method, "params",
+                                          pieces_next(&request->pieces, request->params)));
 
     request->connections = status.connections;
     request->sent_ms = clock_ms();
@@ -85,32 +86,60 @@ void request_send(struct relay *relay, struct request *request, const char *peer
     free(text);
 }
 
+void request_send(struct relay *relay, struct request *request, const char *peer,
+                  const char *method, json_t *params)
+{
+    request_clear(relay, request);
+    request->method = method;
+    request->params = json_incref(params);
+    send_piece(relay, request, peer);
+}
+
+static void take_answer(struct request *request, const json_t *answer)
+{
+    const json_t *error = json_object_get(answer, "error");
+    const char *cause = json_string_value(json_object_get(error, "message"));
+    const char *first = json_string_value(
+        json_array_get(json_object_get(json_object_get(error, "data"), "errors"), 0));
+
+    request->answered = true;
+    request->refusal = refusal_of(error);
+    if (json_is_object(json_object_get(answer, "result")))
+        request->result = json_incref(json_object_get(answer, "result"));
+    else
+        fail(&request->problem, "%s", first ? first : cause ? cause : "its answer makes no sense");
+}
+
+static bool is_given_up(const struct relay *relay, const struct request *request, const char *peer)
+{
+    struct peer_status status;
+
+    return !find_peer(relay->running->cluster, peer, &status) || status.state == PEER_DOWN ||
+           status.connections != request->connections ||
+           clock_ms() >= request->sent_ms + PATIENCE_MS;
+}
+
 bool request_is_over(struct relay *relay, struct request *request, const char *peer)
 {
     if (!request->id)
         return true;
 
-    json_t *answer = json_object_get(relay->answers, key_of(request->id).text);
-    const json_t *error = json_object_get(answer, "error");
-    const char *cause = json_string_value(json_object_get(error, "message"));
-    const char *first = json_string_value(
-        json_array_get(json_object_get(json_object_get(error, "data"), "errors"), 0));
-    struct peer_status status;
+    struct text key = key_of(request->id);
+    const json_t *answer = json_object_get(relay->answers, key.text);
 
-    if (json_is_object(json_object_get(answer, "result")))
-        request->result = json_incref(json_object_get(answer, "result"));
-    else if (!json_is_null(answer))
-        fail(&request->problem, "%s", first ? first : cause ? cause : "its answer makes no sense");
-    else if (!find_peer(relay->running->cluster, peer, &status) || status.state == PEER_DOWN ||
-             status.connections != request->connections ||
-             clock_ms() >= request->sent_ms + PATIENCE_MS)
-        fail(&request->problem, "it did not answer, and may or may not have done it");
-    else
+    if (json_is_null(answer) && !is_given_up(relay, request, peer))
         return false;
-    request->answered = !json_is_null(answer);
-    json_object_del(relay->answers, key_of(request->id).text);
     request->id = 0;
-    return true;
+    if (json_is_null(answer)) {
+        request->refusal = REFUSAL_NO_ANSWER;
+        fail(&request->problem, "it did not answer, and may or may not have done it");
+    } else if (pieces_go_on(&request->pieces, json_object_get(answer, "result"))) {
+        send_piece(relay, request, peer);
+    } else {
+        take_answer(request, answer);
+    }
+    json_object_del(relay->answers, key.text);
+    return !request->id;
 }
 
 static void finish_job(struct relay *relay)
@@ -154,9 +183,21 @@ static void begin_job(struct relay *relay, struct job *job)
     if (call_is_done(call))
         return;
     if (call->command->kind != COMMAND_ACTS || json_object_get(call->params, "wait"))
-        call_refuse(call, "a peer may ask only for changes");
-    else
+        call_refuse(call, REFUSAL_INVALID, "a peer may ask only for changes");
+    else if (!call_flag(call, "more") && !call_flag(call, "dry_run"))
         log_info("peer %s asks for %s", job->peer, method);
+}
+
+/* All changes of a large file would not fit in a message to a peer. */
+static void shorten_changes(const json_t *holder)
+{
+    json_t *changes = json_object_get(holder, "changes");
+    size_t count = json_array_size(changes);
+
+    for (size_t i = count; i > CHANGES_MAX; i--)
+        json_array_remove(changes, i - 1);
+    if (count > CHANGES_MAX)
+        json_array_append_new(changes, json_sprintf("and %zu more", count - CHANGES_MAX));
 }
 
 static void work(evutil_socket_t unused, short what, void *argument)
@@ -172,6 +213,9 @@ static void work(evutil_socket_t unused, short what, void *argument)
     if (!call_is_done(job->message.calls))
         relay->handler(relay->running, job->message.calls);
     if (call_is_done(job->message.calls)) {
+        shorten_changes(job->message.calls->result);
+        shorten_changes(json_object_get(job->message.calls->error, "data"));
+
         char *response = call_finish(job->message.calls);
 
         if (response)

@@ -3,6 +3,8 @@
 
 #include <event2/event.h>
 
+#include "weir/control/pieces.h"
+
 #include "control/rpc/call.h"
 #include "control/state/running.h"
 
@@ -12,8 +14,12 @@ struct request {
     uint64_t connections; /* the peer's count when it was sent */
     uint64_t sent_ms;
     bool answered;
-    json_t *result; /* once it is over, one of these two is set */
+    json_t *result; /* once it is over, this is set or else the next two */
+    enum refusal refusal;
     struct error problem;
+    const char *method;
+    json_t *params;
+    struct pieces pieces;
 };
 
 /* Runs a step of a peer's call, on this node alone. */

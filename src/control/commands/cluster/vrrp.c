@@ -58,7 +58,7 @@ void handle_vrrp(struct running *running, struct call *call)
     const struct snapshot *snapshot = running->snapshot;
 
     if (!running->pair) {
-        call_refuse(call, "this node runs no VRRP: its file has no `vrrp`");
+        call_refuse(call, REFUSAL_NOT_CONFIGURED, "this node runs no VRRP: its file has no `vrrp`");
         return;
     }
 

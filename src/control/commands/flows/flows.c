@@ -60,7 +60,8 @@ bool flows_read_filter(const struct running *running, struct call *call, struct 
     if (protocol && !filter->protocol)
         return call_reject(call, UNKNOWN_PROTOCOL, protocol);
     if (worker >= workers)
-        return call_refuse(call, "there is no worker %u; the last is %u", worker, workers - 1);
+        return call_refuse(call, REFUSAL_NOT_FOUND, "there is no worker %u; the last is %u", worker,
+                           workers - 1);
     if (state && !filter->states)
         return call_reject(call, "no flow has a state named `%s`", state);
     return read_match(call, "backend", &filter->backend) &&
@@ -204,13 +205,14 @@ void handle_flows(struct running *running, struct call *call)
 
 void handle_flows_flush(struct running *running, struct call *call)
 {
-    struct flow_walk *walk = walk_flows(running, call, true);
+    struct flow_walk *walk = walk_flows(running, call, !call_is_dry(call));
 
     if (!walk)
         return;
     walk->total += walk->page.count;
     if (!is_over(walk))
         return;
-    log_info("flushed %" PRIu64 " flows", walk->total);
+    if (!call_is_dry(call))
+        log_info("flushed %" PRIu64 " flows", walk->total);
     call->result = json_pack("{sI}", "flushed", (json_int_t)walk->total);
 }
