@@ -33,6 +33,10 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "{{ $labels.backend }} of {{ $labels.service }} fails its check."}
+      - alert: WeirBackendEjected
+        expr: avg_over_time(weir_backend_ejected[5m]) > 0.5
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.backend }} of {{ $labels.service }} fails new flows."}
       - alert: WeirBackendsUnreachable
         expr: weir_service_unreachable_backends > 0
         for: 1m

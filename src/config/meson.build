@@ -28,6 +28,7 @@ config_sources = [
   'compile/compile_services.c',
   'compile/compile_shared_addresses.c',
   'compile/compile_addresses.c',
+  'compile/compile_slow_start.c',
   'compile/compile_status.c',
   'compile/compile_vrrp.c',
   'compile/firewall_index.c',

@@ -69,7 +69,8 @@ static void add_backend(struct resolution *resolution, const struct config_dns_b
     backend->weight = MIN(backend->weight * MAX(record->weight, 1u), UINT16_MAX);
     backend->source = name - service->dns_backends.items + 1;
     backend->left_ms = record->left_ms;
-    backend->drain |= record->left_ms != 0;
+    if (record->left_ms)
+        backend->drain = DRAIN_ALL;
     --*resolution->room;
 }
 

@@ -61,6 +61,7 @@ bool running_launch(struct running *running, struct error *error)
         return false;
     if (running->cluster)
         cluster_start(running->cluster);
+    running->launched = true;
     return true;
 }
 

@@ -77,6 +77,7 @@ control = declare_dependency(
     'metrics/prometheus.c',
     'monitor/black_holes.c',
     'monitor/conflicts.c',
+    'monitor/ejection.c',
     'monitor/periodic.c',
     'monitor/protect_floods.c',
     'monitor/syn_flood_detect.c',

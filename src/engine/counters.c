@@ -63,11 +63,35 @@ uint64_t engines_service_events(const struct engines *engines, uint32_t id,
     return sum;
 }
 
+struct backend_account engines_backend_account(const struct engines *engines, uint32_t id)
+{
+    struct backend_account sum = {.accepted = accounts_accepted(engines_accounts(engines), id)};
+
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        const struct backend_account *account = &engines_at(engines, worker)->balance.backends[id];
+
+        sum.clients += READ(account->clients);
+        sum.failures += READ(account->failures);
+        if (__atomic_load_n(&account->streak_since, __ATOMIC_ACQUIRE) == sum.accepted &&
+            READ(account->streak)) {
+            sum.streak += READ(account->streak);
+            sum.cause = READ(account->cause);
+        }
+    }
+    return sum;
+}
+
 void engines_forget_service(struct engines *engines, uint32_t id)
 {
-    for (unsigned worker = 0; id < SERVICE_IDS_MAX && worker < engines_count(engines); worker++) {
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
         struct engine *engine = engines_at(engines, worker);
+        struct backend_account *backend = &engine->balance.backends[id];
 
+        /* Its last clients are counted out as they are found. */
+        backend->failures = backend->streak = 0;
+        if (id >= SERVICE_IDS_MAX)
+            continue;
+        engine->balance.budgets[id] = (struct retry_budget){0};
         memset(engine->ctx.service_events[id], 0, sizeof(engine->ctx.service_events[id]));
         engine->synproxy.services[id] = (struct synproxy_service){0};
         engine->tcp.backend_cookies_until_ms[id] = 0;

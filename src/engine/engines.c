@@ -126,7 +126,8 @@ static size_t table_bytes(const struct engines_setup *setup, unsigned worker, un
 size_t engines_worker_bytes(const struct engines_setup *setup, unsigned features)
 {
     return table_bytes(setup, 0, features) + sizeof(struct engine) + sizeof(struct ownership) +
-           IDS_MAX * sizeof(struct account) + store_bytes(setup->neighbors, STORE_OF(struct hop)) +
+           IDS_MAX * (sizeof(struct account) + sizeof(struct backend_account)) +
+           store_bytes(setup->neighbors, STORE_OF(struct hop)) +
            reassembly_bytes(setup->fragments) + quarantine_bytes(setup->flows) / setup->workers +
            (setup->workers - 1) * ring_bytes(setup) + ALLOCATION_OVERHEAD;
 }
@@ -163,10 +164,13 @@ static bool create_tables(struct engines *engines, struct engine *engine, int so
     engine->ctx.ownership = ownership;
     engine->ctx.accounts =
         rte_calloc_socket("accounts", IDS_MAX, sizeof(struct account), 0, socket);
+    engine->balance.backends =
+        rte_calloc_socket("backends", IDS_MAX, sizeof(struct backend_account), 0, socket);
     engine->ctx.journal_marks = rte_zmalloc_socket("marks", bytes_by_record(records), 0, socket);
     engine->ctx.recovered = rte_zmalloc_socket("recovered", bytes_by_record(records), 0, socket);
 
-    if (!ownership || !engine->ctx.accounts || !engine->ctx.journal_marks || !engine->ctx.recovered)
+    if (!ownership || !engine->ctx.accounts || !engine->balance.backends ||
+        !engine->ctx.journal_marks || !engine->ctx.recovered)
         return false;
     ownership_init(ownership, setup->workers);
     ownership_narrow(ownership, reta_size_of(setup));
@@ -225,6 +229,7 @@ static bool create_engine(struct engines *engines, unsigned worker)
         return false;
     hops_init(&engine->ctx);
     engines->accounts.of_worker[worker] = engine->ctx.accounts;
+    engines->accounts.of_backends[worker] = engine->balance.backends;
     return true;
 }
 
@@ -337,6 +342,7 @@ static void free_engine(struct engine *engine)
     rte_free(engine->ctx.journal_marks);
     rte_free(engine->ctx.recovered);
     rte_free(engine->ctx.accounts);
+    rte_free(engine->balance.backends);
     rte_free((void *)engine->ctx.ownership);
     rte_free(engine);
 }

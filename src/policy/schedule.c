@@ -8,17 +8,65 @@
 /* Slots to try before looking at every backend. */
 enum { PROBES_MAX = 16 };
 
-static inline bool usable(const struct backend *backend, const struct schedule_request *request)
+static inline bool was_tried(const struct backend *backend, const struct schedule_request *request)
+{
+    for (unsigned i = 0; i < request->tried_count; i++)
+        if (request->tried[i] == backend->id)
+            return true;
+    return false;
+}
+
+static inline bool may_take(const struct backend *backend, const struct schedule_request *request)
 {
     uint32_t limit = backend->options.max_connections;
 
-    return request->statuses[backend->id].eligible && backend->id != request->avoid &&
-           (!limit || accounts_open(request->accounts, backend->id) < limit);
+    return (!limit || accounts_open(request->accounts, backend->id) < limit) &&
+           !was_tried(backend, request);
+}
+
+static inline bool usable(const struct backend *backend, const struct schedule_request *request)
+{
+    return request->statuses[backend->id].eligible && may_take(backend, request);
 }
 
 static inline uint64_t mix(uint64_t value)
 {
     return hash_fold(value ^ 0xa4093822299f31d0, GOLDEN_RATIO_64);
+}
+
+uint64_t slow_start_left_ms(const struct id_status *status, uint64_t now_ms)
+{
+    int32_t ticks = (int32_t)(status->warm_at - (uint32_t)(now_ms / SLOW_START_TICK_MS));
+
+    return status->warm_at && ticks > 0 ? (uint64_t)ticks * SLOW_START_TICK_MS : 0;
+}
+
+uint32_t slow_start_share(const struct service *service, const struct id_status *status,
+                          uint64_t now_ms)
+{
+    enum { LEAST_SHARE = FULL_SHARE / 20 };
+    uint64_t duration_ms = service->options.slow_start_ms;
+
+    if (!duration_ms)
+        return FULL_SHARE;
+
+    uint64_t lacking = slow_start_left_ms(status, now_ms) * FULL_SHARE / duration_ms;
+
+    return lacking < FULL_SHARE - LEAST_SHARE ? FULL_SHARE - lacking : LEAST_SHARE;
+}
+
+/*
+ * A backend in its slow start turns down a shrinking part of what the tables give it. So the tables
+ * stay as they are, and a client that has come to it stays.
+ */
+static inline bool is_ready_for(const struct service *service, const struct backend *backend,
+                                const struct schedule_request *request, uint64_t hash)
+{
+    const struct id_status *status = &request->statuses[backend->id];
+
+    return __builtin_expect(!status->warm_at, 1) ||
+           hash_scale(mix(mix(hash ^ GOLDEN_RATIO_64)) >> 32, FULL_SHARE) <
+               slow_start_share(service, status, request->now_ms);
 }
 
 /* The keys are fixed, so that every node and every restart chooses alike. */
@@ -128,14 +176,19 @@ static inline const struct member *member_for(const struct schedule *schedule, u
 static const struct backend *pick_by_hash(const struct service *service,
                                           const struct schedule_request *request, uint64_t hash)
 {
+    const struct backend *unready = NULL;
+
     for (unsigned probe = 0; probe < PROBES_MAX; probe++, hash = mix(hash)) {
         const struct backend *backend =
             &service->backends[member_for(request->schedule, hash)->index];
 
-        if (usable(backend, request))
+        if (!usable(backend, request))
+            continue;
+        if (is_ready_for(service, backend, request, hash))
             return backend;
+        unready = unready ? unready : backend;
     }
-    return draw_usable(service, request, hash);
+    return unready ? unready : draw_usable(service, request, hash);
 }
 
 /* Workers start evenly apart, or their first flows would all go to one backend. */
@@ -155,8 +208,18 @@ static const struct backend *pick_in_turn(const struct service *service,
 {
     const struct backend *backend = next_turn(service, request);
 
-    return usable(backend, request) ? backend
-                                    : pick_by_hash(service, request, mix(mix(*request->cursor)));
+    return usable(backend, request) && is_ready_for(service, backend, request, *request->cursor)
+               ? backend
+               : pick_by_hash(service, request, mix(mix(*request->cursor)));
+}
+
+static inline uint64_t weight_now(const struct service *service, const struct backend *backend,
+                                  const struct schedule_request *request)
+{
+    const struct id_status *status = &request->statuses[backend->id];
+
+    return (uint64_t)status->weight *
+           (status->warm_at ? slow_start_share(service, status, request->now_ms) : FULL_SHARE);
 }
 
 /* A tie goes to the backend whose turn it is, so that weights count even while all are idle. */
@@ -167,15 +230,18 @@ static const struct backend *pick_least_loaded(const struct service *service,
     uint32_t at = hash_scale(mix(*request->cursor) >> 32, schedule->eligible_count);
     const struct backend *least = pick_in_turn(service, request);
     uint64_t least_open = least ? accounts_open(request->accounts, least->id) : 0;
+    uint64_t least_weight = least ? weight_now(service, least, request) : 0;
 
     for (uint32_t left = schedule->eligible_count; left && least_open; left--) {
         const struct backend *backend = &service->backends[schedule->members[at].index];
         uint64_t open = accounts_open(request->accounts, backend->id);
+        uint64_t weight = weight_now(service, backend, request);
 
-        if (open * request->statuses[least->id].weight <
-                least_open * request->statuses[backend->id].weight &&
-            usable(backend, request)) {
+        /* With no flow open, any weight would win. */
+        if (open * least_weight < least_open * weight && usable(backend, request) &&
+            is_ready_for(service, backend, request, *request->cursor)) {
             least = backend;
+            least_weight = weight;
             least_open = open;
         }
         at = at + 1 < schedule->eligible_count ? at + 1 : 0;
@@ -207,7 +273,10 @@ const struct backend *schedule_pick(const struct service *service,
 
     if (!request->schedule->eligible_count)
         return request->schedule->of_family[IPV4] ? pick_in_family(service, *request) : NULL;
-    switch (service->options.scheduler) {
+    /* A persistent client's flows that fail together must all move to one backend. */
+    switch (request->tried_count && service->options.persistence.timeout_ms
+                ? SCHEDULER_SOURCE_HASH
+                : service->options.scheduler) {
     case SCHEDULER_MAGLEV:
         return pick_by_hash(service, request, hash_endpoint(&client->src, client->src_port));
     case SCHEDULER_SOURCE_HASH:
@@ -219,4 +288,42 @@ const struct backend *schedule_pick(const struct service *service,
         return pick_least_loaded(service, request);
     }
     return NULL;
+}
+
+/* One that is ejected comes last. Weights do not count, as this lasts only until the next verdict.
+ */
+static const struct backend *pick_spare(const struct service *service,
+                                        const struct schedule_request *request, uint64_t seed)
+{
+    const struct backend *best = NULL;
+    uint64_t best_rank = 0;
+
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        const struct backend *backend = &service->backends[i];
+        const struct endpoint *endpoint = &backend->options.endpoint;
+        const struct id_status *status = &request->statuses[backend->id];
+
+        if (!status->spare || !may_take(backend, request) ||
+            !service_joins(service, &request->client->src, &endpoint->addr))
+            continue;
+
+        uint64_t rank = (uint64_t)!status->ejected << 63 |
+                        hash_endpoint(&endpoint->addr, seed ^ endpoint->port) >> 1;
+
+        if (rank >= best_rank) {
+            best = backend;
+            best_rank = rank;
+        }
+    }
+    return best;
+}
+
+const struct backend *schedule_pick_again(const struct service *service,
+                                          const struct schedule_request *request)
+{
+    const struct backend *backend = schedule_pick(service, request);
+
+    return backend ? backend
+                   : pick_spare(service, request,
+                                hash_source(&service->options.persistence, &request->client->src));
 }

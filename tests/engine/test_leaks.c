@@ -86,6 +86,7 @@ static void blow(void **state)
     assert_true(sum.stale_writes || mode->keeps_source);
     assert_int_equal(sum.addresses_told > 0, mode->told != TOLD_NOTHING);
     assert_int_equal(sum.datagrams_heard > 0, mode->has_udp);
+    assert_true(sum.has_retried || mode->one_way || !strstr(mode->rules, "services"));
     assert_int_equal(sum.errors_heard > 0, !mode->one_way);
 }
 

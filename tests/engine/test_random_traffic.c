@@ -18,6 +18,7 @@ static void blow(void **state)
     for (uint64_t steps = setting("WEIR_STEPS", STEPS); steps; steps--)
         traffic_step(traffic);
     assert_int_equal(traffic->states_seen, (1u << FLOW_STATE_COUNT) - 1);
+    assert_int_not_equal(harness_events(traffic->pair[FAST], SERVICE_EVENT_RETRY_SUCCEEDED), 0);
     if (traffic->conditions.settles)
         assert_true(harness_counters(traffic->pair[FAST]).handed_off <
                     harness_counters(traffic->pair[SLOW]).handed_off);

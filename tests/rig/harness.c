@@ -254,6 +254,15 @@ struct packet_spec harness_pass(struct harness *harness, unsigned device, struct
     return harness_sent(harness, 0);
 }
 
+uint64_t harness_events(const struct harness *harness, enum service_event event)
+{
+    uint64_t sum = 0;
+
+    for (uint32_t i = 0; i < harness->snapshot->service_count; i++)
+        sum += engines_service_events(harness->engines, harness->snapshot->services[i].id, event);
+    return sum;
+}
+
 struct counters harness_counters(const struct harness *harness)
 {
     struct counters sum;
@@ -319,5 +328,6 @@ void harness_assert_drains(struct harness *harness)
         struct account account = engines_account(harness->engines, id);
 
         assert_int_equal(account.flows | account.open | account.half_open, 0);
+        assert_int_equal(engines_backend_account(harness->engines, id).clients, 0);
     }
 }

@@ -68,6 +68,8 @@ struct packet_spec harness_pass(struct harness *harness, unsigned device,
                                 struct packet_spec packet);
 
 struct counters harness_counters(const struct harness *harness);
+/* Summed over the services. */
+uint64_t harness_events(const struct harness *harness, enum service_event event);
 /* All flows. The list lasts until the next call. */
 const struct flow_view *harness_flows(struct harness *harness, unsigned *count);
 void harness_flush(struct harness *harness, unsigned worker);

@@ -111,17 +111,41 @@ static void delay(struct leak_traffic *traffic, const struct frame *frame)
 }
 
 /* A router near the packet's destination quotes it, at once or much later. */
-static void complain(struct leak_traffic *traffic, const struct packet_spec *packet)
+static void complain(struct leak_traffic *traffic, const struct packet_spec *packet, bool refuses)
 {
     struct frame offender, error;
     struct packet_spec quoted;
 
     frame_write(&offender, 0, packet);
     assert_true(frame_read(&offender, &quoted));
-    frame_write(&error, device_of(&packet->tuple.dst),
-                (struct packet_spec[]){packet_spec_error(&quoted)});
+    quoted = packet_spec_error(&quoted);
+    if (refuses)
+        quoted.type = tuple_family(&packet->tuple) == IPV4 ? ICMP4_UNREACHABLE : ICMP6_UNREACHABLE;
+    frame_write(&error, device_of(&packet->tuple.dst), &quoted);
     frames_add(&traffic->wire.frames, &error);
     delay(traffic, &error);
+}
+
+/* True if that is all that the packet's server does about it for now. */
+static bool falls_on_ailing_server(struct leak_traffic *traffic, const struct packet_spec *packet)
+{
+    if (traffic->lossless || traffic->ailment == AILS_NOT || packet->tuple.dst.bytes[15] != 2 ||
+        (packet->tuple.protocol == IPPROTO_TCP ? packet->flags != TCP_SYN || !packet->urgent
+                                               : traffic->ailment != AILS_REFUSING))
+        return false;
+
+    if (traffic->ailment == AILS_REFUSING && (!packet->flags || one_in(&traffic->rng, 3))) {
+        complain(traffic, packet, true);
+    } else if (traffic->ailment == AILS_REFUSING) {
+        socket_refuse(&(struct socket){.wire = &traffic->wire, .device = LAN}, packet);
+    } else if (traffic->ailment == AILS_SLOWLY) {
+        unsigned before = traffic->wire.frames.count;
+
+        servers_hear(traffic, packet);
+        while (traffic->wire.frames.count > before)
+            delay(traffic, &traffic->wire.frames.items[--traffic->wire.frames.count]);
+    }
+    return true;
 }
 
 static void deliver(struct leak_traffic *traffic, const struct frame *frame, struct harness *from)
@@ -142,11 +166,12 @@ static void deliver(struct leak_traffic *traffic, const struct frame *frame, str
         packet.urgent = holder_at(traffic, from, (struct tuple[]){tuple_reversed(&packet.tuple)});
     if (!is_error && !traffic->mode->one_way && (client || packet.urgent || !packet.flags) &&
         befalls(traffic, 24))
-        complain(traffic, &packet);
+        complain(traffic, &packet, false);
     /* A leak is one even if the packet is then lost. */
     if (client)
         check_for_client(traffic, client, &packet);
-    if (is_lost(traffic, &packet))
+    if (is_lost(traffic, &packet) ||
+        (!client && !is_error && falls_on_ailing_server(traffic, &packet)))
         return;
     if (client)
         client_hear(traffic, client, &packet);
@@ -300,6 +325,9 @@ static void meddle(struct leak_traffic *traffic)
     struct rng *rng = &traffic->rng;
     unsigned what = rng_below(rng, 16);
 
+    traffic->totals.has_retried |=
+        harness_events(traffic->harness, SERVICE_EVENT_RETRY_SUCCEEDED) > 0;
+    traffic->ailment = rng_below(rng, AILMENTS);
     if (what < 6)
         traffic->wire.now_ms += PICK(rng, jumps_ms);
     else if (what < 9)

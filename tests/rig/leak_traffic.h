@@ -42,6 +42,9 @@ struct leak_mode {
 
 enum cookies { COOKIES_NEVER, COOKIES_SOMETIMES, COOKIES_ALWAYS };
 
+/* What the second server does with new connections, for a while. */
+enum ailment { AILS_NOT, AILS_REFUSING, AILS_SILENTLY, AILS_SLOWLY, AILMENTS };
+
 struct leak_conditions {
     unsigned workers;
     enum cookies cookies; /* the servers' own */
@@ -74,6 +77,7 @@ struct leak_totals {
     unsigned connections, cookies_accepted, addresses_told;
     unsigned stale_writes; /* on a socket whose tuple weir has given to another client */
     unsigned errors_heard, datagrams_heard;
+    bool has_retried; /* and the flow was then served */
 };
 
 /* Numbers that a server has sent lately. */
@@ -94,6 +98,7 @@ struct leak_traffic {
     bool lossless;         /* nothing is lost or late */
     unsigned state_losses; /* how often weir has lost even its memory of which ports were used */
     unsigned layout;       /* of pools and routes */
+    enum ailment ailment;
     struct client clients[CLIENTS];
     struct socket servers[SERVER_SOCKETS];
     struct session sessions[SESSIONS];

@@ -189,6 +189,19 @@ static void discover(struct traffic *traffic, bool question, const struct addr *
     send_frame(traffic, &frame, host);
 }
 
+/* Some are repeated, which is what makes weir look for a silent backend. */
+static void send_syn(struct traffic *traffic, const struct tuple *tuple)
+{
+    struct rng *rng = &traffic->rng;
+    struct packet_spec *kept = &PICK(rng, traffic->syns), repeat = *kept;
+    struct packet_spec syn = {*tuple, .seq = ~0x80u + (rng_below(rng, 16) << 28), .flags = TCP_SYN};
+
+    if (repeat.flags && one_in(rng, 2))
+        send_segment(traffic, &repeat, NULL);
+    *kept = syn;
+    send_segment(traffic, &syn, NULL);
+}
+
 void hosts_begin_something(struct traffic *traffic)
 {
     static const uint8_t protocols[] = {IPPROTO_TCP, IPPROTO_TCP, IPPROTO_TCP,  IPPROTO_TCP,
@@ -206,10 +219,7 @@ void hosts_begin_something(struct traffic *traffic)
     for (unsigned count = one_in(rng, 8) ? 2 + rng_below(rng, 16) : 1; count; count--) {
         tuple.src_port = htons(1000 + rng_below(rng, traffic->conditions.cramped ? 6 : 24));
         if (tuple.protocol == IPPROTO_TCP)
-            send_segment(traffic,
-                         &(struct packet_spec){tuple, .seq = ~0x80u + (rng_below(rng, 16) << 28),
-                                               .flags = TCP_SYN},
-                         NULL);
+            send_syn(traffic, &tuple);
         else
             send_datagram(traffic, &tuple, false);
     }
@@ -251,6 +261,20 @@ static void complain(struct traffic *traffic, const struct packet_spec *heard)
     send_packet(traffic, &error);
 }
 
+/* One backend of each family ignores some SYNs, and refuses others. */
+static bool fails_syn(struct traffic *traffic, const struct packet_spec *heard)
+{
+    if ((heard->flags & TCP_CONTROL) != TCP_SYN || one_in(&traffic->rng, 3) ||
+        !(addr_equal(&heard->tuple.dst, ADDR("10.0.5.1")) ||
+          addr_equal(&heard->tuple.dst, ADDR("fd00::5:2"))))
+        return false;
+    if (one_in(&traffic->rng, 2))
+        send_packet(traffic,
+                    &(struct packet_spec){tuple_reversed(&heard->tuple), .ack = heard->seq + 1,
+                                          .flags = TCP_RST | TCP_ACK});
+    return true;
+}
+
 void hosts_answer(struct traffic *traffic, const struct frame *frame)
 {
     struct rng *rng = &traffic->rng;
@@ -265,6 +289,8 @@ void hosts_answer(struct traffic *traffic, const struct frame *frame)
         return;
     if (packet_spec_inner(&heard, &inner))
         heard = inner;
+    if (fails_syn(traffic, &heard))
+        return;
 
     /* A backend's replies bypass weir, so the client speaks again as if it had been answered. */
     if (frame->device == LAN && !traffic_is_inside(&heard.tuple.dst)) {

@@ -29,6 +29,7 @@ struct traffic {
     struct frames heard;     /* what hosts have yet to answer */
     struct frames pieces;
     struct frame joined;
+    struct packet_spec syns[16]; /* recent ones, to be repeated */
     uint32_t fragment_id;
     uint32_t states_seen; /* a bit for each enum flow_state */
 };

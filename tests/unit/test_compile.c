@@ -227,7 +227,8 @@ TEST(backups_and_failing_open_come_only_after_what_is_healthy)
                 (struct health_verdict){.failed = strchr("fb", standings[row].states[i]),
                                         .passed = standings[row].states[i] != 'n',
                                         .unreachable = standings[row].states[i] == 'u'};
-            service->backends.items[i].drain = strchr("db", standings[row].states[i]);
+            service->backends.items[i].drain =
+                strchr("db", standings[row].states[i]) ? DRAIN_ALL : DRAIN_NONE;
             service->backends.items[i].weight = standings[row].states[i] != 'z';
         }
 

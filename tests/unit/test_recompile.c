@@ -151,7 +151,7 @@ static struct reclaimed reclaim(struct rig *rig, const struct accounts *accounts
 }
 
 static struct account accounts_of[2][IDS_MAX];
-static const struct accounts accounts = {{accounts_of[0], accounts_of[1]}, 2};
+static const struct accounts accounts = {{accounts_of[0], accounts_of[1]}, .workers = 2};
 
 TEST(an_id_is_used_again_only_when_no_flow_holds_it)
 {

@@ -121,7 +121,8 @@ static void reclaim(struct rig *rig)
 {
     static struct account none[IDS_MAX];
 
-    compiler_reclaim(rig->compiler, rig->snapshot, &(struct accounts){{none}, 1}, release, NULL);
+    compiler_reclaim(rig->compiler, rig->snapshot, &(struct accounts){{none}, .workers = 1},
+                     release, NULL);
 }
 
 TEST(an_id_that_is_used_again_starts_afresh)
@@ -148,7 +149,7 @@ static uint32_t pick(const struct snapshot *snapshot, const struct service *serv
         service, &(struct schedule_request){.schedule = snapshot->schedules[service->id],
                                             .statuses = snapshot->statuses,
                                             .client = &client,
-                                            .accounts = &(struct accounts){{idle}, 1},
+                                            .accounts = &(struct accounts){{idle}, .workers = 1},
                                             .cursor = &turn});
 
     return backend ? backend->id : ID_NONE;
@@ -239,7 +240,7 @@ static uint32_t change_random(struct rig *rig, struct rng *rng)
     else if (kind == 1)
         settings->weight = bits % 4;
     else if (kind == 2)
-        state->drained ^= true;
+        state->drained = state->drained ? DRAIN_NONE : DRAIN_ALL;
     else if (kind == 3)
         settings->drain = false;
     else

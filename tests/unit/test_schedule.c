@@ -36,9 +36,10 @@ static struct bench *bench_create(enum scheduler scheduler, uint32_t count, cons
     bench->service = (struct service){
         .options.scheduler = scheduler, .backends = bench->backends, .backend_count = count};
     bench->schedule = schedule_build(&bench->service, bench->statuses, NULL);
-    bench->accounts = (struct accounts){{bench->accounts_of[0], bench->accounts_of[1]}, WORKERS};
-    bench->request = (struct schedule_request){
-        .accounts = &bench->accounts, .cursor = &bench->cursor, .avoid = NOBODY};
+    bench->accounts =
+        (struct accounts){{bench->accounts_of[0], bench->accounts_of[1]}, .workers = WORKERS};
+    bench->request =
+        (struct schedule_request){.accounts = &bench->accounts, .cursor = &bench->cursor};
     return bench;
 }
 
@@ -180,10 +181,12 @@ TEST(a_flow_passes_over_the_backend_that_refused_it_even_if_none_is_left)
                      *one = bench_create(scheduler, 1, NULL);
 
         for (uint32_t client = 0; client < 100; client++) {
-            two->request.avoid = client % 2;
+            two->request.tried = (uint32_t[]){client % 2};
+            two->request.tried_count = 1;
             assert_int_equal(pick(two, client, 1), 1 - client % 2);
         }
-        one->request.avoid = 0;
+        one->request.tried = (uint32_t[]){0};
+        one->request.tried_count = 1;
         assert_int_equal(pick(one, 1, 1), NOBODY);
         bench_free(two);
         bench_free(one);

@@ -159,8 +159,17 @@ static json_t *backend_rows(const json_t *services)
     size_t i;
 
     json_array_foreach(rows, i, row) {
-        bool busy = json_integer_value(value_at(row, "open"));
+        bool busy = json_integer_value(value_at(row, "open")) ||
+                    json_integer_value(value_at(row, "clients"));
+        const json_t *ramp = value_at(row, "slow_start_percent");
 
+        if (json_is_object(value_at(row, "ejected"))) {
+            json_object_set_new(row, "health", json_string("ejected"));
+            json_object_set_new(row, "check", json_copy(json_object_get(row, "ejected")));
+        } else if (json_is_integer(ramp)) {
+            json_object_set_new(row, "health",
+                                json_sprintf("slow-start:%lld%%", json_integer_value(ramp)));
+        }
         if (json_is_true(value_at(row, "drain")))
             json_object_set_new(row, "drain", json_string(busy ? "draining" : "drained"));
     }
@@ -222,6 +231,7 @@ static void print_services(const json_t *result)
         {"DRAIN", "drain", AS_TEXT},
         {"BACKUP", "backup", AS_TEXT},
         USAGE_COLUMNS,
+        {"FAILED", "connect_failures", AS_NUMBER},
         {"LAST-FAILURE", "check.cause", AS_TEXT},
         {0},
     };
@@ -394,13 +404,16 @@ static void print_differences(const json_t *result)
 static void print_drain(const json_t *result)
 {
     json_int_t open = json_integer_value(value_at(result, "open"));
+    json_int_t clients = json_integer_value(value_at(result, "clients"));
 
     print_list(result, "changes", NULL);
     if (is_dry(result))
         printf("%lld flow%s open\n", open, open == 1 ? " is" : "s are");
     else if (open)
         printf("draining: %lld flow%s still open\n", open, open == 1 ? " is" : "s are");
-    else
+    if (clients)
+        printf("draining: it keeps %lld persistent client%s\n", clients, clients == 1 ? "" : "s");
+    if (!open && !clients)
         puts("drained: no flow is open");
 }
 

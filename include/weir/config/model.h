@@ -173,7 +173,7 @@ struct config_backend {
     struct place place;
     struct backend_options options;
     uint32_t weight; /* 0 to 65535 */
-    bool drain;
+    enum drain drain;
     /* The rest is run-time state, and zero in a backend that a file or a command has given. */
     uint16_t source;  /* which of the service's `dns_backends` gave it, from 1 */
     uint16_t tier;    /* of backups, those of the lowest tier are used */

@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "weir/policy/account.h"
 #include "weir/policy/snapshot.h"
 
 struct health_verdict {
@@ -12,9 +13,21 @@ struct health_verdict {
     bool unreachable; /* for a reason that may be weir's own, such as a link that is down */
 };
 
+/* What control/monitor/ejection.c has made of a backend's failures to take new flows. */
+struct ejection {
+    bool active;
+    uint8_t doublings; /* of its next time out */
+    uint16_t accepted; /* these two are the workers' counts when it last went out or came back */
+    uint32_t streak;
+    enum connect_failure cause;
+    uint32_t count;
+    uint64_t until_ms; /* by the engines' clock; once it is back, when that was */
+};
+
 struct backend_runtime {
     struct health_verdict verdict; /* counts only while its service has a health check */
-    bool drained;                  /* by `backend drain`, where the configuration does not say so */
+    enum drain drained;            /* by `backend drain`, where the configuration does not say so */
+    struct ejection ejection;
 };
 
 struct service_runtime {
@@ -26,6 +39,7 @@ struct runtime {
     struct service_runtime services[SERVICE_IDS_MAX];
     struct backend_runtime backends[IDS_MAX];
     bool node_drained; /* by `node drain` */
+    uint64_t now_ms;   /* the engines' clock, for slow starts; 0 while weir itself starts */
     /* Any update publishes these two. The compiler frees `gateways.silent`. */
     struct gateway_states gateways;
     struct fib *learned;

@@ -101,7 +101,7 @@ extern const char *const refusal_names[REFUSAL_COUNT];
     X(backend_remove, "backend.remove", changes, ACTS, "Remove a backend and end its flows",      \
       BACKEND_PARAMETERS)                                                                         \
     X(backend_drain, "backend.drain", drain, ACTS, "Give a backend no new flows",                 \
-      BACKEND_PARAMETERS, &parameter_wait)                                                        \
+      BACKEND_PARAMETERS, &parameter_keep_clients, &parameter_wait)                               \
     X(backend_enable, "backend.enable", changes, ACTS, "Undo a drain", BACKEND_PARAMETERS)        \
     X(backend_weight, "backend.weight", changes, ACTS, "Set a backend's weight",                  \
       BACKEND_PARAMETERS, &parameter_weight)                                                      \

@@ -23,7 +23,9 @@ uint64_t counters_dropped(const struct counters *counters);
 struct account engines_account(const struct engines *engines, uint32_t id);
 uint64_t engines_service_events(const struct engines *engines, uint32_t id,
                                 enum service_event event);
-/* For a service's id that is being reclaimed: zeroes its events and what was learned about it. */
+/* Likewise, with only the failures in `streak` since which no worker has seen it accept a flow. */
+struct backend_account engines_backend_account(const struct engines *engines, uint32_t id);
+/* For an id that is being reclaimed: zeroes its events and what was learned about it. */
 void engines_forget_service(struct engines *engines, uint32_t id);
 
 enum { FLOODED_NAMED_MAX = 16 };

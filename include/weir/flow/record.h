@@ -76,7 +76,7 @@ struct flow {
     uint32_t id : 17;
     uint32_t retired : 2;   /* a bit a side: it sends to a retired address */
     uint32_t recheck : 1;   /* something changed while it was pending */
-    uint32_t displaced : 1; /* another flow has the tuple that it should have had */
+    uint32_t displaced : 1; /* it lacks the tuple, or the backend, that it should have had */
     uint32_t delivery : 2;
     uint32_t imported : 1; /* it was opened before a restart, or elsewhere */
     uint32_t rpf_port : 8;
@@ -91,7 +91,7 @@ struct flow {
     union {
         uint32_t late_syn;      /* what would acknowledge a SYN that came out of turn */
         uint32_t odd_ack;       /* the client's, of another SYN-ACK than the recorded one */
-        uint32_t first_backend; /* while connecting */
+        uint32_t accepted_then; /* direct return: by its backend, as of the last repeated SYN */
         uint32_t cookie_gap;    /* see engine/tcp/client_address.h */
     };
     uint32_t created_ms;
@@ -121,7 +121,7 @@ struct flow {
         uint8_t repeated_close; /* in TIME_WAIT: an end has missed the last ACK */
     };
     union {
-        uint8_t retries;    /* while connecting: backends passed over */
+        uint8_t retries;    /* until it is established: backends passed over */
         uint8_t unanswered; /* later: how long a failed backend has kept the client waiting */
     };
     union {

@@ -29,7 +29,8 @@ enum wire_flag {
     WIRE_TAKES_PORT = 1 << 20, /* of a pool, without a mapping */
     WIRE_MAPPED = 1 << 21,
     WIRE_PERSISTENT = 1 << 22,
-    WIRE_COOKIE_GAP = 1 << 23, /* its field comes last, where an older reader ignores it */
+    WIRE_MOVES_CLIENT = 1 << 24, /* its persistent client has just left another backend */
+    WIRE_COOKIE_GAP = 1 << 23,   /* its field comes last, where an older reader ignores it */
     /* Likewise, for flows under a firewall. */
     WIRE_ARRIVAL = 1 << 26,  /* `sender_port` is where its first packet came in */
     WIRE_PORTLESS = 1 << 27, /* an older reader knows no such protocol, and takes it for a ping */

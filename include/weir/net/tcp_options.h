@@ -23,6 +23,7 @@ struct tcp_options {
     uint16_t mss; /* 0 if absent */
     uint8_t scale;
     bool sack_permitted, has_timestamp;
+    bool has_others; /* only reading sets it */
 };
 
 /* The option after `previous`, or the first for NULL. Skips padding, and stops at a bad length. */
@@ -81,6 +82,8 @@ tcp_options_read(const struct tcp *tcp)
             options.tsecr = ntohl(*(const any_u32 *)(at + 6));
         } else if (*at == OPTION_END || at[1] < 2) {
             break;
+        } else {
+            options.has_others = true;
         }
     }
     return options;

@@ -18,6 +18,8 @@ enum side { ORIGINAL, REPLY, SIDES };
 #define SERVICE_EVENTS(X)                   \
     SYNPROXY_EVENTS(X)                      \
     X(BACKEND_RETRY, "backend_retries")     \
+    X(RETRY_SUCCEEDED, "retries_succeeded") \
+    X(RETRY_WITHHELD, "retries_withheld")   \
     X(NOT_ALLOWED, "not_allowed")           \
     X(DENIED, "denied")                     \
     X(CONNECTION_LIMIT, "connection_limit") \
@@ -49,10 +51,36 @@ struct account {
     uint64_t cursor;    /* a service's place in its schedule; a backend's in its pool */
 };
 
+enum connect_failure { CONNECT_REFUSED, CONNECT_UNREACHABLE, CONNECT_SILENT, CONNECT_UNRESOLVED };
+
+static inline const char *connect_failure_text(enum connect_failure cause)
+{
+    static const char *const texts[] = {
+        [CONNECT_REFUSED] = "connection refused",
+        [CONNECT_UNREACHABLE] = "ICMP says that it is unreachable",
+        [CONNECT_SILENT] = "no answer to a SYN",
+        [CONNECT_UNRESOLVED] = "no route to it, or its next hop does not resolve",
+    };
+
+    return texts[cause];
+}
+
+/* What a backend counts beside that. See engine/balance/failures.h. */
+struct backend_account {
+    uint32_t clients;  /* that persistence keeps with it */
+    uint32_t failures; /* to take a new flow */
+    uint32_t streak;   /* of those, the ones that another backend then took */
+    uint16_t accepted; /* new flows that it has answered */
+    /* All workers' sum of `accepted` when the streak began. It is over once that has changed. */
+    uint16_t streak_since;
+    uint8_t cause; /* of the streak's last failure */
+};
+
 /* Every worker's accounts, each an array of IDS_MAX. */
 struct accounts {
     struct account *of_worker[WORKERS_MAX];
     unsigned workers;
+    struct backend_account *of_backends[WORKERS_MAX];
 };
 
 static inline uint64_t accounts_open(const struct accounts *accounts, uint32_t id)
@@ -62,4 +90,14 @@ static inline uint64_t accounts_open(const struct accounts *accounts, uint32_t i
     for (unsigned worker = 0; worker < accounts->workers; worker++)
         open += __atomic_load_n(&accounts->of_worker[worker][id].open, __ATOMIC_RELAXED);
     return open;
+}
+
+/* It wraps, so only a change means something. */
+static inline uint16_t accounts_accepted(const struct accounts *accounts, uint32_t id)
+{
+    uint16_t accepted = 0;
+
+    for (unsigned worker = 0; worker < accounts->workers; worker++)
+        accepted += __atomic_load_n(&accounts->of_backends[worker][id].accepted, __ATOMIC_RELAXED);
+    return accepted;
 }

@@ -74,6 +74,16 @@ struct persistence {
     uint32_t prefix[FAMILIES]; /* lengths as written */
 };
 
+enum { RETRIES_MAX = 15 };
+
+/* After `failures` in a row a backend is out for `time_ms`, which doubles up to `max_time_ms`. */
+struct eject_options {
+    uint32_t failures; /* 0 is never */
+    uint32_t time_ms, max_time_ms;
+};
+
+enum drain { DRAIN_NONE, DRAIN_ALL, DRAIN_KEEP_CLIENTS };
+
 struct service_options {
     uint32_t protocols; /* SERVES_TCP, SERVES_UDP or both */
     enum service_mode mode;
@@ -91,6 +101,9 @@ struct service_options {
     uint32_t toa_kind;
     uint32_t gue_port;
     struct persistence persistence;
+    uint32_t retries; /* other backends that a new flow may try */
+    struct eject_options eject;
+    uint32_t slow_start_ms; /* 0 is off */
 };
 
 struct backend_options {

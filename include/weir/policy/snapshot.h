@@ -201,7 +201,15 @@ struct id_status {
     bool eligible : 1;      /* the scheduler may choose this backend */
     bool keeps_clients : 1; /* persistence may: it is eligible, or lacks only its first check */
     bool proxying : 1;      /* this service answers SYNs with cookies */
+    bool retries : 1;       /* a flow that this backend fails may try another */
+    bool spare : 1;         /* a retry may choose it, once it has tried all that are eligible */
+    bool ejected : 1;
+    bool awaits_check : 1; /* its first, and nothing else keeps it from being eligible */
+    bool cold : 1;         /* it gets a slow start when it is next eligible */
+    uint32_t warm_at;      /* the end of its slow start, in ticks that wrap; or 0 */
 };
+
+enum { SLOW_START_TICK_MS = 100 };
 
 /* A next hop that is worth resolving before a packet needs it. */
 struct link_address {

@@ -322,8 +322,11 @@ void compile_targets(struct compilation *c)
     snapshot->statuses = xcalloc(snapshot->target_count, sizeof(struct id_status));
     target_present(c);
     snapshot_share_schedules(snapshot, c->previous);
-    for (uint32_t i = 0; i < snapshot->service_count; i++)
+    for (uint32_t i = 0; i < snapshot->service_count; i++) {
         compile_status(snapshot, c->config, &c->compiler->runtime, &snapshot->services[i]);
+        compile_slow_start(snapshot, c->previous, &snapshot->services[i],
+                           c->compiler->runtime.now_ms);
+    }
     target_absent(c);
     for (uint32_t i = 0; i < c->compiled->tombstone_count; i++)
         tie_tombstone(c, &c->compiled->tombstones[i]);

@@ -110,6 +110,10 @@ void compile_status(struct snapshot *snapshot, const struct config *config,
 void compile_status_finish(struct compiled *compiled);
 bool is_watched_tcp(const struct snapshot *snapshot, uint32_t id);
 
+/* compile_slow_start.c, after compile_status(). */
+void compile_slow_start(struct snapshot *snapshot, const struct snapshot *previous,
+                        const struct service *service, uint64_t now_ms);
+
 enum timeout_defaults { DEFAULTS_OF_SERVICES, DEFAULTS_OF_GATEWAYS };
 
 struct timeouts compile_timeouts(const struct timeouts *own, const struct config *config,

@@ -13,8 +13,9 @@
 enum standing {
     STANDING_HEALTHY = 0,
     STANDING_NEW = 2, /* it has yet to pass a check */
-    STANDING_UNREACHABLE = 4,
-    STANDING_LAST_RESORT = 6,
+    STANDING_EJECTED = 4,
+    STANDING_UNREACHABLE = 6,
+    STANDING_LAST_RESORT = 8,
     STANDING_OUT,
 };
 
@@ -24,7 +25,8 @@ static struct backend_runtime state_of(const struct runtime *runtime,
 {
     struct backend_runtime state = runtime->backends[service->backends[index].id];
 
-    state.drained |= source->backends.items[index].drain;
+    if (source->backends.items[index].drain)
+        state.drained = source->backends.items[index].drain;
     if (source->health.type == HEALTH_NONE)
         state.verdict = (struct health_verdict){.passed = true};
     return state;
@@ -41,6 +43,8 @@ static enum standing standing_of(const struct config_service *source, uint32_t i
         return source->options.fail_open ? STANDING_LAST_RESORT : STANDING_OUT;
     if (state.verdict.unreachable)
         return STANDING_UNREACHABLE + backend->options.backup;
+    if (state.ejection.active)
+        return STANDING_EJECTED + backend->options.backup;
     return (state.verdict.passed ? STANDING_HEALTHY : STANDING_NEW) + backend->options.backup;
 }
 
@@ -50,7 +54,7 @@ static enum teardown teardown_of(const struct config_service *source, struct bac
     bool can_move = has_healthy && source->options.protocols & SERVES_UDP;
     bool has_tcp = source->options.protocols & SERVES_TCP;
 
-    if (state.verdict.unreachable)
+    if (state.verdict.unreachable || (state.ejection.active && !state.verdict.failed))
         return !can_move ? TEARDOWN_NONE : has_tcp ? TEARDOWN_UDP_IF_SILENT : TEARDOWN_IF_SILENT;
     if (!state.verdict.failed || (source->options.fail_open && !has_healthy))
         return TEARDOWN_NONE;
@@ -61,17 +65,44 @@ static enum teardown teardown_of(const struct config_service *source, struct bac
     return has_tcp ? TEARDOWN_TCP_IF_SILENT : TEARDOWN_GRACEFUL;
 }
 
+/* Whether it would be eligible, if it were no backup and had not been ejected. */
+static bool is_spare(const struct config_service *source, uint32_t index,
+                     struct backend_runtime state, enum standing best)
+{
+    state.ejection.active = false;
+
+    enum standing standing = standing_of(source, index, state);
+
+    return standing != STANDING_OUT && standing / 2 <= best / 2;
+}
+
+static bool keeps_clients(const struct config_service *source, uint32_t index,
+                          struct backend_runtime state, enum standing best)
+{
+    state.verdict.passed = true;
+    if (state.drained == DRAIN_KEEP_CLIENTS)
+        state.drained = DRAIN_NONE;
+
+    enum standing standing = standing_of(source, index, state);
+
+    return standing != STANDING_OUT && standing <= best;
+}
+
 static struct id_status backend_status(const struct config_service *source, uint32_t index,
                                        struct backend_runtime state, enum standing best)
 {
-    struct backend_runtime proven = state;
+    bool eligible = best != STANDING_OUT && standing_of(source, index, state) == best;
+    bool keeps = keeps_clients(source, index, state, best);
 
-    proven.verdict.passed = true;
     return (struct id_status){
         .weight = source->backends.items[index].weight,
         .teardown = teardown_of(source, state, best < STANDING_NEW),
-        .eligible = best != STANDING_OUT && standing_of(source, index, state) == best,
-        .keeps_clients = best != STANDING_OUT && standing_of(source, index, proven) <= best,
+        .eligible = eligible,
+        .keeps_clients = keeps,
+        .retries = source->options.retries && source->backends.count > 1,
+        .spare = !eligible && is_spare(source, index, state, best),
+        .ejected = state.ejection.active,
+        .awaits_check = keeps && !eligible && !state.drained,
     };
 }
 
@@ -172,9 +203,12 @@ struct snapshot *compile_update(const struct compiler *compiler, const struct co
         xmemdup(previous->statuses, previous->target_count, sizeof(struct id_status));
     snapshot_share_schedules(snapshot, previous);
     compile_route_state(snapshot, previous, &compiler->runtime);
-    for (size_t i = 0; i < count; i++)
-        compile_status(snapshot, config, &compiler->runtime,
-                       snapshot->targets[services[i]].service);
+    for (size_t i = 0; i < count; i++) {
+        const struct service *service = snapshot->targets[services[i]].service;
+
+        compile_status(snapshot, config, &compiler->runtime, service);
+        compile_slow_start(snapshot, previous, service, compiler->runtime.now_ms);
+    }
     compile_status_finish(compiled);
     if (!same_fates(snapshot, previous))
         snapshot->flows_serial = snapshot->serial;
@@ -203,7 +237,8 @@ void runtime_prune(struct runtime *runtime, const struct config *config,
         for (uint32_t j = 0; j < service->backend_count; j++) {
             struct backend_runtime *state = &runtime->backends[service->backends[j].id];
 
-            state->drained &= !source->backends.items[j].drain;
+            if (source->backends.items[j].drain)
+                state->drained = DRAIN_NONE;
             if (source->health.type == HEALTH_NONE)
                 state->verdict = (struct health_verdict){0};
         }

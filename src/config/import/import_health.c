@@ -7,7 +7,7 @@
 
 /* keepalived's defaults, and weir's limits. */
 enum { INTERVAL_MS = 60000, TIMEOUT_MS = 5000 };
-enum { INTERVAL_MIN_MS = 10, DURATION_MAX_MS = 3600000, RETRIES_MAX = 999 };
+enum { INTERVAL_MIN_MS = 10, DURATION_MAX_MS = 3600000, RETRY_MAX = 999 };
 
 /* The most thorough come first. */
 static const struct checker_kind {
@@ -107,8 +107,7 @@ static void convert_timing(struct import *import, const struct checker_kind *kin
                               kind->retry_delay_ms ? kind->retry_delay_ms : loop);
     uint32_t retries = kind->retries;
 
-    if (settings.retry &&
-        !number_parse(statement_word(settings.retry, 1), 0, RETRIES_MAX, &retries))
+    if (settings.retry && !number_parse(statement_word(settings.retry, 1), 0, RETRY_MAX, &retries))
         import_skip(import, settings.retry, "it is not a number from 0 to 999");
 
     uint64_t mean = (loop + retries * delay) / (retries + 1);
@@ -119,7 +118,7 @@ static void convert_timing(struct import *import, const struct checker_kind *kin
 
     health->interval_ms = interval;
     health->timeout_ms = timeout;
-    health->fall = 1 + MIN(MAX(retries, affordable), RETRIES_MAX);
+    health->fall = 1 + MIN(MAX(retries, affordable), RETRY_MAX);
     health->rise = 1;
 }
 

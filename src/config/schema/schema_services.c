@@ -8,12 +8,30 @@
 
 enum { HOUR_MS = 3600000, HEALTH_TIMEOUT_MS = 1000, RATE_MAX = 1000000 };
 
+static const char *const drain_words[] = {
+    [DRAIN_NONE] = "false", [DRAIN_ALL] = "true", [DRAIN_KEEP_CLIENTS] = "keep-clients", NULL};
+
+static bool parse_drain(const struct scalar *scalar, void *value)
+{
+    bool flag;
+
+    if (!flag_parse(scalar->text, &flag))
+        return parse_choice(scalar, value);
+    *(enum drain *)value = flag ? DRAIN_ALL : DRAIN_NONE;
+    return true;
+}
+
+static const struct type drain_type = {.size = sizeof(enum drain),
+                                       .parse = parse_drain,
+                                       .format = format_choice,
+                                       .words = drain_words};
+
 #define BACKEND(...) FIELD(config_backend, __VA_ARGS__)
 #define BACKEND_SETTINGS                                                            \
     BACKEND("weight", weight, NUMBER(0, UINT16_MAX), .fallback = "1"),              \
         BACKEND("backup", options.backup, &flag_type),                              \
         BACKEND("max-connections", options.max_connections, NUMBER(0, UINT32_MAX)), \
-        BACKEND("drain", drain, &flag_type)
+        BACKEND("drain", drain, &drain_type)
 
 static const struct field backend_fields[] = {
     BACKEND("address", options.endpoint, &backend_address_type, .required = true),
@@ -186,6 +204,16 @@ static const struct field persistence_fields[] = {
 static const struct type persistence_type =
     RECORD(persistence, persistence_fields, .shorthand = persistence_fields);
 
+#define EJECT(...) FIELD(eject_options, __VA_ARGS__)
+static const struct field eject_fields[] = {
+    EJECT("failures", failures, NUMBER(0, 1000000), .fallback = "5"),
+    EJECT("time", time_ms, DURATION(100, HOUR_MS), .fallback = "10s"),
+    EJECT("max-time", max_time_ms, DURATION(100, HOUR_MS), .fallback = "5m"),
+    {0},
+};
+
+static const struct type eject_type = RECORD(eject_options, eject_fields);
+
 #define SERVICE(...) FIELD(config_service, __VA_ARGS__)
 static const struct field service_fields[] = {
     SERVICE("listen", listen,
@@ -222,6 +250,9 @@ static const struct field service_fields[] = {
     SERVICE("timeouts", timeouts, &timeouts_type),
     SERVICE("reset-on-timeout", options.reset_on_timeout, &flag_type, .fallback = "true"),
     SERVICE("health", health, &health_type),
+    SERVICE("retries", options.retries, NUMBER(0, RETRIES_MAX), .fallback = "15"),
+    SERVICE("eject", options.eject, &eject_type),
+    SERVICE("slow-start", options.slow_start_ms, DURATION(0, HOUR_MS, .may_be_off = true)),
     SERVICE("fail-open", options.fail_open, &flag_type),
     SERVICE("backends", backends,
             LIST_OF(&backend_type, .noun = "backend", .key = backend_fields, .max = BACKENDS_MAX,

@@ -141,13 +141,13 @@ void handle_backend_remove(struct running *running, struct call *call)
 }
 
 /* Sets the drain, and the weight if the call has one. Only the backend's service is compiled. */
-static void set_backend(struct running *running, struct call *call, uint32_t id, bool drain)
+static void set_backend(struct running *running, struct call *call, uint32_t id, enum drain drain)
 {
     const struct service *service = running->snapshot->targets[id].service;
     struct config_backend *backend = running_backend(running, id), before = *backend,
                           after = before;
 
-    before.drain = running_is_draining(running, id);
+    before.drain = running_drain(running, id);
     after.drain = drain;
     after.weight = call_number(call, "weight", before.weight);
 
@@ -157,8 +157,8 @@ static void set_backend(struct running *running, struct call *call, uint32_t id,
     if (!report.dry_run) {
         backend->weight = after.weight;
         /* A drain that the configuration has stays there, so that it goes with the file. */
-        backend->drain &= drain;
-        running->runtime->backends[id].drained = drain && !backend->drain;
+        backend->drain = backend->drain == drain ? drain : DRAIN_NONE;
+        running->runtime->backends[id].drained = backend->drain ? DRAIN_NONE : drain;
         running_update(running, &(struct service_ids){&service->id, 1}, true);
     }
     change_report_log(running, &report);
@@ -170,7 +170,7 @@ void handle_backend_weight(struct running *running, struct call *call)
     uint32_t id;
 
     if (call_find_backend(running, call, &id) && check_declared(running, call, id))
-        set_backend(running, call, id, running_is_draining(running, id));
+        set_backend(running, call, id, running_drain(running, id));
 }
 
 void handle_backend_enable(struct running *running, struct call *call)
@@ -179,7 +179,7 @@ void handle_backend_enable(struct running *running, struct call *call)
 
     if (call_find_backend(running, call, &id) &&
         (!running_backend(running, id)->drain || check_declared(running, call, id)))
-        set_backend(running, call, id, false);
+        set_backend(running, call, id, DRAIN_NONE);
 }
 
 /* Drains, and keeps the answer aside while the call waits. */
@@ -193,7 +193,7 @@ static bool start_drain(struct running *running, struct call *call)
     wait.backend = running_backend(running, id)->options.endpoint;
     wait.waits &= !call_is_dry(call);
     call->state = xmemdup(&wait, 1, sizeof(wait));
-    set_backend(running, call, id, true);
+    set_backend(running, call, id, drain_asked_for(call));
     call->partial = call->result;
     call->result = NULL;
     return true;

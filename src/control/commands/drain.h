@@ -16,13 +16,20 @@ struct drain_wait {
 struct drain_look {
     bool draining; /* or it has been removed */
     uint64_t open;
+    uint64_t clients; /* that it keeps */
 };
+
+static inline bool drain_is_over(struct drain_look look)
+{
+    return !look.open && !look.clients;
+}
 
 struct drain_look drain_look(struct running *running, const char *service,
                              const struct endpoint *backend);
 json_t *drain_json(struct drain_look look);
 /* For `backend.drain` and its like. */
-json_t *drain_params(const char *service, const struct endpoint *backend);
+json_t *drain_params(const char *service, const struct endpoint *backend, enum drain drain);
+enum drain drain_asked_for(const struct call *call);
 
 /* Reads `wait`, or rejects the call. */
 bool drain_read_wait(struct call *call, struct drain_wait *wait);

@@ -5,6 +5,7 @@
 #include "weir/base/clock.h"
 #include "weir/config/words.h"
 #include "weir/engine/inspect.h"
+#include "weir/policy/schedule.h"
 
 #include "control/dns/dns.h"
 #include "control/health/health.h"
@@ -51,6 +52,38 @@ static json_t *check_json(const struct health_status *status)
     });
 }
 
+static json_t *ejection_json(const struct running *running, const struct ejection *ejection)
+{
+    uint64_t now_ms = dataplane_now_ms(running->dataplane);
+
+    if (!ejection->active)
+        return json_null();
+    return OBJECT_OF({
+        {"cause", json_text(connect_failure_text(ejection->cause))},
+        {"remaining_ms", json_count(ejection->until_ms - RTE_MIN(now_ms, ejection->until_ms))},
+    });
+}
+
+/* What retries, ejection, a slow start and a drain make of it. */
+static void add_standing(json_t *object, const struct running *running, uint32_t id)
+{
+    const struct ejection *ejection = &running->runtime->backends[id].ejection;
+    uint32_t share =
+        slow_start_share(running->snapshot->targets[id].service, &running->snapshot->statuses[id],
+                         dataplane_now_ms(running->dataplane));
+    json_t *standing = OBJECT_OF({
+        {"connect_failures", json_count(engines_backend_account(running->engines, id).failures)},
+        {"ejected", ejection_json(running, ejection)},
+        {"ejections", json_count(ejection->count)},
+        {"slow_start_percent",
+         share < FULL_SHARE ? json_count(share * 100 / FULL_SHARE) : json_null()},
+        {"keep_clients", json_boolean(running_drain(running, id) == DRAIN_KEEP_CLIENTS)},
+        {"clients", json_count(running_kept_clients(running, id))},
+    });
+
+    json_object_update_new(object, standing);
+}
+
 static json_t *backend_json(const struct running *running, size_t service, size_t index)
 {
     const struct config_service *owner = &running->config->services.items[service];
@@ -72,6 +105,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
         {"eligible", json_boolean(status->eligible)},
     });
 
+    add_standing(object, running, backend->id);
     traffic_add(&traffic, &account);
     add_usage(object, &account, &traffic);
     return object;

@@ -86,6 +86,9 @@
     X(SERVICE_EVENTS, "service_events_total", counter, "SYNs, cookies, retries and refusals.")   \
     USAGE_METRICS(X, BACKEND, "backend")                                                         \
     X(BACKEND_UP, "backend_up", gauge, "0 if its health check has failed, else 1.")              \
+    X(BACKEND_FAILURES, "backend_connect_failures_total", counter, "New flows that it failed.")  \
+    X(BACKEND_EJECTED, "backend_ejected", gauge, "1 while it is out for failing new flows.")     \
+    X(BACKEND_EJECTIONS, "backend_ejections_total", counter, "Times that it was ejected.")       \
     X(BACKEND_ELIGIBLE, "backend_eligible", gauge, "1 if it may take new flows.")
 
 enum metric {

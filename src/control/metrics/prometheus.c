@@ -232,9 +232,14 @@ static void put_backend(struct prometheus *page, const struct running *running,
     struct labels outer = with(NULL, "service", service->name);
     struct labels labels = with(&outer, "backend", backend_text(&backend->options.endpoint).text);
     struct account account = registry_account(running->registry, running->engines, backend->id);
+    const struct ejection *ejection = &running->runtime->backends[backend->id].ejection;
 
     put_usage(page, METRIC_BACKEND_OPEN, &labels, &account, NULL);
     put(page, METRIC_BACKEND_UP, &labels, !running->runtime->backends[backend->id].verdict.failed);
+    put(page, METRIC_BACKEND_FAILURES, &labels,
+        engines_backend_account(running->engines, backend->id).failures);
+    put(page, METRIC_BACKEND_EJECTED, &labels, ejection->active);
+    put(page, METRIC_BACKEND_EJECTIONS, &labels, ejection->count);
     put(page, METRIC_BACKEND_ELIGIBLE, &labels, running->snapshot->statuses[backend->id].eligible);
 }
 

@@ -14,6 +14,7 @@
 #include "control/events/event_hub.h"
 #include "control/rpc/uploads.h"
 #include "control/state/retired.h"
+#include "ejection.h"
 #include "protect_floods.h"
 #include "syn_flood_detect.h"
 
@@ -37,6 +38,7 @@ struct periodic {
     unsigned searching_worker;
     struct syn_flood_detector detectors[SERVICE_IDS_MAX];
     struct flood_report flood_reports[SERVICE_IDS_MAX];
+    uint64_t rescues[SERVICE_IDS_MAX];
 };
 
 static void warn_of_drops(struct periodic *periodic, const struct counters *counters,
@@ -100,6 +102,22 @@ static void switch_proxies(struct periodic *periodic, const struct counters *cou
     free(switched.items);
 }
 
+static void eject_backends(struct periodic *periodic)
+{
+    struct running *running = periodic->running;
+    LIST(uint32_t) changed = {0};
+
+    for (uint32_t i = 0; i < running->snapshot->service_count; i++) {
+        const struct service *service = &running->snapshot->services[i];
+
+        if (ejection_look(running, service, &periodic->rescues[service->id]))
+            *APPEND(changed) = service->id;
+    }
+    if (changed.count)
+        running_update(running, &(struct service_ids){changed.items, changed.count}, false);
+    free(changed.items);
+}
+
 static bool release_id(void *context, uint32_t id)
 {
     struct running *running = context;
@@ -143,6 +161,7 @@ static void on_tick(evutil_socket_t unused, short what, void *argument)
     engines_counters(running->engines, &counters);
     running_free_replaced(running);
     switch_proxies(periodic, &counters, now_ms);
+    eject_backends(periodic);
     warn_of_drops(periodic, &counters, now_ms);
     look_for_problems(periodic, now_ms);
     retired_settle(running);

@@ -1,4 +1,5 @@
-/* Periodic tasks: `synproxy: auto`, the end of drains, warnings of drops, and freeing ids. */
+/* Periodic tasks: `synproxy: auto`, ejection, the end of drains, warnings of drops, and freeing
+ * ids. */
 #pragma once
 
 #include <event2/event.h>

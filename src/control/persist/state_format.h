@@ -67,7 +67,7 @@ struct state_name {
 struct state_backend {
     uint32_t id;
     struct endpoint endpoint;
-    uint8_t drained; /* by a command, not by the file */
+    uint8_t drained; /* an `enum drain`: by a command, not by the file */
 };
 
 struct state_clocks {
@@ -84,6 +84,7 @@ struct state_service {
 struct state_drain {
     char service[CODEC_TEXT_MAX + 1];
     struct endpoint endpoint;
+    uint8_t keeps_clients;
 };
 
 struct state_dns_name {
@@ -163,6 +164,7 @@ static inline void state_drain_code(struct codec *codec, struct state_drain *dra
 {
     codec_text(codec, drain->service);
     codec_endpoint(codec, &drain->endpoint);
+    codec_u8(codec, &drain->keeps_clients);
 }
 
 static inline void state_dns_name_code(struct codec *codec, struct state_dns_name *name)

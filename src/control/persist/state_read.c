@@ -90,8 +90,11 @@ static void read_backend(struct state_reader *reader, const struct state_backend
     if (record->id >= IDS_MAX)
         return;
     reader->ids[record->id] = id == ID_NONE ? add_removed_backend(reader, &record->endpoint) : id;
-    if (id != ID_NONE && record->drained && !running_is_draining(running, id))
-        running->runtime->backends[id].drained = reader->needs_commit = true;
+    if (id != ID_NONE && record->drained && !running_is_draining(running, id)) {
+        running->runtime->backends[id].drained =
+            record->drained == DRAIN_KEEP_CLIENTS ? DRAIN_KEEP_CLIENTS : DRAIN_ALL;
+        reader->needs_commit = true;
+    }
 }
 
 static uint32_t id_today(const struct state_reader *reader, uint32_t id)

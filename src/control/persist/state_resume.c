@@ -41,8 +41,8 @@ static bool resume_config(struct running *running, const struct last_run *last)
     return false;
 }
 
-/* Gives `drained` to the backends that the stored configuration has with `drain: true`. */
-static void mark_drains(struct running *running, const struct config *stored, bool drained)
+/* Takes the stored configuration's drains to be by command, or not. */
+static void mark_drains(struct running *running, const struct config *stored, bool by_command)
 {
     for (size_t i = 0; i < stored->services.count; i++) {
         const struct config_service *service = &stored->services.items[i];
@@ -53,7 +53,7 @@ static void mark_drains(struct running *running, const struct config *stored, bo
                 snapshot_backend_id(running->snapshot, service->name, &backend->options.endpoint);
 
             if (backend->drain && id != ID_NONE)
-                running->runtime->backends[id].drained = drained;
+                running->runtime->backends[id].drained = by_command ? backend->drain : DRAIN_NONE;
         }
     }
 }
@@ -71,7 +71,8 @@ static void mark_listed_drains(struct running *running, struct codec options)
         uint32_t id = snapshot_backend_id(running->snapshot, drain.service, &drain.endpoint);
 
         if (id != ID_NONE)
-            running->runtime->backends[id].drained = true;
+            running->runtime->backends[id].drained =
+                drain.keeps_clients ? DRAIN_KEEP_CLIENTS : DRAIN_ALL;
     }
 }
 
@@ -118,7 +119,7 @@ static void resume_backends(struct running *running, const struct state_content 
     }
     for (uint32_t id = 0; resumed && id < running->snapshot->target_count; id++)
         if (running->runtime->backends[id].drained && running->snapshot->targets[id].backend)
-            running_backend(running, id)->drain = false;
+            running_backend(running, id)->drain = DRAIN_NONE;
 }
 
 static int compare_lines(const void *a, const void *b)

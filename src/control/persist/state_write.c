@@ -68,8 +68,9 @@ static void write_service(struct state_writer *writer, const struct runtime *run
         const struct backend *backend = &service->backends[i];
         /* In a journal, drains are with the commands, which are written at other times. */
         struct state_backend record = {backend->id, backend->options.endpoint,
-                                       writer->order->part == PART_WHOLE &&
-                                           runtime->backends[backend->id].drained};
+                                       writer->order->part == PART_WHOLE
+                                           ? runtime->backends[backend->id].drained
+                                           : DRAIN_NONE};
 
         state_backend_code(begin_record(writer, RECORD_BACKEND), &record);
     }
@@ -331,7 +332,9 @@ static void write_drains(struct state_writer *writer, const struct running *runn
             continue;
 
         const struct target *target = &running->snapshot->targets[id];
-        struct state_drain drain = {.endpoint = target->backend->options.endpoint};
+        struct state_drain drain = {.endpoint = target->backend->options.endpoint,
+                                    .keeps_clients = running->runtime->backends[id].drained ==
+                                                     DRAIN_KEEP_CLIENTS};
         uint8_t value[sizeof(drain)];
         struct codec codec = {value, value + sizeof(value), .writing = true};
 

@@ -19,7 +19,7 @@ static bool carry(const struct running *running, const struct service *before, s
         else if (!backend.left_ms || backend.source || now_ms >= backend.left_ms + UDP_DRAIN_MS)
             continue;
         backend.source = 0;
-        backend.drain = true;
+        backend.drain = DRAIN_ALL;
         if (registry_account(running->registry, running->engines, before->backends[i].id).open)
             *APPEND(leavers) = backend;
     }

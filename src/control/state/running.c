@@ -69,8 +69,8 @@ struct config *running_export_next(const struct running *running, const struct c
                 snapshot_backend_id(running->snapshot, service->name, &backend->options.endpoint);
 
             /* No file can hold the drain of one from DNS, so that stays the command's. */
-            backend->drain |= config_backend_is_declared(backend) && id != ID_NONE &&
-                              running->runtime->backends[id].drained;
+            if (!backend->drain && config_backend_is_declared(backend) && id != ID_NONE)
+                backend->drain = running->runtime->backends[id].drained;
         }
     }
     return config;
@@ -100,9 +100,16 @@ void running_share_digest(const struct running *running)
     config_free(config);
 }
 
+static void note_time(struct running *running)
+{
+    running->runtime->now_ms = running->launched ? dataplane_now_ms(running->dataplane) : 0;
+}
+
 static bool commit(struct running *running, struct config *draft, enum teardown removed,
                    struct error *error)
 {
+    note_time(running);
+
     struct snapshot *previous = running->snapshot,
                     *snapshot = compile(running->compiler, draft ? draft : running->config,
                                         previous, removed, error);
@@ -193,6 +200,7 @@ void running_update(struct running *running, const struct service_ids *services,
 {
     struct replaced_snapshot *replaced = APPEND(running->replaced);
 
+    note_time(running);
     replaced->snapshot = running->snapshot;
     running->snapshot = compile_update(running->compiler, running->config, running->snapshot,
                                        services->items, services->count);
@@ -242,16 +250,28 @@ const char *running_backend_dns(const struct running *running, uint32_t id)
                   : NULL;
 }
 
-bool running_is_draining(const struct running *running, uint32_t id)
+enum drain running_drain(const struct running *running, uint32_t id)
 {
-    return running->runtime->backends[id].drained || running_backend(running, id)->drain;
+    enum drain configured = running_backend(running, id)->drain;
+
+    return configured ? configured : running->runtime->backends[id].drained;
+}
+
+uint64_t running_kept_clients(const struct running *running, uint32_t id)
+{
+    const struct service *service = running->snapshot->targets[id].service;
+
+    return service->options.persistence.timeout_ms && running->snapshot->statuses[id].keeps_clients
+               ? engines_backend_account(running->engines, id).clients
+               : 0;
 }
 
 bool running_check_drain(struct running *running, uint32_t id)
 {
     struct id_entry *entry = &running->registry->entries[id];
     bool drained = running_is_draining(running, id) &&
-                   registry_account(running->registry, running->engines, id).open == 0;
+                   registry_account(running->registry, running->engines, id).open == 0 &&
+                   !running_kept_clients(running, id);
 
     if (drained && !entry->drained)
         log_info("service %s: backend %s has finished draining",

@@ -47,6 +47,7 @@ struct running {
     uint64_t naming_until_ms; /* what commits for the removed owners of peers' flows have cost */
     uint64_t committed_ms;    /* by the engines' clock: no worker had the last commit before */
     uint64_t leavers_due_ms;  /* when to remove the backends that stay only to drain, or zero */
+    bool launched;            /* so a backend that comes now is not one of the start's */
     LIST(struct commit_listener) listeners;
     LIST(struct replaced_snapshot) replaced; /* by updates, until no worker uses them */
 
@@ -116,6 +117,14 @@ struct config_backend *running_backend(const struct running *running, uint32_t i
 /* The name that has given it, or NULL. */
 const char *running_backend_dns(const struct running *running, uint32_t id);
 /* By the configuration, or by command. */
-bool running_is_draining(const struct running *running, uint32_t id);
-/* True if the backend is drained and has no open flow. The first time, the log says so. */
+enum drain running_drain(const struct running *running, uint32_t id);
+
+static inline bool running_is_draining(const struct running *running, uint32_t id)
+{
+    return running_drain(running, id) != DRAIN_NONE;
+}
+
+/* The persistent clients that would still come to it. */
+uint64_t running_kept_clients(const struct running *running, uint32_t id);
+/* True if it is drained, with no open flow or such client. The first time, the log says so. */
 bool running_check_drain(struct running *running, uint32_t id);

@@ -24,15 +24,32 @@ void service_count_refusal(struct worker_ctx *ctx, uint32_t id, enum drop reason
             service_count(ctx, service->id, counted[i].event);
 }
 
-const struct backend *service_pick(struct worker_ctx *ctx, const struct service *service,
-                                   const struct tuple *client, uint32_t avoid)
+static inline struct schedule_request
+request_for(struct worker_ctx *ctx, const struct service *service, const struct tuple *client)
 {
-    return schedule_pick(
-        service, &(struct schedule_request){.schedule = ctx->snapshot->schedules[service->id],
-                                            .statuses = ctx->snapshot->statuses,
-                                            .client = client,
-                                            .accounts = ctx->all_accounts,
-                                            .cursor = account_cursor(ctx, service->id),
-                                            .worker = ctx->worker,
-                                            .avoid = avoid});
+    return (struct schedule_request){.schedule = ctx->snapshot->schedules[service->id],
+                                     .statuses = ctx->snapshot->statuses,
+                                     .client = client,
+                                     .accounts = ctx->all_accounts,
+                                     .cursor = account_cursor(ctx, service->id),
+                                     .worker = ctx->worker,
+                                     .now_ms = ctx->now_ms};
+}
+
+const struct backend *service_pick(struct worker_ctx *ctx, const struct service *service,
+                                   const struct tuple *client)
+{
+    struct schedule_request request = request_for(ctx, service, client);
+
+    return schedule_pick(service, &request);
+}
+
+const struct backend *service_pick_again(struct worker_ctx *ctx, const struct service *service,
+                                         const struct tuple *client, const struct attempts *failed)
+{
+    struct schedule_request request = request_for(ctx, service, client);
+
+    request.tried = failed->backends;
+    request.tried_count = failed->count;
+    return schedule_pick_again(service, &request);
 }

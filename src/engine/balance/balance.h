@@ -5,6 +5,7 @@
 #include "weir/flow/wire_flow.h"
 
 #include "engine/handoff/message.h"
+#include "failures.h"
 
 enum { CLIENT_CHANGED = 1 };
 
@@ -13,12 +14,18 @@ struct balance {
     uint8_t *persistence_marks; /* by slot, as conntrack/journal_marks.h has them for flows */
     uint32_t persistence_at;
     struct rate_set *rates;
+    struct backend_account *backends; /* by id */
+    struct retry_budget budgets[SERVICE_IDS_MAX];
+    struct attempts attempts[ATTEMPTS_KEPT];
 };
 
 /* backend.c */
 
 const struct backend *service_pick(struct worker_ctx *ctx, const struct service *service,
-                                   const struct tuple *client, uint32_t avoid);
+                                   const struct tuple *client);
+/* For a flow that these backends have failed. */
+const struct backend *service_pick_again(struct worker_ctx *ctx, const struct service *service,
+                                         const struct tuple *client, const struct attempts *failed);
 /* Counts the reason among the events of the id's service, if it has one and the reason is such. */
 void service_count_refusal(struct worker_ctx *ctx, uint32_t id, enum drop reason);
 
@@ -57,6 +64,9 @@ bool persistence_allocate(struct worker_ctx *ctx, uint32_t capacity, unsigned fe
 /* Answers with a backend's id in place of the service's. An imported flow names its own. */
 enum drop persistence_serve(struct worker_ctx *ctx, struct message *request);
 void persistence_release(struct worker_ctx *ctx, const struct message *notice);
+/* Gives the flow's client the flow's backend from now on. */
+void persistence_follow(struct worker_ctx *ctx, const struct flow *flow);
+void persistence_serve_move(struct worker_ctx *ctx, const struct message *notice);
 /* Forgets a bounded number of clients whose time is up. */
 void persistence_expire(struct worker_ctx *ctx);
 /* As engine_export_clients() and engine_import_client(). */

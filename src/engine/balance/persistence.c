@@ -62,16 +62,26 @@ static bool still_serves(const struct worker_ctx *ctx, const struct service *ser
            service_joins(service, &client->key.addr, &target->backend->options.endpoint.addr);
 }
 
+static void set_backend(struct worker_ctx *ctx, struct persistent *client, uint32_t backend)
+{
+    if (client->backend == backend)
+        return;
+    ctx->balance->backends[client->backend].clients -= client->backend != ID_NONE;
+    ctx->balance->backends[backend].clients += backend != ID_NONE;
+    client->backend = backend;
+    note_change(ctx, client);
+}
+
 static struct persistent *remember(struct worker_ctx *ctx, const struct store_key *key,
                                    struct persistent *client, const struct service *service,
                                    uint32_t backend)
 {
     if (!client && (client = store_add(&ctx->balance->persistence, key)))
-        client->flows = client->is_restored = 0;
+        client->backend = client->flows = client->is_restored = 0;
     if (client) {
-        if (!client->flows || client->backend != backend)
+        if (!client->flows)
             note_change(ctx, client);
-        client->backend = backend;
+        set_backend(ctx, client, backend);
         client->timeout_ms = service->options.persistence.timeout_ms;
     }
     ctx->counters.persistent_clients = ctx->balance->persistence.count;
@@ -90,10 +100,10 @@ enum drop persistence_serve(struct worker_ctx *ctx, struct message *request)
     struct persistent *client = store_find(&ctx->balance->persistence, &key);
     const struct backend *backend = target->backend;
 
-    if (client && still_serves(ctx, service, client))
+    if (client && !request->displaced && still_serves(ctx, service, client))
         backend = ctx_target(ctx, client->backend)->backend;
     else if (!backend)
-        backend = service_pick(ctx, service, &request->tuple, ID_NONE);
+        backend = service_pick(ctx, service, &request->tuple);
     /* A client's backend that is at its limit refuses it: moving it would break its session. */
     if (!backend || (!target->backend && service_backend_is_full(ctx, backend)))
         return DROP_NO_BACKEND;
@@ -169,6 +179,22 @@ void persistence_release(struct worker_ctx *ctx, const struct message *notice)
     client->expires_ms = ctx->now_ms + client->timeout_ms;
 }
 
+void persistence_serve_move(struct worker_ctx *ctx, const struct message *notice)
+{
+    set_backend(ctx, store_at(&ctx->balance->persistence, notice->ref.slot), notice->id);
+}
+
+void persistence_follow(struct worker_ctx *ctx, const struct flow *flow)
+{
+    struct message notice = {.kind = MESSAGE_MOVE, .id = flow->id, .ref = flow->ref};
+
+    /* If the ring is full, the client's next flow fails likewise, and tells again. */
+    if (flow->ref.worker == ctx->worker)
+        persistence_serve_move(ctx, &notice);
+    else
+        message_notify(ctx, flow->ref.worker, &notice);
+}
+
 void persistence_expire(struct worker_ctx *ctx)
 {
     struct store *store = &ctx->balance->persistence;
@@ -180,11 +206,11 @@ void persistence_expire(struct worker_ctx *ctx)
         struct persistent *client = store_used_at(store, ctx->balance->persistence_at++);
 
         if (client && has_expired(ctx, client)) {
+            ctx->balance->backends[client->backend].clients -= client->backend != ID_NONE;
             store_remove(store, client);
         } else if (client && client->backend != ID_NONE && !has_backend(ctx, client)) {
             /* Before the id can come to mean another backend. */
-            client->backend = ID_NONE;
-            note_change(ctx, client);
+            set_backend(ctx, client, ID_NONE);
         }
     }
     ctx->counters.persistent_clients = store->count;

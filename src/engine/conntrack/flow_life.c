@@ -214,9 +214,9 @@ static uint32_t synced_wait_ms(const struct worker_ctx *ctx, const struct flow *
 
 static void schedule(struct worker_ctx *ctx, struct flow *flow)
 {
-    uint32_t wait = flow_awaits_retry(flow)     ? tcp_retry_ms(flow)
-                    : flow_is_synced(ctx, flow) ? synced_wait_ms(ctx, flow)
-                                                : flow_remaining_ms(ctx, flow);
+    uint32_t wait = flow_awaits_retry(ctx, flow) ? tcp_retry_ms(flow)
+                    : flow_is_synced(ctx, flow)  ? synced_wait_ms(ctx, flow)
+                                                 : flow_remaining_ms(ctx, flow);
 
     /* Eviction goes by the wheel. Were it by timeout, any new SYN would go before old datagrams. */
     if (flow_state_class(flow->state) == CLASS_UNANSWERED)

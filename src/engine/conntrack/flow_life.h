@@ -10,7 +10,7 @@
 #include "flow_event.h"
 #include "recovered.h"
 
-enum { HEADER_TRIES_MAX = 12, WATCH_EVERY_MS = 1000 };
+enum { SYN_TRIES_MAX = 9, HEADER_TRIES_MAX = 12, WATCH_EVERY_MS = 1000 };
 
 struct conntrack {
     uint32_t host_reserve;
@@ -74,10 +74,18 @@ static inline bool client_address_awaits_retry(const struct flow *flow)
            flow_state_class(flow->state) == CLASS_ESTABLISHED;
 }
 
-/* Its timer is for repeating a SYN or a PROXY header, and not for its timeout. */
-static inline bool flow_awaits_retry(const struct flow *flow)
+/* Without the SYN proxy, only once its SYN has been repeated. See setup/backend_retry.h. */
+static inline bool syn_awaits_retry(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    return flow->state == STATE_TCP_CONNECTING || client_address_awaits_retry(flow);
+    return flow->state == STATE_TCP_CONNECTING ||
+           (flow->state == STATE_TCP_SYN_SENT && flow->tries && flow->tries < SYN_TRIES_MAX &&
+            !(flow->flags & FLOW_ONE_WAY) && ctx_status(ctx, flow->id)->retries);
+}
+
+/* Its timer is for repeating a SYN or a PROXY header, and not for its timeout. */
+static inline bool flow_awaits_retry(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return syn_awaits_retry(ctx, flow) || client_address_awaits_retry(flow);
 }
 
 /* One that is connecting has a timer of its own, which passes a silent backend over. */

@@ -276,7 +276,7 @@ static enum drop look_up(struct worker_ctx *ctx, struct explainer *explainer)
     }
     show_flow(ctx, result, match.flow);
 
-    enum drop refusal = flow_screen(ctx, match.flow, match.side, explainer->kind, &explainer->meta);
+    enum drop refusal = flow_screen(ctx, match.flow, match.side, &explainer->meta);
 
     if (refusal != DROP_NONE)
         return refusal;

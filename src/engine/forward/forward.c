@@ -199,6 +199,10 @@ void flow_send_segment(struct worker_ctx *ctx, struct flow *flow, enum side side
     if (!mbuf)
         return;
     packet_build_tcp(&packet, mbuf, &tuple, segment);
+    /* Only in the first SYN to another backend, since they may be why a backend is silent. */
+    if (unlikely(segment->flags & TCP_SYN) && flow->retries && flow->tries == 1 &&
+        !(flow->flags & FLOW_PROXIED))
+        syn_options_restore(ctx, flow, &packet);
     packet_generate(ctx, mbuf, via.hop ? hop_port(via.hop) : 0, note);
     if (via.hop)
         emit(ctx, flow, side, via.hop, &packet);

@@ -97,6 +97,8 @@ struct addr error_sender(const struct packet *error, const struct tuple *to);
 
 /* The client's SYN, made from the record. */
 void tcp_send_syn(struct worker_ctx *ctx, struct flow *flow, uint16_t mss, uint16_t window);
+/* The same for a flow without the SYN proxy. It also sets the timer for the next try. */
+void tcp_repeat_syn(struct worker_ctx *ctx, struct flow *flow);
 /* Sends what tracking has asked for, about a segment that it has refused. */
 void tcp_send_probe(struct worker_ctx *ctx, struct flow *flow, enum tcp_probe probe,
                     const struct packet *refused);

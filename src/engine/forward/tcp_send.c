@@ -2,6 +2,7 @@
 #include "engine/conntrack/flow_life.h"
 #include "engine/core/packet_count.h"
 #include "engine/output/icmp_reset.h"
+#include "engine/output/output.h"
 #include "engine/tcp/client_address.h"
 #include "forward.h"
 
@@ -25,6 +26,16 @@ void tcp_send_syn(struct worker_ctx *ctx, struct flow *flow, uint16_t mss, uint1
                           .flags = TCP_SYN | (seen & SEEN_ECN ? TCP_ECE | TCP_CWR : 0),
                           .options = &options},
         "SYN to the backend");
+}
+
+void tcp_repeat_syn(struct worker_ctx *ctx, struct flow *flow)
+{
+    uint32_t most = ctx_has_port(ctx, flow->sender_port)
+                        ? output_clamp(ctx, flow->sender_port, flow_family(flow, ORIGINAL))
+                        : UINT16_MAX;
+
+    tcp_send_syn(ctx, flow, RTE_MIN(flow->mss[ORIGINAL], most), UINT16_MAX);
+    flow_reschedule(ctx, flow);
 }
 
 void tcp_acknowledge_backend(struct worker_ctx *ctx, struct flow *flow, const void *header,
@@ -69,7 +80,7 @@ static void clear_old_connection(struct worker_ctx *ctx, struct flow *flow,
     answer_out_of_state(ctx, stray, false);
     /* Or the client would wait a second to repeat it. An imported flow lacks the client's MSS. */
     if (flow->state == STATE_TCP_SYN_SENT && flow->tries < REPEATED_SYNS_MAX && !flow->imported)
-        tcp_send_syn(ctx, flow, flow->mss[ORIGINAL], UINT16_MAX);
+        tcp_repeat_syn(ctx, flow);
 }
 
 void tcp_send_probe(struct worker_ctx *ctx, struct flow *flow, enum tcp_probe probe,

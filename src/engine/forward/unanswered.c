@@ -18,7 +18,7 @@ void unanswered_review(const struct worker_ctx *ctx, struct flow *flow)
 {
     if (flow_is_watched(ctx, flow))
         flow_forget_hops(flow);
-    else if (flow->state != STATE_TCP_CONNECTING)
+    else if (flow->protocol != IPPROTO_TCP || flow_seen_both_ways(flow, SEEN_SYN_ACKED))
         flow->unanswered = 0;
 }
 

@@ -22,7 +22,8 @@ enum message_kind {
     /* Notices. */
     MESSAGE_UNCLAIM,
     MESSAGE_UNPAIR,
-    MESSAGE_REF, /* its flow has changed, or ended */
+    MESSAGE_REF,  /* its flow has changed, or ended */
+    MESSAGE_MOVE, /* its persistent client has another backend now */
     MESSAGE_NEIGHBOR,
 };
 

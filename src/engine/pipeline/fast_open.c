@@ -79,7 +79,7 @@ static __rte_always_inline bool forward_first(struct worker_ctx *ctx,
     if (flow->protocol == IPPROTO_TCP) {
         uint32_t mss = output_syn_mss(ctx, rx_packet->port, hop_port(hop), family);
 
-        tcp_track_first(flow, datagram_payload(at), at.size - ip_header_size(family));
+        tcp_track_first(ctx, flow, datagram_payload(at), at.size - ip_header_size(family));
         if (unlikely(mss < UINT16_MAX)) {
             struct packet syn;
 

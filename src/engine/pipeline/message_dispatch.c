@@ -41,6 +41,8 @@ static void dispatch(struct worker_ctx *ctx, unsigned from, struct message *mess
         pairing_serve_leave(ctx, from, message);
     } else if (message->kind == MESSAGE_REF) {
         nat_ref_serve(ctx, message);
+    } else if (message->kind == MESSAGE_MOVE) {
+        persistence_serve_move(ctx, message);
     } else if (message->kind == MESSAGE_NEIGHBOR) {
         discovery_learn(ctx, message);
     } else {

@@ -114,9 +114,9 @@ static inline bool ping_goes_wrong_way(enum packet_kind kind, enum side side)
 /* Whether the packet must be treated as if the flow were not there. That may end the flow. */
 bool flow_yields(struct worker_ctx *ctx, struct flow *flow, enum side side,
                  const struct packet *packet);
-/* Why the flow takes no packet of this kind from there. Else DROP_NONE. */
+/* Why the flow takes no packet from there. Else DROP_NONE. */
 enum drop flow_screen(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
-                      enum packet_kind kind, const struct packet_meta *meta);
+                      const struct packet_meta *meta);
 void flow_receive(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet);
 
 /* admit.c */

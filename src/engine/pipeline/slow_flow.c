@@ -3,6 +3,8 @@
 #include "engine/core/packet_count.h"
 #include "engine/forward/forward.h"
 #include "engine/forward/unanswered.h"
+#include "engine/output/icmp_reset.h"
+#include "engine/setup/backend_retry.h"
 #include "engine/setup/flow_firewall.h"
 #include "engine/setup/flow_ports.h"
 #include "engine/setup/flow_setup.h"
@@ -107,14 +109,12 @@ static __rte_noinline bool is_believed_on(const struct worker_ctx *ctx, const st
 }
 
 enum drop flow_screen(const struct worker_ctx *ctx, const struct flow *flow, enum side side,
-                      enum packet_kind kind, const struct packet_meta *meta)
+                      const struct packet_meta *meta)
 {
     if (unlikely(is_on_other_port(flow, side, meta)) && !meta->loops &&
         !(meta->flags & META_FROM_HOST) && !is_believed_on(ctx, flow, side, meta->port))
         return DROP_REVERSE_PATH;
-    if (kind == KIND_ICMP_ERROR && flow->state == STATE_TCP_CONNECTING)
-        return DROP_TCP_HANDSHAKE;
-    return kind == KIND_TCP && flow->flags & FLOW_DETACHED ? DROP_NO_FLOW : DROP_NONE;
+    return flow->flags & FLOW_DETACHED && flow->protocol == IPPROTO_TCP ? DROP_NO_FLOW : DROP_NONE;
 }
 
 static __rte_noinline void count_protected_handshake(const struct worker_ctx *ctx,
@@ -124,6 +124,57 @@ static __rte_noinline void count_protected_handshake(const struct worker_ctx *ct
     if (packet_is_plain_ack(packet) && ntohl(packet_tcp(packet)->ack) == flow->next[REPLY] &&
         protect_rule_of(ctx, flow))
         protect_count_handshake(ctx, &packet->tuple.dst);
+}
+
+/* True if the SYN proxy has taken the segment. */
+static bool is_intercepted(struct worker_ctx *ctx, struct flow *flow, enum side side,
+                           struct packet *segment)
+{
+    enum interception interception = synproxy_intercept(ctx, flow, side, segment);
+
+    if (interception == BACKEND_REFUSES) {
+        ctx->balance->backends[flow->id].failures++;
+        backend_pass_over(ctx, flow, CONNECT_REFUSED);
+    }
+    return interception != SEGMENT_PASSES;
+}
+
+static inline enum drop intercept_or_forward(struct worker_ctx *ctx, struct flow *flow,
+                                             enum side side, struct packet *packet)
+{
+    if (unlikely(flow->flags & FLOW_PROXIED)) {
+        if (packet->kind == KIND_TCP && is_intercepted(ctx, flow, side, packet))
+            return DROP_NONE;
+        if (flow->state == STATE_TCP_CONNECTING)
+            return DROP_TCP_HANDSHAKE;
+    }
+    return unlikely(engine_of(ctx)->stalls.count)
+               ? stalls_forward(ctx, &engine_of(ctx)->stalls, flow, side, packet)
+               : flow_forward(ctx, flow, side, packet);
+}
+
+static inline enum drop pass_to_new_backend(struct worker_ctx *ctx, struct flow *flow,
+                                            enum side side, struct packet *packet)
+{
+    enum flow_state before = flow->state;
+
+    if (backend_watch_takes(ctx, flow, side, packet))
+        return DROP_NONE;
+
+    enum drop verdict = intercept_or_forward(ctx, flow, side, packet);
+
+    if (flow->state != before)
+        backend_watch_progress(ctx, flow, side);
+    return verdict;
+}
+
+/* Or a backend that was passed over would go on repeating its SYN-ACK, for longer than the record.
+ */
+static __rte_noinline void reset_late_backend(struct worker_ctx *ctx, const struct flow *flow,
+                                              const struct packet *packet)
+{
+    if (!(flow->seen[REPLY] & SEEN_SYN))
+        answer_out_of_state(ctx, packet, false);
 }
 
 /* Returns the reason to drop the packet, if that is left to do. */
@@ -151,24 +202,16 @@ static enum drop pass(struct worker_ctx *ctx, struct flow *flow, enum side side,
         count_protected_handshake(ctx, flow, packet);
     if (unlikely(is_from_new_sender(flow, side, packet)))
         follow_sender(ctx, flow, packet);
-
-    enum interception interception = packet->kind == KIND_TCP && flow->flags & FLOW_PROXIED
-                                         ? synproxy_intercept(ctx, flow, side, packet)
-                                         : SEGMENT_PASSES;
-
-    if (interception == BACKEND_REFUSES)
-        backend_pass_over(ctx, flow);
-    if (interception != SEGMENT_PASSES)
-        return DROP_NONE;
-    return unlikely(engine_of(ctx)->stalls.count)
-               ? stalls_forward(ctx, &engine_of(ctx)->stalls, flow, side, packet)
-               : flow_forward(ctx, flow, side, packet);
+    return flow_awaits_backend(ctx, flow) ? pass_to_new_backend(ctx, flow, side, packet)
+                                          : intercept_or_forward(ctx, flow, side, packet);
 }
 
 void flow_receive(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet)
 {
-    enum drop verdict = flow_screen(ctx, flow, side, packet->kind, packet_meta(packet->mbuf));
+    enum drop verdict = flow_screen(ctx, flow, side, packet_meta(packet->mbuf));
 
+    if (unlikely(verdict == DROP_NO_FLOW))
+        reset_late_backend(ctx, flow, packet);
     if (unlikely(ctx->snapshot->firewall) && verdict == DROP_NONE)
         verdict = firewall_screen(ctx, flow, side, packet);
     if (verdict == DROP_NONE)

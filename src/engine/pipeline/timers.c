@@ -2,7 +2,7 @@
 #include "engine/forward/forward.h"
 #include "engine/forward/unanswered.h"
 #include "engine/nat/nat_ref.h"
-#include "engine/setup/flow_setup.h"
+#include "engine/setup/backend_retry.h"
 #include "engine/sync/sync.h"
 #include "pipeline.h"
 
@@ -13,8 +13,8 @@ static void on_timer(struct worker_ctx *ctx, struct flow *flow)
 {
     if (flow_is_watched(ctx, flow) && unanswered_on_timer(ctx, flow))
         return;
-    if (flow->state == STATE_TCP_CONNECTING) {
-        backend_retry(ctx, flow);
+    if (syn_awaits_retry(ctx, flow)) {
+        backend_on_timer(ctx, flow);
     } else if (client_address_awaits_retry(flow)) {
         client_address_send(ctx, flow);
     } else if (flow_is_synced(ctx, flow) ? sync_renew(ctx, flow)
@@ -95,7 +95,7 @@ static void review(struct worker_ctx *ctx, struct flow *flow)
         return;
     unanswered_review(ctx, flow);
 
-    if (flow_revalidate(ctx, flow) && !flow_awaits_retry(flow))
+    if (flow_revalidate(ctx, flow) && !flow_awaits_retry(ctx, flow))
         flow_reschedule(ctx, flow);
 }
 

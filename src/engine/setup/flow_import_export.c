@@ -34,8 +34,7 @@ static uint32_t flag_if(bool condition, enum wire_flag flag)
 
 static uint32_t cookie_gap_of(const struct flow *flow)
 {
-    return client_address_applies(flow) && flow->state != STATE_TCP_CONNECTING ? flow->cookie_gap
-                                                                               : 0;
+    return client_address_applies(flow) ? flow->cookie_gap : 0;
 }
 
 static uint32_t wire_flags_of(const struct flow *flow)
@@ -61,6 +60,15 @@ static uint32_t wire_flags_of(const struct flow *flow)
            flag_if(flow->ref_kind == REF_PERSISTENCE, WIRE_PERSISTENT);
 }
 
+/* Only at first: a later copy of this flow must not undo the client's next move. */
+static bool moves_client(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    enum { NEWS_MS = 10000 };
+
+    return flow->ref_kind == REF_PERSISTENCE && flow->displaced &&
+           (uint32_t)ctx->now_ms - flow->created_ms < NEWS_MS;
+}
+
 void flow_export(const struct worker_ctx *ctx, const struct flow *flow, struct wire_flow *out)
 {
     uint32_t successor_id = ctx_target(ctx, flow->id)->successor_id;
@@ -71,8 +79,9 @@ void flow_export(const struct worker_ctx *ctx, const struct flow *flow, struct w
         .id = successor_id == ID_NONE ? flow->id : successor_id,
         .sender_port = flow->sender_port,
         .sender = flow->sender,
-        .flags =
-            wire_flags_of(flow) | recovery_export(ctx, flow) | flag_if(needs_arrival, WIRE_ARRIVAL),
+        .flags = wire_flags_of(flow) | recovery_export(ctx, flow) |
+                 flag_if(needs_arrival, WIRE_ARRIVAL) |
+                 flag_if(moves_client(ctx, flow), WIRE_MOVES_CLIENT),
         .age_ms = (uint32_t)ctx->now_ms - flow->created_ms,
         .idle_ms = flow_idle_ms(ctx, flow),
         .isn = flow->isn,
@@ -176,9 +185,12 @@ enum drop flow_import_rejoin(struct worker_ctx *ctx, struct flow *flow, const st
     }
     if (in->flags & WIRE_PERSISTENT && target->backend &&
         target->service->options.persistence.timeout_ms)
-        return flow_setup_ask(
-            ctx, flow, client_owner(ctx, target->service, MESSAGE_PERSIST, &client->src),
-            &(struct message){.kind = MESSAGE_PERSIST, .id = in->id, .tuple = *client});
+        return flow_setup_ask(ctx, flow,
+                              client_owner(ctx, target->service, MESSAGE_PERSIST, &client->src),
+                              &(struct message){.kind = MESSAGE_PERSIST,
+                                                .id = in->id,
+                                                .tuple = *client,
+                                                .displaced = !!(in->flags & WIRE_MOVES_CLIENT)});
     return reply_keep(ctx, flow);
 }
 

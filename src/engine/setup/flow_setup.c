@@ -119,6 +119,15 @@ static void refuse(struct worker_ctx *ctx, struct flow *flow, struct packet *pac
     flow_end(ctx, flow);
 }
 
+/* For a flow that has come from another backend. Under direct return the client's own follows. */
+static void resend_syn(struct worker_ctx *ctx, struct flow *flow)
+{
+    if (flow->protocol != IPPROTO_TCP || flow->flags & FLOW_ONE_WAY)
+        return;
+    tcp_offset_for_reuse(ctx, flow);
+    tcp_repeat_syn(ctx, flow);
+}
+
 bool flow_setup_finish(struct worker_ctx *ctx, struct flow *flow, struct packet *packet,
                        enum drop verdict)
 {
@@ -134,6 +143,8 @@ bool flow_setup_finish(struct worker_ctx *ctx, struct flow *flow, struct packet 
         retired_review(ctx, flow);
     if (flow->state == STATE_TCP_CONNECTING)
         synproxy_connect(ctx, flow);
+    else if (unlikely(flow->retries))
+        resend_syn(ctx, flow);
     if (flow->held)
         hold_release(ctx, &flow->held);
     return true;

@@ -6,6 +6,7 @@
  *     steps.h               the steps themselves: backend, mapping, source port, reply tuple
  *     flow_import_export.h  flows from the state file or a peer, which take the same steps
  *     flow_firewall.h       what the firewall says of the result
+ *     backend_retry.h       the same steps again, for a flow that its backend fails
  *     revalidate.h          what a change of the configuration does to those choices
  */
 #pragma once
@@ -53,10 +54,3 @@ void flow_setup_prefetch(const struct worker_ctx *ctx, const struct message *mes
 
 /* Turns a step's request into its answer. */
 void flow_setup_serve(struct worker_ctx *ctx, unsigned from, struct message *request);
-
-/* backend_retry.c */
-
-/* For a connecting flow: tries its next backend, or gives up. */
-void backend_pass_over(struct worker_ctx *ctx, struct flow *flow);
-/* For its timer: repeats the SYN, until the backend has been silent for too long. */
-void backend_retry(struct worker_ctx *ctx, struct flow *flow);

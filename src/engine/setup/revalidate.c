@@ -3,6 +3,7 @@
 
 #include "weir/policy/port_blocks.h"
 
+#include "backend_retry.h"
 #include "engine/conntrack/flow_life.h"
 #include "engine/conntrack/retired.h"
 #include "engine/forward/forward.h"
@@ -196,7 +197,7 @@ bool flow_revalidate(struct worker_ctx *ctx, struct flow *flow)
 
     if (ends && flow->state == STATE_TCP_CONNECTING &&
         ctx_status(ctx, flow->id)->teardown == TEARDOWN_NOW)
-        backend_pass_over(ctx, flow);
+        backend_pass_over(ctx, flow, CONNECT_SILENT);
     else if (ends && judges && validity == FLOW_STRANDED)
         end_stranded(ctx, flow);
     else if (ends && judges)

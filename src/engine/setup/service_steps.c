@@ -87,7 +87,7 @@ static __rte_always_inline enum drop choose_backend(struct worker_ctx *ctx, stru
 {
     if (service->options.persistence.timeout_ms)
         return ask_owner(ctx, flow, service, MESSAGE_PERSIST, client);
-    return use_backend(ctx, flow, service, service_pick(ctx, service, client, ID_NONE), client);
+    return use_backend(ctx, flow, service, service_pick(ctx, service, client), client);
 }
 
 enum drop service_answered(struct worker_ctx *ctx, struct flow *flow, const struct message *answer)
@@ -103,7 +103,7 @@ enum drop service_answered(struct worker_ctx *ctx, struct flow *flow, const stru
     return service_use_backend(ctx, flow, service,
                                chosen->service == service && chosen->backend
                                    ? chosen->backend
-                                   : service_pick(ctx, service, &answer->tuple, ID_NONE));
+                                   : service_pick(ctx, service, &answer->tuple));
 }
 
 enum drop service_open(struct worker_ctx *ctx, struct flow *flow, const struct service *service,

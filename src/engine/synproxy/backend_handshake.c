@@ -52,8 +52,6 @@ void synproxy_send_syn(struct worker_ctx *ctx, struct flow *flow)
 
 void synproxy_connect(struct worker_ctx *ctx, struct flow *flow)
 {
-    if (!flow->retries)
-        flow->first_backend = flow->id;
     tcp_offset_for_reuse(ctx, flow);
     flow->flags |= FLOW_SEQADJ;
     synproxy_send_syn(ctx, flow);

@@ -12,9 +12,20 @@
 /* Covers a SYN's unscaled window, which is not recorded, and probes beyond a closed one. */
 enum { WINDOW_SLACK = 66000 };
 
+enum { OTHER_OPTIONS_MAX = 20, OTHER_OPTIONS_KEPT = 1024 };
+
+/* Those of a client's SYN that its record has no room for, such as MPTCP's and Fast Open's. */
+struct other_options {
+    uint32_t isn;
+    be16 port;
+    uint8_t size; /* a multiple of 4 */
+    uint8_t bytes[OTHER_OPTIONS_MAX];
+};
+
 struct tcp_state {
     uint32_t backlog_ms;                                /* see engine_set_backlog() */
     uint64_t backend_cookies_until_ms[SERVICE_IDS_MAX]; /* see client_address.h */
+    struct other_options other_options[OTHER_OPTIONS_KEPT];
 };
 
 /* What tracking wants sent when it drops a segment. It sends nothing itself. */
@@ -130,7 +141,8 @@ static inline uint32_t tcp_seq_offset(const struct flow *flow, enum side side)
 enum drop tcp_track(struct worker_ctx *ctx, struct flow *flow, enum side side,
                     const struct packet *packet, enum tcp_probe *probe);
 /* The same for the SYN that has opened a flow whose segments need no editing. */
-void tcp_track_first(struct flow *flow, const struct tcp *syn, uint32_t size);
+void tcp_track_first(struct worker_ctx *ctx, struct flow *flow, const struct tcp *syn,
+                     uint32_t size);
 /* For a flow that opens with a segment from the middle of a connection, before that is tracked. */
 void tcp_pick_up(struct flow *flow, const struct tcp *tcp);
 /* So nobody knows which end opened it. A flow that merely looks so is only judged more strictly. */
@@ -142,6 +154,13 @@ bool tcp_owns_error(const struct flow *flow, enum side side, const struct packet
 /* Sets the state from what has been seen. */
 void tcp_update_state(struct worker_ctx *ctx, struct flow *flow);
 uint8_t tcp_options_seen(const struct tcp_options *options);
+
+/* syn_options.c */
+
+/* For a client's SYN that is in the record, and asks for ECN or has other options. */
+void syn_options_keep(struct worker_ctx *ctx, struct flow *flow, const struct tcp *syn);
+/* Adds those options to a SYN made from the record, unless a later SYN has taken their place. */
+void syn_options_restore(const struct worker_ctx *ctx, const struct flow *flow, struct packet *syn);
 
 /* tcp_edit.c */
 

@@ -84,7 +84,7 @@ static void widen_scales(struct flow *flow, unsigned scale)
     flow_set_scale(flow, REPLY, RTE_MAX(flow_scale(flow, REPLY), scale));
 }
 
-static void learn_syn(struct flow *flow, const struct tracked_segment *seg)
+static void learn_syn(struct worker_ctx *ctx, struct flow *flow, const struct tracked_segment *seg)
 {
     struct tcp_options options = tcp_options_read(seg->tcp);
     enum side side = seg->side;
@@ -109,15 +109,18 @@ static void learn_syn(struct flow *flow, const struct tracked_segment *seg)
     flow->window[side] = 0;
     flow->ts_last[side] = options.tsval;
     flow->seen[side] = SEEN_SYN | tcp_options_seen(&options);
+    if (side == ORIGINAL && unlikely(options.has_others || seg->tcp->flags & TCP_ECE))
+        syn_options_keep(ctx, flow, seg->tcp);
 }
 
-__attribute__((flatten)) void tcp_track_first(struct flow *flow, const struct tcp *syn,
-                                              uint32_t size)
+__attribute__((flatten)) void tcp_track_first(struct worker_ctx *ctx, struct flow *flow,
+                                              const struct tcp *syn, uint32_t size)
 {
     uint32_t seq = ntohl(syn->seq);
 
-    learn_syn(flow, &(struct tracked_segment){syn, seq, seq + size - tcp_header_size(syn) + 1,
-                                              .side = ORIGINAL, .peer = REPLY});
+    learn_syn(ctx, flow,
+              &(struct tracked_segment){syn, seq, seq + size - tcp_header_size(syn) + 1,
+                                        .side = ORIGINAL, .peer = REPLY});
 }
 
 void tcp_pick_up(struct flow *flow, const struct tcp *tcp)
@@ -168,7 +171,7 @@ static bool acknowledges_peer(const struct flow *flow, const struct tracked_segm
 static void track_syn(struct worker_ctx *ctx, struct flow *flow, const struct tracked_segment *seg)
 {
     if (!(flow->seen[seg->side] & SEEN_SYN)) {
-        learn_syn(flow, seg);
+        learn_syn(ctx, flow, seg);
         if (seg->side == ORIGINAL && (flow->tw_reuse || client_address_applies(flow)))
             tcp_offset_for_reuse(ctx, flow);
     } else if (seg->side == ORIGINAL && seg->seq != flow->isn) {
@@ -226,7 +229,7 @@ static enum drop track_syn_ack(struct worker_ctx *ctx, struct flow *flow,
         client_address_note_syn_ack(ctx, flow, seg->tcp);
     /* A server that uses cookies may answer a repeated SYN with another sequence number. */
     if (!(flow->seen[seg->side] & SEEN_SYN_ACKED))
-        learn_syn(flow, seg);
+        learn_syn(ctx, flow, seg);
     flow->acked[seg->peer] = seg->ack;
     flow->seen[seg->peer] |= SEEN_SYN_ACKED;
     tcp_update_state(ctx, flow);
@@ -253,6 +256,14 @@ static bool rejects_odd_ack(const struct flow *flow, const struct tracked_segmen
            seg->seq == flow->odd_ack;
 }
 
+/* A SYN is refused at number zero, which a client can make a copy's numbers fit. */
+static bool refuses_another_syn(const struct flow *flow, const struct tracked_segment *seg)
+{
+    return !seg->seq && seg->tcp->flags & TCP_ACK && seg->side == flow_far_side(flow) &&
+           !serial_near(seg->ack, flow->next[seg->peer], tcp_reach(flow, seg->side)) &&
+           !answers_late_syn(flow, seg);
+}
+
 /*
  * RFC 5961: only a RST at a number that the receiver may expect next ends the flow. One elsewhere
  * in the window passes, and draws the challenge that a real sender answers exactly.
@@ -268,6 +279,8 @@ static enum drop track_reset(struct worker_ctx *ctx, struct flow *flow,
     /* A backend with SYN cookies resets data that overtook a lost header, but takes the next. */
     if (side == REPLY && client_address_awaits_retry(flow) && !(seg->tcp->flags & TCP_ACK))
         return DROP_TCP_HANDSHAKE;
+    if (!opening && refuses_another_syn(flow, seg))
+        return refuse_unknown_peer(ctx, flow, seg, DROP_TCP_BAD_RESET);
     if (exact || (opening && acknowledges_peer(flow, seg)) || answers_late_syn(flow, seg)) {
         flow->seen[side] |= SEEN_RESET;
         tcp_update_state(ctx, flow);
@@ -403,7 +416,7 @@ static void track_one_way(struct worker_ctx *ctx, struct flow *flow,
         flow->flags |= FLOW_LATE_SYN;
         flow->late_syn = seg->seq + 1;
     } else if (flags & TCP_SYN) {
-        learn_syn(flow, seg);
+        learn_syn(ctx, flow, seg);
     } else if (flags & TCP_RST) {
         seen = serial_between(seg->seq, flow->next[ORIGINAL] - 1, flow->next[ORIGINAL]) ? SEEN_RESET
                                                                                         : 0;

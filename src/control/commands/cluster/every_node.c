@@ -89,7 +89,8 @@ static bool begin(struct running *running, struct call *call)
         json_object_del(all.params, "cluster");
     } else if (call_find_backend(running, call, &id) && drain_read_wait(call, &all.drain)) {
         all.drain.backend = running_backend(running, id)->options.endpoint;
-        all.params = drain_params(call_text(call, "service"), &all.drain.backend);
+        all.params =
+            drain_params(call_text(call, "service"), &all.drain.backend, drain_asked_for(call));
     } else {
         return false;
     }
@@ -160,9 +161,10 @@ static json_t *gather(const struct running *running, const struct everywhere *al
     return result;
 }
 
-static uint64_t open_in(const json_t *result)
+static uint64_t count_in(const struct remote *remote, const char *key)
 {
-    return json_integer_value(json_object_get(result, "open"));
+    return json_integer_value(
+        json_object_get(remote->look.result ? remote->look.result : remote->change.result, key));
 }
 
 /* A flow counts on its node and on the backup. Any that is open anywhere keeps this above zero. */
@@ -174,12 +176,13 @@ static struct drain_look look_everywhere(struct running *running, const struct c
 
     for (size_t i = 0; i < all->remotes.count; i++) {
         const struct remote *remote = &all->remotes.items[i];
-        uint64_t open = open_in(remote->look.result ? remote->look.result : remote->change.result);
+        uint64_t open = count_in(remote, "open");
 
         if (remote->look.sent_ms && !remote->look.result)
             continue;
         sum += open;
         look.open = RTE_MAX(look.open, open);
+        look.clients = RTE_MAX(look.clients, count_in(remote, "clients"));
     }
     look.open = RTE_MAX(look.open, sum / 2);
     return look;
@@ -243,7 +246,7 @@ static void judge_drain(struct running *running, struct call *call, struct every
 
     const char *silent = all->drain.silent_peer = silent_peer(running->cluster);
 
-    if (silent && all->drain.waits && look.draining && !look.open)
+    if (silent && all->drain.waits && look.draining && drain_is_over(look))
         call_refuse(
             call, REFUSAL_UNREACHABLE,
             "the backend has drained on the nodes that answer, but node %s is silent and may "

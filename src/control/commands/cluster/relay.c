@@ -268,7 +268,7 @@ static bool pay_debt(struct relay *relay, struct drain_debt *debt)
     if (debt->request.answered)
         return true;
 
-    json_t *params = drain_params(debt->service, &debt->backend);
+    json_t *params = drain_params(debt->service, &debt->backend, running_drain(running, id));
 
     request_send(relay, &debt->request, debt->peer,
                  running_is_draining(running, id) ? "backend.drain" : "backend.enable", params);

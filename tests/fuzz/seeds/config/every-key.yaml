@@ -84,6 +84,9 @@ services:
       timeout: 2s
       fall: 1
       rise: 1
+    retries: 2
+    eject: {failures: 3, time: 5s, max-time: 1m}
+    slow-start: 30s
     fail-open: true
     backends:
       - {address: "[fd00::5]:80", weight: 0, backup: true, max-connections: 1, drain: true}

@@ -1,0 +1,45 @@
+/*
+ * A backend that refuses a new flow, or stays silent, is passed over for the next. The flow gets a
+ * new record, and weir sends the client's SYN again from what the old one knew of it.
+ *
+ * Behind the SYN proxy, a timer repeats weir's own SYN from the start. Without it, that timer is
+ * set by the client's first repeat. So a flow that is answered pays for no timer, and a forged SYN
+ * that nobody answers draws nothing more.
+ */
+#pragma once
+
+#include "engine/conntrack/flow_life.h"
+
+/* A backend that has not answered by then is passed over, at the flow's next timer or packet. */
+enum { SILENCE_MS = 1500 };
+
+/* backend_retry.c */
+
+/* Whether the flow is one that could still go to another backend. */
+bool backend_may_change(const struct worker_ctx *ctx, const struct flow *flow);
+/*
+ * False if there is no other to try, and then the flow is as it was. Otherwise it has ended, and
+ * what it held goes to the next backend. So does `resent`, a client's packet, unless it is NULL.
+ */
+bool backend_try_next(struct worker_ctx *ctx, struct flow *flow, enum connect_failure cause,
+                      struct packet *resent);
+/* For a connecting flow: tries the next, or else resets the client. */
+void backend_pass_over(struct worker_ctx *ctx, struct flow *flow, enum connect_failure cause);
+/* For a flow whose SYN awaits a retry. */
+void backend_on_timer(struct worker_ctx *ctx, struct flow *flow);
+
+/* backend_watch.c */
+
+/* A service's flow that is not yet established. Its packets go through the next two. */
+static inline bool flow_awaits_backend(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return (flow_state_class(flow->state) == CLASS_UNANSWERED ||
+            flow->state == STATE_TCP_CONNECTING) &&
+           ctx->accounts[flow->id].parent != ID_NONE;
+}
+
+/* True if the packet has shown that the backend fails, and has been taken. */
+bool backend_watch_takes(struct worker_ctx *ctx, struct flow *flow, enum side side,
+                         struct packet *packet);
+/* Once a packet from that side has changed the flow's state. */
+void backend_watch_progress(struct worker_ctx *ctx, struct flow *flow, enum side side);

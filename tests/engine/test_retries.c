@@ -1,0 +1,646 @@
+/* A new flow goes on to another backend when its own refuses it or stays silent. */
+#include "rig/flow_transfer.h"
+
+enum { CLIENT_ISN = 1000, STEP_MS = 20, MSS = 1300, TSVAL = 4242, SCALE = 9 };
+
+#define NETWORK                                                                             \
+    "ports:\n"                                                                              \
+    "  lan: {device: 'tap:lan', addresses: [10.0.0.1/16, 'fd00::1/64']}\n"                  \
+    "  wan: {device: 'tap:wan', addresses: [198.51.100.1/24, '2001:db8:1::1/64']}\n"        \
+    "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}, {to: '::/0', via: '2001:db8:1::fe'}]\n" \
+    "forwarding: [[lan, wan]]\n"                                                            \
+    "pools: {local: {addresses: [10.0.0.100, 'fd00::100']}}\n"
+#define AT(listen, settings) NETWORK "services: {web: {listen: '" listen "', " settings "}}\n"
+#define WEB(settings) AT("203.0.113.1:80-81", settings)
+#define WEB6(settings) AT("[2001:db8::1]:80", settings)
+#define THREE "backends: [10.0.0.11, 10.0.0.12, 10.0.0.13]"
+#define THREE6 "backends: ['fd00::b', 'fd00::c', 'fd00::d']"
+#define FULLNAT "pool: local, " THREE
+
+static const char *const ways[] = {
+    WEB(FULLNAT),
+    WEB("mode: dnat, " THREE),
+    WEB6("mode: dnat, " THREE6),
+    WEB("pool: local, " THREE6),
+    WEB6(FULLNAT),
+    WEB("client-address: proxy-v2, " FULLNAT),
+    WEB("client-address: toa, scheduler: round-robin, " FULLNAT),
+    WEB("persistence: 1m, scheduler: least-connections, " FULLNAT),
+    WEB("mode: dnat, scheduler: source-hash, reply-via: sender, " THREE) "firewall: [{from: wan, "
+                                                                         "allow: all}]",
+};
+
+static struct harness *harness;
+static bool is_ipv6;
+
+static void stop(void)
+{
+    if (!harness)
+        return;
+    harness_assert_drains(harness);
+    harness_stop(harness);
+    harness = NULL;
+}
+
+static int end(void **state)
+{
+    (void)state;
+    stop();
+    return 0;
+}
+
+static void start(const char *settings, unsigned workers)
+{
+    stop();
+    is_ipv6 = strstr(settings, "listen: '[");
+    harness = harness_start(&(struct harness_plan){.settings = settings, .workers = workers});
+}
+
+#define FOR_EACH_WAY()                                                                            \
+    for (unsigned way = 0; way < 2 * RTE_DIM(ways) && (start(ways[way / 2], 1 + way % 2 * 2), 1); \
+         way++)
+
+static struct packet_spec syn_from(uint16_t port)
+{
+    struct packet_spec syn = {{addr_of(is_ipv6 ? "2001:db8:7::7" : "192.0.2.7"),
+                               addr_of(is_ipv6 ? "2001:db8::1" : "203.0.113.1"), htons(port),
+                               htons(80), IPPROTO_TCP},
+                              .seq = CLIENT_ISN,
+                              .window = 1000,
+                              .flags = TCP_SYN};
+
+    packet_spec_add_option(&syn, OPTION_MSS, 2, MSS, 0);
+    packet_spec_add_option(&syn, OPTION_SACK_PERMITTED, 0, 0, 0);
+    packet_spec_add_option(&syn, OPTION_TIMESTAMP, 8, TSVAL, 0);
+    packet_spec_add_option(&syn, OPTION_SCALE, 1, SCALE, 0);
+    return syn;
+}
+
+static unsigned backend_of(struct packet_spec at_backend)
+{
+    return at_backend.tuple.dst.bytes[15] - 11;
+}
+
+static struct backend_account account_of(unsigned backend)
+{
+    return engines_backend_account(harness->engines,
+                                   harness->snapshot->services->backends[backend].id);
+}
+
+static struct backend_runtime *state_of(unsigned backend)
+{
+    return &compiler_runtime(harness->compiler)
+                ->backends[harness->snapshot->services->backends[backend].id];
+}
+
+static uint32_t streaks(void)
+{
+    return account_of(0).streak + account_of(1).streak + account_of(2).streak;
+}
+
+/* Each of these two returns the one packet that weir sends for it. */
+static struct packet_spec refuse(struct packet_spec syn)
+{
+    return harness_pass(harness, LAN,
+                        (struct packet_spec){tuple_reversed(&syn.tuple), .ack = syn.seq + 1,
+                                             .flags = TCP_RST | TCP_ACK});
+}
+
+static unsigned send_unreachable(struct packet_spec packet, unsigned quoted)
+{
+    struct frame copy;
+
+    frame_write(&copy, LAN, &packet);
+    assert_true(frame_read(&copy, &packet));
+
+    struct packet_spec error = packet_spec_error(&packet);
+    bool ipv4 = tuple_family(&packet.tuple) == IPV4;
+
+    error.type = ipv4 ? ICMP4_UNREACHABLE : ICMP6_UNREACHABLE;
+    error.code = ipv4 ? 3 : 4;
+    error.data_size = RTE_MIN(packet.size, quoted);
+    return harness_send(harness, LAN, &error);
+}
+
+static struct packet_spec turn_away(struct packet_spec packet)
+{
+    assert_int_equal(send_unreachable(packet, UINT16_MAX), 1);
+    return harness_sent(harness, 0);
+}
+
+static bool went_to(unsigned device)
+{
+    return harness->sent.items->device == device;
+}
+
+/* The backend answers, and the client gets that and completes its handshake. */
+static void accept_syn(struct packet_spec syn, struct packet_spec client)
+{
+    struct packet_spec answer = harness_pass(harness, LAN, packet_spec_answer(syn));
+    struct packet_spec ack = packet_spec_answer(answer);
+
+    assert_true(tuple_equal(&ack.tuple, &client.tuple));
+    assert_int_equal(answer.flags, TCP_SYN | TCP_ACK);
+    assert_int_equal(answer.ack, client.seq + 1);
+    assert_int_not_equal(harness_send(harness, WAN, &ack), 0);
+    assert_int_equal(backend_of(harness_sent(harness, 0)), backend_of(syn));
+}
+
+static unsigned connect_from(uint16_t port)
+{
+    struct packet_spec syn = harness_pass(harness, WAN, syn_from(port));
+
+    accept_syn(syn, syn_from(port));
+    return backend_of(syn);
+}
+
+/*
+ * Lets time pass, while the client repeats its SYN after 1, 3 and 7 s. Stops at a SYN to another
+ * backend, and returns that or else the last one.
+ */
+static struct packet_spec ignore(struct packet_spec syn, struct packet_spec client, unsigned ms)
+{
+    for (unsigned age = STEP_MS; age <= ms; age += STEP_MS) {
+        harness->sent.count = 0;
+        harness->now_ms += STEP_MS;
+        if (age == 1000 || age == 3000 || age == 7000)
+            harness_send(harness, WAN, &client);
+        harness_settle(harness, 0);
+        for (unsigned i = 0; i < harness->sent.count; i++) {
+            assert_int_equal(harness->sent.items[i].device, LAN);
+            if (harness_sent(harness, i).flags & TCP_SYN &&
+                backend_of(harness_sent(harness, i)) != backend_of(syn))
+                return harness_sent(harness, i);
+        }
+    }
+    return syn;
+}
+
+static void assert_has_clients_options(struct packet_spec syn)
+{
+    assert_int_equal(syn.flags & TCP_CONTROL, TCP_SYN);
+    assert_int_equal(number_at(packet_spec_option(&syn, OPTION_MSS), 2), MSS);
+    assert_int_equal(*packet_spec_option(&syn, OPTION_SCALE), SCALE);
+    assert_int_equal(number_at(packet_spec_option(&syn, OPTION_TIMESTAMP), 4), TSVAL);
+    assert_non_null(packet_spec_option(&syn, OPTION_SACK_PERMITTED));
+}
+
+TEST(a_refused_syn_goes_on_with_its_options_and_the_failures_count_once_it_is_served)
+{
+    FOR_EACH_WAY()
+    {
+        for (uint16_t port = 5000; port < 5008; port++) {
+            struct packet_spec first = harness_pass(harness, WAN, syn_from(port));
+            struct backend_account before = account_of(backend_of(first));
+            struct packet_spec second = refuse(first), third;
+
+            assert_has_clients_options(second);
+            assert_has_clients_options(third = turn_away(second));
+            assert_int_equal(
+                1 << backend_of(first) | 1 << backend_of(second) | 1 << backend_of(third), 7);
+            assert_int_equal(account_of(backend_of(first)).failures, before.failures + 1);
+            assert_int_equal(account_of(backend_of(first)).streak, before.streak);
+            accept_syn(third, syn_from(port));
+            assert_int_equal(account_of(backend_of(first)).streak, before.streak + 1);
+            assert_true(port > 5000 || account_of(backend_of(second)).cause == CONNECT_UNREACHABLE);
+            assert_int_equal(account_of(backend_of(third)).streak, 0);
+        }
+        assert_int_equal(harness_events(harness, SERVICE_EVENT_RETRY_SUCCEEDED), 8);
+        assert_int_equal(harness_counters(harness).flows_created, 8);
+        assert_int_equal(
+            harness_counters(harness).flows_active - harness_counters(harness).flows_closed, 8);
+    }
+}
+
+TEST(a_port_that_is_closed_everywhere_resets_the_client_and_blames_nobody)
+{
+    FOR_EACH_WAY()
+    {
+        struct packet_spec reset =
+            refuse(refuse(refuse(harness_pass(harness, WAN, syn_from(5000)))));
+
+        assert_true(went_to(WAN));
+        assert_int_equal(reset.flags, TCP_RST | TCP_ACK);
+        assert_int_equal(reset.ack, CLIENT_ISN + 1);
+        assert_int_equal(streaks(), 0);
+        reset = turn_away(turn_away(turn_away(harness_pass(harness, WAN, syn_from(5001)))));
+        assert_true(went_to(WAN) && packet_spec_is_error(&reset));
+    }
+}
+
+TEST(a_silent_backend_is_passed_over_and_its_late_answers_stay_inside)
+{
+    FOR_EACH_WAY()
+    {
+        for (uint16_t port = 5000; port < 5004; port++) {
+            struct packet_spec client = syn_from(port), first = harness_pass(harness, WAN, client);
+            struct packet_spec second = ignore(first, client, 2000);
+
+            assert_int_not_equal(backend_of(second), backend_of(first));
+            assert_has_clients_options(second);
+            assert_int_equal(harness_pass(harness, LAN, packet_spec_answer(first)).flags, TCP_RST);
+            assert_true(went_to(LAN));
+            assert_int_equal(send_unreachable(first, UINT16_MAX), 0);
+            accept_syn(second, client);
+            assert_int_equal(account_of(backend_of(first)).cause, CONNECT_SILENT);
+        }
+    }
+}
+
+TEST(a_slow_backend_keeps_its_client_and_the_last_has_all_the_time)
+{
+    FOR_EACH_WAY()
+    {
+        struct packet_spec client = syn_from(5000), syn = harness_pass(harness, WAN, client);
+
+        assert_int_equal(backend_of(ignore(syn, client, 1700)), backend_of(syn));
+        accept_syn(syn, client);
+        client = syn_from(5001);
+        syn = refuse(refuse(harness_pass(harness, WAN, client)));
+        assert_int_equal(backend_of(ignore(syn, client, 20 * SECOND_MS)), backend_of(syn));
+        accept_syn(syn, client);
+        assert_int_equal(harness_events(harness, SERVICE_EVENT_BACKEND_RETRY), 2);
+    }
+}
+
+TEST(a_backend_that_does_not_resolve_or_has_no_route_is_passed_over)
+{
+    static const char *const firsts[] = {"10.0.0.11", "'fd77::b'"};
+
+    for (size_t i = 0; i < RTE_DIM(firsts); i++) {
+        char *settings = xasprintf(
+            "ports: {lan: {device: 'tap:lan', addresses: [10.0.0.1/16]}}\n"
+            "neighbors: {10.0.0.12: '02:00:00:00:00:0c', 10.0.0.254: '02:00:00:00:00:fe'}\n"
+            "routes: [{to: 0.0.0.0/0, via: 10.0.0.254}]\nkernel-routes: {table: 100}\n"
+            "pools: {local: {addresses: [10.0.0.100, 'fd00::100']}}\n"
+            "services: {web: {listen: '203.0.113.1:80', pool: local,\n"
+            "                 backends: [%s, {address: 10.0.0.12, backup: true}]}}\n",
+            firsts[i]);
+        struct packet_spec client, syn = {0};
+
+        stop();
+        is_ipv6 = false;
+        harness = harness_start(
+            &(struct harness_plan){.settings = settings, .workers = 1, .online = true});
+        free(settings);
+        client = syn_from(5000);
+        for (unsigned age = 0; age < 2000; age += STEP_MS, harness_settle(harness, STEP_MS))
+            if (age % 1000 == 0)
+                harness_send(harness, LAN, &client);
+        for (unsigned at = 0; at < harness->sent.count && syn.flags != TCP_SYN; at++)
+            frame_read(&harness->sent.items[at], &syn);
+        assert_int_equal(backend_of(syn), 1);
+        harness_pass(harness, LAN,
+                     packet_spec_answer(harness_pass(harness, LAN, packet_spec_answer(syn))));
+        assert_int_equal(account_of(0).cause, CONNECT_UNRESOLVED);
+    }
+}
+
+TEST(ecn_mptcp_and_fast_open_reach_the_next_backend_and_the_mss_stays_clamped)
+{
+    start(WEB(FULLNAT), 1);
+    harness->config->ports.items[WAN].options.clamp_mss = 1200;
+    harness_reload(harness, NULL, TEARDOWN_NOW);
+
+    struct packet_spec syn = syn_from(5000);
+
+    syn.flags |= TCP_ECE | TCP_CWR;
+    packet_spec_add_option(&syn, OPTION_MPTCP, 2, 0x0101, 0);
+    packet_spec_add_option(&syn, OPTION_FAST_OPEN, 8, 0x11223344, 0x55667788);
+    syn = refuse(refuse(harness_pass(harness, WAN, syn)));
+    assert_int_equal(syn.flags, TCP_SYN | TCP_ECE | TCP_CWR);
+    assert_int_equal(number_at(packet_spec_option(&syn, OPTION_MPTCP), 2), 0x0101);
+    assert_int_equal(number_at(packet_spec_option(&syn, OPTION_FAST_OPEN) + 4, 4), 0x55667788);
+    assert_int_equal(number_at(packet_spec_option(&syn, OPTION_MSS), 2), 1200);
+    assert_int_equal(*packet_spec_option(&syn, OPTION_SCALE), SCALE);
+}
+
+TEST(only_a_reset_that_acknowledges_the_syn_moves_the_flow)
+{
+    start(WEB(FULLNAT), 1);
+
+    struct packet_spec syn = harness_pass(harness, WAN, syn_from(5000));
+    struct packet_spec reset = {tuple_reversed(&syn.tuple), .ack = syn.seq + 2,
+                                .flags = TCP_RST | TCP_ACK};
+
+    assert_int_equal(harness_send(harness, LAN, &reset), 0);
+    reset.ack--;
+    reset.flags = TCP_RST;
+    assert_int_equal(harness_send(harness, LAN, &reset), 0);
+    accept_syn(syn, syn_from(5000));
+}
+
+TEST(retries_can_be_limited_and_turned_off)
+{
+    start(WEB("retries: 1, " FULLNAT), 1);
+    refuse(refuse(harness_pass(harness, WAN, syn_from(5000))));
+    assert_true(went_to(WAN));
+    start(WEB("retries: 0, " FULLNAT), 1);
+    refuse(harness_pass(harness, WAN, syn_from(5000)));
+    assert_true(went_to(WAN));
+}
+
+TEST(forged_syns_are_at_most_tripled_and_blame_nobody)
+{
+    enum { SYNS = 3000, ALLOWANCE = 256 };
+    unsigned at_backends = 0;
+
+    start(WEB("pool: local, backends: [10.0.0.11, 10.0.0.12, 10.0.0.13, 10.0.0.14, 10.0.0.15, "
+              "10.0.0.16, 10.0.0.17, 10.0.0.18]"),
+          1);
+    for (uint16_t port = 1; port <= SYNS; port++)
+        for (struct packet_spec syn = harness_pass(harness, WAN, syn_from(port)); went_to(LAN);
+             syn = refuse(syn))
+            at_backends++;
+    assert_in_range(at_backends, 3 * SYNS, 3 * SYNS + ALLOWANCE);
+    assert_int_not_equal(harness_events(harness, SERVICE_EVENT_RETRY_WITHHELD), 0);
+
+    /* Another backend answers, but no client does. */
+    start(WEB(FULLNAT), 1);
+    for (uint16_t port = 1; port <= 100; port++)
+        harness_pass(harness, LAN,
+                     packet_spec_answer(refuse(harness_pass(harness, WAN, syn_from(port)))));
+    assert_int_equal(streaks(), 0);
+
+    /* Nobody answers, and nothing is repeated. */
+    harness_pass(harness, WAN, syn_from(5000));
+    harness->sent.count = 0;
+    for (unsigned step = 0; step < 100; step++)
+        harness_settle(harness, 100);
+    assert_int_equal(harness->sent.count, 0);
+}
+
+TEST(a_backend_is_not_passed_over_before_it_has_ignored_a_syn_of_weirs_making)
+{
+    start(WEB(FULLNAT), 1);
+
+    struct packet_spec client = syn_from(5000), syn;
+
+    client.ttl = 2;
+    syn = harness_pass(harness, WAN, client);
+    harness_settle(harness, 5 * SECOND_MS);
+    harness_pass(harness, WAN, client);
+    harness->sent.count = 0;
+    harness_settle(harness, 5 * SECOND_MS);
+    assert_int_equal(harness->sent.count, 1);
+    assert_int_equal(backend_of(harness_sent(harness, 0)), backend_of(syn));
+    assert_in_range(harness_sent(harness, 0).ttl, 32, UINT8_MAX);
+}
+
+TEST(a_streak_adds_up_over_the_workers_and_ends_when_any_sees_the_backend_accept)
+{
+    unsigned refusals = 0;
+
+    start(WEB("scheduler: round-robin, " FULLNAT), 3);
+    for (uint16_t port = 5000; port < 5060; port++) {
+        struct packet_spec syn = harness_pass(harness, WAN, syn_from(port));
+
+        refusals += backend_of(syn) == 0;
+        accept_syn(backend_of(syn) ? syn : refuse(syn), syn_from(port));
+    }
+    assert_in_range(refusals, 15, 40);
+    assert_int_equal(account_of(0).streak, refusals);
+    for (uint16_t port = 6000; connect_from(port) != 0; port++)
+        assert_int_equal(account_of(0).streak, refusals);
+    assert_int_equal(account_of(0).streak, 0);
+    assert_int_equal(account_of(0).failures, refusals);
+}
+
+TEST(an_ejected_backend_gets_only_what_all_others_have_failed)
+{
+    start(WEB("pool: local, backends: [10.0.0.11, 10.0.0.12, {address: 10.0.0.13, backup: true}, "
+              "{address: 10.0.0.14, drain: true}, {address: 10.0.0.15, weight: 0}]"),
+          1);
+    state_of(0)->ejection.active = true;
+    harness_reload(harness, NULL, TEARDOWN_NOW);
+    for (uint16_t port = 5000; port < 5010; port++) {
+        struct packet_spec syn = harness_pass(harness, WAN, syn_from(port));
+
+        assert_int_equal(backend_of(syn), 1);
+        assert_int_equal(backend_of(syn = refuse(syn)), 2);
+        assert_int_equal(backend_of(syn = refuse(syn)), 0);
+        refuse(syn);
+        assert_true(went_to(WAN));
+    }
+    harness_set_failed(harness, 0, 1, true);
+    harness_set_failed(harness, 0, 2, true);
+    harness_reload(harness, NULL, TEARDOWN_NOW);
+    assert_int_equal(connect_from(6000), 0);
+}
+
+#define PERSISTENT WEB("persistence: 1m, scheduler: round-robin, " FULLNAT)
+
+TEST(a_persistent_client_moves_as_a_whole_and_only_once_it_is_served)
+{
+    start(PERSISTENT, 3);
+
+    unsigned home = connect_from(4000);
+    struct packet_spec syns[8];
+
+    for (uint16_t i = 0; i < RTE_DIM(syns); i++) {
+        syns[i] = refuse(harness_pass(harness, WAN, syn_from(5000 + i)));
+        assert_int_equal(backend_of(syns[i]), backend_of(syns[0]));
+    }
+    assert_int_equal(connect_from(4001), home);
+    accept_syn(syns[7], syn_from(5007));
+    for (uint16_t port = 4002; port < 4010; port++)
+        assert_int_equal(connect_from(port), backend_of(syns[0]));
+    assert_int_equal(account_of(home).clients, 0);
+    assert_int_equal(account_of(backend_of(syns[0])).clients, 1);
+}
+
+TEST(a_peer_and_a_restart_get_the_flow_and_the_client_with_their_new_backend)
+{
+    start(PERSISTENT, 2);
+
+    struct harness_plan plan = {.settings = PERSISTENT, .workers = 3};
+    struct harness *first = harness, *others[] = {harness_start(&plan), harness_start(&plan)};
+    struct packet_spec syn;
+    unsigned count;
+
+    harness_join(first);
+    harness_join(others[0]);
+    connect_from(4000);
+    harnesses_exchange(first, others[0]);
+    accept_syn(syn = refuse(harness_pass(harness, WAN, syn_from(5000))), syn_from(5000));
+    harnesses_exchange(first, others[0]);
+    harness_restore(others[1], first);
+    for (size_t i = 0; i < RTE_DIM(others); i++) {
+        harness = others[i];
+        harness_settle(harness, 0);
+        harness_flows(harness, &count);
+        assert_int_equal(count, 2);
+        assert_int_equal(account_of(backend_of(syn)).clients, 1);
+        harness_stop(harness);
+    }
+    harness = first;
+}
+
+TEST(a_drain_can_keep_its_clients_until_they_leave)
+{
+    start(PERSISTENT, 2);
+
+    unsigned home = connect_from(4000);
+    struct packet_spec other = syn_from(4000);
+
+    state_of(home)->drained = DRAIN_KEEP_CLIENTS;
+    harness_reload(harness, NULL, TEARDOWN_NOW);
+    assert_int_equal(connect_from(4001), home);
+    for (unsigned i = 0; i < 6; i++) {
+        other.tuple.src = addr_add(&other.tuple.src, 1);
+        assert_int_not_equal(backend_of(harness_pass(harness, WAN, other)), home);
+    }
+    for (unsigned worker = 0; worker < harness->workers; worker++)
+        harness_flush(harness, worker);
+    harness_settle(harness, 0);
+    harness_settle(harness, MINUTE_MS - 1);
+    assert_int_equal(account_of(home).clients, 1);
+    harness_settle(harness, 1);
+    for (unsigned turn = 0; turn < 8; turn++)
+        harness_settle(harness, 1);
+    assert_int_equal(account_of(home).clients, 0);
+    assert_int_not_equal(connect_from(4002), home);
+}
+
+TEST(the_firewall_judges_the_next_backend_too)
+{
+    start(
+        WEB("pool: local, backends: [10.0.0.11, {address: 10.0.0.12, backup: true}]") "firewall: "
+                                                                                      "[{"
+                                                                                      "destination:"
+                                                                                      " 10.0.0.12, "
+                                                                                      "deny: all}]",
+        1);
+
+    struct packet_spec syn = harness_pass(harness, WAN, syn_from(5000));
+
+    assert_int_equal(
+        harness_send(harness, LAN,
+                     &(struct packet_spec){tuple_reversed(&syn.tuple), .ack = syn.seq + 1,
+                                           .flags = TCP_RST | TCP_ACK}),
+        0);
+    assert_int_equal(harness_counters(harness).flows_active, 0);
+}
+
+static unsigned direct_backend(uint16_t port)
+{
+    unsigned count;
+    const struct flow_view *flow = harness_flows(harness, &count);
+
+    while (flow->tuples[ORIGINAL].src_port != htons(port))
+        flow++;
+    return flow->tuples[REPLY].src.bytes[15] - 11;
+}
+
+static unsigned repeat_after(uint16_t port, unsigned ms)
+{
+    harness_settle(harness, ms);
+    harness_pass(harness, WAN, syn_from(port));
+    return direct_backend(port);
+}
+
+static void acknowledge_unseen_answer(uint16_t port)
+{
+    harness_pass(harness, WAN, packet_spec_answer(packet_spec_answer(syn_from(port))));
+}
+
+TEST(under_direct_return_two_repeats_move_a_flow_from_a_backend_that_accepts_nobody)
+{
+    static const char *const modes[] = {WEB("mode: dsr, scheduler: source-hash, " THREE),
+                                        WEB("mode: ipip, scheduler: source-hash, " THREE),
+                                        WEB("mode: gue, scheduler: source-hash, " THREE)};
+
+    for (size_t i = 0; i < RTE_DIM(modes); i++) {
+        start(modes[i], 2);
+
+        unsigned first = repeat_after(5000, 0);
+
+        assert_int_equal(repeat_after(5000, 1000), first);
+        assert_int_equal(repeat_after(5001, 0), first);
+        acknowledge_unseen_answer(5001);
+        assert_int_equal(repeat_after(5000, 2000), first);
+        assert_int_not_equal(repeat_after(5000, 4000), first);
+        acknowledge_unseen_answer(5000);
+        assert_int_equal(harness_events(harness, SERVICE_EVENT_RETRY_SUCCEEDED), 1);
+        assert_int_equal(account_of(first).failures, 1);
+        assert_int_equal(streaks(), 0);
+    }
+}
+
+TEST(a_refused_datagram_goes_to_the_next_backend_if_the_error_quotes_all_of_it)
+{
+    static const char *const modes[] = {
+        WEB("protocol: udp, " FULLNAT), WEB("protocol: udp, mode: dnat, reply-via: sender, " THREE),
+        WEB("protocol: udp, one-packet: true, pool: local, " THREE6),
+        WEB6("protocol: udp, " FULLNAT)};
+
+    for (size_t i = 0; i < 2 * RTE_DIM(modes); i++) {
+        start(modes[i / 2], 1 + i % 2 * 2);
+
+        struct packet_spec query = {syn_from(5000).tuple, .data = (const uint8_t *)"question",
+                                    .data_size = 8};
+
+        query.tuple.protocol = IPPROTO_UDP;
+
+        struct packet_spec first = harness_pass(harness, WAN, query), second;
+        struct backend_account before = account_of(backend_of(first));
+
+        second = turn_away(first);
+        assert_int_not_equal(backend_of(second), backend_of(first));
+        assert_memory_equal(second.data, "question", second.data_size);
+        assert_int_equal(second.data_size, 8);
+        second = harness_pass(harness, LAN,
+                              (struct packet_spec){.tuple = tuple_reversed(&second.tuple)});
+        assert_true(went_to(WAN));
+        assert_int_equal(account_of(backend_of(first)).streak, before.streak + 1);
+
+        query.tuple.src_port++;
+        second = turn_away(turn_away(turn_away(harness_pass(harness, WAN, query))));
+        assert_true(went_to(WAN) && packet_spec_is_error(&second));
+    }
+    start(modes[0], 1);
+
+    struct packet_spec large = {syn_from(5000).tuple, .data_size = 1200}, first;
+
+    large.tuple.protocol = IPPROTO_UDP;
+    assert_int_equal(send_unreachable(first = harness_pass(harness, WAN, large), 548), 0);
+    assert_int_not_equal(backend_of(harness_pass(harness, WAN, large)), backend_of(first));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(
+            a_refused_syn_goes_on_with_its_options_and_the_failures_count_once_it_is_served, end),
+        cmocka_unit_test_teardown(
+            a_port_that_is_closed_everywhere_resets_the_client_and_blames_nobody, end),
+        cmocka_unit_test_teardown(a_silent_backend_is_passed_over_and_its_late_answers_stay_inside,
+                                  end),
+        cmocka_unit_test_teardown(a_slow_backend_keeps_its_client_and_the_last_has_all_the_time,
+                                  end),
+        cmocka_unit_test_teardown(a_backend_that_does_not_resolve_or_has_no_route_is_passed_over,
+                                  end),
+        cmocka_unit_test_teardown(
+            ecn_mptcp_and_fast_open_reach_the_next_backend_and_the_mss_stays_clamped, end),
+        cmocka_unit_test_teardown(only_a_reset_that_acknowledges_the_syn_moves_the_flow, end),
+        cmocka_unit_test_teardown(retries_can_be_limited_and_turned_off, end),
+        cmocka_unit_test_teardown(forged_syns_are_at_most_tripled_and_blame_nobody, end),
+        cmocka_unit_test_teardown(
+            a_backend_is_not_passed_over_before_it_has_ignored_a_syn_of_weirs_making, end),
+        cmocka_unit_test_teardown(
+            a_streak_adds_up_over_the_workers_and_ends_when_any_sees_the_backend_accept, end),
+        cmocka_unit_test_teardown(an_ejected_backend_gets_only_what_all_others_have_failed, end),
+        cmocka_unit_test_teardown(a_persistent_client_moves_as_a_whole_and_only_once_it_is_served,
+                                  end),
+        cmocka_unit_test_teardown(
+            a_peer_and_a_restart_get_the_flow_and_the_client_with_their_new_backend, end),
+        cmocka_unit_test_teardown(a_drain_can_keep_its_clients_until_they_leave, end),
+        cmocka_unit_test_teardown(the_firewall_judges_the_next_backend_too, end),
+        cmocka_unit_test_teardown(
+            under_direct_return_two_repeats_move_a_flow_from_a_backend_that_accepts_nobody, end),
+        cmocka_unit_test_teardown(
+            a_refused_datagram_goes_to_the_next_backend_if_the_error_quotes_all_of_it, end),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
