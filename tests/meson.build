@@ -92,3 +92,4 @@ subdir('simulation')
 
 shared_module('faulty_card', 'live/faulty_card.c', dependencies: dpdk, name_prefix: '')
 shared_module('faulty_disk', 'live/faulty_disk.c', name_prefix: '')
+shared_module('few_drivers', 'live/few_drivers.c', name_prefix: '')

@@ -29,6 +29,8 @@ CALLGRIND = ["valgrind", "--quiet", "--tool=callgrind", "--toggle-collect=take_t
              "--zero-before=testbed_reset_stopwatch*", "--dump-after=time_rounds*"]
 # valgrind takes `rep stosb` a byte at a time, which would make every start slow.
 TUNABLES = {"GLIBC_TUNABLES": "glibc.cpu.x86_rep_stosb_threshold=0x7fffffff"}
+# Loading every DPDK driver would take half of each run. The counts are the same without.
+FEW_DRIVERS = BUILD / "tests/few_drivers.so"
 
 
 class Stop(Exception):
@@ -68,11 +70,12 @@ def read_budget(path: Path, revision: str | None) -> dict[str, float]:
 
 
 def count(scenario: str, profiles: Path | None) -> float:
+    preload = {"LD_PRELOAD": str(FEW_DRIVERS.resolve())} if FEW_DRIVERS.exists() else {}
     with tempfile.TemporaryDirectory() as directory:
         run = subprocess.run(
             [*CALLGRIND, f"--callgrind-out-file={directory}/%p", BUILD / "weir", "bench", "--json",
              "--quick", "--no-hugepages", f"--packets={PACKETS}", scenario],
-            capture_output=True, text=True, env=os.environ | TUNABLES)
+            capture_output=True, text=True, env=os.environ | TUNABLES | preload)
         if run.returncode:
             raise Stop(SKIP, f"cannot count {scenario}:\n{run.stderr.strip()}")
         profile = "".join(dump.read_text() for dump in Path(directory).glob("*.1"))

@@ -79,7 +79,9 @@ as_owner() {
 
 # Sets a build directory up with those meson options, unless it already is.
 configure() {
-    [[ -e $1/build.ninja ]] || as_owner meson setup "$1" "$ROOT" "${@:2}"
+    [[ -e $1/build.ninja ]] ||
+        as_owner env "CPPFLAGS=${CPPFLAGS:-} -include ${ROOT@Q}/tests/unused_intrinsics.h" \
+            meson setup "$1" "$ROOT" "${@:2}"
 }
 
 # Builds the named targets, or all. meson.build makes warnings errors.

@@ -101,7 +101,9 @@ class TestWithRss:
 class TestWithOneQueue:
     @pytest.fixture(scope="class")
     def running(self, machine):
+        machine.weir.every_driver = True  # of which only the right one may take the cards
         yield from machine.serve("dmz")
+        machine.weir.every_driver = False
 
     def test_workers_without_a_queue_still_send(self, running):
         assert curl(running.client, VIP[4], "/file") == FILE

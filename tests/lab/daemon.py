@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .namespace import Namespace
-from .support import Json, balanced, nonzero_drops, program, run_program, wait_for
+from .support import Json, balanced, nonzero_drops, run_program, wait_for, weir_command
 
 # So that weir keeps its state beside its socket, in the lab's directory, even under systemd.
 os.environ.pop("STATE_DIRECTORY", None)
@@ -36,7 +36,7 @@ class Weir:
         self.base = merged(base, {"control": {"socket": str(self.socket)}})
         self.stopped = False
         self.write(config)
-        self.process = namespace.spawn(program("weir"), "run", "-c", self.file)
+        self.process = namespace.spawn(*weir_command(), "run", "-c", self.file)
         self.process.wait_for_output("weir: ready")
 
     def shared_memory(self) -> Path | None:

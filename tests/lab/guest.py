@@ -26,6 +26,9 @@ QEMU = "qemu-system-x86_64"
 PATIENCE = 240.0  # the CPU is emulated
 CPUS = {0: [0, 1], 1: [2, 3]}  # by NUMA node
 LACP_GROUP_MASK = 1 << 2  # a bridge otherwise keeps frames for 01:80:c2:00:00:02 to itself
+# With fixed addresses, QEMU translates a program once and not each time that it starts. The rest is
+# work that is slow on an emulated CPU.
+QUICKER = "norandmaps mitigations=off no5lvl init_on_alloc=0 cryptomgr.notests"
 
 INIT = """
 # DPDK loads no driver from under a directory that all may write.
@@ -124,8 +127,8 @@ class Guest:
             "-device", "intel-iommu,intremap=on,caching-mode=on",
             "-kernel", self.kernel.image, "-initrd", self.directory / "initramfs",
             # On a busy host the kernel would find its timer too slow, and panic.
-            "-append", "console=ttyS0 quiet panic=-1 mitigations=off intel_iommu=on iommu=pt "
-                       "no_timer_check",
+            "-append", "console=ttyS0 quiet panic=-1 intel_iommu=on iommu=pt no_timer_check "
+                       + QUICKER,
         ]
         for node, cpus in CPUS.items():
             words += ["-object", f"memory-backend-ram,id=m{node},size=1G",

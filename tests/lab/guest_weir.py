@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .guest import Guest, Job
-from .support import Json, balanced, program, wait_for
+from .support import Json, balanced, program, wait_for, weir_command
 
 SOCKET = "/run/weir.sock"
 
@@ -15,6 +15,7 @@ class GuestWeir:
     def __init__(self, guest: Guest) -> None:
         self.guest = guest
         self.file = guest.directory / "weir.yaml"
+        self.every_driver = False
 
     def write(self, config: Json) -> None:
         # A module's tests share one guest, and must not inherit each other's flows.
@@ -22,7 +23,8 @@ class GuestWeir:
         self.file.write_text(json.dumps({"control": control} | config))
 
     def spawn(self, command: str = "run") -> Job:
-        return self.guest.spawn(program("weir"), command, "-c", self.file)
+        weir = [program("weir")] if self.every_driver else weir_command()
+        return self.guest.spawn(*weir, command, "-c", self.file)
 
     def text(self, *words: str) -> str:
         return self.guest.run(program("weirctl"), "-s", SOCKET, *words)

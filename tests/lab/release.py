@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
 
-from .support import ROOT, program
+from .support import QUICK_CPPFLAGS, ROOT, program
 
 FIRST_RELEASE = "83bf910"
 
@@ -40,7 +40,7 @@ def build(commit: str) -> Path:
         # Unoptimized, which builds soonest. A later compiler may find new things to warn of.
         subprocess.check_call(["meson", "setup", output, source, "-Doptimization=0",
                                "-Ddebug=false", "-Dwerror=false", "-Dtests=false",
-                               "-Dman=disabled"])
+                               "-Dman=disabled", f"-Dc_args={QUICK_CPPFLAGS}"])
         subprocess.check_call(["ninja", "-C", output, "weir", "weirctl"])
         for name in ("weirctl", "weir"):
             (output / name).rename(place / name)

@@ -26,7 +26,7 @@ from .checksums import check_checksums
 from .daemon import merged
 from .replay import PCAP_HEADER, START, Packet, Result, frame, record
 from .site import VIP, service_at
-from .support import PATIENCE, Json, balanced, endpoint, program, worker_cpus
+from .support import PATIENCE, Json, balanced, endpoint, weir_command, worker_cpus
 
 CLIENT = {4: "192.0.2.7", 6: "2001:db8:c::7"}
 LOCAL = {4: "10.0.0.100", 6: "fd00:2::100"}
@@ -78,7 +78,7 @@ class PipedWeir:
         file.write_text(json.dumps({"workers": worker_cpus(workers)} | config, indent=1))
         self.errors = self.cleanup.enter_context(open(self.directory / "errors", "w+"))
         self.process = self.cleanup.enter_context(subprocess.Popen(
-            [program("weir"), "replay", "-c", file, "--in", "auto=-", "--out", self.directory,
+            [*weir_command(), "replay", "-c", file, "--in", "auto=-", "--out", self.directory,
              *arguments], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors))
         self.cleanup.callback(self.process.kill)
         assert self.process.stdin and self.process.stdout

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shlex
 import signal
 import subprocess
 import time
@@ -14,6 +15,8 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parents[2]
+# For the builds that tests make.
+QUICK_CPPFLAGS = "-include " + shlex.quote(str(ROOT / "tests/unused_intrinsics.h"))
 FAMILIES = (4, 6)
 PATIENCE = 20.0  # seconds; only a failing test waits this long
 
@@ -22,10 +25,18 @@ def program(name: str) -> str:
     return str(Path(os.environ.get("WEIR_BUILD", ROOT / "build")).resolve() / name)
 
 
+def weir_command() -> list[str]:
+    """Starts weir with few drivers, which is quicker, unless the test preloads something itself."""
+    library = program("tests/few_drivers.so")
+    usable = "LD_PRELOAD" not in os.environ and Path(library).exists()
+    return ["env", f"LD_PRELOAD={library}"] * usable + [program("weir")]
+
+
 def run_program(name: str, *words: object, **options: Any) -> subprocess.CompletedProcess[str]:
     """Runs one of the built programs, which may fail. The options are subprocess.run's."""
     options.setdefault("timeout", 3 * PATIENCE)
-    return subprocess.run([program(name), *map(str, words)], capture_output=True, encoding="utf-8",
+    command = weir_command() if (name, *words[:1]) == ("weir", "replay") else [program(name)]
+    return subprocess.run([*command, *map(str, words)], capture_output=True, encoding="utf-8",
                           **options)
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from lab import VIP, Site, TcpServer, curl, nginx, payload, program
-from lab.support import PATIENCE, ROOT
+from lab.support import PATIENCE, QUICK_CPPFLAGS, ROOT
 from lab.traffic import echoes
 
 SOURCES = ["config", "debian", "docs", "include", "packaging", "src", "tools", "meson.build",
@@ -39,7 +39,7 @@ def package():
     run("cp", "-a", *SOURCES, source, cwd=ROOT)
     environment = os.environ | {
         "DEB_BUILD_OPTIONS": f"noopt noautodbgsym parallel={len(os.sched_getaffinity(0))}",
-        "DEB_CFLAGS_APPEND": "-g0"}
+        "DEB_CFLAGS_APPEND": "-g0", "DEB_CPPFLAGS_APPEND": QUICK_CPPFLAGS}
     if shutil.which("ccache"):
         environment["CCACHE_DIR"] = run("ccache", "-k", "cache_dir").stdout.strip()
     run("dpkg-buildpackage", "--build=binary", "--no-sign", "--no-pre-clean", cwd=source,
