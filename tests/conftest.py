@@ -8,7 +8,10 @@ import pytest
 pytest.register_assert_rewrite("lab")
 
 from lab import Lab, exit_on_signals  # noqa: E402
+from lab.enclosure import enclose  # noqa: E402
 
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    enclose()
 exit_on_signals()
 
 
