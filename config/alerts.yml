@@ -47,6 +47,59 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations: {summary: "A crash would end connections: the state file's disk is full or slow."}
+      - alert: WeirBackendHasNoReturnRoute
+        expr: weir_backend_down_timestamp_seconds{state="no-return-route"}
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.backend }} of {{ $labels.service }} passes its check, but {{ $labels.cause }}."
+          description: Route that address from the backend to weir, and let it through the backend's firewall.
+      - alert: WeirBackendFailsConnections
+        expr: weir_backend_down_timestamp_seconds{state="failing"}
+        for: 2m
+        labels: {severity: critical}
+        annotations: {summary: "{{ $labels.backend }} of {{ $labels.service }} accepts no connection: {{ $labels.cause }}."}
+      - alert: WeirBackendFlaps
+        expr: increase(weir_backend_downs_total[1h]) > 4
+        labels: {severity: warning}
+        annotations: {summary: "{{ $labels.backend }} of {{ $labels.service }} keeps going down. See `weirctl services`."}
+      - alert: WeirAddressConflict
+        expr: increase(weir_problems_total{problem="address-conflict"}[15m]) > 0
+        labels: {severity: critical}
+        annotations:
+          summary: "Another host claims an address of {{ $labels.instance }}."
+          description: "`weirctl problems` names its MAC. Take the address off that host."
+      # On the Internet, a few clients always have such a path.
+      - alert: WeirTooBigIgnored
+        expr: increase(weir_problems_total{problem="too-big-ignored"}[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "Senders ignore the MTU that {{ $labels.instance }} tells them, so their connections hang."
+          description: "`weirctl problems` names them. Let ICMP errors reach them, or set `clamp-mss`."
+      - alert: WeirMtuBlackHole
+        expr: increase(weir_problems_total{problem="mtu-black-hole"}[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "Large packets are lost beyond {{ $labels.instance }}, so connections hang."
+          description: "`weirctl problems` names the path. Correct its MTUs, or set `clamp-mss`."
+      # Scans and stray packets cause a trickle of these two.
+      - alert: WeirNeighborUnresolved
+        expr: >
+          rate(weir_drops_total{reason="neighbor-unresolved"}[2m]) > 0.1 unless
+          rate(weir_drops_total[2m]) < ignoring (reason) group_left rate(weir_packets_received_total[2m]) / 1000
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A next hop of {{ $labels.instance }} does not answer ARP or neighbor discovery."
+          description: "`weirctl neighbors` names it. Check that host, its VLAN and its switch."
+      - alert: WeirNoRoute
+        expr: >
+          rate(weir_drops_total{reason="no-route"}[2m]) > 0.1 unless
+          rate(weir_drops_total[2m]) < ignoring (reason) group_left rate(weir_packets_received_total[2m]) / 1000
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} drops packets or replies for which it has no route."
+          description: "`weirctl drops` shows one. Add a route for its destination."
       - alert: WeirLinkDown
         expr: weir_port_up == 0
         for: 30s

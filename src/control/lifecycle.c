@@ -7,6 +7,7 @@
 
 #include "control/ha/route_announce.h"
 #include "control/health/health.h"
+#include "control/health/history.h"
 #include "control/health/paths.h"
 #include "control/persist/state_file.h"
 #include "control/routes/kernel_routes.h"
@@ -98,6 +99,7 @@ void running_check_health(struct running *running, struct event_base *events)
     running->health = health_create(events, running->runtime, running->paths, on_verdicts, running);
     health_follow(running->health, running->config, running->snapshot);
     running_subscribe(running, tell_health, running);
+    history_start(running);
 }
 
 void running_stop(struct running *running)

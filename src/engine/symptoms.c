@@ -12,15 +12,30 @@ uint64_t engines_symptom_count(const struct engines *engines, enum symptom_kind 
     return sum;
 }
 
-bool engine_take_symptom(struct engine *engine, enum symptom_kind kind, struct symptom *symptom)
+static unsigned take_examples(struct engine *engine, enum symptom_kind kind,
+                              struct symptom examples[SYMPTOM_EXAMPLES])
 {
     struct symptom_box *box = &engine->ctx.symptoms[kind];
+    unsigned count = __atomic_load_n(&box->written, __ATOMIC_ACQUIRE) - box->taken;
 
-    if (!__atomic_load_n(&box->full, __ATOMIC_ACQUIRE))
-        return false;
-    *symptom = box->example;
-    __atomic_store_n(&box->full, false, __ATOMIC_RELEASE);
-    return true;
+    for (unsigned i = 0; i < count; i++)
+        examples[i] = box->examples[(box->taken + i) % SYMPTOM_EXAMPLES];
+    __atomic_store_n(&box->taken, box->taken + count, __ATOMIC_RELEASE);
+    return count;
+}
+
+void engines_take_symptoms(const struct engines *engines, enum symptom_kind kind,
+                           void (*take)(void *context, const struct symptom *symptom),
+                           void *context)
+{
+    struct symptom examples[SYMPTOM_EXAMPLES];
+
+    for (unsigned worker = 0; worker < engines_count(engines); worker++) {
+        unsigned count = take_examples(engines_at(engines, worker), kind, examples);
+
+        for (unsigned i = 0; i < count; i++)
+            take(context, &examples[i]);
+    }
 }
 
 void engine_probe_address(struct engine *engine, const struct link_address *own)

@@ -56,12 +56,16 @@ static uint64_t count_of(enum symptom_kind kind)
     return engines_symptom_count(harness->engines, kind);
 }
 
+static void keep(void *kept, const struct symptom *symptom)
+{
+    *(struct symptom *)kept = *symptom;
+}
+
 static struct symptom example_of(enum symptom_kind kind)
 {
     struct symptom symptom = {0};
 
-    for (unsigned worker = 0; worker < harness->workers; worker++)
-        engine_take_symptom(harness_engine(harness, worker), kind, &symptom);
+    engines_take_symptoms(harness->engines, kind, keep, &symptom);
     return symptom;
 }
 

@@ -2,6 +2,10 @@
 
 import json
 import signal
+import subprocess
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
 
 from .daemon import Weir
 from .namespace import Namespace
@@ -35,3 +39,18 @@ class Watch:
     def stop(self) -> "Watch":
         assert self.process.stop(signal.SIGINT) == 0, self.process.output()
         return self
+
+
+@contextmanager
+def top(weir: Weir, directory: Path) -> Iterator[Callable[..., subprocess.CompletedProcess[str]]]:
+    """Runs `weirctl top` on a terminal of 80 by 24, and gives what runs tmux's commands on that."""
+    def tmux(*words: str) -> subprocess.CompletedProcess[str]:
+        return subprocess.run(["tmux", "-u", "-f", "/dev/null", "-S", directory / "tmux", *words],
+                              capture_output=True, text=True)
+
+    tmux("new-session", "-d", "-x", "80", "-y", "24", "env", "LC_ALL=C.UTF-8", program("weirctl"),
+         "-s", str(weir.socket), "top")
+    try:
+        yield tmux
+    finally:
+        tmux("kill-server")

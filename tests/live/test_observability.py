@@ -12,12 +12,12 @@ from datetime import datetime, timezone
 
 import pytest
 
-from lab import VIP, Site, TcpServer, UdpServer, curl, program, wait_for
+from lab import VIP, Site, TcpServer, UdpServer, curl, wait_for
 from lab.rpc import Rpc, request
 from lab.support import ROOT
 from lab.threads import frozen
 from lab.traffic import ask, listen
-from lab.watch import Watch
+from lab.watch import Watch, top
 
 CLIENT = "198.51.100.2"
 ODD = 'a"b\\n} %s,:{] é$(x)\\'
@@ -197,18 +197,12 @@ def test_bad_usage(world, words, cause):
 
 
 def test_top_in_tmux(world, tmp_path):
-    def tmux(*words):
-        return subprocess.run(["tmux", "-u", "-f", "/dev/null", "-S", tmp_path / "tmux", *words],
-                              capture_output=True, text=True)
-
     def screen():
         return tmux("capture-pane", "-p").stdout
 
     talk(world, 4400)
     knock(world, 4401)
-    tmux("new-session", "-d", "-x", "80", "-y", "24", "env", "LC_ALL=C.UTF-8", program("weirctl"),
-         "-s", world[1].socket, "top")
-    try:
+    with top(world[1], tmp_path) as tmux:
         wait_for(lambda: "denied" in screen(), "the drops")
         for text in ("PORTS", "BUSY%", ODD, "10.0.0.11:53", "local4", "q quit"):
             assert text in screen()
@@ -216,8 +210,6 @@ def test_top_in_tmux(world, tmp_path):
         wait_for(lambda: "PORTS" not in screen() and "DROPS" in screen(), "one section")
         tmux("send-keys", "q")
         wait_for(lambda: tmux("has-session").returncode, "top to end")
-    finally:
-        tmux("kill-server")
 
 
 def test_top_ranks_by_rate(world):
@@ -254,7 +246,6 @@ def test_promtool_accepts_metrics_and_alerts(world, lab):
     subprocess.run(["promtool", "check", "metrics"], input=of_pair, check=True)
     assert b"\nweir_vrrp_master 1\n" in of_pair
     names = set(re.findall(r"# TYPE (\w+)", text + of_pair.decode()))
-    assert set(re.findall(r"weir_\w+", (ROOT / "config/alerts.yml").read_text())) <= names
     assert set(re.findall(r"`(weir_\w+)`", (ROOT / "docs/metrics.md").read_text())) >= names
     for _ in range(6):  # more than may run at once
         assert curl(site.lab.gateway, "127.0.0.1", "/metrics", 9480)

@@ -137,6 +137,9 @@ def test_it_balances_and_checks_cookies_on_the_oldest_cpu_that_dpdk_takes(root):
 def test_the_examples_are_valid(root):
     for name in ("balancer", "cluster", "gateway"):
         run(root / "usr/bin/weir", "check", "-c", root / f"usr/share/doc/weir/examples/{name}.yaml")
+    for name in ("alerts.yml", "grafana.json"):
+        assert (root / "usr/share/doc/weir/examples" / name).read_bytes() == (
+            ROOT / "config" / name).read_bytes()
 
 
 @pytest.mark.parametrize("page, phrases", [

@@ -5,17 +5,21 @@
                              narrow (MTU 1300) --- near
 """
 
+import re
 import socket
+import time
 from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
 
 from lab import VIP, Site, TcpServer, curl, endpoint, wait_for
+from lab.flood import Flood
 from lab.pair import Pair
 from lab.support import FAMILIES
-from lab.traffic import ask, echoes
-from lab.watch import Watch
+from lab.traffic import ask, echoes, listen
+from lab.watch import Watch, top
 
 FAR = ("192.0.2.0/24", "2001:db8:3::/64")
 DEAD = {4: "198.18.0.0/24", 6: "2001:db8:4::/64"}
@@ -140,6 +144,10 @@ def test_trace_shows_the_numbers_of_tcp(world):
 
 
 def test_black_holes_are_named_and_their_likenesses_are_not(world):
+    def two_examples(name):
+        wait_for(lambda: len(examples(weir, name)) >= 2, "the examples")
+        return set(examples(weir, name))
+
     weir, (heeding, deaf) = world.weir, world.site.servers
     assert echoes(world.far.connect(VIP[4], 1)) and not problems(weir)
     deaf.nft(NO_ERRORS.format("input"))
@@ -155,11 +163,10 @@ def test_black_holes_are_named_and_their_likenesses_are_not(world):
         assert ask(world.near.connect(VIP[family], 12), b"x")
     wait_for(lambda: {name: each["count"] for name, each in problems(weir).items()}
              == {"too-big-ignored": 2, "mtu-black-hole": 2}, "both kinds in both families", 40)
-    # Of two that a worker finds at once, it keeps one example.
-    assert set() < set(examples(weir, "mtu-black-hole")) <= {
+    assert two_examples("mtu-black-hole") == {
         f"packets of 1500 bytes from {heeding.ip[family]} do not reach {world.far.ip[family]} "
         "beyond port wan, but small ones do" for family in FAMILIES}
-    assert set() < set(examples(weir, "too-big-ignored")) <= {
+    assert two_examples("too-big-ignored") == {
         f"{deaf.ip[family]} on port lan repeats packets of {size} bytes to "
         f"{world.site.local[family]}, though told that 1300 fit"
         for family, size in [(4, 1480), (6, 1500)]}
@@ -168,6 +175,83 @@ def test_black_holes_are_named_and_their_likenesses_are_not(world):
         assert weir.log().count(f"{name}: ") <= 2 and "`clamp-mss`" in weir.text("problems")
         assert f'weir_problems_total{{problem="{name}"}} 2\n'.encode() in curl(
             world.lab.gateway, "127.0.0.1", "/metrics", 9480)
+
+
+def test_backends_that_do_not_work_say_since_when_and_why(lab, tmp_path):
+    site = Site(lab, servers=3)
+    good, lost, dying = site.servers
+    for server in good, lost:
+        TcpServer(server, 7)
+    # It reaches the port's address, from which it is checked, but neither pool nor clients.
+    lost.configure("route del default")
+    checked = {"health": {"type": "tcp", "interval": "500ms", "timeout": "500ms", "rise": 1}}
+
+    def service(port, *servers, mode="fullnat", **settings):
+        return site.service(4, port, mode, backends=[endpoint(each.ip[4], 7) for each in servers],
+                            **settings)
+
+    services = {"fullnat": service(1, lost, **checked),
+                "dnat": service(2, lost, mode="dnat", **checked),
+                "proxied": service(3, lost, synproxy="always", **checked),
+                "flooded": service(4, good, mode="dnat", **checked),
+                "unrouted": service(5, good, **checked),
+                "alone": service(6, dying), "checked": service(7, good, dying, **checked)}
+    weir = lab.weir({"pools": {"local4": {"addresses": ["10.0.7.1"]}}, "services": services,
+                     "control": {"metrics": "127.0.0.1:9480"}}, workers=2)
+
+    def backend(name):
+        return weir.service(name)["backends"][-1]
+
+    def states():
+        return {each["name"]: each["backends"][-1]["state"]
+                for each in weir.ctl("services")["services"]}
+
+    started = time.time()
+    # No route leads back to these two, but that is not their backend's fault.
+    flood = Flood(site.client, VIP[4], 4, 3000, 1000)
+    site.client.configure("address add 100.64.0.1/32 dev lo")
+    stranger = site.client.bound(socket.SOCK_STREAM, "100.64.0.1")
+    stranger.setblocking(False)
+    stranger.connect_ex((VIP[4], 5))
+    expected = dict.fromkeys(["fullnat", "dnat", "proxied"], "no-return-route") | {
+        "flooded": "up", "unrouted": "up", "alone": "failing", "checked": "down"}
+    deadline = time.monotonic() + 40
+    while not (flood.done and states() == expected) and time.monotonic() < deadline:
+        for port in 1, 2, 3, 6:
+            site.client.knock(VIP[4], port)
+        time.sleep(0.5)
+    assert states() == expected
+    assert [backend(name)["downs"] for name in ("flooded", "unrouted")] == [0, 0]
+    assert set(examples(weir, "no-return-route")) == {
+        f"service {name}: backend 10.0.0.12:7 passes its check, but no reply to {to} reaches weir"
+        for name, to in [("fullnat", "10.0.7.1"), ("proxied", "10.0.7.1"),
+                         ("dnat", site.client.ip[4])]}
+    assert "warning: no-return-route: service " in weir.log() and "route the pool" in weir.log()
+    assert "state is no-return-route" in weir.text("explain", "tcp", site.client.ip[4],
+                                                   f"{VIP[4]}:1")
+
+    lost.configure("route add default via 10.0.0.1")
+    assert all(ask(site.client.connect(VIP[4], port)) for port in (1, 2, 3))
+    with listen(dying, 7):
+        site.client.connect(VIP[4], 6)
+        wait_for(lambda: set(states().values()) == {"up", "unchecked"}, "all to work")
+        revived = time.time()
+    wait_for(lambda: states()["checked"] == "down", "a second outage")
+    down = backend("checked")
+    since = datetime.fromisoformat(down["since"]).timestamp()
+    assert started < revived - 0.002 <= since <= time.time()
+    assert (down["downs"], down["downs_last_hour"]) == (2, 2) and "refused" in down["cause"]
+    assert re.search(r"10.0.0.13:7 +down .* 2 +\d\S*s +.*refused", weir.text("services"))
+    labels = 'service="checked",backend="10.0.0.13:7"'
+    scrape = curl(lab.gateway, "127.0.0.1", "/metrics", 9480).decode()
+    assert f"weir_backend_downs_total{{{labels}}} 2\n" in scrape
+    assert re.findall("^weir_backend_down_timestamp.*", scrape, re.M) == [
+        f'weir_backend_down_timestamp_seconds{{{labels},state="down",cause="{down["cause"]}"}} '
+        f"{int(since)}"]
+    with top(weir, tmp_path) as tmux:
+        screen = wait_for(lambda: re.search(r"backends down: 1.*4 BACKENDS[^\n]*\n([^\n]*)",
+                                            tmux("capture-pane", "-p").stdout, re.S), "top")
+    assert re.match(r"10.0.0.13:7 checked \(2 down/h\)  DOWN for \S+: .*refused", screen[1])
 
 
 def mac_of(host):

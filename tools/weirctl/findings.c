@@ -189,4 +189,6 @@ void print_explanation(const json_t *result)
         say_departure(value_at(result, "out"));
     say_way_back(value_at(result, "back"));
     say_fate(result);
+    if (text_at(result, "warning"))
+        say("warning", "%s", text_at(result, "warning"));
 }

@@ -1,4 +1,5 @@
 /* `top`'s screen. */
+#include <ctype.h>
 #include <curses.h>
 #include <errno.h>
 #include <poll.h>
@@ -129,6 +130,43 @@ static char *name_of(const struct section *section, const json_t *row)
     return name;
 }
 
+/* For a backend, what its rates do not show. Releases the name. */
+static char *add_remarks(char *name, const json_t *row)
+{
+    json_int_t downs = json_integer_value(value_at(row, "downs_last_hour"));
+    char flaps[48] = "";
+
+    if (downs)
+        snprintf(flaps, sizeof(flaps), " (%lld down/h)", downs);
+
+    char *text =
+        xasprintf("%s%s%s", name, json_is_true(value_at(row, "drain")) ? " (drain)" : "", flaps);
+
+    free(name);
+    return text;
+}
+
+/* A backend that does not work has no rates worth their room. */
+static void draw_outage(int line, const char *name, const json_t *row)
+{
+    char *state = format_value(value_at(row, "state"), AS_TEXT);
+    char *age = format_value(value_at(row, "for_ms"), AS_SECONDS);
+    char *cause = format_value(value_at(row, "cause"), AS_TEXT);
+
+    for (char *at = state; *at; at++)
+        *at = (char)toupper((unsigned char)*at);
+
+    char *text = xasprintf("%s  %s for %s: %s", name, state, age, cause);
+
+    attron(A_BOLD);
+    draw_text(line, 0, COLS, text);
+    attroff(A_BOLD);
+    free(text);
+    free(cause);
+    free(age);
+    free(state);
+}
+
 static void draw_section(const struct top *top, int line, const struct section *section, int shown)
 {
     json_int_t total = json_integer_value(value_at(value_at(top->frame, section->key), "total"));
@@ -142,9 +180,12 @@ static void draw_section(const struct top *top, int line, const struct section *
     free(title);
     for (int i = 0; i < shown; i++) {
         const json_t *row = json_array_get(rows_of(top, section), i);
-        char *name = name_of(section, row);
+        char *name = add_remarks(name_of(section, row), row);
 
-        draw_row(line + 1 + i, section, name, row);
+        if (value_at(row, "cause"))
+            draw_outage(line + 1 + i, name, row);
+        else
+            draw_row(line + 1 + i, section, name, row);
         free(name);
     }
 }
@@ -188,7 +229,9 @@ static void draw(const struct top *top)
     int shown[SECTIONS] = {0}, line = HEADER_LINES;
 
     erase();
-    draw_summary(top, 0, "packets/s: received {received}  sent {sent}  dropped {dropped}");
+    draw_summary(top, 0,
+                 "packets/s: received {received}  sent {sent}  dropped {dropped}  backends down: "
+                 "{backends_down}");
     draw_summary(
         top, 1,
         "flows: {flows} of {capacity} ({fill_percent}%)  new/s {created}  evicted/s {evicted}");

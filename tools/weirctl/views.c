@@ -163,11 +163,8 @@ static json_t *backend_rows(const json_t *services)
                     json_integer_value(value_at(row, "clients"));
         const json_t *ramp = value_at(row, "slow_start_percent");
 
-        if (json_is_object(value_at(row, "ejected"))) {
-            json_object_set_new(row, "health", json_string("ejected"));
-            json_object_set_new(row, "check", json_copy(json_object_get(row, "ejected")));
-        } else if (json_is_integer(ramp)) {
-            json_object_set_new(row, "health",
+        if (json_is_integer(ramp) && !value_at(row, "cause")) {
+            json_object_set_new(row, "state",
                                 json_sprintf("slow-start:%lld%%", json_integer_value(ramp)));
         }
         if (json_is_true(value_at(row, "drain")))
@@ -226,13 +223,15 @@ static void print_services(const json_t *result)
     static const struct column backends[] = {
         {"SERVICE", "owner", AS_TEXT},
         {"BACKEND", "address", AS_TEXT},
-        {"HEALTH", "health", AS_TEXT},
+        {"HEALTH", "state", AS_TEXT},
         {"WEIGHT", "weight", AS_NUMBER},
         {"DRAIN", "drain", AS_TEXT},
         {"BACKUP", "backup", AS_TEXT},
         USAGE_COLUMNS,
         {"FAILED", "connect_failures", AS_NUMBER},
-        {"LAST-FAILURE", "check.cause", AS_TEXT},
+        {"DOWNS", "downs", AS_NUMBER},
+        {"SINCE", "for_ms", AS_SECONDS},
+        {"LAST-FAILURE", "cause|check.cause", AS_TEXT},
         {0},
     };
     static const struct column events[] = {{"SERVICE", "owner", AS_TEXT},

@@ -3,6 +3,7 @@
 
 #include "weir/io/trace_text.h"
 
+#include "control/health/history.h"
 #include "explain_paths.h"
 #include "flows/flows.h"
 
@@ -122,6 +123,18 @@ static const char *static_rule_name(const struct config *config, const struct tu
     return NULL;
 }
 
+/* A backend that is known not to work may still be chosen, as when it is the last. */
+static json_t *warning_json(const struct running *running, uint32_t id)
+{
+    if (id >= running->snapshot->target_count || !running->snapshot->targets[id].backend)
+        return json_null();
+
+    struct backend_report report = backend_report(running, id);
+
+    return report.works ? json_null()
+                        : json_sprintf("the backend's state is %s: %s", report.state, report.cause);
+}
+
 static json_t *explanation_json(const struct running *running, const struct tuple *tuple,
                                 unsigned port, const struct explanation *explanation)
 {
@@ -138,6 +151,7 @@ static json_t *explanation_json(const struct running *running, const struct tupl
         {"cause", json_null()},
         {"advice", json_text(dropped ? drop_advice(explanation->reason) : NULL)},
         {"note", json_text(explanation->note)},
+        {"warning", warning_json(running, explanation->id)},
         {"firewall_rule",
          json_text(firewall_rule_name(running->snapshot->firewall, explanation->firewall_rule))},
         {"cookie", json_boolean(explanation->cookie)},

@@ -41,4 +41,6 @@ json_t *route_json(const struct snapshot *snapshot, const struct route *route,
                    const struct addr *dst);
 json_t *neighbor_json(const struct snapshot *snapshot, const struct neighbor_view *neighbor);
 
+/* Whether the backend works, since when, why not, and how often it has not. */
+void json_add_backend_state(json_t *object, const struct running *running, uint32_t id);
 void json_add_full_addresses(json_t *list, const struct running *running, const struct pool *pool);

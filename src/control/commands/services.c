@@ -9,6 +9,7 @@
 
 #include "control/dns/dns.h"
 #include "control/health/health.h"
+#include "control/health/history.h"
 #include "handlers.h"
 
 /* An answer ends with the service that brings it to this many addresses and backends. */
@@ -84,6 +85,23 @@ static void add_standing(json_t *object, const struct running *running, uint32_t
     json_object_update_new(object, standing);
 }
 
+void json_add_backend_state(json_t *object, const struct running *running, uint32_t id)
+{
+    struct backend_report report = backend_report(running, id);
+    uint64_t since_ms = report.since_ms, now_ms = wall_clock_ms();
+
+    json_object_update_new(
+        object,
+        OBJECT_OF({
+            {"state", json_text(report.state)},
+            {"cause", json_text(report.cause)},
+            {"since", json_text(since_ms ? time_text(since_ms * 1000000).text : NULL)},
+            {"for_ms", since_ms ? json_count(now_ms - RTE_MIN(since_ms, now_ms)) : json_null()},
+            {"downs", json_count(report.downs)},
+            {"downs_last_hour", json_count(report.downs_last_hour)},
+        }));
+}
+
 static json_t *backend_json(const struct running *running, size_t service, size_t index)
 {
     const struct config_service *owner = &running->config->services.items[service];
@@ -106,6 +124,7 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     });
 
     add_standing(object, running, backend->id);
+    json_add_backend_state(object, running, backend->id);
     traffic_add(&traffic, &account);
     add_usage(object, &account, &traffic);
     return object;

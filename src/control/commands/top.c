@@ -1,9 +1,11 @@
 /* Rates for `top`. They are ranked here, so that thousands of idle backends cost no JSON. */
+#include <float.h>
 #include <stdlib.h>
 
 #include "weir/base/clock.h"
 
 #include "control/events/event_hub.h"
+#include "control/health/history.h"
 #include "flows/flows.h"
 
 enum { FIRST_MS = 250, PAUSE_MS = 50, RANKED_MAX = 100 };
@@ -129,6 +131,29 @@ static json_t *usage_row(const struct span *span, uint32_t id)
     return row;
 }
 
+static json_t *backend_row(const struct span *span, uint32_t id)
+{
+    json_t *row = usage_row(span, id);
+
+    json_add_backend_state(row, span->running, id);
+    json_object_set_new(row, "drain", json_boolean(running_is_draining(span->running, id)));
+    return row;
+}
+
+static bool is_dead_backend(const struct running *running, uint32_t id)
+{
+    return running->snapshot->targets[id].backend && !backend_report(running, id).works;
+}
+
+static uint32_t count_dead_backends(const struct running *running)
+{
+    uint32_t count = 0;
+
+    for (uint32_t id = 0; id < running->snapshot->target_count; id++)
+        count += is_dead_backend(running, id);
+    return count;
+}
+
 static json_t *pool_row(const struct span *span, uint32_t i)
 {
     const struct pool *pool = &span->running->snapshot->pools[i];
@@ -169,6 +194,8 @@ static double service_weight(const struct span *span, uint32_t id)
 
 static double backend_weight(const struct span *span, uint32_t id)
 {
+    if (is_dead_backend(span->running, id))
+        return DBL_MAX;
     return span->running->snapshot->targets[id].backend ? RATE(span, of_id[id].packets) : -1;
 }
 
@@ -229,10 +256,11 @@ static json_t *frame_json(const struct span *span)
         {"flows", json_count(now->flows_active)},
         {"capacity", json_count(now->flows_capacity)},
         {"fill_percent", percent_json(now->flows_active, now->flows_capacity)},
+        {"backends_down", json_count(count_dead_backends(span->running))},
         {"ports", section(span, snapshot->device_count, in_order, port_row)},
         {"workers", section(span, engines_count(span->running->engines), in_order, worker_row)},
         {"services", section(span, snapshot->target_count, service_weight, usage_row)},
-        {"backends", section(span, snapshot->target_count, backend_weight, usage_row)},
+        {"backends", section(span, snapshot->target_count, backend_weight, backend_row)},
         {"pools", section(span, snapshot->pool_count, pool_weight, pool_row)},
         {"drops", section(span, DROP_COUNT, drop_weight, drop_row)},
     });

@@ -89,6 +89,9 @@
     X(BACKEND_FAILURES, "backend_connect_failures_total", counter, "New flows that it failed.")  \
     X(BACKEND_EJECTED, "backend_ejected", gauge, "1 while it is out for failing new flows.")     \
     X(BACKEND_EJECTIONS, "backend_ejections_total", counter, "Times that it was ejected.")       \
+    X(BACKEND_DOWNS, "backend_downs_total", counter, "Times that it stopped working.")           \
+    X(BACKEND_DOWN_SINCE, "backend_down_timestamp_seconds", gauge,                               \
+      "Since when it has not worked, and why. Absent while it works.")                           \
     X(BACKEND_ELIGIBLE, "backend_eligible", gauge, "1 if it may take new flows.")
 
 enum metric {

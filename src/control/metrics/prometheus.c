@@ -17,6 +17,7 @@
 #include "control/dns/dns.h"
 #include "control/events/nat_log.h"
 #include "control/ha/pair.h"
+#include "control/health/history.h"
 #include "control/health/paths.h"
 #include "control/persist/state_file.h"
 #include "control/routes/kernel_routes.h"
@@ -226,6 +227,19 @@ static void put_service(struct prometheus *page, const struct running *running,
 #undef X
 }
 
+static void put_history(struct prometheus *page, const struct labels *labels,
+                        struct backend_report report)
+{
+    put(page, METRIC_BACKEND_DOWNS, labels, report.downs);
+    if (report.works)
+        return;
+
+    struct labels state = with(labels, "state", report.state);
+
+    put_with(page, METRIC_BACKEND_DOWN_SINCE, &state, "cause", report.cause,
+             report.since_ms / 1000);
+}
+
 static void put_backend(struct prometheus *page, const struct running *running,
                         const struct service *service, const struct backend *backend)
 {
@@ -240,6 +254,7 @@ static void put_backend(struct prometheus *page, const struct running *running,
         engines_backend_account(running->engines, backend->id).failures);
     put(page, METRIC_BACKEND_EJECTED, &labels, ejection->active);
     put(page, METRIC_BACKEND_EJECTIONS, &labels, ejection->count);
+    put_history(page, &labels, backend_report(running, backend->id));
     put(page, METRIC_BACKEND_ELIGIBLE, &labels, running->snapshot->statuses[backend->id].eligible);
 }
 

@@ -22,23 +22,26 @@ static void search(const struct running *running, unsigned worker)
         dataplane_try_call(running->dataplane, worker, search_stalls, NULL);
 }
 
-static void collect(struct running *running, struct engine *engine)
+static void note_too_big(void *context, const struct symptom *seen)
 {
-    struct symptom seen;
+    struct running *running = context;
     struct error what;
 
-    if (engine_take_symptom(engine, SYMPTOM_TOO_BIG, &seen)) {
-        fail(&what, "%s on port %s repeats packets of %u bytes to %s, though told that %u fit",
-             addr_text(&seen.tuple.src).text, running_port_name(running, seen.port), seen.size,
-             addr_text(&seen.tuple.dst).text, seen.mtu);
-        problem_note(&running->problems[PROBLEM_TOO_BIG_IGNORED], &what, clock_ms());
-    }
-    if (engine_take_symptom(engine, SYMPTOM_BLACK_HOLE, &seen)) {
-        fail(&what, "packets of %u bytes from %s do not reach %s beyond port %s, but small ones do",
-             seen.size, addr_text(&seen.tuple.src).text, addr_text(&seen.tuple.dst).text,
-             running_port_name(running, seen.port));
-        problem_note(&running->problems[PROBLEM_MTU_BLACK_HOLE], &what, clock_ms());
-    }
+    fail(&what, "%s on port %s repeats packets of %u bytes to %s, though told that %u fit",
+         addr_text(&seen->tuple.src).text, running_port_name(running, seen->port), seen->size,
+         addr_text(&seen->tuple.dst).text, seen->mtu);
+    problem_note(&running->problems[PROBLEM_TOO_BIG_IGNORED], &what, clock_ms());
+}
+
+static void note_black_hole(void *context, const struct symptom *seen)
+{
+    struct running *running = context;
+    struct error what;
+
+    fail(&what, "packets of %u bytes from %s do not reach %s beyond port %s, but small ones do",
+         seen->size, addr_text(&seen->tuple.src).text, addr_text(&seen->tuple.dst).text,
+         running_port_name(running, seen->port));
+    problem_note(&running->problems[PROBLEM_MTU_BLACK_HOLE], &what, clock_ms());
 }
 
 void black_holes_work(struct running *running, unsigned *next_worker)
@@ -48,8 +51,8 @@ void black_holes_work(struct running *running, unsigned *next_worker)
 
     for (unsigned i = 0; i < SEARCHES_A_TICK && i < workers; i++)
         search(running, *next_worker = (*next_worker + 1) % workers);
-    for (unsigned worker = 0; worker < workers; worker++)
-        collect(running, engines_at(engines, worker));
+    engines_take_symptoms(engines, SYMPTOM_TOO_BIG, note_too_big, running);
+    engines_take_symptoms(engines, SYMPTOM_BLACK_HOLE, note_black_hole, running);
     running->problems[PROBLEM_TOO_BIG_IGNORED].count =
         engines_symptom_count(engines, SYMPTOM_TOO_BIG);
     running->problems[PROBLEM_MTU_BLACK_HOLE].count =

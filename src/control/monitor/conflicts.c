@@ -35,8 +35,9 @@ static void probe_next(struct conflicts *conflicts, const struct running *runnin
     conflicts->round_ms = now_ms + ROUND_MS;
 }
 
-static void note_claim(struct running *running, const struct symptom *claim)
+static void note_claim(void *context, const struct symptom *claim)
 {
+    struct running *running = context;
     struct error what;
 
     fail(&what, "%s on port %s claims weir's address %s", mac_text(&claim->mac).text,
@@ -44,8 +45,10 @@ static void note_claim(struct running *running, const struct symptom *claim)
     problem_note(&running->problems[PROBLEM_ADDRESS_CONFLICT], &what, clock_ms());
 }
 
-static void hear_shared_claim(struct conflicts *conflicts, const struct symptom *claim)
+static void hear_shared_claim(void *context, const struct symptom *claim)
 {
+    struct conflicts *conflicts = context;
+
     if (conflicts->stage == SUSPECT_NONE) {
         conflicts->stage = SUSPECT_HEARD;
         conflicts->stage_ms = claim->at_ms + HAND_OVER_MS;
@@ -94,18 +97,11 @@ static void follow_role(struct conflicts *conflicts, struct pair *pair, uint64_t
 void conflicts_work(struct conflicts *conflicts, struct running *running)
 {
     uint64_t now_ms = dataplane_now_ms(running->dataplane);
-    struct symptom claim;
 
     if (!conflicts->round_ms)
         conflicts->round_ms = now_ms + ANSWER_MS;
-    for (unsigned worker = 0; worker < engines_count(running->engines); worker++) {
-        struct engine *engine = engines_at(running->engines, worker);
-
-        if (engine_take_symptom(engine, SYMPTOM_CLAIM, &claim))
-            note_claim(running, &claim);
-        if (engine_take_symptom(engine, SYMPTOM_SHARED_CLAIM, &claim))
-            hear_shared_claim(conflicts, &claim);
-    }
+    engines_take_symptoms(running->engines, SYMPTOM_CLAIM, note_claim, running);
+    engines_take_symptoms(running->engines, SYMPTOM_SHARED_CLAIM, hear_shared_claim, conflicts);
     if (running->pair)
         follow_role(conflicts, running->pair, now_ms);
     judge_suspect(conflicts, running, now_ms);

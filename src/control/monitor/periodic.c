@@ -15,6 +15,7 @@
 #include "control/rpc/uploads.h"
 #include "control/state/retired.h"
 #include "ejection.h"
+#include "failing_backends.h"
 #include "protect_floods.h"
 #include "syn_flood_detect.h"
 
@@ -35,6 +36,7 @@ struct periodic {
         uint64_t reported, next_ms;
     } warnings[ARRAY_SIZE(shortages)];
     struct conflicts conflicts;
+    struct suspect_backends suspects;
     unsigned searching_worker;
     struct syn_flood_detector detectors[SERVICE_IDS_MAX];
     struct flood_report flood_reports[SERVICE_IDS_MAX];
@@ -145,6 +147,7 @@ void running_reclaim(struct running *running)
 static void look_for_problems(struct periodic *periodic, uint64_t now_ms)
 {
     conflicts_work(&periodic->conflicts, periodic->running);
+    failing_backends_work(&periodic->suspects, periodic->running);
     black_holes_work(periodic->running, &periodic->searching_worker);
     for (enum problem problem = 0; problem < PROBLEM_COUNT; problem++)
         problem_log(&periodic->running->problems[problem], problem, now_ms);
@@ -198,5 +201,6 @@ struct periodic *periodic_create(struct event_base *events, struct running *runn
 void periodic_free(struct periodic *periodic)
 {
     event_free(periodic->timer);
+    free(periodic->suspects.items);
     free(periodic);
 }

@@ -11,6 +11,7 @@ static void clear(struct id_entry *entry)
 {
     free(entry->name);
     free(entry->owner_text);
+    free(entry->history);
     *entry = (struct id_entry){0};
 }
 

@@ -22,6 +22,7 @@ struct id_entry {
     uint64_t emptied_ns;      /* when it was first seen removed and without flows, or 0 */
     uint64_t named_ms;        /* when it was last given to a peer's flow on its way to a worker */
     bool drained;             /* of a backend: the end of its drain has been logged */
+    struct backend_history *history; /* see health/history.h */
     /* Starts at a service, and leads through its removed backends to ID_NONE. */
     uint32_t next_removed;
     /* Likewise from a backend, through the ids that it had before. */

@@ -6,6 +6,14 @@
 #include <time.h>
 #include <unistr.h>
 
+void make_utf8(char *text)
+{
+    uint8_t *end = (uint8_t *)strchr(text, '\0');
+
+    for (uint8_t *at = (uint8_t *)text; (at = (uint8_t *)u8_check(at, end - at));)
+        *at = '?';
+}
+
 json_t *json_text(const char *text)
 {
     json_t *string = text ? json_string(text) : json_null();
@@ -14,10 +22,8 @@ json_t *json_text(const char *text)
         return string;
 
     char *copy = xstrdup(text);
-    uint8_t *end = (uint8_t *)strchr(copy, '\0');
 
-    for (uint8_t *at = (uint8_t *)copy; (at = (uint8_t *)u8_check(at, end - at));)
-        *at = '?';
+    make_utf8(copy);
     string = json_string(copy);
     free(copy);
     return string;

@@ -7,7 +7,9 @@
 #include "weir/base/alloc.h"
 #include "weir/net/address.h"
 
-/* NULL gives null. Bytes that are not UTF-8, as in a file's name or a cut message, become `?`. */
+/* Bytes that are not UTF-8, as in a file's name or a cut message, become `?`. */
+void make_utf8(char *text);
+/* Likewise. NULL gives null. */
 json_t *json_text(const char *text);
 json_t *json_texts(char *const *texts, size_t count);
 json_t *json_hex(const uint8_t *bytes, size_t size);

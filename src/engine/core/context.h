@@ -78,8 +78,8 @@ struct worker_ctx {
     } firewall;
     struct symptom_box {
         uint64_t count;
-        bool full; /* until the control core has taken the example */
-        struct symptom example;
+        uint32_t written, taken; /* the second by the control core */
+        struct symptom examples[SYMPTOM_EXAMPLES];
     } symptoms[SYMPTOM_KINDS];
 };
 

@@ -9,9 +9,9 @@ static inline void symptom_report(struct worker_ctx *ctx, enum symptom_kind kind
     struct symptom_box *box = &ctx->symptoms[kind];
 
     __atomic_store_n(&box->count, box->count + 1, __ATOMIC_RELAXED);
-    if (__atomic_load_n(&box->full, __ATOMIC_ACQUIRE))
+    if (box->written - __atomic_load_n(&box->taken, __ATOMIC_ACQUIRE) == SYMPTOM_EXAMPLES)
         return;
-    box->example = symptom;
-    box->example.at_ms = ctx->now_ms;
-    __atomic_store_n(&box->full, true, __ATOMIC_RELEASE);
+    symptom.at_ms = ctx->now_ms;
+    box->examples[box->written % SYMPTOM_EXAMPLES] = symptom;
+    __atomic_store_n(&box->written, box->written + 1, __ATOMIC_RELEASE);
 }

@@ -3,6 +3,7 @@
 
 #include "engine/balance/balance.h"
 #include "engine/core/hold_queue.h"
+#include "engine/core/symptom.h"
 #include "engine/forward/forward.h"
 #include "engine/synproxy/synproxy.h"
 #include "steps.h"
@@ -109,6 +110,25 @@ static void move_on(struct worker_ctx *ctx, struct flow *flow, const struct back
     flow_setup_finish(ctx, successor, NULL, service_use_backend(ctx, successor, service, backend));
 }
 
+enum connect_failure backend_cause_of_silence(struct worker_ctx *ctx, struct flow *flow)
+{
+    const struct hop *hop = hop_of_flow(ctx, flow, ORIGINAL).hop;
+
+    return hop && !hop_is_unresolved(hop) ? CONNECT_SILENT : CONNECT_UNRESOLVED;
+}
+
+void backend_report_failure(struct worker_ctx *ctx, const struct flow *flow,
+                            enum connect_failure cause)
+{
+    struct egress back = flow_egress(ctx, flow, REPLY);
+
+    /* With no route to the client, the backend's answer is dropped before it is tracked. */
+    if (back.kind != EGRESS_ROUTE || back.route)
+        symptom_report(
+            ctx, cause < CONNECT_SILENT ? SYMPTOM_REFUSAL : SYMPTOM_SILENCE,
+            (struct symptom){.tuple = ctx_tuple(ctx, flow, REPLY), .id = flow->id, .cause = cause});
+}
+
 bool backend_try_next(struct worker_ctx *ctx, struct flow *flow, enum connect_failure cause,
                       struct packet *resent)
 {
@@ -132,17 +152,11 @@ bool backend_try_next(struct worker_ctx *ctx, struct flow *flow, enum connect_fa
 
 void backend_pass_over(struct worker_ctx *ctx, struct flow *flow, enum connect_failure cause)
 {
+    backend_report_failure(ctx, flow, cause);
     if (backend_try_next(ctx, flow, cause, NULL))
         return;
     turn_client_away(ctx, flow);
     flow_end(ctx, flow);
-}
-
-static enum connect_failure cause_of_silence(struct worker_ctx *ctx, struct flow *flow)
-{
-    const struct hop *hop = hop_of_flow(ctx, flow, ORIGINAL).hop;
-
-    return hop && !hop_is_unresolved(hop) ? CONNECT_SILENT : CONNECT_UNRESOLVED;
 }
 
 /*
@@ -159,10 +173,13 @@ void backend_on_timer(struct worker_ctx *ctx, struct flow *flow)
     bool is_overdue = has_had_its_time(ctx, flow), is_proxied = flow->flags & FLOW_PROXIED;
 
     if (is_proxied && (flow->tries >= SYN_TRIES_MAX || !flow_remaining_ms(ctx, flow))) {
-        backend_pass_over(ctx, flow, cause_of_silence(ctx, flow));
-    } else if (is_overdue && backend_try_next(ctx, flow, cause_of_silence(ctx, flow), NULL)) {
+        backend_pass_over(ctx, flow, backend_cause_of_silence(ctx, flow));
+    } else if (is_overdue &&
+               backend_try_next(ctx, flow, backend_cause_of_silence(ctx, flow), NULL)) {
         return;
     } else if (is_proxied) {
+        if (flow->tries > 1)
+            backend_report_failure(ctx, flow, backend_cause_of_silence(ctx, flow));
         synproxy_send_syn(ctx, flow);
         flow_reschedule(ctx, flow);
     } else if (!is_overdue && backend_may_change(ctx, flow) && may_afford(ctx, flow)) {

@@ -23,6 +23,10 @@ bool backend_may_change(const struct worker_ctx *ctx, const struct flow *flow);
  */
 bool backend_try_next(struct worker_ctx *ctx, struct flow *flow, enum connect_failure cause,
                       struct packet *resent);
+enum connect_failure backend_cause_of_silence(struct worker_ctx *ctx, struct flow *flow);
+/* Tells the control core of a connection's failure, whether or not another backend is left. */
+void backend_report_failure(struct worker_ctx *ctx, const struct flow *flow,
+                            enum connect_failure cause);
 /* For a connecting flow: tries the next, or else resets the client. */
 void backend_pass_over(struct worker_ctx *ctx, struct flow *flow, enum connect_failure cause);
 /* For a flow whose SYN awaits a retry. */

@@ -20,6 +20,7 @@ static bool take_refusal(struct worker_ctx *ctx, struct flow *flow, struct packe
                          enum connect_failure cause)
 {
     ctx->balance->backends[flow->id].failures++;
+    backend_report_failure(ctx, flow, cause);
     if (!backend_try_next(ctx, flow, cause, NULL))
         return false;
     packet_consume(ctx, refusal->mbuf, "refused, so another backend is tried");
@@ -128,7 +129,11 @@ static bool take_syn(struct worker_ctx *ctx, struct flow *flow, struct packet *s
             tcp_track(ctx, flow, ORIGINAL, syn, &(enum tcp_probe){PROBE_NONE});
         return false;
     }
-    if (!is_repeat(ctx, flow, syn) || !backend_may_change(ctx, flow))
+    if (!is_repeat(ctx, flow, syn))
+        return false;
+    if (!(flow->flags & FLOW_ONE_WAY))
+        backend_report_failure(ctx, flow, backend_cause_of_silence(ctx, flow));
+    if (!backend_may_change(ctx, flow))
         return false;
     if (flow->flags & FLOW_ONE_WAY)
         return take_one_way_repeat(ctx, flow, syn);
