@@ -54,11 +54,11 @@ static struct node *write_record(struct writer *writer, const struct type *type,
     for (const struct field *field = type->fields; field->key; field++) {
         bool wanted = field->required || !field_is_default(field, writer->config, record);
         struct node *value = wanted ? write_field(writer, field, record) : NULL;
-        struct node *joined = field->inlined ? mapping : field->continues ? before : NULL;
+        bool joins = field->inlined || (field->continues && before);
 
-        for (uint32_t i = 0; value && joined && i < value->count; i++)
-            node_append(joined, value->children[i]);
-        if (value && !joined) {
+        for (uint32_t i = 0; value && joins && i < value->count; i++)
+            node_append(field->inlined ? mapping : before, value->children[i]);
+        if (value && !joins) {
             node_append(mapping, node_text(&writer->document, field->key));
             node_append(mapping, value);
         }

@@ -39,5 +39,5 @@ char *dns_watch_key(const char *service, const char *text);
 struct watch *dns_watch(const struct dns *dns, const char *service, const char *text);
 /* Commits the watches' last answers shortly, and then until all that have left are forgotten. */
 void dns_publish_soon(struct dns *dns);
-void dns_on_publish_timer(evutil_socket_t unused, short what, void *dns);
+void dns_on_publish_timer(evutil_socket_t unused, short what, void *argument);
 bool dns_records_equal(const struct dns_records *a, const struct dns_records *b);

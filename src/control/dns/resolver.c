@@ -17,10 +17,14 @@ enum {
     DATAGRAM_MAX = 1232,
 };
 
+struct watched_socket {
+    struct event *event;
+};
+
 struct transport {
     struct resolver *resolver;
     ares_channel channel;
-    LIST(struct event *) sockets;
+    LIST(struct watched_socket) sockets;
 };
 
 struct query {
@@ -55,8 +59,8 @@ static void watch_socket(void *argument, ares_socket_t descriptor, int reads, in
     struct transport *transport = argument;
 
     for (size_t i = transport->sockets.count; i-- > 0;) {
-        if (event_get_fd(transport->sockets.items[i]) == descriptor) {
-            event_free(transport->sockets.items[i]);
+        if (event_get_fd(transport->sockets.items[i].event) == descriptor) {
+            event_free(transport->sockets.items[i].event);
             transport->sockets.items[i] = transport->sockets.items[--transport->sockets.count];
         }
     }
@@ -68,7 +72,7 @@ static void watch_socket(void *argument, ares_socket_t descriptor, int reads, in
                                     on_socket, transport);
 
     event_add(event, NULL);
-    *APPEND(transport->sockets) = event;
+    APPEND(transport->sockets)->event = event;
 }
 
 static int set_servers(ares_channel channel, const struct endpoint *servers, size_t count)
