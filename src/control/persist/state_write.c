@@ -165,7 +165,7 @@ static void write_records(struct state_writer *writer, const struct running *run
 static void write_option(struct state_writer *writer, enum option_kind kind, const void *value,
                          uint32_t size)
 {
-    codec_u32(begin_record(writer, kind), &size);
+    codec_u32(begin_record(writer, kind), &(uint32_t){size});
     if (size > writer->codec.end - writer->codec.at) {
         flush(writer);
         write_out(writer, value, size);
@@ -326,7 +326,7 @@ bool state_has_drains(const struct running *running)
 /* The stored configuration cannot tell these from its own, and lacks the backends from DNS. */
 static void write_drains(struct state_writer *writer, const struct running *running)
 {
-    write_option(writer, OPTION_DRAIN, "", 0);
+    write_option(writer, OPTION_DRAIN, NULL, 0);
     for (uint32_t id = 0; id < running->snapshot->target_count; id++) {
         if (!is_drained(running, id))
             continue;
