@@ -185,7 +185,7 @@ void handle_backend_enable(struct running *running, struct call *call)
 /* Drains, and keeps the answer aside while the call waits. */
 static bool start_drain(struct running *running, struct call *call)
 {
-    struct drain_wait wait;
+    struct drain_wait wait = {0};
     uint32_t id;
 
     if (!call_find_backend(running, call, &id) || !drain_read_wait(call, &wait))
