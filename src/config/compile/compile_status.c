@@ -124,10 +124,15 @@ static void keep_lowest_tier(struct id_status *statuses, const struct config_ser
         if (statuses[service->backends[i].id].eligible)
             *tier = RTE_MIN(*tier, source->backends.items[i].tier);
     }
-    for (uint32_t i = 0; i < service->backend_count; i++)
-        if (bests[group_of(service, i)] != STANDING_LAST_RESORT &&
-            source->backends.items[i].tier != lowest[group_of(service, i)])
-            statuses[service->backends[i].id].eligible = false;
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        struct id_status *status = &statuses[service->backends[i].id];
+
+        if (status->eligible && bests[group_of(service, i)] != STANDING_LAST_RESORT &&
+            source->backends.items[i].tier != lowest[group_of(service, i)]) {
+            status->eligible = false;
+            status->spare = true;
+        }
+    }
 }
 
 void compile_status(struct snapshot *snapshot, const struct config *config,
