@@ -172,12 +172,13 @@ bool config_add_backend(struct config *config, const char *service_name, const c
     struct config_service *service = config_find_service(config, service_name, error);
     struct config_backend backend = {0};
 
-    if (!service || !read_backend(config, text, &backend, error))
-        return false;
-    *APPEND(service->backends) = backend;
-    if (edit_passes_checks(config, service, error))
-        return true;
-    service->backends.count--;
+    if (service && read_backend(config, text, &backend, error)) {
+        *APPEND(service->backends) = backend;
+        if (edit_passes_checks(config, service, error))
+            return true;
+        service->backends.count--;
+    }
+    value_release(&backend_type, &backend);
     return false;
 }
 
@@ -189,6 +190,7 @@ bool config_remove_backend(struct config *config, const char *service_name, cons
 
     if (!backend)
         return false;
+    value_release(&backend_type, backend);
     REMOVE(service->backends, backend);
     return true;
 }

@@ -3,6 +3,7 @@ config_sources = [
   'check/check_cluster.c',
   'check/check_dns.c',
   'check/check_firewall.c',
+  'check/check_health.c',
   'check/check_nat.c',
   'check/check_pools.c',
   'check/check_port_blocks.c',
@@ -38,6 +39,7 @@ config_sources = [
   'edit.c',
   'import/import.c',
   'import/import_addresses.c',
+  'import/import_command.c',
   'import/import_drop_invalid.c',
   'import/import_health.c',
   'import/import_ipvsadm.c',
@@ -45,14 +47,17 @@ config_sources = [
   'import/import_notes.c',
   'import/import_ports.c',
   'import/import_probe.c',
+  'import/import_quorum.c',
   'import/import_scheduler.c',
   'import/import_service.c',
+  'import/import_shared_check.c',
   'import/import_statement.c',
   'import/import_text.c',
   'import/import_timeouts.c',
   'import/import_vrrp.c',
   'key_file.c',
   'load.c',
+  'programs.c',
   'resolved.c',
   'restart_only.c',
   'schema/model.c',
@@ -61,6 +66,7 @@ config_sources = [
   'schema/schema_cluster.c',
   'schema/schema_devices.c',
   'schema/schema_firewall.c',
+  'schema/schema_health.c',
   'schema/schema_ports.c',
   'schema/schema_routes.c',
   'schema/schema_services.c',
@@ -86,7 +92,7 @@ config_sources = [
   'yaml/unicode.c',
 ]
 
-config_needs = [policy, dependency('yaml-0.1'), cc.find_library('unistring')]
+config_needs = [policy, dependency('libcares'), dependency('yaml-0.1'), cc.find_library('unistring')]
 config = declare_dependency(
   dependencies: config_needs,
   link_with: static_library('config', config_sources,

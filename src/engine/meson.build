@@ -18,6 +18,7 @@ engine = declare_dependency(
     'debug/explain.c',
     'engine.c',
     'engines.c',
+    'forward/direct_check.c',
     'forward/flow_hop.c',
     'forward/forward.c',
     'forward/stateless.c',

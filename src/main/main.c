@@ -7,6 +7,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/control/exec_runner.h"
 
 #include "command.h"
 
@@ -49,6 +50,8 @@ static int dispatch(int argc, char **argv)
 
 int main(int argc, char **argv)
 {
+    if (argc == 1 && strcmp(argv[0], EXEC_RUNNER_NAME) == 0)
+        exec_runner_main();
     if (argc < 2) {
         print_help(stderr);
         return EXIT_USAGE;

@@ -172,7 +172,7 @@ def test_bytes_that_are_not_utf8_leave_the_new_file_valid(tmp_path):
 def test_a_line_is_either_left_out_or_read_as_it_stands():
     typed = CHECKED.replace('"grün"', "grün").replace("NAT", "NAT\nquorum_up /café\nprotocol TCP")
     assert read(KEEPALIVED, typed.encode("latin-1"))[2].splitlines() == [
-        '/dev/stdin:3: "quorum_up /caf<0xE9>" is not carried over: weir runs no scripts; '
+        '/dev/stdin:3: "quorum_up /caf<0xE9>" is not carried over: weir runs no scripts on events; '
         'write it in UTF-8',
         '/dev/stdin:8: "path /b<0xFC>ro" is not carried over: "/b<0xFC>ro" holds a character that '
         'cannot be shown; write it in UTF-8',

@@ -56,7 +56,7 @@ def test_keepalived(tmp_path):
     pair = {"pool": "inside", "scheduler": "source-hash", "client-address": "proxy-v2",
             "synproxy": "always", "deny": ["192.0.2.7", "192.0.2.8/31"],
             "health": {"type": "tcp", "port": 9000, **defaults}, "backends": ["10.0.0.31:443"]}
-    assert notes == ["old:8: a service has one health check, so the sorry server must pass it too"]
+    assert notes == []
     assert config["pools"] == {"inside": {"addresses": ["10.0.0.101-10.0.0.104"]}}
     assert config["services"] == {
         "tcp-203.0.113.1-80": {
@@ -66,7 +66,7 @@ def test_keepalived(tmp_path):
                        "status": [200, "301-302"], "expect": "all well", "interval": "2s500ms",
                        "timeout": "2s", "fall": 4, "rise": 1, "on-down": "reset"},
             "backends": [{"address": "10.0.0.11:8080", "weight": 3, "max-connections": 500},
-                         {"address": "10.0.0.99:80", "backup": True}]},
+                         {"address": "10.0.0.99:80", "backup": True, "health": "none"}]},
         "tcp-203.0.113.2-443": {"listen": "203.0.113.2:443", **pair},
         "tcp-203.0.113.3-443": {"listen": "203.0.113.3:443", **pair},
         "udp-203.0.113.4-53": {
@@ -116,9 +116,9 @@ LOSSY_KEEPALIVED = [
     ("            digest 00 }", "no digest"),
     ("      url { path /second }", "one path"),
     ("    }", None),
-    ("    MISC_CHECK { misc_path /bin/true }", "no scripts"),
+    ("    MISC_CHECK { misc_path /bin/true }", "one health check"),
     ("  }", None),
-    ("  real_server 10.0.0.2 80 { PING_CHECK }", "one health check"),
+    ("  real_server 10.0.0.2 80 { PING_CHECK }", None),
     ("}", None),
     ("}", "closes nothing"),
 ]
@@ -138,7 +138,7 @@ def test_everything_left_out_is_named_by_line(tmp_path, rows):
 
 def test_included_files_are_read_and_named(tmp_path):
     (tmp_path / "parts").mkdir()
-    (tmp_path / "parts/a.conf").write_text("real_server 10.0.0.1 80 {\nalpha\n}\n")
+    (tmp_path / "parts/a.conf").write_text("real_server 10.0.0.1 80 {\nwarmup 1\n}\n")
     (tmp_path / "parts/b.conf").write_text("real_server 10.0.0.2 80\ninclude b.conf\n")
     config, notes = imported(
         tmp_path, f"{WEB}include parts/*.conf\nomega\n}}\n")
@@ -217,7 +217,7 @@ def only_service(directory, text):
     return service, "\n".join(notes)
 
 
-def test_a_sorry_server_does_not_move_the_health_check_and_is_said_to_get_it(tmp_path):
+def test_a_sorry_server_does_not_move_the_health_check_and_is_not_checked(tmp_path):
     service, notes = only_service(tmp_path, """virtual_server 203.0.113.1 80 {
         lb_kind DR
         protocol TCP
@@ -225,7 +225,7 @@ def test_a_sorry_server_does_not_move_the_health_check_and_is_said_to_get_it(tmp
         sorry_server 10.0.0.9 8080
     }""")
     assert service["health"]["type"] == "tcp" and "port" not in service["health"]
-    assert "the sorry server must pass it too" in notes
+    assert service["backends"][1] == {"address": "10.0.0.9", "backup": True, "health": "none"}
 
 
 @pytest.mark.parametrize("joint", [";", " && ", " ; "])
@@ -257,7 +257,7 @@ def test_a_line_is_cut_only_where_the_shell_would_run_both_parts(tmp_path, line,
 def test_vrrp_instances_become_one_role_with_a_port_for_each_interface(tmp_path):
     config, notes = imported(tmp_path, (SAMPLES / "keepalived-pair.conf").read_text())
     assert [note.split(": ")[-1] for note in notes] == [
-        "weir runs no scripts",
+        "weir runs no scripts on events",
         "virtual_ipaddress_excluded joins virtual-addresses, which adverts list; beside "
         "keepalived, both may be master for a moment until weir repeats keepalived's list"]
     assert config["vrrp"] == {"id": 51, "priority": 150, "version": 2, "preempt": True,

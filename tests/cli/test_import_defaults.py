@@ -3,7 +3,6 @@
 import re
 
 import pytest
-from scapy.layers.dns import DNS
 
 from test_import import WEB, imported, only_service
 
@@ -130,7 +129,8 @@ def test_the_rest_of_global_defs_is_named_but_not_quoted(tmp_path):
 
 
 @pytest.mark.parametrize("checker", [
-    "MISC_CHECK { misc_path /bin/true }", "FILE_CHECK { track_file f }", "BFD_CHECK { name b }",
+    "MISC_CHECK { misc_timeout 1 }", "MISC_CHECK { misc_path bin/x }",
+    "FILE_CHECK { track_file f }", "BFD_CHECK { name b }",
     "UDP_CHECK { payload 00 }", "HTTP_GET { connect_port 80 }"])
 def test_a_lost_checker_says_what_the_service_does_without_it(tmp_path, checker):
     service, notes = web(tmp_path, real=checker)
@@ -149,17 +149,6 @@ def test_of_several_checkers_the_most_thorough_is_kept(tmp_path):
                          status_code 404 } }""")
     assert (service["health"]["path"], service["health"]["status"]) == ("/up", [200, 404])
     assert len(notes.splitlines()) == 3
-
-
-@pytest.mark.parametrize("settings, name, kind", [
-    ("", b".", 6), ("name example.org\ntype AAAA", b"example.org.", 28), ("name a..b", b".", 6)])
-def test_a_dns_check_asks_keepaliveds_question(tmp_path, settings, name, kind):
-    service, notes = web(tmp_path, real=f"DNS_CHECK {{\n{settings}\n}}")
-    send, expect = (bytes.fromhex(service["health"][key].removeprefix("hex:"))
-                    for key in ("send", "expect"))
-    query = DNS(send)
-    assert (query.qd[0].qname, query.qd[0].qtype, query.rd) == (name, kind, 1)
-    assert expect == send[:2] and "any answer passes" in notes
 
 
 def test_a_virtual_servers_weight_is_that_of_servers_without_one(tmp_path):

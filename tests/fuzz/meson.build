@@ -7,6 +7,7 @@ fuzz_targets = {
   'dns_reply': 20000,
   'engine': 60,
   'frames': 500,
+  'health_dialogue': 20000,
   'health_reply': 20000,
   'import': 1000,
   'journal': 5000,

@@ -250,6 +250,47 @@ TEST(backups_and_failing_open_come_only_after_what_is_healthy)
     rig_free(&rig);
 }
 
+/* Three primaries that are healthy, failed, draining or new, and a backup with no check. */
+TEST(an_unchecked_backup_serves_when_too_few_others_can)
+{
+    static const struct {
+        const char *states;
+        uint32_t min_healthy;
+        enum health_initial initial;
+        const char *eligible;
+    } rows[] = {
+        {"hhfh", 2, INITIAL_UNKNOWN, "ee--"}, {"hffh", 2, INITIAL_UNKNOWN, "---e"},
+        {"hdfh", 2, INITIAL_UNKNOWN, "---e"}, {"hffd", 2, INITIAL_UNKNOWN, "e---"},
+        {"hnfh", 2, INITIAL_UNKNOWN, "e---"}, {"hnfh", 2, INITIAL_DOWN, "---e"},
+        {"nnnh", 0, INITIAL_UNKNOWN, "eee-"}, {"nnnh", 0, INITIAL_DOWN, "---e"},
+        {"nnnd", 0, INITIAL_DOWN, "----"},    {"ffff", 0, INITIAL_UNKNOWN, "---e"},
+    };
+    struct rig rig = {0};
+
+    rig_load(&rig, PORTS "services: {web: {listen: '203.0.113.1:80', mode: dnat, health: tcp, "
+                         "backends: [10.0.0.11, 10.0.0.12, 10.0.0.13, "
+                         "{address: 10.0.0.14, backup: true, health: none}]}}");
+    for (size_t row = 0; row < ARRAY_SIZE(rows); row++) {
+        struct config_service *service = rig.config->services.items;
+        char eligible[5] = "";
+
+        service->min_healthy = rows[row].min_healthy;
+        service->health.initial = rows[row].initial;
+        for (unsigned i = 0; i < 4; i++) {
+            rig_backend(&rig, 0, i)->verdict = (struct health_verdict){
+                .failed = rows[row].states[i] == 'f', .passed = rows[row].states[i] != 'n'};
+            service->backends.items[i].drain = rows[row].states[i] == 'd';
+        }
+
+        const struct snapshot *snapshot = rig_compile(&rig, TEARDOWN_NOW);
+
+        for (unsigned i = 0; i < 4; i++)
+            eligible[i] = "-e"[snapshot->statuses[snapshot->services->backends[i].id].eligible];
+        assert_string_equal(eligible, rows[row].eligible);
+    }
+    rig_free(&rig);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -265,6 +306,7 @@ int main(void)
         cmocka_unit_test(only_the_start_of_a_huge_prefix_is_announced),
         cmocka_unit_test(a_subnet_within_a_static_rules_outside_is_announced),
         cmocka_unit_test(backups_and_failing_open_come_only_after_what_is_healthy),
+        cmocka_unit_test(an_unchecked_backup_serves_when_too_few_others_can),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

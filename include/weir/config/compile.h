@@ -40,6 +40,16 @@ struct snapshot *compile(struct compiler *compiler, const struct config *config,
 struct snapshot *compile_update(const struct compiler *compiler, const struct config *config,
                                 const struct snapshot *previous, const uint32_t *services,
                                 size_t count);
+/* By its check: it has failed, or has yet to pass one under `initial: down`. */
+static inline bool verdict_is_down(const struct config_health *check, struct health_verdict verdict)
+{
+    return check->type != HEALTH_NONE &&
+           (verdict.failed || (check->initial == INITIAL_DOWN && !verdict.passed));
+}
+
+/* Whether fewer of its backends can serve than its `min-healthy` asks. Backups do not count. */
+bool service_has_too_few(const struct config_service *source, const struct service *service,
+                         const struct runtime *runtime);
 void snapshot_free(struct snapshot *snapshot);
 
 /* By name, in constant time. These give NULL or ID_NONE for what the snapshot does not have. */

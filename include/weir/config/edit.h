@@ -11,6 +11,9 @@ struct config *config_copy(const struct config *config);
 struct config_health config_health_copy(const struct config_health *health);
 bool config_health_equal(const struct config_health *a, const struct config_health *b);
 void config_health_free(struct config_health *health);
+/* False if an `exec` check of the draft has a command and user that none of the file's has. */
+bool config_runs_only_programs_of(const struct config *draft, const struct config *file,
+                                  struct error *error);
 
 /* YAML that loads back to an equal configuration, without the defaults. The caller frees it. */
 char *config_dump(const struct config *config);

@@ -146,7 +146,35 @@ struct config_node {
     uint32_t backup;   /* index: the one that is named, or else the next */
 };
 
-enum health_type { HEALTH_NONE, HEALTH_TCP, HEALTH_HTTP, HEALTH_HTTPS, HEALTH_UDP, HEALTH_PING };
+enum health_type {
+    HEALTH_NONE,
+    HEALTH_TCP,
+    HEALTH_HTTP,
+    HEALTH_HTTPS,
+    HEALTH_UDP,
+    HEALTH_PING,
+    HEALTH_DNS,
+    HEALTH_SMTP,
+    HEALTH_EXEC,
+};
+
+/* The types that a DNS check can ask for, with their numbers. */
+#define QUERY_TYPES(X) \
+    X(A, 1)            \
+    X(NS, 2)           \
+    X(CNAME, 5)        \
+    X(SOA, 6) X(PTR, 12) X(MX, 15) X(TXT, 16) X(AAAA, 28) X(SRV, 33) X(RRSIG, 46) X(DNSKEY, 48)
+
+enum query_type {
+#define X(name, number) QUERY_##name,
+    QUERY_TYPES(X)
+#undef X
+};
+
+/* Of an `exec` check: its limits, and what is replaced in its words. */
+enum { COMMAND_WORDS_MAX = 64, COMMAND_WORD_MAX = 1024 };
+#define COMMAND_ADDRESS "$(WEIR_ADDRESS)"
+#define COMMAND_PORT "$(WEIR_PORT)"
 
 /* Text that may hold any byte. */
 struct bytes {
@@ -157,23 +185,44 @@ struct bytes {
 /* What becomes of the flows of a backend that has failed. */
 enum on_down { ON_DOWN_KEEP, ON_DOWN_RESET };
 
+/* Whose address a check goes to. */
+enum health_target { CHECK_BACKEND, CHECK_SERVICE };
+/* What a backend counts as until it has passed a check. */
+enum health_initial { INITIAL_UNKNOWN, INITIAL_DOWN };
+
 struct config_health {
     enum health_type type;
     uint32_t interval_ms, timeout_ms;
     uint32_t rise, fall;
     uint32_t port;                  /* 0: the backend's, else the service's first */
-    char *path, *host;              /* HTTP and HTTPS; `host` may be NULL */
+    char *path, *host;              /* HTTP and HTTPS; `host` is for SMTP too, and may be NULL */
     LIST(struct port_range) status; /* HTTP status codes that pass */
-    struct bytes send;              /* UDP */
+    struct bytes send;              /* TCP and UDP */
     struct bytes expect;            /* must occur in the body or the reply; may be empty */
     enum on_down on_down;
+    enum health_target target;
+    enum health_initial initial;
+    bool verify;   /* HTTPS */
+    char *ca_file; /* NULL for the system's */
+    char *name;    /* DNS; may be NULL */
+    enum query_type record;
+    LIST(char *) command;                /* exec */
+    char *user;                          /* may be NULL */
+    LIST(struct port_range) exit_status; /* those that pass */
 };
+
+static inline bool health_has_port(const struct config_health *health)
+{
+    return health->type != HEALTH_NONE && health->type != HEALTH_PING;
+}
 
 struct config_backend {
     struct place place;
     struct backend_options options;
     uint32_t weight; /* 0 to 65535 */
     enum drain drain;
+    uint32_t health_port;              /* 0: the check's */
+    LIST(struct config_health) health; /* at most one, in place of the service's */
     /* The rest is run-time state, and zero in a backend that a file or a command has given. */
     uint16_t source;  /* which of the service's `dns_backends` gave it, from 1 */
     uint16_t tier;    /* of backups, those of the lowest tier are used */
@@ -215,9 +264,19 @@ struct config_service {
     struct timeouts timeouts;
     struct prefix_list allow, deny;
     struct config_health health;
+    uint32_t min_healthy; /* 0 is the same as 1 */
     LIST(struct config_backend) backends;
     LIST(struct config_dns_backend) dns_backends;
 };
+
+/* For any of its backends. */
+bool config_has_checks(const struct config_service *service);
+
+static inline const struct config_health *config_check_of(const struct config_service *service,
+                                                          const struct config_backend *backend)
+{
+    return backend->health.count ? backend->health.items : &service->health;
+}
 
 struct config_nat_rule {
     char *name;

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "weir/policy/account.h"
+#include "weir/policy/direct_checks.h"
 #include "weir/policy/snapshot.h"
 
 struct health_verdict {
@@ -25,7 +26,7 @@ struct ejection {
 };
 
 struct backend_runtime {
-    struct health_verdict verdict; /* counts only while its service has a health check */
+    struct health_verdict verdict; /* counts only while it has a health check */
     enum drain drained;            /* by `backend drain`, where the configuration does not say so */
     struct ejection ejection;
 };
@@ -43,6 +44,7 @@ struct runtime {
     /* Any update publishes these two. The compiler frees `gateways.silent`. */
     struct gateway_states gateways;
     struct fib *learned;
+    struct direct_checks direct_checks; /* workers read these as they change */
 };
 
 bool gateway_states_equal(const struct gateway_states *a, const struct gateway_states *b);

@@ -94,6 +94,7 @@ struct service {
     struct prefix_table *allow, *deny; /* NULL is off */
     struct backend *backends;
     uint32_t backend_count;
+    bool checked_directly; /* some backend's health check goes to the service's address */
     /* One backend of each kind that the firewall can tell apart. */
     uint32_t firewall_sample_count;
     const struct endpoint *firewall_samples;
@@ -323,6 +324,7 @@ struct snapshot {
     struct prefix_table *protect_table;
 
     struct class_cache class_cache;
+    const struct direct_checks *direct_checks; /* NULL unless a service is checked directly */
 
     /* An update may replace these too. */
     struct fib *learned; /* or NULL */

@@ -83,6 +83,12 @@ bool check_backend_port(struct check *check, const struct config_service *servic
                         const char *backend, struct spot spot);
 void check_dns_backends(struct check *check, const struct config_service *service);
 void check_dns_backend_count(struct check *check);
+/* The service's own check, and then what a backend has or makes of it. */
+void check_health(struct check *check, const struct config_service *service);
+void check_backend_health(struct check *check, const struct config_service *service,
+                          const struct config_backend *backend, bool names_port);
+/* By an absolute path, or by a name to look for. */
+bool command_names_program(const char *word);
 void check_across_services(struct check *check);
 void check_pools(struct check *check);
 /* Warns of a gateway, peer or backend that has a virtual address or lies in a pool. */

@@ -37,6 +37,7 @@ void check_dns_backends(struct check *check, const struct config_service *servic
         dns_name_parse(backends[i].dns, &name);
         if (!name.is_srv)
             check_backend_port(check, service, name.port, backends[i].dns, spot);
+        check_backend_health(check, service, &backends[i].settings, name.is_srv || name.port);
         for (size_t j = 0; j < i; j++) {
             if (!strcmp(backends[i].dns, backends[j].dns)) {
                 refuse(check, spot, "duplicate backend %s", backends[i].dns);

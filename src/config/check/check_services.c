@@ -1,6 +1,5 @@
 /* Services and their backends. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "weir/policy/schedule.h"
 
@@ -45,27 +44,6 @@ static void check_options(struct check *check, const struct config_service *serv
                quote(service->name).text);
 }
 
-static void check_health(struct check *check, const struct config_service *service)
-{
-    const struct config_health *health = &service->health;
-    bool is_http = health->type == HEALTH_HTTP || health->type == HEALTH_HTTPS;
-
-    if (health->send.size && health->type != HEALTH_UDP)
-        refuse(check, AT(service, "health.send"), "send needs type: udp");
-    if (health->expect.size && !is_http && health->type != HEALTH_UDP)
-        refuse(check, AT(service, "health.expect"), "expect needs type: http, https or udp");
-    if (!is_http && health->type != HEALTH_NONE &&
-        (health->host || (health->path && strcmp(health->path, "/") != 0)))
-        warn(check, AT(service, "health"),
-             "path and host have no effect without type: http or https");
-}
-
-static bool lacks_health_port(const struct config_service *service, uint16_t port)
-{
-    return service->health.type != HEALTH_NONE && service->health.type != HEALTH_PING &&
-           !service->health.port && !port && !listens_first_named(&service->listen);
-}
-
 static bool listens_on(const struct config_service *service, const struct addr *addr)
 {
     for (size_t i = 0; i < service->listen.count; i++)
@@ -81,9 +59,7 @@ bool check_backend_port(struct check *check, const struct config_service *servic
         port != listens_only_port(&service->listen))
         return refuse(check, spot, "backend %s: only fullnat and dnat can change the port",
                       backend);
-    return !lacks_health_port(service, port) ||
-           refuse(check, AT(service, "health"),
-                  "health needs \"port\", since the service takes every port");
+    return true;
 }
 
 bool mode_takes_family(const struct config_service *service, enum family family)
@@ -201,6 +177,8 @@ void check_service(struct check *check, const struct config_service *service)
         const struct endpoint *endpoint = &backend->options.endpoint;
 
         check_backend(check, service, backend);
+        if (config_backend_is_declared(backend))
+            check_backend_health(check, service, backend, endpoint->port);
         *APPEND(claims) = (struct claim){.key = endpoint->addr,
                                          .group = endpoint->port ? endpoint->port : own_port,
                                          .spot = AT(backend, NULL)};

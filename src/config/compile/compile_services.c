@@ -67,6 +67,14 @@ static bool assign_ids(struct compilation *c, struct service *service)
     return ok;
 }
 
+static bool is_checked_directly(const struct config_service *service)
+{
+    for (size_t i = 0; i < service->backends.count; i++)
+        if (config_check_of(service, &service->backends.items[i])->target == CHECK_SERVICE)
+            return true;
+    return false;
+}
+
 static bool compile_service(struct compilation *c, struct service *service,
                             const struct config_service *source)
 {
@@ -86,6 +94,9 @@ static bool compile_service(struct compilation *c, struct service *service,
     };
     for (uint32_t i = 0; i < service->backend_count; i++)
         service->backends[i].options = source->backends.items[i].options;
+    service->checked_directly = is_checked_directly(source);
+    if (service->checked_directly)
+        c->snapshot->direct_checks = &c->compiler->runtime.direct_checks;
     if (source->pool != INDEX_NONE) {
         service->pool = &c->snapshot->pools[source->pool];
         c->snapshot->pools[source->pool].has_services = true;

@@ -12,10 +12,11 @@
  */
 enum standing {
     STANDING_HEALTHY = 0,
-    STANDING_NEW = 2, /* it has yet to pass a check */
-    STANDING_EJECTED = 4,
-    STANDING_UNREACHABLE = 6,
-    STANDING_LAST_RESORT = 8,
+    STANDING_NEW = 2,     /* it has yet to pass a check */
+    STANDING_TOO_FEW = 4, /* it could serve, but the service is below its `min-healthy` */
+    STANDING_EJECTED = 6,
+    STANDING_UNREACHABLE = 8,
+    STANDING_LAST_RESORT = 10,
     STANDING_OUT,
 };
 
@@ -27,19 +28,20 @@ static struct backend_runtime state_of(const struct runtime *runtime,
 
     if (source->backends.items[index].drain)
         state.drained = source->backends.items[index].drain;
-    if (source->health.type == HEALTH_NONE)
+    if (config_check_of(source, &source->backends.items[index])->type == HEALTH_NONE)
         state.verdict = (struct health_verdict){.passed = true};
     return state;
 }
 
-static enum standing standing_of(const struct config_service *source, uint32_t index,
-                                 struct backend_runtime state)
+/* By its own state alone. */
+static enum standing own_standing(const struct config_service *source, uint32_t index,
+                                  struct backend_runtime state)
 {
     const struct config_backend *backend = &source->backends.items[index];
 
     if (state.drained || !backend->weight)
         return STANDING_OUT;
-    if (state.verdict.failed)
+    if (verdict_is_down(config_check_of(source, backend), state.verdict))
         return source->options.fail_open ? STANDING_LAST_RESORT : STANDING_OUT;
     if (state.verdict.unreachable)
         return STANDING_UNREACHABLE + backend->options.backup;
@@ -48,8 +50,50 @@ static enum standing standing_of(const struct config_service *source, uint32_t i
     return (state.verdict.passed ? STANDING_HEALTHY : STANDING_NEW) + backend->options.backup;
 }
 
-static enum teardown teardown_of(const struct config_service *source, struct backend_runtime state,
-                                 bool has_healthy)
+/* Of a service's backends that are no backups. */
+struct census {
+    uint32_t usable;
+    bool has_new;
+};
+
+static struct census take_census(const struct config_service *source, const struct service *service,
+                                 const struct runtime *runtime)
+{
+    struct census census = {0};
+
+    for (uint32_t i = 0; i < service->backend_count; i++) {
+        enum standing standing = own_standing(source, i, state_of(runtime, source, service, i));
+
+        census.usable += standing == STANDING_HEALTHY || standing == STANDING_NEW;
+        census.has_new |= standing == STANDING_NEW;
+    }
+    return census;
+}
+
+bool service_has_too_few(const struct config_service *source, const struct service *service,
+                         const struct runtime *runtime)
+{
+    return source->min_healthy > 1 &&
+           take_census(source, service, runtime).usable < source->min_healthy;
+}
+
+static enum standing standing_of(const struct config_service *source, uint32_t index,
+                                 struct backend_runtime state, struct census census)
+{
+    enum standing standing = own_standing(source, index, state);
+    bool too_few = source->min_healthy > 1 && census.usable < source->min_healthy;
+
+    if (too_few && (standing == STANDING_HEALTHY || standing == STANDING_NEW))
+        return STANDING_TOO_FEW + (standing == STANDING_NEW);
+    /* Having no check to pass must not put a backup ahead of those that wait for their first. */
+    if (census.has_new && !too_few && standing == STANDING_HEALTHY + 1 &&
+        config_check_of(source, &source->backends.items[index])->type == HEALTH_NONE)
+        return STANDING_NEW + 1;
+    return standing;
+}
+
+static enum teardown teardown_of(const struct config_service *source, uint32_t index,
+                                 struct backend_runtime state, bool has_healthy)
 {
     bool can_move = has_healthy && source->options.protocols & SERVES_UDP;
     bool has_tcp = source->options.protocols & SERVES_TCP;
@@ -58,7 +102,7 @@ static enum teardown teardown_of(const struct config_service *source, struct bac
         return !can_move ? TEARDOWN_NONE : has_tcp ? TEARDOWN_UDP_IF_SILENT : TEARDOWN_IF_SILENT;
     if (!state.verdict.failed || (source->options.fail_open && !has_healthy))
         return TEARDOWN_NONE;
-    if (source->health.on_down == ON_DOWN_RESET)
+    if (config_check_of(source, &source->backends.items[index])->on_down == ON_DOWN_RESET)
         return TEARDOWN_NOW;
     if (!can_move || state.drained)
         return TEARDOWN_IF_SILENT;
@@ -67,40 +111,42 @@ static enum teardown teardown_of(const struct config_service *source, struct bac
 
 /* Whether it would be eligible, if it were no backup and had not been ejected. */
 static bool is_spare(const struct config_service *source, uint32_t index,
-                     struct backend_runtime state, enum standing best)
+                     struct backend_runtime state, struct census census, enum standing best)
 {
     state.ejection.active = false;
 
-    enum standing standing = standing_of(source, index, state);
+    enum standing standing = standing_of(source, index, state, census);
 
     return standing != STANDING_OUT && standing / 2 <= best / 2;
 }
 
 static bool keeps_clients(const struct config_service *source, uint32_t index,
-                          struct backend_runtime state, enum standing best)
+                          struct backend_runtime state, struct census census, enum standing best)
 {
     state.verdict.passed = true;
     if (state.drained == DRAIN_KEEP_CLIENTS)
         state.drained = DRAIN_NONE;
 
-    enum standing standing = standing_of(source, index, state);
+    enum standing standing = standing_of(source, index, state, census);
 
     return standing != STANDING_OUT && standing <= best;
 }
 
 static struct id_status backend_status(const struct config_service *source, uint32_t index,
-                                       struct backend_runtime state, enum standing best)
+                                       struct backend_runtime state, struct census census,
+                                       enum standing best)
 {
-    bool eligible = best != STANDING_OUT && standing_of(source, index, state) == best;
-    bool keeps = keeps_clients(source, index, state, best);
+    bool eligible = best != STANDING_OUT && standing_of(source, index, state, census) == best;
+    bool keeps = keeps_clients(source, index, state, census, best);
 
     return (struct id_status){
         .weight = source->backends.items[index].weight,
-        .teardown = teardown_of(source, state, best < STANDING_NEW),
+        .teardown =
+            teardown_of(source, index, state, best < STANDING_NEW || best == STANDING_TOO_FEW),
         .eligible = eligible,
         .keeps_clients = keeps,
         .retries = source->options.retries && source->backends.count > 1,
-        .spare = !eligible && is_spare(source, index, state, best),
+        .spare = !eligible && is_spare(source, index, state, census, best),
         .ejected = state.ejection.active,
         .awaits_check = keeps && !eligible && !state.drained,
     };
@@ -141,17 +187,19 @@ void compile_status(struct snapshot *snapshot, const struct config *config,
     const struct config_service *source = &config->services.items[service - snapshot->services];
     struct schedule *before = snapshot->schedules[service->id];
     enum synproxy_mode synproxy = source->options.synproxy;
+    struct census census = take_census(source, service, runtime);
     enum standing bests[FAMILIES] = {STANDING_OUT, STANDING_OUT};
 
     for (uint32_t i = 0; i < service->backend_count; i++) {
         enum standing *best = &bests[group_of(service, i)];
 
         if (*best != STANDING_HEALTHY)
-            *best = RTE_MIN(*best, standing_of(source, i, state_of(runtime, source, service, i)));
+            *best = RTE_MIN(*best,
+                            standing_of(source, i, state_of(runtime, source, service, i), census));
     }
     for (uint32_t i = 0; i < service->backend_count; i++)
         snapshot->statuses[service->backends[i].id] = backend_status(
-            source, i, state_of(runtime, source, service, i), bests[group_of(service, i)]);
+            source, i, state_of(runtime, source, service, i), census, bests[group_of(service, i)]);
     if (source->dns_backends.count)
         keep_lowest_tier(snapshot->statuses, source, service, bests);
     snapshot->statuses[service->id].proxying =

@@ -114,6 +114,9 @@ void named_free(struct import *import);
 
 /* Takes the next word, brace or quoted string off a line. NULL at its end or at a comment. */
 char *next_token(const char **line);
+/* A word as keepalived reads a command's, with both kinds of quote. NULL if that is not possible.
+ */
+char *next_quoted_word(const char **line, bool resolves_escapes);
 
 /* By the first line that only ipvsadm would have, comments aside. */
 enum import_format import_format_of(const char *text);
@@ -137,16 +140,27 @@ void record_set_defaults(const struct type *type, void *record);
 struct inherited {
     struct statement *interval, *timeout, *retry, *retry_delay, *host;
     enum on_down on_down;
+    enum health_initial initial;
+    const struct statement *virtual;
+    struct statement *virtual_interval;
 };
 
 struct inherited inherit_from_virtual(struct import *import, const struct statement *virtual);
-/* Fills `health` from the most thorough of the real server's checkers that weir has a match for. */
-void convert_health(struct import *import, const struct statement *real,
-                    const struct endpoint *server, struct inherited inherited,
-                    struct config_health *health);
-/* Skips the server's other checkers, and says what the service does without them. */
-void note_lost_checkers(struct import *import, const struct statement *real,
-                        const struct config_health *health);
+/*
+ * Gives the backend, as a check of its own, the most thorough of the real server's checkers that
+ * weir has a match for. Skips the others, and says what becomes of the server without them.
+ */
+void convert_health(struct import *import, const struct statement *real, struct inherited inherited,
+                    enum service_mode mode, struct config_backend *backend);
+/* Makes the first backend's check the service's, and leaves the others only what differs. */
+void share_health(struct config_service *service);
+void reset_when_down(struct config_service *service);
+/* For a backend that is about to lose its port, and then once for their service. */
+void keep_check_port(const struct config_service *service, struct config_backend *backend);
+void share_check_port(struct config_service *service);
+/* Before the scheduler, which may change weights. */
+void convert_quorum(struct import *import, const struct statement *virtual,
+                    struct config_service *service);
 /* These say what a checker sends and expects. */
 void convert_http_probe(struct import *import, const struct statement *checker,
                         struct config_health *health);
@@ -154,6 +168,11 @@ void convert_udp_probe(struct import *import, const struct statement *checker,
                        struct config_health *health);
 void convert_dns_probe(struct import *import, const struct statement *checker,
                        struct config_health *health);
+void convert_smtp_probe(struct import *import, const struct statement *checker,
+                        struct config_health *health);
+/* False if the command cannot be carried over. */
+bool convert_command(struct import *import, struct statement *checker, const struct addr *server,
+                     struct config_health *health);
 
 /* Takes an address, a prefix, FIRST-LAST, or FIRST-N where N replaces the last part. */
 bool convert_range(struct import *import, struct statement *statement, const char *text,

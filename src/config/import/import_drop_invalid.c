@@ -62,7 +62,9 @@ static void drop_refused_backends(struct import *import, struct config_service *
         } else if (passes(import, &alone, backend->place.line)) {
             tsearch(backend, &seen, compare_backends);
             kept++;
+            continue;
         }
+        value_release(&backend_type, backend);
     }
     service->backends.count = kept;
     tdestroy(seen, keep);

@@ -111,11 +111,25 @@ static void include(struct blocks *blocks, struct statement *statement)
     free(pattern);
 }
 
+/* Only there does keepalived know single quotes, and quotes within quotes. */
+static char *next_word_of(const struct statement *statement, const char **text)
+{
+    const char *start = *text + strspn(*text, " \t");
+    bool is_command = is_one_of(statement_word(statement, 0), "misc_path") &&
+                      statement->words.count == 1 && (*start == '"' || *start == '\'');
+    char *word = is_command ? next_quoted_word(&start, false) : NULL;
+
+    if (!word)
+        return next_token(text);
+    *text = start;
+    return word;
+}
+
 static void parse_line(struct blocks *blocks, const char *text, uint32_t line)
 {
     struct statement *statement = NULL;
 
-    for (char *token; (token = next_token(&text)); free(token)) {
+    for (char *token; (token = next_word_of(statement, &text)); free(token)) {
         if (!strcmp(token, "{")) {
             open_block(blocks, line);
             statement = NULL;

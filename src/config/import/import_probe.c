@@ -1,5 +1,4 @@
 /* What keepalived's checkers send, and what they expect in return. */
-#include <resolv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -115,49 +114,25 @@ void convert_udp_probe(struct import *import, const struct statement *checker,
              "health.send");
 }
 
-static uint16_t convert_dns_type(struct import *import, struct statement *type)
-{
-    static const struct {
-        const char *name;
-        uint16_t number;
-    } types[] = {{"A", ns_t_a},       {"NS", ns_t_ns},       {"CNAME", ns_t_cname},
-                 {"SOA", ns_t_soa},   {"MX", ns_t_mx},       {"TXT", ns_t_txt},
-                 {"AAAA", ns_t_aaaa}, {"RRSIG", ns_t_rrsig}, {"DNSKEY", ns_t_dnskey}};
-
-    for (size_t i = 0; i < ARRAY_SIZE(types); i++) {
-        if (is_one_of(statement_word(type, 1), types[i].name))
-            return types[i].number;
-    }
-    if (type)
-        import_skip(import, type, "keepalived does not know it either, and asks for the SOA");
-    return ns_t_soa;
-}
-
-static struct bytes bytes_of(const uint8_t *data, size_t size)
-{
-    return (struct bytes){memcpy(xcalloc(size + 1, 1), data, size), size};
-}
-
 void convert_dns_probe(struct import *import, const struct statement *checker,
                        struct config_health *health)
 {
-    /* An id, "recursion desired", and one question. */
-    uint8_t query[NS_HFIXEDSZ + NS_MAXCDNAME + NS_QFIXEDSZ] = {0xc0, 0xde, 1, 0, 0, 1};
-    struct statement *name = statement_take(checker, "name");
-    int name_size = dn_comp(statement_word(name, 1), query + NS_HFIXEDSZ, NS_MAXCDNAME, NULL, NULL);
+    struct statement *name = statement_take(checker, "name"),
+                     *type = statement_take(checker, "type");
 
-    if (name_size < 0) {
-        import_skip(import, name, "it is not a domain name, so the check asks about the root");
-        query[NS_HFIXEDSZ] = 0;
-        name_size = 1;
-    }
+    health->record = QUERY_SOA;
+    if (is_one_of(statement_word(type, 1), "A NS CNAME SOA MX TXT AAAA RRSIG DNSKEY"))
+        import_carry(import, type, &health_type, health, "record");
+    else if (type)
+        import_skip(import, type, "keepalived does not know it either, and asks for the SOA");
+    import_carry(import, name, &health_type, health, "name");
+    /* With a name, even the root's, only NOERROR passes, as in keepalived. */
+    if (!health->name)
+        health->name = xstrdup(".");
+}
 
-    uint8_t *end = query + NS_HFIXEDSZ + name_size;
-
-    NS_PUT16(convert_dns_type(import, statement_take(checker, "type")), end);
-    NS_PUT16(ns_c_in, end);
-    health->send = bytes_of(query, end - query);
-    health->expect = bytes_of(query, NS_INT16SZ);
-    note(import, checker->line,
-         "DNS_CHECK becomes a UDP check that any answer passes, even an error; see health.expect");
+void convert_smtp_probe(struct import *import, const struct statement *checker,
+                        struct config_health *health)
+{
+    import_carry(import, statement_take(checker, "helo_name"), &health_type, health, "host");
 }

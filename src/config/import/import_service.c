@@ -24,7 +24,6 @@ struct conversion {
     struct inherited inherited;
     struct statement *weight; /* of real servers that have none */
     struct method method;     /* of servers that name none */
-    uint32_t health_line;     /* of the first server with a checker, or 0 */
 };
 
 static void convert_tunnel(struct import *import, struct statement *statement,
@@ -118,28 +117,6 @@ static bool convert_endpoint(struct import *import, struct statement *statement,
     return true;
 }
 
-static void adopt_health(struct conversion *conversion, const struct statement *real,
-                         const struct endpoint *server)
-{
-    struct config_health health = {0}, *adopted = &conversion->service.health;
-
-    convert_health(conversion->import, real, server, conversion->inherited, &health);
-    if (!conversion->health_line && health.type != HEALTH_NONE) {
-        struct config_health none = *adopted;
-
-        *adopted = health;
-        health = none;
-        conversion->health_line = real->line;
-        if (conversion->service.backends.count)
-            note(conversion->import, real->line,
-                 "a service has one health check, so the servers above get this one's too");
-    } else if (!config_health_equal(&health, adopted)) {
-        note(conversion->import, real->line,
-             "a service has one health check, so this server gets that of the first one");
-    }
-    config_health_free(&health);
-}
-
 static void convert_weight(struct import *import, struct statement *weight,
                            struct config_backend *backend)
 {
@@ -173,10 +150,7 @@ static void convert_server(struct conversion *conversion, struct statement *real
     import_carry(import, statement_take(real, "uthreshold"), &backend_type, &backend,
                  "max-connections");
     if (!backup)
-        adopt_health(conversion, real, &backend.options.endpoint);
-    else if (conversion->health_line)
-        note(import, real->line,
-             "a service has one health check, so the sorry server must pass it too");
+        convert_health(import, real, conversion->inherited, method.mode, &backend);
     *APPEND(conversion->service.backends) = backend;
 }
 
@@ -205,15 +179,13 @@ static void convert_servers(struct conversion *conversion)
                 convert_method(import, statement_take(real, "lvs_method"), conversion->method),
                 false);
     }
-    for (size_t i = 0; i < virtual->children.count; i++) {
-        if (is_one_of(statement_word(virtual->children.items[i], 0), "real_server"))
-            note_lost_checkers(import, virtual->children.items[i], &conversion->service.health);
-    }
     if (sorry)
         convert_server(conversion, sorry,
                        convert_method(import, statement_take(virtual, "sorry_server_lvs_method"),
                                       conversion->method),
                        true);
+    share_health(&conversion->service);
+    convert_quorum(import, virtual, &conversion->service);
 }
 
 /* Gives the statement if it turns something on that fits the service. */
@@ -270,9 +242,9 @@ static void convert_switches(struct conversion *conversion)
     import_duration(conversion->import, timeout, statement_word(timeout, 1), TIMEOUT_MAX_MS,
                     &service->timeouts.ms[is_tcp ? TIMEOUT_TCP_ESTABLISHED : TIMEOUT_UDP]);
     /* DPVS then ends the connections of a server with weight 0. */
-    if (take_switch(conversion, "expire_quiescent_conn", conversion->health_line,
+    if (take_switch(conversion, "expire_quiescent_conn", config_has_checks(service),
                     "the service has no health check"))
-        service->health.on_down = ON_DOWN_RESET;
+        reset_when_down(service);
     convert_client_address(conversion);
 }
 
@@ -290,14 +262,13 @@ static void settle_ports(const struct conversion *conversion, struct config_serv
 
         if (!own || own == port)
             continue;
-        if (backend->place.line == conversion->health_line && !backend->options.backup &&
-            !service->health.port)
-            service->health.port = own;
+        keep_check_port(service, backend);
         backend->options.endpoint.port = 0;
         note(conversion->import, backend->place.line,
              "port %u is not carried over: %s keep the port that the client chose", own,
              direct ? "DR and tunnels" : "IPVS's services on port 0");
     }
+    share_check_port(service);
 }
 
 static void check_granularity(struct import *import, const struct statement *origin,

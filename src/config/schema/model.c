@@ -39,6 +39,14 @@ bool config_health_equal(const struct config_health *a, const struct config_heal
     return value_equal(&health_type, (struct operand){.value = a}, (struct operand){.value = b});
 }
 
+bool config_has_checks(const struct config_service *service)
+{
+    for (size_t i = 0; i < service->backends.count; i++)
+        if (config_check_of(service, &service->backends.items[i])->type != HEALTH_NONE)
+            return true;
+    return false;
+}
+
 char *config_dump(const struct config *config)
 {
     struct writer writer = {.config = config};

@@ -27,7 +27,7 @@ enum {
 
 extern const struct type config_type, ports_type, device_type;
 extern const struct type route_type, kernel_routes_type, neighbors_type, forwarding_type;
-extern const struct type service_type, backend_type, dns_backend_type, health_type;
+extern const struct type service_type, backend_type, dns_backend_type, health_type, argument_type;
 extern const struct type pool_type, timeouts_type, cluster_type, announce_type, path_type;
 extern const struct type firewall_type, protect_type;
 extern const struct type vrrp_type, vrrp_password_type;

@@ -1,12 +1,11 @@
-/* The keys of services, their backends and their health checks. */
+/* The keys of services and their backends. */
 #include <string.h>
-#include <sys/param.h>
 
 #include "weir/config/resolved.h"
 
 #include "schema.h"
 
-enum { HOUR_MS = 3600000, HEALTH_TIMEOUT_MS = 1000, RATE_MAX = 1000000 };
+enum { HOUR_MS = 3600000, RATE_MAX = 1000000 };
 
 static const char *const drain_words[] = {
     [DRAIN_NONE] = "false", [DRAIN_ALL] = "true", [DRAIN_KEEP_CLIENTS] = "keep-clients", NULL};
@@ -27,11 +26,13 @@ static const struct type drain_type = {.size = sizeof(enum drain),
                                        .words = drain_words};
 
 #define BACKEND(...) FIELD(config_backend, __VA_ARGS__)
-#define BACKEND_SETTINGS                                                            \
-    BACKEND("weight", weight, NUMBER(0, UINT16_MAX), .fallback = "1"),              \
-        BACKEND("backup", options.backup, &flag_type),                              \
-        BACKEND("max-connections", options.max_connections, NUMBER(0, UINT32_MAX)), \
-        BACKEND("drain", drain, &drain_type)
+#define BACKEND_SETTINGS                                                                    \
+    BACKEND("weight", weight, NUMBER(0, UINT16_MAX), .fallback = "1"),                      \
+        BACKEND("backup", options.backup, &flag_type),                                      \
+        BACKEND("max-connections", options.max_connections, NUMBER(0, UINT32_MAX)),         \
+        BACKEND("drain", drain, &drain_type),                                               \
+        BACKEND("health", health, LIST_OF(&health_type, .max = 1, .bare_if_single = true)), \
+        BACKEND("health-port", health_port, NUMBER(1, UINT16_MAX))
 
 static const struct field backend_fields[] = {
     BACKEND("address", options.endpoint, &backend_address_type, .required = true),
@@ -82,65 +83,6 @@ static bool is_declared(const void *backend)
 {
     return config_backend_is_declared(backend);
 }
-
-/* These go into an HTTP request as they stand. */
-static bool parse_word(const struct scalar *scalar, void *value)
-{
-    return parse_text(scalar, value) && !strchr(scalar->text, ' ');
-}
-
-static bool parse_path(const struct scalar *scalar, void *value)
-{
-    return parse_word(scalar, value) && scalar->text[0] == '/';
-}
-
-static const struct type http_path_type =
-    STRING(parse_path, .max = 1024, .expects = "a path that starts with / and has no spaces");
-static const struct type http_host_type = STRING(parse_word, .max = 255, .expects = "a host name");
-
-static uint32_t default_health_timeout(const struct config_health *health)
-{
-    return MIN(health->interval_ms, HEALTH_TIMEOUT_MS);
-}
-
-static bool has_default_timeout(const struct config *config, const void *record)
-{
-    const struct config_health *health = record;
-
-    return health->timeout_ms == default_health_timeout(health);
-}
-
-static void finish_health(const struct node *node, void *value)
-{
-    struct config_health *health = value;
-
-    if (!health->timeout_ms)
-        health->timeout_ms = default_health_timeout(health);
-}
-
-#define HEALTH(...) FIELD(config_health, __VA_ARGS__)
-static const struct field health_fields[] = {
-    HEALTH("type", type,
-           CHOICE([HEALTH_NONE] = "none", [HEALTH_TCP] = "tcp", [HEALTH_HTTP] = "http",
-                  [HEALTH_HTTPS] = "https", [HEALTH_UDP] = "udp", [HEALTH_PING] = "ping"),
-           .required = true),
-    HEALTH("port", port, NUMBER(1, UINT16_MAX)),
-    HEALTH("path", path, &http_path_type, .fallback = "/"),
-    HEALTH("host", host, &http_host_type),
-    HEALTH("status", status, LIST_OF(&status_range_type, .min = 1, .max = STATUSES_MAX),
-           .fallback = "200-399"),
-    HEALTH("send", send, &bytes_type),
-    HEALTH("expect", expect, &bytes_type),
-    HEALTH("interval", interval_ms, DURATION(10, HOUR_MS), .fallback = "2s"),
-    HEALTH("timeout", timeout_ms, DURATION(1, HOUR_MS), .implied = has_default_timeout),
-    HEALTH("fall", fall, NUMBER(1, 1000), .fallback = "3"),
-    HEALTH("rise", rise, NUMBER(1, 1000), .fallback = "2"),
-    HEALTH("on-down", on_down, CHOICE([ON_DOWN_KEEP] = "keep", [ON_DOWN_RESET] = "reset")),
-    {0},
-};
-
-const struct type health_type =
-    RECORD(config_health, health_fields, .shorthand = health_fields, .finish = finish_health);
 
 #define THRESHOLD(...) FIELD(synproxy_thresholds, __VA_ARGS__)
 static const struct field threshold_fields[] = {
@@ -253,6 +195,7 @@ static const struct field service_fields[] = {
     SERVICE("retries", options.retries, NUMBER(0, RETRIES_MAX), .fallback = "15"),
     SERVICE("eject", options.eject, &eject_type),
     SERVICE("slow-start", options.slow_start_ms, DURATION(0, HOUR_MS, .may_be_off = true)),
+    SERVICE("min-healthy", min_healthy, NUMBER(1, BACKENDS_MAX)),
     SERVICE("fail-open", options.fail_open, &flag_type),
     SERVICE("backends", backends,
             LIST_OF(&backend_type, .noun = "backend", .key = backend_fields, .max = BACKENDS_MAX,

@@ -38,6 +38,8 @@ static char *describe(const struct field *field, struct operand record)
     bool is_optional =
         type->format == format_number && !field->fallback && !field->required && !field->implied;
 
+    if (type->bare_if_single && !((const struct list *)value.value)->count)
+        return xstrdup("default");
     if (type->shape == SHAPE_SCALAR && (type->min || is_optional) &&
         !*(const uint32_t *)value.value)
         return xstrdup("default");

@@ -70,5 +70,6 @@ extern const struct type port_reference_type, pool_reference_type, node_referenc
 extern const struct type host_type, port_address_type, network_type, networks_type, mac_type;
 extern const struct type endpoint_type, server_type, listen_type, address_range_type,
     port_range_type;
-extern const struct type protocols_type, host_opening_type, status_range_type;
+extern const struct type protocols_type, host_opening_type, status_range_type,
+    exit_status_range_type;
 extern const struct type dns_type, backend_address_type, resolver_type;

@@ -228,6 +228,9 @@ const struct type port_range_type =
 const struct type status_range_type =
     SCALAR(struct port_range, range, .min = 100, .max = 599,
            .expects = "an HTTP status from 100 to 599, or a rising range such as 200-299");
+const struct type exit_status_range_type =
+    SCALAR(struct port_range, range, .max = UINT8_MAX,
+           .expects = "an exit status from 0 to 255, or a rising range such as 2-255");
 
 static bool parse_listen(const struct scalar *scalar, void *value)
 {

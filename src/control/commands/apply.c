@@ -92,19 +92,19 @@ static bool apply(struct running *running, const struct call *call, const char *
     struct config *draft =
         (call_flag(call, "shared") ? config_load_cluster_text : config_load_next_text)(
             running->config, name, bytes, size, &report->diagnostics);
-    bool is_own_file = file_holds(running->path, bytes, size);
 
+    report->is_own_file = file_holds(running->path, bytes, size);
     if (!draft) {
         report->refusal = REFUSAL_INVALID;
         return fail(&report->error, "cannot load %s", name);
     }
-    if (!is_own_file)
+    if (!report->is_own_file)
         warn_if_too_large_to_keep(draft, report);
     if (!declare(running, draft, report))
         return false;
     if (report->dry_run)
         return true;
-    if (is_own_file)
+    if (report->is_own_file)
         note_as_loaded(running, report);
     if (report->changes.count)
         log_info("applied %s: %zu change%s", name, report->changes.count,

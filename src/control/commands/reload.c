@@ -53,12 +53,23 @@ static bool needs_restart(const struct running *running, const struct config *dr
     return true;
 }
 
+static bool may_run_programs(const struct running *running, const struct config *draft,
+                             struct change_report *report)
+{
+    if (report->is_own_file ||
+        config_runs_only_programs_of(draft, running->on_disk, &report->error))
+        return true;
+    report->refusal = REFUSAL_INVALID;
+    return false;
+}
+
 bool change_config(struct running *running, struct config *draft, enum teardown removed,
                    struct change_report *report)
 {
     report->changes = compare(running, draft);
 
-    bool done = !needs_restart(running, draft, report) &&
+    bool done = may_run_programs(running, draft, report) &&
+                !needs_restart(running, draft, report) &&
                 nat_log_accepts(running, draft, report->dry_run, &report->error);
 
     if (done && !report->dry_run) {
@@ -125,6 +136,7 @@ static bool read_and_apply(struct running *running, struct change_report *report
 
 bool reload_config(struct running *running, struct change_report *report)
 {
+    report->is_own_file = true;
     if (report->dry_run) {
         struct config *file = reload_read_file(running, report);
 

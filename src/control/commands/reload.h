@@ -10,7 +10,8 @@
 /* Starts zeroed, but for the first two. */
 struct change_report {
     bool dry_run;
-    bool drains; /* see running_commit_draining() */
+    bool drains;      /* see running_commit_draining() */
+    bool is_own_file; /* the draft is what weir's file says, so it may name programs */
     struct lines changes;
     struct diagnostics diagnostics; /* of the file, if one was read, and of the state file */
     /* After a failure. The changes are then those that a restart would make, or none. */

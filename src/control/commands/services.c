@@ -32,12 +32,12 @@ static void add_usage(json_t *object, const struct account *account,
     json_object_update_new(object, usage);
 }
 
-static const char *verdict_of(const struct config_service *service,
+static const char *verdict_of(const struct config_health *check,
                               const struct health_verdict *verdict)
 {
-    if (service->health.type == HEALTH_NONE)
+    if (check->type == HEALTH_NONE)
         return "unchecked";
-    return verdict->failed ? "down" : "up";
+    return verdict_is_down(check, *verdict) ? "down" : "up";
 }
 
 static json_t *check_json(const struct health_status *status)
@@ -113,7 +113,8 @@ static json_t *backend_json(const struct running *running, size_t service, size_
     json_t *object = OBJECT_OF({
         {"address", json_text(backend_text(&backend->options.endpoint).text)},
         {"dns", json_text(running_backend_dns(running, backend->id))},
-        {"health", json_text(verdict_of(owner, verdict))},
+        {"health",
+         json_text(verdict_of(config_check_of(owner, &owner->backends.items[index]), verdict))},
         {"reachable", json_boolean(!verdict->unreachable)},
         {"check", check_json(health_of(running->health, backend->id))},
         {"weight", json_count(status->weight)},
@@ -207,6 +208,9 @@ static json_t *service_json(const struct running *running, size_t index)
         {"mode", setting_json(running, index, "mode")},
         {"scheduler", setting_json(running, index, "scheduler")},
         {"pool", json_text(service->pool ? service->pool->name : NULL)},
+        {"too_few_healthy",
+         json_boolean(service_has_too_few(&running->config->services.items[index], service,
+                                          running->runtime))},
         {"synproxy",
          OBJECT_OF({
              {"mode", setting_json(running, index, "synproxy")},

@@ -96,7 +96,8 @@ static enum fitness backend_fitness(const struct running *running, const struct 
         return serves_on(running, backend->id, status) ? LAST_RESORT : UNFIT;
     if (needs_proof && status && !status->passes && !service->options.fail_open)
         return UNPROVEN;
-    if (paths_to(running->paths, &backend->options.endpoint.addr) == PATH_DOWN)
+    if (paths_to(running->paths, &backend->options.endpoint.addr) == PATH_DOWN ||
+        (running_is_down(running, backend->id) && !service->options.fail_open))
         return UNFIT;
     return verdict->unreachable ? LAST_RESORT : FIT;
 }
@@ -105,6 +106,9 @@ static enum fitness backend_fitness(const struct running *running, const struct 
 static enum fitness service_fitness(const struct running *running, const struct service *service,
                                     enum family family, bool needs_proof)
 {
+    bool too_few =
+        service_has_too_few(&running->config->services.items[service - running->snapshot->services],
+                            service, running->runtime);
     enum fitness best = UNFIT;
 
     for (uint32_t i = 0; i < service->backend_count && best != FIT; i++) {
@@ -112,6 +116,8 @@ static enum fitness service_fitness(const struct running *running, const struct 
 
         if (!service->by_family || addr_family(&backend->options.endpoint.addr) == family)
             best = RTE_MAX(best, backend_fitness(running, service, backend, needs_proof));
+        if (best == FIT && too_few && !backend->options.backup)
+            best = LAST_RESORT;
     }
     return best;
 }

@@ -1,7 +1,6 @@
 /* When each check runs, and what its result does to the verdict. */
 #include "check.h"
 
-#include <openssl/ssl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,7 +10,10 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
+#include "weir/config/edit.h"
 #include "weir/net/keyed_hash.h"
+
+#include "probe_tls.h"
 
 enum {
     IN_FLIGHT_MAX = 8192,
@@ -30,9 +32,24 @@ static void arm(struct event *timer, uint64_t ms)
         evtimer_add(timer, &delay);
 }
 
+static const struct config_health *settings_of(const struct backend_check *check)
+{
+    return check->own ? check->own : &check->group->settings;
+}
+
+/* The check whose turn it is, or NULL. */
+static struct backend_check *next_to_start(const struct checker *checker)
+{
+    for (const struct check_queue *queue = checker->queues; queue < checker->queues + QUEUES;
+         queue++)
+        if (!TAILQ_EMPTY(&queue->waiting) && queue->in_flight < queue->in_flight_max)
+            return TAILQ_FIRST(&queue->waiting);
+    return NULL;
+}
+
 static void start_soon(struct checker *checker)
 {
-    if (!TAILQ_EMPTY(&checker->queue) && checker->in_flight < checker->in_flight_max)
+    if (next_to_start(checker))
         arm(checker->start_timer, 0);
 }
 
@@ -45,7 +62,7 @@ static void warn_untried(const struct backend_check *check)
         return;
     checker->next_warning_ms = now + WARNING_GAP_MS;
     log_warning("service %s: backend %s is not being checked: %s", check->group->service,
-                backend_text(&check->backend).text, check->status.cause);
+                backend_text(&check->aim.backend).text, check->status.cause);
 }
 
 static void weigh(struct backend_check *check, enum evidence evidence)
@@ -53,12 +70,12 @@ static void weigh(struct backend_check *check, enum evidence evidence)
     const struct health_status *status = &check->status, before = *status;
     const char *service = check->group->service;
 
-    verdict_weigh(&check->status, &check->group->settings, evidence);
+    verdict_weigh(&check->status, settings_of(check), evidence);
     if (status->failed && !before.failed)
         log_warning("service %s: backend %s is down: %s", service,
-                    backend_text(&check->backend).text, status->cause);
+                    backend_text(&check->aim.backend).text, status->cause);
     else if (before.failed && !status->failed)
-        log_info("service %s: backend %s is up", service, backend_text(&check->backend).text);
+        log_info("service %s: backend %s is up", service, backend_text(&check->aim.backend).text);
     if (status->failed != before.failed || status->passed != before.passed ||
         status->unreachable != before.unreachable)
         check->group->checker->changed(check->group->checker->context, check->group);
@@ -66,7 +83,7 @@ static void weigh(struct backend_check *check, enum evidence evidence)
 
 static void schedule_next(struct backend_check *check, uint64_t now)
 {
-    const struct config_health *settings = &check->group->settings;
+    const struct config_health *settings = settings_of(check);
     uint64_t next = check->due_ms + settings->interval_ms;
 
     /* Checks that were missed are skipped whole, so that each keeps its place in the interval. */
@@ -81,7 +98,7 @@ static enum evidence weigh_silence(struct backend_check *check, struct paths *pa
 {
     struct error cause;
     enum silence silence =
-        paths_explain_silence(paths, &check->backend.addr, check->started_ms,
+        paths_explain_silence(paths, &check->aim.backend.addr, check->started_ms,
                               now >= check->ended_ms + NEIGHBOR_QUERY_MS, &cause);
 
     if (silence == SILENCE_UNDECIDED)
@@ -103,12 +120,13 @@ static enum evidence evidence_of(struct backend_check *check, uint64_t now)
     enum outcome outcome = check->result.outcome;
 
     if (outcome == OUTCOME_UNTRIED)
-        return paths && paths_to(paths, &check->backend.addr) == PATH_DOWN ? EVIDENCE_NO_PATH
-                                                                           : EVIDENCE_NONE;
+        return paths && paths_to(paths, &check->aim.backend.addr) == PATH_DOWN ? EVIDENCE_NO_PATH
+                                                                               : EVIDENCE_NONE;
     if (paths && outcome == OUTCOME_SILENT)
         return weigh_silence(check, paths, now);
-    if (paths)
-        paths_note_answer(paths, &check->backend.addr);
+    /* A program may have gone another way, or nowhere. */
+    if (paths && settings_of(check)->type != HEALTH_EXEC)
+        paths_note_answer(paths, &check->aim.backend.addr);
     return outcome == OUTCOME_PASSED ? EVIDENCE_PASS : EVIDENCE_FAILURE;
 }
 
@@ -139,46 +157,35 @@ static void on_result(void *context, const struct probe_result *result)
     struct backend_check *check = context;
 
     check->probe = NULL;
-    check->group->checker->in_flight--;
+    check->queue->in_flight--;
+    check->queue = NULL;
     check->result = *result;
     check->ended_ms = clock_ms();
     finish_check(check);
     start_soon(check->group->checker);
 }
 
-static void dequeue(struct backend_check *check)
-{
-    if (check->queued)
-        TAILQ_REMOVE(&check->group->checker->queue, check, queue);
-    check->queued = false;
-}
-
-/* Whether the service's own connections go to that port of the backend. */
-static bool is_served_on(const struct backend_check *check, uint16_t port)
-{
-    const struct port_range *ports = &check->group->service_ports;
-
-    return check->backend.port ? port == check->backend.port
-                               : port >= ports->first && port <= ports->last;
-}
-
 static void start_check(struct backend_check *check)
 {
-    const struct check_group *group = check->group;
-    const struct paths *paths = group->checker->paths;
-    uint16_t usual_port = check->backend.port ? check->backend.port : group->service_ports.first;
-    uint16_t port = group->settings.port ? group->settings.port : usual_port;
+    struct checker *checker = check->group->checker;
+    const struct check_aim *aim = &check->aim;
 
-    dequeue(check);
-    group->checker->in_flight++;
+    TAILQ_REMOVE(&check->queue->waiting, check, link);
+    check->queue->in_flight++;
     check->started_ms = clock_ms();
     check->probe = probe_start(&(struct probe_order){
-        .base = group->checker->base,
-        .tls = group->checker->tls,
-        .settings = &group->settings,
-        .target = {check->backend.addr, port},
-        .origin = paths ? paths_origin(paths, &check->backend.addr) : (struct probe_origin){0},
-        .client_address = is_served_on(check, port) ? group->client_address : CLIENT_ADDRESS_NONE,
+        .base = checker->base,
+        .tls = checker->tls,
+        .runner = &checker->runner,
+        .service = check->group->service,
+        .settings = settings_of(check),
+        .target = aim->target,
+        .origin = checker->paths
+                      ? paths_origin(checker->paths, &aim->backend.addr, &aim->target.addr)
+                      : (struct probe_origin){0},
+        .direct = settings_of(check)->target == CHECK_SERVICE ? checker->direct : NULL,
+        .backend = aim->id,
+        .client_address = aim->client_address,
         .done = on_result,
         .context = check,
     });
@@ -189,10 +196,8 @@ static void on_start_timer(evutil_socket_t unused, short what, void *argument)
     struct checker *checker = argument;
 
     (void)unused, (void)what;
-    for (unsigned started = 0; started < STARTS_IN_A_TURN && !TAILQ_EMPTY(&checker->queue) &&
-                               checker->in_flight < checker->in_flight_max;
-         started++)
-        start_check(TAILQ_FIRST(&checker->queue));
+    for (unsigned started = 0; started < STARTS_IN_A_TURN && next_to_start(checker); started++)
+        start_check(next_to_start(checker));
     start_soon(checker);
 }
 
@@ -205,53 +210,77 @@ static void on_due(evutil_socket_t unused, short what, void *argument)
         finish_check(check);
         return;
     }
-    check->queued = true;
-    TAILQ_INSERT_TAIL(&check->group->checker->queue, check, queue);
+    check->queue =
+        &check->group->checker
+             ->queues[settings_of(check)->type == HEALTH_EXEC ? QUEUE_PROGRAMS : QUEUE_SOCKETS];
+    TAILQ_INSERT_TAIL(&check->queue->waiting, check, link);
     start_soon(check->group->checker);
 }
 
 static void check_stop(struct backend_check *check)
 {
-    struct checker *checker = check->group->checker;
-
     evtimer_del(check->timer);
-    dequeue(check);
     check->result.outcome = OUTCOME_PENDING;
-    if (!check->probe)
-        return;
-    probe_cancel(check->probe);
+    if (check->probe) {
+        probe_cancel(check->probe);
+        check->queue->in_flight--;
+        start_soon(check->group->checker);
+    } else if (check->queue) {
+        TAILQ_REMOVE(&check->queue->waiting, check, link);
+    }
     check->probe = NULL;
-    checker->in_flight--;
-    start_soon(checker);
+    check->queue = NULL;
 }
 
 /* At once. Multiples of the golden ratio spread the later ones evenly over the interval. */
-void backend_check_restart(struct backend_check *check)
+static void backend_check_restart(struct backend_check *check)
 {
     uint32_t phase = (check->group->checker->scheduled++ * GOLDEN_RATIO_64) >> 32;
 
     check_stop(check);
-    check->due_ms = clock_ms() - hash_scale(phase, check->group->settings.interval_ms);
+    check->due_ms = clock_ms() - hash_scale(phase, settings_of(check)->interval_ms);
     on_due(-1, EV_TIMEOUT, check);
 }
 
-struct backend_check *backend_check_create(struct check_group *group,
-                                           const struct endpoint *backend,
-                                           struct health_verdict verdict)
+struct backend_check *backend_check_create(struct check_group *group, struct health_verdict verdict)
 {
     struct backend_check *check = xcalloc(1, sizeof(*check));
 
-    check->backend = *backend;
     check->group = group;
     check->timer = evtimer_new(group->checker->base, on_due, check);
     check->status = verdict_resume(verdict);
-    backend_check_restart(check);
     return check;
+}
+
+/* Stops the check first, whose probe points to them. */
+static void set_own_settings(struct backend_check *check, const struct config_health *own)
+{
+    check_stop(check);
+    if (check->own)
+        config_health_free(check->own);
+    free(check->own);
+    check->own =
+        own ? xmemdup((struct config_health[]){config_health_copy(own)}, 1, sizeof(*own)) : NULL;
+}
+
+void backend_check_aim(struct backend_check *check, const struct check_aim *aim,
+                       const struct config_health *own, bool group_changed)
+{
+    bool same_settings =
+        own ? check->own && config_health_equal(own, check->own) : !check->own && !group_changed;
+    bool same_aim = aim->id == check->aim.id && aim->target.port == check->aim.target.port &&
+                    addr_equal(&aim->target.addr, &check->aim.target.addr);
+
+    check->aim = *aim;
+    if (same_settings && same_aim)
+        return;
+    set_own_settings(check, own);
+    backend_check_restart(check);
 }
 
 void backend_check_free(struct backend_check *check)
 {
-    check_stop(check);
+    set_own_settings(check, NULL);
     event_free(check->timer);
     free(check);
 }
@@ -259,7 +288,7 @@ void backend_check_free(struct backend_check *check)
 /* Neither a failed backend's flows nor a backend that can be reached again wait for a check. */
 void backend_check_review_path(struct backend_check *check)
 {
-    enum path_state state = paths_to(check->group->checker->paths, &check->backend.addr);
+    enum path_state state = paths_to(check->group->checker->paths, &check->aim.backend.addr);
 
     if (state != PATH_UP && check->status.failed && !check->status.unreachable)
         weigh(check, EVIDENCE_NO_PATH);
@@ -283,14 +312,17 @@ void checker_start(struct checker *checker)
 {
     /* OpenSSL writes to its sockets with plain write(). */
     signal(SIGPIPE, SIG_IGN);
-    checker->tls = probe_tls_create();
+    checker->tls = tls_contexts_create();
     checker->start_timer = evtimer_new(checker->base, on_start_timer, checker);
-    checker->in_flight_max = claim_descriptors();
-    TAILQ_INIT(&checker->queue);
+    checker->queues[QUEUE_SOCKETS].in_flight_max = claim_descriptors();
+    checker->queues[QUEUE_PROGRAMS].in_flight_max = EXECS_MAX;
+    for (unsigned i = 0; i < QUEUES; i++)
+        TAILQ_INIT(&checker->queues[i].waiting);
 }
 
 void checker_stop(struct checker *checker)
 {
     event_free(checker->start_timer);
-    SSL_CTX_free(checker->tls);
+    tls_contexts_free(checker->tls);
+    exec_runner_stop(&checker->runner);
 }

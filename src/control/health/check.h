@@ -3,22 +3,39 @@
 
 #include <sys/queue.h>
 
+#include "exec.h"
 #include "paths.h"
 #include "probe.h"
 #include "verdict.h"
 
+/* Where one backend's check goes. */
+struct check_aim {
+    uint32_t id;
+    struct endpoint backend, target;
+    enum client_address client_address; /* what the target's port expects */
+};
+
+struct check_queue {
+    TAILQ_HEAD(, backend_check) waiting;
+    unsigned in_flight, in_flight_max;
+};
+
+/* Programs have a queue of their own, so that slow ones hold up no other check. */
+enum { QUEUE_PROGRAMS, QUEUE_SOCKETS, QUEUES };
+
 /* A check waits for its timer, in the queue, for its probe, and after silence for its path. */
 struct backend_check {
-    struct endpoint backend;
+    struct check_aim aim;
     struct check_group *group;
+    struct config_health *own; /* in place of the group's settings, or NULL */
     struct health_status status;
     uint64_t due_ms, started_ms;
     struct probe_result result; /* pending, unless it waits for the path */
     uint64_t ended_ms;
     enum path_state path; /* at the last review */
     struct event *timer;
-    bool queued;
-    TAILQ_ENTRY(backend_check) queue;
+    struct check_queue *queue; /* in which it waits, or else has its probe in flight; or NULL */
+    TAILQ_ENTRY(backend_check) link;
     struct probe *probe;
 };
 
@@ -28,8 +45,6 @@ struct check_group {
     uint32_t id;
     struct checker *checker;
     struct config_health settings;
-    struct port_range service_ports;
-    enum client_address client_address;
 };
 
 struct checker {
@@ -38,11 +53,12 @@ struct checker {
     struct paths *paths;                                             /* or NULL */
     void (*changed)(void *context, const struct check_group *group); /* after a new verdict */
     void *context;
+    struct direct_checks *direct;
 
-    SSL_CTX *tls;
+    struct tls_contexts *tls;
+    struct exec_runner runner;
     struct event *start_timer;
-    TAILQ_HEAD(, backend_check) queue;
-    unsigned in_flight, in_flight_max;
+    struct check_queue queues[QUEUES];
     uint64_t scheduled; /* first checks so far */
     uint64_t next_warning_ms;
 };
@@ -50,10 +66,11 @@ struct checker {
 void checker_start(struct checker *checker);
 void checker_stop(struct checker *checker);
 
-/* It goes on from the verdict, and runs at once. */
+/* It goes on from the verdict, and runs once it has been aimed. */
 struct backend_check *backend_check_create(struct check_group *group,
-                                           const struct endpoint *backend,
                                            struct health_verdict verdict);
-void backend_check_restart(struct backend_check *check);
+/* `own` may be NULL. The check starts anew if these or the group's settings have changed. */
+void backend_check_aim(struct backend_check *check, const struct check_aim *aim,
+                       const struct config_health *own, bool group_changed);
 void backend_check_review_path(struct backend_check *check);
 void backend_check_free(struct backend_check *check);

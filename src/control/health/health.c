@@ -5,6 +5,8 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
+#include "weir/base/log.h"
+#include "weir/config/compile.h"
 #include "weir/config/edit.h"
 
 #include "check.h"
@@ -20,7 +22,7 @@ struct health {
     void *context;
     struct event *batch_timer;
     /* By id. */
-    bool has_news[SERVICE_IDS_MAX];
+    bool has_news[SERVICE_IDS_MAX], has_too_few[SERVICE_IDS_MAX];
     struct check_group *groups[SERVICE_IDS_MAX];
     struct backend_check *checks[IDS_MAX];
 };
@@ -40,8 +42,9 @@ static void record_verdicts(struct health *health, const struct service *service
         uint32_t id = service->backends[i].id;
         const struct health_status *status = health_of(health, id);
 
-        health->runtime->backends[id].verdict =
-            (struct health_verdict){status->failed, status->passed, status->unreachable};
+        if (status)
+            health->runtime->backends[id].verdict =
+                (struct health_verdict){status->failed, status->passed, status->unreachable};
     }
 }
 
@@ -70,13 +73,22 @@ void health_flush(struct health *health)
     on_batch_timer(-1, EV_TIMEOUT, health);
 }
 
-/* Whether the id is of a service with a health check, or of its backend. NULL checks nothing. */
+/* Whether the id is of a backend with a health check, or of its service. NULL checks nothing. */
 static bool is_checked(const struct health *health, const struct config *config, uint32_t id)
 {
-    const struct service *service = config ? health->snapshot->targets[id].service : NULL;
+    const struct target *target = config ? &health->snapshot->targets[id] : NULL;
 
-    return service &&
-           config->services.items[service - health->snapshot->services].health.type != HEALTH_NONE;
+    if (!target || !target->service)
+        return false;
+
+    const struct config_service *source =
+        &config->services.items[target->service - health->snapshot->services];
+
+    if (!target->backend)
+        return config_has_checks(source);
+    return config_check_of(source,
+                           &source->backends.items[target->backend - target->service->backends])
+               ->type != HEALTH_NONE;
 }
 
 /* A check stays with a backend whose service has moved, which has given it a new id. */
@@ -104,19 +116,57 @@ static void drop_unchecked(struct health *health, const struct config *config)
     }
 }
 
-/* Those among which the check's own port lies, or else the first that `listen` names. */
-static struct port_range ports_to_check(const struct listens *listens, uint16_t port)
+/* Whether the service's own connections go to that port of the backend. */
+static bool is_served_on(const struct config_service *service, const struct endpoint *backend,
+                         uint16_t port)
 {
-    const struct listen *named = listens_first_named(listens);
+    for (size_t i = 0; !backend->port && i < service->listen.count; i++)
+        if (port_range_has(service->listen.items[i].ports, port))
+            return true;
+    return port == backend->port;
+}
 
-    for (size_t i = 0; i < listens->count; i++)
-        if (port_range_has(listens->items[i].ports, port))
-            return listens->items[i].ports;
-    return (named ? named : listens->items)->ports;
+static uint16_t port_to_check(const struct config_service *service,
+                              const struct config_backend *backend)
+{
+    const struct listen *named = listens_first_named(&service->listen);
+    const uint32_t choices[] = {backend->health_port, config_check_of(service, backend)->port,
+                                backend->options.endpoint.port};
+
+    for (size_t i = 0; i < ARRAY_SIZE(choices); i++)
+        if (choices[i])
+            return choices[i];
+    return named ? named->ports.first : 0;
+}
+
+static struct addr address_to_check(const struct config_service *service,
+                                    const struct config_backend *backend)
+{
+    const struct addr *own = &backend->options.endpoint.addr;
+
+    if (config_check_of(service, backend)->target == CHECK_BACKEND)
+        return *own;
+    for (size_t i = 0; i < service->listen.count; i++)
+        if (addr_family(&service->listen.items[i].addr) == addr_family(own))
+            return service->listen.items[i].addr;
+    return service->listen.items->addr;
+}
+
+static struct check_aim aim_of(const struct config_service *service,
+                               const struct config_backend *backend, uint32_t id)
+{
+    struct check_aim aim = {id,
+                            backend->options.endpoint,
+                            {address_to_check(service, backend), port_to_check(service, backend)},
+                            CLIENT_ADDRESS_NONE};
+
+    if (is_served_on(service, &aim.backend, aim.target.port))
+        aim.client_address = service->options.client_address;
+    return aim;
 }
 
 static void follow_service(struct health *health, const struct service *service,
-                           const struct config_health *settings)
+                           const struct config_service *source)
 {
     if (!health->groups[service->id])
         health->groups[service->id] = xmemdup(
@@ -125,23 +175,40 @@ static void follow_service(struct health *health, const struct service *service,
             1, sizeof(struct check_group));
 
     struct check_group *group = health->groups[service->id];
-    bool changed = !config_health_equal(&group->settings, settings);
+    bool changed = !config_health_equal(&group->settings, &source->health);
 
-    group->service_ports = ports_to_check(&service->listen, settings->port);
-    group->client_address = service->options.client_address;
     if (changed) {
         config_health_free(&group->settings);
-        group->settings = config_health_copy(settings);
+        group->settings = config_health_copy(&source->health);
     }
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        const struct backend *backend = &service->backends[i];
-        struct backend_check **check = &health->checks[backend->id];
+        const struct config_backend *backend = &source->backends.items[i];
+        uint32_t id = service->backends[i].id;
+        struct backend_check **check = &health->checks[id];
 
+        if (config_check_of(source, backend)->type == HEALTH_NONE)
+            continue;
         if (!*check)
-            *check = backend_check_create(group, &backend->options.endpoint,
-                                          health->runtime->backends[backend->id].verdict);
-        else if (changed)
-            backend_check_restart(*check);
+            *check = backend_check_create(group, health->runtime->backends[id].verdict);
+        backend_check_aim(*check, (struct check_aim[]){aim_of(source, backend, id)},
+                          backend->health.count ? backend->health.items : NULL, changed);
+    }
+}
+
+/* Drains and weights bear on it too, so every publication is looked at. */
+static void log_minimums(struct health *health, const struct config *config)
+{
+    for (uint32_t i = 0; i < health->snapshot->service_count; i++) {
+        const struct service *service = &health->snapshot->services[i];
+        const struct config_service *source = &config->services.items[i];
+        bool too_few = service_has_too_few(source, service, health->runtime);
+
+        if (too_few && !health->has_too_few[service->id])
+            log_warning("service %s: fewer than %u backends are healthy", service->name,
+                        source->min_healthy);
+        else if (!too_few && health->has_too_few[service->id] && source->min_healthy > 1)
+            log_info("service %s: enough backends are healthy", service->name);
+        health->has_too_few[service->id] = too_few;
     }
 }
 
@@ -149,13 +216,14 @@ void health_follow(struct health *health, const struct config *config,
                    const struct snapshot *snapshot)
 {
     health->snapshot = snapshot;
+    log_minimums(health, config);
     if (health->config_serial == snapshot->config_serial)
         return;
     health->config_serial = snapshot->config_serial;
     drop_unchecked(health, config);
     for (uint32_t i = 0; i < snapshot->service_count; i++)
-        if (config->services.items[i].health.type != HEALTH_NONE)
-            follow_service(health, &snapshot->services[i], &config->services.items[i].health);
+        if (config_has_checks(&config->services.items[i]))
+            follow_service(health, &snapshot->services[i], &config->services.items[i]);
 }
 
 void health_review_paths(struct health *health)
@@ -175,8 +243,11 @@ struct health *health_create(struct event_base *base, struct runtime *runtime, s
 {
     struct health *health = xcalloc(1, sizeof(*health));
 
-    health->checker =
-        (struct checker){.base = base, .paths = paths, .changed = on_verdict, .context = health};
+    health->checker = (struct checker){.base = base,
+                                       .paths = paths,
+                                       .changed = on_verdict,
+                                       .context = health,
+                                       .direct = &runtime->direct_checks};
     health->runtime = runtime;
     health->changed = changed;
     health->context = context;

@@ -43,9 +43,12 @@ struct gateway_states paths_gateway_states(const struct paths *paths);
 struct probe_origin {
     const char *interface; /* NULL if the host has no way there through weir */
     struct addr addr;
+    unsigned port;
 };
 
-struct probe_origin paths_origin(const struct paths *paths, const struct addr *addr);
+/* For a socket that connects to `peer` by way of `addr`. Mostly they are the same. */
+struct probe_origin paths_origin(const struct paths *paths, const struct addr *addr,
+                                 const struct addr *peer);
 /* The address has answered a socket with that origin. */
 void paths_note_answer(struct paths *paths, const struct addr *addr);
 

@@ -18,8 +18,12 @@
 #include "weir/io/sockets.h"
 #include "weir/net/client_address.h"
 
+#include "exec.h"
+#include "probe_tls.h"
+
 enum {
     READS_IN_A_TURN = 4,
+    BINDS_MAX = 16,
     /* A deadline that is noticed this late has passed while weir was busy with something else. */
     STALL_MS = 50,
     /* In the kernel's ephemeral range, which pools leave to the host. */
@@ -52,8 +56,8 @@ struct probe {
     uint64_t deadline_ms;
     bool extended;
     SSL *tls;
-    struct bytes request;
-    size_t sent;
+    uint64_t *direct_slot;
+    struct dialogue dialogue;
     struct http_reader *http;
     struct probe_result result;
 };
@@ -101,74 +105,44 @@ static bool tls_failed(struct probe *probe, int returned)
     }
     if (error == SSL_ERROR_SYSCALL && system_error)
         return socket_failed(probe, system_error);
+    if (probe->order.settings->verify && SSL_get_verify_result(probe->tls) != X509_V_OK)
+        reason = X509_verify_cert_error_string(SSL_get_verify_result(probe->tls));
     return probe_conclude(&probe->result, OUTCOME_FAILED, "TLS: %s", reason ? reason : "closed");
-}
-
-/*
- * Checks ask whether a backend serves, not who it is, and carry no secret. So certificates are not
- * verified, and any version, cipher and key will do, whatever the system's policy says.
- */
-SSL_CTX *probe_tls_create(void)
-{
-    SSL_CTX *tls = SSL_CTX_new(TLS_client_method());
-
-    if (!tls)
-        return NULL;
-    SSL_CTX_set_options(tls, SSL_OP_IGNORE_UNEXPECTED_EOF | SSL_OP_LEGACY_SERVER_CONNECT);
-    SSL_CTX_clear_options(tls, SSL_OP_NO_SSL_MASK);
-    SSL_CTX_set_min_proto_version(tls, 0);
-    SSL_CTX_set_security_level(tls, 0);
-    SSL_CTX_set_cipher_list(tls, "ALL:COMPLEMENTOFALL");
-    /* A build that lacks one of these keeps its own list. */
-    SSL_CTX_set1_groups_list(tls, "X25519:P-256:X448:P-384:P-521:ffdhe2048:ffdhe3072:ffdhe4096:"
-                                  "ffdhe6144:ffdhe8192:P-224:P-192:secp256k1:brainpoolP256r1:"
-                                  "brainpoolP384r1:brainpoolP512r1");
-    SSL_CTX_set_ciphersuites(tls, "TLS_AES_256_GCM_SHA384:TLS_CHACHA20_POLY1305_SHA256:"
-                                  "TLS_AES_128_GCM_SHA256:TLS_AES_128_CCM_SHA256:"
-                                  "TLS_AES_128_CCM_8_SHA256");
-    return tls;
 }
 
 static bool start_tls(struct probe *probe)
 {
-    const char *host = probe->order.settings->host;
-    struct endpoint literal;
+    const struct probe_order *order = &probe->order;
 
-    probe->tls = SSL_new(probe->order.tls);
-    if (!probe->tls || !SSL_set_fd(probe->tls, probe->fd))
-        return probe_conclude(&probe->result, OUTCOME_UNTRIED, "cannot set up TLS");
-    SSL_set_connect_state(probe->tls);
-    /* A server name has no port, and is never an address (RFC 6066). */
-    if (host && !endpoint_parse(host, &literal)) {
-        char *name = xasprintf("%.*s", (int)strcspn(host, ":"), host);
-
-        SSL_set_tlsext_host_name(probe->tls, name);
-        free(name);
-    }
-    return false;
+    probe->tls =
+        tls_client_create(order->tls, order->settings, &order->target.addr, &probe->result);
+    return (!probe->tls || !SSL_set_fd(probe->tls, probe->fd)) &&
+           probe_conclude(&probe->result, OUTCOME_UNTRIED, "cannot set up TLS");
 }
 
-static bool begin_tcp(struct probe *probe)
+static bool begin_text(struct probe *probe)
 {
-    return probe_conclude(&probe->result, OUTCOME_PASSED, "passed");
+    const struct config_health *settings = probe->order.settings;
+
+    if (settings->type == HEALTH_TCP && !settings->send.size && !settings->expect.size)
+        return probe_conclude(&probe->result, OUTCOME_PASSED, "passed");
+    dialogue_say(&probe->dialogue, settings->send.data, settings->send.size);
+    return false;
 }
 
 static bool begin_http(struct probe *probe)
 {
     const struct config_health *settings = probe->order.settings;
+    char *request = http_request(settings, &probe->order.target);
 
-    probe->request.data = http_request(settings, &probe->order.target);
-    probe->request.size = strlen(probe->request.data);
+    probe->dialogue.request = (struct bytes){request, strlen(request)};
     probe->http = http_reader_create(settings);
     return settings->type == HEALTH_HTTPS && start_tls(probe);
 }
 
-static bool begin_udp(struct probe *probe)
+static bool begin_dns(struct probe *probe)
 {
-    const struct bytes *send = &probe->order.settings->send;
-
-    probe->request = (struct bytes){xmemdup(send->data, send->size, 1), send->size};
-    return false;
+    return !dns_ask(&probe->dialogue) && cannot_check(probe, "write the query", ENOMEM);
 }
 
 static bool begin_ping(struct probe *probe)
@@ -178,7 +152,7 @@ static bool begin_ping(struct probe *probe)
     evutil_secure_rng_get_bytes(echo.token, sizeof(echo.token));
     /* The kernel replaces this for IPv6. */
     echo.checksum = ~rte_raw_cksum(&echo, sizeof(echo));
-    probe->request = (struct bytes){xmemdup(&echo, 1, sizeof(echo)), sizeof(echo)};
+    dialogue_say(&probe->dialogue, &echo, sizeof(echo));
     return false;
 }
 
@@ -192,14 +166,14 @@ static bool judge_udp(struct probe *probe, const char *data, size_t size)
     const struct bytes *expect = &probe->order.settings->expect;
 
     if (expect->size && !memmem(data, size, expect->data, expect->size))
-        return probe_conclude(&probe->result, OUTCOME_FAILED, "the reply lacks the expected text");
+        return probe_conclude(&probe->result, OUTCOME_FAILED, LACKS_TEXT);
     return probe_conclude(&probe->result, OUTCOME_PASSED, "passed");
 }
 
 /* A raw socket gets all ICMP from its peer, and for IPv4 with the IP header in front. */
 static bool judge_ping(struct probe *probe, const char *data, size_t size)
 {
-    const struct echo *request = (const struct echo *)probe->request.data;
+    const struct echo *request = (const struct echo *)probe->dialogue.request.data;
     struct echo reply;
 
     if (size < sizeof(reply))
@@ -210,16 +184,39 @@ static bool judge_ping(struct probe *probe, const char *data, size_t size)
            probe_conclude(&probe->result, OUTCOME_PASSED, "passed");
 }
 
+static bool judge_tcp(struct probe *probe, const char *data, size_t size)
+{
+    return text_read(&probe->dialogue, data, size, &probe->result);
+}
+
+static bool judge_smtp(struct probe *probe, const char *data, size_t size)
+{
+    return smtp_read(&probe->dialogue, data, size, &probe->result);
+}
+
+static bool judge_dns(struct probe *probe, const char *data, size_t size)
+{
+    return dns_read(&probe->dialogue, data, size, &probe->result);
+}
+
+static bool judge_exec(struct probe *probe, const char *data, size_t size)
+{
+    return exec_read(probe->order.settings, data, size, &probe->result);
+}
+
 static const struct {
     int socket_type;
     bool (*begin)(struct probe *probe); /* once connected */
     bool (*judge)(struct probe *probe, const char *data, size_t size);
 } kinds[] = {
-    [HEALTH_TCP] = {SOCK_STREAM, begin_tcp, NULL},
+    [HEALTH_TCP] = {SOCK_STREAM, begin_text, judge_tcp},
     [HEALTH_HTTP] = {SOCK_STREAM, begin_http, judge_http},
     [HEALTH_HTTPS] = {SOCK_STREAM, begin_http, judge_http},
-    [HEALTH_UDP] = {SOCK_DGRAM, begin_udp, judge_udp},
+    [HEALTH_UDP] = {SOCK_DGRAM, begin_text, judge_udp},
     [HEALTH_PING] = {SOCK_DGRAM, begin_ping, judge_ping},
+    [HEALTH_DNS] = {SOCK_DGRAM, begin_dns, judge_dns},
+    [HEALTH_SMTP] = {SOCK_STREAM, begin_text, judge_smtp},
+    [HEALTH_EXEC] = {SOCK_SEQPACKET, NULL, judge_exec},
 };
 
 static int open_socket(const struct probe *probe)
@@ -253,10 +250,45 @@ static bool bind_to_origin(struct probe *probe)
     if (setsockopt(probe->fd, SOL_SOCKET, SO_BINDTODEVICE, origin->interface,
                    strlen(origin->interface)) != 0)
         return errno != EPERM && cannot_check(probe, "use the host interface", errno);
+    if (probe->order.direct)
+        return false;
     /* So that checks of different backends can share a port. */
     setsockopt(probe->fd, IPPROTO_IP, IP_BIND_ADDRESS_NO_PORT, &(int){1}, sizeof(int));
     return bind(probe->fd, &address.any, sizeof(address)) != 0 &&
            cannot_check(probe, "use the port's address", errno);
+}
+
+static bool open_bound(struct probe *probe)
+{
+    bool is_tcp = kinds[probe->order.settings->type].socket_type == SOCK_STREAM;
+
+    if (probe->order.direct && !probe->order.origin.interface)
+        return probe_conclude(&probe->result, OUTCOME_UNTRIED,
+                              "cannot use the service's address: the port has no host interface "
+                              "with an address of its family");
+    for (unsigned binds = 1;; binds++) {
+        probe->fd = open_socket(probe);
+        if (probe->fd < 0)
+            return cannot_check(probe, "open a socket", errno);
+        if (bind_to_origin(probe))
+            return true;
+        if (!probe->order.direct ||
+            (probe->direct_slot = direct_check_begin(&probe->order, probe->fd, is_tcp)))
+            return false;
+        if (errno != EADDRINUSE || binds == BINDS_MAX)
+            return cannot_check(probe, "use the port's address", errno);
+        close(probe->fd);
+    }
+}
+
+static bool open_program(struct probe *probe)
+{
+    const struct probe_order *order = &probe->order;
+
+    probe->stage = STAGE_RECEIVE;
+    probe->awaited = EV_READ;
+    probe->fd = exec_start(order->runner, order->settings, order->service, &order->target);
+    return probe->fd < 0 && cannot_check(probe, "run the program", errno);
 }
 
 /* What fails here has sent nothing: the host lacks a descriptor, a port or a route. */
@@ -265,10 +297,7 @@ static bool open_connection(struct probe *probe)
     const struct endpoint *target = &probe->order.target;
     union socket_address address = socket_address(&target->addr, target->port);
 
-    probe->fd = open_socket(probe);
-    if (probe->fd < 0)
-        return cannot_check(probe, "open a socket", errno);
-    if (bind_to_origin(probe))
+    if (open_bound(probe))
         return true;
     if (connect(probe->fd, &address.any, sizeof(address)) == 0 || errno == EINPROGRESS)
         return false;
@@ -316,8 +345,8 @@ static bool finish_connecting(struct probe *probe)
 
 static bool send_request(struct probe *probe)
 {
-    const char *data = probe->request.data + probe->sent;
-    size_t size = probe->request.size - probe->sent;
+    const char *data = probe->dialogue.request.data + probe->dialogue.sent;
+    size_t size = probe->dialogue.request.size - probe->dialogue.sent;
     ssize_t sent =
         probe->tls ? SSL_write(probe->tls, data, (int)size) : send(probe->fd, data, size, 0);
 
@@ -325,8 +354,8 @@ static bool send_request(struct probe *probe)
         return tls_failed(probe, (int)sent);
     if (sent < 0)
         return socket_failed(probe, errno);
-    probe->sent += sent;
-    if (probe->sent == probe->request.size)
+    probe->dialogue.sent += sent;
+    if (probe->dialogue.sent == probe->dialogue.request.size)
         probe->stage = STAGE_RECEIVE;
     probe->awaited = probe->stage == STAGE_RECEIVE ? EV_READ : EV_WRITE;
     return false;
@@ -341,10 +370,17 @@ static bool receive_reply(struct probe *probe)
         ssize_t size = probe->tls ? SSL_read(probe->tls, data, sizeof(data))
                                   : recv(probe->fd, data, sizeof(data), 0);
 
+        /* A runner that dies resets the channels that it has not read. */
+        if (size < 0 && errno == ECONNRESET && probe->order.settings->type == HEALTH_EXEC)
+            size = 0;
         if (size < 0)
             return probe->tls ? tls_failed(probe, (int)size) : socket_failed(probe, errno);
         if (kinds[probe->order.settings->type].judge(probe, data, size))
             return true;
+        if (probe->dialogue.sent < probe->dialogue.request.size) {
+            probe->stage = STAGE_SEND;
+            return send_request(probe);
+        }
     }
     return false;
 }
@@ -370,8 +406,13 @@ static bool out_of_time(struct probe *probe, uint64_t now)
         probe->deadline_ms = now + timeout_ms;
         return false;
     }
+    if (probe->order.settings->type == HEALTH_TCP && probe->dialogue.received)
+        return probe_conclude(&probe->result, OUTCOME_FAILED, LACKS_TEXT);
+
+    const char *answer = probe->order.settings->type == HEALTH_EXEC ? "exit" : "answer";
+
     return probe_conclude(&probe->result, OUTCOME_SILENT, "no %s within %u ms",
-                          probe->stage == STAGE_CONNECT ? "connection" : "answer", timeout_ms);
+                          probe->stage == STAGE_CONNECT ? "connection" : answer, timeout_ms);
 }
 
 static void on_event(evutil_socket_t fd, short what, void *argument);
@@ -412,11 +453,12 @@ struct probe *probe_start(const struct probe_order *order)
     uint64_t now = clock_ms();
 
     probe->order = *order;
+    probe->dialogue.settings = order->settings;
     probe->family = &families[addr_family(&order->target.addr)];
     probe->awaited = EV_WRITE;
     probe->deadline_ms = now + order->settings->timeout_ms;
     probe->event = event_new(order->base, -1, 0, on_event, probe);
-    if (open_connection(probe))
+    if ((order->settings->type == HEALTH_EXEC ? open_program : open_connection)(probe))
         event_active(probe->event, 0, 0);
     else
         await(probe, now);
@@ -429,7 +471,8 @@ void probe_cancel(struct probe *probe)
     SSL_free(probe->tls);
     if (probe->fd >= 0)
         close(probe->fd);
+    direct_check_end(probe->order.base, probe->direct_slot);
     http_reader_free(probe->http);
-    free(probe->request.data);
+    dialogue_end(&probe->dialogue);
     free(probe);
 }

@@ -27,7 +27,8 @@ enum path_state paths_to(const struct paths *paths, const struct addr *addr)
     return gateway && gateway->contact.lost ? PATH_DOWN : paths_port(paths, route->port);
 }
 
-struct probe_origin paths_origin(const struct paths *paths, const struct addr *addr)
+struct probe_origin paths_origin(const struct paths *paths, const struct addr *addr,
+                                 const struct addr *peer)
 {
     const struct route *route = route_to(paths, addr);
 
@@ -37,10 +38,12 @@ struct probe_origin paths_origin(const struct paths *paths, const struct addr *a
     const struct port *port = &paths->snapshot->ports[route->port];
     bool by_gateway = addr_family(&route->via) == addr_family(addr) &&
                       port_subnet(port, &route->via) && !addr_is_link_local(&route->via);
-    const struct addr *source = port_source(port, by_gateway ? &route->via : addr);
+    const struct addr *source = port_source(port, addr_family(peer) != addr_family(addr) ? peer
+                                                  : by_gateway ? &route->via
+                                                               : addr);
 
     return source ? (struct probe_origin){dataplane_host_status(paths->dataplane, route->port).name,
-                                          *source}
+                                          *source, route->port}
                   : (struct probe_origin){0};
 }
 
@@ -49,7 +52,7 @@ void paths_note_answer(struct paths *paths, const struct addr *addr)
     const struct route *route = route_to(paths, addr);
 
     /* Among rivals, it is not known which gateway has carried the answer. */
-    if (route && paths_origin(paths, addr).interface)
+    if (route && paths_origin(paths, addr, addr).interface)
         paths_hear(paths, route->port, paths->links[route->port].has_rivals ? addr : &route->via,
                    clock_ms());
 }

@@ -249,7 +249,7 @@ static void put_backend(struct prometheus *page, const struct running *running,
     const struct ejection *ejection = &running->runtime->backends[backend->id].ejection;
 
     put_usage(page, METRIC_BACKEND_OPEN, &labels, &account, NULL);
-    put(page, METRIC_BACKEND_UP, &labels, !running->runtime->backends[backend->id].verdict.failed);
+    put(page, METRIC_BACKEND_UP, &labels, !running_is_down(running, backend->id));
     put(page, METRIC_BACKEND_FAILURES, &labels,
         engines_backend_account(running->engines, backend->id).failures);
     put(page, METRIC_BACKEND_EJECTED, &labels, ejection->active);

@@ -284,9 +284,8 @@ static void write_findings(struct state_writer *writer, const struct running *ru
                            uint32_t index)
 {
     const struct service *service = &running->snapshot->services[index];
-    size_t checked = running->config->services.items[index].health.type == HEALTH_NONE
-                         ? 0
-                         : service->backend_count;
+    size_t checked =
+        config_has_checks(&running->config->services.items[index]) ? service->backend_count : 0;
     size_t room = RECORD_SIZE_MAX + checked * sizeof(struct state_verdict);
     uint8_t *value = xcalloc(room, 1);
     struct codec codec = {value, value + room, .writing = true};

@@ -241,6 +241,15 @@ struct config_backend *running_backend(const struct running *running, uint32_t i
                 .backends.items[target->backend - target->service->backends];
 }
 
+bool running_is_down(const struct running *running, uint32_t id)
+{
+    size_t service = running->snapshot->targets[id].service - running->snapshot->services;
+
+    return verdict_is_down(
+        config_check_of(&running->config->services.items[service], running_backend(running, id)),
+        running->runtime->backends[id].verdict);
+}
+
 const char *running_backend_dns(const struct running *running, uint32_t id)
 {
     size_t service = running->snapshot->targets[id].service - running->snapshot->services;

@@ -116,6 +116,8 @@ static inline const char *running_port_name(const struct running *running, unsig
 struct config_backend *running_backend(const struct running *running, uint32_t id);
 /* The name that has given it, or NULL. */
 const char *running_backend_dns(const struct running *running, uint32_t id);
+/* By its health check. */
+bool running_is_down(const struct running *running, uint32_t id);
 /* By the configuration, or by command. */
 enum drain running_drain(const struct running *running, uint32_t id);
 

@@ -98,22 +98,27 @@ static bool translate(struct worker_ctx *ctx, const struct flow *flow, enum side
     return true;
 }
 
+void tunnel_enter(struct worker_ctx *ctx, const struct hop *hop, struct packet *packet,
+                  const struct tuple *tunnel)
+{
+    struct packet_meta *meta = packet_meta(packet->mbuf);
+    unsigned overhead = tunnel_overhead(tuple_family(tunnel), tunnel->dst_port);
+    bool whole = packet_dont_fragment(packet) && !packet->mbuf->next &&
+                 packet->size + overhead <= hop_mtu(ctx, hop);
+
+    meta->fragment_limit = 0;
+    meta->fragment_id = whole ? 0 : output_fresh_id(ctx, &tunnel->dst);
+    packet_encapsulate(packet, tunnel, whole, meta->fragment_id);
+}
+
 static bool encapsulate(struct worker_ctx *ctx, const struct flow *flow, const struct hop *hop,
                         struct packet *packet)
 {
-    struct packet_meta *meta = packet_meta(packet->mbuf);
-    bool gue = flow->delivery == DELIVERY_GUE;
     struct tuple tunnel;
 
     if (hop->state == HOP_LOOP || !flow_tunnel(ctx, flow, hop_port(hop), &tunnel))
         return false;
-
-    bool whole = packet_dont_fragment(packet) && !packet->mbuf->next &&
-                 packet->size + tunnel_overhead(tuple_family(&tunnel), gue) <= hop_mtu(ctx, hop);
-
-    meta->fragment_limit = 0;
-    meta->fragment_id = whole ? 0 : output_fresh_id(ctx, &tunnel.dst);
-    packet_encapsulate(packet, &tunnel, whole, meta->fragment_id);
+    tunnel_enter(ctx, hop, packet, &tunnel);
     return true;
 }
 

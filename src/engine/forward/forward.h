@@ -74,6 +74,10 @@ static __rte_always_inline bool flow_tunnel(const struct worker_ctx *ctx, const 
     return true;
 }
 
+/* Wraps a packet that is about to leave by the hop. */
+void tunnel_enter(struct worker_ctx *ctx, const struct hop *hop, struct packet *packet,
+                  const struct tuple *tunnel);
+
 /* Tracks, translates and sends a packet of an open flow. Else returns why the caller must drop it.
  */
 enum drop flow_forward(struct worker_ctx *ctx, struct flow *flow, enum side side,

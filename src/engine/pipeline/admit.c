@@ -1,5 +1,6 @@
 /* A packet with no flow: asks classify() which rule takes it, and does what the verdict says. */
 #include "engine/core/packet_count.h"
+#include "engine/forward/direct_check.h"
 #include "engine/forward/stateless.h"
 #include "engine/handoff/packet_ring.h"
 #include "engine/handoff/stub.h"
@@ -244,7 +245,8 @@ static void act(struct worker_ctx *ctx, const struct admission *admission)
 void admit_classified(struct worker_ctx *ctx, struct packet *packet, const struct classify_key *key,
                       const struct verdict *verdict)
 {
-    act(ctx, &(struct admission){packet, .key = *key, .verdict = *verdict});
+    if (!direct_check_takes(ctx, packet))
+        act(ctx, &(struct admission){packet, .key = *key, .verdict = *verdict});
 }
 
 /* False if this worker is the one to admit the packet. */
@@ -288,7 +290,7 @@ __attribute__((flatten)) void admit_packet(struct worker_ctx *ctx, struct packet
         ctx->workers > 1 && !classify_may_be_stateless(ctx->snapshot, &packet->tuple);
     struct admission admission;
 
-    if (needs_owner && hand_off(ctx, packet))
+    if (direct_check_takes(ctx, packet) || (needs_owner && hand_off(ctx, packet)))
         return;
     ask_rules(ctx, packet, &admission);
     if (!is_stateless(ctx, &admission)) {

@@ -113,12 +113,28 @@ static void add_link_local(struct host_routing *routing, const struct port *port
             .addr = addr_masked(&port->link_local, LENGTH), .length = LENGTH, .is_route = true};
 }
 
+/* Without a route, the kernel would neither send such a check nor believe its answer. */
+static void add_checked_services(struct host_routing *routing, const struct snapshot *snapshot,
+                                 const struct port *port)
+{
+    for (uint32_t i = 0; snapshot->direct_checks && i < snapshot->address_count; i++) {
+        const struct address_entry *entry = &snapshot->addresses[i];
+        bool is_checked = false;
+
+        for (uint32_t j = 0; j < entry->listener_count; j++)
+            is_checked |= entry->listeners[j].service->checked_directly;
+        if (is_checked)
+            add_route(routing, port, &(struct route){.to = {entry->addr, 128}});
+    }
+}
+
 static struct host_routing wanted_routing(const struct snapshot *snapshot, uint32_t index)
 {
     const struct port *port = &snapshot->ports[index];
     struct host_routing routing = {
-        .entries =
-            xcalloc(port->address_count + snapshot->route_count + 2, sizeof(struct host_entry)),
+        .entries = xcalloc(port->address_count + snapshot->route_count + 2 +
+                               (snapshot->direct_checks ? snapshot->address_count : 0),
+                           sizeof(struct host_entry)),
     };
 
     for (uint32_t i = 0; i < port->address_count; i++)
@@ -127,6 +143,7 @@ static struct host_routing wanted_routing(const struct snapshot *snapshot, uint3
     for (uint32_t i = 0; i < snapshot->route_count; i++)
         if (snapshot->routes[i].port == index && serves_host(snapshot, i))
             add_route(&routing, port, &snapshot->routes[i]);
+    add_checked_services(&routing, snapshot, port);
     if (port->link_protocols)
         add_link_local(&routing, port);
     qsort(routing.entries, routing.count, sizeof(struct host_entry), compare_entries);

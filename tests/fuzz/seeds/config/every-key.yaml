@@ -79,18 +79,25 @@ services:
       path: "/?a=#b"
       host: none
       status: [204, 300-302]
+      verify: true
+      ca-file: /ca.pem
       expect: "\"up\"\r\n"
       interval: 1s
       timeout: 2s
       fall: 1
       rise: 1
+      initial: down
     retries: 2
     eject: {failures: 3, time: 5s, max-time: 1m}
     slow-start: 30s
+    min-healthy: 2
     fail-open: true
     backends:
       - {address: "[fd00::5]:80", weight: 0, backup: true, max-connections: 1, drain: true}
       - 10.0.0.5
+      - {address: 10.0.0.6, health: none}
+      - {address: 10.0.0.7, health: {type: dns, name: ".", record: TXT}, health-port: 53}
+      - {address: 10.0.0.8, health: {type: exec, command: [sh, "-c", "a\n\u001b b", "", "null"], user: u, exit-status: [0, 3-9]}}
   "ü: {\\} # '":
     listen: 203.0.113.1:53
     protocol: udp
@@ -99,7 +106,7 @@ services:
     hairpin: false
     gue-port: 1
     timeouts: {udp: 1s, udp/53: 5s}
-    health: {type: udp, send: hex:00ff}
+    health: {type: udp, target: service, send: hex:00ff}
 snat:
   office:
     from: [10.0.0.0/24]
