@@ -115,7 +115,7 @@ static int open_transport(struct transport *transport, int flags, const struct e
 
 static struct query_result result_of(int status, const uint8_t *bytes, int size)
 {
-    struct query_result result = {QUERY_ANSWERED};
+    struct query_result result = {.outcome = QUERY_ANSWERED};
 
     switch (status) {
     case ARES_SUCCESS:
