@@ -44,6 +44,7 @@ engine_tests = [
   'failover',
   'faults',
   'firewall',
+  'firewall_ports',
   'flow_life',
   'gso',
   'journal',

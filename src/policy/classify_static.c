@@ -54,7 +54,8 @@ static enum drop map_destination(const struct snapshot *snapshot, const struct c
         verdict->stateless = false;
         verdict->action = key->opens ? ACTION_TRACK : ACTION_STATIC;
     }
-    if (!route)
+    if (!route || (verdict->action == ACTION_STATIC_HAIRPIN && !key->from_host &&
+                   route_leaks_inside(snapshot, route, dst, key->port)))
         return DROP_NO_ROUTE;
     if (!moved)
         return DROP_UNTRANSLATABLE;

@@ -12,7 +12,7 @@ struct firewall_rule {
     char *name;      /* or its number, from 1 */
     struct addr key; /* by which the next snapshot knows it again */
     uint16_t id;     /* of its counter */
-    bool allows;
+    bool allows, names_source;
 };
 
 struct firewall {

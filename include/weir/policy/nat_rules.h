@@ -61,6 +61,17 @@ static inline bool snapshot_is_inside(const struct snapshot *snapshot, const str
            (snapshot->static_rule_count && static_rule_inside(snapshot, addr));
 }
 
+/*
+ * Whether the route, which may be NULL, is the default one out of a NAT rule's port, and would take
+ * an inside address there from another port. That address's own route has gone.
+ */
+static inline bool route_leaks_inside(const struct snapshot *snapshot, const struct route *route,
+                                      const struct addr *dst, unsigned arrival)
+{
+    return route && !prefix_written_length(&route->to) && route->port != arrival &&
+           snapshot->ports[route->port].faces_outside && snapshot_is_inside(snapshot, dst);
+}
+
 /* Whether the target would answer the client directly, unless the source is translated too. */
 bool snapshot_on_one_link(const struct snapshot *snapshot, const struct addr *client,
                           const struct addr *target);

@@ -46,7 +46,8 @@ static void compile_rules(struct compilation *c, struct firewall *firewall)
             .name = own_block(c, source->name ? xstrdup(source->name) : xasprintf("%u", i + 1)),
             .key = source->name ? key_of_name(source->name, 0).addr
                                 : (struct addr){.halves = {digest}},
-            .allows = source->allow.count};
+            .allows = source->allow.count,
+            .names_source = source->source.count};
     }
 }
 

@@ -140,6 +140,8 @@ static enum drop follow_flow(const struct worker_ctx *ctx, struct explainer *exp
     if (name_firewall_rule(result, hairpin ? firewall_rule_of_hairpin(ctx, flow, side, hairpin)
                                            : firewall_rule_of(ctx, flow)) != DROP_NONE)
         return DROP_FIREWALL;
+    if (flow->hops[side] == HOP_BARRED)
+        return DROP_NO_ROUTE;
     follow_reply(ctx, explainer, flow, side);
     if (!(flow->flags & FLOW_ONE_WAY))
         explainer->tuple = tuple_reversed((struct tuple[]){ctx_tuple(ctx, flow, side_other(side))});

@@ -35,7 +35,7 @@ static __rte_noinline const struct route *choose_route(const struct worker_ctx *
         .tuple = {in.src, back.src, in.src_port, back.src_port, in.protocol},
         .leaves_as = back.dst,
         .port = PORT_NONE,
-        .gateway = flow->hops[side] ? &gateway : NULL,
+        .gateway = flow->hops[side] > HOP_BARRED ? &gateway : NULL,
     };
 
     bind_to_port(ctx, flow, side, &key);
@@ -93,6 +93,8 @@ struct nexthop_result hop_of_flow(struct worker_ctx *ctx, struct flow *flow, enu
 
     if (hop->ref == flow->hops[side] && !hop_is_unresolved(hop))
         return (struct nexthop_result){hop, DROP_NONE};
+    if (unlikely(flow->hops[side] == HOP_BARRED))
+        return (struct nexthop_result){NULL, DROP_NO_ROUTE};
 
     struct nexthop_result via =
         hop_find_for(ctx, (struct flow_home){&ctx->flows, ctx->hops}, flow, side);

@@ -12,13 +12,15 @@
 
 /*
  * A reference is a generation and a slot. No hop has the first two generations: a new flow has
- * zero, and one that must look its hop up again has HOP_FORGOTTEN, with the slot that it had.
+ * zero, and one that must look its hop up again has HOP_FORGOTTEN, with the slot that it had. A
+ * side with HOP_BARRED counts as having no route, until its flow is revalidated.
  */
+enum { HOP_BARRED = 1 };
 enum { HOP_SLOT_MASK = 0xffff, HOP_FORGOTTEN = 1 << 16, HOP_FIRST_GENERATION = 2 << 16 };
 
 static inline uint32_t hop_ref_forgotten(uint32_t ref)
 {
-    return ref ? (ref & HOP_SLOT_MASK) | HOP_FORGOTTEN : 0;
+    return ref > HOP_BARRED ? (ref & HOP_SLOT_MASK) | HOP_FORGOTTEN : ref;
 }
 
 /* The side's next packet takes the slow path, and the same gateway if it still may. */

@@ -103,6 +103,9 @@ static __rte_noinline bool is_believed_on(const struct worker_ctx *ctx, const st
     const struct snapshot *snapshot = ctx->snapshot;
     struct addr source = flow_source(&ctx->flows, flow, side);
 
+    /* The default route that it has fallen to vouches for nobody. */
+    if (flow->hops[side_other(side)] == HOP_BARRED)
+        return false;
     return snapshot_routes_back(snapshot, port, &source) ||
            (snapshot->firewall && side == REPLY && !snapshot_is_inside(snapshot, &source) &&
             crosses_uplinks(snapshot, &source, port));

@@ -84,6 +84,9 @@ static enum drop judge_destination(struct worker_ctx *ctx, struct flow *flow,
     /* A route that came later would carry a flow that no rule has seen. */
     if (egress.kind == EGRESS_ROUTE && !egress.route)
         return DROP_NO_ROUTE;
+    if (rule && rule->allows && rule->names_source &&
+        flow_pin_client(ctx, flow, rule, snapshot_route(ctx->snapshot, &client->addr)) != DROP_NONE)
+        return DROP_REVERSE_PATH;
     if (egress.route && !(flow->flags & (FLOW_RPF << REPLY | FLOW_ONE_WAY)))
         flow_set_rpf_port(flow, REPLY, egress.route->port);
     else
@@ -181,11 +184,44 @@ static enum validity of_requests(const struct worker_ctx *ctx, const struct flow
     return denied && routed < FLOW_FORBIDDEN ? FLOW_FORBIDDEN : routed;
 }
 
+static enum validity of_side(const struct worker_ctx *ctx, const struct flow *flow, enum side side)
+{
+    if (side == ORIGINAL)
+        return of_requests(ctx, flow);
+    return flow_replies_stray(ctx, flow) ? FLOW_FORBIDDEN : FLOW_VALID;
+}
+
+/* A route that the file has lost is gone on purpose, but a learned one may be back in a moment. */
+static bool may_wait_for_route(const struct worker_ctx *ctx, const struct flow *flow,
+                               enum side side)
+{
+    return ctx->snapshot->learned && flow_lost_route(ctx, flow, side);
+}
+
 enum validity firewall_validity(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    enum validity requests = of_requests(ctx, flow);
+    enum validity worst = FLOW_VALID;
 
-    return requests < FLOW_FORBIDDEN && flow_replies_stray(ctx, flow) ? FLOW_FORBIDDEN : requests;
+    for (enum side side = ORIGINAL; side < SIDES; side++) {
+        enum validity validity = of_side(ctx, flow, side);
+
+        if (validity < FLOW_FORBIDDEN || !may_wait_for_route(ctx, flow, side))
+            worst = RTE_MAX(worst, validity);
+    }
+    return worst;
+}
+
+void firewall_bar_lost_routes(const struct worker_ctx *ctx, struct flow *flow)
+{
+    for (enum side side = ORIGINAL; side < SIDES; side++) {
+        struct addr far = flow_source(&ctx->flows, flow, side_other(side));
+
+        if (flow_lost_route(ctx, flow, side) &&
+            (snapshot_is_inside(ctx->snapshot, &far) || of_side(ctx, flow, side) >= FLOW_FORBIDDEN))
+            flow->hops[side] = HOP_BARRED;
+        else if (flow->hops[side] == HOP_BARRED)
+            flow->hops[side] = 0;
+    }
 }
 
 /* A flow that a rule now denies is reset where it has been going, but by no new way. */
@@ -248,7 +284,10 @@ enum drop firewall_screen(struct worker_ctx *ctx, struct flow *flow, enum side s
         return screen_hairpin(ctx, flow, side, hairpin);
     if (ctx->observer)
         ctx->firewall.traced = firewall_rule_id(firewall_rule_of(ctx, flow));
-    if (!may_be_unjudged(ctx, flow, side) || firewall_validity(ctx, flow) < FLOW_FORBIDDEN)
+    if (!may_be_unjudged(ctx, flow, side))
+        return DROP_NONE;
+    firewall_bar_lost_routes(ctx, flow);
+    if (firewall_validity(ctx, flow) < FLOW_FORBIDDEN)
         return DROP_NONE;
 
     const struct firewall_rule *rule = firewall_rule_of(ctx, flow);

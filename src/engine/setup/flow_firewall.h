@@ -38,6 +38,9 @@ bool firewall_denies_reverse(const struct worker_ctx *ctx, struct tuple tuple,
                              const struct route *route);
 /* Its part of flow_validity(): whether the rules and NAT still let each direction leave. */
 enum validity firewall_validity(const struct worker_ctx *ctx, const struct flow *flow);
+/* Holds back a side that would follow a default route against the rules, or to an inside address.
+ */
+void firewall_bar_lost_routes(const struct worker_ctx *ctx, struct flow *flow);
 /* Resets one end of an open connection, unless the RST would leave by a port that is barred. */
 void firewall_reset(struct worker_ctx *ctx, struct flow *flow, enum side end);
 /* Ends the flow, with such a reset to each end. */

@@ -1,4 +1,4 @@
-/* Keeps a flow's replies to the ports that the routes and the rules give them. */
+/* Keeps a flow to the ports that the routes and the rules give it. */
 #include "flow_ports.h"
 
 #include "weir/policy/classify.h"
@@ -64,6 +64,37 @@ bool flow_replies_stray(const struct worker_ctx *ctx, const struct flow *flow)
     /* An inside client has only the default route left. */
     return flow->flags & FLOW_RPF << ORIGINAL && !prefix_written_length(&back->to) &&
            !snapshot_routes_back(snapshot, flow->sender_port, &original.src);
+}
+
+bool flow_lost_route(const struct worker_ctx *ctx, const struct flow *flow, enum side side)
+{
+    enum side far = side_other(side);
+    struct addr end = flow_source(&ctx->flows, flow, far);
+
+    if (!(flow->flags & FLOW_RPF << far) ||
+        snapshot_routes_back(ctx->snapshot, flow_rpf_port(flow, far), &end))
+        return false;
+
+    const struct route *route = flow_egress(ctx, flow, side).route;
+
+    return route && !prefix_written_length(&route->to);
+}
+
+enum drop flow_pin_client(const struct worker_ctx *ctx, struct flow *flow,
+                          const struct firewall_rule *rule, const struct route *back)
+{
+    const struct snapshot *snapshot = ctx->snapshot;
+    struct addr client = flow_source(&ctx->flows, flow, ORIGINAL);
+    unsigned port = flow->sender_port;
+
+    if (!back)
+        return DROP_NONE;
+    if (rule && rule->names_source && back->port != port &&
+        !snapshot_routes_back(snapshot, port, &client) && !crosses_uplinks(snapshot, &client, port))
+        return DROP_REVERSE_PATH;
+    if (prefix_written_length(&back->to) && !is_uplink(snapshot, back->port, &client))
+        flow_set_rpf_port(flow, ORIGINAL, port);
+    return DROP_NONE;
 }
 
 void flow_pin_replies(const struct worker_ctx *ctx, struct flow *flow)

@@ -195,6 +195,7 @@ bool flow_revalidate(struct worker_ctx *ctx, struct flow *flow)
     enum validity validity = flow_validity(ctx, flow);
     bool ends = validity_ends(validity, flow), judges = sync_judges_teardown(ctx, flow);
 
+    firewall_bar_lost_routes(ctx, flow);
     if (ends && flow->state == STATE_TCP_CONNECTING &&
         ctx_status(ctx, flow->id)->teardown == TEARDOWN_NOW)
         backend_pass_over(ctx, flow, CONNECT_SILENT);

@@ -7,8 +7,8 @@
 #include "steps.h"
 
 /*
- * A sender behind a default or learned route may be heard on any port. So may a server behind any
- * gateway, unless there is a firewall. The others are believed only where they are.
+ * Without a firewall, a sender behind a default or learned route may be heard on any port, and so
+ * may a server behind any gateway. The others are believed only where they are.
  */
 static void pin_ports(const struct worker_ctx *ctx, struct flow *flow, const struct route *back,
                       const struct route *out)
@@ -29,6 +29,8 @@ enum drop route_open(struct worker_ctx *ctx, struct flow *flow, const struct tup
     if (unlikely(back && back->port != flow->sender_port) && snapshot->firewall &&
         tuple_equal(original, &verdict->to) &&
         !routed_replies_may_leave(snapshot, original, flow->sender_port, back))
+        return DROP_REVERSE_PATH;
+    if (snapshot->firewall && flow_pin_client(ctx, flow, verdict->firewall_rule, back) != DROP_NONE)
         return DROP_REVERSE_PATH;
     if (verdict->protect && verdict->inbound && flow->state == STATE_TCP_SYN_SENT &&
         !ctx->dry_run) {

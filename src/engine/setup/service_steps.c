@@ -8,7 +8,11 @@ enum drop dnat_redirect(struct worker_ctx *ctx, struct flow *flow, struct tuple 
 {
     if (hairpin && !flow->from_host && snapshot_on_one_link(ctx->snapshot, &reply.dst, &reply.src))
         reply.dst = ctx_tuple(ctx, flow, ORIGINAL).dst;
-    flow_set_rpf(ctx, flow, REPLY, &reply.src);
+    const struct route *route = snapshot_route(ctx->snapshot, &reply.src);
+
+    if (route_leaks_inside(ctx->snapshot, route, &reply.src, flow->sender_port))
+        return DROP_NO_ROUTE;
+    flow_set_rpf_port(flow, REPLY, route ? route->port : 0);
     return source_choose(ctx, flow, reply);
 }
 
