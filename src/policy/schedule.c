@@ -173,8 +173,9 @@ static inline const struct member *member_for(const struct schedule *schedule, u
 }
 
 /* Hashing again, rather than taking the next backend, spreads a full one's share over the rest. */
-static const struct backend *pick_by_hash(const struct service *service,
-                                          const struct schedule_request *request, uint64_t hash)
+static __attribute__((noinline)) const struct backend *
+pick_by_probing(const struct service *service, const struct schedule_request *request,
+                uint64_t hash)
 {
     const struct backend *unready = NULL;
 
@@ -191,6 +192,25 @@ static const struct backend *pick_by_hash(const struct service *service,
     return unready ? unready : draw_usable(service, request, hash);
 }
 
+/* Most picks end at the first slot, and so need none of the registers that probing saves. */
+static inline const struct backend *
+pick_by_hash(const struct service *service, const struct schedule_request *request, uint64_t hash)
+{
+    const struct schedule *schedule = request->schedule;
+    const struct host *host =
+        schedule->hashed ? &schedule->hosts[slot_owner(slots_for(&schedule->addresses, hash), hash)]
+                         : NULL;
+
+    if (host && host->count == 1 && !request->tried_count) {
+        const struct backend *backend = &service->backends[host->members->index];
+        const struct id_status *status = &request->statuses[backend->id];
+
+        if (status->eligible && !status->warm_at && !backend->options.max_connections)
+            return backend;
+    }
+    return pick_by_probing(service, request, hash);
+}
+
 /* Workers start evenly apart, or their first flows would all go to one backend. */
 static const struct backend *next_turn(const struct service *service,
                                        const struct schedule_request *request)
@@ -203,8 +223,8 @@ static const struct backend *next_turn(const struct service *service,
     return &service->backends[schedule->members[turn].index];
 }
 
-static const struct backend *pick_in_turn(const struct service *service,
-                                          const struct schedule_request *request)
+static __attribute__((noinline)) const struct backend *
+pick_in_turn(const struct service *service, const struct schedule_request *request)
 {
     const struct backend *backend = next_turn(service, request);
 
@@ -223,8 +243,8 @@ static inline uint64_t weight_now(const struct service *service, const struct ba
 }
 
 /* A tie goes to the backend whose turn it is, so that weights count even while all are idle. */
-static const struct backend *pick_least_loaded(const struct service *service,
-                                               const struct schedule_request *request)
+static __attribute__((noinline)) const struct backend *
+pick_least_loaded(const struct service *service, const struct schedule_request *request)
 {
     const struct schedule *schedule = request->schedule;
     uint32_t at = hash_scale(mix(*request->cursor) >> 32, schedule->eligible_count);
@@ -251,8 +271,9 @@ static const struct backend *pick_least_loaded(const struct service *service,
 
 /* Each family takes its own turns, in one half of the cursor. */
 static __attribute__((noinline)) const struct backend *
-pick_in_family(const struct service *service, struct schedule_request request)
+pick_in_family(const struct service *service, const struct schedule_request *whole)
 {
+    struct schedule_request request = *whole;
     enum family family = addr_family(&request.client->src);
     unsigned shift = 32 * family;
     uint64_t *both = request.cursor, cursor = (uint32_t)(*both >> shift);
@@ -272,7 +293,7 @@ const struct backend *schedule_pick(const struct service *service,
     const struct tuple *client = request->client;
 
     if (!request->schedule->eligible_count)
-        return request->schedule->of_family[IPV4] ? pick_in_family(service, *request) : NULL;
+        return request->schedule->of_family[IPV4] ? pick_in_family(service, request) : NULL;
     /* A persistent client's flows that fail together must all move to one backend. */
     switch (request->tried_count && service->options.persistence.timeout_ms
                 ? SCHEDULER_SOURCE_HASH
