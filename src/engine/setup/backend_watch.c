@@ -76,7 +76,8 @@ static bool take_refused_datagram(struct worker_ctx *ctx, struct flow *flow, str
     return true;
 }
 
-static bool take_error(struct worker_ctx *ctx, struct flow *flow, struct packet *error)
+static __rte_noinline bool take_error(struct worker_ctx *ctx, struct flow *flow,
+                                      struct packet *error)
 {
     if (!says_unreachable(error))
         return false;
@@ -86,7 +87,8 @@ static bool take_error(struct worker_ctx *ctx, struct flow *flow, struct packet 
            take_refusal(ctx, flow, error, CONNECT_UNREACHABLE);
 }
 
-static bool take_reset(struct worker_ctx *ctx, struct flow *flow, struct packet *reset)
+static __rte_noinline bool take_reset(struct worker_ctx *ctx, struct flow *flow,
+                                      struct packet *reset)
 {
     const struct tcp *tcp = packet_tcp(reset);
 
@@ -121,7 +123,7 @@ static bool is_repeat(const struct worker_ctx *ctx, const struct flow *flow,
            (flow->retries || (uint32_t)ctx->now_ms - flow->created_ms >= LEAST_RTO_MS);
 }
 
-static bool take_syn(struct worker_ctx *ctx, struct flow *flow, struct packet *syn)
+static __rte_noinline bool take_syn(struct worker_ctx *ctx, struct flow *flow, struct packet *syn)
 {
     if (!(flow->seen[ORIGINAL] & SEEN_SYN)) {
         /* Forwarding would drop it untracked, and no repeat would be known for one. */
