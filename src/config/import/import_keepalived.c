@@ -115,7 +115,7 @@ static void include(struct blocks *blocks, struct statement *statement)
 static char *next_word_of(const struct statement *statement, const char **text)
 {
     const char *start = *text + strspn(*text, " \t");
-    bool is_command = is_one_of(statement_word(statement, 0), "misc_path") &&
+    bool is_command = statement && is_one_of(statement_word(statement, 0), "misc_path") &&
                       statement->words.count == 1 && (*start == '"' || *start == '\'');
     char *word = is_command ? next_quoted_word(&start, false) : NULL;
 

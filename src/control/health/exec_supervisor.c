@@ -45,8 +45,9 @@ struct supervisor {
 /* Here and below, false means that the check is over. */
 static bool cannot(struct supervisor *self, const char *verb, const char *object, const char *why)
 {
-    return !probe_conclude(&self->report->result, OUTCOME_UNTRIED, "cannot %s %.48s: %s", verb,
-                           object, why);
+    probe_conclude(&self->report->result, OUTCOME_UNTRIED, "cannot %s %.48s: %s", verb, object,
+                   why);
+    return false;
 }
 
 static bool read_request(struct supervisor *self)
