@@ -348,7 +348,7 @@ TEST(forged_syns_are_at_most_tripled_and_blame_nobody)
     start(WEB("pool: local, backends: [10.0.0.11, 10.0.0.12, 10.0.0.13, 10.0.0.14, 10.0.0.15, "
               "10.0.0.16, 10.0.0.17, 10.0.0.18]"),
           1);
-    for (uint16_t port = 1; port <= SYNS; port++)
+    for (unsigned port = 1; port <= SYNS; port++)
         for (struct packet_spec syn = harness_pass(harness, WAN, syn_from(port)); went_to(LAN);
              syn = refuse(syn))
             at_backends++;
@@ -437,7 +437,7 @@ TEST(a_persistent_client_moves_as_a_whole_and_only_once_it_is_served)
     unsigned home = connect_from(4000);
     struct packet_spec syns[8];
 
-    for (uint16_t i = 0; i < RTE_DIM(syns); i++) {
+    for (unsigned i = 0; i < RTE_DIM(syns); i++) {
         syns[i] = refuse(harness_pass(harness, WAN, syn_from(5000 + i)));
         assert_int_equal(backend_of(syns[i]), backend_of(syns[0]));
     }
