@@ -39,9 +39,18 @@ void ownership_init(struct ownership *ownership, unsigned workers)
     ownership->workers = workers;
     for (unsigned slot = 0; slot < RETA_SIZE; slot++)
         ownership->reta[slot] = slot % workers;
-    for (unsigned position = 0; position < RSS_INPUT_MAX; position++)
-        for (unsigned value = 0; value < 256; value++)
-            ownership->terms[position][value] = toeplitz_of_byte(position, value) % RETA_SIZE;
+    for (unsigned position = 0; position < RSS_INPUT_MAX; position++) {
+        uint8_t *terms = ownership->terms[position];
+
+        /* The hash is linear, so each bit doubles the table. */
+        terms[0] = 0;
+        for (unsigned bit = 1; bit < 256; bit *= 2) {
+            uint8_t term = toeplitz_of_byte(position, bit) % RETA_SIZE;
+
+            for (unsigned value = 0; value < bit; value++)
+                terms[bit + value] = terms[value] ^ term;
+        }
+    }
 }
 
 void ownership_narrow(struct ownership *ownership, unsigned size)
