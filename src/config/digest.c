@@ -6,8 +6,9 @@
 #include "config/schema/schema.h"
 
 /* Peers compare these by their place. */
-const char *const digest_keys[DIGEST_SECTIONS] = {"cluster", "forwarding", "pools", "services",
-                                                  "snat",    "static-nat", "nat64", "timeouts"};
+const char *const digest_keys[DIGEST_SECTIONS] = {"cluster",  "forwarding", "pools", "services",
+                                                  "snat",     "static-nat", "nat64", "timeouts",
+                                                  "firewall", "protect"};
 
 static uint64_t hash_of(const struct node *node, uint64_t seed)
 {
@@ -25,17 +26,13 @@ static uint64_t hash_of(const struct node *node, uint64_t seed)
     return siphash(&key, &(uint64_t){htobe64(sum)}, sizeof(sum));
 }
 
-/* These have no place of their own among what older peers compare. The firewall's order counts. */
-static uint64_t with_routed_flows(struct writer *writer, uint64_t hash)
+static uint64_t hash_in_order(const struct node *list)
 {
-    const struct node *rules = value_write(writer, &firewall_type, &writer->config->firewall);
-    const struct node *protect =
-        value_write(writer, field_find(&config_type, "protect", &(struct error){0})->type,
-                    &writer->config->protect);
+    uint64_t hash = 0;
 
-    for (uint32_t i = 0; rules && i < rules->count; i++)
-        hash = hash_of(rules->children[i], hash);
-    return protect ? hash + hash_of(protect, 0) : hash;
+    for (uint32_t i = 0; i < list->count; i++)
+        hash = hash_of(list->children[i], hash);
+    return hash;
 }
 
 struct config_digest config_digest(const struct config *config)
@@ -50,9 +47,9 @@ struct config_digest config_digest(const struct config *config)
                                       : field_find(&cluster_type, "nodes", &unused);
         const struct node *node = value_write(&writer, field->type, field_in(field, config));
 
-        digest.sections[i] = node ? hash_of(node, 0) : 0;
-        if (field->type == &forwarding_type)
-            digest.sections[i] = with_routed_flows(&writer, digest.sections[i]);
+        if (node)
+            digest.sections[i] =
+                field->type == &firewall_type ? hash_in_order(node) : hash_of(node, 0);
     }
     document_free(&writer.document);
     return digest;

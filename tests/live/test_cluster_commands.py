@@ -86,6 +86,9 @@ def test_a_node_that_was_down_is_named_and_gets_the_drain_later(lab):
     wait_for(lambda: cluster.peer("a", "c")["differs_in"] == ["services"], "the weights to differ")
     a.text("backend", "weight", "web", SECOND, "5", "--cluster")
     wait_for(lambda: cluster.peer("a", "c")["config_differs"] is False, "them to agree")
+    c.reload(cluster.config | {"firewall": [{"deny": "tcp/25"}]})
+    wait_for(lambda: "firewall" in cluster.peer("a", "c")["differs_in"], "the firewalls to differ")
+    assert "forwarding" not in cluster.peer("a", "c")["differs_in"]
 
 
 def test_a_wait_does_not_vouch_for_a_node_that_is_cut_off(lab):

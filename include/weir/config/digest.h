@@ -3,9 +3,9 @@
 
 #include "weir/config/model.h"
 
-enum { DIGEST_SECTIONS = 8 };
+enum { DIGEST_SECTIONS = 10 };
 
-/* Each is zero for a section that is absent. The order in a list or a map does not count. */
+/* Each is zero for a section that is absent. Only the firewall's order counts. */
 struct config_digest {
     uint64_t sections[DIGEST_SECTIONS];
 };
