@@ -84,12 +84,19 @@ static bool is_ready_for(const struct cluster *cluster, unsigned home, bool work
     return true;
 }
 
-/* This node has gone on without a peer that knew it before it started. */
+/* This node has gone on without a peer that has flows from before this node started. */
+static bool was_gone_without(const struct cluster_node *peer)
+{
+    const struct peer_session *session = peer->session;
+
+    return session && !peer->ever_caught_up && !session->status.stuck &&
+           (session->is_witness || (session->has_restored && !peer->is_remembered));
+}
+
 static bool lacks_own_flows(const struct cluster *cluster)
 {
     FOR_EACH_PEER(peer, cluster)
-        if (peer->session && peer->session->is_witness && !peer->ever_caught_up &&
-            !peer->session->status.stuck)
+        if (was_gone_without(peer))
             return true;
     return false;
 }

@@ -72,6 +72,7 @@ void cluster_tick(struct cluster *cluster, uint64_t now_ms)
     /* Now, when the workers are most likely to have read everything. */
     admission_update(cluster);
     handshake_attend(cluster);
+    memory_update(cluster);
 
     bool changed = has_come_into_sync(cluster);
 

@@ -38,6 +38,7 @@ struct hello {
     uint8_t heals; /* it stands in, and speaks FRAME_STATUS and FRAME_TEXT; may be absent */
     /* It is in sync, and has kept the reader's flows over a clean stop; may be absent. */
     uint8_t remembers;
+    uint8_t has_restored; /* it has kept them, in sync or not; may be absent */
 };
 
 /* For each node, a hash of the names of the services and rules that are active on it. */
@@ -55,10 +56,11 @@ struct status {
     struct homes homes; /* as its file has them */
     uint64_t wants;     /* the homes whose flows it must be sent, whatever the reader thinks */
     /* The rest is about the reader. */
-    uint64_t holds;  /* the nodes whose flows the sender takes it to hold */
-    uint64_t sent;   /* of those, the ones whose flows it has been sent in full */
-    uint64_t missed; /* homes of which the sender has opened flows that it has not been sent */
-    uint8_t stuck;   /* a worker has stalled, so the rest may never come */
+    uint64_t holds;    /* the nodes whose flows the sender takes it to hold */
+    uint64_t sent;     /* of those, the ones whose flows it has been sent in full */
+    uint64_t missed;   /* homes of which the sender has opened flows that it has not been sent */
+    uint8_t stuck;     /* a worker has stalled, so the rest may never come */
+    uint32_t stamp_ms; /* the flows until the next status leave within PING_INTERVAL_MS of it */
 };
 
 struct ping {
@@ -94,6 +96,8 @@ static inline void hello_code(struct codec *codec, struct hello *hello)
         codec_u8(codec, &hello->heals);
     if (codec->writing || codec->at < codec->end)
         codec_u8(codec, &hello->remembers);
+    if (codec->writing || codec->at < codec->end)
+        codec_u8(codec, &hello->has_restored);
 }
 
 static inline void homes_code(struct codec *codec, struct homes *homes)
@@ -116,6 +120,7 @@ static inline void status_code(struct codec *codec, struct status *status)
     codec_u64(codec, &status->sent);
     codec_u64(codec, &status->missed);
     codec_u8(codec, &status->stuck);
+    codec_u32(codec, &status->stamp_ms);
 }
 
 static inline void ping_code(struct codec *codec, struct ping *ping)

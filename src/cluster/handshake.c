@@ -19,8 +19,12 @@ static void note_problem(struct cluster_node *peer, const char *problem)
 
 static void greet(const struct cluster *cluster, struct cluster_node *peer)
 {
-    struct hello hello = {PROTOCOL_VERSION, PROTOCOL_OLDEST, .has_own = peer->ever_caught_up,
-                          .heals = true, .remembers = cluster->in_sync && peer->is_remembered};
+    struct hello hello = {PROTOCOL_VERSION,
+                          PROTOCOL_OLDEST,
+                          .has_own = peer->ever_caught_up,
+                          .heals = true,
+                          .remembers = cluster->in_sync && peer->is_remembered,
+                          .has_restored = peer->is_remembered};
 
     snprintf(hello.node, sizeof(hello.node), "%s", cluster->members[NODE_SELF].name);
     hello_code(channel_begin(peer->channel, FRAME_HELLO), &hello);
@@ -63,6 +67,7 @@ static void begin_session(struct cluster *cluster, struct cluster_node *peer,
     peer->session->has_own = hello->has_own;
     peer->session->heals = hello->heals;
     peer->session->is_witness = hello->has_own || hello->remembers;
+    peer->session->has_restored = hello->has_restored;
     memory_meet(cluster, peer);
     admission_meet(cluster, peer);
     resend_everything(peer->session);

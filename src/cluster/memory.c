@@ -1,6 +1,7 @@
 /*
  * The copies that a node keeps over a restart, in case their other holders stop too. If one of
  * those has gone on meanwhile, the copies are out of date, and make way for what it sends.
+ * The rest go only once it has sent everything, since it may fail before that.
  */
 #include <stdio.h>
 
@@ -58,22 +59,53 @@ bool cluster_recall_owner(struct cluster *cluster, const struct cluster_memory *
     return true;
 }
 
-/* Only a first meeting counts: by the next, the peer may know no more than this node told it. */
-void memory_meet(struct cluster *cluster, const struct cluster_node *peer)
+/* Nothing is read from a peer until it is in the rings. */
+static void tell_workers(struct cluster *cluster, enum sync_kind kind, uint64_t owners)
 {
-    struct sync_message message = {.kind = SYNC_FORGET};
+    struct sync_message message = {.kind = kind, .batch.owners = owners};
 
-    if (cluster->in_sync || peer->connections || !peer->session->is_witness)
-        return;
-    for (unsigned node = 0; node < cluster->member_count; node++) {
-        if (cluster->members[node].witnesses & node_bit(peer->node)) {
-            message.batch.owners |= cluster->recalled & node_bit(node);
-            cluster->members[node].is_remembered = false;
-        }
-    }
-    cluster->recalled &= ~message.batch.owners;
-    /* Nothing is read from a peer until these are in the rings, so its flows find room. */
-    for (; message.batch.owners && message.worker < engines_count(cluster->engines);
-         message.worker++)
+    for (; message.worker < engines_count(cluster->engines); message.worker++)
         evbuffer_add(cluster->detained, &message, sizeof(message));
+}
+
+static void forget(struct cluster *cluster, struct cluster_node *witness)
+{
+    for (unsigned node = 0; node < cluster->member_count; node++)
+        cluster->members[node].is_remembered &= !(witness->vouches & node_bit(node));
+    if (witness->vouches & cluster->recalled)
+        tell_workers(cluster, SYNC_FORGET, witness->vouches & cluster->recalled);
+    cluster->recalled &= ~witness->vouches;
+    witness->vouches = 0;
+}
+
+void memory_update(struct cluster *cluster)
+{
+    uint64_t doubted = 0;
+
+    FOR_EACH_PEER(peer, cluster) {
+        if (peer->vouches && peer->ever_caught_up)
+            forget(cluster, peer);
+        doubted |= peer->session ? peer->vouches : 0;
+    }
+    doubted &= cluster->recalled;
+    if (doubted == cluster->doubted)
+        return;
+    /* Their witness has gone too soon, and the other peers were not sent them meanwhile. */
+    FOR_EACH_PEER(peer, cluster)
+        if (peer->session && cluster->doubted & ~doubted & cluster->recalled)
+            resend_everything(peer->session);
+    cluster->doubted = doubted;
+    tell_workers(cluster, SYNC_DOUBT, doubted);
+}
+
+/* Only a first meeting counts: by the next, the peer may know no more than this node told it. */
+void memory_meet(struct cluster *cluster, struct cluster_node *peer)
+{
+    if (cluster->in_sync || !peer->session->is_witness)
+        peer->vouches = 0;
+    else if (!peer->connections)
+        for (unsigned node = 0; node < cluster->member_count; node++)
+            if (cluster->members[node].witnesses & node_bit(peer->node))
+                peer->vouches |= node_bit(node);
+    memory_update(cluster);
 }

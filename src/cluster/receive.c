@@ -20,6 +20,30 @@ static void deliver(const struct cluster *cluster, const struct sync_message *me
         engine_put_sync(engines_at(engines, worker), message);
 }
 
+/* Ages are relative, and a message may have lain in a queue for seconds. */
+static void add_delay(const struct cluster *cluster, const struct peer_session *session,
+                      struct wire_flow *flow)
+{
+    int32_t delay_ms = (int32_t)((uint32_t)cluster->now_ms - session->status.stamp_ms -
+                                 session->clock_gap_ms - PING_INTERVAL_MS);
+
+    if (!session->has_status || delay_ms <= 0)
+        return;
+    flow->age_ms += delay_ms;
+    flow->idle_ms += RTE_MIN((uint32_t)delay_ms, UINT32_MAX - flow->idle_ms);
+}
+
+/* The least gap so far. It creeps up, since clocks drift. */
+static void follow_clock(const struct cluster *cluster, struct peer_session *session,
+                         uint32_t stamp_ms)
+{
+    uint32_t gap_ms = (uint32_t)cluster->now_ms - stamp_ms;
+
+    session->clock_gap_ms = session->has_status && serial_after(gap_ms, session->clock_gap_ms)
+                                ? session->clock_gap_ms + 1
+                                : gap_ms;
+}
+
 static void read_sync_message(struct cluster *cluster, struct cluster_node *peer, uint8_t kind,
                               struct codec *body)
 {
@@ -27,6 +51,8 @@ static void read_sync_message(struct cluster *cluster, struct cluster_node *peer
 
     sync_message_code(body, &message);
     peer->received += sync_message_has_flow(&message);
+    if (sync_message_has_flow(&message))
+        add_delay(cluster, peer->session, &message.flow);
     if (message.resent)
         cluster->unsettled_ms = cluster->now_ms;
     if (!body->failed && peer_ids_translate(cluster, peer, &message))
@@ -106,6 +132,7 @@ static void read_status(struct cluster *cluster, struct cluster_node *peer, stru
     bool is_news = status.backup != session->status.backup ||
                    status.keeps != session->status.keeps || status.holds != session->status.holds;
 
+    follow_clock(cluster, session, status.stamp_ms);
     session->status = status;
     session->has_status = true;
     session->doubted &= ~status.sent;

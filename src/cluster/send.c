@@ -3,7 +3,7 @@
 
 #include "state.h"
 
-enum { PING_INTERVAL_MS = 100, BATCH = 64, BATCHES_A_TICK = 128 };
+enum { BATCH = 64, BATCHES_A_TICK = 128 };
 
 static bool has_room(const struct cluster_node *peer)
 {
@@ -31,6 +31,7 @@ static void send_status(struct cluster *cluster, struct cluster_node *peer)
 
     if (!has_room(peer))
         return;
+    status->stamp_ms = cluster->now_ms;
     status->holds = session->holds;
     status->sent = session->sent;
     status->missed = session->missed;

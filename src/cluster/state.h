@@ -51,12 +51,14 @@ struct peer_session {
     uint64_t resent_ms;  /* when the last resend ended */
     bool has_own, heals; /* from its hello */
     bool is_witness;     /* likewise: it knows what has ended while this node was stopped */
+    bool has_restored;   /* likewise */
     bool has_status;
-    struct status status; /* in this node's numbers */
-    LIST(char) text;      /* of a message that has come in part */
-    bool in_sync;         /* from its last ping */
-    uint8_t faults;       /* likewise */
-    bool caught_up;       /* it has sent everything */
+    uint32_t clock_gap_ms; /* from its stamps to this node's clock, over an idle link */
+    struct status status;  /* in this node's numbers */
+    LIST(char) text;       /* of a message that has come in part */
+    bool in_sync;          /* from its last ping */
+    uint8_t faults;        /* likewise */
+    bool caught_up;        /* it has sent everything */
     uint64_t ping_ms;
     uint32_t lag_ms;
     uint64_t confirmed_ms; /* it has read everything up to this time */
@@ -77,6 +79,7 @@ struct cluster_node {
     bool ever_caught_up;
     bool is_remembered; /* this node had its flows when it stopped, and has restored them */
     uint64_t witnesses; /* the peers that had them too */
+    uint64_t vouches;   /* the owners whose restored copies its first resend replaces */
     bool is_silent;     /* it was given up for that, and its machine has not answered since */
     uint64_t heard_ms, dial_ms, lost_ms;
     uint64_t answered_ms; /* when the last ping that it has answered was sent */
@@ -134,6 +137,7 @@ struct cluster {
     uint64_t linked_ms;             /* since then, peers could have connected */
     uint64_t backed_up_ms;     /* the backup had the restored flows from before then; or zero */
     uint64_t recalled;         /* the owners of restored copies that no witness has judged */
+    uint64_t doubted;          /* of those, the ones that a witness is sending anew */
     uint32_t oldest_ms;        /* the time of the earliest change that this tick has sent */
     struct evbuffer *detained; /* messages from one worker to another, until its ring has room */
     uint32_t batch_serial;
@@ -156,7 +160,7 @@ struct cluster {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 enum { NUMBER_UNKNOWN = UINT32_MAX };
-enum { SILENCE_MS = 3000 };
+enum { PING_INTERVAL_MS = 100, SILENCE_MS = 3000 };
 
 /* links.c */
 
@@ -218,7 +222,8 @@ void member_hang_up(struct cluster *cluster, struct cluster_node *peer);
 /* memory.c */
 
 /* At a peer's hello. */
-void memory_meet(struct cluster *cluster, const struct cluster_node *peer);
+void memory_meet(struct cluster *cluster, struct cluster_node *peer);
+void memory_update(struct cluster *cluster);
 
 /* placement.c */
 

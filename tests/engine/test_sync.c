@@ -253,6 +253,72 @@ TEST(a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved
     }
 }
 
+TEST(restored_copies_make_room_for_those_that_replace_them)
+{
+    struct harness *owner = start_node(NODE("a")), *backup = start_node(NODE("b"));
+    struct engine *engine = harness_engine(backup, 0);
+
+    open_flow(owner);
+
+    struct wire_flow ended = only_flow(owner);
+    struct tuple live = ended.tuples[ORIGINAL];
+
+    while (harness_counters(backup).flows_active < harness_counters(backup).flows_capacity) {
+        ended.tuples[ORIGINAL].src_port++;
+        ended.tuples[REPLY].dst_port++;
+        engine_import_copies(engine, &ended, &(struct copy_origin){.owner = PEER}, 1);
+    }
+    engine_put_sync(engine,
+                    &(struct sync_message){.kind = SYNC_DOUBT, .batch.owners = node_bit(PEER)});
+    replicate(owner, backup);
+    engine_put_sync(engine,
+                    &(struct sync_message){.kind = SYNC_FORGET, .batch.owners = node_bit(PEER)});
+    harness_settle(backup, 0);
+    assert_int_equal(harness_counters(backup).flows_active, 1);
+    assert_true(tuple_equal(harness_flows(backup, &(unsigned){0})->tuples, &live));
+    harness_stop(owner);
+    harness_stop(backup);
+}
+
+TEST(an_owner_asks_before_it_resets_a_flow_that_may_have_moved)
+{
+    for (unsigned is_carried = 0; is_carried < 2; is_carried++) {
+        struct harness *owner = start_node(NODE("a") "timeouts: {tcp-established: 100s}\n");
+
+        open_flow(owner);
+        engines_set_membership(owner->engines,
+                               &(struct membership){node_bit(PEER), owner->now_ms, .complete = true,
+                                                    .admitting = true});
+
+        struct sync_message answer = {SYNC_ANSWER, PEER, PEER, .flow = only_flow(owner)};
+
+        owner->sent.count = 0;
+        for (unsigned second = 0; second < 101; second++)
+            harness_settle(owner, SECOND_MS);
+        assert_int_equal(notes_of(owner, SYNC_LOOKUP), 1);
+        if (is_carried)
+            engine_put_sync(harness_engine(owner, 0), &answer);
+        harness_settle(owner, 0);
+        harness_settle(owner, 3 * SECOND_MS);
+        assert_int_equal(harness_counters(owner).flows_active, is_carried);
+        assert_int_equal(notes_of(owner, SYNC_END), !is_carried);
+        harness_stop(owner);
+    }
+}
+
+/* Only what the other end says is believed, so the forger's numbers make no RST fit. */
+TEST(a_blind_segment_moves_no_numbers_while_a_peer_is_down)
+{
+    struct harness *owner = start_node(NODE("a"));
+
+    open_flow(owner);
+    engines_set_membership(owner->engines, &(struct membership){.admitting = true});
+    for (unsigned i = 0; i < 3; i++)
+        from_client(owner, TCP_ACK, CLIENT_ISN + FAR);
+    assert_int_equal(from_client(owner, TCP_RST, CLIENT_ISN + FAR), 0);
+    harness_stop(owner);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -266,6 +332,9 @@ int main(void)
         cmocka_unit_test(the_last_numbers_are_told_even_if_they_came_with_the_news_before),
         cmocka_unit_test(
             a_request_with_a_good_cookie_is_asked_about_only_while_flows_may_have_moved),
+        cmocka_unit_test(restored_copies_make_room_for_those_that_replace_them),
+        cmocka_unit_test(an_owner_asks_before_it_resets_a_flow_that_may_have_moved),
+        cmocka_unit_test(a_blind_segment_moves_no_numbers_while_a_peer_is_down),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -19,8 +19,8 @@ static bool is_young(const struct world *world, const struct connection *connect
 }
 
 struct holders {
-    unsigned open[CONNECTIONS_MAX]; /* a bit for each node */
-    bool lasts[CONNECTIONS_MAX];    /* one has heard of it lately */
+    unsigned open[CONNECTIONS_MAX];               /* a bit for each node */
+    uint64_t until_ms[CONNECTIONS_MAX][MACHINES]; /* when it times out there; or zero */
 };
 
 static struct holders find_holders(struct world *world)
@@ -40,7 +40,7 @@ static struct holders find_holders(struct world *world)
                 tuple_equal(&flow->tuples[REPLY], &connection->reply) &&
                 (is_udp(connection) || flow_state_class(flow->state) == CLASS_ESTABLISHED)) {
                 holders.open[index] |= 1u << node->number;
-                holders.lasts[index] |= flow->expires_ms > BRIEF_TIMEOUT / 2;
+                holders.until_ms[index][node->number] = world->now_ms + flow->expires_ms;
             }
         }
     }
@@ -78,13 +78,40 @@ void check_holders(struct world *world)
         unsigned count = __builtin_popcount(holders.open[connection - world->connections]);
 
         if (!connection_is_open(connection) || connection->excuse || is_young(world, connection) ||
-            (is_timing_out(world, connection)))
+            is_timing_out(world, connection) || is_lapsing(world, connection))
             continue;
         world->totals.counts++;
         if (count < RTE_MIN(living, 2u))
             complain(world, "connection %u is held by %u of %u nodes", connection->client.tag,
                      count, living);
     }
+}
+
+void note_saved(struct node *node)
+{
+    struct holders holders = find_holders(node->world);
+
+    for (unsigned index = 0; index < CONNECTIONS_MAX; index++)
+        node->saved_until_ms[index] = holders.until_ms[index][node->number];
+}
+
+void note_restored(struct node *node)
+{
+    for (unsigned index = 0; index < CONNECTIONS_MAX; index++) {
+        node->world->connections[index].is_stored &= !node->saved_until_ms[index];
+        node->saved_until_ms[index] = 0;
+    }
+}
+
+/* The oldest file may be the first to be read. Zero if none has it. */
+static uint64_t stored_until_ms(struct world *world, size_t index)
+{
+    uint64_t until_ms = 0;
+
+    FOR_EACH_NODE(node, world)
+        if (node->saved_until_ms[index] && (!until_ms || node->saved_until_ms[index] < until_ms))
+            until_ms = node->saved_until_ms[index];
+    return until_ms;
 }
 
 void excuse_unheld(struct world *world)
@@ -94,11 +121,29 @@ void excuse_unheld(struct world *world)
     world->totals.crashes++;
     FOR_EACH_CONNECTION(connection, world) {
         size_t index = connection - world->connections;
+        uint64_t until_ms = 0;
 
-        if (!holders.open[index] || (!holders.lasts[index] && world->now_ms < world->calm_ms))
+        FOR_EACH_NODE(node, world)
+            until_ms = RTE_MAX(until_ms, holders.until_ms[index][node->number]);
+        if (!until_ms) {
+            until_ms = stored_until_ms(world, index);
+            connection->is_stored = until_ms;
+        }
+        if (!until_ms)
             excuse(world, connection, "no other node had it yet");
-        world->totals.survivals += connection_is_open(connection) && !connection->excuse;
+        else if (connection->is_stored ||
+                 (world->now_ms < world->calm_ms && until_ms <= world->now_ms + BRIEF_TIMEOUT / 2))
+            connection->lapse_ms = until_ms;
+        world->totals.survivals +=
+            holders.open[index] && connection_is_open(connection) && !connection->excuse;
     }
+}
+
+void excuse_stored(struct world *world)
+{
+    FOR_EACH_CONNECTION(connection, world)
+        if (connection->is_stored)
+            excuse(world, connection, "a node served while only stopped ones had it");
 }
 
 unsigned holders_of(struct world *world, const struct connection *connection)

@@ -9,7 +9,7 @@ enum {
     BFD_MS = 1500,
     LINGER_MS = 1000,
     RELOADING_MS = 2000,
-    REFRESH_MS = 11000, /* of a master's announcements */
+    REFRESH_MS = 1000, /* of the announcements of a master that suspects a rival */
 };
 
 static void disturb(struct world *world, uint64_t until_ms)
@@ -57,6 +57,8 @@ static void end(struct node *node, enum ending how)
 
     check_holders(world);
     say(world, "%c %s", node_letter(node), words[how]);
+    if (how == ENDS_CLEANLY)
+        note_saved(node);
     node_end(node, how);
     excuse_unheld(world);
     excuse_unanswerable(world);

@@ -14,6 +14,7 @@ static const struct {
     [PROXIED] = {"192.0.2.0", "203.0.113.10", 443, WAN},
     [DNAT] = {"192.0.2.0", "203.0.113.20", 80, WAN},
     [SNAT] = {"10.0.2.0", "198.18.0.1", 80, LAN},
+    [ROUTED] = {"10.0.4.0", "198.18.0.2", 80, LAN},
     [FULLNAT_UDP] = {"192.0.2.0", "203.0.113.10", 53, WAN},
     [SNAT_UDP] = {"10.0.2.0", "198.18.0.1", 53, LAN},
 };
@@ -116,6 +117,8 @@ void connection_close(struct connection *connection)
 void hosts_step(struct world *world)
 {
     FOR_EACH_CONNECTION(connection, world) {
+        if (is_lapsing(world, connection))
+            excuse(world, connection, "its copies had missed its last traffic, and timed out");
         if (connection->ended_ms || world->now_ms < connection->next_ms)
             continue;
         if (is_timing_out(world, connection))
@@ -133,13 +136,11 @@ static void client_hear(struct world *world, struct connection *connection,
         check_stranger(world, connection, packet->data[0]);
     else if (packet->data_size)
         connection->established_ms = connection->established_ms ?: world->now_ms;
-    if (is_udp(connection)) {
+    if (is_udp(connection) || socket_hear(client, packet).size) {
         connection->heard_ms = world->now_ms;
-        return;
+        connection->lapse_ms = 0;
     }
-    if (socket_hear(client, packet).size)
-        connection->heard_ms = world->now_ms;
-    if (connection->ended_ms ||
+    if (is_udp(connection) || connection->ended_ms ||
         (client->state != SOCKET_CLOSED && client->state != SOCKET_TIME_WAIT))
         return;
     if (connection_is_open(connection) && !connection->excuse)

@@ -89,6 +89,8 @@ static char *file_of(const struct node *node)
             "  direct: {listen: '203.0.113.20:80', mode: dnat, %1$s persistence: 1m,\n"
             "           backends: [10.0.3.1, 10.0.3.2]}\n",
             active, node->settings.has_second_backend ? ", 10.0.1.2" : "");
+    if (node->world->has_firewall)
+        fprintf(file, "firewall: [{from: lan, to: wan, source: 10.0.4.0/24, allow: tcp/80}]\n");
     if (node->world->brief_timeouts)
         fprintf(file, "timeouts: {tcp-established: %1$ums, udp: %1$ums}\n", BRIEF_TIMEOUT);
     fclose(file);
@@ -200,6 +202,7 @@ void node_start(struct node *node)
     for (unsigned worker = 0; worker < harness->workers; worker++)
         engine_set_cookie_secret(harness_engine(harness, worker), &(struct hash_key){{1, 2}});
     restore(node);
+    note_restored(node);
     excuse_retired(node);
 }
 
@@ -299,6 +302,8 @@ void node_step(struct node *node)
     }
     settle_retired(node);
     say_flows(node);
+    if (cluster_is_in_sync(node->cluster))
+        excuse_stored(world);
     for (unsigned i = 0; i < harness->sent.count; i++) {
         if ((world->is_pair && switches_take(node, &harness->sent.items[i])) ||
             !frame_read(&harness->sent.items[i], &packet))

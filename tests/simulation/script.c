@@ -11,6 +11,7 @@ void script_begin(struct site site)
     world->pool_ports = site.pool_ports ? site.pool_ports : 1000;
     world->brief_timeouts = site.brief_timeouts;
     world->is_pair = site.is_pair;
+    world->has_firewall = site.has_firewall;
     world->settings.listed = ((1u << site.nodes) - 1) & ~site.unlisted;
     world->settings.active = site.active;
     world_begin(world);

@@ -10,7 +10,7 @@ enum { MOMENT_MS = 300 };
 struct site {
     unsigned nodes, pool_ports, active;
     unsigned unlisted; /* a bit for each node that is yet to be added */
-    bool brief_timeouts, is_pair;
+    bool brief_timeouts, is_pair, has_firewall;
 };
 
 extern struct world *world;

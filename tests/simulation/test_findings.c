@@ -665,6 +665,214 @@ TEST(a_node_that_is_added_to_the_files_costs_the_active_node_no_copy)
     assert_true(holders_of(world, connection) & 1 << C);
 }
 
+TEST(a_restored_copy_outlives_a_peer_that_dies_before_it_has_sent_it_anew)
+{
+    BEGIN(.nodes = 2);
+    steer('a', 0);
+
+    struct connection *connection = open_idle(FULLNAT);
+
+    node_end(&world->nodes[B], ENDS_CLEANLY);
+    hold_resends(A, B, MINUTE_MS);
+    node_start(&world->nodes[B]);
+    pass(SECOND_MS);
+    kill_node(A);
+    steer(0, 0);
+    pass(5 * SECOND_MS);
+    assert_true(works(connection));
+}
+
+TEST(a_restored_copy_that_has_ended_makes_way_and_goes)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+
+    struct connection *ended[] = {open_idle(SNAT_UDP), open_idle(DNAT)};
+
+    node_end(&world->nodes[B], ENDS_CLEANLY);
+    connection_close(ended[0]);
+    ended[1]->closing = true;
+    flush_untold(A, B);
+    pass(SECOND_MS);
+
+    struct connection *successor = open_idle(SNAT_UDP);
+
+    hold_resends(A, B, 2 * SECOND_MS);
+    node_start(&world->nodes[B]);
+    pass(3 * SECOND_MS);
+    assert_int_equal(holders_of(world, ended[0]) | holders_of(world, ended[1]), 0);
+    assert_true(holders_of(world, successor) & 1 << B);
+}
+
+TEST(a_node_that_also_had_the_syn_does_not_time_the_connection_out)
+{
+    BEGIN(.nodes = 4, .brief_timeouts = true);
+    steer('c', '-');
+
+    struct connection *connection = hosts_open(world, DNAT);
+
+    pass(MOMENT_MS);
+    steer('b', 'b');
+    assert_true(works(connection));
+    world->settings.backup[B] = A;
+    reload_all();
+    for (unsigned i = 0; i < 10; i++)
+        assert_true(works(connection));
+}
+
+TEST(a_restored_datagram_flow_does_not_displace_one_that_has_been_answered_since)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+    connection_close(open_one(SNAT_UDP));
+    kill_node(B);
+    node_end(&world->nodes[A], ENDS_CLEANLY);
+    node_start(&world->nodes[B]);
+    pass(6 * SECOND_MS);
+
+    struct connection *younger = open_idle(SNAT_UDP);
+
+    node_start(&world->nodes[A]);
+    pass(SECOND_MS);
+    assert_int_equal(holders_of(world, younger), 1 << A | 1 << B);
+}
+
+TEST(a_connection_that_returns_from_a_node_that_is_cut_off_goes_on)
+{
+    for (enum way mode = FULLNAT; mode <= SNAT; mode++) {
+        BEGIN(.nodes = 2);
+        steer('a', 'a');
+
+        struct connection *connection = open_one(mode);
+
+        cut(A, B, MINUTE_MS);
+        pass(5 * SECOND_MS);
+        for (const char *node = "abbbba"; *node; node++) {
+            steer(*node, *node);
+            assert_true(works(connection));
+        }
+    }
+}
+
+TEST(a_master_tells_the_neighbors_after_a_rival_that_it_never_heard)
+{
+    for (unsigned is_cut = 0; is_cut < 2; is_cut++) {
+        BEGIN(.nodes = 2, .is_pair = true);
+        pass(2 * SECOND_MS);
+        world->split_until_ms = world->now_ms + MINUTE_MS;
+        if (is_cut)
+            cut(A, B, MINUTE_MS);
+        while (world->gateways[LAN] != B)
+            pass(1);
+        node_end(&world->nodes[B], LOSES_POWER);
+        pass(2 * SECOND_MS);
+        assert_int_equal(world->gateways[LAN], A);
+    }
+}
+
+TEST(a_copy_outlasts_two_deaths_of_the_node_that_carries_its_flow)
+{
+    BEGIN(.nodes = 2, .brief_timeouts = true);
+    steer('b', 'b');
+
+    struct connection *connection = hosts_open(world, FULLNAT_UDP);
+
+    connection->next_ms = UINT64_MAX;
+    pass(9 * SECOND_MS);
+    kill_node(B);
+    pass(MOMENT_MS);
+    node_start(&world->nodes[B]);
+    pass(3 * SECOND_MS);
+    assert_true(works(connection));
+    connection->next_ms = UINT64_MAX;
+    kill_node(B);
+    pass(12 * SECOND_MS);
+    assert_int_equal(holders_of(world, connection), 1 << A);
+}
+
+TEST(a_node_that_went_on_alone_gives_out_no_port_while_a_starting_peer_sends_its_file)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+
+    struct connection *older = open_idle(SNAT);
+
+    node_end(&world->nodes[B], ENDS_CLEANLY);
+    kill_node(A);
+    node_start(&world->nodes[A]);
+    pass(6 * SECOND_MS);
+    hold_resends(B, A, 3 * SECOND_MS);
+    node_start(&world->nodes[B]);
+    pass(MOMENT_MS);
+    steer('a', 'a');
+    assert_keeps_its_port(older);
+}
+
+TEST(a_flow_that_has_lain_in_a_queue_does_not_pass_for_younger_than_its_successor)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+    steer('b', 'b');
+    faults_pause(&world->nodes[A], 12 * SECOND_MS);
+
+    struct connection *ended = hosts_open(world, FULLNAT);
+
+    while (!connection_is_open(ended))
+        pass(1);
+    ended->next_ms = UINT64_MAX;
+    pass(4 * SECOND_MS);
+    connection_close(ended);
+    pass(SECOND_MS);
+
+    struct connection *successor = open_idle(FULLNAT);
+
+    pass(6 * SECOND_MS);
+    assert_int_equal(holders_of(world, successor), 1 << A | 1 << B);
+}
+
+TEST(a_node_that_had_only_the_syn_and_can_ask_nobody_does_not_clear_the_server)
+{
+    BEGIN(.nodes = 2);
+    cut(A, B, MINUTE_MS);
+    pass(4 * SECOND_MS);
+    steer('b', '-');
+
+    struct connection *connection = hosts_open(world, DNAT);
+
+    pass(MOMENT_MS);
+    steer('a', 'a');
+    assert_true(works(connection));
+    connection->excuse = NULL;
+    steer('a', 'b');
+    works(connection);
+    steer('a', 'a');
+    assert_true(works(connection));
+}
+
+TEST(a_restored_flow_that_a_cookie_opened_does_not_pass_for_its_twin)
+{
+    BEGIN(.nodes = 4);
+    steer('a', 0);
+
+    struct connection *connection = hosts_open(world, PROXIED);
+
+    connection->next_ms = UINT64_MAX;
+    cut(A, B, 2 * SECOND_MS);
+    pass(MOMENT_MS);
+    node_end(&world->nodes[A], ENDS_CLEANLY);
+    kill_node(B);
+    steer('c', 0);
+    for (unsigned i = 0; i < 3; i++)
+        assert_true(works(connection));
+    node_start(&world->nodes[B]);
+    pass(10 * SECOND_MS);
+    connection->next_ms = UINT64_MAX;
+    pass(MOMENT_MS);
+    hold_resends(A, C, MINUTE_MS);
+    hold_resends(A, D, MINUTE_MS);
+    node_start(&world->nodes[A]);
+    pass(SECOND_MS);
+    steer('a', 0);
+    assert_true(works(connection));
+    assert_null(connection->excuse);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -706,6 +914,17 @@ int main(void)
         SCRIPT(a_first_packet_that_is_held_back_needs_no_repeat),
         SCRIPT(a_peer_whose_worker_has_stalled_is_not_waited_for_without_end),
         SCRIPT(a_node_that_is_added_to_the_files_costs_the_active_node_no_copy),
+        SCRIPT(a_restored_copy_outlives_a_peer_that_dies_before_it_has_sent_it_anew),
+        SCRIPT(a_restored_copy_that_has_ended_makes_way_and_goes),
+        SCRIPT(a_node_that_also_had_the_syn_does_not_time_the_connection_out),
+        SCRIPT(a_restored_datagram_flow_does_not_displace_one_that_has_been_answered_since),
+        SCRIPT(a_connection_that_returns_from_a_node_that_is_cut_off_goes_on),
+        SCRIPT(a_master_tells_the_neighbors_after_a_rival_that_it_never_heard),
+        SCRIPT(a_copy_outlasts_two_deaths_of_the_node_that_carries_its_flow),
+        SCRIPT(a_node_that_went_on_alone_gives_out_no_port_while_a_starting_peer_sends_its_file),
+        SCRIPT(a_flow_that_has_lain_in_a_queue_does_not_pass_for_younger_than_its_successor),
+        SCRIPT(a_node_that_had_only_the_syn_and_can_ask_nobody_does_not_clear_the_server),
+        SCRIPT(a_restored_flow_that_a_cookie_opened_does_not_pass_for_its_twin),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -39,6 +39,13 @@ void world_pass(struct world *world, uint64_t ms)
         step(world);
 }
 
+static void open_any(struct world *world)
+{
+    enum way mode = rng_below(&world->rng, MODES);
+
+    hosts_open(world, mode == ROUTED && !world->has_firewall ? SNAT : mode);
+}
+
 static void close_one(struct world *world)
 {
     struct connection *connection =
@@ -55,7 +62,7 @@ static void storm(struct world *world)
     for (unsigned round = 0; world->now_ms < BEGINNING_MS + STORM_MS && !has_failed(world);
          round++) {
         if ((round < 8 || one_in(&world->rng, 4)) && world->connection_count < CONNECTIONS_MAX)
-            hosts_open(world, rng_below(&world->rng, MODES));
+            open_any(world);
         if (one_in(&world->rng, 5))
             close_one(world);
         if (one_in(&world->rng, odds))
@@ -152,6 +159,7 @@ static void choose_site(struct world *world)
     world->node_count = world->is_pair ? 2 : between(world, 2, MACHINES);
     world->pool_ports = PICK(&world->rng, pool_sizes);
     world->brief_timeouts = one_in(&world->rng, 3);
+    world->has_firewall = one_in(&world->rng, 3);
     world->settings.listed = (1u << world->node_count) - 1;
     if (world->node_count > 2 && one_in(&world->rng, 4))
         world->settings.listed &= ~1u;

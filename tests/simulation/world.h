@@ -67,6 +67,7 @@ struct node {
     LIST(struct saved_flow) saved; /* the state file */
     struct cluster_memory memory;
     uint64_t saved_ms, backed_up_ms;
+    uint64_t saved_until_ms[CONNECTIONS_MAX]; /* when each times out there; zero if it is absent */
 };
 
 /* The replication link from one node to another. */
@@ -78,7 +79,7 @@ struct path {
     bool congested; /* while it is slow, its queue is full too */
 };
 
-enum way { FULLNAT, FULLNAT6, PROXIED, DNAT, SNAT, FULLNAT_UDP, SNAT_UDP, MODES };
+enum way { FULLNAT, FULLNAT6, PROXIED, DNAT, SNAT, ROUTED, FULLNAT_UDP, SNAT_UDP, MODES };
 
 struct connection {
     enum way mode;
@@ -87,9 +88,11 @@ struct connection {
     struct socket *server;
     uint64_t next_ms, routed_ms, heard_ms, ended_ms;
     uint64_t established_ms; /* when the client first heard its server, or zero */
+    uint64_t lapse_ms;       /* when the copies that have outlived its carrier time out; or zero */
     unsigned pause_ms;
     unsigned carriers; /* the nodes that its packets have gone to */
     bool closing, closed_in_calm;
+    bool is_stored;     /* only in the files of stopped nodes */
     const char *excuse; /* the listed loss that it has met, or NULL */
 };
 
@@ -99,7 +102,7 @@ struct totals {
 
 struct world {
     struct rng rng;
-    bool verbose, brief_timeouts;
+    bool verbose, brief_timeouts, has_firewall;
     unsigned node_count, pool_ports;
     uint64_t now_ms;
     uint64_t calm_ms;  /* from when every fault so far has had time to heal */
@@ -150,6 +153,11 @@ static inline bool is_udp(const struct connection *connection)
 static inline bool is_timing_out(const struct world *world, const struct connection *connection)
 {
     return world->brief_timeouts && world->now_ms > connection->heard_ms + BRIEF_TIMEOUT * 7 / 8;
+}
+
+static inline bool is_lapsing(const struct world *world, const struct connection *connection)
+{
+    return connection->lapse_ms && world->now_ms + BRIEF_TIMEOUT / 8 > connection->lapse_ms;
 }
 
 /* world.c */
@@ -232,8 +240,13 @@ void faults_step(struct world *world);
 void excuse(struct world *world, struct connection *connection, const char *loss);
 /* Once a second, and just before a node ends. */
 void check_holders(struct world *world);
-/* Just after: what no other node has is lost. */
+/* Before a clean stop, and after a start. */
+void note_saved(struct node *node);
+void note_restored(struct node *node);
+/* Just after a node has ended: what no other node or file has is lost. */
 void excuse_unheld(struct world *world);
+/* For a node that is in sync. */
+void excuse_stored(struct world *world);
 /* And a question that only it could have answered. */
 void excuse_unanswerable(struct world *world);
 /* When nodes lose touch. */

@@ -26,7 +26,8 @@ enum sync_kind {
     /* These stay within a node. */
     SYNC_BATCH,    /* asks a worker for its next flows, and comes back behind them */
     SYNC_CONFLICT, /* a flow whose reply tuple another has */
-    SYNC_FORGET,   /* the restored copies of `batch.owners`, which a peer knows better */
+    SYNC_DOUBT,    /* peers are sending what lives of the restored copies of `batch.owners` */
+    SYNC_FORGET,   /* they have done so, and the rest had ended */
 };
 
 struct sync_batch {

@@ -71,10 +71,21 @@ static void challenge(struct worker_ctx *ctx, struct flow *flow, enum side end)
                       "challenge");
 }
 
+/* Another node may have completed this very handshake. An older connection seldom lies so near. */
+static bool may_go_on_from_syn(struct worker_ctx *ctx, const struct flow *flow,
+                               const struct packet *stray)
+{
+    enum { SENT_MAX = 1 << 24 };
+
+    return tcp_peer_ack(ctx, flow, REPLY, packet_tcp(stray)) - flow->isn - 1 < SENT_MAX;
+}
+
 /* Resets the old connection that the server's segment is of, and asks again for the new one. */
 static void clear_old_connection(struct worker_ctx *ctx, struct flow *flow,
                                  const struct packet *stray)
 {
+    if (packet_meta(stray->mbuf)->flags & META_UNSURE && may_go_on_from_syn(ctx, flow, stray))
+        return;
     /* A peer that could not be asked must not keep the new client out. */
     packet_meta(stray->mbuf)->flags &= ~META_UNSURE;
     answer_out_of_state(ctx, stray, false);

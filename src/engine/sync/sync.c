@@ -116,16 +116,24 @@ struct sync_message sync_describe(const struct worker_ctx *ctx, const struct flo
     return message;
 }
 
+/* Then any node may have it, whoever this one takes for its holders. */
+static bool may_have_strayed(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    uint32_t age_ms = (uint32_t)ctx->now_ms - flow->created_ms;
+
+    return sync_state_of(ctx, flow)->carrier != NODE_SELF ||
+           MEMBERSHIP(ctx, changed_ms) + age_ms >= ctx->now_ms;
+}
+
 uint64_t sync_audience(const struct worker_ctx *ctx, const struct flow *flow, enum sync_kind kind)
 {
     const struct sync_state *sync = sync_state_of(ctx, flow);
     uint64_t nodes =
         sync_replicas(ctx, sync->owner, flow_home(ctx, flow)) | node_bit(sync->carrier);
     bool ends = kind == SYNC_END || flow_state_class(flow->state) == CLASS_CLOSED;
-    uint32_t age_ms = (uint32_t)ctx->now_ms - flow->created_ms;
 
-    /* If it has lived through a move, any node may have a copy that would go on counting. */
-    if (ends && (sync->carrier != NODE_SELF || MEMBERSHIP(ctx, changed_ms) + age_ms >= ctx->now_ms))
+    /* A stray copy would go on counting. */
+    if (ends && may_have_strayed(ctx, flow))
         nodes |= MEMBERSHIP(ctx, connected);
     if (placement_lags(ctx))
         nodes |= MEMBERSHIP(ctx, connected);
@@ -148,6 +156,14 @@ void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum sync_kind kind)
 
     message.to = holders;
     ctx->session_sync->counters.changes_lost += !sync_enqueue(ctx, &message);
+}
+
+bool sync_tell_overdue(struct worker_ctx *ctx, struct flow *flow)
+{
+    if (!sync_has_news(ctx, flow) || untold_ms(ctx, flow) < flow_timeout_ms(ctx, flow) / 2)
+        return false;
+    sync_tell(ctx, flow, SYNC_FLOW);
+    return true;
 }
 
 void sync_begin(struct worker_ctx *ctx, struct flow *flow)
@@ -186,6 +202,22 @@ void sync_after_packet(struct worker_ctx *ctx, struct flow *flow)
 }
 
 /*
+ * False if the segment waits for the peers' numbers. If the one that has them cannot be asked, the
+ * segment's receiver is believed instead, which a blind sender cannot speak for.
+ */
+static bool pass_misfit(struct worker_ctx *ctx, struct flow *flow, enum side side,
+                        struct packet *packet)
+{
+    if (peer_lookup_takes_misfit(ctx, packet, flow))
+        return false;
+    if (!MEMBERSHIP(ctx, complete)) {
+        sync_state_of(ctx, flow)->stale |= 1 << side_other(side);
+        flow_forget_hops(flow);
+    }
+    return true;
+}
+
+/*
  * The other direction may pass through another node. So a segment that goes on from this side's
  * last one is believed in what it acknowledges, and in that its sender has room to send it.
  */
@@ -201,11 +233,11 @@ static bool follow_segment(struct worker_ctx *ctx, struct flow *flow, enum side 
     /* Or a client could be sent what is left of an earlier connection from its port. */
     if (!tcp_may_belong(flow, side, seq, ack)) {
         sync_state_of(ctx, flow)->stale |= trusted ? 1 << flow_far_side(flow) : 0;
-        return !peer_lookup_takes_misfit(ctx, packet, flow);
+        return pass_misfit(ctx, flow, side, packet);
     }
     if (!trusted && !serial_near(seq, flow->next[side], tcp_reach(flow, peer))) {
         flow->seen_ms = ctx->now_ms;
-        return !peer_lookup_takes_misfit(ctx, packet, flow);
+        return pass_misfit(ctx, flow, side, packet);
     }
     /* These may be the numbers of a later handshake, which this node has not seen. */
     if (side == ORIGINAL && flow->flags & FLOW_TOA)
@@ -234,6 +266,19 @@ static bool is_past_handshake(const struct worker_ctx *ctx, const struct flow *f
                             flow->next[peer]));
 }
 
+/*
+ * A cookie may have opened this flow here and its twin on another node. If the client has gone on
+ * with that one, believing it would make this one look like the true one.
+ */
+static bool may_be_for_twin(const struct worker_ctx *ctx, const struct flow *flow,
+                            const struct packet *packet)
+{
+    return flow->flags & FLOW_PROXIED && packet->kind == KIND_TCP &&
+           flow->acked[ORIGINAL] == flow->isn + 1 &&
+           ntohl(packet_tcp(packet)->seq) != flow->acked[ORIGINAL] && !role_is_elected(ctx) &&
+           (MEMBERSHIP(ctx, complete) || !flow_is_copy(ctx, flow));
+}
+
 bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet)
 {
     struct sync_state *sync = sync_state_of(ctx, flow);
@@ -250,6 +295,9 @@ bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, str
     if (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_RST)
         return trusted || tcp_seq_fits(flow, side, ntohl(packet_tcp(packet)->seq)) ||
                !peer_lookup_takes_misfit(ctx, packet, flow);
+    if (trusted && side == ORIGINAL && may_be_for_twin(ctx, flow, packet) &&
+        peer_lookup_takes_misfit(ctx, packet, flow))
+        return false;
     sync->carried = true;
     sync->stale &= ~(1 << side);
     /* This node may reach the client through another router than the owner does. */
@@ -260,14 +308,29 @@ bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, str
            follow_segment(ctx, flow, side, packet, trusted);
 }
 
+/* Its carrier may take another node for its owner, and tell this one nothing unasked. */
+static void ask_before_reset(struct worker_ctx *ctx, const struct flow *flow)
+{
+    if (flow->protocol != IPPROTO_TCP || flow_state_class(flow->state) == CLASS_CLOSED ||
+        !ctx_target(ctx, flow->id)->reset_on_timeout || !sync_judges_idleness(ctx, flow) ||
+        !may_have_strayed(ctx, flow) || !MEMBERSHIP(ctx, connected))
+        return;
+    sync_enqueue(ctx, &(struct sync_message){.kind = SYNC_LOOKUP,
+                                             .to = MEMBERSHIP(ctx, connected),
+                                             .tuple = ctx_tuple(ctx, flow, ORIGINAL)});
+}
+
 bool sync_renew(struct worker_ctx *ctx, struct flow *flow)
 {
     uint32_t timeout = flow_timeout_ms(ctx, flow);
 
-    if (sync_has_news(ctx, flow) && untold_ms(ctx, flow) >= timeout / 2)
-        sync_tell(ctx, flow, SYNC_FLOW);
+    sync_tell_overdue(ctx, flow);
     /* It has idled so long that the others must hear of its next packet at once. */
     if (untold_ms(ctx, flow) >= timeout / 2)
         flow_forget_hops(flow);
-    return untold_ms(ctx, flow) < (uint64_t)timeout + SYNC_GRACE_MS;
+    if (untold_ms(ctx, flow) >= (uint64_t)timeout + SYNC_GRACE_MS)
+        return false;
+    if (untold_ms(ctx, flow) >= timeout)
+        ask_before_reset(ctx, flow);
+    return true;
 }

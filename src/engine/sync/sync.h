@@ -40,10 +40,11 @@ struct session_sync {
     bool has_next;
     uint64_t released, changed_ms; /* these three as this worker last saw them */
     uint32_t losses;
-    bool has_lost;       /* a peer, and the review has yet to mark the flows stale */
-    bool has_doubt;      /* likewise, for a move to or from a peer that cannot be asked */
-    uint64_t doubted_ms; /* the last such move that it has acted on */
-    uint64_t used_homes; /* the control core takes them */
+    bool has_lost;             /* a peer, and the review has yet to mark the flows stale */
+    bool has_doubt;            /* likewise, for a move to or from a peer that cannot be asked */
+    uint64_t doubted_ms;       /* the last such move that it has acted on */
+    uint64_t used_homes;       /* the control core takes them */
+    struct sync_batch doubted; /* see SYNC_DOUBT; and how far those have made room */
     struct held_back held_back;
     struct replication_counters counters;
     struct peer_lookups peer_lookups;
@@ -105,6 +106,15 @@ static inline bool sync_has_news(const struct worker_ctx *ctx, const struct flow
     return sync->dirty || flow->seen_ms != sync->known_ms;
 }
 
+/* A restored copy that has ended, unless a peer is about to send it anew. */
+static inline bool sync_doubts(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    const struct sync_state *sync = sync_state_of(ctx, flow);
+
+    return sync->phase == PHASE_UNHEARD &&
+           ctx->session_sync->doubted.owners & node_bit(sync->owner);
+}
+
 /* The flow may have run elsewhere, so the next segment from each side is believed. */
 void sync_mark_stale(struct worker_ctx *ctx, struct flow *flow);
 /* If its mapping has it as idle, that is judged again. */
@@ -126,6 +136,8 @@ void sync_begin(struct worker_ctx *ctx, struct flow *flow);
 uint64_t sync_audience(const struct worker_ctx *ctx, const struct flow *flow, enum sync_kind kind);
 /* Tells them. */
 void sync_tell(struct worker_ctx *ctx, struct flow *flow, enum sync_kind kind);
+/* Of traffic that has gone untold for half a timeout, if any. A new holder counts on that. */
+bool sync_tell_overdue(struct worker_ctx *ctx, struct flow *flow);
 
 /* Before a packet takes the slow path through a flow. False if the packet has been taken. */
 bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, struct packet *packet);

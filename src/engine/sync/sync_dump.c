@@ -22,6 +22,7 @@ static void lend(struct worker_ctx *ctx, struct flow *flow, unsigned node)
     }
     if (!(sync_replicas(ctx, sync->owner, flow_home(ctx, flow)) & node_bit(node)))
         sync->carrier = node;
+    sync_tell_overdue(ctx, flow);
 
     struct sync_message answer = sync_describe(ctx, flow, SYNC_ANSWER);
 
@@ -36,7 +37,7 @@ void replicas_answer(struct worker_ctx *ctx, struct sync_message *lookup)
 
     if (flow && (flow->flags & FLOW_DETACHED || flow->from_host))
         flow = NULL;
-    if (flow && can_be_lent(flow)) {
+    if (flow && can_be_lent(flow) && !sync_doubts(ctx, flow)) {
         lend(ctx, flow, lookup->from);
         return;
     }
@@ -55,7 +56,7 @@ static bool belongs_on(const struct worker_ctx *ctx, const struct flow *flow,
 {
     const struct sync_state *sync = sync_state_of(ctx, flow);
 
-    if (!flow_is_syncable(flow))
+    if (!flow_is_syncable(flow) || sync_doubts(ctx, flow))
         return false;
 
     uint64_t owner = node_bit(sync->owner), home = node_bit(flow_home(ctx, flow));
@@ -91,6 +92,7 @@ static void give_flows(struct worker_ctx *ctx, struct sync_batch *batch, uint64_
         /* It came from the state file, and no packet has used it since. */
         if (!flow_is_synced(ctx, flow))
             sync_begin(ctx, flow);
+        count += sync_tell_overdue(ctx, flow);
 
         struct sync_message message = sync_describe(ctx, flow, SYNC_FLOW);
 

@@ -164,13 +164,30 @@ static bool is_outdated(const struct sync_message *message, const struct sync_st
     return message->flow.flags & WIRE_STALE && message->unused && sync->carried;
 }
 
+/* False while doubted copies are still making room. */
+static bool has_made_room(struct worker_ctx *ctx)
+{
+    struct sync_batch *doubted = &ctx->session_sync->doubted;
+
+    return !doubted->owners || ctx->counters.flows_active < ctx->counters.flows_capacity ||
+           replicas_forget(ctx, doubted);
+}
+
 static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message)
 {
     const struct wire_flow *in = &message->flow;
-    struct match holder = flow_table_find(&ctx->flows, &in->tuples[ORIGINAL]);
     bool kept =
         message->kind == SYNC_ANSWER || message->resent || is_replica(ctx, message, NODE_SELF);
 
+    if (kept && !has_made_room(ctx))
+        return false;
+
+    struct match holder = flow_table_find(&ctx->flows, &in->tuples[ORIGINAL]);
+
+    if (kept && holder.flow && flow_is_running(holder.flow) && sync_doubts(ctx, holder.flow)) {
+        flow_end(ctx, holder.flow);
+        holder.flow = NULL;
+    }
     if (holder.flow && replica_is_same(ctx, holder.flow, in)) {
         struct sync_state *sync = sync_state_of(ctx, holder.flow);
 
@@ -199,13 +216,21 @@ static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message
     return true;
 }
 
+static bool is_in_later_use(const struct worker_ctx *ctx, const struct flow *flow,
+                            const struct wire_flow *in)
+{
+    return (uint64_t)flow_idle_ms(ctx, flow) + TIME_SLACK_MS < in->idle_ms;
+}
+
 static bool take_end(struct worker_ctx *ctx, const struct sync_message *message)
 {
     struct flow *flow = flow_table_find(&ctx->flows, &message->flow.tuples[ORIGINAL]).flow;
 
     if (must_wait_for(flow))
         return false;
-    if (flow && replica_is_same(ctx, flow, &message->flow))
+    /* One that has timed out at the sender may have gone on here, and has its own timer. */
+    if (flow && replica_is_same(ctx, flow, &message->flow) &&
+        !(wire_has_expired(ctx, &message->flow) && is_in_later_use(ctx, flow, &message->flow)))
         flow_end(ctx, flow);
     return true;
 }
@@ -218,6 +243,9 @@ static bool take_end(struct worker_ctx *ctx, const struct sync_message *message)
 static bool older_wins(const struct sync_message *older, const struct sync_message *younger)
 {
     if (wire_has_shaken_hands(&younger->flow))
+        return false;
+    /* Likewise one that has answered the younger's datagrams, and had none of the older since. */
+    if (younger->flow.flags & WIRE_ANSWERED && older->flow.idle_ms > younger->flow.age_ms)
         return false;
     /* One that only a file has kept does not end one that is in use. */
     if (older->unused && older->flow.flags & WIRE_STALE && !younger->unused)
@@ -266,7 +294,9 @@ static bool settle_conflict(struct worker_ctx *ctx, struct sync_message *message
         message->worker = elsewhere;
         return sync_enqueue(ctx, message);
     }
-    if (holder && !replica_is_same(ctx, holder, &message->flow)) {
+    if (holder && sync_doubts(ctx, holder)) {
+        flow_end(ctx, holder);
+    } else if (holder && !replica_is_same(ctx, holder, &message->flow)) {
         struct sync_message held = sync_describe(ctx, holder, SYNC_FLOW);
 
         held.unsynced |= !flow_is_synced(ctx, holder) && !MEMBERSHIP(ctx, complete);
@@ -294,6 +324,9 @@ static bool act_on(struct worker_ctx *ctx, struct sync_message *message)
         return replicas_batch(ctx, message);
     case SYNC_FORGET:
         return replicas_forget(ctx, &message->batch);
+    case SYNC_DOUBT:
+        ctx->session_sync->doubted = message->batch;
+        break;
     case SYNC_CLIENT:
         persistence_import(ctx, &message->client, false);
         break;

@@ -341,8 +341,9 @@ static enum drop track_misfit(struct worker_ctx *ctx, struct flow *flow,
         return DROP_NONE;
     /* It could complete a handshake of the backend's that weir has not introduced. */
     if (client_address_applies(flow))
-        return flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE) ? DROP_TCP_HANDSHAKE
-                                                              : DROP_TCP_OUT_OF_WINDOW;
+        return flow->flags & (FLOW_HEADER_DUE | FLOW_TOA_DUE)
+                   ? DROP_TCP_HANDSHAKE
+                   : refuse_unknown_peer(ctx, flow, seg, DROP_TCP_OUT_OF_WINDOW);
     if (flow_seen_both_ways(flow, SEEN_SYN_ACKED))
         return DROP_NONE;
     if (!serial_near(seg->end, flow->isn, WINDOW_SLACK))

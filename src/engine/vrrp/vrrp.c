@@ -12,6 +12,8 @@ enum { WEIGHT_OF_PORT = 1, WEIGHT_OF_SHARED_PORT = 4, WEIGHT_MAX = 30 };
 enum { LEASE_INTERVALS = 3 };
 /* A rival that yields in silence, as keepalived does, leaves neighbors with its MAC. */
 enum { REFRESH_MS = 10000, REFRESH_MS_AN_ADDRESS = 100 };
+/* Sooner after signs of one. But a true successor's advert must have time to come first. */
+enum { SUSPICIOUS_REFRESH_MS = 1000, SUSPICION_MS = 500 };
 
 static uint8_t faults_of(const struct worker_ctx *ctx, uint32_t down)
 {
@@ -171,6 +173,27 @@ static void publish_role(struct worker_ctx *ctx)
     vrrp->status.transitions++;
 }
 
+/* A peer tells of each change of its role, unless it is out of reach. */
+static void suspect_peer(struct worker_ctx *ctx)
+{
+    struct vrrp *vrrp = ctx->vrrp;
+    uint64_t moved_ms = MEMBERSHIP(ctx, changed_ms);
+
+    if (!vrrp->suspected_ms && (moved_ms != vrrp->moved_ms || !MEMBERSHIP(ctx, connected)))
+        vrrp->suspected_ms = ctx->now_ms;
+    vrrp->moved_ms = moved_ms;
+}
+
+static bool is_refresh_due(const struct worker_ctx *ctx)
+{
+    const struct vrrp *vrrp = ctx->vrrp;
+    bool suspects = vrrp->suspected_ms && ctx->now_ms >= vrrp->suspected_ms + SUSPICION_MS;
+
+    return vrrp->election.master &&
+           ctx->now_ms >= vrrp->announced_ms + (suspects ? SUSPICIOUS_REFRESH_MS : REFRESH_MS) +
+                              (uint64_t)REFRESH_MS_AN_ADDRESS * ctx->snapshot->announced_count;
+}
+
 static void tick(struct worker_ctx *ctx, const struct candidate *self)
 {
     const struct snapshot *snapshot = ctx->snapshot;
@@ -183,10 +206,12 @@ static void tick(struct worker_ctx *ctx, const struct candidate *self)
     for (uint32_t i = 0; orders.advertise && i < snapshot->vrrp_link_count; i++)
         if (!has_device_of(ctx, FACT(ctx, facts.devices_down), snapshot->vrrp_links[i].port))
             advertise(ctx, &snapshot->vrrp_links[i], orders);
-    if (orders.announce || (vrrp->election.master && ctx->now_ms >= vrrp->refresh_ms)) {
+    if (ctx->copies)
+        suspect_peer(ctx);
+    if (orders.announce || is_refresh_due(ctx)) {
         discovery_announce(ctx, !was_master);
-        vrrp->refresh_ms =
-            ctx->now_ms + REFRESH_MS + (uint64_t)REFRESH_MS_AN_ADDRESS * snapshot->announced_count;
+        vrrp->announced_ms = ctx->now_ms;
+        vrrp->suspected_ms = 0;
     }
 }
 

@@ -26,7 +26,9 @@ struct vrrp {
     uint64_t beats_ms[WORKERS_MAX]; /* a recent turn of each worker */
     struct election election;
     struct vrrp_status status;
-    uint64_t refresh_ms;
+    uint64_t announced_ms;
+    uint64_t suspected_ms; /* since then the peer may have been master unheard; or zero */
+    uint64_t moved_ms;     /* the cluster's last change that it has seen */
     struct dialect dialects[DIALECTS_MAX];
     struct contacts contacts;
 
