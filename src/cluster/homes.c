@@ -93,16 +93,27 @@ uint64_t homes_follow(struct cluster *cluster, const struct config *config,
     return gainers;
 }
 
+/* The nodes, and those on which the second file may have what the first has active on them. */
+static uint64_t with_counterparts(const struct homes *first, const struct homes *second,
+                                  uint64_t nodes)
+{
+    uint64_t differing = 0;
+
+    for (uint64_t left = first->nodes | second->nodes; left; left &= left - 1) {
+        unsigned node = __builtin_ctzll(left);
+
+        differing |= first->hashes[node] != second->hashes[node] ? node_bit(node) : 0;
+    }
+    return nodes & first->nodes & differing ? nodes | (second->nodes & differing) : nodes;
+}
+
 uint64_t homes_at_peer(const struct cluster *cluster, const struct peer_session *session,
                        uint64_t nodes)
 {
-    const struct homes *ours = &cluster->status.homes, *theirs = &session->status.homes;
-    uint64_t differing = 0;
+    return with_counterparts(&cluster->status.homes, &session->status.homes, nodes);
+}
 
-    for (uint64_t left = ours->nodes | theirs->nodes; left; left &= left - 1) {
-        unsigned node = __builtin_ctzll(left);
-
-        differing |= ours->hashes[node] != theirs->hashes[node] ? node_bit(node) : 0;
-    }
-    return nodes & ours->nodes & differing ? nodes | (theirs->nodes & differing) : nodes;
+uint64_t homes_entrusted(const struct cluster *cluster, const struct peer_session *session)
+{
+    return with_counterparts(&session->status.homes, &cluster->status.homes, session->status.holds);
 }

@@ -199,7 +199,7 @@ static void add_wants(struct cluster *cluster, struct placement *placement)
 static void add_trusted(const struct cluster *cluster, struct placement *placement)
 {
     FOR_EACH_PEER(peer, cluster)
-        for (uint64_t left = peer->session ? peer->session->status.holds : 0; left;
+        for (uint64_t left = peer->session ? homes_entrusted(cluster, peer->session) : 0; left;
              left &= left - 1)
             placement->holders[__builtin_ctzll(left)] |= node_bit(NODE_SELF);
 }

@@ -130,7 +130,8 @@ static void read_status(struct cluster *cluster, struct cluster_node *peer, stru
     status.missed = peer_ids_nodes(cluster, session, theirs.missed);
 
     bool is_news = status.backup != session->status.backup ||
-                   status.keeps != session->status.keeps || status.holds != session->status.holds;
+                   status.keeps != session->status.keeps || status.holds != session->status.holds ||
+                   memcmp(&status.homes, &session->status.homes, sizeof(status.homes)) != 0;
 
     follow_clock(cluster, session, status.stamp_ms);
     session->status = status;

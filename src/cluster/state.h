@@ -209,6 +209,8 @@ uint64_t homes_follow(struct cluster *cluster, const struct config *config,
 /* The nodes, and the homes under which the peer may keep what is active on them. */
 uint64_t homes_at_peer(const struct cluster *cluster, const struct peer_session *session,
                        uint64_t nodes);
+/* Those whose flows the peer takes this node to hold, and the homes that they may have here. */
+uint64_t homes_entrusted(const struct cluster *cluster, const struct peer_session *session);
 
 /* members.c: a node keeps its number for as long as weir runs, since flows hold it. */
 

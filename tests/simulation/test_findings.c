@@ -873,6 +873,22 @@ TEST(a_restored_flow_that_a_cookie_opened_does_not_pass_for_its_twin)
     assert_null(connection->excuse);
 }
 
+TEST(a_node_that_reloads_last_keeps_what_peers_send_it_for_the_new_active_node)
+{
+    BEGIN(.nodes = 5, .active = D);
+    world->settings.active = A;
+    node_reload(&world->nodes[A]);
+    node_reload(&world->nodes[D]);
+    pass(SECOND_MS);
+    steer('d', 'd');
+
+    struct connection *connection = open_idle(SNAT);
+
+    node_reload(&world->nodes[B]);
+    pass(SECOND_MS);
+    assert_true(holders_of(world, connection) & 1 << B);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -925,6 +941,7 @@ int main(void)
         SCRIPT(a_flow_that_has_lain_in_a_queue_does_not_pass_for_younger_than_its_successor),
         SCRIPT(a_node_that_had_only_the_syn_and_can_ask_nobody_does_not_clear_the_server),
         SCRIPT(a_restored_flow_that_a_cookie_opened_does_not_pass_for_its_twin),
+        SCRIPT(a_node_that_reloads_last_keeps_what_peers_send_it_for_the_new_active_node),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
