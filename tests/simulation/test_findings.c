@@ -889,6 +889,44 @@ TEST(a_node_that_reloads_last_keeps_what_peers_send_it_for_the_new_active_node)
     assert_true(holders_of(world, connection) & 1 << B);
 }
 
+TEST(a_node_gives_up_a_cookies_handshake_whose_client_has_moved_on)
+{
+    BEGIN(.nodes = 4);
+    steer('a', '-');
+
+    struct connection *connection = hosts_open(world, PROXIED);
+
+    connection->next_ms = UINT64_MAX;
+    pass(MOMENT_MS / 3);
+    steer('c', '-');
+    connection_act(world, connection);
+    pass(MOMENT_MS);
+    steer('c', 0);
+    assert_true(works(connection));
+    assert_int_equal(harness_counters(world->nodes[A].harness).flows_active, 0);
+}
+
+TEST(a_node_that_was_paused_in_a_handshake_does_not_clear_the_ports_next_user)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+    steer('a', '-');
+    hosts_open(world, SNAT)->next_ms = UINT64_MAX;
+    pass(MOMENT_MS);
+    world->server_count = 0;
+    faults_pause(&world->nodes[A], 8 * SECOND_MS);
+    pass(4 * SECOND_MS);
+    steer('b', 'b');
+
+    struct connection *next = open_idle(SNAT);
+
+    steer('b', 'a');
+    socket_retransmit(next->server);
+    cut(A, B, 2 * SECOND_MS);
+    pass(2 * SECOND_MS);
+    steer('b', 'b');
+    assert_true(works(next));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -942,6 +980,8 @@ int main(void)
         SCRIPT(a_node_that_had_only_the_syn_and_can_ask_nobody_does_not_clear_the_server),
         SCRIPT(a_restored_flow_that_a_cookie_opened_does_not_pass_for_its_twin),
         SCRIPT(a_node_that_reloads_last_keeps_what_peers_send_it_for_the_new_active_node),
+        SCRIPT(a_node_gives_up_a_cookies_handshake_whose_client_has_moved_on),
+        SCRIPT(a_node_that_was_paused_in_a_handshake_does_not_clear_the_ports_next_user),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

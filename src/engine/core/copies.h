@@ -87,6 +87,14 @@ static inline bool sync_admits(const struct worker_ctx *ctx, uint32_t id)
     return MEMBERSHIP(ctx, admitting) && !(homes_of(ctx, id) & homes_closed(ctx));
 }
 
+/* What seems left of an old connection may be a new one, which this node has yet to hear of. */
+static inline bool sync_may_clear_tuple(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return !ctx->copies ||
+           (sync_admits(ctx, flow->id) && !(role_is_elected(ctx) && role_is_given_up(ctx)) &&
+            homes_closed(ctx) != UINT64_MAX);
+}
+
 static inline uint32_t untold_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
     return (uint32_t)ctx->now_ms - sync_state_of(ctx, flow)->known_ms;

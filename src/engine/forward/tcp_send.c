@@ -1,5 +1,6 @@
 /* Segments that weir itself sends on a flow. */
 #include "engine/conntrack/flow_life.h"
+#include "engine/core/copies.h"
 #include "engine/core/packet_count.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/output/output.h"
@@ -84,7 +85,8 @@ static bool may_go_on_from_syn(struct worker_ctx *ctx, const struct flow *flow,
 static void clear_old_connection(struct worker_ctx *ctx, struct flow *flow,
                                  const struct packet *stray)
 {
-    if (packet_meta(stray->mbuf)->flags & META_UNSURE && may_go_on_from_syn(ctx, flow, stray))
+    if (!sync_may_clear_tuple(ctx, flow) ||
+        (packet_meta(stray->mbuf)->flags & META_UNSURE && may_go_on_from_syn(ctx, flow, stray)))
         return;
     /* A peer that could not be asked must not keep the new client out. */
     packet_meta(stray->mbuf)->flags &= ~META_UNSURE;

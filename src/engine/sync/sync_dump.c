@@ -32,7 +32,8 @@ static void lend(struct worker_ctx *ctx, struct flow *flow, unsigned node)
 
 void replicas_answer(struct worker_ctx *ctx, struct sync_message *lookup)
 {
-    struct flow *flow = flow_table_find(&ctx->flows, &lookup->tuple).flow;
+    struct match match = flow_table_find(&ctx->flows, &lookup->tuple);
+    struct flow *flow = match.flow;
     unsigned elsewhere = flow ? WORKER_NONE : stub_worker(ctx, &lookup->tuple);
 
     if (flow && (flow->flags & FLOW_DETACHED || flow->from_host))
@@ -49,6 +50,10 @@ void replicas_answer(struct worker_ctx *ctx, struct sync_message *lookup)
         lookup->kind = flow ? SYNC_NOT_YET : SYNC_NO;
     }
     sync_enqueue(ctx, lookup);
+    /* Its client has moved to that node, where the same cookie opens a twin. */
+    if (flow && match.side == ORIGINAL && flow_is_running(flow) &&
+        flow->state == STATE_TCP_CONNECTING)
+        flow_end(ctx, flow);
 }
 
 static bool belongs_on(const struct worker_ctx *ctx, const struct flow *flow,

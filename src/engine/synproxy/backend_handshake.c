@@ -2,6 +2,7 @@
 #include "weir/net/rewrite.h"
 
 #include "engine/conntrack/flow_life.h"
+#include "engine/core/copies.h"
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
 #include "engine/forward/forward.h"
@@ -153,7 +154,8 @@ static enum interception hear_backend(struct worker_ctx *ctx, struct flow *flow,
 
     if (!answers_syn(ctx, flow, tcp) || !(tcp->flags & (TCP_SYN | TCP_RST))) {
         /* It has an old connection on this tuple. The RST clears the way for the next SYN. */
-        answer_out_of_state(ctx, packet, false);
+        if (sync_may_clear_tuple(ctx, flow))
+            answer_out_of_state(ctx, packet, false);
         packet_drop(ctx, packet->mbuf, DROP_TCP_HANDSHAKE);
         return SEGMENT_TAKEN;
     }
