@@ -8,7 +8,7 @@
 
 #include "state.h"
 
-enum { QUIET_MS = 500, REDIAL_MS = 200, WARNING_INTERVAL_MS = 60000 };
+enum { REDIAL_MS = 200, WARNING_INTERVAL_MS = 60000 };
 
 static void note_problem(struct cluster_node *peer, const char *problem)
 {

@@ -29,13 +29,19 @@ uint32_t member_enrol(struct cluster *cluster, const char *name)
     return node;
 }
 
+/* The nodes that are down, and whose flows the peer may have failed to pass on. */
+static uint64_t kept_for_absent(const struct cluster *cluster, const struct peer_session *session)
+{
+    return session->status.keeps & ~cluster->connected & ~node_bit(NODE_SELF);
+}
+
 void member_hang_up(struct cluster *cluster, struct cluster_node *peer)
 {
     if (peer->session) {
         peer_ids_forget(peer->session);
         free(peer->session->text.items);
         cluster->moved_ms = peer->lost_ms = cluster->now_ms;
-        cluster->gone |= node_bit(peer->node);
+        cluster->gone |= node_bit(peer->node) | kept_for_absent(cluster, peer->session);
         cluster->losses++;
     }
     free(peer->session);

@@ -98,6 +98,14 @@ void memory_update(struct cluster *cluster)
     tell_workers(cluster, SYNC_DOUBT, doubted);
 }
 
+bool memory_has_quiet_witness(const struct cluster *cluster)
+{
+    FOR_EACH_PEER(peer, cluster)
+        if (peer->session && peer->vouches && cluster->now_ms >= peer->heard_ms + QUIET_MS)
+            return true;
+    return false;
+}
+
 /* Only a first meeting counts: by the next, the peer may know no more than this node told it. */
 void memory_meet(struct cluster *cluster, struct cluster_node *peer)
 {

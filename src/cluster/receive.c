@@ -53,6 +53,8 @@ static void read_sync_message(struct cluster *cluster, struct cluster_node *peer
     peer->received += sync_message_has_flow(&message);
     if (sync_message_has_flow(&message))
         add_delay(cluster, peer->session, &message.flow);
+    if (message.kind == SYNC_LOOKUP && cluster->doubted)
+        message.urgent = memory_has_quiet_witness(cluster);
     if (message.resent)
         cluster->unsettled_ms = cluster->now_ms;
     if (!body->failed && peer_ids_translate(cluster, peer, &message))

@@ -160,7 +160,7 @@ struct cluster {
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 enum { NUMBER_UNKNOWN = UINT32_MAX };
-enum { PING_INTERVAL_MS = 100, SILENCE_MS = 3000 };
+enum { PING_INTERVAL_MS = 100, QUIET_MS = 500, SILENCE_MS = 3000 };
 
 /* links.c */
 
@@ -226,6 +226,8 @@ void member_hang_up(struct cluster *cluster, struct cluster_node *peer);
 /* At a peer's hello. */
 void memory_meet(struct cluster *cluster, struct cluster_node *peer);
 void memory_update(struct cluster *cluster);
+/* Then it may have died, and the restored copies be the last. */
+bool memory_has_quiet_witness(const struct cluster *cluster);
 
 /* placement.c */
 

@@ -927,6 +927,68 @@ TEST(a_node_that_was_paused_in_a_handshake_does_not_clear_the_ports_next_user)
     assert_true(works(next));
 }
 
+TEST(a_starting_node_lends_a_restored_copy_once_its_witness_falls_quiet)
+{
+    BEGIN(.nodes = 3);
+    steer('a', 0);
+
+    struct connection *connection = open_idle(FULLNAT_UDP);
+
+    hold_resends(A, C, MINUTE_MS);
+    node_end(&world->nodes[B], ENDS_CLEANLY);
+    hold_resends(A, B, MINUTE_MS);
+    node_start(&world->nodes[B]);
+    pass(SECOND_MS);
+    node_end(&world->nodes[A], LOSES_POWER);
+    pass(SECOND_MS);
+    steer('c', 'c');
+    assert_true(works(connection));
+    assert_null(connection->excuse);
+}
+
+TEST(a_flow_gets_a_second_holder_when_its_keeper_dies_before_it_has_sent_it)
+{
+    BEGIN(.nodes = 4);
+    steer('a', 0);
+
+    struct connection *connection = open_one(FULLNAT);
+
+    for (unsigned node = C; node <= D; node++)
+        hold_resends(B, node, MINUTE_MS);
+    world->settings.backup[B] = D;
+    reload_all();
+    kill_node(A);
+    steer('c', 'c');
+    world->nodes[B].drained = true;
+    assert_true(works(connection));
+    kill_node(B);
+    pass(2 * SECOND_MS);
+    assert_int_equal(holders_of(world, connection), 1 << C | 1 << D);
+}
+
+TEST(a_flow_in_use_keeps_its_port_after_a_rival_has_lost_it)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+    cut(A, B, 8 * SECOND_MS);
+    steer('a', 'a');
+
+    struct connection *older = open_one(SNAT_UDP);
+
+    older->next_ms = UINT64_MAX;
+    pass(SECOND_MS);
+    steer('b', '-');
+
+    struct connection *rival = hosts_open(world, SNAT_UDP);
+
+    pass(2 * MOMENT_MS);
+    connection_close(rival);
+    steer('a', 'a');
+    assert_true(works(older));
+    pass(2 * SECOND_MS);
+    older->excuse = NULL;
+    assert_keeps_its_port(older);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -982,6 +1044,9 @@ int main(void)
         SCRIPT(a_node_that_reloads_last_keeps_what_peers_send_it_for_the_new_active_node),
         SCRIPT(a_node_gives_up_a_cookies_handshake_whose_client_has_moved_on),
         SCRIPT(a_node_that_was_paused_in_a_handshake_does_not_clear_the_ports_next_user),
+        SCRIPT(a_starting_node_lends_a_restored_copy_once_its_witness_falls_quiet),
+        SCRIPT(a_flow_gets_a_second_holder_when_its_keeper_dies_before_it_has_sent_it),
+        SCRIPT(a_flow_in_use_keeps_its_port_after_a_rival_has_lost_it),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

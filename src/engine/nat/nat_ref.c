@@ -150,12 +150,20 @@ static bool has_lost_mapping(const struct flow *holder, const struct message *re
            (holder->ref.slot != request->ref.slot || holder->nat.generation != request->generation);
 }
 
+/* Its mapping may have gone to a peer's flow, which then lost the tuple to it. */
+static bool is_carried_on(const struct worker_ctx *ctx, const struct flow *holder)
+{
+    return flow_is_synced(ctx, holder) && sync_state_of(ctx, holder)->carried &&
+           flow_idle_ms(ctx, holder) < patience_ms(ctx, holder);
+}
+
 bool nat_ref_gives_way(const struct worker_ctx *ctx, const struct flow *holder,
                        const struct message *request)
 {
     if (request->imported || holder->flags & FLOW_PENDING || flow_is_established_tcp(holder))
         return false;
     if (request->ref_kind == REF_MAPPING)
-        return flow_is_over(holder) || has_lost_mapping(holder, request);
+        return flow_is_over(holder) ||
+               (has_lost_mapping(holder, request) && !is_carried_on(ctx, holder));
     return request->last_resort && nat_ref_rank_as_victim(ctx, holder);
 }

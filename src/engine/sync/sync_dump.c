@@ -38,7 +38,7 @@ void replicas_answer(struct worker_ctx *ctx, struct sync_message *lookup)
 
     if (flow && (flow->flags & FLOW_DETACHED || flow->from_host))
         flow = NULL;
-    if (flow && can_be_lent(flow) && !sync_doubts(ctx, flow)) {
+    if (flow && can_be_lent(flow) && (lookup->urgent || !sync_doubts(ctx, flow))) {
         lend(ctx, flow, lookup->from);
         return;
     }
