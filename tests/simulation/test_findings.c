@@ -989,6 +989,23 @@ TEST(a_flow_in_use_keeps_its_port_after_a_rival_has_lost_it)
     assert_keeps_its_port(older);
 }
 
+TEST(a_node_that_was_paused_does_not_take_a_flow_for_idle_that_went_on_elsewhere)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+    steer('a', 'a');
+
+    struct connection *busy = open_one(FULLNAT_UDP);
+
+    faults_pause(&world->nodes[A], 10 * SECOND_MS);
+    steer('b', 'b');
+    pass(9 * SECOND_MS);
+    busy->next_ms = UINT64_MAX;
+    pass(MOMENT_MS);
+    steer('a', 'b');
+    assert_false(works(hosts_open(world, FULLNAT_UDP)));
+    assert_true(works(busy));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -1047,6 +1064,7 @@ int main(void)
         SCRIPT(a_starting_node_lends_a_restored_copy_once_its_witness_falls_quiet),
         SCRIPT(a_flow_gets_a_second_holder_when_its_keeper_dies_before_it_has_sent_it),
         SCRIPT(a_flow_in_use_keeps_its_port_after_a_rival_has_lost_it),
+        SCRIPT(a_node_that_was_paused_does_not_take_a_flow_for_idle_that_went_on_elsewhere),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -106,7 +106,10 @@ static inline uint32_t untold_ms(const struct worker_ctx *ctx, const struct flow
  */
 static inline uint32_t flow_surely_idle_ms(const struct worker_ctx *ctx, const struct flow *flow)
 {
-    uint64_t moved_ms = flow_is_synced(ctx, flow) ? MEMBERSHIP(ctx, changed_ms) : 0;
+    /* After a pause the worker may be first, and the control core has yet to note a move. */
+    uint64_t moved_ms = flow_is_synced(ctx, flow)
+                            ? RTE_MAX(MEMBERSHIP(ctx, changed_ms), worker_resumed_ms(ctx))
+                            : 0;
     uint32_t idle_ms = flow_idle_ms(ctx, flow);
 
     return moved_ms && moved_ms + idle_ms > ctx->now_ms

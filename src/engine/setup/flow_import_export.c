@@ -247,6 +247,9 @@ void flow_restore(struct worker_ctx *ctx, const struct wire_flow *in,
 
     if (!flow)
         return;
+    /* Even after a clean stop, another node may have given its port away. */
+    if (ctx->copies && flow->protocol != IPPROTO_TCP)
+        recovery_import(ctx, flow, WIRE_STALE);
     if (origin)
         *sync_state_of(ctx, flow) = (struct sync_state){
             .known_ms = flow->seen_ms,

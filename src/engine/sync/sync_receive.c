@@ -244,8 +244,9 @@ static bool older_wins(const struct sync_message *older, const struct sync_messa
 {
     if (wire_has_shaken_hands(&younger->flow))
         return false;
-    /* Likewise one that has answered the younger's datagrams, and had none of the older since. */
-    if (younger->flow.flags & WIRE_ANSWERED && older->flow.idle_ms > younger->flow.age_ms)
+    /* Nor does a restored one come back once the server has answered another in its place. */
+    if (older->flow.flags & WIRE_STALE && younger->flow.flags & WIRE_ANSWERED &&
+        older->flow.idle_ms > younger->flow.age_ms)
         return false;
     /* One that only a file has kept does not end one that is in use. */
     if (older->unused && older->flow.flags & WIRE_STALE && !younger->unused)
