@@ -991,17 +991,19 @@ TEST(a_flow_in_use_keeps_its_port_after_a_rival_has_lost_it)
 
 TEST(a_node_that_was_paused_does_not_take_a_flow_for_idle_that_went_on_elsewhere)
 {
-    BEGIN(.nodes = 2, .pool_ports = 1);
-    steer('a', 'a');
+    BEGIN(.nodes = 2, .pool_ports = 1, .brief_timeouts = true);
+    /* So that no first datagram waits for a question. */
+    pass(BRIEF_TIMEOUT);
+    steer('b', 'b');
 
     struct connection *busy = open_one(FULLNAT_UDP);
 
-    faults_pause(&world->nodes[A], 10 * SECOND_MS);
-    steer('b', 'b');
+    faults_pause(&world->nodes[B], 10 * SECOND_MS);
+    steer('a', 'a');
     pass(9 * SECOND_MS);
     busy->next_ms = UINT64_MAX;
     pass(MOMENT_MS);
-    steer('a', 'b');
+    steer('b', 'a');
     assert_false(works(hosts_open(world, FULLNAT_UDP)));
     assert_true(works(busy));
 }
