@@ -12,8 +12,9 @@ enum { PATIENCE_MS = 5000, PING_SLACK_MS = 200 };
 static bool is_awaited(const struct cluster *cluster, const struct cluster_node *peer)
 {
     return peer->listed && !peer->ever_caught_up &&
-           (peer->session ? !peer->session->status.stuck
-                          : cluster->now_ms < cluster->linked_ms + PATIENCE_MS);
+           (peer->session
+                ? !peer->session->status.stuck
+                : cluster->now_ms < RTE_MAX(cluster->linked_ms, cluster->resumed_ms) + PATIENCE_MS);
 }
 
 static bool has_come_into_sync(struct cluster *cluster)

@@ -1008,6 +1008,20 @@ TEST(a_node_that_was_paused_does_not_take_a_flow_for_idle_that_went_on_elsewhere
     assert_true(works(busy));
 }
 
+TEST(a_pause_does_not_count_as_waiting_for_a_peer_at_a_start)
+{
+    BEGIN(.nodes = 2);
+    kill_node(A);
+    node_start(&world->nodes[A]);
+    cut(A, B, MINUTE_MS);
+    pass(MOMENT_MS);
+    faults_pause(&world->nodes[A], 6 * SECOND_MS);
+    pass(7 * SECOND_MS);
+    assert_false(cluster_is_in_sync(world->nodes[A].cluster));
+    pass(5 * SECOND_MS);
+    assert_true(cluster_is_in_sync(world->nodes[A].cluster));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -1067,6 +1081,7 @@ int main(void)
         SCRIPT(a_flow_gets_a_second_holder_when_its_keeper_dies_before_it_has_sent_it),
         SCRIPT(a_flow_in_use_keeps_its_port_after_a_rival_has_lost_it),
         SCRIPT(a_node_that_was_paused_does_not_take_a_flow_for_idle_that_went_on_elsewhere),
+        SCRIPT(a_pause_does_not_count_as_waiting_for_a_peer_at_a_start),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
