@@ -40,7 +40,9 @@ static struct holders find_holders(struct world *world)
                 tuple_equal(&flow->tuples[REPLY], &connection->reply) &&
                 (is_udp(connection) || flow_state_class(flow->state) == CLASS_ESTABLISHED)) {
                 holders.open[index] |= 1u << node->number;
-                holders.until_ms[index][node->number] = world->now_ms + flow->expires_ms;
+                /* A paused node counts from its last turn. */
+                holders.until_ms[index][node->number] =
+                    node->harness->now_ms - node->skew_ms + flow->expires_ms;
             }
         }
     }
@@ -78,7 +80,8 @@ void check_holders(struct world *world)
         unsigned count = __builtin_popcount(holders.open[connection - world->connections]);
 
         if (!connection_is_open(connection) || connection->excuse || is_young(world, connection) ||
-            is_timing_out(world, connection) || is_lapsing(world, connection))
+            is_timing_out(world, connection) || is_lapsing(world, connection) ||
+            connection->is_stored)
             continue;
         world->totals.counts++;
         if (count < RTE_MIN(living, 2u))
