@@ -67,8 +67,7 @@ def test_keepalived(tmp_path):
                        "timeout": "2s", "fall": 4, "rise": 1, "on-down": "reset"},
             "backends": [{"address": "10.0.0.11:8080", "weight": 3, "max-connections": 500},
                          {"address": "10.0.0.99:80", "backup": True, "health": "none"}]},
-        "tcp-203.0.113.2-443": {"listen": "203.0.113.2:443", **pair},
-        "tcp-203.0.113.3-443": {"listen": "203.0.113.3:443", **pair},
+        "tcp-pair": {"listen": ["203.0.113.2:443", "203.0.113.3:443"], **pair},
         "udp-203.0.113.4-53": {
             "listen": "203.0.113.4:53", "protocol": "udp", "mode": "dnat",
             "scheduler": "least-connections", "backends": ["10.0.0.41:53"],

@@ -60,12 +60,44 @@ def test_a_service_on_port_0_gets_the_ports_that_no_other_has(tmp_path):
         f"-A -{flag} 203.0.113.1:{port} -p\n-a -{flag} 203.0.113.1:{port} -r 10.0.0.{number} -m\n"
         for number, (flag, port) in enumerate(
             [("t", 443), ("t", 0), ("t", 80), ("t", 81), ("t", 65535), ("u", 53)], 1)))
+    rest = config["services"].pop("tcp-203.0.113.1")
     assert {service["listen"].split(":")[1]: service["backends"][0][-1]
             for service in config["services"].values()} == {
-        "1-79": "2", "80": "3", "81": "4", "82-442": "2", "443": "1", "444-65534": "2",
-        "65535": "5", "53": "6"}
-    assert config["services"]["tcp-203.0.113.1-1-79"]["scheduler"] == "source-hash"
+        "80": "3", "81": "4", "443": "1", "65535": "5", "53": "6"}
+    assert rest["listen"] == [f"203.0.113.1:{ports}" for ports in ("1-79", "82-442", "444-65534")]
+    assert rest["backends"] == ["10.0.0.2"] and "persistence" in rest
     assert note.startswith("old:3: service tcp-203.0.113.1 is split")
+
+
+def test_a_group_is_one_service_without_the_addresses_that_others_have(tmp_path):
+    config, notes = imported(tmp_path, (
+        f"{WEB}{REAL}}}\n"
+        "virtual_server_group web {\n203.0.113.1-2 80\n203.0.113.1 443\n2001:db8::1 443\n"
+        "203.0.113.2 0\nfwmark 1\n}\n"
+        "virtual_server group web {\nprotocol TCP\nlb_kind DR\npersistence_timeout 60\n"
+        "real_server 10.0.0.1 80 { TCP_CHECK }\n}\n"))
+    web, rest = (config["services"][name] for name in ("tcp-web", "tcp-web-any-port"))
+    assert web["listen"] == ["203.0.113.2:80", "203.0.113.1:443", "[2001:db8::1]:443"]
+    assert rest["listen"] == ["203.0.113.2:1-79", "203.0.113.2:81-65535"]
+    for service in (web, rest):
+        assert (service["backends"], service["health"]["port"]) == (["10.0.0.1"], 80)
+    assert "203.0.113.1:80 is left out of service tcp-web" in "".join(notes)
+    assert "list the addresses and ports that your rules mark" in "".join(notes)
+
+
+@pytest.mark.parametrize("name, expected", [("a.b", "udp-a.b"), ('"a b"', "udp-line-4")],
+                         ids=["its own", "too long"])
+def test_a_groups_service_gets_a_valid_name(tmp_path, name, expected):
+    config, _ = imported(tmp_path, f"virtual_server_group {name} {{\n203.0.113.1 53\n}}\n"
+                                   f"virtual_server group {name} {{\n{REAL}}}")
+    assert list(config["services"]) == [expected]
+
+
+@pytest.mark.parametrize("text", [
+    f"virtual_server fwmark 1 {{\n{REAL}}}\n{WEB}{REAL}}}",
+    "-A -f 1 -s rr\n-a -f 1 -r 10.0.0.1:0 -g\n-A -t 203.0.113.1:80"], ids=["keepalived", "ipvsadm"])
+def test_a_firewall_mark_is_told_how_to_become_a_service(tmp_path, text):
+    assert "listen: [192.0.2.1:80, 192.0.2.1:443]" in imported(tmp_path, text)[1][0]
 
 
 def test_alibabas_unnamed_method_is_fullnat(tmp_path):

@@ -153,12 +153,17 @@ IMPORTS = {
     "blocks": (lambda: "a {\n" * 17, "input:17: more than the limit of 16 nested blocks"),
     "notes": (lambda: SERVICE + "a\n" * 250_001, "limit of 250000 things that are not carried"),
     "includes": (lambda: "include none\n" * 20001, "limit of 20000 included files"),
-    "services": (lambda: "virtual_server_group all {\n10.0.0.0/12 80\n}\nvirtual_server group all",
-                 "input:2: more than the limit of 10000 services"),
+    "services": (lambda: lines(10001, "virtual_server {1} 80 {{ protocol TCP }}"),
+                 "input:10001: more than the limit of 10000 services"),
+    "addresses of one": (
+        lambda: "virtual_server_group all {\n10.0.0.0/12 80\n}\nvirtual_server group all",
+        "input:2: more than the limit of 1024 addresses in a service"),
+    "addresses of all": (lambda: "virtual_server_group all {\n10.0.0.0/22 80\n}\n"
+                         + "virtual_server group all { protocol TCP }\n" * 65,
+                         "limit of 65536 addresses over all services"),
     "backends of one": (lambda: SERVICE + lines(65536, "real_server {1} 80"),
                         "limit of 65535 backends in a service"),
-    "backends of all": (lambda: "virtual_server_group all {\n10.0.0.0/24 80\n}\n"
-                        "virtual_server group all {\n" + lines(400, "real_server {1} 80"),
+    "backends of all": (lambda: (SERVICE + lines(50001, "real_server {1} 80") + "}\n") * 2,
                         "limit of 100000 backends over all services"),
     "groups": (lambda: "deny_address_group d {\n" + "nonsense\n" * 20000 + "}\n" + lines(
         5000, "virtual_server {1} 80 {{ daddr_group_name d }}"), "limit of 1000000 addresses"),

@@ -61,7 +61,7 @@ struct import {
     void *index; /* a tsearch() tree of the things that others refer to */
     LIST(struct import_source) sources;
     uint32_t line_count;
-    size_t bytes_read, words_read, addresses_read, backend_count;
+    size_t bytes_read, words_read, addresses_read, backend_count, listen_count;
     LIST(struct remark) notes;
     LIST(struct lookalike) lookalikes; /* by line, and noted last */
     struct remark refusal;             /* once it has a cause, all work stops */
@@ -192,7 +192,7 @@ bool import_has_virtual(const struct import *import, const struct addr *addr);
 /* The /24 or /64 that the new file's ports are given. */
 struct prefix example_subnet(const struct addr *addr);
 void write_ports(const struct import *import, FILE *out);
-/* Leaves out, with a note, each backend and service that `weir check` would refuse. */
+/* Leaves out, with a note, each backend, address and service that `weir check` would refuse. */
 void drop_refused_services(struct import *import);
-/* Cuts each service for every port into the ranges that no other service has. */
+/* Cuts each address for every port into the ranges that no other service has. */
 void split_overlapping_services(struct import *import);

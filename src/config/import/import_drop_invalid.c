@@ -33,12 +33,11 @@ static void keep(void *item)
 static bool repeats(const struct config_service *service, const struct config_backend *backend,
                     void *const *seen)
 {
-    const struct port_range *ports = &service->listen.items->ports;
     struct config_backend twin = *backend;
-    uint16_t *port = &twin.options.endpoint.port;
+    uint16_t *port = &twin.options.endpoint.port, only = listens_only_port(&service->listen);
 
-    if (ports->first == ports->last && (!*port || *port == ports->first))
-        *port = *port ? 0 : ports->first;
+    if (!*port || *port == only)
+        *port = *port ? 0 : only;
     return tfind(backend, seen, compare_backends) || tfind(&twin, seen, compare_backends);
 }
 
@@ -70,128 +69,142 @@ static void drop_refused_backends(struct import *import, struct config_service *
     tdestroy(seen, keep);
 }
 
-static int compare_listeners(const void *left, const void *right)
-{
-    const struct config_service *a = left, *b = right;
-    const struct listen *x = a->listen.items, *y = b->listen.items;
-    int order = addr_compare(&x->addr, &y->addr);
+/* An address and protocol, on one port or on every port. */
+struct binding {
+    struct listen listen;
+    uint32_t protocols;
+};
 
-    if (!order)
-        order = (int)a->options.protocols - (int)b->options.protocols;
-    if (!order && x->ports.last >= y->ports.first && y->ports.last >= x->ports.first)
-        return 0;
-    return order ? order : x->ports.first - y->ports.first;
+static bool has_every_port(const struct listen *listen)
+{
+    return listen->ports.first != listen->ports.last;
 }
 
-/* Services for one port come first, and then the order is that of the input. */
+/* Every port comes before the single ports of its address, and equals none of them. */
+static int compare_bindings(const void *left, const void *right)
+{
+    const struct binding *a = left, *b = right;
+    int order = addr_compare(&a->listen.addr, &b->listen.addr);
+
+    if (!order)
+        order = (int)a->protocols - (int)b->protocols;
+    if (!order)
+        order = has_every_port(&b->listen) - has_every_port(&a->listen);
+    return order ? order : a->listen.ports.first - b->listen.ports.first;
+}
+
+/* Services on single ports come first, and then the order is that of the input. */
 static int compare_precedence(const void *left, const void *right)
 {
     const struct config_service *a = left, *b = right;
-    const struct port_range *x = &a->listen.items->ports, *y = &b->listen.items->ports;
-    int order = (x->last - x->first) - (y->last - y->first);
+    int order = has_every_port(a->listen.items) - has_every_port(b->listen.items);
 
-    if (!order)
-        order = place_compare(a->place, b->place);
-    return order ? order : compare_listeners(a, b);
+    return order ? order : place_compare(a->place, b->place);
 }
 
-static bool has_every_port(const struct config_service *service)
+static void add_ports(struct listens *listens, struct addr addr, uint32_t first, uint32_t last)
 {
-    return service->listen.items->ports.first != service->listen.items->ports.last;
+    if (first <= last)
+        *APPEND(*listens) = (struct listen){addr, {first, last}};
 }
 
-/* A service for every port overlaps only another of its kind: it gives way to the rest later. */
-static int compare_conflicts(const void *left, const void *right)
+/* The single ports of its address follow `whole` in a sorted list. False if there is none. */
+static bool add_ports_between(struct listens *listens, const struct binding *whole,
+                              const struct binding *end)
 {
-    int order = has_every_port(left) - has_every_port(right);
-
-    return order ? order : compare_listeners(left, right);
-}
-
-static int compare_positions(const void *left, const void *right)
-{
-    const struct config_service *a = left, *b = right;
-    int order = compare_listeners(a, b);
-
-    return order ? order : has_every_port(b) - has_every_port(a);
-}
-
-static void add_part(struct import *import, const struct config_service *whole, uint32_t first,
-                     uint32_t last)
-{
-    if (first > last)
-        return;
-    import->backend_count += whole->backends.count;
-    if (!import_within(import, whole->place.line, import->backend_count, BACKENDS_MAX,
-                       "backends over all services") ||
-        !import_spend(import, &(struct statement){.line = whole->place.line},
-                      whole->allow.count + whole->deny.count))
-        return;
-
-    struct config_service *part = APPEND(import->config->services);
-
-    *part = *whole;
-    value_retain(&service_type, part);
-    part->name = xasprintf("%s-%u-%u", whole->name, first, last);
-    part->listen.items->ports = (struct port_range){first, last};
-    /* Each part remembers its clients by itself, so the parts must choose alike. */
-    part->options.scheduler = SCHEDULER_SOURCE_HASH;
-    drop_refused_backends(import, part);
-}
-
-/*
- * IPVS lets a service for one port win over one for every port. In weir they cannot overlap, so the
- * latter is cut into the ranges between them. `others` are in the order of their ports.
- */
-static void split_around(struct import *import, const struct config_service *whole,
-                         const struct config_service *others, size_t count)
-{
+    const struct binding *other = whole + 1;
     uint32_t first = 1;
 
-    import->backend_count -= whole->backends.count;
-    for (size_t i = 0; i < count; i++) {
-        add_part(import, whole, first, others[i].listen.items->ports.first - 1);
-        first = others[i].listen.items->ports.first + 1;
+    for (; other < end && other->protocols == whole->protocols &&
+           addr_equal(&other->listen.addr, &whole->listen.addr);
+         other++) {
+        add_ports(listens, whole->listen.addr, first, other->listen.ports.first - 1);
+        first = other->listen.ports.first + 1;
     }
-    add_part(import, whole, first, UINT16_MAX);
-    note(import, whole->place.line,
-         "service %s is split around the ports that others have; its parts use source-hash, so "
-         "that a client gets one server on all of them",
-         whole->name);
+    add_ports(listens, whole->listen.addr, first, UINT16_MAX);
+    return other > whole + 1;
+}
+
+/* IPVS lets a service for one port win over one for every port. In weir they cannot overlap. */
+static void split_around(struct import *import, struct config_service *service,
+                         const struct binding *sorted, size_t count)
+{
+    struct listens ranges = {0};
+    bool split = false;
+
+    for (size_t i = 0; i < service->listen.count; i++) {
+        struct binding whole = {service->listen.items[i], service->options.protocols};
+
+        split |= add_ports_between(&ranges,
+                                   bsearch(&whole, sorted, count, sizeof(whole), compare_bindings),
+                                   sorted + count);
+    }
+    free(service->listen.items);
+    service->listen = ranges;
+    if (split && import_within(import, service->place.line, ranges.count, SERVICE_LISTENS_MAX,
+                               "addresses in a service"))
+        note(import, service->place.line, "service %s is split around the ports that others have",
+             service->name);
 }
 
 void split_overlapping_services(struct import *import)
 {
     struct config *config = import->config;
-    struct config_service *services = config->services.items;
-    size_t count = config->services.count;
+    LIST(struct binding) all = {0};
 
-    if (!count)
-        return;
-    qsort(services, count, sizeof(*services), compare_positions);
-    config->services.items = NULL;
-    config->services.count = 0;
-    for (struct config_service *service = services; service < services + count; service++) {
-        struct config_service *end = service + 1;
+    for (size_t i = 0; i < config->services.count; i++) {
+        const struct config_service *service = &config->services.items[i];
 
-        while (end < services + count && !compare_listeners(service, end))
-            end++;
-        if (end == service + 1) {
-            *APPEND(config->services) = *service;
-            continue;
-        }
-        split_around(import, service, service + 1, end - service - 1);
-        free(service->name);
-        value_release(&service_type, service);
+        for (size_t j = 0; j < service->listen.count; j++)
+            *APPEND(all) = (struct binding){service->listen.items[j], service->options.protocols};
     }
-    free(services);
-    SORT(config->services, compare_precedence);
+    SORT(all, compare_bindings);
+    for (size_t i = 0; all.count && i < config->services.count; i++)
+        if (has_every_port(config->services.items[i].listen.items))
+            split_around(import, &config->services.items[i], all.items, all.count);
+    free(all.items);
+}
+
+/* Keeps those that no earlier service has, and adds them to the tree. False if none is left. */
+static bool take_addresses(struct import *import, struct config_service *service, void **taken)
+{
+    size_t kept = 0, count = service->listen.count;
+
+    for (size_t i = 0; i < count; i++) {
+        struct binding binding = {service->listen.items[i], service->options.protocols};
+
+        if (!tfind(&binding, taken, compare_bindings)) {
+            tsearch(xmemdup(&binding, 1, sizeof(binding)), taken, compare_bindings);
+            service->listen.items[kept++] = binding.listen;
+        } else if (count > 1) {
+            char *text = value_line(&listen_type, (struct operand){.value = &binding.listen});
+
+            note(import, service->place.line, "%s is left out of service %s: it is in use already",
+                 text, service->name);
+            free(text);
+        }
+    }
+    service->listen.count = kept;
+    return kept ||
+           note(import, service->place.line,
+                "service %s is not carried over: another has its address and port", service->name);
+}
+
+static void give_back_addresses(const struct config_service *service, void **taken)
+{
+    for (size_t i = 0; i < service->listen.count; i++) {
+        struct binding binding = {service->listen.items[i], service->options.protocols};
+        void *kept = *(void **)tfind(&binding, taken, compare_bindings);
+
+        tdelete(&binding, taken, compare_bindings);
+        free(kept);
+    }
 }
 
 void drop_refused_services(struct import *import)
 {
     struct config *config = import->config;
-    void *listeners = NULL;
+    void *taken = NULL;
     size_t kept = 0;
 
     SORT(config->services, compare_precedence);
@@ -199,18 +212,17 @@ void drop_refused_services(struct import *import)
         struct config_service *service = &config->services.items[kept];
 
         *service = config->services.items[i];
-        drop_refused_backends(import, service);
-        if (tfind(service, &listeners, compare_conflicts)) {
-            note(import, service->place.line,
-                 "service %s is not carried over: another has its address and port", service->name);
-        } else if (passes(import, service, service->place.line)) {
-            tsearch(service, &listeners, compare_conflicts);
-            kept++;
-            continue;
+        if (take_addresses(import, service, &taken)) {
+            drop_refused_backends(import, service);
+            if (passes(import, service, service->place.line)) {
+                kept++;
+                continue;
+            }
+            give_back_addresses(service, &taken);
         }
         free(service->name);
         value_release(&service_type, service);
     }
     config->services.count = kept;
-    tdestroy(listeners, keep);
+    tdestroy(taken, free);
 }

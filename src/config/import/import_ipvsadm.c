@@ -23,6 +23,7 @@ struct flag {
 static const struct flag common_flags[] = {
     {"-t --tcp-service", ARGUMENT_REQUIRED, "tcp", NULL},
     {"-u --udp-service", ARGUMENT_REQUIRED, "udp", NULL},
+    {"-f --fwmark-service", ARGUMENT_REQUIRED, "fwmark", NULL},
     {"-s --scheduler", ARGUMENT_REQUIRED, "lb_algo", NULL},
     {"-p --persistent", ARGUMENT_OPTIONAL, "persistence_timeout", NULL},
     {"-M --netmask", ARGUMENT_REQUIRED, "persistence_granularity", NULL},
@@ -293,6 +294,13 @@ static const char *apply(struct import *import, struct statement *command)
 
     if (!has_word(ADDING, verb))
         return "only commands that add something are read";
+    if (!service && has_child(command, "fwmark"))
+        return has_word(ADD_SERVICE, verb)
+                   ? "weir has only TCP and UDP services, and no firewall marks; on these lines "
+                     "write -t or -u ADDRESS:PORT for -f, import again, and add the rest of what "
+                     "your rules mark to the service, as in \"listen: [192.0.2.1:80, "
+                     "192.0.2.1:443]\" and \"protocol: [tcp, udp]\""
+                   : "its service is a firewall mark's";
     if (!service)
         return "weir has only TCP and UDP services that listen on an address";
     if (has_word(ADD_SERVICE, verb)) {

@@ -1,4 +1,4 @@
-/* From a virtual_server to one service for each of its addresses. */
+/* From a virtual_server to a service. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -249,12 +249,12 @@ static void convert_switches(struct conversion *conversion)
 }
 
 /* Where IPVS ignores a server's port, keepalived still checks that port. */
-static void settle_ports(const struct conversion *conversion, struct config_service *service,
-                         uint16_t port)
+static void settle_ports(const struct conversion *conversion, struct config_service *service)
 {
     bool direct = !mode_translates(service->options.mode);
+    uint16_t port = listens_only_port(&service->listen);
 
-    if (!direct && (port || service->options.mode != MODE_DNAT))
+    if (!direct && (listens_first_named(&service->listen) || service->options.mode != MODE_DNAT))
         return;
     for (size_t i = 0; i < service->backends.count; i++) {
         struct config_backend *backend = &service->backends.items[i];
@@ -280,67 +280,134 @@ static void check_granularity(struct import *import, const struct statement *ori
              "length");
 }
 
-static bool add_service(struct conversion *conversion, struct statement *origin,
-                        struct endpoint endpoint)
+/* `stem` is a group's name or an address, and `last` a word to add to it, or empty. */
+static char *service_name(const struct conversion *conversion, const char *stem, const char *last)
+{
+    const char *protocol = conversion->service.options.protocols == SERVES_TCP ? "tcp" : "udp";
+    char *wanted = xasprintf("%s-%s%s%s", protocol, stem, *last ? "-" : "", last), *name = NULL;
+
+    if (!value_parse(NULL, &name_type, wanted, &name, &(struct error){0})) {
+        free(name);
+        name = xasprintf("%s-line-%u%s%s", protocol, conversion->virtual->line, *last ? "-" : "",
+                         last);
+    }
+    free(wanted);
+    return name;
+}
+
+static void note_lost_features(struct import *import, const struct statement *virtual,
+                               const struct config_service *service)
+{
+    bool has_ftp = false;
+
+    if (!listens_have_family(&service->listen, IPV4) ||
+        !listens_have_family(&service->listen, IPV6))
+        check_granularity(import, virtual, &service->options.persistence,
+                          addr_family(&service->listen.items->addr));
+    for (size_t i = 0; i < service->listen.count; i++)
+        has_ftp |= service->listen.items[i].ports.first == FTP_PORT;
+    if (has_ftp && service->options.protocols == SERVES_TCP)
+        note(import, virtual->line,
+             "weir does not follow FTP's data connections as IPVS does: add the passive ports to "
+             "the service's listen, with persistence and no port on its backends");
+}
+
+/* Takes over the name and the list, whose entries all have one port, or all have every port. */
+static void add_service(struct conversion *conversion, char *name, struct listens listens)
 {
     struct import *import = conversion->import;
+    uint32_t line = conversion->virtual->line;
 
     import->backend_count += conversion->service.backends.count;
-    if (!import_within(import, origin->line, import->config->services.count + 1, SERVICES_MAX,
+    import->listen_count += listens.count;
+    if (!import_within(import, line, import->config->services.count + 1, SERVICES_MAX,
                        "services") ||
-        !import_within(import, origin->line, conversion->service.backends.count,
-                       SERVICE_BACKENDS_MAX, "backends in a service") ||
-        !import_within(import, origin->line, import->backend_count, BACKENDS_MAX,
+        !import_within(import, line, import->listen_count, LISTENS_MAX,
+                       "addresses over all services") ||
+        !import_within(import, line, conversion->service.backends.count, SERVICE_BACKENDS_MAX,
+                       "backends in a service") ||
+        !import_within(import, line, import->backend_count, BACKENDS_MAX,
                        "backends over all services") ||
-        !import_spend(import, origin,
-                      conversion->service.allow.count + conversion->service.deny.count))
-        return false;
+        !import_spend(import, conversion->virtual,
+                      conversion->service.allow.count + conversion->service.deny.count)) {
+        free(name);
+        free(listens.items);
+        return;
+    }
 
     struct config_service *service = APPEND(import->config->services);
-    char *name =
-        xasprintf("%s-%s", conversion->service.options.protocols == SERVES_TCP ? "tcp" : "udp",
-                  addr_text(&endpoint.addr).text);
 
     *service = conversion->service;
     value_retain(&service_type, service);
-    service->name = endpoint.port ? xasprintf("%s-%u", name, endpoint.port) : xstrdup(name);
-    service->place = (struct place){origin->line, 1};
-    *APPEND(service->listen) = (struct listen){endpoint.addr, {1, UINT16_MAX}};
-    if (endpoint.port)
-        service->listen.items->ports = (struct port_range){endpoint.port, endpoint.port};
-    check_granularity(import, origin, &service->options.persistence, addr_family(&endpoint.addr));
-    settle_ports(conversion, service, endpoint.port);
-    if (endpoint.port == FTP_PORT && service->options.protocols == SERVES_TCP)
-        note(import, origin->line,
-             "weir does not follow FTP's data connections as IPVS does: give them a service for "
-             "the passive ports, and both services source-hash");
-    free(name);
-    return true;
+    service->name = name;
+    service->place = (struct place){line, 1};
+    service->listen = listens;
+    note_lost_features(import, conversion->virtual, service);
+    settle_ports(conversion, service);
 }
 
-static void add_group_member(struct conversion *conversion, struct statement *member)
+static struct listen listen_at(struct addr addr, uint16_t port)
+{
+    return (struct listen){addr, {port ? port : 1, port ? port : UINT16_MAX}};
+}
+
+static void add_lone_service(struct conversion *conversion, struct endpoint endpoint)
+{
+    struct listens listens = {0};
+    struct text port = {""};
+
+    if (endpoint.port)
+        snprintf(port.text, sizeof(port.text), "%u", endpoint.port);
+    *APPEND(listens) = listen_at(endpoint.addr, endpoint.port);
+    add_service(conversion, service_name(conversion, addr_text(&endpoint.addr).text, port.text),
+                listens);
+}
+
+/* `lists` has those on one port, and then those on every port. */
+static void add_group_member(struct import *import, struct statement *member,
+                             struct listens lists[2])
 {
     struct address_range range;
     uint32_t port = 0;
 
     if (is_one_of(statement_word(member, 0), "fwmark"))
-        import_skip(conversion->import, member, "weir has no firewall marks");
+        import_skip(import, member,
+                    "weir has no firewall marks; in its place, list the addresses and ports that "
+                    "your rules mark, one \"ADDRESS PORT\" to a line, and import again");
     else if (*statement_word(member, 1) &&
              !number_parse(statement_word(member, 1), 0, UINT16_MAX, &port))
-        import_skip(conversion->import, member, "its port is not a number up to 65535");
-    else if (convert_range(conversion->import, member, statement_word(member, 0), &range))
-        for (uint32_t i = 0; i < range.count; i++) {
-            if (!add_service(conversion, member,
-                             (struct endpoint){addr_add(&range.first, i), port}))
-                break;
-        }
+        import_skip(import, member, "its port is not a number up to 65535");
+    else if (convert_range(import, member, statement_word(member, 0), &range) &&
+             import_within(import, member->line, lists[!port].count + range.count,
+                           SERVICE_LISTENS_MAX, "addresses in a service"))
+        for (uint32_t i = 0; i < range.count; i++)
+            *APPEND(lists[!port]) = listen_at(addr_add(&range.first, i), port);
+}
+
+/* Members on every port are a service apart, since IPVS ignores the servers' ports for them. */
+static void add_group(struct conversion *conversion, const struct statement *group)
+{
+    const char *name = statement_word(group, 1);
+    struct listens lists[2] = {0};
+
+    for (size_t i = 0; i < group->children.count && !conversion->import->refusal.cause; i++)
+        add_group_member(conversion->import, group->children.items[i], lists);
+    if (lists[0].count)
+        add_service(conversion, service_name(conversion, name, ""), lists[0]);
+    if (lists[1].count)
+        add_service(conversion, service_name(conversion, name, "any-port"), lists[1]);
 }
 
 /* Gives either the group or the endpoint that the virtual server listens on. */
 static bool find_addresses(struct import *import, struct statement *virtual,
                            struct statement **group, struct endpoint *endpoint)
 {
-    if (is_one_of(statement_word(virtual, 1), "fwmark match"))
+    if (is_one_of(statement_word(virtual, 1), "fwmark"))
+        return import_skip(import, virtual,
+                           "weir's services listen on an address, or on several, as in \"listen: "
+                           "[192.0.2.1:80, 192.0.2.1:443]\"; put those that your rules mark in a "
+                           "virtual_server_group, name that here, and import again");
+    if (is_one_of(statement_word(virtual, 1), "match"))
         return import_skip(import, virtual, "weir's services listen on an address");
     if (!is_one_of(statement_word(virtual, 1), "group"))
         return convert_endpoint(import, virtual, endpoint);
@@ -399,10 +466,10 @@ void convert_virtual_server(struct import *import, struct statement *virtual)
     record_set_defaults(&service_type, &conversion.service);
     if (find_addresses(import, virtual, &group, &endpoint) &&
         convert_settings(&conversion, group ? has_member_on_every_port(group) : !endpoint.port)) {
-        if (!group)
-            add_service(&conversion, virtual, endpoint);
-        for (size_t i = 0; group && i < group->children.count && !import->refusal.cause; i++)
-            add_group_member(&conversion, group->children.items[i]);
+        if (group)
+            add_group(&conversion, group);
+        else
+            add_lone_service(&conversion, endpoint);
     }
     value_release(&service_type, &conversion.service);
 }
