@@ -55,6 +55,7 @@ engine_tests = [
   'neighbors',
   'old_connections',
   'pending_limits',
+  'pool_pairing',
   'port_blocks',
   'port_search',
   'protect',

@@ -46,7 +46,7 @@ apt_install_without_services() (
     export DEBIAN_FRONTEND=noninteractive
     apt-get -qq update
     apt-get -qq -o DPkg::Lock::Timeout=120 install --no-install-recommends "$@" >/dev/null
-    for script in /etc/init.d/{bird,haproxy,iperf3,iwpmd,keepalived,nfdump,nginx,prometheus}; do
+    for script in /etc/init.d/{bird,haproxy,iperf3,iwpmd,keepalived,nfdump,nginx,prometheus,vsftpd}; do
         # Some come disabled already, and update-rc.d fails on those.
         if [[ $scripts_before != *" $script "* ]] &&
             compgen -G "/etc/rc?.d/S??${script##*/}" >/dev/null; then

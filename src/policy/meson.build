@@ -4,6 +4,6 @@ policy = declare_dependency(
     'class_cache.c', 'classify.c', 'classify_firewall.c', 'classify_protect.c', 'classify_static.c', 'drop.c',
     'firewall.c', 'nat_rules.c',
     'classify_link.c', 'fib.c', 'rib.c', 'route_edit.c', 'route_lists.c', 'routes.c',
-    'deterministic.c', 'port_blocks.c', 'timeouts.c',
+    'deterministic.c', 'pool_pairing.c', 'port_blocks.c', 'timeouts.c',
     c_args: packet_path_args,
     dependencies: net))

@@ -48,7 +48,7 @@ struct account {
     uint32_t open;      /* of those, the ones not yet closed */
     uint32_t half_open; /* of those, the ones not yet answered or established */
     uint32_t parent;    /* a backend's service */
-    uint64_t cursor;    /* a service's place in its schedule; a backend's in its pool */
+    uint64_t cursor;    /* a service's place in its schedule */
 };
 
 enum connect_failure { CONNECT_REFUSED, CONNECT_UNREACHABLE, CONNECT_SILENT, CONNECT_UNRESOLVED };

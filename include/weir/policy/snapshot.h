@@ -67,6 +67,7 @@ struct pool {
     struct addr *addresses[FAMILIES]; /* those that this node may make flows from */
     uint32_t address_count[FAMILIES];
     uint8_t *rss_terms[FAMILIES]; /* for each, its ownership_destination_term() */
+    uint32_t *pairing[FAMILIES];  /* see pool_pairing.h; NULL if there is no choice to make */
     uint64_t size;                /* their ports, less those that are reserved */
     uint32_t fewest_ports;        /* on any one address */
     bool has_shares;              /* each node has addresses of its own */

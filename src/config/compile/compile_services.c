@@ -1,5 +1,8 @@
 /* Services and their backends. */
+#include <string.h>
+
 #include "weir/base/alloc.h"
+#include "weir/policy/pool_pairing.h"
 
 #include "compile_private.h"
 
@@ -75,6 +78,36 @@ static bool is_checked_directly(const struct config_service *service)
     return false;
 }
 
+/* The previous snapshot's table, if it has one for the same addresses. */
+static const uint32_t *former_pairing(const struct compilation *c, uint32_t index,
+                                      enum family family)
+{
+    const struct pool *pool = &c->snapshot->pools[index];
+    const struct pool *before = index < c->previous->pool_count ? &c->previous->pools[index] : NULL;
+
+    return before && before->address_count[family] == pool->address_count[family] &&
+                   !memcmp(before->addresses[family], pool->addresses[family],
+                           pool->address_count[family] * sizeof(struct addr))
+               ? before->pairing[family]
+               : NULL;
+}
+
+static void compile_pairing(struct compilation *c, uint32_t index)
+{
+    struct pool *pool = &c->snapshot->pools[index];
+
+    for (enum family family = IPV4; family < FAMILIES; family++) {
+        if (pool->pairing[family] || pool->address_count[family] < 2)
+            continue;
+
+        const uint32_t *former = former_pairing(c, index, family);
+
+        pool->pairing[family] = own_block(
+            c, former ? xmemdup(former, PAIRING_SLOTS, sizeof(*former))
+                      : pool_pairing_build(pool->addresses[family], pool->address_count[family]));
+    }
+}
+
 static bool compile_service(struct compilation *c, struct service *service,
                             const struct config_service *source)
 {
@@ -100,6 +133,8 @@ static bool compile_service(struct compilation *c, struct service *service,
     if (source->pool != INDEX_NONE) {
         service->pool = &c->snapshot->pools[source->pool];
         c->snapshot->pools[source->pool].has_services = true;
+        if (source->options.mode == MODE_FULLNAT)
+            compile_pairing(c, source->pool);
     }
     return assign_ids(c, service);
 }

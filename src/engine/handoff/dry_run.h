@@ -9,7 +9,7 @@ struct dry_run {
     uint64_t cursor;
 };
 
-/* An account's place in its schedule or pool. A dry run moves a copy. */
+/* A service's place in its schedule. A dry run moves a copy. */
 static inline uint64_t *account_cursor(struct worker_ctx *ctx, uint32_t id)
 {
     if (likely(!ctx->dry_run))

@@ -53,7 +53,7 @@ struct message {
         uint32_t scope;      /* of a pairing */
         uint32_t opened_ms;  /* the flow, in a request for a mapping */
     };
-    uint8_t attempt;                /* of a host that seeks an address with room */
+    uint8_t attempt;                /* of a host that seeks an address with room, or of a claim */
     uint8_t holder;                 /* of a refused claim's stub, plus one */
     uint16_t before : 3, after : 3; /* enum ref_state */
 

@@ -30,7 +30,7 @@ struct scans {
     } pauses[SCAN_PAUSES];
 };
 
-enum { FULL_NOTES = 64 };
+enum { FULL_NOTES = 64, PORT_CURSORS = 1 << 14 };
 
 /* The log's writer sets `epoch`, and takes the records and `lost_since_ms`. */
 struct nat_queue {
@@ -62,6 +62,7 @@ struct nat {
         uint64_t until_ms;
         uint32_t pool;
     } full_notes[FULL_NOTES];
+    uint16_t port_cursors[PORT_CURSORS]; /* see setup/port_cursor.c */
 };
 
 /* After the pass that is under way, if any, so that frequent changes starve no entry. */

@@ -129,7 +129,7 @@ static bool scan(struct worker_ctx *ctx, struct port_search *search, struct fall
         bucket_fill(&scans->bucket, ctx->now_ms, SCAN_STEPS_A_SECOND, SCAN_STEPS_BURST);
 
     if ((was_full && ctx->now_ms < pause->resume_ms) ||
-        ((was_full || optional) && budget < SCAN_STEPS_BURST / 2))
+        ((was_full || optional || search->has_others) && budget < SCAN_STEPS_BURST / 2))
         return false;
 
     uint64_t most = optional ? LONG_SCAN_STEPS : SCAN_STEPS_MAX;

@@ -17,7 +17,8 @@ struct port_search {
     struct port_range ports;
     uint32_t address, port; /* where to start, and then what was found */
     bool takes_last_resort;
-    uint32_t rank; /* a probe sets it for a last resort; the highest is taken */
+    bool has_others; /* if it fails, a search of other addresses follows */
+    uint32_t rank;   /* a probe sets it for a last resort; the highest is taken */
     enum port_status (*probe)(struct port_search *search);
     /* A hash that is the same for searches that compete for the same places. */
     uint64_t (*space)(const struct port_search *search);

@@ -1,6 +1,7 @@
 /* Chooses the address and port that a flow leaves from, where no mapping has settled them. */
+#include "weir/policy/pool_pairing.h"
+
 #include "engine/conntrack/flow_life.h"
-#include "engine/handoff/dry_run.h"
 #include "engine/handoff/stub.h"
 #include "engine/nat/full_address.h"
 #include "engine/nat/nat_ref.h"
@@ -132,9 +133,12 @@ static void allow_last_resort(struct source_search *search)
 /* No worker has a free place, so the second lap settles for less. */
 static enum port_status run_second_lap(struct source_search *search)
 {
-    if (search->place.takes_last_resort)
+    if (search->place.takes_last_resort || search->owner == WORKER_NONE)
         return PORT_TAKEN;
     port_search_note_crowded(search->ctx, space_of_all_workers(search));
+    /* A free port on another address costs nobody a flow. */
+    if (search->place.has_others)
+        return PORT_TAKEN;
     allow_last_resort(search);
     return run_lap(search);
 }
@@ -142,29 +146,36 @@ static enum port_status run_second_lap(struct source_search *search)
 static enum port_status run(struct source_search *search)
 {
     if (!search->flow->tries && search->owner != WORKER_NONE &&
-        port_search_is_crowded(search->ctx, space_of_all_workers(search)))
+        port_search_is_crowded(search->ctx, space_of_all_workers(search))) {
+        if (search->place.has_others)
+            return port_search_run(search->ctx, &search->place);
         allow_last_resort(search);
+    }
 
     enum port_status status = run_lap(search);
 
     return status == PORT_TAKEN ? run_second_lap(search) : status;
 }
 
-/* See port_cursor.c. */
-static enum port_status run_from_cursor(struct source_search *search, uint64_t *cursor)
+/* Of one address. See port_cursor.c. */
+static enum port_status run_from_cursor(struct source_search *search)
 {
     struct port_search *place = &search->place;
 
-    place->address = *cursor >> 32;
-    place->port = (uint32_t)*cursor;
-    if (place->address >= place->address_count || !port_range_has(place->ports, place->port))
+    move_reply(search);
+
+    uint16_t *cursor = port_cursor_of(search->ctx, search->flow, search->reply);
+
+    place->port = *cursor;
+    if (!port_range_has(place->ports, place->port))
         port_search_randomise(search->ctx, place);
 
     enum port_status status = probe(place) == PORT_FREE ? PORT_FREE : run(search);
     struct port_search next = *place;
 
     port_search_step(&next);
-    *cursor = (uint64_t)next.address << 32 | next.port;
+    if (!search->ctx->dry_run)
+        *cursor = next.port;
     return status;
 }
 
@@ -235,37 +246,47 @@ void source_count_port(struct worker_ctx *ctx, struct flow *flow)
                         : pool_of(target));
 }
 
-/* A service may use any address of its pool. Others keep `*preferred`. */
-static struct source_search search_for(struct worker_ctx *ctx, const struct target *target,
-                                       const struct addr *preferred, struct tuple *reply)
+/* Searches the ports of one address, or without `only`, of the whole pool. */
+static struct source_search search_for(struct worker_ctx *ctx, const struct pool *pool,
+                                       const struct addr *only, struct tuple *reply)
 {
-    const struct pool *pool = pool_of(target);
-    bool any_address = pool && target->service;
     enum family family = tuple_family(reply);
     /* No port changes the owner of a ping. */
     bool by_owner = ctx->workers > 1 && reply->protocol != IPPROTO_ICMP;
 
     return (struct source_search){
-        .place = {.address_count = any_address ? pool->address_count[family] : 1,
+        .place = {.address_count = only ? 1 : pool->address_count[family],
                   .ports = pool ? pool->ports : (struct port_range){1024, UINT16_MAX},
                   .takes_last_resort = !by_owner,
                   .probe = probe,
                   .space = space},
         .ctx = ctx,
-        .addresses = any_address ? pool->addresses[family] : preferred,
+        .addresses = only ? only : pool->addresses[family],
         .reply = reply,
         .has_reserved = pool && pool->has_reserved,
         .owner = by_owner ? ctx->worker : WORKER_NONE,
     };
 }
 
+/*
+ * A service's flow may make so many claims on its client's own address: one at each worker, and
+ * some for ports that others took meanwhile. Any further claim is for the whole pool.
+ */
+static unsigned paired_tries(const struct worker_ctx *ctx)
+{
+    return ctx->workers + 8;
+}
+
 void source_suggest(struct worker_ctx *ctx, unsigned asker, struct message *refused)
 {
     const struct target *target = ctx_target(ctx, refused->id);
+    const struct pool *pool = pool_of(target);
     struct tuple reply = refused->tuple;
-    struct source_search search = search_for(ctx, target, &refused->tuple.dst, &reply);
+    bool any_address = pool && target->service && refused->attempt >= paired_tries(ctx);
+    struct source_search search =
+        search_for(ctx, pool, any_address ? NULL : &refused->tuple.dst, &reply);
 
-    if (!pool_of(target) || !search.place.address_count)
+    if (!pool || !search.place.address_count)
         return;
     port_search_randomise(ctx, &search.place);
     search.place.takes_last_resort |= search.takes_stubs = refused->last_resort;
@@ -298,12 +319,42 @@ static __rte_noinline void note_full(const struct source_search *search, const s
         full_address_note(search->ctx, pool, &search->addresses[i]);
 }
 
+/* The address that the client is paired with; once no worker has a port left on that, any. */
+static enum port_status run_for_service(struct source_search *search, const struct pool *pool)
+{
+    struct flow *flow = search->flow;
+
+    if (flow->tries >= paired_tries(search->ctx))
+        return run_from_answer(search);
+
+    struct source_search paired = *search;
+
+    paired.addresses += pool_paired_with(pool, tuple_family(search->reply), &search->client->src);
+    paired.place.address_count = 1;
+    paired.place.has_others = search->place.address_count > 1 && !flow->last_resort;
+    paired.place.takes_last_resort &= !paired.place.has_others;
+
+    enum port_status status = flow->tries ? run_from_answer(&paired) : run_from_cursor(&paired);
+
+    if (status != PORT_TAKEN || !paired.place.has_others) {
+        *search = paired;
+        return status;
+    }
+    /* The search of the whole pool begins as a new flow's would. */
+    flow->tries = 0;
+    port_search_randomise(search->ctx, &search->place);
+    status = run(search);
+    flow->tries = paired_tries(search->ctx);
+    return status;
+}
+
 enum drop source_choose(struct worker_ctx *ctx, struct flow *flow, struct tuple reply)
 {
     const struct target *target = ctx_target(ctx, flow->id);
     const struct pool *pool = pool_of(target);
+    bool of_service = pool && target->service;
     struct addr preferred = reply.dst;
-    struct source_search search = search_for(ctx, target, &preferred, &reply);
+    struct source_search search = search_for(ctx, pool, of_service ? NULL : &preferred, &reply);
 
     if (flow->id != ID_NONE && !target->rule && !target->service)
         return DROP_FLOW_ENDED;
@@ -319,10 +370,9 @@ enum drop source_choose(struct worker_ctx *ctx, struct flow *flow, struct tuple 
     search.place.takes_last_resort |= search.takes_stubs = flow->last_resort;
     search.asker = ctx->worker;
 
-    enum port_status status = pool && flow->tries ? run_from_answer(&search)
-                              : pool && target->service
-                                  ? run_from_cursor(&search, account_cursor(ctx, flow->id))
-                                  : run_from_preferred(&search, !pool);
+    enum port_status status = of_service            ? run_for_service(&search, pool)
+                              : pool && flow->tries ? run_from_answer(&search)
+                                                    : run_from_preferred(&search, !pool);
 
     if (status == PORT_TAKEN && pool)
         note_full(&search, pool);

@@ -1,119 +1,143 @@
 /*
- * Each backend's flows go round its service's pool in order, so the next place is the longest
- * unused, and nearly always free. port_alloc.c searches when it is not.
+ * A backend's flows go round the ports of each pool address in order, so the next port is the
+ * longest unused, and nearly always free. port_alloc.c searches when it is not.
  */
+#include "weir/policy/pool_pairing.h"
+
 #include "engine/nat/quarantine.h"
 #include "steps.h"
 
-enum { PREFETCH_FLOWS = 8 };
+enum { QUARANTINE_PORTS_A_LINE = RTE_CACHE_LINE_SIZE / sizeof(uint64_t) };
 
-/* A place is an address's index, and then a port. */
-static __rte_always_inline void move_to(struct tuple *reply, const struct addr *addresses,
-                                        uint64_t place)
+/* A range of addresses has adjacent cursors. Two that share one only pass over some ports. */
+static __rte_always_inline uint16_t *cursor_of(const struct worker_ctx *ctx,
+                                               const struct flow *flow, const struct tuple *reply)
 {
-    reply->dst = addresses[place >> 32];
-    tuple_set_ports(reply, reply->src_port, htons((uint16_t)place));
+    uint64_t backend = flow->id + ((uint64_t)reply->src_port << 25 | reply->protocol << 17);
+    uint32_t first = hash_scale(backend * GOLDEN_RATIO_64 >> 32, PORT_CURSORS);
+
+    return &ctx->nat->port_cursors[(first + ntohl(reply->dst.words[3])) % PORT_CURSORS];
 }
 
-/* As port_search_step(). */
-static __rte_always_inline uint64_t step(const struct pool *pool, uint64_t place,
-                                         enum family family)
+uint16_t *port_cursor_of(const struct worker_ctx *ctx, const struct flow *flow,
+                         const struct tuple *reply)
 {
-    if ((place >> 32) + 1 < pool->address_count[family])
-        return place + (1ULL << 32);
-    return (uint32_t)place < pool->ports.last ? (uint32_t)place + 1u : pool->ports.first;
+    return cursor_of(ctx, flow, reply);
 }
 
-/* Toeplitz is linear, so the backend's part of the hash is the same for every place. */
-static __rte_always_inline unsigned hash_of_source(const struct worker_ctx *ctx,
-                                                   const struct tuple *reply, enum family family)
+static __rte_always_inline unsigned step(const struct pool *pool, unsigned port)
+{
+    return port < pool->ports.last ? port + 1 : pool->ports.first;
+}
+
+static __rte_noinline unsigned random_port(struct worker_ctx *ctx, const struct pool *pool)
+{
+    return pool->ports.first +
+           hash_scale(random_next(&ctx->random), pool->ports.last - pool->ports.first + 1);
+}
+
+/* Toeplitz is linear, so the rest of the tuple adds the same to the hash of every port. */
+static __rte_always_inline unsigned hash_but_port(const struct worker_ctx *ctx,
+                                                  const struct tuple *reply, unsigned dst_term,
+                                                  enum family family)
 {
     unsigned size = addr_size(family);
 
-    return ownership_sum(ctx->ownership, 0, addr_wire(&reply->src, family), size) ^
+    return ownership_sum(ctx->ownership, 0, addr_wire(&reply->src, family), size) ^ dst_term ^
            ownership_sum(ctx->ownership, 2 * size, &reply->src_port, sizeof(be16));
 }
 
-/* Moves on to a place whose replies come to this worker. False if there is none nearby. */
+/* Moves on to a port whose replies come to this worker. False if there is none nearby. */
 static __rte_always_inline bool skip_others(const struct worker_ctx *ctx, const struct pool *pool,
-                                            unsigned source, uint64_t *place, enum family family)
+                                            unsigned rest, unsigned *port, enum family family)
 {
-    enum { STEPS_A_WORKER = 8 };
+    enum { RUNS = 3 }; /* of ports with one high byte */
     const struct ownership *ownership = ctx->ownership;
-    const uint8_t *terms = pool->rss_terms[family], worker = ctx->worker;
-    unsigned size = addr_size(family);
+    const uint8_t(*terms)[256] = &ownership->terms[2 * addr_size(family) + sizeof(be16)];
+    const uint8_t worker = ctx->worker;
 
-    for (int steps = STEPS_A_WORKER * (int)ctx->workers; steps > 0;) {
-        be16 port = htons((uint16_t)*place);
-        unsigned rest =
-            source ^ ownership_sum(ownership, 2 * size + sizeof(be16), &port, sizeof(port));
-        uint32_t first = *place >> 32, end = RTE_MIN(pool->address_count[family], first + steps);
+    for (unsigned run = 0; run < RUNS; run++) {
+        unsigned high = rest ^ terms[0][*port >> 8];
+        unsigned last = RTE_MIN(*port | UINT8_MAX, (unsigned)pool->ports.last);
 
-        for (uint64_t at = first; at < end; at++) {
-            if (ownership->reta[rest ^ terms[at]] == worker) {
-                *place = at << 32 | (uint32_t)*place;
+        for (size_t low = *port & UINT8_MAX; low <= (last & UINT8_MAX); low++) {
+            if (ownership->reta[high ^ terms[1][low]] == worker) {
+                *port = (*port & ~UINT8_MAX) | low;
                 return true;
             }
         }
-        steps -= (int)(end - first);
-        *place = step(pool, (end - 1ULL) << 32 | (uint32_t)*place, family);
+        *port = step(pool, last);
     }
     return false;
 }
 
-/* For the backend's next flows. */
-static __rte_always_inline void prefetch_ahead_of(const struct worker_ctx *ctx,
-                                                  const struct pool *pool, struct tuple reply,
-                                                  unsigned source, uint64_t place,
-                                                  enum family family)
+static __rte_always_inline void prefetch_quarantine(const struct worker_ctx *ctx,
+                                                    struct tuple reply, unsigned port)
 {
     struct prefetches list;
 
     list.count = 0;
-    for (unsigned i = 0; i < PREFETCH_FLOWS; i++, place = step(pool, place, family)) {
-        if (ctx->workers > 1)
-            skip_others(ctx, pool, source, &place, family);
-        move_to(&reply, pool->addresses[family], place);
-        prefetch_bucket_later(&list, &ctx->flows.index,
-                              flow_table_slot(&ctx->flows, tuple_key(&reply, family)));
-        quarantine_prefetch(ctx, &list, &reply, PORT_OF_FLOW);
-    }
+    reply.dst_port = htons(port);
+    quarantine_prefetch(ctx, &list, &reply, PORT_OF_FLOW);
     prefetch_all(&list);
 }
 
-static __rte_noinline void prefetch_ahead(const struct worker_ctx *ctx, const struct pool *pool,
-                                          const struct tuple *reply, unsigned source,
-                                          uint64_t place)
+/* For the next flow between these addresses, which comes at least one whole set-up later. */
+static __rte_always_inline void prefetch_port(const struct worker_ctx *ctx, struct tuple reply,
+                                              unsigned port, enum family family)
 {
-    BY_FAMILY(reply, prefetch_ahead_of, ctx, pool, *reply, source, place);
+    tuple_set_ports(&reply, reply.src_port, htons(port));
+
+    struct hash_slot slot = flow_table_slot(&ctx->flows, tuple_key(&reply, family));
+
+    __builtin_prefetch(&ctx->flows.index.buckets[slot.bucket], 1);
+    /* A lone worker takes every port, so it needs a new line of the quarantine only now and then.
+     */
+    if (ctx->workers > 1)
+        prefetch_quarantine(ctx, reply, port);
+    else if (port % QUARANTINE_PORTS_A_LINE == 0)
+        prefetch_quarantine(ctx, reply, port + QUARANTINE_PORTS_A_LINE - 1);
 }
 
 static __rte_always_inline bool take(struct worker_ctx *ctx, struct flow *flow,
                                      const struct pool *pool, const struct tuple *client,
                                      struct tuple *reply, enum family family)
 {
-    uint64_t *cursor = &ctx->accounts[flow->id].cursor, place = *cursor;
-    unsigned source = ctx->workers > 1 ? hash_of_source(ctx, reply, family) : 0;
-
-    if (unlikely(place >> 32 >= pool->address_count[family] ||
-                 !port_range_has(pool->ports, (uint32_t)place)) ||
-        (ctx->workers > 1 && !skip_others(ctx, pool, source, &place, family)))
+    if (unlikely(!pool->address_count[family]))
         return false;
-    move_to(reply, pool->addresses[family], place);
+
+    uint32_t paired = pool_paired_with(pool, family, &client->src);
+
+    reply->dst = pool->addresses[family][paired];
+
+    uint16_t *cursor = cursor_of(ctx, flow, reply);
+
+    if (unlikely(!port_range_has(pool->ports, *cursor)))
+        *cursor = random_port(ctx, pool);
+
+    unsigned port = *cursor;
+    unsigned rest =
+        ctx->workers > 1 ? hash_but_port(ctx, reply, pool->rss_terms[family][paired], family) : 0;
+
+    if (ctx->workers > 1 && !skip_others(ctx, pool, rest, &port, family))
+        return false;
+    tuple_set_ports(reply, reply->src_port, htons(port));
 
     struct hash_slot slot = flow_table_slot(&ctx->flows, tuple_key(reply, family));
 
     if (unlikely(tag_index_candidate(&ctx->flows.index, slot) != TAG_ABSENT ||
-                 (pool->has_reserved && snapshot_reserves(ctx->snapshot, &reply->dst,
-                                                          reply->protocol, (uint16_t)place)) ||
+                 (pool->has_reserved &&
+                  snapshot_reserves(ctx->snapshot, &reply->dst, reply->protocol, port)) ||
                  quarantine_left_ms(ctx, reply, PORT_OF_FLOW, client) ||
                  !flow_index_at(&ctx->flows, flow, REPLY, reply, slot, family)))
         return false;
     flow_count_port(ctx, flow, pool);
     flow->reply_indexed = true;
-    *cursor = step(pool, place, family);
-    if (ctx->accounts[flow->id].created % PREFETCH_FLOWS == 0)
-        prefetch_ahead(ctx, pool, reply, source, *cursor);
+    port = step(pool, port);
+    if (ctx->workers > 1)
+        skip_others(ctx, pool, rest, &port, family);
+    *cursor = port;
+    prefetch_port(ctx, *reply, port, family);
     return true;
 }
 

@@ -19,7 +19,8 @@ static struct message claim_of(const struct flow *flow, enum message_kind kind,
                             .generation = flow->nat.generation,
                             .tuple = *reply,
                             .imported = flow->imported,
-                            .last_resort = flow->last_resort};
+                            .last_resort = flow->last_resort,
+                            .attempt = flow->tries};
 }
 
 /* The refused tuple is in the record, and `next` is one to try instead, or the same. */

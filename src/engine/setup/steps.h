@@ -63,9 +63,12 @@ static inline void flow_count_port(struct worker_ctx *ctx, struct flow *flow,
 
 /* port_cursor.c */
 
+/* The next port to try for a FULLNAT flow with these reply addresses. It may hold any value. */
+uint16_t *port_cursor_of(const struct worker_ctx *ctx, const struct flow *flow,
+                         const struct tuple *reply);
 /*
- * Gives a FULLNAT flow its backend's next place in the pool, as the reply's destination. False if
- * that needs a search.
+ * Gives a FULLNAT flow the next port of its client's address in the pool, as the reply's
+ * destination. False if that needs a search.
  */
 bool port_cursor_take(struct worker_ctx *ctx, struct flow *flow, const struct pool *pool,
                       const struct tuple *client, struct tuple *reply);
