@@ -85,7 +85,7 @@ def test_a_group_is_one_service_without_the_addresses_that_others_have(tmp_path)
     assert "list the addresses and ports that your rules mark" in "".join(notes)
 
 
-@pytest.mark.parametrize("name, expected", [("a.b", "udp-a.b"), ('"a b"', "udp-line-4")],
+@pytest.mark.parametrize("name, expected", [("a.b", "udp-a.b"), ("a" * 128, "udp-line-4")],
                          ids=["its own", "too long"])
 def test_a_groups_service_gets_a_valid_name(tmp_path, name, expected):
     config, _ = imported(tmp_path, f"virtual_server_group {name} {{\n203.0.113.1 53\n}}\n"
