@@ -18,6 +18,7 @@
 #include "engine/nat/pairing.h"
 #include "engine/nat/quarantine.h"
 #include "engine/nat/quota.h"
+#include "engine/output/owed_resets.h"
 #include "engine/pipeline/pipeline.h"
 #include "engine/sync/sync.h"
 #include "engine/synproxy/protect.h"
@@ -40,6 +41,7 @@ struct engines {
     unsigned features; /* all that were ever provided */
     struct accounts accounts;
     struct quarantine quarantine;
+    struct owed_resets *owed_resets;
     struct engine *by_worker[WORKERS_MAX];
 };
 
@@ -128,7 +130,8 @@ size_t engines_worker_bytes(const struct engines_setup *setup, unsigned features
     return table_bytes(setup, 0, features) + sizeof(struct engine) + sizeof(struct ownership) +
            IDS_MAX * (sizeof(struct account) + sizeof(struct backend_account)) +
            store_bytes(setup->neighbors, STORE_OF(struct hop)) +
-           reassembly_bytes(setup->fragments) + quarantine_bytes(setup->flows) / setup->workers +
+           reassembly_bytes(setup->fragments) +
+           (quarantine_bytes(setup->flows) + sizeof(struct owed_resets)) / setup->workers +
            (setup->workers - 1) * ring_bytes(setup) + ALLOCATION_OVERHEAD;
 }
 
@@ -221,6 +224,7 @@ static bool create_engine(struct engines *engines, unsigned worker)
     engine->vrrp.first = &engines->by_worker[0]->vrrp;
     engine->ctx.role = &engine->vrrp.first->role;
     engine->nat.quarantine = engines->quarantine;
+    engine->output.owed_resets = engines->owed_resets;
     engine->conntrack.first_ended = WHEEL_NONE;
     engine->handoff.requests_max = message_ring_size(setup->workers) / 4;
     derive_keys(engines, engine);
@@ -261,7 +265,12 @@ static bool no_memory(const struct engines *engines, unsigned features, struct e
 struct engines *engines_create(const struct engines_setup *setup, struct error *error)
 {
     struct engines *engines = xcalloc(1, sizeof(*engines));
-    bool made = quarantine_create(&engines->quarantine, setup->flows, setup->worker[0].socket);
+    int socket = setup->worker[0].socket;
+
+    engines->owed_resets = rte_zmalloc_socket("owed resets", sizeof(struct owed_resets), 0, socket);
+
+    bool made =
+        engines->owed_resets && quarantine_create(&engines->quarantine, setup->flows, socket);
 
     engines->setup = *setup;
     engines->random.key = setup->secret;
@@ -352,8 +361,10 @@ void engines_free(struct engines *engines)
     for (unsigned worker = 0; engines && worker < engines->setup.workers; worker++)
         if (engines->by_worker[worker])
             free_engine(engines->by_worker[worker]);
-    if (engines)
+    if (engines) {
         rte_free(engines->quarantine.entries);
+        rte_free(engines->owed_resets);
+    }
     free(engines);
 }
 

@@ -47,6 +47,7 @@ engine = declare_dependency(
     'neighbor/unresolved.c',
     'output/icmp_reset.c',
     'output/output.c',
+    'output/owed_resets.c',
     'output/reassembly.c',
     'output/too_big.c',
     'pipeline/admit.c',

@@ -1,9 +1,11 @@
 """A lone node that is killed and started again."""
 
+import fcntl
 import hashlib
 import os
 import signal
 import socket
+import termios
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -42,6 +44,10 @@ def crash(lab, weir, workers=1, config=None):
 
 def state_file(weir):
     return Path(weir.ctl("config", "show")["state_file"])
+
+
+def unacknowledged(connection):
+    return any(fcntl.ioctl(connection, termios.TIOCOUTQ, bytes(4)))
 
 
 def echo_after_line(connection):
@@ -522,3 +528,36 @@ def test_the_file_shrinks_with_the_flows_and_short_connections_never_reach_it(la
     wait_for(lambda: file.stat().st_size < 200_000, "the file to be begun anew")
     weir = crash(lab, weir)
     assert len(weir.flows()) == 1 and echoes(kept)
+
+
+@pytest.mark.parametrize("cause", ["firewall", "flush"])
+def test_both_ends_of_a_restored_connection_are_reset_though_they_are_idle(lab, cause):
+    office = Office(lab)
+    listeners = {host: listen(host, 7) for host in (office.remote, office.pc2)}
+    config = office.snat() | {"firewall": [{"allow": "all"}], "services": {
+        name: {"listen": endpoint(office.public[4], port), "mode": "dnat", "synproxy": proxy,
+               "backends": [endpoint(office.pc2.ip[4], 7)]}
+        for name, port, proxy in (("plain", 1, "off"), ("proxied", 2, "always"))}}
+    del config["snat"]["office6"], config["pools"]["public6"]
+    office.remote.run("ip", "-6", "route", "replace", office.lan.subnet[6], "via",
+                      office.wan.address(6, 1))
+    weir = start(lab, config, 3)
+    pairs = [(client.connect(address, port), accept(listeners[server]))
+             for client, address, port, server in (
+                 (office.pc1, office.remote.ip[4], 7, office.remote),
+                 (office.pc1, office.remote.ip[6], 7, office.remote),
+                 (office.remote, office.public[4], 1, office.pc2),
+                 (office.remote, office.public[4], 2, office.pc2),
+                 (office.pc1, office.public[4], 1, office.pc2))]
+    await_written(lab)
+    for one, other in pairs + [pair[::-1] for pair in pairs]:
+        one.sendall(b"moved")
+        assert other.recv(5) == b"moved"
+    wait_for(lambda: not any(map(unacknowledged, sum(pairs, ()))), "the ends to fall silent")
+    if cause == "firewall":
+        crash(lab, weir, 2, config | {"firewall": [{"deny": "all"}]})
+    else:
+        crash(lab, weir, 2).text("flows", "flush")
+    for end in sum(pairs, ()):
+        with pytest.raises(ConnectionResetError):
+            end.recv(1)

@@ -1,9 +1,11 @@
 /* Segments that weir itself sends on a flow. */
 #include "engine/conntrack/flow_life.h"
+#include "engine/conntrack/recovered.h"
 #include "engine/core/copies.h"
 #include "engine/core/packet_count.h"
 #include "engine/output/icmp_reset.h"
 #include "engine/output/output.h"
+#include "engine/output/owed_resets.h"
 #include "engine/tcp/client_address.h"
 #include "forward.h"
 
@@ -125,7 +127,9 @@ void client_address_precede(struct worker_ctx *ctx, struct flow *flow, const str
         client_address_send(ctx, flow);
 }
 
-static void send_reset(struct worker_ctx *ctx, struct flow *flow, enum side end, uint32_t seq)
+/* A RST, or without that flag a probe. */
+static void send_last(struct worker_ctx *ctx, struct flow *flow, enum side end, uint32_t seq,
+                      uint8_t flags)
 {
     enum side from = side_other(end);
     struct nexthop_result via = hop_of_flow(ctx, flow, from);
@@ -145,10 +149,19 @@ static void send_reset(struct worker_ctx *ctx, struct flow *flow, enum side end,
         &packet, mbuf, &tuple,
         &(struct segment){.seq = seq + tcp_seq_offset(flow, from),
                           .ack = flow->next[end],
-                          .flags = TCP_RST | (flow->seen[end] & SEEN_SYN ? TCP_ACK : 0)});
+                          .flags = flags | (flow->seen[end] & SEEN_SYN ? TCP_ACK : 0)});
     packet_generate(ctx, mbuf, via.hop->state == HOP_LOOP ? flow->sender_port : hop_port(via.hop),
-                    "RST");
+                    flags & TCP_RST ? "RST" : "challenge");
     flow_deliver(ctx, flow, from, via.hop, &packet, NULL);
+}
+
+/* The end may have moved on, and then ignores a RST. A keep-alive makes even an idle one speak. */
+static void reset_at_next_segment(struct worker_ctx *ctx, struct flow *flow, enum side end)
+{
+    if (!flow_seen_both_ways(flow, SEEN_SYN_ACKED) || (end == REPLY && flow->flags & FLOW_ONE_WAY))
+        return;
+    owed_resets_add(ctx, (struct tuple[]){ctx_tuple(ctx, flow, end)});
+    send_last(ctx, flow, end, flow->acked[side_other(end)] - 1, TCP_ACK);
 }
 
 void tcp_reset(struct worker_ctx *ctx, struct flow *flow, enum side end)
@@ -157,10 +170,12 @@ void tcp_reset(struct worker_ctx *ctx, struct flow *flow, enum side end)
 
     if (!(flow->seen[ORIGINAL] & SEEN_SYN))
         return;
-    send_reset(ctx, flow, end, flow->next[from]);
+    send_last(ctx, flow, end, flow->next[from], TCP_RST);
     /* Linux takes only the exact number, and data in flight may or may not have arrived. */
     if (flow_seen_both_ways(flow, SEEN_SYN_ACKED) && flow->acked[from] != flow->next[from])
-        send_reset(ctx, flow, end, flow->acked[from]);
+        send_last(ctx, flow, end, flow->acked[from], TCP_RST);
+    if (flow_is_stale(ctx, flow, from))
+        reset_at_next_segment(ctx, flow, end);
 }
 
 void flow_abort(struct worker_ctx *ctx, struct flow *flow)

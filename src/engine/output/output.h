@@ -22,6 +22,7 @@ struct output {
     uint32_t last_id, worker_bits;
     struct bucket icmp_bucket, reset_bucket;
     struct too_big too_big[TOO_BIG_SLOTS];
+    struct owed_resets *owed_resets;
 };
 
 /* Every worker must get the same random stream. */

@@ -6,6 +6,7 @@
 #include "engine/handoff/stub.h"
 #include "engine/nat/quarantine.h"
 #include "engine/output/icmp_reset.h"
+#include "engine/output/owed_resets.h"
 #include "engine/setup/flow_firewall.h"
 #include "engine/setup/flow_setup.h"
 #include "engine/sync/sync.h"
@@ -238,6 +239,7 @@ static void act(struct worker_ctx *ctx, const struct admission *admission)
 
     if (reason == DROP_NONE)
         return;
+    owed_resets_answer(ctx, admission->packet, reason, admission->verdict.to_sender);
     service_count_refusal(ctx, verdict_id(&admission->verdict), reason);
     packet_drop(ctx, admission->packet->mbuf, reason);
 }
@@ -264,6 +266,7 @@ static bool hand_off(struct worker_ctx *ctx, struct packet *packet)
         return false;
     if (meta->flags & META_AT_FLOW) {
         /* The flow has ended, and its stub is about to. */
+        owed_resets_answer(ctx, packet, DROP_NO_FLOW, false);
         packet_drop(ctx, packet->mbuf, DROP_NO_FLOW);
     } else if (stub) {
         meta->flags |= META_AT_FLOW;
