@@ -2,6 +2,7 @@
 #include "weir/policy/nat_rules.h"
 
 #include "weir/net/rewrite.h"
+#include "weir/policy/routes.h"
 
 static bool listed(const struct prefix_table *table, const struct addr *addr)
 {
@@ -175,6 +176,53 @@ bool snapshot_on_one_link(const struct snapshot *snapshot, const struct addr *cl
     const struct route *route = snapshot_route(snapshot, target);
 
     return addr_equal(client, target) || (route && route_joins(route, target, client));
+}
+
+/* Whether the gateway is that of the address's route, or of one that is as good. */
+static bool is_gateway_to(const struct snapshot *snapshot, const struct addr *gateway,
+                          const struct addr *addr, const struct route *route)
+{
+    const struct route *path =
+        snapshot->routes_vary ? route_group_on_port(snapshot, addr, route->port) : NULL;
+
+    while (path && !path->ends && !addr_equal(&path->via, gateway))
+        path++;
+    return addr_equal(path ? &path->via : &route->via, gateway);
+}
+
+/*
+ * Other servers are left to see their clients. A router on an uplink sends answers to weir only by
+ * policy, as may one that has both ends behind it where weir is not their NAT.
+ */
+static __attribute__((noinline)) bool router_bypasses(const struct snapshot *snapshot,
+                                                      const struct route *route,
+                                                      const struct addr *client,
+                                                      const struct addr *target)
+{
+    const struct route *back = snapshot_route(snapshot, client);
+
+    if (!back || back->port != route->port || !prefix_written_length(&back->to))
+        return false;
+
+    struct addr any = addr_masked(target, addr_family(target) == IPV4 ? IPV4_MAPPED_BITS : 0);
+
+    if (snapshot_routes_back(snapshot, route->port, &any))
+        return false;
+    if (addr_is_unset(&back->via))
+        return addr_is_link_local(&route->via) || route_joins(back, client, &route->via);
+    return is_gateway_to(snapshot, &route->via, client, back) &&
+           (snapshot_is_inside(snapshot, client) || snapshot_is_inside(snapshot, target));
+}
+
+bool snapshot_answers_bypass(const struct snapshot *snapshot, const struct addr *client,
+                             const struct addr *target)
+{
+    const struct route *route = snapshot_route(snapshot, target);
+
+    return addr_equal(client, target) ||
+           (route &&
+            (addr_is_unset(&route->via) ? route_joins(route, target, client)
+                                        : router_bypasses(snapshot, route, client, target)));
 }
 
 const struct static_options *static_rule_leaving(const struct snapshot *snapshot,

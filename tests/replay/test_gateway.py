@@ -297,6 +297,34 @@ def test_a_forwarded_port_works_from_the_subnet_of_its_target_and_from_the_targe
           [row for path in paths for row in (*handshake(path), path.row(udp), path.back.row(udp))])
 
 
+def test_a_client_is_translated_just_where_the_servers_router_would_answer_it_directly():
+    own, target, outside = OWN["wan"][4], "10.5.0.5", "192.0.2.200"
+    routes = [{"to": "10.5.0.0/16", "via": "10.0.0.2"}, {"to": "10.6.0.0/16", "via": "10.0.0.2"},
+              {"to": "10.7.0.0/16", "via": "10.0.0.3"}]
+    config = office(**{"from": ["10.0.0.0/8"]})
+    config["routes"] = config["routes"] + routes
+
+    def paths(port, client, server, called, translated):
+        return Path(Leg(port, client, 4000, called, 80),
+                    Leg("lan" if server.startswith("10.") else "wan",
+                        called if translated else client, 4000, server, 80))
+
+    def rows(*ways):
+        return [row for path in ways for row in (*handshake(path), path.row(udp),
+                                                 path.back.row(udp))]
+
+    static = {"static-nat": {"far": {"inside": target, "outside": outside, "out": "wan"}}}
+    for port, client, translated in (("lan", INSIDE[4], True), ("lan", "10.6.0.6", True),
+                                     ("lan", "10.7.0.7", False), ("dmz", "10.0.1.5", False)):
+        path = paths(port, client, target, own, translated)
+        check(config | {"services": services("forward", path, mode="dnat")}, rows(path))
+        check(config | static, rows(paths(port, client, target, outside, translated)))
+    # A server on the link answers through weir, and a router on an uplink must have a policy.
+    for path in (paths("lan", "10.6.0.6", "10.0.0.20", own, False),
+                 paths("wan", "198.51.100.77", "172.16.0.5", own, False)):
+        check(config | {"services": services("forward", path, mode="dnat")}, rows(path))
+
+
 def test_addresses_that_routers_do_not_forward_are_refused():
     leg4, leg6 = outward(4).near, outward(6).near
     check(office(**{"from": ["0.0.0.0/0", "::/0"]}), [

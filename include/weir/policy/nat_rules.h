@@ -75,3 +75,6 @@ static inline bool route_leaks_inside(const struct snapshot *snapshot, const str
 /* Whether the target would answer the client directly, unless the source is translated too. */
 bool snapshot_on_one_link(const struct snapshot *snapshot, const struct addr *client,
                           const struct addr *target);
+/* The same, or the router that it is behind would. */
+bool snapshot_answers_bypass(const struct snapshot *snapshot, const struct addr *client,
+                             const struct addr *target);

@@ -43,7 +43,7 @@ static enum validity of_service_flow(const struct worker_ctx *ctx, const struct 
     if (options->mode == MODE_DNAT)
         return valid_if(addr_equal(&reply.dst, &client.src) !=
                         (options->hairpin && !flow->from_host &&
-                         snapshot_on_one_link(ctx->snapshot, &client.src, &reply.src)));
+                         snapshot_answers_bypass(ctx->snapshot, &client.src, &reply.src)));
     return valid_if(options->mode != MODE_GUE || ntohs(reply.src_port) == options->gue_port);
 }
 

@@ -6,7 +6,8 @@
 
 enum drop dnat_redirect(struct worker_ctx *ctx, struct flow *flow, struct tuple reply, bool hairpin)
 {
-    if (hairpin && !flow->from_host && snapshot_on_one_link(ctx->snapshot, &reply.dst, &reply.src))
+    if (hairpin && !flow->from_host &&
+        snapshot_answers_bypass(ctx->snapshot, &reply.dst, &reply.src))
         reply.dst = ctx_tuple(ctx, flow, ORIGINAL).dst;
     const struct route *route = snapshot_route(ctx->snapshot, &reply.src);
 
