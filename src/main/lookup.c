@@ -52,7 +52,7 @@ static bool read_query(const struct command_line *arguments, struct lookup_query
 static int answer_by_rule(const struct command_line *arguments, const struct lookup_rules *rules,
                           const struct port_block *block, bool lacks_log)
 {
-    const char *log = rules->config->nat_log.file;
+    const char *log = fixed_rules_log(rules->fixed);
     struct error doubt = rules->doubt;
 
     if (lacks_log && !option_given(arguments, AT) && !rules->weir_runs)
@@ -62,9 +62,7 @@ static int answer_by_rule(const struct command_line *arguments, const struct loo
              "there is no log at %s, and only that tells of a connection that an earlier rule left "
              "in this range; name its place with --log",
              log);
-    return print_by_rule(
-        block, rules->config == rules->file ? option_text(arguments, CONFIG) : "the running weir",
-        &doubt);
+    return print_by_rule(block, rules->source, &doubt);
 }
 
 static int answer_without_port(const struct command_line *arguments,
@@ -73,9 +71,9 @@ static int answer_without_port(const struct command_line *arguments,
     struct port_block block;
     struct error error;
 
-    if (fixed_rules_find(rules->config, asked, &block))
+    if (fixed_rules_find(rules->fixed, asked, &block))
         return answer_by_rule(arguments, rules, &block, false);
-    if (!fixed_rules_find_range(rules->config, &asked->addr, &block))
+    if (!fixed_rules_find_range(rules->fixed, &asked->addr, &block))
         fail(&error, "give a port, as in %s: many hosts share a public address",
              endpoint_text(&asked->addr, 40000).text);
     else if (option_given(arguments, PROTOCOL) || option_given(arguments, REMOTE) ||
@@ -91,6 +89,7 @@ static bool read_logs(const struct command_line *arguments, const struct lookup_
 {
     const char *of_file = rules->file->nat_log.file;
     const char *of_weir = rules->running ? rules->running->nat_log.file : NULL;
+    const char *of_then = fixed_rules_log(rules->fixed);
 
     for (const struct given *given = arguments->items; given < arguments->items + arguments->count;
          given++) {
@@ -103,15 +102,20 @@ static bool read_logs(const struct command_line *arguments, const struct lookup_
     }
     return (!of_file || history_read_path(history, of_file, files, error)) &&
            (!of_weir || !g_strcmp0(of_weir, of_file) ||
-            history_read_path(history, of_weir, files, error));
+            history_read_path(history, of_weir, files, error)) &&
+           (!of_then || !g_strcmp0(of_then, of_file) || !g_strcmp0(of_then, of_weir) ||
+            history_read_path(history, of_then, files, error));
 }
 
-static int refuse_without_log(const struct config *config)
+static int refuse_without_log(const struct lookup_rules *rules)
 {
+    const char *log = fixed_rules_log(rules->fixed);
+
     log_error("no deterministic or static rule gives that port to a host, and %s%s",
-              config->nat_log.file ? "there is no log at "
-                                   : "the configuration has no nat-log.file",
-              config->nat_log.file ? config->nat_log.file : "");
+              log ? "there is no log at " : "the configuration has no nat-log.file",
+              log ? log : "");
+    if (rules->doubt.text[0])
+        log_warning("other rules may have been in force: %s", rules->doubt.text);
     return EXIT_FAILURE;
 }
 
@@ -121,14 +125,14 @@ static int conclude(const struct command_line *arguments, const struct lookup_ru
 {
     struct port_block block;
 
-    if (!fixed_rules_find(rules->config, &query->public, &block))
-        return has_log ? print_by_log(query, answer, NULL) : refuse_without_log(rules->config);
+    if (!fixed_rules_find(rules->fixed, &query->public, &block))
+        return has_log ? print_by_log(query, answer, NULL) : refuse_without_log(rules);
     /* The log has no lines about static rules. */
     if (block_is_static(&block))
         return answer->holdings.count ? print_by_log(query, answer, &block)
                                       : answer_by_rule(arguments, rules, &block, false);
     if (!has_log)
-        return answer_by_rule(arguments, rules, &block, rules->config->nat_log.file);
+        return answer_by_rule(arguments, rules, &block, fixed_rules_log(rules->fixed));
     if (answer->holdings.count)
         return print_by_log(query, answer, NULL);
     /* For the present, the file speaks for a weir that is not running. */
@@ -170,7 +174,7 @@ static int run(const struct command_line *arguments)
     }
     query.when.to = MIN(query.when.to, now_ms + 1);
     if (!lookup_rules_load(&rules, option_text(arguments, CONFIG),
-                           option_given(arguments, AT) ? &query.when.from : NULL))
+                           option_given(arguments, AT) ? &query.when : NULL))
         return EXIT_FAILURE;
 
     int status = query.public.port ? look_up(arguments, &rules, &query)

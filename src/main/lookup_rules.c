@@ -1,13 +1,11 @@
-/* Asks the running weir for its rules, since the file may have been edited and not reloaded. */
+/* Asks the running weir for its rules, and its history for earlier ones. */
 #include "lookup_rules.h"
 
 #include <errno.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "weir/config/load.h"
 #include "weir/control/connection.h"
-#include "weir/natlog/when.h"
 
 /* Returns the response to `config.show`, or NULL. */
 static json_t *ask_weir(struct lookup_rules *rules)
@@ -40,36 +38,45 @@ static void load_running(struct lookup_rules *rules, const char *text)
     diagnostics_free(&unused);
 }
 
-static void doubt_younger_file(struct lookup_rules *rules, const char *path, uint64_t at_ms)
+/* The file says nothing of the past: it may not have been loaded, or commands may have changed it.
+ */
+static void recall(struct lookup_rules *rules, const struct period *when)
 {
-    struct stat status;
-    uint64_t written_ms = stat(path, &status) == 0
-                              ? status.st_mtim.tv_sec * 1000ULL + status.st_mtim.tv_nsec / 1000000
-                              : 0;
+    struct rules_then then = {.asked = *when};
 
-    if (written_ms > at_ms)
-        fail(&rules->doubt,
-             "the file was written later, at %s. If the rule or its pool was different then, give "
-             "-c the file of that time",
-             when_text(written_ms).text);
+    rule_history_read(&then, rules->file);
+    if (rules_then_are_sure(&then))
+        rules->doubt.text[0] = '\0';
+    else if (then.rules)
+        fail(&rules->doubt, "weir's history has these rules only from %s until %s%s",
+             when_text(then.period.from).text, when_text(then.period.to - 1).text,
+             then.several ? ", and more within that time" : "");
+    else
+        fail(&rules->doubt, "weir's history of its rules is missing, or has none for that time");
+    if (then.rules) {
+        rules->fixed = then.rules;
+        rules->source = "weir's history";
+    }
 }
 
 static void choose(struct lookup_rules *rules, const char *path, const json_t *shown,
-                   const uint64_t *at_ms)
+                   const struct period *when)
 {
     uint64_t since_ms = json_integer_value(json_object_get(shown, "nat_since_ms"));
 
-    rules->config = rules->file;
-    if (rules->running && (!at_ms || (since_ms && since_ms <= *at_ms)))
-        rules->config = rules->running;
-    else if (at_ms && json_is_true(json_object_get(shown, "nat_reloaded")))
-        fail(&rules->doubt, "a reload changed the NAT rules or their log later, at %s",
-             when_text(since_ms).text);
-    else if (at_ms)
-        doubt_younger_file(rules, path, *at_ms);
+    if (rules->running && (!when || (since_ms && since_ms <= when->from))) {
+        rules->fixed = fixed_rules_describe(rules->running);
+        rules->source = "the running weir";
+    } else if (when) {
+        recall(rules, when);
+    }
+    if (!rules->fixed) {
+        rules->fixed = fixed_rules_describe(rules->file);
+        rules->source = path;
+    }
 }
 
-bool lookup_rules_load(struct lookup_rules *rules, const char *path, const uint64_t *at_ms)
+bool lookup_rules_load(struct lookup_rules *rules, const char *path, const struct period *when)
 {
     struct diagnostics found = {0};
 
@@ -85,13 +92,14 @@ bool lookup_rules_load(struct lookup_rules *rules, const char *path, const uint6
 
     if (response)
         load_running(rules, json_string_value(json_object_get(shown, "text")));
-    choose(rules, path, shown, at_ms);
+    choose(rules, path, shown, when);
     json_decref(response);
     return true;
 }
 
 void lookup_rules_free(struct lookup_rules *rules)
 {
+    json_decref(rules->fixed);
     config_free(rules->file);
     config_free(rules->running);
 }

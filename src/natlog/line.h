@@ -4,6 +4,7 @@
 
 #include <glib.h>
 #include <jansson.h>
+#include <sys/stat.h>
 
 #include "weir/config/model.h"
 #include "weir/natlog/lookup.h"
@@ -36,10 +37,17 @@ bool line_time_parse(const char *text, uint64_t *ms);
 json_t *pools_describe(const struct config *config, const bool *standby);
 /* False if it makes no sense. Gives the holding its ports only if the pool has the endpoint. */
 bool pool_line_read(const json_t *line, const struct endpoint *public, struct holding *holding);
+/* Of its deterministic rule, for free(). NULL if it has none that makes sense. */
+struct deterministic *pool_line_plan(const json_t *line);
 
 /* These are false for what is missing or out of range. */
 bool member_number(const json_t *object, const char *key, uint64_t most, uint64_t *number);
 bool member_port(const json_t *object, const char *key, uint16_t *port);
+
+static inline uint64_t modified_ms_of(const struct stat *status)
+{
+    return status->st_mtim.tv_sec * 1000ULL + status->st_mtim.tv_nsec / 1000000;
+}
 
 /* Empty unless it is text. */
 static inline const char *text_of(const json_t *value)

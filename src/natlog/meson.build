@@ -18,6 +18,8 @@ natlog = declare_dependency(
     'line.c',
     'log_file.c',
     'pool_line.c',
+    'rule_history.c',
+    'rule_recorder.c',
     'when.c',
     'writer.c',
     dependencies: natlog_needs))

@@ -99,15 +99,40 @@ static bool read_inputs(const json_t *json, struct deterministic_rule *rule, str
     return rule->from_count && json_is_boolean(json_object_get(json, "nat64"));
 }
 
-static bool find_host(const json_t *json, struct deterministic_rule rule,
-                      const struct endpoint *public, struct holding *holding)
+/* The caller frees its addresses, even after a failure. */
+static bool read_pool(const json_t *line, struct deterministic_rule *pool)
 {
+    const json_t *list = json_object_get(line, "addresses");
+    struct address_range *ranges = xcalloc(json_array_size(list), sizeof(*ranges));
+
+    *pool =
+        (struct deterministic_rule){.addresses = ranges, .address_count = json_array_size(list)};
+    return read_ranges(list, ranges) && member_port(line, "first_port", &pool->ports.first) &&
+           member_port(line, "last_port", &pool->ports.last);
+}
+
+struct deterministic *pool_line_plan(const json_t *line)
+{
+    const json_t *json = json_object_get(line, "deterministic");
+    struct deterministic_rule rule;
+    bool sound =
+        read_pool(line, &rule) && rule.address_count && rule.ports.first <= rule.ports.last;
+
     rule.from_count = json_array_size(json_object_get(json, "from"));
 
     struct prefix *from = xcalloc(rule.from_count, sizeof(*from));
-    struct error unused;
-    struct deterministic *plan =
-        read_inputs(json, &rule, from) ? deterministic_create(&rule, &unused) : NULL;
+    struct deterministic *plan = sound && read_inputs(json, &rule, from)
+                                     ? deterministic_create(&rule, &(struct error){""})
+                                     : NULL;
+
+    free(from);
+    free((void *)rule.addresses);
+    return plan;
+}
+
+static bool find_host(const json_t *line, const struct endpoint *public, struct holding *holding)
+{
+    struct deterministic *plan = pool_line_plan(line);
     struct port_block block;
     bool sound = plan;
 
@@ -116,25 +141,20 @@ static bool find_host(const json_t *json, struct deterministic_rule rule,
         holding->ports = block.ports;
     }
     free(plan);
-    free(from);
     return sound;
 }
 
 bool pool_line_read(const json_t *line, const struct endpoint *public, struct holding *holding)
 {
-    const json_t *list = json_object_get(line, "addresses"),
-                 *standby = json_object_get(line, "standby");
-    const json_t *deterministic = json_object_get(line, "deterministic");
-    struct address_range *ranges = xcalloc(json_array_size(list), sizeof(*ranges));
-    struct deterministic_rule pool = {.addresses = ranges, .address_count = json_array_size(list)};
-    bool sound = read_ranges(list, ranges) && member_port(line, "first_port", &pool.ports.first) &&
-                 member_port(line, "last_port", &pool.ports.last) && json_is_boolean(standby);
+    const json_t *standby = json_object_get(line, "standby");
+    struct deterministic_rule pool;
+    bool sound = read_pool(line, &pool) && json_is_boolean(standby);
 
     if (sound && has_endpoint(&pool, public)) {
         holding->ports = pool.ports;
         holding->standby = json_is_true(standby);
-        sound = !deterministic || find_host(deterministic, pool, public, holding);
+        sound = !json_object_get(line, "deterministic") || find_host(line, public, holding);
     }
-    free(ranges);
+    free((void *)pool.addresses);
     return sound;
 }

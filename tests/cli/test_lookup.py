@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import hashlib
 import json
 import lzma
 import os
+from datetime import datetime
 
 import pytest
 
@@ -81,6 +83,25 @@ def ask(site, tmp_path):
         (tmp_path / "nat.jsonl").write_text("".join(lines))
         return lookup(site(port_block=512), PUBLIC, "--at", f"2026-05-01 {clock} UTC", *options)
     return ask
+
+
+def record(config, *lines, modified="12:30:00"):
+    """Writes weir's history of its rules. A line is (since, rules), an until, or raw bytes."""
+    def ms(clock):
+        return int(datetime.fromisoformat(f"2026-05-01T{clock}+00:00").timestamp() * 1000)
+
+    name = hashlib.sha256(bytes(config.with_name("socket"))).hexdigest()[:8]
+    file = config.with_name(f"weir-{name}.rules")
+    file.write_bytes(b"".join((line if isinstance(line, bytes) else json.dumps(
+        {"until": ms(line)} if isinstance(line, str) else {"since": ms(line[0]), "rules": line[1]}
+    ).encode()) + b"\n" for line in lines))
+    os.utime(file, (0, ms(modified) // 1000))
+    return file
+
+
+def subscribers(prefix, **more):
+    return {"pools": [POOL | {"deterministic": {"from": [prefix], "ipv4_prefix": 32,
+                                                "ipv6_prefix": 64, "nat64": False}}], **more}
 
 
 def uncertain(*hosts):
@@ -213,14 +234,14 @@ def test_a_static_rule_answers_beside_the_log(site, tmp_path):
                 "checksum-neutral": True}}})
     then = ("--at", "2026-05-01 12:02 UTC")
     assert lookup(config, ("192.0.2.7", 80), *then) == uncertain("10.0.1.7")
-    os.utime(config, (0, 0))
+    record(config, ("12:00:00", {"static": [{"inside": "10.0.1.0/24", "outside": "192.0.2.0/24"}]}))
     assert lookup(config, ("192.0.2.7", 80), *then) == (0, ["10.0.1.7"])
     assert lookup(config, ("2001:db8:5:d54c::1234", 80)) == (0, ["fd01:203:405:1::1234"])
 
 
 def test_a_rule_is_not_believed_without_the_log_that_it_should_have(site):
     config = site(deterministic=True)
-    os.utime(config, (0, 0))
+    record(config, ("12:00:00", subscribers("100.64.0.0/26", log=str(config.with_name("lost")))))
     assert lookup(config, PUBLIC, "--at", "2026-05-01 12:02 UTC") == uncertain("100.64.0.38")
 
 
@@ -234,13 +255,35 @@ def test_a_deterministic_rule_needs_no_log_and_answers_both_ways(site):
 
 def test_a_rule_is_said_to_be_younger_than_the_question(site):
     config = site({"nat-log": {}}, deterministic=True)
-    os.utime(config, (1777636980, 1777636980))
+    os.utime(config, (0, 0))
+    record(config, ("12:03:00", subscribers("100.64.0.0/26")))
     for clock, warns in (("12:02", True), ("12:04", False)):
         for asked in ("203.0.113.99:40000", "100.64.0.38"):
             done = run_program("weir", "lookup", "-c", config, asked, "--at",
                                f"2026-05-01 {clock} UTC")
-            assert ("If the rule or its pool was different then" in done.stderr) == warns
+            assert ("has none for that time" in done.stderr) == warns
             assert (done.returncode, "(uncertain)" in done.stdout) == (3 * warns, warns)
+
+
+def test_the_history_of_the_rules_is_believed_only_as_far_as_it_goes(site):
+    def at_times(*clocks):
+        return [lookup(config, PUBLIC, "--at", f"2026-05-01 {clock} UTC") for clock in clocks]
+
+    config = site({"nat-log": {}}, deterministic=True)
+    first = "12:00:00", subscribers("100.64.0.0/27")
+    second = "12:10:30", subscribers("100.64.0.0/28")
+    by_first, by_second, by_file = "100.64.0.19", "100.64.0.9", "100.64.0.38"
+    file = record(config, first, "12:10:30", second)
+    assert at_times("12:05", "12:10", "12:20", "12:30") == [
+        (0, [by_first]), uncertain(by_first), (0, [by_second]), uncertain(by_file)]
+    file.rename(f"{file}.1")
+    record(config, second, modified="12:40:00")
+    assert at_times("12:05", "12:20", "12:30") == [(0, [by_first])] + 2 * [(0, [by_second])]
+    os.remove(f"{file}.1")
+    record(config, first, b'{"unt', "12:20:00")
+    assert at_times("12:05") == [uncertain(by_file)]
+    record(config, first, "12:20:00", second)  # the clock was set back
+    assert at_times("12:15") == [uncertain(by_first)]
 
 
 @pytest.mark.parametrize("words, status, cause", [

@@ -1,8 +1,9 @@
 /*
  * Any bytes as a NAT log give an answer that depends neither on how they are cut nor on a second
- * copy. Any short text is a time, or is refused with a cause.
+ * copy. So they do as a history of rules. Any short text is a time, or is refused with a cause.
  */
 #include "weir/natlog/lookup.h"
+#include "weir/natlog/rule_history.h"
 
 #include "mutate_text.h"
 #include "promises.h"
@@ -50,6 +51,26 @@ static void try_as_time(const uint8_t *data, size_t size)
     free(text);
 }
 
+static void try_as_rule_history(const char *text, size_t size)
+{
+    struct rules_then then = {.asked = {ASKED_MS, ASKED_MS + 60000}};
+    struct endpoint public;
+    struct port_block block;
+
+    endpoint_parse("203.0.113.99:40000", &public);
+    rule_history_feed(&then, text, size, ASKED_MS + 90000);
+
+    bool sure = rules_then_are_sure(&then);
+
+    rule_history_feed(&then, text, size, ASKED_MS + 90000);
+    REQUIRE(sure == rules_then_are_sure(&then), "a second copy has changed its certainty");
+    REQUIRE(!fixed_rules_find(then.rules, &public, &block) ||
+                port_range_has(block.ports, public.port),
+            "the block is no answer");
+    fixed_rules_find_range(then.rules, &public.addr, &block);
+    json_decref(then.rules);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct lookup_answer once = answer_of((const char *)data, size, 0, 1);
@@ -60,6 +81,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
             "\"%s\" has become \"%s\"", once.doubt.text, twice.doubt.text);
     free(once.holdings.items);
     free(twice.holdings.items);
+    try_as_rule_history((const char *)data, size);
     if (size < 256)
         try_as_time(data, size);
     return 0;

@@ -141,7 +141,45 @@ def test_without_a_log_the_running_rule_answers_and_not_an_edited_file(lab, offi
     assert lookup(weir.file, public) == lookup(weir.file, public, "--at", before) == (0, PC2)
     weir.text("reload")
     assert lookup(weir.file, public) == (0, PC1)
-    assert lookup(weir.file, public, "--at", before) == (3, [f"{PC1[0]} (uncertain)"])
+    wait_for(lambda: lookup(weir.file, public, "--at", before) == (0, PC2), "the history")
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_an_applied_rule_is_known_after_weir_has_gone_and_come_back(lab, office, how):
+    weir = lab.weir(office.snat({"ports": "2016-6111"}, deterministic=True))
+    original, applied = weir.file.read_text(), lab.directory / "applied.yaml"
+    applied.write_text(original.replace("2016-6111", "2000-6095"))
+    first = now()
+    weir.text("apply", applied)
+    public, second = seen_as(office.pc2.udp(4), office.remote.udp(4)), now()
+    [history] = lab.gateway.directory.glob("*.rules")
+    wait_for(lambda: history.stat().st_mtime > float(second) + 0.01, "weir to vouch for its rules")
+    weir.end(how)
+    down = now()
+
+    def answers():
+        return [lookup(weir.file, public, "--at", time) for time in (first, second, down)]
+
+    assert answers() == [(0, PC1), (0, PC2), (3, [f"{PC1[0]} (uncertain)"])]
+    lab.weir(weir.config).stop()
+    assert answers() == [(0, PC1), (0, PC2), (3, [f"{PC1[0]} (uncertain)"])]
+
+
+def test_a_change_of_rules_that_a_full_disk_keeps_out_of_the_history_leaves_doubt(lab, office):
+    disk = private_disk(lab.gateway, "256k")
+    control = {"control": {"state-file": str(disk / "state")}}
+    weir = lab.weir(office.snat({"ports": "2016-6111"}, deterministic=True) | control)
+    [history] = wait_for(lambda: [file for file in disk.glob("*.rules") if file.stat().st_size],
+                         "the history")
+    with history.open("a") as file:
+        file.write("\n" * (-history.stat().st_size % os.sysconf("SC_PAGESIZE")))
+    fill(disk / "filler")
+    weir.reload(office.snat({"ports": "2000-6095"}, deterministic=True) | control)
+    public, then = seen_as(office.pc2.udp(4), office.remote.udp(4)), now()
+    wait_for(lambda: history.stat().st_ctime > float(then) + 0.01, "another try")
+    weir.end(signal.SIGTERM)
+    assert "will be uncertain about this time" in weir.process.output()
+    assert lookup(weir.file, public, "--at", then) == (3, [f"{PC2[0]} (uncertain)"])
 
 
 def test_a_stop_that_loses_records_is_a_failure(lab, office):

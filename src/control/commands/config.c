@@ -29,11 +29,10 @@ void handle_config_show(struct running *running, struct call *call)
 {
     struct config *config = running_export(running);
     char *text = config_dump(config);
-    struct nat_rules_age age = nat_log_rules_age(running->nat_log);
 
-    call->result = json_pack("{so so so sb}", "text", json_text(text), "state_file",
+    call->result = json_pack("{so so so}", "text", json_text(text), "state_file",
                              json_text(state_file_path(running->state_file)), "nat_since_ms",
-                             json_count(age.since_ms), "nat_reloaded", age.reloaded);
+                             json_count(nat_log_rules_since_ms(running->nat_log)));
     config_free(config);
     free(text);
 }

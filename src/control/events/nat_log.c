@@ -1,7 +1,6 @@
 /* Starts, replaces and stops the writer as the configuration says. */
 #include "nat_log.h"
 
-#include <glib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -11,7 +10,7 @@
 #include "weir/base/thread.h"
 #include "weir/cluster/cluster.h"
 #include "weir/engine/nat_log.h"
-#include "weir/natlog/fixed_rules.h"
+#include "weir/natlog/rule_history.h"
 
 #include "control/ha/pair.h"
 
@@ -26,8 +25,9 @@ struct nat_log {
     bool stops;
     bool *standby; /* for each pool, as the writer knows it */
     uint64_t looked_ms;
-    char *rules_digest;
-    struct nat_rules_age rules_age;
+    json_t *rules; /* the deterministic and static ones */
+    uint64_t rules_since_ms;
+    struct rule_recorder *recorder;
 };
 
 /* This thread may be put to sleep between the two clocks. */
@@ -170,19 +170,26 @@ static bool suits(const struct natlog_setup *setup, const struct config *config)
            addr_equal(&setup->ipfix.addr, &ipfix->addr) && setup->nodes == node_count(config);
 }
 
+/* While a commit goes round the workers, neither rules are sure. */
 static void date_rules(struct nat_log *log)
 {
-    char *digest = fixed_rules_digest(log->running->config);
+    const struct running *running = log->running;
+    json_t *rules = fixed_rules_describe(running->config);
 
-    if (g_strcmp0(digest, log->rules_digest) != 0)
-        log->rules_age = (struct nat_rules_age){wall_clock_ms(), log->rules_digest != NULL};
-    g_free(log->rules_digest);
-    log->rules_digest = digest;
+    if (!json_equal(rules, log->rules)) {
+        struct natlog_time now = read_clock(running->dataplane);
+
+        log->rules_since_ms = now.wall_ms;
+        rule_recorder_note(log->recorder, now.wall_ms - (now.engine_ms - running->committed_ms) - 1,
+                           now.wall_ms, rules);
+    }
+    json_decref(log->rules);
+    log->rules = rules;
 }
 
-struct nat_rules_age nat_log_rules_age(const struct nat_log *log)
+uint64_t nat_log_rules_since_ms(const struct nat_log *log)
 {
-    return log ? log->rules_age : (struct nat_rules_age){0};
+    return log ? log->rules_since_ms : 0;
 }
 
 static void on_commit(void *context, const struct service_ids *updated)
@@ -212,6 +219,7 @@ struct nat_log *nat_log_create(struct event_base *events, struct running *runnin
     const struct config *config = running->config;
 
     log->running = running;
+    log->recorder = rule_recorder_create(config);
     date_rules(log);
     log->timer = event_new(events, -1, EV_PERSIST, on_timer, log);
     if ((config->nat_log.file && !natlog_can_write(config->nat_log.file, error)) ||
@@ -230,7 +238,8 @@ bool nat_log_free(struct nat_log *log)
 
     bool whole = stop(log, false);
 
-    g_free(log->rules_digest);
+    rule_recorder_free(log->recorder);
+    json_decref(log->rules);
     event_free(log->timer);
     free(log->standby);
     free(log);

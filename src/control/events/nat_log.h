@@ -20,11 +20,6 @@ bool nat_log_accepts(const struct running *running, const struct config *next, b
                      struct error *error);
 
 /* From when the deterministic and static rules and the log's file have been as they are. */
-struct nat_rules_age {
-    uint64_t since_ms; /* by the wall's clock */
-    bool reloaded;     /* or else that is when weir started */
-};
-
-struct nat_rules_age nat_log_rules_age(const struct nat_log *log);
+uint64_t nat_log_rules_since_ms(const struct nat_log *log);
 /* False without a `nat-log`. */
 bool nat_log_status(const struct nat_log *log, struct natlog_status *status);
