@@ -607,6 +607,93 @@ TEST(a_refused_datagram_goes_to_the_next_backend_if_the_error_quotes_all_of_it)
     assert_int_not_equal(backend_of(harness_pass(harness, WAN, large)), backend_of(first));
 }
 
+#define TWO "backends: [10.0.0.12, 10.0.0.13]"
+
+/* Returns the SYN of a client that has got the first backend. */
+static struct packet_spec syn_for_first_backend(void)
+{
+    uint16_t port = 5000;
+
+    while (backend_of(harness_pass(harness, WAN, syn_from(port))) != 0)
+        port++;
+    return syn_from(port);
+}
+
+TEST(a_handshake_moves_on_when_its_silent_backend_is_removed_or_weir_restarts)
+{
+    static const char *const files[][2] = {{WEB(FULLNAT), WEB("pool: local, " TWO)},
+                                           {WEB("mode: dnat, " THREE), WEB("mode: dnat, " TWO)}};
+    enum { REMOVED, REMOVED_NOW, RESTARTED, CHANGES };
+
+    for (unsigned i = 0; i < 2 * RTE_DIM(files) * CHANGES; i++) {
+        start(files[i / 2 % 2][0], 1 + i % 2 * 2);
+
+        struct packet_spec client = syn_for_first_backend();
+        struct harness *before = harness;
+
+        if (i / 4 == RESTARTED) {
+            harness = harness_start(&(struct harness_plan){files[i / 2 % 2][0], .workers = 2});
+            harness_restore(harness, before);
+            harness_stop(before);
+        } else {
+            harness_reload(harness, files[i / 2 % 2][1],
+                           i / 4 == REMOVED ? TEARDOWN_GRACEFUL : TEARDOWN_NOW);
+        }
+        harness->sent.count = 0;
+        harness_settle(harness, 1000);
+        for (unsigned at = 0; at < harness->sent.count; at++)
+            assert_false(tuple_equal((struct tuple[]){harness_sent(harness, at).tuple},
+                                     (struct tuple[]){tuple_reversed(&client.tuple)}));
+
+        struct packet_spec syn = harness_pass(harness, WAN, client);
+
+        if (backend_of(syn) == 0 && i / 4 == RESTARTED)
+            syn = ignore(syn, client, 2000);
+        assert_int_not_equal(backend_of(syn), 0);
+        accept_syn(syn, client);
+    }
+}
+
+TEST(a_datagram_passes_over_a_backend_that_does_not_resolve)
+{
+    static const char settings[] =
+        "ports: {lan: {device: 'tap:lan', addresses: [10.0.0.1/16]}}\n"
+        "neighbors: {10.0.0.12: '02:00:00:00:00:0c'}\n"
+        "pools: {local: {addresses: [10.0.0.100]}}\n"
+        "services: {dns: {listen: '203.0.113.1:80', protocol: udp, pool: local,\n"
+        "                 backends: [10.0.0.11, {address: 10.0.0.12, backup: true}]}}\n";
+
+    stop();
+    is_ipv6 = false;
+    harness = harness_start(&(struct harness_plan){settings, .workers = 1, .online = true});
+
+    struct packet_spec query = {syn_from(5000).tuple, .data_size = 8}, sent = {0};
+
+    query.tuple.protocol = IPPROTO_UDP;
+    harness_send(harness, LAN, &query);
+    for (unsigned age = 0; age < 4000; age += STEP_MS)
+        harness_settle(harness, STEP_MS);
+    /* The client's repeat, and then other clients' first. */
+    for (unsigned i = 0; i < 3; i++, query.tuple.src_port++) {
+        assert_int_not_equal(harness_send(harness, LAN, &query), 0);
+        assert_true(frame_read(&harness->sent.items[harness->sent.count - 1], &sent));
+        assert_int_equal(backend_of(sent), 1);
+    }
+}
+
+TEST(a_drain_that_keeps_its_clients_does_not_bring_the_backups_in)
+{
+    start(WEB("pool: local, persistence: 1m, min-healthy: 2, "
+              "backends: [10.0.0.11, 10.0.0.12, {address: 10.0.0.13, backup: true}]"),
+          2);
+
+    unsigned home = connect_from(4000);
+
+    state_of(home)->drained = DRAIN_KEEP_CLIENTS;
+    harness_reload(harness, NULL, TEARDOWN_NOW);
+    assert_int_equal(connect_from(4001), home);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -635,6 +722,11 @@ int main(void)
         cmocka_unit_test_teardown(
             a_peer_and_a_restart_get_the_flow_and_the_client_with_their_new_backend, end),
         cmocka_unit_test_teardown(a_drain_can_keep_its_clients_until_they_leave, end),
+        cmocka_unit_test_teardown(
+            a_handshake_moves_on_when_its_silent_backend_is_removed_or_weir_restarts, end),
+        cmocka_unit_test_teardown(a_datagram_passes_over_a_backend_that_does_not_resolve, end),
+        cmocka_unit_test_teardown(a_drain_that_keeps_its_clients_does_not_bring_the_backups_in,
+                                  end),
         cmocka_unit_test_teardown(the_firewall_judges_the_next_backend_too, end),
         cmocka_unit_test_teardown(
             under_direct_return_two_repeats_move_a_flow_from_a_backend_that_accepts_nobody, end),

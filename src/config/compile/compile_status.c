@@ -62,10 +62,16 @@ static struct census take_census(const struct config_service *source, const stru
     struct census census = {0};
 
     for (uint32_t i = 0; i < service->backend_count; i++) {
-        enum standing standing = own_standing(source, i, state_of(runtime, source, service, i));
+        struct backend_runtime state = state_of(runtime, source, service, i);
+
+        census.has_new |= own_standing(source, i, state) == STANDING_NEW;
+        /* One that keeps its clients still serves, and the backups would take them away. */
+        if (state.drained == DRAIN_KEEP_CLIENTS)
+            state.drained = DRAIN_NONE;
+
+        enum standing standing = own_standing(source, i, state);
 
         census.usable += standing == STANDING_HEALTHY || standing == STANDING_NEW;
-        census.has_new |= standing == STANDING_NEW;
     }
     return census;
 }

@@ -62,9 +62,12 @@ bool flow_yields(struct worker_ctx *ctx, struct flow *flow, enum side side,
     if (packet->kind != KIND_TCP || flow->flags & FLOW_PENDING)
         return ping_goes_wrong_way(packet->kind, side);
 
-    bool reopens = packet_is_syn(packet) && flow_state_class(flow->state) == CLASS_CLOSED;
+    bool is_syn = packet_is_syn(packet);
+    bool reopens = is_syn && flow_state_class(flow->state) == CLASS_CLOSED;
 
-    if (reopens && side == ORIGINAL && !(flow->flags & FLOW_ONE_WAY))
+    if (is_syn && side == ORIGINAL && backend_needs_new_flow(ctx, flow))
+        flow_cut_short(ctx, flow);
+    else if (reopens && side == ORIGINAL && !(flow->flags & FLOW_ONE_WAY))
         flow_detach(ctx, flow);
     else if (reopens || (side == ORIGINAL && synproxy_supersedes(ctx, flow, packet)))
         flow_end(ctx, flow);

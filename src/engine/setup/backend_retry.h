@@ -42,6 +42,14 @@ static inline bool flow_awaits_backend(const struct worker_ctx *ctx, const struc
            ctx->accounts[flow->id].parent != ID_NONE;
 }
 
+/* Whether its client has yet to hear from a service that is still there, and so will ask again. */
+bool client_will_repeat_syn(const struct worker_ctx *ctx, const struct flow *flow);
+/*
+ * Whether that repeat should open a new flow, because this one cannot be moved on: its backend has
+ * been removed, or it has been restored without its SYN's options.
+ */
+bool backend_needs_new_flow(const struct worker_ctx *ctx, const struct flow *flow);
+
 /* True if the packet has shown that the backend fails, and has been taken. */
 bool backend_watch_takes(struct worker_ctx *ctx, struct flow *flow, enum side side,
                          struct packet *packet);

@@ -4,6 +4,7 @@
 #include "engine/core/hold_queue.h"
 #include "engine/core/packet_count.h"
 #include "engine/forward/forward.h"
+#include "engine/synproxy/synproxy.h"
 
 static bool says_unreachable(const struct packet *error)
 {
@@ -58,16 +59,31 @@ static void resend_datagram(struct worker_ctx *ctx, const struct flow *abandoned
         hold_release(ctx, &flow->held);
 }
 
-static bool take_refused_datagram(struct worker_ctx *ctx, struct flow *flow, struct packet *error)
+static bool datagrams_may_move(const struct worker_ctx *ctx, const struct flow *flow)
 {
     struct tuple client = ctx_tuple(ctx, flow, ORIGINAL);
+
+    /* Under `one-packet`, a later datagram's flow may have the client's tuple. */
+    return !(flow->flags & FLOW_DETACHED && flow_table_find(&ctx->flows, &client).flow) &&
+           !flow->from_host && !snapshot_owns(ctx->snapshot, &client.src);
+}
+
+/* Silence proves nothing about UDP, but a next hop that does not resolve does. */
+static __rte_noinline bool take_datagram(struct worker_ctx *ctx, struct flow *flow,
+                                         struct packet *datagram)
+{
+    const struct hop *hop = hop_of_flow(ctx, flow, ORIGINAL).hop;
+
+    return (!hop || hop->state == HOP_FAILED) && datagrams_may_move(ctx, flow) &&
+           backend_try_next(ctx, flow, CONNECT_UNRESOLVED, datagram);
+}
+
+static bool take_refused_datagram(struct worker_ctx *ctx, struct flow *flow, struct packet *error)
+{
     struct packet quote;
 
     ctx->balance->backends[flow->id].failures++;
-    /* Under `one-packet`, a later datagram's flow may have the client's tuple. */
-    if ((flow->flags & FLOW_DETACHED && flow_table_find(&ctx->flows, &client).flow) ||
-        flow->from_host || snapshot_owns(ctx->snapshot, &client.src) ||
-        !backend_try_next(ctx, flow, CONNECT_UNREACHABLE, NULL))
+    if (!datagrams_may_move(ctx, flow) || !backend_try_next(ctx, flow, CONNECT_UNREACHABLE, NULL))
         return false;
     if (!packet_quote(error, &quote) && quotes_whole_datagram(error, &quote) &&
         quote.size <= IPV6_MIN_MTU)
@@ -146,11 +162,28 @@ static __rte_noinline bool take_syn(struct worker_ctx *ctx, struct flow *flow, s
     return false;
 }
 
+bool client_will_repeat_syn(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return flow->state == STATE_TCP_SYN_SENT && flow_awaits_backend(ctx, flow) &&
+           synproxy_service(ctx, flow);
+}
+
+bool backend_needs_new_flow(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    if (!client_will_repeat_syn(ctx, flow) || flow_is_copy(ctx, flow))
+        return false;
+    /* Under direct return, the backend's answer may be on its way. */
+    return !ctx_target(ctx, flow->id)->backend ||
+           (flow->imported && ctx_status(ctx, flow->id)->retries && !(flow->flags & FLOW_ONE_WAY));
+}
+
 bool backend_watch_takes(struct worker_ctx *ctx, struct flow *flow, enum side side,
                          struct packet *packet)
 {
     if (packet->kind == KIND_ICMP_ERROR)
         return side == REPLY && take_error(ctx, flow, packet);
+    if (flow->state == STATE_UDP_UNANSWERED)
+        return side == ORIGINAL && take_datagram(ctx, flow, packet);
     /* The SYN proxy reads its own handshake's segments. */
     if (flow->state != STATE_TCP_SYN_SENT)
         return false;

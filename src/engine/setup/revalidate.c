@@ -199,6 +199,9 @@ bool flow_revalidate(struct worker_ctx *ctx, struct flow *flow)
     if (ends && flow->state == STATE_TCP_CONNECTING &&
         ctx_status(ctx, flow->id)->teardown == TEARDOWN_NOW)
         backend_pass_over(ctx, flow, CONNECT_SILENT);
+    else if (ends && judges && ctx_status(ctx, flow->id)->teardown == TEARDOWN_NOW &&
+             !(flow->flags & FLOW_ONE_WAY) && client_will_repeat_syn(ctx, flow))
+        flow_cut_short(ctx, flow);
     else if (ends && judges && validity == FLOW_STRANDED)
         end_stranded(ctx, flow);
     else if (ends && judges)
