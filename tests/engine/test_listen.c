@@ -202,7 +202,7 @@ TEST(a_reload_that_changes_one_address_leaves_the_others_alone)
 {
 #define ON(listen)                                                             \
     SITE("listen: [" listen "], protocol: [tcp, udp], persistence: 1m, pool: " \
-                            "local, " IPV4_BACKENDS)
+         "local, " IPV4_BACKENDS)
     begin(ON("'203.0.113.1:80', '203.0.113.1:443'"), 3);
 
     struct packet_spec kept[] = {establish(first_packet(IPV4, 0, 80, IPPROTO_TCP)),
@@ -313,7 +313,8 @@ TEST(a_forwarded_port_leaves_from_the_address_that_leads_to_it)
     struct packet_spec out =
         harness_pass(harness, LAN,
                      (struct packet_spec){{addr_of("10.0.0.11"), addr_of("192.0.2.1"), htons(5060),
-                                           htons(5060), IPPROTO_UDP}, .ttl = 64});
+                                           htons(5060), IPPROTO_UDP},
+                                          .ttl = 64});
 
     assert_true(addr_equal(&out.tuple.src, ADDR("198.51.100.9")));
     assert_int_equal(ntohs(out.tuple.src_port), 15060);
