@@ -30,13 +30,16 @@ enum drop route_open(struct worker_ctx *ctx, struct flow *flow, const struct tup
         tuple_equal(original, &verdict->to) &&
         !routed_replies_may_leave(snapshot, original, flow->sender_port, back))
         return DROP_REVERSE_PATH;
-    if (snapshot->firewall && flow_pin_client(ctx, flow, verdict->firewall_rule, back) != DROP_NONE)
+    pin_ports(ctx, flow, back, verdict->route);
+    /* Most clients are pinned by now, and to the port that leads to them. */
+    if (snapshot->firewall && back &&
+        (back->port != flow->sender_port || !(flow->flags & FLOW_RPF << ORIGINAL)) &&
+        flow_pin_client(ctx, flow, verdict->firewall_rule, back) != DROP_NONE)
         return DROP_REVERSE_PATH;
     if (verdict->protect && verdict->inbound && flow->state == STATE_TCP_SYN_SENT &&
         !ctx->dry_run) {
         service_count(ctx, verdict->protect->id, SERVICE_EVENT_SYN);
         protect_count_syn(ctx, verdict->protect, protect_slot(ctx, &original->dst), &original->dst);
     }
-    pin_ports(ctx, flow, back, verdict->route);
     return reply_take_only(ctx, flow, (struct tuple[]){tuple_reversed(&verdict->to)});
 }
