@@ -177,6 +177,33 @@ def test_black_holes_are_named_and_their_likenesses_are_not(world):
             world.lab.gateway, "127.0.0.1", "/metrics", 9480)
 
 
+def test_a_full_listen_queue_is_not_taken_for_a_missing_route(lab):
+    site = Site(lab)
+    TcpServer(site.server, 7)
+    ports = {"idle": 8, "busy": 9}
+    listeners = {name: listen(site.server, port) for name, port in ports.items()}
+    weir = lab.weir({"pools": site.pools, "services": {
+        name: site.service(4, port, health={"type": "tcp", "port": 7, "interval": "100ms"})
+        for name, port in ports.items()}})
+    held = [site.client.connect(VIP[4], ports["busy"])]
+    talker, _ = listeners["busy"].accept()
+    for name, listener in listeners.items():
+        listener.listen(0)
+        held.append(site.client.connect(VIP[4], ports[name]))
+
+    def causes():
+        talker.send(b".")
+        held.extend(site.client.knock(VIP[4], port) for port in ports.values())
+        time.sleep(0.05)
+        found = [weir.service(name)["backends"][0] for name in ports]
+        return all(each["cause"] for each in found) and found
+
+    idle, busy = wait_for(causes, "both to be named")
+    assert idle["state"] == busy["state"] == "failing" and not examples(weir, "no-return-route")
+    assert idle["cause"] == f"its listen queue is full, or no reply to {site.local[4]} reaches weir"
+    assert "it replies on open flows" in busy["cause"]
+
+
 def test_backends_that_do_not_work_say_since_when_and_why(lab, tmp_path):
     site = Site(lab, servers=3)
     good, lost, dying = site.servers

@@ -32,11 +32,6 @@ static void arm(struct event *timer, uint64_t ms)
         evtimer_add(timer, &delay);
 }
 
-static const struct config_health *settings_of(const struct backend_check *check)
-{
-    return check->own ? check->own : &check->group->settings;
-}
-
 /* The check whose turn it is, or NULL. */
 static struct backend_check *next_to_start(const struct checker *checker)
 {

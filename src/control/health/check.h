@@ -74,3 +74,8 @@ void backend_check_aim(struct backend_check *check, const struct check_aim *aim,
                        const struct config_health *own, bool group_changed);
 void backend_check_review_path(struct backend_check *check);
 void backend_check_free(struct backend_check *check);
+
+static inline const struct config_health *settings_of(const struct backend_check *check)
+{
+    return check->own ? check->own : &check->group->settings;
+}

@@ -238,6 +238,16 @@ const struct health_status *health_of(const struct health *health, uint32_t back
     return health->checks[backend] ? &health->checks[backend]->status : NULL;
 }
 
+bool health_connects_to(const struct health *health, uint32_t backend, uint16_t port)
+{
+    const struct backend_check *check = health->checks[backend];
+    enum health_type type = check ? settings_of(check)->type : HEALTH_NONE;
+
+    return (type == HEALTH_TCP || type == HEALTH_HTTP || type == HEALTH_HTTPS ||
+            type == HEALTH_SMTP) &&
+           check->aim.target.port == port;
+}
+
 struct health *health_create(struct event_base *base, struct runtime *runtime, struct paths *paths,
                              verdict_callback *changed, void *context)
 {

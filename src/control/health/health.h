@@ -32,3 +32,5 @@ void health_flush(struct health *health);
 
 /* By the backend's id. NULL if it is not checked. */
 const struct health_status *health_of(const struct health *health, uint32_t backend);
+/* Whether the backend's check makes a TCP connection to that port. */
+bool health_connects_to(const struct health *health, uint32_t backend, uint16_t port);

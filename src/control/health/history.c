@@ -142,9 +142,11 @@ struct backend_report backend_report(const struct running *running, uint32_t id)
     static const char *const names[] = {BACKEND_STATES(X)};
 #undef X
     const struct backend_history *history = running->registry->entries[id].history;
-    struct backend_report report = {
-        .works = !history || history->state == BACKEND_UP,
-        .state = names[health_of(running->health, id) ? BACKEND_UP : BACKEND_UNCHECKED]};
+    enum backend_state good = !health_of(running->health, id)                 ? BACKEND_UNCHECKED
+                              : running->runtime->backends[id].verdict.passed ? BACKEND_UP
+                                                                              : BACKEND_PENDING;
+    struct backend_report report = {.works = !history || history->state == BACKEND_UP,
+                                    .state = names[good]};
 
     if (!history)
         return report;

@@ -9,6 +9,7 @@
 #define BACKEND_STATES(X)                 \
     X(UP, "up")                           \
     X(UNCHECKED, "unchecked")             \
+    X(PENDING, "pending")                 \
     X(DOWN, "down")                       \
     X(UNREACHABLE, "unreachable")         \
     X(NO_RETURN_ROUTE, "no-return-route") \

@@ -1,7 +1,8 @@
 /*
  * One failure may be a loss, and a run of them may fall between two checks. So a backend must fail
  * connections in two rounds, with a check that passes after each, and accept none all the while.
- * If it is silent to flows and yet answers the port's address, its replies are going elsewhere.
+ * If it is silent to flows and yet takes a check's connection on the same port, its replies are
+ * going elsewhere. Any other check would pass with a full listen queue too.
  */
 #include "failing_backends.h"
 
@@ -48,6 +49,11 @@ static const struct target *backend_of(const struct running *running, uint32_t i
                                                                         : NULL;
 }
 
+static uint64_t replies_of(const struct running *running, uint32_t id)
+{
+    return engines_account(running->engines, id).traffic[REPLY].packets;
+}
+
 struct hearing {
     struct suspect_backends *suspects;
     const struct running *running;
@@ -67,6 +73,7 @@ static void note_failure(void *hearing, const struct symptom *failure)
     if (at == suspects->count)
         *APPEND(*suspects) = (struct suspect_backend){
             .accepted = accounts_accepted(engines_accounts(running->engines), failure->id),
+            .replies = replies_of(running, failure->id),
             .failures = check_of(running, failure->id).failures};
 
     struct suspect_backend *suspect = &suspects->items[at];
@@ -103,6 +110,25 @@ static void name_missing_route(struct running *running, const struct symptom *fa
     record->count++;
 }
 
+/* That it took connections before proves nothing, since a route can go at any time. */
+static void name_silence(struct running *running, const struct suspect_backend *suspect)
+{
+    const struct symptom *failure = &suspect->latest;
+    struct error cause;
+
+    if (health_connects_to(running->health, failure->id, ntohs(failure->tuple.src_port))) {
+        name_missing_route(running, failure);
+        return;
+    }
+    if (replies_of(running, failure->id) != suspect->replies)
+        fail(&cause,
+             "silent to SYNs, though it replies on open flows: its listen queue may be full");
+    else
+        fail(&cause, "its listen queue is full, or no reply to %s reaches weir",
+             addr_text(&failure->tuple.dst).text);
+    history_set_finding(running, failure->id, BACKEND_FAILING, cause.text);
+}
+
 /* False once it is a suspect no more. */
 static bool judge(struct running *running, struct suspect_backend *suspect)
 {
@@ -119,7 +145,7 @@ static bool judge(struct running *running, struct suspect_backend *suspect)
         return true;
     suspect->is_named = true;
     if (latest->cause == CONNECT_SILENT && health_of(running->health, latest->id))
-        name_missing_route(running, latest);
+        name_silence(running, suspect);
     else
         history_set_finding(running, latest->id, BACKEND_FAILING,
                             connect_failure_text(latest->cause));

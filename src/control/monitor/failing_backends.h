@@ -10,6 +10,7 @@ struct suspect_backends {
     struct suspect_backend {
         struct symptom latest;
         uint16_t accepted;         /* the backend's count when it came under suspicion */
+        uint64_t replies;          /* likewise, of its packets */
         uint64_t passes, failures; /* of its check, when the latest round began */
         uint64_t round_ms;
         unsigned rounds;
