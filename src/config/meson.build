@@ -37,6 +37,7 @@ config_sources = [
   'compile/key_map.c',
   'digest.c',
   'edit.c',
+  'health_files.c',
   'import/import.c',
   'import/import_addresses.c',
   'import/import_command.c',

@@ -4,6 +4,7 @@
 
 #include "weir/base/alloc.h"
 #include "weir/base/log.h"
+#include "weir/config/health_files.h"
 #include "weir/config/key_file.h"
 #include "weir/config/load.h"
 
@@ -23,6 +24,16 @@ static void check_key(const struct config *config)
     printf("warning: weir would not start here as this user: %s\n", error.text);
 }
 
+static void check_health_files(const struct config *config)
+{
+    struct lines warnings = {0};
+
+    config_warn_of_health_files(config, &warnings);
+    for (size_t i = 0; i < warnings.count; i++)
+        puts(warnings.items[i]);
+    lines_free(&warnings);
+}
+
 static int run(const struct command_line *arguments)
 {
     struct config *config = config_load_or_report(option_text(arguments, CONFIG));
@@ -36,6 +47,7 @@ static int run(const struct command_line *arguments)
     printf("%s: ok\n", path);
     free(path);
     check_key(config);
+    check_health_files(config);
     config_free(config);
     return EXIT_SUCCESS;
 }

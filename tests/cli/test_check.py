@@ -137,3 +137,18 @@ def test_a_service_that_takes_the_host_s_port_gets_a_warning(tmp_path):
     result = check(tmp_path, PORT.replace("}}", ", host-allow: [tcp/22]}}")
                    + "services: {all: {listen: '10.0.0.1:*', mode: dnat, backends: [10.0.0.9]}}")
     assert 'service "all" takes these packets instead of the host' in result.stderr
+
+
+@pytest.mark.parametrize("health, warning", [
+    ("type: exec, command: [sh]", None), ("type: exec, command: [/bin/sh]", None),
+    ("type: exec, command: [no-such-program]", '"no-such-program" is not in /usr/local/sbin:'),
+    ("type: exec, command: [/etc/passwd]", '"/etc/passwd" is not executable'),
+    ("type: https, verify: true, ca-file: /no/ca.pem", 'ca-file "/no/ca.pem" does not exist')])
+def test_a_check_that_lacks_its_file_gets_a_warning(tmp_path, health, warning):
+    health = f"health: {{{health}}}"
+    for keys in (f"backends: [10.0.0.5], {health}", f"backends: [{{dns: app, {health}}}]",
+                 f"backends: [{{address: 10.0.0.5, {health}}}]"):
+        result = check(tmp_path, PORT + DEFAULT_ROUTE + POOL +
+                       f"services: {{web: {{listen: 192.0.2.9:80, pool: p, {keys}}}}}\n")
+        assert result.returncode == 0, result.stderr
+        assert warning in result.stdout if warning else result.stdout == "weir.yaml: ok\n"

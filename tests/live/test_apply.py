@@ -123,6 +123,35 @@ def test_backend_set_keeps_what_stays_and_lets_the_rest_finish(site, weir):
     assert backends(weir, "weight") == {B: 5, C: 1}
 
 
+def test_backend_set_waits_for_the_backends_that_have_gone(site, weir):
+    weir.text("flows", "flush", "--service", "web")
+    with site.client.connect(VIP[4], 7) as connection:
+        assert echoes(connection, 100)
+        for _ in range(2):
+            error = refusal(weir, "backend", "set", "web", B, "--wait", "1ms")
+            assert error["data"]["reason"] == "timeout" and "1 open flow" in error["message"]
+        assert backends(weir) == {B: False} and echoes(connection, 100)
+        assert weir.ctl("backend", "set", "web", A, "--wait", "1ms")["changes"]
+        weir.text("backend", "set", "web", B)
+    assert weir.ctl("backend", "set", "web", B, "--wait")["changes"] == []
+
+
+def test_a_drain_ends_with_its_backends_removal_and_the_command_says_so(weir):
+    weir.text("backend", "set", "web", A, B)
+    weir.text("backend", "drain", "web", B)
+    assert weir.ctl("backend", "set", "web", A, B, C)["warnings"] == []
+    for words in (["reload", "--dry-run"], ["backend", "set", "web", A]):
+        assert f"backend {B} loses its drain" in weir.attempt(*words).stderr
+    weir.text("backend", "set", "web", A, B)
+    assert backends(weir) == {A: False, B: False}
+
+
+def test_a_reload_warns_of_a_checks_missing_program(weir):
+    health = {"type": "exec", "command": ["/no/such/program"]}
+    weir.write(merged(weir.config, {"services": {"web": {"health": health}}}))
+    assert '"/no/such/program" does not exist' in weir.attempt("reload").stderr
+
+
 def test_a_backend_that_leaves_still_answers_the_datagrams_that_it_has(site, weir):
     first, second = (server.udp(4, 53) for server in site.servers)
     weir.text("service", "add", "dns", json.dumps(
@@ -248,6 +277,14 @@ def test_a_cluster_takes_one_nodes_file_on_all_nodes_or_on_none(lab):
         rpc.send({"jsonrpc": "2.0", "method": "backend.set",
                   "params": {"service": "web", "addresses": [C], "cluster": True}})
     wait_for(lambda: backends(a) == backends(b) == {C: False}, "a change whose sender has left")
+    for node in a, b:
+        node.reload(merged(node.config, {"resolvers": ["127.0.0.1:8600"]}))
+    # Only on b does a former backend stand in for the name.
+    a.text("backend", "set", "web", A, "{dns: app.invalid}")
+    a.text("backend", "set", "web", "{dns: app.invalid}")
+    waiting = ["backend", "set", "web", "{dns: app.invalid}", "--cluster", "--wait", "1ms"]
+    assert refusal(a, *waiting)["data"]["reason"] == "timeout" and backends(a) == {}
+    assert len(a.ctl("backend", "set", "web", C, "--cluster", "--wait")["nodes"]) == 2
     b.text("service", "remove", "web")
     error = refusal(a, "backend", "set", "web", A, "--cluster")
     assert error["data"]["reason"] == "not-found" and "node b refuses" in error["message"]

@@ -8,6 +8,7 @@ import pytest
 
 from lab import VIP, Site, TcpServer, UdpServer, ab, curl, nginx, wait_for
 from lab.dnsmasq import Dnsmasq
+from lab.journal import await_journal
 from lab.traffic import ask, echoes
 
 A, B, C = (f"10.0.0.{number}" for number in (11, 12, 13))
@@ -202,6 +203,107 @@ def test_a_service_keeps_its_backends_until_its_new_name_answers(world):
     wait_for(lambda: backends(weir, "moved") == {A: True, B: False}, "the second resolver's answer")
 
 
+def test_a_renamed_service_or_name_keeps_its_backends_while_the_resolver_is_silent(world):
+    site, dns, weir = world
+    site.lab.gateway.bound(socket.SOCK_DGRAM, "127.0.0.1", 8604)
+    backup = {"address": C, "backup": True}
+
+    def serving(**services):
+        weir.reload(config(site, ["127.0.0.1:8604"], **services))
+        return [[at for at, ok in backends(weir, name, "eligible").items() if ok]
+                for name in services]
+
+    def named(port, name, *more):
+        return service(port, backends=[{"dns": name}, backup, *more])
+
+    serving()
+    dns.serve({"app.test": [A], "spare.test": [B]})
+    spare = {"dns": "spare.test", "backup": True}
+    weir.reload(config(site, [dns.address], web=named(7, "app.test", spare)))
+    wait_for_backends(weir, "web", [A, B, C])
+    assert serving(www=named(7, "app.test", spare), more=named(8, "app.test")) == [[A], [A]]
+    assert serving(www=named(7, "typo.test")) == [[A]] and B not in backends(weir, "www")
+    assert serving(web=named(7, "new.test"), apart=named(8, "apart.test")) == [[A], [C]]
+    assert serving(web=service(7, backends=[B, backup])) == [[B]]
+    assert weir.ctl("backend", "set", "web", "{dns: new.test}", C, "--dry-run")["changes"][0] == (
+        f"service web: backend {B}: removed from the list, but serves until it is replaced from "
+        "new.test")
+    assert "former ones serve" in weir.attempt("backend", "set", "web", "{dns: new.test}", C,
+                                               "--wait", "1ms").stderr
+    assert serving(web=named(7, "new.test")) == [[B]]
+    assert serving(web=service(7, backends=[A, B])) == [[A, B]]
+    assert serving(web=service(7, backends=[A, {"dns": "new.test"}])) == [[A]]
+    assert serving(web=service(7, backends=[A, B])) == [[A, B]]
+    weir.text("backend", "drain", "web", A)
+    assert serving(web=service(7, backends=[A, {"dns": "new.test"}])) == [[B]]
+
+
+def test_a_listed_backend_that_dns_gives_too_is_not_said_to_have_gone(world):
+    site, dns, weir = world
+    dns.serve({"both.test": [A, B]})
+    weir.reload(config(site, [dns.address], both=service(9, backends=[A, {"dns": "both.test"}])))
+    wait_for_backends(weir, "both", [A, B])
+    assert weir.ctl("backend", "remove", "both", A)["changes"] == [
+        f"service both: backend {A}: removed from the list, but stays as an address of both.test"]
+    assert backends(weir, "both", "dns") == {A: "both.test", B: "both.test"}
+
+
+def test_what_has_left_serves_until_a_newcomer_passes_the_names_own_check(world):
+    site, dns, weir = world
+    check = {"type": "tcp", "port": 70, "interval": "50ms", "rise": 1}
+    dns.serve({"swap.test": [A]})
+    services = {
+        initial: service(port, backends=[
+            {"dns": "swap.test:7", "health": check | {"initial": initial}}])
+        for port, initial in [(1, "down"), (2, "unknown")]}
+    mute = {"type": "tcp", "port": 71, "expect": "never", "timeout": "60s", "interval": "60s"}
+    services["mute"] = service(3, backends=[A], health=mute)
+    TcpServer(site.servers[0], 70)
+    TcpServer(site.servers[0], 71)
+    weir.reload(config(site, [dns.address], **services))
+    names = ["down", "unknown"]
+    wait_for(lambda: all(backends(weir, name, "state") == {f"{A}:7": "up"} for name in names), "A")
+    assert backends(weir, "mute", "state") == {A: "pending"}
+
+    dns.serve({"swap.test": [B]})
+    for port, name in enumerate(names, 1):
+        wait_for(lambda: backends(weir, name, "state").get(f"{B}:7") == "down", "B to fail")
+        # A verdict outlasts commits, though the service itself has no check.
+        weir.text("backend", "add", "mute", f"10.0.0.{200 + port}")
+        assert backends(weir, name, "health") == {f"{A}:7": "up", f"{B}:7": "down"}
+        assert backends(weir, name, "eligible") == {f"{A}:7": True, f"{B}:7": False}
+        with site.client.connect(VIP[4], port) as connection:
+            assert echoes(connection, 100)
+    TcpServer(site.servers[1], 70)
+    for name in names:
+        wait_for_backends(weir, name, [f"{B}:7"])
+
+
+def test_what_drains_or_stands_in_outlasts_a_restart(lab):
+    site = Site(lab, servers=2)
+    for server in site.servers:
+        TcpServer(server, 7)
+    dns = Dnsmasq(lab.gateway)
+    dns.serve({"app.test": [A]})
+    weir = lab.weir(config(site, [dns.address], web=service(7, "app.test")))
+    wait_for_backends(weir, "web", [A])
+    connection = site.client.connect(VIP[4], 7)
+    assert echoes(connection, 100)
+    dns.serve({"app.test": [B]})
+    wait_for(lambda: backends(weir, "web") == {A: True, B: False}, "the drain")
+    await_journal(lab.gateway)
+    dns.stop()
+    for how, name in [(signal.SIGTERM, "app.test"), (signal.SIGKILL, "app.test"),
+                      (signal.SIGKILL, "other.test"), (signal.SIGTERM, "other.test")]:
+        weir.end(how)
+        weir = lab.weir(config(site, [dns.address], web=service(7, name)))
+        assert backends(weir, "web") == {A: True, B: False}
+        assert backends(weir, "web", "open")[A] == 1 and echoes(connection, 100)
+    connection.close()
+    wait_for_backends(weir, "web", [B])
+    assert echoes(site.client.connect(VIP[4], 7), 100)
+
+
 def test_the_systems_resolver_search_domains_and_restarts(lab, monkeypatch):
     """As in a pod, with a headless service whose answer does not fit in a datagram."""
     site = Site(lab)
@@ -228,6 +330,7 @@ def test_the_systems_resolver_search_domains_and_restarts(lab, monkeypatch):
     wait_for_cause(weir, "one", "no such name")
     connection = site.client.connect(VIP[4], 7)
     assert echoes(connection, 100)
+    await_journal(lab.gateway)
     dns.stop()
     with lab.gateway.bound(socket.SOCK_DGRAM, "127.0.0.1", 53):
         weir.text("backend", "drain", "pods", pods[0])

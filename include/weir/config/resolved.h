@@ -8,8 +8,13 @@
 
 enum { DNS_NAME_MAX = 253, DNS_RECORDS_MAX = 4096 /* of one name */ };
 
-/* The `host` of what the service had before its names, and keeps until one of them answers. */
+/* The `host` of an address that is not in the name's answer, but serves until one of those can. */
 enum { HOST_INHERITED = 0 };
+
+static inline bool dns_record_stands_in(const struct dns_record *record)
+{
+    return record->host == HOST_INHERITED && !record->left_ms;
+}
 
 struct dns_name {
     char text[DNS_NAME_MAX + 2]; /* in lower case; a final dot stays */

@@ -95,7 +95,7 @@ extern const char *const refusal_names[REFUSAL_COUNT];
       &parameter_upload_name, &parameter_text, &parameter_base64, &parameter_more,                \
       &parameter_upload, &parameter_shared)                                                       \
     X(backend_set, "backend.set", changes, ACTS, "Make these a service's backends",               \
-      &parameter_service_name, &parameter_addresses)                                              \
+      &parameter_service_name, &parameter_addresses, &parameter_wait_for_former)                  \
     X(backend_add, "backend.add", changes, ACTS, "Add a backend", BACKEND_PARAMETERS,             \
       &parameter_first_weight, &parameter_backup, &parameter_max_connections)                     \
     X(backend_remove, "backend.remove", changes, ACTS, "Remove a backend and end its flows",      \

@@ -298,7 +298,7 @@ void runtime_prune(struct runtime *runtime, const struct config *config,
 
             if (source->backends.items[j].drain)
                 state->drained = DRAIN_NONE;
-            if (source->health.type == HEALTH_NONE)
+            if (config_check_of(source, &source->backends.items[j])->type == HEALTH_NONE)
                 state->verdict = (struct health_verdict){0};
         }
     }

@@ -6,6 +6,7 @@
 #include "weir/base/log.h"
 
 #include "control/rpc/uploads.h"
+#include "former_backends.h"
 #include "handlers.h"
 
 /* Takes the draft. What it removes runs to its end. */
@@ -24,7 +25,7 @@ static bool declare(struct running *running, struct config *draft, struct change
     return true;
 }
 
-void handle_backend_set(struct running *running, struct call *call)
+static void set_backends(struct running *running, struct call *call)
 {
     const char *service = call_text(call, "service");
     const json_t *addresses = json_object_get(call->params, "addresses");
@@ -46,6 +47,29 @@ void handle_backend_set(struct running *running, struct call *call)
         config_free(draft);
     }
     free(entries);
+}
+
+/* Makes the change, and if the call is to wait, keeps the answer aside and returns true. */
+static bool start_set(struct running *running, struct call *call)
+{
+    struct drain_wait wait = {0};
+
+    if (!drain_read_wait(call, &wait))
+        return false;
+    set_backends(running, call);
+    if (!wait.waits || call_is_dry(call) || !call->result)
+        return false;
+    call->state = xmemdup(&wait, 1, sizeof(wait));
+    call->partial = call->result;
+    call->result = NULL;
+    return true;
+}
+
+void handle_backend_set(struct running *running, struct call *call)
+{
+    if (call->state || start_set(running, call))
+        former_backends_judge(call, call->state,
+                              former_backends_of(running, call_text(call, "service")));
 }
 
 static bool file_holds(const char *path, const char *bytes, size_t size)

@@ -7,9 +7,11 @@
 #include "weir/base/alloc.h"
 #include "weir/base/clock.h"
 #include "weir/base/log.h"
+#include "weir/config/health_files.h"
 
 #include "control/events/nat_log.h"
 #include "control/persist/state_file.h"
+#include "removals.h"
 
 enum { LOGGED_LINES_MAX = 20 };
 
@@ -28,14 +30,15 @@ static void log_lines(enum log_level level, char *const *lines, size_t count)
         log_line(level, "and %zu more", count - LOGGED_LINES_MAX);
 }
 
-static struct lines compare(const struct running *running, const struct config *draft)
+static void compare(const struct running *running, const struct config *draft,
+                    struct change_report *report)
 {
     struct config *before = running_export(running), *after = running_export_next(running, draft);
-    struct lines changes = config_diff(before, after);
 
+    report->changes = config_diff(before, after);
+    removals_explain(running, after, report);
     config_free(before);
     config_free(after);
-    return changes;
 }
 
 static bool needs_restart(const struct running *running, const struct config *draft,
@@ -66,7 +69,8 @@ static bool may_run_programs(const struct running *running, const struct config 
 bool change_config(struct running *running, struct config *draft, enum teardown removed,
                    struct change_report *report)
 {
-    report->changes = compare(running, draft);
+    compare(running, draft, report);
+    config_warn_of_health_files(draft, &report->diagnostics.warnings);
 
     bool done = may_run_programs(running, draft, report) &&
                 !needs_restart(running, draft, report) &&
@@ -119,8 +123,11 @@ static bool read_and_apply(struct running *running, struct change_report *report
     const struct diagnostics *diagnostics = &report->diagnostics;
 
     log_lines(LOG_LEVEL_ERROR, diagnostics->errors.items, diagnostics->errors.count);
+
+    bool done = file && change_config(running, config_copy(file), TEARDOWN_GRACEFUL, report);
+
     log_lines(LOG_LEVEL_INFO, diagnostics->warnings.items, diagnostics->warnings.count);
-    if (!file || !change_config(running, config_copy(file), TEARDOWN_GRACEFUL, report)) {
+    if (!done) {
         log_error("reload refused, and nothing changed: %s", report->error.text);
         config_free(file);
         return false;

@@ -129,7 +129,7 @@ static void on_timer(evutil_socket_t unused, short what, void *argument)
         on_result(watch, &(struct lookup_result){.failure = error.text});
 }
 
-/* Its last answer is what the state file has kept. */
+/* Its last answer is what the state file has kept, or another service had. */
 static struct watch *add_watch(struct dns *dns, const char *service,
                                const struct config_dns_backend *name)
 {
@@ -139,7 +139,7 @@ static struct watch *add_watch(struct dns *dns, const char *service,
                             .timer = evtimer_new(dns->events, on_timer, watch)};
     dns_name_parse(name->dns, &watch->order.name);
     for (size_t i = 0; i < name->records.count; i++)
-        if (name->records.items[i].host != HOST_INHERITED)
+        if (name->records.items[i].host != HOST_INHERITED && !name->records.items[i].left_ms)
             *APPEND(watch->order.last) = name->records.items[i];
     SORT(watch->order.last, compare_dns_records);
     g_hash_table_insert(dns->watches, dns_watch_key(service, name->dns), watch);
@@ -203,7 +203,11 @@ static void on_commit(void *context, const struct service_ids *updated)
     const struct running *running = context;
     const struct config *config = running->config;
 
-    if (updated || !running->dns)
+    if (!running->dns)
+        return;
+    if (!updated || running->dns->awaits_verdicts)
+        dns_publish_soon(running->dns);
+    if (updated)
         return;
     for (size_t i = 0; i < config->services.count; i++)
         for (size_t j = 0; j < config->services.items[i].dns_backends.count; j++)

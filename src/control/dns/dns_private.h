@@ -29,6 +29,7 @@ struct dns {
     struct event *publish_timer;
     uint64_t rest_until_ms;
     bool is_batching, is_stuck;
+    bool awaits_verdicts; /* an address serves only until another passes its check */
 };
 
 /* publish.c */

@@ -18,7 +18,7 @@ struct publication {
     uint64_t now_ms;
     struct config *draft; /* NULL while nothing has changed */
     struct lines news;
-    bool has_leavers;
+    bool has_leavers, has_stand_ins;
 };
 
 char *dns_watch_key(const char *service, const char *text)
@@ -71,8 +71,55 @@ static void note(struct publication *publication, const struct config_service *s
                  const struct dns_record *record, const char *verb, const char *dns)
 {
     if (config_takes_backend(publication->dns->running->config, service, &record->endpoint))
-        *APPEND(publication->news) = xasprintf("service %s: backend %s has %s %s", service->name,
+        *APPEND(publication->news) = xasprintf("service %s: backend %s %s %s", service->name,
                                                backend_text(&record->endpoint).text, verb, dns);
+}
+
+/* Whether it has passed its check and does so still, or has none. */
+static bool passes(const struct running *running, const struct config_service *service,
+                   const struct dns_record *record)
+{
+    uint32_t id = snapshot_backend_id(running->snapshot, service->name, &record->endpoint);
+
+    if (id == ID_NONE)
+        return false;
+
+    struct health_verdict verdict = running->runtime->backends[id].verdict;
+
+    return config_check_of(service, running_backend(running, id))->type == HEALTH_NONE ||
+           (verdict.passed && !verdict.failed);
+}
+
+/* The answer can take the place of addresses from this priority on. Above all if of none. */
+static uint32_t replaces_from(const struct running *running, const struct config_service *service,
+                              const struct config_dns_backend *name,
+                              const struct dns_records *answer)
+{
+    uint32_t lowest = UINT32_MAX, passing = UINT32_MAX;
+
+    if (config_check_of(service, &name->settings)->type == HEALTH_NONE)
+        return 0;
+    for (size_t i = 0; i < answer->count; i++) {
+        lowest = MIN(lowest, answer->items[i].priority);
+        if (answer->items[i].priority < passing && passes(running, service, &answer->items[i]))
+            passing = answer->items[i].priority;
+    }
+    return answer->count && passing == lowest ? 0 : passing;
+}
+
+/* For a record that serves, but is not in the answer. */
+static void see_off(struct publication *publication, const struct config_service *service,
+                    struct dns_record *record, const char *dns, bool is_replaced)
+{
+    if (is_replaced || !passes(publication->dns->running, service, record)) {
+        record->left_ms = publication->now_ms;
+        note(publication, service, record, "has left", dns);
+        return;
+    }
+    if (record->host != HOST_INHERITED)
+        note(publication, service, record, "serves on until a check passes on an address of", dns);
+    record->host = HOST_INHERITED;
+    publication->has_stand_ins = true;
 }
 
 static struct dns_records merge(struct publication *publication,
@@ -81,36 +128,28 @@ static struct dns_records merge(struct publication *publication,
                                 const struct dns_records *answer)
 {
     struct dns_records next = dns_records_copy(answer), before = dns_records_copy(&name->records);
+    uint32_t replaced = replaces_from(publication->dns->running, service, name, answer);
 
     SORT(before, compare_dns_records);
     for (size_t i = 0; i < answer->count; i++) {
         const struct dns_record *known = find(&before, &answer->items[i]);
 
         if (!known || known->left_ms)
-            note(publication, service, &answer->items[i], "joined from", name->dns);
+            note(publication, service, &answer->items[i], "has joined from", name->dns);
     }
     for (size_t i = 0; i < before.count; i++) {
         struct dns_record record = before.items[i];
 
         if (find(answer, &record) || (record.left_ms && has_drained(publication, service, &record)))
             continue;
-        if (!record.left_ms) {
-            record.left_ms = publication->now_ms;
-            note(publication, service, &record, "left", name->dns);
-        }
+        /* Until its first answer, a name keeps what it has inherited. */
+        if (!record.left_ms && answer->count)
+            see_off(publication, service, &record, name->dns, record.priority >= replaced);
         *APPEND(next) = record;
-        publication->has_leavers = true;
+        publication->has_leavers |= record.left_ms != 0;
     }
     free(before.items);
     return next;
-}
-
-static bool has_answer(const struct dns *dns, const struct config_service *service)
-{
-    for (size_t i = 0; i < service->dns_backends.count; i++)
-        if (dns_watch(dns, service->name, service->dns_backends.items[i].dns)->status.answered_ms)
-            return true;
-    return false;
 }
 
 static void review_service(struct publication *publication, size_t index)
@@ -118,9 +157,6 @@ static void review_service(struct publication *publication, size_t index)
     const struct running *running = publication->dns->running;
     const struct config_service *service = &running->config->services.items[index];
 
-    /* Until then it keeps what it has inherited. */
-    if (!has_answer(publication->dns, service))
-        return;
     for (size_t i = 0; i < service->dns_backends.count; i++) {
         const struct config_dns_backend *name = &service->dns_backends.items[i];
         const struct watch *watch = dns_watch(publication->dns, service->name, name->dns);
@@ -183,6 +219,7 @@ void dns_on_publish_timer(evutil_socket_t unused, short what, void *argument)
         log_error("cannot take the backends from DNS for now: %s", error.text);
     lines_free(&publication.news);
     dns->is_stuck = !done;
+    dns->awaits_verdicts = publication.has_stand_ins;
     dns->is_batching = false;
     dns->rest_until_ms = publication.now_ms + SHARE * (clock_ms() - publication.now_ms);
     if (publication.has_leavers || !done)

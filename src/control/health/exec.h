@@ -10,6 +10,8 @@
 
 #include <sys/types.h>
 
+#include "weir/config/health_files.h"
+
 #include "probe.h"
 
 enum {
@@ -18,8 +20,6 @@ enum {
     EXEC_VARIABLES = 4,
     EXEC_REQUEST_MAX = 2 * (COMMAND_WORDS_MAX + 1) * COMMAND_WORD_MAX,
 };
-
-#define EXEC_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 struct exec_report {
     struct probe_result result; /* as it is if the program has not passed */

@@ -49,6 +49,7 @@ enum option_kind {
     OPTION_COPIES = 13,  /* a batch of the flows that it held for them, or of a journal's */
     OPTION_DRAIN = 14,   /* a state_drain; an empty one says that no drain by command lacks one */
     OPTION_RECORDS = 15, /* a state_dns_name, then its dns_records */
+    OPTION_LEAVERS = 16, /* after that: whether the name is a backup, then the records that drain */
 };
 
 struct state_header {

@@ -64,7 +64,6 @@ static void check_records(struct codec *value)
 {
     unsigned count = 0;
 
-    state_dns_name_code(value, &(struct state_dns_name){0});
     for (; value->at < value->end; count++)
         state_dns_record_code(value, &(struct dns_record){0});
     value->failed |= count > DNS_RECORDS_MAX;
@@ -132,6 +131,11 @@ static void check_option(struct state_content *content, uint8_t kind, struct cod
             state_drain_code(value, &(struct state_drain){0});
         break;
     case OPTION_RECORDS:
+        state_dns_name_code(value, &(struct state_dns_name){0});
+        check_records(value);
+        break;
+    case OPTION_LEAVERS:
+        codec_u8(value, &(uint8_t){0});
         check_records(value);
         break;
     default:

@@ -4,8 +4,8 @@
 #include "weir/base/log.h"
 #include "weir/config/edit.h"
 
-#include "control/state/dns_records.h"
 #include "state_format.h"
+#include "state_records.h"
 
 /* The two configurations of the run that stopped. */
 struct last_run {
@@ -76,32 +76,6 @@ static void mark_listed_drains(struct running *running, struct codec options)
     }
 }
 
-/* However old they are, they are better than none while a resolver is down. */
-static void resume_records(struct running *running, struct codec options)
-{
-    struct config *draft = NULL;
-    struct state_dns_name stored = {0};
-    struct codec value;
-    struct error error;
-
-    for (uint8_t kind = 0; state_next_option(&options, &kind, &value);) {
-        if (kind != OPTION_RECORDS)
-            continue;
-        state_dns_name_code(&value, &stored);
-        draft = draft ? draft : running_draft(running);
-
-        struct config_dns_backend *name =
-            running_find_name(running, draft, stored.service, stored.dns);
-
-        if (!name)
-            continue;
-        for (name->records.count = 0; value.at < value.end;)
-            state_dns_record_code(&value, APPEND(name->records));
-    }
-    if (draft && !running_commit(running, draft, TEARDOWN_GRACEFUL, &error))
-        log_error("cannot resume the backends from DNS: %s", error.text);
-}
-
 /*
  * What had run was stored with the drains by command too. In a file that does not list them, they
  * are those that its configuration file did not have.
@@ -111,14 +85,15 @@ static void resume_backends(struct running *running, const struct state_content 
 {
     bool resumed = last->running && resume_config(running, last);
 
-    resume_records(running, content->options);
+    state_resume_records(running, content->options);
     mark_listed_drains(running, content->options);
     if (last->running && !content->lists_drains) {
         mark_drains(running, last->running, true);
         mark_drains(running, last->on_disk, false);
     }
     for (uint32_t id = 0; resumed && id < running->snapshot->target_count; id++)
-        if (running->runtime->backends[id].drained && running->snapshot->targets[id].backend)
+        if (running->runtime->backends[id].drained && running->snapshot->targets[id].backend &&
+            config_backend_is_declared(running_backend(running, id)))
             running_backend(running, id)->drain = DRAIN_NONE;
 }
 

@@ -9,6 +9,7 @@
 #include "weir/base/clock.h"
 #include "weir/cluster/cluster.h"
 #include "weir/config/edit.h"
+#include "weir/config/resolved.h"
 #include "weir/engine/inspect.h"
 
 #include "control/util/atomic_file.h"
@@ -343,7 +344,16 @@ static void write_drains(struct state_writer *writer, const struct running *runn
     }
 }
 
-/* The flows of those that have left come back as a removed backend's. */
+static void code_records(struct codec *codec, const struct dns_records *records, bool have_left)
+{
+    for (size_t i = 0, count = 0; i < records->count && count < DNS_RECORDS_MAX; i++) {
+        if (!!records->items[i].left_ms != have_left)
+            continue;
+        state_dns_record_code(codec, &records->items[i]);
+        count++;
+    }
+}
+
 static void write_dns_records(struct state_writer *writer, const struct config_service *service,
                               const struct config_dns_backend *backend)
 {
@@ -355,10 +365,12 @@ static void write_dns_records(struct state_writer *writer, const struct config_s
     snprintf(name.service, sizeof(name.service), "%s", service->name);
     snprintf(name.dns, sizeof(name.dns), "%s", backend->dns);
     state_dns_name_code(&codec, &name);
-    for (size_t i = 0; i < backend->records.count; i++)
-        if (!backend->records.items[i].left_ms)
-            state_dns_record_code(&codec, &backend->records.items[i]);
+    code_records(&codec, &backend->records, false);
     write_option(writer, OPTION_RECORDS, value, codec.at - value);
+    codec.at = value;
+    codec_u8(&codec, &(uint8_t){backend->settings.options.backup});
+    code_records(&codec, &backend->records, true);
+    write_option(writer, OPTION_LEAVERS, value, codec.at - value);
     free(value);
 }
 

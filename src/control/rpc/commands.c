@@ -41,6 +41,8 @@
     X(backup, "backup", OPTION, FLAG, NULL, 0, "use it only while no other is healthy")            \
     X(max_connections, "max_connections", OPTION, NUMBER, "N", INT32_MAX, "limit its open flows")  \
     X(wait, "wait", OPTION, FLAG_OR_DURATION, "TIMEOUT", 0, "return once it has no open flow")     \
+    X(wait_for_former, "wait", OPTION, FLAG_OR_DURATION, "TIMEOUT", 0,                             \
+      "return once its former backends have no open flow")                                         \
     X(keep_clients, "keep_clients", OPTION, FLAG, NULL, 0, "serve its persistent clients on")      \
     X(settings, "settings", ARGUMENT, DOCUMENT, "SETTINGS", 0,                                     \
       "YAML or JSON, as under its name in the file; - reads standard input")                       \

@@ -140,7 +140,7 @@ static bool commit(struct running *running, struct config *draft, enum teardown 
 static bool commit_draft(struct running *running, struct config *draft, enum teardown removed,
                          bool drains, struct error *error)
 {
-    running_carry_records(running, draft);
+    dns_records_carry(running, running->config, draft);
 
     bool has_leavers = leavers_carry(running, draft, drains);
 

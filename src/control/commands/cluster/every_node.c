@@ -3,7 +3,7 @@
 
 #include "weir/cluster/cluster.h"
 
-#include "control/commands/drain.h"
+#include "control/commands/former_backends.h"
 #include "control/commands/handlers.h"
 #include "control/rpc/uploads.h"
 #include "relay.h"
@@ -20,7 +20,8 @@ struct everywhere {
     struct rpc_message message; /* has the local call */
     json_t *params;             /* for each node */
     bool sent, is_about_drain;
-    bool is_trial; /* a dry run, which the real one follows unless a node refuses */
+    bool is_trial;   /* a dry run, which the real one follows unless a node refuses */
+    bool has_looked; /* at the peers' former backends */
     struct drain_wait drain;
     LIST(struct remote) remotes;
 };
@@ -85,7 +86,10 @@ static bool begin(struct running *running, struct call *call)
     if (has_file && !uploads_take(running->uploads, call))
         return false;
     if (!is_about_drain(call)) {
+        if (!drain_read_wait(call, &all.drain))
+            return false;
         all.params = json_copy(call->params);
+        json_object_del(all.params, "wait");
         json_object_del(all.params, "cluster");
     } else if (call_find_backend(running, call, &id) && drain_read_wait(call, &all.drain)) {
         all.drain.backend = running_backend(running, id)->options.endpoint;
@@ -260,6 +264,28 @@ static void judge_drain(struct running *running, struct call *call, struct every
         ask_again(call, all);
 }
 
+/* For `backend set --wait`, once every node has answered the change or the last look. */
+static void judge_set(const struct running *running, struct call *call, struct everywhere *all)
+{
+    const char *service = call_text(call, "service");
+    struct former_backends former = former_backends_of(running, service);
+
+    for (size_t i = 0; i < all->remotes.count; i++)
+        former_backends_from_json(all->remotes.items[i].look.result, &former);
+    all->drain.silent_peer = silent_peer(running->cluster);
+    call->must_finish = false;
+    if (all->has_looked)
+        former_backends_judge(call, &all->drain, former);
+    all->has_looked = true;
+
+    json_t *params = json_pack("{ss}", "service", service);
+
+    for (size_t i = 0; !call_is_done(call) && i < all->remotes.count; i++)
+        request_send(all->relay, &all->remotes.items[i].look, all->remotes.items[i].name,
+                     METHOD_DRAIN_LOOK, params);
+    json_decref(params);
+}
+
 /* A node that is down holds nothing up: it is named afterwards, as for any command. */
 static bool check_no_peer_refuses(struct call *call, const struct everywhere *all)
 {
@@ -317,6 +343,8 @@ static void handle_everywhere(struct running *running, struct call *call)
         call->error = json_incref(local->error);
     else if (all->is_about_drain && call->command->id == COMMAND_backend_drain)
         judge_drain(running, call, all);
+    else if (call->command->id == COMMAND_backend_set && all->drain.waits && !call_is_dry(call))
+        judge_set(running, call, all);
     else
         call->result = json_incref(call->partial);
 }

@@ -8,7 +8,7 @@
 #include "weir/base/log.h"
 #include "weir/cluster/cluster.h"
 
-#include "control/commands/drain.h"
+#include "control/commands/former_backends.h"
 
 enum { PATIENCE_MS = 30000, JOBS_MAX = 1024, DEBTS_POLL_MS = 20, CHANGES_MAX = 1000 };
 
@@ -160,11 +160,12 @@ static void look_at_drain(struct running *running, struct call *call, const json
     const char *address = json_string_value(json_object_get(params, "address"));
     struct endpoint backend;
 
-    if (!service || !address || !endpoint_parse(address, &backend))
+    if (!service || (address && !endpoint_parse(address, &backend)))
         return;
     json_decref(call->error);
     call->error = NULL;
-    call->result = drain_json(drain_look(running, service, &backend));
+    call->result = address ? drain_json(drain_look(running, service, &backend))
+                           : former_backends_json(former_backends_of(running, service));
 }
 
 /* A call that waits or streams would hold up those behind it. */

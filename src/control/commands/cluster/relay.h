@@ -31,7 +31,10 @@ struct relay *relay_create(struct event_base *events, struct running *running,
 /* Takes NULL too. */
 void relay_free(struct relay *relay);
 
-/* Beside the changing commands: {service, address} gives {draining, open, clients}. */
+/*
+ * Beside the changing commands: {service, address} gives {draining, open, clients}, and {service}
+ * gives {open, serving} of its former backends.
+ */
 #define METHOD_DRAIN_LOOK "drain.look"
 
 void request_send(struct relay *relay, struct request *request, const char *peer,
