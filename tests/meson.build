@@ -35,6 +35,7 @@ unit_tests = [
 
 # Each NAME is tests/engine/test_NAME.c. These use tests/rig, and no layer above config.
 engine_tests = [
+  'backend_standing',
   'checksum',
   'class_cache',
   'client_address',

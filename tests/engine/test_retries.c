@@ -1,21 +1,5 @@
 /* A new flow goes on to another backend when its own refuses it or stays silent. */
-#include "rig/flow_transfer.h"
-
-enum { CLIENT_ISN = 1000, STEP_MS = 20, MSS = 1300, TSVAL = 4242, SCALE = 9 };
-
-#define NETWORK                                                                             \
-    "ports:\n"                                                                              \
-    "  lan: {device: 'tap:lan', addresses: [10.0.0.1/16, 'fd00::1/64']}\n"                  \
-    "  wan: {device: 'tap:wan', addresses: [198.51.100.1/24, '2001:db8:1::1/64']}\n"        \
-    "routes: [{to: 0.0.0.0/0, via: 198.51.100.254}, {to: '::/0', via: '2001:db8:1::fe'}]\n" \
-    "forwarding: [[lan, wan]]\n"                                                            \
-    "pools: {local: {addresses: [10.0.0.100, 'fd00::100']}}\n"
-#define AT(listen, settings) NETWORK "services: {web: {listen: '" listen "', " settings "}}\n"
-#define WEB(settings) AT("203.0.113.1:80-81", settings)
-#define WEB6(settings) AT("[2001:db8::1]:80", settings)
-#define THREE "backends: [10.0.0.11, 10.0.0.12, 10.0.0.13]"
-#define THREE6 "backends: ['fd00::b', 'fd00::c', 'fd00::d']"
-#define FULLNAT "pool: local, " THREE
+#include "retry_site.h"
 
 static const char *const ways[] = {
     WEB(FULLNAT),
@@ -30,151 +14,9 @@ static const char *const ways[] = {
                                                                          "allow: all}]",
 };
 
-static struct harness *harness;
-static bool is_ipv6;
-
-static void stop(void)
-{
-    if (!harness)
-        return;
-    harness_assert_drains(harness);
-    harness_stop(harness);
-    harness = NULL;
-}
-
-static int end(void **state)
-{
-    (void)state;
-    stop();
-    return 0;
-}
-
-static void start(const char *settings, unsigned workers)
-{
-    stop();
-    is_ipv6 = strstr(settings, "listen: '[");
-    harness = harness_start(&(struct harness_plan){.settings = settings, .workers = workers});
-}
-
 #define FOR_EACH_WAY()                                                                            \
     for (unsigned way = 0; way < 2 * RTE_DIM(ways) && (start(ways[way / 2], 1 + way % 2 * 2), 1); \
          way++)
-
-static struct packet_spec syn_from(uint16_t port)
-{
-    struct packet_spec syn = {{addr_of(is_ipv6 ? "2001:db8:7::7" : "192.0.2.7"),
-                               addr_of(is_ipv6 ? "2001:db8::1" : "203.0.113.1"), htons(port),
-                               htons(80), IPPROTO_TCP},
-                              .seq = CLIENT_ISN,
-                              .window = 1000,
-                              .flags = TCP_SYN};
-
-    packet_spec_add_option(&syn, OPTION_MSS, 2, MSS, 0);
-    packet_spec_add_option(&syn, OPTION_SACK_PERMITTED, 0, 0, 0);
-    packet_spec_add_option(&syn, OPTION_TIMESTAMP, 8, TSVAL, 0);
-    packet_spec_add_option(&syn, OPTION_SCALE, 1, SCALE, 0);
-    return syn;
-}
-
-static unsigned backend_of(struct packet_spec at_backend)
-{
-    return at_backend.tuple.dst.bytes[15] - 11;
-}
-
-static struct backend_account account_of(unsigned backend)
-{
-    return engines_backend_account(harness->engines,
-                                   harness->snapshot->services->backends[backend].id);
-}
-
-static struct backend_runtime *state_of(unsigned backend)
-{
-    return &compiler_runtime(harness->compiler)
-                ->backends[harness->snapshot->services->backends[backend].id];
-}
-
-static uint32_t streaks(void)
-{
-    return account_of(0).streak + account_of(1).streak + account_of(2).streak;
-}
-
-/* Each of these two returns the one packet that weir sends for it. */
-static struct packet_spec refuse(struct packet_spec syn)
-{
-    return harness_pass(harness, LAN,
-                        (struct packet_spec){tuple_reversed(&syn.tuple), .ack = syn.seq + 1,
-                                             .flags = TCP_RST | TCP_ACK});
-}
-
-static unsigned send_unreachable(struct packet_spec packet, unsigned quoted)
-{
-    struct frame copy;
-
-    frame_write(&copy, LAN, &packet);
-    assert_true(frame_read(&copy, &packet));
-
-    struct packet_spec error = packet_spec_error(&packet);
-    bool ipv4 = tuple_family(&packet.tuple) == IPV4;
-
-    error.type = ipv4 ? ICMP4_UNREACHABLE : ICMP6_UNREACHABLE;
-    error.code = ipv4 ? 3 : 4;
-    error.data_size = RTE_MIN(packet.size, quoted);
-    return harness_send(harness, LAN, &error);
-}
-
-static struct packet_spec turn_away(struct packet_spec packet)
-{
-    assert_int_equal(send_unreachable(packet, UINT16_MAX), 1);
-    return harness_sent(harness, 0);
-}
-
-static bool went_to(unsigned device)
-{
-    return harness->sent.items->device == device;
-}
-
-/* The backend answers, and the client gets that and completes its handshake. */
-static void accept_syn(struct packet_spec syn, struct packet_spec client)
-{
-    struct packet_spec answer = harness_pass(harness, LAN, packet_spec_answer(syn));
-    struct packet_spec ack = packet_spec_answer(answer);
-
-    assert_true(tuple_equal(&ack.tuple, &client.tuple));
-    assert_int_equal(answer.flags, TCP_SYN | TCP_ACK);
-    assert_int_equal(answer.ack, client.seq + 1);
-    assert_int_not_equal(harness_send(harness, WAN, &ack), 0);
-    assert_int_equal(backend_of(harness_sent(harness, 0)), backend_of(syn));
-}
-
-static unsigned connect_from(uint16_t port)
-{
-    struct packet_spec syn = harness_pass(harness, WAN, syn_from(port));
-
-    accept_syn(syn, syn_from(port));
-    return backend_of(syn);
-}
-
-/*
- * Lets time pass, while the client repeats its SYN after 1, 3 and 7 s. Stops at a SYN to another
- * backend, and returns that or else the last one.
- */
-static struct packet_spec ignore(struct packet_spec syn, struct packet_spec client, unsigned ms)
-{
-    for (unsigned age = STEP_MS; age <= ms; age += STEP_MS) {
-        harness->sent.count = 0;
-        harness->now_ms += STEP_MS;
-        if (age == 1000 || age == 3000 || age == 7000)
-            harness_send(harness, WAN, &client);
-        harness_settle(harness, 0);
-        for (unsigned i = 0; i < harness->sent.count; i++) {
-            assert_int_equal(harness->sent.items[i].device, LAN);
-            if (harness_sent(harness, i).flags & TCP_SYN &&
-                backend_of(harness_sent(harness, i)) != backend_of(syn))
-                return harness_sent(harness, i);
-        }
-    }
-    return syn;
-}
 
 static void assert_has_clients_options(struct packet_spec syn)
 {
@@ -387,121 +229,6 @@ TEST(a_backend_is_not_passed_over_before_it_has_ignored_a_syn_of_weirs_making)
     assert_in_range(harness_sent(harness, 0).ttl, 32, UINT8_MAX);
 }
 
-TEST(a_streak_adds_up_over_the_workers_and_ends_when_any_sees_the_backend_accept)
-{
-    unsigned refusals = 0;
-
-    start(WEB("scheduler: round-robin, " FULLNAT), 3);
-    for (uint16_t port = 5000; port < 5060; port++) {
-        struct packet_spec syn = harness_pass(harness, WAN, syn_from(port));
-
-        refusals += backend_of(syn) == 0;
-        accept_syn(backend_of(syn) ? syn : refuse(syn), syn_from(port));
-    }
-    assert_in_range(refusals, 15, 40);
-    assert_int_equal(account_of(0).streak, refusals);
-    for (uint16_t port = 6000; connect_from(port) != 0; port++)
-        assert_int_equal(account_of(0).streak, refusals);
-    assert_int_equal(account_of(0).streak, 0);
-    assert_int_equal(account_of(0).failures, refusals);
-}
-
-TEST(an_ejected_backend_gets_only_what_all_others_have_failed)
-{
-    start(WEB("pool: local, backends: [10.0.0.11, 10.0.0.12, {address: 10.0.0.13, backup: true}, "
-              "{address: 10.0.0.14, drain: true}, {address: 10.0.0.15, weight: 0}]"),
-          1);
-    state_of(0)->ejection.active = true;
-    harness_reload(harness, NULL, TEARDOWN_NOW);
-    for (uint16_t port = 5000; port < 5010; port++) {
-        struct packet_spec syn = harness_pass(harness, WAN, syn_from(port));
-
-        assert_int_equal(backend_of(syn), 1);
-        assert_int_equal(backend_of(syn = refuse(syn)), 2);
-        assert_int_equal(backend_of(syn = refuse(syn)), 0);
-        refuse(syn);
-        assert_true(went_to(WAN));
-    }
-    harness_set_failed(harness, 0, 1, true);
-    harness_set_failed(harness, 0, 2, true);
-    harness_reload(harness, NULL, TEARDOWN_NOW);
-    assert_int_equal(connect_from(6000), 0);
-}
-
-#define PERSISTENT WEB("persistence: 1m, scheduler: round-robin, " FULLNAT)
-
-TEST(a_persistent_client_moves_as_a_whole_and_only_once_it_is_served)
-{
-    start(PERSISTENT, 3);
-
-    unsigned home = connect_from(4000);
-    struct packet_spec syns[8];
-
-    for (unsigned i = 0; i < RTE_DIM(syns); i++) {
-        syns[i] = refuse(harness_pass(harness, WAN, syn_from(5000 + i)));
-        assert_int_equal(backend_of(syns[i]), backend_of(syns[0]));
-    }
-    assert_int_equal(connect_from(4001), home);
-    accept_syn(syns[7], syn_from(5007));
-    for (uint16_t port = 4002; port < 4010; port++)
-        assert_int_equal(connect_from(port), backend_of(syns[0]));
-    assert_int_equal(account_of(home).clients, 0);
-    assert_int_equal(account_of(backend_of(syns[0])).clients, 1);
-}
-
-TEST(a_peer_and_a_restart_get_the_flow_and_the_client_with_their_new_backend)
-{
-    start(PERSISTENT, 2);
-
-    struct harness_plan plan = {.settings = PERSISTENT, .workers = 3};
-    struct harness *first = harness, *others[] = {harness_start(&plan), harness_start(&plan)};
-    struct packet_spec syn;
-    unsigned count;
-
-    harness_join(first);
-    harness_join(others[0]);
-    connect_from(4000);
-    harnesses_exchange(first, others[0]);
-    accept_syn(syn = refuse(harness_pass(harness, WAN, syn_from(5000))), syn_from(5000));
-    harnesses_exchange(first, others[0]);
-    harness_restore(others[1], first);
-    for (size_t i = 0; i < RTE_DIM(others); i++) {
-        harness = others[i];
-        harness_settle(harness, 0);
-        harness_flows(harness, &count);
-        assert_int_equal(count, 2);
-        assert_int_equal(account_of(backend_of(syn)).clients, 1);
-        harness_stop(harness);
-    }
-    harness = first;
-}
-
-TEST(a_drain_can_keep_its_clients_until_they_leave)
-{
-    start(PERSISTENT, 2);
-
-    unsigned home = connect_from(4000);
-    struct packet_spec other = syn_from(4000);
-
-    state_of(home)->drained = DRAIN_KEEP_CLIENTS;
-    harness_reload(harness, NULL, TEARDOWN_NOW);
-    assert_int_equal(connect_from(4001), home);
-    for (unsigned i = 0; i < 6; i++) {
-        other.tuple.src = addr_add(&other.tuple.src, 1);
-        assert_int_not_equal(backend_of(harness_pass(harness, WAN, other)), home);
-    }
-    for (unsigned worker = 0; worker < harness->workers; worker++)
-        harness_flush(harness, worker);
-    harness_settle(harness, 0);
-    harness_settle(harness, MINUTE_MS - 1);
-    assert_int_equal(account_of(home).clients, 1);
-    harness_settle(harness, 1);
-    for (unsigned turn = 0; turn < 8; turn++)
-        harness_settle(harness, 1);
-    assert_int_equal(account_of(home).clients, 0);
-    assert_int_not_equal(connect_from(4002), home);
-}
-
 TEST(the_firewall_judges_the_next_backend_too)
 {
     start(
@@ -681,19 +408,6 @@ TEST(a_datagram_passes_over_a_backend_that_does_not_resolve)
     }
 }
 
-TEST(a_drain_that_keeps_its_clients_does_not_bring_the_backups_in)
-{
-    start(WEB("pool: local, persistence: 1m, min-healthy: 2, "
-              "backends: [10.0.0.11, 10.0.0.12, {address: 10.0.0.13, backup: true}]"),
-          2);
-
-    unsigned home = connect_from(4000);
-
-    state_of(home)->drained = DRAIN_KEEP_CLIENTS;
-    harness_reload(harness, NULL, TEARDOWN_NOW);
-    assert_int_equal(connect_from(4001), home);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -715,18 +429,8 @@ int main(void)
         cmocka_unit_test_teardown(
             a_backend_is_not_passed_over_before_it_has_ignored_a_syn_of_weirs_making, end),
         cmocka_unit_test_teardown(
-            a_streak_adds_up_over_the_workers_and_ends_when_any_sees_the_backend_accept, end),
-        cmocka_unit_test_teardown(an_ejected_backend_gets_only_what_all_others_have_failed, end),
-        cmocka_unit_test_teardown(a_persistent_client_moves_as_a_whole_and_only_once_it_is_served,
-                                  end),
-        cmocka_unit_test_teardown(
-            a_peer_and_a_restart_get_the_flow_and_the_client_with_their_new_backend, end),
-        cmocka_unit_test_teardown(a_drain_can_keep_its_clients_until_they_leave, end),
-        cmocka_unit_test_teardown(
             a_handshake_moves_on_when_its_silent_backend_is_removed_or_weir_restarts, end),
         cmocka_unit_test_teardown(a_datagram_passes_over_a_backend_that_does_not_resolve, end),
-        cmocka_unit_test_teardown(a_drain_that_keeps_its_clients_does_not_bring_the_backups_in,
-                                  end),
         cmocka_unit_test_teardown(the_firewall_judges_the_next_backend_too, end),
         cmocka_unit_test_teardown(
             under_direct_return_two_repeats_move_a_flow_from_a_backend_that_accepts_nobody, end),
