@@ -58,7 +58,8 @@ def test_a_third_node_stands_in_and_is_released(lab):
 def test_a_drain_waits_for_flows_that_only_other_nodes_have(lab):
     cluster, a, b, c = three_nodes(lab, [FIRST])
     connections = connect_via(cluster, "b", 3)
-    wait_for(lambda: len(c.flows()) == 3, "the copies")
+    # Just after a start, a may get copies too, until the nodes have settled.
+    wait_for(lambda: len(c.flows()) == 3 and not a.flows(), "the copies")
     result = a.ctl("backend", "drain", "web", FIRST)
     assert (a.flows(), result["open"], took(result)) == ([], 3, dict.fromkeys("abc", True))
     assert draining(b) == draining(c) == [True]
