@@ -163,7 +163,7 @@ def test_a_man_page_has_the_commands_and_the_docs(root, page, phrases):
     ("weir run -c ", []),
     ("weirctl bac", ["backend"]),
     ("weirctl --j", ["--json"]),
-    ("weirctl -s sock --json backend ", ["add", "drain", "enable", "remove", "weight"]),
+    ("weirctl -s sock --json backend ", ["add", "drain", "enable", "remove", "set", "weight"]),
     ("weirctl help config s", ["save", "show"]),
     ("weirctl backend drain web 10.0.0.1:80 --w", ["--wait"]),
     ("weirctl flows --state established --pro", ["--protocol"]),
