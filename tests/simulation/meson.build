@@ -13,7 +13,7 @@ world = static_library('world',
   include_directories: '..',
   dependencies: [dependency('cmocka'), cluster])
 
-foreach name : ['findings', 'simulation']
+foreach name : ['handshakes', 'holders', 'moves', 'ports', 'restarts', 'simulation']
   program = executable('test_' + name, 'test_' + name + '.c',
     link_whole: world, link_args: '-Wl,--wrap=log_line', dependencies: [rig, cluster])
   test(name, program, suite: 'engine', timeout: 300,
