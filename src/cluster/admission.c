@@ -44,11 +44,17 @@ static void note_use(struct cluster *cluster)
         cluster->demanded &= admission_used_since(cluster, cluster->now_ms - DEMAND_MS);
 }
 
+/* Whether it is down, or has started again since it was lost. */
+static bool has_ended(const struct cluster_node *peer)
+{
+    return peer->lost_ms && !(peer->session && peer->session->has_own);
+}
+
 /* It may have had the last flows of a node that this one lost while it could not hear this peer. */
 void admission_meet(const struct cluster *cluster, const struct cluster_node *peer)
 {
     FOR_EACH_PEER(other, cluster)
-        if (!other->session && other->lost_ms && other->lost_ms + SILENCE_MS >= peer->lost_ms &&
+        if (other != peer && has_ended(other) && other->lost_ms + SILENCE_MS >= peer->lost_ms &&
             peer->session->heals)
             peer->session->doubted = cluster->ready;
 }

@@ -159,7 +159,8 @@ static inline bool sync_message_has_flow(const struct sync_message *message)
 
 static inline void sync_message_code(struct codec *codec, struct sync_message *message)
 {
-    uint8_t flags = message->unsynced | message->resent << 1 | message->unused << 2;
+    uint8_t flags =
+        message->unsynced | message->resent << 1 | message->unused << 2 | message->suspect << 3;
 
     if (sync_message_has_flow(message)) {
         codec_u8(codec, &message->owner);
@@ -167,6 +168,7 @@ static inline void sync_message_code(struct codec *codec, struct sync_message *m
         message->unsynced = flags & 1;
         message->resent = flags & 2;
         message->unused = flags & 4;
+        message->suspect = flags & 8;
         wire_flow_code(codec, &message->flow);
     } else if (message->kind == SYNC_CLIENT) {
         wire_client_code(codec, &message->client);

@@ -7,12 +7,19 @@
 
 #include "state.h"
 
+/* What was sent to a peer that has not answered since may never be read. */
+static bool has_everything(const struct cluster *cluster, const struct cluster_node *peer)
+{
+    return peer_state_of(peer) == PEER_UP && has_confirmed(peer->session) &&
+           cluster->now_ms < peer->heard_ms + QUIET_MS;
+}
+
 void cluster_remember(const struct cluster *cluster, struct cluster_memory *memory)
 {
     uint64_t up = 0;
 
     FOR_EACH_PEER(peer, cluster)
-        up |= peer_state_of(peer) == PEER_UP ? node_bit(peer->node) : 0;
+        up |= has_everything(cluster, peer) ? node_bit(peer->node) : 0;
     memory->count = cluster->member_count;
     for (unsigned node = 0; node < cluster->member_count; node++) {
         const struct cluster_node *member = &cluster->members[node];
@@ -109,6 +116,10 @@ bool memory_has_quiet_witness(const struct cluster *cluster)
 /* Only a first meeting counts: by the next, the peer may know no more than this node told it. */
 void memory_meet(struct cluster *cluster, struct cluster_node *peer)
 {
+    /* It has lost what it had, and must not pass for a witness at this node's next start. */
+    if (!peer->session->is_witness && !peer->session->has_restored)
+        for (unsigned node = 0; node < cluster->member_count; node++)
+            cluster->members[node].witnesses &= ~node_bit(peer->node);
     if (cluster->in_sync || !peer->session->is_witness)
         peer->vouches = 0;
     else if (!peer->connections)

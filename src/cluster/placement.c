@@ -120,15 +120,15 @@ static void hasten_status(struct cluster *cluster)
             peer->session->ping_ms = 0;
 }
 
-/* A node that is starting decides nothing, since peers that are up may have yet to connect. */
+/* A node that is starting stands in for none, since peers that are up may have yet to connect. */
 static void decide(struct cluster *cluster)
 {
     struct status *status = &cluster->status;
     uint64_t kept = status->keeps;
     unsigned backup = status->backup;
 
-    status->backup = cluster->in_sync ? first_successor(cluster, NODE_SELF)
-                                      : cluster->members[NODE_SELF].preferred;
+    status->backup = passes_flows_on(cluster) ? first_successor(cluster, NODE_SELF)
+                                              : cluster->members[NODE_SELF].preferred;
     status->keeps = node_bit(NODE_SELF);
     FOR_EACH_PEER(peer, cluster)
         if (cluster->in_sync && must_keep(cluster, peer->node))

@@ -79,6 +79,9 @@ static void read_ping(const struct cluster *cluster, struct cluster_node *peer, 
     ping_code(body, &ping);
     session->in_sync = ping.in_sync;
     session->faults = ping.faults;
+    /* A starting peer has yet to choose the holders, so what it does not send may still live. */
+    if (!ping.in_sync)
+        peer->vouches = 0;
     if (kind == FRAME_PING) {
         cluster_send_ping(peer, FRAME_PONG,
                           (struct ping){ping.stamp_ms, cluster->in_sync, cluster->faults});

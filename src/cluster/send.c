@@ -172,7 +172,7 @@ static void resend_some(struct cluster *cluster, struct cluster_node *peer)
 
     /* Restored flows are judged first. A peer that has not had its own must not wait for that. */
     if (resend->awaited || channel_backlog(peer->channel) > BACKLOG_LOW ||
-        ((cluster->backed_up_ms || cluster->recalled) && !cluster->in_sync &&
+        ((cluster->backed_up_ms || cluster->recalled) && !passes_flows_on(cluster) &&
          peer->session->is_witness))
         return;
     if (resend->running && resend->batch.done &&

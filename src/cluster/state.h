@@ -191,6 +191,12 @@ static inline bool has_confirmed(const struct peer_session *session)
            session->confirmed_ms > session->resent_ms;
 }
 
+/* A starting node waits to know the cluster, unless it may have a lost peer's last copies. */
+static inline bool passes_flows_on(const struct cluster *cluster)
+{
+    return cluster->in_sync || cluster->losses;
+}
+
 /* admission.c */
 
 /* At a peer's hello. */

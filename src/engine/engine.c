@@ -55,6 +55,8 @@ void engine_begin(struct engine *engine, const struct snapshot *snapshot, uint64
     /* A new snapshot may lie where a freed one did. */
     if (unlikely(snapshot != engine->ctx.snapshot || snapshot->serial != engine->serial))
         adopt(engine, snapshot);
+    if (engine->ctx.copies && unlikely(hold_back_notes_absence(&engine->ctx)))
+        hops_reroute(&engine->ctx);
     if (unlikely(engine->statics_wait))
         engine->statics_wait = has_older_flows(engine);
 }

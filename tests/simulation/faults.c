@@ -41,6 +41,9 @@ void faults_pause(struct node *node, uint64_t ms)
     node->paused_until_ms = node->world->now_ms + ms;
     node->routes_ms = node->world->now_ms + RTE_MIN(ms, (uint64_t)BFD_MS);
     lose_touch(node->world, &node->away_until_ms, node->paused_until_ms);
+    /* It then waits for its peers anew. */
+    if (!cluster_is_in_sync(node->cluster))
+        disturb(node->world, node->paused_until_ms + START_MS);
 }
 
 /* The master cannot know that a rival which it never heard has had the neighbors' ear. */

@@ -235,6 +235,29 @@ TEST(a_flow_gets_a_second_holder_when_its_keeper_dies_before_it_has_sent_it)
     assert_int_equal(holders_of(world, connection), 1 << C | 1 << D);
 }
 
+TEST(a_starting_node_that_is_left_with_the_last_copy_passes_it_on)
+{
+    /* Node d keeps b waiting, and b prefers a as its backup. */
+    for (unsigned has_file = 0; has_file < 2; has_file++) {
+        BEGIN(.nodes = 4);
+        world->settings.backup[B] = A;
+        reload_all();
+        kill_node(D);
+        steer('a', 'a');
+
+        struct connection *connection = open_idle(FULLNAT);
+
+        node_end(&world->nodes[B], has_file ? ENDS_CLEANLY : IS_KILLED);
+        hold_resends(A, C, MINUTE_MS);
+        node_start(&world->nodes[B]);
+        pass(SECOND_MS);
+        kill_node(A);
+        pass(SECOND_MS);
+        assert_false(cluster_is_in_sync(world->nodes[B].cluster));
+        assert_int_equal(holders_of(world, connection), 1 << B | 1 << C);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -251,6 +274,7 @@ int main(void)
         SCRIPT(a_copy_outlasts_two_deaths_of_the_node_that_carries_its_flow),
         SCRIPT(a_node_that_reloads_last_keeps_what_peers_send_it_for_the_new_active_node),
         SCRIPT(a_flow_gets_a_second_holder_when_its_keeper_dies_before_it_has_sent_it),
+        SCRIPT(a_starting_node_that_is_left_with_the_last_copy_passes_it_on),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -356,6 +356,139 @@ TEST(a_node_that_was_paused_does_not_take_a_flow_for_idle_that_went_on_elsewhere
     assert_true(works(busy));
 }
 
+/* Node a is paused with the only copy of the flow, and b goes on without it. */
+static struct connection *open_on_paused_node(enum way mode)
+{
+    steer('a', 'a');
+
+    struct connection *connection = open_idle(mode);
+
+    pass(MOMENT_MS);
+    faults_pause(&world->nodes[A], 12 * SECOND_MS);
+    kill_node(B);
+    node_start(&world->nodes[B]);
+    pass(6 * SECOND_MS);
+    steer('b', 'b');
+    return connection;
+}
+
+TEST(a_node_that_was_paused_forwards_no_datagram_on_a_port_that_was_given_away)
+{
+    for (unsigned is_reply = 0; is_reply < 2; is_reply++) {
+        BEGIN(.nodes = 2, .pool_ports = 1);
+
+        struct connection *older = open_on_paused_node(SNAT_UDP), *younger = open_idle(SNAT_UDP);
+        uint64_t sent = harness_counters(world->nodes[A].harness).sent;
+
+        hold_resends(B, A, 5 * SECOND_MS);
+        steer(is_reply ? 'b' : 'a', is_reply ? 'a' : 'b');
+        (is_reply ? younger : older)->next_ms = world->now_ms;
+        pass(4 * SECOND_MS);
+        assert_true(node_runs(&world->nodes[A]));
+        assert_int_equal(harness_counters(world->nodes[A].harness).sent, sent);
+        pass(2 * SECOND_MS);
+        assert_int_equal(holders_of(world, younger), 1 << A | 1 << B);
+        assert_true(works(younger));
+    }
+}
+
+TEST(datagrams_go_on_after_a_pause_once_the_peer_has_confirmed_them_or_is_given_up)
+{
+    for (unsigned is_alone = 0; is_alone < 2; is_alone++) {
+        BEGIN(.nodes = 2);
+
+        struct connection *connection = open_one(SNAT_UDP);
+
+        faults_pause(&world->nodes[A], 5 * SECOND_MS);
+        pass(4 * SECOND_MS);
+        if (is_alone)
+            kill_node(B);
+        steer('a', 'a');
+        pass(SECOND_MS);
+        assert_true(works(connection));
+        assert_null(connection->excuse);
+    }
+}
+
+TEST(a_flow_of_a_node_that_was_paused_does_not_displace_its_clients_next)
+{
+    BEGIN(.nodes = 2);
+
+    struct connection *connection = open_on_paused_node(FULLNAT_UDP);
+
+    assert_true(works(connection));
+    connection->next_ms = UINT64_MAX;
+    connection->excuse = NULL;
+    pass(5 * SECOND_MS);
+    assert_int_equal(holders_of(world, connection), 1 << A | 1 << B);
+    assert_true(works(connection));
+}
+
+TEST(a_handshake_that_began_in_a_partition_does_not_displace_a_connection_after_it)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+    cut(A, B, 9 * SECOND_MS);
+    steer('a', 'a');
+
+    struct connection *older = open_idle(SNAT);
+
+    pass(4 * SECOND_MS);
+    steer('b', '-');
+    hosts_open(world, SNAT)->next_ms = UINT64_MAX;
+    pass(4 * SECOND_MS);
+    assert_int_equal(holders_of(world, older), 1 << A | 1 << B);
+}
+
+TEST(a_starting_node_forwards_no_restored_datagram_on_a_port_that_was_given_away)
+{
+    BEGIN(.nodes = 2, .pool_ports = 1);
+
+    struct connection *older = open_idle(SNAT_UDP);
+
+    kill_node(B);
+    node_end(&world->nodes[A], ENDS_CLEANLY);
+    node_start(&world->nodes[B]);
+    pass(6 * SECOND_MS);
+
+    struct connection *younger = open_idle(SNAT_UDP);
+
+    hold_resends(B, A, 2 * SECOND_MS);
+    node_start(&world->nodes[A]);
+    steer('a', 'b');
+    assert_false(works(older));
+    assert_int_equal(younger->server->tag, younger->client.tag);
+}
+
+TEST(a_node_that_missed_two_peers_restarts_waits_for_the_file_of_one)
+{
+    for (unsigned meets_b_first = 0; meets_b_first < 2; meets_b_first++) {
+        BEGIN(.nodes = 3, .pool_ports = 1, .active = C);
+        cut(A, C, meets_b_first ? 2500 : 3500);
+        world->paths[A][C].slow_until_ms = world->now_ms + 1200;
+        world->paths[A][C].congested = true;
+        steer('a', 'a');
+
+        struct connection *older = hosts_open(world, SNAT);
+
+        pass(SECOND_MS);
+        older->next_ms = UINT64_MAX;
+        if (meets_b_first)
+            hold_resends(B, C, SECOND_MS);
+        else
+            cut(B, C, 3500);
+        kill_node(A);
+        pass(2 * MOMENT_MS);
+        node_end(&world->nodes[B], ENDS_CLEANLY);
+        /* Which keeps b from sending its file for 5 s. */
+        cut(A, B, 6 * SECOND_MS);
+        node_start(&world->nodes[A]);
+        node_start(&world->nodes[B]);
+        pass(3500);
+        steer('c', 'c');
+        assert_keeps_its_port(older);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -380,6 +513,12 @@ int main(void)
         SCRIPT(a_flow_that_has_lain_in_a_queue_does_not_pass_for_younger_than_its_successor),
         SCRIPT(a_flow_in_use_keeps_its_port_after_a_rival_has_lost_it),
         SCRIPT(a_node_that_was_paused_does_not_take_a_flow_for_idle_that_went_on_elsewhere),
+        SCRIPT(a_node_that_was_paused_forwards_no_datagram_on_a_port_that_was_given_away),
+        SCRIPT(datagrams_go_on_after_a_pause_once_the_peer_has_confirmed_them_or_is_given_up),
+        SCRIPT(a_flow_of_a_node_that_was_paused_does_not_displace_its_clients_next),
+        SCRIPT(a_handshake_that_began_in_a_partition_does_not_displace_a_connection_after_it),
+        SCRIPT(a_starting_node_forwards_no_restored_datagram_on_a_port_that_was_given_away),
+        SCRIPT(a_node_that_missed_two_peers_restarts_waits_for_the_file_of_one),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -135,6 +135,76 @@ TEST(a_pause_does_not_count_as_waiting_for_a_peer_at_a_start)
     assert_true(cluster_is_in_sync(world->nodes[A].cluster));
 }
 
+TEST(a_restored_copy_is_not_dropped_on_the_word_of_a_peer_that_is_starting)
+{
+    BEGIN(.nodes = 3);
+    steer('c', 0);
+
+    struct connection *connection = open_idle(FULLNAT);
+
+    kill_node(A);
+    for (const char *name = "cb"; *name; name++) {
+        pass(SECOND_MS);
+        node_end(&world->nodes[*name - 'a'], ENDS_CLEANLY);
+        node_start(&world->nodes[*name - 'a']);
+    }
+    pass(SECOND_MS);
+    kill_node(C);
+    steer(0, 0);
+    pass(5 * SECOND_MS);
+    assert_true(works(connection));
+}
+
+TEST(a_peer_that_has_lost_its_flows_is_no_witness_at_the_next_start)
+{
+    BEGIN(.nodes = 3);
+    world->settings.backup[C] = B;
+    reload_all();
+    steer('b', 0);
+
+    struct connection *connection = open_idle(FULLNAT);
+
+    kill_node(B);
+    pass(SECOND_MS);
+    node_end(&world->nodes[C], ENDS_CLEANLY);
+    kill_node(A);
+    node_start(&world->nodes[A]);
+    node_start(&world->nodes[C]);
+    pass(SECOND_MS);
+    node_end(&world->nodes[C], ENDS_CLEANLY);
+    pass(5 * SECOND_MS);
+    node_start(&world->nodes[C]);
+    steer(0, 0);
+    pass(6 * SECOND_MS);
+    assert_true(works(connection));
+}
+
+TEST(a_start_that_a_pause_has_prolonged_is_over_before_holders_are_counted)
+{
+    BEGIN(.nodes = 2);
+    kill_node(A);
+    kill_node(B);
+    world->nodes[A].start_ms = world->now_ms;
+    pass(SECOND_MS);
+    faults_pause(&world->nodes[A], 6 * SECOND_MS);
+    pass(world->calm_ms - world->now_ms);
+    assert_true(cluster_is_in_sync(world->nodes[A].cluster));
+}
+
+TEST(restored_datagrams_do_not_wait_out_a_start_without_peers)
+{
+    BEGIN(.nodes = 2);
+
+    struct connection *connection = open_idle(SNAT_UDP);
+
+    kill_node(B);
+    node_end(&world->nodes[A], ENDS_CLEANLY);
+    node_start(&world->nodes[A]);
+    steer('a', 'a');
+    assert_true(works(connection));
+    assert_false(cluster_is_in_sync(world->nodes[A].cluster));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -146,6 +216,10 @@ int main(void)
         SCRIPT(a_restored_datagram_flow_does_not_displace_one_that_has_been_answered_since),
         SCRIPT(a_starting_node_lends_a_restored_copy_once_its_witness_falls_quiet),
         SCRIPT(a_pause_does_not_count_as_waiting_for_a_peer_at_a_start),
+        SCRIPT(a_restored_copy_is_not_dropped_on_the_word_of_a_peer_that_is_starting),
+        SCRIPT(a_peer_that_has_lost_its_flows_is_no_witness_at_the_next_start),
+        SCRIPT(a_start_that_a_pause_has_prolonged_is_over_before_holders_are_counted),
+        SCRIPT(restored_datagrams_do_not_wait_out_a_start_without_peers),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

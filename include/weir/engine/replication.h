@@ -49,6 +49,7 @@ struct sync_message {
     bool unsynced;  /* it did so while it may have lacked some of its flows */
     bool resent;    /* in a batch, so for the reader to keep whether or not it knows that yet */
     bool unused;    /* by any packet at the sender */
+    bool suspect;   /* its port may have been given away while a holder was stopped or paused */
     bool urgent;    /* a lookup for which a doubted copy will do */
     uint8_t rounds; /* of conflict */
     uint8_t worker; /* for a message to NODE_SELF */

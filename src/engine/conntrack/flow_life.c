@@ -144,7 +144,7 @@ __attribute__((flatten)) struct flow *flow_create_at(struct worker_ctx *ctx,
         return NULL;
     }
     if (ctx->copies)
-        *sync_state_of(ctx, flow) = (struct sync_state){0};
+        *sync_state_of(ctx, flow) = (struct sync_state){.unsynced = !MEMBERSHIP(ctx, complete)};
     flow->flags |= FLOW_LIVE | FLOW_PENDING;
     flow->id = id;
     flow->state = state;

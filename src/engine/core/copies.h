@@ -18,11 +18,13 @@ enum { PHASE_UNHEARD = UINT8_MAX };
 struct sync_state {
     uint32_t known_ms; /* the last activity that the other holders know of */
     uint8_t owner;
-    uint8_t carrier; /* the last node beside its holders to carry it, or NODE_SELF */
-    uint8_t phase;   /* as the other holders know it */
-    uint8_t synced : 1, unsynced : 1;
-    uint8_t carried : 1; /* a packet has used it here */
-    uint8_t stale : 2;   /* a bit a side: its numbers came from a peer, and may have moved on */
+    uint8_t carrier : 7; /* the last node beside its holders to carry it, or NODE_SELF */
+    uint8_t suspect : 1; /* from before a stop or a long pause, and not confirmed since */
+    uint8_t phase;       /* as the other holders know it */
+    uint8_t synced : 1;
+    uint8_t unsynced : 1; /* it got its port while this node may have lacked some flows */
+    uint8_t carried : 1;  /* a packet has used it here */
+    uint8_t stale : 2;    /* a bit a side: its numbers came from a peer, and may have moved on */
     uint8_t rounds : 2;
     uint8_t dirty : 1; /* the others may lack its numbers, though `known_ms` does not show it */
 };
@@ -30,6 +32,7 @@ struct sync_state {
 struct copies {
     struct membership membership; /* the control core writes it */
     uint64_t turn_ms, resumed_ms; /* this worker's last turn, and its first after a pause */
+    uint64_t absent_ms;           /* its last turn before a pause that made the flows suspect */
     struct sync_state states[];
 };
 

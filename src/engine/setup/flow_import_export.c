@@ -247,9 +247,6 @@ void flow_restore(struct worker_ctx *ctx, const struct wire_flow *in,
 
     if (!flow)
         return;
-    /* Even after a clean stop, another node may have given its port away. */
-    if (ctx->copies && flow->protocol != IPPROTO_TCP)
-        recovery_import(ctx, flow, WIRE_STALE);
     if (origin)
         *sync_state_of(ctx, flow) = (struct sync_state){
             .known_ms = flow->seen_ms,
@@ -259,5 +256,10 @@ void flow_restore(struct worker_ctx *ctx, const struct wire_flow *in,
             .unsynced = origin->unsynced != 0,
             .stale = 1 << ORIGINAL | 1 << REPLY,
         };
+    /* Even after a clean stop, another node may have given its port away. */
+    if (ctx->copies && flow->protocol != IPPROTO_TCP) {
+        recovery_import(ctx, flow, WIRE_STALE);
+        sync_state_of(ctx, flow)->suspect = true;
+    }
     flow_setup_finish(ctx, flow, NULL, flow_import_rejoin(ctx, flow, in));
 }

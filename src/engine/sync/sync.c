@@ -109,8 +109,11 @@ struct sync_message sync_describe(const struct worker_ctx *ctx, const struct flo
                                   enum sync_kind kind)
 {
     const struct sync_state *sync = sync_state_of(ctx, flow);
-    struct sync_message message = {
-        .kind = kind, .owner = sync->owner, .unsynced = sync->unsynced, .unused = !sync->carried};
+    struct sync_message message = {.kind = kind,
+                                   .owner = sync->owner,
+                                   .unsynced = sync->unsynced,
+                                   .unused = !sync->carried,
+                                   .suspect = flow_is_suspect(ctx, flow)};
 
     flow_export(ctx, flow, &message.flow);
     return message;
@@ -176,7 +179,7 @@ void sync_begin(struct worker_ctx *ctx, struct flow *flow)
     else
         sync_note_use(ctx, homes_of(ctx, flow->id));
     sync->synced = true;
-    sync->unsynced = !flow->imported && !MEMBERSHIP(ctx, complete);
+    sync->unsynced = !flow->imported && (sync->unsynced || !MEMBERSHIP(ctx, complete));
     sync->known_ms = flow->seen_ms;
     sync->phase = flow_phase(flow);
     flow_reschedule(ctx, flow);
@@ -285,6 +288,8 @@ bool sync_relearn(struct worker_ctx *ctx, struct flow *flow, enum side side, str
     const struct packet_meta *meta = packet_meta(packet->mbuf);
     bool trusted = sync->stale & 1 << side;
 
+    if (flow_is_suspect(ctx, flow) && hold_back_takes_suspect(ctx, flow, packet))
+        return false;
     if (is_past_handshake(ctx, flow, side, packet) && peer_lookup_takes_misfit(ctx, packet, flow))
         return false;
     if (!sync->synced || (packet->kind == KIND_TCP && packet_tcp(packet)->flags & TCP_SYN))

@@ -45,6 +45,7 @@ struct session_sync {
     uint64_t doubted_ms;       /* the last such move that it has acted on */
     uint64_t used_homes;       /* the control core takes them */
     struct sync_batch doubted; /* see SYNC_DOUBT; and how far those have made room */
+    uint64_t began_ms;         /* this worker's first turn */
     struct held_back held_back;
     struct replication_counters counters;
     struct peer_lookups peer_lookups;
@@ -115,6 +116,12 @@ static inline bool sync_doubts(const struct worker_ctx *ctx, const struct flow *
            ctx->session_sync->doubted.owners & node_bit(sync->owner);
 }
 
+/* TCP's numbers tell a port's users apart. Other flows have only the port. */
+static inline bool flow_is_suspect(const struct worker_ctx *ctx, const struct flow *flow)
+{
+    return sync_state_of(ctx, flow)->suspect && flow->protocol != IPPROTO_TCP;
+}
+
 /* The flow may have run elsewhere, so the next segment from each side is believed. */
 void sync_mark_stale(struct worker_ctx *ctx, struct flow *flow);
 /* If its mapping has it as idle, that is judged again. */
@@ -180,6 +187,10 @@ bool replicas_forget(struct worker_ctx *ctx, struct sync_batch *batch);
 void sync_note_use(struct worker_ctx *ctx, uint64_t homes);
 /* For a first packet that sync_admits() refuses. True if it is taken, to be tried again. */
 bool hold_back_takes(struct worker_ctx *ctx, struct packet *packet, uint64_t homes);
+/* True if the packet is held or dropped. Otherwise its flow is suspect no more. */
+bool hold_back_takes_suspect(struct worker_ctx *ctx, struct flow *flow, struct packet *packet);
+/* Before a turn's packets. True if the flows have become suspect, and must leave the fast path. */
+bool hold_back_notes_absence(struct worker_ctx *ctx);
 /* In every turn. */
 void hold_back_work(struct worker_ctx *ctx);
 

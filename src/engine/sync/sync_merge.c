@@ -101,6 +101,9 @@ bool replica_merge(struct worker_ctx *ctx, struct flow *flow, const struct sync_
     if (!sync->synced && flow->imported)
         sync_mark_stale(ctx, flow);
     sync->synced = true;
+    /* Just after a pause, an update may be from before the peers went on alone. */
+    if (sync->suspect && !message->suspect && (message->resent || homes_closed(ctx) != UINT64_MAX))
+        sync->suspect = false;
     if (state != flow->state) {
         flow_set_state(ctx, flow, state);
         /* Two halves of a close make a state that no other holder may know yet. */

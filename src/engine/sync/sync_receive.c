@@ -80,6 +80,7 @@ static void make_copy(struct worker_ctx *ctx, const struct sync_message *message
         .phase = flow_phase(flow),
         .synced = true,
         .unsynced = message->unsynced,
+        .suspect = message->suspect,
         .stale = 1 << ORIGINAL | 1 << REPLY,
         .rounds = message->rounds,
     };
@@ -118,15 +119,19 @@ static int compare_twins(const struct wire_flow *in, const struct flow *holder)
 }
 
 /* A client has one connection on a tuple, so it is the one that was used last. */
-static bool succeeds(const struct worker_ctx *ctx, const struct wire_flow *in,
+static bool succeeds(const struct worker_ctx *ctx, const struct sync_message *message,
                      const struct flow *holder)
 {
+    const struct wire_flow *in = &message->flow;
     uint32_t now = ctx->now_ms;
+    bool is_younger = in->age_ms < now - holder->created_ms;
 
-    return is_closed(holder->state)
-               ? in->age_ms < now - holder->created_ms || !is_closed(wire_state(in))
-               : in->idle_ms < flow_idle_ms(ctx, holder) &&
-                     (in->age_ms < now - holder->created_ms || !is_closed(wire_state(in)));
+    /* A suspect flow's last use is a guess, so it makes way for one that was opened after it. */
+    if (message->suspect != flow_is_suspect(ctx, holder) && message->suspect != is_younger)
+        return is_younger;
+    return is_closed(holder->state) ? is_younger || !is_closed(wire_state(in))
+                                    : in->idle_ms < flow_idle_ms(ctx, holder) &&
+                                          (is_younger || !is_closed(wire_state(in)));
 }
 
 /* A pending flow cannot end before its answer is in. */
@@ -208,7 +213,7 @@ static bool take_flow(struct worker_ctx *ctx, const struct sync_message *message
     int lead = holder.flow ? compare_twins(in, holder.flow) : 0;
 
     if (lead ? !settle_twins(ctx, message, holder.flow, lead)
-             : !kept || (holder.flow && !succeeds(ctx, in, holder.flow)))
+             : !kept || (holder.flow && !succeeds(ctx, message, holder.flow)))
         return true;
     if (holder.flow)
         flow_end(ctx, holder.flow);
@@ -247,6 +252,9 @@ static bool older_wins(const struct sync_message *older, const struct sync_messa
     /* Nor does a restored one come back once the server has answered another in its place. */
     if (older->flow.flags & WIRE_STALE && younger->flow.flags & WIRE_ANSWERED &&
         older->flow.idle_ms > younger->flow.age_ms)
+        return false;
+    /* Or one that nothing has confirmed since a stop or a pause. */
+    if (older->suspect && !younger->suspect && younger->flow.flags & WIRE_ANSWERED)
         return false;
     /* One that only a file has kept does not end one that is in use. */
     if (older->unused && older->flow.flags & WIRE_STALE && !younger->unused)
