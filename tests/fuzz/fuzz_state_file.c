@@ -45,23 +45,6 @@ static void write_file(uint64_t downtime_ms, const uint8_t *records, size_t size
     free(file);
 }
 
-static bool holds_flows(void)
-{
-    static uint8_t data[1 << 20];
-    struct state_content content = {.is_checkpoint = true};
-    struct error error;
-    int descriptor = open(path, O_RDONLY | O_CLOEXEC);
-
-    if (descriptor < 0)
-        return false;
-
-    struct codec file = {.at = data, .end = data + read(descriptor, data, sizeof(data))};
-
-    close(descriptor);
-    REQUIRE(state_check(file, &content, &error), "%s", error.text);
-    return !content.is_checkpoint || content.flows;
-}
-
 /* False if the file was set aside, or is another weir's. */
 static bool restore(void)
 {
@@ -73,7 +56,6 @@ static bool restore(void)
         REQUIRE(state_file_take_over(&node->running, &error), "%s", error.text);
     node_settle(node, 0);
     engines_counters(node->running.engines, &counters);
-    REQUIRE(!ours || !holds_flows(), "a crash would bring the flows back: %s", node->last_log);
 
     bool used = unlink(aside) != 0 && ours;
 

@@ -158,9 +158,9 @@ static bool has_moved(const struct snapshot *snapshot, const struct service *ser
                                              [MODE_IPIP] = WIRE_ONE_WAY | WIRE_IPIP,
                                              [MODE_GUE] = WIRE_ONE_WAY | WIRE_GUE};
 
-    return snapshot_service(snapshot, &flow->tuples[ORIGINAL]) != service ||
-           (flow->flags & (WIRE_ONE_WAY | WIRE_IPIP | WIRE_GUE)) !=
-               flags_of_mode[service->options.mode];
+    return (flow->flags & (WIRE_ONE_WAY | WIRE_IPIP | WIRE_GUE)) !=
+               flags_of_mode[service->options.mode] ||
+           snapshot_service(snapshot, &flow->tuples[ORIGINAL]) != service;
 }
 
 /* As after a reload, a flow whose owner has gone or moved runs to its end only if it is TCP. */
