@@ -17,7 +17,7 @@ fuzz_targets = {
   'offload': 5000,
   'replication': 1000,
   'routes': 3000,
-  'state_file': 500,
+  'state_file': 20, # each waits about a second
   'vrrp': 20000,
 }
 # These run a whole node.
